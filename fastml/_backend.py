@@ -1,0 +1,48 @@
+"""Hands a solver its kernels. Nothing imports Numba or a compiled module before it is needed."""
+
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from fastml._runtime.config import get_config
+
+# Up to this many values a fit takes milliseconds, where compiling its kernels takes seconds.
+SMALL_INPUT = 200_000
+
+
+def kernels_for(name: str, size: int) -> ModuleType:
+    """The kernel module `name` of the chosen backend, for an input of `size` stored values.
+
+    "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
+    """
+    backend = get_config()["backend"]
+    if backend == "auto":
+        backend = "cython" if size <= SMALL_INPUT and cython_level() else "numba"
+    return numba_kernels(name) if backend == "numba" else _cython_kernels(name)
+
+
+@cache
+def numba_kernels(name: str) -> ModuleType:
+    """The kernel module `name` in Numba: for loops outside the six, which have no Cython twin."""
+    return import_module(f"fastml._kernels.{name}")
+
+
+@cache
+def cython_level() -> str | None:
+    """The best instruction set that was built and that this processor runs; None if none was."""
+    try:
+        levels = import_module("fastml._ext.cpu").levels()
+    except ImportError:
+        return None
+    built = (level for level in levels if find_spec(f"fastml._ext.columns_{level}"))
+    return next(built, None)
+
+
+def _cython_kernels(name: str) -> ModuleType:
+    if cython_level() is None:
+        raise ImportError(
+            "The Cython backend was not built: reinstall fastml on a machine with GCC or Clang, "
+            "or choose the backend 'numba' or 'auto'."
+        )
+    return import_module(f"fastml._ext.{name}_{cython_level()}")

@@ -1,0 +1,187 @@
+"""Checks of parameters and arrays. Kernels check nothing, so every public entry calls these.
+
+Each check returns its value in the form that kernels take, and copies only what it must convert.
+"""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+
+Option = TypeVar("Option")
+
+SCAN_VALUES = 1 << 19  # values tested in one task: its mask stays in the cache
+
+
+def integer(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
+    """An integer from `low` to `high`, both included."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InvalidParameterError(f"{name} must be an integer; got {value!r}.")
+    number = int(value)
+    if low is not None and number < low:
+        raise InvalidParameterError(f"{name} must be at least {low}; got {number}.")
+    if high is not None and number > high:
+        raise InvalidParameterError(f"{name} must be at most {high}; got {number}.")
+    return number
+
+
+def real(
+    name: str,
+    value: object,
+    low: float = -math.inf,
+    high: float = math.inf,
+    *,
+    ends: Literal["[]", "[)", "(]", "()"] = "[)",
+) -> float:
+    """A number between `low` and `high`; `ends` says which of the two it may equal."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        above = low < number or (low == number > -math.inf and ends[0] == "[")
+        if above and (number < high or (number == high and ends[1] == "]")):
+            return number
+    interval = f"{'(' if low == -math.inf else ends[0]}{low:g}, {high:g}{ends[1]}"
+    raise InvalidParameterError(f"{name} must be a number in {interval}; got {value!r}.")
+
+
+def boolean(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidParameterError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def verbosity(value: object) -> int:
+    return int(value) if isinstance(value, bool | np.bool_) else integer("verbose", value, 0)
+
+
+def choice(name: str, value: object, options: Collection[Option]) -> Option:
+    """One of `options`, which are strings or None."""
+    for option in options:
+        if value is option or (isinstance(value, str) and value == option):
+            return option
+    listed = ", ".join(map(repr, options))
+    raise InvalidParameterError(f"{name} must be one of {listed}; got {value!r}.")
+
+
+def random_state(seed: object) -> np.random.RandomState:
+    """As in scikit-learn: None draws from NumPy's global generator, and an instance is advanced."""
+    if isinstance(seed, np.random.RandomState):
+        return seed
+    if seed is None:
+        return np.random.mtrand._rand
+    if isinstance(seed, Integral):
+        return np.random.RandomState(integer("random_state", seed, 0, 2**32 - 1))
+    raise InvalidParameterError(
+        f"random_state must be None, an integer or a numpy.random.RandomState; got {seed!r}."
+    )
+
+
+def finite(name: str, values: Array) -> Array:
+    """An array without NaN or infinity."""
+    flat = values.ravel("K")
+    if not all(
+        run_tasks(lambda span: np.isfinite(flat[span]).all(), spans(flat.size, SCAN_VALUES))
+    ):
+        fault = "NaN" if np.isnan(flat.min()) else "infinity"
+        raise ValueError(f"Input {name} contains {fault}.")
+    return values
+
+
+def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) -> Array:
+    """A dense, non-empty, C-ordered table of finite float32 or float64.
+
+    With `any_order` a Fortran-ordered table stays so. Without `scan` the caller sees to finiteness.
+    """
+    if sparse.issparse(X):
+        raise TypeError(f"{name} must be dense; got a sparse matrix.")
+    table = _numbers(name, X)
+    _check_table_shape(name, table.shape)
+    order: Literal["C", "F"] = "F" if any_order and table.flags.f_contiguous else "C"
+    table = np.require(table, _float_type(table.dtype), [order, "ALIGNED"])
+    return finite(name, table) if scan else table
+
+
+def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Compressed:
+    """A non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
+    _check_table_shape(name, X.shape)
+    if X.format in ("csr", "csc"):
+        _check_indices(name, X)  # SciPy's own loops trust them too
+    lines = X.asformat("csr" if by == "row" else "csc")
+    if not lines.has_canonical_format:
+        lines = lines.copy()
+        lines.sum_duplicates()
+    stored = slice(lines.indptr[-1])
+    data = _numbers(name, lines.data[stored])
+    return Compressed(
+        finite(name, _frozen(data, _float_type(data.dtype))),
+        _frozen(lines.indices[stored], np.int32 if lines.indices.itemsize <= 4 else np.int64),
+        _frozen(lines.indptr, np.int64),
+        X.shape[1 if by == "row" else 0],
+    )
+
+
+def array(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
+    """A C-ordered array of finite float64 with this shape; None stands for any length."""
+    found = _numbers(name, values)
+    fits = (wanted in (None, length) for wanted, length in zip(shape, found.shape, strict=True))
+    if found.ndim != len(shape) or not all(fits):
+        wanted = str(shape).replace("None", "any")
+        raise ValueError(f"{name} must have shape {wanted}; got {found.shape}.")
+    return finite(name, np.require(found, np.float64, ["C", "ALIGNED"]))
+
+
+def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array | None:
+    """One float64 a row, not all zero, and none negative unless `signed`. None stays None."""
+    if weights is None:
+        return None
+    if isinstance(weights, Real):
+        weights = np.full(n_rows, weights)
+    checked = array("sample_weight", weights, (n_rows,))
+    if not signed and checked.min() < 0:
+        raise ValueError("Negative values in data passed to sample_weight.")
+    if not checked.any():
+        raise ValueError("sample_weight must contain at least one non-zero weight.")
+    return checked
+
+
+def _numbers(name: str, values: Any) -> Array:
+    found = np.asarray(values)
+    if found.dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers; got dtype {found.dtype}.")
+    return found
+
+
+def _float_type(dtype: np.dtype[Any]) -> type:
+    return np.float32 if dtype == np.float32 else np.float64
+
+
+def _frozen(values: Array, dtype: type) -> Array:
+    """A read-only view, so that one compilation serves both memory and memory maps."""
+    view = np.require(values, dtype, ["C", "ALIGNED"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def _check_table_shape(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"{name} must be a 2D array of rows and columns; got shape {shape}.")
+    if 0 in shape:
+        raise ValueError(f"{name} is empty: it has shape {shape}.")
+
+
+def _check_indices(name: str, X: Matrix) -> None:
+    count, width = X.shape if X.format == "csr" else X.shape[::-1]
+    starts = X.indptr
+    ordered = len(starts) == count + 1 and starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
+    if not ordered or starts[-1] > min(len(X.indices), len(X.data)):
+        raise ValueError(f"The sparse matrix {name} is damaged: its indptr is not valid.")
+    indices = X.indices[: starts[-1]]
+    if indices.size and not 0 <= indices.min() <= indices.max() < width:
+        raise ValueError(f"The sparse matrix {name} is damaged: an index is out of range.")

@@ -1,0 +1,183 @@
+/* The vector operations of _kernels/simd.py, on the vector types of GCC and Clang.
+ * A mask is a vector of the compared type whose true lanes have all their bits set. */
+#ifndef FASTML_SIMD_H
+#define FASTML_SIMD_H
+
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define X86(name) _mm_##name
+#else
+#define VECTOR_BYTES 16
+#endif
+#ifdef X86
+#include <immintrin.h>
+#endif
+
+#define LANES32 (VECTOR_BYTES / 4)
+#define LANES64 (VECTOR_BYTES / 8)
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_LANE(width) for (int lane = 0; lane < LANES##width; lane++)
+
+typedef float vec32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vec64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t ints32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int64_t ints64 __attribute__((vector_size(VECTOR_BYTES)));
+typedef float narrow64 __attribute__((vector_size(VECTOR_BYTES / 2))); /* a vec64 in float32 */
+
+/* ---- What needs the processor's own instructions to be quick */
+
+#if defined(__AVX512F__)
+#define FIRST(count, lanes) ((count) >= lanes ? 0xffff : (count) > 0 ? (1u << (count)) - 1 : 0)
+#define BITS(width, kind, mask) _mm512_movepi##width##_mask((__m512i)mask)
+#define LOAD_FIRST(width, kind, v, p, n) v = _mm512_maskz_loadu_##kind(FIRST(n, LANES##width), p)
+#define STORE_FIRST(width, kind, p, v, n) _mm512_mask_storeu_##kind(p, FIRST(n, LANES##width), v)
+#define SELECT(width, kind, mask, a, b) _mm512_mask_blend_##kind(BITS(width, kind, mask), b, a)
+#elif defined(__AVX2__)
+#define FIRST(width, n) \
+    ((__m256i)(iota##width() < splat##width(n < LANES##width ? n : LANES##width)))
+#define LOAD_FIRST(width, kind, v, p, n) v = _mm256_maskload_##kind(p, FIRST(width, n))
+#define STORE_FIRST(width, kind, p, v, n) _mm256_maskstore_##kind(p, FIRST(width, n), v)
+#define SELECT(width, kind, mask, a, b) _mm256_blendv_##kind(b, a, mask)
+#else
+#define LOAD_FIRST(width, kind, v, p, n) EACH_LANE(width) v[lane] = lane < n ? p[lane] : 0
+#define STORE_FIRST(width, kind, p, v, n) EACH_LANE(width) if (lane < n) p[lane] = v[lane]
+#define SELECT(width, kind, mask, a, b) \
+    (vec##width)(((ints##width)mask & (ints##width)a) | (~(ints##width)mask & (ints##width)b))
+#endif
+
+#ifdef X86
+#ifndef BITS
+#define BITS(width, kind, mask) X86(movemask_##kind)(mask)
+#endif
+#define MINIMUM(width, kind, a, b) X86(min_##kind)(a, b)
+#define MAXIMUM(width, kind, a, b) X86(max_##kind)(a, b)
+#define SQRT(width, kind, v) v = X86(sqrt_##kind)(v)
+#else
+#define BITS(width, kind, mask) \
+    ({ int64_t word = 0; EACH_LANE(width) word |= (((ints##width)mask)[lane] & 1) << lane; word; })
+#define MINIMUM(width, kind, a, b) select##width(less##width(a, b), a, b)
+#define MAXIMUM(width, kind, a, b) select##width(less##width(b, a), a, b)
+#define SQRT(width, kind, v) EACH_LANE(width) v[lane] = sqrt(v[lane])
+#endif
+
+#if defined(__AVX512F__)
+#define FOLD(width, kind, v, name, combine) return _mm512_reduce_##name##_##kind(v)
+#else
+#define FOLD(width, kind, v, name, combine)                                                     \
+    _Pragma("GCC unroll 4") for (int half = LANES##width / 2; half > 0; half /= 2) {            \
+        vec##width upper;                                                                       \
+        _Pragma("GCC unroll 8") EACH_LANE(width) upper[lane] = v[(lane + half) % LANES##width]; \
+        v = combine(v, upper);                                                                  \
+    }                                                                                           \
+    return v[0]
+#endif
+#define ADD(a, b) ((a) + (b))
+
+/* ---- The operations, for float32 and for float64 */
+
+#define DEFINE_OPERATIONS(w, real, kind)                                                        \
+    INLINE vec##w splat##w(real x) { return x - (vec##w){0}; }                                  \
+    INLINE vec##w iota##w(void) { vec##w v; EACH_LANE(w) v[lane] = lane; return v; }            \
+    INLINE real lane##w(vec##w v, ptrdiff_t lane) { return v[lane]; }                           \
+    INLINE vec##w load_##real(const real *p) { vec##w v; memcpy(&v, p, sizeof v); return v; }   \
+    INLINE void store_##real(real *p, vec##w v) {                                               \
+        typedef real unaligned __attribute__((vector_size(VECTOR_BYTES), aligned(4)));          \
+        *(unaligned *)p = v;                                                                    \
+    }                                                                                           \
+    INLINE vec##w load_first_##real(const real *p, ptrdiff_t n) {                               \
+        vec##w v; LOAD_FIRST(w, kind, v, p, n); return v;                                       \
+    }                                                                                           \
+    INLINE void store_first_##real(real *p, vec##w v, ptrdiff_t n) {                            \
+        STORE_FIRST(w, kind, p, v, n);                                                          \
+    }                                                                                           \
+    INLINE vec##w less##w(vec##w a, vec##w b) { return (vec##w)(a < b); }                       \
+    INLINE vec##w less_equal##w(vec##w a, vec##w b) { return (vec##w)(a <= b); }                \
+    INLINE vec##w equal##w(vec##w a, vec##w b) { return (vec##w)(a == b); }                     \
+    INLINE vec##w both##w(vec##w a, vec##w b) { return (vec##w)((ints##w)a & (ints##w)b); }     \
+    INLINE vec##w either##w(vec##w a, vec##w b) { return (vec##w)((ints##w)a | (ints##w)b); }   \
+    INLINE int64_t bits##w(vec##w mask) { return BITS(w, kind, mask); }                         \
+    INLINE vec##w select##w(vec##w m, vec##w a, vec##w b) { return SELECT(w, kind, m, a, b); }  \
+    INLINE vec##w minimum##w(vec##w a, vec##w b) { return MINIMUM(w, kind, a, b); }             \
+    INLINE vec##w maximum##w(vec##w a, vec##w b) { return MAXIMUM(w, kind, a, b); }             \
+    INLINE vec##w absolute##w(vec##w v) { return (vec##w)((ints##w)v & INT##w##_MAX); }         \
+    INLINE vec##w sqrt##w(vec##w v) { SQRT(w, kind, v); return v; }                             \
+    INLINE real total##w(vec##w v) { FOLD(w, kind, v, add, ADD); }                              \
+    INLINE real least##w(vec##w v) { FOLD(w, kind, v, min, minimum##w); }                       \
+    INLINE real greatest##w(vec##w v) { FOLD(w, kind, v, max, maximum##w); }
+
+DEFINE_OPERATIONS(32, float, ps)
+DEFINE_OPERATIONS(64, double, pd)
+
+/* ---- float32 memory seen as float64 lanes */
+
+INLINE vec64 widen(narrow64 v) {
+#if defined(__AVX2__)
+    return X86(cvtps_pd)(v);
+#else
+    return __builtin_convertvector(v, vec64);
+#endif
+}
+
+INLINE vec64 load_widened(const float *p) {
+    narrow64 v;
+    memcpy(&v, p, sizeof v);
+    return widen(v);
+}
+
+INLINE vec64 load_first_widened(const float *p, ptrdiff_t n) {
+    union { vec32 whole; narrow64 low; } v = {load_first_float(p, n < LANES64 ? n : LANES64)};
+    return widen(v.low);
+}
+
+INLINE void store_narrowed(float *p, vec64 v) {
+    typedef float unaligned __attribute__((vector_size(VECTOR_BYTES / 2), aligned(4)));
+    *(unaligned *)p = __builtin_convertvector(v, narrow64);
+}
+
+INLINE void store_first_narrowed(float *p, vec64 v, ptrdiff_t n) {
+    union { vec32 whole; narrow64 low; } u = {{0}};
+    u.low = __builtin_convertvector(v, narrow64);
+    store_first_float(p, u.whole, n < LANES64 ? n : LANES64);
+}
+
+/* ---- exp, as in _kernels/exponential.py */
+
+#define DEFINE_EXP(w, real, lowest, highest, high, low, mantissa, bias, terms)                  \
+    INLINE vec##w exponential##w(vec##w x) {                                                    \
+        static const real taylor[] = {1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720,      \
+            1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600,    \
+            1. / 6227020800};                                                                   \
+        const real rounder = 1.5 * (1ll << mantissa) + bias;                                    \
+        vec##w clamped = minimum##w(maximum##w(x, splat##w(lowest)), splat##w(highest));        \
+        vec##w rounded = clamped * (real)1.4426950408889634 + rounder, k = rounded - rounder;   \
+        vec##w r = clamped - k * (real)high - k * (real)low, sum = splat##w(taylor[terms - 1]); \
+        _Pragma("GCC unroll 16")                                                                \
+        for (int power = terms - 2; power >= 0; power--) sum = sum * r + taylor[power];         \
+        vec##w scale = (vec##w)((ints##w)rounded << mantissa);                                  \
+        return sum * select##w(less##w(x, splat##w(lowest)), splat##w(0), scale);               \
+    }
+
+DEFINE_EXP(32, float, -87, 88, 0.693359375, -2.1219444005469057e-4, 23, 127, 8)
+DEFINE_EXP(64, double, -708, 709, 0.6931471803691238, 1.9082149292705877e-10, 52, 1023, 14)
+
+/* ---- One name for float32 and float64 memory */
+
+#define BY_MEMORY(p, on_float, on_double) _Generic(*(p), float: on_float, double: on_double)
+
+#define simd_load64(p) BY_MEMORY(p, load_widened, load_double)(p)
+#define simd_load64_first(p, n) BY_MEMORY(p, load_first_widened, load_first_double)(p, n)
+#define simd_store64(p, v) BY_MEMORY(p, store_narrowed, store_double)(p, v)
+#define simd_store64_first(p, v, n) BY_MEMORY(p, store_first_narrowed, store_first_double)(p, v, n)
+
+#endif

@@ -1,0 +1,125 @@
+"""The decorators that compile kernels, and the one place that sets compiler options.
+
+`cache=True` on a shared dispatcher is unsafe: it keeps stale code when a callee in another file
+changes, and concurrent first runs with different signatures can corrupt its index. So each
+signature has a dispatcher of its own, whose name holds a hash of all that decides its code.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import os
+from collections.abc import Callable
+from functools import cache, wraps
+from pathlib import Path
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+
+from fastml._typing import Read
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Fused multiply-add is the only liberty. Reassociation could undo a centring such as
+# `(x - origin) - centre`, so sums are vectorised by hand, with `simd`.
+OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+# Without reference counts, passing or slicing an array costs no atomic operation.
+INNER_OPTIONS = {**OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """An entry point, called from Python with positional arguments and compiled on first use.
+
+    Arrays must be C-contiguous. One annotated `Read` is compiled as read-only, so that the same
+    code serves memory maps. Named tuples of arrays and scalars pass too.
+    """
+    parameters = inspect.signature(function).parameters.values()
+    read_only = [parameter.annotation is Read for parameter in parameters]
+    dispatchers: dict[object, Callable[..., Any]] = {}
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        key = tuple(map(_kind, arguments))
+        if key not in dispatchers:
+            with global_compiler_lock:
+                if key not in dispatchers:
+                    signature = map(_numba_type, arguments, read_only)
+                    dispatchers[key] = _compile(function, tuple(signature))
+        return dispatchers[key](*arguments)
+
+    return cast(Function, call)
+
+
+def helper(function: Function) -> Function:
+    """A function that only kernels call. It may neither allocate an array nor return one."""
+    return cast(Function, numba.njit(forceinline=False, **INNER_OPTIONS)(function))
+
+
+def inline(function: Function) -> Function:
+    """A `helper` that is always inlined, so that the vectors it is handed stay in registers."""
+    return cast(Function, numba.njit(forceinline=True, **INNER_OPTIONS)(function))
+
+
+def processor_features() -> str:
+    """The LLVM features that Numba compiles for, such as "+avx2,-avx512f"."""
+    return str(cpu_target.target_context.codegen().magic_tuple()[2])
+
+
+def cache_folder() -> str | None:
+    """Where compiled kernels are kept; None if no place is writable."""
+    return cast("str | None", _dispatcher(cache_folder).stats.cache_path)
+
+
+def _kind(argument: Any) -> object:
+    """What decides an argument's Numba type, found faster than that type is."""
+    if isinstance(argument, np.ndarray):
+        return argument.dtype, argument.ndim
+    if isinstance(argument, tuple):
+        frozen = [not field.flags.writeable for field in argument if isinstance(field, np.ndarray)]
+        return type(argument), *map(_kind, argument), *frozen
+    return type(argument)
+
+
+def _numba_type(argument: Any, read_only: bool) -> Any:
+    if isinstance(argument, np.ndarray):
+        element = numba.from_dtype(argument.dtype)
+        return numba.types.Array(element, argument.ndim, "C", readonly=read_only)
+    return numba.typeof(argument)
+
+
+def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    target = cpu_target.target_context.codegen().magic_tuple()
+    identity = repr((_sources_digest(), signature, target, numba.config.BOUNDSCHECK))
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+    dispatcher = _dispatcher(named)
+    dispatcher.compile(signature)
+    dispatcher.disable_compile()
+    return cast(Callable[..., Any], dispatcher)
+
+
+def _dispatcher(function: Callable[..., Any]) -> Any:
+    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+@cache
+def _sources_digest() -> str:
+    package = Path(__file__).parent.parent
+    sources = sorted([*package.glob("_kernels/*.py"), *package.glob("_layouts/*.py")])
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would inherit a lock that nobody releases.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

@@ -1,0 +1,1 @@
+"""Records of arrays that solvers build and that the kernels of both backends read."""

@@ -1,0 +1,25 @@
+"""A sparse matrix as kernels see it."""
+
+from typing import NamedTuple
+
+from fastml._typing import Array
+
+
+class Compressed(NamedTuple):
+    """The rows of a CSR matrix, or the columns of a CSC one, with sorted and distinct indices.
+
+    Line i holds `data[indptr[i]:indptr[i + 1]]`. `indptr` need not start at zero, so a run of
+    lines shares `data` and `indices` with the whole.
+    """
+
+    data: Array
+    indices: Array  # int32 or int64
+    indptr: Array  # int64
+    width: int  # every index is below it
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.indptr) - 1, self.width
+
+    def lines(self, span: slice) -> "Compressed":
+        return self._replace(indptr=self.indptr[span.start : span.stop + 1])

@@ -1,0 +1,33 @@
+"""What this installation runs on, for bug reports and benchmarks."""
+
+import platform
+from importlib.metadata import version
+
+from fastml._backend import cython_level, kernels_for, numba_kernels
+from fastml._runtime.config import config_context, get_config
+from fastml._runtime.threads import thread_count
+from fastml._version import __version__
+
+
+def show_config() -> None:
+    """Print the backends present, their vector widths, the threads and the cache folder."""
+    simd, jit = numba_kernels("simd"), numba_kernels("jit")
+    facts = {
+        "fastml": __version__,
+        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{name: version(name) for name in ("numpy", "scipy", "scikit-learn")},
+        "backend": get_config()["backend"],
+        "numba": f"{version('numba')}, {8 * simd.VECTOR_BYTES}-bit vectors",
+        "cython": _describe_cython(),
+        "threads": thread_count(),
+        "cache folder": jit.cache_folder() or "none is writable, so each process compiles anew",
+    }
+    for name, fact in facts.items():
+        print(f"{name:>12}: {fact}")
+
+
+def _describe_cython() -> str:
+    if cython_level() is None:
+        return "not built"
+    with config_context(backend="cython"):
+        return f"built ({cython_level()}), {8 * kernels_for('columns', 0).VECTOR_BYTES}-bit vectors"

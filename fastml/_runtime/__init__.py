@@ -1,0 +1,1 @@
+"""Settings, the thread pool and progress bars."""

@@ -1,0 +1,93 @@
+"""The settings: process-wide defaults, and overrides that belong to one thread or task."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import Enum
+from numbers import Integral
+from types import MappingProxyType
+from typing import Any
+
+from fastml._runtime.workers import carry_into_workers
+from fastml.exceptions import InvalidParameterError
+
+BACKENDS = ("auto", "numba", "cython")
+
+
+class _Keep(Enum):
+    """Marks a setting that is left as it is; None cannot, being a value of n_threads."""
+
+    KEEP = "keep"
+
+
+_process: dict[str, Any] = {}
+_local: ContextVar[Mapping[str, Any]] = ContextVar("fastml", default=MappingProxyType({}))
+
+
+def get_config() -> dict[str, Any]:
+    """Return the settings in force in this thread, `backend` and `n_threads`."""
+    settings = {"backend": None, "n_threads": None, **_process, **_local.get()}
+    if settings["backend"] is None:
+        chosen = os.environ.get("FASTML_BACKEND") or "auto"
+        settings["backend"] = _checked_backend("FASTML_BACKEND", chosen)
+    return settings
+
+
+def set_config(
+    *, backend: str | _Keep = _Keep.KEEP, n_threads: int | _Keep | None = _Keep.KEEP
+) -> None:
+    """Change settings for the whole process. An open `config_context` still overrides them.
+
+    Parameters
+    ----------
+    backend : {"auto", "numba", "cython"}
+        Whose kernels run the hot loops. "auto" takes Numba's, but Cython's for an input so small
+        that compiling would dwarf the fit. Until it is set, FASTML_BACKEND decides.
+    n_threads : int or None
+        None follows OpenMP's limit (OMP_NUM_THREADS, joblib, threadpoolctl), up to the cores
+        that the process may use. No result depends on it.
+    """
+    _process.update(_changes(backend, n_threads))
+
+
+@contextmanager
+def config_context(
+    *, backend: str | _Keep = _Keep.KEEP, n_threads: int | _Keep | None = _Keep.KEEP
+) -> Iterator[None]:
+    """Change the settings of `set_config` inside a `with` block, unseen by other threads."""
+    token = _local.set({**_local.get(), **_changes(backend, n_threads)})
+    try:
+        yield
+    finally:
+        _local.reset(token)
+
+
+def _changes(backend: object, n_threads: object) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if n_threads is not _Keep.KEEP:
+        changes["n_threads"] = _checked_threads(n_threads)
+    if backend is not _Keep.KEEP:
+        changes["backend"] = _checked_backend("backend", backend)
+        carry_into_workers(_chosen_backend, config_context)
+    return changes
+
+
+def _chosen_backend() -> dict[str, str]:
+    """What a worker must be told. It finds FASTML_BACKEND and its thread limit by itself."""
+    backend = {**_process, **_local.get()}.get("backend")
+    return {} if backend is None else {"backend": backend}
+
+
+def _checked_backend(name: str, value: object) -> str:
+    if not (isinstance(value, str) and value in BACKENDS):
+        raise InvalidParameterError(f"{name} must be one of {BACKENDS}; got {value!r}.")
+    return value
+
+
+def _checked_threads(value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InvalidParameterError(f"n_threads must be None or an integer >= 1; got {value!r}.")
+    return int(value)

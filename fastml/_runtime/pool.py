@@ -1,0 +1,144 @@
+"""One lazy thread pool that runs the serial, GIL-free kernels of both backends.
+
+Results are handed over in the order of the tasks, whichever thread ran them, so no result depends
+on the number of threads. The calling thread takes tasks too: a job finishes even if no helper ever
+starts, and Ctrl-C is seen after the task in hand. Keep a kernel call to about 25 ms.
+"""
+
+import contextlib
+import contextvars
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from fastml._runtime.threads import thread_count
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_HELPERS = 1024  # threads start on demand, so this is only a ceiling
+
+_current_job: contextvars.ContextVar["_Job[Any, Any] | None"] = contextvars.ContextVar(
+    "fastml_job", default=None
+)
+
+
+def run_tasks(
+    task: Callable[[Item], Result], items: Iterable[Item], *, at_once: int | None = None
+) -> list[Result]:
+    """Return `[task(item) for item in items]`, with no more than `at_once` running together."""
+    results: list[Result] = []
+    _run(task, list(items), results.append, at_once)
+    return results
+
+
+def map_reduce(
+    task: Callable[[Item], Result],
+    items: Iterable[Item],
+    merge: Callable[[Result, Result], Result],
+) -> Result:
+    """Fold the results from the left as they arrive. `merge` may reuse its first argument."""
+    merged: list[Result] = []
+
+    def absorb(result: Result) -> None:
+        merged.append(merge(merged.pop(), result) if merged else result)
+
+    _run(task, list(items), absorb, None)
+    return merged[0]
+
+
+def spans(length: int, step: int) -> list[slice]:
+    """Cut `range(length)` into consecutive slices of `step`; the last may be shorter."""
+    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def checkpoint() -> None:
+    """Call this between the kernel calls of a long task: it ends the task if its job has failed.
+
+    Only the main thread sees Ctrl-C. Starting a nested job is a checkpoint too.
+    """
+    job = _current_job.get()
+    if job is not None and job.error is not None:
+        raise CancelledError
+
+
+def _run(
+    task: Callable[[Item], Result],
+    items: Sequence[Item],
+    absorb: Callable[[Result], None],
+    at_once: int | None,
+) -> None:
+    threads = min(len(items), at_once or len(items))
+    if threads > 1:
+        threads = 1 if _current_job.get() else min(threads, thread_count())
+    if threads > 1:
+        _Job(task, items, absorb).run(threads)
+        return
+    for item in items:
+        checkpoint()
+        absorb(task(item))
+
+
+class _Job(Generic[Item, Result]):
+    """Tasks that several threads take in turn."""
+
+    def __init__(
+        self,
+        task: Callable[[Item], Result],
+        items: Sequence[Item],
+        absorb: Callable[[Result], None],
+    ) -> None:
+        self.task, self.absorb = task, absorb
+        self.waiting = enumerate(items)
+        self.early: dict[int, Result] = {}  # results whose predecessors are still running
+        self.absorbed = 0
+        self.lock = threading.Lock()
+        self.error: BaseException | None = None
+
+    def run(self, threads: int) -> None:
+        helpers: list[Future[None]] = []
+        try:
+            # The pool refuses work once the interpreter shuts down, or the system has no threads.
+            with contextlib.suppress(RuntimeError):
+                for _ in range(threads - 1):
+                    context = contextvars.copy_context()
+                    helpers.append(_pool(os.getpid()).submit(context.run, self.work))
+            contextvars.copy_context().run(self.work)
+            _join(helpers)
+        except BaseException as interrupt:
+            self.error = interrupt
+            _join(helpers)
+        if self.error is not None:
+            raise self.error
+
+    def work(self) -> None:
+        _current_job.set(self)
+        try:
+            for index, item in self.waiting:
+                if self.error is not None:
+                    return
+                self.hand_over(index, self.task(item))
+        except BaseException as error:
+            if self.error is None or isinstance(error, KeyboardInterrupt):
+                self.error = error
+
+    def hand_over(self, index: int, result: Result) -> None:
+        with self.lock:
+            self.early[index] = result
+            while self.absorbed in self.early:
+                self.absorb(self.early.pop(self.absorbed))
+                self.absorbed += 1
+
+
+def _join(helpers: list[Future[None]]) -> None:
+    if running := [helper for helper in helpers if not (helper.done() or helper.cancel())]:
+        wait(running)
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One pool to a process: a forked child inherits its parent's, but none of the threads."""
+    return ThreadPoolExecutor(MOST_HELPERS, thread_name_prefix="fastml")

@@ -1,0 +1,1 @@
+"""The algorithms at the level of arrays: arrays in, a named tuple out."""
