@@ -1,1 +1,15 @@
-"""Linear models."""
+"""Linear models: least squares, its penalised forms, and logistic regression."""
+
+from fastml.linear_model._lasso import ConstrainedLasso, ElasticNet, Lasso
+from fastml.linear_model._lasso_cv import ElasticNetCV, LassoCV
+from fastml.linear_model._paths import enet_path, lasso_path
+
+__all__ = [
+    "ConstrainedLasso",
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "enet_path",
+    "lasso_path",
+]

@@ -33,7 +33,7 @@ class Block:
     """Consecutive rows. Tasks read them and write only to `cache`."""
 
     rows: slice  # their place in the whole table
-    X: Any  # a C-ordered array, or Compressed rows
+    X: Any  # a C-ordered array (or with `any_order`, rows of a Fortran one), or Compressed rows
     weights: Array  # float64; empty if all are one
     y: Array | None
     # Per-row state between passes. It may be lost at any time: a task must be able to rebuild it.
@@ -70,7 +70,8 @@ class LocalBlocks:
     """`Blocks` over an array, a memory map or a sparse matrix, run on the thread pool.
 
     It checks X and the weights. `work_per_value` is what one pass costs for each stored value,
-    and `work_per_row` what it costs for each row besides.
+    and `work_per_row` what it costs for each row besides. Blocks are not cut shorter than about
+    `least_rows`, whatever they then cost. `any_order` and `scan` are those of `_checks.matrix`.
     """
 
     def __init__(
@@ -81,11 +82,18 @@ class LocalBlocks:
         *,
         work_per_value: int,
         work_per_row: int = 0,
+        least_rows: int = 1,
+        any_order: bool = False,
+        scan: bool = True,
     ) -> None:
         self.is_sparse: bool = sparse.issparse(X)
-        check: Any = _checks.compressed if self.is_sparse else _checks.matrix
-        self._table = check("X", X)
-        values: Array = self._table.data if self.is_sparse else self._table
+        self._table: Any
+        self._table = (
+            _checks.compressed("X", X)
+            if self.is_sparse
+            else _checks.matrix("X", X, any_order=any_order, scan=scan)
+        )
+        values: Any = self._table.data if self.is_sparse else self._table
         self.shape: tuple[int, int] = self._table.shape
         self.dtype: np.dtype[Any] = values.dtype
         self.size: int = values.size
@@ -99,7 +107,7 @@ class LocalBlocks:
                 UNWEIGHTED if weights is None else weights[rows],
                 None if y is None else y[rows],
             )
-            for rows in row_spans(n_rows, row_work)
+            for rows in row_spans(n_rows, row_work, least_rows)
         ]
 
     def reduce(
@@ -123,11 +131,12 @@ class LocalBlocks:
         return dense_rows(self._table, indices)
 
 
-def row_spans(n_rows: int, row_work: float) -> list[slice]:
+def row_spans(n_rows: int, row_work: float, least_rows: int = 1) -> list[slice]:
     """Cut rows that cost `row_work` each into tasks of a good size."""
     work = min(max(n_rows * row_work / WANTED_BLOCKS, LEAST_WORK), MOST_WORK)
-    tiles = -(-int(work / max(row_work, 1)) // WHOLE_TILES)
-    return spans(n_rows, max(tiles, 1) * WHOLE_TILES)
+    even_share = n_rows / -(-n_rows // least_rows) if n_rows else 1
+    tiles = -(-int(max(work / max(row_work, 1), even_share)) // WHOLE_TILES)
+    return spans(n_rows, tiles * WHOLE_TILES)
 
 
 def dense_rows(X: Array | Compressed, indices: Array) -> Array:

@@ -1,0 +1,209 @@
+"""Products of X - origin with a few vectors, in float64, for dense rows and for sparse columns."""
+
+import numpy as np
+
+from fastml._ext.simd cimport (
+    LANES64, load64, load64_first, splat64, store64_first, total64, vec64,
+)
+from fastml._ext.tables cimport (
+    Dense, Sparse, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of, value, vector,
+    vector_first,
+)
+
+cdef enum:
+    GROUP = 4
+    L1_VALUES = 2048
+    L2_VALUES = 65536
+    LONG_RUN = 512
+
+
+def add_scores(table, const double[::1] origin, const double[:, ::1] coef, double[:, ::1] scores):
+    cdef Dense X = dense_of(table)
+    cdef Py_ssize_t band = band_rows(X), first, count, k
+    with nogil:
+        for first from 0 <= first < X.n_rows by band:
+            count = min(band, X.n_rows - first)
+            for k in range(coef.shape[0]):
+                band_scores(X, &origin[0], &coef[k, 0], first, count, &scores[k, first])
+
+
+def add_correlations(
+    table,
+    const double[::1] origin,
+    const double[:, ::1] R,
+    double[:, ::1] sums,
+    double[::1] squares,
+):
+    cdef Dense X = dense_of(table)
+    cdef Py_ssize_t band = band_rows(X), first, count
+    cdef double* wanted = &squares[0] if squares.shape[0] else NULL
+    with nogil:
+        for first from 0 <= first < X.n_rows by band:
+            count = min(band, X.n_rows - first)
+            band_correlations(X, &origin[0], R, first, first, count, &sums[0, 0], wanted)
+
+
+def add_residual_correlations(
+    table,
+    const double[::1] origin,
+    const double[:, ::1] coef,
+    const double[::1] weights,
+    double[:, ::1] residuals,
+    double[:, ::1] sums,
+):
+    cdef Dense X = dense_of(table)
+    cdef Py_ssize_t band = band_rows(X), first, count, k, i
+    cdef double[:, ::1] work = np.empty((coef.shape[0], band))
+    cdef double* fitted
+    cdef double* left
+    with nogil:
+        for first from 0 <= first < X.n_rows by band:
+            count = min(band, X.n_rows - first)
+            for k in range(coef.shape[0]):
+                fitted, left = &work[k, 0], &residuals[k, first]
+                for i in range(count):
+                    fitted[i] = 0
+                band_scores(X, &origin[0], &coef[k, 0], first, count, fitted)
+                for i in range(count):
+                    left[i] -= fitted[i]
+                    fitted[i] = left[i] * (weights[first + i] if weights.shape[0] else 1.0)
+            band_correlations(X, &origin[0], work, 0, first, count, &sums[0, 0], NULL)
+
+
+cdef Py_ssize_t band_rows(Dense X) noexcept nogil:
+    if X.column_step == 1:
+        return max(L1_VALUES // X.n_columns // 8 * 8, 8)
+    return min(max(L2_VALUES // X.n_columns // 8 * 8, <Py_ssize_t>LONG_RUN), <Py_ssize_t>L1_VALUES)
+
+
+cdef void band_scores(
+    Dense X,
+    const double* origin,
+    const double* coef,
+    Py_ssize_t first,
+    Py_ssize_t count,
+    double* scores,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, row, start, left, whole = X.n_columns - X.n_columns % LANES64
+    cdef Py_ssize_t[GROUP] starts
+    cdef vec64[GROUP] sums
+    cdef vec64 shifts, factors
+    cdef double factor, shift
+    if X.column_step != 1:
+        for j in range(X.n_columns):
+            factor, shift, start = coef[j], origin[j], j * X.column_step + first
+            if factor != 0:
+                for i in range(count):
+                    scores[i] += (value(X.values, start + i) - shift) * factor
+        return
+    left = X.n_columns - whole
+    for i from 0 <= i < count by GROUP:
+        shifts, factors = load64_first(&origin[whole], left), load64_first(&coef[whole], left)
+        for row in range(GROUP):
+            starts[row] = (first + min(i + row, count - 1)) * X.row_step
+            sums[row] = (vector_first(X.values, starts[row] + whole, left) - shifts) * factors
+        for j from 0 <= j < whole by LANES64:
+            shifts, factors = load64(&origin[j]), load64(&coef[j])
+            for row in range(GROUP):
+                sums[row] += (vector(X.values, starts[row] + j) - shifts) * factors
+        for row in range(GROUP):
+            if i + row < count:
+                scores[i + row] += total64(sums[row])
+
+
+cdef void band_correlations(
+    Dense X,
+    const double* origin,
+    const double[:, ::1] R,
+    Py_ssize_t at,
+    Py_ssize_t first,
+    Py_ssize_t count,
+    double* sums,
+    double* squares,
+) noexcept nogil:
+    cdef Py_ssize_t d = X.n_columns, ahead = count * X.row_step, i, j, k, left, start
+    cdef vec64 shift, sum_, square, x, term
+    cdef const double* r
+    if X.column_step != 1:
+        for j in range(d):
+            for k in range(R.shape[0]):
+                start = j * X.column_step + first
+                column_sums(X, start, origin[j], &R[k, at], count, &sum_, &square)
+                sums[k * d + j] += total64(sum_)
+                if k == 0 and squares:
+                    squares[j] += total64(square)
+        return
+    for j from 0 <= j < d by LANES64:
+        left, start = d - j, first * X.row_step + j
+        shift = load64_first(&origin[j], left)
+        for k in range(R.shape[0]):
+            sum_, square, r = splat64(0), splat64(0), &R[k, at]
+            for i in range(count):
+                fetch(X.values, start + i * X.row_step + ahead)
+                x = vector_first(X.values, start + i * X.row_step, left) - shift
+                term = x * r[i]
+                sum_, square = sum_ + term, square + term * x
+            store64_first(&sums[k * d + j], load64_first(&sums[k * d + j], left) + sum_, left)
+            if k == 0 and squares:
+                store64_first(&squares[j], load64_first(&squares[j], left) + square, left)
+
+
+cdef inline void column_sums(
+    Dense X,
+    Py_ssize_t start,
+    double shift,
+    const double* r,
+    Py_ssize_t count,
+    vec64* sum_,
+    vec64* square,
+) noexcept nogil:
+    cdef Py_ssize_t step = GROUP * LANES64, whole = count - count % step, i, part, at
+    cdef vec64[GROUP] sums, squares
+    cdef vec64 x, term
+    for part in range(GROUP):
+        sums[part], squares[part] = splat64(0), splat64(0)
+    for i from 0 <= i < whole by step:
+        for part in range(GROUP):
+            at = i + part * LANES64
+            fetch(X.values, start + at + X.column_step)
+            x = vector(X.values, start + at) - shift
+            term = x * load64(&r[at])
+            sums[part] += term
+            squares[part] += term * x
+    for i from whole <= i < count by LANES64:
+        x = vector_first(X.values, start + i, count - i) - shift
+        term = x * load64_first(&r[i], count - i)
+        sums[0] += term
+        squares[0] += term * x
+    for part in range(1, GROUP):
+        sums[0] += sums[part]
+        squares[0] += squares[part]
+    sum_[0], square[0] = sums[0], squares[0]
+
+
+def add_sparse_scores(table, const double[::1] origin, const double[::1] coef, double[::1] scores):
+    cdef Sparse X = sparse_of(table)
+    cdef Py_ssize_t j
+    with nogil:
+        for j in range(coef.shape[0]):
+            if coef[j] != 0:
+                add_sparse_column(X, j, origin[j], coef[j], &scores[0])
+
+
+def sparse_correlations(
+    table, const double[::1] origin, const double[::1] r, double[::1] sums, double[::1] squares
+):
+    cdef Sparse X = sparse_of(table)
+    cdef Py_ssize_t j, at
+    cdef double sum_, square, x, term
+    with nogil:
+        for j in range(sums.shape[0]):
+            if squares.shape[0]:
+                sum_ = square = 0
+                for at in range(X.indptr[j], X.indptr[j + 1]):
+                    x = value(X.data, at) - origin[j]
+                    term = x * r[index(X, at)]
+                    sum_, square = sum_ + term, square + term * x
+                sums[j], squares[j] = sum_, square
+            else:
+                sums[j] = sparse_dot(X, j, origin[j], &r[0])

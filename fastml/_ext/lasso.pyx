@@ -1,0 +1,152 @@
+"""Coordinate descent on (rss + sum l2 w^2) / 2 + sum l1 |w|, and its duality gap."""
+
+import numpy as np
+
+from libc.math cimport copysign, fabs, sqrt
+
+from fastml._ext.simd cimport LANES64, load64_first, splat64, total64, vec64
+from fastml._ext.tables cimport (
+    Dense, Sparse, add_sparse_column, dense_of, index, sparse_dot, sparse_of, subtract_multiple,
+    value,
+)
+
+cdef double FREE_REACH = 1000
+
+
+def sweep_gram(
+    const double[:, ::1] gram,
+    const double[::1] l1,
+    const double[::1] l2,
+    bint positive,
+    Py_ssize_t sweeps,
+    double[::1] coef,
+    double[::1] correlations,
+):
+    cdef Py_ssize_t size = coef.shape[0], _sweep, j
+    cdef double new, step
+    with nogil:
+        for _sweep in range(sweeps):
+            for j in range(size):
+                new = best(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+                step = new - coef[j]
+                if step != 0:
+                    coef[j] = new
+                    subtract_multiple(&correlations[0], size, step, &gram[j, 0])
+
+
+def sweep_dense(
+    table,
+    const Py_ssize_t[::1] columns,
+    const double[::1] origin,
+    const double[::1] drift,
+    const double[::1] norms,
+    const double[::1] l1,
+    const double[::1] l2,
+    bint positive,
+    const double[::1] shares,
+    double offset,
+    double[::1] coef,
+    double[::1] met,
+    double[::1] residual,
+):
+    cdef Dense X = dense_of(table)
+    cdef Py_ssize_t n = X.n_rows, i, j, start
+    cdef double[::1] column = np.empty(n)
+    cdef double shift, new, step
+    cdef vec64 sums, share = splat64(1.0 / n)
+    with nogil:
+        for j in range(columns.shape[0]):
+            start, shift = columns[j] * X.column_step, origin[j]
+            for i in range(n):
+                column[i] = value(X.values, start + i * X.row_step) - shift
+            sums = splat64(0)
+            for i from 0 <= i < n by LANES64:
+                if shares.shape[0]:
+                    share = load64_first(&shares[i], n - i)
+                sums += load64_first(&column[i], n - i) * share * load64_first(&residual[i], n - i)
+            met[j] = total64(sums) + drift[j] * offset
+            new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
+            step = new - coef[j]
+            if step != 0:
+                coef[j], offset = new, offset + step * drift[j]
+                subtract_multiple(&residual[0], n, step, &column[0])
+    return offset
+
+
+def sweep_sparse(
+    table,
+    const Py_ssize_t[::1] columns,
+    const double[::1] origin,
+    const double[::1] drift,
+    const double[::1] norms,
+    const double[::1] l1,
+    const double[::1] l2,
+    bint positive,
+    const double[::1] shares,
+    double offset,
+    double[::1] coef,
+    double[::1] met,
+    double[::1] residual,
+):
+    cdef Sparse X = sparse_of(table)
+    cdef Py_ssize_t i, j, at, column
+    cdef double shift, product, new, step
+    with nogil:
+        for j in range(columns.shape[0]):
+            column, shift, product = columns[j], origin[j], 0
+            if shares.shape[0]:
+                for at in range(X.indptr[column], X.indptr[column + 1]):
+                    i = index(X, at)
+                    product += (value(X.data, at) - shift) * shares[i] * residual[i]
+            else:
+                product = sparse_dot(X, column, shift, &residual[0]) / X.width
+            met[j] = product + drift[j] * offset
+            new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
+            step = new - coef[j]
+            if step != 0:
+                coef[j], offset = new, offset + step * drift[j]
+                add_sparse_column(X, column, shift, -step, &residual[0])
+    return offset
+
+
+def duality_gap(
+    const double[::1] coef,
+    const double[::1] correlations,
+    const double[::1] norms,
+    const double[::1] l1,
+    const double[::1] l2,
+    bint positive,
+    double rss,
+    double noise,
+):
+    cdef double shrink = 1, penalty = 0, slack = 0, aligned = 0, free = 0
+    cdef double w, pull, wanted, excess, gap
+    cdef Py_ssize_t j
+    for j in range(coef.shape[0]):
+        w, pull = coef[j], correlations[j]
+        if w == 0 and (pull if positive else fabs(pull)) <= l1[j]:
+            continue
+        pull -= l2[j] * w
+        rss += l2[j] * w * w
+        penalty += l1[j] * fabs(w)
+        wanted = copysign(l1[j], pull if w == 0 else w)
+        excess = copysign(max(fabs(pull - wanted) - noise * norms[j], 0.0), pull - wanted)
+        pull = wanted + excess
+        if l1[j] > 0:
+            shrink = min(shrink, l1[j] / max(pull if positive else fabs(pull), l1[j]))
+            slack, aligned = slack - excess * w, aligned + pull * w
+        elif norms[j] > 0:
+            slack, free = slack + FREE_REACH * fabs(excess * w), free + fabs(excess) / norms[j]
+    gap = (1 - shrink) * ((1 - shrink) * rss / 2 + aligned) + slack
+    return max(gap + FREE_REACH * free * sqrt(rss), 0.0), rss / 2 + penalty
+
+
+cdef inline double best(
+    double w, double pull, double curvature, double l1, double l2, bint positive
+) noexcept nogil:
+    pull += curvature * w
+    if pull > l1 and curvature > 0:
+        return (pull - l1) / (curvature + l2)
+    if pull < -l1 and curvature > 0 and not positive:
+        return (pull + l1) / (curvature + l2)
+    return 0

@@ -1,0 +1,99 @@
+# The tables of linear models as C structs, which are valid while their named tuples live.
+# The types of values and indices are flags: the C compiler moves their tests out of the loops.
+
+from libc.stdint cimport int32_t, int64_t
+
+from fastml._ext.simd cimport load64, load64_first, prefetch, vec64
+
+
+cdef struct Values:
+    const void* start
+    bint narrow  # float32
+
+
+cdef struct Dense:
+    Values values
+    Py_ssize_t n_rows, n_columns, row_step, column_step
+
+
+cdef struct Sparse:
+    Values data
+    const void* indices
+    bint short_indices  # int32
+    const int64_t* indptr
+    Py_ssize_t width
+
+
+cdef inline Values values_of(array):
+    cdef const float[::1] narrow
+    cdef const double[::1] wide
+    if array.itemsize == 4:
+        narrow = array
+        return Values(&narrow[0], True)
+    wide = array
+    return Values(&wide[0], False)
+
+
+cdef inline Dense dense_of(X):
+    return Dense(values_of(X.values), X.n_rows, X.n_columns, X.row_step, X.column_step)
+
+
+cdef inline Sparse sparse_of(X):
+    cdef const int64_t[::1] indptr = X.indptr, wide
+    cdef const int32_t[::1] narrow
+    if X.indices.itemsize == 4:
+        narrow = X.indices
+        return Sparse(values_of(X.data), &narrow[0], True, &indptr[0], X.width)
+    wide = X.indices
+    return Sparse(values_of(X.data), &wide[0], False, &indptr[0], X.width)
+
+
+cdef inline double value(Values v, Py_ssize_t at) noexcept nogil:
+    return (<const float*>v.start)[at] if v.narrow else (<const double*>v.start)[at]
+
+
+cdef inline vec64 vector(Values v, Py_ssize_t at) noexcept nogil:
+    if v.narrow:
+        return load64(<const float*>v.start + at)
+    return load64(<const double*>v.start + at)
+
+
+cdef inline vec64 vector_first(Values v, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
+    if v.narrow:
+        return load64_first(<const float*>v.start + at, count)
+    return load64_first(<const double*>v.start + at, count)
+
+
+cdef inline void fetch(Values v, Py_ssize_t at) noexcept nogil:
+    prefetch(<const char*>v.start + at * (4 if v.narrow else 8))
+
+
+cdef inline Py_ssize_t index(Sparse X, Py_ssize_t at) noexcept nogil:
+    return (<const int32_t*>X.indices)[at] if X.short_indices else (<const int64_t*>X.indices)[at]
+
+
+cdef inline void subtract_multiple(
+    double* values, Py_ssize_t count, double factor, const double* other
+) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        values[i] -= factor * other[i]
+
+
+cdef inline void add_sparse_column(
+    Sparse X, Py_ssize_t j, double shift, double factor, double* out
+) noexcept nogil:
+    cdef Py_ssize_t at
+    for at in range(X.indptr[j], X.indptr[j + 1]):
+        out[index(X, at)] += (value(X.data, at) - shift) * factor
+
+
+cdef inline double sparse_dot(Sparse X, Py_ssize_t j, double shift, const double* r) noexcept nogil:
+    cdef Py_ssize_t start = X.indptr[j], stop = X.indptr[j + 1], at
+    cdef double even = 0, odd = 0
+    for at in range(start, stop - 1, 2):
+        even += (value(X.data, at) - shift) * r[index(X, at)]
+        odd += (value(X.data, at + 1) - shift) * r[index(X, at + 1)]
+    if (stop - start) & 1:
+        even += (value(X.data, stop - 1) - shift) * r[index(X, stop - 1)]
+    return even + odd

@@ -1,0 +1,33 @@
+"""A dense table as the kernels of linear models see it, in either memory order."""
+
+from typing import NamedTuple
+
+from numpy.lib.stride_tricks import as_strided
+
+from fastml._typing import Array
+
+
+class Strided(NamedTuple):
+    """Entry (i, j) is `values[i * row_step + j * column_step]`, and one of the steps is 1.
+
+    Consecutive rows of a Fortran-ordered table are no contiguous array, but they have this form.
+    """
+
+    values: Array
+    n_rows: int
+    n_columns: int
+    row_step: int
+    column_step: int
+
+
+def strided(X: Array) -> Strided:
+    """A read-only view of consecutive rows of a contiguous table."""
+    n, d = X.shape
+    row_step, column_step = (stride // X.itemsize for stride in X.strides)
+    if d == 1:  # NumPy leaves the stride of an axis of length one undefined
+        row_step, column_step = 1, n
+    elif n == 1:
+        row_step = d if column_step == 1 else 1
+    length = (n - 1) * row_step + (d - 1) * column_step + 1
+    values = as_strided(X, (length,), (X.itemsize,), writeable=False)
+    return Strided(values, n, d, row_step, column_step)

@@ -1,0 +1,135 @@
+"""Paths with scikit-learn's signatures, and the options that only pick a route."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.lasso import fit_lasso_path
+from fastml.solvers.lasso_multitask import fit_multitask_path
+
+PATH_OPTIONS = "tol", "max_iter", "sample_weight", "penalty_weights"
+
+
+def enet_path(
+    X: Matrix,
+    y: Any,
+    *,
+    l1_ratio: float = 0.5,
+    eps: float = 1e-3,
+    n_alphas: int | None = None,
+    alphas: Any = None,
+    precompute: Any = "auto",
+    Xy: Any = None,
+    copy_X: bool = True,
+    coef_init: Any = None,
+    verbose: int = False,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    check_input: bool = True,
+    **params: Any,
+) -> tuple[Any, ...]:
+    """Compute the elastic net's coefficients at falling alphas. No intercept is fitted.
+
+    With a 2-D y this is the multi-task elastic net, as in scikit-learn: the L1 norm is taken of
+    the lengths of each column's coefficients, so all targets select the same columns.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_targets)
+    l1_ratio : float, default=0.5
+        The share of the L1 norm in the penalty.
+    eps : float, default=1e-3
+        The ratio of the last alpha to the first, if their number is given.
+    n_alphas : int, optional
+        The number of alphas, if `alphas` is not given. The default is 100.
+    alphas : int or array, optional
+        The alphas, or their number.
+    precompute, Xy, copy_X, check_input
+        Accepted, and without effect on the result.
+    coef_init : array of shape (n_features,) or (n_targets, n_features), optional
+        Where the first fit starts.
+    verbose : int, default=False
+        If positive, show a progress bar.
+    return_n_iter : bool, default=False
+    positive : bool, default=False
+        Keep the coefficients from being negative. For one target only.
+    **params
+        `tol`, `max_iter`, `penalty_weights`, `selection` and `random_state` as for `ElasticNet`,
+        and `sample_weight`.
+
+    Returns
+    -------
+    alphas : ndarray of shape (n_alphas,)
+    coefs : ndarray of shape (n_features, n_alphas) or (n_targets, n_features, n_alphas)
+    dual_gaps : ndarray of shape (n_alphas,)
+    n_iters : list of int
+        Only with `return_n_iter`.
+    """
+    options = {name: params.pop(name) for name in PATH_OPTIONS if name in params}
+    selection, seed = params.pop("selection", "cyclic"), params.pop("random_state", None)
+    if params:
+        raise InvalidParameterError(f"Unexpected parameters in params: {', '.join(params)}.")
+    floats = {"dtype": [np.float64, np.float32], "accept_sparse": ["csc", "csr"]}
+    X = check_array(X, ensure_all_finite=False, input_name="X", **floats)
+    y = check_array(y, ensure_2d=False, input_name="y", **floats)
+    y = y if isinstance(y, np.ndarray) else y.toarray()
+    check_route(X.shape[1], precompute, copy_X, selection, seed)
+    _checks.boolean("check_input", check_input)
+    if Xy is not None:
+        _checks.array("Xy", Xy, (X.shape[1], *y.shape[1:]))
+    if alphas is None:
+        alphas = 100 if n_alphas is None else _checks.integer("n_alphas", n_alphas, 1)
+    if y.ndim == 1:
+        options["positive"] = positive
+    elif _checks.boolean("positive", positive):
+        raise InvalidParameterError("positive=True is not allowed for several targets.")
+    path = (fit_lasso_path if y.ndim == 1 else fit_multitask_path)(
+        X,
+        y,
+        alphas,
+        eps=eps,
+        l1_ratio=l1_ratio,
+        fit_intercept=False,
+        coef_init=coef_init,
+        verbose=verbose,
+        **options,
+    )
+    found: tuple[Array, ...] = path.alphas, np.moveaxis(path.coefs, 0, -1), path.dual_gaps
+    wants_n_iter = _checks.boolean("return_n_iter", return_n_iter)
+    return (*found, path.n_iters.tolist()) if wants_n_iter else found
+
+
+def lasso_path(X: Matrix, y: Any, **options: Any) -> tuple[Any, ...]:
+    """Compute the lasso's coefficients at falling alphas. No intercept is fitted.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,) or (n_samples, n_targets)
+    **options
+        Those of `enet_path`, except `l1_ratio`, which is one.
+
+    Returns
+    -------
+    tuple
+        As from `enet_path`.
+    """
+    return enet_path(X, y, l1_ratio=1.0, **options)
+
+
+def check_route(n_features: int, precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:
+    """Check the options that tell scikit-learn how to reach the answer. fastml has its own way."""
+    if isinstance(precompute, str):
+        _checks.choice("precompute", precompute, ["auto"])
+    elif np.ndim(precompute) == 0:
+        _checks.boolean("precompute", precompute)
+    else:
+        _checks.array("precompute", precompute, (n_features, n_features))
+    _checks.boolean("copy_X", copy_X)
+    _checks.choice("selection", selection, ["cyclic", "random"])
+    _checks.random_state(seed)

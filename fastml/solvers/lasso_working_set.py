@@ -1,0 +1,232 @@
+"""The elastic net by working sets, after Massias, Gramfort and Salmon's Celer (2018).
+
+Each round admits the columns that most violate optimality, descends on the working set alone, and
+then measures the duality gap over all columns. Only that gap ends a fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._backend import kernels_for
+from fastml._typing import Array
+from fastml.exceptions import warn_unconverged
+from fastml.solvers.design import Regression
+from fastml.solvers.lasso_descent import (
+    MOST_SWEEPS,
+    ROUNDING,
+    Goal,
+    GramDescent,
+    Penalty,
+    ResidualDescent,
+    column_sizes,
+    dot,
+)
+
+MOST_GRAM_COLUMNS = 4096  # a matrix of 128 MB
+COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so many columns
+PASSES_PER_FIT, PASSES_PER_STEP = 14, 2  # what working sets take at first, and along a path
+LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
+NEARLY = 0.85  # a column that reaches this much of its threshold is admitted along with others
+INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
+FREE_COST = 2e6  # nanoseconds that are not worth saving
+PATIENCE = 20  # sweeps; a descent that takes more is likely to take many more still
+SPARSE_PRODUCT_COST = 5  # nanoseconds
+CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
+
+
+class Solution(NamedTuple):
+    gap: float
+    objective: float
+    sweeps: int
+    fault: str | None  # why the gap certifies nothing
+
+
+class GramCache:
+    """The Gram matrix of the columns admitted so far, in the leading part of `matrix`."""
+
+    def __init__(self, data: Regression) -> None:
+        self.data = data
+        self.columns, self.matrix = np.empty(0, np.intp), np.empty((0, 0))
+        self.holds = np.zeros(data.shape[1], bool)
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.columns) == len(self.holds)
+
+    def admit(self, wanted: Array) -> None:
+        """Hold all `wanted` columns. Others make way when they are many and room runs out."""
+        new = wanted[~self.holds[wanted]]
+        if not len(new):
+            return
+        if len(self.columns) + len(new) > len(self.matrix):
+            self._make_room(wanted, len(new))
+        known, self.columns = len(self.columns), np.append(self.columns, new)
+        self.holds[new] = True
+        rows, count = self.data.gram(self.columns, known), len(self.columns)
+        self.matrix[known:count, :count] = rows
+        self.matrix[:known, known:count] = rows[:, :known].T
+
+    def _make_room(self, wanted: Array, n_new: int) -> None:
+        kept = self.matrix[: len(self.columns), : len(self.columns)]
+        if len(kept) + n_new > min(1.5 * len(wanted), MOST_GRAM_COLUMNS):
+            stays = np.isin(self.columns, wanted, kind="table")
+            self.holds[self.columns] = stays
+            self.columns, kept = self.columns[stays], kept[stays].compress(stays, axis=1)
+        room = min((len(kept) + n_new) * 3 // 2, len(self.holds), MOST_GRAM_COLUMNS)
+        self.matrix = np.empty((room, room))
+        self.matrix[: len(kept), : len(kept)] = kept
+
+
+def gram_cache(data: Regression, n_solves: int) -> GramCache:
+    """An empty cache, or a whole one if that is cheaper than the passes of so many solves."""
+    cache, (n_rows, n_columns) = GramCache(data), data.shape
+    passes = PASSES_PER_FIT + PASSES_PER_STEP * (n_solves - 1)
+    if not data.is_sparse and n_columns <= min(
+        COLUMNS_PER_PASS * passes, n_rows, MOST_GRAM_COLUMNS
+    ):
+        cache.admit(np.arange(n_columns))
+    return cache
+
+
+class WorkingSetSolver:
+    """Solves for one target under one penalty after another, each from the last solution.
+
+    Between solves, `correlations` and `rss` are those of the residual of `coef`.
+    """
+
+    def __init__(self, cache: GramCache, target: int, start: Array | None = None) -> None:
+        self.cache, self.data, self.target = cache, cache.data, target
+        self.kernels = kernels_for("lasso", self.data.size)
+        self.y_squares = float(self.data.y_squares[target])
+        self.coef = np.zeros(self.data.shape[1])
+        self.correlations: Array = self.data.y_correlations[target]
+        self.rss = self.y_squares
+        self._residual: Array | None = None  # kept while descents go through it
+        self._residual_cost = 0.0  # what those have cost
+        if start is not None and start.any():
+            self.coef = np.where(self.data.norms > 0, start, 0.0)
+            self._measure()
+
+    def solve(self, penalty: Penalty, tol: float, max_iter: int) -> Solution:
+        """Descend until the gap is at most `tol` times the objective, or for `max_iter` sweeps."""
+        sweeps = 0
+        while True:
+            noise = ROUNDING * self._magnitude()
+            gap, objective = self.kernels.duality_gap(
+                self.coef, self.correlations, self.data.norms, *penalty, self.rss, noise
+            )
+            allowed = tol * min(objective, self.y_squares)
+            if gap <= allowed:
+                return Solution(gap, objective, sweeps, self._doubt(penalty, noise, allowed))
+            if sweeps >= max_iter:
+                return Solution(gap, objective, sweeps, shortfall(gap, allowed))
+            pass_cost = np.inf if self.cache.is_whole else self.data.size / 4
+            goal = Goal(INNER_TOL * tol, ROUGH_GAP * gap, pass_cost, max_iter - sweeps, noise / 2)
+            columns = self._working_set(penalty)
+            if self._suits_gram(columns, sweeps):
+                sweeps += self._descend_by_gram(columns, penalty, goal, allowed)
+            else:
+                sweeps += self._descend_by_residual(columns, penalty, goal)
+
+    def _working_set(self, penalty: Penalty) -> Array:
+        """The support, and at most as many columns again that violate optimality or nearly do."""
+        if self.cache.is_whole:
+            return self.cache.columns
+        pull = self.correlations if penalty.positive else np.abs(self.correlations)
+        active = self.coef != 0
+        support = active.nonzero()[0]
+        asking = ((pull > NEARLY * penalty.l1) & ~active).nonzero()[0]
+        asking = asking[self.data.norms[asking] > 0]
+        excess = (pull[asking] - penalty.l1[asking]) / self.data.norms[asking]
+        held = self.cache.holds[asking]
+        if not (excess[~held] > 0).any():
+            return np.append(support, asking[held])
+        # Sweeps over sparse columns are cheap beside a pass, so more of them are let in.
+        room = max(len(support), len(pull) // 32 if self.data.is_sparse else 0, LEAST_GROWTH)
+        if len(asking) > room:
+            asking = asking[np.argpartition(-excess, room)[:room]]
+        return np.sort(np.append(support, asking))
+
+    def _suits_gram(self, columns: Array, sweeps: int) -> bool:
+        """Whether their Gram matrix fits, and is worth its cost after so many residual sweeps."""
+        n_rows, count = self.data.shape[0], len(columns)
+        if count > MOST_GRAM_COLUMNS:
+            return False
+        if not self.data.is_sparse:
+            cost = count**3 / 100 if count > 4 * n_rows else 0
+        else:
+            sizes = column_sizes(self.data, columns)
+            new, stored = float(sizes[~self.cache.holds[columns]].sum()), float(sizes.sum())
+            cost = SPARSE_PRODUCT_COST * (new * stored / n_rows + (4 * stored if new else 0))
+            cost += 4 * count**2
+        return cost <= FREE_COST + self._residual_cost * (1 + sweeps / PATIENCE)
+
+    def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:
+        self.cache.admit(wanted)
+        columns, self._residual = self.cache.columns, None
+        start = self.coef[columns], self.correlations[columns], self.rss
+        descent = GramDescent(self.cache.matrix, *start, penalty.of(columns), self.data.size)
+        sweeps = descent.run(goal)
+        self.coef[columns] = descent.coef
+        error = ROUNDING * self._magnitude() ** 2  # of an objective taken from the Gram matrix
+        if self.cache.is_whole and error <= min(allowed, goal.tol * descent.rss):
+            self.correlations, self.rss = np.empty(len(columns)), descent.rss
+            self.correlations[columns] = descent.state
+        else:
+            self._measure()
+        return sweeps
+
+    def _descend_by_residual(self, columns: Array, penalty: Penalty, goal: Goal) -> int:
+        data, rows = self.data, self.data.all_rows
+        if self._residual is None:
+            self._residual = rows.y[:, self.target].copy()
+            if self.coef.any():
+                rows.add_scores(-self.coef[None], self._residual[None])
+        start = self.coef[columns], self._residual
+        descent = ResidualDescent(data, columns, *start, penalty.of(columns))
+        sweeps = descent.run(goal._replace(most_sweeps=min(goal.most_sweeps, MOST_SWEEPS)))
+        self.coef[columns], self._residual = descent.coef, descent.state
+        self._residual_cost += descent.cost
+        if data.is_sparse:
+            residual = rows.weighted(descent.state + data.offsets(self.coef)) / data.weight
+            self.correlations, self.rss = rows.correlations(residual[None])[0], descent.rss
+        else:
+            self._measure()
+        return sweeps
+
+    def _measure(self) -> None:
+        targets = slice(self.target, self.target + 1)
+        correlations, squares = self.data.residual_moments(self.coef[None], targets)
+        self.correlations, self.rss = correlations[0], float(squares[0])
+
+    def _magnitude(self) -> float:
+        """The size of the terms that add up to the residual, which sets its rounding error."""
+        return float(self.y_squares**0.5 + dot(np.abs(self.coef), self.data.norms))
+
+    def _doubt(self, penalty: Penalty, noise: float, allowed: float) -> str | None:
+        """A gap forgives rounding. Say so if that could hide more than is allowed."""
+        magnitude = noise / ROUNDING
+        if noise * magnitude <= allowed:
+            return None
+        if magnitude > CANCELLATION * self.y_squares**0.5:
+            return "Some columns are too nearly dependent to certify the optimum: raise alpha."
+        unseen = penalty.l1 * (penalty.l1 < 8 * noise * self.data.norms)
+        if dot(unseen, np.abs(self.coef)) > allowed:
+            return "alpha is below the rounding error of the gradient, so it had no effect."
+        return None
+
+
+def report(solutions: list[Solution]) -> None:
+    """Warn, once, if any of the solutions is not certified."""
+    faults = [solution.fault for solution in solutions if solution.fault]
+    if faults:
+        share = f" ({len(faults)} of {len(solutions)} fits.)" if len(solutions) > 1 else ""
+        warn_unconverged(f"Objective did not converge. {faults[0]}{share}")
+
+
+def shortfall(gap: float, allowed: float) -> str:
+    return (
+        "You might want to increase the number of iterations. "
+        f"The duality gap is {gap:.3g}, where tol allows {allowed:.3g}."
+    )
