@@ -13,6 +13,7 @@ from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.design import Regression
 from fastml.solvers.lasso_descent import (
+    ANDERSON_STEPS,
     MOST_SWEEPS,
     ROUNDING,
     Goal,
@@ -186,9 +187,11 @@ class WorkingSetSolver:
         start = self.coef[columns], self._residual
         descent = ResidualDescent(data, columns, *start, penalty.of(columns))
         sweeps = descent.run(goal._replace(most_sweeps=min(goal.most_sweeps, MOST_SWEEPS)))
-        self.coef[columns], self._residual = descent.coef, descent.state
+        self.coef[columns] = descent.coef
         self._residual_cost += descent.cost
-        if data.is_sparse:
+        # Extrapolation magnifies the residual's rounding, so after it the residual is made anew.
+        self._residual = descent.state if sweeps <= ANDERSON_STEPS else None
+        if data.is_sparse and self._residual is not None:
             residual = rows.weighted(descent.state + data.offsets(self.coef)) / data.weight
             self.correlations, self.rss = rows.correlations(residual[None])[0], descent.rss
         else:

@@ -37,7 +37,7 @@ def test_agrees_with_the_reference(backend, route, form, shape, options):
         options = {"sample_weight": counts(len(y)), "penalty_weights": counts(shape[1]) + 1.0}
         options["penalty_weights"][2] = 0
     coef, intercept = lasso(X, y, 0.15, **options)
-    fit = fit_lasso(FORMS[form](X), y, 0.15, tol=1e-10, max_iter=5000, **options)
+    fit = fit_lasso(FORMS[form](X), y, 0.15, tol=1e-10, **options)
     assert_allclose(fit.coef, coef, atol=1e-7)
     assert_allclose(fit.intercept, intercept, atol=1e-6)
 
