@@ -146,6 +146,12 @@ def load64_first(_: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @operation
+def load_wide_first(_: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load_first`, with LANES32 lanes whatever the type: float64 takes two registers."""
+    return _load(array, index, VectorType(array.dtype, LANES32), count)
+
+
+@operation
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write the lanes from `array[index]` on, cast to the array's type."""
     return _store(array, index, vector)
@@ -166,6 +172,23 @@ def item(_: Any, array: Any, index: Any) -> Any:
         return context.unpack_value(builder, array.dtype, address)
 
     return array.dtype(array, index), emit
+
+
+@operation
+def gather(_: Any, array: Any, indices: Any) -> Any:
+    """`array[indices]`, for a vector of indices into a one-dimensional array."""
+    vector = VectorType(array.dtype, indices.lanes)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
+        one = array.dtype(array, indices.dtype)
+        for lane in map(ir.IntType(32), range(indices.lanes)):
+            index = builder.extract_element(values[1], lane)
+            element = builder.load(_address(context, builder, one, [values[0], index], 1))
+            result = builder.insert_element(result, element, lane)
+        return result
+
+    return vector(array, indices), emit
 
 
 @operation
@@ -211,6 +234,28 @@ def registers(_: Any, start: Any, count: Any) -> Any:
         return cgutils.gep_inbounds(builder, slots, 0, 0)
 
     return RegistersType(start, count.literal_value)(start, count), emit
+
+
+@operation
+def transpose(_: Any, square: Any) -> Any:
+    """Transpose, in place, as many registers as a vector has lanes."""
+    size = square.count
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        slots = [cgutils.gep_inbounds(builder, values[0], row) for row in range(size)]
+        rows = [builder.load(slot) for slot in slots]
+        for step in (1 << power for power in range(size.bit_length() - 1)):
+            # Swap the off-diagonal blocks of every square with sides of 2 * step.
+            low = [lane - step + size if lane & step else lane for lane in range(size)]
+            high = [lane + step for lane in low]
+            for top in (row for row in range(size) if not row & step):
+                pair = rows[top], rows[top + step]
+                rows[top] = builder.shuffle_vector(*pair, lane_numbers(low))
+                rows[top + step] = builder.shuffle_vector(*pair, lane_numbers(high))
+        for row, slot in zip(rows, slots, strict=True):
+            builder.store(row, slot)
+
+    return (types.none(square), emit) if square.vector.lanes == size else None
 
 
 @operation

@@ -1,0 +1,17 @@
+"""Arrays that start on a cache line. A vector load that straddles two lines costs double."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastml._typing import Array
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
