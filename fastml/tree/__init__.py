@@ -1,1 +1,5 @@
 """Decision trees."""
+
+from fastml.tree._cart import DecisionTreeClassifier, DecisionTreeRegressor
+
+__all__ = ["DecisionTreeClassifier", "DecisionTreeRegressor"]

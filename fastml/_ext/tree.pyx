@@ -1,0 +1,366 @@
+"""The steps that split one node of a CART tree, and the loop that grows a small subtree whole.
+
+See _kernels/tree.py.
+"""
+
+from libc.math cimport M_LOG2E, NAN, fabs
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+
+from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, mix, twin_of
+from fastml._ext.tree_layout cimport (
+    ABSOLUTE_ERROR, CENTRE, ENTROPY, POISSON, POSITIVES, ROW_SHIFT, SECOND_CLASS, SHIFT, TIE, Bud,
+    Growth, Limits, Run, Scratch, Target, address, as_growth, as_limits, as_scratch, as_target,
+)
+from fastml._ext.tree_partition cimport Side, divide_runs
+from fastml._ext.tree_scan cimport (
+    Window, divergence, scan_class_counts, scan_class_weights, scan_means, scan_medians,
+    scan_two_classes, surprise, weight_of,
+)
+
+cdef struct Split:
+    double gain
+    int64_t run, size
+    double threshold
+
+
+def flag_labels(uint32_t[::1] entries, runs, const int32_t[::1] labels):
+    cdef const Run* listed = <Run*>address(runs)
+    cdef int64_t n_runs = len(runs), index, i
+    with nogil:
+        for index in range(n_runs):
+            for i in range(listed[index].start, listed[index].start + listed[index].length):
+                entries[i] |= SECOND_CLASS * labels[entries[i] >> ROW_SHIFT]
+
+
+def describe(const int32_t[::1] rows, target, limits, nodes, double[:, ::1] sums):
+    cdef Target wanted = as_target(target, sums.shape[1])
+    cdef Limits bounds = as_limits(limits)
+    cdef Bud* node = <Bud*>address(nodes)
+    with nogil:
+        describe_node(&rows[0], &wanted, &bounds, node, &sums[0, 0])
+
+
+def draw(nodes, runs, limits, int32_t[::1] drawn):
+    cdef Limits bounds = as_limits(limits)
+    return draw_runs(<Bud*>address(nodes), <Run*>address(runs), len(runs), &bounds, &drawn[0])
+
+
+def search(growth, nodes, const double[:, ::1] sums, runs, const int32_t[::1] drawn, scratch):
+    cdef Growth job = as_growth(growth, sums.shape[1])
+    cdef Scratch room = as_scratch(scratch)
+    cdef const Bud* node = <Bud*>address(nodes)
+    cdef const Run* listed = <Run*>address(runs)
+    cdef int64_t n_runs = len(runs)
+    cdef Split best
+    with nogil:
+        best = search_node(
+            &job, node, &sums[0, 0], listed, n_runs, &drawn[0], drawn.shape[0], &room
+        )
+    return best.gain, best.run, best.size, best.threshold
+
+
+def branch(growth, nodes, double[:, ::1] sums, runs, split, scratch):
+    cdef Growth job = as_growth(growth, sums.shape[1])
+    cdef Scratch room = as_scratch(scratch)
+    cdef Bud* buds = <Bud*>address(nodes)
+    cdef const Run* listed = <Run*>address(runs)
+    cdef int64_t n_runs = len(runs)
+    cdef Split best = Split(split[0], split[1], split[2], split[3])
+    cdef bint done
+    with nogil:
+        done = branch_node(&job, buds, &sums[0, 0], 0, 1, listed, n_runs, best, &room)
+    return done
+
+
+def divide(
+    uint32_t[::1] entries,
+    runs,
+    int64_t n_left,
+    int64_t n_right,
+    const uint8_t[::1] goes_right,
+    uint32_t[::1] spill,
+    left,
+    right,
+):
+    cdef const Run* listed = <Run*>address(runs)
+    cdef int64_t n_runs = len(runs)
+    cdef Side to_left = Side(n_left, <Run*>address(left), 0)
+    cdef Side to_right = Side(n_right, <Run*>address(right), 0)
+    with nogil:
+        divide_runs(&entries[0], listed, n_runs, &goes_right[0], &spill[0], &to_left, &to_right)
+    return to_left.n_runs, to_right.n_runs
+
+
+def grow(
+    growth,
+    nodes,
+    double[:, ::1] sums,
+    int64_t[:, ::1] stack,
+    stacked_runs,
+    int64_t budget,
+    scratch,
+):
+    cdef Growth job = as_growth(growth, sums.shape[1])
+    cdef Scratch room = as_scratch(scratch)
+    cdef Bud* buds = <Bud*>address(nodes)
+    cdef Run* stacked = <Run*>address(stacked_runs)
+    cdef Run* runs
+    cdef int64_t count = 1, height = 1, index, n_runs, n_drawn, i, larger, side
+    cdef Split best
+    cdef Side[2] sides
+    with nogil:
+        while height > 0 and budget > 0 and count + 2 <= sums.shape[0]:
+            height -= 1
+            index, runs = stack[height, 0], stacked + stack[height, 1]
+            n_runs = stack[height, 2] - stack[height, 1]
+            budget -= buds[index].stop - buds[index].start
+            for i in range(n_runs):
+                budget -= runs[i].length
+            n_drawn = draw_runs(&buds[index], runs, n_runs, &job.limits, room.drawn)
+            best = search_node(
+                &job, &buds[index], &sums[index, 0], runs, n_runs, room.drawn, n_drawn, &room
+            )
+            if not branch_node(&job, buds, &sums[0, 0], index, count, runs, n_runs, best, &room):
+                continue
+            for side in range(2):
+                sides[side] = Side(open_rows(&buds[count + side]), runs + n_runs, 0)
+            larger = sides[1].n_rows > sides[0].n_rows
+            sides[larger].runs = runs
+            if sides[larger].n_rows:
+                divide_runs(
+                    job.entries, runs, n_runs, room.goes_right, room.spill, &sides[0], &sides[1]
+                )
+            for i in range(2):
+                side = larger ^ i
+                if sides[side].n_rows:
+                    stack[height, 0], stack[height, 1] = count + side, sides[side].runs - stacked
+                    stack[height, 2] = stack[height, 1] + sides[side].n_runs
+                    height += 1
+            count += 2
+    return count, height
+
+
+cdef inline int64_t open_rows(const Bud* node) noexcept nogil:
+    return node.stop - node.start if node.open else 0
+
+
+cdef Split search_node(
+    const Growth* growth,
+    const Bud* node,
+    const double* sums,
+    const Run* runs,
+    int64_t n_runs,
+    const int32_t* drawn,
+    int64_t n_drawn,
+    Scratch* scratch,
+) noexcept nogil:
+    cdef const Target* target = &growth.target
+    cdef int64_t n_present = prepare(growth.rows + node.start, node, sums, target, scratch)
+    cdef int64_t min_leaf = growth.limits.min_leaf, k, size
+    cdef double tolerance = TIE * node.loss, threshold = NAN
+    cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
+    cdef Window window
+    cdef Run run
+    window.min_weight, window.gain = growth.limits.min_weight, 0
+    for k in range(n_drawn):
+        run = runs[drawn[k]]
+        window.shortest = min_leaf
+        window.longest = min(run.length, node.stop - node.start - min_leaf)
+        if growth.values.indptr:
+            size = draw_threshold(
+                growth.entries, &growth.values, node, runs, n_runs, drawn[k], &threshold
+            )
+            window.shortest, window.longest = max(min_leaf, size), min(window.longest, size)
+        if window.longest < window.shortest:
+            continue
+        window.entries, window.length, window.size = growth.entries + run.start, run.length, 0
+        window.bar = best.gain + tolerance
+        window.margin = -tolerance if run.descending else tolerance
+        if target.criterion == ABSOLUTE_ERROR:
+            window = scan_medians(window, node, scratch)
+        elif target.criterion > ENTROPY:
+            window = scan_means(window, node, sums, target)
+        elif not target.weights and target.n_sums == 2:
+            window = scan_two_classes(window, node, sums, target.table)
+        elif not target.weights and target.criterion == ENTROPY:
+            window = scan_class_counts(window, node, n_present, target, scratch)
+        else:
+            window = scan_class_weights(window, node, sums, n_present, target, scratch)
+        if window.size:
+            best = Split(window.gain, drawn[k], window.size, threshold)
+            if best.gain >= node.loss - tolerance:
+                break
+    return best
+
+
+cdef int64_t prepare(
+    const int32_t* rows, const Bud* node, const double* sums, const Target* target, Scratch* scratch
+) noexcept nogil:
+    cdef int64_t n_present = 0, place, label
+    cdef double chi_square
+    if target.criterion == ABSOLUTE_ERROR:
+        for place in range(node.stop - node.start):
+            scratch.places[rows[place]] = place
+            scratch.ordered[0][place] = target.y[rows[place]]
+            scratch.ordered[1][place] = weight_of(target, rows[place])
+    elif target.criterion <= ENTROPY:
+        for label in range(target.n_sums):
+            if sums[label] > 0:
+                scratch.classes[0][n_present] = label
+                scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
+                chi_square = M_LOG2E * node.weight / sums[label]
+                scratch.class_sums[1][label] = chi_square if target.criterion == ENTROPY else 1
+                n_present += 1
+    return n_present
+
+
+cdef bint branch_node(
+    const Growth* growth,
+    Bud* nodes,
+    double* sums,
+    int64_t index,
+    int64_t child,
+    const Run* runs,
+    int64_t n_runs,
+    Split split,
+    Scratch* scratch,
+) noexcept nogil:
+    cdef Bud* node = &nodes[index]
+    cdef double gain = min(max(split.gain, 0.0), node.loss)
+    node.open = False
+    if split.size == 0 or gain + TIE * node.loss < growth.limits.min_gain:
+        return False
+    cdef Run run = runs[split.run], twin = runs[twin_of(runs, n_runs, split.run)]
+    cdef const uint32_t* entries = growth.entries + run.start
+    cdef int32_t* rows = growth.rows + node.start
+    cdef int64_t n = node.stop - node.start, n_sums = growth.target.n_sums, i, middle, new
+    node.gain, node.threshold, node.child = gain, split.threshold, child
+    node.column, node.descending = run.column, run.descending
+    node.last_row, node.next_row = entries[split.size - 1] >> ROW_SHIFT, -1
+    if split.size < run.length:
+        node.next_row = entries[split.size] >> ROW_SHIFT
+    elif twin.start != run.start and not run.has_missing and split.size + twin.length == n:
+        node.next_row = growth.entries[twin.start + twin.length - 1] >> ROW_SHIFT
+
+    cdef uint8_t* goes_right = scratch.goes_right
+    for i in range(n):
+        goes_right[rows[i]] = not run.descending
+    for i in range(split.size):
+        goes_right[entries[i] >> ROW_SHIFT] = run.descending
+    middle = node.start + divide_rows(rows, n, goes_right, scratch.spill)
+    cdef Bud* left = &nodes[child]
+    cdef Bud* right = &nodes[child + 1]
+    left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
+    right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
+    for new in range(child, child + 2):
+        nodes[new].depth = node.depth + 1
+        describe_node(growth.rows, &growth.target, &growth.limits, &nodes[new], sums + new * n_sums)
+    cdef bint met_missing = run.has_missing and run.length < n
+    node.missing_left = run.descending if met_missing else left.weight > right.weight
+    return True
+
+
+cdef inline int64_t divide_rows(
+    int32_t* rows, int64_t n, const uint8_t* goes_right, uint32_t* spill
+) noexcept nogil:
+    cdef int64_t left = 0, right = 0, i, row, side
+    for i in range(n):
+        row = rows[i]
+        side = goes_right[row]
+        rows[left], spill[right] = row, row
+        left += 1 - side
+        right += side
+    for i in range(right):
+        rows[left + i] = spill[i]
+    return left
+
+
+cdef void describe_node(
+    const int32_t* all_rows, const Target* target, const Limits* limits, Bud* node, double* sums
+) noexcept nogil:
+    cdef const int32_t* rows = all_rows + node.start
+    cdef int64_t n = node.stop - node.start, k
+    cdef bint mixed, roomy
+    for k in range(target.n_sums):
+        sums[k] = 0
+    if target.criterion <= ENTROPY:
+        mixed = describe_classes(rows, n, target, node, sums)
+    elif target.criterion == ABSOLUTE_ERROR:
+        mixed = describe_median(rows, n, target, node, sums)
+    else:
+        mixed = describe_mean(rows, n, target, node, sums)
+    node.child, node.gain = 0, 0
+    roomy = n >= limits.min_split and node.weight >= 2 * limits.min_weight
+    node.open = mixed and roomy and node.depth < limits.max_depth
+
+
+cdef inline bint describe_classes(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef int64_t seconds = 0, n_present = 0, i, k
+    cdef double weight = 0, loss = 0
+    if target.n_sums == 2 and not target.weights:
+        for i in range(n):
+            seconds += target.labels[rows[i]]
+        sums[0], sums[1] = n - seconds, seconds
+    else:
+        for i in range(n):
+            sums[target.labels[rows[i]]] += weight_of(target, rows[i])
+    for k in range(target.n_sums):
+        weight += sums[k]
+    for k in range(target.n_sums):
+        if sums[k] > 0:
+            n_present += 1
+            if target.criterion == ENTROPY:
+                loss += surprise(sums[k], weight)
+            else:
+                loss += sums[k] * ((weight - sums[k]) / weight)
+    node.weight, node.loss = weight, loss
+    return n_present > 1
+
+
+cdef inline bint describe_mean(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef double first = target.y[rows[0]], weight = 0, excess = 0, loss = 0
+    cdef double y, added, centre, shift, error
+    cdef int64_t positives = 0, i
+    cdef bint mixed = False, poisson = target.criterion == POISSON
+    for i in range(n):
+        y, added = target.y[rows[i]], weight_of(target, rows[i])
+        weight += added
+        excess += added * (y - first)
+        positives += y > 0
+        mixed |= y != first
+    centre, excess = first + excess / weight, 0
+    for i in range(n):
+        excess += weight_of(target, rows[i]) * (target.y[rows[i]] - centre)
+    shift = excess / weight
+    for i in range(n):
+        error = target.y[rows[i]] - centre - shift
+        loss += weight_of(target, rows[i]) * (
+            divergence(centre + shift, error) if poisson else error * error
+        )
+    sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = centre, shift, positives
+    node.weight, node.loss = weight, loss
+    return mixed
+
+
+cdef inline bint describe_median(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef const double* y = target.y
+    cdef double weight = 0, loss = 0, reached = weight_of(target, rows[0]), low, high
+    cdef int64_t place = 0, i
+    for i in range(n):
+        weight += weight_of(target, rows[i])
+    while 2 * reached < weight * (1 - TIE):
+        place += 1
+        reached += weight_of(target, rows[place])
+    low = y[rows[place]]
+    high = y[rows[place + 1]] if 2 * reached <= weight * (1 + TIE) else low
+    for i in range(n):
+        loss += weight_of(target, rows[i]) * fabs(y[rows[i]] - low)
+    sums[<int>CENTRE], sums[<int>SHIFT] = low, (high - low) / 2
+    node.weight, node.loss = weight, loss
+    return y[rows[0]] != y[rows[n - 1]]

@@ -1,0 +1,139 @@
+# The records of _layouts/tree.py. Arrays become bare pointers, as a memory view of records would
+# parse their format at every call.
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+cdef enum:
+    NEW_VALUE = 1
+    SECOND_CLASS = 2
+    ROW_SHIFT = 2
+    LEAF = -1
+
+cdef enum:
+    GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
+
+cdef enum:
+    CENTRE, SHIFT, POSITIVES
+
+cdef extern from *:
+    const double TIE "1e-12"
+
+cdef struct Run:
+    int64_t start
+    int32_t length, column
+    uint8_t descending, has_missing
+
+cdef struct Bud:
+    uint64_t seed
+    double weight, loss, gain, threshold
+    int32_t start, stop, depth, child, column, last_row, next_row
+    uint8_t descending, missing_left, open
+
+cdef struct Node:
+    int64_t left_child, right_child, feature
+    double threshold, impurity
+    int64_t n_node_samples
+    double weighted_n_node_samples
+    uint8_t missing_go_to_left
+
+cdef struct Target:
+    int criterion
+    int64_t n_sums
+    const int32_t* labels
+    const double* y
+    const double* weights
+    const double* table
+
+cdef struct Limits:
+    int64_t max_depth, min_split, min_leaf
+    double min_weight, min_gain
+    int64_t max_features, n_features
+
+cdef struct Values:
+    const double* data
+    const int32_t* indices
+    const int64_t* indptr
+    const double* common
+
+cdef struct Growth:
+    uint32_t* entries
+    int32_t* rows
+    Target target
+    Limits limits
+    Values values
+
+cdef struct Scratch:
+    uint8_t* goes_right
+    uint32_t* spill
+    int32_t* drawn
+    int32_t* classes[3]
+    double* class_sums[4]
+    int32_t* places
+    int32_t* links[3]
+    double* ordered[4]
+
+
+cdef inline void* address(object array) except? NULL:
+    """Where a contiguous array begins, or NULL if it is empty. The caller keeps it alive."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    cdef void* first = view.buf if view.len else NULL
+    PyBuffer_Release(&view)
+    return first
+
+
+cdef inline Target as_target(object target, int64_t n_sums):
+    criterion, labels, y, weights, table = target
+    return Target(
+        criterion,
+        n_sums,
+        <int32_t*>address(labels),
+        <double*>address(y),
+        <double*>address(weights),
+        <double*>address(table),
+    )
+
+
+cdef inline Limits as_limits(object limits):
+    cdef Limits read
+    read.max_depth, read.min_split, read.min_leaf, read.min_weight, read.min_gain = limits[:5]
+    read.max_features, read.n_features = limits[5:]
+    return read
+
+
+cdef inline Growth as_growth(object growth, int64_t n_sums):
+    cdef Growth read
+    read.entries, read.rows = <uint32_t*>address(growth.entries), <int32_t*>address(growth.rows)
+    read.target = as_target(growth.target, n_sums)
+    read.limits = as_limits(growth.limits)
+    read.values.data = <double*>address(growth.values.data)
+    read.values.indices = <int32_t*>address(growth.values.indices)
+    read.values.indptr = <int64_t*>address(growth.values.indptr)
+    read.values.common = <double*>address(growth.values.common)
+    return read
+
+
+cdef inline Scratch as_scratch(object given):
+    cdef Scratch scratch
+    scratch.goes_right = <uint8_t*>address(given.goes_right)
+    scratch.spill = <uint32_t*>address(given.spill)
+    scratch.drawn = <int32_t*>address(given.drawn)
+    scratch.places = <int32_t*>address(given.places)
+    for line in range(3):
+        scratch.classes[line] = <int32_t*>address(given.classes[line])
+        scratch.links[line] = <int32_t*>address(given.links[line])
+    for line in range(4):
+        scratch.class_sums[line] = <double*>address(given.class_sums[line])
+        scratch.ordered[line] = <double*>address(given.ordered[line])
+    return scratch
+
+
+cdef extern from "tree.h" nogil:
+    enum:
+        CAN_COMPRESS
+    ctypedef uint32_t words32
+    words32 load_words(const uint32_t*)
+    int64_t lanes_with(words32, uint32_t flag)
+    int64_t marked_lanes(const uint8_t* marks, words32, int row_shift, int64_t lanes)
+    void store_lanes(uint32_t*, words32, int64_t flagged, int64_t lanes)

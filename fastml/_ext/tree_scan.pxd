@@ -1,0 +1,274 @@
+# The best prefix of one run, for each criterion. See _kernels/tree_scan.py.
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, log1p, log2
+from libc.stdint cimport int32_t, int64_t, uint32_t
+
+from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
+from fastml._ext.tree_layout cimport (
+    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, ROW_SHIFT, SECOND_CLASS, SHIFT, Bud, Scratch,
+    Target, lanes_with, load_words,
+)
+
+cdef enum:
+    BLOCK = 32
+    CORNERS = 4
+
+cdef extern from *:
+    const double SERIES_BELOW "1e-4"
+    const int64_t ONE "INT64_C(1)"
+
+# It holds the scan's result too: the `gain` and the `size` of the best prefix so far.
+cdef struct Window:
+    const uint32_t* entries
+    int64_t length, shortest, longest
+    double bar, margin, min_weight, gain
+    int64_t size
+
+
+cdef inline double weight_of(const Target* target, int64_t row) noexcept nogil:
+    return target.weights[row] if target.weights else 1.0
+
+
+cdef inline bint may_end(const Window* window, int64_t size) noexcept nogil:
+    cdef bint between_values = (size == window.length) | (window.entries[size] & NEW_VALUE)
+    return between_values & (size >= window.shortest)
+
+
+cdef inline void offer(Window* window, double gain, int64_t size) noexcept nogil:
+    if gain > window.bar:
+        window.bar, window.gain, window.size = gain + window.margin, gain, size
+
+
+cdef inline Window scan_two_classes(
+    Window window, const Bud* node, const double* sums, const double* table
+) noexcept nogil:
+    cdef int64_t n = node.stop - node.start, seconds = <int64_t>sums[1], count = 0
+    cdef int64_t done, lane, labels, ends, size, added, last, inside
+    cdef double least, loss
+    for done from 0 <= done < window.longest by BLOCK:
+        labels = ends = 0
+        for lane from 0 <= lane < BLOCK by LANES32:
+            labels |= lanes_with(load_words(window.entries + done + lane), SECOND_CLASS) << lane
+            ends |= lanes_with(load_words(window.entries + done + lane + 1), NEW_VALUE) << lane
+        size = min(BLOCK, window.longest - done)
+        labels &= (ONE << size) - 1
+        ends |= ONE << min(window.length - done - 1, BLOCK)
+        ends &= (ONE << size) - 1 & -(ONE << min(max(window.shortest - done - 1, 0), BLOCK))
+        ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
+        added = count_bits(labels)
+        if count_bits(ends) > CORNERS and done > 0 and done + size < n:
+            least = min(
+                two_class_loss(done, count, n, seconds, table),
+                two_class_loss(done + added, count + added, n, seconds, table),
+                two_class_loss(done + size - added, count, n, seconds, table),
+                two_class_loss(done + size, count + added, n, seconds, table),
+            )
+            if node.loss - least <= window.bar:
+                ends = 0
+        while ends:
+            last = lowest_bit(ends)
+            inside = count + count_bits(labels & (2 * ONE << last) - 1)
+            loss = two_class_loss(done + last + 1, inside, n, seconds, table)
+            offer(&window, node.loss - loss, done + last + 1)
+            ends &= ends - 1
+        count += added
+    return window
+
+
+cdef inline double two_class_loss(
+    int64_t size, int64_t inside, int64_t n, int64_t seconds, const double* table
+) noexcept nogil:
+    cdef int64_t rest = n - size, outside = seconds - inside
+    cdef double prefix, mixed
+    if table:
+        prefix = table[size] - table[inside] - table[size - inside]
+        return prefix + (table[rest] - table[outside] - table[rest - outside])
+    mixed = <double>(inside * (size - inside)) * rest + <double>(outside * (rest - outside)) * size
+    return 2 * mixed / (size * rest)
+
+
+cdef inline Window scan_class_counts(
+    Window window, const Bud* node, int64_t n_present, const Target* target, Scratch* scratch
+) noexcept nogil:
+    cdef int32_t* inside = scratch.classes[1]
+    cdef const int32_t* totals = scratch.classes[2]
+    cdef const double* steps = target.table
+    cdef int64_t last = node.stop - node.start - 1, i, k, label, count
+    cdef double gain = 0
+    for k in range(n_present):
+        inside[scratch.classes[0][k]] = 0
+    for i in range(window.longest):
+        label = target.labels[window.entries[i] >> ROW_SHIFT]
+        count = inside[label]
+        inside[label] = count + 1
+        gain += steps[count] - steps[totals[label] - 1 - count] - (steps[i] - steps[last - i])
+        if gain > window.bar and may_end(&window, i + 1):
+            offer(&window, gain, i + 1)
+    return window
+
+
+cdef inline Window scan_class_weights(
+    Window window,
+    const Bud* node,
+    const double* sums,
+    int64_t n_present,
+    const Target* target,
+    Scratch* scratch,
+) noexcept nogil:
+    cdef const int32_t* present = scratch.classes[0]
+    cdef double* inside = scratch.class_sums[0]
+    cdef const double* scales = scratch.class_sums[1]
+    cdef double* measured = scratch.class_sums[2]
+    cdef double* terms = scratch.class_sums[3]
+    cdef double whole = 0, weight = 0, square = 0, cross = 0, inverse = 1 / node.weight
+    cdef double rounding, added, scaled, share, rest, gain
+    cdef int64_t i, k, c, row, label
+    for k in range(n_present):
+        c = present[k]
+        inside[c] = measured[c] = terms[c] = 0
+        whole += scales[c] * sums[c] * sums[c]
+    rounding = 4 * DBL_EPSILON * (window.length + n_present) * whole
+    for i in range(window.longest):
+        row = window.entries[i] >> ROW_SHIFT
+        label, added = target.labels[row], weight_of(target, row)
+        scaled = scales[label] * added
+        square += scaled * (2 * inside[label] + added)
+        cross += scaled * sums[label]
+        inside[label] += added
+        weight += added
+        share, rest = weight * inverse, node.weight - weight
+        if square + share * (share * whole - 2 * cross) + rounding < window.bar * share * rest:
+            continue
+        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            gain = 0
+            if target.criterion == ENTROPY:
+                for k in range(n_present):
+                    c = present[k]
+                    if measured[c] != inside[c]:
+                        measured[c], terms[c] = inside[c], information(inside[c], sums[c])
+                    gain -= terms[c]
+                gain += information(weight, node.weight)
+            else:
+                for k in range(n_present):
+                    c = present[k]
+                    gain += (inside[c] - share * sums[c]) * (inside[c] - share * sums[c])
+                gain = quotient(gain, share * rest)
+            offer(&window, gain, i + 1)
+    return window
+
+
+cdef inline Window scan_means(
+    Window window, const Bud* node, const double* sums, const Target* target
+) noexcept nogil:
+    cdef bint poisson = target.criterion == POISSON
+    cdef double centre = sums[CENTRE], shift = sums[SHIFT], inverse = 1 / node.weight
+    cdef double mean = centre + shift, unit = mean if poisson else 1.0
+    cdef double weight = 0, excess = 0, y, added, rest, spread, gain
+    cdef int64_t positives = 0, i, row
+    for i in range(window.longest):
+        row = window.entries[i] >> ROW_SHIFT
+        y, added = target.y[row], weight_of(target, row)
+        excess += added * (y - centre - shift)
+        weight += added
+        positives += y > 0
+        rest = node.weight - weight
+        spread = weight * inverse * rest
+        if excess * excess < window.bar * unit * spread:
+            continue
+        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            if not poisson:
+                offer(&window, quotient(excess * excess, spread), i + 1)
+            elif 0 < positives < sums[<int>POSITIVES]:
+                gain = divergence(mean * weight, excess) + divergence(mean * rest, -excess)
+                offer(&window, gain, i + 1)
+    return window
+
+
+cdef inline bint heavy_enough(double weight, double rest, const Window* window) noexcept nogil:
+    return min(weight, max(rest, 0.0)) >= window.min_weight
+
+
+cdef inline double quotient(double numerator, double denominator) noexcept nogil:
+    return numerator / denominator if denominator > 0 else 0.0
+
+
+cdef inline double surprise(double part, double whole) noexcept nogil:
+    cdef double share = part / whole
+    return -part * log2(share) if share > 0 else 0.0
+
+
+cdef inline double information(double part, double whole) noexcept nogil:
+    return surprise(part, whole) + surprise(whole - part, whole)
+
+
+cdef inline double divergence(double expected, double excess) noexcept nogil:
+    cdef double ratio = quotient(excess, expected)
+    if fabs(ratio) < SERIES_BELOW:
+        return excess * ratio * (1.0 / 2 - ratio * (1.0 / 6 - ratio / 12))
+    return (expected + excess) * log1p(ratio) - excess if ratio > -1 else expected
+
+
+cdef inline Window scan_medians(Window window, const Bud* node, Scratch* scratch) noexcept nogil:
+    cdef int64_t n = node.stop - node.start, outside = 0, i, place, size
+    cdef int32_t* following = scratch.links[1]
+    cdef int32_t* queue = scratch.links[2]
+    cdef double* rest_losses = scratch.ordered[2]
+    cdef double* prefix_losses = scratch.ordered[3]
+    cdef double weight = 0
+    for i in range(window.length):
+        queue[i] = scratch.places[window.entries[i] >> ROW_SHIFT]
+    peel(node, min(window.length, n - 1), scratch, rest_losses)
+    for place in range(n):
+        following[place] = 0
+    for i in range(window.length):
+        following[queue[i]] = 1
+    for place in range(n):
+        queue[outside] = place
+        outside += following[place] == 0
+    for i in range(window.length):
+        queue[n - 1 - i] = scratch.places[window.entries[i] >> ROW_SHIFT]
+    peel(node, n - 1, scratch, prefix_losses)
+    for size in range(1, window.longest + 1):
+        weight += scratch.ordered[1][queue[n - size]]
+        if may_end(&window, size) & heavy_enough(weight, node.weight - weight, &window):
+            offer(&window, node.loss - rest_losses[size] - prefix_losses[n - size], size)
+    return window
+
+
+cdef inline void peel(
+    const Bud* node, int64_t count, Scratch* scratch, double* losses
+) noexcept nogil:
+    cdef const double* y = scratch.ordered[0]
+    cdef const double* weights = scratch.ordered[1]
+    cdef int32_t* preceding = scratch.links[0]
+    cdef int32_t* following = scratch.links[1]
+    cdef int64_t n = node.stop - node.start, median = 0, i, place, before, after, step
+    cdef double below = 0, total = node.weight, loss = node.loss, weight, at_median
+    for place in range(n):
+        preceding[place], following[place] = place - 1, place + 1
+    while median < n - 1 and 2 * (below + weights[median]) < total:
+        below += weights[median]
+        median += 1
+    for i in range(count):
+        place = scratch.links[2][i]
+        before, after, weight = preceding[place], following[place], weights[place]
+        loss -= weight * fabs(y[place] - y[median])
+        total -= weight
+        below -= weight * (place < median)
+        if before >= 0:
+            following[before] = after
+        if after < n:
+            preceding[after] = before
+        at_median = 0.0 if place == median else weights[median]
+        while following[median] < n and (at_median == 0 or 2 * (below + at_median) < total):
+            below += at_median
+            step = following[median]
+            loss += (y[step] - y[median]) * (2 * below - total)
+            median, at_median = step, weights[step]
+        while preceding[median] >= 0 and (at_median == 0 or 2 * below > total):
+            step = preceding[median]
+            loss += (y[median] - y[step]) * (total - 2 * below)
+            median, at_median = step, weights[step]
+            below -= at_median
+        losses[i + 1] = loss

@@ -1,0 +1,118 @@
+"""The passes around the sort that turns columns into runs.
+
+A key is a value's leading bits, as an integer of the same order, above the value's place in its
+column. NumPy sorts such keys with vector instructions, far faster than it finds an `argsort`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._kernels.jit import helper, kernel
+from fastml._kernels.simd import item
+from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
+from fastml._typing import Array, Read, Write
+
+BAND = 256  # rows that stay in the cache while each of their columns is read
+MOVES = 8  # for each key, before settling by insertion is given up
+
+
+@kernel
+def gather_columns(
+    X: Read,
+    row_step: int,
+    column_step: int,
+    first: int,
+    common: Read,
+    values: Write,
+    rows: Write,
+    counts: Write,
+) -> None:
+    """List each column of the flat X from `first` on, without its NaNs and its common value."""
+    width, n = values.shape
+    counts[:] = 0
+    for band in range(0, n, BAND):
+        for j in range(width):
+            count, skipped = counts[j], common[j]
+            for i in range(band, min(band + BAND, n)):
+                value = np.float64(item(X, i * row_step + (first + j) * column_step))
+                values[j, np.uint64(count)], rows[j, np.uint64(count)] = value, i
+                count += (value < skipped) | (value > skipped)
+            counts[j] = count
+
+
+@kernel
+def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) -> bool:
+    """Write the keys, with places under `mask`. Returns whether any value lost bits."""
+    lost = 0
+    for j in range(len(starts)):
+        column, packed = values[starts[j] :], keys[starts[j] :]
+        for place in range(counts[j]):
+            word: Any = np.float64(column[place]).view(np.int64)
+            ordered = -(word & 0x7FFF_FFFF_FFFF_FFFF) if word < 0 else word
+            lost |= ordered & mask
+            packed[place] = ordered & ~mask | place
+    return lost != 0
+
+
+@kernel
+def settle_keys(
+    values: Read, starts: Read, counts: Read, mask: int, keys: Write, settled: Write
+) -> None:
+    """Order the sorted keys that differ only in lost bits, in columns where they are few."""
+    for j in range(len(starts)):
+        settled[j] = _settle(values[starts[j] :], keys[starts[j] : starts[j] + counts[j]], mask)
+
+
+@helper
+def _settle(values: Array, keys: Array, mask: int) -> bool:
+    moves = MOVES * len(keys)
+    for i in range(1, len(keys)):
+        key, hole = keys[i], i
+        while hole > 0 and (keys[hole - 1] ^ key) & ~mask == 0:
+            if values[keys[hole - 1] & mask] <= values[key & mask]:
+                break
+            keys[hole] = keys[hole - 1]
+            hole -= 1
+        keys[hole] = key
+        moves -= i - hole
+        if moves < 0:
+            return False
+    return True
+
+
+@kernel
+def write_runs(
+    values: Read,
+    rows: Read,
+    starts: Read,
+    counts: Read,
+    mask: int,
+    keys: Read,
+    lossy: bool,
+    common: Read,
+    runs: Write,
+    entries: Write,
+) -> None:
+    """Fill each column's two runs, whose entries begin at the start of the first."""
+    for j in range(len(starts)):
+        start, count = starts[j], counts[j]
+        column, row_at, ordered = values[start:], rows[start:], keys[start : start + count]
+        below, above = 0, count
+        while below < above:
+            middle = (below + above) // 2
+            if column[ordered[middle] & mask] < common[j]:
+                below = middle + 1
+            else:
+                above = middle
+        up, down = runs[2 * j], runs[2 * j + 1]
+        up.length, down.length = below, count if up.has_missing else count - below
+        down.start = up.start + below
+        for run, first, step in ((up, 0, 1), (down, count - 1, -1)):
+            out, previous = entries[run.start :], ~0
+            for i in range(run.length):
+                key = item(ordered, first + i * step)
+                new = (i == 0) | ((key ^ previous) & ~mask != 0)
+                if lossy and not new:
+                    new = item(column, key & mask) != item(column, previous & mask)
+                out[i], previous = item(row_at, key & mask) << ROW_SHIFT | NEW_VALUE * new, key

@@ -1,0 +1,330 @@
+"""The best prefix of one run, for each criterion, at a constant cost for each row.
+
+Every scan tries the prefixes of `shortest` to `longest` rows that end between two values, and
+returns the greatest gain above `bar` with its prefix's length, or a length of zero. After each
+find the bar moves to that gain plus `margin`, whose sign decides which of two tied prefixes wins.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._kernels.jit import helper, inline
+from fastml._kernels.simd import LANES32, bits, count_bits, item, load, lowest_bit
+from fastml._layouts.tree import (
+    CENTRE,
+    ENTROPY,
+    NEW_VALUE,
+    POISSON,
+    POSITIVES,
+    ROW_SHIFT,
+    SECOND_CLASS,
+    SHIFT,
+    Scratch,
+    Target,
+)
+from fastml._typing import Array
+
+BLOCK = 32  # entries whose flags are read as one word
+CORNERS = 4  # a block with more candidates than these is bounded before it is searched
+EPSILON = 2.0**-52
+BITS_PER_NAT = 1 / math.log(2)
+SERIES_BELOW = 1e-4  # where three terms of the Poisson divergence are more exact than its formula
+
+wide: Any = np.int64  # Numba's `int` keeps a narrow or unsigned type as it is
+
+
+class Window(NamedTuple):
+    """The part of a run to search, and what a prefix must achieve."""
+
+    start: int
+    length: int
+    shortest: int
+    longest: int
+    bar: float
+    margin: float
+    min_weight: float
+
+
+@inline
+def row_at(entries: Array, index: int) -> Any:
+    return wide(item(entries, index)) >> ROW_SHIFT
+
+
+@inline
+def weight_of(weights: Array, row: int) -> Any:
+    return item(weights, row) if len(weights) else 1.0
+
+
+@inline
+def may_end(entries: Array, window: Window, size: int) -> Any:
+    """Whether the first `size` entries are a prefix to try."""
+    between_values = (size == window.length) | (item(entries, window.start + size) & NEW_VALUE != 0)
+    return between_values & (size >= window.shortest)
+
+
+@inline
+def scan_two_classes(
+    entries: Array, window: Window, node: Any, sums: Array, target: Target
+) -> tuple[float, int]:
+    """Unweighted rows of two classes, by blocks of flags.
+
+    The gain is convex in the prefix's class counts. So no prefix within a stretch of one class is
+    best (Fayyad and Irani), and none within a block beats the corners of the block's box.
+    """
+    n, seconds, table = node.stop - node.start, int(sums[1]), target.table
+    bar, best, best_size, count = window.bar, 0.0, 0, 0
+    for done in range(0, window.longest, BLOCK):
+        labels = ends = 0
+        for lane in range(0, BLOCK, LANES32):
+            at = window.start + done + lane
+            labels |= bits((load(entries, at) & SECOND_CLASS) != 0) << lane
+            ends |= bits((load(entries, at + 1) & NEW_VALUE) != 0) << lane
+        size = min(BLOCK, window.longest - done)
+        labels &= (1 << size) - 1
+        ends |= 1 << min(window.length - done - 1, BLOCK)
+        ends &= (1 << size) - 1 & -1 << min(max(window.shortest - done - 1, 0), BLOCK)
+        ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
+        added = count_bits(labels)
+        if count_bits(ends) > CORNERS and done > 0 and done + size < n:
+            least = min(
+                _two_class_loss(done, count, n, seconds, table),
+                _two_class_loss(done + added, count + added, n, seconds, table),
+                _two_class_loss(done + size - added, count, n, seconds, table),
+                _two_class_loss(done + size, count + added, n, seconds, table),
+            )
+            if node.loss - least <= bar:
+                ends = 0
+        while ends:
+            last = lowest_bit(ends)
+            inside = count + count_bits(labels & (2 << last) - 1)
+            gain = node.loss - _two_class_loss(done + last + 1, inside, n, seconds, table)
+            if gain > bar:
+                bar, best, best_size = gain + window.margin, gain, done + last + 1
+            ends &= ends - 1
+        count += added
+    return best, best_size
+
+
+@inline
+def _two_class_loss(size: int, inside: int, n: int, seconds: int, table: Array) -> Any:
+    """The loss of both sides, if `inside` of a prefix's `size` rows are of the second class."""
+    rest, outside = n - size, seconds - inside
+    if len(table):
+        prefix = item(table, size) - item(table, inside) - item(table, size - inside)
+        return prefix + (item(table, rest) - item(table, outside) - item(table, rest - outside))
+    mixed = float(inside * (size - inside)) * rest + float(outside * (rest - outside)) * size
+    return 2 * mixed / (size * rest)
+
+
+@inline
+def scan_class_counts(
+    entries: Array, window: Window, node: Any, n_present: int, target: Target, scratch: Scratch
+) -> tuple[float, int]:
+    """Entropy of unweighted rows: each row changes four terms of the form n log n by one step."""
+    present, counts, steps = scratch.classes[0], scratch.classes[1:], target.table
+    inside, totals = counts[0], counts[1]
+    for k in range(n_present):
+        inside[np.uint64(present[k])] = 0
+    last = node.stop - node.start - 1
+    bar, best, best_size, gain = window.bar, 0.0, 0, 0.0
+    for i in range(window.longest):
+        label = np.uint32(item(target.labels, row_at(entries, window.start + i)))
+        count = wide(inside[label])
+        inside[label] = count + 1
+        within_class = item(steps, count) - item(steps, totals[label] - 1 - count)
+        gain += within_class - (item(steps, i) - item(steps, last - i))
+        if gain > bar and may_end(entries, window, i + 1):
+            bar, best, best_size = gain + window.margin, gain, i + 1
+    return best, best_size
+
+
+@inline
+def scan_class_weights(
+    entries: Array,
+    window: Window,
+    node: Any,
+    sums: Array,
+    n_present: int,
+    target: Target,
+    scratch: Scratch,
+) -> tuple[float, int]:
+    """Any weights and classes. A running chi-square screens the prefixes, and the few that pass
+    are measured afresh: it equals the Gini gain, and it bounds the information gain from above.
+    """
+    present, lines = scratch.classes[0, :n_present], scratch.class_sums
+    inside, scales, measured, terms = lines[0], lines[1], lines[2], lines[3]
+    whole = 0.0
+    for k in range(n_present):
+        c = np.uint32(present[k])
+        inside[c] = measured[c] = terms[c] = 0
+        whole += scales[c] * sums[c] * sums[c]
+    rounding = 4 * EPSILON * (window.length + n_present) * whole
+    bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
+    weight = square = cross = 0.0
+    for i in range(window.longest):
+        row = row_at(entries, window.start + i)
+        label, added = np.uint32(item(target.labels, row)), weight_of(target.weights, row)
+        scaled = scales[label] * added
+        square += scaled * (2 * inside[label] + added)
+        cross += scaled * sums[label]
+        inside[label] += added
+        weight += added
+        share, rest = weight * inverse, node.weight - weight
+        if square + share * (share * whole - 2 * cross) + rounding < bar * share * rest:
+            continue
+        if may_end(entries, window, i + 1) and _heavy_enough(weight, rest, window):
+            gain = 0.0
+            if target.criterion == ENTROPY:
+                for k in range(n_present):
+                    c = np.uint32(present[k])
+                    if measured[c] != inside[c]:
+                        measured[c], terms[c] = inside[c], information(inside[c], sums[c])
+                    gain -= terms[c]
+                gain += information(weight, node.weight)
+            else:
+                for k in range(n_present):
+                    c = np.uint32(present[k])
+                    gain += (inside[c] - share * sums[c]) ** 2
+                gain = _quotient(gain, share * rest)
+            if gain > bar:
+                bar, best, best_size = gain + window.margin, gain, i + 1
+    return best, best_size
+
+
+@inline
+def scan_means(
+    entries: Array, window: Window, node: Any, sums: Array, target: Target
+) -> tuple[float, int]:
+    """Squared error, or the Poisson deviance, whose gain is at most the former's over the mean."""
+    poisson = target.criterion == POISSON
+    centre, shift, inverse = sums[CENTRE], sums[SHIFT], 1 / node.weight
+    mean = centre + shift
+    unit = mean if poisson else 1.0
+    bar, best, best_size, positives = window.bar, 0.0, 0, 0
+    weight = excess = 0.0
+    for i in range(window.longest):
+        row = row_at(entries, window.start + i)
+        y, added = item(target.y, row), weight_of(target.weights, row)
+        excess += added * (y - centre - shift)
+        weight += added
+        positives += y > 0
+        rest = node.weight - weight
+        spread = weight * inverse * rest
+        if excess * excess < bar * unit * spread:
+            continue
+        if may_end(entries, window, i + 1) and _heavy_enough(weight, rest, window):
+            if not poisson:
+                gain = _quotient(excess * excess, spread)
+            elif 0 < positives < sums[POSITIVES]:  # no side may predict zero
+                gain = divergence(mean * weight, excess) + divergence(mean * rest, -excess)
+            else:
+                continue
+            if gain > bar:
+                bar, best, best_size = gain + window.margin, gain, i + 1
+    return best, best_size
+
+
+@inline
+def _heavy_enough(weight: float, rest: float, window: Window) -> Any:
+    return min(weight, max(rest, 0.0)) >= window.min_weight
+
+
+@inline
+def _quotient(numerator: float, denominator: float) -> float:
+    """Zero where a side's weight is lost in the rounding of the node's."""
+    return numerator / denominator if denominator > 0 else 0.0
+
+
+@inline
+def surprise(part: float, whole: float) -> float:
+    """The term of `part` in the entropy of `whole`, in bits and times the weight of the whole."""
+    share = part / whole
+    return -part * math.log2(share) if share > 0 else 0.0
+
+
+@helper
+def information(part: float, whole: float) -> float:
+    """The bits that tell `part` from the rest of `whole`."""
+    return surprise(part, whole) + surprise(whole - part, whole)
+
+
+@helper
+def divergence(expected: float, excess: float) -> float:
+    """Half the Poisson deviance of a count that lies `excess` above what is expected."""
+    ratio = _quotient(excess, expected)
+    if abs(ratio) < SERIES_BELOW:
+        return excess * ratio * (1 / 2 - ratio * (1 / 6 - ratio / 12))
+    return (expected + excess) * math.log1p(ratio) - excess if ratio > -1 else expected
+
+
+@helper
+def scan_medians(entries: Array, window: Window, node: Any, scratch: Scratch) -> tuple[float, int]:
+    """Absolute error. Each side's losses come from taking rows out of the node, one by one."""
+    n, length = node.stop - node.start, window.length
+    queue, following = scratch.links[2], scratch.links[1]
+    weights, rest_losses, prefix_losses = scratch.ordered[1], scratch.ordered[2], scratch.ordered[3]
+    for i in range(length):
+        queue[i] = scratch.places[row_at(entries, window.start + i)]
+    _peel(node, min(length, n - 1), scratch, rest_losses)
+    # The prefix is what remains after the rows outside the run, and then its own from the end.
+    following[:n] = 0
+    for i in range(length):
+        following[queue[i]] = 1
+    outside = 0
+    for place in range(n):
+        queue[outside] = place
+        outside += following[place] == 0
+    for i in range(length):
+        queue[n - 1 - i] = scratch.places[row_at(entries, window.start + i)]
+    _peel(node, n - 1, scratch, prefix_losses)
+    bar, best, best_size, weight = window.bar, 0.0, 0, 0.0
+    for size in range(1, window.longest + 1):
+        weight += weights[queue[n - size]]
+        gain = node.loss - rest_losses[size] - prefix_losses[n - size]
+        allowed = may_end(entries, window, size) & _heavy_enough(
+            weight, node.weight - weight, window
+        )
+        if gain > bar and allowed:
+            bar, best, best_size = gain + window.margin, gain, size
+    return best, best_size
+
+
+@helper
+def _peel(node: Any, count: int, scratch: Scratch, losses: Array) -> None:
+    """Unlink the first `count` queued places from the list of the node's rows in the order of y,
+    and note the loss about the median after each. The median moves about one link at a time.
+    """
+    n, y, weights = node.stop - node.start, scratch.ordered[0], scratch.ordered[1]
+    preceding, following, queue = scratch.links[0], scratch.links[1], scratch.links[2]
+    median, below, total, loss = 0, 0.0, node.weight, node.loss
+    for place in range(n):
+        preceding[place], following[place] = place - 1, place + 1
+    while median < n - 1 and 2 * (below + weights[median]) < total:
+        below += weights[median]
+        median += 1
+    for i in range(count):
+        place = wide(item(queue, i))
+        before, after = item(preceding, place), item(following, place)
+        weight = item(weights, place)
+        loss -= weight * abs(item(y, place) - item(y, median))
+        total -= weight
+        below -= weight * (place < median)
+        if before >= 0:
+            following[before] = after
+        if after < n:
+            preceding[after] = before
+        # If the median itself has left, it weighs nothing, and must step to a neighbour.
+        at_median = 0.0 if place == median else item(weights, median)
+        while item(following, median) < n and (at_median == 0 or 2 * (below + at_median) < total):
+            below += at_median
+            step = wide(item(following, median))
+            loss += (item(y, step) - item(y, median)) * (2 * below - total)
+            median, at_median = step, item(weights, step)
+        while item(preceding, median) >= 0 and (at_median == 0 or 2 * below > total):
+            step = wide(item(preceding, median))
+            loss += (item(y, median) - item(y, step)) * (total - 2 * below)
+            median, at_median = step, item(weights, step)
+            below -= at_median
+        losses[i + 1] = loss

@@ -1,0 +1,132 @@
+"""What the tree kernels read and write. `_ext/tree_layout.pxd` repeats these records for Cython.
+
+A *run* lists rows in the order of one column, and every split sends a prefix of a run one way and
+all other rows of the node the other way. So a run may leave out rows that never enter a prefix:
+
+- A column with a common value (zero, if it is sparse) has an ascending run of the rows below that
+  value and a descending run of the rows above it.
+- A column with missing values has an ascending and a descending run of all its known rows, which
+  send the missing ones right and left.
+- Any other column has one ascending run of all rows.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+
+# An entry of a run is a uint32: the row, and below it two flags.
+NEW_VALUE = 1  # the value differs from the previous entry's, so a prefix may end before it
+SECOND_CLASS = 2  # the row's label, where there are two classes
+ROW_SHIFT = 2
+MOST_ROWS = 1 << 30
+PADDING = 64  # spare entries at the end, for vectors to read
+
+GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
+# A regression node's sums. It predicts CENTRE + SHIFT, kept apart so that no offset cancels.
+CENTRE, SHIFT, POSITIVES = range(3)
+# Gains closer than this share of the node's loss tie, so that rounding does not pick the split.
+TIE = 1e-12
+
+RUN = np.dtype(
+    [
+        ("start", "i8"),  # of its entries
+        ("length", "i4"),
+        ("column", "i4"),  # a node's runs are ordered by column, the ascending one first
+        ("descending", "?"),
+        ("has_missing", "?"),
+    ],
+    align=True,
+)
+
+# A node of a growing tree.
+BUD = np.dtype(
+    [
+        ("seed", "u8"),  # follows from the path to it, so the order of growth changes nothing
+        ("weight", "f8"),
+        ("loss", "f8"),  # weight times impurity
+        ("gain", "f8"),  # the loss that its split removes
+        ("threshold", "f8"),  # NaN unless it was drawn at random
+        ("start", "i4"),  # it owns `Growth.rows[start:stop]`
+        ("stop", "i4"),
+        ("depth", "i4"),
+        ("child", "i4"),  # the left one, with the right one behind it; 0 if there is none
+        ("column", "i4"),
+        ("last_row", "i4"),  # of the prefix
+        ("next_row", "i4"),  # -1 if the common value follows the prefix, or only missing ones do
+        ("descending", "?"),
+        ("missing_left", "?"),
+        ("open", "?"),  # it may be split, and has not been searched
+    ],
+    align=True,
+)
+
+# A node of a fitted tree, laid out like scikit-learn's so that the two can share their memory.
+NODE = np.dtype(
+    [
+        ("left_child", "i8"),
+        ("right_child", "i8"),
+        ("feature", "i8"),
+        ("threshold", "f8"),
+        ("impurity", "f8"),
+        ("n_node_samples", "i8"),
+        ("weighted_n_node_samples", "f8"),
+        ("missing_go_to_left", "u1"),
+    ],
+    align=True,
+)
+LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
+
+
+class Target(NamedTuple):
+    """What is predicted. Arrays that the criterion has no use for are empty."""
+
+    criterion: int
+    labels: Array  # int32
+    y: Array
+    weights: Array  # empty if all are one
+    table: Array  # for unweighted entropy: n log2 n with two classes, its steps with more
+
+
+class Limits(NamedTuple):
+    max_depth: int
+    min_split: int  # rows
+    min_leaf: int
+    min_weight: float
+    min_gain: float
+    max_features: int
+    n_features: int
+
+
+class Values(NamedTuple):
+    """X in CSC form, for drawing thresholds at random. It is empty if the best are wanted."""
+
+    data: Array  # float64
+    indices: Array  # int32
+    indptr: Array  # int64
+    common: Array  # for each column; infinite if it has no common value
+
+
+class Growth(NamedTuple):
+    """One tree's problem. Splitting a node permutes its part of `entries` and of `rows`."""
+
+    entries: Array
+    rows: Array  # int32; ordered by y within each node for the absolute error
+    target: Target
+    limits: Limits
+    values: Values
+
+
+class Scratch(NamedTuple):
+    """One task's working memory. Nothing in it outlives the work on a node."""
+
+    goes_right: Array  # uint8, for each row of X, and a word more
+    spill: Array  # uint32, for each row of the node, and padding
+    drawn: Array  # int32, two for each run
+    classes: Array  # int32, three lines of one for each class
+    class_sums: Array  # float64, four lines of one for each class
+    # These three serve the absolute error alone.
+    places: Array  # int32, for each row of X
+    links: Array  # int32, three lines of one for each row of the node, and one more
+    ordered: Array  # float64, four lines of one for each row of the node

@@ -1,0 +1,76 @@
+"""CART in plain NumPy: every node sorts every column, and measures every threshold."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from fastml._typing import Array
+
+
+class Split(NamedTuple):
+    loss: float  # of both sides together; infinite if there is no split
+    feature: int = -1
+    threshold: float = np.nan
+    missing_left: bool = False
+
+    def goes_left(self, X: Array) -> Array:
+        column = X[:, self.feature].astype(np.float64)
+        return np.where(np.isnan(column), self.missing_left, column <= self.threshold)
+
+
+def prefix_losses(y: Array, weights: Array, criterion: str) -> Array:
+    """Weight times impurity of the first row, of the first two, and so on."""
+    total = weights.cumsum()
+    if criterion in ("gini", "entropy"):
+        classes = (weights[:, None] * (y[:, None] == np.unique(y))).cumsum(axis=0)
+        shares = classes / total[:, None]
+        losses = (
+            classes * (1 - shares) if criterion == "gini" else -xlogy(classes, shares) / np.log(2)
+        )
+        return np.asarray(losses.sum(axis=1))
+    if criterion == "absolute_error":  # some row's target is a median
+        return np.asarray((weights[:, None] * abs(y[:, None] - y)).cumsum(axis=0).min(axis=1))
+    if criterion == "poisson":
+        sums = (weights * y).cumsum()
+        return np.where(
+            sums > 0, (weights * xlogy(y, y)).cumsum() - xlogy(sums, sums / total), np.inf
+        )
+    errors = y - y.mean()
+    return np.asarray((weights * errors**2).cumsum() - (weights * errors).cumsum() ** 2 / total)
+
+
+def best_split(
+    X: Array, y: Array, weights: Array, criterion: str, min_leaf: int = 1, min_weight: float = 0
+) -> Split:
+    """The split of least loss. Missing values go to either side, or alone to the right."""
+    best, sizes = Split(np.inf), np.arange(1, len(y))
+    for feature, column in enumerate(X.T):
+        for missing_left in (False, True)[: 1 + int(np.isnan(column).any())]:
+            filled = np.nan_to_num(
+                column.astype(np.float64), nan=-np.inf if missing_left else np.inf
+            )
+            order = filled.argsort()
+            values, left_weight = filled[order], weights[order].cumsum()[:-1]
+            losses = prefix_losses(y[order], weights[order], criterion)[:-1]
+            losses += prefix_losses(y[order[::-1]], weights[order[::-1]], criterion)[-2::-1]
+            allowed = (values[:-1] < values[1:]) & (np.minimum(sizes, sizes[::-1]) >= min_leaf)
+            allowed &= np.minimum(left_weight, weights.sum() - left_weight) >= min_weight
+            losses[~allowed] = np.inf
+            if losses.min(initial=np.inf) < best.loss:
+                best = Split(losses.min(), feature, values[losses.argmin()], missing_left)
+    return best
+
+
+def tree_leaves(X: Array, y: Array, criterion: str, max_depth: int) -> Array:
+    """Grow a tree, and return a number for the leaf of each row."""
+    leaves, waiting = np.zeros(len(y), int), [(np.arange(len(y)), 0)]
+    while waiting:
+        rows, depth = waiting.pop()
+        leaves[rows] = rows[0]
+        if depth < max_depth and np.ptp(y[rows]) > 0:
+            split = best_split(X[rows], y[rows], np.ones(len(rows)), criterion)
+            if split.loss < np.inf:
+                left = split.goes_left(X[rows])
+                waiting += [(rows[left], depth + 1), (rows[~left], depth + 1)]
+    return leaves

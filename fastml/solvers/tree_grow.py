@@ -1,0 +1,265 @@
+"""Grow a CART tree from ranked columns, on all threads.
+
+The tree grows in pieces. A large node is a piece by itself, and the threads share its runs. A small
+node grows depth first in one kernel call, which hands back the nodes it had no time for. A node's
+split depends on its rows and its seed alone, so the order of the work does not matter.
+"""
+
+import heapq
+from functools import partial
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._layouts.tree import ABSOLUTE_ERROR, BUD, PADDING, RUN, TIE, Growth, Scratch
+from fastml._runtime.pool import run_tasks
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.solvers.tree_rank import even_spans
+
+# Work is counted in entries visited, which take from one to some tens of nanoseconds.
+LEAST_SHARED = 1 << 16  # a smaller node is quicker on one thread
+MOST_AT_ONCE = 1 << 22  # more in one call would keep Ctrl-C waiting
+WANTED_TASKS = 16  # for each step, to keep many cores evenly busy
+SUBTREE_BUDGET = 1 << 24
+LOOKAHEAD_BUDGET = 1 << 16  # best-first growth may discard a piece, so it gets what a call costs
+PIECE_NODES = 1 << 14
+PIECE_SUMS = 1 << 18  # with many classes a piece has fewer nodes
+RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
+
+
+class Shoot(NamedTuple):
+    """An open node, as arrays of one line, with its runs."""
+
+    node: Array
+    sums: Array
+    runs: Array
+    work: int
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.node["stop"][0] - self.node["start"][0])
+
+
+class Piece(NamedTuple):
+    """A shoot's node and some of its descendants; `shoots` maps the open ones' indices."""
+
+    nodes: Array
+    sums: Array
+    shoots: dict[int, Shoot]
+
+
+class Grower:
+    """Grows one tree, and uses up `growth.entries` in doing so."""
+
+    def __init__(self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int) -> None:
+        """`n_rows` counts X's rows; `growth.rows` may leave some out."""
+        self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
+        target = growth.target
+        # What an entry may cost, beside one of the quickest scans.
+        weighs_classes = len(target.labels) and (len(target.weights) or not len(target.table))
+        self.cost = 16 if target.criterion == ABSOLUTE_ERROR else 1 + weighs_classes * n_sums // 4
+        self.most_at_once = MOST_AT_ONCE // self.cost
+
+    def grow(
+        self, runs: Array, seed: int, max_leaves: int | None, advance: Advance
+    ) -> tuple[Array, Array]:
+        """All nodes and their sums, in preorder. `advance` counts finished rows."""
+        root = self._root(runs, seed)
+        if not root.node["open"][0]:
+            return root.node, root.sums
+        self.largest_subtree = min(max(root.work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
+        if max_leaves is None:
+            return _in_preorder(self._grow_all(root, advance))
+        parts = self._grow_best_first(root, max_leaves)
+        advance(root.n_rows)
+        return _in_preorder(parts)
+
+    def _root(self, runs: Array, seed: int) -> Shoot:
+        growth, n = self.growth, len(self.growth.rows)
+        node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
+        node["stop"], node["seed"] = n, seed
+        self.kernels.describe(growth.rows, growth.target, growth.limits, node, sums)
+        absent = np.ones(self.n_rows + PADDING, np.uint8)
+        absent[growth.rows] = 0
+        flagged = len(growth.target.labels) and self.n_sums == 2 and not len(growth.target.weights)
+
+        def enter(span: slice) -> Array:
+            """Drop the absent rows and the runs that cannot split."""
+            if flagged:
+                self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
+            return self._divide(runs[span], n, 0, absent)[0]
+
+        groups = even_spans(runs["length"], self._step(int(runs["length"].sum())))
+        return _shoot(node, sums, np.concatenate(run_tasks(enter, groups)))
+
+    def _grow_all(self, root: Shoot, advance: Advance) -> list[tuple[Array, Array]]:
+        parts, shoots = [], [root]
+        while shoots:
+            large = [shoot for shoot in shoots if shoot.work > self.largest_subtree]
+            small = [shoot for shoot in shoots if shoot.work <= self.largest_subtree]
+            # Small nodes wait for the large ones, and then fill the threads together.
+            taken, shoots = (large, small) if large else (small, [])
+            taken.sort(key=lambda shoot: -shoot.work)
+            for shoot, piece in zip(taken, self._pieces(taken, SUBTREE_BUDGET), strict=True):
+                parts.append(_closed(piece))
+                shoots += piece.shoots.values()
+                advance(shoot.n_rows - sum(new.n_rows for new in piece.shoots.values()))
+        return parts
+
+    def _grow_best_first(self, root: Shoot, max_leaves: int) -> list[tuple[Array, Array]]:
+        """Split the leaf of greatest gain until there are `max_leaves`."""
+        pieces: list[Piece] = []
+        kept: list[list[int]] = []
+        frontier: list[tuple[float, int, int, int, int]] = []
+
+        def admit(number: int, index: int, search: bool) -> None:
+            if search and index in pieces[number].shoots:
+                pieces.extend(self._pieces([pieces[number].shoots.pop(index)], LOOKAHEAD_BUDGET))
+                kept.append([])
+                number, index = len(pieces) - 1, 0
+            kept[number].append(index)
+            node = pieces[number].nodes[index]
+            if child := int(node["child"]):
+                node["child"] = 0
+                heapq.heappush(frontier, (-node["gain"], node["start"], number, index, child))
+
+        pieces.append(Piece(root.node, root.sums, {0: root}))
+        kept.append([])
+        admit(0, 0, True)
+        n_leaves = 1
+        while frontier and n_leaves < max_leaves:
+            _, _, number, index, child = heapq.heappop(frontier)
+            pieces[number].nodes["child"][index] = child
+            n_leaves += 1
+            admit(number, child, n_leaves < max_leaves)
+            admit(number, child + 1, n_leaves < max_leaves)
+        return [(p.nodes[lines], p.sums[lines]) for p, lines in zip(pieces, kept, strict=True)]
+
+    def _pieces(self, shoots: list[Shoot], budget: int) -> list[Piece]:
+        if shoots[0].work > self.largest_subtree:
+            return self._split_together(shoots)
+        return run_tasks(partial(self._grow_subtree, budget // self.cost), shoots)
+
+    def _grow_subtree(self, budget: int, shoot: Shoot) -> Piece:
+        n, n_runs = shoot.n_rows, len(shoot.runs)
+        room = max(min(2 * n + 1, PIECE_NODES, PIECE_SUMS // self.n_sums), 3)
+        nodes, sums = self._room(shoot, room)
+        stack = np.empty((n.bit_length() + 1, 3), np.int64)
+        stacked_runs = np.empty(len(stack) * n_runs, RUN)
+        stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), shoot.runs
+        count, height = self.kernels.grow(
+            self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(shoot)
+        )
+        shoots = {
+            index: _shoot(nodes[[index]], sums[[index]], stacked_runs[first:end].copy())
+            for index, first, end in stack[:height].tolist()
+        }
+        nodes.resize(count, refcheck=False)
+        sums.resize((count, self.n_sums), refcheck=False)
+        return Piece(nodes, sums, shoots)
+
+    def _split_together(self, shoots: list[Shoot]) -> list[Piece]:
+        """Split each of some large nodes once."""
+        step = self._step(sum(shoot.work for shoot in shoots))
+        if step >= shoots[0].work:
+            return run_tasks(partial(self._grow_subtree, 1), shoots)
+        splits = _run_grouped(self._search, [self._searches(shoot, step) for shoot in shoots])
+        branched = run_tasks(lambda pair: self._branch(*pair), zip(shoots, splits, strict=True))
+        divisions = []
+        for shoot, (piece, goes_right) in zip(shoots, branched, strict=True):
+            children = piece.nodes[1:]
+            sizes = ((children["stop"] - children["start"]) * children["open"]).tolist()
+            groups = even_spans(shoot.runs["length"], step) if any(sizes) else []
+            divisions.append([(shoot.runs[span], *sizes, goes_right) for span in groups])
+        for (piece, _), parts in zip(branched, _run_grouped(self._divide, divisions), strict=True):
+            for child, runs in enumerate(zip(*parts, strict=True), 1):
+                if piece.nodes["open"][child]:
+                    line = slice(child, child + 1)
+                    piece.shoots[child] = _shoot(
+                        piece.nodes[line], piece.sums[line], np.concatenate(runs)
+                    )
+        return [piece for piece, _ in branched]
+
+    def _step(self, work: int) -> int:
+        return min(max(work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
+
+    def _searches(self, shoot: Shoot, step: int) -> list[tuple[Shoot, Array]]:
+        drawn = np.empty(2 * len(shoot.runs), np.int32)
+        drawn = drawn[: self.kernels.draw(shoot.node, shoot.runs, self.growth.limits, drawn)]
+        sizes = shoot.runs["length"][drawn]
+        if self.growth.target.criterion == ABSOLUTE_ERROR:  # its scan visits all the node's rows
+            sizes[:] = shoot.n_rows
+        return [(shoot, drawn[span]) for span in even_spans(sizes, step)]
+
+    def _search(self, shoot: Shoot, drawn: Array) -> Any:
+        scratch = self._scratch(shoot)
+        return self.kernels.search(self.growth, shoot.node, shoot.sums, shoot.runs, drawn, scratch)
+
+    def _branch(self, shoot: Shoot, splits: list[Any]) -> tuple[Piece, Array]:
+        best, tolerance = splits[0], TIE * shoot.node["loss"][0]
+        for split in splits:
+            if split[0] > best[0] + tolerance:
+                best = split
+        (nodes, sums), scratch = self._room(shoot, 3), self._scratch(shoot)
+        count = 3 if self.kernels.branch(self.growth, nodes, sums, shoot.runs, best, scratch) else 1
+        return Piece(nodes[:count], sums[:count], {}), scratch.goes_right
+
+    def _divide(
+        self, runs: Array, n_left: int, n_right: int, goes_right: Array
+    ) -> tuple[Array, Array]:
+        spill = np.empty(runs["length"].max(initial=0) + PADDING, np.uint32)
+        left, right = np.empty((2, len(runs)), RUN)
+        counts = self.kernels.divide(
+            self.growth.entries, runs, n_left, n_right, goes_right, spill, left, right
+        )
+        return left[: counts[0]], right[: counts[1]]
+
+    def _room(self, shoot: Shoot, n_nodes: int) -> tuple[Array, Array]:
+        nodes, sums = np.empty(n_nodes, BUD), np.empty((n_nodes, self.n_sums))
+        nodes[:1], sums[:1] = shoot.node, shoot.sums
+        return nodes, sums
+
+    def _scratch(self, shoot: Shoot) -> Scratch:
+        n, medians = shoot.n_rows, self.growth.target.criterion == ABSOLUTE_ERROR
+        return Scratch(
+            goes_right=np.empty(self.n_rows + PADDING, np.uint8),
+            spill=np.empty(n + PADDING, np.uint32),
+            drawn=np.empty(2 * len(shoot.runs), np.int32),
+            classes=np.empty((3, self.n_sums), np.int32),
+            class_sums=np.empty((4, self.n_sums)),
+            places=np.empty(self.n_rows * medians, np.int32),
+            links=np.empty((3, (n + 1) * medians), np.int32),
+            ordered=np.empty((4, n * medians)),
+        )
+
+
+def _shoot(node: Array, sums: Array, runs: Array) -> Shoot:
+    work = runs["length"].sum() + node["stop"][0] - node["start"][0]
+    return Shoot(node, sums, runs, int(work))
+
+
+def _closed(piece: Piece) -> tuple[Array, Array]:
+    """A piece without its open nodes, each of which will head a piece of its own."""
+    if not piece.shoots:
+        return piece.nodes, piece.sums
+    closed = np.flatnonzero(~piece.nodes["open"])
+    return piece.nodes.take(closed), piece.sums.take(closed, axis=0)
+
+
+def _in_preorder(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Empty `parts` into one array of each kind, ordered by first row and then by depth."""
+    nodes = np.concatenate([nodes.view(RAW_BUD) for nodes, _ in parts]).view(BUD)
+    sums = np.concatenate([sums for _, sums in parts])
+    parts.clear()
+    order = (nodes["start"].astype(np.int64) << 32 | nodes["depth"]).argsort()
+    return nodes.take(order), sums.take(order, axis=0)
+
+
+def _run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:
+    """Call `task` with each tuple of arguments in all groups at once, and group the results."""
+    results = iter(
+        run_tasks(lambda call: task(*call), [call for group in groups for call in group])
+    )
+    return [[next(results) for _ in group] for group in groups]

@@ -1,0 +1,143 @@
+"""Sort each column of X once, into the runs of `_layouts/tree.py`. No target is involved."""
+
+from functools import partial
+from types import ModuleType
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.sparse import Compressed
+from fastml._layouts.tree import MOST_ROWS, PADDING, RUN
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+
+MOST_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10 MB of scratch
+LEAST_VALUES = 1 << 15  # fewer would not repay a task
+WANTED_TASKS = 16
+TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays under X's own size
+PROBED_ROWS = 64  # looked at to find a column's common value, which affects only the speed
+COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
+
+
+class Table(NamedTuple):
+    """A checked X: a dense array in C or Fortran order, or compressed lines."""
+
+    X: Array | Compressed
+    shape: tuple[int, int]
+    size: int  # stored values
+    has_missing: Array  # for each column
+
+
+class Ranking(NamedTuple):
+    entries: Array
+    runs: Array  # two for each column; some are empty or constant
+    common: Array  # the value that a column's runs leave out; infinite if there is none
+
+
+def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
+    """Dense input may hold NaN. Sparse input may not, and is compressed `by` row or column."""
+    if sparse.issparse(X):
+        lines = _checks.compressed("X", X, by)
+        return Table(lines, X.shape, lines.data.size, np.zeros(X.shape[1], bool))
+    X = _checks.matrix("X", X, any_order=True, scan=False)
+    has_missing = np.zeros(X.shape[1], bool)
+    by_column = not X.flags.c_contiguous
+    lines = X.T if by_column else X
+
+    def scan(span: slice) -> None:
+        if np.isfinite(block := lines[span]).all():
+            return
+        if np.isinf(block).any():
+            raise ValueError("Input X contains infinity.")
+        found = np.flatnonzero(np.isnan(block).any(axis=int(by_column)))
+        has_missing[found + span.start * by_column] = True
+
+    run_tasks(scan, spans(len(lines), max(_checks.SCAN_VALUES // lines.shape[1], 1)))
+    return Table(X, X.shape, X.size, has_missing)
+
+
+def flat(X: Array) -> tuple[Array, int, int]:
+    """A contiguous table as one line, with the steps from row to row and column to column."""
+    n, d = X.shape
+    return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
+
+
+def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
+    X, (n, d) = table.X, table.shape
+    if n > MOST_ROWS:
+        raise ValueError(f"A tree takes at most {MOST_ROWS} rows; got {n}.")
+    if isinstance(X, Compressed):
+        sizes, common = np.diff(X.indptr), np.zeros(d)
+    else:
+        sizes, common = np.full(d, n), _common_values(X, table.has_missing)
+    room = sizes << table.has_missing
+    runs = np.zeros((d, 2), RUN)
+    runs["start"][:, 0] = room.cumsum() - room
+    runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
+    runs["descending"][:, 1] = True
+    ranking = Ranking(np.empty(room.sum() + PADDING, np.uint32), runs.ravel(), common)
+    step = min(max(table.size // WANTED_TASKS, LEAST_VALUES), MOST_VALUES)
+    groups = even_spans(sizes, step)
+    at_once = max(len(groups) // TASKS_PER_THREAD, 2)
+    run_tasks(partial(_rank, kernels, table, ranking), groups, at_once=at_once)
+    return ranking
+
+
+def even_spans(sizes: Array, step: float) -> list[slice]:
+    """Cut items into consecutive groups, whose sizes add up to about `step`."""
+    ends = sizes.cumsum()
+    if len(sizes) == 0 or ends[-1] <= step:
+        return [slice(0, len(sizes))]
+    cuts = [0, *(np.flatnonzero(np.diff((ends - sizes) // step)) + 1).tolist(), len(sizes)]
+    return list(map(slice, cuts[:-1], cuts[1:]))
+
+
+def _common_values(X: Array, has_missing: Array) -> Array:
+    """The least, middle or greatest value of each column's probe, if it is frequent there."""
+    probe = np.sort(X[:: -(-len(X) // PROBED_ROWS)], axis=0)
+    candidates = probe[[0, len(probe) // 2, -1]]
+    counts = (probe == candidates[:, None]).sum(axis=1)
+    likeliest = candidates[counts.argmax(axis=0), np.arange(X.shape[1])]
+    frequent = (counts.max(axis=0) >= COMMON_SHARE * len(probe)) & ~has_missing
+    return np.where(frequent, likeliest, np.inf).astype(np.float64)
+
+
+def _rank(kernels: ModuleType, table: Table, ranking: Ranking, columns: slice) -> None:
+    common = ranking.common[columns]
+    values, rows, starts, counts = _listed(kernels, table, columns, common)
+    mask = (1 << (table.shape[0] - 1).bit_length()) - 1
+    keys = np.empty(len(values), np.int64)
+    lossy = kernels.pack_keys(values, starts, counts, mask, keys)
+    for start, stop in zip(starts.tolist(), (starts + counts).tolist(), strict=True):
+        if stop - start > 1:
+            keys[start:stop].sort()
+    if lossy:
+        settled = np.empty(len(starts), bool)
+        kernels.settle_keys(values, starts, counts, mask, keys, settled)
+        for start, count in zip(starts[~settled], counts[~settled], strict=True):
+            column = slice(start, start + count)
+            keys[column] = keys[column] & ~mask | values[column].argsort()
+    runs = ranking.runs[2 * columns.start : 2 * columns.stop]
+    kernels.write_runs(
+        values, rows, starts, counts, mask, keys, lossy, common, runs, ranking.entries
+    )
+
+
+def _listed(
+    kernels: ModuleType, table: Table, columns: slice, common: Array
+) -> tuple[Array, Array, Array, Array]:
+    """The values that enter runs and their rows; then each column's start in those, and count."""
+    X, n, width = table.X, table.shape[0], len(common)
+    if isinstance(X, Compressed):
+        bounds = X.lines(columns).indptr
+        stored = slice(bounds[0], bounds[-1])
+        kept = np.flatnonzero(X.data[stored])
+        starts = kept.searchsorted(bounds - bounds[0])
+        values, rows = X.data[stored][kept], X.indices[stored][kept]
+        return values.astype(np.float64), rows.astype(np.int32), starts[:-1], np.diff(starts)
+    values, rows = np.empty((width, n)), np.empty((width, n), np.int32)
+    counts = np.empty(width, np.int64)
+    kernels.gather_columns(*flat(X), columns.start, common, values, rows, counts)
+    return values.ravel(), rows.ravel(), np.arange(0, width * n, n), counts

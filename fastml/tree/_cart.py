@@ -1,0 +1,239 @@
+"""The CART estimators. They inherit their constructors from scikit-learn's, and nothing that
+learns or predicts.
+"""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import sklearn
+import sklearn.tree
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.utils import Bunch, Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._sklearn_private import TreeOverrides, sklearn_tree
+from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
+from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree, feature_count, fit_tree
+from fastml.solvers.tree_apply import apply_tree, decision_paths
+from fastml.solvers.tree_prune import prune_tree, pruning_path
+from fastml.tree._labels import numbered_classes, row_weights, single_target
+
+
+class _Cart(TreeOverrides, Estimator):
+    """What the classifier and the regressor share."""
+
+    _criteria: ClassVar[Collection[str]]
+
+    @atomic
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Grow the tree, and prune it if `ccp_alpha` is positive.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            In dense input, NaN is a missing value.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            A weight of k counts as k copies of the row, and a weight of zero as its absence.
+        check_input : bool
+            Accepted here and in the other methods. The input is checked either way.
+        """
+        _checks.choice("criterion", self.criterion, self._criteria)
+        _checks.real("ccp_alpha", self.ccp_alpha, 0)
+        if self.monotonic_cst is not None and np.any(np.asarray(self.monotonic_cst) != 0):
+            raise UnsupportedOptionError("fastml's trees do not support monotonic_cst.")
+        X = self._training_data(X, accept_sparse=["csc", "csr"])
+        tree = fit_tree(
+            X,
+            *self._target(single_target(self, y), sample_weight),
+            criterion=self.criterion,
+            splitter=self.splitter,
+            max_depth=self.max_depth,
+            min_samples_split=self.min_samples_split,
+            min_samples_leaf=self.min_samples_leaf,
+            min_weight_fraction_leaf=self.min_weight_fraction_leaf,
+            max_features=self.max_features,
+            max_leaf_nodes=self.max_leaf_nodes,
+            min_impurity_decrease=self.min_impurity_decrease,
+            random_state=self.random_state,
+        )
+        self._tree = prune_tree(tree, self.ccp_alpha)._asdict()
+        self._view = None
+        self.max_features_ = feature_count(self.max_features, X.shape[1])
+        self.n_outputs_ = 1
+        return self
+
+    def apply(self, X: Matrix, check_input: bool = True) -> Array:
+        """Return the index of the leaf that each row reaches."""
+        return apply_tree(self._fitted_tree(), self._new_rows(X))
+
+    def decision_path(self, X: Matrix, check_input: bool = True) -> Any:
+        """Return a CSR matrix of shape (n_samples, n_nodes), with ones along each row's path."""
+        paths = decision_paths(self._fitted_tree(), self._new_rows(X))
+        as_array = sklearn.get_config()["sparse_interface"] == "sparray"
+        return paths if as_array else sparse.csr_matrix(paths)
+
+    def cost_complexity_pruning_path(self, X: Matrix, y: Any, sample_weight: Any = None) -> Bunch:
+        """Grow an unpruned copy, and return the `ccp_alphas` at which pruning would change it,
+        with the weighted `impurities` of its leaves at each.
+        """
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        return Bunch(**pruning_path(whole._fitted_tree())._asdict())
+
+    def get_depth(self) -> int:
+        """Return the number of splits on the longest path from the root."""
+        return int(self._fitted_tree().depth.max())
+
+    def get_n_leaves(self) -> int:
+        """Return the number of leaves."""
+        return (len(self._fitted_tree().nodes) + 1) // 2
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the impurity that the splits remove."""
+        tree = self._fitted_tree()
+        gains = np.bincount(tree.nodes["feature"].clip(0), tree.gain, tree.n_features)
+        return gains / (gains.sum() or 1)
+
+    @property
+    def tree_(self) -> Any:
+        """The nodes as scikit-learn's `Tree`, built on first use. Edits to it take effect."""
+        tree = self._fitted_tree()
+        if self._view is None:
+            view, shared = sklearn_tree(tree)
+            self._tree, self._view = shared._asdict(), view
+        return self._view
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_view": None} if "_view" in state else state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_label = False
+        return tags
+
+    def _target(self, y: Array, sample_weight: Any) -> tuple[Array, Any]:
+        """y and the weights as the solver takes them."""
+        return y, sample_weight
+
+    def _fitted_tree(self) -> Tree:
+        if "_tree" not in vars(self):
+            check_is_fitted(self, "_tree")
+        return Tree(**self._tree)
+
+    def _new_rows(self, X: Matrix) -> Any:
+        return self._new_data(X, accept_sparse=["csr", "csc"])
+
+
+class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
+    """A classification tree, each of whose splits is the best of all thresholds.
+
+    Parameters
+    ----------
+    criterion : {"gini", "entropy", "log_loss"}, default="gini"
+        The impurity that splits lower. The last two both mean information gain, in bits.
+    splitter : {"best", "random"}, default="best"
+        "random" tries one threshold of each feature, drawn uniformly from its range in the node.
+    max_depth : int, optional
+    min_samples_split : int or float, default=2
+        The fewest rows of a node that is split; a float is a share of all rows.
+    min_samples_leaf : int or float, default=1
+        The fewest rows of a leaf; a float is a share of all rows.
+    min_weight_fraction_leaf : float, default=0.0
+        The least share of the total weight in a leaf.
+    max_features : int, float, "sqrt" or "log2", optional
+        How many features are drawn for each node; a float is a share of all.
+    random_state : int or RandomState, optional
+        Seeds those draws, and the choice between features of equal gain. None is a fixed seed.
+    max_leaf_nodes : int, optional
+        Split the leaf of greatest gain until there are so many.
+    min_impurity_decrease : float, default=0.0
+        The least that a split must take from the weighted mean impurity of all leaves.
+    class_weight : dict or "balanced", optional
+        Multiplies the rows' weights. "balanced" gives each class the same total weight.
+    ccp_alpha : float, default=0.0
+        The price of a leaf in cost-complexity pruning.
+    monotonic_cst : None
+        Constraints are refused.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    n_classes_ : int
+    feature_importances_ : ndarray of shape (n_features,)
+    tree_ : scikit-learn's Tree
+    max_features_, n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had column names.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeClassifier
+    >>> DecisionTreeClassifier().fit([[0], [1], [2]], ["a", "a", "b"]).predict([[1.7]]).tolist()
+    ['b']
+    """
+
+    _criteria = CLASS_CRITERIA
+
+    def predict(self, X: Matrix, check_input: bool = True) -> Array:
+        """Return the heaviest class in each row's leaf."""
+        leaves, shares = self.apply(X), self._fitted_tree().value
+        if len(leaves) > len(shares):
+            return np.asarray(self.classes_[shares.argmax(axis=1)][leaves])
+        return np.asarray(self.classes_[shares.take(leaves, axis=0).argmax(axis=1)])
+
+    def predict_proba(self, X: Matrix, check_input: bool = True) -> Array:
+        """Return the shares of `classes_` in each row's leaf."""
+        return self._fitted_tree().value.take(self.apply(X), axis=0)
+
+    def predict_log_proba(self, X: Matrix) -> Array:
+        """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _target(self, y: Array, sample_weight: Any) -> tuple[Array, Any]:
+        self.classes_, labels = numbered_classes(y)
+        self.n_classes_ = len(self.classes_)
+        return labels, row_weights(self.class_weight, sample_weight, self.classes_, labels)
+
+
+class DecisionTreeRegressor(_Cart, sklearn.tree.DecisionTreeRegressor):
+    """A regression tree, each of whose splits is the best of all thresholds.
+
+    Parameters
+    ----------
+    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+        The loss that splits lower. Leaves predict their median under "absolute_error", and else
+        their mean. "poisson" needs y >= 0, and makes no leaf that predicts zero.
+    splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
+max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
+        As in `DecisionTreeClassifier`.
+
+    Attributes
+    ----------
+    feature_importances_ : ndarray of shape (n_features,)
+    tree_ : scikit-learn's Tree
+    max_features_, n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had column names.
+
+    Examples
+    --------
+    >>> from fastml.tree import DecisionTreeRegressor
+    >>> DecisionTreeRegressor(max_depth=1).fit([[0], [1], [2]], [1, 2, 9]).predict([[0]])
+    array([1.5])
+    """
+
+    _criteria = REGRESSION_CRITERIA
+
+    def predict(self, X: Matrix, check_input: bool = True) -> Array:
+        """Return the value of each row's leaf."""
+        return self._fitted_tree().value.ravel().take(self.apply(X))

@@ -1,0 +1,59 @@
+"""The target and the row weights, as every tree takes them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+
+from fastml import _checks
+from fastml._typing import Array
+from fastml.exceptions import UnsupportedOptionError
+
+
+def single_target(estimator: object, y: Any) -> Array:
+    """y as one finite column."""
+    name = type(estimator).__name__
+    if y is None:
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"):
+        y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+        if y.ndim == 2 and y.shape[1] > 1:
+            raise UnsupportedOptionError(
+                f"{name} takes one target, and y has {y.shape[1]} columns. Fit one tree for each, "
+                "as sklearn.multioutput does."
+            )
+        y = column_or_1d(y, warn=True)
+    assert_all_finite(y, input_name="y")
+    return np.asarray(y)
+
+
+def numbered_classes(y: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them."""
+    if y.dtype.kind in "biu" and len(y) and 0 <= y.min() <= y.max() < len(y) // 2:
+        numbers = y.astype(np.intp, copy=False)  # small integers need no sort
+        present = np.bincount(numbers) > 0
+        return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[numbers]
+    check_classification_targets(y)
+    classes = np.unique(y)
+    return classes, classes.searchsorted(y)
+
+
+def row_weights(
+    class_weight: Any, sample_weight: Any, classes: Array, labels: Array
+) -> Array | None:
+    """The product of each row's own weight and its class's."""
+    weights = _checks.sample_weight(sample_weight, len(labels))
+    if isinstance(class_weight, Mapping):
+        given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
+        factors = _checks.array("class_weight", given, classes.shape)
+        if factors.min() < 0:
+            raise ValueError("class_weight must not be negative.")
+    elif _checks.choice("class_weight", class_weight, ("balanced", None)):
+        totals = np.bincount(labels, weights)
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
+    else:
+        return weights
+    return factors[labels] if weights is None else factors[labels] * weights
