@@ -1,0 +1,105 @@
+# The records of _layouts/neighbors.py as C structures. They point into the caller's arrays, which
+# must outlive them.
+
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int64_t
+
+
+cdef enum:
+    LEAF = 32
+    ROW_BITS = 0x7fffffff
+
+cdef enum:
+    MANHATTAN, EUCLIDEAN, CHEBYSHEV
+
+cdef enum:
+    LEAF_BOXES = 0
+    GROUP_BOX = 2
+    LEAF_ROWS = 4
+
+cdef struct Points:
+    const float* narrow  # NULL if the table is float64
+    const double* wide
+    const double* lengths  # NULL if rows are taken as they are
+    Py_ssize_t d
+
+cdef struct Tree:
+    Points points
+    const int64_t* order
+    float* tiles
+    float* boxes
+    double* magnitudes
+    double* origins
+    double* bounds
+    double unit
+    Py_ssize_t n, d, first_group
+
+cdef struct Norm:
+    double p
+    int screen
+    double least, most
+
+cdef struct Cursor:
+    int64_t home, stop, start, step, level, node, leaves, leaf, others, other, work
+    double shift
+    float inner, outer
+
+cdef struct Search:
+    Tree tree, queries
+    Norm norm
+    double* radii
+    Cursor* cursor
+    float* scratch
+    float* screened
+
+
+cdef inline void* address(array) except? NULL:
+    """Where a C-contiguous array starts; NULL if it is empty."""
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef void* start = view.buf if view.len else NULL
+    PyBuffer_Release(&view)
+    return start
+
+
+cdef inline Points as_points(points) except *:
+    return Points(
+        <float*>address(points.narrow),
+        <double*>address(points.wide),
+        <double*>address(points.lengths),
+        points.wide.shape[1],
+    )
+
+
+cdef inline Tree as_tree(tree) except *:
+    return Tree(
+        as_points(tree.points),
+        <int64_t*>address(tree.order),
+        <float*>address(tree.tiles),
+        <float*>address(tree.boxes),
+        <double*>address(tree.magnitudes),
+        <double*>address(tree.origins),
+        <double*>address(tree.bounds),
+        tree.unit,
+        len(tree.order),
+        tree.tiles.shape[1],
+        len(tree.bounds) // 2,
+    )
+
+
+cdef inline Search as_search(search) except *:
+    return Search(
+        as_tree(search.tree),
+        as_tree(search.queries),
+        Norm(search.norm.p, search.norm.screen, search.norm.least, search.norm.most),
+        <double*>address(search.radii),
+        <Cursor*>address(search.cursor),
+        <float*>address(search.scratch),
+        <float*>address(search.screened),
+    )
+
+
+cdef inline double coordinate(const Points* points, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t at = row * points.d + j
+    cdef double value = points.wide[at] if points.wide else points.narrow[at]
+    return value / points.lengths[row] if points.lengths else value

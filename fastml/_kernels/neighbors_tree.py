@@ -1,0 +1,76 @@
+"""The loops that build a k-d tree. NumPy's vectorised selection finds the medians between them."""
+
+import numpy as np
+
+from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.simd import item
+from fastml._layouts.neighbors import LEAF, ROW_BITS, Points, Tree
+from fastml._typing import Read, Write
+
+FEWEST_PROBES, MOST_PROBES = 16, 128  # rows that choose a cell's column; any choice is correct
+ALL_BUT_SIGN = 2**63 - 1
+
+
+@inline
+def coordinate(points: Points, row: int, j: int) -> float:
+    value = item(points.wide, (row, j)) if len(points.wide) else item(points.narrow, (row, j))
+    return float(value / item(points.lengths, row) if len(points.lengths) else value)
+
+
+@helper
+def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
+    probes = min(max(len(keys) // 16, FEWEST_PROBES), MOST_PROBES, len(keys))
+    stride, scale = len(keys) // probes, 1 / unit
+    widest, most = 0, 0.0
+    for j in range(points.wide.shape[1]):
+        origin, sum_, squares = coordinate(points, pivot, j), 0.0, 0.0
+        for probe in range(probes):
+            offset = (coordinate(points, item(keys, probe * stride) & ROW_BITS, j) - origin) * scale
+            sum_ += offset
+            squares += offset * offset
+        spread = squares * probes - sum_ * sum_
+        if spread > most:
+            widest, most = j, spread
+    return widest
+
+
+@kernel
+def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
+    """Make each cell of `size` keys sort by its widest column. The keys keep their rows."""
+    for start in range(0, len(keys), size):
+        cell = keys[start : start + size]
+        pivot = cell[len(cell) // 2] & ROW_BITS
+        j = _widest_column(points, unit, cell, pivot)
+        origin = coordinate(points, pivot, j)  # so that the few bits kept are the telling ones
+        for place in range(len(cell)):
+            row = cell[place] & ROW_BITS
+            word = np.float64(coordinate(points, row, j) - origin).view(np.int64)
+            ordered = word ^ (word >> 63 & ALL_BUT_SIGN)
+            cell[place] = ordered & ~ROW_BITS | row
+
+
+@kernel
+def fill_groups(tree: Tree, first: int, stop: int) -> None:
+    """Write the tiles, boxes, magnitudes, origins and bounds of these groups, given the order."""
+    n, scale = len(tree.order), 1 / tree.unit
+    for group in range(first, stop):
+        leaves = range(group * LEAF, min((group + 1) * LEAF, len(tree.tiles)))
+        middle = tree.order[(leaves.start * LEAF + min(leaves.stop * LEAF, n)) // 2]
+        bounds = tree.bounds[len(tree.bounds) // 2 + group]
+        for j in range(tree.tiles.shape[1]):
+            tree.origins[group, j] = coordinate(tree.points, middle, j)
+        for leaf in leaves:
+            magnitude = 0.0
+            for j in range(tree.tiles.shape[1]):
+                origin, low, high = tree.origins[group, j], np.inf, -np.inf
+                tile = tree.tiles[leaf, j]
+                for lane in range(LEAF):  # the last row fills the lanes that are left over
+                    row = item(tree.order, min(leaf * LEAF + lane, n - 1))
+                    value = coordinate(tree.points, row, j)
+                    tile[lane] = (value - origin) * scale
+                    low, high = min(low, value), max(high, value)
+                bounds[0, j], bounds[1, j] = min(bounds[0, j], low), max(bounds[1, j], high)
+                tree.boxes[2 * group, j, leaf % LEAF] = (low - origin) * scale
+                tree.boxes[2 * group + 1, j, leaf % LEAF] = (high - origin) * scale
+                magnitude += max(high - origin, origin - low) * scale
+            tree.magnitudes[group, leaf % LEAF] = magnitude

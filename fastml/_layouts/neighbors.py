@@ -1,0 +1,97 @@
+"""A k-d tree, a search through it, and an index of sparse rows, as kernels see them.
+
+The rows are put in an order in which each aligned run of 2^k places is a cell of the tree. LEAF
+places make a leaf, and LEAF leaves a group. So the bits of one word can name a set of a leaf's
+rows, or a set of a group's leaves; each is then a *lane*. Above the groups the tree is a binary
+heap: node 1 is the root, and the second half of the nodes are the groups.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._layouts.sparse import Compressed
+from fastml._typing import Array
+
+LEAF = 32  # two of the widest vectors; smaller leaves prune better but cost more to find
+GROUP = LEAF * LEAF
+ROW_BITS = 2**31 - 1  # the part of a sorting key that holds its row
+STRETCH = 16  # columns between two looks at whether a whole tile is already too far
+
+MANHATTAN, EUCLIDEAN, CHEBYSHEV = range(3)  # the norms in which float32 can screen
+
+# The blocks of `Search.scratch`. A box is a block of lowest corners and the block after it.
+LEAF_BOXES, GROUP_BOX, LEAF_ROWS, SCRATCH_BLOCKS = 0, 2, 4, 5
+
+
+class Points(NamedTuple):
+    """The rows of a dense table. One of the two is empty, so one compilation serves both types."""
+
+    narrow: Array  # float32
+    wide: Array  # float64
+    lengths: Array  # what each row is divided by; empty for nothing
+
+
+class Tree(NamedTuple):
+    """`tiles` and `boxes` are float32, in units of `unit` and relative to their group's origin."""
+
+    points: Points
+    order: Array  # the row in each place
+    tiles: Array  # (leaves, d, LEAF): the rows of each leaf, transposed
+    boxes: Array  # (2 groups, d, LEAF): the lowest, then the highest corners of a group's leaves
+    magnitudes: Array  # (groups, LEAF): no row of the leaf has a larger 1-norm in `tiles`
+    origins: Array  # (groups, d)
+    bounds: Array  # (nodes, 2, d): the exact box of each node
+    unit: float  # about the distances of interest, so that their powers neither over- nor underflow
+
+
+class Norm(NamedTuple):
+    """The p-norm, and a norm to screen it: least * p-norm <= screen <= most * p-norm."""
+
+    p: float
+    screen: int
+    least: float
+    most: float
+
+
+CURSOR = np.dtype(
+    [
+        ("home", "i8"),  # the group of queries in hand
+        ("stop", "i8"),  # the leaf of queries at which the search ends
+        ("start", "i8"),  # and the one at which it began
+        ("step", "i8"),  # the walk has come to the group `home ^ step`
+        ("level", "i8"),  # and looks at its ancestor so many levels up
+        ("node", "i8"),  # the node found last, or 0
+        ("leaves", "i8"),  # the leaves of `home` that have yet to meet that node
+        ("leaf", "i8"),  # the leaf of queries in hand
+        ("others", "i8"),  # the leaves of the node that `leaf` has yet to meet
+        ("other", "i8"),  # the one that it meets now
+        ("work", "i8"),  # how much more may be done before the search pauses
+        ("shift", "f8"),  # the 1-norm of the move from the origin of `home` to that of the node
+        ("inner", "f4"),  # a screened distance up to this is surely within the radius
+        ("outer", "f4"),  # and one above this is surely not
+    ]
+)
+
+
+class Search(NamedTuple):
+    """One thread's search of `tree` for the neighbours of some leaves of `queries`."""
+
+    tree: Tree
+    queries: Tree
+    norm: Norm
+    radii: Array  # one for each leaf of queries, in the trees' unit
+    cursor: Array  # one CURSOR
+    scratch: Array  # (SCRATCH_BLOCKS, d, LEAF), relative to the origin of the node in hand
+    screened: Array  # (LEAF, LEAF): distances from `leaf` to `other`; squared if Euclidean
+
+
+class SparseIndex(NamedTuple):
+    """A sparse table of float64 with int32 indices, ready to be scored against in the p-norm."""
+
+    rows: Compressed
+    columns: Compressed  # the same values, divided by `unit`
+    own_scores: Array  # each row's score against zeros; all 0 if p is infinite
+    longest: int  # the most values in a row
+    p: float
+    unit: float

@@ -1,0 +1,176 @@
+"""The metrics of a neighbour search, and the tables that they measure.
+
+Most metrics are a p-norm of the difference of two rows. The cosine and haversine distances grow
+with the Euclidean distance between points on a unit sphere, so they are searched by that chord.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.neighbors import ROW_BITS
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
+
+Table: TypeAlias = Array | Compressed
+MetricName: TypeAlias = str | Callable[..., float]
+
+NORMS = {
+    **dict.fromkeys(["euclidean", "l2", "nan_euclidean", "minkowski", "cosine", "haversine"], 2.0),
+    **dict.fromkeys(["manhattan", "cityblock", "l1"], 1.0),
+    "chebyshev": math.inf,
+}
+# SciPy computes the rest. Without these parameters it would estimate them from each block.
+REQUIRED = {"mahalanobis": "VI", "seuclidean": "V"}
+BOOLEAN = ["dice", "jaccard", "matching", "rogerstanimoto", "russellrao", "sokalsneath", "yule"]
+OTHERS = ["braycurtis", "canberra", "correlation", "hamming", "sqeuclidean", *REQUIRED, *BOOLEAN]
+
+ULP = 2.0**-52
+LARGEST_SAFE_POWER = 512  # numbers below 2 can be raised to it
+SMALLEST_UNIT = 2.0**-1000  # its inverse must be finite
+FEW_COLUMNS = 8  # sparse rows are made dense if that adds no more than these
+BLOCK_VALUES = 1 << 18
+
+
+class Metric(NamedTuple):
+    name: MetricName
+    p: float | None  # of the norm that serves it, if one does
+    options: Mapping[str, Any]  # for SciPy, or for the caller's own function
+
+    def radius(self, distance: float, d: int) -> float:
+        """A distance in the norm. A chord is rounded up, so that a true tie is inside."""
+        if self.name == "cosine":
+            return math.sqrt(2 * min(distance, 2)) + (d + 8) * ULP
+        if self.name == "haversine":
+            return 2 * math.sin(min(distance, math.pi) / 2) + 4 * ULP
+        return distance
+
+    def distances(self, radii: Array) -> Array:
+        """The inverse of `radius`."""
+        if self.name == "cosine":
+            return np.asarray(radii**2 / 2)
+        if self.name == "haversine":
+            return np.asarray(2 * np.arcsin(np.minimum(radii / 2, 1)))
+        return radii
+
+    def unit(self, radius: float) -> float:
+        """A unit in which `radius` is about 1. A power of two if possible: it rounds nothing."""
+        radius = max(radius, SMALLEST_UNIT)
+        if self.p is not None and LARGEST_SAFE_POWER < self.p < math.inf:
+            return radius
+        return math.ldexp(1, math.frexp(radius)[1] - 1)
+
+
+def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any] | None) -> Metric:
+    """The metric that scikit-learn's `metric`, `p` and `metric_params` describe."""
+    if not (options is None or isinstance(options, Mapping)):
+        raise InvalidParameterError(f"metric_params must be a dict or None; got {options!r}.")
+    options = dict(options or {})
+    if p is not None:
+        p = _checks.real("p", p, 0, ends="(]")
+    if callable(name):
+        return Metric(name, None, options)
+    if isinstance(name, str) and name == "wminkowski":
+        raise UnsupportedOptionError("metric='wminkowski' is 'minkowski' with weights 'w'.")
+    name = _checks.choice("metric", name, [*NORMS, "precomputed", *OTHERS])
+    if "p" in options:
+        if p is not None:
+            warn(
+                "Parameter p is found in metric_params. The corresponding parameter from "
+                "__init__ is ignored.",
+                SyntaxWarning,
+            )
+        p = _checks.real("p", options.pop("p"), 0, ends="(]")
+    if name in REQUIRED and REQUIRED[name] not in options:
+        raise InvalidParameterError(f"metric={name!r} needs {REQUIRED[name]!r} in metric_params.")
+    options = {key: value for key, value in options.items() if value is not None}
+    if unknown := options.keys() - {"w" if name == "minkowski" else REQUIRED.get(name)}:
+        raise UnsupportedOptionError(f"metric={name!r} takes no metric_params {sorted(unknown)}.")
+    if name == "minkowski":
+        return (
+            Metric(name, None, options | {"p": p or 2}) if options else Metric(name, p or 2.0, {})
+        )
+    return Metric(name, NORMS.get(name), options)
+
+
+def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False) -> Table:
+    """X as dense or compressed rows, whichever suits the search.
+
+    With `square`, precomputed distances must be those among one set of rows.
+    """
+    table: Table = _checks.compressed(name, X) if sparse.issparse(X) else _checks.matrix(name, X)
+    n, d = table.shape
+    if n >= ROW_BITS:
+        raise ValueError(f"{name} must have fewer than {ROW_BITS} rows; got {n}.")
+    if metric.name == "haversine" and d != 2:
+        raise ValueError(f"Haversine distances need 2 columns, latitude and longitude; got {d}.")
+    if metric.name == "precomputed":
+        if square and n != d:
+            raise ValueError(f"Precomputed matrix must be square; got shape {table.shape}.")
+        if (table.data if isinstance(table, Compressed) else table).min(initial=0) < 0:
+            raise ValueError(f"Negative values in data passed as precomputed distances {name}.")
+    elif isinstance(table, Compressed) and not callable(metric.name):
+        if metric.p is None:
+            raise UnsupportedOptionError(f"This metric needs a dense {name}: {metric.name!r}.")
+        if n * (d - FEW_COLUMNS) <= 2 * len(table.data):
+            return as_dense(table)
+    return table
+
+
+def stored_values(table: Table) -> int:
+    return int(table.data.size if isinstance(table, Compressed) else table.size)
+
+
+def as_scipy(table: Table) -> Any:
+    if isinstance(table, Compressed):
+        return sparse.csr_array((table.data, table.indices, table.indptr), table.shape)
+    return sparse.csr_array(table)
+
+
+def as_dense(table: Table) -> Array:
+    return as_scipy(table).toarray() if isinstance(table, Compressed) else table
+
+
+def row_lengths(table: Table) -> Array:
+    """The Euclidean norm of each row, taken relative to its largest value."""
+    lengths = np.empty(table.shape[0])
+
+    def fill(rows: slice) -> None:
+        if isinstance(table, Compressed):
+            starts = table.indptr[rows.start : rows.stop + 1]
+            owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+            values, largest = abs(table.data[starts[0] : starts[-1]]), np.zeros(len(starts) - 1)
+            np.maximum.at(largest, owners, values.astype(np.float64))
+            shares = values / np.where(largest, largest, 1)[owners]
+            squares = np.bincount(owners, shares * shares, len(largest))
+        else:
+            largest = abs(table[rows]).max(axis=1).astype(np.float64)
+            shares = table[rows] / np.where(largest, largest, 1)[:, None]
+            squares = np.einsum("ij,ij->i", shares, shares)
+        with np.errstate(over="ignore"):
+            lengths[rows] = largest * np.sqrt(squares)
+
+    n = table.shape[0]
+    run_tasks(fill, spans(n, max(n * BLOCK_VALUES // (stored_values(table) + n), 1)))
+    if lengths.max() == np.inf:
+        raise ValueError("X is too large: the length of a row overflows float64.")
+    return lengths
+
+
+def on_sphere(angles: Array) -> Array:
+    """Unit vectors for latitudes and longitudes in radians."""
+    vectors = np.empty((len(angles), 3))
+
+    def fill(rows: slice) -> None:
+        latitude, longitude = angles[rows].astype(np.float64).T
+        width = np.cos(latitude)
+        vectors[rows].T[:] = width * np.cos(longitude), width * np.sin(longitude), np.sin(latitude)
+
+    run_tasks(fill, spans(len(angles), BLOCK_VALUES // 8))
+    return vectors

@@ -1,0 +1,144 @@
+"""Measure rows against a whole table, a few at a time: the search for all that suits no tree."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._layouts.neighbors import ROW_BITS, SparseIndex
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import spans
+from fastml._typing import Array
+from fastml.solvers.neighbors_metrics import (
+    BOOLEAN,
+    Metric,
+    Table,
+    as_dense,
+    as_scipy,
+    row_lengths,
+    stored_values,
+)
+
+BATCH_SCORES = 1 << 17  # they stay in the cache
+BATCH_WORK = 1 << 23  # values read in one task
+POWER_COST = 8  # of a value that is raised to a power, against a plain one
+
+
+class Scan(NamedTuple):
+    """A *score* is any number that grows with the distance."""
+
+    scores: Callable[[Array], Array]  # from some queries, by number, to every row of the table
+    limit: float  # the score of the distance that the scan was made for
+    distances: Callable[[Array], Array]  # of scores
+    batch: int  # queries for one task
+
+    def near(self, rows: Array) -> Array:
+        return self.scores(rows) <= np.float64(self.limit)  # a Python float would be narrowed
+
+    def batches(self, rows: Array) -> list[Array]:
+        return [rows[span] for span in spans(len(rows), self.batch)]
+
+
+def scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
+    """Scores that are surely on the right side of `distance`."""
+    work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
+    batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
+    if callable(metric.name):
+        return Scan(partial(_call_metric, queries, table, metric), distance, np.asarray, 1)
+    if isinstance(table, Compressed):
+        return _sparse_scan(queries, table, metric, distance, batch)
+    return Scan(_scipy_scores(queries, table, metric), distance, np.asarray, batch)
+
+
+def lookup(distances: Array, limit: float) -> Scan:
+    """The scan of a dense matrix of precomputed distances."""
+    batch = max(BATCH_SCORES // distances.shape[1], 1)
+    return Scan(distances.__getitem__, limit, np.asarray, batch)
+
+
+def _call_metric(queries: Table, table: Table, metric: Metric, rows: Array) -> Array:
+    def lines(X: Table, chosen: Any) -> Any:
+        if not isinstance(X, Compressed):
+            return X[chosen]
+        matrix = as_scipy(X)
+        return [matrix[[row]] for row in np.arange(X.shape[0])[chosen]]
+
+    assert callable(metric.name)
+    others = lines(table, slice(None))
+    scores = [[metric.name(a, b, **metric.options) for b in others] for a in lines(queries, rows)]
+    return np.array(scores, np.float64).reshape(len(rows), len(others))
+
+
+def _scipy_scores(queries: Table, table: Array, metric: Metric) -> Callable[[Array], Array]:
+    from scipy.spatial.distance import cdist
+
+    name = "hamming" if metric.name == "matching" else metric.name
+    options = metric.options if metric.p is None else {"p": metric.p}
+    dtype = bool if metric.name in BOOLEAN else np.float64
+    dense, table = as_dense(queries), table.astype(dtype, copy=False)
+    return lambda rows: cdist(dense[rows].astype(dtype, copy=False), table, name, **options)
+
+
+def _sparse_scan(
+    queries: Table, table: Compressed, metric: Metric, distance: float, batch: int
+) -> Scan:
+    assert metric.p is not None
+    p, same = metric.p, queries is table
+    radius = metric.radius(distance, table.width)
+    unit, power = metric.unit(radius), 1 if p == math.inf else p
+    limit = radius / unit * (radius / unit) if p == 2 else (radius / unit) ** power
+    if not isinstance(queries, Compressed):
+        queries = _checks.compressed("X", as_scipy(queries))
+    # A table far wider than it is full is narrowed to the columns in use.
+    used = None
+    if table.width > min(table.data.size + queries.data.size, ROW_BITS):
+        used = np.union1d(table.indices, queries.indices)
+    rows, blank_rows = _in_norm(table, metric, used)
+    asking, blank_queries = (rows, blank_rows) if same else _in_norm(queries, metric, used)
+    index = _sparse_index(rows, p, unit)
+    kernels = kernels_for("neighbors_sparse", table.data.size)
+
+    def scores(chosen: Array) -> Array:
+        block = np.empty((len(chosen), table.shape[0]))
+        kernels.score_rows(index, asking, chosen, limit, block)
+        if metric.name == "cosine":  # a row of zeros is at a right angle to all others
+            block[blank_queries[chosen]] = block[:, blank_rows] = 2 / unit**2
+        if same:
+            block[np.arange(len(chosen)), chosen] = 0
+        return block
+
+    return Scan(scores, limit, lambda found: metric.distances(found ** (1 / power) * unit), batch)
+
+
+def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[Compressed, Array]:
+    """Read-only rows of float64 in the space of the metric's norm, and which have no direction."""
+    data, blank = X.data.astype(np.float64, copy=False), np.empty(0, bool)
+    if metric.name == "cosine":
+        lengths = row_lengths(X)
+        blank = lengths == 0
+        data = data / np.repeat(np.where(blank, 1, lengths), np.diff(X.indptr))
+    indices = X.indices if used is None else np.searchsorted(used, X.indices)
+    indices = indices.astype(np.int32, copy=False)
+    data.flags.writeable = indices.flags.writeable = False
+    return Compressed(data, indices, X.indptr, X.width if used is None else len(used)), blank
+
+
+def _sparse_index(rows: Compressed, p: float, unit: float) -> SparseIndex:
+    columns, n = as_scipy(rows).tocsc(), rows.shape[0]
+    with np.errstate(over="ignore"):  # the kernel distrusts a score that has overflowed
+        columns.data /= unit
+        terms = np.zeros(columns.nnz) if p == math.inf else abs(columns.data) ** p
+    return SparseIndex(
+        rows,
+        Compressed(
+            columns.data, columns.indices.astype(np.int32), columns.indptr.astype(np.int64), n
+        ),
+        own_scores=np.bincount(columns.indices, terms, n).astype(np.float64),
+        longest=int(np.diff(rows.indptr).max()),
+        p=p,
+        unit=unit,
+    )
