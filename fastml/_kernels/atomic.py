@@ -1,0 +1,49 @@
+"""Atomic operations on an int32 of an array that threads share. They order no other access."""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+
+from fastml._kernels.simd import _address, operation
+
+RELAXED = "monotonic"  # LLVM's name for it
+ALIGNMENT = 4
+
+
+@operation
+def load_shared(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, 1)
+        return builder.sext(builder.load_atomic(address, RELAXED, ALIGNMENT), cgutils.intp_t)
+
+    return types.intp(array, index), emit
+
+
+@operation
+def store_shared(_: Any, array: Any, index: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, 1)
+        builder.store_atomic(values[2], address, RELAXED, ALIGNMENT)
+
+    return types.none(array, index, types.int32), emit
+
+
+@operation
+def increment_shared(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = _address(context, builder, signature, values, 1)
+        builder.atomic_rmw("add", address, cgutils.int32_t(1), RELAXED)
+
+    return types.none(array, index), emit
+
+
+@operation
+def replace_shared(_: Any, array: Any, index: Any, old: Any, new: Any) -> Any:
+    """Set `array[index]` to `new` if it is `old`. Returns whether it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _address(context, builder, signature, values, 1)
+        return builder.extract_value(builder.cmpxchg(address, values[2], values[3], RELAXED), 1)
+
+    return types.boolean(array, index, types.int32, types.int32), emit

@@ -1,0 +1,194 @@
+"""The DBSCAN estimator."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Self
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy import sparse
+from sklearn.base import ClusterMixin
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._layouts.dbscan import NOISE
+from fastml._runtime.config import config_context
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.dbscan import fit_dbscan, predict_dbscan
+
+ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
+
+
+class DBSCAN(ClusterMixin, Estimator):
+    """Density-based clustering, with scikit-learn's labels, in memory linear in the rows.
+
+    Parameters
+    ----------
+    eps : float, default=0.5
+        Two rows are neighbours if their distance is at most this. See `suggest_eps`.
+    min_samples : int, default=5
+        The number (or total weight) of neighbours, itself included, that makes a row a core point.
+    metric : str or callable, default="euclidean"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" and "haversine" (latitude and
+        longitude in radians) are searched through an index. With "precomputed", X is a square
+        matrix of distances; if it is sparse, only stored entries can be neighbours. Scikit-learn's
+        other names, and functions of two rows, are measured pair by pair.
+    metric_params : dict, default=None
+        "p" and "w" for "minkowski", "V" for "seuclidean", "VI" for "mahalanobis", or keyword
+        arguments for a function.
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted for compatibility. The route follows from the data and does not change the labels.
+    leaf_size : int, default=30
+        Accepted for compatibility, like `algorithm`.
+    p : float, default=None
+        The power of the "minkowski" metric. None means 2.
+    n_jobs : int, default=None
+        The number of threads. None follows fastml's `n_threads`; -1 means all cores.
+
+    Attributes
+    ----------
+    labels_ : ndarray of shape (n_samples,)
+        Each row's cluster, or -1 for noise. Clusters are numbered in the order of their first core
+        points, and a border point joins the lowest-numbered cluster that it can.
+    core_sample_indices_ : ndarray of shape (n_core_samples,)
+        The core points, in ascending order.
+    components_ : array or sparse matrix of shape (n_core_samples, n_features)
+        A copy of those rows of X.
+    n_features_in_ : int
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    Examples
+    --------
+    >>> model = DBSCAN(eps=1.5, min_samples=2).fit([[0], [1], [10], [11], [50]])
+    >>> model.labels_
+    array([ 0,  0,  1,  1, -1])
+    >>> model.predict([[12], [30]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        eps: float = 0.5,
+        *,
+        min_samples: int = 5,
+        metric: str | Callable[..., float] = "euclidean",
+        metric_params: dict[str, Any] | None = None,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.eps = eps
+        self.min_samples = min_samples
+        self.metric = metric
+        self.metric_params = metric_params
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.n_jobs = n_jobs
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows, or their distances if `metric` is "precomputed".
+        y : ignored
+        sample_weight : array of shape (n_samples,), default=None
+            What each row counts for towards `min_samples`. A row of weight zero is labelled, but
+            changes no other label. A negative weight can keep its neighbours from being core.
+
+        Returns
+        -------
+        self
+        """
+        _checks.choice("algorithm", self.algorithm, ALGORITHMS)
+        _checks.integer("leaf_size", self.leaf_size, 1)
+        with _threads(self.n_jobs):
+            X = self._training_data(X, accept_sparse=["csr", "csc"])
+            self.labels_, core, self._core_labels = fit_dbscan(
+                X,
+                self.eps,
+                min_samples=self.min_samples,
+                metric=self.metric,
+                p=self.p,
+                metric_params=self.metric_params,
+                sample_weight=sample_weight,
+            )
+        self.core_sample_indices_ = core
+        self.components_ = _rows(X, core)
+        return self
+
+    def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
+        """Cluster the rows of X as `fit` does, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def predict(self, X: Matrix) -> Array:
+        """Give each row the lowest-numbered cluster that has a core point within eps, or else -1.
+
+        New rows do not change the clusters. For the rows of the fit, this returns `labels_`.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features)
+            The rows; or, if `metric` is "precomputed", their distances to the rows of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
+        X = self._new_data(X, accept_sparse=["csr", "csc"], ensure_all_finite=True)
+        core_points, core_labels = self.components_, self._core_labels
+        if self.metric == "precomputed":
+            core_points, core_labels = None, np.full(self.n_features_in_, NOISE)
+            core_labels[self.core_sample_indices_] = self._core_labels
+        with _threads(self.n_jobs):
+            return predict_dbscan(
+                X,
+                core_points,
+                core_labels,
+                self.eps,
+                metric=self.metric,
+                p=self.p,
+                metric_params=self.metric_params,
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.sparse = True
+        return tags
+
+
+def dbscan(
+    X: Matrix,
+    eps: float = 0.5,
+    *,
+    metric: Any = "minkowski",
+    sample_weight: Any = None,
+    **rest: Any,
+) -> tuple[Array, Array]:
+    """Fit `DBSCAN` with these parameters, and return its `core_sample_indices_` and `labels_`."""
+    model = DBSCAN(eps, metric=metric, **rest).fit(X, sample_weight=sample_weight)
+    return model.core_sample_indices_, model.labels_
+
+
+def _threads(n_jobs: int | None) -> AbstractContextManager[None]:
+    if n_jobs is None:
+        return nullcontext()
+    if _checks.integer("n_jobs", n_jobs) == 0:
+        raise InvalidParameterError("n_jobs must not be 0.")
+    return config_context(n_threads=effective_n_jobs(n_jobs))
+
+
+def _rows(X: Matrix, chosen: Array) -> Matrix:
+    if not len(chosen):
+        return np.empty((0, X.shape[1]), X.dtype)
+    if sparse.issparse(X):
+        return X.tocsr()[chosen]
+    return X.take(chosen, axis=0) if X.flags.c_contiguous else X[chosen]  # `take` would copy all

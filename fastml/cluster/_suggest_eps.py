@@ -1,0 +1,72 @@
+"""A radius for DBSCAN, from the knee of the sorted k-distance curve (Ester and others, 1996)."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.solvers.neighbors_metrics import MetricName, checked_metric, checked_table
+from fastml.solvers.neighbors_nearest import kth_distances
+
+MARGIN = 1e-8  # above the rounding of any distance, so that the row at the knee is a core point
+
+
+class EpsSuggestion(NamedTuple):
+    """What `suggest_eps` found."""
+
+    eps: float
+    distances: Array  # the k-distance curve: one distance for each row, in ascending order
+    knee: int  # the place on the curve that `eps` was read from
+
+
+def suggest_eps(
+    X: Matrix,
+    min_samples: int = 5,
+    *,
+    metric: MetricName = "euclidean",
+    p: float | None = None,
+    metric_params: Mapping[str, Any] | None = None,
+) -> EpsSuggestion:
+    """Suggest `eps` for `DBSCAN`.
+
+    A row's k-distance is the smallest eps at which it is a core point. Sorted, these distances
+    rise slowly through the clusters and steeply through the noise. The knee is the point of that
+    curve that lies farthest below the straight line between its ends.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows; or, if `metric` is "precomputed", the square matrix of their distances.
+    min_samples : int
+        As it will be given to `DBSCAN`: it counts the row itself. At least 2.
+    metric, p, metric_params
+        As for `DBSCAN`.
+
+    Returns
+    -------
+    EpsSuggestion
+        `eps`, the curve as `distances`, and the index of its `knee`. With this `eps`, the rows up
+        to the knee are core points.
+
+    Examples
+    --------
+    >>> found = suggest_eps([[0], [1], [2], [3], [4], [40]], min_samples=2)
+    >>> round(found.eps, 6), found.knee
+    (1.0, 4)
+    """
+    measure = checked_metric(metric, p, metric_params)
+    table = checked_table("X", X, measure, square=True)
+    k = _checks.integer("min_samples", min_samples, 2, table.shape[0])
+    distances = np.sort(kth_distances(table, measure, k))
+
+    curve = distances[np.isfinite(distances)]
+    if not curve.any():
+        cause = "has min_samples copies" if len(curve) else "lacks min_samples neighbours"
+        raise ValueError(f"No eps can be suggested: every row of X {cause}.")
+    sag = np.linspace(curve[0], curve[-1], len(curve)) - curve
+    knee = len(curve) - 1 - int(sag[::-1].argmax())
+    # If the knee is among duplicates, any eps short of the next distance will do.
+    eps = curve[knee] * (1 + MARGIN) if curve[knee] else curve[curve > 0][0] / 2
+    return EpsSuggestion(float(eps), distances, knee)

@@ -1,0 +1,165 @@
+"""DBSCAN (Ester, Kriegel, Sander and Xu, 1996), exactly, in memory linear in the rows.
+
+A row is *dense* if the rows within eps of it, itself included, weigh at least `min_samples`. Dense
+rows that have weight are the core points. Core points within eps of each other are in one cluster,
+and clusters are numbered in the order of their first core points. Any other row joins the
+lowest-numbered cluster that has a core point within eps, or else is noise.
+
+That is what the textbook's sequential algorithm gives, but it speaks of no order of visits. So
+three routes, by tree, by scan and by graph, can reach the same labels on any number of threads.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._layouts.dbscan import NO_LEADER, NOISE
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.progress import progress
+from fastml._typing import Array, Matrix
+from fastml.solvers import dbscan_graph, dbscan_scan, dbscan_tree
+from fastml.solvers.dbscan_density import Density
+from fastml.solvers.neighbors_metrics import MetricName, as_dense, checked_metric, checked_table
+from fastml.solvers.neighbors_scan import lookup, scan
+from fastml.solvers.neighbors_tree import suits_tree
+
+PASSES = 2  # find the core points, then the clusters
+
+
+class DBSCANResult(NamedTuple):
+    """What `fit_dbscan` found."""
+
+    labels: Array  # each row's cluster, or -1 for noise
+    core_indices: Array  # the dense rows that lie in a cluster, in ascending order
+    core_labels: Array  # their clusters; -1 for one of weight zero, which extends no cluster
+
+
+def fit_dbscan(
+    X: Matrix,
+    eps: float = 0.5,
+    *,
+    min_samples: int = 5,
+    metric: MetricName = "euclidean",
+    p: float | None = None,
+    metric_params: Mapping[str, Any] | None = None,
+    sample_weight: Any = None,
+    verbose: int = 0,
+) -> DBSCANResult:
+    """Cluster the rows of X by density.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows; or, if `metric` is "precomputed", the square matrix of their distances.
+    eps : float
+        Two rows are neighbours if their distance is at most this.
+    min_samples : int
+        The weight of neighbours, its own included, that makes a row a core point.
+    metric, p, metric_params
+        As for `fastml.cluster.DBSCAN`.
+    sample_weight : array of shape (n_samples,), optional
+        Weights may be zero or negative.
+    verbose : int
+        1 shows a progress bar.
+
+    Returns
+    -------
+    DBSCANResult
+    """
+    eps = _checks.real("eps", eps, 0, ends="()")
+    min_samples = _checks.integer("min_samples", min_samples, 1)
+    verbose = _checks.verbosity(verbose)
+    measure = checked_metric(metric, p, metric_params)
+    table = checked_table("X", X, measure, square=True)
+    n = table.shape[0]
+    density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
+
+    with progress("DBSCAN", PASSES, verbose) as advance:
+        if suits_tree(table, measure):
+            dense, leaders = dbscan_tree.cluster(as_dense(table), measure, eps, density, advance)
+        elif measure.name != "precomputed":
+            found = scan(table, table, measure, eps)
+            dense, leaders = dbscan_scan.cluster(found, n, density, advance)
+        elif isinstance(table, Compressed):
+            dense, leaders = dbscan_graph.cluster(table, eps, density, advance)
+        else:
+            dense, leaders = dbscan_scan.cluster(lookup(table, eps), n, density, advance)
+        advance()
+
+    labels = _numbered(leaders)
+    core_indices = np.flatnonzero(dense if density.weights is None else dense & (labels != NOISE))
+    core_labels = labels[core_indices]
+    if density.weights is not None:
+        core_labels[density.weights[core_indices] == 0] = NOISE
+    return DBSCANResult(labels, core_indices, core_labels)
+
+
+def predict_dbscan(
+    X: Matrix,
+    core_points: Matrix | None,
+    core_labels: Any,
+    eps: float,
+    *,
+    metric: MetricName = "euclidean",
+    p: float | None = None,
+    metric_params: Mapping[str, Any] | None = None,
+) -> Array:
+    """Give each row the lowest-numbered cluster that has a core point within eps, or else -1.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows; or, if `metric` is "precomputed", their distances to the core points.
+    core_points : array or sparse matrix of shape (n_core, n_features), or None
+        None if `metric` is "precomputed".
+    core_labels : array of shape (n_core,)
+        The cluster of each core point. Those with -1 are left out.
+    eps, metric, p, metric_params
+        As for `fit_dbscan`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+    """
+    eps = _checks.real("eps", eps, 0, ends="()")
+    measure = checked_metric(metric, p, metric_params)
+    queries = checked_table("X", X, measure)
+    clusters = _checked_labels(core_labels)
+    n = queries.shape[0]
+    if (clusters == NO_LEADER).all():
+        return np.full(n, NOISE, np.intp)
+
+    if measure.name == "precomputed":
+        _checks.array("core_labels", clusters, (queries.shape[1],))
+        if isinstance(queries, Compressed):
+            labels = dbscan_graph.adopt(queries, eps, clusters)
+        else:
+            labels = dbscan_scan.adopt(lookup(queries, eps), n, clusters)
+    else:
+        table = checked_table("core_points", core_points, measure)
+        if table.shape != (shape := (len(clusters), queries.shape[1])):
+            raise ValueError(f"core_points must have shape {shape}; got {table.shape}.")
+        if suits_tree(table, measure):
+            labels = dbscan_tree.adopt(as_dense(queries), as_dense(table), measure, eps, clusters)
+        else:
+            labels = dbscan_scan.adopt(scan(queries, table, measure, eps), n, clusters)
+    return np.where(labels == NO_LEADER, NOISE, labels).astype(np.intp)
+
+
+def _numbered(leaders: Array) -> Array:
+    """Number the clusters in the order of their leaders."""
+    n = len(leaders)
+    firsts = np.flatnonzero(leaders == np.arange(n, dtype=leaders.dtype))
+    numbers = np.empty(n + 1, np.intp)
+    numbers[firsts], numbers[n] = np.arange(len(firsts)), NOISE
+    return numbers.take(leaders, mode="clip")
+
+
+def _checked_labels(core_labels: Any) -> Array:
+    """The labels as int32, with NO_LEADER for noise."""
+    labels = _checks.array("core_labels", core_labels, (None,))
+    if not ((labels >= NOISE) & (labels < NO_LEADER) & (labels == labels.round())).all():
+        raise ValueError("core_labels must be the numbers of clusters, or -1.")
+    return np.where(labels == NOISE, NO_LEADER, labels).astype(np.int32)

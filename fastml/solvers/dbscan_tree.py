@@ -1,0 +1,161 @@
+"""DBSCAN through a k-d tree: weigh neighbourhoods, link core points, adopt the border.
+
+Each pass searches anew, so no neighbour is stored. A row's count stops once it is enough, and two
+cells that are already one cluster are not compared: a large eps costs neither memory nor time.
+"""
+
+import math
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._backend import kernels_for
+from fastml._layouts.dbscan import MIXED, NO_LEADER, Forest
+from fastml._layouts.neighbors import LEAF, Tree
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.solvers.dbscan_density import Density
+from fastml.solvers.neighbors_metrics import Metric
+from fastml.solvers.neighbors_tree import (
+    all_lanes,
+    as_lanes,
+    as_points,
+    build_tree,
+    places,
+    run_search,
+    scan_work,
+    searches,
+)
+
+# With so many columns boxes prune little, and a search costs what its leaves hold. It then pays to
+# give the core points a tree of their own, unless they are most of the rows.
+MANY_COLUMNS, MOST_CORE = 16, 0.75
+# And if a few leaves, stopping early, still meet over half of all rows, it pays to give up stopping
+# and measure each pair once. The search counts its overheads too, hence the margin.
+PROBED_LEAVES, MOST_PAIRS = 16, 0.65
+
+
+class _Passes(NamedTuple):
+    """The passes for one ball. Arrays of rows are in the order of their tree."""
+
+    kernels: ModuleType
+    p: float
+    radius: float
+
+    def weigh(self, tree: Tree, density: Density) -> Array:
+        """The weight of each row's neighbours: all of it, or at least enough."""
+        weights = np.empty(0) if density.weights is None else density.weights[tree.order]
+        enough = math.inf if weights.min(initial=0) < 0 else density.enough
+        totals, everyone = np.zeros(len(tree.order)), all_lanes(tree)
+        tasks = searches(tree, tree, self.p, self.radius)
+
+        def weigh(leaves: Array) -> int:
+            wanted = np.where(leaves, everyone, 0)
+            return run_search(tasks, self.kernels.weigh, wanted, everyone, weights, enough, totals)
+
+        probes = np.zeros(len(everyone), bool)
+        if density.weights is None and tree.tiles.shape[1] >= MANY_COLUMNS and len(tasks) > 1:
+            probes[: len(tree.tiles) : -(-len(tree.tiles) // PROBED_LEAVES)] = True
+            if weigh(probes) > MOST_PAIRS * probes.sum() * LEAF * scan_work(tree):
+                return self._count_pairs(tree, min(density.min_samples, len(totals)))
+        weigh(~probes)
+        return totals
+
+    def _count_pairs(self, tree: Tree, enough: int) -> Array:
+        ours, theirs = np.zeros((2, places(tree)), np.int32)
+        tasks = searches(tree, tree, self.p, self.radius)[::-1]  # the longest first
+        run_search(tasks, self.kernels.count_pairs, all_lanes(tree), enough, ours, theirs)
+        return np.asarray(ours + theirs)[: len(tree.order)]
+
+    def link(self, tree: Tree, core: Array) -> Array:
+        """The leader of each core point."""
+        lanes = as_lanes(tree, core)
+        forest = Forest(
+            parents=np.arange(places(tree), dtype=np.int32),
+            leaf_heads=np.full(len(lanes), MIXED, np.int32),
+            node_heads=np.full(len(tree.bounds), MIXED, np.int32),
+        )
+        run_search(searches(tree, tree, self.p, self.radius), self.kernels.link, lanes, forest)
+        leaders = np.full(places(tree), NO_LEADER, np.int32)
+        self.kernels.elect(tree.order, lanes, forest.parents, leaders)
+        return leaders
+
+    def adopt(self, tree: Tree, leaders: Array, queries: Tree, wanted: Array) -> Array:
+        """For each query of the wanted lanes, the lowest leader within reach."""
+        core, lowest = as_lanes(tree, leaders != NO_LEADER), leaders.reshape(-1, LEAF).min(axis=1)
+        found = np.full(places(queries), NO_LEADER, np.int32)
+        tasks = searches(tree, queries, self.p, self.radius)
+        run_search(
+            tasks, self.kernels.adopt, wanted, core, leaders, lowest, int(lowest.min()), found
+        )
+        return found[: len(queries.order)]
+
+
+def cluster(
+    table: Array, metric: Metric, eps: float, density: Density, advance: Advance
+) -> tuple[Array, Array]:
+    """Which rows are dense, and each row's leader."""
+    n, d = table.shape
+    passes = _passes(table, metric, eps)
+    points, blank = as_points(table, metric)
+    dense, leaders = np.zeros(n, bool), np.full(n, NO_LEADER, np.int32)
+    if len(lonely := _lonely(blank, eps)):
+        dense[lonely] = (
+            1 if density.weights is None else density.weights[lonely]
+        ) >= density.enough
+        leaders[lonely] = np.where(dense[lonely], lonely, NO_LEADER)
+        if len(lonely) == n:
+            return dense, leaders
+
+    tree = build_tree(points, np.delete(np.arange(n), lonely), metric.unit(passes.radius))
+    order, totals = tree.order, passes.weigh(tree, density)
+    dense[order] = enough = totals >= density.enough
+    core = density.core(enough, order)
+    border = ~core & (totals > 1) if density.weights is None else ~core
+    del totals
+    advance()
+    if not core.any():
+        return dense, leaders
+
+    if d >= MANY_COLUMNS and core.mean() < MOST_CORE:
+        unit = tree.unit
+        del tree
+        tree = build_tree(points, order[core], unit)
+        found = passes.link(tree, core[core])
+        leaders[tree.order] = found[: len(tree.order)]
+        if border.any():
+            queries = build_tree(points, order[border], unit)
+            leaders[queries.order] = passes.adopt(tree, found, queries, all_lanes(queries))
+    else:
+        found = passes.link(tree, core)
+        adopted = passes.adopt(tree, found, tree, as_lanes(tree, border))
+        leaders[order] = np.minimum(found[: len(order)], adopted, out=adopted)
+    return dense, leaders
+
+
+def adopt(rows: Array, table: Array, metric: Metric, eps: float, clusters: Array) -> Array:
+    """For each of some new rows, the lowest of `clusters` among its neighbours in the table."""
+    passes = _passes(max(rows, table, key=len), metric, eps)
+    points, blank_points = as_points(table, metric)
+    asking, blank_rows = as_points(rows, metric)
+    core = np.setdiff1d(np.flatnonzero(clusters != NO_LEADER), _lonely(blank_points, eps), True)
+    wanted = np.delete(np.arange(len(rows)), _lonely(blank_rows, eps))
+    labels = np.full(len(rows), NO_LEADER, np.int32)
+    if len(core) and len(wanted):
+        unit = metric.unit(passes.radius)
+        tree, queries = build_tree(points, core, unit), build_tree(asking, wanted, unit)
+        offered = np.full(places(tree), NO_LEADER, np.int32)
+        offered[: len(core)] = clusters[tree.order]
+        labels[queries.order] = passes.adopt(tree, offered, queries, all_lanes(queries))
+    return labels
+
+
+def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
+    assert metric.p is not None
+    return _Passes(kernels_for("dbscan", table.size), metric.p, metric.radius(eps, table.shape[1]))
+
+
+def _lonely(blank: Array, eps: float) -> Array:
+    """Rows of zeros are at a cosine distance of 1 from all others: below that they stand alone."""
+    return blank if eps < 1 else blank[:0]

@@ -1,0 +1,192 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.cluster
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist, cityblock
+from sklearn.datasets import load_iris
+from sklearn.neighbors import kneighbors_graph
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastml.cluster._dbscan import DBSCAN, dbscan
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
+from tests.helpers import blobs
+
+pytestmark = pytest.mark.usefixtures("backend")
+
+
+def check_against_sklearn(X, **parameters):
+    ours, theirs = DBSCAN(**parameters).fit(X), sklearn.cluster.DBSCAN(**parameters).fit(X)
+    assert_array_equal(ours.labels_, theirs.labels_)
+    assert_array_equal(ours.core_sample_indices_, theirs.core_sample_indices_)
+    assert not (ours.components_ != theirs.components_).sum()
+    assert len(set(ours.labels_)) > 1
+    return ours
+
+
+def expected_failures(estimator):
+    passes_rows = {"check_clustering": "It passes rows where distances are due."}
+    return passes_rows if estimator.metric == "precomputed" else {}
+
+
+@parametrize_with_checks(
+    [DBSCAN(), DBSCAN(metric="precomputed")], expected_failed_checks=expected_failures
+)
+def test_protocol(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("eps", [0.3, 0.4, 0.5, 0.6])
+def test_decimal_ties_fall_as_in_sklearn(metric, eps):
+    check_against_sklearn(load_iris().data, eps=eps, metric=metric)
+
+
+def test_many_rows_with_decimal_ties(rng):
+    X = blobs(30_000, 2, 8, spread=5)[0].round(2)
+    model = check_against_sklearn(X, eps=0.05, min_samples=4)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"metric": "l1", "eps": 1},
+        {"metric": "cosine", "eps": 0.003},
+        {"metric": "minkowski", "p": 3},
+        {"metric": "minkowski", "metric_params": {"p": 1}},
+        {"metric": "minkowski", "p": 3, "metric_params": {"w": np.array([1, 2, 0.5])}},
+        {"metric": "euclidean", "p": 1},
+        {"metric": "sqeuclidean"},
+        {"metric": "canberra", "eps": 0.3},
+        {"metric": "seuclidean", "metric_params": {"V": np.array([1, 2, 0.5])}},
+        {"metric": "mahalanobis", "metric_params": {"VI": np.eye(3) + 0.2}},
+        {"metric": cityblock, "eps": 1, "metric_params": {"w": np.array([1, 2, 0.5])}},
+    ],
+    ids=str,
+)
+def test_metrics(parameters):
+    X = blobs(120, 3, 2)[0]
+    model = check_against_sklearn(X, min_samples=3, **parameters)
+    assert_array_equal(model.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize("metric", ["jaccard", "dice", "hamming"])
+def test_metrics_of_sets(metric, rng):
+    X = (rng.random((3, 40)) < 0.5)[rng.integers(3, size=90)] ^ (rng.random((90, 40)) < 0.08)
+    check_against_sklearn(X, metric=metric, eps=0.121)
+
+
+def test_function_of_sparse_rows():
+    X = blobs(20, 2, 2)[0]
+    model = DBSCAN(1.5, metric=lambda a, b: abs(a - b).sum()).fit(sparse.csr_array(X))
+    assert_array_equal(model.labels_, DBSCAN(1.5, metric="l1").fit_predict(X))
+
+
+def test_p_in_metric_params_wins():
+    X = blobs(200, 2, 2)[0]
+    with pytest.warns(SyntaxWarning, match="metric_params"):
+        labels = dbscan(X, 0.3, p=2, metric_params={"p": 1})[1]
+    assert_array_equal(labels, DBSCAN(0.3, metric="l1").fit_predict(X))
+
+
+@pytest.mark.parametrize("include_self", [False, True])
+def test_graph_of_nearest_neighbours(include_self):
+    X = blobs(500, 2, 4)[0].round(1)  # so that some stored distances are zero
+    graph = kneighbors_graph(X, 5, mode="distance", include_self=include_self)
+    check_against_sklearn(graph, metric="precomputed", eps=0.35)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csc_array])
+def test_predict_from_distances(container):
+    X, new = np.split(blobs(400, 2, 3)[0], [300])
+    model = DBSCAN(0.4, metric="precomputed").fit(container(cdist(X, X)))
+    assert_array_equal(model.predict(container(cdist(new, X))), DBSCAN(0.4).fit(X).predict(new))
+
+
+def test_predict_passes_over_core_points_without_weight():
+    model = DBSCAN(1, min_samples=3).fit([[0], [1]], sample_weight=[3, 0])
+    assert model.core_sample_indices_.tolist() == [0, 1]
+    assert model.predict([[1], [1.5]]).tolist() == [0, -1]
+
+
+def test_predict_without_clusters():
+    assert DBSCAN().fit([[0], [1]]).predict([[0]]).tolist() == [-1]
+
+
+@pytest.mark.parametrize(
+    "container", [np.asfortranarray, pd.DataFrame, sparse.coo_array, sparse.lil_matrix]
+)
+def test_containers_survive_a_fit_and_a_pickle(container, dtype):
+    X = blobs(300, 2, 3, dtype=dtype)[0]
+    table, expected = container(X), DBSCAN().fit_predict(X)
+    before = pickle.dumps(table)
+    model = pickle.loads(pickle.dumps(DBSCAN(n_jobs=-1).fit(table)))
+    assert pickle.dumps(table) == before
+    assert model.components_.dtype == dtype
+    assert_array_equal([model.labels_, model.predict(table)], [expected, expected])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("eps", [0.01, 100])
+def test_memory_does_not_grow_with_eps(metric, eps, rng):
+    X = rng.random((200_000, 4))
+    DBSCAN(eps, metric=metric).fit(X[:100])
+    tracemalloc.start()
+    try:
+        DBSCAN(eps, metric=metric, n_jobs=1).fit(X)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes + 5 * 8 * len(X)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"eps": 0},
+        {"eps": np.inf},
+        {"eps": np.nan},
+        {"min_samples": 0},
+        {"min_samples": 2.5},
+        {"metric": "nearness"},
+        {"metric": "mahalanobis"},
+        {"metric_params": [1]},
+        {"algorithm": "grid"},
+        {"leaf_size": 0},
+        {"p": 0},
+        {"n_jobs": 0},
+    ],
+    ids=str,
+)
+def test_bad_parameters(parameters):
+    with pytest.raises(InvalidParameterError, match=next(iter(parameters))):
+        DBSCAN(**parameters).fit(np.ones((3, 2)))
+
+
+def test_options_are_refused_rather_than_ignored():
+    with pytest.raises(UnsupportedOptionError, match="'w'"):
+        DBSCAN(metric_params={"w": [1, 2]}).fit(np.ones((3, 2)))
+    with pytest.raises(UnsupportedOptionError, match="dense"):
+        DBSCAN(metric="canberra").fit(sparse.eye_array(3))
+
+
+@pytest.mark.parametrize(
+    ("metric", "X", "message"),
+    [
+        ("euclidean", [[np.nan, 1]], "NaN"),
+        ("cosine", sparse.csr_array([[np.inf, 1]]), "infinity"),
+        ("haversine", np.ones((3, 3)), "2 columns"),
+        ("precomputed", np.ones((3, 2)), "square"),
+        ("precomputed", -np.ones((2, 2)), "Negative"),
+    ],
+)
+def test_bad_input_changes_nothing(metric, X, message):
+    model = DBSCAN(min_samples=1).fit([[0], [9]]).set_params(metric=metric)
+    with pytest.raises(ValueError, match=message):
+        model.fit(X)
+    assert (model.n_features_in_, model.labels_.tolist()) == (1, [0, 1])
