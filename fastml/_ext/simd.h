@@ -151,6 +151,54 @@ INLINE void store_first_narrowed(float *p, vec64 v, ptrdiff_t n) {
     store_first_float(p, u.whole, n < LANES64 ? n : LANES64);
 }
 
+/* ---- Square tiles of float32 */
+
+/* LANES32 values of (p - origin) * scale, rounded to float32; zero beyond the first n. */
+INLINE vec32 load_centred_float(const float *p, const float *origin, float scale, ptrdiff_t n) {
+    return (load_first_float(p, n) - load_first_float(origin, n)) * scale;
+}
+
+INLINE vec32 load_centred_double(const double *p, const double *origin, double scale, ptrdiff_t n) {
+    typedef double wide __attribute__((vector_size(2 * VECTOR_BYTES)));
+    union { wide whole; vec64 half[2]; } v;
+    for (int h = 0; h < 2; h++) {
+        ptrdiff_t at = h * LANES64;
+        v.half[h] = (load_first_double(p + at, n - at) - load_first_double(origin + at, n - at));
+        v.half[h] *= scale;
+    }
+    return __builtin_convertvector(v.whole, vec32);
+}
+
+INLINE vec32 shuffle32(vec32 a, vec32 b, ints32 lanes) {
+#ifdef __clang__
+    vec32 v;
+    EACH_LANE(32) v[lane] = lanes[lane] < LANES32 ? a[lanes[lane]] : b[lanes[lane] - LANES32];
+    return v;
+#else
+    return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
+/* Swaps the off-diagonal blocks of ever larger squares. */
+INLINE void transpose32(vec32 *rows) {
+    ints32 lanes = __builtin_convertvector(iota32(), ints32);
+    _Pragma("GCC unroll 4") for (int step = 1; step < LANES32; step *= 2) {
+        ints32 low = lanes + (((lanes & step) != 0) & (LANES32 - step));
+        _Pragma("GCC unroll 16") for (int top = 0; top < LANES32; top++) {
+            if (top & step) continue;
+            vec32 a = rows[top], b = rows[top + step];
+            rows[top] = shuffle32(a, b, low);
+            rows[top + step] = shuffle32(a, b, low + step);
+        }
+    }
+}
+
+/* Write a small integer over the bits of `mask` in every lane, and read it back. */
+INLINE vec32 tag32(vec32 v, int32_t mask, int32_t tag) { return (vec32)(((ints32)v & ~mask) | tag); }
+INLINE vec32 tags32(vec32 v, int32_t mask) {
+    return __builtin_convertvector((ints32)v & mask, vec32);
+}
+
 /* ---- exp, as in _kernels/exponential.py */
 
 #define DEFINE_EXP(w, real, lowest, highest, high, low, mantissa, bias, terms)                  \
@@ -175,6 +223,8 @@ DEFINE_EXP(64, double, -708, 709, 0.6931471803691238, 1.9082149292705877e-10, 52
 
 #define BY_MEMORY(p, on_float, on_double) _Generic(*(p), float: on_float, double: on_double)
 
+#define simd_load_centred(p, ...) \
+    BY_MEMORY(p, load_centred_float, load_centred_double)(p, __VA_ARGS__)
 #define simd_load64(p) BY_MEMORY(p, load_widened, load_double)(p)
 #define simd_load64_first(p, n) BY_MEMORY(p, load_first_widened, load_first_double)(p, n)
 #define simd_store64(p, v) BY_MEMORY(p, store_narrowed, store_double)(p, v)

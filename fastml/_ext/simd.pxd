@@ -65,6 +65,11 @@ cdef extern from "simd.h" nogil:
     double least64(vec64)
     double greatest64(vec64)
 
+    vec32 load_centred "simd_load_centred"(const void*, const void* origin, double, Py_ssize_t)
+    void transpose32(vec32* rows)
+    vec32 tag32(vec32, int mask, int tag)
+    vec32 tags32(vec32, int mask)
+
     int count_bits "__builtin_popcountll"(int64_t)
     int lowest_bit "__builtin_ctzll"(int64_t)
     void prefetch "__builtin_prefetch"(const void*)

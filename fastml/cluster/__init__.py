@@ -1,1 +1,5 @@
 """Clustering."""
+
+from fastml.cluster._kmeans import KMeans
+
+__all__ = ["KMeans"]

@@ -1,0 +1,36 @@
+# What the search shares with the exact distances. The constants are those of _layouts/kmeans.py.
+
+from cython cimport floating
+from libc.math cimport sqrt
+
+from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
+
+
+cdef extern from *:
+    const double FARTHEST "1e15"
+    const double NEAREST "1e-15"
+    const double ROUNDING "0x1p-22"
+
+
+cdef inline double bound_below(double squared, double scale) noexcept nogil:
+    return min(sqrt(squared) * scale * (1 - ROUNDING), FARTHEST)
+
+
+cdef inline double bound_above(double squared, double scale) noexcept nogil:
+    return sqrt(squared) * scale * (1 + ROUNDING) + NEAREST
+
+
+cdef inline double row_distance(
+    const floating* x, const double* centre, Py_ssize_t d
+) noexcept nogil:
+    cdef Py_ssize_t j, paired = d - d % (2 * LANES64)
+    cdef vec64 gap, even = splat64(0), odd = splat64(0)
+    for j from 0 <= j < paired by 2 * LANES64:
+        gap = load64(x + j) - load64(centre + j)
+        even += gap * gap
+        gap = load64(x + j + LANES64) - load64(centre + j + LANES64)
+        odd += gap * gap
+    for j from paired <= j < d by LANES64:
+        gap = load64_first(x + j, d - j) - load64_first(centre + j, d - j)
+        even += gap * gap
+    return total64(even + odd)

@@ -1,0 +1,164 @@
+"""The KMeans estimator."""
+
+from typing import Any, Self
+
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.kmeans import KMeansResult, fit_kmeans
+from fastml.solvers.kmeans_apply import (
+    centre_distances,
+    kmeans_inertia,
+    nearest_centres,
+    update_kmeans,
+)
+
+STARTS_WITHOUT_PLUSPLUS = 10  # what n_init="auto" means for a start that is a matter of luck
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
+    """k-means clustering by Lloyd's algorithm, on dense or sparse rows.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : "k-means++", "random", array of shape (n_clusters, n_features) or callable
+        The starting centres. A callable gets `(X, n_clusters, random_state=...)` and returns them.
+    n_init : "auto" or int, default="auto"
+        How many starts are tried; the lowest inertia wins. "auto" is 10 for "random" and for a
+        callable, and otherwise 1.
+    max_iter : int, default=300
+        A run that reaches it before converging issues a ConvergenceWarning.
+    tol : float, default=1e-4
+        A run ends when the squared moves of the centres sum to at most `tol` times the mean
+        variance of the columns, or when no row changes cluster.
+    verbose : int, default=0
+        Show a progress bar.
+    random_state : int, RandomState or None, default=None
+    copy_x : bool, default=True
+        Has no effect: X is never changed.
+    algorithm : {"lloyd", "elkan"}, default="lloyd"
+        Has no effect: both name routes to the same answer, and fastml takes its own.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features), in the dtype of X
+    labels_ : ndarray of shape (n_samples,)
+        The nearest centre of each row; of equally near ones, the first.
+    inertia_ : float
+        The weighted sum of squared distances from the rows to their centres.
+    cluster_weights_ : ndarray of shape (n_clusters,)
+        The weight of the rows in each cluster: without sample weights, their number.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: Seed = None,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the clusters of X. A weight of k counts as k copies of a row; `y` is not used."""
+        _checks.boolean("copy_x", self.copy_x)
+        _checks.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
+        result = fit_kmeans(
+            self._training_data(X, accept_sparse=True),
+            self.n_clusters,
+            sample_weight=sample_weight,
+            init=self.init,
+            n_init=self._starts(),
+            max_iter=self.max_iter,
+            tol=self.tol,
+            random_state=self.random_state,
+            verbose=self.verbose,
+        )
+        return self._keep(result)
+
+    @atomic
+    def partial_fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch of a stream. The first batch is fitted as by `fit`.
+
+        After that each row joins its nearest centre, which becomes the mean of all rows that ever
+        joined it. `labels_` and `inertia_` describe the last batch; `n_iter_` grows by one.
+        """
+        if not hasattr(self, "cluster_centers_"):
+            return self.fit(X, sample_weight=sample_weight)
+        if self.n_clusters != len(self.cluster_centers_):
+            raise ValueError(
+                f"n_clusters={self.n_clusters}, but the stream began with "
+                f"{len(self.cluster_centers_)} clusters. Call fit to begin again."
+            )
+        X = self._new_data(X, accept_sparse=True)
+        state = self.cluster_centers_, self.cluster_weights_, self._offsets
+        return self._keep(update_kmeans(X, *state, sample_weight)._replace(n_iter=self.n_iter_ + 1))
+
+    def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return `labels_`."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit, and return the distance from each row to each centre."""
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
+    def predict(self, X: Matrix) -> Array:
+        """The nearest centre of each row."""
+        return nearest_centres(self._new_data(X, accept_sparse=True), self.cluster_centers_)
+
+    def transform(self, X: Matrix) -> Array:
+        """The distance from each row to each centre."""
+        return centre_distances(self._new_data(X, accept_sparse=True), self.cluster_centers_)
+
+    def score(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the weighted sum of squared distances from the rows to their nearest centres."""
+        X = self._new_data(X, accept_sparse=True)
+        return -kmeans_inertia(X, self.cluster_centers_, sample_weight)
+
+    def _starts(self) -> int:
+        if not isinstance(self.n_init, str):
+            return self.n_init
+        _checks.choice("n_init, if not an integer,", self.n_init, ("auto",))
+        by_luck = callable(self.init) or (isinstance(self.init, str) and self.init == "random")
+        return STARTS_WITHOUT_PLUSPLUS if by_luck else 1
+
+    def _keep(self, result: KMeansResult) -> Self:
+        self.cluster_centers_: Array = result.centres
+        self.cluster_weights_: Array = result.cluster_weights
+        self._offsets: Array = result.offsets
+        self.labels_: Array = result.labels
+        self.inertia_: float = result.inertia
+        self.n_iter_: int = result.n_iter
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,212 @@
+"""k-means by Lloyd's algorithm: minimise the weighted squared distance of rows to their centres.
+
+Every iteration gives each row the centre that direct float64 differences would, so the bounds and
+the float32 screen change the time and nothing else. Returned labels are those of the returned
+centres, which have the data's dtype.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.progress import Advance, progress
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import warn, warn_unconverged
+from fastml.solvers.blocks import Block, Blocks, LocalBlocks
+from fastml.solvers.columns import column_moments
+from fastml.solvers.kmeans_means import Means, recount, tally_step
+from fastml.solvers.kmeans_nearest import Nearest, Step, forget_bounds
+from fastml.solvers.kmeans_refill import refill
+from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
+
+SEEDINGS = {"k-means++": kmeans_plusplus, "random": random_rows}
+REGROUP_AT = 2  # by this iteration the centres are near their places, and no bound holds yet anyway
+CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
+LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
+
+
+class KMeansResult(NamedTuple):
+    centres: Array  # (k, d), in the dtype of X
+    labels: Array  # int32: the nearest of `centres`, and the first of equally near ones
+    inertia: float  # the weighted sum of squared distances to them
+    n_iter: int
+    converged: bool
+    cluster_weights: Array  # the weight that each centre stands for
+    offsets: Array  # (k, d): that weight times the step from the centre to its rows' mean
+
+
+def fit_kmeans(
+    X: Matrix,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    init: Any = "k-means++",
+    n_init: int = 1,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    random_state: Seed = None,
+    verbose: int = 0,
+) -> KMeansResult:
+    """Cluster the rows of an array or a sparse matrix.
+
+    `init` is "k-means++", "random", an array of centres or a function `(X, n_clusters,
+    random_state)` that returns one. The best of `n_init` starts is kept. A run ends when no row
+    changes cluster, or when the centres' squared moves sum to at most `tol` times the mean variance
+    of the columns. It warns if `max_iter` comes first, or if a cluster is left empty.
+    """
+    n_clusters = _checks.integer("n_clusters", n_clusters, 1)
+    blocks = kmeans_blocks(X, n_clusters, sample_weight)
+    result = cluster_blocks(
+        blocks,
+        n_clusters,
+        init=partial(init, X) if callable(init) else init,
+        n_init=n_init,
+        max_iter=max_iter,
+        tol=tol,
+        random_state=random_state,
+        verbose=verbose,
+    )
+    if not result.converged:
+        warn_unconverged(f"k-means did not converge in max_iter={max_iter} iterations.")
+    if (filled := np.count_nonzero(result.cluster_weights)) < n_clusters:
+        warn_unconverged(
+            f"Number of distinct clusters ({filled}) is below n_clusters ({n_clusters}): "
+            "X may have too few distinct rows."
+        )
+    return result
+
+
+def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> LocalBlocks:
+    """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
+    work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
+    return LocalBlocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
+
+
+def cluster_blocks(
+    blocks: Blocks,
+    n_clusters: int,
+    *,
+    init: Any = "k-means++",
+    n_init: int = 1,
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    random_state: Seed = None,
+    verbose: int = 0,
+) -> KMeansResult:
+    """`fit_kmeans` on rows that are blocks already, without its warnings."""
+    n_init, max_iter = (
+        _checks.integer("n_init", n_init, 1),
+        _checks.integer("max_iter", max_iter, 1),
+    )
+    tol, verbose = _checks.real("tol", tol, 0), _checks.verbosity(verbose)
+    if blocks.shape[0] < n_clusters:
+        raise ValueError(
+            f"More clusters than rows: n_samples={blocks.shape[0]} should be >= "
+            f"n_clusters={n_clusters}."
+        )
+    start = _starter(blocks, n_clusters, init, _checks.random_state(random_state))
+    if n_init > 1 and not (isinstance(init, str) or callable(init)):
+        warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
+        n_init = 1
+    least_shift = tol * _mean_variance(blocks)
+
+    best = None
+    for _ in range(n_init):
+        with progress("k-means", max_iter, verbose) as advance:
+            result = _lloyd(blocks, start(), max_iter, least_shift, advance)
+        if best is None or result.inertia < CLEARLY_LESS * best.inertia:
+            best = result
+    blocks.map(forget_bounds)
+    assert best is not None
+    return best
+
+
+def _lloyd(
+    blocks: Blocks, centres: Array, max_iter: int, least_shift: float, advance: Advance
+) -> KMeansResult:
+    means = Means.empty(centres, blocks.dtype)
+    nearest, _ = assign(blocks, None, means)
+    n_iter, moves, settled = 0, blocks.shape[0], False
+    while n_iter < max_iter and not settled:
+        n_iter += 1
+        advance(moved=moves)
+        refilled = refill(blocks, nearest, means)
+        if moves == 0 and refilled is None:
+            break
+        means.move_to(means.means() if refilled is None else refilled)
+        while means.is_worn():
+            means = recount(blocks, nearest, means.centres)
+            means.move_to(means.means() if refilled is None else refilled)
+        small_shift = np.square(means.centres - nearest.centres).sum() <= least_shift
+        settled = bool(small_shift and refilled is None and means.counts.all())
+        nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
+    return summarise(blocks, nearest, means, n_iter, converged=settled or moves == 0)
+
+
+def assign(
+    blocks: Blocks, before: Nearest | None, means: Means, regroup: bool = False
+) -> tuple[Nearest, int]:
+    """Move each row to the nearest of the centres in `means`, and count the moves."""
+    step = Step(blocks, before, means.centres, regroup=regroup)
+    tally = tally_step(blocks, step)
+    means.absorb(tally.changes)
+    return step.after, tally.moves
+
+
+def summarise(
+    blocks: Blocks, nearest: Nearest, means: Means, n_iter: int, converged: bool
+) -> KMeansResult:
+    return KMeansResult(
+        means.centres.astype(means.dtype),
+        blocks.collect(nearest.labels, np.int32),
+        inertia_of(blocks, nearest),
+        n_iter,
+        converged,
+        means.weights,
+        means.offsets,
+    )
+
+
+def inertia_of(blocks: Blocks, nearest: Nearest) -> float:
+    def task(block: Block) -> float:
+        distances = nearest.distances.to_own(block.X, nearest.labels(block))
+        return float((distances * block.weights if len(block.weights) else distances).sum())
+
+    return sum(blocks.map(task))
+
+
+def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dtype: Any) -> Array:
+    """Float64 centres that hold values of `dtype`."""
+    given = _checks.array(name, centres.toarray() if sparse.issparse(centres) else centres, shape)
+    with np.errstate(over="ignore"):
+        return _checks.finite(name, given.astype(dtype).astype(np.float64))
+
+
+def _starter(
+    blocks: Blocks, n_clusters: int, init: Any, rng: np.random.RandomState
+) -> Callable[[], Array]:
+    checked = partial(_checked_centres, shape=(n_clusters, blocks.shape[1]), dtype=blocks.dtype)
+    if callable(init):
+        return lambda: checked("The result of init", init(n_clusters, random_state=rng))
+    if isinstance(init, str) or np.isscalar(init) or init is None:
+        seeding = SEEDINGS[_checks.choice("init", init, SEEDINGS)]
+        return lambda: blocks.take(seeding(blocks, n_clusters, rng))
+    return checked("init", init).copy
+
+
+def _mean_variance(blocks: Blocks) -> float:
+    variance = column_moments(blocks).variance
+    if variance.max() < LEAST_VALUE**2 and 0 < max(blocks.map(_largest_value)) < LEAST_VALUE:
+        raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
+    return float(variance.mean())
+
+
+def _largest_value(block: Block) -> float:
+    X = block.X
+    values = X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X
+    return float(np.abs(values).max(initial=0))

@@ -1,0 +1,75 @@
+"""What fitted centres do for new rows: label them, measure them, and learn from them."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.solvers.blocks import Block, Blocks
+from fastml.solvers.kmeans import (
+    KMeansResult,
+    assign,
+    inertia_of,
+    kmeans_blocks,
+    summarise,
+)
+from fastml.solvers.kmeans_distances import Distances
+from fastml.solvers.kmeans_means import Means
+from fastml.solvers.kmeans_nearest import Nearest
+from fastml.solvers.kmeans_refill import refill
+
+
+def nearest_centres(X: Matrix, centres: Array) -> Array:
+    """The number of each row's nearest centre; of equally near ones, the first."""
+    blocks, centres = _checked(X, centres)
+    return blocks.collect(Nearest(blocks, centres).labels, np.int32)
+
+
+def centre_distances(X: Matrix, centres: Array) -> Array:
+    """The distance from each row to each centre, in the dtype of X."""
+    blocks, centres = _checked(X, centres)
+    distances, k = Distances(blocks, centres), len(centres)
+
+    def task(block: Block) -> Array:
+        squares = distances.to_all(block.X)
+        return np.sqrt(squares, out=squares)[:, :k]
+
+    return blocks.collect(task, blocks.dtype, k)
+
+
+def kmeans_inertia(X: Matrix, centres: Array, sample_weight: Any = None) -> float:
+    """The weighted sum of squared distances from the rows to their nearest centres."""
+    blocks, centres = _checked(X, centres, sample_weight)
+    return inertia_of(blocks, Nearest(blocks, centres))
+
+
+def update_kmeans(
+    X: Matrix, centres: Array, cluster_weights: Array, offsets: Array, sample_weight: Any = None
+) -> KMeansResult:
+    """Add a batch of rows to the clusters of an earlier result (MacQueen 1967).
+
+    Each row joins its nearest centre, which becomes the mean of all rows that ever joined it.
+    The labels and the inertia are those of the batch, under the new centres.
+    """
+    dtype = np.dtype(np.float32 if np.asarray(centres).dtype == np.float32 else np.float64)
+    blocks, centres = _checked(X, centres, sample_weight)
+    weights = _checks.array("cluster_weights", cluster_weights, centres.shape[:1])
+    offsets = _checks.array("offsets", offsets, centres.shape)
+
+    def joined(centres: Array) -> tuple[Nearest, Means]:
+        means = Means(centres, offsets, weights, np.sign(weights), dtype)
+        nearest, _ = assign(blocks, None, means)
+        return nearest, means
+
+    nearest, means = joined(centres)
+    if (refilled := refill(blocks, nearest, means)) is not None:
+        _, means = joined(np.where(means.counts[:, None] > 0, centres, refilled))
+    means.move_to(means.means())
+    return summarise(blocks, Nearest(blocks, means.centres), means, n_iter=1, converged=True)
+
+
+def _checked(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
+    centres = _checks.matrix("centres", centres)
+    blocks = kmeans_blocks(X, len(centres), sample_weight)
+    return blocks, _checks.array("centres", centres, (None, blocks.shape[1]))
