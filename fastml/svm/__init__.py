@@ -1,1 +1,6 @@
 """Support vector machines."""
+
+from fastml.svm._svc import SVC
+from fastml.svm._svr import SVR
+
+__all__ = ["SVC", "SVR"]

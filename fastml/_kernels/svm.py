@@ -1,0 +1,173 @@
+"""Sequential minimal optimisation on a local kernel matrix, with second-order choice of pairs.
+
+Raising a variable gains `up` a unit, and lowering one costs `down`: its residual, less the slope
+of epsilon |coef| on that side. At a bound the slope is infinite. A step moves weight from j to i
+where up[i] > down[j]. Ties go to the last variable.
+
+Source: Fan, Chen and Lin, "Working set selection using second order information", 2005.
+"""
+
+import math
+import sys
+
+from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.simd import (
+    LANES64,
+    Vector,
+    absolute,
+    greatest,
+    iota,
+    least,
+    load,
+    load_first,
+    maximum,
+    minimum,
+    select,
+    splat,
+    store,
+    store_first,
+)
+from fastml._kernels.svm_gram import compute_row
+from fastml._layouts.svm import LocalGram, Variables
+from fastml._typing import Array, Write
+
+ROUNDING = 2 * sys.float_info.epsilon  # relative; what is smaller is noise
+LEAST_CURVATURE = 1e-300  # keeps a step finite where the kernel is zero
+LOWEST = -sys.float_info.max  # above the `up` of a variable that cannot rise, or of padding
+
+
+@kernel
+def slopes(variables: Variables, epsilon: float, up: Write, down: Write) -> None:
+    """Write each variable's `up` and `down`."""
+    n = len(variables.coef)
+    for t in range(0, n, LANES64):
+        rise, fall = _penalties(variables, epsilon, t)
+        residual = load_first(variables.residual, t, n - t)
+        store_first(up, t, residual - rise, n - t)
+        store_first(down, t, residual - fall, n - t)
+
+
+@kernel
+def smo(
+    gram: LocalGram,
+    variables: Variables,
+    epsilon: float,
+    tol: float,
+    most_steps: int,
+    scratch: Write,
+) -> tuple[int, float]:
+    """Step until the gap, max(up) - min(down), is within `tol` or rounding hides the next step.
+
+    Returns the steps and the gap. Writes the variables, and rows of `gram`. `scratch` is three
+    aligned rows as long as the matrix's.
+    """
+    n, diagonal = len(variables.coef), gram.diagonal
+    residual, rise, fall = scratch[0], scratch[1], scratch[2]
+    for t in range(0, len(residual), LANES64):
+        store(residual, t, load_first(variables.residual, t, n - t))
+        rises, falls = _penalties(variables, epsilon, t)
+        store(rise, t, rises)
+        store(fall, t, falls)
+    filled = steps = 0
+    for slot in gram.slots:
+        filled += slot >= 0
+
+    i, top = _move(residual, rise, 0.0, residual, residual)
+    while True:
+        filled = _provide_row(gram, i, filled)
+        row_i = gram.matrix[gram.slots[i]]
+        j, bottom = _best_partner(residual, fall, top, diagonal[i], diagonal, row_i)
+        if not top - bottom > tol or steps == most_steps:
+            break
+        gain = top - (residual[j] - fall[j])
+        curvature = _curvature(diagonal[i], splat(diagonal[j]), splat(row_i[j]))[0]
+        step = _step(variables, i, j, gain / curvature) if gain > ROUNDING * abs(top) else 0.0
+        if step == 0:
+            break
+        for moved in i, j:
+            rises, falls = _penalties(variables, epsilon, moved)
+            rise[moved], fall[moved] = rises[0], falls[0]
+        filled = _provide_row(gram, j, filled)
+        i, top = _move(residual, rise, step, row_i, gram.matrix[gram.slots[j]])
+        steps += 1
+
+    for t in range(0, n, LANES64):
+        store_first(variables.residual, t, load(residual, t), n - t)
+    return steps, top - bottom
+
+
+@inline
+def _penalties(variables: Variables, epsilon: float, t: int) -> tuple[Vector, Vector]:
+    """The slopes of epsilon |coef| above and below the variables from `t` on."""
+    left = len(variables.coef) - t  # lanes past the end read as zeros, which cannot move
+    coef, slope = load_first(variables.coef, t, left), splat(epsilon)
+    rise, fall = select(coef < 0.0, -slope, slope), select(coef > 0.0, slope, -slope)
+    return (
+        select(coef < load_first(variables.upper, t, left), rise, math.inf),
+        select(coef > load_first(variables.lower, t, left), fall, -math.inf),
+    )
+
+
+@helper
+def _provide_row(gram: LocalGram, i: int, filled: int) -> int:
+    """Compute row `i` if it is missing; returns how many rows there then are."""
+    if gram.slots[i] >= 0:
+        return filled
+    gram.slots[i] = filled
+    compute_row(gram, i, gram.matrix[filled])
+    return filled + 1
+
+
+@inline
+def _curvature(own: float, others: Vector, cross: Vector) -> Vector:
+    """Along pairs. Duplicates and indefinite kernels get the least that rounding could hide."""
+    both = others + own
+    return maximum(both - cross * 2.0, absolute(both) * ROUNDING + LEAST_CURVATURE)
+
+
+@inline
+def _best_partner(
+    residual: Array, fall: Array, top: float, own: float, diagonal: Array, row: Array
+) -> tuple[int, float]:
+    """The variable whose step with `row`'s promises most, and the least `down`."""
+    best, chosen, bottom, place = splat(-1.0), splat(0.0), splat(math.inf), iota(splat(0.0))
+    for t in range(0, len(residual), LANES64):
+        down = load(residual, t) - load(fall, t)
+        gain = top - down
+        promise = gain * gain / _curvature(own, load(diagonal, t), load(row, t))
+        promise = select(gain > 0.0, promise, -2.0)
+        chosen = select(promise >= best, place, chosen)
+        best, bottom, place = maximum(promise, best), minimum(down, bottom), place + LANES64
+    return int(greatest(select(best == greatest(best), chosen, 0.0))), least(bottom)
+
+
+@inline
+def _step(variables: Variables, i: int, j: int, wanted: float) -> float:
+    """Move up to `wanted` from j to i, stopping at a bound or at zero; returns how much."""
+    coef = variables.coef
+    ceiling = 0.0 if coef[i] < 0 else variables.upper[i]
+    floor = 0.0 if coef[j] > 0 else variables.lower[j]
+    step = min(wanted, ceiling - coef[i], coef[j] - floor)
+    noise = ROUNDING * max(abs(coef[i]), abs(coef[j]), step)
+    if not noise < wanted:
+        return 0.0
+    # A variable left within rounding of its bound would pass for a free one.
+    coef[i] = ceiling if ceiling - coef[i] - step <= noise else coef[i] + step
+    coef[j] = floor if coef[j] - floor - step <= noise else coef[j] - step
+    return float(step)
+
+
+@inline
+def _move(
+    residual: Array, rise: Array, step: float, row_i: Array, row_j: Array
+) -> tuple[int, float]:
+    """Update the residuals for a step; returns the variable with the greatest `up`, and that."""
+    best, chosen, place = splat(LOWEST), splat(0.0), iota(splat(0.0))
+    for t in range(0, len(residual), LANES64):
+        updated = load(residual, t) - (load(row_i, t) - load(row_j, t)) * step
+        store(residual, t, updated)
+        up = updated - load(rise, t)
+        chosen = select(up >= best, place, chosen)
+        best, place = maximum(up, best), place + LANES64
+    top = greatest(best)
+    return int(greatest(select(best == top, chosen, 0.0))), top

@@ -1,0 +1,170 @@
+"""The kernel's parameters and the training data, checked and put in the form that suits them."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
+from fastml._typing import Array, Matrix
+from fastml.solvers.blocks import LocalBlocks
+from fastml.solvers.columns import column_moments
+from fastml.solvers.svm_dual import NotFiniteError
+from fastml.solvers.svm_gram import CalledGram, ComputedGram, Gram, StoredGram
+from fastml.solvers.svm_table import (
+    SPARSE_WORK,
+    SparseTable,
+    checked_rows,
+    combination,
+    compress,
+    origin_for,
+    table_of,
+    without_empty_columns,
+)
+
+BlockKernel: TypeAlias = Callable[[Array, Array], Array]
+
+KINDS = {"linear": LINEAR, "poly": POLYNOMIAL, "rbf": RBF, "sigmoid": SIGMOID}
+COMPRESSED_ROWS = 4096  # fewer rows would not repay the search for zeros
+DENSITY_ROWS = 128  # that show how many values differ from the origin
+CALLED_SHARE = 64  # a called kernel's block takes this part of the budget: it has temporaries too
+
+
+class Kernel(NamedTuple):
+    """A kernel, with the names and meanings of scikit-learn's SVC.
+
+    "linear" is x . y, "poly" (gamma x . y + coef0)^degree, "rbf" exp(-gamma |x - y|^2), and
+    "sigmoid" tanh(gamma x . y + coef0); with "precomputed", X holds the kernel's values. `gamma`
+    may be "auto", 1 / d, or "scale", 1 / (d var(X)) with the rows' weights.
+    """
+
+    name: str = "rbf"
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+
+    def function(self) -> KernelFunction:
+        return KernelFunction(KINDS[self.name], float(self.gamma), self.coef0, self.degree)
+
+
+def checked_kernel(kernel: Kernel) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be a Kernel, such as Kernel('linear'); got {kernel!r}.")
+    return Kernel(
+        _checks.choice("kernel", kernel.name, (*KINDS, "precomputed")),
+        _checks.choice("gamma", kernel.gamma, ("scale", "auto"))
+        if isinstance(kernel.gamma, str)
+        else _checks.real("gamma", kernel.gamma, 0),
+        _checks.integer("degree", kernel.degree, 0, 2**63 - 1),
+        _checks.real("coef0", kernel.coef0),
+    )
+
+
+class TrainingData:
+    """X, of which only the `present` rows count, as a `gram`. `budget` is in bytes."""
+
+    gram: Gram
+
+    def __init__(
+        self,
+        X: Matrix | BlockKernel,
+        kernel: Kernel,
+        n_rows: int,
+        present: Array,
+        weights: Array | None,
+        budget: int,
+    ) -> None:
+        self.n_rows, self.calls_python = n_rows, kernel.name == "precomputed" and callable(X)
+        self.kernel = kernel._replace(gamma=0.0)
+        if kernel.name == "precomputed":
+            self.size = n_rows**2
+            loops = kernels_for("svm_gram", self.size)
+            self.gram = (
+                CalledGram(loops, X, budget // CALLED_SHARE)
+                if callable(X)
+                else StoredGram(loops, _checked_square(X, n_rows))
+            )
+            return
+        self.X = checked_rows("X", X)
+        if self.X.shape[0] != n_rows:
+            raise ValueError(f"X has {self.X.shape[0]} rows, but y has {n_rows}.")
+        self.size = self.X.size
+        if kernel.name != "linear":
+            self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, self.X, present, weights))
+        function, loops = self.kernel.function(), kernels_for("svm_gram", self.size)
+        self.columns, (narrow,) = without_empty_columns(self.X)
+        origin = origin_for(function, narrow, present)
+        self.table = (
+            SparseTable(loops, compress(narrow, origin), origin)
+            if _is_mostly_at(origin, narrow)
+            else table_of(loops, narrow, origin)
+        )
+        self.gram = ComputedGram(self.table, function)
+
+    def weight_vector(self, rows: Array, coef: Array) -> tuple[Matrix | None, float]:
+        """For a linear kernel, `coef @ X[rows]` and its product with the origin."""
+        if self.kernel.name != "linear":
+            return None, 0.0
+        weights = combination(self.table, rows, coef)
+        offset = float((weights * self.table.origin).sum())
+        if not sparse.issparse(self.X):
+            return weights, offset
+        stored = np.flatnonzero(weights)
+        columns = stored if self.columns is None else self.columns[stored]
+        parts = weights[stored], columns, [0, len(stored)]
+        return sparse.csr_array(parts, (1, self.X.shape[1])), offset
+
+    def release(self, support: Array) -> Matrix:
+        """The support vectors. They take the place of the table, so that X has one copy at most."""
+        if self.kernel.name == "precomputed":
+            return np.empty((0, 0))
+        del self.gram, self.table
+        return self.X[support]
+
+
+def _checked_square(K: Matrix, n_rows: int) -> Array:
+    if sparse.issparse(K):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    matrix = _checks.matrix("X", K, any_order=True)
+    if matrix.shape != (n_rows, n_rows):
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix with a row for each of the {n_rows} "
+            f"targets; got shape {matrix.shape}."
+        )
+    return matrix if matrix.flags.c_contiguous else matrix.T
+
+
+def _is_mostly_at(origin: Array, X: Matrix) -> bool:
+    """Whether a dense table is cheaper compressed, as one of indicator columns is."""
+    if sparse.issparse(X) or len(X) < COMPRESSED_ROWS:
+        return False
+    sample = X[:: len(X) // DENSITY_ROWS]
+    return bool(SPARSE_WORK * np.count_nonzero(sample != origin) < sample.size)
+
+
+def _gamma(gamma: float | str, X: Matrix, present: Array, weights: Array | None) -> float:
+    if not isinstance(gamma, str):
+        return gamma
+    if gamma == "auto":
+        return 1 / int(X.shape[1])
+    if len(present) < X.shape[0]:
+        given, weights = weights, np.zeros(X.shape[0])
+        weights[present] = 1 if given is None else given[present]
+    try:
+        variance = _variance(X, weights)
+    except ValueError:
+        raise NotFiniteError from None
+    return 1 / (int(X.shape[1]) * variance) if variance else 1.0
+
+
+def _variance(X: Matrix, weights: Array | None) -> float:
+    """Of all the values together: the variance within columns and that between them."""
+    _, (narrow,) = without_empty_columns(X)
+    _, means, variances = column_moments(LocalBlocks(narrow, weights, work_per_value=16))
+    d, empty = X.shape[1], X.shape[1] - len(means)
+    shift = 0.0 if empty else means[0]  # so that a constant table gives exactly zero
+    mean = (means - shift).sum() / d
+    return float(variances.sum() + ((means - shift - mean) ** 2).sum() + empty * mean**2) / int(d)

@@ -1,0 +1,129 @@
+"""A start for a linear kernel on many rows, from Newton's method on the weight vector.
+
+Such a dual is flat in all but d directions, which is SMO's worst case. With the hinge rounded
+over a `width`, each coefficient is a function of its row's residual, and the primal objective is
+smooth and piecewise quadratic in the d weights and the intercept. Its minimum gives feasible
+coefficients whose gap is about the width. The width is narrowed in stages; SMO does the rest, so
+nothing here bears on exactness.
+
+Source: Chapelle, "Training a support vector machine in the primal", 2007.
+"""
+
+import numpy as np
+from scipy import linalg, optimize, sparse
+
+from fastml._layouts.svm import FreeSystem
+from fastml._runtime.pool import checkpoint, map_reduce, spans
+from fastml._typing import Array
+from fastml.solvers.svm_dual import Limits, Loops, Problem
+from fastml.solvers.svm_gram import PRODUCTS, complete_gram, symmetric_matrix
+from fastml.solvers.svm_table import SCAN_VALUES, DenseTable, Table, combination, projection
+
+LEAST_ROWS, LEAST_ROWS_PER_COLUMN = 1000, 8  # with fewer, SMO alone is quicker
+MOST_COLUMNS = 512  # the Hessian costs their square for each row
+NARROWING = 0.2  # of the width, from stage to stage
+NARROWEST = 1e-6  # of the first width; beyond it the coefficients would be mostly rounding
+MOST_STEPS = 50  # in a stage; it takes about five unless hardly any row lies within the width
+LENGTH_TOLERANCE = 0.01  # relative, of a line search
+SETTLED = 1e-3  # of the width: a step that moves no residual further ends a stage
+
+
+def primal_start(
+    loops: Loops, table: Table, problem: Problem, epsilon: float, limits: Limits
+) -> Array | None:
+    """Feasible coefficients near the optimum; None if the problem's shape does not suit."""
+    n, d = len(problem.rows), len(table.origin)
+    if n < max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * d) or d > min(
+        MOST_COLUMNS, limits.capacity // 2
+    ):
+        return None
+    primal, start = _Primal(loops, table, problem, epsilon), None
+    width = 2 * float(np.abs(problem.target).max())
+    narrowest = max(limits.tol, NARROWEST * width)
+    while width > narrowest and (coef := primal.minimise(width)) is not None:
+        start, width = coef, NARROWING * width
+    return start
+
+
+class _Primal:
+    """Holds the weights and the rows' residuals, which include the intercept, between stages."""
+
+    def __init__(self, loops: Loops, table: Table, problem: Problem, epsilon: float) -> None:
+        self.loops, self.table, self.problem, self.epsilon = loops, table, problem, epsilon
+        self.bound = np.maximum(problem.upper, -problem.lower)
+        self.weights, self.residual = np.zeros(len(table.origin)), problem.target.copy()
+        self.coef, self.pull = np.zeros(len(problem.rows)), np.zeros(len(table.origin))
+
+    def minimise(self, width: float) -> Array | None:
+        """The coefficients at this width's minimum; None if it was not reached."""
+        rows, stiffness = self.problem.rows, self.bound / width
+        for _ in range(MOST_STEPS):
+            coef = self._coefficients(self.residual, stiffness)
+            changed = np.flatnonzero(coef != self.coef)
+            self.pull += combination(self.table, rows[changed], coef[changed] - self.coef[changed])
+            self.coef = coef
+            band = np.flatnonzero((coef != 0) & (np.abs(coef) < self.bound))
+            step = self._newton_step(band, stiffness)
+            if step is None:
+                return None
+            shift = projection(self.table, rows, step[:-1]) + step[-1]
+            if np.abs(shift).max() <= SETTLED * width:
+                return self._feasible(band, coef[band] - stiffness[band] * shift[band])
+            length = self._line_search(step[:-1], shift, stiffness)
+            self.weights += length * step[:-1]
+            self.residual -= length * shift
+        return None
+
+    def _coefficients(self, residual: Array, stiffness: Array) -> Array:
+        excess = residual - residual.clip(-self.epsilon, self.epsilon) if self.epsilon else residual
+        coef = excess * stiffness
+        np.maximum(coef, self.problem.lower, out=coef)
+        return np.asarray(np.minimum(coef, self.problem.upper, out=coef))
+
+    def _newton_step(self, band: Array, stiffness: Array) -> Array | None:
+        """For the weights, then the intercept. Only the rows within the width have curvature."""
+        d, loops = len(self.weights), self.table.loops
+
+        def curvature(span: slice) -> Array:
+            taken = self.table.take(self.problem.rows[band[span]])
+            columns = np.ones((d + 1, max(1, taken.shape[0])))
+            columns[:d, : taken.shape[0]] = (taken.toarray() if sparse.issparse(taken) else taken).T
+            columns *= np.sqrt(stiffness[band[span]]) if len(band) else 0
+            transposed = DenseTable(loops, columns, np.zeros(columns.shape[1]))
+            return symmetric_matrix(PRODUCTS, transposed, np.arange(d + 1))
+
+        blocks = spans(max(1, len(band)), SCAN_VALUES // d)
+        hessian = map_reduce(curvature, blocks, np.ndarray.__iadd__)
+        hessian[range(d), range(d)] += 1
+        hessian[d, d] = hessian[d, d] or stiffness.max()  # flat: the line search finds the length
+        system = FreeSystem(np.arange(d + 1), np.zeros((d + 1, d + 1)), 0.0)
+        if not self.loops.newton.factorise(complete_gram(hessian), system, 0, d + 1):
+            return None
+        descent = np.append(self.pull - self.weights, self.coef.sum())
+        step = linalg.cho_solve((system.factor.T, True), descent, check_finite=False)
+        return np.asarray(step) if np.isfinite(step).all() else None
+
+    def _line_search(self, step: Array, shift: Array, stiffness: Array) -> float:
+        """The length, up to one, at which the objective stops falling."""
+
+        def slope(length: float) -> float:
+            checkpoint()
+            coef = self._coefficients(self.residual - length * shift, stiffness)
+            return float(
+                ((self.weights + length * step) * step).sum() - np.einsum("i,i", coef, shift)
+            )
+
+        if not slope(1.0) > 0 > slope(0.0):
+            return 1.0
+        return float(optimize.brentq(slope, 0, 1, xtol=1e-300, rtol=LENGTH_TOLERANCE, disp=False))
+
+    def _feasible(self, band: Array, values: Array) -> Array | None:
+        """The coefficients with these values in the band, which share out what the sum is off."""
+        coef, lower, upper = self.coef.copy(), self.problem.lower[band], self.problem.upper[band]
+        coef[band] = values = values.clip(lower, upper)
+        excess = coef.sum()
+        room = values - lower if excess > 0 else upper - values
+        if not room.sum() > abs(excess):
+            return None
+        coef[band] = (values - excess * room / room.sum()).clip(lower, upper)
+        return coef

@@ -1,0 +1,175 @@
+"""What SVC and SVR share: their input, callable kernels, and the attributes of a fitted model."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn import get_config
+from sklearn.utils import Tags, check_consistent_length, column_or_1d, indexable
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import Estimator
+from fastml._runtime.pool import spans
+from fastml._typing import Array, Matrix
+from fastml.solvers.svm import SupportVectorMachine
+from fastml.solvers.svm_data import CALLED_SHARE, Kernel
+
+KernelOption = str | Callable[[Any, Any], Any]
+
+FORMATS = ["csr", "csc"]  # solvers check their indices before SciPy converts them
+
+
+class _SupportVectorEstimator(Estimator):
+    kernel: KernelOption
+    degree: int
+    gamma: float | str
+    coef0: float
+    tol: float
+    C: float
+    shrinking: bool
+    cache_size: float
+    verbose: int
+    max_iter: int
+
+    @property
+    def n_support_(self) -> Array:
+        """How many support vectors each class has; for a regression, how many there are."""
+        check_is_fitted(self)
+        return self._n_support
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight vectors of a linear kernel, read-only."""
+        if self.kernel != "linear" or getattr(self, "_coef", None) is None:
+            raise AttributeError("coef_ is only available when fitted with a linear kernel")
+        coef: Matrix = self._coef
+        coef = coef.copy() if sparse.issparse(coef) else coef.view()
+        (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
+        return coef
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+    def _training_set(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
+        """X and y. A callable kernel gets X as it came, which need not hold numbers."""
+        if callable(self.kernel):
+            X, y = self._training_data(X, y, skip_check_array=True)
+            check_consistent_length(X, y)
+            return X, column_or_1d(y, warn=True)
+        plain = _is_plain(X, 2, "f") and _is_plain(y, 1, "biuf")
+        checked: tuple[Matrix, Array] = self._training_data(
+            X, y, accept_sparse=FORMATS, skip_check_array=plain
+        )
+        return checked
+
+    def _solve(self, fit: Callable[..., Any], X: Matrix, y: Array, **options: Any) -> Any:
+        """Run a solver with the shared parameters, and keep its model."""
+        _checks.boolean("shrinking", self.shrinking)
+        name = "precomputed" if callable(self.kernel) else self.kernel
+        model: SupportVectorMachine = fit(
+            self._training_kernel(X, len(y)) if callable(self.kernel) else X,
+            y,
+            C=self.C,
+            kernel=Kernel(name, self.gamma, self.degree, self.coef0),
+            tol=self.tol,
+            max_iter=self.max_iter,
+            cache_size=self.cache_size,
+            verbose=self.verbose,
+            **options,
+        )
+        self._fitted_X = X if callable(self.kernel) else None
+        self._kernel, self._gamma, self._degree, self._coef0 = model.kernel
+        self._n_support = model.n_support
+        self._coef = _in_chosen_interface(model.coef)
+        self.support_, self.intercept_ = model.support, model.intercept
+        self.support_vectors_ = _in_chosen_interface(model.vectors)
+        self.dual_coef_ = model.dual_coef
+        if sparse.issparse(model.vectors):
+            self.dual_coef_ = _in_chosen_interface(sparse.csr_array(model.dual_coef))
+        self.fit_status_ = int(not model.converged)
+        self.shape_fit_: tuple[int, ...] = getattr(X, "shape", (len(y),))
+        return model
+
+    def _model(self) -> SupportVectorMachine:
+        check_is_fitted(self)
+        if np.sum(self._n_support) != len(self.support_):
+            raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
+        dual_coef: Matrix = self.dual_coef_
+        return SupportVectorMachine(
+            Kernel(self._kernel, self._gamma, self._degree, self._coef0),
+            getattr(self, "classes_", None),
+            self.support_,
+            self._n_support,
+            self.support_vectors_,
+            dual_coef.toarray() if sparse.issparse(dual_coef) else dual_coef,
+            self.intercept_,
+            self._coef,
+            np.atleast_1d(self.n_iter_),
+            not self.fit_status_,
+        )
+
+    def _apply(self, method: Callable[[SupportVectorMachine, Matrix], Array], X: Matrix) -> Array:
+        """The result of a solver's `method` for the rows of X."""
+        model = self._model()
+        if self._fitted_X is not None:
+            return np.concatenate([method(model, K) for K in self._kernel_blocks(X)])
+        plain = _is_plain(X, 2, "f") and X.shape[1] == self.n_features_in_
+        X = self._new_data(X, accept_sparse=FORMATS, skip_check_array=plain, ensure_all_finite=True)
+        if sparse.issparse(X) and not sparse.issparse(model.vectors):
+            name = type(self).__name__
+            raise ValueError(f"cannot use sparse input in {name!r} trained on dense data")
+        return method(model, X)
+
+    def _training_kernel(self, X: Matrix, n: int) -> Any:
+        """The callable's whole matrix if it takes half of the cache at most, else its blocks."""
+        if 2 * n * n <= self._cached_values():
+            return self._call_kernel(X, X, (n, n))
+        (X,) = indexable(X)
+        return lambda a, b: self._call_kernel(_take(X, a), _take(X, b), (len(a), len(b)))
+
+    def _kernel_blocks(self, X: Matrix) -> Iterator[Array]:
+        n_train, n = self.shape_fit_[0], X.shape[0] if hasattr(X, "shape") else len(X)
+        if 2 * n * n_train <= self._cached_values():
+            yield self._call_kernel(X, self._fitted_X, (n, n_train))
+            return
+        (X,) = indexable(X)
+        for block in spans(n, 1 + self._cached_values() * 8 // CALLED_SHARE // n_train):
+            rows = np.arange(block.start, block.stop)
+            yield self._call_kernel(_take(X, rows), self._fitted_X, (len(rows), n_train))
+
+    def _cached_values(self) -> int:
+        return int(_checks.real("cache_size", self.cache_size, 0, ends="()") * 2**20 / 8)
+
+    def _call_kernel(self, A: Matrix, B: Matrix, shape: tuple[int, int]) -> Array:
+        if not callable(self.kernel):
+            raise ValueError("The kernel has changed since the fit: fit again.")
+        K = self.kernel(A, B)
+        return _checks.array("kernel matrix", K.toarray() if sparse.issparse(K) else K, shape)
+
+
+def _is_plain(values: Any, ndim: int, kinds: str) -> bool:
+    """Whether the solver's own checks suffice. On a small fit scikit-learn's would cost more."""
+    return (
+        type(values) is np.ndarray
+        and values.ndim == ndim
+        and values.size > 0
+        and values.dtype.kind in kinds
+    )
+
+
+def _take(X: Matrix, rows: Array) -> Matrix:
+    """Rows of a data frame, an array or a plain sequence."""
+    if hasattr(X, "iloc"):
+        return X.iloc[rows]
+    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]
+
+
+def _in_chosen_interface(values: Matrix) -> Matrix:
+    """A sparse array becomes a sparse matrix, unless scikit-learn is set to give arrays."""
+    as_matrix = sparse.issparse(values) and get_config()["sparse_interface"] == "spmatrix"
+    return sparse.csr_matrix(values) if as_matrix else values

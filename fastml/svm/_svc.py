@@ -1,0 +1,211 @@
+"""The support vector classifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import compute_class_weight
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
+from fastml.solvers.svm import fit_svm, row_weights
+from fastml.solvers.svm_predict import svm_decision, svm_votes
+from fastml.svm._base import KernelOption, _SupportVectorEstimator
+
+CALIBRATION = "For probabilities use CalibratedClassifierCV(SVC(), ensemble=False)."
+
+
+class SVC(ClassifierMixin, _SupportVectorEstimator):
+    """Support vector classification, with one machine for each pair of classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The price of violating the margin. `numpy.inf` gives the hard margin, and a ValueError
+        where the classes cannot be separated.
+    kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"} or callable, default="rbf"
+        With "precomputed", X holds the kernel's values against the training rows. A callable
+        takes two sets of rows and returns the matrix of their values.
+    degree : int, default=3
+        Of the kernel "poly".
+    gamma : {"scale", "auto"} or float, default="scale"
+        The factor in "rbf", "poly" and "sigmoid". "auto" is 1 / n_features, and "scale" divides
+        that by the variance of X, with the sample weights.
+    coef0 : float, default=0.0
+        The constant in "poly" and "sigmoid".
+    shrinking : bool, default=True
+        Has no effect: settled rows are always set aside, and checked again before the end.
+    probability : "deprecated" or False
+        True is refused. Use `sklearn.calibration.CalibratedClassifierCV`.
+    tol : float, default=1e-3
+        The greatest violation of the optimality conditions, in units of the margin.
+    cache_size : float, default=200
+        The most megabytes spent on kernel values, by all threads together.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class. "balanced" gives all classes the same total weight.
+    verbose : int, default=False
+        Above zero, show a progress bar.
+    max_iter : int, default=-1
+        The most SMO steps for a pair of classes, or -1. A fit that stops early warns.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class or for each pair.
+    break_ties : bool, default=False
+        Whether a tied vote goes to the class with the greatest decisions, not to the first.
+    random_state : int or RandomState, default=None
+        Has no effect: nothing is random.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The labels that have weight.
+    class_weight_ : array of shape (n_classes,)
+        Their multipliers of C.
+    support_ : array of shape (n_SV,)
+        The rows of X that are support vectors, ordered by class.
+    support_vectors_ : array or sparse matrix of shape (n_SV, n_features)
+        Those rows; empty for a precomputed or callable kernel.
+    n_support_ : array of shape (n_classes,)
+        How many each class has.
+    dual_coef_ : array or sparse matrix of shape (n_classes - 1, n_SV)
+        Each support vector's signed coefficients against the other classes, in their order.
+    coef_ : array or sparse matrix of shape (n_pairs, n_features)
+        The weight vectors; only for the linear kernel.
+    intercept_ : array of shape (n_pairs,)
+        The constants of the decision functions.
+    n_iter_ : array of shape (n_pairs,)
+        The SMO steps taken.
+    fit_status_ : int
+        0 if `tol` was reached, else 1.
+    shape_fit_ : tuple
+        The shape of X.
+    n_features_in_, feature_names_in_
+        The columns seen in `fit`.
+
+    Examples
+    --------
+    >>> from fastml.svm import SVC
+    >>> SVC(kernel="linear").fit([[-2], [-1], [1], [2]], ["no", "no", "yes", "yes"]).coef_
+    array([[1.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: KernelOption = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool | str = "deprecated",
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Seed = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.shrinking = shrinking
+        self.probability = probability
+        self.tol = tol
+        self.cache_size = cache_size
+        self.class_weight = class_weight
+        self.verbose = verbose
+        self.max_iter = max_iter
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.random_state = random_state
+
+    @atomic
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to the rows of X and their labels y.
+
+        A sample weight multiplies the row's C. A row whose weight is not positive is absent, and
+        so is a class that has only such rows.
+        """
+        self._check_options()
+        X, y = self._training_set(X, y)
+        if y.dtype.kind == "f":
+            _checks.finite("y", y)
+        # Whole numbers are labels, though very many distinct ones deserve scikit-learn's warning.
+        if y.dtype.kind not in "biu" or 2 * (int(y.max()) - int(y.min()) + 1) > len(y):
+            check_classification_targets(y)
+        classes = np.unique(y)
+        class_weight = self._class_weights(classes, y, sample_weight)
+        model = self._solve(fit_svm, X, y, sample_weight=sample_weight, class_weight=class_weight)
+        self.classes_, self.n_iter_ = model.classes, model.n_iter
+        self.class_weight_ = (
+            np.ones(len(model.classes))
+            if class_weight is None
+            else class_weight[classes.searchsorted(model.classes)]
+        )
+        return self
+
+    def decision_function(self, X: Matrix) -> Array:
+        """The decision values of the rows of X.
+
+        With two classes there is one a row, positive for the second class. With more, "ovo" gives
+        one for each pair, positive for its first class, and "ovr" gives each class its votes plus
+        a fraction that grows with its decisions.
+        """
+        check_is_fitted(self)
+        if len(self.classes_) == 2:
+            return self._apply(svm_decision, X).ravel()
+        if self._shape() == "ovo":
+            return self._apply(svm_decision, X)
+        return self._apply(lambda model, rows: svm_votes(model, rows).scores, X)
+
+    def predict(self, X: Matrix) -> Array:
+        """The class that wins the most pairs, for each row of X."""
+        check_is_fitted(self)
+        if self.break_ties and self._shape() == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if len(self.classes_) == 2:
+            winners = (self.decision_function(X) >= 0).astype(np.intp)
+        elif self.break_ties:
+            winners = self.decision_function(X).argmax(1)
+        else:
+            winners = self._apply(lambda model, rows: svm_votes(model, rows).winner, X)
+        return np.asarray(self.classes_[winners])
+
+    def _shape(self) -> str:
+        return _checks.choice(
+            "decision_function_shape", self.decision_function_shape, ("ovr", "ovo")
+        )
+
+    def _check_options(self) -> None:
+        self._shape()
+        _checks.boolean("break_ties", self.break_ties)
+        if self.random_state is not None:
+            _checks.random_state(self.random_state)
+        if isinstance(self.probability, str) and self.probability == "deprecated":
+            return
+        if _checks.boolean("probability", self.probability):
+            raise UnsupportedOptionError(f"probability=True is not supported. {CALIBRATION}")
+        warn(f"The `probability` parameter is deprecated: omit it. {CALIBRATION}", FutureWarning)
+
+    def _class_weights(self, classes: Array, y: Array, sample_weight: Any) -> Array | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, dict):
+            for weight in self.class_weight.values():
+                _checks.real("Each value of class_weight", weight, 0)
+            return np.asarray(compute_class_weight(self.class_weight, classes=classes, y=y))
+        if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
+            raise InvalidParameterError(
+                f"class_weight must be None, 'balanced' or a dict; got {self.class_weight!r}."
+            )
+        totals = np.bincount(classes.searchsorted(y), row_weights(sample_weight, len(y)))
+        each = totals.sum() / np.count_nonzero(totals)
+        return np.asarray(np.divide(each, totals, out=np.zeros(len(totals)), where=totals > 0))
