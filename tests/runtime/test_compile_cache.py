@@ -1,0 +1,72 @@
+"""The compile cache, on a private copy of the package."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.helpers import ROOT, output_of, run_python, start_python
+
+MEAN = """
+    import numba.core.event, numpy as np
+    from fastml.solvers.blocks import LocalBlocks
+    from fastml.solvers.columns import column_moments
+    X = np.arange(9, dtype="{dtype}")[:, None]
+    with numba.core.event.install_recorder("numba:compile") as compiles:
+        mean = column_moments(LocalBlocks(X, work_per_value=1)).mean[0]
+    print(mean, "compiled" if compiles.buffer else "cached")
+"""
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    skipped = shutil.ignore_patterns("__pycache__", "*.so")
+    shutil.copytree(ROOT / "fastml", tmp_path / "fastml", ignore=skipped)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setenv("FASTML_BACKEND", "numba")
+    return tmp_path
+
+
+def test_concurrent_first_runs_leave_a_cache_that_an_edit_to_a_callee_outdates(install):
+    codes = [MEAN.format(dtype=dtype) for dtype in ("f4", "f8", "f4", "f8")]
+    for process in [start_python(code, install) for code in codes]:
+        assert output_of(process).startswith("4.0")
+    assert [run_python(code, install) for code in codes[:2]] == ["4.0 cached"] * 2
+
+    callee = install / "fastml/_kernels/vector_types.py"
+    callee.write_text(callee.read_text().replace('"add", "fadd"', '"add", "fsub"'))
+    assert run_python(codes[0], install) == "-4.0 compiled"
+
+
+def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
+    # A file where a folder should be stops even root, whom permissions do not.
+    (install / "fastml/_kernels/__pycache__").touch()
+    code = MEAN.format(dtype="f8") + "    import fastml; fastml.show_config()"
+    output = run_python(code, install, HOME=os.devnull, XDG_CACHE_HOME=os.devnull)
+    assert output.startswith("4.0 compiled")
+    assert "none is writable" in output
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_compilation_can_compile(install):
+    code = """
+        import os, signal, threading, numba.core.event, numpy as np
+        from fastml._kernels.columns import add_moments
+
+        def total(dtype):
+            sums = np.zeros(1)
+            add_moments(np.ones((3, 1), dtype), np.empty(0), np.zeros(1), sums, np.zeros(1))
+            return int(sums[0])
+
+        compiling = threading.Event()
+        class Listener(numba.core.event.Listener):
+            on_start = on_end = lambda self, event: compiling.set()
+        numba.core.event.register("numba:compile", Listener())
+        threading.Thread(target=total, args=["f4"]).start()
+        compiling.wait()
+        if os.fork() == 0:
+            signal.alarm(300)
+            os._exit(total("f8"))
+        print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_python(code, install) == "3"

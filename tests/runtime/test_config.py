@@ -1,0 +1,110 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import pytest
+from threadpoolctl import threadpool_limits
+
+import fastml
+from fastml import _backend
+from fastml._runtime.threads import thread_count
+from tests.helpers import run_python
+
+
+@pytest.fixture(autouse=True)
+def fresh_settings(monkeypatch):
+    monkeypatch.setattr("fastml._runtime.config._process", {})
+    monkeypatch.delenv("FASTML_BACKEND", raising=False)
+
+
+def test_a_context_overrides_set_config_which_overrides_the_environment(monkeypatch):
+    assert fastml.get_config() == {"backend": "auto", "n_threads": None}
+    monkeypatch.setenv("FASTML_BACKEND", "cython")
+    assert fastml.get_config()["backend"] == "cython"
+    fastml.set_config(backend="numba", n_threads=3)
+    with fastml.config_context(backend="auto"), fastml.config_context(n_threads=None):
+        assert fastml.get_config() == {"backend": "auto", "n_threads": None}
+    assert fastml.get_config() == {"backend": "numba", "n_threads": 3}
+
+
+def test_a_context_ends_with_its_block_even_on_an_error():
+    with pytest.raises(KeyError), fastml.config_context(n_threads=7):
+        raise KeyError
+    assert fastml.get_config()["n_threads"] is None
+
+
+def test_threads_share_set_config_and_keep_their_contexts():
+    fastml.set_config(backend="numba")
+    together = threading.Barrier(4)
+
+    def settings_in(n_threads):
+        with fastml.config_context(n_threads=n_threads):
+            together.wait()
+            return tuple(fastml.get_config().values())
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(settings_in, range(1, 5))) == [("numba", n) for n in range(1, 5)]
+
+
+@pytest.mark.parametrize(
+    "bad", [{"backend": "cuda"}, {"backend": None}, {"n_threads": 0}, {"n_threads": 1.5}]
+)
+def test_a_bad_setting_is_named_and_changes_nothing(bad):
+    with pytest.raises(ValueError, match=next(iter(bad))):
+        fastml.set_config(**{"backend": "numba", "n_threads": 2} | bad)
+    assert fastml.get_config() == {"backend": "auto", "n_threads": None}
+
+
+def test_a_bad_environment_variable_is_named(monkeypatch):
+    monkeypatch.setenv("FASTML_BACKEND", "cuda")
+    with pytest.raises(ValueError, match="FASTML_BACKEND"):
+        fastml.get_config()
+
+
+@pytest.mark.parametrize("workers", ["loky", "threading"])
+def test_the_backend_follows_work_into_joblib(workers):
+    def backends():
+        tasks = (joblib.delayed(fastml.get_config)() for _ in range(12))
+        return {each["backend"] for each in joblib.Parallel(2, backend=workers)(tasks)}
+
+    with fastml.config_context(backend="cython"):
+        assert backends() == {"cython"}
+    assert backends() == {"auto"}
+
+
+def test_threads_follow_openmp_unless_they_are_set():
+    import sklearn.cluster  # noqa: F401 (loads OpenMP)
+
+    with threadpool_limits(1):
+        assert thread_count() == 1
+        with fastml.config_context(n_threads=5):
+            assert thread_count() == 5
+    with threadpool_limits(1000, "openmp"):
+        assert thread_count() == joblib.cpu_count()
+
+
+def test_omp_num_threads_is_read_where_no_openmp_is_loaded():
+    code = "from fastml._runtime.threads import thread_count; print(thread_count())"
+    assert run_python(code, OMP_NUM_THREADS="1,4") == "1"
+
+
+def test_auto_decides_by_size_alone():
+    assert "._ext." in _backend.kernels_for("columns", _backend.SMALL_INPUT).__name__
+    assert "._kernels." in _backend.kernels_for("columns", _backend.SMALL_INPUT + 1).__name__
+
+
+def test_without_the_extension_auto_takes_numba_and_cython_says_why_not(monkeypatch):
+    monkeypatch.setattr(_backend, "cython_level", lambda: None)
+    assert "._kernels." in _backend.kernels_for("columns", 1).__name__
+    with fastml.config_context(backend="cython"), pytest.raises(ImportError, match="not built"):
+        _backend.kernels_for("columns", 1)
+
+
+def test_show_config_reports_both_backends(capsys):
+    with fastml.config_context(n_threads=3):
+        fastml.show_config()
+    facts = dict(line.strip().split(": ", 1) for line in capsys.readouterr().out.splitlines())
+    assert facts["numba"].endswith("-bit vectors")
+    assert facts["cython"].startswith("built")
+    assert facts["threads"] == "3"
+    assert facts["cache folder"]

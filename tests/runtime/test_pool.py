@@ -1,0 +1,71 @@
+import operator
+import threading
+import time
+
+import pytest
+
+import fastml
+from fastml._runtime.pool import checkpoint, map_reduce, run_tasks
+from tests.helpers import run_python
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    with fastml.config_context(n_threads=3):
+        yield
+
+
+def test_tasks_run_together_and_merge_in_order():
+    together = threading.Barrier(3, timeout=60)
+
+    def task(index):
+        together.wait()
+        time.sleep((2 - index % 3) / 200)  # the later finish first
+        return [index]
+
+    assert map_reduce(task, range(9), operator.add) == list(range(9))
+
+
+def test_at_once_limits_the_threads():
+    threads = run_tasks(lambda _: time.sleep(0.002) or threading.get_ident(), range(20), at_once=2)
+    assert len(set(threads)) <= 2
+
+
+def test_a_nested_job_runs_in_its_task_with_the_callers_settings():
+    def task(_):
+        inner = run_tasks(lambda _: (threading.get_ident(), fastml.get_config()["backend"]), "abc")
+        return set(inner) == {(threading.get_ident(), "cython")}
+
+    with fastml.config_context(backend="cython"):
+        assert all(run_tasks(task, range(6)))
+
+
+@pytest.mark.parametrize("error", [ZeroDivisionError, KeyboardInterrupt])
+def test_a_failure_ends_the_other_tasks_before_it_is_raised(error):
+    together, running = threading.Barrier(3, timeout=60), set()
+
+    def task(index):
+        running.add(index)
+        try:
+            together.wait()
+            while index:
+                checkpoint()
+                time.sleep(0.001)
+            raise error
+        finally:
+            running.remove(index)
+
+    with pytest.raises(error):
+        run_tasks(task, range(100))
+    assert not running
+    assert run_tasks(abs, [-1, -2]) == [1, 2]
+
+
+def test_jobs_still_run_while_the_interpreter_shuts_down():
+    code = """
+        import atexit, fastml
+        from fastml._runtime.pool import run_tasks
+        fastml.set_config(n_threads=2)
+        atexit.register(lambda: print(run_tasks(abs, [-1, -2, -3])))
+    """
+    assert run_python(code) == "[1, 2, 3]"
