@@ -82,6 +82,5 @@ CASES = [
         reference=lambda X: np.sort(np.sort(all_distances(X))[:, MIN_SAMPLES - 1]),
         sklearn=sklearn_curve,
         check=lambda _, curve, expected: np.testing.assert_allclose(curve, expected),
-        backends=("numba",),
     ),
 ]

@@ -201,7 +201,10 @@ cdef inline void link_leaves(Search* search, const int64_t* core, Forest* forest
     cdef int32_t ours = leaf_head(forest, core, leaf), theirs = leaf_head(forest, core, other)
     if ours == theirs != MIXED:
         return
-    cdef int64_t rows = measure(search, core[leaf] & ~lanes_equal(parents, leaf, theirs))
+    cdef int64_t rows = core[leaf] & ~lanes_equal(parents, leaf, theirs)
+    if leaf != other and search.tree.uniform[leaf]:
+        rows &= -rows
+    rows = measure(search, rows)
     cdef int64_t columns = core[other] & ~lanes_equal(parents, other, ours), found, joined
     cdef int32_t parent
     if leaf == other:

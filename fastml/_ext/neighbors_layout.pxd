@@ -2,7 +2,7 @@
 # must outlive them.
 
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 
 cdef enum:
@@ -29,6 +29,7 @@ cdef struct Tree:
     float* tiles
     float* boxes
     double* magnitudes
+    uint8_t* uniform
     double* origins
     double* bounds
     double unit
@@ -78,6 +79,7 @@ cdef inline Tree as_tree(tree) except *:
         <float*>address(tree.tiles),
         <float*>address(tree.boxes),
         <double*>address(tree.magnitudes),
+        <uint8_t*>address(tree.uniform),
         <double*>address(tree.origins),
         <double*>address(tree.bounds),
         tree.unit,

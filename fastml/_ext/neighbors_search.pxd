@@ -141,12 +141,13 @@ cdef inline int64_t decide(Search* search, Py_ssize_t lane, int64_t doubtful) no
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t a = search.queries.order[cursor.leaf * LEAF + lane], column
     cdef Py_ssize_t cost = EXACT_WORK if search.norm.least == search.norm.most else POWER_WORK
-    cdef int64_t within = 0
+    cdef int64_t within = 0, alike
     while doubtful:
         column = lowest_bit(doubtful)
-        doubtful &= doubtful - 1
+        alike = doubtful if search.tree.uniform[cursor.other] else LANE(column)
+        doubtful ^= alike
         if is_within(search, a, search.tree.order[cursor.other * LEAF + column]):
-            within |= LANE(column)
+            within |= alike
         cursor.work -= cost * search.tree.d
     return within
 

@@ -67,6 +67,7 @@ cdef inline void fill_leaf(Tree* tree, Py_ssize_t group, Py_ssize_t leaf) noexce
     cdef double scale = 1 / tree.unit, magnitude = 0, origin, low, high, value
     cdef double* bounds = tree.bounds + (tree.first_group + group) * 2 * d
     cdef float* box = tree.boxes + 2 * group * d * LEAF + leaf % LEAF
+    cdef bint uniform = True
     for j in range(d):
         origin, low, high = tree.origins[group * d + j], INFINITY, -INFINITY
         for lane in range(LEAF):
@@ -76,4 +77,5 @@ cdef inline void fill_leaf(Tree* tree, Py_ssize_t group, Py_ssize_t leaf) noexce
         bounds[j], bounds[d + j] = min(bounds[j], low), max(bounds[d + j], high)
         box[j * LEAF], box[(d + j) * LEAF] = (low - origin) * scale, (high - origin) * scale
         magnitude += max(high - origin, origin - low) * scale
-    tree.magnitudes[leaf] = magnitude
+        uniform &= low == high
+    tree.magnitudes[leaf], tree.uniform[leaf] = magnitude, uniform

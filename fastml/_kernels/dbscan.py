@@ -157,7 +157,10 @@ def _link_leaves(search: Search, core: Read, forest: Forest) -> None:
     ours, theirs = _leaf_head(forest, core, leaf), _leaf_head(forest, core, other)
     if ours == theirs != MIXED:
         return
-    rows = measure(search, item(core, leaf) & ~_lanes_equal(parents, leaf, theirs))
+    rows = item(core, leaf) & ~_lanes_equal(parents, leaf, theirs)
+    if leaf != other and item(search.tree.uniform, leaf):
+        rows &= -rows  # duplicates are united within their leaf, so the first will do
+    rows = measure(search, rows)
     columns = item(core, other) & ~_lanes_equal(parents, other, ours)
     if leaf == other:
         _link_within_leaf(search, rows, parents)

@@ -15,6 +15,8 @@ from fastml._kernels.simd import LANES32, bits, item, load, lowest_bit
 from fastml._layouts.neighbors import LEAF, Points, Search
 from fastml._typing import Read, Write
 
+SQUARABLE = 1e100
+
 
 @kernel
 def find_nearest(search: Search, wanted: Write, offered: Read, heaps: Write) -> None:
@@ -59,20 +61,21 @@ def _offer(search: Search, lane: int, columns: int, magnitude: float, heap: Writ
 
 @inline
 def _distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
-    """The p-norm of a difference, taken relative to its largest item so that nothing overflows."""
+    """The p-norm of a difference. Powers that may not fit are taken relative to the largest gap."""
     largest = sum_ = 0.0
     for j in range(points.wide.shape[1]):
         gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
-        largest, sum_ = max(largest, gap), sum_ + gap
+        largest, sum_ = max(largest, gap), sum_ + (gap * gap if p == 2 else gap)
     if p == 1:
         return sum_
+    if p == 2 and 1 / SQUARABLE < largest < SQUARABLE:
+        return float(np.sqrt(sum_))
     if p == np.inf or not 0 < largest < np.inf:
         return largest
     sum_ = 0.0
     for j in range(points.wide.shape[1]):
-        share = abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest
-        sum_ += share * share if p == 2 else share**p
-    return float(largest * (np.sqrt(sum_) if p == 2 else sum_ ** (1 / p)))
+        sum_ += (abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest) ** p
+    return float(largest * sum_ ** (1 / p))
 
 
 @helper

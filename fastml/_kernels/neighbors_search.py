@@ -143,11 +143,12 @@ def neighbours(search: Search, lane: int, columns: int) -> int:
     doubtful = columns & ~(sure | far)
     while doubtful:
         column = lowest_bit(doubtful)
-        doubtful &= doubtful - 1
         tree, queries, p = search.tree, search.queries, search.norm.p
+        alike = doubtful if tree.uniform[cursor.other] else 1 << column
+        doubtful ^= alike
         a, b = queries.order[cursor.leaf * LEAF + lane], tree.order[cursor.other * LEAF + column]
         if _is_within(queries.points, a, tree.points, b, p, tree.unit, search.radii[cursor.leaf]):
-            sure |= 1 << column
+            sure |= alike
         cost = EXACT_WORK if search.norm.least == search.norm.most else POWER_WORK
         cursor.work -= cost * tree.tiles.shape[1]
     return sure & columns

@@ -51,7 +51,7 @@ def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
 
 @kernel
 def fill_groups(tree: Tree, first: int, stop: int) -> None:
-    """Write the tiles, boxes, magnitudes, origins and bounds of these groups, given the order."""
+    """Write all that the tree holds about these groups, given its order."""
     n, scale = len(tree.order), 1 / tree.unit
     for group in range(first, stop):
         leaves = range(group * LEAF, min((group + 1) * LEAF, len(tree.tiles)))
@@ -60,7 +60,7 @@ def fill_groups(tree: Tree, first: int, stop: int) -> None:
         for j in range(tree.tiles.shape[1]):
             tree.origins[group, j] = coordinate(tree.points, middle, j)
         for leaf in leaves:
-            magnitude = 0.0
+            magnitude, uniform = 0.0, True
             for j in range(tree.tiles.shape[1]):
                 origin, low, high = tree.origins[group, j], np.inf, -np.inf
                 tile = tree.tiles[leaf, j]
@@ -73,4 +73,5 @@ def fill_groups(tree: Tree, first: int, stop: int) -> None:
                 tree.boxes[2 * group, j, leaf % LEAF] = (low - origin) * scale
                 tree.boxes[2 * group + 1, j, leaf % LEAF] = (high - origin) * scale
                 magnitude += max(high - origin, origin - low) * scale
-            tree.magnitudes[group, leaf % LEAF] = magnitude
+                uniform &= low == high
+            tree.magnitudes[group, leaf % LEAF], tree.uniform[leaf] = magnitude, uniform

@@ -40,6 +40,7 @@ class Tree(NamedTuple):
     tiles: Array  # (leaves, d, LEAF): the rows of each leaf, transposed
     boxes: Array  # (2 groups, d, LEAF): the lowest, then the highest corners of a group's leaves
     magnitudes: Array  # (groups, LEAF): no row of the leaf has a larger 1-norm in `tiles`
+    uniform: Array  # for each leaf, whether its rows are all the same
     origins: Array  # (groups, d)
     bounds: Array  # (nodes, 2, d): the exact box of each node
     unit: float  # about the distances of interest, so that their powers neither over- nor underflow

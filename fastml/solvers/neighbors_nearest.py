@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._layouts.neighbors import LEAF, Points, Search
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks
@@ -19,6 +19,7 @@ from fastml.solvers.neighbors_tree import (
     build_tree,
     complete,
     searches,
+    size_of,
     suits_tree,
 )
 
@@ -51,6 +52,7 @@ def kth_distances(table: Table, metric: Metric, k: int) -> Array:
 def _in_tree(points: Points, n: int, metric: Metric, k: int) -> Array:
     assert metric.p is not None
     tree = build_tree(points, np.arange(n), metric.unit(_typical_gap(points, n)))
+    kernels = kernels_for("neighbors_nearest", size_of(points))
     wanted, everyone, distances = all_lanes(tree), all_lanes(tree), np.empty(n)
 
     def fill(start: Callable[[], Search]) -> None:
@@ -58,7 +60,7 @@ def _in_tree(points: Points, n: int, metric: Metric, k: int) -> Array:
         first, stop = search.cursor[0]["start"] * LEAF, search.cursor[0]["stop"] * LEAF
         rows, heaps = tree.order[first:stop], np.zeros((stop - first, k))
         heaps[: len(rows)] = np.inf
-        complete(search, numba_kernels("neighbors_nearest").find_nearest, wanted, everyone, heaps)
+        complete(search, kernels.find_nearest, wanted, everyone, heaps)
         distances[rows] = heaps[: len(rows), 0] * tree.unit
 
     run_tasks(fill, searches(tree, tree, metric.p, math.inf, HEAP_VALUES // k))

@@ -1,6 +1,7 @@
 """Measure rows against a whole table, a few at a time: the search for all that suits no tree."""
 
 import math
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.neighbors import ROW_BITS, SparseIndex
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import spans
+from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import (
     BOOLEAN,
@@ -48,7 +49,7 @@ def scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
     work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
     batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
     if callable(metric.name):
-        return Scan(partial(_call_metric, queries, table, metric), distance, np.asarray, 1)
+        return Scan(_own_scores(queries, table, metric), distance, np.asarray, 1)
     if isinstance(table, Compressed):
         return _sparse_scan(queries, table, metric, distance, batch)
     return Scan(_scipy_scores(queries, table, metric), distance, np.asarray, batch)
@@ -60,17 +61,27 @@ def lookup(distances: Array, limit: float) -> Scan:
     return Scan(distances.__getitem__, limit, np.asarray, batch)
 
 
-def _call_metric(queries: Table, table: Table, metric: Metric, rows: Array) -> Array:
-    def lines(X: Table, chosen: Any) -> Any:
-        if not isinstance(X, Compressed):
-            return X[chosen]
-        matrix = as_scipy(X)
-        return [matrix[[row]] for row in np.arange(X.shape[0])[chosen]]
-
+def _own_scores(queries: Table, table: Table, metric: Metric) -> Callable[[Array], Array]:
+    """Call the user's function on each pair, from one thread at a time."""
     assert callable(metric.name)
-    others = lines(table, slice(None))
-    scores = [[metric.name(a, b, **metric.options) for b in others] for a in lines(queries, rows)]
-    return np.array(scores, np.float64).reshape(len(rows), len(others))
+    function, lock = partial(metric.name, **metric.options), threading.Lock()
+    ours, theirs = _each_row(queries), _each_row(table)
+
+    def scores(rows: Array) -> Array:
+        with lock:
+            checkpoint()
+            found = [[function(ours[row], other) for other in theirs] for row in rows]
+        return np.array(found, np.float64).reshape(len(rows), len(theirs))
+
+    return scores
+
+
+def _each_row(X: Table) -> Any:
+    """Rows as scikit-learn hands them to a function: vectors, or sparse matrices of one row."""
+    if not isinstance(X, Compressed):
+        return X
+    matrix = as_scipy(X)
+    return [matrix[row : row + 1] for row in range(X.shape[0])]
 
 
 def _scipy_scores(queries: Table, table: Array, metric: Metric) -> Callable[[Array], Array]:

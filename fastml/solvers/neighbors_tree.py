@@ -78,6 +78,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         tiles=aligned_zeros((-(-n // LEAF), d, LEAF), np.float32),
         boxes=aligned_zeros((2 * groups, d, LEAF), np.float32),
         magnitudes=np.zeros((groups, LEAF)),
+        uniform=np.empty(groups * LEAF, bool),
         origins=np.empty((groups, d)),
         bounds=bounds,
         unit=unit,

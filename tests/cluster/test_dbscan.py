@@ -1,4 +1,7 @@
+import _thread
 import pickle
+import threading
+import time
 import tracemalloc
 
 import numpy as np
@@ -143,6 +146,33 @@ def test_memory_does_not_grow_with_eps(metric, eps, rng):
     finally:
         tracemalloc.stop()
     assert peak < X.nbytes + 5 * 8 * len(X)
+
+
+@pytest.mark.parametrize("slow", ["many columns", "powers", "negative weights", "sparse"])
+def test_ctrl_c_is_prompt(slow, rng):
+    X, model, weights = rng.random((30_000, 300), np.float32), DBSCAN(6, n_jobs=1), None
+    if slow == "powers":
+        X, model = X[:, :100], model.set_params(metric="minkowski", p=3, eps=1.8)
+    elif slow == "negative weights":
+        X, weights = X.reshape(-1, 2)[:200_000], np.resize([1, -1], 200_000)
+    elif slow == "sparse":
+        X = sparse.csr_array(X * (X < 0.1))
+    model.fit(X[:2000], sample_weight=None if weights is None else weights[:2000])  # compiles
+    pressed = []
+
+    def press():
+        pressed.append(time.process_time())  # unlike the clock, it ignores other programs' load
+        _thread.interrupt_main()
+
+    timer = threading.Timer(0.3, press)
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, sample_weight=weights)
+    finally:
+        timer.cancel()
+    assert time.process_time() - pressed[0] < 0.5
+    assert len(model.labels_) == 2000
 
 
 @pytest.mark.parametrize(

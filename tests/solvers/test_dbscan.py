@@ -227,6 +227,14 @@ def test_duplicates(eps, rng):
     assert_array_equal(fit_dbscan(X, eps).labels, (X[:, 0] != X[0, 0]) & (eps < 1))
 
 
+@pytest.mark.parametrize(("eps", "clusters"), [(1, 1), (1 - 1e-12, 9)])
+def test_whole_leaves_of_duplicates_at_eps(eps, clusters, rng):
+    X, weights = rng.integers(3, size=(5000, 2)), rng.integers(2, size=5000)
+    labels = fit_dbscan(X, eps, min_samples=200, sample_weight=weights).labels
+    assert np.unique(labels).tolist() == [*range(clusters)]
+    assert len(np.unique(np.c_[X, labels], axis=0)) == 9
+
+
 def test_pauses_change_nothing(monkeypatch):
     X = blobs(5000, 2, 6)[0]
     expected = fit_dbscan(X, 0.15).labels
