@@ -43,10 +43,10 @@ class Metric(NamedTuple):
     p: float | None  # of the norm that serves it, if one does
     options: Mapping[str, Any]  # for SciPy, or for the caller's own function
 
-    def radius(self, distance: float, d: int) -> float:
-        """A distance in the norm. A chord is rounded up, so that a true tie is inside."""
+    def radius(self, distance: float, terms: int) -> float:
+        """A distance in a norm of so many terms. A chord is rounded up: a true tie is inside."""
         if self.name == "cosine":
-            return math.sqrt(2 * min(distance, 2)) + (d + 8) * ULP
+            return math.sqrt(2 * min(distance, 2)) + (terms + 8) * ULP
         if self.name == "haversine":
             return 2 * math.sin(min(distance, math.pi) / 2) + 4 * ULP
         return distance

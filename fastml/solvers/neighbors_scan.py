@@ -99,11 +99,11 @@ def _sparse_scan(
 ) -> Scan:
     assert metric.p is not None
     p, same = metric.p, queries is table
-    radius = metric.radius(distance, table.width)
-    unit, power = metric.unit(radius), 1 if p == math.inf else p
-    limit = radius / unit * (radius / unit) if p == 2 else (radius / unit) ** power
     if not isinstance(queries, Compressed):
         queries = _checks.compressed("X", as_scipy(queries))
+    radius = metric.radius(distance, _longest_row(table) + _longest_row(queries))
+    unit, power = metric.unit(radius), 1 if p == math.inf else p
+    limit = radius / unit * (radius / unit) if p == 2 else (radius / unit) ** power
     # A table far wider than it is full is narrowed to the columns in use.
     used = None
     if table.width > min(table.data.size + queries.data.size, ROW_BITS):
@@ -138,6 +138,10 @@ def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[Compres
     return Compressed(data, indices, X.indptr, X.width if used is None else len(used)), blank
 
 
+def _longest_row(X: Compressed) -> int:
+    return int(np.diff(X.indptr).max())
+
+
 def _sparse_index(rows: Compressed, p: float, unit: float) -> SparseIndex:
     columns, n = as_scipy(rows).tocsc(), rows.shape[0]
     with np.errstate(over="ignore"):  # the kernel distrusts a score that has overflowed
@@ -149,7 +153,7 @@ def _sparse_index(rows: Compressed, p: float, unit: float) -> SparseIndex:
             columns.data, columns.indices.astype(np.int32), columns.indptr.astype(np.int64), n
         ),
         own_scores=np.bincount(columns.indices, terms, n).astype(np.float64),
-        longest=int(np.diff(rows.indptr).max()),
+        longest=_longest_row(rows),
         p=p,
         unit=unit,
     )

@@ -138,13 +138,15 @@ def test_sparse_rows_do_not_cancel(rng):
     assert is_varied(check(sparse.csr_array(X), distances, telling_eps(distances, 5), 5))
 
 
-def test_sparse_rows_with_64_bit_columns(rng):
+@pytest.mark.parametrize("metric", ["minkowski", "cosine"])
+def test_sparse_rows_with_64_bit_columns(metric, rng):
     X = word_counts(rng)
     rows = sparse.csr_array(X)
     wide = sparse.csr_array((rows.data, rows.indices * np.int64(2**30), rows.indptr), (300, 2**40))
-    distances = reference.distances(X, X)
-    eps = telling_eps(distances, 5)
-    assert_array_equal(fit_dbscan(wide, eps).labels, reference.fit_dbscan(distances, eps, 5)[0])
+    distances = reference.distances(X, X, metric)
+    eps = telling_eps(distances, 5) * (1 - 2e-7)
+    labels = reference.fit_dbscan(distances, eps, 5)[0]
+    assert_array_equal(fit_dbscan(wide, eps, metric=metric).labels, labels)
 
 
 @pytest.mark.bounds
