@@ -10,8 +10,7 @@ from scipy import sparse
 
 from benchmarks.case import Case
 from benchmarks.data import clusters
-from fastml.cluster._dbscan import DBSCAN
-from fastml.cluster._suggest_eps import suggest_eps
+from fastml.cluster import DBSCAN, suggest_eps
 from fastml.reference import dbscan as reference
 
 MIN_SAMPLES = 10

@@ -15,7 +15,7 @@ from sklearn.datasets import load_iris
 from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastml.cluster._dbscan import DBSCAN, dbscan
+from fastml.cluster import DBSCAN, dbscan
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from tests.helpers import blobs
 

@@ -5,8 +5,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
-from fastml.cluster._dbscan import DBSCAN
-from fastml.cluster._suggest_eps import suggest_eps
+from fastml.cluster import DBSCAN, suggest_eps
 from fastml.reference.dbscan import distances
 from tests.helpers import EPOCH, blobs
 
