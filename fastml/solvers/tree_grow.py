@@ -58,7 +58,7 @@ class Grower:
         self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
         target = growth.target
         # What an entry may cost, beside one of the quickest scans.
-        weighs_classes = len(target.labels) and (len(target.weights) or not len(target.table))
+        weighs_classes = len(target.labels) > 0 and len(target.table) == 0
         self.cost = 16 if target.criterion == ABSOLUTE_ERROR else 1 + weighs_classes * n_sums // 4
         self.most_at_once = MOST_AT_ONCE // self.cost
 

@@ -21,7 +21,7 @@ from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree, feature_count, fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths
 from fastml.solvers.tree_prune import prune_tree, pruning_path
-from fastml.tree._labels import numbered_classes, row_weights, single_target
+from fastml.tree._labels import class_factors, numbered_classes, single_target, weighted
 
 
 class _Cart(TreeOverrides, Estimator):
@@ -202,7 +202,9 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     def _target(self, y: Array, sample_weight: Any) -> tuple[Array, Any]:
         self.classes_, labels = numbered_classes(y)
         self.n_classes_ = len(self.classes_)
-        return labels, row_weights(self.class_weight, sample_weight, self.classes_, labels)
+        weights = _checks.sample_weight(sample_weight, len(labels))
+        factors = class_factors(self.class_weight, self.classes_, labels, weights)
+        return labels, weighted(weights, factors, labels)
 
 
 class DecisionTreeRegressor(_Cart, sklearn.tree.DecisionTreeRegressor):

@@ -41,19 +41,22 @@ def numbered_classes(y: Array) -> tuple[Array, Array]:
     return classes, classes.searchsorted(y)
 
 
-def row_weights(
-    class_weight: Any, sample_weight: Any, classes: Array, labels: Array
-) -> Array | None:
-    """The product of each row's own weight and its class's."""
-    weights = _checks.sample_weight(sample_weight, len(labels))
+def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:
+    """What `class_weight` makes of each class."""
     if isinstance(class_weight, Mapping):
         given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
         factors = _checks.array("class_weight", given, classes.shape)
         if factors.min() < 0:
             raise ValueError("class_weight must not be negative.")
-    elif _checks.choice("class_weight", class_weight, ("balanced", None)):
-        totals = np.bincount(labels, weights)
-        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, np.inf)
-    else:
+        return factors
+    if _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None)) is None:
+        return np.ones(len(classes))
+    totals = np.bincount(labels, weights)
+    return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))
+
+
+def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | None:
+    """The product of each row's own weight and its class's factor. None stands for ones."""
+    if (factors == 1).all():
         return weights
-    return factors[labels] if weights is None else factors[labels] * weights
+    return factors.take(labels) if weights is None else factors.take(labels) * weights

@@ -1,0 +1,239 @@
+"""The C4.5 estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import xlogy
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
+from fastml.solvers.c45_prune import children_of
+from fastml.tree import _c45_text
+from fastml.tree._c45_columns import as_numbers, as_table, categories_of, columns_of, named_columns
+from fastml.tree._labels import class_factors, numbered_classes, single_target, weighted
+
+
+class C45Classifier(ClassifierMixin, Estimator):
+    """Quinlan's C4.5: a pruned tree with a branch for each category, on data as it comes.
+
+    The string, boolean and categorical columns of a pandas or polars frame need no encoding. A case
+    whose tested value is missing follows all branches, with a part of its weight in each.
+
+    Parameters
+    ----------
+    criterion : {"gain_ratio", "information_gain"}, default="gain_ratio"
+        "gain_ratio" divides a test's gain by the information in its branches' sizes, and takes the
+        best ratio among the tests of at least average gain.
+    max_depth : int, optional
+    max_leaf_nodes : int, optional
+        Take the tests of greatest total gain first, as long as their branches fit.
+    min_branch_weight : float, default=2.0
+        A test must send at least so many cases down two of its branches.
+    threshold_penalty : bool, default=True
+        Offset the advantage of numeric columns, as C4.5's last release does. A threshold's gain
+        pays for the bits that name it among the candidates, and each side must hold a tenth of the
+        mean class's cases, or 25.
+    pruning : {"error_based", "reduced_error", None}, default="error_based"
+        "error_based" replaces a subtree by a leaf or by its heaviest branch where an upper limit of
+        the error rate favours that. "reduced_error" keeps only the subtrees that beat a leaf on
+        validation cases.
+    confidence : float, default=0.25
+        The confidence factor of that limit, up to 0.5. A lower one prunes more.
+    validation_fraction : float, default=0.25
+        The share of each class that "reduced_error" holds out, unless `fit` is given `X_val`.
+    categorical_features : list of str, of int or of bool, optional
+        Columns of numbers that only name categories.
+    class_weight : dict or "balanced", optional
+        Multiplies the rows' weights. "balanced" gives each class the same total weight.
+    random_state : int or RandomState, optional
+        Seeds the choice of held-out rows. None is a fixed seed.
+    verbose : int, default=0
+        Show a count of the splits.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    categories_ : list
+        For each column, its categories, or None if it is numeric.
+    tree_ : fastml.solvers.c45.C45Tree
+        Its categories are places in `categories_`.
+    feature_importances_ : ndarray of shape (n_features,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had column names.
+
+    Examples
+    --------
+    >>> from fastml.tree import C45Classifier
+    >>> X, y = [["dry"], ["dry"], ["wet"], ["wet"]], ["walk", "walk", "read", "read"]
+    >>> print(C45Classifier(pruning=None).fit(X, y).export_rules(), end="")
+    IF x0 = dry THEN walk (2 of 2 cases, 100%)
+    IF x0 = wet THEN read (2 of 2 cases, 100%)
+    """
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gain_ratio",
+        max_depth: int | None = None,
+        max_leaf_nodes: int | None = None,
+        min_branch_weight: float = 2.0,
+        threshold_penalty: bool = True,
+        pruning: str | None = "error_based",
+        confidence: float = 0.25,
+        validation_fraction: float = 0.25,
+        categorical_features: Any = None,
+        class_weight: Any = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_branch_weight = min_branch_weight
+        self.threshold_penalty = threshold_penalty
+        self.pruning = pruning
+        self.confidence = confidence
+        self.validation_fraction = validation_fraction
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic
+    def fit(
+        self,
+        X: Matrix,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Matrix = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Grow and prune the tree.
+
+        Parameters
+        ----------
+        X : frame or array of shape (n_samples, n_features)
+            None, NaN and null are missing values.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            How many cases each row stands for.
+        X_val, y_val, sample_weight_val : optional
+            The validation set of `pruning="reduced_error"`.
+        """
+        table = validate_data(self, as_table(X), skip_check_array=True)
+        columns, names = columns_of(table), getattr(self, "feature_names_in_", None)
+        listed = named_columns(self.categorical_features, names, len(columns))
+        self.categories_ = [
+            categories_of(column) if column.categorical or j in listed else None
+            for j, column in enumerate(columns)
+        ]
+        self._single_precision = np.array([c.values.dtype == np.float32 for c in columns])
+        self.classes_, labels = numbered_classes(single_target(self, y))
+        weights = _checks.sample_weight(sample_weight, len(labels))
+        factors = class_factors(self.class_weight, self.classes_, labels, weights)
+        self._tree = fit_c45(
+            as_numbers(columns, self.categories_, self._names()),
+            labels,
+            weighted(weights, factors, labels),
+            categorical=np.array([known is not None for known in self.categories_]),
+            criterion=self.criterion,
+            threshold_penalty=self.threshold_penalty,
+            min_branch_weight=self.min_branch_weight,
+            max_depth=self.max_depth,
+            max_leaf_nodes=self.max_leaf_nodes,
+            pruning=self.pruning,
+            confidence=self.confidence,
+            validation=self._validation(X_val, y_val, sample_weight_val, factors),
+            validation_fraction=self.validation_fraction,
+            random_state=self.random_state,
+            verbose=self.verbose,
+        )._asdict()
+        return self
+
+    def predict(self, X: Matrix) -> Array:
+        """Return the likeliest class of each row."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def predict_proba(self, X: Matrix) -> Array:
+        """Return the probabilities of `classes_`. A category that a node never met is missing."""
+        return c45_probabilities(self.tree_, self._numbers(X))
+
+    def get_depth(self) -> int:
+        """Return the number of tests on the longest path from the root."""
+        tree = checked_tree(self.tree_)
+        depth = np.zeros(len(tree.feature), int)
+        for node in np.flatnonzero(tree.feature >= 0).tolist():
+            depth[children_of(tree, node)] = depth[node] + 1
+        return int(depth.max())
+
+    def get_n_leaves(self) -> int:
+        """Return the number of leaves."""
+        return int(np.count_nonzero(self.tree_.feature < 0))
+
+    def export_text(self) -> str:
+        """Return the tree as an indented outline, with the training cases at each node."""
+        return _c45_text.outline(checked_tree(self.tree_), self._wording())
+
+    def export_rules(self) -> str:
+        """Return one line of IF and THEN for each leaf, those with most training cases first."""
+        return _c45_text.rules(checked_tree(self.tree_), self._wording())
+
+    @property
+    def tree_(self) -> C45Tree:
+        """The nodes, as arrays."""
+        check_is_fitted(self, "_tree")
+        return C45Tree(**self._tree)
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each column's share of the entropy that the tests remove."""
+        tree = checked_tree(self.tree_)
+        weights, gains = tree.class_weights, np.zeros(tree.n_features)
+        loss = -xlogy(weights, weights / weights.sum(axis=1, keepdims=True)).sum(axis=1)
+        for node in np.flatnonzero(tree.feature >= 0).tolist():
+            gains[tree.feature[node]] += max(loss[node] - loss[children_of(tree, node)].sum(), 0)
+        return gains / (gains.sum() or 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _validation(
+        self, X: Matrix, y: Any, weights: Any, factors: Array
+    ) -> tuple[Array, Array, Array | None] | None:
+        """The validation set as the solver takes it. Classes unknown to the tree share a number."""
+        if X is None and y is None and weights is None:
+            return None
+        if X is None or y is None:
+            raise ValueError("A validation set needs both X_val and y_val.")
+        numbers = {label: number for number, label in enumerate(self.classes_.tolist())}
+        labels = np.array(
+            [numbers.get(each, len(numbers)) for each in single_target(self, y).tolist()]
+        )
+        if (labels == len(numbers)).all():
+            raise ValueError("y_val holds none of the classes of y.")
+        weights = _checks.sample_weight(weights, len(labels))
+        return self._numbers(X), labels, weighted(weights, np.r_[factors, 1], labels)
+
+    def _numbers(self, X: Matrix) -> Array:
+        table = validate_data(self, as_table(X), reset=False, skip_check_array=True)
+        return as_numbers(columns_of(table), self.categories_, self._names())
+
+    def _names(self) -> list[str]:
+        unnamed = (f"x{j}" for j in range(self.n_features_in_))
+        return list(getattr(self, "feature_names_in_", unnamed))
+
+    def _wording(self) -> _c45_text.Wording:
+        return _c45_text.Wording(
+            self._names(), self.categories_, self.classes_, self._single_precision
+        )

@@ -1,0 +1,100 @@
+"""A C4.5 tree in words: as an outline, or as one rule for each leaf."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+from fastml.solvers.c45 import C45Tree
+from fastml.solvers.c45_prune import children_of
+
+PLAIN = re.compile(r"[\w.+\-/%]+")  # other names are quoted, so that none can pass for syntax
+
+
+class Wording(NamedTuple):
+    features: Sequence[str]
+    categories: list[Array | None]
+    classes: Array
+    single_precision: Array  # the columns whose thresholds are written as float32
+
+
+class _Condition(NamedTuple):
+    """A column equals a category, or lies above `low` and up to `high`."""
+
+    feature: int
+    category: float = np.nan
+    low: float = -np.inf
+    high: float = np.inf
+
+
+def outline(tree: C45Tree, wording: Wording) -> str:
+    lines = []
+    for node, path in _walk(tree):
+        test = "|   " * (len(path) - 1) + _phrase(path[-1], wording) if path else "all cases"
+        if tree.feature[node] < 0:
+            lines.append(f"{test}: {_verdict(tree.class_weights[node], wording)}\n")
+        elif path:
+            lines.append(f"{test} ({_count(tree.class_weights[node].sum())} cases)\n")
+    return "".join(lines)
+
+
+def rules(tree: C45Tree, wording: Wording) -> str:
+    """The rules that cover most cases come first. A column's bounds merge into one range."""
+    found = []
+    for node, path in _walk(tree):
+        if tree.feature[node] < 0:
+            merged: dict[int, _Condition] = {}
+            for new in path:
+                old = merged.get(new.feature, new)
+                merged[new.feature] = new._replace(
+                    low=max(old.low, new.low), high=min(old.high, new.high)
+                )
+            tests = " AND ".join(_phrase(condition, wording) for condition in merged.values())
+            premise = f"IF {tests} THEN" if tests else "ALWAYS"
+            weights = tree.class_weights[node]
+            found.append((weights.sum(), f"{premise} {_verdict(weights, wording)}\n"))
+    return "".join(line for _, line in sorted(found, key=lambda rule: -rule[0]))
+
+
+def _walk(tree: C45Tree) -> Iterator[tuple[int, tuple[_Condition, ...]]]:
+    """Each node in reading order, with the conditions that lead to it."""
+    waiting: list[tuple[int, tuple[_Condition, ...]]] = [(0, ())]
+    while waiting:
+        node, path = waiting.pop()
+        yield node, path
+        if (feature := int(tree.feature[node])) < 0:
+            continue
+        children, cut = children_of(tree, node), tree.threshold[node]
+        if np.isnan(cut):
+            tests = [_Condition(feature, category) for category in tree.category[children]]
+        else:
+            tests = [_Condition(feature, high=cut), _Condition(feature, low=cut)]
+        waiting += [(i, (*path, test)) for i, test in enumerate(tests, children.start)][::-1]
+
+
+def _phrase(condition: _Condition, wording: Wording) -> str:
+    feature, category, *bounds = condition
+    name, categories = _word(wording.features[feature]), wording.categories[feature]
+    if categories is not None:
+        return f"{name} = {_word(categories[int(category)])}"
+    kind = np.float32 if wording.single_precision[feature] else np.float64
+    low, high = (str(kind(bound)).removesuffix(".0") for bound in bounds)
+    if np.isinf(bounds).any():
+        return f"{name} <= {high}" if np.isinf(condition.low) else f"{name} > {low}"
+    return f"{low} < {name} <= {high}"
+
+
+def _verdict(class_weights: Array, wording: Wording) -> str:
+    right, total = class_weights.max(), class_weights.sum()
+    label = _word(wording.classes[class_weights.argmax()])
+    return f"{label} ({_count(right)} of {_count(total)} cases, {right / total:.0%})"
+
+
+def _count(weight: float) -> str:
+    return f"{weight:.1f}".removesuffix(".0") if weight >= 1 else f"{weight:.2g}"
+
+
+def _word(name: Any) -> str:
+    return str(name) if PLAIN.fullmatch(str(name)) else repr(str(name))
