@@ -105,7 +105,7 @@ def grow(
     cdef Bud* buds = <Bud*>address(nodes)
     cdef Run* stacked = <Run*>address(stacked_runs)
     cdef Run* runs
-    cdef int64_t count = 1, height = 1, index, n_runs, n_drawn, i, larger, side
+    cdef int64_t count = 1, height = 1, index, n, n_runs, n_drawn, i, larger, side
     cdef Split best
     cdef Side[2] sides
     with nogil:
@@ -113,9 +113,10 @@ def grow(
             height -= 1
             index, runs = stack[height, 0], stacked + stack[height, 1]
             n_runs = stack[height, 2] - stack[height, 1]
-            budget -= buds[index].stop - buds[index].start
+            n = buds[index].stop - buds[index].start
+            budget -= n
             for i in range(n_runs):
-                budget -= runs[i].length
+                budget -= n if job.target.criterion == ABSOLUTE_ERROR else runs[i].length
             n_drawn = draw_runs(&buds[index], runs, n_runs, &job.limits, room.drawn)
             best = search_node(
                 &job, &buds[index], &sums[index, 0], runs, n_runs, room.drawn, n_drawn, &room

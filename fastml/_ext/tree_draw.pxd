@@ -97,6 +97,8 @@ cdef inline int64_t draw_threshold(
 cdef inline double value_of(const Values* values, uint32_t entry, int64_t column) noexcept nogil:
     cdef int64_t low = values.indptr[column], high = values.indptr[column + 1]
     cdef int64_t row = entry >> ROW_SHIFT, middle
+    if not values.indices:
+        return values.data[low + row]
     while low < high:
         middle = (low + high) // 2
         if values.indices[middle] == row:

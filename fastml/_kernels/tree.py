@@ -124,9 +124,10 @@ def grow(
         height -= 1
         index, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
         node, runs = nodes[index], stacked_runs[first:end]
-        budget -= node.stop - node.start
+        n = node.stop - node.start
+        budget -= n
         for run in runs:
-            budget -= run.length
+            budget -= n if growth.target.criterion == ABSOLUTE_ERROR else run.length
         drawn = scratch.drawn[: draw_runs(node, runs, growth.limits, scratch.drawn)]
         split = _search(growth, node, sums[index], runs, drawn, scratch)
         if not _branch(growth, nodes, sums, index, count, runs, split, scratch):

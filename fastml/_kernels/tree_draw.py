@@ -101,6 +101,8 @@ def draw_threshold(
 @helper
 def _value(values: Values, row: int, column: int) -> float:
     low, high = values.indptr[column], values.indptr[column + 1]
+    if len(values.indices) == 0:
+        return float(values.data[low + row])
     while low < high:
         middle = (low + high) // 2
         if values.indices[middle] == row:

@@ -148,7 +148,7 @@ def scan_class_weights(
     sums: Array,
     n_present: int,
     target: Target,
-    scratch: Scratch,
+    scratch: Any,
 ) -> tuple[float, int]:
     """Any weights and classes. A running chi-square screens the prefixes, and the few that pass
     are measured afresh: it equals the Gini gain, and it bounds the information gain from above.

@@ -103,7 +103,7 @@ class Values(NamedTuple):
     """X in CSC form, for drawing thresholds at random. It is empty if the best are wanted."""
 
     data: Array  # float64
-    indices: Array  # int32
+    indices: Array  # int32; empty if X is dense, and `data` holds its columns whole
     indptr: Array  # int64
     common: Array  # for each column; infinite if it has no common value
 

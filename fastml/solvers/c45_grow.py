@@ -191,7 +191,7 @@ class Grower:
             threshold, categories = np.nan, values[np.unique(codes[codes != MISSING])]
         else:  # a value that occurs in the data is easier to read than a midpoint
             middle = midway(values[test["low"]], values[test["high"]])
-            threshold = values[values.searchsorted(middle, "right") - 1]
+            threshold = float(values[values.searchsorted(middle, "right") - 1])
             categories = np.full(2, np.nan)
         branches = branches_of(np.where(codes < 0, np.nan, values[codes]), threshold, categories)
         fork, first = Fork(leaf.cases, branches, len(categories), self.n_classes), self.n_nodes

@@ -225,9 +225,11 @@ def _present_rows(target: Target, n: int) -> Array:
 def _values(table: Table, common: Array, wanted: bool) -> Values:
     if not wanted:
         return Values(NOTHING, np.empty(0, np.int32), np.empty(0, np.int64), NOTHING)
-    X = table.X if isinstance(table.X, Compressed) else sparse.csc_array(table.X)
-    data, indices = X.data.astype(np.float64), X.indices.astype(np.int32)
-    return Values(data, indices, X.indptr.astype(np.int64), common)
+    X, (n, d) = table.X, table.shape
+    if isinstance(X, Compressed):
+        return Values(X.data.astype(float), X.indices.astype(np.int32), X.indptr.copy(), common)
+    columns = np.array(X, np.float64, order="F").ravel("F")
+    return Values(columns, np.empty(0, np.int32), n * np.arange(d + 1), common)
 
 
 def _assemble(

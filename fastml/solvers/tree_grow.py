@@ -57,10 +57,13 @@ class Grower:
         """`n_rows` counts X's rows; `growth.rows` may leave some out."""
         self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
         target = growth.target
+        self.medians = target.criterion == ABSOLUTE_ERROR
         # What an entry may cost, beside one of the quickest scans.
         weighs_classes = len(target.labels) > 0 and len(target.table) == 0
-        self.cost = 16 if target.criterion == ABSOLUTE_ERROR else 1 + weighs_classes * n_sums // 4
+        self.cost = 8 if self.medians else 1 + weighs_classes * n_sums // 4
         self.most_at_once = MOST_AT_ONCE // self.cost
+        # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
+        self.goes_right = np.ones(n_rows + PADDING, np.uint8)
 
     def grow(
         self, runs: Array, seed: int, max_leaves: int | None, advance: Advance
@@ -81,18 +84,17 @@ class Grower:
         node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
         node["stop"], node["seed"] = n, seed
         self.kernels.describe(growth.rows, growth.target, growth.limits, node, sums)
-        absent = np.ones(self.n_rows + PADDING, np.uint8)
-        absent[growth.rows] = 0
+        self.goes_right[growth.rows] = 0
         flagged = len(growth.target.labels) and self.n_sums == 2 and not len(growth.target.weights)
 
         def enter(span: slice) -> Array:
             """Drop the absent rows and the runs that cannot split."""
             if flagged:
                 self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
-            return self._divide(runs[span], n, 0, absent)[0]
+            return self._divide(runs[span], n, 0)[0]
 
         groups = even_spans(runs["length"], self._step(int(runs["length"].sum())))
-        return _shoot(node, sums, np.concatenate(run_tasks(enter, groups)))
+        return self._shoot(node, sums, np.concatenate(run_tasks(enter, groups)))
 
     def _grow_all(self, root: Shoot, advance: Advance) -> list[tuple[Array, Array]]:
         parts, shoots = [], [root]
@@ -153,7 +155,7 @@ class Grower:
             self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(shoot)
         )
         shoots = {
-            index: _shoot(nodes[[index]], sums[[index]], stacked_runs[first:end].copy())
+            index: self._shoot(nodes[[index]], sums[[index]], stacked_runs[first:end].copy())
             for index, first, end in stack[:height].tolist()
         }
         nodes.resize(count, refcheck=False)
@@ -166,21 +168,21 @@ class Grower:
         if step >= shoots[0].work:
             return run_tasks(partial(self._grow_subtree, 1), shoots)
         splits = _run_grouped(self._search, [self._searches(shoot, step) for shoot in shoots])
-        branched = run_tasks(lambda pair: self._branch(*pair), zip(shoots, splits, strict=True))
+        pieces = run_tasks(lambda pair: self._branch(*pair), zip(shoots, splits, strict=True))
         divisions = []
-        for shoot, (piece, goes_right) in zip(shoots, branched, strict=True):
+        for shoot, piece in zip(shoots, pieces, strict=True):
             children = piece.nodes[1:]
             sizes = ((children["stop"] - children["start"]) * children["open"]).tolist()
             groups = even_spans(shoot.runs["length"], step) if any(sizes) else []
-            divisions.append([(shoot.runs[span], *sizes, goes_right) for span in groups])
-        for (piece, _), parts in zip(branched, _run_grouped(self._divide, divisions), strict=True):
+            divisions.append([(shoot.runs[span], *sizes) for span in groups])
+        for piece, parts in zip(pieces, _run_grouped(self._divide, divisions), strict=True):
             for child, runs in enumerate(zip(*parts, strict=True), 1):
                 if piece.nodes["open"][child]:
                     line = slice(child, child + 1)
-                    piece.shoots[child] = _shoot(
+                    piece.shoots[child] = self._shoot(
                         piece.nodes[line], piece.sums[line], np.concatenate(runs)
                     )
-        return [piece for piece, _ in branched]
+        return pieces
 
     def _step(self, work: int) -> int:
         return min(max(work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
@@ -188,33 +190,38 @@ class Grower:
     def _searches(self, shoot: Shoot, step: int) -> list[tuple[Shoot, Array]]:
         drawn = np.empty(2 * len(shoot.runs), np.int32)
         drawn = drawn[: self.kernels.draw(shoot.node, shoot.runs, self.growth.limits, drawn)]
-        sizes = shoot.runs["length"][drawn]
-        if self.growth.target.criterion == ABSOLUTE_ERROR:  # its scan visits all the node's rows
-            sizes[:] = shoot.n_rows
+        sizes = self._visits(shoot.runs, shoot.n_rows)[drawn]
         return [(shoot, drawn[span]) for span in even_spans(sizes, step)]
 
     def _search(self, shoot: Shoot, drawn: Array) -> Any:
         scratch = self._scratch(shoot)
         return self.kernels.search(self.growth, shoot.node, shoot.sums, shoot.runs, drawn, scratch)
 
-    def _branch(self, shoot: Shoot, splits: list[Any]) -> tuple[Piece, Array]:
+    def _branch(self, shoot: Shoot, splits: list[Any]) -> Piece:
         best, tolerance = splits[0], TIE * shoot.node["loss"][0]
         for split in splits:
             if split[0] > best[0] + tolerance:
                 best = split
-        (nodes, sums), scratch = self._room(shoot, 3), self._scratch(shoot)
+        nodes, sums = self._room(shoot, 3)
+        scratch = self._scratch(shoot)._replace(goes_right=self.goes_right)
         count = 3 if self.kernels.branch(self.growth, nodes, sums, shoot.runs, best, scratch) else 1
-        return Piece(nodes[:count], sums[:count], {}), scratch.goes_right
+        return Piece(nodes[:count], sums[:count], {})
 
-    def _divide(
-        self, runs: Array, n_left: int, n_right: int, goes_right: Array
-    ) -> tuple[Array, Array]:
+    def _divide(self, runs: Array, n_left: int, n_right: int) -> tuple[Array, Array]:
         spill = np.empty(runs["length"].max(initial=0) + PADDING, np.uint32)
         left, right = np.empty((2, len(runs)), RUN)
         counts = self.kernels.divide(
-            self.growth.entries, runs, n_left, n_right, goes_right, spill, left, right
+            self.growth.entries, runs, n_left, n_right, self.goes_right, spill, left, right
         )
         return left[: counts[0]], right[: counts[1]]
+
+    def _shoot(self, node: Array, sums: Array, runs: Array) -> Shoot:
+        n = int(node["stop"][0] - node["start"][0])
+        return Shoot(node, sums, runs, n + int(self._visits(runs, n).sum()))
+
+    def _visits(self, runs: Array, n: int) -> Array:
+        """The entries that a scan of each run visits, in a node of `n` rows."""
+        return np.full(len(runs), n) if self.medians else runs["length"]
 
     def _room(self, shoot: Shoot, n_nodes: int) -> tuple[Array, Array]:
         nodes, sums = np.empty(n_nodes, BUD), np.empty((n_nodes, self.n_sums))
@@ -222,7 +229,7 @@ class Grower:
         return nodes, sums
 
     def _scratch(self, shoot: Shoot) -> Scratch:
-        n, medians = shoot.n_rows, self.growth.target.criterion == ABSOLUTE_ERROR
+        n, medians = shoot.n_rows, self.medians
         return Scratch(
             goes_right=np.empty(self.n_rows + PADDING, np.uint8),
             spill=np.empty(n + PADDING, np.uint32),
@@ -233,11 +240,6 @@ class Grower:
             links=np.empty((3, (n + 1) * medians), np.int32),
             ordered=np.empty((4, n * medians)),
         )
-
-
-def _shoot(node: Array, sums: Array, runs: Array) -> Shoot:
-    work = runs["length"].sum() + node["stop"][0] - node["start"][0]
-    return Shoot(node, sums, runs, int(work))
 
 
 def _closed(piece: Piece) -> tuple[Array, Array]:

@@ -18,6 +18,7 @@ LEAST_VALUES = 1 << 15  # fewer would not repay a task
 WANTED_TASKS = 16
 TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays under X's own size
 PROBED_ROWS = 64  # looked at to find a column's common value, which affects only the speed
+LEAST_PROBED = 1 << 12  # values; in a smaller table the look costs more than it saves
 COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
 
 
@@ -96,6 +97,8 @@ def even_spans(sizes: Array, step: float) -> list[slice]:
 
 def _common_values(X: Array, has_missing: Array) -> Array:
     """The least, middle or greatest value of each column's probe, if it is frequent there."""
+    if X.size < LEAST_PROBED:
+        return np.full(X.shape[1], np.inf)
     probe = np.sort(X[:: -(-len(X) // PROBED_ROWS)], axis=0)
     candidates = probe[[0, len(probe) // 2, -1]]
     counts = (probe == candidates[:, None]).sum(axis=1)

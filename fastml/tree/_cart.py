@@ -47,7 +47,10 @@ class _Cart(TreeOverrides, Estimator):
         _checks.real("ccp_alpha", self.ccp_alpha, 0)
         if self.monotonic_cst is not None and np.any(np.asarray(self.monotonic_cst) != 0):
             raise UnsupportedOptionError("fastml's trees do not support monotonic_cst.")
-        X = self._training_data(X, accept_sparse=["csc", "csr"])
+        if self._is_plain(X):
+            self.n_features_in_ = X.shape[1]
+        else:
+            X = self._training_data(X, accept_sparse=["csc", "csr"])
         tree = fit_tree(
             X,
             *self._target(single_target(self, y), sample_weight),
@@ -91,7 +94,7 @@ class _Cart(TreeOverrides, Estimator):
 
     def get_n_leaves(self) -> int:
         """Return the number of leaves."""
-        return (len(self._fitted_tree().nodes) + 1) // 2
+        return int(np.count_nonzero(self._fitted_tree().nodes["left_child"] < 0))
 
     @property
     def feature_importances_(self) -> Array:
@@ -130,7 +133,14 @@ class _Cart(TreeOverrides, Estimator):
         return Tree(**self._tree)
 
     def _new_rows(self, X: Matrix) -> Any:
+        if self._is_plain(X) and X.shape[1] == self.n_features_in_:
+            return X
         return self._new_data(X, accept_sparse=["csr", "csc"])
+
+    def _is_plain(self, X: Matrix) -> bool:
+        """Whether scikit-learn's validation, which outlasts a small prediction, has no work."""
+        table = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.char in "fd"
+        return table and "feature_names_in_" not in vars(self)
 
 
 class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):

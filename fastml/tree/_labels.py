@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from sklearn.utils import assert_all_finite, check_array, column_or_1d
+from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 
@@ -26,8 +26,7 @@ def single_target(estimator: object, y: Any) -> Array:
                 "as sklearn.multioutput does."
             )
         y = column_or_1d(y, warn=True)
-    assert_all_finite(y, input_name="y")
-    return np.asarray(y)
+    return np.asarray(_checks.finite("y", y) if y.dtype.kind == "f" else y)
 
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:

@@ -68,6 +68,11 @@ def assert_same_splits(a, b):
         assert_array_equal(a.nodes[field], b.nodes[field])
 
 
+@pytest.fixture(autouse=True)
+def common_values_in_small_tables(monkeypatch):
+    monkeypatch.setattr(tree_rank, "LEAST_PROBED", 0)
+
+
 @pytest.fixture
 def in_small_pieces(monkeypatch):
     """Makes a few hundred rows take every route that millions do."""
