@@ -41,3 +41,12 @@ def lasso_violation(X, y, coef, intercept, alpha, l1_ratio=1.0, weights=None, po
 def lasso_objective(X, y, coef, intercept, alpha, l1_ratio=1.0):
     penalty = l1_ratio * abs(coef).sum() + (1 - l1_ratio) * (coef**2).sum() / 2
     return np.mean((y - X @ coef - intercept) ** 2) / 2 + alpha * penalty
+
+
+def classes_problem(n, d, n_classes, seed=0):
+    """The same columns, and overlapping classes that all occur."""
+    X, rng = linear_problem(n, d, seed=seed)[0], np.random.default_rng(seed + 1)
+    scores = (X - X.mean(0)) @ rng.standard_normal((d, n_classes)) / np.sqrt(d)
+    labels = (scores + rng.gumbel(size=scores.shape)).argmax(1)
+    labels[:n_classes] = np.arange(n_classes)
+    return X, labels

@@ -14,6 +14,7 @@ cdef enum:
     GROUP = 4
     L1_VALUES = 2048
     L2_VALUES = 65536
+    BANDS_AHEAD = 2
     LONG_RUN = 512
 
 
@@ -106,6 +107,8 @@ cdef void band_scores(
             shifts, factors = load64(&origin[j]), load64(&coef[j])
             for row in range(GROUP):
                 sums[row] += (vector(X.values, starts[row] + j) - shifts) * factors
+                if row % 2 == 0:
+                    fetch(X.values, starts[row] + j + BANDS_AHEAD * count * X.row_step)
         for row in range(GROUP):
             if i + row < count:
                 scores[i + row] += total64(sums[row])
@@ -121,7 +124,8 @@ cdef void band_correlations(
     double* sums,
     double* squares,
 ) noexcept nogil:
-    cdef Py_ssize_t d = X.n_columns, ahead = count * X.row_step, i, j, k, left, start
+    cdef Py_ssize_t d = X.n_columns, i, j, k, left, start
+    cdef Py_ssize_t ahead = BANDS_AHEAD * count * X.row_step
     cdef vec64 shift, sum_, square, x, term
     cdef const double* r
     if X.column_step != 1:

@@ -8,7 +8,8 @@ from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, store64, t
 from fastml._ext.tables cimport subtract_multiple
 
 cdef enum:
-    VECTORS = 8
+    TILE_ROWS = 4
+    VECTORS = 3
 
 cdef double DAMPING = 2.0**-44
 
@@ -23,29 +24,27 @@ def factorise(
     Py_ssize_t last,
     double[:, ::1] factor,
 ):
-    cdef Py_ssize_t size = support.shape[0], stretch = VECTORS * LANES64, i, j, k, v
-    cdef vec64[VECTORS] sums
-    cdef double diagonal, above, scale
+    cdef Py_ssize_t size = support.shape[0], stretch = VECTORS * LANES64, top, count, i, j, k
+    cdef double least, scale
     cdef double* row
     with nogil:
-        for i in range(first, last):
-            row = &factor[i, 0]
-            for j in range(i, size):
-                row[j] = gram[support[i], support[j]]
-            diagonal = row[i] + l2[support[i]]
-            row[i] = diagonal * (1 + DAMPING)
-            for j from i <= j < size by stretch:
-                for v in range(VECTORS):
-                    sums[v] = splat64(0)
-                for k in range(i):
-                    above = factor[k, i]
-                    for v in range(VECTORS):
-                        sums[v] += load64(&factor[k, j + v * LANES64]) * above
-                for v in range(VECTORS):
-                    store64(&row[j + v * LANES64], load64(&row[j + v * LANES64]) - sums[v])
-            scale = 1 / sqrt(row[i]) if row[i] > diagonal * DAMPING / 2 else 0.0
-            for j in range(i, size):
-                row[j] *= scale
+        for top from first <= top < last by TILE_ROWS:
+            count = min(<Py_ssize_t>TILE_ROWS, last - top)
+            for i in range(top, top + count):
+                row = &factor[i, 0]
+                for j in range(i, size):
+                    row[j] = gram[support[i], support[j]]
+                row[i] = (row[i] + l2[support[i]]) * (1 + DAMPING)
+            for j from top <= j < size by stretch:
+                subtract_rows_above(factor, top, count, j)
+            for i in range(top, top + count):
+                row = &factor[i, 0]
+                for k in range(top, i):
+                    subtract_multiple(&row[i], size - i, factor[k, i], &factor[k, i])
+                least = (gram[support[i], support[i]] + l2[support[i]]) * DAMPING / 2
+                scale = 1 / sqrt(row[i]) if row[i] > least else 0.0
+                for j in range(i, size):
+                    row[j] *= scale
 
 
 def walk(
@@ -89,6 +88,27 @@ def move(
             j = support[i]
             subtract_multiple(&correlations[0], coef.shape[0], values[i] - coef[j], &gram[j, 0])
             coef[j] = values[i]
+
+
+cdef inline void subtract_rows_above(
+    double[:, ::1] factor, Py_ssize_t top, Py_ssize_t count, Py_ssize_t j
+) noexcept nogil:
+    cdef vec64[TILE_ROWS][VECTORS] sums
+    cdef Py_ssize_t k, r, v
+    cdef double* at
+    for r in range(TILE_ROWS):
+        for v in range(VECTORS):
+            sums[r][v] = splat64(0)
+    for k in range(top):
+        at = &factor[k, 0]
+        for r in range(TILE_ROWS):
+            for v in range(VECTORS):
+                sums[r][v] += load64(at + j + v * LANES64) * at[top + r]
+    for r in range(TILE_ROWS):
+        if r < count:
+            for v in range(VECTORS):
+                at = &factor[top + r, j + v * LANES64]
+                store64(at, load64(at) - sums[r][v])
 
 
 cdef void solve(double[:, ::1] factor, const double* pull, double* step) noexcept nogil:

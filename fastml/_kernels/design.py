@@ -23,6 +23,7 @@ from fastml._typing import Array, Read, Write
 
 GROUP = 4  # independent sums, which hide the latency of an addition
 L1_VALUES, L2_VALUES = 2048, 65536  # so many stay in that cache from one product to the next
+BANDS_AHEAD = 2  # how far the rows of a C-ordered table are prefetched
 LONG_RUN = 512  # values of a column in a row: fewer would outrun the processor's prefetching
 
 
@@ -98,7 +99,7 @@ def band_correlations(
 ) -> None:
     """As `add_correlations`, for `count` rows from `first` on, and R[:, at:]."""
     if X.column_step == 1:
-        ahead = count * X.row_step
+        ahead = BANDS_AHEAD * count * X.row_step
         for j in range(0, X.n_columns, LANES64):
             left, start = X.n_columns - j, first * X.row_step + j
             shift = load64_first(origin, j, left)
@@ -134,6 +135,8 @@ def _scores_by_row(
             for row in range(GROUP):
                 start = (first + min(i + row, count - 1)) * X.row_step
                 sums[row] += (load64_first(X.values, start + j, left) - shift) * factor
+                if row % 2 == 0:  # the correlations fetch the rest, so memory is never idle
+                    prefetch(X.values, start + j + BANDS_AHEAD * count * X.row_step)
         for row in range(GROUP):
             if i + row < count:
                 scores[i + row] += total(sums[row])

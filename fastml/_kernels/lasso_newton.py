@@ -6,12 +6,13 @@ A zero on its diagonal marks a coefficient that no longer moves.
 
 import numpy as np
 
-from fastml._kernels.jit import helper, kernel
+from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.lasso import subtract_multiple
 from fastml._kernels.simd import LANES64, item, load, load64_first, registers, splat, store, total
 from fastml._typing import Array, Read, Write
 
-VECTORS = 8  # independent sums, which hide the latency of a multiply-add
+TILE_ROWS, VECTORS = 4, 3  # twelve sums and their operands fit in sixteen registers
+TILE = TILE_ROWS * VECTORS
 PADDING = VECTORS * LANES64
 # Relative to the diagonal, and just above its rounding. Along a direction in which the columns are
 # dependent the step is then huge, and ends where a coefficient reaches zero, as in the simplex.
@@ -22,24 +23,23 @@ DAMPING = 2.0**-44
 def factorise(gram: Read, l2: Read, support: Read, first: int, last: int, factor: Write) -> None:
     """Fill rows `first` to `last` of the factor, which holds zeros there."""
     size = len(support)
-    for i in range(first, last):
-        row = factor[i, i:size]
-        for j in range(len(row)):
-            row[j] = item(gram, (support[i], support[i + j]))
-        diagonal = row[0] + l2[support[i]]
-        row[0] = diagonal * (1 + DAMPING)
-        for j in range(i, size, PADDING):
-            sums = registers(splat(0.0), VECTORS)
-            for k in range(i):
-                above = item(factor, (k, i))
-                for v in range(VECTORS):
-                    sums[v] += load(factor, (k, j + v * LANES64)) * above
-            for v in range(VECTORS):
-                at = (i, j + v * LANES64)
-                store(factor, at, load(factor, at) - sums[v])
-        scale = 1 / np.sqrt(row[0]) if row[0] > diagonal * DAMPING / 2 else 0.0
-        for j in range(len(row)):
-            row[j] *= scale
+    for top in range(first, last, TILE_ROWS):
+        count = min(TILE_ROWS, last - top)
+        for i in range(top, top + count):
+            row = factor[i, i:size]
+            for j in range(len(row)):
+                row[j] = item(gram, (support[i], support[i + j]))
+            row[0] = (row[0] + l2[support[i]]) * (1 + DAMPING)
+        for j in range(top, size, PADDING):
+            _subtract_rows_above(factor, top, count, j)
+        for i in range(top, top + count):
+            row, place = factor[i, i:size], support[i]
+            for k in range(top, i):
+                subtract_multiple(row, factor[k, i], factor[k, i:])
+            least = (gram[place, place] + l2[place]) * DAMPING / 2
+            scale = 1 / np.sqrt(row[0]) if row[0] > least else 0.0
+            for j in range(len(row)):
+                row[j] *= scale
 
 
 @kernel
@@ -73,6 +73,21 @@ def move(gram: Read, support: Read, values: Read, coef: Write, correlations: Wri
         j = support[i]
         subtract_multiple(correlations, values[i] - coef[j], gram[j])
         coef[j] = values[i]
+
+
+@inline
+def _subtract_rows_above(factor: Array, top: int, count: int, j: int) -> None:
+    """Take from a tile what the finished rows explain. Below the diagonal it leaves rubbish."""
+    sums = registers(splat(0.0), TILE)
+    for k in range(top):
+        for r in range(TILE_ROWS):
+            above = item(factor, (k, top + r))
+            for v in range(VECTORS):
+                sums[r * VECTORS + v] += load(factor, (k, j + v * LANES64)) * above
+    for t in range(TILE):
+        if t // VECTORS < count:
+            at = (top + t // VECTORS, j + t % VECTORS * LANES64)
+            store(factor, at, load(factor, at) - sums[t])
 
 
 @helper

@@ -2,6 +2,8 @@
 
 from fastml.linear_model._lasso import ConstrainedLasso, ElasticNet, Lasso
 from fastml.linear_model._lasso_cv import ElasticNetCV, LassoCV
+from fastml.linear_model._least_squares import LinearRegression, Ridge
+from fastml.linear_model._logistic import LogisticRegression
 from fastml.linear_model._paths import enet_path, lasso_path
 
 __all__ = [
@@ -10,6 +12,9 @@ __all__ = [
     "ElasticNetCV",
     "Lasso",
     "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "Ridge",
     "enet_path",
     "lasso_path",
 ]

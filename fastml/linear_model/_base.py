@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+import sklearn
 from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import RegressorMixin
@@ -27,17 +28,24 @@ class LinearModel(Estimator):
 
     def _scores(self, X: Matrix) -> Array:
         """The scores, summed in float64 so that an offset in X does not cancel them."""
-        X = self._new_data(X, accept_sparse=["csr", "csc"])
-        coef = (self.coef_.toarray() if sparse.issparse(self.coef_) else np.asarray(self.coef_)).T
-        if sparse.issparse(X):
-            _checks.compressed("X", X, by="row" if X.format == "csr" else "column")
-            scores = X @ coef.astype(np.float64)
-        elif _checks.finite("X", X).dtype == np.float64:
+        X = self._checked_rows(X)
+        coef = self._dense_coef().T.astype(np.float64, copy=False)
+        if sparse.issparse(X) or X.dtype == np.float64:
             scores = X @ coef
         else:
-            coef, step = coef.astype(np.float64), WIDENED_VALUES // X.shape[1] + 1
+            step = WIDENED_VALUES // X.shape[1] + 1
             scores = np.concatenate([X[rows] @ coef for rows in spans(len(X), step)])
         return np.asarray(scores + self.intercept_, np.result_type(X.dtype, self.coef_.dtype))
+
+    def _checked_rows(self, X: Matrix) -> Matrix:
+        X = self._new_data(X, accept_sparse=["csr", "csc"])
+        if not sparse.issparse(X):
+            return _checks.finite("X", X)
+        _checks.compressed("X", X, by="row" if X.format == "csr" else "column")
+        return X
+
+    def _dense_coef(self) -> Array:
+        return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -66,6 +74,12 @@ class LinearRegressor(RegressorMixin, LinearModel):
             X, y, accept_sparse=["csc", "csr"], y_numeric=True, multi_output=multi_output
         )
         return X, y.toarray() if sparse.issparse(y) else y
+
+
+def sparse_rows(coef: Any) -> Any:
+    """Coefficients in the sparse class that scikit-learn is configured to return."""
+    as_array = sklearn.get_config()["sparse_interface"] == "sparray"
+    return (sparse.csr_array if as_array else sparse.csr_matrix)(coef)
 
 
 def threads_for(n_jobs: object) -> AbstractContextManager[Any]:

@@ -3,15 +3,13 @@
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import sklearn
-from scipy import sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils import metadata_routing
 
 from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Matrix, Seed
-from fastml.linear_model._base import LinearRegressor
+from fastml.linear_model._base import LinearRegressor, sparse_rows
 from fastml.linear_model._paths import check_route, enet_path
 from fastml.solvers.lasso import fit_lasso
 from fastml.solvers.lasso_constrained import fit_constrained_lasso
@@ -21,8 +19,7 @@ class _SparseRegressor(MultiOutputMixin, LinearRegressor):
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a sparse matrix with a row for each target."""
-        as_array = sklearn.get_config()["sparse_interface"] == "sparray"
-        return (sparse.csr_array if as_array else sparse.csr_matrix)(np.atleast_2d(self.coef_))
+        return sparse_rows(np.atleast_2d(self.coef_))
 
     def _keep(self, fit: Any) -> None:
         """Name the results. As in scikit-learn, a y of one column has no axis for the targets."""

@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 PASS_WORK = 8  # reading a value from memory takes as long as so many multiply-adds
 LEAST_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
+DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds a product, and a value
+NEGLIGIBLE_DRIFT = 2.0**-27  # of a column's norm: its square is lost in rounding
 SMALLEST_NORM = 1e-150  # the square of a smaller one loses digits to underflow
 
 
@@ -83,16 +85,33 @@ class Design:
         return self._blocks.reduce(lambda b: task(DenseRows(b, origin, kernels, size)), merge)
 
     def means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
-        """Add up each of a task's results over the rows, and divide by the total weight."""
+        """Add up, in place, each of a task's results, and divide by the total weight."""
         sums = self.reduce(task, lambda a, b: tuple(map(operator.iadd, a, b)))
-        return [each / self.weight for each in sums]
+        return [np.divide(s, self.weight, out=s if np.ndim(s) else None) for s in sums]
 
     def gram(self, columns: Array, known: int = 0) -> Array:
         """The Gram matrix of some centred columns, without its `known` first rows."""
+        if not len(columns):
+            return np.empty((0, 0))
         (gram,) = self.means(lambda rows: (rows.gram(columns, rows.weights, known),))
         drift = self.drift[columns]
-        gram -= drift[known:, None] * drift
+        if (np.abs(drift) > NEGLIGIBLE_DRIFT * self.norms[columns]).any():
+            gram -= drift[known:, None] * drift
         return mirrored(gram)
+
+    def gram_cost(self, columns: Array, new: Array | None = None) -> float:
+        """Rough nanoseconds for their Gram matrix, or for the rows of those that are `new`."""
+        sizes = self.column_sizes(columns)
+        stored = float(sizes.sum())
+        fresh = stored if new is None else float(sizes[new].sum())
+        per_product, per_value = SPARSE_GRAM_COSTS if self.is_sparse else DENSE_GRAM_COSTS
+        return fresh and per_product * fresh * stored / self.shape[0] + per_value * stored
+
+    def column_sizes(self, columns: Array) -> Array:
+        """How many values each of the columns stores."""
+        if isinstance(self.table, Compressed):
+            return np.asarray(self.table.indptr[columns + 1] - self.table.indptr[columns])
+        return np.full(len(columns), self.shape[0])
 
     def offsets(self, coef: Array) -> Array:
         """By how much the scores of X - origin exceed those of the centred columns."""
@@ -173,7 +192,7 @@ class Regression(Design):
         super().__init__(table, Y, weights, centre)
         self.y_correlations: Array = self._first_moments[1:]
 
-    def residual_moments(self, coef: Array, targets: slice = slice(None)) -> tuple[Array, Array]:
+    def residual_moments(self, coef: Array, targets: Any = slice(None)) -> tuple[Array, Array]:
         """For each row of `coef`, the residual's correlations and its mean square."""
         offsets = self.offsets(coef)[:, None]
 
@@ -193,6 +212,14 @@ class Regression(Design):
         probes = np.ones((1 + len(self.y_mean), rows.n_rows))
         probes[1:] = rows.y.T
         return probes
+
+
+def regression(X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool) -> Regression:
+    """Check the data, and take its first pass."""
+    centre, table = _checks.boolean("fit_intercept", fit_intercept), checked_table(X)
+    n_rows = table_shape(table)[0]
+    weights = _checks.sample_weight(sample_weight, n_rows)
+    return Regression(table, checked_targets(y, n_rows), weights, centre)
 
 
 def mirrored(lower: Array) -> Array:

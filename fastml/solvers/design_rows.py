@@ -14,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._backend import kernels_for
+from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
@@ -24,7 +25,6 @@ NOTHING = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
 SPARSE_TASK = 1 << 19  # stored values, which take a third of a millisecond
 SPARSE_PRODUCTS = 1 << 22  # those of one call of SciPy's matrix product, which take 20 ms
-CACHE_LINE = 64
 
 
 class Rows(ABC):
@@ -91,8 +91,8 @@ class DenseRows(Rows):
         kernels = kernels_for("gram", self.size)
         count, strip = len(columns), kernels.STRIP
         strips, skipped = -(-count // strip), known - known % strip
-        panel = _aligned_zeros(strips, min(GRAM_BAND, self.n_rows), strip)
-        gram = _aligned_zeros(strips * strip - skipped, strips * strip)
+        panel = aligned_zeros((strips, min(GRAM_BAND, self.n_rows), strip))
+        gram = aligned_zeros((strips * strip - skipped, strips * strip))
         for rows in spans(self.n_rows, GRAM_BAND * -(-2 * MOST_WORK // (gram.size * GRAM_BAND))):
             checkpoint()
             kernels.add_gram(
@@ -183,11 +183,3 @@ def even_spans(starts: Array, amount: int) -> list[slice]:
         return [slice(0, len(starts) - 1)]
     cuts = np.searchsorted(starts, np.arange(amount, starts[-1], amount))
     return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(starts) - 1}))]
-
-
-def _aligned_zeros(*shape: int) -> Array:
-    """Zeros that start on a cache line: a vector that straddles two is slow to load."""
-    size = int(np.multiply.reduce(shape))
-    spare = np.zeros(size + CACHE_LINE // 8)
-    start = -spare.__array_interface__["data"][0] % CACHE_LINE // 8
-    return spare[start : start + size].reshape(shape)

@@ -18,7 +18,7 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.design import Regression, checked_table, checked_targets, table_shape
+from fastml.solvers.design import Regression, regression
 from fastml.solvers.lasso_descent import Penalty
 from fastml.solvers.lasso_working_set import (
     GramCache,
@@ -236,14 +236,6 @@ def null_correlations(data: Regression, settings: Settings, target: int) -> Arra
         )
         solver.solve(barred, settings.tol, settings.max_iter)
     return solver.correlations
-
-
-def regression(X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool) -> Regression:
-    """Check the data, and take its first pass."""
-    centre, table = _checks.boolean("fit_intercept", fit_intercept), checked_table(X)
-    n_rows = table_shape(table)[0]
-    weights = _checks.sample_weight(sample_weight, n_rows)
-    return Regression(table, checked_targets(y, n_rows), weights, centre)
 
 
 def one_target(y: Any) -> Any:

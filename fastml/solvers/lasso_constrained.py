@@ -12,12 +12,12 @@ import numpy as np
 from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
+from fastml.solvers.design import regression
 from fastml.solvers.lasso import (
     Settings,
     checked_settings,
     largest_alpha,
     lasso_result,
-    regression,
 )
 from fastml.solvers.lasso_descent import dot
 from fastml.solvers.lasso_working_set import GramCache, Solution, WorkingSetSolver, gram_cache

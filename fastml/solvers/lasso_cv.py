@@ -16,7 +16,7 @@ from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.design import Regression, checked_targets
+from fastml.solvers.design import Regression, checked_targets, regression
 from fastml.solvers.lasso import (
     LassoResult,
     Settings,
@@ -26,7 +26,6 @@ from fastml.solvers.lasso import (
     follow_path,
     lasso_result,
     one_target,
-    regression,
 )
 from fastml.solvers.lasso_working_set import Solution, WorkingSetSolver, gram_cache, report
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels_for
-from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import UNWEIGHTED
@@ -23,6 +22,7 @@ ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
 LEAST_SWEEPS, MOST_SWEEPS = 3, 100  # between Newton steps, whatever those cost
 CALL_COST = 20_000  # of a sweep and its gap, in Python
+NEWTON_COST = 0.04  # times the cube of the support's size, with the walk past its zeros
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
 SWEEP_VALUES = 1 << 22  # those read in one call of a sweep over the residual
 
@@ -52,6 +52,28 @@ class Goal(NamedTuple):
 def dot(a: Array, b: Array) -> float:
     """Without BLAS, whose threads would compete with ours and decide the last bits."""
     return float(np.einsum("i,i", a, b))
+
+
+class DampedFactor:
+    """The Cholesky factor of gram + diag(l2) on `support`, which may be singular."""
+
+    def __init__(self, gram: Array, l2: Array, support: Array, size: int) -> None:
+        self.kernels, count = kernels_for("lasso_newton", size), len(support)
+        self._upper = np.zeros((count, count + self.kernels.PADDING))
+        self._per_call = FACTOR_WORK // (count**2 + 1) + 1
+        for rows in spans(count, 4 * self._per_call):
+            checkpoint()
+            self.kernels.factorise(gram, l2, support, rows.start, rows.stop, self._upper)
+
+    def walk(self, signs: Array, pull: Array, values: Array) -> None:
+        """Move `values` to the minimum. One with a sign stops at zero, and leaves the factor."""
+        while not self.kernels.walk(signs, self._per_call // 2 + 1, self._upper, pull, values):
+            checkpoint()
+
+    def solve(self, pull: Array) -> Array:
+        step = np.zeros(len(pull))
+        self.walk(np.zeros(len(pull)), pull.copy(), step)
+        return step
 
 
 class Descent(ABC):
@@ -125,8 +147,8 @@ class GramDescent(Descent):
         norms = np.sqrt(np.maximum(gram.diagonal()[: len(coef)], 0))
         super().__init__(coef.copy(), correlations.copy(), norms, penalty, size)
         self.gram, self._start = gram, (coef, correlations, rss)
-        self._newton_kernels = kernels_for("lasso_newton", size)
-        self._plain_sweeps = 0
+        self._size = size
+        self._plain_sweeps = self._newton_steps = 0
 
     @property
     def rss(self) -> float:
@@ -134,8 +156,11 @@ class GramDescent(Descent):
 
     def _advance(self, most_sweeps: int) -> int:
         active = np.count_nonzero(self.coef) + 1
-        sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 6, active**3 / 100
-        due = min(max(newton_cost / sweep_cost, LEAST_SWEEPS), MOST_SWEEPS)
+        sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
+        # Each Newton step that did not finish the descent is evidence that sweeps will not either.
+        due = max(
+            min(newton_cost / sweep_cost, MOST_SWEEPS) / (1 + self._newton_steps) ** 2, LEAST_SWEEPS
+        )
         sweeps = min(LEAST_SWEEPS if due == LEAST_SWEEPS and active > 1 else 1, most_sweeps)
         self.kernels.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
         self.cost += sweeps * sweep_cost
@@ -143,6 +168,7 @@ class GramDescent(Descent):
         if self._plain_sweeps >= due:
             self._newton()
             self.cost, self._plain_sweeps = self.cost + newton_cost, 0
+            self._newton_steps += 1
             self._history.clear()
         else:
             self._extrapolate()
@@ -150,18 +176,12 @@ class GramDescent(Descent):
 
     def _newton(self) -> None:
         """Minimise over the support with its signs held, dropping coefficients that reach zero."""
-        kernels, support = self._newton_kernels, self.coef.nonzero()[0]
-        size, values = len(support), self.coef[support]
-        l1, l2, positive = self.penalty.of(support)
+        support = self.coef.nonzero()[0]
+        values, (l1, l2, positive) = self.coef[support], self.penalty.of(support)
         signs = np.sign(values) if positive else np.sign(values) * (l1 > 0)
-        pull = self.state[support] - l1 * signs - l2 * values
-        factor, per_call = np.zeros((size, size + kernels.PADDING)), FACTOR_WORK // (size**2 + 1)
-        for rows in spans(size, 4 * per_call + 1):
-            checkpoint()
-            kernels.factorise(self.gram, self.penalty.l2, support, rows.start, rows.stop, factor)
-        while not kernels.walk(signs, per_call // 2 + 1, factor, pull, values):
-            checkpoint()
-        kernels.move(self.gram, support, values, self.coef, self.state)
+        factor = DampedFactor(self.gram, self.penalty.l2, support, self._size)
+        factor.walk(signs, self.state[support] - l1 * signs - l2 * values, values)
+        factor.kernels.move(self.gram, support, values, self.coef, self.state)
 
     def _gap(self, noise: float) -> tuple[float, float]:
         gap: tuple[float, float] = self.kernels.duality_gap(
@@ -186,7 +206,7 @@ class ResidualDescent(Descent):
         rows = data.all_rows
         self._X = rows.view if isinstance(rows, DenseRows) else rows.X
         self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
-        self._starts = np.append(0, column_sizes(data, columns).cumsum())
+        self._starts = np.append(0, data.column_sizes(columns).cumsum())
         self._spans = even_spans(self._starts, SWEEP_VALUES)
         self._met = np.empty(len(columns))
 
@@ -219,10 +239,3 @@ class ResidualDescent(Descent):
         if len(self.shares):
             return dot(residual * self.shares, residual)
         return dot(residual, residual) / len(residual)
-
-
-def column_sizes(data: Regression, columns: Array) -> Array:
-    """How many values each of the columns stores."""
-    if isinstance(data.table, Compressed):
-        return np.asarray(data.table.indptr[columns + 1] - data.table.indptr[columns])
-    return np.full(len(columns), data.shape[0])

@@ -17,7 +17,7 @@ from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.design import Regression
+from fastml.solvers.design import Regression, regression
 from fastml.solvers.lasso import (
     LassoPath,
     Settings,
@@ -27,7 +27,6 @@ from fastml.solvers.lasso import (
     checked_starts,
     lasso_result,
     null_correlations,
-    regression,
 )
 from fastml.solvers.lasso_descent import ANDERSON_STEPS, ROUNDING, Descent, Goal, Penalty, dot
 from fastml.solvers.lasso_working_set import (

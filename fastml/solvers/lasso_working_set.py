@@ -20,7 +20,6 @@ from fastml.solvers.lasso_descent import (
     GramDescent,
     Penalty,
     ResidualDescent,
-    column_sizes,
     dot,
 )
 
@@ -28,11 +27,11 @@ MOST_GRAM_COLUMNS = 4096  # a matrix of 128 MB
 COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so many columns
 PASSES_PER_FIT, PASSES_PER_STEP = 14, 2  # what working sets take at first, and along a path
 LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
-NEARLY = 0.85  # a column that reaches this much of its threshold is admitted along with others
+SPARE = 1.1  # the Gram matrix may hold this many times the columns that are wanted
+NEARLY = 0.9  # a column that reaches this much of its threshold is admitted along with others
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
 FREE_COST = 2e6  # nanoseconds that are not worth saving
 PATIENCE = 20  # sweeps; a descent that takes more is likely to take many more still
-SPARSE_PRODUCT_COST = 5  # nanoseconds
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
 
 
@@ -56,27 +55,31 @@ class GramCache:
         return len(self.columns) == len(self.holds)
 
     def admit(self, wanted: Array) -> None:
-        """Hold all `wanted` columns. Others make way when they are many and room runs out."""
+        """Hold all `wanted` columns. Others make way when they would slow the sweeps."""
         new = wanted[~self.holds[wanted]]
         if not len(new):
             return
-        if len(self.columns) + len(new) > len(self.matrix):
-            self._make_room(wanted, len(new))
-        known, self.columns = len(self.columns), np.append(self.columns, new)
-        self.holds[new] = True
-        rows, count = self.data.gram(self.columns, known), len(self.columns)
+        if len(self.columns) + len(new) > min(SPARE * len(wanted), MOST_GRAM_COLUMNS):
+            self._evict(np.isin(self.columns, wanted, kind="table"))
+        known, count = len(self.columns), len(self.columns) + len(new)
+        if count > len(self.matrix):
+            room, old = min(count * 3 // 2, len(self.holds), MOST_GRAM_COLUMNS), self.matrix
+            self.matrix = np.empty((room, room))
+            self.matrix[:known, :known] = old[:known, :known]
+        self.columns, self.holds[new] = np.append(self.columns, new), True
+        rows = self.data.gram(self.columns, known)
         self.matrix[known:count, :count] = rows
         self.matrix[:known, known:count] = rows[:, :known].T
 
-    def _make_room(self, wanted: Array, n_new: int) -> None:
-        kept = self.matrix[: len(self.columns), : len(self.columns)]
-        if len(kept) + n_new > min(1.5 * len(wanted), MOST_GRAM_COLUMNS):
-            stays = np.isin(self.columns, wanted, kind="table")
-            self.holds[self.columns] = stays
-            self.columns, kept = self.columns[stays], kept[stays].compress(stays, axis=1)
-        room = min((len(kept) + n_new) * 3 // 2, len(self.holds), MOST_GRAM_COLUMNS)
-        self.matrix = np.empty((room, room))
-        self.matrix[: len(kept), : len(kept)] = kept
+    def _evict(self, stays: Array) -> None:
+        """Fill the places of the columns that go with the last of those that stay."""
+        self.holds[self.columns] = stays
+        count, matrix = np.count_nonzero(stays), self.matrix[: len(stays), : len(stays)]
+        holes, last = np.flatnonzero(~stays[:count]), count + np.flatnonzero(stays[count:])
+        matrix[holes] = matrix[last]
+        matrix[:count, holes] = matrix[:count, last]
+        self.columns[holes] = self.columns[last]
+        self.columns = self.columns[:count]
 
 
 def gram_cache(data: Regression, n_solves: int) -> GramCache:
@@ -105,6 +108,10 @@ class WorkingSetSolver:
         self.rss = self.y_squares
         self._residual: Array | None = None  # kept while descents go through it
         self._residual_cost = 0.0  # what those have cost
+        # So many more columns cost a round less than the pass that a further round would take.
+        n_columns = len(self.coef)
+        cheap = n_columns // 32 if self.data.is_sparse else int((8 * n_columns) ** 0.5)
+        self._least_growth = max(cheap, LEAST_GROWTH)
         if start is not None and start.any():
             self.coef = np.where(self.data.norms > 0, start, 0.0)
             self._measure()
@@ -143,8 +150,8 @@ class WorkingSetSolver:
         held = self.cache.holds[asking]
         if not (excess[~held] > 0).any():
             return np.append(support, asking[held])
-        # Sweeps over sparse columns are cheap beside a pass, so more of them are let in.
-        room = max(len(support), len(pull) // 32 if self.data.is_sparse else 0, LEAST_GROWTH)
+        room = min(len(support), 2 * int((excess > 0).sum()))
+        room = max(room, self._least_growth)
         if len(asking) > room:
             asking = asking[np.argpartition(-excess, room)[:room]]
         return np.sort(np.append(support, asking))
@@ -157,10 +164,7 @@ class WorkingSetSolver:
         if not self.data.is_sparse:
             cost = count**3 / 100 if count > 4 * n_rows else 0
         else:
-            sizes = column_sizes(self.data, columns)
-            new, stored = float(sizes[~self.cache.holds[columns]].sum()), float(sizes.sum())
-            cost = SPARSE_PRODUCT_COST * (new * stored / n_rows + (4 * stored if new else 0))
-            cost += 4 * count**2
+            cost = self.data.gram_cost(columns, ~self.cache.holds[columns]) + 4 * count**2
         return cost <= FREE_COST + self._residual_cost * (1 + sweeps / PATIENCE)
 
     def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:

@@ -7,7 +7,8 @@ from scipy import sparse
 
 import fastml._backend
 from fastml.solvers.blocks import LocalBlocks
-from fastml.solvers.lasso import fit_lasso, regression
+from fastml.solvers.design import regression
+from fastml.solvers.lasso import fit_lasso
 from tests.helpers import EPOCH
 from tests.linear import FORMS, counts, lasso_violation, linear_problem
 

@@ -1,0 +1,235 @@
+"""Logistic regression."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import ClassifierMixin
+from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import InvalidParameterError
+from fastml.linear_model._base import LinearModel, sparse_rows, threads_for
+from fastml.solvers.logistic import fit_logistic
+
+SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd"
+PENALTIES = "deprecated", "l1", "l2", "elasticnet", None
+
+
+class LogisticRegression(ClassifierMixin, LinearModel):
+    """Binary or multinomial logistic regression, which converges in any units.
+
+    It minimises C sum(loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
+
+    Parameters
+    ----------
+    penalty : {"l1", "l2", "elasticnet"} or None, optional
+        scikit-learn's older way to set `l1_ratio` to one or zero, or `C` to infinity.
+    C : float, default=1.0
+        The inverse strength of the penalty. `np.inf` means none, and warns on separable data.
+    l1_ratio : float, default=0.0
+        The share of the L1 norm in the penalty.
+    tol : float, default=1e-4
+        The fit ends within about tol^2 of the least objective, relatively.
+    fit_intercept : bool, default=True
+    intercept_scaling : float, default=1
+        With "liblinear", the intercept is penalised as a column of this constant would be.
+    class_weight : dict or "balanced", optional
+    solver : str, default="lbfgs"
+        "gd" is plain gradient descent on standardised columns. scikit-learn's names all give
+        fastml's Newton method, which takes every penalty.
+    max_iter : int, default=100
+        The most Newton rounds, or gradient steps. A fit that needs more warns.
+    verbose : int, default=0
+        If positive, show a progress bar.
+    warm_start : bool, default=False
+        Start from the last fit's coefficients.
+    n_jobs : int, optional
+        The number of threads. None follows `fastml.get_config()`.
+    learning_rate : float, optional
+        A fixed step for "gd". By default the step adapts, so that the loss always falls.
+    dual, random_state
+        Accepted, and without effect on the result.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    n_iter_ : ndarray of shape (1,)
+    loss_curve_ : ndarray
+        The mean loss plus the penalty, at the start and after each step.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X had column names.
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Seed = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        learning_rate: float | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.learning_rate = learning_rate
+
+    @atomic
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        solver = _checks.choice("solver", self.solver, SOLVERS)
+        scaling = _checks.real("intercept_scaling", self.intercept_scaling, 0, ends="()")
+        fit_intercept = _checks.boolean("fit_intercept", self.fit_intercept)
+        _checks.boolean("dual", self.dual)
+        _checks.random_state(self.random_state)
+        if self.learning_rate is not None and solver != "gd":
+            raise InvalidParameterError("learning_rate needs solver='gd'.")
+        (C, l1_ratio), start = self._strength(), self._start()
+        X, y = self._training_data(X, y, accept_sparse=["csc", "csr"])
+        self.classes_, labels = _encoded(y)
+        as_column = solver == "liblinear" and fit_intercept and np.inf != C
+        if as_column:
+            constant = np.full((len(y), 1), scaling, X.dtype)
+            X = sparse.hstack([X, constant]) if sparse.issparse(X) else np.hstack([X, constant])
+            start = start and (np.column_stack([start[0], start[1] / scaling]), 0 * start[1])
+        with threads_for(self.n_jobs):
+            fit = fit_logistic(
+                X,
+                labels,
+                C,
+                l1_ratio=l1_ratio,
+                sample_weight=self._row_weights(y, labels, sample_weight),
+                fit_intercept=fit_intercept and not as_column,
+                method="gd" if solver == "gd" else "newton",
+                learning_rate=self.learning_rate,
+                start=start,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                verbose=self.verbose,
+            )
+        self.coef_, self.intercept_ = fit.coef, fit.intercept
+        if as_column:
+            self.coef_, self.intercept_ = (
+                fit.coef[:, :-1],
+                fit.intercept + scaling * fit.coef[:, -1],
+            )
+        self.n_iter_, self.loss_curve_ = np.array([fit.n_iter], np.int32), fit.loss_curve
+        return self
+
+    def decision_function(self, X: Matrix) -> Array:
+        """The log odds of the second class, or with more classes a score for each."""
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Matrix) -> Array:
+        """The most probable class of each row."""
+        scores = self.decision_function(X)
+        return np.asarray(self.classes_[scores.argmax(1) if scores.ndim == 2 else 1 * (scores > 0)])
+
+    def predict_proba(self, X: Matrix) -> Array:
+        """The probability of each class, in the order of `classes_`."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return np.asarray(special.expit(np.hstack([-scores, scores])))
+        return np.asarray(special.softmax(scores, axis=1))
+
+    def predict_log_proba(self, X: Matrix) -> Array:
+        """The logarithms of the probabilities, which stay finite where those underflow."""
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return np.asarray(special.log_expit(np.hstack([-scores, scores])))
+        return np.asarray(special.log_softmax(scores, axis=1))
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self)
+        self.coef_ = sparse_rows(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again."""
+        check_is_fitted(self)
+        self.coef_ = self._dense_coef()
+        return self
+
+    def _strength(self) -> tuple[float, float]:
+        """C and l1_ratio, as `penalty` overrides them."""
+        penalty = _checks.choice("penalty", self.penalty, PENALTIES)
+        if penalty == "elasticnet" and self.l1_ratio is None:
+            raise InvalidParameterError("l1_ratio must be given when penalty is 'elasticnet'.")
+        given = 0.0 if self.l1_ratio is None else self.l1_ratio
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(penalty), given)
+        if given not in (0, l1_ratio):
+            raise InvalidParameterError(f"penalty={penalty!r} contradicts l1_ratio={given!r}.")
+        return np.inf if penalty is None else self.C, l1_ratio
+
+    def _start(self) -> tuple[Array, Array] | None:
+        if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "coef_"):
+            return self._dense_coef(), self.intercept_
+        return None
+
+    def _row_weights(self, y: Array, labels: Array, sample_weight: Any) -> Array | None:
+        """The sample weights times those of the classes."""
+        weights = _checks.sample_weight(sample_weight, len(y))
+        if self.class_weight is None:
+            return weights
+        if isinstance(self.class_weight, dict):
+            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            if not (factors >= 0).all():
+                raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
+        else:
+            _checks.choice("class_weight", self.class_weight, ["balanced", None])
+            totals = np.bincount(labels, weights)
+            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+        return np.asarray(factors[labels] * (1 if weights is None else weights))
+
+
+def _encoded(y: Array) -> tuple[Array, Array]:
+    """The classes, and each row's place among them."""
+    classes = np.unique(y)
+    kind = type_of_target(classes[:2], input_name="y", raise_unknown=True)
+    if kind == "continuous" or (y.dtype.kind == "f" and (classes % 1).any()):
+        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
+    return classes, (y == classes[1]).view(np.uint8) if len(classes) == 2 else classes.searchsorted(
+        y
+    )

@@ -1,0 +1,120 @@
+"""Least squares and ridge regression: minimise sum(weight (y - X w - b)^2) + alpha |w|^2.
+
+The route follows the table's shape and conditioning, and the answer does not: where columns are
+dependent it is the one of least norm. Conditioning and rank are judged on centred columns of unit
+length, so neither depends on the units.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.design import Regression, regression
+from fastml.solvers.lasso_descent import Penalty
+from fastml.solvers.lasso_working_set import WorkingSetSolver, gram_cache, report
+from fastml.solvers.least_squares_direct import Solved, by_dual, by_gram, by_qr
+from fastml.solvers.least_squares_sparse import by_conjugate_gradients
+
+# A sparse table is factorised up to these sizes, which take about a second.
+MOST_SPARSE_COLUMNS, MOST_SPARSE_QR_WORK, MOST_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
+DEFAULT_MAX_ITER = 15_000
+
+
+class LeastSquaresResult(NamedTuple):
+    coef: Array  # of X's float type; with a first axis for the targets if y is 2-D
+    intercept: Any
+    method: str  # "cholesky", "qr", "svd", "sparse_cg" or "coordinate_descent"
+    rank: int | None  # of the centred, weighted X; known if alpha is zero and X was factorised
+    singular_values: Array | None  # likewise
+    n_iter: Array | None  # for each target, if the method iterates
+
+
+def fit_least_squares(
+    X: Matrix,
+    y: Any,
+    alpha: Any = 0.0,
+    *,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    positive: bool = False,
+    tol: float = 1e-6,
+    max_iter: int | None = None,
+) -> LeastSquaresResult:
+    """Fit least squares, or with a positive `alpha` ridge regression, to each target.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_rows, n_columns)
+    y : array of shape (n_rows,) or (n_rows, n_targets)
+    alpha : float or array of shape (n_targets,)
+        The weight of the squared norm beside the residual sum of squares.
+    sample_weight : array of shape (n_rows,), optional
+    fit_intercept : bool
+    positive : bool
+        Keep the coefficients from being negative.
+    tol : float
+        The relative precision of the methods that iterate: for a large sparse X, or `positive`.
+    max_iter : int, optional
+        The most iterations of those methods. A fit that needs more warns.
+
+    Returns
+    -------
+    LeastSquaresResult
+    """
+    positive, tol = _checks.boolean("positive", positive), _checks.real("tol", tol, 0)
+    max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.integer("max_iter", max_iter, 1)
+    data = regression(X, y, sample_weight, fit_intercept)
+    ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
+    if positive:
+        solved = _by_coordinate_descent(data, ridges, tol, max_iter)
+    else:
+        solved = _factorised(data, ridges) or by_conjugate_gradients(data, ridges, tol, max_iter)
+    coef, rank, singular_values = solved.coef.astype(data.dtype), None, None
+    if solved.root is not None and not ridges.any():
+        rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)
+        singular_values[:rank] = np.linalg.svdvals(solved.root) * data.weight**0.5
+    intercept, target = data.intercepts(coef), slice(None) if np.ndim(y) == 2 else 0
+    return LeastSquaresResult(
+        coef[target], intercept[target], solved.method, rank, singular_values, solved.n_iter
+    )
+
+
+def _factorised(data: Regression, ridges: Array) -> Solved | None:
+    """The answer of the cheapest factorisation that is accurate; None if a sparse X is too big."""
+    columns = np.flatnonzero(data.norms)
+    n, d = data.shape[0], len(columns)
+    if d == 0:
+        return Solved(np.zeros(data.y_correlations.shape), "cholesky", np.empty((0, 1)))
+    if d > n:
+        too_big = data.is_sparse and n * data.shape[1] > MOST_DENSIFIED_VALUES
+        return None if too_big else by_dual(data, columns, ridges)
+    if data.is_sparse and d > MOST_SPARSE_COLUMNS:
+        return None
+    if solved := by_gram(data, columns, ridges):
+        return solved
+    too_big = data.is_sparse and n * d * data.shape[1] > MOST_SPARSE_QR_WORK
+    return None if too_big else by_qr(data, columns, ridges)
+
+
+def _by_coordinate_descent(data: Regression, ridges: Array, tol: float, max_iter: int) -> Solved:
+    cache, zeros = gram_cache(data, len(ridges)), np.zeros(data.shape[1])
+    solvers = [WorkingSetSolver(cache, target) for target in range(len(ridges))]
+    solutions = [
+        solver.solve(Penalty(zeros, zeros + ridge, True), tol, max_iter)
+        for solver, ridge in zip(solvers, ridges, strict=True)
+    ]
+    report(solutions)
+    sweeps = np.array([solution.sweeps for solution in solutions])
+    return Solved(np.array([solver.coef for solver in solvers]), "coordinate_descent", None, sweeps)
+
+
+def _checked_alphas(alpha: Any, n_targets: int) -> Array:
+    alphas = [_checks.real("alpha", each, 0) for each in np.ravel(np.asarray(alpha, object))]
+    if len(alphas) not in (1, n_targets):
+        raise InvalidParameterError(
+            f"alpha must be one number, or one for each of {n_targets} targets; got {len(alphas)}."
+        )
+    return np.broadcast_to(alphas, n_targets)

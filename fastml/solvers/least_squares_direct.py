@@ -1,0 +1,261 @@
+"""Least squares by factorisation: of the Gram matrix where that is accurate, else of the rows.
+
+`columns` are those that are not constant, and `ridges` holds each target's alpha over the total
+weight. Normal equations square the condition number; refining their answer against the residuals
+of the data wins the lost digits back (Bjorck, Numerical Methods for Least Squares Problems, 1996).
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from fastml._runtime.config import config_context
+from fastml._runtime.pool import checkpoint, spans
+from fastml._typing import Array
+from fastml.solvers.design import Design, Regression
+from fastml.solvers.design_rows import Rows
+
+WORST_CONDITION = 1e10  # of normal equations: a refinement then still gains four digits
+REFINED_FROM = (1e2, 1e6, 1e8)  # each condition number passed calls for one more refinement
+FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
+COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
+QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
+QR_PANEL = 16
+
+
+class Solved(NamedTuple):
+    coef: Array  # (n_targets, n_columns)
+    method: str
+    root: Array | None  # as many rows as X has rank; root' root is the Gram matrix
+    n_iter: Array | None = None
+
+
+class Cholesky:
+    """A positive definite matrix, factorised at unit diagonal. `condition` is infinite if not."""
+
+    def __init__(self, matrix: Array, ridge: Array | float = 0.0) -> None:
+        self.scale = np.sqrt(np.maximum(matrix.diagonal() + ridge, np.finfo(float).tiny))
+        unit = matrix / self.scale / self.scale[:, None]
+        np.fill_diagonal(unit, 1)
+        norm = np.abs(unit).sum(0).max()
+        self.upper, failed = linalg.lapack.dpotrf(unit.T, overwrite_a=True)
+        reciprocal = 0 if failed else linalg.lapack.dpocon(self.upper, norm)[0]
+        self.condition: float = 1 / reciprocal if reciprocal else np.inf
+        self.refinements = sum(self.condition > limit for limit in REFINED_FROM)
+
+    def solve(self, rows: Array) -> Array:
+        """Apply the inverse to each row."""
+        solution, _ = linalg.lapack.dpotrs(self.upper, (rows / self.scale).T)
+        return np.asarray(solution.T / self.scale)
+
+
+def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
+    """For a tall table. None if the columns are too nearly dependent, yet not exactly so."""
+    gram = data.gram(columns)
+    # Without a ridge, a dependence that only the rounding of X blurs must not pass for full rank.
+    limit = WORST_CONDITION if ridges.all() else _worst_full_rank_condition(data, columns)
+    if solved := _normal_equations(data, columns, ridges, gram, None, limit):
+        return solved
+    norms = data.norms[columns]
+    squares, directions = linalg.eigh(gram / norms / norms[:, None], driver="evd")
+    directions, singular = directions.T[::-1], np.sqrt(squares[::-1].clip(0))
+    noise = _noise(data, columns, singular, directions)
+    suspect = singular < np.maximum(noise, singular[0] * WORST_CONDITION**-0.5)
+    if (_lengths(data, columns, directions[suspect] / norms) > noise[suspect]).any():
+        return None
+    basis = _row_space(directions[suspect], norms, noise[suspect] / singular[~suspect].min())
+    solved = _normal_equations(data, columns, ridges, gram, basis, WORST_CONDITION)
+    root = (singular[:, None] * directions * norms)[~suspect]
+    return solved and solved._replace(root=root)
+
+
+def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
+    """For a tall table of any conditioning."""
+    d, norms = len(columns), data.norms[columns]
+    whole = triangular_factor(data, columns)
+    upper, projected = whole[:d, :d], whole[:d, d:]
+    _, singular, directions = linalg.svd(upper / norms)
+    noise = _noise(data, columns, singular, directions)
+    null = singular < noise
+    basis = _row_space(directions[null], norms, noise[null] / singular[~null].min())
+    coef = np.zeros(data.y_correlations.shape)
+    for ridge, targets in _groups(ridges):
+        reduced = _stacked_solution(upper @ basis, ridge**0.5 * basis, projected[:, targets])
+        coef[np.ix_(targets, columns)] = (basis @ reduced).T
+    return Solved(coef, "qr", (singular[:, None] * directions * norms)[~null])
+
+
+def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved:
+    """For a wide table, whose solution is a combination of its rows."""
+    shares = np.ones(data.shape[0]) if data.weights is None else data.weights
+    whole = _centred(data, data.all_rows, slice(None), columns)[shares > 0] / data.weight**0.5
+    Z, Y = whole[:, : len(columns)], whole[:, len(columns) :]
+    products = Z @ Z.T
+    singular_along = np.sqrt(shares[shares > 0] / data.weight) * data.centre  # by centring
+    mended = products + np.outer(singular_along, singular_along) * products.trace() / len(Z)
+    limit = WORST_CONDITION if ridges.all() else _worst_full_rank_condition(data, columns)
+    coef = np.zeros(data.y_correlations.shape)
+    for ridge, targets in _groups(ridges):
+        factor = Cholesky(mended, ridge)
+        if factor.condition > limit:
+            return _by_svd(data, columns, ridges, Z, Y)
+        dual = factor.solve(Y.T[targets])
+        for _ in range(factor.refinements):
+            dual += factor.solve(Y.T[targets] - dual @ Z @ Z.T - ridge * dual)
+        coef[np.ix_(targets, columns)] = dual @ Z
+    if ridges.any():
+        return Solved(coef, "cholesky", None)
+    lengths = np.sqrt(linalg.eigvalsh(products)[int(data.centre) :].clip(0))
+    return Solved(coef, "cholesky", np.diag(lengths))
+
+
+def triangular_factor(data: Regression, columns: Array) -> Array:
+    """R of the QR factorisation of some centred columns followed by the targets.
+
+    R' R is their Gram matrix. Blocks are factorised apart and then merged (Demmel et al., 2012).
+    """
+    width = len(columns) + len(data.y_mean)
+
+    def fold(upper: Array, rows: Array) -> Array:
+        panel = min(QR_PANEL, width)
+        return np.asarray(linalg.lapack.dtpqrt(0, panel, upper, rows, overwrite_a=True)[0])
+
+    def task(rows: Rows) -> Array:
+        upper = np.zeros((width, width), order="F")
+        for span in spans(rows.n_rows, max(QR_VALUES // width, 8 * QR_PANEL)):
+            checkpoint()
+            upper = fold(upper, _centred(data, rows, span, columns))
+        return upper
+
+    with config_context(n_threads=1):  # LAPACK brings its own threads
+        return np.asarray(data.reduce(task, fold) / data.weight**0.5)
+
+
+def has_full_rank(data: Design, columns: Array, upper: Array) -> bool:
+    """Whether the columns, whose triangular factor is `upper`, are independent."""
+    _, singular, directions = linalg.svd(upper / data.norms[columns])
+    return bool((singular >= _noise(data, columns, singular, directions)).all())
+
+
+def _normal_equations(
+    data: Regression, columns: Array, ridges: Array, gram: Array, basis: Array | None, limit: float
+) -> Solved | None:
+    """Solve within the span of `basis`, if given. None if the condition number is above `limit`."""
+    coef = np.zeros(data.y_correlations.shape)
+    for ridge, targets in _groups(ridges):
+        if basis is None:
+            factor = Cholesky(gram, ridge)
+        else:
+            factor = Cholesky(basis.T @ (gram @ basis + ridge * basis))
+        if factor.condition > limit:
+            return None
+        pull = data.y_correlations[targets]
+        for refinement in range(factor.refinements + 1):
+            if refinement:
+                pull = data.residual_moments(coef[targets], targets)[0] - ridge * coef[targets]
+            if basis is None:
+                step = factor.solve(pull[:, columns])
+            else:
+                step = factor.solve(pull[:, columns] @ basis) @ basis.T
+            coef[np.ix_(targets, columns)] += step
+    return Solved(coef, "cholesky", factor.upper * factor.scale)
+
+
+def _by_svd(data: Regression, columns: Array, ridges: Array, Z: Array, Y: Array) -> Solved:
+    """Find the rank on columns of unit length, and the least norm in the columns' own units."""
+    norms = data.norms[columns]
+    left, singular, directions = linalg.svd(Z / norms, full_matrices=False)
+    kept = singular >= _noise(data, columns, singular, directions)
+    root = (singular[:, None] * directions * norms)[kept]
+    order = np.argsort(-norms)  # with pivoting, it keeps the small columns accurate too
+    basis, upper, pivots = linalg.qr(root.T[order], mode="economic", pivoting=True)
+    projected, coef = (left.T[kept] @ Y)[pivots], np.zeros(data.y_correlations.shape)
+    for ridge, targets in _groups(ridges):
+        reduced = _stacked_solution(upper.T, ridge**0.5 * np.eye(len(upper)), projected[:, targets])
+        coef[np.ix_(targets, columns[order])] = (basis @ reduced).T
+    return Solved(coef, "svd", root)
+
+
+def _stacked_solution(A: Array, B: Array, right: Array) -> Array:
+    """The z that minimises |A z - right|^2 + |B z|^2."""
+    stacked = np.block([[A, right], [B, np.zeros((len(B), right.shape[1]))]])
+    (upper,), size = linalg.qr(stacked, mode="r"), A.shape[1]
+    return np.asarray(linalg.solve_triangular(upper[:size, :size], upper[:size, size:]))
+
+
+def _row_space(null: Array, norms: Array, errors: Array) -> Array:
+    """A basis of the coefficients that are orthogonal, in the user's units, to the `null` rows.
+
+    Those are in the units of `norms`. A change of units would magnify their rounding, so they are
+    first brought to echelon form, where an entry within `errors` of zero is zero.
+    """
+    count, d = null.shape
+    if count == 0:
+        return np.eye(d)
+    relations = _echelon(null.T)[0]
+    relations[np.abs(relations) < min(errors.max(), COARSEST_RESOLUTION)] = 0
+    relations, dependent = _echelon(relations / norms[:, None])
+    independent = np.setdiff1d(np.arange(d), dependent)
+    basis = np.eye(d)[:, independent]
+    basis[dependent] = -relations[independent].T
+    return basis
+
+
+def _echelon(vectors: Array) -> tuple[Array, Array]:
+    """Columns with the same span that hold an identity matrix, and the rows that it lies in."""
+    places, lower, _ = linalg.lu(vectors, p_indices=True)
+    count = vectors.shape[1]
+    reduced = linalg.solve_triangular(lower[:count], lower.T, trans="T", lower=True).T
+    return reduced[places], np.argsort(places)[:count]
+
+
+def _resolution(data: Design, columns: Array) -> Array:
+    """The rounding error of each column's stored values, relative to its spread."""
+    norms, means = data.norms[columns], (data.origin + data.drift)[columns]
+    relative = float(np.finfo(data.dtype).eps) * np.hypot(means, norms) / norms
+    return np.asarray(np.minimum(relative, COARSEST_RESOLUTION))
+
+
+def _noise(data: Design, columns: Array, singular: Array, directions: Array) -> Array:
+    """For each direction, the singular value that rounding alone could give it."""
+    stored = np.linalg.norm(directions * _resolution(data, columns), axis=1)
+    return np.asarray(stored + FACTORISATION_NOISE * singular[0])
+
+
+def _worst_full_rank_condition(data: Design, columns: Array) -> float:
+    return min(WORST_CONDITION, float(_resolution(data, columns).max()) ** -2)
+
+
+def _lengths(data: Design, columns: Array, combinations: Array) -> Array:
+    """The root mean square of each combination of the centred columns, from the data."""
+    coef = np.zeros((len(combinations), data.shape[1]))
+    coef[:, columns] = combinations
+
+    def task(rows: Rows) -> tuple[Array]:
+        squares = np.empty(len(coef))
+        for some in spans(len(coef), QR_PANEL):
+            checkpoint()
+            start = np.repeat(-data.offsets(coef[some])[:, None], rows.n_rows, axis=1)
+            scores = rows.add_scores(coef[some], start)
+            squares[some] = np.einsum("ki,ki->k", rows.weighted(scores), scores)
+        return (squares,)
+
+    return np.asarray(np.sqrt(data.means(task)[0]))
+
+
+def _centred(data: Regression, rows: Rows, span: slice, columns: Array) -> Array:
+    """A copy of some rows: the centred columns and targets, times the roots of the weights."""
+    X = rows.dense(span)
+    X = X if len(columns) == X.shape[1] else X[:, columns]
+    whole = np.hstack([X, rows.y[span]])
+    whole[:, : len(columns)] -= data.drift[columns]
+    if len(rows.weights):
+        whole *= np.sqrt(rows.weights[span, None])
+    return whole
+
+
+def _groups(ridges: Array) -> Iterator[tuple[float, Array]]:
+    """Each distinct ridge, with the targets that have it."""
+    return ((ridge, np.flatnonzero(ridges == ridge)) for ridge in np.unique(ridges).tolist())

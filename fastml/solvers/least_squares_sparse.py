@@ -1,0 +1,76 @@
+"""Least squares on a large sparse table, by conjugate gradients (Hestenes and Stiefel's CGLS).
+
+Scaling the columns to unit length makes the iteration blind to their units, but without a ridge it
+would end at the least norm in the scaled columns. So plain steps come first, which stay in the row
+space of X, and scaled steps mend what those could not reach.
+"""
+
+import numpy as np
+
+from fastml._runtime.pool import checkpoint
+from fastml._typing import Array
+from fastml.exceptions import warn_unconverged
+from fastml.solvers.design import Regression
+from fastml.solvers.lasso_descent import ROUNDING, dot
+from fastml.solvers.least_squares_direct import Solved
+
+MOST_PLAIN_STEPS = 2000  # columns in like units need far fewer
+
+
+def by_conjugate_gradients(data: Regression, ridges: Array, tol: float, max_iter: int) -> Solved:
+    """Solve for each target, and warn if one falls short."""
+    runs = [_Iteration(data, target, ridge, tol) for target, ridge in enumerate(ridges.tolist())]
+    for run in runs:
+        if not run.ridge:
+            run.advance(np.ones(data.shape[1]), min(MOST_PLAIN_STEPS, max_iter // 2))
+            if not run.converged() and np.count_nonzero(data.norms) > data.shape[0]:
+                warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
+        run.advance(run.inverse_diagonal, max_iter)
+    if not all(run.converged() for run in runs):
+        warn_unconverged(f"Conjugate gradients did not reach tol={tol:g} in {max_iter} steps.")
+    steps = np.array([run.steps for run in runs])
+    return Solved(np.array([run.coef for run in runs]), "sparse_cg", None, steps)
+
+
+class _Iteration:
+    """One target's coefficients, their residual, and `pull`: minus the gradient."""
+
+    def __init__(self, data: Regression, target: int, ridge: float, tol: float) -> None:
+        self.data, self.ridge, self.tol, self.steps = data, ridge, tol, 0
+        self.varies = data.norms > 0
+        self.inverse_diagonal = self.varies / np.where(self.varies, data.norms**2 + ridge, 1)
+        self.coef, self.residual = np.zeros(data.shape[1]), data.all_rows.y[:, target].copy()
+        self.pull = data.y_correlations[target] * self.varies
+        self.y_squares = float(data.y_squares[target])
+
+    def advance(self, preconditioner: Array, most_steps: int) -> None:
+        data, rows = self.data, self.data.all_rows
+        direction, previous = np.zeros_like(self.coef), 1.0
+        while self.steps < most_steps and not self.converged():
+            checkpoint()
+            descent = preconditioner * self.pull
+            slope = dot(descent, self.pull)
+            direction, previous = descent + slope / previous * direction, slope
+            start = np.full((1, data.shape[0]), -data.offsets(direction))
+            change = rows.add_scores(direction[None], start)[0]
+            curvature = self._mean_square(change) + self.ridge * dot(direction, direction)
+            self.coef += slope / curvature * direction
+            self.residual -= slope / curvature * change
+            weighted = rows.weighted(self.residual)
+            correlations = rows.correlations(weighted[None])[0] - data.drift * weighted.sum()
+            self.pull = correlations * self.varies / data.weight - self.ridge * self.coef
+            self.steps += 1
+
+    def converged(self) -> bool:
+        """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks."""
+        rss, norms = self._mean_square(self.residual), self.data.norms
+        noise = ROUNDING * (self.y_squares**0.5 + dot(np.abs(self.coef), norms))
+        excess = (np.abs(self.pull) - noise * norms).clip(0)
+        if self.ridge:
+            objective = rss + self.ridge * dot(self.coef, self.coef)
+            return dot(excess, excess) <= self.tol**2 * self.ridge * objective
+        fitted = rss <= self.tol**2 * self.y_squares and self.data.shape[1] > self.data.shape[0]
+        return fitted or dot(excess * self.inverse_diagonal, excess) <= self.tol**2 * rss
+
+    def _mean_square(self, values: Array) -> float:
+        return dot(self.data.all_rows.weighted(values), values) / self.data.weight

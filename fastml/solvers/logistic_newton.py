@@ -1,0 +1,180 @@
+"""Newton's method for logistic regression, with cheaper steps wherever a Hessian is dear.
+
+A round starts from the best curvature that is worth its cost: the Hessian, its blocks for each
+class, or its diagonal. Limited-memory BFGS steps then correct that curvature for about as long as
+the next Hessian would take (Nocedal and Wright, Numerical Optimization, chapter 7). With an L1
+term, a Hessian gives a proximal Newton step on a working set (Lee, Sun and Saunders, 2014), and
+BFGS steps keep to an orthant (Andrew and Gao, 2007). Each of these is blind to the columns' units.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+from fastml.solvers.lasso_descent import ROUNDING, DampedFactor, Goal, GramDescent, Penalty
+from fastml.solvers.logistic_objective import Objective, Point, inner
+
+Inverse = Callable[[Array], Array]
+
+FREE_COST = 3e6  # nanoseconds that are not worth saving
+EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy problems
+LEAST_STEPS, MOST_STEPS = 12, 30  # in a round of BFGS steps
+MEMORY = 12  # the steps that BFGS remembers
+SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
+MOST_TRIALS = 60  # in a line search
+LEAST_GROWTH = 32  # columns that a proximal step may admit
+PROXIMAL_SWEEPS = 300
+
+
+class Step(NamedTuple):
+    point: Point
+    round: int
+    remaining: float  # twice the estimated distance of the value from the minimum
+
+
+def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
+    """Yield the start and each point after it, until rounding stops the descent."""
+    if not objective.norms.any():
+        yield Step(point, 1, 0.0)
+        return
+    diagonal = objective.inverse_diagonal()
+    bfgs, spent_at, number = _Bfgs(lambda slope: slope * diagonal), 0, 0
+    while True:
+        number += 1
+        free = _free_parameters(objective, point)
+        spent = (objective.passes - spent_at) * objective.pass_cost
+        together, cost = _affordable_hessian(objective, free, spent)
+        steps = int(np.clip(2 * cost / objective.pass_cost, LEAST_STEPS, MOST_STEPS))
+        if together:
+            spent_at = objective.passes
+        if together and not objective.is_smooth:
+            direction, steps = _proximal_direction(objective, point, free), 0
+            slope = objective.slope(point)
+            remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
+            yield Step(point, number, remaining)
+            if (found := _line_search(objective, point, direction, None)) is None:
+                return
+            point = found
+        elif together:
+            bfgs = _Bfgs(inverse_hessian(objective, point.theta, together))
+            steps = 1 if cost <= FREE_COST and together == objective.n_scores else steps
+        for _ in range(steps):
+            slope, orthant = objective.slope(point), None
+            if objective.is_smooth:
+                direction = -bfgs.solve(slope)
+            else:
+                orthant = np.where(point.theta == 0, -np.sign(slope), np.sign(point.theta))
+                moving = (orthant != 0) | (objective.l1 == 0)
+                direction = -bfgs.solve(slope, moving)
+                direction[(point.theta == 0) & (objective.l1 > 0) & (direction * slope > 0)] = 0
+            yield Step(point, number, max(-inner(slope, direction), inner(slope * diagonal, slope)))
+            if (found := _line_search(objective, point, direction, orthant)) is None:
+                if not bfgs.pairs:
+                    return
+                bfgs.pairs.clear()
+                break
+            bfgs.pairs.append((found.theta - point.theta, found.gradient - point.gradient))
+            point = found
+
+
+def inverse_hessian(objective: Objective, theta: Array, together: int) -> Inverse:
+    """The inverse of the Hessian's diagonal blocks, which hold `together` classes each."""
+    free, blocks = np.flatnonzero(objective.norms), []
+    # Where all probabilities have rounded to zero or one, there is no curvature but this floor.
+    l2 = np.tile((objective.l2 + (ROUNDING * objective.norms) ** 2)[free], together)
+    for classes in np.arange(objective.n_scores).reshape(-1, together):
+        hessian = objective.hessian(theta, free, classes)
+        factor = DampedFactor(hessian, l2, np.arange(len(l2)), objective.data.size)
+        blocks.append((np.ix_(classes, free), factor))
+
+    def inverse(slope: Array) -> Array:
+        step = np.zeros_like(slope)
+        for place, factor in blocks:
+            step[place] = factor.solve(slope[place].ravel()).reshape(together, -1)
+        # Adding one vector to all classes changes no probability; the penalty is least without it.
+        return step - step.mean(0) if len(step) > 1 else step
+
+    return inverse
+
+
+class _Bfgs:
+    """An inverse Hessian: `first`, corrected by the latest steps and their changes of gradient."""
+
+    def __init__(self, first: Inverse) -> None:
+        self.first = first
+        self.pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
+
+    def solve(self, slope: Array, moving: Array | None = None) -> Array:
+        """Apply it, within the `moving` parameters, by the two-loop recursion."""
+        pairs = self.pairs if moving is None else [(s * moving, y * moving) for s, y in self.pairs]
+        curved = [(s, y, curvature) for s, y in pairs if (curvature := inner(s, y)) > 0]
+        step, shares = slope.copy(), []
+        for s, y, curvature in reversed(curved):
+            shares.append(inner(s, step) / curvature)
+            step -= shares[-1] * y
+        step = self.first(step)
+        if curved:
+            _, y, curvature = curved[-1]
+            step *= curvature / inner(y, self.first(y))
+        for s, y, curvature in curved:
+            step += (shares.pop() - inner(y, step) / curvature) * s
+        return step
+
+
+def _free_parameters(objective: Objective, point: Point) -> Array:
+    """The columns of theta that may move: with an L1 term, the support and the worst violators."""
+    if objective.is_smooth:
+        return np.flatnonzero(objective.norms)
+    held = (point.theta.any(0) | (objective.l1 == 0)) & (objective.norms > 0)
+    violation = np.abs(objective.slope(point)).max(0)
+    asking, room = np.flatnonzero((violation > 0) & ~held), max(held.sum(), LEAST_GROWTH)
+    held[asking[np.argsort(-violation[asking] / objective.norms[asking])[:room]]] = True
+    return np.flatnonzero(held)
+
+
+def _affordable_hessian(objective: Objective, free: Array, spent: float) -> tuple[int, float]:
+    """How many classes a Hessian may couple now (none: no Hessian), and what it costs."""
+    budget = max(FREE_COST, EAGER_PASSES * objective.pass_cost, spent)
+    for together in (objective.n_scores, 1) if objective.is_smooth else (objective.n_scores,):
+        if (cost := objective.hessian_cost(free, together)) <= budget:
+            return together, cost
+    return 0, cost
+
+
+def _proximal_direction(objective: Objective, point: Point, free: Array) -> Array:
+    """The step to the minimum of the loss's quadratic model plus the penalty."""
+    count, direction = objective.n_scores, np.zeros_like(point.theta)
+    hessian = objective.hessian(point.theta, free, np.arange(count))
+    penalty = Penalty(np.tile(objective.l1[free], count), np.tile(objective.l2[free], count), False)
+    start = point.theta[:, free].ravel()
+    pull = penalty.l2 * start - point.gradient[:, free].ravel()
+    hessian[np.diag_indices_from(hessian)] += ROUNDING * np.tile(objective.norms[free] ** 2, count)
+    descent = GramDescent(hessian, start, pull, 2 * point.value, penalty, objective.data.size)
+    descent.run(Goal(ROUNDING, 0, 0, PROXIMAL_SWEEPS, ROUNDING * point.value**0.5))
+    direction[:, free] = (descent.coef - start).reshape(count, -1)
+    return direction
+
+
+def _line_search(
+    objective: Objective, point: Point, direction: Array, orthant: Array | None
+) -> Point | None:
+    """Shorten the step until the value falls enough; None if rounding hides any progress."""
+    slope, blur, length = objective.slope(point), ROUNDING * point.value, 1.0
+    for _ in range(MOST_TRIALS):
+        theta = point.theta + length * direction
+        if orthant is not None:
+            theta[(theta * orthant < 0) & (objective.l1 > 0)] = 0
+        promised = -inner(slope, theta - point.theta)
+        found = objective.at(theta)
+        if abs(promised) <= blur and found.value <= point.value + blur:
+            scale, new_slope = objective.inverse_diagonal(), objective.slope(found)
+            closer = inner(new_slope * scale, new_slope) < inner(slope * scale, slope)
+            return found if closer else None
+        if found.value < point.value - SUFFICIENT_DECREASE * max(promised, 0):
+            return found
+        # Far out the loss is linear, so its excess tells how far the step overshot.
+        length *= min(0.5, 2 * point.value / found.value)
+    return None

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import linear_model as theirs
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastml import linear_model as ours
+from tests.linear import counts, linear_problem
+
+
+def expected_failures(estimator):
+    reason = "n_iter_ is None after a factorisation, as in scikit-learn"
+    return (
+        {"check_non_transformer_estimators_n_iter": reason} if hasattr(estimator, "alpha") else {}
+    )
+
+
+@parametrize_with_checks(
+    [ours.LinearRegression(), ours.Ridge()], expected_failed_checks=expected_failures
+)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("targets", [None, 1, 2])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("name", ["LinearRegression", "Ridge"])
+def test_attributes_equal_scikit_learns(name, intercept, targets):
+    X, y = linear_problem(50, 12)
+    y = y if targets is None else np.c_[y, y**2][:, :targets]
+    a, b = (getattr(m, name)(fit_intercept=intercept).fit(X, y, counts(50)) for m in (ours, theirs))
+    for attribute in {"coef_", "intercept_", "singular_"} & set(vars(b)):
+        assert_allclose(getattr(a, attribute), getattr(b, attribute), atol=1e-10, strict=True)
+    assert_allclose(a.predict(X), b.predict(X), atol=1e-10, strict=True)
+
+
+@pytest.mark.parametrize(
+    "model", [ours.Ridge(solver="qr"), ours.Ridge(max_iter=0), ours.LinearRegression(n_jobs=0.5)]
+)
+def test_a_wrong_parameter_is_named(model):
+    with pytest.raises(ValueError, match=str(model).split("(")[1].split("=")[0]):
+        model.fit(*linear_problem(20, 3))

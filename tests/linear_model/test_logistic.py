@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model as theirs
+from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from fastml.linear_model import LogisticRegression
+from tests.linear import classes_problem, counts
+
+
+@parametrize_with_checks([LogisticRegression()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("n_classes", "options"),
+    [
+        (2, {"solver": "newton-cholesky", "class_weight": {"a": 3}}),
+        (3, {"solver": "newton-cholesky", "class_weight": "balanced"}),
+        (3, {"solver": "newton-cg", "C": np.inf}),
+        (3, {"solver": "saga", "l1_ratio": 0.5, "C": 0.1}),
+        (2, {"solver": "liblinear", "intercept_scaling": 2, "C": 0.1}),
+    ],
+)
+def test_equals_scikit_learn(n_classes, options):
+    X, labels = classes_problem(150, 4, n_classes)
+    y, tight = np.array(["a", "b", "c"])[labels], {"tol": 1e-9, "max_iter": 100_000}
+    a, b = (
+        model(**options, **tight, random_state=0).fit(X, y, counts(150))
+        for model in (LogisticRegression, theirs.LogisticRegression)
+    )
+    assert_allclose(a.coef_, b.coef_, atol=1e-5, strict=True)
+    assert_allclose(a.intercept_, b.intercept_, atol=1e-5, strict=True)
+    assert_allclose(a.predict_log_proba(X), b.predict_log_proba(X), atol=1e-5)
+    assert_array_equal(a.predict(X), b.predict(X))
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+@pytest.mark.parametrize("load", [load_breast_cancer, load_wine, load_digits])
+def test_unscaled_tables_converge_by_default(load, l1_ratio):
+    X, y = load(return_X_y=True)
+    X, y = X[y < 5], y[y < 5]
+    default, tight = (
+        LogisticRegression(l1_ratio=l1_ratio, tol=tol).fit(X, y) for tol in (1e-4, 1e-8)
+    )
+    assert default.loss_curve_[-1] == pytest.approx(tight.loss_curve_[-1], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ({"penalty": "l1"}, {"l1_ratio": 1}),
+        ({"penalty": None}, {"C": np.inf}),
+        ({"penalty": "elasticnet", "l1_ratio": 0.2}, {"l1_ratio": 0.2}),
+    ],
+)
+def test_the_older_penalty_parameter(old, new):
+    X, y = classes_problem(100, 3, 2)
+    assert_array_equal(*(LogisticRegression(**each).fit(X, y).coef_ for each in (old, new)))
+
+
+@pytest.mark.parametrize("solver", ["lbfgs", "liblinear"])
+def test_a_warm_start_continues_from_sparse_coefficients(solver):
+    X, y = classes_problem(100, 6, 3)
+    model = LogisticRegression(solver=solver, l1_ratio=1, warm_start=True).fit(X, y).sparsify()
+    assert sparse.issparse(model.coef_)
+    assert len(model.fit(sparse.csr_array(X), y).loss_curve_) == 1
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"solver": "adam"},
+        {"penalty": "l2", "l1_ratio": 0.5},
+        {"class_weight": "even"},
+        {"class_weight": {0: -1}},
+        {"learning_rate": 0.1},
+    ],
+)
+def test_a_wrong_parameter_is_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LogisticRegression(**options).fit(*classes_problem(20, 3, 2))
