@@ -1,0 +1,109 @@
+"""Continuous piecewise linear regression."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastml import _checks
+from fastml._estimator import atomic
+from fastml._typing import Array, Matrix
+from fastml.curves._base import Curve, Tangent, require_distinct
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.breakpoints import best_values, distinct_points, find_breakpoints, knots_of
+
+
+class PiecewiseLinearRegressor(Curve):
+    """Straight segments that meet, fitted by least squares to one column.
+
+    Parameters
+    ----------
+    n_segments : int, optional
+        How many segments to find the breakpoints for. The default is two.
+    breakpoints : array, optional
+        Fixed breakpoints instead, which must lie inside the range of x.
+
+    Attributes
+    ----------
+    breakpoints_ : ndarray of shape (n_segments - 1,)
+    slopes_, intercepts_ : ndarray of shape (n_segments,)
+        Those of each segment's line. The outer segments go on for ever.
+    knots_, values_ : ndarray of shape (n_segments + 1,)
+        The least x, the breakpoints and the greatest x, and the curve's values there.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Only if X had a column name.
+    """
+
+    def __init__(self, n_segments: int | None = None, breakpoints: Any = None) -> None:
+        self.n_segments = n_segments
+        self.breakpoints = breakpoints
+
+    @atomic
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the segments.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, 1) or (n_samples,)
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+
+        Returns
+        -------
+        self
+        """
+        n_segments, breakpoints = self._checked_layout()
+        x, y, weights = self._training_points(X, y, sample_weight)
+        require_distinct(x, n_segments + 1, f"A line of {n_segments} segment(s)")
+        level, spread = y[0], np.abs(y - y[0]).max() or 1.0
+        points = distinct_points(x, (y - level) / spread, weights / weights.max())
+        if breakpoints is None:
+            unit = 2.0 ** np.frexp(np.ptp(x))[1]  # a power of two, so that scaling is exact
+            breakpoints = unit * find_breakpoints(
+                points._replace(x=points.x / unit), n_segments - 1
+            )
+        knots = knots_of(points, breakpoints)
+        if (np.diff(knots) <= 0).any():
+            raise ValueError("breakpoints must be distinct, and lie inside the range of x.")
+        values, rank = best_values(points, knots)
+        if rank < len(knots):
+            raise ValueError("Too few values of x lie between the breakpoints to fix each segment.")
+        self.breakpoints_, self.knots_, self.values_ = breakpoints, knots, level + spread * values
+        self.slopes_ = spread * np.diff(values) / np.diff(knots)
+        self.intercepts_ = self.values_[:-1] - self.slopes_ * knots[:-1]
+        return self
+
+    def predict(self, X: Matrix) -> Array:
+        """The curve at each row of X, which has shape (n_samples, 1) or (n_samples,)."""
+        x = self._new_points(X)
+        segment = np.searchsorted(self.breakpoints_, x)
+        return np.asarray(
+            self.values_[segment] + self.slopes_[segment] * (x - self.knots_[segment])
+        )
+
+    def _checked_layout(self) -> tuple[int, Array | None]:
+        """The number of segments, and their breakpoints unless those are to be found."""
+        count = (
+            None if self.n_segments is None else _checks.integer("n_segments", self.n_segments, 1)
+        )
+        if self.breakpoints is None:
+            return count or 2, np.empty(0) if count == 1 else None
+        breakpoints = np.sort(
+            _checks.array("breakpoints", np.atleast_1d(self.breakpoints), (None,))
+        )
+        if count not in (None, len(breakpoints) + 1):
+            raise InvalidParameterError(
+                f"n_segments={count} contradicts the {len(breakpoints)} breakpoints: give only one."
+            )
+        return len(breakpoints) + 1, breakpoints
+
+    def _tangent(self, X: Matrix) -> Tangent:
+        x, at = self._new_points(X)[:, None], self.breakpoints_
+        columns = x.clip(np.append(-np.inf, at), np.append(at, np.inf)) - np.append(0, at)
+        names = ["intercept", *(f"slope_{k + 1}" for k in range(len(self.slopes_)))]
+        estimate = np.append(self.intercepts_[0], self.slopes_)
+        if self.breakpoints is not None:
+            return Tangent(names, estimate, self.predict(X), columns, True)
+        names += [f"breakpoint_{k + 1}" for k in range(len(at))]
+        columns = np.hstack([columns, -np.diff(self.slopes_) * (x > at)])
+        return Tangent(names, np.append(estimate, at), self.predict(X), columns, True, None, False)

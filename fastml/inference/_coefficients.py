@@ -1,0 +1,178 @@
+"""Wald's standard errors: the covariance of the estimates is the inverse of the information.
+
+That matrix is taken on centred columns, and for least squares from their QR factor, so that neither
+an offset nor a unit costs any digits.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, stats
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.curves._base import Curve, Tangent
+from fastml.inference._table import CoefficientTable
+from fastml.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
+from fastml.linear_model._base import LinearModel
+from fastml.solvers.design import Design, regression
+from fastml.solvers.least_squares_direct import Cholesky, has_full_rank, triangular_factor
+from fastml.solvers.logistic import classification, is_separable
+from fastml.solvers.logistic_objective import Objective
+
+MOST_GAIN = 1e-3  # of the loss: if one Newton step removes more, the model is not these data's fit
+EXACT_FIT = 1e-6  # residuals below this much of y are rounding, in float32
+WORST_CONDITION = 1e13  # of a logistic model's information, which then leaves three digits
+DEPENDENT = "The columns are constant or dependent, so some coefficients are not identified."
+NOT_THE_FIT = (
+    "The model is not the fit of these data: pass the X, y and weights that fit was given."
+)
+PENALISED = (
+    "{} is penalised or constrained. That biases its coefficients, so the usual standard errors "
+    "and p-values would be wrong. Use {}, or bootstrap."
+)
+
+
+class _Estimates(NamedTuple):
+    names: list[str]
+    values: Array
+    errors: Array
+    degrees_of_freedom: float
+
+
+def coefficient_table(
+    model: Any, X: Matrix, y: Any, confidence: float = 0.95, *, sample_weight: Any = None
+) -> CoefficientTable:
+    """Standard errors, tests and confidence intervals for a fitted model's coefficients.
+
+    They assume independent rows, a correct model, and for least squares a constant variance. For
+    logistic and non-linear models they hold as the sample grows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted `LinearRegression`, `LogisticRegression(C=np.inf)` or curve of `fastml.curves`.
+        With more than two classes, each class is compared with the first.
+    X, y : arrays
+        The data that it was fitted to.
+    confidence : float, default=0.95
+    sample_weight : array of shape (n_samples,), optional
+        The weights that it was fitted with. They count as repeated rows.
+
+    Returns
+    -------
+    CoefficientTable
+
+    Raises
+    ------
+    ValueError
+        If the fit is penalised, is not that of these data, or leaves a coefficient undetermined.
+    """
+    confidence = _checks.real("confidence", confidence, 0, 1, ends="()")
+    if not isinstance(model, LinearModel | Curve):
+        raise TypeError(f"model must be a linear model or a curve of fastml; got {model!r}.")
+    check_is_fitted(model)
+    if isinstance(model, LogisticRegression):
+        found = _logistic(model, X, y, sample_weight)
+    else:
+        tangent = model._tangent(X) if isinstance(model, Curve) else _linear_tangent(model, X)
+        found = _least_squares(tangent, y, sample_weight)
+    names, estimate, error, freedom = found
+    law = stats.norm if np.isinf(freedom) else stats.t(freedom)
+    reach = law.isf((1 - confidence) / 2) * error
+    interval = estimate - reach, estimate + reach
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        statistic = estimate / error
+        odds = np.exp([estimate, *interval]) if isinstance(model, LogisticRegression) else ()
+    test = statistic, 2 * law.sf(np.abs(statistic))
+    return CoefficientTable(names, estimate, error, *test, *interval, confidence, freedom, *odds)
+
+
+def _linear_tangent(model: LinearModel, X: Matrix) -> Tangent:
+    unpenalised = isinstance(model, Ridge | ElasticNet) and not np.any(model.alpha)
+    if not (unpenalised or isinstance(model, LinearRegression)) or model.positive:
+        raise ValueError(PENALISED.format(model, "LinearRegression()"))
+    if model.coef_.size != model.n_features_in_:
+        raise ValueError("The model has several targets: fit one model for each.")
+    X, coef = model._checked_rows(X), model.coef_.ravel().astype(float)
+    estimate = np.append(model.intercept_, coef) if model.fit_intercept else coef
+    return Tangent(_names(model), estimate, X @ coef + model.intercept_, X, model.fit_intercept)
+
+
+def _least_squares(tangent: Tangent, y: Any, sample_weight: Any) -> _Estimates:
+    y = _checks.array("y", column_or_1d(y), tangent.fitted.shape)
+    columns = np.arange(tangent.columns.shape[1])
+    table = tangent.columns if len(columns) else np.zeros((len(y), 1))  # a mean has no columns
+    data = regression(table, y - tangent.fitted, sample_weight, tangent.has_intercept)
+    freedom = data.weight - len(tangent.estimate)
+    if freedom <= 0:
+        raise ValueError("Standard errors need more rows, or more weight, than parameters.")
+    whole = triangular_factor(data, columns)
+    upper, variance = whole[:-1, :-1], whole[-1, -1] ** 2
+    if len(columns) and not (data.norms.all() and has_full_rank(data, columns, upper)):
+        raise ValueError(DEPENDENT)
+    gain = data.y_mean[0] ** 2 + (whole[:-1, -1] ** 2).sum()
+    if tangent.is_smooth and gain > MOST_GAIN * variance + (EXACT_FIT * np.abs(y).max()) ** 2:
+        raise ValueError(NOT_THE_FIT)
+    root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
+    if tangent.has_intercept:
+        root = _uncentred(data, linalg.block_diag(root, 1.0)[-len(columns) - 1 :])
+    root = root if tangent.conversion is None else tangent.conversion @ root
+    variance = variance if tangent.is_smooth else variance + gain
+    errors = np.hypot.reduce(np.abs(root), axis=1) * np.sqrt(variance / freedom)
+    return _Estimates(tangent.names, tangent.estimate, errors, freedom)
+
+
+def _logistic(model: LogisticRegression, X: Matrix, y: Any, sample_weight: Any) -> _Estimates:
+    if np.isfinite(model._strength()[0]):
+        raise ValueError(PENALISED.format(model, "C=np.inf"))
+    if model.class_weight is not None:
+        raise ValueError("Class weights are no counts of rows, so standard errors do not follow.")
+    X, y = model._checked_rows(X), column_or_1d(y)
+    if not np.isin(y, model.classes_).all():
+        raise ValueError(NOT_THE_FIT)
+    labels = model.classes_.searchsorted(y)
+    data, priors = classification(X, labels, sample_weight, model.fit_intercept)
+    if np.count_nonzero(priors) < len(model.classes_):
+        raise ValueError("A class has no rows with weight, so its coefficients are not identified.")
+    objective, coef = Objective(data, priors, 0, 0), model._dense_coef().astype(float)
+    point = objective.at(np.column_stack([coef, model.intercept_ + data.mean_scores(coef)]))
+    if not data.norms.all():
+        raise ValueError(DEPENDENT)
+    # The first of several classes is held, which makes the others' parameters their contrasts.
+    free, classes = np.flatnonzero(objective.norms), np.arange(len(coef))[len(coef) > 1 :]
+    information = Cholesky(objective.hessian(point.theta, free, classes))
+    if is_separable(objective, point) and information.condition < np.inf:
+        raise ValueError("The classes are separable, or the model is not the fit of these data.")
+    if information.condition > WORST_CONDITION:
+        raise ValueError(DEPENDENT)
+    root = linalg.solve_triangular(
+        information.upper * information.scale, np.eye(len(information.scale))
+    )
+    if (
+        (point.gradient[np.ix_(classes, free)].ravel() @ root) ** 2
+    ).sum() > MOST_GAIN * point.value:
+        raise ValueError(NOT_THE_FIT)
+    roots = [
+        _uncentred(data, each) if data.centre else each for each in np.split(root, len(classes))
+    ]
+    errors = np.linalg.norm(np.vstack(roots), axis=1) / np.sqrt(data.weight)
+    values, names = np.column_stack([model.intercept_, coef])[:, not data.centre :], _names(model)
+    if len(coef) > 1:
+        values = values[1:] - values[0]
+        names = [f"{label}: {name}" for label in model.classes_[1:] for name in names]
+    return _Estimates(names, values.ravel(), errors, np.inf)
+
+
+def _uncentred(data: Design, root: Array) -> Array:
+    """Turn the last row, the centred columns' intercept, into the model's, and put it first."""
+    slopes = root[:-1]
+    return np.vstack([root[-1] - (data.origin + data.drift)[: len(slopes)] @ slopes, slopes])
+
+
+def _names(model: LinearModel) -> list[str]:
+    numbered = [f"x{j}" for j in range(model.n_features_in_)]
+    return ["intercept"] * bool(model.fit_intercept) + list(
+        getattr(model, "feature_names_in_", numbered)
+    )

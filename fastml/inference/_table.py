@@ -1,0 +1,67 @@
+"""The table of coefficients, as text and as a frame."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastml._typing import Array
+
+COLUMNS = "estimate", "std_error", "statistic", "p_value", "low", "high"
+ODDS_COLUMNS = "odds_ratio", "odds_low", "odds_high"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CoefficientTable:
+    """Each array has an entry for each of `names`, the intercept first.
+
+    Attributes
+    ----------
+    names : list of str
+    estimate, std_error : ndarray
+    statistic, p_value : ndarray
+        Of the two-sided test that the coefficient is zero.
+    low, high : ndarray
+        The ends of the confidence interval.
+    confidence : float
+    degrees_of_freedom : float
+        Those of Student's t; infinite for a logistic model, whose statistic is normal.
+    odds_ratio, odds_low, odds_high : ndarray or None
+        For a logistic model, the exponentials of `estimate`, `low` and `high`.
+    """
+
+    names: list[str]
+    estimate: Array
+    std_error: Array
+    statistic: Array
+    p_value: Array
+    low: Array
+    high: Array
+    confidence: float
+    degrees_of_freedom: float
+    odds_ratio: Array | None = None
+    odds_low: Array | None = None
+    odds_high: Array | None = None
+
+    def to_frame(self) -> Any:
+        """The table as a pandas DataFrame, indexed by name."""
+        import pandas
+
+        return pandas.DataFrame(self._columns(), index=self.names)
+
+    def __repr__(self) -> str:
+        labels = ["", *(name if name.isprintable() else repr(name) for name in self.names)]
+        lines = [label.ljust(max(map(len, labels))) for label in labels]
+        for title, values in self._columns().items():
+            cells = [title, *(f"{value:.5g}" for value in values)]
+            width = max(map(len, cells)) + 2
+            lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
+        is_normal = np.isinf(self.degrees_of_freedom)
+        law = (
+            "z tests" if is_normal else f"t tests on {self.degrees_of_freedom:g} degrees of freedom"
+        )
+        return "\n".join([*lines, f"{100 * self.confidence:g}% intervals; {law}"])
+
+    def _columns(self) -> dict[str, Array]:
+        titles = COLUMNS if self.odds_ratio is None else COLUMNS + ODDS_COLUMNS
+        return {title: getattr(self, title) for title in titles}
