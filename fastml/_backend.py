@@ -19,7 +19,7 @@ def kernels_for(name: str, size: int) -> ModuleType:
     backend = get_config()["backend"]
     if backend == "auto":
         backend = "cython" if size <= SMALL_INPUT and cython_level() else "numba"
-    return numba_kernels(name) if backend == "numba" else _cython_kernels(name)
+    return numba_kernels(name) if backend == "numba" else _cython_kernels(name, cython_level())
 
 
 @cache
@@ -39,10 +39,11 @@ def cython_level() -> str | None:
     return next(built, None)
 
 
-def _cython_kernels(name: str) -> ModuleType:
-    if cython_level() is None:
+@cache
+def _cython_kernels(name: str, level: str | None) -> ModuleType:
+    if level is None:
         raise ImportError(
             "The Cython backend was not built: reinstall fastml on a machine with GCC or Clang, "
             "or choose the backend 'numba' or 'auto'."
         )
-    return import_module(f"fastml._ext.{name}_{cython_level()}")
+    return import_module(f"fastml._ext.{name}_{level}")

@@ -8,13 +8,14 @@ from sklearn.utils import Tags
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.kmeans import KMeansResult, fit_kmeans
+from fastml.solvers.kmeans import fit_kmeans
 from fastml.solvers.kmeans_apply import (
     centre_distances,
     kmeans_inertia,
     nearest_centres,
     update_kmeans,
 )
+from fastml.solvers.kmeans_result import KMeansResult
 
 STARTS_WITHOUT_PLUSPLUS = 10  # what n_init="auto" means for a start that is a matter of luck
 

@@ -7,7 +7,7 @@ centres, which have the data's dtype.
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,25 +19,18 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.blocks import Block, Blocks, LocalBlocks
 from fastml.solvers.columns import column_moments
+from fastml.solvers.kmeans_distances import measurable
 from fastml.solvers.kmeans_means import Means, recount, tally_step
 from fastml.solvers.kmeans_nearest import Nearest, Step, forget_bounds
 from fastml.solvers.kmeans_refill import refill
+from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
+from fastml.solvers.kmeans_small import is_small, lloyd_at_once
 
 SEEDINGS = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near their places, and no bound holds yet anyway
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
 LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
-
-
-class KMeansResult(NamedTuple):
-    centres: Array  # (k, d), in the dtype of X
-    labels: Array  # int32: the nearest of `centres`, and the first of equally near ones
-    inertia: float  # the weighted sum of squared distances to them
-    n_iter: int
-    converged: bool
-    cluster_weights: Array  # the weight that each centre stands for
-    offsets: Array  # (k, d): that weight times the step from the centre to its rows' mean
 
 
 def fit_kmeans(
@@ -129,6 +122,10 @@ def cluster_blocks(
 def _lloyd(
     blocks: Blocks, centres: Array, max_iter: int, least_shift: float, advance: Advance
 ) -> KMeansResult:
+    small = is_small(blocks, len(centres))
+    if small and (result := lloyd_at_once(blocks, centres, max_iter, least_shift)):
+        advance(result.n_iter)
+        return result
     means = Means.empty(centres, blocks.dtype)
     nearest, _ = assign(blocks, None, means)
     n_iter, moves, settled = 0, blocks.shape[0], False
@@ -184,7 +181,7 @@ def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dty
     """Float64 centres that hold values of `dtype`."""
     given = _checks.array(name, centres.toarray() if sparse.issparse(centres) else centres, shape)
     with np.errstate(over="ignore"):
-        return _checks.finite(name, given.astype(dtype).astype(np.float64))
+        return measurable(_checks.finite(name, given.astype(dtype).astype(np.float64)))
 
 
 def _starter(
@@ -200,7 +197,8 @@ def _starter(
 
 
 def _mean_variance(blocks: Blocks) -> float:
-    variance = column_moments(blocks).variance
+    _, mean, variance = column_moments(blocks)
+    measurable(np.abs(mean) + np.sqrt(variance))
     if variance.max() < LEAST_VALUE**2 and 0 < max(blocks.map(_largest_value)) < LEAST_VALUE:
         raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
     return float(variance.mean())

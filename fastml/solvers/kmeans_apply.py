@@ -1,5 +1,6 @@
 """What fitted centres do for new rows: label them, measure them, and learn from them."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,21 +9,24 @@ from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans import (
-    KMeansResult,
     assign,
     inertia_of,
     kmeans_blocks,
     summarise,
 )
-from fastml.solvers.kmeans_distances import Distances
+from fastml.solvers.kmeans_distances import Distances, measurable
 from fastml.solvers.kmeans_means import Means
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
+from fastml.solvers.kmeans_result import KMeansResult
+from fastml.solvers.kmeans_small import is_small, label_rows
 
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
     """The number of each row's nearest centre; of equally near ones, the first."""
     blocks, centres = _checked(X, centres)
+    if is_small(blocks, len(centres)):
+        return blocks.collect(partial(label_rows, centres), np.int32)
     return blocks.collect(Nearest(blocks, centres).labels, np.int32)
 
 
@@ -70,6 +74,6 @@ def update_kmeans(
 
 
 def _checked(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
-    centres = _checks.matrix("centres", centres)
+    centres = _checks.matrix("centres", centres, scan=False)
     blocks = kmeans_blocks(X, len(centres), sample_weight)
-    return blocks, _checks.array("centres", centres, (None, blocks.shape[1]))
+    return blocks, measurable(_checks.array("centres", centres, (None, blocks.shape[1])))

@@ -5,24 +5,29 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks
 
 LARGEST_VALUE = 1e150  # sums of squares of anything larger may overflow
 
 
+def measurable(values: Array) -> Array:
+    if np.abs(values).max() > LARGEST_VALUE:
+        raise ValueError("X or the centres are too large: their squares overflow float64.")
+    return values
+
+
 class Distances:
     """Measures dense or compressed rows against float64 `centres`, inside a block's task."""
 
     def __init__(self, blocks: Blocks, centres: Array) -> None:
-        if np.abs(centres).max() > LARGEST_VALUE:
-            raise ValueError("X or the centres are too large: their squares overflow float64.")
         self.centres, self.is_sparse = centres, blocks.is_sparse
         self.kernels = kernels_for("kmeans_distances", blocks.size)
         (k, d), lanes = centres.shape, self.kernels.LANES64
         self._panels = aligned_zeros((-(-k // lanes), d, lanes))
-        panel, lane = np.divmod(np.arange(k), lanes)
-        self._panels[panel, :, lane] = centres
+        for panel, span in zip(self._panels, spans(k, lanes), strict=True):
+            panel[:, : span.stop - span.start] = centres[span].T
         if self.is_sparse:
             squares = np.einsum("pjl,pjl->pl", self._panels, self._panels)
             self._norms = np.empty((len(squares), 3, lanes))

@@ -5,6 +5,7 @@ Both use the generator as scikit-learn does, so that a seed picks the same rows 
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -34,89 +35,92 @@ def kmeans_plusplus(blocks: Blocks, n_clusters: int, rng: np.random.RandomState)
     n_trials = 2 + int(math.log(n_clusters))
     starts, masses = np.concatenate(blocks.map(_pieces), axis=1)
     starts = starts.astype(np.int64)
-    rows = _draw(blocks, None, starts, masses, rng.random_sample(1)).tolist()
+    rows = _draw(blocks, _piece_weights, starts, masses, rng.random_sample(1))
     centres = np.empty((n_clusters, blocks.shape[1]))
-    centres[0] = blocks.take(np.array(rows))
-    try:
-        if n_clusters > 1:
-            masses = _Round(blocks, centres[:1], centres[:0]).potentials(blocks)[:, 0]
-        for count in range(1, n_clusters):
-            chosen = centres[:count]
-            if masses.any():
-                last = _Round(blocks, chosen, centres[:0])
-                trials = _draw(blocks, last, starts, masses, rng.random_sample(n_trials))
-            else:  # every row is a centre already
-                trials = np.array(rows[:1])
-            points = blocks.take(trials)
-            potentials = _Round(blocks, chosen, points).potentials(blocks)[:, 1 : 1 + len(trials)]
-            best = potentials.sum(0).argmin()
-            rows.append(trials[best])
-            centres[count], masses = points[best], potentials[:, best]
-    finally:
-        blocks.map(_forget)
+    trials = rows[:]
+    for count in range(n_clusters):
+        points = blocks.take(np.array(trials))
+        round_ = _Round(blocks, centres[:count], points)
+        potentials = np.concatenate(blocks.map(round_.potentials))[:, 1 : 1 + len(trials)]
+        best = potentials.sum(0).argmin()
+        rows[count:], centres[count], masses = [trials[best]], points[best], potentials[:, best]
+        # With no mass left every row is a centre already, and the last trials serve again.
+        if count + 1 < n_clusters and masses.any():
+            row_masses = partial(round_.masses, 1 + best)
+            trials = _draw(blocks, row_masses, starts, masses, rng.random_sample(n_trials))
+    blocks.map(_forget)
     return np.array(rows)
 
 
 class _Round:
-    """Distances to the centre last chosen and to some trials, beside those to earlier centres."""
+    """Measures the centre last chosen (at first, the one trial) in column 0, then the trials."""
 
     def __init__(self, blocks: Blocks, chosen: Array, trials: Array) -> None:
-        self.earlier = chosen[:-1]
-        self.distances = Distances(blocks, np.concatenate([chosen[-1:], trials]))
-        self.measure = partial(Distances, blocks)
+        self.chosen, self.measure = chosen, partial(Distances, blocks)
+        self.distances = self.measure(
+            np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
+        )
 
-    def potentials(self, blocks: Blocks) -> Array:
-        """For each piece, and each of the last centre and the trials."""
-        return np.concatenate(blocks.map(self._block_potentials))
-
-    def masses(self, block: Block, piece: slice) -> Array:
-        """Each row's weighted squared distance to the closest chosen centre."""
-        X = block.X.lines(piece) if isinstance(block.X, Compressed) else block.X[piece]
-        closest = np.minimum(self._closest(block)[piece], self.distances.to_all(X)[:, 0])
-        return closest * block.weights[piece] if len(block.weights) else closest
-
-    def _block_potentials(self, block: Block) -> Array:
-        closest, distances = self._closest(block), self.distances.to_all(block.X)
+    def potentials(self, block: Block) -> Array:
+        """For each piece and column, the weighted squared distances if its centre were chosen."""
+        closest, distances = self._closest(block, self.chosen[:-1]), self.distances.to_all(block.X)
         potentials = np.empty((math.ceil(len(block) / PIECE), distances.shape[1]))
         kernels = self.distances.kernels
         kernels.trial_potentials(distances, block.weights, PIECE, closest, potentials)
-        block.cache[CACHE_KEY] = len(self.earlier) + 1, closest
+        block.cache[CACHE_KEY] = max(len(self.chosen), 1), closest
         return potentials
 
-    def _closest(self, block: Block) -> Array:
-        """To the earlier centres, and perhaps the last."""
+    def masses(self, column: int, block: Block, piece: slice) -> Array:
+        """The terms of one potential, row by row."""
+        X = block.X.lines(piece) if isinstance(block.X, Compressed) else block.X[piece]
+        closest = self._closest(block, self.chosen)[piece]
+        closest = np.minimum(closest, self.distances.to_all(X)[:, column])
+        return closest * block.weights[piece] if len(block.weights) else closest
+
+    def _closest(self, block: Block, centres: Array) -> Array:
+        """The squared distance to the closest of `centres`, which the cache usually has."""
         closest: Array
         applied, closest = block.cache.get(CACHE_KEY) or (0, np.full(len(block), np.inf))
-        for centre in self.earlier[applied:]:
+        for centre in centres[applied:]:
             np.minimum(closest, self.measure(centre[None]).to_all(block.X)[:, 0], out=closest)
         return closest
 
 
 def _draw(
-    blocks: Blocks, last: _Round | None, starts: Array, masses: Array, uniforms: Array
-) -> Array:
-    """Rows in proportion to their mass, which without a round is their weight."""
-    pieces, remainders = _locate(masses, uniforms * masses.sum())
-    firsts = starts[pieces].tolist()
+    blocks: Blocks,
+    row_masses: Callable[[Block, slice], Array],
+    starts: Array,
+    masses: Array,
+    uniforms: Array,
+) -> list[int]:
+    """A row for each uniform number, in proportion to its mass: first the piece, then the row."""
+    totals = masses.cumsum()
+    targets = uniforms * totals[-1]
+    pieces = _locate(totals, targets)
+    firsts, remainders = starts[pieces].tolist(), np.maximum(targets - (totals - masses)[pieces], 0)
 
     def task(block: Block) -> list[tuple[int, int]]:
         drawn = []
         for first in {first for first in firsts if block.rows.start <= first < block.rows.stop}:
             start = first - block.rows.start
             piece = slice(start, min(start + PIECE, len(block)))
-            row_masses = last.masses(block, piece) if last else _weights(block)[piece]
-            rows = first + _locate(row_masses, remainders)[0]
-            drawn += [(draw, rows[draw]) for draw, each in enumerate(firsts) if each == first]
+            rows = _locate(row_masses(block, piece).cumsum(), remainders).tolist()
+            drawn += [(i, first + rows[i]) for i in range(len(rows)) if firsts[i] == first]
         return drawn
 
-    return np.array([row for _, row in sorted(blocks.reduce(task, operator.add))])
+    return [row for _, row in sorted(blocks.reduce(task, operator.add))]
 
 
-def _locate(masses: Array, targets: Array) -> tuple[Array, Array]:
-    """Where the running total passes each target, never at a mass of zero, and what is left."""
-    totals = masses.cumsum()
-    places = np.minimum(totals.searchsorted(targets, "right"), totals.searchsorted(totals[-1]))
-    return places, np.maximum(targets - (totals[places] - masses[places]), 0)
+def _locate(totals: Array, targets: Array) -> Array:
+    """Where a running total passes each target: never at a step of zero, whatever the rounding."""
+    places: Array = np.minimum(
+        totals.searchsorted(targets, "right"), totals.searchsorted(totals[-1])
+    )
+    return places
+
+
+def _piece_weights(block: Block, piece: slice) -> Array:
+    return _weights(block)[piece]
 
 
 def _pieces(block: Block) -> Array:

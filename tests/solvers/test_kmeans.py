@@ -16,8 +16,15 @@ from fastml.solvers.kmeans_apply import centre_distances, kmeans_inertia, neares
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from tests.helpers import EPOCH, blobs
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = pytest.mark.usefixtures("backend", "route")
 containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+
+
+@pytest.fixture(params=["bounds", "plain"])
+def route(request, monkeypatch):
+    """Every table is taken for large, or for small."""
+    most_work = 0 if request.param == "bounds" else np.inf
+    monkeypatch.setattr("fastml.solvers.kmeans_small.MOST_WORK", most_work)
 
 
 def small_blocks(X, weights=None, kind=LocalBlocks):

@@ -1,0 +1,15 @@
+"""What a k-means solver returns."""
+
+from typing import NamedTuple
+
+from fastml._typing import Array
+
+
+class KMeansResult(NamedTuple):
+    centres: Array  # (k, d), in the dtype of X
+    labels: Array  # int32: the nearest of `centres`, and the first of equally near ones
+    inertia: float  # the weighted sum of squared distances to them
+    n_iter: int
+    converged: bool
+    cluster_weights: Array  # the weight that each centre stands for
+    offsets: Array  # (k, d): that weight times the step from the centre to its rows' mean
