@@ -4,7 +4,7 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import item
-from fastml._layouts.neighbors import LEAF, ROW_BITS, Points, Tree
+from fastml._layouts.neighbors import GROUP, LEAF, ROW_BITS, Points, Tree
 from fastml._typing import Read, Write
 
 FEWEST_PROBES, MOST_PROBES = 16, 128  # rows that choose a cell's column; any choice is correct
@@ -37,41 +37,53 @@ def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
 @kernel
 def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
     """Make each cell of `size` keys sort by its widest column. The keys keep their rows."""
+    values = np.empty(GROUP)
     for start in range(0, len(keys), size):
-        cell = keys[start : start + size]
-        pivot = cell[len(cell) // 2] & ROW_BITS
-        j = _widest_column(points, unit, cell, pivot)
-        origin = coordinate(points, pivot, j)  # so that the few bits kept are the telling ones
-        for place in range(len(cell)):
-            row = cell[place] & ROW_BITS
-            word = np.float64(coordinate(points, row, j) - origin).view(np.int64)
+        _pack_cell(points, unit, keys[start : start + size], values)
+
+
+@helper
+def _pack_cell(points: Points, unit: float, keys: Write, values: Write) -> None:
+    pivot = keys[len(keys) // 2] & ROW_BITS
+    j = _widest_column(points, unit, keys, pivot)
+    origin = coordinate(points, pivot, j)  # so that the few bits kept are the telling ones
+    for start in range(0, len(keys), len(values)):
+        run = keys[start : start + len(values)]
+        for place in range(len(run)):  # a loop of nothing but loads keeps many in flight
+            values[place] = coordinate(points, run[place] & ROW_BITS, j)
+        for place in range(len(run)):
+            word = np.float64(values[place] - origin).view(np.int64)
             ordered = word ^ (word >> 63 & ALL_BUT_SIGN)
-            cell[place] = ordered & ~ROW_BITS | row
+            run[place] = ordered & ~ROW_BITS | run[place] & ROW_BITS
 
 
 @kernel
 def fill_groups(tree: Tree, first: int, stop: int) -> None:
     """Write all that the tree holds about these groups, given its order."""
-    n, scale = len(tree.order), 1 / tree.unit
     for group in range(first, stop):
-        leaves = range(group * LEAF, min((group + 1) * LEAF, len(tree.tiles)))
-        middle = tree.order[(leaves.start * LEAF + min(leaves.stop * LEAF, n)) // 2]
-        bounds = tree.bounds[len(tree.bounds) // 2 + group]
+        end = min((group + 1) * GROUP, len(tree.order))
+        middle = tree.order[(group * GROUP + end) // 2]
         for j in range(tree.tiles.shape[1]):
             tree.origins[group, j] = coordinate(tree.points, middle, j)
-        for leaf in leaves:
-            magnitude, uniform = 0.0, True
-            for j in range(tree.tiles.shape[1]):
-                origin, low, high = tree.origins[group, j], np.inf, -np.inf
-                tile = tree.tiles[leaf, j]
-                for lane in range(LEAF):  # the last row fills the lanes that are left over
-                    row = item(tree.order, min(leaf * LEAF + lane, n - 1))
-                    value = coordinate(tree.points, row, j)
-                    tile[lane] = (value - origin) * scale
-                    low, high = min(low, value), max(high, value)
-                bounds[0, j], bounds[1, j] = min(bounds[0, j], low), max(bounds[1, j], high)
-                tree.boxes[2 * group, j, leaf % LEAF] = (low - origin) * scale
-                tree.boxes[2 * group + 1, j, leaf % LEAF] = (high - origin) * scale
-                magnitude += max(high - origin, origin - low) * scale
-                uniform &= low == high
-            tree.magnitudes[group, leaf % LEAF], tree.uniform[leaf] = magnitude, uniform
+        for leaf in range(group * LEAF, (end + LEAF - 1) // LEAF):
+            _fill_leaf(tree, group, leaf)
+
+
+@helper
+def _fill_leaf(tree: Tree, group: int, leaf: int) -> None:
+    rows, scale = tree.order[leaf * LEAF : (leaf + 1) * LEAF], 1 / tree.unit
+    bounds = tree.bounds[len(tree.bounds) // 2 + group]
+    magnitude, uniform = 0.0, True
+    for j in range(tree.tiles.shape[1]):
+        origin, low, high = tree.origins[group, j], np.inf, -np.inf
+        tile = tree.tiles[leaf, j]
+        for lane in range(LEAF):  # the last row fills the lanes that are left over
+            value = coordinate(tree.points, item(rows, min(lane, len(rows) - 1)), j)
+            tile[lane] = (value - origin) * scale
+            low, high = min(low, value), max(high, value)
+        bounds[0, j], bounds[1, j] = min(bounds[0, j], low), max(bounds[1, j], high)
+        tree.boxes[2 * group, j, leaf % LEAF] = (low - origin) * scale
+        tree.boxes[2 * group + 1, j, leaf % LEAF] = (high - origin) * scale
+        magnitude += max(high - origin, origin - low) * scale
+        uniform &= low == high
+    tree.magnitudes[group, leaf % LEAF], tree.uniform[leaf] = magnitude, uniform
