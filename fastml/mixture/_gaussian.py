@@ -1,0 +1,228 @@
+"""The Gaussian mixture estimator."""
+
+import math
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.mixture import MixtureResult, fit_mixture
+from fastml.solvers.mixture_apply import (
+    mixture_labels,
+    mixture_log_densities,
+    mixture_responsibilities,
+    sample_mixture,
+)
+from fastml.solvers.mixture_model import Mixture, count_parameters, fits_float32
+
+
+class GaussianMixture(DensityMixin, Estimator):
+    """A mixture of Gaussians, fitted by expectation-maximisation (EM).
+
+    Parameters
+    ----------
+    n_components : int, default=1
+        The number of Gaussians.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        A matrix for each component, one matrix for all, a variance for each component and column,
+        or one variance for each component.
+    tol : float, default=1e-3
+        EM ends when the mean log-likelihood of a row changes by less than this.
+    reg_covar : "auto" or float, default="auto"
+        Added to every variance. "auto" adds 1e-6 in a column whose variance is at least one, and
+        1e-6 times the column's variance otherwise. With 0, a singular covariance is an error.
+    max_iter : int, default=100
+        The most iterations of a run. With 0 the start itself is returned.
+    n_init : int, default=1
+        The number of runs, of which the likeliest is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        A run starts from the clusters of k-means, from rows chosen by k-means++, from random
+        responsibilities, or from random rows.
+    weights_init : array-like of shape (n_components,), default=None
+        Replaces the weights of the start.
+    means_init : array-like of shape (n_components, n_features), default=None
+        Replaces the means of the start.
+    precisions_init : array-like, default=None
+        Replaces the inverse covariances of the start. It has the shape of `covariances_`.
+    random_state : int, RandomState or None, default=None
+        Seeds the start and `sample`.
+    warm_start : bool, default=False
+        Whether `fit` makes one run that goes on from the last fit, if there was one.
+    verbose : int, default=0
+        Above zero, each run shows a progress bar.
+    verbose_interval : int, default=10
+        Iterations between updates of the figures beside the bar.
+
+    Attributes
+    ----------
+    weights_ : ndarray of shape (n_components,)
+    means_ : ndarray of shape (n_components, n_features)
+    covariances_ : ndarray
+        Of shape (n_components, n_features, n_features) if "full", (n_features, n_features) if
+        "tied", (n_components, n_features) if "diag" and (n_components,) if "spherical".
+    precisions_ : ndarray
+        The inverses of `covariances_`.
+    precisions_cholesky_ : ndarray
+        The upper triangular U with `U @ U.T` a precision matrix, or the root of a precision.
+    converged_ : bool
+        Whether the best run reached `tol`.
+    n_iter_ : int
+        The iterations of the best run.
+    lower_bound_ : float
+        The mean log-likelihood of a row in the last E-step of the best run.
+    lower_bounds_ : list of float
+        The same for each of its iterations.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Only if X had column names that are all strings.
+
+    Notes
+    -----
+    All arithmetic is float64. The arrays fitted to float32 data are float32, unless rounding them
+    would overflow, make a covariance singular or visibly move a mean.
+
+    Examples
+    --------
+    >>> from fastml.mixture import GaussianMixture
+    >>> X = [[0.0], [1.0], [2.0], [10.0], [11.0], [12.0]]
+    >>> GaussianMixture(2, means_init=[[0.0], [10.0]]).fit(X).means_.round(3).tolist()
+    [[1.0], [11.0]]
+    """
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        random_state: Seed = None,
+        warm_start: bool = False,
+        verbose: int = 0,
+        verbose_interval: int = 10,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.tol = tol
+        self.reg_covar = reg_covar
+        self.max_iter = max_iter
+        self.n_init = n_init
+        self.init_params = init_params
+        self.weights_init = weights_init
+        self.means_init = means_init
+        self.precisions_init = precisions_init
+        self.random_state = random_state
+        self.warm_start = warm_start
+        self.verbose = verbose
+        self.verbose_interval = verbose_interval
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to the rows of X. A weight of k counts as k copies; `y` is not used."""
+        resume = None
+        if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "converged_"):
+            resume = MixtureResult(self._mixture(), self.lower_bound_, [], self.converged_)
+        X = self._training_data(X, ensure_min_samples=2)
+        result = fit_mixture(
+            X,
+            self.n_components,
+            covariance_type=self.covariance_type,
+            sample_weight=sample_weight,
+            reg_covar=self.reg_covar,
+            tol=self.tol,
+            max_iter=self.max_iter,
+            n_init=self.n_init,
+            init_params=self.init_params,
+            weights_init=self.weights_init,
+            means_init=self.means_init,
+            precisions_init=self.precisions_init,
+            resume=resume,
+            random_state=self.random_state,
+            verbose=self.verbose,
+            verbose_interval=self.verbose_interval,
+        )
+        mixture, precisions = result.mixture, result.mixture.precisions
+        narrow = X.dtype == np.float32 and fits_float32(mixture, precisions)
+        stored = partial(np.ascontiguousarray, dtype=np.float32 if narrow else np.float64)
+        self.weights_, self.means_ = stored(mixture.weights), stored(mixture.means)
+        self.covariances_, self.precisions_ = stored(mixture.covariances), stored(precisions)
+        self.precisions_cholesky_ = stored(mixture.precisions_cholesky)
+        self.lower_bound_: float = result.lower_bound
+        self.lower_bounds_ = result.lower_bounds
+        self.n_iter_ = len(result.lower_bounds)
+        self.converged_: bool = result.converged
+        return self
+
+    @atomic
+    def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit the mixture, and return the likeliest component of each row."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def predict(self, X: Matrix) -> Array:
+        """The likeliest component of each row."""
+        X = self._new_data(X)
+        return mixture_labels(self._mixture(), X)
+
+    def predict_proba(self, X: Matrix) -> Array:
+        """The probability of each component given each row, of shape (n_samples, n_components)."""
+        X = self._new_data(X)
+        return mixture_responsibilities(self._mixture(), X, self._result_type(X))
+
+    def score_samples(self, X: Matrix) -> Array:
+        """The logarithm of the mixture's density at each row."""
+        X = self._new_data(X)
+        with np.errstate(over="ignore"):
+            log_densities = mixture_log_densities(self._mixture(), X)
+            return log_densities.astype(self._result_type(X), copy=False)
+
+    def score(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> float:
+        """The weighted mean log-likelihood of the rows. `y` is not used."""
+        return self._mean_log_likelihood(X, sample_weight)[0]
+
+    def bic(self, X: Matrix, sample_weight: Any = None) -> float:
+        """The Bayesian information criterion on X; lower is better. Weights count rows."""
+        mean, count = self._mean_log_likelihood(X, sample_weight)
+        return self._n_parameters() * math.log(count) - 2 * mean * count
+
+    def aic(self, X: Matrix, sample_weight: Any = None) -> float:
+        """The Akaike information criterion on X; lower is better. Weights count rows."""
+        mean, count = self._mean_log_likelihood(X, sample_weight)
+        return 2 * self._n_parameters() - 2 * mean * count
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows from the mixture. Returns them, ordered by component, and their components."""
+        check_is_fitted(self)
+        return sample_mixture(self._mixture(), n_samples, self.random_state)
+
+    def _mixture(self) -> Mixture:
+        # A model that was put together by hand may have only one of these.
+        spreads: Any = [vars(self).get(name) for name in ("covariances_", "precisions_cholesky_")]
+        return Mixture(self.covariance_type, self.weights_, self.means_, *spreads)
+
+    def _n_parameters(self) -> int:
+        return count_parameters(self.covariance_type, *np.shape(self.means_))
+
+    def _result_type(self, X: Array) -> np.dtype[Any]:
+        return np.result_type(X, np.asarray(self.means_))
+
+    def _mean_log_likelihood(self, X: Matrix, sample_weight: Any) -> tuple[float, float]:
+        """With it, the number of rows or their total weight."""
+        X = self._new_data(X)
+        weights = _checks.sample_weight(sample_weight, len(X))
+        log_densities = mixture_log_densities(self._mixture(), X)
+        if weights is None:
+            return float(log_densities.mean()), len(X)
+        log_densities[weights == 0] = 0  # such a row is absent, even if its density underflows
+        mean = np.average(log_densities, weights=weights / weights.max())
+        return float(mean), float(weights.sum())

@@ -1,0 +1,72 @@
+"""EM for Gaussian mixtures, with the whole matrix of responsibilities.
+
+Covariances of every type are held as k matrices, to which `constrain` gives the type's form.
+"""
+
+import numpy as np
+
+from fastml._typing import Array
+
+
+def log_joint(X: Array, weights: Array, means: Array, covariances: Array) -> Array:
+    """log(weight * density) for each row and component."""
+    columns = []
+    for weight, mean, covariance in zip(weights, means, covariances, strict=True):
+        root = np.linalg.cholesky(covariance)
+        z = (X - mean) @ np.linalg.inv(root).T
+        log_volume = np.log(root.diagonal()).sum() + len(mean) / 2 * np.log(2 * np.pi)
+        columns.append(np.log(weight) - log_volume - np.square(z).sum(1) / 2)
+    return np.stack(columns, axis=1)
+
+
+def e_step(X: Array, weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
+    """The log density of each row, and its responsibilities."""
+    joint = log_joint(X, weights, means, covariances)
+    peaks = joint.max(1, keepdims=True)
+    relative = np.exp(joint - peaks)
+    sums = relative.sum(1, keepdims=True)
+    return (peaks + np.log(sums)).ravel(), relative / sums
+
+
+def m_step(
+    X: Array, shares: Array, covariance_type: str, reg_covar: float
+) -> tuple[Array, Array, Array]:
+    """The weights, means and covariances, from responsibilities times the rows' weights."""
+    counts = shares.sum(0)
+    weights, means = counts / counts.sum(), shares.T @ X / counts[:, None]
+    scatters = [(share * (X - m).T) @ (X - m) for share, m in zip(shares.T, means, strict=True)]
+    covariances = np.array(scatters) / counts[:, None, None] + reg_covar * np.eye(X.shape[1])
+    return weights, means, constrain(covariances, weights, covariance_type)
+
+
+def constrain(covariances: Array, weights: Array, covariance_type: str) -> Array:
+    """The likeliest matrices of the type, given the likeliest free ones."""
+    identity = np.eye(covariances.shape[1])
+    constrained: Array = covariances
+    if covariance_type == "tied":
+        constrained = np.broadcast_to(np.average(covariances, 0, weights), covariances.shape)
+    elif covariance_type == "diag":
+        constrained = covariances * identity
+    elif covariance_type == "spherical":
+        constrained = covariances.diagonal(axis1=1, axis2=2).mean(1)[:, None, None] * identity
+    return constrained
+
+
+def em(
+    X: Array,
+    start: tuple[Array, Array, Array],
+    n_iter: int,
+    covariance_type: str = "full",
+    reg_covar: float = 1e-6,
+    sample_weight: Array | None = None,
+) -> tuple[tuple[Array, Array, Array], list[float]]:
+    """The weights, means and covariances after `n_iter` iterations, and each one's likelihood."""
+    X = X.astype(np.float64)
+    row_weights = np.ones(len(X)) if sample_weight is None else sample_weight
+    parameters, likelihoods = start, []
+    for _ in range(n_iter):
+        log_densities, responsibilities = e_step(X, *parameters)
+        likelihoods.append(float(np.average(log_densities, weights=row_weights)))
+        shares = responsibilities * row_weights[:, None]
+        parameters = m_step(X, shares, covariance_type, reg_covar)
+    return parameters, likelihoods

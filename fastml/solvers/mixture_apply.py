@@ -1,0 +1,93 @@
+"""What a fitted mixture says about rows, and rows drawn from it. Each function checks its input."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks
+from fastml._layouts.mixture import Tile
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.mixture_covariances import principal_axes
+from fastml.solvers.mixture_model import (
+    COVARIANCE_TYPES,
+    Mixture,
+    checked_mixture,
+    checked_proportions,
+    covariance_shape,
+    diagonals,
+    has_matrices,
+)
+from fastml.solvers.mixture_sweep import TOO_FAR, densities_of, mixture_blocks, posteriors
+
+
+def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
+    """The logarithm of the mixture's density at each row, in float64."""
+    return _collect(mixture, X, lambda tile, n: tile.log_densities[:n], np.float64)
+
+
+def mixture_labels(mixture: Mixture, X: Matrix) -> Array:
+    """The likeliest component of each row, and the first of equally likely ones."""
+    return _collect(mixture, X, lambda tile, n: _decided(tile, n).labels[:n], np.int64)
+
+
+def mixture_responsibilities(mixture: Mixture, X: Matrix, dtype: Any = np.float64) -> Array:
+    """The probability of each component given each row, as a (rows, k) array of `dtype`."""
+    k = np.size(mixture.weights)
+    return _collect(mixture, X, lambda tile, n: _decided(tile, n).shares[:, :n].T, dtype, k)
+
+
+def sample_mixture(
+    mixture: Mixture, n_samples: int, random_state: Seed = None
+) -> tuple[Array, Array]:
+    """Float64 rows drawn from the mixture, in the order of their components, and those."""
+    n_samples = _checks.integer("n_samples", n_samples, 1)
+    rng = _checks.random_state(random_state)
+    kind, weights, means, covariances = _checked_for_sampling(mixture)
+    counts = rng.multinomial(n_samples, weights / weights.sum())
+    X = rng.standard_normal((n_samples, means.shape[1]))
+    if kind == "tied":
+        X = X @ _root(covariances)
+    for c, rows in enumerate(np.split(X, counts.cumsum()[:-1])):
+        if kind == "full":
+            rows[:] = rows @ _root(covariances[c])
+        elif kind != "tied":
+            rows *= np.sqrt(covariances[c])
+        rows += means[c]
+    return X, np.repeat(np.arange(len(counts)), counts)
+
+
+def _collect(
+    mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
+) -> Array:
+    X = _checks.matrix("X", X, scan=False)
+    mixture = checked_mixture(mixture, X.shape[1])
+    blocks = mixture_blocks(X, mixture.covariance_type, len(mixture.means), None)
+    return posteriors(blocks, densities_of(mixture), read, dtype, *shape)
+
+
+def _decided(tile: Tile, n: int) -> Tile:
+    if tile.log_densities[:n].min() == -np.inf:
+        raise ValueError(TOO_FAR)
+    return tile
+
+
+def _checked_for_sampling(mixture: Mixture) -> tuple[str, Array, Array, Array]:
+    kind = _checks.choice("covariance_type", mixture.covariance_type, COVARIANCE_TYPES)
+    means = _checks.array("means", mixture.means, (None, None))
+    weights = checked_proportions(mixture.weights, len(means))
+    covariances = _checks.array(
+        "covariances", mixture.covariances, covariance_shape(kind, *means.shape)
+    )
+    if (diagonals(covariances) if has_matrices(kind) else covariances).min() <= 0:
+        raise ValueError("The variances of a mixture must be positive.")
+    return kind, weights, means, covariances
+
+
+def _root(covariance: Array) -> Array:
+    """R with `R.T @ R` the covariance, as accurate in a narrow column as in a wide one."""
+    scales, values, vectors = principal_axes(covariance)
+    if values[0] < -len(values) * np.finfo(np.float32).eps:
+        raise ValueError("The covariances of a mixture must be positive definite.")
+    root: Array = (vectors * np.sqrt(values.clip(0))).T * scales
+    return root

@@ -1,0 +1,146 @@
+"""Keeps covariances positive definite in floating point, and factors their inverses.
+
+Two things can make a covariance singular. A component may collapse onto one value of a column:
+a floor added to the variances prevents that. Or columns may be collinear at a scale where the floor
+is lost in rounding: the eigenvalues of the correlation matrix that are mere noise are then raised
+to a fixed level, which leaves every other direction as it was.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._layouts.mixture import PIVOT_BAND
+from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._typing import Array
+from fastml.solvers.blocks import MOST_WORK
+from fastml.solvers.mixture_model import covariance_shape, diagonals, groups_of, has_matrices
+
+AUTO_FLOOR = 1e-6  # scikit-learn's default, for a column whose variance is at least one
+LEAST_VARIANCE = 1e-300  # sums of its inverse are still finite
+MOST_ROUNDING = 1e150  # only a component without rows lies so far out; its square is still finite
+# Times the number of columns, this is well above the rounding of a correlation's eigenvalues.
+EIGENVALUE_NOISE = 2.0**-46
+ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
+
+SINGULAR = (
+    "A component has an ill-defined empirical covariance: it has collapsed onto too few distinct "
+    "rows, or columns are collinear. Use reg_covar='auto', or fewer components."
+)
+
+
+class Floor(NamedTuple):
+    """What is added to the variances of each component."""
+
+    by_column: Array
+    rounded: Array  # the columns whose floor is at least the squared rounding of the mean
+
+    def at(self, means: Array) -> Array:
+        rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MOST_ROUNDING)
+        floors: Array = np.maximum(self.by_column, np.square(rounding))
+        return floors
+
+
+def variance_floor(reg_covar: float | str, covariance_type: str, variances: Array) -> Floor:
+    """The floor for data whose columns have these variances."""
+    varying = variances > 0
+    if not isinstance(reg_covar, str):
+        # Even with no regularisation, a lone variance cannot be told from the rounding of its mean.
+        rounded = varying & (reg_covar == 0 and not has_matrices(covariance_type))
+        return Floor(np.full(len(variances), reg_covar), rounded)
+    # A constant column has no scale of its own, and borrows that of the widest.
+    scales = np.where(varying, variances, variances.max() or 1.0)
+    return Floor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), LEAST_VARIANCE), varying)
+
+
+def factor_precisions(covariance_type: str, covariances: Array, floors: Array) -> Array:
+    """The Cholesky factors of the inverses of `covariances`, to which `floors` have been added.
+
+    A matrix that is singular within rounding is mended in place, or refused if it has no floor.
+    """
+    variances = diagonals(covariances) if has_matrices(covariance_type) else covariances
+    if variances.min() < LEAST_VARIANCE / 2:
+        raise ValueError(SINGULAR)
+    if not has_matrices(covariance_type):
+        return np.reciprocal(np.sqrt(variances))
+    d = covariances.shape[-1]
+    matrices = covariances.reshape(-1, d, d)
+    factors = inverse_factors(matrices)
+    # Both the floor and the trace of its inverse bound a correlation matrix's least eigenvalue.
+    traces = inflations(variances, factors).sum(1)
+    bounds = np.maximum(1 / traces, (floors / variances).min(-1))
+    for c in np.flatnonzero(~np.isfinite(traces) | (bounds < d * EIGENVALUE_NOISE)):
+        if not floors.any():
+            raise ValueError(SINGULAR)
+        matrices[c], factors[c] = _raise_eigenvalues(matrices[c])
+    return factors.reshape(covariances.shape)
+
+
+def from_precisions(covariance_type: str, precisions: Any, k: int, d: int) -> tuple[Array, Array]:
+    """The covariances and the factors of `precisions_init`."""
+    given = _checks.array("precisions_init", precisions, covariance_shape(covariance_type, k, d))
+    subject = f"precisions_init: each '{covariance_type} precision' should be"
+    if not has_matrices(covariance_type):
+        if given.min() <= 0:
+            raise ValueError(f"{subject} positive.")
+        return 1 / given, np.sqrt(given)
+    matrices = given.reshape(-1, d, d)
+    covariances, transposed = np.empty((2, *matrices.shape))
+    for group in groups_of(matrices):
+        # Reversing rows and columns turns the R of `R.T @ R` into the U.T of `U @ U.T`.
+        roots = matrices[group, ::-1, ::-1].copy()
+        inverses = np.empty_like(roots)
+        _eliminate(roots, inverses)
+        if not (np.isfinite(inverses).all() and _is_symmetric(matrices[group])):
+            raise ValueError(f"{subject} symmetric, positive-definite.")
+        covariances[group, ::-1, ::-1] = inverses.mT @ inverses
+        transposed[group, ::-1, ::-1] = np.triu(roots)
+    return covariances.reshape(given.shape), transposed.mT.reshape(given.shape)
+
+
+def _is_symmetric(matrices: Array) -> bool:
+    scales = np.sqrt(diagonals(matrices))[..., None]
+    return bool((np.abs(matrices - matrices.mT) <= ASYMMETRY * scales * scales.mT).all())
+
+
+def inverse_factors(matrices: Array) -> Array:
+    """Upper triangular U with `U @ U.T` the inverse of each matrix; not finite if there is none."""
+    inverses = np.empty(matrices.shape)
+    run_tasks(
+        lambda group: _eliminate(matrices[group].copy(), inverses[group]), groups_of(matrices)
+    )
+    return inverses.mT
+
+
+def _eliminate(matrices: Array, inverses: Array) -> None:
+    """Replace each matrix's upper triangle by R, where it is `R.T @ R`, and write inv(R).T."""
+    kernels, d = kernels_for("mixture_cholesky", matrices.size), matrices.shape[1]
+    inverses[:] = np.eye(d)
+    for rows in spans(d, PIVOT_BAND * max(MOST_WORK // (PIVOT_BAND * d * d), 1)):
+        checkpoint()
+        kernels.eliminate(matrices, inverses, rows.start, rows.stop)
+
+
+def inflations(variances: Array, factors: Array) -> Array:
+    """Each variance over the variance that the column has when all others are known."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios: Array = variances * np.einsum("...ij,...ij->...i", factors, factors)
+    return ratios
+
+
+def principal_axes(covariance: Array) -> tuple[Array, Array, Array]:
+    """The standard deviations, and the eigenvalues and eigenvectors of the correlation matrix."""
+    scales = np.sqrt(covariance.diagonal())
+    return scales, *np.linalg.eigh(covariance / scales / scales[:, None])
+
+
+def _raise_eigenvalues(covariance: Array) -> tuple[Array, Array]:
+    """The mended covariance, and the factor of its inverse."""
+    scales, values, vectors = principal_axes(covariance)
+    root = (vectors * np.sqrt(np.maximum(values, len(values) * EIGENVALUE_NOISE))).T
+    # Factoring the root, and not its square, keeps the raised eigenvalues clear of new noise.
+    upper = np.asarray(np.linalg.qr(root, mode="r"))
+    upper *= np.sign(upper.diagonal())[:, None] * scales
+    return upper.T @ upper, np.linalg.inv(upper)  # no pivot is needed, so it stays triangular

@@ -1,0 +1,118 @@
+"""The M-step: weights, means and covariances from the moments of one pass over the rows.
+
+Moments are taken about each component's previous mean, which the new mean is usually near. Where
+it is not, and a variance would be the difference of two far larger numbers, the pass is repeated
+about the new means. So no covariance loses more than a bounded number of digits.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from fastml._layouts.mixture import Moments
+from fastml._typing import Array
+from fastml.solvers.blocks import Blocks
+from fastml.solvers.columns import column_moments
+from fastml.solvers.mixture_covariances import (
+    factor_precisions,
+    inflations,
+    inverse_factors,
+    variance_floor,
+)
+from fastml.solvers.mixture_model import Mixture, diagonals, groups_of
+from fastml.solvers.mixture_sweep import assigned_moments
+
+# One pass under fixed responsibilities: (origins, all products or only squares) -> moments.
+Gather: TypeAlias = Callable[[Array, bool], Moments]
+
+MOST_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
+MOST_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
+LEAST_VALUE = 1e-145  # if all of X is smaller, the floor of its variances underflows
+LEAST_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
+
+
+class Maximiser:
+    """The M-step for some rows, a covariance type and a regularisation."""
+
+    def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
+        self.blocks, self.kind = blocks, covariance_type
+        self.columns = column_moments(blocks)
+        if self.columns.variance.max() < LEAST_VALUE**2:
+            largest = max(blocks.map(lambda block: np.abs(block.X).max()))
+            if 0 < largest < LEAST_VALUE:
+                raise ValueError("X is too small: its variances underflow float64. Rescale it.")
+        self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
+
+    def __call__(self, gather: Gather, origins: Array) -> tuple[Mixture, float]:
+        """The likeliest mixture under the responsibilities, and the pass's mean log-likelihood."""
+        for _ in range(MOST_PASSES):
+            moments = gather(origins, self.kind == "full")
+            shifts, spreads = _about_means(moments)
+            means, taken_about = origins + shifts, origins
+            floors = self.floor.at(means)
+            variances = (diagonals(spreads) if self.kind == "full" else spreads[:, 0]) + floors
+            if (np.square(shifts) / MOST_CANCELLATION <= variances).all():
+                break
+            origins = means
+
+        weights = moments.counts / self.columns.weight
+        if self.kind == "full":
+            covariances = _symmetric(spreads, floors)
+        elif self.kind == "tied":
+            floors = np.average(floors, 0, weights)
+            offsets = (taken_about - self.columns.mean) + shifts
+            covariances = self._pooled(gather, weights, means, offsets, floors)
+        else:
+            covariances = variances if self.kind == "diag" else variances.mean(1)
+        factors = factor_precisions(self.kind, covariances, floors)
+        mixture = Mixture(self.kind, np.maximum(weights, LEAST_WEIGHT), means, covariances, factors)
+        return mixture, float(moments.log_likelihood[0]) / self.columns.weight
+
+    def _pooled(
+        self, gather: Gather, weights: Array, means: Array, offsets: Array, floor: Array
+    ) -> Array:
+        """The scatter of all rows less that of the means, or by a further pass if that cancels."""
+        total = self._total_scatter
+        between = np.einsum("ca,cb->ab", weights[:, None] * offsets, offsets)
+        pooled = _symmetric((total - between)[None], floor)
+        if not inflations(total.diagonal(), inverse_factors(pooled)).max() <= MOST_CANCELLATION:
+            _, spreads = _about_means(gather(means, True))
+            pooled = _symmetric(np.einsum("c,cab->ab", weights, spreads)[None], floor)
+        return pooled.squeeze(0)
+
+    @cached_property
+    def _total_scatter(self) -> Array:
+        """About the columns' means, for a row of weight one."""
+        moments = assigned_moments(
+            self.blocks,
+            lambda _, pieces: (np.ones((1, rows.stop - rows.start)) for rows in pieces),
+            self.columns.mean[None],
+            products=True,
+        )
+        scatter: Array = moments.squares[0] / self.columns.weight
+        return scatter
+
+
+def _about_means(moments: Moments) -> tuple[Array, Array]:
+    """The steps from the origins to the means, and `moments.squares` moved to the means in place.
+
+    A component without rows stays where it is, and has no spread.
+    """
+    counts = np.where(moments.counts > 0, moments.counts, 1.0)[:, None]
+    shifts, spreads = moments.sums / counts, moments.squares
+    for group in groups_of(spreads):
+        across = shifts[group, None]
+        spreads[group] /= counts[group, None]
+        spreads[group] -= across * (across if spreads.shape[1] == 1 else across.mT)
+    return shifts, spreads
+
+
+def _symmetric(matrices: Array, floors: Array) -> Array:
+    """In place, mirror the lower triangles and add `floors` to the diagonals."""
+    lower = np.tri(matrices.shape[-1], dtype=bool)
+    for group in groups_of(matrices):
+        matrices[group] = np.where(lower, matrices[group], matrices[group].mT)
+    diagonals(matrices)[...] += floors
+    return matrices

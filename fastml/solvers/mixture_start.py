@@ -1,0 +1,88 @@
+"""The mixtures that EM starts from.
+
+Without weights each start draws what scikit-learn's draws, so that a seed gives the same fit.
+"""
+
+import copy
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from fastml._runtime.pool import spans
+from fastml._typing import Array
+from fastml.solvers.blocks import Block, Blocks
+from fastml.solvers.kmeans import cluster_blocks
+from fastml.solvers.kmeans_nearest import Nearest, forget_bounds
+from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
+from fastml.solvers.mixture_covariances import variance_floor
+from fastml.solvers.mixture_maximise import Maximiser
+from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
+from fastml.solvers.mixture_sweep import TILE_VALUES, assigned_moments
+
+
+def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
+    """Each cluster of k-means becomes a component."""
+    blocks = maximise.blocks
+    centres = cluster_blocks(blocks, k, random_state=rng).centres.astype(np.float64)
+    nearest, components = Nearest(blocks, centres), np.arange(k)[:, None]
+
+    def assignment(block: Block, pieces: list[slice]) -> Iterator[Array]:
+        labels = nearest.labels(block)
+        return (labels[rows] == components for rows in pieces)
+
+    mixture, _ = maximise(partial(assigned_moments, blocks, assignment), centres)
+    blocks.map(forget_bounds)
+    return mixture
+
+
+def _from_random_shares(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
+    """Each row is shared among the components at random."""
+    blocks, generators = maximise.blocks, {}
+    # To keep no rows x k matrix, note where each block's numbers start and draw them again there.
+    for rows in blocks.map(lambda block: block.rows):
+        generators[rows.start] = copy.deepcopy(rng)
+        for piece in spans((rows.stop - rows.start) * k, TILE_VALUES):
+            rng.random_sample(piece.stop - piece.start)
+
+    def assignment(block: Block, pieces: list[slice]) -> Iterator[Array]:
+        generator = copy.deepcopy(generators[block.rows.start])
+        for rows in pieces:
+            draws = generator.random_sample((rows.stop - rows.start, k))
+            yield draws.T / draws.sum(1)
+
+    origins = np.tile(maximise.columns.mean, (k, 1))
+    return maximise(partial(assigned_moments, blocks, assignment), origins)[0]
+
+
+def _from_rows(
+    choose: Callable[[Blocks, int, np.random.RandomState], Array],
+    maximise: Maximiser,
+    k: int,
+    rng: np.random.RandomState,
+) -> Mixture:
+    """Equal, narrow components on chosen rows: the first E-step gives each its nearest rows."""
+    blocks, kind, floor = maximise.blocks, maximise.kind, maximise.floor
+    means = blocks.take(choose(blocks, k, rng))
+    if not floor.by_column.any():  # without regularisation they still need a width
+        floor = variance_floor("auto", kind, maximise.columns.variance)
+    variances = floor.at(means).max(0)
+    variances = variances.mean(keepdims=True) if kind == "spherical" else variances
+    covariances, factors = np.zeros((2, *covariance_shape(kind, *means.shape)))
+    for array, values in (covariances, variances), (factors, 1 / np.sqrt(variances)):
+        (diagonals(array) if has_matrices(kind) else array)[...] = values
+    return Mixture(kind, np.full(k, 1 / k), means, covariances, factors)
+
+
+def _any_rows(blocks: Blocks, k: int, rng: np.random.RandomState) -> Array:
+    if any(blocks.map(lambda block: len(block.weights))):
+        return random_rows(blocks, k, rng)
+    return rng.choice(blocks.shape[0], k, replace=False)
+
+
+STARTS: dict[str, Callable[[Maximiser, int, np.random.RandomState], Mixture]] = {
+    "kmeans": _from_kmeans,
+    "k-means++": partial(_from_rows, kmeans_plusplus),
+    "random": _from_random_shares,
+    "random_from_data": partial(_from_rows, _any_rows),
+}

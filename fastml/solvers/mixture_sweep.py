@@ -1,0 +1,211 @@
+"""Passes of the EM kernel over blocks of rows. None holds more than a tile of responsibilities."""
+
+import math
+from collections.abc import Callable, Iterator
+from itertools import accumulate, pairwise
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._runtime.pool import checkpoint, spans
+from fastml._typing import Array, Matrix
+from fastml.solvers.blocks import LEAST_WORK, Block, Blocks, LocalBlocks, add_fields
+from fastml.solvers.mixture_model import Mixture, diagonals, groups_of
+
+# Yields, for each span of a block's rows in turn, the (k, rows) shares of the components in them.
+Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
+
+SHARE_WORK = 40  # multiply-adds that take as long as one responsibility, with its exponential
+CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
+LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
+KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
+TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
+TILE_VALUES = 1 << 17  # the most in a tile's columns and shares together, unless a panel has more
+# A mean that lies further out, in standard deviations, would lose 1e-12 of one by being whitened.
+MOST_WHITENED = 1e4
+
+TOO_FAR = "X is too far from the components: its squared distances to all of them overflow float64."
+
+
+def mixture_blocks(X: Matrix, covariance_type: str, k: int, sample_weight: Any) -> LocalBlocks:
+    """The rows of X with their weights, of which only the proportions are kept."""
+    X = _checks.matrix("X", X, scan=False)
+    weights = _checks.sample_weight(sample_weight, len(X))
+    if weights is not None:
+        weights = None if weights.min() == weights.max() else weights / weights.max()
+    d = X.shape[1]
+    work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
+    # EM cuts up its own calls, so blocks may be long; but a k-means start takes each one whole.
+    row_work = max(min(work // 2, LEAST_WORK // LEAST_BLOCK_ROWS), k * d // KMEANS_ALLOWANCE)
+    return LocalBlocks(X, weights, work_per_value=0, work_per_row=row_work)
+
+
+def densities_of(mixture: Mixture) -> Densities:
+    kind, weights, means, _, factors = mixture
+    k, d = means.shape
+    scales, triangles, centre = np.empty((0, d)), np.empty((0, d, d)), np.zeros(d)
+    if kind in ("full", "tied"):
+        triangles = _transposed(factors.reshape(-1, d, d))
+        log_roots = np.log(diagonals(triangles)).sum(1)
+    else:
+        scales = np.broadcast_to(factors.reshape(k, -1), (k, d)).copy()
+        log_roots = np.log(scales).sum(1)
+    if kind == "tied":  # whitening each row once serves all components
+        centre = np.average(means, 0, weights)
+        whitened = np.einsum("ca,ja->cj", means - centre, triangles[0])  # `@` would wake BLAS
+        if np.abs(whitened).max() <= MOST_WHITENED:
+            means, scales = whitened, np.ones((k, d))
+    with np.errstate(divide="ignore"):
+        heights = np.log(weights) + log_roots - d / 2 * math.log(2 * math.pi)
+    return Densities(heights, means.copy(), scales, triangles, centre)
+
+
+def expected_moments(
+    blocks: Blocks, densities: Densities, origins: Array, products: bool
+) -> Moments:
+    """The E-step, and the moments under its responsibilities: all `products`, or only squares."""
+    sweep = _Sweep(blocks, densities, origins, products)
+
+    def task(block: Block) -> Moments:
+        tile, moments = sweep.tile(min(len(block), sweep.best_rows)), sweep.zero_moments()
+        for rows in spans(len(block), sweep.rows_per_call(tile)):
+            sweep.run(SCORE | NORMALISE | SUM, block, rows, tile, moments)
+        return moments
+
+    moments = _add_up(blocks, task)
+    if not math.isfinite(moments.log_likelihood[0]):
+        raise ValueError(TOO_FAR)
+    return moments
+
+
+def assigned_moments(
+    blocks: Blocks, assignment: Assignment, origins: Array, products: bool
+) -> Moments:
+    """The moments under given responsibilities."""
+    (k, d), zeros = origins.shape, np.zeros_like(origins)
+    unread = Densities(np.zeros(k), zeros, zeros, np.empty((0, d, d)), zeros[0])
+    sweep = _Sweep(blocks, unread, origins, products)
+
+    def task(block: Block) -> Moments:
+        tile, moments = sweep.tile(len(block)), sweep.zero_moments()
+        pieces = spans(len(block), len(tile.weights))
+        for rows, shares in zip(pieces, assignment(block, pieces), strict=True):
+            tile.shares[:, : shares.shape[1]] = shares
+            sweep.run(SUM, block, rows, tile, moments)
+        return moments
+
+    return _add_up(blocks, task)
+
+
+def posteriors(
+    blocks: Blocks,
+    densities: Densities,
+    read: Callable[[Tile, int], Array],
+    dtype: Any,
+    *shape: int,
+) -> Array:
+    """Take the E-step, and collect what `read` finds in a tile for so many rows."""
+    sweep = _Sweep(blocks, densities, densities.means, products=False)
+
+    def task(block: Block) -> Array:
+        tile, moments = sweep.tile(len(block)), sweep.zero_moments()
+        results = np.empty((len(block), *shape), dtype)
+        for rows in spans(len(block), len(tile.weights)):
+            sweep.run(SCORE | NORMALISE, block, rows, tile, moments)
+            results[rows] = read(tile, rows.stop - rows.start)
+        return results
+
+    return blocks.collect(task, dtype, *shape)
+
+
+class _Sweep:
+    """The kernel with its fixed arguments, in calls that are short enough for Ctrl-C."""
+
+    def __init__(
+        self, blocks: Blocks, densities: Densities, origins: Array, products: bool
+    ) -> None:
+        self.kernels = kernels_for("mixture", blocks.size)
+        self.densities, self.origins, self.products = densities, origins, products
+        k, d = origins.shape
+        self.component_work = _component_work(d, products or len(densities.scales) == 0)
+        self.row_work = k * self.component_work + densities.triangles[:1].size // 2
+        fitting = TILE_VALUES // (d + k)
+        if products or len(densities.triangles):
+            # Each tile goes through all matrices, so wide ones need a longer tile to repay that.
+            self.best_rows = min(max(4 * d, TILE_ROWS), LEAST_BLOCK_ROWS)
+        else:  # only a band of columns has to stay in the first cache
+            self.best_rows = min(2 * TILE_ROWS, fitting)
+        self.most_rows = max(self.best_rows, fitting)
+
+    def tile(self, wanted_rows: int) -> Tile:
+        k, d = self.origins.shape
+        # An odd number of panels keeps the lines of `shares` and `centred` in different cache sets.
+        n_panels = -(-min(wanted_rows, self.most_rows) // self.kernels.PANEL) | 1
+        rows = n_panels * self.kernels.PANEL
+        ends = list(accumulate([0, d, d, d * self.products, k, 4]))
+        room = aligned_zeros((ends[-1], rows))
+        panels, spare, centred, shares, vectors = (room[a:b] for a, b in pairwise(ends))
+        return Tile(panels.ravel(), spare.ravel(), centred, shares, *vectors)
+
+    def zero_moments(self) -> Moments:
+        k, d = self.origins.shape
+        squares = np.zeros((k, d if self.products else 1, d))
+        return Moments(np.zeros(k), np.zeros((k, d)), squares, np.zeros(1))
+
+    def rows_per_call(self, tile: Tile) -> int:
+        room = len(tile.weights)
+        return room * max(CALL_WORK // (room * self.row_work), 1)
+
+    def run(self, steps: int, block: Block, rows: slice, tile: Tile, moments: Moments) -> None:
+        """Take the steps on rows that fit in the tile, or are no more than `rows_per_call`."""
+        X, weights, room = block.X[rows], block.weights[rows], len(tile.weights)
+        if room * self.row_work <= CALL_WORK:
+            checkpoint()
+            self.kernels.sweep(steps, X, weights, self.densities, self.origins, tile, moments)
+            return
+        # One tile is too much for a call: take a step at a time, on a few components at a time.
+        groups = spans(len(self.origins), max(CALL_WORK // (room * self.component_work), 1))
+        for step in filter(steps.__and__, (SCORE, NORMALISE, SUM)):
+            for group in [slice(None)] if step == NORMALISE else groups:
+                checkpoint()
+                self.kernels.sweep(step, X, weights, *self._only(group, tile, moments))
+
+    def _only(
+        self, group: slice, tile: Tile, moments: Moments
+    ) -> tuple[Densities, Array, Tile, Moments]:
+        heights, means, scales, triangles, centre = self.densities
+        triangles = triangles[group] if len(triangles) > 1 else triangles
+        counts, sums, squares, log_likelihood = moments
+        return (
+            Densities(heights[group], means[group], scales[group], triangles, centre),
+            self.origins[group],
+            tile._replace(shares=tile.shares[group]),
+            Moments(counts[group], sums[group], squares[group], log_likelihood),
+        )
+
+
+def _component_work(d: int, matrices: bool) -> int:
+    """Multiply-adds for one row and one component, in both steps."""
+    return d * (d + 4 if matrices else 4) + SHARE_WORK
+
+
+def _add_up(blocks: Blocks, task: Callable[[Block], Moments]) -> Moments:
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments: Moments = blocks.reduce(task, add_fields)
+    if not np.isfinite(moments.squares.max()):
+        raise ValueError("X is too far from the components: its squares overflow float64.")
+    return moments
+
+
+def _transposed(factors: Array) -> Array:
+    """Writable and C-ordered, as the kernel is compiled for. EM's own factors need no copy."""
+    if factors.mT.flags.carray:
+        return factors.mT
+    triangles = np.empty(factors.shape)
+    for group in groups_of(factors):
+        triangles[group] = factors[group].mT
+    return triangles
