@@ -1,0 +1,62 @@
+"""Ten iterations of EM from a fixed start, for each covariance type."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+import sklearn.mixture
+from numpy.testing import assert_allclose
+from sklearn.exceptions import ConvergenceWarning
+
+import fastml.mixture
+from benchmarks.case import Case
+from benchmarks.data import clusters
+from fastml._typing import Array
+from fastml.reference.mixture import em
+
+ITERATIONS = 10
+REG_COVAR = 1e-6
+
+
+def fit(estimator: type, kind: str, k: int, X: Array) -> tuple[Array, list[float]]:
+    d = X.shape[1]
+    unit = {"full": [np.eye(d)] * k, "tied": np.eye(d), "diag": np.ones((k, d))}
+    model = estimator(
+        k,
+        covariance_type=kind,
+        tol=0,
+        reg_covar=REG_COVAR,
+        max_iter=ITERATIONS,
+        weights_init=np.full(k, 1 / k),
+        means_init=X[:k],
+        precisions_init=unit.get(kind, np.ones(k)),
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(X)
+    return model.means_, model.lower_bounds_
+
+
+def reference(kind: str, k: int, X: Array) -> tuple[Array, list[float]]:
+    start = np.full(k, 1 / k), X[:k], np.tile(np.eye(X.shape[1]), (k, 1, 1))
+    (_, means, _), likelihoods = em(X, start, ITERATIONS, kind, REG_COVAR)
+    return means, likelihoods
+
+
+def check(X: Array, answer: tuple[Array, list[float]], expected: tuple[Array, list[float]]) -> None:
+    for found, right in zip(answer, expected, strict=True):
+        assert_allclose(found, right, atol=1e-7)
+
+
+CASES = [
+    Case(
+        f"mixture-{kind}",
+        make=partial(clusters, d=d, k=k, spread=1.0),
+        rows=10_000,
+        large_rows=150_000,
+        fastml=partial(fit, fastml.mixture.GaussianMixture, kind, k),
+        reference=partial(reference, kind, k),
+        sklearn=partial(fit, sklearn.mixture.GaussianMixture, kind, k),
+        check=check,
+    )
+    for kind, d, k in [("full", 12, 8), ("tied", 20, 8), ("diag", 30, 20), ("spherical", 6, 25)]
+]
