@@ -1,7 +1,10 @@
 """Sequential minimal optimisation on a local kernel matrix; see _kernels/svm.py."""
 
+import numpy as np
+
+from cython cimport floating
 from libc.float cimport DBL_EPSILON, DBL_MAX
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.stdint cimport int64_t
 
 from fastml._ext.simd cimport (
@@ -24,7 +27,7 @@ from fastml._ext.simd cimport (
     store64_first,
     vec64,
 )
-from fastml._ext.svm_tiles cimport WIDTH, Function, compare, unpack
+from fastml._ext.svm_tiles cimport WIDTH, Function, compare, fill_panels, unpack
 
 
 cdef double ROUNDING = 2 * DBL_EPSILON
@@ -34,8 +37,8 @@ cdef double LEAST_CURVATURE = 1e-300
 cdef struct Variables:
     double* coef
     double* residual
-    const double* lower
-    const double* upper
+    double* lower
+    double* upper
     Py_ssize_t n
 
 
@@ -59,6 +62,12 @@ cdef struct Choice:
     double value
 
 
+cdef struct Outcome:
+    int64_t steps
+    double top
+    double bottom
+
+
 def slopes(variables, double epsilon, double[::1] up, double[::1] down):
     cdef Variables x = variables_of(variables)
     cdef Py_ssize_t t
@@ -75,53 +84,133 @@ def smo(gram, variables, double epsilon, double tol, int64_t most_steps, double[
     cdef Variables x = variables_of(variables)
     cdef Rows rows = rows_of(gram)
     cdef const double[::1] diagonal = gram.diagonal
-    cdef double* residual = &scratch[0, 0]
-    cdef double* rise = &scratch[1, 0]
-    cdef double* fall = &scratch[2, 0]
-    cdef const double* row
+    cdef Outcome end
+    with nogil:
+        end = run_smo(&rows, &diagonal[0], x, epsilon, tol, most_steps, &scratch[0, 0])
+    return end.steps, end.top - end.bottom
+
+
+def smo_pairs(
+    const floating[:, ::1] X,
+    const double[::1] origin,
+    function,
+    pairs,
+    double tol,
+    int64_t most_steps,
+    Py_ssize_t start,
+    Py_ssize_t stop,
+    results,
+    double[::1] space,
+):
+    cdef const int64_t[::1] ordered = pairs.rows, starts = pairs.starts
+    cdef const int64_t[::1] firsts = pairs.first, seconds = pairs.second
+    cdef const double[::1] bound = pairs.bound
+    cdef double[:, ::1] dual_coef = results.dual_coef, weights = results.weights
+    cdef double[::1] intercept = results.intercept, gap = results.gap
+    cdef int64_t[::1] steps = results.steps
+    cdef Py_ssize_t most = int(sqrt(space.shape[0]))  # no pair has more rows
+    cdef int64_t[:, ::1] indices = np.empty((3, most), np.int64)
+    cdef double[:, ::1] values = np.empty((4, most))
+    cdef int64_t* places = &indices[0, 0]
+    cdef int64_t* members = &indices[1, 0]
+    cdef Py_ssize_t d = X.shape[1], pair, first, second, split, n, t, k
+    cdef double* diagonal
+    cdef double* panels
+    cdef double size, largest, noise
+    cdef Variables x
+    cdef Rows rows
+    cdef Outcome end
+    x.coef, x.residual = &values[0, 0], &values[1, 0]
+    x.lower, x.upper = &values[2, 0], &values[3, 0]
+    rows.matrix, rows.slots, rows.d, rows.function = &space[0], &indices[2, 0], d, unpack(function)
+    with nogil:
+        for pair in range(start, stop):
+            first, second = firsts[pair], seconds[pair]
+            split = starts[first + 1] - starts[first]
+            x.n = n = split + starts[second + 1] - starts[second]
+            for t in range(n):
+                places[t] = starts[first] + t if t < split else starts[second] + t - split
+                members[t], rows.slots[t], x.coef[t] = ordered[places[t]], -1, 0
+                if t < split:
+                    x.residual[t], x.lower[t], x.upper[t] = 1, 0, bound[places[t]]
+                else:
+                    x.residual[t], x.lower[t], x.upper[t] = -1, -bound[places[t]], 0
+
+            rows.width, rows.filled = (n + WIDTH - 1) // WIDTH * WIDTH, 0
+            diagonal = rows.matrix + n * rows.width
+            rows.panels = panels = diagonal + 4 * rows.width
+            fill_panels(rows.function, &X[0, 0], d, members, n, &origin[0], panels, diagonal)
+            end = run_smo(&rows, diagonal, x, 0, tol, most_steps, diagonal + rows.width)
+
+            size = largest = 0
+            for t in range(n):
+                size, largest = size + fabs(x.coef[t]), max(largest, fabs(diagonal[t]))
+            noise = ROUNDING * (size * largest + 1) * sqrt(end.steps)
+            if not (end.steps and end.top - end.bottom + noise <= tol):
+                continue
+            intercept[pair] = (end.top + end.bottom) / 2
+            steps[pair], gap[pair] = end.steps, end.top - end.bottom
+            for t in range(n):
+                dual_coef[second - 1 if t < split else first, places[t]] = x.coef[t]
+                for k in range(weights.shape[1] if x.coef[t] else 0):
+                    weights[pair, k] += x.coef[t] * panels[(t // WIDTH * d + k) * WIDTH + t % WIDTH]
+
+
+cdef Outcome run_smo(
+    Rows* rows,
+    const double* diagonal,
+    Variables x,
+    double epsilon,
+    double tol,
+    int64_t most_steps,
+    double* scratch,
+) noexcept nogil:
     cdef Py_ssize_t width = rows.width, t, i, j
+    cdef double* residual = scratch
+    cdef double* rise = scratch + width
+    cdef double* fall = scratch + 2 * width
+    cdef const double* row
     cdef int64_t steps = 0
     cdef double gain, bend, step
     cdef Penalties slope
     cdef Choice top, bottom
-    with nogil:
-        for t from 0 <= t < width by LANES64:
-            slope = penalties(x, epsilon, t)
-            store64(residual + t, load64_first(x.residual + t, x.n - t))
-            store64(rise + t, slope.rise)
-            store64(fall + t, slope.fall)
-        for t in range(x.n):
-            rows.filled += rows.slots[t] >= 0
+    for t from 0 <= t < width by LANES64:
+        slope = penalties(x, epsilon, t)
+        store64(residual + t, load64_first(x.residual + t, x.n - t))
+        store64(rise + t, slope.rise)
+        store64(fall + t, slope.fall)
+    for t in range(x.n):
+        rows.filled += rows.slots[t] >= 0
 
-        top = move(residual, rise, 0, residual, residual, width)
-        while True:
-            i = top.index
-            row = provide_row(&rows, i)
-            bottom = best_partner(residual, fall, top.value, diagonal[i], &diagonal[0], row, width)
-            if not top.value - bottom.value > tol or steps == most_steps:
-                break
-            j = bottom.index
-            gain = top.value - (residual[j] - fall[j])
-            bend = lane64(curvature(diagonal[i], splat64(diagonal[j]), splat64(row[j])), 0)
-            step = take_step(x, i, j, gain / bend) if gain > ROUNDING * fabs(top.value) else 0
-            if step == 0:
-                break
-            slope = penalties(x, epsilon, i)
-            rise[i], fall[i] = lane64(slope.rise, 0), lane64(slope.fall, 0)
-            slope = penalties(x, epsilon, j)
-            rise[j], fall[j] = lane64(slope.rise, 0), lane64(slope.fall, 0)
-            top = move(residual, rise, step, row, provide_row(&rows, j), width)
-            steps += 1
+    top = move(residual, rise, 0, residual, residual, width)
+    while True:
+        i = top.index
+        row = provide_row(rows, i)
+        bottom = best_partner(residual, fall, top.value, diagonal[i], diagonal, row, width)
+        if not top.value - bottom.value > tol or steps == most_steps:
+            break
+        j = bottom.index
+        gain = top.value - (residual[j] - fall[j])
+        bend = lane64(curvature(diagonal[i], splat64(diagonal[j]), splat64(row[j])), 0)
+        step = take_step(x, i, j, gain / bend) if gain > ROUNDING * fabs(top.value) else 0
+        if step == 0:
+            break
+        slope = penalties(x, epsilon, i)
+        rise[i], fall[i] = lane64(slope.rise, 0), lane64(slope.fall, 0)
+        slope = penalties(x, epsilon, j)
+        rise[j], fall[j] = lane64(slope.rise, 0), lane64(slope.fall, 0)
+        top = move(residual, rise, step, row, provide_row(rows, j), width)
+        steps += 1
 
-        for t from 0 <= t < x.n by LANES64:
-            store64_first(x.residual + t, load64(residual + t), x.n - t)
-    return steps, top.value - bottom.value
+    for t from 0 <= t < x.n by LANES64:
+        store64_first(x.residual + t, load64(residual + t), x.n - t)
+    return Outcome(steps, top.value, bottom.value)
 
 
 cdef Variables variables_of(variables):
     """Pointers into the arrays, which the caller keeps alive."""
     cdef double[::1] coef = variables.coef, residual = variables.residual
-    cdef const double[::1] lower = variables.lower, upper = variables.upper
+    cdef double[::1] lower = variables.lower, upper = variables.upper
     return Variables(&coef[0], &residual[0], &lower[0], &upper[0], coef.shape[0])
 
 

@@ -2,7 +2,6 @@
 
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
-from libc.string cimport memset
 
 from fastml._ext.simd cimport (
     LANES64,
@@ -18,15 +17,24 @@ from fastml._ext.simd cimport (
     total64,
     vec64,
 )
-from fastml._ext.svm_tiles cimport RBF, VECTORS, WIDTH, Function, apply, compare, unpack
+from fastml._ext.svm_tiles cimport (
+    RBF,
+    VECTORS,
+    WIDTH,
+    Function,
+    apply,
+    compare,
+    fill_panels,
+    pack,
+    unpack,
+    zero,
+)
 
 
 cdef enum:
     STRIP = 2 + 2 * (VECTOR_BYTES // 64)
     GROUP = 6
     NORMS = 4 * GROUP
-    BAND = 32
-    LINE = 8
 
 cdef double FAR = 2048
 TILE, BATCH = <int>WIDTH, <int>NORMS
@@ -176,15 +184,9 @@ def start_local_gram(
     cdef Function f = unpack(gram.function)
     cdef double[:, :, ::1] panels = gram.panels
     cdef double[::1] diagonal = gram.diagonal
-    cdef Py_ssize_t n = rows.shape[0], d = X.shape[1], start
-    cdef double* panel
+    cdef Py_ssize_t n = rows.shape[0], d = X.shape[1]
     with nogil:
-        for start from 0 <= start < n by WIDTH:
-            panel = &panels[start // WIDTH, 0, 0]
-            pack(&X[0, 0], d, &rows[start], n - start, &origin[0], panel, &diagonal[start])
-            if f.kind == RBF:
-                zero(&diagonal[start])
-            apply(f, &diagonal[start])
+        fill_panels(f, &X[0, 0], d, &rows[0], n, &origin[0], &panels[0, 0, 0], &diagonal[0])
 
 
 cdef Lines lines_of(X):
@@ -193,35 +195,6 @@ cdef Lines lines_of(X):
     cdef const int32_t[::1] indices = X.indices
     cdef const int64_t[::1] indptr = X.indptr
     return Lines(&data[0], &indices[0], &indptr[0], X.width)
-
-
-cdef Py_ssize_t pack(
-    const floating* X,
-    Py_ssize_t d,
-    const int64_t* rows,
-    Py_ssize_t n,
-    const double* origin,
-    double* panel,
-    double* norms,
-) noexcept nogil:
-    cdef Py_ssize_t count = min(<Py_ssize_t>WIDTH, n), low, high, t, k, lane, row, ahead
-    cdef vec64 squares
-    if count < WIDTH:
-        memset(panel, 0, d * WIDTH * sizeof(double))
-    for low from 0 <= low < d by BAND:
-        high = min(low + BAND, d)
-        for t in range(count):
-            row, ahead = rows[t], rows[min(t + WIDTH, n - 1)]
-            for k from low <= k < high by LINE:
-                prefetch(X + ahead * d + k)
-            for k in range(low, high):
-                panel[k * WIDTH + t] = X[row * d + k] - origin[k]
-    for lane from 0 <= lane < WIDTH by LANES64:
-        squares = splat64(0)
-        for k in range(d):
-            squares += load64(panel + k * WIDTH + lane) * load64(panel + k * WIDTH + lane)
-        store64(norms + lane, squares)
-    return count
 
 
 cdef inline void group_products(
@@ -263,12 +236,6 @@ cdef Py_ssize_t scatter(
             norms[count] += X.data[p] * X.data[p]
         count += 1
     return count
-
-
-cdef inline void zero(double* values) noexcept nogil:
-    cdef Py_ssize_t lane
-    for lane from 0 <= lane < WIDTH by LANES64:
-        store64(values + lane, splat64(0))
 
 
 cdef inline void sparse_products(

@@ -1,11 +1,16 @@
 # What the loops of svm.pyx and svm_gram.pyx share: the kernel function on a tile of targets.
 
+from cython cimport floating
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
 from fastml._ext.simd cimport (
     LANES64,
     absolute64,
     exp64,
     less64,
     load64,
+    prefetch,
     select64,
     splat64,
     store64,
@@ -19,6 +24,8 @@ cdef enum:
 cdef enum:
     VECTORS = 8
     WIDTH = VECTORS * LANES64  # of a tile
+    BAND = 32
+    LINE = 8
 
 cdef struct Function:
     int kind
@@ -91,3 +98,56 @@ cdef inline void compare(
     for v in range(VECTORS):
         store64(out + v * LANES64, sums[v])
     apply(function, out)
+
+
+cdef inline void zero(double* values) noexcept nogil:
+    cdef Py_ssize_t lane
+    for lane from 0 <= lane < WIDTH by LANES64:
+        store64(values + lane, splat64(0))
+
+
+cdef inline Py_ssize_t pack(
+    const floating* X,
+    Py_ssize_t d,
+    const int64_t* rows,
+    Py_ssize_t n,
+    const double* origin,
+    double* panel,
+    double* norms,
+) noexcept nogil:
+    cdef Py_ssize_t count = min(<Py_ssize_t>WIDTH, n), low, high, t, k, lane, row, ahead
+    cdef vec64 squares
+    if count < WIDTH:
+        memset(panel, 0, d * WIDTH * sizeof(double))
+    for low from 0 <= low < d by BAND:
+        high = min(low + BAND, d)
+        for t in range(count):
+            row, ahead = rows[t], rows[min(t + WIDTH, n - 1)]
+            for k from low <= k < high by LINE:
+                prefetch(X + ahead * d + k)
+            for k in range(low, high):
+                panel[k * WIDTH + t] = X[row * d + k] - origin[k]
+    for lane from 0 <= lane < WIDTH by LANES64:
+        squares = splat64(0)
+        for k in range(d):
+            squares += load64(panel + k * WIDTH + lane) * load64(panel + k * WIDTH + lane)
+        store64(norms + lane, squares)
+    return count
+
+
+cdef inline void fill_panels(
+    Function function,
+    const floating* X,
+    Py_ssize_t d,
+    const int64_t* rows,
+    Py_ssize_t n,
+    const double* origin,
+    double* panels,
+    double* diagonal,
+) noexcept nogil:
+    cdef Py_ssize_t start
+    for start from 0 <= start < n by WIDTH:
+        pack(X, d, rows + start, n - start, origin, panels + start * d, diagonal + start)
+        if function.kind == RBF:
+            zero(diagonal + start)
+        apply(function, diagonal + start)

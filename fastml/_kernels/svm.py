@@ -10,6 +10,8 @@ Source: Fan, Chen and Lin, "Working set selection using second order information
 import math
 import sys
 
+import numpy as np
+
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import (
     LANES64,
@@ -27,9 +29,9 @@ from fastml._kernels.simd import (
     store,
     store_first,
 )
-from fastml._kernels.svm_gram import compute_row
-from fastml._layouts.svm import LocalGram, Variables
-from fastml._typing import Array, Write
+from fastml._kernels.svm_gram import TILE, compute_row, fill_panels
+from fastml._layouts.svm import ClassPairs, KernelFunction, LocalGram, PairResults, Variables
+from fastml._typing import Array, Read, Write
 
 ROUNDING = 2 * sys.float_info.epsilon  # relative; what is smaller is noise
 LEAST_CURVATURE = 1e-300  # keeps a step finite where the kernel is zero
@@ -61,6 +63,72 @@ def smo(
     Returns the steps and the gap. Writes the variables, and rows of `gram`. `scratch` is three
     aligned rows as long as the matrix's.
     """
+    steps, top, bottom = _smo(gram, variables, epsilon, tol, most_steps, scratch)
+    return steps, top - bottom
+
+
+@kernel
+def smo_pairs(
+    X: Read,
+    origin: Read,
+    function: KernelFunction,
+    pairs: ClassPairs,
+    tol: float,
+    most_steps: int,
+    start: int,
+    stop: int,
+    results: PairResults,
+    space: Write,
+) -> None:
+    """Solve these pairs from zero, and write the results of those that surely reach `tol`.
+
+    `space` is aligned, and holds the local matrix, the panels and four more rows of any pair.
+    """
+    d, starts = X.shape[1], pairs.starts
+    for pair in range(start, stop):
+        first, second = pairs.first[pair], pairs.second[pair]
+        split = starts[first + 1] - starts[first]
+        n = split + starts[second + 1] - starts[second]
+        places, rows, slots = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
+        variables = Variables(np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n))
+        for t in range(n):
+            places[t] = starts[first] + t if t < split else starts[second] + t - split
+            rows[t], slots[t], bound = pairs.rows[places[t]], -1, pairs.bound[places[t]]
+            if t < split:
+                variables.residual[t], variables.upper[t] = 1.0, bound
+            else:
+                variables.residual[t], variables.lower[t] = -1.0, -bound
+
+        tiles = -(-n // TILE)
+        lines = space[: (n + 4 + d) * tiles * TILE].reshape(n + 4 + d, tiles * TILE)
+        panels = lines[n + 4 :].reshape(tiles, d, TILE)
+        gram = LocalGram(lines[:n], lines[n], slots, panels, function)
+        fill_panels(X, rows, origin, gram)
+        steps, top, bottom = _smo(gram, variables, 0.0, tol, most_steps, lines[n + 1 : n + 4])
+
+        size = largest = 0.0
+        for t in range(n):
+            size, largest = size + abs(variables.coef[t]), max(largest, abs(gram.diagonal[t]))
+        if not (steps and top - bottom + ROUNDING * (size * largest + 1) * math.sqrt(steps) <= tol):
+            continue
+        results.intercept[pair] = (top + bottom) / 2
+        results.steps[pair], results.gap[pair] = steps, top - bottom
+        for t, coef in enumerate(variables.coef):
+            results.dual_coef[second - 1 if t < split else first, places[t]] = coef
+            for k in range(results.weights.shape[1] if coef else 0):
+                results.weights[pair, k] += coef * panels[t // TILE, k, t % TILE]
+
+
+@helper
+def _smo(
+    gram: LocalGram,
+    variables: Variables,
+    epsilon: float,
+    tol: float,
+    most_steps: int,
+    scratch: Array,
+) -> tuple[int, float, float]:
+    """Returns the steps, max(up) and min(down)."""
     n, diagonal = len(variables.coef), gram.diagonal
     residual, rise, fall = scratch[0], scratch[1], scratch[2]
     for t in range(0, len(residual), LANES64):
@@ -93,7 +161,7 @@ def smo(
 
     for t in range(0, n, LANES64):
         store_first(variables.residual, t, load(residual, t), n - t)
-    return steps, top - bottom
+    return steps, top, bottom
 
 
 @inline

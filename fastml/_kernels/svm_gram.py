@@ -165,6 +165,11 @@ def sparse_norms(X: Compressed, rows: Read, out: Write) -> None:
 @kernel
 def start_local_gram(X: Read, rows: Read, origin: Read, gram: LocalGram) -> None:
     """Write the panels and the diagonal of `gram`."""
+    fill_panels(X, rows, origin, gram)
+
+
+@helper
+def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
     for tile in range(len(gram.panels)):
         diagonal = gram.diagonal[tile * TILE :]
         _pack(X, rows[tile * TILE :], origin, gram.panels[tile], diagonal)

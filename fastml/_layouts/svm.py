@@ -44,3 +44,23 @@ class FreeSystem(NamedTuple):
     members: Array  # int64: the variables
     factor: Array  # U, with U' U their kernel matrix made definite; a zero row for one that left
     shift: float  # added to every entry of that matrix; no step that keeps the sum feels it
+
+
+class ClassPairs(NamedTuple):
+    """Rows ordered by class, and the two classes of each pair. All but `bound` are int64."""
+
+    rows: Array
+    bound: Array  # on the size of each row's coefficient
+    starts: Array  # class c has `rows[starts[c]:starts[c + 1]]`
+    first: Array
+    second: Array
+
+
+class PairResults(NamedTuple):
+    """What has been found for each pair."""
+
+    dual_coef: Array  # (classes - 1, rows), as in the model
+    weights: Array  # (pairs, columns) for a linear kernel, else (pairs, 0); about the origin
+    intercept: Array
+    steps: Array  # int64
+    gap: Array  # infinite while the pair is unsolved

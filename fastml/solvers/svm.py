@@ -5,34 +5,17 @@ coefficient has its target's sign and at most the size C times its weight. For r
 targets are y, and the coefficient may have either sign.
 """
 
-import math
-from collections.abc import Callable
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
-from fastml._runtime.pool import run_tasks
-from fastml._runtime.progress import Advance, progress
-from fastml._runtime.threads import thread_count
+from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
-from fastml.exceptions import warn_unconverged
 from fastml.solvers.svm_data import BlockKernel, Kernel, TrainingData, checked_kernel
-from fastml.solvers.svm_dual import DualSolver, Limits, Loops, Problem, UnboundedError
-from fastml.solvers.svm_primal import primal_start
-
-MOST_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
-WORKING_SET = 1024  # a larger one would save less on the other rows than its own matrix costs
-LINEAR_WORKING_SET = 4  # times sqrt(n): its matrix then costs about one pass over the rows
-LEAST_CAPACITY = 8  # a working set needs a few variables of either side
-BYTES_PER_ENTRY = 20  # of a local matrix: itself, its Cholesky factor, and scratch space
-PARALLEL_ROWS = 4096  # a problem with more can keep the threads busy by itself
-PAIRS_PER_THREAD = 4  # with fewer, the threads that finish first would idle for long
-# With no max_iter. Far beyond a sound problem's need, but finite.
-LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
+from fastml.solvers.svm_dual import Problem, UnboundedError
+from fastml.solvers.svm_training import Solutions, Training
 
 
 class SupportVectorMachine(NamedTuple):
@@ -48,17 +31,6 @@ class SupportVectorMachine(NamedTuple):
     coef: Matrix | None  # (pairs, columns): the weight vectors of a linear kernel
     n_iter: Array  # SMO steps for each pair
     converged: bool
-
-
-class _Machine(NamedTuple):
-    """One solved problem."""
-
-    rows: Array  # those that have a coefficient
-    coef: Array
-    intercept: float
-    weights: Matrix | None
-    steps: int
-    gap: float
 
 
 def fit_svm(
@@ -124,30 +96,22 @@ def fit_svm(
             if len(classes) == 1
             else "Invalid input - all samples with positive weights belong to the same class."
         )
-    classes, ends = classes[counts > 0], counts[counts > 0].cumsum().tolist()
-    ordered = present[labels[present].argsort(kind="stable")]
-    members = [ordered[start:end] for start, end in zip([0, *ends], ends, strict=False)]
-    pairs = list(combinations(members, 2))
+    classes, starts = classes[counts > 0], np.append(0, counts[counts > 0].cumsum())
+    rows = present[labels[present].argsort(kind="stable")]
+    first, second = np.array([*zip(*combinations(range(len(classes)), 2), strict=True)])
 
-    def problem(pair: int) -> Problem:
-        first, second = pairs[pair]
-        rows = np.concatenate((first, second))
-        target = np.ones(len(rows))
-        target[len(first) :] = -1
-        bound = C * shares[rows] * target
-        return Problem(rows, target, np.minimum(bound, 0), np.maximum(bound, 0))
-
-    training = _Training(tol, max_iter, cache_size, verbose)
+    training = Training(tol, max_iter, cache_size, verbose)
     data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, training.budget)
-    sizes = [len(first) + len(second) for first, second in pairs]
     try:
-        machines = training.run(data, problem, sizes, 0.0)
+        solutions = training.classify(
+            data, ClassPairs(rows, C * shares[rows], starts, first, second)
+        )
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a hard margin, but the classes cannot be separated with this kernel, "
             "or only by a margin too thin to find in float64. Choose a finite C."
         ) from None
-    model = _assemble(data, members, machines, training.report(machines))._replace(classes=classes)
+    model = _model(data, classes, rows, starts, solutions)
     if len(classes) > 2:
         return model
     return model._replace(
@@ -184,89 +148,20 @@ def fit_svr(
     y = _checks.array("y", y, (None,))
     weights = row_weights(sample_weight, len(y))
     rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-    training = _Training(tol, max_iter, cache_size, verbose)
+    training = Training(tol, max_iter, cache_size, verbose)
     data = TrainingData(X, checked_kernel(kernel), len(y), rows, weights, training.budget)
     bound = np.full(len(y), C) if weights is None else C * weights[rows]
     level = float(np.partition(y[rows], len(rows) // 2)[len(rows) // 2])  # an offset would cancel
     problem = Problem(rows, y[rows] - level, -bound, bound)
     try:
-        machines = training.run(data, lambda _: problem, [len(rows)], epsilon)
+        solutions = training.regress(data, problem, epsilon)
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a fit within epsilon of every target, but this kernel has none that "
             "can be found in float64. Choose a finite C or a larger epsilon."
         ) from None
-    model = _assemble(data, [rows], machines, training.report(machines))
+    model = _model(data, None, rows, np.array([0, len(rows)]), solutions)
     return model._replace(intercept=model.intercept + level)
-
-
-class _Training:
-    """The checked limits of a fit, and the solving of its problems within them."""
-
-    def __init__(self, tol: float, max_iter: int, cache_size: float, verbose: int) -> None:
-        self.tol = _checks.real("tol", tol, 0, ends="()")
-        self.max_iter = _checks.integer("max_iter", max_iter, -1)
-        self.budget = int(_checks.real("cache_size", cache_size, 0, ends="()") * 2**20)
-        self.verbose = _checks.verbosity(verbose)
-
-    def run(
-        self,
-        data: TrainingData,
-        problem: Callable[[int], Problem],
-        sizes: list[int],
-        epsilon: float,
-    ) -> list[_Machine]:
-        """Sizes follow from the data and the budget, never from the threads, and so do the bits."""
-        loops = Loops(kernels_for("svm", data.size), kernels_for("svm_newton", data.size))
-        fitting = math.isqrt(self.budget // BYTES_PER_ENTRY)
-        capacity = min(max(fitting, LEAST_CAPACITY), MOST_CAPACITY)
-        at_once = max(1, self.budget // (BYTES_PER_ENTRY * min(capacity, max(sizes)) ** 2))
-        working_set = min(WORKING_SET, capacity)
-        if data.kernel.name == "linear":
-            working_set = min(working_set, LINEAR_WORKING_SET * math.isqrt(max(sizes)))
-        if data.calls_python or (
-            max(sizes) > PARALLEL_ROWS
-            and min(at_once, len(sizes) / PAIRS_PER_THREAD) < thread_count()
-        ):
-            at_once = 1
-
-        def solve(number: int, advance: Advance) -> _Machine:
-            posed = problem(number)
-            rows, hard = posed.rows, posed.upper.max() == math.inf
-            own_limit = max(LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW * len(rows))
-            most_steps = own_limit if self.max_iter < 0 else self.max_iter
-            limits = Limits(self.tol, most_steps, capacity, working_set)
-            start = None
-            if data.kernel.name == "linear" and not hard and self.max_iter != 0:
-                start = primal_start(loops, data.table, posed, epsilon, limits)
-            solver = DualSolver(loops, data.gram, epsilon, limits, advance)
-            coef, intercept, steps, gap = solver.solve(posed, start)
-            if hard and self.max_iter < 0 and steps == own_limit:
-                raise UnboundedError
-            support = np.flatnonzero(coef)
-            rows, coef = rows[support], coef[support]
-            weights, offset = data.weight_vector(rows, coef)
-            return _Machine(rows, coef, intercept - offset, weights, steps, gap)
-
-        # Overflow is found in the results, and reported as an error.
-        with progress("SMO", None, self.verbose) as advance, np.errstate(all="ignore"):
-            return run_tasks(lambda n: solve(n, advance), range(len(sizes)), at_once=at_once)
-
-    def report(self, machines: list[_Machine]) -> bool:
-        """Whether all have converged, with a warning if not."""
-        worst = max(machines, key=lambda machine: machine.gap)
-        if worst.gap <= self.tol:
-            return True
-        cause = (
-            f"max_iter={self.max_iter}"
-            if worst.steps == self.max_iter
-            else f"after {worst.steps} steps, with tol={self.tol:g} out of reach"
-        )
-        warn_unconverged(
-            f"Solver terminated early ({cause}).  Consider pre-processing your data with "
-            f"StandardScaler or MinMaxScaler. The optimality conditions are off by {worst.gap:.3g}."
-        )
-        return False
 
 
 def _encode(y: Any) -> tuple[Array, Array]:
@@ -291,33 +186,20 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
     return weights
 
 
-def _assemble(
-    data: TrainingData, members: list[Array], machines: list[_Machine], converged: bool
+def _model(
+    data: TrainingData, classes: Array | None, rows: Array, starts: Array, solutions: Solutions
 ) -> SupportVectorMachine:
-    """A row's coefficient against class c is in line c, or c - 1 if its own class is below c."""
-    used = np.zeros(data.n_rows, bool)
-    for machine in machines:
-        used[machine.rows] = True
-    supports = [rows[used[rows]] for rows in members]
-    support = np.concatenate(supports)
-    place = np.empty(data.n_rows, np.intp)
-    place[support] = np.arange(len(support))
-    dual_coef = np.zeros((max(1, len(members) - 1), len(support)))
-    pairs = combinations(range(max(2, len(members))), 2)
-    for (first, second), machine in zip(pairs, machines, strict=True):
-        lines = np.where(machine.coef > 0, second - 1, first)
-        dual_coef[lines, place[machine.rows]] = machine.coef
-    weights = [machine.weights for machine in machines]
-    stack = sparse.vstack if sparse.issparse(weights[0]) else np.array
+    """`rows` are ordered by class, and the classes begin at `starts`."""
+    support, ends = rows[solutions.support], solutions.support.searchsorted(starts)
     return SupportVectorMachine(
         data.kernel,
-        None,
+        classes,
         support.astype(np.int32 if data.n_rows < 2**31 else np.int64),
-        np.array([len(rows) for rows in supports], np.int32),
+        (ends[1:] - ends[:-1]).astype(np.int32),
         data.release(support),
-        dual_coef,
-        np.array([machine.intercept for machine in machines]),
-        None if weights[0] is None else stack(weights),
-        np.array([machine.steps for machine in machines]),
-        converged,
+        solutions.dual_coef,
+        solutions.intercept,
+        solutions.weights,
+        solutions.steps,
+        solutions.converged,
     )

@@ -55,6 +55,10 @@ class Problem(NamedTuple):
     lower: Array
     upper: Array
 
+    def is_hard(self) -> bool:
+        """Whether no coefficient's size is bounded."""
+        return bool((self.upper - self.lower).min() == math.inf)
+
 
 class Limits(NamedTuple):
     tol: float
@@ -102,9 +106,9 @@ class DualSolver:
         residual = target.copy() if start is None else self._residual(problem, coef)
         variables = Variables(coef, residual, lower, upper)
         reach = float(np.abs(target).max())
-        if upper.max() == math.inf:
+        if problem.is_hard():
             self.hard_limit = UNBOUNDED * reach / EPS
-        gap = self._descend(rows, variables, AIM * tol)
+        gap = self._descend(rows, target, variables, AIM * tol)
         for attempt in range(RECOMPUTATIONS):
             size = float(np.abs(coef).sum()) * self.largest_kernel + reach
             if gap + EPS * size * math.sqrt(1 + self.steps) <= tol or self._exhausted():
@@ -113,30 +117,26 @@ class DualSolver:
             gap = _gap(*self._slopes(variables))
             if gap <= tol or attempt == RECOMPUTATIONS - 1:
                 break
-            gap = self._descend(rows, variables, tol / 2)
+            gap = self._descend(rows, target, variables, tol / 2)
         intercept = self._intercept(variables)
         if not (math.isfinite(intercept) and np.isfinite(residual).all()):
             raise NotFiniteError
         return DualSolution(coef, intercept, self.steps, gap)
 
-    def _descend(self, rows: Array, variables: Variables, tol: float) -> float:
+    def _descend(self, rows: Array, target: Array, variables: Variables, tol: float) -> float:
         """Lower the gap to `tol`, unless the steps run out or rounding stops them. Returns it."""
         if len(rows) <= self.limits.capacity:
             return self._solve_whole(rows, variables, tol)
-        kept = np.empty(0, np.intp)
+        kept, started = np.empty(0, np.intp), self.steps
         while True:
             up, down = self._slopes(variables)
             gap = _gap(up, down)
             if not gap > tol or self._exhausted():
                 return gap
-            top, bottom = up.max(), down.min()
-            chosen, part_tol = self._working_set(up, down, (top + bottom) / 2, kept), PART_GAP * gap
-            unsettled = chosen | (up > bottom) | (down < top)
-            if np.count_nonzero(unsettled) <= SHRINK * len(rows):
-                chosen, part_tol = unsettled, tol
+            chosen, part_gap = self._choose(up, down, kept)
             indices = np.flatnonzero(chosen)
             part = Variables._make(field[indices] for field in variables)
-            self._descend(rows[indices], part, max(tol, part_tol))
+            self._descend(rows[indices], target[indices], part, max(tol, part_gap * gap))
 
             change = part.coef - variables.coef[indices]
             moved, others = np.flatnonzero(change), np.flatnonzero(~chosen)
@@ -146,16 +146,37 @@ class DualSolver:
             variables.residual[others] -= effect
             variables.coef[indices], variables.residual[indices] = part.coef, part.residual
             kept = indices[_is_free(part) & (change != 0)]
+            if self.hard_limit < math.inf and self.steps - started > FIRST_BURST * len(rows):
+                self._stretch(target, variables)
 
-    def _working_set(self, up: Array, down: Array, middle: float, kept: Array) -> Array:
-        """The mask of steep variables of either side, and of those `kept` from the last set."""
+    def _stretch(self, target: Array, variables: Variables) -> None:
+        """Scale a hard margin's coefficients by the best factor; any set aside are zero.
+
+        Where the classes overlap they then grow geometrically, and not by a constant a step.
+        """
+        coef, fitted = variables.coef, target - variables.residual
+        gain = (coef * target).sum() - self.epsilon * np.abs(coef).sum()
+        curvature = (coef * fitted).sum()
+        if gain > 0 and curvature > 0:
+            coef *= gain / curvature
+            variables.residual[:] = target - gain / curvature * fitted
+
+    def _choose(self, up: Array, down: Array, kept: Array) -> tuple[Array, float]:
+        """The mask of the next part, and the share of the gap to which it is worth solving.
+
+        A working set has steep variables of either side, and some `kept` from the last set: its
+        free variables, which the next steps would disturb first.
+        """
         size = self.limits.working_set
         kept = kept[:: 1 + len(kept) // (size // 2 + 1)]
-        chosen = np.zeros(len(up), bool)
+        chosen, top, bottom = np.zeros(len(up), bool), up.max(), down.min()
         chosen[kept] = True
-        for excess in up - middle, middle - down:
+        for excess in up - (top + bottom) / 2, (top + bottom) / 2 - down:
             chosen[_steep(excess, (size - len(kept)) // 2)] = True
-        return chosen
+        unsettled = chosen | (up > bottom) | (down < top)
+        if np.count_nonzero(unsettled) <= SHRINK * len(up):
+            return unsettled, 0.0
+        return chosen, PART_GAP
 
     def _solve_whole(self, rows: Array, variables: Variables, tol: float) -> float:
         """SMO, with turns of Newton's method that together take about as long at most."""

@@ -1,17 +1,20 @@
 """Decision values and votes of a fitted support vector machine, a block of rows at a time."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._runtime.pool import spans
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
+from fastml.solvers.blocks import WHOLE_TILES
 from fastml.solvers.svm import SupportVectorMachine
 from fastml.solvers.svm_data import checked_kernel
+from fastml.solvers.svm_gram import GATHERED_VALUES
 from fastml.solvers.svm_table import (
     STORE,
     checked_rows,
@@ -21,10 +24,11 @@ from fastml.solvers.svm_table import (
     without_empty_columns,
 )
 
-BLOCK_VALUES = 1 << 19  # decision values at a time, so that many classes need little memory
-STORED_WORK = 1 << 24  # multiply-adds on a precomputed kernel between looks at Ctrl-C
+BLOCK_VALUES = 1 << 18  # decision values at a time, so that many classes need little memory
+BLOCKS_PER_THREAD = 3
 DAMAGED = "The model's support, vectors and coefficients do not agree."
 
+Result = TypeVar("Result")
 Fill = Callable[[slice], Array]
 
 
@@ -39,14 +43,14 @@ def svm_decision(model: SupportVectorMachine, X: Matrix) -> Array:
     A regression has one column, its prediction. For a precomputed kernel, X holds the values
     between its rows and all the training rows.
     """
-    return np.concatenate([decisions.T for decisions in _decisions(model, X)])
+    return np.concatenate(_map_decisions(model, X, np.transpose))
 
 
 def svm_votes(model: SupportVectorMachine, X: Matrix) -> Votes:
     """The outcome of the contests between all pairs of classes, for each row of X."""
     if model.classes is None:
         raise ValueError("A regression has no classes to vote for.")
-    parts = [_vote(decisions, len(model.n_support)) for decisions in _decisions(model, X)]
+    parts = _map_decisions(model, X, lambda decisions: _vote(decisions, len(model.n_support)))
     return Votes._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -72,15 +76,26 @@ def _pairs_by_first(k: int) -> Iterator[tuple[int, slice]]:
         yield first, slice(start, start := start + k - 1 - first)
 
 
-def _decisions(model: SupportVectorMachine, X: Matrix) -> Iterator[Array]:
-    """Blocks of shape (pairs, rows)."""
+def _map_decisions(
+    model: SupportVectorMachine, X: Matrix, finish: Callable[[Array], Result]
+) -> list[Result]:
+    """What `finish` makes of each block of decisions, which has the shape (pairs, rows)."""
     model, X = _checked_model(model), checked_rows("X", X)
     fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
-    for block in spans(X.shape[0], 1 + BLOCK_VALUES // len(model.intercept)):
+
+    def task(block: slice) -> Result:
         decisions = fill(block) + model.intercept[:, None]
         if not np.isfinite(decisions).all():
             raise ValueError("X is too large for this model: the kernel overflows float64.")
-        yield decisions
+        return finish(decisions)
+
+    blocks = spans(
+        X.shape[0], WHOLE_TILES * (1 + BLOCK_VALUES // WHOLE_TILES // len(model.intercept))
+    )
+    # Too few blocks for the threads are taken in turn, and the threads share each.
+    few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
+    with np.errstate(over="ignore", invalid="ignore"):
+        return run_tasks(task, blocks, at_once=1 if few else None)
 
 
 def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
@@ -120,9 +135,9 @@ def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
         raise ValueError(f"X has {K.shape[1]} columns, and needs one for each training row.")
 
     def expand(block: slice, chosen: slice, coef: Array) -> Array:
-        rows = K[block]
-        runs = spans(len(rows), 1 + STORED_WORK // (1 + 16 * coef.size))
-        sums = [np.einsum("ts,so->ot", rows[run].take(support[chosen], 1), coef) for run in runs]
+        rows, columns = K[block], support[chosen]
+        runs = spans(len(rows), 1 + GATHERED_VALUES // (1 + len(columns)))
+        sums = run_tasks(lambda run: np.einsum("ts,so->ot", rows[run].take(columns, 1), coef), runs)
         return np.concatenate(sums, axis=1)
 
     return lambda block: _by_pair(model, lambda chosen, coef: expand(block, chosen, coef))

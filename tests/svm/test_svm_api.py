@@ -207,6 +207,22 @@ def test_cache_size_bounds_the_kernel_values(classes, backend):
     assert peak < 2**20 + X.nbytes + 32 * 8 * len(X)
 
 
+def test_prediction_in_many_blocks(backend):
+    X, y = blobs(300, 2, 60)
+    model, rows = SVC().fit(X, y), np.tile(X, (5, 1))
+    assert_array_equal(model.predict(rows), np.tile(model.predict(X), 5))
+    assert_allclose(model.decision_function(rows)[-7:], model.decision_function(X[-7:]))
+
+
+def test_cython_backend_does_without_numba():
+    code = """
+        import sys
+        from fastml.svm import SVC
+        print(SVC().fit([[0], [1]], [3, 4]).predict([[2]]), "numba" in sys.modules)
+    """
+    assert run_python(code, FASTML_BACKEND="cython") == "[4] False"
+
+
 def test_verbose_shows_progress(capsys):
     SVC(verbose=1).fit(*blobs(50, 2, 3))
     assert "gap" in capsys.readouterr().err

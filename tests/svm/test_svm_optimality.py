@@ -87,6 +87,20 @@ def test_linear_kernel_on_many_rows_needs_few_steps(container, rng):
         assert model.n_iter_ < 50_000
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_many_small_classes(kernel):
+    """They are solved in bulk, but for the two that overlap: a large C makes those hard."""
+    X, y = blobs(400, 3, 9, spread=6)
+    y[(y == 0) & (np.arange(400) % 2 == 0)], y[0] = 9, 10
+    model = SVC(kernel=kernel, C=1e5, decision_function_shape="ovo").fit(X + 50, y)
+    assert_optimal(model, X, y)
+    stored = SVC(kernel="precomputed", C=1e5, decision_function_shape="ovo")
+    K = reference.kernel_matrix(X, X, kernel, model._gamma)
+    expected = stored.fit(K, y).decision_function(K)
+    assert_allclose(model.decision_function(X + 50), expected, rtol=0.02, atol=0.05)
+
+
 def test_columns_of_very_different_units():
     X, y = curved(400, 4)
     X *= [1e3, 1e-2, 30, 1]
@@ -189,6 +203,12 @@ def test_hard_margin_of_inseparable_classes(kernel, n):
         X[0], y[0] = X[1], -y[1]
     with pytest.raises(ValueError, match="cannot be separated"):
         SVC(kernel=kernel, C=np.inf).fit(X, y > 0)
+
+
+def test_hard_margin_when_every_working_set_is_separable(rng):
+    X, y = rng.standard_normal((600, 80)), rng.integers(2, size=600)
+    with pytest.raises(ValueError, match="cannot be separated"):
+        SVC(kernel="linear", C=np.inf, cache_size=IN_PARTS, max_iter=50_000).fit(X, y)
 
 
 def test_hard_margin_of_one_repeated_point():
