@@ -131,7 +131,7 @@ class DualSolver:
         while True:
             up, down = self._slopes(variables)
             gap = _gap(up, down)
-            if not gap > tol or self._exhausted():
+            if not tol < gap < math.inf or self._exhausted():
                 return gap
             chosen, part_gap = self._choose(up, down, kept)
             indices = np.flatnonzero(chosen)
@@ -179,7 +179,7 @@ class DualSolver:
         return chosen, PART_GAP
 
     def _solve_whole(self, rows: Array, variables: Variables, tol: float) -> float:
-        """SMO, with turns of Newton's method that together take about as long at most."""
+        """SMO, with turns of Newton's method whose work is kept in step with its own."""
         n, started = len(rows), self.steps
         gram = self.gram.local(rows)
         largest = float(np.abs(gram.diagonal).max())
@@ -194,7 +194,7 @@ class DualSolver:
             steps, gap = self.loops.smo.smo(gram, variables, self.epsilon, tol, allowed, scratch)
             self.steps += steps
             self._check_bounded(gram, variables)
-            if polish and EPS < gap <= tol and steps:
+            if polish and EPS < gap <= tol and 0 < steps < self.limits.most_steps - burst:
                 polish = False
                 self._newton(gram, variables, scratch)
                 continue

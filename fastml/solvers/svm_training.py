@@ -5,7 +5,7 @@ All sizes follow from the data and the budget, never from the threads, and so do
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -198,7 +198,7 @@ def _dual_coef(
     A row's coefficient against class c is in line c, or c - 1 if its own class is below c.
     """
     in_bulk = results.dual_coef.size > 0
-    used = results.dual_coef.any(0) if in_bulk else np.zeros(len(pairs.rows), bool)
+    used: Any = results.dual_coef.any(0) if in_bulk else np.zeros(len(pairs.rows), bool)
     for machine in solved.values():
         used[machine.places] = True
     support = np.flatnonzero(used)

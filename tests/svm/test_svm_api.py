@@ -178,6 +178,15 @@ def test_bad_input(options, X, y, weights, message, backend):
         SVC(**options).fit(X, y, weights)
 
 
+def test_overflow_outside_the_working_set(backend):
+    X, y = curved(400, 2)
+    X[123] = 1e120
+    with pytest.raises(ValueError, match="overflows"):
+        SVC(kernel="poly", gamma=1, cache_size=0.02).fit(X, y > 0)
+    with pytest.raises(ValueError, match="overflows"):
+        SVC(kernel="poly").fit(X[:99], y[:99] > 0).predict(X)
+
+
 def test_input_is_unchanged_and_not_kept(backend, dtype):
     X, y = curved(100, 3)
     X = np.asfortranarray(X, dtype)
