@@ -206,9 +206,10 @@ cdef int64_t prepare(
             scratch.ordered[1][place] = weight_of(target, rows[place])
     elif target.criterion <= ENTROPY:
         for label in range(target.n_sums):
+            scratch.classes[1][label] = 0
+            scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
             if sums[label] > 0:
                 scratch.classes[0][n_present] = label
-                scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
                 chi_square = M_LOG2E * node.weight / sums[label]
                 scratch.class_sums[1][label] = chi_square if target.criterion == ENTROPY else 1
                 n_present += 1

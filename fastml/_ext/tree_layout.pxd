@@ -44,6 +44,8 @@ cdef struct Target:
     const double* y
     const double* weights
     const double* table
+    const double* steps
+    const uint8_t* small_labels
 
 cdef struct Limits:
     int64_t max_depth, min_split, min_leaf
@@ -84,7 +86,7 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, labels, y, weights, table = target
+    criterion, labels, y, weights, table, steps, small_labels = target
     return Target(
         criterion,
         n_sums,
@@ -92,6 +94,8 @@ cdef inline Target as_target(object target, int64_t n_sums):
         <double*>address(y),
         <double*>address(weights),
         <double*>address(table),
+        <double*>address(steps),
+        <uint8_t*>address(small_labels),
     )
 
 

@@ -4,6 +4,7 @@ from cython cimport floating
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
+from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_layout cimport NEW_VALUE, ROW_SHIFT, Run, address
 
 cdef enum:
@@ -21,7 +22,7 @@ def gather_columns(
     int32_t[:, ::1] rows,
     int64_t[::1] counts,
 ):
-    cdef int64_t width = values.shape[0], n = values.shape[1], band, i, j, count
+    cdef int64_t width = values.shape[0], n = values.shape[1], band, i, j, count, at
     cdef double value, skipped
     with nogil:
         counts[:] = 0
@@ -29,7 +30,9 @@ def gather_columns(
             for j in range(width):
                 count, skipped = counts[j], common[j]
                 for i in range(band, min(band + BAND, n)):
-                    value = X[i * row_step + (first + j) * column_step]
+                    at = i * row_step + (first + j) * column_step
+                    value = X[at]
+                    prefetch(&X[min(at + BAND * row_step, X.shape[0] - 1)])
                     values[j, count], rows[j, count] = value, i
                     count += (value < skipped) | (value > skipped)
                 counts[j] = count

@@ -1,8 +1,8 @@
 # The best prefix of one run, for each criterion. See _kernels/tree_scan.py.
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, log1p, log2
-from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.math cimport NAN, fabs, isnan, log1p, log2
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
 from fastml._ext.tree_layout cimport (
@@ -13,6 +13,8 @@ from fastml._ext.tree_layout cimport (
 cdef enum:
     BLOCK = 32
     CORNERS = 4
+    STRETCHES = 64
+    LEAST_STRETCH = 12
 
 cdef extern from *:
     const double SERIES_BELOW "1e-4"
@@ -93,19 +95,60 @@ cdef inline Window scan_class_counts(
 ) noexcept nogil:
     cdef int32_t* inside = scratch.classes[1]
     cdef const int32_t* totals = scratch.classes[2]
-    cdef const double* steps = target.table
-    cdef int64_t last = node.stop - node.start - 1, i, k, label, count
-    cdef double gain = 0
+    cdef const double* steps = target.steps
+    cdef int64_t n = node.stop - node.start, done = 0, first, i, k, label, count
+    cdef bint skips = n >= STRETCHES * LEAST_STRETCH and target.small_labels != NULL
+    cdef double gain = 0, skipped
     for k in range(n_present):
         inside[scratch.classes[0][k]] = 0
-    for i in range(window.longest):
-        label = target.labels[window.entries[i] >> ROW_SHIFT]
-        count = inside[label]
-        inside[label] = count + 1
-        gain += steps[count] - steps[totals[label] - 1 - count] - (steps[i] - steps[last - i])
-        if gain > window.bar and may_end(&window, i + 1):
-            offer(&window, gain, i + 1)
+    while done < window.longest:
+        first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
+        if skips:
+            skipped = skip(window.entries, first, done, node, window.bar, target, inside, totals)
+            if not isnan(skipped):
+                gain = skipped
+                continue
+        for i in range(first, done):
+            label = target.labels[window.entries[i] >> ROW_SHIFT]
+            count = inside[label]
+            inside[label] = count + 1
+            gain += steps[count] - steps[totals[label] - 1 - count] - (steps[i] - steps[n - 1 - i])
+            if gain > window.bar and may_end(&window, i + 1):
+                offer(&window, gain, i + 1)
     return window
+
+
+cdef inline double skip(
+    const uint32_t* entries,
+    int64_t first,
+    int64_t stop,
+    const Bud* node,
+    double bar,
+    const Target* target,
+    int32_t* inside,
+    const int32_t* totals,
+) noexcept nogil:
+    cdef const double* table = target.table
+    cdef uint64_t both = 0, high = 0, low, one, label
+    cdef int64_t i, c, count
+    cdef double before = table[first], through = table[stop]
+    cdef double behind = table[node.stop - node.start - stop]
+    for i in range(first, stop):
+        label = target.small_labels[entries[i] >> ROW_SHIFT]
+        one = <uint64_t>1 << 8 * (label & 7)
+        both += one
+        high += one & -(label >> 3)
+    low = both - high
+    for c in range(target.n_sums):
+        count = inside[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
+        before -= table[inside[c]]
+        through -= table[count]
+        behind -= table[totals[c] - count]
+    if node.loss - before - behind > bar:
+        return NAN
+    for c in range(target.n_sums):
+        inside[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
+    return node.loss - through - behind
 
 
 cdef inline Window scan_class_weights(

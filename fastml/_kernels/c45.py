@@ -65,7 +65,7 @@ def measure_thresholds(
 ) -> None:
     """For each line of sorted `keys`, the threshold of greatest gain."""
     n, total, nothing = len(cases.rows), cases.weights.sum(), np.empty(0)
-    target = Target(ENTROPY, cases.labels, nothing, cases.weights, nothing)
+    target = Target(ENTROPY, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
     classes, class_sums = np.empty((1, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):

@@ -213,9 +213,10 @@ def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scrat
             scratch.ordered[1, place] = weight_of(target.weights, row)
     elif target.criterion <= ENTROPY:
         for label, weight in enumerate(sums):
+            scratch.classes[1, label] = 0
+            scratch.classes[2, label] = 0 if len(target.weights) else weight
             if weight > 0:
                 scratch.classes[0, n_present] = label
-                scratch.classes[2, label] = 0 if len(target.weights) else weight
                 chi_square = BITS_PER_NAT * node.weight / weight
                 scratch.class_sums[1, label] = chi_square if target.criterion == ENTROPY else 1
                 n_present += 1

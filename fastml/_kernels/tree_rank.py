@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.jit import helper, kernel
-from fastml._kernels.simd import item
+from fastml._kernels.simd import item, prefetch
 from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
@@ -35,7 +35,9 @@ def gather_columns(
         for j in range(width):
             count, skipped = counts[j], common[j]
             for i in range(band, min(band + BAND, n)):
-                value = np.float64(item(X, i * row_step + (first + j) * column_step))
+                at = i * row_step + (first + j) * column_step
+                value = np.float64(item(X, at))
+                prefetch(X, min(at + BAND * row_step, len(X) - 1))
                 values[j, np.uint64(count)], rows[j, np.uint64(count)] = value, i
                 count += (value < skipped) | (value > skipped)
             counts[j] = count

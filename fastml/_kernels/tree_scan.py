@@ -28,6 +28,7 @@ from fastml._typing import Array
 
 BLOCK = 32  # entries whose flags are read as one word
 CORNERS = 4  # a block with more candidates than these is bounded before it is searched
+STRETCHES, LEAST_STRETCH = 64, 12  # in a node; longer ones rarely pass, shorter ones do not pay
 EPSILON = 2.0**-52
 BITS_PER_NAT = 1 / math.log(2)
 SERIES_BELOW = 1e-4  # where three terms of the Poisson divergence are more exact than its formula
@@ -122,22 +123,69 @@ def _two_class_loss(size: int, inside: int, n: int, seconds: int, table: Array) 
 def scan_class_counts(
     entries: Array, window: Window, node: Any, n_present: int, target: Target, scratch: Scratch
 ) -> tuple[float, int]:
-    """Entropy of unweighted rows: each row changes four terms of the form n log n by one step."""
-    present, counts, steps = scratch.classes[0], scratch.classes[1:], target.table
-    inside, totals = counts[0], counts[1]
+    """Entropy of unweighted rows: each row changes four terms of the form n log n by one step.
+
+    In a large node a stretch of rows is first only counted, and is skipped if it cannot win.
+    """
+    inside, totals, steps = scratch.classes[1], scratch.classes[2], target.steps
     for k in range(n_present):
-        inside[np.uint64(present[k])] = 0
-    last = node.stop - node.start - 1
-    bar, best, best_size, gain = window.bar, 0.0, 0, 0.0
-    for i in range(window.longest):
-        label = np.uint32(item(target.labels, row_at(entries, window.start + i)))
-        count = wide(inside[label])
-        inside[label] = count + 1
-        within_class = item(steps, count) - item(steps, totals[label] - 1 - count)
-        gain += within_class - (item(steps, i) - item(steps, last - i))
-        if gain > bar and may_end(entries, window, i + 1):
-            bar, best, best_size = gain + window.margin, gain, i + 1
+        inside[np.uint64(scratch.classes[0, k])] = 0
+    n, bar, best, best_size, gain, done = node.stop - node.start, window.bar, 0.0, 0, 0.0, 0
+    skips = n >= STRETCHES * LEAST_STRETCH and len(target.small_labels) > 0
+    while done < window.longest:
+        first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
+        if skips:
+            skipped = _skip(entries, window.start, first, done, node, bar, target, inside, totals)
+            if not np.isnan(skipped):
+                gain = skipped
+                continue
+        for i in range(first, done):
+            label = np.uint32(item(target.labels, row_at(entries, window.start + i)))
+            count = wide(inside[label])
+            inside[label] = count + 1
+            within_class = item(steps, count) - item(steps, totals[label] - 1 - count)
+            gain += within_class - (item(steps, i) - item(steps, n - 1 - i))
+            if gain > bar and may_end(entries, window, i + 1):
+                bar, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
+
+
+@inline
+def _skip(
+    entries: Array,
+    start: int,
+    first: int,
+    stop: int,
+    node: Any,
+    bar: float,
+    target: Target,
+    inside: Array,
+    totals: Array,
+) -> Any:
+    """Count a stretch into `inside` and return the gain behind it; NaN if it must be searched.
+
+    More rows never lower a loss, so no split within it loses less than the rows on either side.
+    Its counts are the bytes of two words, as counting in memory makes each row wait for the last.
+    """
+    both = high = 0
+    for i in range(first, stop):
+        label = wide(item(target.small_labels, row_at(entries, start + i)))
+        one = 1 << 8 * (label & 7)
+        both += one
+        high += one & -(label >> 3)
+    table, low = target.table, both - high
+    before, through = item(table, first), item(table, stop)
+    behind = item(table, node.stop - node.start - stop)
+    for c in range(len(inside)):
+        count = inside[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
+        before -= item(table, inside[c])
+        through -= item(table, count)
+        behind -= item(table, totals[c] - count)
+    if node.loss - before - behind > bar:
+        return np.nan
+    for c in range(len(inside)):
+        inside[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
+    return node.loss - through - behind
 
 
 @inline

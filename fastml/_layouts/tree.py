@@ -24,6 +24,7 @@ MOST_ROWS = 1 << 30
 PADDING = 64  # spare entries at the end, for vectors to read
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
+PACKED_CLASSES = 16  # whose counts in a stretch of rows fit the bytes of two words
 # A regression node's sums. It predicts CENTRE + SHIFT, kept apart so that no offset cancels.
 CENTRE, SHIFT, POSITIVES = range(3)
 # Gains closer than this share of the node's loss tie, so that rounding does not pick the split.
@@ -86,7 +87,9 @@ class Target(NamedTuple):
     labels: Array  # int32
     y: Array
     weights: Array  # empty if all are one
-    table: Array  # for unweighted entropy: n log2 n with two classes, its steps with more
+    table: Array  # n log2 n, for unweighted entropy
+    steps: Array  # the table's differences, for more than two classes
+    small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
 
 
 class Limits(NamedTuple):

@@ -15,7 +15,7 @@ from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import LEAF, NODE, UNDEFINED, Growth, Limits, Target, Values
+from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Limits, Target, Values
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
@@ -30,7 +30,8 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
-NOTHING = np.empty(0)
+NOTHING, NO_BYTES = np.empty(0), np.empty(0, np.uint8)
+RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
 
 class Tree(NamedTuple):
@@ -128,9 +129,9 @@ max_features, max_leaf_nodes, min_impurity_decrease, random_state
         entries, runs, common = rank_columns(table, kernels_for("tree_rank", table.size))
         growth = Growth(entries, rows, target, limits, _values(table, common, at_random))
         grower = Grower(kernels_for("tree", table.size), growth, n, n_sums)
-        buds, sums = grower.grow(runs, seed, max_leaf_nodes, advance)
+        parts = grower.grow(runs, seed, max_leaf_nodes, advance)
     del entries, growth, grower  # as large as X, and the tree needs room now
-    return _assemble(buds, sums, table, common, target, units)
+    return _assemble(parts, table, common, target, units)
 
 
 def feature_count(max_features: object, n_features: int) -> int:
@@ -159,13 +160,10 @@ def _target(criterion: str, y: Any, weights: Array | None, n: int) -> tuple[Targ
     else:
         weights, weight_unit = _scaled(weights)
     if criterion in CLASS_CRITERIA:
-        code, labels = CLASS_CRITERIA[criterion], class_numbers(y, n)
-        n_classes, table = int(labels.max()) + 1, NOTHING
-        if code == layout.ENTROPY and not len(weights):
-            counts = np.arange(n + 1.0)
-            table = counts * np.log2(counts.clip(1))
-            table = table if n_classes == 2 else np.diff(table)
-        return Target(code, labels, NOTHING, weights, table), n_classes, _Units(0, weight_unit, 0)
+        labels = class_numbers(y, n)
+        n_classes = int(labels.max()) + 1
+        target = _class_target(CLASS_CRITERIA[criterion], labels, n_classes, weights)
+        return target, n_classes, _Units(0, weight_unit, 0)
     code, y = REGRESSION_CRITERIA[criterion], _checks.array("y", y, (n,))
     y = np.where(weights > 0, y, 0) if len(weights) else y
     if code == layout.POISSON and y.min() < 0:
@@ -174,7 +172,19 @@ def _target(criterion: str, y: Any, weights: Array | None, n: int) -> tuple[Targ
         raise ValueError("The sum of y is not positive, as Poisson regression needs it to be.")
     y, y_unit = _scaled(y)
     units = _Units(y_unit, weight_unit, y_unit * (2 if code == layout.SQUARED_ERROR else 1))
-    return Target(code, np.empty(0, np.int32), y, weights, NOTHING), 3, units
+    return Target(code, np.empty(0, np.int32), y, weights, NOTHING, NOTHING, NO_BYTES), 3, units
+
+
+def _class_target(criterion: int, labels: Array, n_classes: int, weights: Array) -> Target:
+    target = Target(criterion, labels, NOTHING, weights, NOTHING, NOTHING, NO_BYTES)
+    if criterion != layout.ENTROPY or len(weights):
+        return target
+    counts = np.arange(len(labels) + 1.0)
+    table = counts * np.log2(counts.clip(1))
+    if n_classes == 2:
+        return target._replace(table=table)
+    small_labels = labels.astype(np.uint8) if n_classes <= layout.PACKED_CLASSES else NO_BYTES
+    return target._replace(table=table, steps=np.diff(table), small_labels=small_labels)
 
 
 def class_numbers(y: Any, n_rows: int) -> Array:
@@ -233,32 +243,36 @@ def _values(table: Table, common: Array, wanted: bool) -> Values:
 
 
 def _assemble(
-    buds: Array, sums: Array, table: Table, common: Array, target: Target, units: _Units
+    parts: list[tuple[Array, Array]], table: Table, common: Array, target: Target, units: _Units
 ) -> Tree:
-    """The fitted tree, in the user's units, from grown nodes in preorder."""
-    n, weight, depth = len(buds), buds["weight"], buds["depth"].copy()
-    inner = np.flatnonzero(buds["child"])
-    nodes = np.zeros(n, NODE)
-    splits = {
-        "left_child": (LEAF, inner + 1),
-        "right_child": (LEAF, _right_children(depth, inner)),
-        "feature": (UNDEFINED, buds["column"][inner]),
-        "threshold": (UNDEFINED, _thresholds(buds.take(inner), table.X, common)),
-        "missing_go_to_left": (0, buds["missing_left"][inner]),
-    }
-    for field, (in_leaves, in_splits) in splits.items():
+    """The fitted tree, in the user's units. It empties `parts`, to have their memory."""
+    buds = np.concatenate([buds.view(RAW_BUD) for buds, _ in parts]).view(BUD)
+    sums = np.concatenate([sums for _, sums in parts])
+    parts.clear()
+    # A node's rows begin with its left child's, so this is the preorder.
+    order = (buds["start"].astype(np.int64) << 32 | buds["depth"]).argsort()
+    weight, depth, sums = buds["weight"][order], buds["depth"][order], sums.take(order, axis=0)
+    inner = np.flatnonzero(buds["child"][order])
+    splits, nodes, gain = order[inner], np.zeros(len(order), NODE), np.zeros(len(order))
+
+    def fill(field: str, in_leaves: int, in_splits: Array) -> None:
         nodes[field] = in_leaves
         nodes[field][inner] = in_splits
-    nodes["n_node_samples"] = buds["stop"] - buds["start"]
+
+    fill("left_child", LEAF, inner + 1)
+    fill("right_child", LEAF, _right_children(depth, inner))
+    fill("feature", UNDEFINED, buds["column"][splits])
+    fill("threshold", UNDEFINED, _thresholds(buds, splits, table.X, common))
+    fill("missing_go_to_left", 0, buds["missing_left"][splits])
+    nodes["n_node_samples"] = (buds["stop"] - buds["start"])[order]
     with np.errstate(over="ignore"):  # the square of a huge y may not fit; the tree is sound
-        nodes["impurity"] = np.ldexp(buds["loss"] / weight, -units.impurity)
+        nodes["impurity"] = np.ldexp(buds["loss"][order] / weight, -units.impurity)
         nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
     if len(target.y):
-        value = np.ldexp(sums[:, [layout.CENTRE]] + sums[:, [layout.SHIFT]], -units.y)
+        value = np.ldexp(sums[:, layout.CENTRE] + sums[:, layout.SHIFT], -units.y)[:, None]
     else:
         value = np.divide(sums, weight[:, None], out=sums)
-    gain = np.zeros(n)
-    gain[inner] = buds["gain"][inner] / (buds["loss"][0] or 1)
+    gain[inner] = buds["gain"][splits] / (buds["loss"][order[0]] or 1)
     return Tree(nodes, value, gain, depth, table.shape[1])
 
 
@@ -270,18 +284,19 @@ def _right_children(depth: Array, inner: Array) -> Array:
     return following.take(inner + 1)
 
 
-def _thresholds(buds: Array, X: Array | Compressed, common: Array) -> Array:
+def _thresholds(buds: Array, splits: Array, X: Array | Compressed, common: Array) -> Array:
     """The drawn thresholds, or those midway between the values on either side of each split."""
-    if len(buds) == 0 or not np.isnan(buds["threshold"][0]):
-        return buds["threshold"]
+    if len(splits) == 0 or not np.isnan(buds["threshold"][splits[0]]):
+        return np.asarray(buds["threshold"][splits])
     lookup: Any = X
     if isinstance(X, Compressed):
         lookup = sparse.csc_array((X.data, X.indices, X.indptr), shape=X.shape[::-1])
-    columns, next_rows = buds["column"], buds["next_row"]
-    last = lookup[buds["last_row"], columns].astype(np.float64)
+    columns, last_rows, next_rows = (buds[f][splits] for f in ("column", "last_row", "next_row"))
     # Only missing values lie beyond a whole run whose column has no common value.
-    beyond = np.where(buds["descending"] & np.isinf(common[columns]), -np.inf, common[columns])
-    return midway(last, np.where(next_rows < 0, beyond, lookup[next_rows, columns]))
+    beyond = common.take(columns)
+    beyond[buds["descending"][splits] & np.isinf(beyond)] = -np.inf
+    following = np.where(next_rows < 0, beyond, lookup[next_rows, columns])
+    return midway(lookup[last_rows, columns].astype(np.float64), following)
 
 
 def midway(a: Array, b: Array) -> Array:

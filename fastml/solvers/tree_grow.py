@@ -26,7 +26,6 @@ SUBTREE_BUDGET = 1 << 24
 LOOKAHEAD_BUDGET = 1 << 16  # best-first growth may discard a piece, so it gets what a call costs
 PIECE_NODES = 1 << 14
 PIECE_SUMS = 1 << 18  # with many classes a piece has fewer nodes
-RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
 
 class Shoot(NamedTuple):
@@ -67,17 +66,17 @@ class Grower:
 
     def grow(
         self, runs: Array, seed: int, max_leaves: int | None, advance: Advance
-    ) -> tuple[Array, Array]:
-        """All nodes and their sums, in preorder. `advance` counts finished rows."""
+    ) -> list[tuple[Array, Array]]:
+        """All nodes with their sums, in parts and in no order. `advance` counts finished rows."""
         root = self._root(runs, seed)
         if not root.node["open"][0]:
-            return root.node, root.sums
+            return [(root.node, root.sums)]
         self.largest_subtree = min(max(root.work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
         if max_leaves is None:
-            return _in_preorder(self._grow_all(root, advance))
+            return self._grow_all(root, advance)
         parts = self._grow_best_first(root, max_leaves)
         advance(root.n_rows)
-        return _in_preorder(parts)
+        return parts
 
     def _root(self, runs: Array, seed: int) -> Shoot:
         growth, n = self.growth, len(self.growth.rows)
@@ -248,15 +247,6 @@ def _closed(piece: Piece) -> tuple[Array, Array]:
         return piece.nodes, piece.sums
     closed = np.flatnonzero(~piece.nodes["open"])
     return piece.nodes.take(closed), piece.sums.take(closed, axis=0)
-
-
-def _in_preorder(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
-    """Empty `parts` into one array of each kind, ordered by first row and then by depth."""
-    nodes = np.concatenate([nodes.view(RAW_BUD) for nodes, _ in parts]).view(BUD)
-    sums = np.concatenate([sums for _, sums in parts])
-    parts.clear()
-    order = (nodes["start"].astype(np.int64) << 32 | nodes["depth"]).argsort()
-    return nodes.take(order), sums.take(order, axis=0)
 
 
 def _run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:

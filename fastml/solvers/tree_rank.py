@@ -1,5 +1,6 @@
 """Sort each column of X once, into the runs of `_layouts/tree.py`. No target is involved."""
 
+import threading
 from functools import partial
 from types import ModuleType
 from typing import Literal, NamedTuple
@@ -35,6 +36,18 @@ class Ranking(NamedTuple):
     entries: Array
     runs: Array  # two for each column; some are empty or constant
     common: Array  # the value that a column's runs leave out; infinite if there is none
+
+
+class _Shelf:
+    """Hands out entries from the front, so that the pages which no run needs are never touched."""
+
+    def __init__(self) -> None:
+        self.used, self.lock = 0, threading.Lock()
+
+    def reserve(self, size: int) -> int:
+        with self.lock:
+            self.used += size
+            return self.used - size
 
 
 def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
@@ -73,16 +86,15 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
         sizes, common = np.diff(X.indptr), np.zeros(d)
     else:
         sizes, common = np.full(d, n), _common_values(X, table.has_missing)
-    room = sizes << table.has_missing
+    room = int((sizes << table.has_missing).sum()) + PADDING
     runs = np.zeros((d, 2), RUN)
-    runs["start"][:, 0] = room.cumsum() - room
     runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
     runs["descending"][:, 1] = True
-    ranking = Ranking(np.empty(room.sum() + PADDING, np.uint32), runs.ravel(), common)
+    ranking = Ranking(np.empty(room, np.uint32), runs.ravel(), common)
     step = min(max(table.size // WANTED_TASKS, LEAST_VALUES), MOST_VALUES)
     groups = even_spans(sizes, step)
     at_once = max(len(groups) // TASKS_PER_THREAD, 2)
-    run_tasks(partial(_rank, kernels, table, ranking), groups, at_once=at_once)
+    run_tasks(partial(_rank, kernels, table, ranking, _Shelf()), groups, at_once=at_once)
     return ranking
 
 
@@ -107,7 +119,9 @@ def _common_values(X: Array, has_missing: Array) -> Array:
     return np.where(frequent, likeliest, np.inf).astype(np.float64)
 
 
-def _rank(kernels: ModuleType, table: Table, ranking: Ranking, columns: slice) -> None:
+def _rank(
+    kernels: ModuleType, table: Table, ranking: Ranking, shelf: _Shelf, columns: slice
+) -> None:
     common = ranking.common[columns]
     values, rows, starts, counts = _listed(kernels, table, columns, common)
     mask = (1 << (table.shape[0] - 1).bit_length()) - 1
@@ -123,6 +137,8 @@ def _rank(kernels: ModuleType, table: Table, ranking: Ranking, columns: slice) -
             column = slice(start, start + count)
             keys[column] = keys[column] & ~mask | values[column].argsort()
     runs = ranking.runs[2 * columns.start : 2 * columns.stop]
+    sizes = counts << table.has_missing[columns]
+    runs["start"][::2] = shelf.reserve(int(sizes.sum())) + sizes.cumsum() - sizes
     kernels.write_runs(
         values, rows, starts, counts, mask, keys, lossy, common, runs, ranking.entries
     )

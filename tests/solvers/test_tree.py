@@ -106,6 +106,16 @@ def test_large_nodes_with_a_least_leaf(criterion, n_classes, dtype):
     assert_optimal(tree, X, y, None, criterion, min_leaf=133)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("n_classes", [3, 16, 17])
+def test_stretches_of_one_class_are_counted_whole(n_classes, rng):
+    X = rng.standard_normal((17_000, 3))
+    noisy = rng.integers(n_classes, size=len(X))
+    y = np.select([X[:, 0] > 0.5, X[:, 1] > 1], [n_classes - 1, min(7, n_classes - 2)], noisy)
+    tree = fit_tree(X, y, criterion="entropy", min_samples_leaf=1500)
+    assert_optimal(tree, X, y, None, "entropy", min_leaf=1500)
+
+
 @each_task
 @pytest.mark.parametrize("weighted", [False, True])
 def test_least_weight_of_a_leaf(criterion, n_classes, weighted, rng):

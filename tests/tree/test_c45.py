@@ -119,7 +119,6 @@ def test_pessimistic_errors_are_those_of_the_book():
     assert len(fit_c45(X, y, categorical=[True]).feature) == 1
 
 
-@pytest.mark.bounds
 @given(st.integers(0, 2**32 - 1))
 def test_no_subtree_is_left_that_a_leaf_would_beat(seed):
     X, y = patients(200, seed)
@@ -133,9 +132,9 @@ def test_no_subtree_is_left_that_a_leaf_would_beat(seed):
     assert_allclose(c45_probabilities(tree, np.full((1, 5), np.nan))[0], np.bincount(y) / 200)
 
 
+@pytest.mark.bounds
 def test_a_heavy_branch_is_raised():
-    X = np.repeat([[0.0, 0], [0, 1], [1, 1]], [25, 15, 10], axis=0)
-    X = np.r_[X, np.repeat([[0.0, 1]], 10, axis=0)]
+    X = np.repeat([[0.0, 0], [0, 1], [1, 1], [0, 1]], [25, 15, 10, 10], axis=0)
     y = np.repeat([0, 1, 1, 0], [25, 15, 10, 10])
     y[:7] = 1
     options = {"categorical": [True, True], "threshold_penalty": False}
@@ -143,6 +142,7 @@ def test_a_heavy_branch_is_raised():
     assert fit_c45(X, y, **options).feature.tolist() == [1, -1, -1]
 
 
+@pytest.mark.bounds
 def test_reduced_error_pruning_keeps_only_what_helps():
     (X, y), (X_val, y_val) = patients(600, missing=0), patients(300, 1, missing=0)
     whole = C45Classifier(pruning=None, threshold_penalty=False).fit(X, y)
