@@ -23,6 +23,7 @@ FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
 COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
 QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
 QR_PANEL = 16
+COMBINATIONS = 16  # of the columns, whose values in a block's rows are held at a time
 
 
 class Solved(NamedTuple):
@@ -63,9 +64,15 @@ def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
     directions, singular = directions.T[::-1], np.sqrt(squares[::-1].clip(0))
     noise = _noise(data, columns, singular, directions)
     suspect = singular < np.maximum(noise, singular[0] * WORST_CONDITION**-0.5)
-    if (_lengths(data, columns, directions[suspect] / norms) > noise[suspect]).any():
+    # The Gram matrix cannot tell a tiny singular value from zero, but the data can: regress each
+    # suspect combination on the sound directions, and see what is left of it.
+    squares, correlations = _combined(data, columns, directions[suspect] / norms)
+    sound = directions[~suspect] / singular[~suspect, None]
+    explained = correlations / norms @ sound.T
+    if (squares - (explained**2).sum(1) > noise[suspect] ** 2).any():
         return None
-    basis = _row_space(directions[suspect], norms, noise[suspect] / singular[~suspect].min())
+    null = directions[suspect] - explained @ sound
+    basis = _row_space(null, norms, noise[suspect] / singular[~suspect].min())
     solved = _normal_equations(data, columns, ridges, gram, basis, WORST_CONDITION)
     root = (singular[:, None] * directions * norms)[~suspect]
     return solved and solved._replace(root=root)
@@ -228,21 +235,24 @@ def _worst_full_rank_condition(data: Design, columns: Array) -> float:
     return min(WORST_CONDITION, float(_resolution(data, columns).max()) ** -2)
 
 
-def _lengths(data: Design, columns: Array, combinations: Array) -> Array:
-    """The root mean square of each combination of the centred columns, from the data."""
+def _combined(data: Design, columns: Array, combinations: Array) -> tuple[Array, Array]:
+    """Each combination of the centred columns: its mean square, and its correlations with them."""
     coef = np.zeros((len(combinations), data.shape[1]))
     coef[:, columns] = combinations
 
-    def task(rows: Rows) -> tuple[Array]:
-        squares = np.empty(len(coef))
-        for some in spans(len(coef), QR_PANEL):
+    def task(rows: Rows) -> tuple[Array, Array]:
+        squares, correlations = np.empty(len(coef)), np.empty(coef.shape)
+        for some in spans(len(coef), COMBINATIONS):
             checkpoint()
-            start = np.repeat(-data.offsets(coef[some])[:, None], rows.n_rows, axis=1)
-            scores = rows.add_scores(coef[some], start)
-            squares[some] = np.einsum("ki,ki->k", rows.weighted(scores), scores)
-        return (squares,)
+            scores = np.repeat(data.offsets(coef[some])[:, None], rows.n_rows, axis=1)
+            correlations[some] = -rows.residual_correlations(coef[some], scores)
+            weighted = rows.weighted(scores)
+            correlations[some] += weighted.sum(1)[:, None] * data.drift
+            squares[some] = np.einsum("ki,ki->k", weighted, scores)
+        return squares, correlations
 
-    return np.asarray(np.sqrt(data.means(task)[0]))
+    squares, correlations = data.means(task)
+    return squares, correlations[:, columns]
 
 
 def _centred(data: Regression, rows: Rows, span: slice, columns: Array) -> Array:
