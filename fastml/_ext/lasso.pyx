@@ -6,9 +6,12 @@ from libc.math cimport copysign, fabs, sqrt
 
 from fastml._ext.simd cimport LANES64, load64_first, splat64, total64, vec64
 from fastml._ext.tables cimport (
-    Dense, Sparse, add_sparse_column, dense_of, index, sparse_dot, sparse_of, subtract_multiple,
-    value,
+    Dense, Sparse, Values, add_sparse_column, dense_of, index, sparse_dot, sparse_of,
+    subtract_multiple, value, vector_first,
 )
+
+cdef enum:
+    GROUP = 4
 
 cdef double FREE_REACH = 1000
 
@@ -51,25 +54,23 @@ def sweep_dense(
 ):
     cdef Dense X = dense_of(table)
     cdef Py_ssize_t n = X.n_rows, i, j, start
-    cdef double[::1] column = np.empty(n)
+    cdef double[::1] gathered = np.empty(0 if X.row_step == 1 else n)
+    cdef Values column = X.values if X.row_step == 1 else Values(&gathered[0], False)
     cdef double shift, new, step
-    cdef vec64 sums, share = splat64(1.0 / n)
     with nogil:
         for j in range(columns.shape[0]):
             start, shift = columns[j] * X.column_step, origin[j]
-            for i in range(n):
-                column[i] = value(X.values, start + i * X.row_step) - shift
-            sums = splat64(0)
-            for i from 0 <= i < n by LANES64:
-                if shares.shape[0]:
-                    share = load64_first(&shares[i], n - i)
-                sums += load64_first(&column[i], n - i) * share * load64_first(&residual[i], n - i)
-            met[j] = total64(sums) + drift[j] * offset
+            if gathered.shape[0]:
+                for i in range(n):
+                    gathered[i] = value(X.values, start + i * X.row_step)
+                start = 0
+            met[j] = mean_product(column, start, shift, shares, residual) + drift[j] * offset
             new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
                 coef[j], offset = new, offset + step * drift[j]
-                subtract_multiple(&residual[0], n, step, &column[0])
+                for i in range(n):
+                    residual[i] -= step * (value(column, start + i) - shift)
     return offset
 
 
@@ -139,6 +140,26 @@ def duality_gap(
             slack, free = slack + FREE_REACH * fabs(excess * w), free + fabs(excess) / norms[j]
     gap = (1 - shrink) * ((1 - shrink) * rss / 2 + aligned) + slack
     return max(gap + FREE_REACH * free * sqrt(rss), 0.0), rss / 2 + penalty
+
+
+cdef inline double mean_product(
+    Values column, Py_ssize_t start, double shift, const double[::1] shares, double[::1] residual
+) noexcept nogil:
+    cdef Py_ssize_t n = residual.shape[0], stretch = GROUP * LANES64, first, part, i
+    cdef vec64[GROUP] sums
+    cdef vec64 term
+    for part in range(GROUP):
+        sums[part] = splat64(0)
+    for first from 0 <= first < n by stretch:
+        for part in range(GROUP):
+            i = first + part * LANES64
+            term = vector_first(column, start + i, n - i) - shift
+            if shares.shape[0]:
+                term *= load64_first(&shares[i], n - i)
+            sums[part] += term * load64_first(&residual[i], n - i)
+    for part in range(1, GROUP):
+        sums[0] += sums[part]
+    return total64(sums[0]) / (1 if shares.shape[0] else n)
 
 
 cdef inline double best(

@@ -6,9 +6,9 @@ are the columns' root mean squares. Sweeps update `coef` and whatever follows fr
 
 import numpy as np
 
-from fastml._kernels.design import add_sparse_column, sparse_dot
+from fastml._kernels.design import GROUP, add_sparse_column, sparse_dot
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.simd import LANES64, item, load64_first, splat, total
+from fastml._kernels.simd import LANES64, item, load64_first, registers, splat, total
 from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
@@ -72,21 +72,19 @@ def sweep_dense(
     rows' weights, which add up to one; none means equal. `met` gets the correlations on the way.
     """
     n = X.n_rows
-    column = np.empty(n)
+    gathered = np.empty(0 if X.row_step == 1 else n, X.values.dtype)
     for j in range(len(columns)):
         start, shift = columns[j] * X.column_step, origin[j]
-        for i in range(n):
-            column[i] = item(X.values, start + i * X.row_step) - shift
-        sums = splat(0.0)
-        for i in range(0, n, LANES64):
-            share = load64_first(shares, i, n - i) if len(shares) else splat(1 / n)
-            sums += load64_first(column, i, n - i) * share * load64_first(residual, i, n - i)
-        met[j] = total(sums) + drift[j] * offset
+        for i in range(len(gathered)):
+            gathered[i] = item(X.values, start + i * X.row_step)
+        column = gathered if len(gathered) else X.values[start : start + n]
+        met[j] = _mean_product(column, shift, shares, residual) + drift[j] * offset
         new = _best(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
             coef[j], offset = new, offset + step * drift[j]
-            subtract_multiple(residual, step, column)
+            for i in range(n):
+                residual[i] -= step * (column[i] - shift)
     return offset
 
 
@@ -164,6 +162,19 @@ def duality_gap(
 def subtract_multiple(values: Array, factor: float, other: Array) -> None:
     for i in range(len(values)):
         values[i] -= factor * other[i]
+
+
+@inline
+def _mean_product(column: Array, shift: float, shares: Array, residual: Array) -> float:
+    n, sums = len(residual), registers(splat(0.0), GROUP)
+    for first in range(0, n, GROUP * LANES64):
+        for part in range(GROUP):
+            i = first + part * LANES64
+            term = (load64_first(column, i, n - i) - shift) * load64_first(residual, i, n - i)
+            sums[part] += term * load64_first(shares, i, n - i) if len(shares) else term
+    for part in range(1, GROUP):
+        sums[0] += sums[part]
+    return float(total(sums[0])) / (1 if len(shares) else n)
 
 
 @inline

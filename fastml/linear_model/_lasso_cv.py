@@ -1,11 +1,12 @@
 """The elastic net and the lasso with their penalty chosen by cross-validation."""
 
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import sklearn
 from sklearn.model_selection import check_cv
+from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastml._estimator import atomic
@@ -69,6 +70,9 @@ class _CrossValidated(LinearRegressor):
         for_splitter = self._splitter_params(sample_weight, params)
         X, y = self._regression_data(X, y, multi_output=False)
         check_route(X.shape[1], self.precompute, self.copy_X, self.selection, self.random_state)
+        if np.iterable(self.alphas):
+            for i, alpha in enumerate(self.alphas):
+                check_scalar(alpha, f"alphas[{i}]", Real, min_val=0.0)
         with threads_for(self.n_jobs):
             found = fit_lasso_cv(
                 X,

@@ -7,7 +7,7 @@ from sklearn.utils import check_array
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml.exceptions import InvalidParameterError
+from fastml.exceptions import InvalidParameterError, warn
 from fastml.solvers.lasso import fit_lasso_path
 from fastml.solvers.lasso_multitask import fit_multitask_path
 
@@ -21,7 +21,7 @@ def enet_path(
     l1_ratio: float = 0.5,
     eps: float = 1e-3,
     n_alphas: int | None = None,
-    alphas: Any = None,
+    alphas: Any = 100,
     precompute: Any = "auto",
     Xy: Any = None,
     copy_X: bool = True,
@@ -46,8 +46,8 @@ def enet_path(
     eps : float, default=1e-3
         The ratio of the last alpha to the first, if their number is given.
     n_alphas : int, optional
-        The number of alphas, if `alphas` is not given. The default is 100.
-    alphas : int or array, optional
+        Deprecated, as in scikit-learn: give the number as `alphas`.
+    alphas : int or array, default=100
         The alphas, or their number.
     precompute, Xy, copy_X, check_input
         Accepted, and without effect on the result.
@@ -82,8 +82,7 @@ def enet_path(
     _checks.boolean("check_input", check_input)
     if Xy is not None:
         _checks.array("Xy", Xy, (X.shape[1], *y.shape[1:]))
-    if alphas is None:
-        alphas = 100 if n_alphas is None else _checks.integer("n_alphas", n_alphas, 1)
+    alphas = _wanted_alphas(alphas, n_alphas)
     if y.ndim == 1:
         options["positive"] = positive
     elif _checks.boolean("positive", positive):
@@ -120,6 +119,22 @@ def lasso_path(X: Matrix, y: Any, **options: Any) -> tuple[Any, ...]:
         As from `enet_path`.
     """
     return enet_path(X, y, l1_ratio=1.0, **options)
+
+
+def _wanted_alphas(alphas: Any, n_alphas: int | None) -> Any:
+    """The alphas or their number, which scikit-learn is ceasing to accept in two older forms."""
+    if n_alphas is not None:
+        warn(
+            "'n_alphas' was deprecated in 1.9 and will be removed in 1.11 of scikit-learn.",
+            FutureWarning,
+        )
+        return alphas if np.ndim(alphas) else _checks.integer("n_alphas", n_alphas, 1)
+    if alphas is None:
+        warn(
+            "'alphas=None' is deprecated and will be removed in 1.11 of scikit-learn.",
+            FutureWarning,
+        )
+    return 100 if alphas is None else alphas
 
 
 def check_route(n_features: int, precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:

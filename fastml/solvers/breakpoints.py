@@ -14,7 +14,7 @@ import numpy as np
 from fastml._typing import Array
 
 SEARCH_POINTS = 400  # starts are compared on so many local means; the best go on with all rows
-FINALISTS = 3
+LEAST_FINALISTS, FINAL_POINTS = 3, 100_000  # more go on while they read no more points in all
 PAIR_GRID = 128  # the places at which pairs of breakpoints are tried
 ALL_PAIRS_UP_TO = 5  # breakpoints; of more, only neighbours move in pairs
 RANDOM_STARTS = 6
@@ -85,10 +85,9 @@ def find_breakpoints(points: Points, count: int) -> Array:
     coarse = local_means(points, max(SEARCH_POINTS, 20 * count))
     found = sorted((_explore(coarse, start) for start in _starts(coarse, count)), key=_error)
     different = [found[0]] + [b for a, b in pairwise(found) if b.error > a.error * (1 + 1e-6)]
-    finalists = [
-        _descend(points, _line(points, each.breakpoints)) for each in different[:FINALISTS]
-    ]
-    return min(finalists, key=_error).breakpoints
+    finalists = different[: max(LEAST_FINALISTS, FINAL_POINTS // len(points.x))]
+    lines = (_descend(points, _line(points, each.breakpoints)) for each in finalists)
+    return min(lines, key=_error).breakpoints
 
 
 def _starts(points: Points, count: int) -> list[Line]:

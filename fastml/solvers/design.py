@@ -16,6 +16,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import UNWEIGHTED, Block, Blocks, LocalBlocks
 from fastml.solvers.design_rows import DenseRows, Rows, SparseRows
@@ -27,6 +28,7 @@ PASS_WORK = 8  # reading a value from memory takes as long as so many multiply-a
 LEAST_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds a product, and a value
 NEGLIGIBLE_DRIFT = 2.0**-27  # of a column's norm: its square is lost in rounding
+MIRROR_BAND = 64  # rows that are transposed at a time, inside the cache
 SMALLEST_NORM = 1e-150  # the square of a smaller one loses digits to underflow
 
 
@@ -52,6 +54,8 @@ def checked_targets(y: Any, n_rows: int) -> Array:
 class Design:
     """Rows and the moments of their columns. Without `centre`, origin and drift are zero.
 
+    `n_scores` is how many scores a pass computes for each row, which sizes the blocks.
+
     Attributes
     ----------
     weight : float
@@ -60,7 +64,9 @@ class Design:
         Each centred column's root mean square: exactly zero for a constant.
     """
 
-    def __init__(self, table: Table, y: Array, weights: Array | None, centre: bool) -> None:
+    def __init__(
+        self, table: Table, y: Array, weights: Array | None, centre: bool, n_scores: int
+    ) -> None:
         self.table, self.weights, self.centre = table, weights, centre
         self.shape = n_rows, n_columns = table_shape(table)
         self.is_sparse = isinstance(table, Compressed)
@@ -72,7 +78,9 @@ class Design:
         whole = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
         kind = SparseRows if self.is_sparse else DenseRows
         self.all_rows: Rows = kind(whole, self.origin, self._kernels, self.size)
-        self._blocks: Blocks | None = None if self.is_sparse else _row_blocks(table, weights, y)
+        self._blocks: Blocks | None = None
+        if not self.is_sparse:
+            self._blocks = _row_blocks(table, weights, y, n_scores)
         self._survey()
 
     def reduce(
@@ -189,7 +197,7 @@ class Regression(Design):
             self.y_squares = np.einsum("i,ik,ik->k", shares, Y, Y)
         if not np.isfinite(self.y_squares).all():
             raise ValueError("y or its weights are too large: their squares overflow float64.")
-        super().__init__(table, Y, weights, centre)
+        super().__init__(table, Y, weights, centre, Y.shape[1])
         self.y_correlations: Array = self._first_moments[1:]
 
     def residual_moments(self, coef: Array, targets: Any = slice(None)) -> tuple[Array, Array]:
@@ -225,11 +233,15 @@ def regression(X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool) -> Re
 def mirrored(lower: Array) -> Array:
     """Complete, in place, the last rows of a symmetric matrix from their lower triangle."""
     square = lower[:, lower.shape[1] - len(lower) :]
-    np.copyto(square, square.T, where=~np.tri(len(lower), dtype=bool))
+    for band in spans(len(lower), MIRROR_BAND):
+        square[: band.start, band] = square[band, : band.start].T
+        corner = square[band, band]
+        np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
     return lower
 
 
-def _row_blocks(X: Matrix, weights: Array | None, y: Array) -> Blocks:
+def _row_blocks(X: Matrix, weights: Array | None, y: Array, n_scores: int) -> Blocks:
+    work = PASS_WORK * n_scores
     return LocalBlocks(
-        X, weights, y, work_per_value=PASS_WORK, least_rows=LEAST_ROWS, any_order=True, scan=False
+        X, weights, y, work_per_value=work, least_rows=LEAST_ROWS, any_order=True, scan=False
     )

@@ -7,22 +7,27 @@ columns are. Costs are rough nanoseconds; they choose a route and never the answ
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._backend import kernels_for
+from fastml._layouts.design import strided
+from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import UNWEIGHTED
 from fastml.solvers.design import Regression
-from fastml.solvers.design_rows import DenseRows, even_spans
+from fastml.solvers.design_rows import even_spans
 
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
 LEAST_SWEEPS, MOST_SWEEPS = 3, 100  # between Newton steps, whatever those cost
 CALL_COST = 20_000  # of a sweep and its gap, in Python
-NEWTON_COST = 0.04  # times the cube of the support's size, with the walk past its zeros
+NEWTON_COST = 0.015  # times the cube of the support's size, with the walk past its zeros
+DENSE_VALUE_COST, SPARSE_VALUE_COST = 0.7, 1.5  # in a sweep over the residual
+MOST_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
+GATHERED_ROWS = 64  # transposed at a time, inside the cache
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
 SWEEP_VALUES = 1 << 22  # those read in one call of a sweep over the residual
 
@@ -201,10 +206,10 @@ class ResidualDescent(Descent):
         self, data: Regression, columns: Array, coef: Array, residual: Array, penalty: Penalty
     ) -> None:
         super().__init__(coef, residual, data.norms[columns], penalty, data.size)
-        self.columns, self.origin, self.drift = columns, data.origin[columns], data.drift[columns]
+        self.origin, self.drift = data.origin[columns], data.drift[columns]
         self.shares = UNWEIGHTED if data.weights is None else data.weights / data.weight
-        rows = data.all_rows
-        self._X = rows.view if isinstance(rows, DenseRows) else rows.X
+        self._X, self._places = _swept_table(data, columns)
+        self._value_cost = SPARSE_VALUE_COST if data.is_sparse else DENSE_VALUE_COST
         self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
         self._starts = np.append(0, data.column_sizes(columns).cumsum())
         self._spans = even_spans(self._starts, SWEEP_VALUES)
@@ -220,10 +225,10 @@ class ResidualDescent(Descent):
             checkpoint()
             moments = self.origin[span], self.drift[span], self.norms[span]
             offset = self._sweep(
-                *(self._X, self.columns[span], *moments, *self.penalty.of(span), self.shares),
+                *(self._X, self._places[span], *moments, *self.penalty.of(span), self.shares),
                 *(offset, self.coef[span], self._met[span], self.state),
             )
-        self.cost += CALL_COST + self._starts[-1]
+        self.cost += CALL_COST + self._value_cost * self._starts[-1]
         self._extrapolate()
         return 1
 
@@ -239,3 +244,17 @@ class ResidualDescent(Descent):
         if len(self.shares):
             return dot(residual * self.shares, residual)
         return dot(residual, residual) / len(residual)
+
+
+def _swept_table(data: Regression, columns: Array) -> tuple[Any, Array]:
+    """A table that has the columns, and their places in it: contiguous, if they are few."""
+    X = data.table
+    if isinstance(X, Compressed):
+        return X, columns
+    if X.flags.f_contiguous or len(columns) > MOST_GATHERED * X.shape[1]:
+        return strided(X), columns
+    gathered = np.empty((len(X), len(columns)), X.dtype, order="F")
+    for rows in spans(len(X), GATHERED_ROWS):
+        checkpoint()
+        gathered[rows] = X[rows].take(columns, axis=1)
+    return strided(gathered), np.arange(len(columns))

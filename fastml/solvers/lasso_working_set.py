@@ -28,10 +28,11 @@ COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so m
 PASSES_PER_FIT, PASSES_PER_STEP = 14, 2  # what working sets take at first, and along a path
 LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
 SPARE = 1.1  # the Gram matrix may hold this many times the columns that are wanted
-NEARLY = 0.9  # a column that reaches this much of its threshold is admitted along with others
+NEARLY = 0.95  # a column that reaches this much of its threshold is admitted along with others
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
 FREE_COST = 2e6  # nanoseconds that are not worth saving
-PATIENCE = 20  # sweeps; a descent that takes more is likely to take many more still
+ENTRY_COST = 20  # nanoseconds to allocate, merge and mirror an entry of the Gram matrix
+PATIENCE = 30  # sweeps; a descent that takes more is likely to take many more still
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
 
 
@@ -63,7 +64,14 @@ class GramCache:
             self._evict(np.isin(self.columns, wanted, kind="table"))
         known, count = len(self.columns), len(self.columns) + len(new)
         if count > len(self.matrix):
-            room, old = min(count * 3 // 2, len(self.holds), MOST_GRAM_COLUMNS), self.matrix
+            room, old = (
+                min(
+                    max(count * 9 // 8, len(self.matrix) * 3 // 2),
+                    len(self.holds),
+                    MOST_GRAM_COLUMNS,
+                ),
+                self.matrix,
+            )
             self.matrix = np.empty((room, room))
             self.matrix[:known, :known] = old[:known, :known]
         self.columns, self.holds[new] = np.append(self.columns, new), True
@@ -161,10 +169,9 @@ class WorkingSetSolver:
         n_rows, count = self.data.shape[0], len(columns)
         if count > MOST_GRAM_COLUMNS:
             return False
-        if not self.data.is_sparse:
-            cost = count**3 / 100 if count > 4 * n_rows else 0
-        else:
-            cost = self.data.gram_cost(columns, ~self.cache.holds[columns]) + 4 * count**2
+        if count <= n_rows / 4 and not self.data.is_sparse:
+            return True  # its sweeps are far shorter than those over the residual
+        cost = self.data.gram_cost(columns, ~self.cache.holds[columns]) + ENTRY_COST * count**2
         return cost <= FREE_COST + self._residual_cost * (1 + sweeps / PATIENCE)
 
     def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.design import Regression, regression
@@ -42,6 +43,7 @@ def fit_least_squares(
     positive: bool = False,
     tol: float = 1e-6,
     max_iter: int | None = None,
+    verbose: int = 0,
 ) -> LeastSquaresResult:
     """Fit least squares, or with a positive `alpha` ridge regression, to each target.
 
@@ -59,6 +61,8 @@ def fit_least_squares(
         The relative precision of the methods that iterate: for a large sparse X, or `positive`.
     max_iter : int, optional
         The most iterations of those methods. A fit that needs more warns.
+    verbose : int
+        If positive, show a progress bar.
 
     Returns
     -------
@@ -66,12 +70,17 @@ def fit_least_squares(
     """
     positive, tol = _checks.boolean("positive", positive), _checks.real("tol", tol, 0)
     max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.integer("max_iter", max_iter, 1)
+    verbose = _checks.verbosity(verbose)
     data = regression(X, y, sample_weight, fit_intercept)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
-    if positive:
-        solved = _by_coordinate_descent(data, ridges, tol, max_iter)
-    else:
-        solved = _factorised(data, ridges) or by_conjugate_gradients(data, ridges, tol, max_iter)
+    with progress("Least squares", None, verbose) as advance:
+        if positive:
+            solved = _by_coordinate_descent(data, ridges, tol, max_iter)
+        elif factorised := _factorised(data, ridges):
+            solved = factorised
+        else:
+            solved = by_conjugate_gradients(data, ridges, tol, max_iter, advance)
+        advance()
     coef, rank, singular_values = solved.coef.astype(data.dtype), None, None
     if solved.root is not None and not ridges.any():
         rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)

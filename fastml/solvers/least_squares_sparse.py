@@ -8,6 +8,7 @@ space of X, and scaled steps mend what those could not reach.
 import numpy as np
 
 from fastml._runtime.pool import checkpoint
+from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.design import Regression
@@ -17,15 +18,17 @@ from fastml.solvers.least_squares_direct import Solved
 MOST_PLAIN_STEPS = 2000  # columns in like units need far fewer
 
 
-def by_conjugate_gradients(data: Regression, ridges: Array, tol: float, max_iter: int) -> Solved:
+def by_conjugate_gradients(
+    data: Regression, ridges: Array, tol: float, max_iter: int, advance: Advance
+) -> Solved:
     """Solve for each target, and warn if one falls short."""
     runs = [_Iteration(data, target, ridge, tol) for target, ridge in enumerate(ridges.tolist())]
     for run in runs:
         if not run.ridge:
-            run.advance(np.ones(data.shape[1]), min(MOST_PLAIN_STEPS, max_iter // 2))
+            run.descend(np.ones(data.shape[1]), min(MOST_PLAIN_STEPS, max_iter // 2), advance)
             if not run.converged() and np.count_nonzero(data.norms) > data.shape[0]:
                 warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
-        run.advance(run.inverse_diagonal, max_iter)
+        run.descend(run.inverse_diagonal, max_iter, advance)
     if not all(run.converged() for run in runs):
         warn_unconverged(f"Conjugate gradients did not reach tol={tol:g} in {max_iter} steps.")
     steps = np.array([run.steps for run in runs])
@@ -43,7 +46,7 @@ class _Iteration:
         self.pull = data.y_correlations[target] * self.varies
         self.y_squares = float(data.y_squares[target])
 
-    def advance(self, preconditioner: Array, most_steps: int) -> None:
+    def descend(self, preconditioner: Array, most_steps: int, advance: Advance) -> None:
         data, rows = self.data, self.data.all_rows
         direction, previous = np.zeros_like(self.coef), 1.0
         while self.steps < most_steps and not self.converged():
@@ -60,6 +63,7 @@ class _Iteration:
             correlations = rows.correlations(weighted[None])[0] - data.drift * weighted.sum()
             self.pull = correlations * self.varies / data.weight - self.ridge * self.coef
             self.steps += 1
+            advance()
 
     def converged(self) -> bool:
         """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks."""

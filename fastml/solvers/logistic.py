@@ -123,7 +123,8 @@ def classification(
     if np.count_nonzero(totals) < 2:
         raise ValueError("Logistic regression needs two classes with weight; got only one class.")
     numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
-    return Design(table, numbers[labels], weights, centre), totals / totals.sum()
+    data = Design(table, numbers[labels], weights, centre, len(totals) - 1)
+    return data, totals / totals.sum()
 
 
 def is_separable(objective: Objective, point: Point) -> bool:

@@ -64,6 +64,12 @@ def test_paths_equal_scikit_learns(name, several):
         assert_allclose(found, expected, atol=1e-6, strict=True)
 
 
+@pytest.mark.parametrize(("options", "count"), [({"n_alphas": 3}, 3), ({"alphas": None}, 100)])
+def test_older_ways_to_count_alphas_warn(options, count):
+    with pytest.warns(FutureWarning):
+        assert len(ours.lasso_path(*linear_problem(20, 3), **options)[0]) == count
+
+
 def test_groups_reach_the_splitter_by_routing():
     X, y = linear_problem(30, 4)
     groups, model = np.arange(30) % 3, ours.LassoCV(alphas=4, cv=GroupKFold(3))

@@ -28,7 +28,7 @@ def route(request, monkeypatch):
 @pytest.mark.parametrize("shape", [(101, 13), (37, 301)])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"l1_ratio": 0.3, "fit_intercept": False}, {"positive": True}, {"weighted": True}],
+    [{}, {"l1_ratio": 0.8, "fit_intercept": False}, {"positive": True}, {"weighted": True}],
     ids=str,
 )
 def test_agrees_with_the_reference(backend, route, form, shape, options):
@@ -40,6 +40,13 @@ def test_agrees_with_the_reference(backend, route, form, shape, options):
     fit = fit_lasso(FORMS[form](X), y, 0.15, tol=1e-10, **options)
     assert_allclose(fit.coef, coef, atol=1e-7)
     assert_allclose(fit.intercept, intercept, atol=1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_working_set_that_outgrows_the_rows_and_sheds_columns(backend, form):
+    X, y = linear_problem(300, 6000, noise=3)
+    fit = fit_lasso(FORMS[form](X), y, 0.02, tol=1e-9)
+    assert lasso_violation(X, y, *fit[:2], 0.02) < 1e-8
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -159,6 +166,11 @@ def test_same_bits_on_any_number_of_threads(backend, form):
             found.append(fit_lasso(X, y, 0.02).coef)
     assert_array_equal(found[0], found[1])
     assert_array_equal(found[0], found[2])
+
+
+def test_verbose_shows_a_bar(capsys):
+    fit_lasso_path(*linear_problem(20, 3), 4, verbose=1)
+    assert "4/4" in capsys.readouterr().err
 
 
 def test_read_only_input_with_wide_indices(backend, route):
