@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.svm import ClassPairs
@@ -191,15 +192,18 @@ def _model(
 ) -> SupportVectorMachine:
     """`rows` are ordered by class, and the classes begin at `starts`."""
     support, ends = rows[solutions.support], solutions.support.searchsorted(starts)
+    vectors, weights = data.release(support), solutions.weights
+    if weights is not None and sparse.issparse(vectors):
+        weights = sparse.csr_array(weights)
     return SupportVectorMachine(
         data.kernel,
         classes,
         support.astype(np.int32 if data.n_rows < 2**31 else np.int64),
         (ends[1:] - ends[:-1]).astype(np.int32),
-        data.release(support),
+        vectors,
         solutions.dual_coef,
         solutions.intercept,
-        solutions.weights,
+        weights,
         solutions.steps,
         solutions.converged,
     )

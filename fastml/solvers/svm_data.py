@@ -30,6 +30,8 @@ BlockKernel: TypeAlias = Callable[[Array, Array], Array]
 KINDS = {"linear": LINEAR, "poly": POLYNOMIAL, "rbf": RBF, "sigmoid": SIGMOID}
 COMPRESSED_ROWS = 4096  # fewer rows would not repay the search for zeros
 DENSITY_ROWS = 128  # that show how many values differ from the origin
+# Sparse input this small, and within this part of the budget, is quicker as a dense table.
+DENSE_BYTES, DENSE_SHARE = 1 << 19, 64
 CALLED_SHARE = 64  # a called kernel's block takes this part of the budget: it has temporaries too
 
 
@@ -91,11 +93,15 @@ class TrainingData:
         self.X = checked_rows("X", X)
         if self.X.shape[0] != n_rows:
             raise ValueError(f"X has {self.X.shape[0]} rows, but y has {n_rows}.")
-        self.size = self.X.size
+        X, self.size = self.X, self.X.size
+        if sparse.issparse(X) and 8 * n_rows * X.shape[1] <= min(
+            DENSE_BYTES, budget // DENSE_SHARE
+        ):
+            X = X.toarray()
         if kernel.name != "linear":
-            self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, self.X, present, weights))
+            self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, X, present, weights))
         function, loops = self.kernel.function(), kernels_for("svm_gram", self.size)
-        self.columns, (narrow,) = without_empty_columns(self.X)
+        self.columns, (narrow,) = without_empty_columns(X)
         origin = origin_for(function, narrow, present)
         self.table = (
             SparseTable(loops, compress(narrow, origin), origin)
@@ -110,7 +116,7 @@ class TrainingData:
             return None, 0.0
         weights = combination(self.table, rows, coef)
         offset = float((weights * self.table.origin).sum())
-        if not sparse.issparse(self.X):
+        if not (sparse.issparse(self.X) and isinstance(self.table, SparseTable)):
             return weights, offset
         stored = np.flatnonzero(weights)
         columns = stored if self.columns is None else self.columns[stored]

@@ -73,6 +73,17 @@ def test_precomputed_and_callable_kernels(cache_size, backend):
         assert_allclose(model.decision_function(container(X[:99])), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_small_sparse_input_gives_the_dense_model(kernel, backend):
+    X, y = blobs(100, 3, 8)
+    X[abs(X) < 2] = 0
+    found, expected = (SVC(kernel=kernel).fit(rows, y) for rows in (sparse.csr_array(X), X))
+    assert_array_equal(found.dual_coef_.toarray(), expected.dual_coef_)
+    assert_allclose(found.decision_function(X), expected.decision_function(X), atol=1e-12)
+    if kernel == "linear":
+        assert_array_equal(found.coef_.toarray(), expected.coef_)
+
+
 def test_callable_kernel_on_strings():
     def shared_letters(A, B):
         return [[len(set(a) & set(b)) for b in B] for a in A]
