@@ -51,7 +51,7 @@ CASES = [
     Case(
         f"mixture-{kind}",
         make=partial(clusters, d=d, k=k, spread=1.0),
-        rows=10_000,
+        rows=8000,
         large_rows=150_000,
         fastml=partial(fit, fastml.mixture.GaussianMixture, kind, k),
         reference=partial(reference, kind, k),

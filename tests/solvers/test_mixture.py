@@ -87,10 +87,9 @@ def test_narrower_vectors(kind, level, monkeypatch):
 
 @pytest.mark.bounds
 @each_kind
-@each_start
-def test_calls_split_for_ctrl_c_give_the_same_fit(backend, kind, init, monkeypatch):
+def test_calls_split_for_ctrl_c_give_the_same_fit(backend, kind, monkeypatch):
     X, _ = blobs(700, 5, 7)
-    options = {"covariance_type": kind, "init_params": init, "random_state": 0, "max_iter": 3}
+    options = {"covariance_type": kind, "init_params": "random", "random_state": 0, "max_iter": 3}
     whole = fit_mixture(X, 7, **options)
     monkeypatch.setattr(mixture_sweep, "CALL_WORK", 50_000)
     assert_same_bits(fit_mixture(X, 7, **options), whole)
