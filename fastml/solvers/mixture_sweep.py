@@ -21,6 +21,7 @@ Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
 
 SHARE_WORK = 40  # multiply-adds that take as long as one responsibility, with its exponential
 CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
+BLOCK_STRETCH = 4  # times a block's usual work: each also sets up a tile and merges four sums
 LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
 KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
 TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
@@ -40,7 +41,8 @@ def mixture_blocks(X: Matrix, covariance_type: str, k: int, sample_weight: Any) 
     d = X.shape[1]
     work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
     # EM cuts up its own calls, so blocks may be long; but a k-means start takes each one whole.
-    row_work = max(min(work // 2, LEAST_WORK // LEAST_BLOCK_ROWS), k * d // KMEANS_ALLOWANCE)
+    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)
+    row_work = max(row_work, k * d // KMEANS_ALLOWANCE)
     return LocalBlocks(X, weights, work_per_value=0, work_per_row=row_work)
 
 

@@ -98,7 +98,7 @@ def test_calls_split_for_ctrl_c_give_the_same_fit(backend, kind, monkeypatch):
 @each_kind
 @each_start
 def test_threads_do_not_change_a_bit(backend, kind, init):
-    X, _ = blobs(9000, 24, 14, spread=1)
+    X, _ = blobs(20_000, 24, 14, spread=1)
     assert len(mixture_sweep.mixture_blocks(X, kind, 14, None).map(len)) > 2
     fits = []
     for n_threads in 1, 2, 5:
