@@ -197,6 +197,8 @@ class Regression(Design):
             self.y_squares = np.einsum("i,ik,ik->k", shares, Y, Y)
         if not np.isfinite(self.y_squares).all():
             raise ValueError("y or its weights are too large: their squares overflow float64.")
+        if (shares @ np.abs(Y[:, self.y_squares < SMALLEST_NORM**2])).any():
+            raise ValueError("y is too small: its squares underflow float64.")
         super().__init__(table, Y, weights, centre, Y.shape[1])
         self.y_correlations: Array = self._first_moments[1:]
 

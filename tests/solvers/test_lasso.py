@@ -201,6 +201,7 @@ def test_read_only_input_with_wide_indices(backend, route):
         ({"y": np.ones(8)}, "y must have shape"),
         ({"y": np.ones((9, 0))}, "empty"),
         ({"y": np.arange(9) * 1e200}, "too large"),
+        ({"y": np.arange(9) * 1e-200}, "too small"),
         ({"X": np.ones((9, 0))}, "empty"),
     ],
 )
