@@ -19,7 +19,8 @@ from fastml._runtime.threads import thread_count
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_HELPERS = 1024  # threads start on demand, so this is only a ceiling
+# A pool starts a thread whenever none is idle, so on a busy machine it grows to its ceiling.
+CORES = os.cpu_count() or 1
 
 _current_job: contextvars.ContextVar["_Job[Any, Any] | None"] = contextvars.ContextVar(
     "fastml_job", default=None
@@ -71,11 +72,10 @@ def _run(
     absorb: Callable[[Result], None],
     at_once: int | None,
 ) -> None:
-    threads = min(len(items), at_once or len(items))
-    if threads > 1:
-        threads = 1 if _current_job.get() else min(threads, thread_count())
-    if threads > 1:
-        _Job(task, items, absorb).run(threads)
+    wanted = min(len(items), at_once or len(items))
+    if wanted > 1 and _current_job.get() is None and (allowed := thread_count()) > 1:
+        pool = _pool(os.getpid(), max(allowed, CORES))
+        _Job(task, items, absorb).run(pool, min(wanted, allowed))
         return
     for item in items:
         checkpoint()
@@ -98,14 +98,15 @@ class _Job(Generic[Item, Result]):
         self.lock = threading.Lock()
         self.error: BaseException | None = None
 
-    def run(self, threads: int) -> None:
+    def run(self, pool: ThreadPoolExecutor, threads: int) -> None:
         helpers: list[Future[None]] = []
         try:
             # The pool refuses work once the interpreter shuts down, or the system has no threads.
+            # In the second case it may run the work all the same, so the futures are the job's own.
             with contextlib.suppress(RuntimeError):
                 for _ in range(threads - 1):
-                    context = contextvars.copy_context()
-                    helpers.append(_pool(os.getpid()).submit(context.run, self.work))
+                    helpers.append(Future())
+                    pool.submit(contextvars.copy_context().run, self.help, helpers[-1])
             contextvars.copy_context().run(self.work)
             _join(helpers)
         except BaseException as interrupt:
@@ -113,6 +114,11 @@ class _Job(Generic[Item, Result]):
             _join(helpers)
         if self.error is not None:
             raise self.error
+
+    def help(self, helper: Future[None]) -> None:
+        if helper.set_running_or_notify_cancel():
+            self.work()
+            helper.set_result(None)
 
     def work(self) -> None:
         _current_job.set(self)
@@ -139,6 +145,6 @@ def _join(helpers: list[Future[None]]) -> None:
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One pool to a process: a forked child inherits its parent's, but none of the threads."""
-    return ThreadPoolExecutor(MOST_HELPERS, thread_name_prefix="fastml")
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    """Each process has its own: a forked child inherits its parent's, but none of the threads."""
+    return ThreadPoolExecutor(size, thread_name_prefix="fastml")

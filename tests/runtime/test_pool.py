@@ -1,6 +1,8 @@
 import operator
+import os
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -69,3 +71,36 @@ def test_jobs_still_run_while_the_interpreter_shuts_down():
         atexit.register(lambda: print(run_tasks(abs, [-1, -2, -3])))
     """
     assert run_python(code) == "[1, 2, 3]"
+
+
+def test_helpers_that_are_never_idle_do_not_multiply():
+    """Each job finds the helpers of the jobs around it busy."""
+    release, before = threading.Event(), threading.active_count()
+    callers = [
+        threading.Thread(target=fastml.config_context(n_threads=2)(run_tasks), args=arguments)
+        for arguments in [(release.wait, [60, 60])] * (os.cpu_count() + 20)
+    ]
+    for caller in callers:
+        caller.start()
+    time.sleep(0.1)
+    started = threading.active_count() - before - len(callers)
+    release.set()
+    for caller in callers:
+        caller.join()
+    assert started <= max(os.cpu_count(), 2)
+
+
+def test_a_helper_that_runs_although_it_was_refused_is_waited_for(monkeypatch):
+    together, caller = threading.Barrier(2, timeout=60), threading.current_thread()
+
+    def submit(*call):
+        threading.Thread(target=call[0], args=call[1:]).start()
+        raise RuntimeError("can't start new thread")
+
+    def task(index):
+        together.wait()
+        time.sleep(0 if threading.current_thread() is caller else 0.05)
+        return index
+
+    monkeypatch.setattr("fastml._runtime.pool._pool", lambda *_: SimpleNamespace(submit=submit))
+    assert run_tasks(task, range(2)) == [0, 1]
