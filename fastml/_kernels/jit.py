@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import inspect
 import os
+import pickle
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -97,15 +98,20 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     dispatcher = _dispatcher(named)
-    dispatcher.compile(signature)
+    try:
+        dispatcher.compile(signature)
+    except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged cache file
+        dispatcher = _dispatcher(named, cached=False)
+        dispatcher.compile(signature)
     dispatcher.disable_compile()
     return cast(Callable[..., Any], dispatcher)
 
 
-def _dispatcher(function: Callable[..., Any]) -> Any:
+def _dispatcher(function: Callable[..., Any], *, cached: bool = True) -> Any:
     dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
-        dispatcher.enable_caching()
+    if cached:
+        with contextlib.suppress(RuntimeError):  # no writable folder: compile in every process
+            dispatcher.enable_caching()
     return dispatcher
 
 

@@ -47,6 +47,17 @@ def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
     assert "none is writable" in output
 
 
+def test_a_cache_that_cannot_be_read_is_done_without(install):
+    code = MEAN.format(dtype="f8")
+    run_python(code, install)
+    (index,) = (install / "fastml/_kernels/__pycache__").glob("*.nbi")
+    index.write_bytes(b"")
+    assert run_python(code, install) == "4.0 compiled"
+    index.unlink()
+    index.mkdir()
+    assert run_python(code, install) == "4.0 compiled"
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_forked_during_a_compilation_can_compile(install):
     code = """
