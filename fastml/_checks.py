@@ -19,6 +19,7 @@ from fastml.exceptions import InvalidParameterError
 Option = TypeVar("Option")
 
 SCAN_VALUES = 1 << 19  # values tested in one task: its mask stays in the cache
+LEAST_ROWS = 16  # copied in one task: whole cache lines of a column of a Fortran-ordered table
 
 
 def integer(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
@@ -104,15 +105,18 @@ def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) 
     table = _numbers(name, X)
     _check_table_shape(name, table.shape)
     order: Literal["C", "F"] = "F" if any_order and table.flags.f_contiguous else "C"
-    table = np.require(table, _float_type(table.dtype), [order, "ALIGNED"])
+    dtype = _float_type(table.dtype)
+    if not (table.dtype == dtype and table.flags[order] and table.flags.aligned):
+        table = _converted(table, dtype) if order == "C" else _converted(table.T, dtype).T
     return finite(name, table) if scan else table
 
 
 def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Compressed:
     """A non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
     _check_table_shape(name, X.shape)
-    if X.format in ("csr", "csc"):
-        _check_indices(name, X)  # SciPy's own loops trust them too
+    if X.format not in ("csr", "csc"):
+        X = X.tocsr()
+    _check_indices(name, X)  # SciPy's own loops trust them too
     lines = X.asformat("csr" if by == "row" else "csc")
     if not lines.has_canonical_format:
         lines = lines.copy()
@@ -160,6 +164,14 @@ def _numbers(name: str, values: Any) -> Array:
 
 def _float_type(dtype: np.dtype[Any]) -> type:
     return np.float32 if dtype == np.float32 else np.float64
+
+
+def _converted(table: Array, dtype: type) -> Array:
+    """A C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
+    copy: Array = np.empty(table.shape, dtype)
+    step = max(SCAN_VALUES // table.shape[1], LEAST_ROWS)
+    run_tasks(lambda rows: np.copyto(copy[rows], table[rows], "unsafe"), spans(len(table), step))
+    return copy
 
 
 def _frozen(values: Array, dtype: type) -> Array:

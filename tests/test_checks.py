@@ -51,3 +51,22 @@ def test_a_damaged_sparse_matrix_is_refused(field, value):
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=message):
         _checks.sample_weight(weights, 2)
+
+
+@pytest.mark.parametrize("by", ["row", "column"])
+def test_a_damaged_block_matrix_is_refused(by):
+    X = sparse.bsr_array((np.ones((1, 2, 2)), [7], [0, 1]), shape=(2, 4))
+    with pytest.raises(ValueError, match="damaged"):
+        _checks.compressed("X", X, by)
+
+
+@pytest.mark.parametrize("kind", ["f4", "f8", ">f8", "i2", "?", "O"])
+@pytest.mark.parametrize("any_order", [False, True])
+def test_a_table_is_converted_piece_by_piece(kind, any_order, monkeypatch):
+    monkeypatch.setattr(_checks, "SCAN_VALUES", 100)
+    whole = np.arange(70 * 50).reshape(70, 50).astype(kind)
+    for X in whole, whole.T, whole[::-2, ::3]:
+        found = _checks.matrix("X", X, any_order=any_order)
+        assert_array_equal(found, X)
+        assert found.dtype == (np.float32 if kind == "f4" else np.float64)
+        assert found.flags["F" if any_order and X.flags.f_contiguous else "C"]
