@@ -13,7 +13,7 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
-from fastml.solvers.blocks import Block, Blocks
+from fastml.solvers.blocks import Block, Blocks, dense_rows
 
 
 class ColumnMoments(NamedTuple):
@@ -50,8 +50,9 @@ def _sparse_moments(X: Compressed, row_weights: Array) -> ColumnMoments:
     stored = slice(X.indptr[0], X.indptr[-1])
     columns, values = X.indices[stored], X.data[stored]
     shares = np.repeat(row_weights / row_weights.sum(), np.diff(X.indptr))
-    mean = np.bincount(columns, shares * values, X.width)
     full = np.bincount(columns, shares > 0, X.width) == np.count_nonzero(row_weights)
+    origin = dense_rows(X, row_weights.argmax(keepdims=True))[0] * full
+    mean = origin + np.bincount(columns, shares * (values - origin[columns]), X.width)
     share_of_zeros = np.where(full, 0, 1 - np.bincount(columns, shares, X.width))
     spread = np.bincount(columns, shares * (values - mean[columns]) ** 2, X.width)
     return ColumnMoments(float(row_weights.sum()), mean, spread + share_of_zeros.clip(0) * mean**2)

@@ -24,9 +24,10 @@ def test_weights_equal_repeats(container, d, dtype, rng):
     assert_allclose([found.mean, found.variance], [repeated.mean(0), repeated.var(0)], rtol=1e-10)
 
 
-def test_offset_does_not_cancel(rng):
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_offset_does_not_cancel(container, rng):
     noise = rng.integers(100, size=(5000, 1)) / 64
-    found = moments(np.c_[EPOCH + noise, np.full(5000, 0.1)])
+    found = moments(container(np.c_[EPOCH + noise, np.full(5000, 0.1)]))
     assert_allclose(found.variance, [noise.var(), 0], rtol=1e-7)
 
 
