@@ -87,7 +87,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         _checks.boolean("copy_x", self.copy_x)
         _checks.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         result = fit_kmeans(
-            self._training_data(X, accept_sparse=True),
+            self._training_data(X, accept_sparse=["csr", "csc"]),
             self.n_clusters,
             sample_weight=sample_weight,
             init=self.init,

@@ -19,7 +19,7 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.blocks import Block, Blocks, LocalBlocks
 from fastml.solvers.columns import column_moments
-from fastml.solvers.kmeans_distances import measurable
+from fastml.solvers.kmeans_distances import check_measurable, magnitude
 from fastml.solvers.kmeans_means import Means, recount, tally_step
 from fastml.solvers.kmeans_nearest import Nearest, Step, forget_bounds
 from fastml.solvers.kmeans_refill import refill
@@ -77,7 +77,10 @@ def fit_kmeans(
 def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> LocalBlocks:
     """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
     work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
-    return LocalBlocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
+    blocks = LocalBlocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
+    if sample_weight is not None:
+        check_measurable(largest_value(blocks))  # the moments pass over rows of little or no weight
+    return blocks
 
 
 def cluster_blocks(
@@ -140,8 +143,8 @@ def _lloyd(
             means = recount(blocks, nearest, means.centres)
             means.move_to(means.means() if refilled is None else refilled)
         small_shift = np.square(means.centres - nearest.centres).sum() <= least_shift
-        settled = bool(small_shift and refilled is None and means.counts.all())
         nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
+        settled = bool(small_shift and refilled is None and means.counts.all())
     return summarise(blocks, nearest, means, n_iter, converged=settled or moves == 0)
 
 
@@ -181,7 +184,9 @@ def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dty
     """Float64 centres that hold values of `dtype`."""
     given = _checks.array(name, centres.toarray() if sparse.issparse(centres) else centres, shape)
     with np.errstate(over="ignore"):
-        return measurable(_checks.finite(name, given.astype(dtype).astype(np.float64)))
+        rounded = _checks.finite(name, given.astype(dtype).astype(np.float64))
+    check_measurable(magnitude(rounded))
+    return rounded
 
 
 def _starter(
@@ -198,13 +203,15 @@ def _starter(
 
 def _mean_variance(blocks: Blocks) -> float:
     _, mean, variance = column_moments(blocks)
-    measurable(np.abs(mean) + np.sqrt(variance))
-    if variance.max() < LEAST_VALUE**2 and 0 < max(blocks.map(_largest_value)) < LEAST_VALUE:
+    check_measurable(magnitude(np.abs(mean) + np.sqrt(variance)))
+    if variance.max() < LEAST_VALUE**2 and 0 < largest_value(blocks) < LEAST_VALUE:
         raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
     return float(variance.mean())
 
 
-def _largest_value(block: Block) -> float:
-    X = block.X
-    values = X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X
-    return float(np.abs(values).max(initial=0))
+def largest_value(blocks: Blocks) -> float:
+    def task(block: Block) -> float:
+        X = block.X
+        return magnitude(X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X)
+
+    return max(blocks.map(task))

@@ -12,9 +12,10 @@ from fastml.solvers.kmeans import (
     assign,
     inertia_of,
     kmeans_blocks,
+    largest_value,
     summarise,
 )
-from fastml.solvers.kmeans_distances import Distances, measurable
+from fastml.solvers.kmeans_distances import Distances, check_measurable, magnitude
 from fastml.solvers.kmeans_means import Means
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
@@ -60,9 +61,14 @@ def update_kmeans(
     blocks, centres = _checked(X, centres, sample_weight)
     weights = _checks.array("cluster_weights", cluster_weights, centres.shape[:1])
     offsets = _checks.array("offsets", offsets, centres.shape)
+    if weights.min() < 0:
+        raise ValueError("cluster_weights must not be negative.")
+    check_measurable(largest := largest_value(blocks))
+    if largest > float(np.finfo(dtype).max):
+        raise ValueError(f"X is too large for the centres, which are {dtype}.")
 
     def joined(centres: Array) -> tuple[Nearest, Means]:
-        means = Means(centres, offsets, weights, np.sign(weights), dtype)
+        means = Means(centres, offsets.copy(), weights, np.sign(weights), dtype)
         nearest, _ = assign(blocks, None, means)
         return nearest, means
 
@@ -76,4 +82,6 @@ def update_kmeans(
 def _checked(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
     centres = _checks.matrix("centres", centres, scan=False)
     blocks = kmeans_blocks(X, len(centres), sample_weight)
-    return blocks, measurable(_checks.array("centres", centres, (None, blocks.shape[1])))
+    centres = _checks.array("centres", centres, (None, blocks.shape[1]))
+    check_measurable(magnitude(centres))
+    return blocks, centres

@@ -12,10 +12,14 @@ from fastml.solvers.blocks import Blocks
 LARGEST_VALUE = 1e150  # sums of squares of anything larger may overflow
 
 
-def measurable(values: Array) -> Array:
-    if np.abs(values).max() > LARGEST_VALUE:
+def magnitude(values: Array) -> float:
+    """The largest absolute value, found without a copy."""
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def check_measurable(largest: float) -> None:
+    if largest > LARGEST_VALUE:
         raise ValueError("X or the centres are too large: their squares overflow float64.")
-    return values
 
 
 class Distances:

@@ -35,7 +35,7 @@ class Means:
     """The clusters' contents. Centres are float64, but take only values of the data's dtype."""
 
     centres: Array
-    offsets: Array  # the weighted sum of x - centre over each cluster
+    offsets: Array  # the weighted sum of x - centre over each cluster; changed in place
     weights: Array
     counts: Array  # rows that have weight
     dtype: np.dtype[Any]
@@ -53,25 +53,33 @@ class Means:
         self.counts = self.counts + changes[:, -1]
         filled = self.counts > 0
         self.weights = np.where(filled, self.weights + changes[:, -2], 0)
-        self.offsets = np.where(filled[:, None], self.offsets + changes[:, :-2], 0)
+        self.offsets += changes[:, :-2]
+        self.offsets[~filled] = 0
         self.peak_weights = np.maximum(self.peak_weights, self.weights) * filled
-        self.travel = (self.travel + np.abs(changes[:, :-2]).max(1)) * filled
+        self.travel = (self.travel + _magnitudes(changes[:, :-2])) * filled
 
     def means(self) -> Array:
         """An empty cluster stays where it is."""
         return self.centres + self.offsets / np.where(self.weights > 0, self.weights, 1)[:, None]
 
     def move_to(self, centres: Array) -> None:
-        centres = centres.astype(self.dtype).astype(np.float64)
+        centres = centres.astype(self.dtype, copy=False).astype(np.float64, copy=False)
         shifts = centres - self.centres
-        self.offsets = self.offsets - self.weights[:, None] * shifts
-        self.travel += self.peak_weights * np.abs(shifts).max(1)
+        self.travel += self.peak_weights * _magnitudes(shifts)
+        shifts *= self.weights[:, None]
+        self.offsets -= shifts
         self.centres = centres
 
     def is_worn(self) -> bool:
         limit = MOST_WEAR * self.weights
-        cancelled = self.travel > limit * np.abs(self.centres).max(1)
+        cancelled = self.travel > limit * _magnitudes(self.centres)
         return bool((cancelled | (self.peak_weights > limit)).any())
+
+
+def _magnitudes(lines: Array) -> Array:
+    """Each line's largest absolute value. On wide rows a k x d copy would cost more than a pass."""
+    largest: Array = np.maximum(lines.max(1), -lines.min(1))
+    return largest
 
 
 def tally_step(blocks: Blocks, step: Step) -> Tally:
@@ -82,7 +90,7 @@ def tally_step(blocks: Blocks, step: Step) -> Tally:
 def recount(blocks: Blocks, nearest: Nearest, centres: Array) -> Means:
     """The clusters that `nearest` makes, summed from scratch about `centres`."""
     lines = _tally(blocks, centres, partial(_all_arrive, nearest)).changes
-    return Means(centres, lines[:, :-2], lines[:, -2].copy(), lines[:, -1], blocks.dtype)
+    return Means(centres, lines[:, :-2].copy(), lines[:, -2].copy(), lines[:, -1], blocks.dtype)
 
 
 def _all_arrive(nearest: Nearest, block: Block) -> tuple[Array, Array]:

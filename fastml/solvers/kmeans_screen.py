@@ -7,8 +7,10 @@ import numpy as np
 
 from fastml._layouts.kmeans import FARTHEST, NO_CENTRE, ROUNDING, TILE_CENTRES, Screen
 from fastml._typing import Array
+from fastml.solvers.kmeans_distances import magnitude
 
 UNIT_ROUNDOFF = 2.0**-24
+MOST_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
 LARGEST_GROUP = 1024  # a centre's place in its group overwrites up to ten bits of its score
 SPLIT_ROUNDS = 3  # of balanced 2-means; groups need only be roughly compact
 
@@ -22,7 +24,7 @@ class Frame(NamedTuple):
     group_of: Array
 
     def holds(self, centres: Array) -> bool:
-        spread = float(np.abs(centres - self.origin).max())
+        spread = magnitude(centres - self.origin)
         return spread * self.scale * math.sqrt(len(self.origin)) < FARTHEST
 
 
@@ -34,7 +36,7 @@ def make_frame(centres: Array, dtype: np.dtype[Any], group_size: int) -> Frame:
         np.partition(centres, k // 2, axis=0)[k // 2].clip(limits.min, limits.max).astype(dtype)
     )
     shifted = centres - origin
-    scale = math.ldexp(1.0, min(-math.frexp(np.abs(shifted).max())[1], limits.maxexp - 1))
+    scale = math.ldexp(1.0, min(-math.frexp(magnitude(shifted))[1], limits.maxexp - 1))
     groups = _split(shifted * scale, np.arange(k), group_size)
     members = np.full((len(groups), group_size), -1, np.int32)
     group_of = np.empty(k, np.int32)
@@ -52,12 +54,14 @@ def group_size(k: int, most_groups: int) -> int:
 def make_screen(centres: Array, frame: Frame) -> Screen:
     d, places = centres.shape[1], frame.members.shape[1]
     # In roundoffs of |z|^2 + |c|^2: 2d for the multiply-adds, d for |z|^2, and the inputs' own.
-    error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), 0.5)
+    error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MOST_ERROR)
     place_mask = (1 << (places - 1).bit_length()) - 1
     shrink = 1 - 2 * (place_mask + 1) * UNIT_ROUNDOFF - 2 * ROUNDING
     # |z - c|^2 <= score + 2 error (|z|^2 + |c|^2), where |c|^2 <= 2|z|^2 + 2|z - c|^2.
-    grow = 1 / (shrink * (1 - 4 * error)) if error < 0.25 else math.inf
+    grow = 1 / (shrink * (1 - 4 * error))
     slack = 6 * error * grow / (1 - error)
+    if error == MOST_ERROR or frame.origin.dtype.type(frame.scale) == 0:
+        shrink = 0.0  # the scores prove nothing: no lower bound holds, and differences decide all
 
     points = (centres - frame.origin) * frame.scale
     lines = np.zeros((len(centres) + 1, d + 1), np.float32)  # the last is for members of -1

@@ -1,3 +1,6 @@
+import signal
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +10,10 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from fastml import config_context
 from fastml.cluster import KMeans
 from fastml.reference.kmeans import squared_distances
-from tests.helpers import blobs
+from tests.helpers import EPOCH, blobs
 
 pytestmark = pytest.mark.usefixtures("backend")
 DRAWS = "a seed draws other starting rows from repeated rows than from weighted ones"
@@ -75,6 +79,51 @@ def test_a_callable_start_is_tried_ten_times_on_the_users_rows():
 
     KMeans(2, init=start, random_state=0).fit(X)
     assert_array_equal(seen, [X] * 10)
+
+
+@pytest.mark.parametrize("container", [sparse.coo_matrix, sparse.bsr_array, sparse.dia_array])
+def test_a_callable_start_can_index_any_sparse_rows(container):
+    model = KMeans(2, init=lambda X, k, random_state: X[:k]).fit(container(np.eye(2)[[0, 1, 1]]))
+    assert_array_equal(model.labels_, [0, 1, 1])
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("f8", 1e200), ("f4", 1e50)])
+def test_a_batch_that_would_ruin_the_centres_is_refused(dtype, value):
+    model = KMeans(2, random_state=0).fit(np.array([[0], [4]], dtype))
+    with pytest.raises(ValueError, match="too large"):
+        model.partial_fit([[value]])
+    assert sorted(model.cluster_centers_.ravel()) == [0, 4]
+
+
+@pytest.mark.parametrize(
+    ("rows", "k", "init"),
+    [
+        (lambda rng: rng.random((300_000, 4)), 2000, "k-means++"),
+        (lambda rng: rng.random((5000, 1000), np.float32), 500, "random"),
+        (
+            lambda rng: rng.random((200_000, 4)) + rng.choice([0, EPOCH], (200_000, 1)),
+            3000,
+            "random",
+        ),
+        (lambda rng: sparse.random_array((20_000, 3000), density=0.01, rng=rng), 300, "random"),
+    ],
+    ids=["seeding", "wide", "all in doubt", "sparse"],
+)
+def test_ctrl_c_is_prompt_and_leaves_no_fit(rows, k, init, rng):
+    """The signal comes after some processor time, so other load cannot upset the test."""
+    X, model = rows(rng), KMeans(k, init=init, n_init=10**6)
+    KMeans(40, tol=1).fit((X.tocsr() if sparse.issparse(X) else X)[:1500])  # compiles
+    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_PROF, 0.3)
+        start = time.process_time()
+        with config_context(n_threads=2), pytest.raises(KeyboardInterrupt):
+            model.fit(X)
+        assert time.process_time() - start < 0.3 + 0.5
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+    assert not hasattr(model, "n_features_in_")
 
 
 def test_warnings_point_at_the_caller():

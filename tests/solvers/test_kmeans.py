@@ -12,7 +12,12 @@ import fastml
 from fastml.reference.kmeans import kmeans, squared_distances
 from fastml.solvers.blocks import LocalBlocks
 from fastml.solvers.kmeans import cluster_blocks, fit_kmeans
-from fastml.solvers.kmeans_apply import centre_distances, kmeans_inertia, nearest_centres
+from fastml.solvers.kmeans_apply import (
+    centre_distances,
+    kmeans_inertia,
+    nearest_centres,
+    update_kmeans,
+)
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from tests.helpers import EPOCH, blobs
 
@@ -99,6 +104,31 @@ def test_the_unit_changes_nothing(dtype, unit):
 def test_values_whose_squares_do_not_exist_are_refused(unit):
     with pytest.raises(ValueError, match="squares"):
         fit_kmeans(unit * blobs(50, 2, 2)[0], 2)
+
+
+@containers
+def test_a_row_without_weight_must_have_a_square_too(container):
+    X, weights = container(np.c_[[0.0, 1, 5, 1e200]]), [1, 1, 1, 0]
+    with pytest.raises(ValueError, match="squares"):
+        fit_kmeans(X, 2, sample_weight=weights)
+    with pytest.raises(ValueError, match="squares"):
+        kmeans_inertia(X, np.c_[[0.0, 5]], weights)
+
+
+@containers
+def test_the_tolerance_ends_no_run_on_the_step_that_empties_a_cluster(container):
+    X = container(np.c_[[-1.1, -1, 1, 1.1]])
+    found = fit_kmeans(X, 3, init=np.c_[[-2.1, 0, 2.1]], tol=10)
+    assert found.cluster_weights.all()
+
+
+def test_an_update_checks_its_state_and_leaves_it_alone():
+    X, centres, weights, offsets = np.c_[[1.0, 4]], np.c_[[0.0, 5]], np.ones(2), np.zeros((2, 1))
+    for array in X, centres, weights, offsets:
+        array.flags.writeable = False
+    assert_array_equal(update_kmeans(X, centres, weights, offsets).centres, [[0.5], [4.5]])
+    with pytest.raises(ValueError, match="negative"):
+        update_kmeans(X, centres, -weights, offsets)
 
 
 @pytest.mark.parametrize("far", [1e9, 1e20, 1e100])
@@ -205,6 +235,17 @@ def test_rows_far_outside_the_centres(dtype, rng):
     X = (rng.normal(size=(76, 20)) * 10.0 ** np.arange(-38, 38)[:, None]).astype(dtype)
     for unit in 1e-30, 1, 1e30, 1e100:
         assert_nearest(X, centres * unit, nearest_centres(X, centres * unit))
+
+
+def test_centres_too_far_apart_for_a_float32_scale():
+    X, centres = np.float32([[0], [1e35], [2e35]]), np.c_[[0, 1e35, 2e35, 1e46]]
+    assert_array_equal(nearest_centres(X, centres), [0, 1, 2])
+
+
+def test_more_columns_than_the_screen_can_bound(monkeypatch):
+    monkeypatch.setattr("fastml.solvers.kmeans_screen.MOST_ERROR", 0.0)
+    X = blobs(600, 130, 12, spread=1)[0]
+    assert_array_equal(fit_kmeans(X, 70, init=X[:70], tol=0).labels, kmeans(X, X[:70], tol=0)[1])
 
 
 @pytest.mark.parametrize("function", [nearest_centres, centre_distances, kmeans_inertia])
