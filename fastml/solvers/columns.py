@@ -51,7 +51,7 @@ def _sparse_moments(X: Compressed, row_weights: Array) -> ColumnMoments:
     columns, values = X.indices[stored], X.data[stored]
     shares = np.repeat(row_weights / row_weights.sum(), np.diff(X.indptr))
     full = np.bincount(columns, shares > 0, X.width) == np.count_nonzero(row_weights)
-    origin = dense_rows(X, row_weights.argmax(keepdims=True))[0] * full
+    origin = dense_rows(X, row_weights.argmax(0, keepdims=True))[0] * full
     mean = origin + np.bincount(columns, shares * (values - origin[columns]), X.width)
     share_of_zeros = np.where(full, 0, 1 - np.bincount(columns, shares, X.width))
     spread = np.bincount(columns, shares * (values - mean[columns]) ** 2, X.width)

@@ -57,7 +57,7 @@ def update_kmeans(
     Each row joins its nearest centre, which becomes the mean of all rows that ever joined it.
     The labels and the inertia are those of the batch, under the new centres.
     """
-    dtype = np.dtype(np.float32 if np.asarray(centres).dtype == np.float32 else np.float64)
+    dtype: np.dtype[Any] = np.dtype("f4" if np.asarray(centres).dtype == np.float32 else "f8")
     blocks, centres = _checked(X, centres, sample_weight)
     weights = _checks.array("cluster_weights", cluster_weights, centres.shape[:1])
     offsets = _checks.array("offsets", offsets, centres.shape)
