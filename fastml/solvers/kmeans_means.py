@@ -17,9 +17,9 @@ from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans_nearest import Nearest, Step, arrivals
 
-# Once what has passed through a cluster outweighs what it holds by this much, three or four digits
+# Once what has passed through a cluster outweighs what it holds by this much, two digits
 # of its sums have cancelled, and they are taken afresh.
-MOST_WEAR = 2.0**12
+MOST_WEAR = 2.0**7
 
 
 class Tally(NamedTuple):
