@@ -1,15 +1,20 @@
-"""What every estimator shares: its public name, its stored format, and fits that are atomic."""
+"""What every estimator shares: its public name, its stored format, atomic fits and `n_jobs`."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
 from itertools import takewhile
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastml import _checks
+from fastml._runtime.config import config_context
 from fastml._typing import Matrix
+from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -70,3 +75,12 @@ def atomic(fit: Method) -> Method:
             raise
 
     return cast(Method, guarded)
+
+
+def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
+    """Use as many threads as `n_jobs` means to joblib; None leaves the setting alone."""
+    if n_jobs is None:
+        return nullcontext()
+    if _checks.integer("n_jobs", n_jobs) == 0:
+        raise InvalidParameterError("n_jobs must not be 0.")
+    return config_context(n_threads=effective_n_jobs(n_jobs))

@@ -43,7 +43,7 @@ def _full_vector(dtype: Any) -> VectorType:
     return VectorType(dtype, 8 * VECTOR_BYTES // dtype.bitwidth)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, span: Any) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, values: Any, span: Any) -> Any:
     """The address of `array[index]`, the first two arguments. `span` elements will be touched."""
     kind, index_kind = signature.args[:2]
     array = context.make_array(kind)(context, builder, values[0])
@@ -95,11 +95,11 @@ def _load(array: Any, index: Any, vector: VectorType, *count: Any) -> Any:
         stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         if count:
             mask, span = _first_lanes(context, builder, values[2], count[0], vector.lanes)
-            address = _address(context, builder, signature, values, span)
+            address = address_of(context, builder, signature, values, span)
             name, alignment = f"llvm.masked.load.{suffix(stored)}.p0", ir.IntType(32)(1)
             value = call_llvm(builder, name, stored, address, alignment, mask, stored(None))
         else:
-            address = _address(context, builder, signature, values, vector.lanes)
+            address = address_of(context, builder, signature, values, vector.lanes)
             value = builder.load(builder.bitcast(address, stored.as_pointer()), align=1)
         return _converted(context, builder, value, array.dtype, vector.dtype)
 
@@ -111,11 +111,11 @@ def _store(array: Any, index: Any, vector: VectorType, *count: Any) -> Any:
         value = _converted(context, builder, values[2], vector.dtype, array.dtype)
         if count:
             mask, span = _first_lanes(context, builder, values[3], count[0], vector.lanes)
-            address = _address(context, builder, signature, values, span)
+            address = address_of(context, builder, signature, values, span)
             name = f"llvm.masked.store.{suffix(value.type)}.p0"
             call_llvm(builder, name, ir.VoidType(), value, address, ir.IntType(32)(1), mask)
         else:
-            address = _address(context, builder, signature, values, vector.lanes)
+            address = address_of(context, builder, signature, values, vector.lanes)
             builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
     return (types.none(array, index, vector, *count), emit) if array.mutable else None
@@ -168,27 +168,10 @@ def item(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without the test for a negative index."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature, values, 1)
+        address = address_of(context, builder, signature, values, 1)
         return context.unpack_value(builder, array.dtype, address)
 
     return array.dtype(array, index), emit
-
-
-@operation
-def gather(_: Any, array: Any, indices: Any) -> Any:
-    """`array[indices]`, for a vector of indices into a one-dimensional array."""
-    vector = VectorType(array.dtype, indices.lanes)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = ir.Constant(context.get_value_type(vector), ir.Undefined)
-        one = array.dtype(array, indices.dtype)
-        for lane in map(ir.IntType(32), range(indices.lanes)):
-            index = builder.extract_element(values[1], lane)
-            element = builder.load(_address(context, builder, one, [values[0], index], 1))
-            result = builder.insert_element(result, element, lane)
-        return result
-
-    return vector(array, indices), emit
 
 
 @operation
@@ -197,7 +180,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(
-            _address(context, builder, signature, values, 0), cgutils.voidptr_t
+            address_of(context, builder, signature, values, 0), cgutils.voidptr_t
         )
         read, keep, data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)

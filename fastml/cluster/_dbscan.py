@@ -1,20 +1,16 @@
 """The DBSCAN estimator."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Self
 
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import ClusterMixin
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._estimator import Estimator, atomic, threads_for
 from fastml._layouts.dbscan import NOISE
-from fastml._runtime.config import config_context
 from fastml._typing import Array, Matrix
-from fastml.exceptions import InvalidParameterError
 from fastml.solvers.dbscan import fit_dbscan, predict_dbscan
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
@@ -109,7 +105,7 @@ class DBSCAN(ClusterMixin, Estimator):
         """
         _checks.choice("algorithm", self.algorithm, ALGORITHMS)
         _checks.integer("leaf_size", self.leaf_size, 1)
-        with _threads(self.n_jobs):
+        with threads_for(self.n_jobs):
             X = self._training_data(X, accept_sparse=["csr", "csc"])
             self.labels_, core, self._core_labels = fit_dbscan(
                 X,
@@ -147,7 +143,7 @@ class DBSCAN(ClusterMixin, Estimator):
         if self.metric == "precomputed":
             core_points, core_labels = None, np.full(self.n_features_in_, NOISE)
             core_labels[self.core_sample_indices_] = self._core_labels
-        with _threads(self.n_jobs):
+        with threads_for(self.n_jobs):
             return predict_dbscan(
                 X,
                 core_points,
@@ -176,14 +172,6 @@ def dbscan(
     """Fit `DBSCAN` with these parameters, and return its `core_sample_indices_` and `labels_`."""
     model = DBSCAN(eps, metric=metric, **rest).fit(X, sample_weight=sample_weight)
     return model.core_sample_indices_, model.labels_
-
-
-def _threads(n_jobs: int | None) -> AbstractContextManager[None]:
-    if n_jobs is None:
-        return nullcontext()
-    if _checks.integer("n_jobs", n_jobs) == 0:
-        raise InvalidParameterError("n_jobs must not be 0.")
-    return config_context(n_threads=effective_n_jobs(n_jobs))
 
 
 def _rows(X: Matrix, chosen: Array) -> Matrix:

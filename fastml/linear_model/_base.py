@@ -1,21 +1,17 @@
-"""What the linear estimators share: their input, their scores, and `n_jobs`."""
+"""What the linear estimators share: their input and their scores."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 import sklearn
-from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from fastml import _checks
 from fastml._estimator import Estimator
-from fastml._runtime.config import config_context
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
-from fastml.exceptions import InvalidParameterError
 
 WIDENED_VALUES = 1 << 17  # float32 values that are converted at a time; they stay in the cache
 
@@ -80,12 +76,3 @@ def sparse_rows(coef: Any) -> Any:
     """Coefficients in the sparse class that scikit-learn is configured to return."""
     as_array = sklearn.get_config()["sparse_interface"] == "sparray"
     return (sparse.csr_array if as_array else sparse.csr_matrix)(coef)
-
-
-def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
-    """Use as many threads as `n_jobs` means to joblib; None leaves the setting alone."""
-    if n_jobs is None:
-        return nullcontext()
-    if _checks.integer("n_jobs", n_jobs) == 0:
-        raise InvalidParameterError("n_jobs must not be 0.")
-    return config_context(n_threads=effective_n_jobs(n_jobs))

@@ -9,9 +9,9 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from fastml._estimator import atomic
+from fastml._estimator import atomic, threads_for
 from fastml._typing import Matrix, Seed
-from fastml.linear_model._base import LinearRegressor, threads_for
+from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path, lasso_path
 from fastml.solvers.lasso_cv import fit_lasso_cv
 

@@ -10,10 +10,10 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._estimator import atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError
-from fastml.linear_model._base import LinearModel, sparse_rows, threads_for
+from fastml.linear_model._base import LinearModel, sparse_rows
 from fastml.solvers.logistic import fit_logistic
 
 SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd"
