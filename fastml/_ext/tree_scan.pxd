@@ -162,14 +162,16 @@ cdef inline Window scan_class_weights(
     cdef const int32_t* present = scratch.classes[0]
     cdef double* inside = scratch.class_sums[0]
     cdef const double* scales = scratch.class_sums[1]
-    cdef double* measured = scratch.class_sums[2]
+    cdef double* stale = scratch.class_sums[2]
     cdef double* terms = scratch.class_sums[3]
     cdef double whole = 0, weight = 0, square = 0, cross = 0, inverse = 1 / node.weight
-    cdef double rounding, added, scaled, share, rest, gain
-    cdef int64_t i, k, c, row, label
+    cdef int32_t* changed = scratch.classes[1]
+    cdef double all_terms = 0, rounding, added, scaled, share, rest, gain, term
+    cdef int64_t n_changed = 0, i, k, c, row, label
+    cdef bint entropy = target.criterion == ENTROPY
     for k in range(n_present):
         c = present[k]
-        inside[c] = measured[c] = terms[c] = 0
+        inside[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
     rounding = 4 * DBL_EPSILON * (window.length + n_present) * whole
     for i in range(window.longest):
@@ -180,18 +182,21 @@ cdef inline Window scan_class_weights(
         cross += scaled * sums[label]
         inside[label] += added
         weight += added
+        if entropy and not stale[label]:
+            stale[label], changed[n_changed] = 1, label
+            n_changed += 1
         share, rest = weight * inverse, node.weight - weight
         if square + share * (share * whole - 2 * cross) + rounding < window.bar * share * rest:
             continue
         if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
             gain = 0
-            if target.criterion == ENTROPY:
-                for k in range(n_present):
-                    c = present[k]
-                    if measured[c] != inside[c]:
-                        measured[c], terms[c] = inside[c], information(inside[c], sums[c])
-                    gain -= terms[c]
-                gain += information(weight, node.weight)
+            if entropy:
+                for k in range(n_changed):
+                    c = changed[k]
+                    term = information(inside[c], sums[c])
+                    all_terms += term - terms[c]
+                    stale[c], terms[c] = 0, term
+                gain, n_changed = information(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = present[k]

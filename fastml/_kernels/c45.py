@@ -67,7 +67,7 @@ def measure_thresholds(
     n, total, nothing = len(cases.rows), cases.weights.sum(), np.empty(0)
     target = Target(ENTROPY, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
-    classes, class_sums = np.empty((1, n_classes), np.int32), np.empty((4, n_classes))
+    classes, class_sums = np.empty((2, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):
         sums[:] = 0
         length, previous, test = 0, MISSING, tests[j]

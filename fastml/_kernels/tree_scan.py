@@ -202,15 +202,16 @@ def scan_class_weights(
     are measured afresh: it equals the Gini gain, and it bounds the information gain from above.
     """
     present, lines = scratch.classes[0, :n_present], scratch.class_sums
-    inside, scales, measured, terms = lines[0], lines[1], lines[2], lines[3]
+    inside, scales, stale, terms = lines[0], lines[1], lines[2], lines[3]
     whole = 0.0
     for k in range(n_present):
         c = np.uint32(present[k])
-        inside[c] = measured[c] = terms[c] = 0
+        inside[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
     rounding = 4 * EPSILON * (window.length + n_present) * whole
     bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
-    weight = square = cross = 0.0
+    weight = square = cross = all_terms = 0.0
+    entropy, changed, n_changed = target.criterion == ENTROPY, scratch.classes[1], 0
     for i in range(window.longest):
         row = row_at(entries, window.start + i)
         label, added = np.uint32(item(target.labels, row)), weight_of(target.weights, row)
@@ -219,18 +220,21 @@ def scan_class_weights(
         cross += scaled * sums[label]
         inside[label] += added
         weight += added
+        if entropy and not stale[label]:
+            stale[label], changed[n_changed] = 1, label
+            n_changed += 1
         share, rest = weight * inverse, node.weight - weight
         if square + share * (share * whole - 2 * cross) + rounding < bar * share * rest:
             continue
         if may_end(entries, window, i + 1) and _heavy_enough(weight, rest, window):
             gain = 0.0
-            if target.criterion == ENTROPY:
-                for k in range(n_present):
-                    c = np.uint32(present[k])
-                    if measured[c] != inside[c]:
-                        measured[c], terms[c] = inside[c], information(inside[c], sums[c])
-                    gain -= terms[c]
-                gain += information(weight, node.weight)
+            if entropy:
+                for k in range(n_changed):
+                    c = np.uint32(changed[k])
+                    term = information(inside[c], sums[c])
+                    all_terms += term - terms[c]
+                    stale[c], terms[c] = 0, term
+                gain, n_changed = information(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = np.uint32(present[k])

@@ -12,7 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._layouts.tree import ABSOLUTE_ERROR, BUD, PADDING, RUN, TIE, Growth, Scratch
+from fastml._layouts.tree import (
+    ABSOLUTE_ERROR,
+    BUD,
+    ENTROPY,
+    GINI,
+    PADDING,
+    RUN,
+    TIE,
+    Growth,
+    Scratch,
+)
 from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
@@ -58,8 +68,9 @@ class Grower:
         target = growth.target
         self.medians = target.criterion == ABSOLUTE_ERROR
         # What an entry may cost, beside one of the quickest scans.
-        weighs_classes = len(target.labels) > 0 and len(target.table) == 0
-        self.cost = 8 if self.medians else 1 + weighs_classes * n_sums // 4
+        weighted_entropy = target.criterion == ENTROPY and len(target.weights) > 0
+        self.cost = 1 + n_sums // 8 if target.criterion == GINI else 1
+        self.cost = 8 if self.medians or weighted_entropy else self.cost
         self.most_at_once = MOST_AT_ONCE // self.cost
         # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
