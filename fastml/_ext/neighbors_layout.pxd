@@ -21,7 +21,7 @@ cdef struct Points:
     const float* narrow  # NULL if the table is float64
     const double* wide
     const double* lengths  # NULL if rows are taken as they are
-    Py_ssize_t d
+    Py_ssize_t d, row_step, column_step
 
 cdef struct Tree:
     Points points
@@ -68,7 +68,9 @@ cdef inline Points as_points(points) except *:
         <float*>address(points.narrow),
         <double*>address(points.wide),
         <double*>address(points.lengths),
-        points.wide.shape[1],
+        points.width,
+        points.row_step,
+        points.column_step,
     )
 
 
@@ -102,6 +104,6 @@ cdef inline Search as_search(search) except *:
 
 
 cdef inline double coordinate(const Points* points, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
-    cdef Py_ssize_t at = row * points.d + j
+    cdef Py_ssize_t at = row * points.row_step + j * points.column_step
     cdef double value = points.wide[at] if points.wide else points.narrow[at]
     return value / points.lengths[row] if points.lengths else value

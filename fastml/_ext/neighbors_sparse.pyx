@@ -4,30 +4,43 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
-from fastml._ext.neighbors_layout cimport address
+from fastml._ext.neighbors_layout cimport Points, address, as_points, coordinate
 from fastml._ext.neighbors_search cimport power
 
 cdef double TRUSTED = 2.0 ** 30, ROUNDING = 2.0 ** -50
 
-cdef struct Lines:
-    const double* data
+cdef struct Rows:
+    Points values
     const int32_t* indices
     const int64_t* indptr
     Py_ssize_t width
 
+cdef struct Columns:
+    const double* data
+    const int32_t* indices
+    const int64_t* indptr
 
-cdef Lines as_lines(lines) except *:
-    return Lines(
-        <double*>address(lines.data),
-        <int32_t*>address(lines.indices),
-        <int64_t*>address(lines.indptr),
-        lines.width,
+
+cdef Rows as_rows(rows) except *:
+    return Rows(
+        as_points(rows.values),
+        <int32_t*>address(rows.indices),
+        <int64_t*>address(rows.indptr),
+        rows.width,
+    )
+
+
+cdef Columns as_columns(columns) except *:
+    return Columns(
+        <double*>address(columns.data),
+        <int32_t*>address(columns.indices),
+        <int64_t*>address(columns.indptr),
     )
 
 
 def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, ::1] out):
-    cdef Lines asking = as_lines(queries), table = as_lines(index.rows)
-    cdef Lines columns = as_lines(index.columns)
+    cdef Rows asking = as_rows(queries), table = as_rows(index.rows)
+    cdef Columns columns = as_columns(index.columns)
     cdef const double[::1] own_scores = index.own_scores
     cdef double p = index.p, unit = index.unit, own, rounding, both, score, bound
     cdef Py_ssize_t longest = index.longest, n = out.shape[1], i, row, stored, other_row
@@ -48,12 +61,12 @@ def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, 
 
 
 cdef inline double add_shared(
-    Lines* queries, Py_ssize_t row, Lines* columns, double p, double unit, double* scores
+    Rows* queries, Py_ssize_t row, Columns* columns, double p, double unit, double* scores
 ) noexcept nogil:
     cdef double own = 0, value, term, other, change
     cdef Py_ssize_t entry, j, shared
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-        value, j = queries.data[entry] / unit, queries.indices[entry]
+        value, j = coordinate(&queries.values, row, entry) / unit, queries.indices[entry]
         term = power(fabs(value), p)
         own += term
         for shared in range(columns.indptr[j], columns.indptr[j + 1]):
@@ -67,7 +80,7 @@ cdef inline double add_shared(
 
 
 cdef double direct_score(
-    Lines* queries, Py_ssize_t a, Lines* table, Py_ssize_t b, double p, double unit
+    Rows* queries, Py_ssize_t a, Rows* table, Py_ssize_t b, double p, double unit
 ) noexcept nogil:
     cdef Py_ssize_t ours = queries.indptr[a], our_end = queries.indptr[a + 1], i
     cdef Py_ssize_t theirs = table.indptr[b], their_end = table.indptr[b + 1], j
@@ -75,8 +88,8 @@ cdef double direct_score(
     while ours < our_end or theirs < their_end:
         i = queries.indices[ours] if ours < our_end else table.width
         j = table.indices[theirs] if theirs < their_end else table.width
-        x = queries.data[ours] if i <= j else 0
-        y = table.data[theirs] if j <= i else 0
+        x = coordinate(&queries.values, a, ours) if i <= j else 0
+        y = coordinate(&table.values, b, theirs) if j <= i else 0
         term = power(fabs(x - y) / unit, p)
         sum_, largest = sum_ + term, max(largest, term)
         ours, theirs = ours + (i <= j), theirs + (j <= i)

@@ -63,7 +63,7 @@ def _offer(search: Search, lane: int, columns: int, magnitude: float, heap: Writ
 def _distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
     """The p-norm of a difference. Powers that may not fit are taken relative to the largest gap."""
     largest = sum_ = 0.0
-    for j in range(points.wide.shape[1]):
+    for j in range(points.width):
         gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
         largest, sum_ = max(largest, gap), sum_ + (gap * gap if p == 2 else gap)
     if p == 1:
@@ -73,7 +73,7 @@ def _distance(queries: Points, a: int, points: Points, b: int, p: float) -> floa
     if p == np.inf or not 0 < largest < np.inf:
         return largest
     sum_ = 0.0
-    for j in range(points.wide.shape[1]):
+    for j in range(points.width):
         sum_ += (abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest) ** p
     return float(largest * sum_ ** (1 / p))
 

@@ -340,7 +340,7 @@ def _is_within(
 ) -> bool:
     """The textbook's test, rounded step by step as scikit-learn's trees round it."""
     limit, sum_ = power(radius, p), 0.0
-    for j in range(points.wide.shape[1]):
+    for j in range(points.width):
         term = power(abs(coordinate(queries, a, j) - coordinate(points, b, j)) / unit, p)
         if term > limit:  # this second use also keeps the product and the sum from being fused
             return False

@@ -9,8 +9,9 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.neighbors_search import power
+from fastml._kernels.neighbors_tree import coordinate
 from fastml._kernels.simd import item
-from fastml._layouts.neighbors import SparseIndex
+from fastml._layouts.neighbors import SparseIndex, SparseRows
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Read, Write
 
@@ -20,7 +21,7 @@ TRUSTED = 2.0**30  # a score so many times its rounding bound is kept
 
 @kernel
 def score_rows(
-    index: SparseIndex, queries: Compressed, rows: Read, limit: float, out: Write
+    index: SparseIndex, queries: SparseRows, rows: Read, limit: float, out: Write
 ) -> None:
     """Write the scores of these queries, each surely on the right side of `limit`."""
     p = index.p
@@ -40,12 +41,12 @@ def score_rows(
 
 @inline
 def _add_shared(
-    queries: Compressed, row: int, columns: Compressed, p: float, unit: float, scores: Write
+    queries: SparseRows, row: int, columns: Compressed, p: float, unit: float, scores: Write
 ) -> float:
     """Add the corrections for the columns of one query. Returns its own score."""
     own = 0.0
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
-        value, j = queries.data[entry] / unit, queries.indices[entry]
+        value, j = coordinate(queries.values, row, entry) / unit, queries.indices[entry]
         term = power(abs(value), p)
         own += term
         for shared in range(columns.indptr[j], columns.indptr[j + 1]):
@@ -60,7 +61,7 @@ def _add_shared(
 
 @helper
 def _direct_score(
-    queries: Compressed, a: int, table: Compressed, b: int, p: float, unit: float
+    queries: SparseRows, a: int, table: SparseRows, b: int, p: float, unit: float
 ) -> float:
     """Merge two rows, and round as the search of dense rows does."""
     ours, our_end = queries.indptr[a], queries.indptr[a + 1]
@@ -69,8 +70,8 @@ def _direct_score(
     while ours < our_end or theirs < their_end:
         i = item(queries.indices, ours) if ours < our_end else table.width
         j = item(table.indices, theirs) if theirs < their_end else table.width
-        x = item(queries.data, ours) if i <= j else 0.0
-        y = item(table.data, theirs) if j <= i else 0.0
+        x = coordinate(queries.values, a, ours) if i <= j else 0.0
+        y = coordinate(table.values, b, theirs) if j <= i else 0.0
         term = power(abs(x - y) / unit, p)
         sum_, largest = sum_ + term, max(largest, term)
         ours, theirs = ours + (i <= j), theirs + (j <= i)

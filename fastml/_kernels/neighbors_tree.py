@@ -13,7 +13,8 @@ ALL_BUT_SIGN = 2**63 - 1
 
 @inline
 def coordinate(points: Points, row: int, j: int) -> float:
-    value = item(points.wide, (row, j)) if len(points.wide) else item(points.narrow, (row, j))
+    at = row * points.row_step + j * points.column_step
+    value = item(points.wide, at) if len(points.wide) else item(points.narrow, at)
     return float(value / item(points.lengths, row) if len(points.lengths) else value)
 
 
@@ -22,7 +23,7 @@ def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
     probes = min(max(len(keys) // 16, FEWEST_PROBES), MOST_PROBES, len(keys))
     stride, scale = len(keys) // probes, 1 / unit
     widest, most = 0, 0.0
-    for j in range(points.wide.shape[1]):
+    for j in range(points.width):
         origin, sum_, squares = coordinate(points, pivot, j), 0.0, 0.0
         for probe in range(probes):
             offset = (coordinate(points, item(keys, probe * stride) & ROW_BITS, j) - origin) * scale

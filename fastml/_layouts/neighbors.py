@@ -25,11 +25,16 @@ LEAF_BOXES, GROUP_BOX, LEAF_ROWS, SCRATCH_BLOCKS = 0, 2, 4, 5
 
 
 class Points(NamedTuple):
-    """The rows of a dense table. One of the two is empty, so one compilation serves both types."""
+    """The caller's own values, flat. One of the two arrays is empty, so one compilation serves
+    both types; and the steps let it serve both orders.
+    """
 
     narrow: Array  # float32
     wide: Array  # float64
     lengths: Array  # what each row is divided by; empty for nothing
+    width: int
+    row_step: int
+    column_step: int
 
 
 class Tree(NamedTuple):
@@ -87,11 +92,20 @@ class Search(NamedTuple):
     screened: Array  # (LEAF, LEAF): distances from `leaf` to `other`; squared if Euclidean
 
 
-class SparseIndex(NamedTuple):
-    """A sparse table of float64 with int32 indices, ready to be scored against in the p-norm."""
+class SparseRows(NamedTuple):
+    """Compressed rows. `values` has a row step of 0, so an entry's number serves as its column."""
 
-    rows: Compressed
-    columns: Compressed  # the same values, divided by `unit`
+    values: Points
+    indices: Array  # int32
+    indptr: Array
+    width: int
+
+
+class SparseIndex(NamedTuple):
+    """A sparse table, ready to be scored against in the p-norm."""
+
+    rows: SparseRows
+    columns: Compressed  # the same values in float64, divided by `unit`; with int32 indices
     own_scores: Array  # each row's score against zeros; all 0 if p is infinite
     longest: int  # the most values in a row
     p: float

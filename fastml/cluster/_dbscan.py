@@ -106,7 +106,7 @@ class DBSCAN(ClusterMixin, Estimator):
         _checks.choice("algorithm", self.algorithm, ALGORITHMS)
         _checks.integer("leaf_size", self.leaf_size, 1)
         with threads_for(self.n_jobs):
-            X = self._training_data(X, accept_sparse=["csr", "csc"])
+            X = self._training_data(X, accept_sparse=["csr", "csc"], dtype="numeric")
             self.labels_, core, self._core_labels = fit_dbscan(
                 X,
                 self.eps,
@@ -127,7 +127,8 @@ class DBSCAN(ClusterMixin, Estimator):
     def predict(self, X: Matrix) -> Array:
         """Give each row the lowest-numbered cluster that has a core point within eps, or else -1.
 
-        New rows do not change the clusters. For the rows of the fit, this returns `labels_`.
+        New rows do not change the clusters. For the rows of the fit, this returns `labels_`;
+        but under "cosine" with eps below 1, a row of zeros is always noise.
 
         Parameters
         ----------
@@ -138,7 +139,7 @@ class DBSCAN(ClusterMixin, Estimator):
         -------
         ndarray of shape (n_queries,)
         """
-        X = self._new_data(X, accept_sparse=["csr", "csc"], ensure_all_finite=True)
+        X = self._new_data(X, accept_sparse=["csr", "csc"], dtype="numeric", ensure_all_finite=True)
         core_points, core_labels = self.components_, self._core_labels
         if self.metric == "precomputed":
             core_points, core_labels = None, np.full(self.n_features_in_, NOISE)

@@ -24,6 +24,7 @@ from fastml.solvers.dbscan_density import Density
 from fastml.solvers.neighbors_metrics import MetricName, as_dense, checked_metric, checked_table
 from fastml.solvers.neighbors_scan import lookup, scan
 from fastml.solvers.neighbors_tree import suits_tree
+from fastml.solvers.neighbors_wide import is_wide, wide_scan
 
 PASSES = 2  # find the core points, then the clusters
 
@@ -77,7 +78,10 @@ def fit_dbscan(
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
 
     with progress("DBSCAN", PASSES, verbose) as advance:
-        if suits_tree(table, measure):
+        if is_wide(table, measure):
+            found = wide_scan(table, table, measure, eps)
+            dense, leaders = dbscan_scan.cluster(found, n, density, advance)
+        elif suits_tree(table, measure):
             dense, leaders = dbscan_tree.cluster(as_dense(table), measure, eps, density, advance)
         elif measure.name != "precomputed":
             found = scan(table, table, measure, eps)
@@ -141,7 +145,9 @@ def predict_dbscan(
         table = checked_table("core_points", core_points, measure)
         if table.shape != (shape := (len(clusters), queries.shape[1])):
             raise ValueError(f"core_points must have shape {shape}; got {table.shape}.")
-        if suits_tree(table, measure):
+        if is_wide(table, measure):
+            labels = dbscan_scan.adopt(wide_scan(queries, table, measure, eps), n, clusters)
+        elif suits_tree(table, measure):
             labels = dbscan_tree.adopt(as_dense(queries), as_dense(table), measure, eps, clusters)
         else:
             labels = dbscan_scan.adopt(scan(queries, table, measure, eps), n, clusters)

@@ -11,6 +11,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan_density import Density
+from fastml.solvers.neighbors_metrics import stored_diagonal
 
 CALL_STEPS = 1 << 22  # edges followed in one kernel call, some 20 ms
 
@@ -22,9 +23,8 @@ def cluster(
     n = graph.width
     indptr, indices = _within(graph, eps)
     weights = np.ones(n) if density.weights is None else density.weights
-    owners = np.repeat(np.arange(n, dtype=np.int32), np.diff(graph.indptr))
     own = weights.copy()  # a row is its own neighbour, unless the diagonal says otherwise
-    own[owners[owners == graph.indices]] = 0
+    own[stored_diagonal(graph)] = 0
     dense = own + _by_row(np.add, weights[indices], indptr, 0) >= density.enough
     advance()
 

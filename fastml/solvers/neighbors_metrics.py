@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._layouts.neighbors import ROW_BITS
+from fastml._layouts.neighbors import ROW_BITS, Points
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
@@ -34,8 +34,9 @@ OTHERS = ["braycurtis", "canberra", "correlation", "hamming", "sqeuclidean", *RE
 ULP = 2.0**-52
 LARGEST_SAFE_POWER = 512  # numbers below 2 can be raised to it
 SMALLEST_UNIT = 2.0**-1000  # its inverse must be finite
+WHOLE32 = 2**24  # float32 holds every integer up to it
 FEW_COLUMNS = 8  # sparse rows are made dense if that adds no more than these
-BLOCK_VALUES = 1 << 18
+BLOCK_VALUES = 1 << 16  # with their temporary copies, they stay in the cache
 
 
 class Metric(NamedTuple):
@@ -87,9 +88,9 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
                 SyntaxWarning,
             )
         p = _checks.real("p", options.pop("p"), 0, ends="(]")
+    options = {key: value for key, value in options.items() if value is not None}
     if name in REQUIRED and REQUIRED[name] not in options:
         raise InvalidParameterError(f"metric={name!r} needs {REQUIRED[name]!r} in metric_params.")
-    options = {key: value for key, value in options.items() if value is not None}
     if unknown := options.keys() - {"w" if name == "minkowski" else REQUIRED.get(name)}:
         raise UnsupportedOptionError(f"metric={name!r} takes no metric_params {sorted(unknown)}.")
     if name == "minkowski":
@@ -104,8 +105,16 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
 
     With `square`, precomputed distances must be those among one set of rows.
     """
-    table: Table = _checks.compressed(name, X) if sparse.issparse(X) else _checks.matrix(name, X)
+    table: Table
+    if sparse.issparse(X):
+        table = _checks.compressed(name, X)
+    elif metric.p is None:
+        table = _checks.matrix(name, X)
+    else:
+        table = _checks.matrix(name, _narrowed(np.asarray(X)), any_order=True)
     n, d = table.shape
+    if not callable(metric.name):
+        _check_options(metric.options, d)
     if n >= ROW_BITS:
         raise ValueError(f"{name} must have fewer than {ROW_BITS} rows; got {n}.")
     if metric.name == "haversine" and d != 2:
@@ -123,18 +132,59 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
     return table
 
 
+def _narrowed(X: Array) -> Array:
+    """Integers as float32, if that rounds none of them."""
+    if X.dtype.kind in "biu" and max(-int(X.min(initial=0)), int(X.max(initial=0))) <= WHOLE32:
+        return X.astype(np.float32)
+    return X
+
+
+def _check_options(options: Mapping[str, Any], d: int) -> None:
+    """SciPy reads beyond the end of a small VI, and turns bad values into distances of NaN."""
+    if "VI" in options:
+        _checks.array("VI", options["VI"], (d, d))
+    if "V" in options and _checks.array("V", options["V"], (d,)).min() <= 0:
+        raise ValueError("The variances V must be positive.")
+    if "w" in options and _checks.array("w", options["w"], (d,)).min() < 0:
+        raise ValueError("The weights w must not be negative.")
+
+
+def flat_points(values: Array, lengths: Array, width: int, steps: tuple[int, int]) -> Points:
+    """Contiguous values as kernels read them, with the steps to the next row and column."""
+    narrow, wide = (
+        values.ravel("K").view() if values.dtype == dtype else np.empty(0, dtype)
+        for dtype in (np.float32, np.float64)
+    )
+    narrow.flags.writeable = wide.flags.writeable = False  # as a memory map may be
+    return Points(narrow, wide, lengths, width, *steps)
+
+
 def stored_values(table: Table) -> int:
     return int(table.data.size if isinstance(table, Compressed) else table.size)
 
 
+def stored_diagonal(graph: Compressed) -> Array:
+    """The rows of a square matrix that store a distance to themselves."""
+    owners = np.repeat(np.arange(graph.width, dtype=np.int32), np.diff(graph.indptr))
+    return np.asarray(owners[owners == graph.indices])
+
+
 def as_scipy(table: Table) -> Any:
     if isinstance(table, Compressed):
-        return sparse.csr_array((table.data, table.indices, table.indptr), table.shape)
+        fits = len(table.data) <= np.iinfo(table.indices.dtype).max
+        indptr = table.indptr.astype(table.indices.dtype if fits else np.int64)  # or both widen
+        return sparse.csr_array((table.data, table.indices, indptr), table.shape)
     return sparse.csr_array(table)
 
 
 def as_dense(table: Table) -> Array:
     return as_scipy(table).toarray() if isinstance(table, Compressed) else table
+
+
+def row_blocks(table: Table) -> list[slice]:
+    """Runs of rows that are short enough for NumPy to make temporary copies of."""
+    n = table.shape[0]
+    return spans(n, max(n * BLOCK_VALUES // (stored_values(table) + n), 1))
 
 
 def row_lengths(table: Table) -> Array:
@@ -151,13 +201,12 @@ def row_lengths(table: Table) -> Array:
             squares = np.bincount(owners, shares * shares, len(largest))
         else:
             largest = abs(table[rows]).max(axis=1).astype(np.float64)
-            shares = table[rows] / np.where(largest, largest, 1)[:, None]
+            shares = np.divide(table[rows], np.where(largest, largest, 1)[:, None], order="C")
             squares = np.einsum("ij,ij->i", shares, shares)
         with np.errstate(over="ignore"):
             lengths[rows] = largest * np.sqrt(squares)
 
-    n = table.shape[0]
-    run_tasks(fill, spans(n, max(n * BLOCK_VALUES // (stored_values(table) + n), 1)))
+    run_tasks(fill, row_blocks(table))
     if lengths.max() == np.inf:
         raise ValueError("X is too large: the length of a row overflows float64.")
     return lengths
@@ -172,5 +221,5 @@ def on_sphere(angles: Array) -> Array:
         width = np.cos(latitude)
         vectors[rows].T[:] = width * np.cos(longitude), width * np.sin(longitude), np.sin(latitude)
 
-    run_tasks(fill, spans(len(angles), BLOCK_VALUES // 8))
+    run_tasks(fill, spans(len(angles), BLOCK_VALUES // 2))
     return vectors

@@ -5,13 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._layouts.neighbors import LEAF, Points, Search
+from fastml._layouts.neighbors import LEAF, Points, Search, Tree
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import Metric, Table, as_dense, as_scipy
+from fastml.solvers.neighbors_metrics import Metric, Table, as_dense, stored_diagonal
 from fastml.solvers.neighbors_scan import lookup, scan
 from fastml.solvers.neighbors_tree import (
     all_lanes,
@@ -35,11 +34,7 @@ def kth_distances(table: Table, metric: Metric, k: int) -> Array:
             return _in_graph(table, k)
         found = lookup(table, 0)
     elif suits_tree(table, metric):
-        points, blank = as_points(as_dense(table), metric)
-        if not len(blank):
-            return metric.distances(_in_tree(points, n, metric, k))
-        rows = _checks.compressed("X", as_scipy(table))  # whose scan knows about rows of zeros
-        found = scan(rows, rows, metric, 1.0)
+        return _in_dense_rows(np.ascontiguousarray(as_dense(table)), metric, k)
     else:
         found = scan(table, table, metric, _typical_value(table))
 
@@ -49,11 +44,29 @@ def kth_distances(table: Table, metric: Metric, k: int) -> Array:
     return found.distances(np.concatenate(run_tasks(kth, found.batches(np.arange(n)))))
 
 
-def _in_tree(points: Points, n: int, metric: Metric, k: int) -> Array:
+def _in_dense_rows(table: Array, metric: Metric, k: int) -> Array:
+    """Rows of zeros stay out of the tree: each is at a cosine distance of 1 from all others."""
+    points, blank = as_points(table, metric)
+    rows, distances = np.delete(np.arange(len(table)), blank), np.ones(len(table))
+
+    def kth(rank: int) -> Array:
+        if not 1 < rank <= len(rows):
+            return np.full(len(rows), 0 if rank <= 1 else np.inf)
+        unit = metric.unit(_typical_gap(table, points))
+        return metric.distances(_in_tree(build_tree(points, rows, unit), metric, rank)[rows])
+
+    found = kth(k)
+    if len(blank) and (found > 1).any():
+        found = np.minimum(found, np.maximum(kth(k - len(blank)), 1))
+    distances[rows] = found
+    return distances
+
+
+def _in_tree(tree: Tree, metric: Metric, k: int) -> Array:
+    """The k-distances of the tree's rows, indexed by row."""
     assert metric.p is not None
-    tree = build_tree(points, np.arange(n), metric.unit(_typical_gap(points, n)))
-    kernels = kernels_for("neighbors_nearest", size_of(points))
-    wanted, everyone, distances = all_lanes(tree), all_lanes(tree), np.empty(n)
+    kernels = kernels_for("neighbors_nearest", size_of(tree.points))
+    wanted, everyone, distances = all_lanes(tree), all_lanes(tree), np.empty(tree.order.max() + 1)
 
     def fill(start: Callable[[], Search]) -> None:
         search = start()
@@ -71,23 +84,23 @@ def _in_graph(graph: Compressed, k: int) -> Array:
     n, counts = graph.width, np.diff(graph.indptr)
     owners = np.repeat(np.arange(n), counts)
     ranks = np.full(n, k - 2)  # a row is its own first neighbour, unless the diagonal is stored
-    ranks[owners[owners == graph.indices]] = k - 1
+    ranks[stored_diagonal(graph)] = k - 1
     ascending = graph.data[np.lexsort((graph.data, owners))]
     distances, listed = np.full(n, np.inf), ranks < counts
     distances[listed] = ascending[(graph.indptr[:-1] + ranks)[listed]]
     return distances
 
 
-def _typical_gap(points: Points, n: int) -> float:
+def _typical_gap(table: Array, points: Points) -> float:
     """The order of magnitude of the differences between rows."""
-    probes = np.s_[:: -(-n // PROBES)]
-    rows = (points.wide if len(points.wide) else points.narrow)[probes].astype(np.float64)
+    probes = np.s_[:: -(-len(table) // PROBES)]
+    rows = table[probes].astype(np.float64)
     if len(points.lengths):
         rows /= points.lengths[probes, None]
     return _typical_value(abs(np.diff(rows / 2, axis=0)).max(axis=1))
 
 
 def _typical_value(table: Table) -> float:
-    values = table.data if isinstance(table, Compressed) else table.ravel()
+    values = table.data if isinstance(table, Compressed) else table.ravel("K")
     probes = abs(values[:: max(len(values) // PROBES, 1)])
     return float(np.quantile(probes[probes > 0], 0.5, method="lower")) if probes.any() else 1.0

@@ -10,16 +10,19 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._layouts.neighbors import ROW_BITS, SparseIndex
+from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparseRows
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import (
+    BLOCK_VALUES,
     BOOLEAN,
     Metric,
     Table,
     as_dense,
     as_scipy,
+    flat_points,
+    row_blocks,
     row_lengths,
     stored_values,
 )
@@ -27,6 +30,10 @@ from fastml.solvers.neighbors_metrics import (
 BATCH_SCORES = 1 << 17  # they stay in the cache
 BATCH_WORK = 1 << 23  # values read in one task
 POWER_COST = 8  # of a value that is raised to a power, against a plain one
+FEWEST_QUERIES = 4  # that share the cost of converting a dense table
+LEAST_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
+# Scikit-learn's Bray-Curtis divides the Manhattan distance by |a| + |b|, and SciPy's by |a + b|.
+SCIPY_NAMES = {"matching": "hamming", "braycurtis": "cityblock"}
 
 
 class Scan(NamedTuple):
@@ -52,6 +59,7 @@ def scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
         return Scan(_own_scores(queries, table, metric), distance, np.asarray, 1)
     if isinstance(table, Compressed):
         return _sparse_scan(queries, table, metric, distance, batch)
+    batch = max(batch, FEWEST_QUERIES)
     return Scan(_scipy_scores(queries, table, metric), distance, np.asarray, batch)
 
 
@@ -87,11 +95,38 @@ def _each_row(X: Table) -> Any:
 def _scipy_scores(queries: Table, table: Array, metric: Metric) -> Callable[[Array], Array]:
     from scipy.spatial.distance import cdist
 
-    name = "hamming" if metric.name == "matching" else metric.name
+    name = SCIPY_NAMES.get(str(metric.name), metric.name)
     options = metric.options if metric.p is None else {"p": metric.p}
     dtype = bool if metric.name in BOOLEAN else np.float64
-    dense, table = as_dense(queries), table.astype(dtype, copy=False)
-    return lambda rows: cdist(dense[rows].astype(dtype, copy=False), table, name, **options)
+    dense, blocks = as_dense(queries), row_blocks(table)
+
+    def scores(rows: Array) -> Array:
+        ours, found = dense[rows].astype(dtype, copy=False), np.empty((len(rows), len(table)))
+        for block in blocks:
+            checkpoint()
+            theirs = np.ascontiguousarray(table[block], dtype)
+            found[:, block] = cdist(ours, theirs, name, **options)
+            if name == "minkowski" and options["p"] < math.inf:
+                _mend_powers(found[:, block], ours, theirs, **options)
+            elif metric.name == "braycurtis":
+                sizes = abs(ours).sum(axis=1)[:, None] + abs(theirs).sum(axis=1)
+                found[:, block] /= np.where(sizes, sizes, 1)
+        if queries is table:  # a row is at 0 from itself, even where the formula says 0 / 0
+            found[np.arange(len(rows)), rows] = 0
+        return found
+
+    return scores
+
+
+def _mend_powers(distances: Array, ours: Array, theirs: Array, p: float, w: Any = 1) -> None:
+    """Measure again, relative to their largest gaps, the pairs whose powers did not fit."""
+    lost = ~((distances > LEAST_POWER ** (1 / p)) & (distances < math.inf))
+    with np.errstate(over="ignore"):
+        for row in np.flatnonzero(lost.any(axis=1)):
+            gaps = abs(theirs[lost[row]] - ours[row]) * np.power(w, 1 / p)
+            largest = gaps.max(axis=1)
+            shares = gaps / np.where((largest > 0) & (largest < math.inf), largest, 1)[:, None]
+            distances[row, lost[row]] = largest * (shares**p).sum(axis=1) ** (1 / p)
 
 
 def _sparse_scan(
@@ -110,7 +145,7 @@ def _sparse_scan(
         used = np.union1d(table.indices, queries.indices)
     rows, blank_rows = _in_norm(table, metric, used)
     asking, blank_queries = (rows, blank_rows) if same else _in_norm(queries, metric, used)
-    index = _sparse_index(rows, p, unit)
+    index = _sparse_index(table, rows, p, unit)
     kernels = kernels_for("neighbors_sparse", table.data.size)
 
     def scores(chosen: Array) -> Array:
@@ -125,35 +160,34 @@ def _sparse_scan(
     return Scan(scores, limit, lambda found: metric.distances(found ** (1 / power) * unit), batch)
 
 
-def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[Compressed, Array]:
-    """Read-only rows of float64 in the space of the metric's norm, and which have no direction."""
-    data, blank = X.data.astype(np.float64, copy=False), np.empty(0, bool)
-    if metric.name == "cosine":
-        lengths = row_lengths(X)
-        blank = lengths == 0
-        data = data / np.repeat(np.where(blank, 1, lengths), np.diff(X.indptr))
+def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[SparseRows, Array]:
+    """The rows in the space of the metric's norm, and which have no direction."""
+    lengths = row_lengths(X) if metric.name == "cosine" else np.empty(0)
+    blank = lengths == 0
+    lengths[blank] = 1
     indices = X.indices if used is None else np.searchsorted(used, X.indices)
     indices = indices.astype(np.int32, copy=False)
-    data.flags.writeable = indices.flags.writeable = False
-    return Compressed(data, indices, X.indptr, X.width if used is None else len(used)), blank
+    indices.flags.writeable = False
+    values = flat_points(X.data, lengths, len(X.data), (0, 1))
+    return SparseRows(values, indices, X.indptr, X.width if used is None else len(used)), blank
 
 
 def _longest_row(X: Compressed) -> int:
     return int(np.diff(X.indptr).max())
 
 
-def _sparse_index(rows: Compressed, p: float, unit: float) -> SparseIndex:
-    columns, n = as_scipy(rows).tocsc(), rows.shape[0]
+def _sparse_index(table: Compressed, rows: SparseRows, p: float, unit: float) -> SparseIndex:
+    n, lengths = table.shape[0], rows.values.lengths
+    columns = as_scipy(table._replace(indices=rows.indices, width=rows.width)).tocsc()
+    data, own_scores = columns.data.astype(np.float64, copy=False), np.zeros(n)
     with np.errstate(over="ignore"):  # the kernel distrusts a score that has overflowed
-        columns.data /= unit
-        terms = np.zeros(columns.nnz) if p == math.inf else abs(columns.data) ** p
-    return SparseIndex(
-        rows,
-        Compressed(
-            columns.data, columns.indices.astype(np.int32), columns.indptr.astype(np.int64), n
-        ),
-        own_scores=np.bincount(columns.indices, terms, n).astype(np.float64),
-        longest=_longest_row(rows),
-        p=p,
-        unit=unit,
-    )
+        for entries in spans(len(data), BLOCK_VALUES):
+            owners = columns.indices[entries]
+            if len(lengths):
+                data[entries] /= lengths[owners]
+            data[entries] /= unit
+            if p < math.inf:
+                np.add.at(own_scores, owners, abs(data[entries]) ** p)
+    indices = columns.indices.astype(np.int32, copy=False)
+    by_column = Compressed(data, indices, columns.indptr.astype(np.int64), n)
+    return SparseIndex(rows, by_column, own_scores, _longest_row(table), p, unit)

@@ -32,7 +32,7 @@ from fastml._layouts.neighbors import (
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import Metric, Table, on_sphere, row_lengths
+from fastml.solvers.neighbors_metrics import Metric, Table, flat_points, on_sphere, row_lengths
 
 CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
 # A search cannot pause while some queries meet one group, so their values are limited.
@@ -58,17 +58,13 @@ def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
         lengths = row_lengths(table)
         blank = np.flatnonzero(lengths == 0)
         lengths[blank] = 1
-    narrow, wide = (
-        table.view() if table.dtype == dtype else np.empty((0, table.shape[1]), dtype)
-        for dtype in (np.float32, np.float64)
-    )
-    narrow.flags.writeable = wide.flags.writeable = False  # as a memory map may be
-    return Points(narrow, wide, lengths), blank
+    n, d = table.shape
+    return flat_points(table, lengths, d, (d, 1) if table.flags.c_contiguous else (1, n)), blank
 
 
 def build_tree(points: Points, rows: Array, unit: float) -> Tree:
     """A tree of some rows, at least one. Trees that are to meet need the same `unit`."""
-    n, d = len(rows), points.wide.shape[1]
+    n, d = len(rows), points.width
     groups = -(-n // GROUP)
     bounds = np.empty((2 * _power_of_two(groups), 2, d))
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf

@@ -21,6 +21,8 @@ from tests.helpers import blobs
 
 pytestmark = pytest.mark.usefixtures("backend")
 
+BLOCK_BYTES = 1 << 21  # temporary blocks, whose size does not depend on X
+
 
 def check_against_sklearn(X, **parameters):
     ours, theirs = DBSCAN(**parameters).fit(X), sklearn.cluster.DBSCAN(**parameters).fit(X)
@@ -29,6 +31,16 @@ def check_against_sklearn(X, **parameters):
     assert not (ours.components_ != theirs.components_).sum()
     assert len(set(ours.labels_)) > 1
     return ours
+
+
+def peak_memory(X, **parameters):
+    model = DBSCAN(n_jobs=1, **parameters).fit(X)  # compiles
+    tracemalloc.start()
+    try:
+        model.fit(X)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def expected_failures(estimator):
@@ -82,6 +94,13 @@ def test_metrics(parameters):
 def test_metrics_of_sets(metric, rng):
     X = (rng.random((3, 40)) < 0.5)[rng.integers(3, size=90)] ^ (rng.random((90, 40)) < 0.08)
     check_against_sklearn(X, metric=metric, eps=0.121)
+
+
+def test_bray_curtis_with_negative_values_and_rows_of_zeros():
+    X = blobs(200, 3, 4, spread=1)[0]
+    X[:9] = 0
+    model = check_against_sklearn(X, metric="braycurtis", eps=0.2, algorithm="brute")
+    assert_array_equal(model.predict(X), model.labels_)
 
 
 def test_function_of_sparse_rows():
@@ -138,14 +157,38 @@ def test_containers_survive_a_fit_and_a_pickle(container, dtype):
 @pytest.mark.parametrize("eps", [0.01, 100])
 def test_memory_does_not_grow_with_eps(metric, eps, rng):
     X = rng.random((200_000, 4))
-    DBSCAN(eps, metric=metric).fit(X[:100])
-    tracemalloc.start()
-    try:
-        DBSCAN(eps, metric=metric, n_jobs=1).fit(X)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < X.nbytes + 5 * 8 * len(X)
+    assert peak_memory(X, eps=eps, metric=metric) < X.nbytes + 5 * 8 * len(X)
+
+
+@pytest.mark.parametrize("kind", ["fortran", "integers", "long rows", "sparse"])
+def test_memory_is_one_copy(kind, rng):
+    X = rng.integers(1, 100, (10, 100_000) if kind == "long rows" else (20_000, 16))
+    size = X.nbytes
+    if kind == "sparse":
+        X = sparse.random_array((400, 20_000), density=0.1, format="csr", rng=rng)
+        size = X.data.nbytes + X.indices.nbytes
+    elif kind != "integers":
+        X = X.astype(float, order="F" if kind == "fortran" else "C")
+    assert peak_memory(X, metric="cosine") < size + 5 * 8 * X.shape[0] + BLOCK_BYTES
+
+
+def test_components_keep_integers():
+    assert DBSCAN(min_samples=1).fit(np.eye(2, dtype=np.uint8)).components_.dtype == np.uint8
+
+
+@pytest.mark.parametrize(
+    ("metric", "options", "message"),
+    [
+        ("mahalanobis", {"VI": np.eye(1)}, "VI must have shape"),
+        ("mahalanobis", {"VI": None}, "needs 'VI'"),
+        ("seuclidean", {"V": [1, 0]}, "positive"),
+        ("minkowski", {"w": [1, np.nan]}, "NaN"),
+        ("minkowski", {"w": [1, -1]}, "negative"),
+    ],
+)
+def test_bad_metric_params(metric, options, message):
+    with pytest.raises(ValueError, match=message):
+        DBSCAN(metric=metric, metric_params=options).fit(np.ones((9, 2)))
 
 
 @pytest.mark.parametrize("slow", ["many columns", "powers", "negative weights", "sparse"])

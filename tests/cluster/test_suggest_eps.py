@@ -46,6 +46,16 @@ def test_other_metrics_and_sparse_rows(container, metric, d, zeros, rng):
     assert_allclose(found.distances, curve(matrix, 5), rtol=1e-9, atol=1e-15)
 
 
+@pytest.mark.parametrize("zeros", [1, 5, 11, 12])
+@pytest.mark.parametrize("k", [2, 6, 9, 12])
+def test_rows_of_zeros_among_opposed_rows(zeros, k, rng):
+    X = rng.standard_normal((12, 2))
+    X[rng.permutation(12)[:zeros]] = 0
+    matrix = distances(X, X, "cosine")
+    np.fill_diagonal(matrix, 0)
+    assert_allclose(suggest_eps(X, k, metric="cosine").distances, curve(matrix, k), rtol=1e-9)
+
+
 @pytest.mark.parametrize("include_self", [False, True])
 def test_precomputed(include_self):
     X = blobs(200, 2, 3)[0]

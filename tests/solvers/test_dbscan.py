@@ -82,6 +82,61 @@ def test_minkowski(p, n, d):
     assert is_varied(check(X, distances, telling_eps(distances, 4), 4, metric="minkowski", p=p))
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("metric", ["minkowski", "cosine"])
+@pytest.mark.parametrize(("n", "d"), [(1100, 3), (70, 20)])
+def test_fortran_order(metric, n, d, dtype):
+    X = np.asfortranarray(blobs(n, d, 5, dtype=dtype)[0])
+    distances = reference.distances(X, X, metric)
+    assert is_varied(check(X, distances, telling_eps(distances, 4), 4, metric=metric))
+
+
+@pytest.mark.parametrize("offset", [0, 2**24 - 30, 2**24, -(2**24) - 20])
+def test_integers_are_not_rounded(offset, rng):
+    X = rng.integers(30, size=(300, 2))
+    assert is_varied(check(X + offset, reference.distances(X, X), 1, 3))
+
+
+@pytest.mark.parametrize("p", [1, 2, np.inf, "cosine"])
+def test_few_long_rows(p, dtype):
+    X = blobs(30, 4500, 4, dtype=dtype)[0]
+    X[3] = 0
+    metric = {"metric": p} if p == "cosine" else {"metric": "minkowski", "p": p}
+    distances = reference.distances(X, X, **metric)
+    eps = telling_eps(distances, 3)
+    labels = check(X, distances, eps, 3, **metric)
+    assert is_varied(labels)
+    found = fit_dbscan(X, eps, min_samples=3, **metric)
+    many = predict_dbscan(X.repeat(9, 0), X[found.core_indices], found.core_labels, eps, **metric)
+    assert_array_equal(many, labels.repeat(9))
+
+
+@pytest.mark.parametrize("p", [1, 2, np.inf])
+@pytest.mark.parametrize("scale", [2.0**-700, 1, 2.0**700])
+@pytest.mark.parametrize("far", [1e9, 1e90])
+def test_few_long_rows_round_as_the_tree_does(p, scale, far, rng):
+    X = rng.integers(7, size=(40, 3)) / 10
+    X[[0, 20, 21], 0] = far
+    long = np.full((40, 4200), 0.7)
+    long[:, ::2000] = X
+    fits = [fit_dbscan(T * scale, 0.2 * scale, metric="minkowski", p=p) for T in (X, long)]
+    np.testing.assert_equal(*fits)
+
+
+@pytest.mark.parametrize(("p", "scale"), [(3, 2.0**-700), (3, 2.0**700), (60, 2.0**20)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_powers_fit_when_measured_pair_by_pair(p, scale, weighted, rng):
+    X, w = blobs(60, 130, 4)[0], rng.random(130) if weighted else None
+    distances = cdist(X, X, "minkowski", p=p, w=w) * scale
+    metric = {"metric": "minkowski", "p": p, "metric_params": {"w": w}}
+    assert is_varied(check(X * scale, distances, telling_eps(distances, 4), 4, **metric))
+
+
+@pytest.mark.parametrize("metric", ["correlation", "russellrao", "dice"])
+def test_row_is_its_own_neighbour_where_the_formula_fails(metric):
+    assert fit_dbscan([[0, 0], [1, 2]], min_samples=1, metric=metric).labels.tolist() == [0, 1]
+
+
 def test_huge_power_does_not_overflow():
     X = blobs(300, 3, 4)[0]
     gaps = abs(X[:, None] - X)
