@@ -14,8 +14,7 @@ from fastml._layouts.c45 import MISSING, PLACE_BITS, C45Tree, Cases
 from fastml._layouts.tree import ENTROPY, NEW_VALUE, ROW_SHIFT, TIE, Target
 from fastml._typing import Array, Read, Write
 
-# Each side of a threshold must hold this share of the mean class's weight, or else this weight.
-SIDE_SHARE, AMPLE_SIDE = 0.1, 25.0
+AMPLE_SIDE = 25.0  # a side of a threshold with this weight need not hold its share of the cases
 
 
 class _Known(NamedTuple):
@@ -61,9 +60,13 @@ def measure_categories(
 
 @kernel
 def measure_thresholds(
-    keys: Read, cases: Cases, n_classes: int, min_weight: float, penalise: bool, tests: Write
+    keys: Read, cases: Cases, n_classes: int, min_weight: float, side_share: float, tests: Write
 ) -> None:
-    """For each line of sorted `keys`, the threshold of greatest gain."""
+    """For each line of sorted `keys`, the threshold of greatest gain.
+
+    Each side must hold `side_share` of the known weight. Zero also lifts the penalty on the gain.
+    """
+    penalise = side_share > 0
     n, total, nothing = len(cases.rows), cases.weights.sum(), np.empty(0)
     target = Target(ENTROPY, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
@@ -82,8 +85,7 @@ def measure_thresholds(
             if sums[c] > 0:
                 classes[0, n_present], class_sums[1, c] = c, BITS_PER_NAT * known.weight / sums[c]
                 n_present += 1
-        ample = min(SIDE_SHARE * known.weight / n_classes, AMPLE_SIDE) if penalise else 0.0
-        least = max(min_weight, ample) * (1 - TIE)
+        least = max(min_weight, min(side_share * known.weight, AMPLE_SIDE)) * (1 - TIE)
         window = Window(0, length, 1, length - 1, -1.0, TIE * _entropy(sums), least)
         gain, size = scan_class_weights(entries, window, known, sums, n_present, target, known)
         below, weight, choices = 0.0, 0.0, 0

@@ -22,6 +22,7 @@ from fastml.solvers.tree import midway
 
 VALUES_AT_ONCE = 1 << 17  # in one task, at some tens of nanoseconds each
 MANY_VALUES = 0.3  # categories for each case; such a column would inflate the average gain
+SIDE_SHARE = 0.1  # of the mean class's weight, which each side of a penalised threshold must hold
 
 
 class Rules(NamedTuple):
@@ -53,6 +54,14 @@ class Fork:
         places = np.concatenate([self.order[:undecided], self.order[start:stop]])
         cases = Cases(*(field.take(places) for field in self.cases))
         cases.weights[:undecided] *= self.shares[branch]
+        return cases
+
+    def cases_beside(self, branch: int) -> Cases:
+        """All that `cases_of` leaves out."""
+        undecided, start, stop = self.ends[0], self.ends[branch], self.ends[branch + 1]
+        places = np.concatenate([self.order[:start], self.order[stop:]])
+        cases = Cases(*(field.take(places) for field in self.cases))
+        cases.weights[:undecided] *= 1 - self.shares[branch]
         return cases
 
 
@@ -91,6 +100,7 @@ class Grower:
         self.n_nodes = 1
         root = np.bincount(cases.labels, cases.weights, n_classes)[None]
         self.families = [(np.full(1, np.nan), root, np.ones(1))]
+        self.side_share = rules.threshold_penalty * SIDE_SHARE / int(np.count_nonzero(root))
 
     def grow(self, max_leaves: int | None, advance: Advance) -> C45Tree:
         """`advance` counts the splits."""
@@ -165,8 +175,9 @@ class Grower:
                 keys = self.codes[numeric].take(cases.rows, axis=1).astype(np.int64) << PLACE_BITS
                 keys |= np.arange(len(cases.rows))
                 keys.sort()
-                penalise = self.rules.threshold_penalty
-                self.kernels.measure_thresholds(keys, cases, *shared, penalise, tests[numeric])
+                self.kernels.measure_thresholds(
+                    keys, cases, *shared, self.side_share, tests[numeric]
+                )
 
         run_tasks(measure, spans(len(tests), max(VALUES_AT_ONCE // len(cases.rows), 1)))
         return tests

@@ -30,6 +30,15 @@ def prune_by_estimate(tree: C45Tree, X: Array, cases: Cases, confidence: float) 
     """Replace each subtree by a leaf or by its heaviest branch, if that should err less."""
     arrivals = _Arrivals(tree, X)
 
+    def added_errors(top: int, cases: Cases) -> float:
+        """What further cases add to a pruned subtree's errors. Its leaves hold its own already,
+        and sending those down again would make a deep tree cubic.
+        """
+        leaves, added = arrivals.of(cases, top)
+        own = tree.class_weights[leaves]
+        before, after = pessimistic_errors(np.stack([own, own + added]), confidence)
+        return float((after - before).sum())
+
     def prune(node: int, cases: Cases) -> Generator[tuple[int, Cases], float, float]:
         """Prune a subtree and return its errors. It yields each call it would make to itself."""
         while tree.feature[node] >= 0:
@@ -43,9 +52,9 @@ def prune_by_estimate(tree: C45Tree, X: Array, cases: Cases, confidence: float) 
                 errors[branch] = yield children.start + branch, fork.cases_of(branch)
             as_tree = float(errors.sum())
             as_leaf = as_branch = float(pessimistic_errors(tree.class_weights[node], confidence))
-            heaviest = children.start + int((fork.shares >= fork.shares.max() - TIE).argmax())
-            if tree.feature[heaviest] >= 0:
-                as_branch = pessimistic_errors(arrivals.of(cases, heaviest)[1], confidence).sum()
+            branch = int((fork.shares >= fork.shares.max() - TIE).argmax())
+            if tree.feature[heaviest := children.start + branch] >= 0:
+                as_branch = errors[branch] + added_errors(heaviest, fork.cases_beside(branch))
             if as_leaf <= min(as_tree, as_branch) + SLACK:
                 tree.feature[node] = -1
             elif as_branch <= as_tree + SLACK:  # raise it, and prune it anew with all the cases
