@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
+from fastml._layouts.tree import LEAF
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree
 from fastml.solvers.tree_apply import checked_nodes, parents, partial_dependence
@@ -18,7 +19,10 @@ from fastml.solvers.tree_apply import checked_nodes, parents, partial_dependence
 def sklearn_tree(tree: Tree) -> tuple[Any, Tree]:
     """scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory."""
     given, nodes = checked_nodes(tree), np.zeros(len(tree.nodes), NODE_DTYPE)
-    parents(given)  # scikit-learn follows the links unchecked
+    parents(given)  # scikit-learn follows links and reads features unchecked
+    features = given["feature"][given["left_child"] != LEAF]
+    if ((features < 0) | (features >= tree.n_features)).any():
+        raise ValueError("The tree is damaged: a feature is out of range.")
     for field in given.dtype.names or ():
         nodes[field] = given[field]
     view = SklearnTree(tree.n_features, np.array(tree.value.shape[1:], np.intp), 1)

@@ -14,7 +14,16 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
 from fastml.solvers.c45_prune import children_of
 from fastml.tree import _c45_text
-from fastml.tree._c45_columns import as_numbers, as_table, categories_of, columns_of, named_columns
+from fastml.tree._c45_columns import (
+    Column,
+    as_numbers,
+    as_table,
+    categories_of,
+    columns_of,
+    named_columns,
+    rounded,
+    single_precision,
+)
 from fastml.tree._labels import class_factors, numbered_classes, single_target, weighted
 
 
@@ -135,8 +144,8 @@ class C45Classifier(ClassifierMixin, Estimator):
             categories_of(column) if column.categorical or j in listed else None
             for j, column in enumerate(columns)
         ]
-        self._single_precision = np.array([c.values.dtype == np.float32 for c in columns])
-        self.classes_, labels = numbered_classes(single_target(self, y))
+        self._single_precision = single_precision(columns)
+        self.classes_, labels = numbered_classes(single_target(self, y, table.shape[0]))
         weights = _checks.sample_weight(sample_weight, len(labels))
         factors = class_factors(self.class_weight, self.classes_, labels, weights)
         self._tree = fit_c45(
@@ -165,7 +174,14 @@ class C45Classifier(ClassifierMixin, Estimator):
 
     def predict_proba(self, X: Matrix) -> Array:
         """Return the probabilities of `classes_`. A category that a node never met is missing."""
-        return c45_probabilities(self.tree_, self._numbers(X))
+        tree, columns = self.tree_, self._columns(X)
+        narrowed = np.flatnonzero(single_precision(columns) & ~self._single_precision)
+        if len(narrowed):  # see `_numbers`
+            cuts = np.where(
+                np.isin(tree.feature, narrowed), rounded(tree.threshold), tree.threshold
+            )
+            tree = tree._replace(threshold=cuts)
+        return c45_probabilities(tree, self._numbers(columns))
 
     def get_depth(self) -> int:
         """Return the number of tests on the longest path from the root."""
@@ -217,17 +233,27 @@ class C45Classifier(ClassifierMixin, Estimator):
         if X is None or y is None:
             raise ValueError("A validation set needs both X_val and y_val.")
         numbers = {label: number for number, label in enumerate(self.classes_.tolist())}
-        labels = np.array(
-            [numbers.get(each, len(numbers)) for each in single_target(self, y).tolist()]
-        )
+        held = self._numbers(self._columns(X))
+        y = single_target(self, y, len(held))
+        labels = np.array([numbers.get(each, len(numbers)) for each in y.tolist()])
         if (labels == len(numbers)).all():
             raise ValueError("y_val holds none of the classes of y.")
         weights = _checks.sample_weight(weights, len(labels))
-        return self._numbers(X), labels, weighted(weights, np.r_[factors, 1], labels)
+        return held, labels, weighted(weights, np.r_[factors, 1], labels)
 
-    def _numbers(self, X: Matrix) -> Array:
-        table = validate_data(self, as_table(X), reset=False, skip_check_array=True)
-        return as_numbers(columns_of(table), self.categories_, self._names())
+    def _columns(self, X: Matrix) -> list[Column]:
+        return columns_of(validate_data(self, as_table(X), reset=False, skip_check_array=True))
+
+    def _numbers(self, columns: list[Column]) -> Array:
+        """New rows as the solver takes them.
+
+        A threshold is a value of the data, so the same value in another precision would often fall
+        on its other side. Where either of the two is float32, both are compared as such.
+        """
+        X = as_numbers(columns, self.categories_, self._names())
+        for j in np.flatnonzero(self._single_precision & ~single_precision(columns)).tolist():
+            X[:, j] = rounded(X[:, j])
+        return X
 
     def _names(self) -> list[str]:
         unnamed = (f"x{j}" for j in range(self.n_features_in_))

@@ -90,12 +90,29 @@ def as_numbers(
         if values.dtype.kind in "cmM":
             raise TypeError(f"Column {names[j]!r} is of type {values.dtype}: make it real numbers.")
         try:
-            if values.dtype == object:
-                values = np.array([np.nan if _missing(value) else float(value) for value in values])
-            X[:, j] = values
+            X[:, j] = _floats(values)
         except (TypeError, ValueError) as error:
             raise type(error)(f"Column {names[j]!r} should hold numbers: {error}") from None
     return X
+
+
+def single_precision(columns: list[Column]) -> Array:
+    """Which columns are float32."""
+    return np.array([column.values.dtype == np.float32 for column in columns])
+
+
+def rounded(values: Array) -> Array:
+    """The nearest float32 of each value that has one."""
+    largest = np.finfo(np.float32).max
+    nearest = values.clip(-largest, largest).astype(np.float32)
+    return np.where(abs(values) > largest, values, nearest)
+
+
+def _floats(values: Array) -> Array:
+    try:
+        return values.astype(np.float64, copy=False)
+    except TypeError:  # NumPy takes None for NaN, but not pandas's NA
+        return np.array([np.nan if _missing(value) else float(value) for value in values])
 
 
 def _missing(value: object) -> bool:
@@ -112,16 +129,20 @@ def _by_content(values: Array) -> Column:
 
 
 def _from_pandas(series: Any) -> Column:
-    if series.dtype.kind in "iuf":
-        kind = np.float32 if (series.dtype.kind, series.dtype.itemsize) == ("f", 4) else np.float64
-        exact = isinstance(series.dtype, np.dtype)
-        return Column(series.to_numpy() if exact else series.to_numpy(kind, na_value=np.nan), False)
-    if series.dtype.kind in "cmM" or series.dtype == object:
+    if isinstance(series.dtype, np.dtype) or series.dtype.kind in "fcmM":
         return _by_content(series.to_numpy())
+    # Beside a missing value, integers would turn into floats, which merge long codes.
+    if series.dtype.kind in "iu":
+        values = series.to_numpy(object, na_value=None) if series.hasnans else series.to_numpy()
+        return Column(values, False)
+    if series.dtype.name == "category":  # the code of a missing value is -1
+        categories = np.fromiter([*series.cat.categories, None], object)
+        return Column(categories[series.cat.codes.to_numpy()], True)
     return Column(series.to_numpy(object), True)
 
 
 def _from_polars(series: Any) -> Column:
-    if type(series.dtype).__name__ in POLARS_CATEGORIES:
-        return Column(np.fromiter(series.to_list(), object), True)
+    categorical = type(series.dtype).__name__ in POLARS_CATEGORIES
+    if categorical or (series.dtype.is_integer() and series.null_count()):
+        return Column(np.fromiter(series.to_list(), object), categorical)
     return _by_content(series.to_numpy())

@@ -53,7 +53,7 @@ class _Cart(TreeOverrides, Estimator):
             X = self._training_data(X, accept_sparse=["csc", "csr"])
         tree = fit_tree(
             X,
-            *self._target(single_target(self, y), sample_weight),
+            *self._target(single_target(self, y, X.shape[0]), sample_weight),
             criterion=self.criterion,
             splitter=self.splitter,
             max_depth=self.max_depth,
@@ -100,7 +100,8 @@ class _Cart(TreeOverrides, Estimator):
     def feature_importances_(self) -> Array:
         """Each feature's share of the impurity that the splits remove."""
         tree = self._fitted_tree()
-        gains = np.bincount(tree.nodes["feature"].clip(0), tree.gain, tree.n_features)
+        splits = tree.nodes["left_child"] >= 0  # an edit of `tree_` may have made a leaf of one
+        gains = np.bincount(tree.nodes["feature"].clip(0), tree.gain * splits, tree.n_features)
         return gains / (gains.sum() or 1)
 
     @property

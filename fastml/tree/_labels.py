@@ -13,8 +13,8 @@ from fastml._typing import Array
 from fastml.exceptions import UnsupportedOptionError
 
 
-def single_target(estimator: object, y: Any) -> Array:
-    """y as one finite column."""
+def single_target(estimator: object, y: Any, n_rows: int) -> Array:
+    """y as one finite column, as long as X."""
     name = type(estimator).__name__
     if y is None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -26,12 +26,14 @@ def single_target(estimator: object, y: Any) -> Array:
                 "as sklearn.multioutput does."
             )
         y = column_or_1d(y, warn=True)
+    if len(y) != n_rows:
+        raise ValueError(f"y must have shape {(n_rows,)}, to match X's rows; got {y.shape}.")
     return np.asarray(_checks.finite("y", y) if y.dtype.kind == "f" else y)
 
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
-    if y.dtype.kind in "biu" and len(y) and 0 <= y.min() <= y.max() < len(y) // 2:
+    if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < len(y) // 2:
         numbers = y.astype(np.intp, copy=False)  # small integers need no sort
         present = np.bincount(numbers) > 0
         return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[numbers]

@@ -142,6 +142,25 @@ def test_a_heavy_branch_is_raised():
     assert fit_c45(X, y, **options).feature.tolist() == [1, -1, -1]
 
 
+@given(st.integers(0, 2**32 - 1))
+def test_no_subtree_is_left_that_its_heaviest_branch_would_beat(seed):
+    X, y = patients(120, seed)
+    tree = fit_c45(X, y, categorical=CATEGORICAL, threshold_penalty=False)
+
+    def errors(node, weights):
+        if tree.feature[node] < 0:
+            return pessimistic_errors(np.bincount(y, weights), 0.25)
+        branches, shares = branches_at(tree, node, X), tree.share[children_of(tree, node)]
+        parts = weights * (branches + np.outer(shares, ~np.any(branches, axis=0)))
+        return sum(errors(*child) for child in enumerate(parts, tree.first_child[node]))
+
+    for node, weights in weights_at_nodes(tree, X).items():
+        if tree.feature[node] >= 0:
+            shares = tree.share[children_of(tree, node)]
+            heaviest = tree.first_child[node] + shares.round(9).argmax()
+            assert errors(node, weights) + 0.1 < errors(heaviest, weights)
+
+
 @pytest.mark.bounds
 def test_reduced_error_pruning_keeps_only_what_helps():
     (X, y), (X_val, y_val) = patients(600, missing=0), patients(300, 1, missing=0)
@@ -175,6 +194,12 @@ def test_weights_equal_repeats(rng):
     assert_allclose(tree.fit(X, y, weights).predict_proba(X), repeated)
     with pytest.warns(UserWarning, match="counts weights as cases"):
         tree.fit(X, y, weights / weights.sum())
+
+
+def test_a_class_without_weight_is_absent():
+    X, y = np.arange(101.0)[:, None], np.r_[np.arange(100) < 4, 2]
+    absent = C45Classifier().fit(X[:100], y[:100])
+    assert C45Classifier().fit(X, y, y < 2).export_text() == absent.export_text()
 
 
 def test_same_bits_on_any_number_of_threads():
@@ -225,6 +250,38 @@ def test_frames_need_no_encoding(frame):
     new = pd.DataFrame({"smoker": True, "blood group": ["A", "B", "AB", None], "bmi": None})
     a, b, unseen, missing = tree.predict_proba(new)
     assert_allclose([unseen, missing], [(a + b) / 2] * 2)
+
+
+@pytest.mark.parametrize(
+    ("make", "listed"),
+    [
+        (lambda codes: pd.DataFrame({"ward": pd.array(codes, "Int64")}), ["ward"]),
+        (lambda codes: pd.DataFrame({"ward": pd.Categorical(pd.array(codes, "Int64"))}), None),
+        (lambda codes: pl.DataFrame({"ward": codes}), ["ward"]),
+    ],
+)
+@pytest.mark.parametrize("first", [1, 2**60])
+def test_integer_codes_stay_whole_beside_a_missing_one(make, listed, first):
+    X, y = make([first] * 4 + [first + 1] * 4 + [None]), np.arange(9) > 3
+    tree = C45Classifier(categorical_features=listed).fit(X, y)
+    assert tree.export_text().startswith(f"ward = {first}: False")
+    assert_array_equal(tree.predict(make([first + 1, first])), [True, False])
+
+
+@pytest.mark.parametrize("kind", ["Int64", "Float32", "Float64", "Sparse[float]", object])
+def test_numbers_of_any_pandas_type(kind):
+    X = pd.DataFrame({"dose": [1, 1, 1, 1, 2, 2, 2, None]}).astype(kind)
+    tree = C45Classifier().fit(X, np.arange(8) // 4)
+    assert tree.export_text().startswith("dose <= 1: 0 (4 of 4.6 cases")
+
+
+@pytest.mark.parametrize("cut", [0.1, 0.7])  # float32 rounds one up and one down
+@pytest.mark.parametrize("later", [np.float32, np.float64])
+def test_a_threshold_meets_its_rule_in_either_precision(cut, dtype, later):
+    tree = C45Classifier().fit(np.repeat([[cut], [3]], 4, axis=0).astype(dtype), np.arange(8) // 4)
+    assert f"IF x0 <= {cut} THEN 0" in tree.export_rules()
+    assert_array_equal(tree.predict(np.array([[cut], [cut + 1e-6]], later)), [0, 1])
+    assert_array_equal(tree.predict([[-1e300], [1e300]]), [0, 1])
 
 
 def test_rules_merge_bounds_and_keep_text_as_text(dtype):

@@ -139,6 +139,25 @@ def test_the_view_stays_out_of_pickles_and_its_edits_count():
     assert tree.fit(X, y).tree_.value[2] == 1
 
 
+def test_a_split_cut_from_the_view_loses_its_importance():
+    tree = DecisionTreeRegressor().fit([[0, 0], [0, 1], [1, 0]], [0, 1, 9])
+    tree.tree_.children_left[1] = tree.tree_.children_right[1] = -1
+    assert_array_equal(tree.feature_importances_, [1, 0])
+
+
+def test_a_damaged_tree_gets_no_view():
+    tree = DecisionTreeRegressor().fit([[0], [1]], [0, 1])
+    tree.tree_.feature[0] = 1
+    with pytest.raises(ValueError, match="damaged"):
+        _ = pickle.loads(pickle.dumps(tree)).tree_
+
+
+def test_a_short_target_is_named_before_the_weights():
+    for weights in None, [1, 2, 3]:
+        with pytest.raises(ValueError, match="y must have shape"):
+            DecisionTreeClassifier(class_weight="balanced").fit(np.eye(3), [0, 1], weights)
+
+
 def test_frames_keep_their_names_and_missing_values():
     X = pd.DataFrame({"dose": pd.array([1, 2, None, None], "Int64"), "age": [1.0] * 4})
     tree = DecisionTreeClassifier().fit(X, [0, 0, 1, 1])
