@@ -35,7 +35,7 @@ class GaussianMixture(DensityMixin, Estimator):
         EM ends when the mean log-likelihood of a row changes by less than this.
     reg_covar : "auto" or float, default="auto"
         Added to every variance. "auto" adds 1e-6 in a column whose variance is at least one, and
-        1e-6 times the column's variance otherwise. With 0, a singular covariance is an error.
+        1e-6 times the column's variance otherwise. With 0, a singular matrix is an error.
     max_iter : int, default=100
         The most iterations of a run. With 0 the start itself is returned.
     n_init : int, default=1

@@ -86,7 +86,7 @@ def _checked_for_sampling(mixture: Mixture) -> tuple[str, Array, Array, Array]:
 
 def _root(covariance: Array) -> Array:
     """R with `R.T @ R` the covariance, as accurate in a narrow column as in a wide one."""
-    scales, values, vectors = principal_axes(covariance)
+    scales, values, vectors = principal_axes(covariance, covariance.diagonal())
     if values[0] < -len(values) * np.finfo(np.float32).eps:
         raise ValueError("The covariances of a mixture must be positive definite.")
     root: Array = (vectors * np.sqrt(values.clip(0))).T * scales

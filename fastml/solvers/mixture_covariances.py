@@ -2,8 +2,9 @@
 
 Two things can make a covariance singular. A component may collapse onto one value of a column:
 a floor added to the variances prevents that. Or columns may be collinear at a scale where the floor
-is lost in rounding: the eigenvalues of the correlation matrix that are mere noise are then raised
-to a fixed level, which leaves every other direction as it was.
+is lost in rounding: the eigenvalues that are mere noise are then raised, which leaves every other
+direction as it was. All components are raised to the same level, as they share the same floor. A
+level of its own would give the narrowest the highest density, and with it the rows of the others.
 """
 
 from typing import Any, NamedTuple
@@ -23,6 +24,9 @@ LEAST_VARIANCE = 1e-300  # sums of its inverse are still finite
 MOST_ROUNDING = 1e150  # only a component without rows lies so far out; its square is still finite
 # Times the number of columns, this is well above the rounding of a correlation's eigenvalues.
 EIGENVALUE_NOISE = 2.0**-46
+HEADROOM = 4.0  # few components have more than this many times the variance of all rows
+MOST_SEPARATION = 2.0**20  # a column's variance over its components': more says nothing of them
+MOST_WIDENING = 2.0**28  # of a variance; a component so much narrower has no near rival for rows
 ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
 
 SINGULAR = (
@@ -55,7 +59,9 @@ def variance_floor(reg_covar: float | str, covariance_type: str, variances: Arra
     return Floor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), LEAST_VARIANCE), varying)
 
 
-def factor_precisions(covariance_type: str, covariances: Array, floors: Array) -> Array:
+def factor_precisions(
+    covariance_type: str, covariances: Array, floors: Array, column_variances: Array
+) -> Array:
     """The Cholesky factors of the inverses of `covariances`, to which `floors` have been added.
 
     A matrix that is singular within rounding is mended in place, or refused if it has no floor.
@@ -68,14 +74,41 @@ def factor_precisions(covariance_type: str, covariances: Array, floors: Array) -
     d = covariances.shape[-1]
     matrices = covariances.reshape(-1, d, d)
     factors = inverse_factors(matrices)
-    # Both the floor and the trace of its inverse bound a correlation matrix's least eigenvalue.
-    traces = inflations(variances, factors).sum(1)
-    bounds = np.maximum(1 / traces, (floors / variances).min(-1))
-    for c in np.flatnonzero(~np.isfinite(traces) | (bounds < d * EIGENVALUE_NOISE)):
-        if not floors.any():
-            raise ValueError(SINGULAR)
-        matrices[c], factors[c] = _raise_eigenvalues(matrices[c])
+    variances, ratios = variances.reshape(-1, d), inflations(variances, factors)
+    singular = _reaches_noise(variances, ratios, floors)
+    if singular.any() and not floors.any():
+        raise ValueError(SINGULAR)
+    # Collinear columns vary, and yet there is a direction whose variance is mostly the floor.
+    floor_shares = np.sum(floors / variances * ratios, 1, where=variances > 2 * floors)
+    collinear = singular | (floor_shares > 0.5)
+    if collinear.any():
+        widths = _common_widths(variances, collinear, column_variances)
+        noisy = _reaches_noise(widths, inflations(widths, factors), floors)
+        for c in np.flatnonzero(collinear & noisy):
+            matrices[c], factors[c] = _raise_eigenvalues(matrices[c], widths[c])
     return factors.reshape(covariances.shape)
+
+
+def _reaches_noise(widths: Array, ratios: Array, floors: Array) -> Array:
+    """Whether each matrix, with `widths` as its unit variances, may have an eigenvalue of noise."""
+    # Both the floor and the trace of the inverse bound the least eigenvalue from below.
+    traces = ratios.sum(1)
+    bounds = np.maximum(1 / traces, (floors / widths).min(1))
+    reached: Array = ~np.isfinite(traces) | (bounds < widths.shape[1] * EIGENVALUE_NOISE)
+    return reached
+
+
+def _common_widths(variances: Array, collinear: Array, column_variances: Array) -> Array:
+    """For each component, the variances against which its eigenvalues are measured.
+
+    They follow the data where they can, so that likelihoods compare between iterations and fits.
+    """
+    widest = variances[collinear].max(0)
+    telling = column_variances / MOST_SEPARATION <= widest
+    common = np.maximum(widest, HEADROOM * column_variances * telling)
+    with np.errstate(over="ignore"):
+        widths: Array = np.clip(common, variances, MOST_WIDENING * variances)
+    return widths
 
 
 def from_precisions(covariance_type: str, precisions: Any, k: int, d: int) -> tuple[Array, Array]:
@@ -130,15 +163,15 @@ def inflations(variances: Array, factors: Array) -> Array:
     return ratios
 
 
-def principal_axes(covariance: Array) -> tuple[Array, Array, Array]:
-    """The standard deviations, and the eigenvalues and eigenvectors of the correlation matrix."""
-    scales = np.sqrt(covariance.diagonal())
+def principal_axes(covariance: Array, widths: Array) -> tuple[Array, Array, Array]:
+    """The roots of `widths`, and the eigenvalues and eigenvectors with those as units."""
+    scales = np.sqrt(widths)
     return scales, *np.linalg.eigh(covariance / scales / scales[:, None])
 
 
-def _raise_eigenvalues(covariance: Array) -> tuple[Array, Array]:
+def _raise_eigenvalues(covariance: Array, widths: Array) -> tuple[Array, Array]:
     """The mended covariance, and the factor of its inverse."""
-    scales, values, vectors = principal_axes(covariance)
+    scales, values, vectors = principal_axes(covariance, widths)
     root = (vectors * np.sqrt(np.maximum(values, len(values) * EIGENVALUE_NOISE))).T
     # Factoring the root, and not its square, keeps the raised eigenvalues clear of new noise.
     upper = np.asarray(np.linalg.qr(root, mode="r"))

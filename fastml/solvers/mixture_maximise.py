@@ -66,7 +66,7 @@ class Maximiser:
             covariances = self._pooled(gather, weights, means, offsets, floors)
         else:
             covariances = variances if self.kind == "diag" else variances.mean(1)
-        factors = factor_precisions(self.kind, covariances, floors)
+        factors = factor_precisions(self.kind, covariances, floors, self.columns.variance)
         mixture = Mixture(self.kind, np.maximum(weights, LEAST_WEIGHT), means, covariances, factors)
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
 

@@ -93,6 +93,8 @@ def checked_mixture(mixture: Mixture, d: int, k: int | None = None) -> Mixture:
     shape = covariance_shape(kind, *means.shape)
     factors = _checks.array("precisions_cholesky", mixture.precisions_cholesky, shape)
     if has_matrices(kind) and not _are_upper(factors.reshape(-1, d, d)):
+        if not _are_upper(factors.reshape(-1, d, d).mT):
+            raise ValueError("precisions_cholesky must be triangular.")
         factors = _upper_factors(factors)
     if (diagonals(factors) if has_matrices(kind) else factors).min() <= 0:
         raise ValueError("precisions_cholesky must have a positive diagonal.")

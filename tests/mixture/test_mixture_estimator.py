@@ -105,6 +105,13 @@ def test_a_warm_start_needs_the_same_shapes(change, columns):
     assert model.n_features_in_ == 3
 
 
+@pytest.mark.parametrize(("before", "after"), [("diag", "tied"), ("tied", "diag")])
+def test_a_warm_start_tells_types_of_the_same_shape_apart(before, after):
+    model = GaussianMixture(3, covariance_type=before, warm_start=True, random_state=0).fit(X)
+    with pytest.raises(ValueError, match="warm start"):
+        model.set_params(covariance_type=after).fit(X)
+
+
 def test_stopping_early_warns_at_the_callers_line():
     with pytest.warns(ConvergenceWarning, match="did not converge") as caught:
         model = GaussianMixture(4, max_iter=3, tol=0, random_state=0).fit(X)

@@ -1,5 +1,7 @@
 """Offsets, units, collinear columns and collapsed components, under default settings."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -104,6 +106,36 @@ def test_collinear_columns(kind, scale, dtype):
     model = fit(X, 2, kind)
     assert_usable(model, X)
     assert len({*zip(model.predict(X), labels, strict=True)}) == 2
+
+
+def overlapping(rng):
+    """A narrow cluster inside a wide one, in two columns."""
+    return np.r_[rng.normal(0, 1, (500, 2)), rng.normal(2, 3, (500, 2))]
+
+
+@may_stop_early
+@pytest.mark.parametrize("reg_covar", ["auto", 1e-6])
+@pytest.mark.parametrize("scale", [1e3, 1e4, 1e12])
+@pytest.mark.parametrize("extra", [1, 6])
+def test_collinear_columns_do_not_favour_narrow_components(extra, scale, reg_covar, rng):
+    X = overlapping(rng) @ np.c_[np.eye(2), rng.normal(size=(2, extra))]
+    fitted = partial(fit, reg_covar=reg_covar, tol=0, max_iter=30)
+    plain, large = fitted(X, 2), fitted(X * scale, 2)
+    assert_allclose(large.predict_proba(X * scale), plain.predict_proba(X), atol=0.02)
+    assert np.diff(large.lower_bounds_).min() > -1e-3
+    # The directions without spread add the same to the score of any number of components.
+    gain = large.score(X * scale) - fitted(X * scale, 1).score(X * scale)
+    assert gain == pytest.approx(plain.score(X) - fitted(X, 1).score(X), abs=0.01)
+
+
+@pytest.mark.parametrize("scale", [30, 1e6])
+def test_collinear_columns_beside_a_distant_cluster(scale, rng):
+    X = np.r_[overlapping(rng), rng.normal(1e7, 1, (100, 2))] * scale
+    weights = []
+    for table in X, np.c_[X, X]:
+        start = start_on_rows(table[[0, 999, -1]], "full", 3, scale**2 * table.shape[1])
+        weights.append(fit(table, 3, **start, tol=1e-5).weights_)
+    assert_allclose(*weights, atol=0.01)
 
 
 @each_kind
