@@ -1,0 +1,83 @@
+# The layout of the EM kernel and its rows as panels: the twin of _kernels/mixture_panels.py.
+
+from cython cimport floating
+from libc.stdint cimport int64_t
+
+from fastml._ext.simd cimport LANES64, load64_first, lowest_bit, prefetch, splat64, store64, vec64
+
+
+cdef extern from "mixture.h" nogil:
+    enum:
+        VECTORS
+        BAND
+        PANEL_ROWS
+    vec64 interleave_low(vec64, vec64)
+    vec64 interleave_high(vec64, vec64)
+
+cdef enum:
+    MOST_LANES = 8
+    MOST_VECTORS = 4
+    MOST_SUMS = 16
+    PREFETCHED = 1024
+
+# The named tuples of the layout, as pointers. An empty array is NULL.
+cdef struct Densities:
+    double* heights
+    double* means
+    double* scales
+    double* triangles
+    double* centre
+    Py_ssize_t n_triangles
+
+cdef struct Moments:
+    double* counts
+    double* sums
+    double* squares
+    bint diagonal
+    double negligible_share
+
+cdef struct Tile:
+    double* panels
+    double* spare
+    double* centred
+    double* shares
+    double* log_densities
+    double* labels
+    double* weights
+    double* picked
+    Py_ssize_t k, d, room
+
+
+cdef inline Py_ssize_t whole_panels(Py_ssize_t rows) noexcept nogil:
+    return (rows + PANEL_ROWS - 1) // PANEL_ROWS * PANEL_ROWS
+
+
+cdef inline void pack(
+    const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
+) noexcept nogil:
+    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCHED // d), first, a, i, _
+    cdef vec64[MOST_LANES] square, shuffled
+    cdef const floating* values
+    cdef double* lanes
+    for first from 0 <= first < length by LANES64:
+        lanes = panels + first // PANEL_ROWS * PANEL_ROWS * d + first % PANEL_ROWS
+        for a from 0 <= a < d by LANES64:
+            for i in range(LANES64):
+                values = X + rows[first + i] * d + a
+                square[i] = load64_first(values, d - a)
+                prefetch(values + ahead)
+            for _ in range(lowest_bit(LANES64)):
+                for i in range(LANES64 // 2):
+                    shuffled[2 * i] = interleave_low(square[i], square[LANES64 // 2 + i])
+                    shuffled[2 * i + 1] = interleave_high(square[i], square[LANES64 // 2 + i])
+                for i in range(LANES64):
+                    square[i] = shuffled[i]
+            for i in range(LANES64):
+                if a + i < d:
+                    store64(lanes + (a + i) * PANEL_ROWS, square[i])
+
+
+cdef inline void fill(vec64* vectors, int count, double value) noexcept nogil:
+    cdef int i
+    for i in range(count):
+        vectors[i] = splat64(value)
