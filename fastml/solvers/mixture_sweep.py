@@ -21,6 +21,7 @@ Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
 
 SHARE_WORK = 40  # multiply-adds that take as long as one responsibility, with its exponential
 CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
+MATRIX_WORK = 1 << 30  # for one tile and one matrix, as no call can do less
 BLOCK_STRETCH = 4  # times a block's usual work: each also sets up a tile and merges four sums
 LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
 KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
@@ -138,7 +139,8 @@ class _Sweep:
         fitting = TILE_VALUES // (d + k)
         if products or len(densities.triangles):
             # Each tile goes through all matrices, so wide ones need a longer tile to repay that.
-            self.best_rows = min(max(4 * d, TILE_ROWS), LEAST_BLOCK_ROWS)
+            longest = min(LEAST_BLOCK_ROWS, max(MATRIX_WORK // (d * d), 1))
+            self.best_rows = min(max(4 * d, TILE_ROWS), longest)
         else:  # only a band of columns has to stay in the first cache
             self.best_rows = min(2 * TILE_ROWS, fitting)
         self.most_rows = max(self.best_rows, fitting)

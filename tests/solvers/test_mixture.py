@@ -95,6 +95,14 @@ def test_calls_split_for_ctrl_c_give_the_same_fit(backend, kind, monkeypatch):
     assert_same_bits(fit_mixture(X, 7, **options), whole)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_the_short_tiles_of_very_wide_rows(backend, kind, monkeypatch):
+    monkeypatch.setattr(mixture_sweep, "MATRIX_WORK", 1)
+    monkeypatch.setattr(mixture_sweep, "CALL_WORK", 1)
+    assert_follows_reference(blobs(150, 5, 3)[0], kind, 3)
+
+
 @each_kind
 @each_start
 def test_threads_do_not_change_a_bit(backend, kind, init):
