@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml._typing import Array
 from fastml.solvers.breakpoints import Points, local_means
+from fastml.solvers.nonlinear import Bounds
 
 Number: TypeAlias = float | Array  # a scan passes a column of them
 
@@ -22,7 +23,7 @@ MOST_E_FOLDS = 600  # beyond them an exponential leaves the range of float64
 
 class Model(NamedTuple):
     function: Callable[..., Array]
-    starts: Callable[[Points], list[Array]]
+    starts: Callable[[Points, Bounds], list[Array]]  # only a bell has several optima to choose from
 
 
 def michaelis_menten(x: Array, vmax: float, km: Number) -> Array:
@@ -43,7 +44,7 @@ def gaussian(x: Array, amplitude: float, mean: Number, sigma: float) -> Array:
     return np.asarray(amplitude * np.exp(-(((x - mean) / sigma) ** 2) / 2))
 
 
-def _michaelis_menten_starts(points: Points) -> list[Array]:
+def _michaelis_menten_starts(points: Points, bounds: Bounds) -> list[Array]:
     if points.x[0] < 0:
         raise ValueError("A Michaelis-Menten curve needs values of x that are not negative.")
     points = local_means(points, SCANNED_POINTS)
@@ -52,7 +53,7 @@ def _michaelis_menten_starts(points: Points) -> list[Array]:
     return [np.array([vmax, np.exp(log_km)])]
 
 
-def _exponential_starts(points: Points) -> list[Array]:
+def _exponential_starts(points: Points, bounds: Bounds) -> list[Array]:
     points = local_means(points, SCANNED_POINTS)
     middle, width = points.x[[0, -1]].mean(), np.ptp(points.x)
     reach = np.arcsinh(MOST_E_FOLDS)  # the grid is even near no growth, and geometric far from it
@@ -65,21 +66,26 @@ def _exponential_starts(points: Points) -> list[Array]:
     return [np.array([height * np.exp(-rate * middle), rate])]
 
 
-def _logarithmic_starts(points: Points) -> list[Array]:
+def _logarithmic_starts(points: Points, bounds: Bounds) -> list[Array]:
     t = logarithmic(points.x, 0, 1)
     t_mean, y_mean = (np.average(each, weights=points.weights) for each in (t, points.y))
     slope = _amplitudes(points._replace(y=points.y - y_mean), t - t_mean)[0]
     return [np.array([y_mean - slope * t_mean, slope])]
 
 
-def _gaussian_starts(points: Points) -> list[Array]:
+def _gaussian_starts(points: Points, bounds: Bounds) -> list[Array]:
     points = local_means(points, SCANNED_POINTS)
     x, found = points.x, []
-    means = np.append(x, np.linspace(2 * x[0] - x[-1], 2 * x[-1] - x[0], WIDTHS))
-    for sigma in np.geomspace(np.quantile(np.diff(x), 0.1) / 2, 4 * np.ptp(x), WIDTHS):
+    heights, places, widths = zip(*bounds, strict=True)
+    means = np.append(x, np.linspace(2 * x[0] - x[-1], 2 * x[-1] - x[0], WIDTHS)).clip(*places)
+    sigmas = np.geomspace(np.quantile(np.diff(x), 0.1) / 2, 4 * np.ptp(x), WIDTHS)
+    for sigma in np.unique((sigmas if widths[1] > 0 else -sigmas).clip(*widths)):
         amplitudes, gains = _amplitudes(points, gaussian(x, 1, means[:, None], sigma))
+        allowed = amplitudes.clip(*heights)
+        share = (allowed / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
+        gains *= np.sqrt(share * (2 - share))  # what is left of the gain at the allowed height
         best = gains.argmax()
-        found.append((gains[best], amplitudes[best], means[best], sigma))
+        found.append((gains[best], allowed[best], means[best], sigma))
     return [np.array(start) for _, *start in sorted(found, reverse=True)[:PEAKS]]
 
 

@@ -13,7 +13,7 @@ from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.curves._models import MODELS
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.breakpoints import distinct_points
-from fastml.solvers.nonlinear import Function, descend, jacobian
+from fastml.solvers.nonlinear import Bounds, Function, descend, idle_parameters, jacobian
 
 ON_BOUND = 1e-8  # of the fitted range; the solver keeps just inside the bounds
 TIE = 1e-9  # errors this close are equal, and the descent that converged wins
@@ -87,7 +87,8 @@ class CurveRegressor(Curve):
         if not starts:
             raise ValueError("The model is not finite at its start: give another p0.")
         # From a start that may be far off, each shape of trust region has curves that defeat it.
-        shapes = (True, False) if self.p0 is not None or callable(self.model) else (True,)
+        is_guess = self.p0 is not None or callable(self.model)
+        shapes = (True, False) if is_guess else (True,)
         descents = [
             descend(function, y, weights, start, bounds, by_jacobian, max_nfev)
             for start in starts
@@ -96,6 +97,11 @@ class CurveRegressor(Curve):
         best = min(descents, key=lambda found: found.error * (1 + TIE * (not found.converged)))
         if not best.converged:
             warn_unconverged(f"The curve did not converge in {max_nfev} steps: try another p0.")
+        elif is_guess and len(idle := idle_parameters(function, y, starts[0], best, bounds)):
+            names = ", ".join(self._names()[j] for j in idle)
+            warn_unconverged(
+                f"The curve ended where it does not depend on {names}: try another p0."
+            )
         self.params_ = best.params
         if self.model == "gaussian" and -self.params_[2] <= bounds[1][2]:
             self.params_[2] = abs(self.params_[2])
@@ -149,7 +155,7 @@ class CurveRegressor(Curve):
             raise InvalidParameterError("p0 must not be empty.")
         return named[:count] + [f"p{j}" for j in range(len(named), count)]
 
-    def _checked_bounds(self, count: int) -> tuple[Array, Array]:
+    def _checked_bounds(self, count: int) -> Bounds:
         given: Any = (-np.inf, np.inf) if self.bounds is None else self.bounds
         try:
             ends = (given.lb, given.ub) if hasattr(given, "lb") else given
@@ -161,9 +167,7 @@ class CurveRegressor(Curve):
             raise InvalidParameterError("Each of the low bounds must be below its high one.")
         return low, high
 
-    def _starts(
-        self, x: Array, y: Array, weights: Array, bounds: tuple[Array, Array]
-    ) -> list[Array]:
+    def _starts(self, x: Array, y: Array, weights: Array, bounds: Bounds) -> list[Array]:
         low, high = bounds
         if self.p0 is not None:
             start = np.atleast_1d(np.asarray(self.p0, float))
@@ -172,7 +176,7 @@ class CurveRegressor(Curve):
             return [start]
         if callable(self.model):
             return [np.ones(len(low)).clip(low, high)]
-        starts = MODELS[self.model].starts(distinct_points(x, y, weights / weights.max()))
+        starts = MODELS[self.model].starts(distinct_points(x, y, weights / weights.max()), bounds)
         return [start.clip(low, high) for start in starts]
 
     def _tangent(self, X: Matrix) -> Tangent:

@@ -1,10 +1,13 @@
-"""Polynomial regression in Chebyshev's basis, whose columns stay far from dependent."""
+"""Polynomial regression in Newton's basis, on nodes that are rows of x in Leja's order.
+
+Each basis polynomial is zero at the nodes before it and largest at its own. So the columns stay far
+from dependent however x is spread, where a basis for its range fails on a cluster and an outlier.
+"""
 
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
-from numpy.polynomial import chebyshev
 
 from fastml import _checks
 from fastml._estimator import atomic
@@ -28,9 +31,9 @@ class PolynomialRegressor(Curve):
     coef_ : ndarray of shape (degree,)
         The coefficients of x, x^2, ... in the units of X. Far from the origin, a sum of these
         terms cancels: `predict` uses the next three attributes instead.
-    chebyshev_ : ndarray of shape (degree + 1,)
-        The coefficients of Chebyshev's polynomials in (x - centre_) / half_width_.
-    centre_, half_width_ : float
+    newton_ : ndarray of shape (degree + 1,)
+        The coefficients of p[0] = 1 and p[k + 1] = p[k] (x - nodes_[k]) / scales_[k].
+    nodes_, scales_ : ndarray of shape (degree,)
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had a column name.
@@ -56,41 +59,53 @@ class PolynomialRegressor(Curve):
         degree = _checks.integer("degree", self.degree, 0)
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, degree + 1, f"A polynomial of degree {degree}")
-        low, high = float(x.min()) / 2, float(x.max()) / 2
-        self.centre_, self.half_width_ = low + high, high - low or 1.0
-        fit = fit_least_squares(
-            chebyshev.chebvander(self._scaled(x), degree), y, sample_weight=weights
-        )
-        self.chebyshev_ = np.append(fit.intercept, fit.coef[1:])
-        powers = _rounded(self._conversion() @ [Fraction(c) for c in self.chebyshev_])
+        self.nodes_, self.scales_ = _leja_nodes(x, degree)
+        fit = fit_least_squares(self._basis(x), y, sample_weight=weights)
+        self.newton_ = np.append(fit.intercept, fit.coef[1:])
+        powers = _rounded(self._conversion() @ [Fraction(c) for c in self.newton_])
         self.intercept_, self.coef_ = float(powers[0]), powers[1:]
         return self
 
     def predict(self, X: Matrix) -> Array:
         """The polynomial at each row of X, which has shape (n_samples, 1) or (n_samples,)."""
         x = self._new_points(X)
-        return np.asarray(chebyshev.chebval(self._scaled(x), self.chebyshev_))
+        values = np.full(len(x), self.newton_[-1])
+        for k in reversed(range(len(self.nodes_))):
+            values = self.newton_[k] + values * ((x - self.nodes_[k]) / self.scales_[k])
+        return values
 
-    def _scaled(self, x: Array) -> Array:
-        return (x - self.centre_) / self.half_width_
+    def _basis(self, x: Array) -> Array:
+        basis = np.ones((len(x), len(self.nodes_) + 1), order="F")
+        for k, (node, scale) in enumerate(zip(self.nodes_, self.scales_, strict=True)):
+            basis[:, k + 1] = basis[:, k] * ((x - node) / scale)
+        return basis
 
     def _conversion(self) -> Array:
         """Column k holds the k-th basis polynomial by rising powers of x, as exact fractions."""
-        size = len(self.chebyshev_)
-        centre, half_width = Fraction(self.centre_), Fraction(self.half_width_)
-        basis = np.zeros((size, size), object)
+        basis = np.zeros((len(self.newton_),) * 2, object)
         basis[0, 0] = Fraction(1)
-        for k in range(1, size):
-            times_scaled = (np.roll(basis[k - 1], 1) - centre * basis[k - 1]) / half_width
-            basis[k] = times_scaled if k == 1 else 2 * times_scaled - basis[k - 2]
+        for k, (node, scale) in enumerate(zip(self.nodes_, self.scales_, strict=True)):
+            basis[k + 1] = (np.roll(basis[k], 1) - Fraction(node) * basis[k]) / Fraction(scale)
         return basis.T
 
     def _tangent(self, X: Matrix) -> Tangent:
         degree, name = len(self.coef_), getattr(self, "feature_names_in_", ["x"])[0]
-        columns = chebyshev.chebvander(self._scaled(self._new_points(X)), degree)[:, 1:]
+        columns = self._basis(self._new_points(X))[:, 1:]
         names = ["intercept", name, *(f"{name}^{power}" for power in range(2, degree + 1))]
         estimate, conversion = np.append(self.intercept_, self.coef_), _rounded(self._conversion())
         return Tangent(names[: degree + 1], estimate, self.predict(X), columns, True, conversion)
+
+
+def _leja_nodes(x: Array, count: int) -> tuple[Array, Array]:
+    """The nodes, and the powers of two that bring each basis polynomial's peak near one."""
+    nodes, scales, heights, peak = np.empty(count), np.empty(count), np.ones(len(x)), x.argmin()
+    for k in range(count):
+        nodes[k] = x[peak]
+        heights *= np.abs(x - nodes[k])
+        peak = heights.argmax()
+        scales[k] = 2.0 ** (np.frexp(heights[peak])[1] - 1)
+        heights /= scales[k]
+    return nodes, scales
 
 
 def _rounded(fractions: Array) -> Array:

@@ -13,6 +13,7 @@ from scipy import optimize
 from fastml._typing import Array
 
 Function = Callable[[Array], Array]  # from the parameters to the fitted values
+Bounds = tuple[Array, Array]  # the lowest parameters, and the highest
 
 TOLERANCE = 1e-14  # on the relative changes of the error and the parameters
 PROGRESS = 1e-9  # a run that lowers the error by less of itself is the last
@@ -34,7 +35,7 @@ def descend(
     y: Array,
     weights: Array,
     start: Array,
-    bounds: tuple[Array, Array],
+    bounds: Bounds,
     by_jacobian: bool,
     max_nfev: int,
 ) -> Descent:
@@ -53,11 +54,20 @@ def descend(
     return best
 
 
+def idle_parameters(
+    function: Function, y: Array, start: Array, end: Descent, bounds: Bounds
+) -> Array:
+    """Those that an inexact fit does not feel: no slope led them anywhere, as on a plateau."""
+    sizes = np.maximum(np.abs(end.params), np.where(start == 0, 1, np.abs(start)))
+    effects = sizes * np.abs(jacobian(function, end.params, bounds)).max(0)
+    return np.flatnonzero((effects < NO_EFFECT * np.ptp(y)) & (end.error > NO_EFFECT**2))
+
+
 def _run(
     function: Function,
     y: Array,
     start: Array,
-    bounds: tuple[Array, Array],
+    bounds: Bounds,
     by_jacobian: bool,
     max_nfev: int,
 ) -> tuple[Descent, int]:
@@ -74,6 +84,7 @@ def _run(
     sizeless = (units == 0) | (by_jacobian & (effects > 0) & (units * effects < NO_EFFECT))
     with np.errstate(all="ignore"):
         units[sizeless] = 1 / np.where(effects > np.finfo(float).tiny, effects, 1)[sizeless]
+        units = np.minimum(units, bounds[1] - bounds[0])  # or the scaled bounds could round to one
         found = optimize.least_squares(
             lambda scaled: function(params_of(scaled)) - y,
             np.ones(len(start)),
@@ -88,7 +99,7 @@ def _run(
     return Descent(found.cost, params_of(found.x).clip(*bounds), found.status > 0), found.nfev
 
 
-def jacobian(function: Function, params: Array, bounds: tuple[Array, Array]) -> Array:
+def jacobian(function: Function, params: Array, bounds: Bounds) -> Array:
     """The derivatives by each parameter, from values of the function within the bounds."""
     with np.errstate(all="ignore"):
         values = function(params)
@@ -96,9 +107,7 @@ def jacobian(function: Function, params: Array, bounds: tuple[Array, Array]) -> 
     return np.asarray(np.nan_to_num(np.array(columns).T, posinf=0, neginf=0))
 
 
-def _derivative(
-    function: Function, params: Array, values: Array, j: int, bounds: tuple[Array, Array]
-) -> Array:
+def _derivative(function: Function, params: Array, values: Array, j: int, bounds: Bounds) -> Array:
     """A difference over a step that is short beside the curve's bends and long beside rounding."""
     low, high = bounds[0][j], bounds[1][j]
 

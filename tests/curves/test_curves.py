@@ -96,6 +96,13 @@ def test_a_high_degree_predicts_far_from_the_origin():
     assert_allclose(PolynomialRegressor(50).fit(x, y).predict(x), y, atol=1e-10)
 
 
+def test_a_far_row_costs_a_polynomial_no_more_than_one_degree():
+    x = np.linspace(0, 1, 30)
+    y = np.sin(3 * x)
+    found = PolynomialRegressor(6).fit(np.r_[x, 1e9], np.r_[y, 0]).predict(np.r_[x, 1e9])
+    assert_allclose(found, np.r_[np.polyval(np.polyfit(x, y, 5), x), 0], atol=1e-9)
+
+
 def squared_error(x, y, breakpoints):
     A = np.c_[np.ones(len(x)), x, (x[:, None] - breakpoints).clip(0)]
     return ((y - A @ np.linalg.lstsq(A, y)[0]) ** 2).sum()
@@ -207,6 +214,36 @@ def test_the_function_is_never_called_outside_its_bounds():
 @pytest.mark.parametrize("name", MODELS)
 def test_a_flat_response_of_zero(name):
     assert not CurveRegressor(name).fit(np.arange(1.0, 9), np.zeros(8)).predict([2.5]).any()
+
+
+@pytest.mark.parametrize(
+    ("bounds", "right"),
+    [
+        ((0, [10, 1e3, 1e3]), [3, 550, 10]),
+        (([-9, 600, 0], 1e3), [-2, 650, 10]),
+        ((-1e3, [9, 1e3, 0]), [-4, 450, -10]),
+    ],
+)
+def test_bounds_choose_among_peaks(bounds, right):
+    x, bell = np.linspace(400, 700, 200), MODELS["gaussian"].function
+    y = bell(x, -4, 450, 10) + bell(x, 3, 550, 10) + bell(x, -2, 650, 10)
+    assert_allclose(CurveRegressor("gaussian", bounds=bounds).fit(x, y).params_, right, rtol=1e-5)
+
+
+def test_a_bell_that_may_not_point_down_stays_flat():
+    x = np.linspace(400, 700, 50)
+    model = CurveRegressor("gaussian", bounds=(0, [10, 1e3, 1e3])).fit(x, -np.ones(50))
+    assert_allclose(model.predict(x), 0, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, a, b: a * np.exp(-b * x), lambda x, a, b, c: a / (1 + np.exp(b * (c - x)))],
+)
+def test_a_start_on_a_plateau_warns(function):
+    x = np.linspace(400, 700, 50)
+    with pytest.warns(ConvergenceWarning, match="does not depend on"):
+        CurveRegressor(function).fit(x, np.exp(-x / 200))
 
 
 def test_too_few_steps_warn():
