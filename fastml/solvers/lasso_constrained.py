@@ -19,7 +19,7 @@ from fastml.solvers.lasso import (
     largest_alpha,
     lasso_result,
 )
-from fastml.solvers.lasso_descent import dot
+from fastml.solvers.lasso_descent import ROUNDING, dot
 from fastml.solvers.lasso_working_set import GramCache, Solution, WorkingSetSolver, gram_cache
 
 DESCENT = 0.25  # alpha falls by this factor until the norm passes the radius,
@@ -118,6 +118,10 @@ def _search(
                 return outcome(_Point(alpha, radius, coef), verdict)
         point = solve((inside.alpha + outside.alpha) / 2 if narrowing % 2 else alpha)
         inside, outside = (point, outside) if point.norm <= radius else (inside, point)
+        # An exact fit stays one along dependent columns, where alpha=0 may drift past any radius.
+        objective = solutions[-1].objective
+        if point is inside and outside.alpha == 0 and objective <= ROUNDING * solver.y_squares:
+            return outcome(inside._replace(alpha=0.0), Solution(objective, objective, 0, None))
     return outcome(inside, solutions[-1]._replace(fault="No alpha was found for the radius."))
 
 

@@ -64,14 +64,8 @@ class GramCache:
             self._evict(np.isin(self.columns, wanted, kind="table"))
         known, count = len(self.columns), len(self.columns) + len(new)
         if count > len(self.matrix):
-            room, old = (
-                min(
-                    max(count * 9 // 8, len(self.matrix) * 3 // 2),
-                    len(self.holds),
-                    MOST_GRAM_COLUMNS,
-                ),
-                self.matrix,
-            )
+            old, room = self.matrix, max(count * 9 // 8, len(self.matrix) * 3 // 2)
+            room = min(room, len(self.holds), MOST_GRAM_COLUMNS)
             self.matrix = np.empty((room, room))
             self.matrix[:known, :known] = old[:known, :known]
         self.columns, self.holds[new] = np.append(self.columns, new), True
