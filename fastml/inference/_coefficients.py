@@ -18,11 +18,12 @@ from fastml.linear_model import ElasticNet, LinearRegression, LogisticRegression
 from fastml.linear_model._base import LinearModel
 from fastml.solvers.design import Design, regression
 from fastml.solvers.least_squares_direct import Cholesky, has_full_rank, triangular_factor
-from fastml.solvers.logistic import classification, is_separable
+from fastml.solvers.logistic import classification, hold_redundant_columns, is_separable
 from fastml.solvers.logistic_objective import Objective
 
 MOST_GAIN = 1e-3  # of the loss: if one Newton step removes more, the model is not these data's fit
-EXACT_FIT = 1e-6  # residuals below this much of y are rounding, in float32
+# Residuals are rounding below so much of y's range (a coefficient's, in float32) and of its size.
+RANGE_ROUNDING, SIZE_ROUNDING = 1e-6, 1e-12
 WORST_CONDITION = 1e13  # of a logistic model's information, which then leaves three digits
 DEPENDENT = "The columns are constant or dependent, so some coefficients are not identified."
 NOT_THE_FIT = (
@@ -113,7 +114,9 @@ def _least_squares(tangent: Tangent, y: Any, sample_weight: Any) -> _Estimates:
     if len(columns) and not (data.norms.all() and has_full_rank(data, columns, upper)):
         raise ValueError(DEPENDENT)
     gain = data.y_mean[0] ** 2 + (whole[:-1, -1] ** 2).sum()
-    if tangent.is_smooth and gain > MOST_GAIN * variance + (EXACT_FIT * np.abs(y).max()) ** 2:
+    size = np.abs(y).max()
+    rounding = RANGE_ROUNDING * (np.ptp(y) if data.centre else size) + SIZE_ROUNDING * size
+    if tangent.is_smooth and gain > MOST_GAIN * variance + rounding**2:
         raise ValueError(NOT_THE_FIT)
     root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
     if tangent.has_intercept:
@@ -136,10 +139,11 @@ def _logistic(model: LogisticRegression, X: Matrix, y: Any, sample_weight: Any) 
     data, priors = classification(X, labels, sample_weight, model.fit_intercept)
     if np.count_nonzero(priors) < len(model.classes_):
         raise ValueError("A class has no rows with weight, so its coefficients are not identified.")
-    objective, coef = Objective(data, priors, 0, 0), model._dense_coef().astype(float)
-    point = objective.at(np.column_stack([coef, model.intercept_ + data.mean_scores(coef)]))
+    hold_redundant_columns(data)
     if not data.norms.all():
         raise ValueError(DEPENDENT)
+    objective, coef = Objective(data, priors, 0, 0), model._dense_coef().astype(float)
+    point = objective.at(np.column_stack([coef, model.intercept_ + data.mean_scores(coef)]))
     # The first of several classes is held, which makes the others' parameters their contrasts.
     free, classes = np.flatnonzero(objective.norms), np.arange(len(coef))[len(coef) > 1 :]
     information = Cholesky(objective.hessian(point.theta, free, classes))
@@ -150,9 +154,8 @@ def _logistic(model: LogisticRegression, X: Matrix, y: Any, sample_weight: Any) 
     root = linalg.solve_triangular(
         information.upper * information.scale, np.eye(len(information.scale))
     )
-    if (
-        (point.gradient[np.ix_(classes, free)].ravel() @ root) ** 2
-    ).sum() > MOST_GAIN * point.value:
+    gain = ((point.gradient[np.ix_(classes, free)].ravel() @ root) ** 2).sum()
+    if gain > MOST_GAIN * point.value:
         raise ValueError(NOT_THE_FIT)
     roots = [
         _uncentred(data, each) if data.centre else each for each in np.split(root, len(classes))

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import _checks
 from fastml._estimator import atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
-from fastml.exceptions import InvalidParameterError
+from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._base import LinearModel, sparse_rows
 from fastml.solvers.logistic import fit_logistic
 
@@ -125,12 +125,13 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         if self.learning_rate is not None and solver != "gd":
             raise InvalidParameterError("learning_rate needs solver='gd'.")
         (C, l1_ratio), start = self._strength(), self._start()
+        if self.penalty is None and self.C not in (1, np.inf):
+            warn(f"penalty=None means C=np.inf, so C={self.C} has no effect.")
         X, y = self._training_data(X, y, accept_sparse=["csc", "csr"])
         self.classes_, labels = _encoded(y)
         as_column = solver == "liblinear" and fit_intercept and np.inf != C
         if as_column:
-            constant = np.full((len(y), 1), scaling, X.dtype)
-            X = sparse.hstack([X, constant]) if sparse.issparse(X) else np.hstack([X, constant])
+            X = _with_constant(X, scaling)
             start = start and (np.column_stack([start[0], start[1] / scaling]), 0 * start[1])
         with threads_for(self.n_jobs):
             fit = fit_logistic(
@@ -201,7 +202,8 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(penalty), given)
         if given not in (0, l1_ratio):
             raise InvalidParameterError(f"penalty={penalty!r} contradicts l1_ratio={given!r}.")
-        return np.inf if penalty is None else self.C, l1_ratio
+        C = _checks.real("C", self.C, 0, ends="(]")
+        return np.inf if penalty is None else C, l1_ratio
 
     def _start(self) -> tuple[Array, Array] | None:
         if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "coef_"):
@@ -224,12 +226,19 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         return np.asarray(factors[labels] * (1 if weights is None else weights))
 
 
+def _with_constant(X: Matrix, value: float) -> Matrix:
+    constant = np.full((X.shape[0], 1), value, X.dtype)
+    if not sparse.issparse(X):
+        return np.hstack([X, constant])
+    _checks.compressed("X", X, by="row" if X.format == "csr" else "column")  # SciPy trusts indices
+    return sparse.hstack([X, constant])
+
+
 def _encoded(y: Array) -> tuple[Array, Array]:
     """The classes, and each row's place among them."""
     classes = np.unique(y)
     kind = type_of_target(classes[:2], input_name="y", raise_unknown=True)
     if kind == "continuous" or (y.dtype.kind == "f" and (classes % 1).any()):
         raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
-    return classes, (y == classes[1]).view(np.uint8) if len(classes) == 2 else classes.searchsorted(
-        y
-    )
+    labels = (y == classes[1]).view(np.uint8) if len(classes) == 2 else classes.searchsorted(y)
+    return classes, labels

@@ -129,6 +129,14 @@ class Design:
         """The mean of X @ coef if the columns are centred, which the intercept must make up."""
         return np.asarray(np.einsum("...j,j", coef, self.origin) + self.offsets(coef))
 
+    def narrowed(self, coef: Any) -> Array:
+        """Coefficients in X's float type."""
+        with np.errstate(over="ignore"):
+            narrow = np.ascontiguousarray(coef, self.dtype)
+        if np.isinf(narrow).any():
+            raise ValueError(f"A coefficient overflows {self.dtype}: rescale X or y.")
+        return narrow
+
     def _probes(self, rows: Rows) -> Array:
         """The vectors to correlate the columns with in the first pass. The first is all ones."""
         return np.ones((1, rows.n_rows))

@@ -188,7 +188,7 @@ def follow_path(
 def lasso_result(data: Regression, coefs: Any, solutions: list[Solution]) -> LassoResult:
     """Gather the solutions, and warn if any fell short."""
     report(solutions)
-    coef = np.asarray(coefs, data.dtype)
+    coef = data.narrowed(coefs)
     gaps, _, sweeps, _ = zip(*solutions, strict=True)
     return LassoResult(coef, data.intercepts(coef), np.array(gaps), np.array(sweeps))
 

@@ -81,7 +81,7 @@ def fit_least_squares(
         else:
             solved = by_conjugate_gradients(data, ridges, tol, max_iter, advance)
         advance()
-    coef, rank, singular_values = solved.coef.astype(data.dtype), None, None
+    coef, rank, singular_values = data.narrowed(solved.coef), None, None
     if solved.root is not None and not ridges.any():
         rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)
         singular_values[:rank] = np.linalg.svdvals(solved.root) * data.weight**0.5

@@ -21,6 +21,7 @@ WORST_CONDITION = 1e10  # of normal equations: a refinement then still gains fou
 REFINED_FROM = (1e2, 1e6, 1e8)  # each condition number passed calls for one more refinement
 FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
 COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
+SUMMED_ROUNDING = 4  # times one column's resolution: that of a sum of a few hundred like it
 QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
 QR_PANEL = 16
 COMBINATIONS = 16  # of the columns, whose values in a block's rows are held at a time
@@ -144,6 +145,16 @@ def has_full_rank(data: Design, columns: Array, upper: Array) -> bool:
     """Whether the columns, whose triangular factor is `upper`, are independent."""
     _, singular, directions = linalg.svd(upper / data.norms[columns])
     return bool((singular >= _noise(data, columns, singular, directions)).all())
+
+
+def redundant_columns(data: Design) -> Array:
+    """Columns that the rest explain to within the resolution of float32, by pivoted Cholesky."""
+    columns = np.flatnonzero(data.norms)
+    if not len(columns):
+        return columns
+    rounding = SUMMED_ROUNDING * _resolution(data, columns) * data.norms[columns]
+    _, pivots, rank, _ = linalg.lapack.dpstrf(data.gram(columns) / rounding / rounding[:, None], 1)
+    return np.asarray(columns[pivots[rank:] - 1])
 
 
 def _normal_equations(

@@ -19,10 +19,12 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.design import Design, checked_table, table_shape
 from fastml.solvers.lasso import checked_l1_ratio
 from fastml.solvers.lasso_descent import ROUNDING
+from fastml.solvers.least_squares_direct import redundant_columns
 from fastml.solvers.logistic_newton import FREE_COST, Step, inverse_hessian, newton_steps
-from fastml.solvers.logistic_objective import Objective, Point, inner
+from fastml.solvers.logistic_objective import MOST_HESSIAN_VALUES, Objective, Point, inner
 
-ABSENT = -1000.0  # the intercept of a class without weight: its probability underflows to zero
+ABSENT = -1000.0  # a class without weight scores so far below the mean: its probability is zero
+BLIND_MARGIN = 1e-6  # columns that agree in three digits make a blind estimate this much too small
 SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
 SEPARATION_STEPS = 4  # Newton's steps shrink at once near a minimum, so these tell there is none
 UNBOUNDED_STEP = 0.9  # in log odds. If Newton's step is below one in all rows, a minimum exists
@@ -91,6 +93,8 @@ def fit_logistic(
         learning_rate = _checks.real("learning_rate", learning_rate, 0, ends="()")
     data, priors = classification(X, labels, sample_weight, fit_intercept)
     strength = 1 / C / data.weight
+    if strength == 0:
+        hold_redundant_columns(data)
     objective = Objective(data, priors[priors > 0], strength * l1_ratio, strength * (1 - l1_ratio))
     first = objective.at(_first_theta(objective, start, priors))
     if method == "gd":
@@ -127,6 +131,16 @@ def classification(
     return data, totals / totals.sum()
 
 
+def hold_redundant_columns(data: Design) -> None:
+    """Make constants of the float32 columns that others explain but for their rounding.
+
+    Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
+    """
+    n_rows, n_columns = data.shape
+    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_HESSIAN_VALUES:
+        data.norms[redundant_columns(data)] = 0
+
+
 def is_separable(objective: Objective, point: Point) -> bool:
     """Whether an unpenalised loss, nearly level at `point`, falls for ever along some ray.
 
@@ -147,27 +161,39 @@ def _follow(
 ) -> tuple[Step, list[float], str | None]:
     """Take steps until one may be the last. Returns it, the loss curve, and any fault."""
     data, curve = objective.data, []
-    unsure = objective.is_smooth and not objective.l2.any()  # whether there is a minimum at all
+    unsure = not objective.is_penalised  # whether there is a minimum at all
     lightest = 1 if data.weights is None else data.weights[data.weights > 0].min()
     with progress("Logistic regression", None, verbose) as advance:
         for step in steps:
             value = step.point.value
             curve.append(value)
             advance(loss=value)
-            if (
-                unsure and value * data.weight < lightest * np.log(2) / 2
-            ):  # no row is on a wrong side
-                return step, curve, SEPARABLE
+            if unsure and value * data.weight < lightest * np.log(2) / 2:
+                return step, curve, SEPARABLE  # so small a loss leaves no row on a wrong side
             if unsure and step.remaining <= max(tol, SEPARATION_TOL) ** 2 * value:
                 if is_separable(objective, step.point):
                     return step, curve, SEPARABLE
                 unsure = False
-            if step.remaining <= tol**2 * value:
+            if step.remaining <= tol**2 * value and _is_credible(step, objective, tol):
                 return step, curve, None
             if step.round > max_iter:
                 return step, curve, f"The fit did not reach tol={tol:g} in {max_iter} iterations."
     at_rounding = step.remaining <= 64 * ROUNDING * value
     return step, curve, None if at_rounding else "The fit stalled: no step lowers its objective."
+
+
+def _is_credible(step: Step, objective: Objective, tol: float) -> bool:
+    """Whether a small estimate of the remaining distance may be believed.
+
+    A signal in the difference of two similar columns barely shows in the gradient. So a blind
+    estimate must be smaller still, unless the penalty bounds what the gradient could hide.
+    """
+    value = step.point.value
+    if not step.is_blind or step.remaining <= max(BLIND_MARGIN * tol**2, ROUNDING) * value:
+        return True
+    slope, l1, l2 = objective.slope(step.point)[:, :-1], objective.l1[0], objective.l2[0]
+    # The distance is at most |slope|^2 / (2 l2), and at most 2 value max|slope| / l1.
+    return bool(inner(slope, slope) < tol * l2 * value or np.abs(slope).max() < tol**0.5 * l1)
 
 
 def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None) -> Iterator[Step]:
@@ -221,11 +247,11 @@ def _model(data: Design, theta: Array, priors: Array) -> tuple[Array, Array]:
     """The coefficients and intercepts of all classes, for the columns as they were given."""
     if len(theta) == 1 and len(priors) > 2:
         theta = np.vstack([-theta, theta]) / 2
-    coef = theta[:, :-1].astype(data.dtype)
+    coef = data.narrowed(theta[:, :-1])
     intercept = theta[:, -1] - data.mean_scores(coef)
     if len(theta) == 1:
         return coef, intercept
-    all_coef = np.zeros((len(priors), data.shape[1]), data.dtype)
+    all_coef = np.tile(coef.mean(0), (len(priors), 1))
     all_intercepts = np.full(len(priors), ABSENT)
     all_coef[priors > 0], all_intercepts[priors > 0] = coef, intercept - intercept.mean()
     return all_coef, all_intercepts

@@ -33,6 +33,7 @@ class Step(NamedTuple):
     point: Point
     round: int
     remaining: float  # twice the estimated distance of the value from the minimum
+    is_blind: bool = False  # the estimate knows too little of how the columns correlate
 
 
 def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
@@ -41,12 +42,13 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
         yield Step(point, 1, 0.0)
         return
     diagonal = objective.inverse_diagonal()
-    bfgs, spent_at, number = _Bfgs(lambda slope: slope * diagonal), 0, 0
+    bfgs, is_blind, spent_at, number = _Bfgs(lambda slope: slope * diagonal), True, 0, 0
     while True:
         number += 1
         free = _free_parameters(objective, point)
         spent = (objective.passes - spent_at) * objective.pass_cost
-        together, cost = _affordable_hessian(objective, free, spent)
+        is_needed = is_blind and not objective.is_penalised  # or nothing could vouch for the end
+        together, cost = _affordable_hessian(objective, free, spent, is_needed)
         steps = int(np.clip(2 * cost / objective.pass_cost, LEAST_STEPS, MOST_STEPS))
         if together:
             spent_at = objective.passes
@@ -54,12 +56,12 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
             direction, steps = _proximal_direction(objective, point, free), 0
             slope = objective.slope(point)
             remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
-            yield Step(point, number, remaining)
+            yield Step(point, number, remaining, bool(np.delete(slope, free, axis=1).any()))
             if (found := _line_search(objective, point, direction, None)) is None:
                 return
             point = found
         elif together:
-            bfgs = _Bfgs(inverse_hessian(objective, point.theta, together))
+            bfgs, is_blind = _Bfgs(inverse_hessian(objective, point.theta, together)), False
             steps = 1 if cost <= FREE_COST and together == objective.n_scores else steps
         for _ in range(steps):
             slope, orthant = objective.slope(point), None
@@ -70,7 +72,8 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
                 moving = (orthant != 0) | (objective.l1 == 0)
                 direction = -bfgs.solve(slope, moving)
                 direction[(point.theta == 0) & (objective.l1 > 0) & (direction * slope > 0)] = 0
-            yield Step(point, number, max(-inner(slope, direction), inner(slope * diagonal, slope)))
+            remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
+            yield Step(point, number, remaining, is_blind)
             if (found := _line_search(objective, point, direction, orthant)) is None:
                 if not bfgs.pairs:
                     return
@@ -135,9 +138,13 @@ def _free_parameters(objective: Objective, point: Point) -> Array:
     return np.flatnonzero(held)
 
 
-def _affordable_hessian(objective: Objective, free: Array, spent: float) -> tuple[int, float]:
+def _affordable_hessian(
+    objective: Objective, free: Array, spent: float, is_needed: bool
+) -> tuple[int, float]:
     """How many classes a Hessian may couple now (none: no Hessian), and what it costs."""
     budget = max(FREE_COST, EAGER_PASSES * objective.pass_cost, spent)
+    if is_needed and (cost := objective.hessian_cost(free, 1)) < np.inf:
+        budget = max(budget, cost)
     for together in (objective.n_scores, 1) if objective.is_smooth else (objective.n_scores,):
         if (cost := objective.hessian_cost(free, together)) <= budget:
             return together, cost

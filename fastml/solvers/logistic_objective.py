@@ -31,6 +31,7 @@ class Objective:
 
     def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
         self.data, self.priors, self.is_smooth = data, priors, l1 == 0
+        self.is_penalised = l1 > 0 or l2 > 0
         self.n_scores = 1 if len(priors) == 2 else len(priors)
         self.norms = np.append(data.norms, float(data.centre))  # zero where a parameter stays zero
         penalised = np.append(np.ones(data.shape[1]), 0)

@@ -157,3 +157,16 @@ def test_other_refusals():
         coefficient_table(lm.LinearRegression(), x, x)
     with pytest.raises(TypeError, match="model"):
         coefficient_table("model", x, x)
+
+
+def test_other_data_are_noticed_behind_an_offset():
+    X, y = linear_problem(80, 3)
+    with pytest.raises(ValueError, match="not the fit"):
+        coefficient_table(lm.LinearRegression().fit(X, y + EPOCH), X, y[::-1] + EPOCH)
+
+
+def test_a_dependence_rounded_to_float32_is_refused():
+    X, y = classes_problem(200, 2, 2)
+    X = (np.c_[X, X.sum(1)] + 1000).astype(np.float32)
+    with pytest.raises(ValueError, match="not identified"):
+        table_of(lm.LogisticRegression(C=np.inf), X, y)

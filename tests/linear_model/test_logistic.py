@@ -83,3 +83,16 @@ def test_a_warm_start_continues_from_sparse_coefficients(solver):
 def test_a_wrong_parameter_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         LogisticRegression(**options).fit(*classes_problem(20, 3, 2))
+
+
+def test_a_strength_without_a_penalty_warns():
+    with pytest.warns(UserWarning, match="C=3 has no effect"):
+        LogisticRegression(None, C=3).fit(*classes_problem(100, 3, 2))
+
+
+def test_a_damaged_matrix_gets_no_constant_column():
+    X, y = classes_problem(20, 3, 2)
+    X = sparse.csr_array(X)
+    X.indptr[3] = 0
+    with pytest.raises(ValueError, match="damaged"):
+        LogisticRegression(solver="liblinear").fit(X, y)

@@ -202,6 +202,7 @@ def test_read_only_input_with_wide_indices(backend, route):
         ({"y": np.ones((9, 0))}, "empty"),
         ({"y": np.arange(9) * 1e200}, "too large"),
         ({"y": np.arange(9) * 1e-200}, "too small"),
+        ({"X": np.eye(9, 3, dtype=np.float32), "y": np.arange(9) * 1e50}, "overflows float32"),
         ({"X": np.ones((9, 0))}, "empty"),
     ],
 )
@@ -262,6 +263,15 @@ def test_a_radius_that_does_not_bind_gives_least_squares(backend):
     fit = fit_constrained_lasso(X, y, 1e3)
     assert fit.alpha == 0
     assert_allclose(fit.coef, np.linalg.lstsq(X - X.mean(0), y)[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("radius", [0.1, 1, 100])
+def test_a_radius_beyond_an_exact_fit_does_not_bind(backend, radius, rng):
+    X, y = rng.standard_normal((30, 100)) * np.logspace(-8, 8, 100), rng.standard_normal(30)
+    fit = fit_constrained_lasso(X, y, radius)
+    assert fit.alpha == 0
+    assert abs(fit.coef).sum() <= radius
+    assert_allclose(X @ fit.coef + fit.intercept, y, atol=1e-6)
 
 
 def test_a_radius_of_zero_leaves_the_unpenalised_columns(backend):

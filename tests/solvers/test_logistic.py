@@ -193,3 +193,31 @@ def test_same_bits_on_any_number_of_threads(form):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit_logistic(**{"X": np.eye(4), "labels": [0, 1, 0, 1]} | options)
+
+
+@pytest.mark.parametrize("likeness", [1e-4, 1e-6])
+@pytest.mark.parametrize(("C", "l1_ratio"), [(1, 0), (1, 1), (np.inf, 0)])
+def test_a_duration_between_timestamps_is_found_among_many_columns(C, l1_ratio, likeness, rng):
+    X = rng.standard_normal((6000, 250))
+    labels = rng.random(6000) < special.expit(2 * X[:, 1] + X[:, 2])
+    X[:, 0] = EPOCH + 1e3 / likeness * X[:, 0]
+    X[:, 1] = X[:, 0] + 1e3 * X[:, 1]
+    fit = fit_logistic(X, labels, C, l1_ratio=l1_ratio)
+    assert_allclose(fit.coef[0, :2], [-2e-3, 2e-3], rtol=0.2)
+
+
+@pytest.mark.parametrize("offset", [-1e6, 1e6])
+def test_a_class_without_weight_is_improbable_far_from_the_origin(offset):
+    X, labels = classes_problem(400, 2, 4)
+    fit = fit_logistic(X + offset, labels, l1_ratio=1, sample_weight=labels != 1)
+    assert not probabilities(X + offset, fit)[:, 1].any()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("count", [4, 60])
+def test_the_rounding_of_float32_shares_is_not_fitted(form, count, rng):
+    X = rng.dirichlet(np.ones(count), 2000)
+    labels = rng.random(2000) < special.expit(4 * X[:, 0] - 1)
+    fit = fit_logistic(FORMS[form](X.astype(np.float32)), labels, np.inf, tol=1e-6)
+    right = probabilities(X, fit_logistic(X, labels, np.inf, tol=1e-6))
+    assert_allclose(probabilities(X, fit), right, atol=1e-5)
