@@ -27,7 +27,7 @@ from fastml._ext.simd cimport (
     store64_first,
     vec64,
 )
-from fastml._ext.svm_tiles cimport WIDTH, Function, compare, fill_panels, unpack
+from fastml._ext.svm_tiles cimport STORED, WIDTH, Function, compare, fill_panels, gather, unpack
 
 
 cdef double ROUNDING = 2 * DBL_EPSILON
@@ -95,6 +95,7 @@ def smo_pairs(
     const double[::1] origin,
     function,
     pairs,
+    Py_ssize_t most_rows,
     double tol,
     int64_t most_steps,
     Py_ssize_t start,
@@ -105,15 +106,14 @@ def smo_pairs(
     cdef const int64_t[::1] ordered = pairs.rows, starts = pairs.starts
     cdef const int64_t[::1] firsts = pairs.first, seconds = pairs.second
     cdef const double[::1] bound = pairs.bound
-    cdef double[:, ::1] dual_coef = results.dual_coef, weights = results.weights
+    cdef double[:, ::1] dual_coef = results.dual_coef
     cdef double[::1] intercept = results.intercept, gap = results.gap
     cdef int64_t[::1] steps = results.steps
-    cdef Py_ssize_t most = int(sqrt(space.shape[0]))  # no pair has more rows
-    cdef int64_t[:, ::1] indices = np.empty((3, most), np.int64)
-    cdef double[:, ::1] values = np.empty((4, most))
+    cdef int64_t[:, ::1] indices = np.empty((3, most_rows), np.int64)
+    cdef double[:, ::1] values = np.empty((4, most_rows))
     cdef int64_t* places = &indices[0, 0]
     cdef int64_t* members = &indices[1, 0]
-    cdef Py_ssize_t d = X.shape[1], pair, first, second, split, n, t, k
+    cdef Py_ssize_t d = origin.shape[0], pair, first, second, split, n, t
     cdef double* diagonal
     cdef double* panels
     cdef double size, largest, noise
@@ -128,6 +128,8 @@ def smo_pairs(
             first, second = firsts[pair], seconds[pair]
             split = starts[first + 1] - starts[first]
             x.n = n = split + starts[second + 1] - starts[second]
+            if n > most_rows:
+                continue
             for t in range(n):
                 places[t] = starts[first] + t if t < split else starts[second] + t - split
                 members[t], rows.slots[t], x.coef[t] = ordered[places[t]], -1, 0
@@ -139,7 +141,10 @@ def smo_pairs(
             rows.width, rows.filled = (n + WIDTH - 1) // WIDTH * WIDTH, 0
             diagonal = rows.matrix + n * rows.width
             rows.panels = panels = diagonal + 4 * rows.width
-            fill_panels(rows.function, &X[0, 0], d, members, n, &origin[0], panels, diagonal)
+            if rows.function.kind == STORED:
+                gather(&X[0, 0], X.shape[1], members, n, rows.matrix, rows.slots, diagonal)
+            else:
+                fill_panels(rows.function, &X[0, 0], d, members, n, &origin[0], panels, diagonal)
             end = run_smo(&rows, diagonal, x, 0, tol, most_steps, diagonal + rows.width)
 
             size = largest = 0
@@ -152,8 +157,6 @@ def smo_pairs(
             steps[pair], gap[pair] = end.steps, end.top - end.bottom
             for t in range(n):
                 dual_coef[second - 1 if t < split else first, places[t]] = x.coef[t]
-                for k in range(weights.shape[1] if x.coef[t] else 0):
-                    weights[pair, k] += x.coef[t] * panels[(t // WIDTH * d + k) * WIDTH + t % WIDTH]
 
 
 cdef Outcome run_smo(

@@ -25,6 +25,7 @@ from fastml._ext.svm_tiles cimport (
     apply,
     compare,
     fill_panels,
+    gather,
     pack,
     unpack,
     zero,
@@ -187,6 +188,15 @@ def start_local_gram(
     cdef Py_ssize_t n = rows.shape[0], d = X.shape[1]
     with nogil:
         fill_panels(f, &X[0, 0], d, &rows[0], n, &origin[0], &panels[0, 0, 0], &diagonal[0])
+
+
+def gather_local_gram(const floating[:, ::1] K, const int64_t[::1] rows, gram):
+    cdef double[:, ::1] matrix = gram.matrix
+    cdef double[::1] diagonal = gram.diagonal
+    cdef int64_t[::1] slots = gram.slots
+    cdef Py_ssize_t n = rows.shape[0]
+    with nogil:
+        gather(&K[0, 0], K.shape[1], &rows[0], n, &matrix[0, 0], &slots[0], &diagonal[0])
 
 
 cdef Lines lines_of(X):

@@ -19,7 +19,7 @@ from fastml._ext.simd cimport (
 
 
 cdef enum:
-    LINEAR, POLYNOMIAL, RBF, SIGMOID
+    LINEAR, POLYNOMIAL, RBF, SIGMOID, STORED
 
 cdef enum:
     VECTORS = 8
@@ -151,3 +151,21 @@ cdef inline void fill_panels(
         if function.kind == RBF:
             zero(diagonal + start)
         apply(function, diagonal + start)
+
+
+cdef inline void gather(
+    const floating* K,
+    Py_ssize_t stride,
+    const int64_t* rows,
+    Py_ssize_t n,
+    double* matrix,
+    int64_t* slots,
+    double* diagonal,
+) noexcept nogil:
+    cdef Py_ssize_t width = (n + WIDTH - 1) // WIDTH * WIDTH, i, j
+    for i in range(n):
+        for j in range(n):
+            matrix[i * width + j] = K[rows[i] * stride + rows[j]]
+        memset(matrix + i * width + n, 0, (width - n) * sizeof(double))
+        slots[i], diagonal[i] = i, matrix[i * width + i]
+    memset(diagonal + n, 0, (width - n) * sizeof(double))

@@ -29,8 +29,15 @@ from fastml._kernels.simd import (
     store,
     store_first,
 )
-from fastml._kernels.svm_gram import TILE, compute_row, fill_panels
-from fastml._layouts.svm import ClassPairs, KernelFunction, LocalGram, PairResults, Variables
+from fastml._kernels.svm_gram import TILE, compute_row, fill_panels, gather
+from fastml._layouts.svm import (
+    STORED,
+    ClassPairs,
+    KernelFunction,
+    LocalGram,
+    PairResults,
+    Variables,
+)
 from fastml._typing import Array, Read, Write
 
 ROUNDING = 2 * sys.float_info.epsilon  # relative; what is smaller is noise
@@ -73,6 +80,7 @@ def smo_pairs(
     origin: Read,
     function: KernelFunction,
     pairs: ClassPairs,
+    most_rows: int,
     tol: float,
     most_steps: int,
     start: int,
@@ -82,13 +90,17 @@ def smo_pairs(
 ) -> None:
     """Solve these pairs from zero, and write the results of those that surely reach `tol`.
 
-    `space` is aligned, and holds the local matrix, the panels and four more rows of any pair.
+    Pairs of more than `most_rows` are passed over. If the function is STORED, X is the kernel
+    matrix and `origin` is empty. `space` is aligned, and holds the local matrix, the panels and
+    four more rows of any pair.
     """
-    d, starts = X.shape[1], pairs.starts
+    d, starts = len(origin), pairs.starts
     for pair in range(start, stop):
         first, second = pairs.first[pair], pairs.second[pair]
         split = starts[first + 1] - starts[first]
         n = split + starts[second + 1] - starts[second]
+        if n > most_rows:
+            continue
         places, rows, slots = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
         variables = Variables(np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n))
         for t in range(n):
@@ -103,7 +115,10 @@ def smo_pairs(
         lines = space[: (n + 4 + d) * tiles * TILE].reshape(n + 4 + d, tiles * TILE)
         panels = lines[n + 4 :].reshape(tiles, d, TILE)
         gram = LocalGram(lines[:n], lines[n], slots, panels, function)
-        fill_panels(X, rows, origin, gram)
+        if function.kind == STORED:
+            gather(X, rows, gram)
+        else:
+            fill_panels(X, rows, origin, gram)
         steps, top, bottom = _smo(gram, variables, 0.0, tol, most_steps, lines[n + 1 : n + 4])
 
         size = largest = 0.0
@@ -115,8 +130,6 @@ def smo_pairs(
         results.steps[pair], results.gap[pair] = steps, top - bottom
         for t, coef in enumerate(variables.coef):
             results.dual_coef[second - 1 if t < split else first, places[t]] = coef
-            for k in range(results.weights.shape[1] if coef else 0):
-                results.weights[pair, k] += coef * panels[t // TILE, k, t % TILE]
 
 
 @helper

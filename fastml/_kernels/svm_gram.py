@@ -168,6 +168,24 @@ def start_local_gram(X: Read, rows: Read, origin: Read, gram: LocalGram) -> None
     fill_panels(X, rows, origin, gram)
 
 
+@kernel
+def gather_local_gram(K: Read, rows: Read, gram: LocalGram) -> None:
+    """Write all of `gram` from `K[rows][:, rows]`."""
+    gather(K, rows, gram)
+
+
+@helper
+def gather(K: Array, rows: Array, gram: LocalGram) -> None:
+    n = len(rows)
+    for i in range(n):
+        row, out = K[rows[i]], gram.matrix[i]
+        for j in range(n):
+            out[j] = item(row, rows[j])
+        out[n:] = 0.0
+        gram.slots[i], gram.diagonal[i] = i, out[i]
+    gram.diagonal[n:] = 0.0
+
+
 @helper
 def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
     for tile in range(len(gram.panels)):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from fastml._typing import Array
 
-LINEAR, POLYNOMIAL, RBF, SIGMOID = range(4)
+LINEAR, POLYNOMIAL, RBF, SIGMOID, STORED = range(5)
 
 
 class KernelFunction(NamedTuple):
@@ -60,7 +60,6 @@ class PairResults(NamedTuple):
     """What has been found for each pair."""
 
     dual_coef: Array  # (classes - 1, rows), as in the model
-    weights: Array  # (pairs, columns) for a linear kernel, else (pairs, 0); about the origin
-    intercept: Array
+    intercept: Array  # for rows taken about the origin
     steps: Array  # int64
     gap: Array  # infinite while the pair is unsolved

@@ -9,7 +9,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.svm import ClassPairs
@@ -110,7 +109,8 @@ def fit_svm(
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a hard margin, but the classes cannot be separated with this kernel, "
-            "or only by a margin too thin to find in float64. Choose a finite C."
+            "or only by a margin too thin to find in float64. Choose a finite C or, if the columns "
+            "have very different units, scale them."
         ) from None
     model = _model(data, classes, rows, starts, solutions)
     if len(classes) > 2:
@@ -192,18 +192,15 @@ def _model(
 ) -> SupportVectorMachine:
     """`rows` are ordered by class, and the classes begin at `starts`."""
     support, ends = rows[solutions.support], solutions.support.searchsorted(starts)
-    vectors, weights = data.release(support), solutions.weights
-    if weights is not None and sparse.issparse(vectors):
-        weights = sparse.csr_array(weights)
     return SupportVectorMachine(
         data.kernel,
         classes,
         support.astype(np.int32 if data.n_rows < 2**31 else np.int64),
         (ends[1:] - ends[:-1]).astype(np.int32),
-        vectors,
+        data.release(support),
         solutions.dual_coef,
         solutions.intercept,
-        weights,
+        solutions.weights,
         solutions.steps,
         solutions.converged,
     )

@@ -1,5 +1,7 @@
 """The kernel's parameters and the training data, checked and put in the form that suits them."""
 
+import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -9,16 +11,17 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
+from fastml._runtime.pool import map_reduce, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import LocalBlocks
 from fastml.solvers.columns import column_moments
 from fastml.solvers.svm_dual import NotFiniteError
 from fastml.solvers.svm_gram import CalledGram, ComputedGram, Gram, StoredGram
 from fastml.solvers.svm_table import (
+    SCAN_VALUES,
     SPARSE_WORK,
     SparseTable,
     checked_rows,
-    combination,
     compress,
     origin_for,
     table_of,
@@ -90,13 +93,13 @@ class TrainingData:
                 else StoredGram(loops, _checked_square(X, n_rows))
             )
             return
-        self.X = checked_rows("X", X)
-        if self.X.shape[0] != n_rows:
-            raise ValueError(f"X has {self.X.shape[0]} rows, but y has {n_rows}.")
-        X, self.size = self.X, self.X.size
-        if sparse.issparse(X) and 8 * n_rows * X.shape[1] <= min(
-            DENSE_BYTES, budget // DENSE_SHARE
-        ):
+        given, X = X, checked_rows("X", X)
+        if X.shape[0] != n_rows:
+            raise ValueError(f"X has {X.shape[0]} rows, but y has {n_rows}.")
+        # A copy that only changed the order of the values need not outlive the table.
+        self.X = given if type(given) is np.ndarray and given.dtype == X.dtype else X
+        self.size, small = X.size, min(DENSE_BYTES, budget // DENSE_SHARE)
+        if sparse.issparse(X) and 8 * n_rows * X.shape[1] <= small:
             X = X.toarray()
         if kernel.name != "linear":
             self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, X, present, weights))
@@ -110,18 +113,28 @@ class TrainingData:
         )
         self.gram = ComputedGram(self.table, function)
 
-    def weight_vector(self, rows: Array, coef: Array) -> tuple[Matrix | None, float]:
-        """For a linear kernel, `coef @ X[rows]` and its product with the origin."""
-        if self.kernel.name != "linear":
-            return None, 0.0
-        weights = combination(self.table, rows, coef)
-        offset = float((weights * self.table.origin).sum())
-        if not (sparse.issparse(self.X) and isinstance(self.table, SparseTable)):
-            return weights, offset
-        stored = np.flatnonzero(weights)
-        columns = stored if self.columns is None else self.columns[stored]
-        parts = weights[stored], columns, [0, len(stored)]
-        return sparse.csr_array(parts, (1, self.X.shape[1])), offset
+    def weight_vectors(
+        self, rows: Array, coef: Matrix, known: dict[int, Array]
+    ) -> tuple[Matrix, Array]:
+        """`coef @ X[rows]` for a CSC array, and the product of that with the origin.
+
+        The `known` lines of the result are taken as given.
+        """
+        table = self.table
+        blocks = spans(max(1, len(rows)), 1 + SCAN_VALUES // table.row_values)
+        weights = map_reduce(
+            lambda block: coef[:, block] @ table.take(rows[block]), blocks, operator.add
+        )
+        if sparse.issparse(weights) and (known or not sparse.issparse(self.X)):
+            weights = weights.toarray("C")
+        for pair, line in known.items():
+            weights[pair] = line
+        if not sparse.issparse(self.X):
+            return weights, np.einsum("ij,j->i", weights, table.origin)
+        weights = sparse.csr_array(weights).sorted_indices()
+        columns = weights.indices if self.columns is None else self.columns[weights.indices]
+        parts, shape = (weights.data, columns, weights.indptr), (coef.shape[0], self.X.shape[1])
+        return sparse.csr_array(parts, shape), weights @ table.origin
 
     def release(self, support: Array) -> Matrix:
         """The support vectors. They take the place of the table, so that X has one copy at most."""
@@ -160,10 +173,13 @@ def _gamma(gamma: float | str, X: Matrix, present: Array, weights: Array | None)
         given, weights = weights, np.zeros(X.shape[0])
         weights[present] = 1 if given is None else given[present]
     try:
-        variance = _variance(X, weights)
+        variance = _variance(X, None if weights is None else weights / weights.max())
     except ValueError:
         raise NotFiniteError from None
-    return 1 / (int(X.shape[1]) * variance) if variance else 1.0
+    scale = 1 / (int(X.shape[1]) * variance) if variance else 1.0
+    if scale == math.inf:
+        raise ValueError("The variance of X underflows float64, so gamma='scale' fails. Scale X.")
+    return scale
 
 
 def _variance(X: Matrix, weights: Array | None) -> float:

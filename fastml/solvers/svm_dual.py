@@ -35,6 +35,7 @@ SHRINK = 0.7  # variables are set aside once no more than this share can still t
 PART_GAP = 0.3  # a working set is solved to this share of the gap: the others will disturb it
 AIM = 0.999  # of `tol`, which leaves room for the rounding of the residuals
 RECOMPUTATIONS = 4  # of the residuals, if rounding may have hidden a gap above `tol`
+HOPELESS = 10  # times `tol`: a recomputed gap above it that has not halved is rounding itself
 UNBOUNDED = 1e-3  # rounding of a residual, relative to the targets, at which a hard margin is lost
 LEAST_DIAGONAL = 1e-280  # so that this test also sees a kernel that is zero
 
@@ -108,16 +109,16 @@ class DualSolver:
         reach = float(np.abs(target).max())
         if problem.is_hard():
             self.hard_limit = UNBOUNDED * reach / EPS
-        gap = self._descend(rows, target, variables, AIM * tol)
+        gap, before = self._descend(rows, target, variables, AIM * tol), math.inf
         for attempt in range(RECOMPUTATIONS):
             size = float(np.abs(coef).sum()) * self.largest_kernel + reach
             if gap + EPS * size * math.sqrt(1 + self.steps) <= tol or self._exhausted():
                 break
             residual[:] = self._residual(problem, coef)
             gap = _gap(*self._slopes(variables))
-            if gap <= tol or attempt == RECOMPUTATIONS - 1:
+            if not tol < gap < max(HOPELESS * tol, before / 2) or attempt == RECOMPUTATIONS - 1:
                 break
-            gap = self._descend(rows, target, variables, tol / 2)
+            before, gap = gap, self._descend(rows, target, variables, tol / 2)
         intercept = self._intercept(variables)
         if not (math.isfinite(intercept) and np.isfinite(residual).all()):
             raise NotFiniteError

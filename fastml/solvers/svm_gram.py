@@ -26,13 +26,14 @@ from fastml.solvers.svm_table import (
 # Rows whose data fit the second cache get their kernel rows one at a time, and only if needed.
 LAZY_VALUES = 1 << 16
 STRIP_ROWS = 128  # of a symmetric matrix, in one task
-GATHERED_VALUES = 1 << 16  # of a stored matrix, copied at a time
 PRODUCTS = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
 
 class Gram(Protocol):
     """`rows` and `sources` are indices of training rows."""
+
+    loops: ModuleType
 
     def local(self, rows: Array) -> LocalGram:
         """K[rows][:, rows]."""
@@ -45,17 +46,17 @@ class ComputedGram:
     """A built-in kernel on a table."""
 
     def __init__(self, table: Table, function: KernelFunction) -> None:
-        self.table, self.function = table, function
+        self.loops, self.table, self.function = table.loops, table, function
 
     def local(self, rows: Array) -> LocalGram:
-        table, tile = self.table, self.table.loops.TILE
+        table, tile = self.table, self.loops.TILE
         if not isinstance(table, DenseTable) or len(rows) * table.row_values > LAZY_VALUES:
             return complete_gram(symmetric_matrix(self.function, table, rows))
         n, tiles = len(rows), -(-len(rows) // tile)
         space = aligned_empty(n + 1 + table.row_values, tiles * tile)
         panels = space[n + 1 :].reshape(tiles, -1, tile)
         gram = LocalGram(space[:n], space[n], np.full(n, -1), panels, self.function)
-        table.loops.start_local_gram(table.X, rows, table.origin, gram)
+        self.loops.start_local_gram(table.X, rows, table.origin, gram)
         return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
@@ -74,10 +75,11 @@ class StoredGram:
         self.loops, self.K = loops, K
 
     def local(self, rows: Array) -> LocalGram:
-        matrix = _local_matrix(len(rows), self.loops.TILE)
-        for span in spans(len(rows), 1 + GATHERED_VALUES // len(rows)):
-            matrix[span, : len(rows)] = self.K[rows[span, None], rows]
-        return complete_gram(matrix)
+        n, tile = len(rows), self.loops.TILE
+        space = aligned_empty(n + 1, -(-n // tile) * tile)
+        gram = LocalGram(space[:n], space[n], np.empty(n, np.int64), NO_PANELS, PRODUCTS)
+        self.loops.gather_local_gram(self.K, rows, gram)
+        return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
         out = np.zeros(len(rows))

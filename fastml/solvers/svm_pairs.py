@@ -4,42 +4,72 @@ This is plain SMO with a short allowance of steps. A pair that it does not settl
 `svm_dual`, which has the means for hard problems and knows how to report a failure.
 """
 
+import math
 from types import ModuleType
+from typing import NamedTuple
 
-from fastml._layouts.svm import ClassPairs, KernelFunction, PairResults
+import numpy as np
+
+from fastml._layouts.svm import STORED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array
 from fastml.solvers.svm_dual import CALL_WORK, STEP_WORK, Limits
-from fastml.solvers.svm_gram import LAZY_VALUES
+from fastml.solvers.svm_gram import LAZY_VALUES, ComputedGram, Gram, StoredGram
 from fastml.solvers.svm_table import DenseTable, aligned_empty
 
 LEAST_PAIRS = 4  # fewer are cheap enough one by one
 MOST_ROWS = 400  # in a pair; a larger one repays its calls from Python
 STEPS_PER_ROW = 50  # a pair that needs more is better served by Newton's method
+LOOK_UP = KernelFunction(STORED, 0.0, 0.0, 0)
 
 
-def suits(table: DenseTable, n_pairs: int, largest: int, limits: Limits) -> bool:
-    small = largest <= min(MOST_ROWS, limits.capacity) and largest * table.row_values <= LAZY_VALUES
-    return small and n_pairs >= LEAST_PAIRS
+class _Source(NamedTuple):
+    """Where the kernel values come from: the `rows` of a dense table, or of a kernel matrix."""
+
+    rows: Array
+    X: Array
+    origin: Array = np.empty(0)
+    function: KernelFunction = LOOK_UP
 
 
 def solve_small_pairs(
-    loops: ModuleType,
-    table: DenseTable,
-    function: KernelFunction,
-    pairs: ClassPairs,
-    largest: int,
-    limits: Limits,
-    results: PairResults,
-    at_once: int,
-) -> None:
-    """Write the results of the pairs that settle; the others keep their infinite gap."""
-    tile, d = table.loops.TILE, table.row_values
-    width, most_steps = -(-largest // tile) * tile, min(limits.most_steps, STEPS_PER_ROW * largest)
+    loops: ModuleType, gram: Gram, pairs: ClassPairs, sizes: Array, limits: Limits
+) -> PairResults:
+    """The pairs that settle have a finite gap. If none is tried, `dual_coef` is empty."""
+    n_pairs, shape = len(sizes), (len(pairs.starts) - 2, len(pairs.rows))
+    steps, gap = np.zeros(n_pairs, np.int64), np.full(n_pairs, math.inf)
+    results = PairResults(np.empty((0, 0)), np.zeros(n_pairs), steps, gap)
+    small = sizes[sizes <= min(MOST_ROWS, limits.capacity)]
+    # `dual_coef` has room for every row, though few of a large class may prove to be support.
+    wasteful = len(small) < n_pairs and math.prod(shape) > limits.capacity**2
+    if len(small) < LEAST_PAIRS or wasteful:
+        return results
+    largest = int(small.max())
+    source = _source(gram, pairs.rows, largest, limits)
+    if source is None:
+        return results
+    results, pairs = results._replace(dual_coef=np.zeros(shape)), pairs._replace(rows=source.rows)
+    d, most_steps = len(source.origin), min(limits.most_steps, STEPS_PER_ROW * largest)
+    width = -(-largest // gram.loops.TILE) * gram.loops.TILE
 
     def solve(span: slice) -> None:
         space = aligned_empty(1, (largest + d + 4) * width)[0]
-        stop = (limits.tol, most_steps, span.start, span.stop)
-        loops.smo_pairs(table.X, table.origin, function, pairs, *stop, results, space)
+        stop = (largest, limits.tol, most_steps, span.start, span.stop)
+        loops.smo_pairs(source.X, source.origin, source.function, pairs, *stop, results, space)
 
-    pair_work = largest**2 * (STEP_WORK * STEPS_PER_ROW + d)
-    run_tasks(solve, spans(len(pairs.first), 1 + CALL_WORK // pair_work), at_once=at_once)
+    tasks = spans(n_pairs, 1 + CALL_WORK // (largest**2 * (STEP_WORK * STEPS_PER_ROW + d)))
+    run_tasks(solve, tasks, at_once=(limits.capacity // largest) ** 2)
+    return results
+
+
+def _source(gram: Gram, rows: Array, largest: int, limits: Limits) -> _Source | None:
+    """Sparse and long rows need their whole matrix first; None if it would not fit."""
+    if isinstance(gram, StoredGram):
+        return _Source(rows, gram.K)
+    if isinstance(gram, ComputedGram):
+        table = gram.table
+        if isinstance(table, DenseTable) and largest * table.row_values <= LAZY_VALUES:
+            return _Source(rows, table.X, table.origin, gram.function)
+    if len(rows) > limits.capacity:
+        return None
+    return _Source(np.arange(len(rows)), gram.local(rows).matrix)

@@ -1,6 +1,8 @@
 """Decision values and votes of a fitted support vector machine, a block of rows at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -14,7 +16,6 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import WHOLE_TILES
 from fastml.solvers.svm import SupportVectorMachine
 from fastml.solvers.svm_data import checked_kernel
-from fastml.solvers.svm_gram import GATHERED_VALUES
 from fastml.solvers.svm_table import (
     STORE,
     checked_rows,
@@ -25,6 +26,9 @@ from fastml.solvers.svm_table import (
 )
 
 BLOCK_VALUES = 1 << 18  # decision values at a time, so that many classes need little memory
+# A block costs a call for each class, so it has this many rows if its values stay this few.
+WANTED_ROWS, MOST_VALUES = 256, 1 << 21
+GATHERED_VALUES = 1 << 16  # of a stored matrix, copied at a time
 BLOCKS_PER_THREAD = 3
 DAMAGED = "The model's support, vectors and coefficients do not agree."
 
@@ -50,30 +54,15 @@ def svm_votes(model: SupportVectorMachine, X: Matrix) -> Votes:
     """The outcome of the contests between all pairs of classes, for each row of X."""
     if model.classes is None:
         raise ValueError("A regression has no classes to vote for.")
-    parts = _map_decisions(model, X, lambda decisions: _vote(decisions, len(model.n_support)))
+    loops = kernels_for("svm_votes", np.size(X))
+    parts = _map_decisions(model, X, lambda part: _vote(loops, part, max(2, len(model.n_support))))
     return Votes._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _vote(decisions: Array, k: int) -> Votes:
-    """As in scikit-learn, a decision of zero is the second class's vote but the first's score."""
-    if k == 2:
-        decisions = -decisions
+def _vote(loops: ModuleType, decisions: Array, k: int) -> Votes:
     votes, scores, sums = np.zeros((3, k, decisions.shape[1]))
-    for first, pairs in _pairs_by_first(k):
-        contests = decisions[pairs]
-        for tally, won in (votes, contests > 0), (scores, contests >= 0):
-            tally[first] += won.sum(0)
-            tally[first + 1 :] += ~won
-        sums[first] += contests.sum(0)
-        sums[first + 1 :] -= contests
+    loops.tally(np.ascontiguousarray(-decisions if k == 2 else decisions), votes, scores, sums)
     return Votes(votes.argmax(0), (scores + sums / (3 * (np.abs(sums) + 1))).T)
-
-
-def _pairs_by_first(k: int) -> Iterator[tuple[int, slice]]:
-    """Each class but the last, with the numbers of its pairs against the later classes."""
-    start = 0
-    for first in range(k - 1):
-        yield first, slice(start, start := start + k - 1 - first)
 
 
 def _map_decisions(
@@ -84,14 +73,15 @@ def _map_decisions(
     fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
 
     def task(block: slice) -> Result:
-        decisions = fill(block) + model.intercept[:, None]
+        decisions = fill(block)
+        decisions += model.intercept[:, None]
         if not np.isfinite(decisions).all():
             raise ValueError("X is too large for this model: the kernel overflows float64.")
         return finish(decisions)
 
-    blocks = spans(
-        X.shape[0], WHOLE_TILES * (1 + BLOCK_VALUES // WHOLE_TILES // len(model.intercept))
-    )
+    n_pairs = len(model.intercept)
+    rows = max(BLOCK_VALUES // n_pairs, min(WANTED_ROWS, MOST_VALUES // n_pairs), 1)
+    blocks = spans(X.shape[0], -(-rows // WHOLE_TILES) * WHOLE_TILES)
     # Too few blocks for the threads are taken in turn, and the threads share each.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
     with np.errstate(over="ignore", invalid="ignore"):
@@ -102,15 +92,16 @@ def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
     """A linear kernel has its weight vectors in the place of the support vectors."""
     function, linear = model.kernel.function(), model.kernel.name == "linear"
     vectors = model.coef if linear else model.vectors
-    if vectors is None or vectors.shape[1:] != X.shape[1:]:
+    if vectors is None or np.shape(vectors)[1:] != X.shape[1:]:
         raise ValueError(f"X has {X.shape[1]} columns, and the model has another number.")
-    if vectors.shape[0] != (len(model.intercept) if linear else len(model.support)):
+    if np.shape(vectors)[0] != (len(model.intercept) if linear else len(model.support)):
         raise ValueError(DAMAGED)
     if not len(model.support):
         return lambda block: np.zeros((len(model.intercept), block.stop - block.start))
+    vectors = checked_rows("the model's vectors", vectors)
     if sparse.issparse(X) != sparse.issparse(vectors):
         X, vectors = (checked_rows("X", sparse.csr_array(each)) for each in (X, vectors))
-    _, (X, vectors) = without_empty_columns(X, checked_rows("the model's vectors", vectors))
+    _, (X, vectors) = without_empty_columns(X, vectors)
     sources = np.arange(vectors.shape[0])
     origin = np.zeros(X.shape[1]) if linear else origin_for(function, vectors, sources)
     loops = kernels_for("svm_gram", max(X.size, vectors.size))
@@ -124,7 +115,7 @@ def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
 
     if linear:
         return lambda block: expand(block, slice(None), STORE)
-    return lambda block: _by_pair(model, lambda chosen, coef: expand(block, chosen, coef))
+    return partial(_by_pair, model, expand)
 
 
 def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
@@ -140,22 +131,28 @@ def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
         sums = run_tasks(lambda run: np.einsum("ts,so->ot", rows[run].take(columns, 1), coef), runs)
         return np.concatenate(sums, axis=1)
 
-    return lambda block: _by_pair(model, lambda chosen, coef: expand(block, chosen, coef))
+    return partial(_by_pair, model, expand)
 
 
-def _by_pair(model: SupportVectorMachine, expand: Callable[[slice, Array], Array]) -> Array:
+def _by_pair(
+    model: SupportVectorMachine, expand: Callable[[slice, slice, Array], Array], block: slice
+) -> Array:
     """Each kernel value serves all the pairs of its vector's class.
 
-    `expand` gives `coef.T @ K` for a run of support vectors.
+    `expand` gives `coef.T @ K` for a block of rows and a run of support vectors.
     """
-    coef, k = np.ascontiguousarray(model.dual_coef.T), len(model.n_support)
+    k = len(model.n_support)
     if k <= 2:
-        return expand(slice(None), coef)
+        return expand(block, slice(None), model.dual_coef.T)
+    decisions = np.zeros((len(model.intercept), block.stop - block.start))
     ends = np.cumsum(model.n_support).tolist()
-    runs = map(slice, [0, *ends], ends)
-    sums = np.array([expand(run, coef[run]) for run in runs])
-    first, second = np.triu_indices(k, 1)
-    return np.asarray(sums[first, second - 1] + sums[second, first])
+    earlier = np.arange(k)
+    before = earlier * (2 * k - earlier - 3) // 2 - 1  # pair (a, b) has the number before[a] + b
+    for own, run in enumerate(map(slice, [0, *ends], ends)):
+        sums = expand(block, run, np.ascontiguousarray(model.dual_coef[:, run].T))
+        decisions[before[:own] + own] += sums[:own]
+        decisions[before[own] + own + 1 : before[own] + k] = sums[own:]
+    return decisions
 
 
 def _checked_model(model: SupportVectorMachine) -> SupportVectorMachine:

@@ -4,7 +4,10 @@ Such a dual is flat in all but d directions, which is SMO's worst case. With the
 over a `width`, each coefficient is a function of its row's residual, and the primal objective is
 smooth and piecewise quadratic in the d weights and the intercept. Its minimum gives feasible
 coefficients whose gap is about the width. The width is narrowed in stages; SMO does the rest, so
-nothing here bears on exactness.
+the start has no bearing on exactness.
+
+Newton's method does not feel the columns' units, and the dual does. Where rounding keeps the dual
+from its optimum, the weights found here are therefore the better model.
 
 Source: Chapelle, "Training a support vector machine in the primal", 2007.
 """
@@ -15,9 +18,16 @@ from scipy import linalg, optimize, sparse
 from fastml._layouts.svm import FreeSystem
 from fastml._runtime.pool import checkpoint, map_reduce, spans
 from fastml._typing import Array
-from fastml.solvers.svm_dual import Limits, Loops, Problem
+from fastml.solvers.svm_dual import EPS, DualSolution, Limits, Loops, Problem
 from fastml.solvers.svm_gram import PRODUCTS, complete_gram, symmetric_matrix
-from fastml.solvers.svm_table import SCAN_VALUES, DenseTable, Table, combination, projection
+from fastml.solvers.svm_table import (
+    ORIGIN_ROWS,
+    SCAN_VALUES,
+    DenseTable,
+    Table,
+    combination,
+    projection,
+)
 
 LEAST_ROWS, LEAST_ROWS_PER_COLUMN = 1000, 8  # with fewer, SMO alone is quicker
 MOST_COLUMNS = 512  # the Hessian costs their square for each row
@@ -25,6 +35,7 @@ NARROWING = 0.2  # of the width, from stage to stage
 NARROWEST = 1e-6  # of the first width; beyond it the coefficients would be mostly rounding
 MOST_STEPS = 50  # in a stage; it takes about five unless hardly any row lies within the width
 LENGTH_TOLERANCE = 0.01  # relative, of a line search
+USUAL_TOL = 1e-3  # of the targets; asking for less must not make the dual give up sooner
 SETTLED = 1e-3  # of the width: a step that moves no residual further ends a stage
 
 
@@ -33,26 +44,59 @@ def primal_start(
 ) -> Array | None:
     """Feasible coefficients near the optimum; None if the problem's shape does not suit."""
     n, d = len(problem.rows), len(table.origin)
-    if n < max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * d) or d > min(
-        MOST_COLUMNS, limits.capacity // 2
-    ):
+    if n < max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * d) or not _has_room(table, limits):
         return None
-    primal, start = _Primal(loops, table, problem, epsilon), None
-    width = 2 * float(np.abs(problem.target).max())
-    narrowest = max(limits.tol, NARROWEST * width)
-    while width > narrowest and (coef := primal.minimise(width)) is not None:
-        start, width = coef, NARROWING * width
-    return start
+    return _Primal(loops, table, problem, epsilon).narrow(limits.tol)
+
+
+def is_beyond_dual(table: Table, problem: Problem, start: Array, tol: float) -> bool:
+    """Whether the coefficients' last bits move the residuals so far that SMO cannot settle."""
+    sample = table.take(problem.rows[:: 1 + len(problem.rows) // ORIGIN_ROWS])
+    rounding = EPS * np.sqrt((start**2).sum()) * np.median((sample * sample).sum(1))
+    return bool(rounding > max(tol, USUAL_TOL * np.abs(problem.target).max()))
+
+
+def better_plane(
+    loops: Loops, table: Table, problem: Problem, epsilon: float, limits: Limits, dual: DualSolution
+) -> tuple[Array, float] | None:
+    """Weights and an intercept of lower cost than those of an unconverged `dual`, if found."""
+    if not _has_room(table, limits):
+        return None
+    primal = _Primal(loops, table, problem, epsilon)
+    primal.narrow(limits.tol)
+    plane = primal.weights, primal.intercept
+    own = combination(table, problem.rows, dual.coef), dual.intercept
+    return plane if primal.cost(*plane) < primal.cost(*own) else None
+
+
+def _has_room(table: Table, limits: Limits) -> bool:
+    return len(table.origin) <= min(MOST_COLUMNS, limits.capacity // 2)
 
 
 class _Primal:
-    """Holds the weights and the rows' residuals, which include the intercept, between stages."""
+    """Holds the weights, the intercept and the rows' residuals between stages."""
 
     def __init__(self, loops: Loops, table: Table, problem: Problem, epsilon: float) -> None:
         self.loops, self.table, self.problem, self.epsilon = loops, table, problem, epsilon
         self.bound = np.maximum(problem.upper, -problem.lower)
         self.weights, self.residual = np.zeros(len(table.origin)), problem.target.copy()
         self.coef, self.pull = np.zeros(len(problem.rows)), np.zeros(len(table.origin))
+        self.intercept = 0.0
+
+    def narrow(self, tol: float) -> Array | None:
+        """The coefficients of the last stage that reached its minimum."""
+        width, last = 2 * float(np.abs(self.problem.target).max()), None
+        narrowest = max(tol, NARROWEST * width)
+        while width > narrowest and (coef := self.minimise(width)) is not None:
+            last, width = coef, NARROWING * width
+        return last
+
+    def cost(self, weights: Array, intercept: float) -> float:
+        """The primal objective, with the hinge not rounded."""
+        rows, target, lower, upper = self.problem
+        residual = target - projection(self.table, rows, weights) - intercept
+        losses = np.maximum(upper * (residual - self.epsilon), lower * (residual + self.epsilon))
+        return float((weights**2).sum() / 2 + losses.clip(0).sum())
 
     def minimise(self, width: float) -> Array | None:
         """The coefficients at this width's minimum; None if it was not reached."""
@@ -71,6 +115,7 @@ class _Primal:
                 return self._feasible(band, coef[band] - stiffness[band] * shift[band])
             length = self._line_search(step[:-1], shift, stiffness)
             self.weights += length * step[:-1]
+            self.intercept += length * step[-1]
             self.residual -= length * shift
         return None
 

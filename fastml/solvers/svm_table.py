@@ -178,20 +178,23 @@ def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:
     if function.kind not in (LINEAR, RBF):
         return origin
     sample = X[rows[:: 1 + len(rows) // ORIGIN_ROWS]]
-    columns: Any = slice(None)
-    if sparse.issparse(X):  # shifting a column that is mostly empty would fill it
-        columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
-        sample = sample[:, columns].toarray()
-    sample.sort(axis=0)
-    origin[columns] = sample[len(sample) // 2]
+    if not sparse.issparse(X):
+        sample.sort(axis=0)
+        origin[:] = sample[len(sample) // 2]
+        return origin
+    # A shift costs a copy, and would fill a column that is mostly empty: only offsets get one.
+    columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
+    if len(columns):
+        sample = np.sort(sample[:, columns].toarray(), axis=0)
+        low, median, high = (sample[len(sample) * eighths // 8] for eighths in (1, 4, 7))
+        origin[columns] = np.where(np.abs(median) > high - low, median, 0)
     return origin
 
 
 def compress(X: Matrix, origin: Array) -> Matrix:
-    """`X - origin` as a CSR array of float64."""
+    """`X - origin` as a CSR array of float64, made in blocks so that it is the only copy."""
     if sparse.issparse(X):
-        ones = sparse.csr_array(np.ones((X.shape[0], 1)))
-        return X - ones @ sparse.csr_array(origin[None])
+        return _shifted(X, origin)
     n, d = X.shape
     blocks = spans(n, 1 + SCAN_VALUES // d)
     counts = run_tasks(lambda block: np.count_nonzero(X[block] != origin, axis=1), blocks)
@@ -207,6 +210,18 @@ def compress(X: Matrix, origin: Array) -> Matrix:
 
     run_tasks(fill, blocks)
     return sparse.csr_array((data, columns, starts.astype(index)), X.shape)
+
+
+def _shifted(X: Matrix, origin: Array) -> Matrix:
+    n, shift = X.shape[0], sparse.csr_array(origin[None])
+    most = X.nnz + n * shift.nnz - np.count_nonzero((origin != 0)[X.indices])
+    index = sparse.get_index_dtype(maxval=max(most, *X.shape))
+    data, columns, starts = np.empty(most), np.empty(most, index), np.zeros(n + 1, index)
+    for block in spans(n, 1 + SCAN_VALUES * n // (1 + most)):
+        part, first = X[block] - shift[np.zeros(block.stop - block.start, int)], starts[block.start]
+        data[first : first + part.nnz], columns[first : first + part.nnz] = part.data, part.indices
+        starts[block.start : block.stop + 1] = first + part.indptr
+    return sparse.csr_array((data, columns, starts), X.shape)
 
 
 def checked_rows(name: str, X: Matrix) -> Matrix:

@@ -18,24 +18,22 @@ from fastml._runtime.progress import Advance, progress
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
-from fastml.solvers import svm_pairs
 from fastml.solvers.svm_data import TrainingData
 from fastml.solvers.svm_dual import DualSolver, Limits, Loops, Problem, UnboundedError
-from fastml.solvers.svm_primal import primal_start
-from fastml.solvers.svm_table import DenseTable
+from fastml.solvers.svm_pairs import solve_small_pairs
+from fastml.solvers.svm_primal import better_plane, is_beyond_dual, primal_start
 
 MOST_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
 LEAST_CAPACITY = 8  # a working set needs a few variables of either side
 BYTES_PER_ENTRY = 20  # of a local matrix: itself, its Cholesky factor, and scratch space
 WORKING_SET = 1024  # a larger one would save less on the other rows than its own matrix costs
 LINEAR_WORKING_SET = 4  # times sqrt(n): its matrix then costs about one pass over the rows
-SERIAL_WORK = (
-    1 << 20
-)  # problems with less, in rows squared times columns, would only queue for Python
+SERIAL_WORK = 1 << 20  # rows squared times columns; a problem with less would queue for Python
 PARALLEL_ROWS = 4096  # a problem with more can keep the threads busy by itself
 PAIRS_PER_THREAD = 4  # with fewer, the threads that finish first would idle for long
 # With no max_iter. Far beyond a sound problem's need, but finite.
 LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
+LAST_TRY = 10  # steps a row, for a problem that rounding is all but sure to keep from `tol`
 
 
 class Solutions(NamedTuple):
@@ -54,7 +52,7 @@ class _Machine(NamedTuple):
 
     places: Array
     coef: Array
-    weights: Matrix | None
+    weights: Array | None  # only where they are better than those that `coef` gives
 
 
 class Training:
@@ -67,7 +65,7 @@ class Training:
         self.verbose = _checks.verbosity(verbose)
 
     def classify(self, data: TrainingData, pairs: ClassPairs) -> Solutions:
-        starts, counts = pairs.starts.tolist(), pairs.starts[1:] - pairs.starts[:-1]
+        starts = pairs.starts.tolist()
 
         def pose(pair: int) -> tuple[Array, Problem]:
             first, second = pairs.first[pair], pairs.second[pair]
@@ -79,41 +77,46 @@ class Training:
             lower, upper = np.minimum(bound, 0), np.maximum(bound, 0)
             return places, Problem(pairs.rows[places], target, lower, upper)
 
-        largest = int((counts[pairs.first] + counts[pairs.second]).max())
-        return self._run(data, pairs, pose, largest, 0.0)
+        return self._run(data, pairs, pose, 0.0)
 
     def regress(self, data: TrainingData, problem: Problem, epsilon: float) -> Solutions:
         n = len(problem.rows)
         single = ClassPairs(problem.rows, problem.upper, *map(np.array, ([0, n, n], [0], [1])))
-        return self._run(data, single, lambda _: (np.arange(n), problem), n, epsilon)
+        return self._run(data, single, lambda _: (np.arange(n), problem), epsilon)
 
     def _run(
         self,
         data: TrainingData,
         pairs: ClassPairs,
         pose: Callable[[int], tuple[Array, Problem]],
-        largest: int,
         epsilon: float,
     ) -> Solutions:
         loops = Loops(kernels_for("svm", data.size), kernels_for("svm_newton", data.size))
+        counts = pairs.starts[1:] - pairs.starts[:-1]
+        sizes = counts[pairs.first] + counts[pairs.second]
+        largest = int(sizes.max())
         limits = self._limits(data, largest)
         at_once = max(1, self.budget // (BYTES_PER_ENTRY * min(limits.capacity, largest) ** 2))
-        results = _small_pairs(loops, data, pairs, largest, limits, at_once)
+        results = solve_small_pairs(loops.smo, data.gram, pairs, sizes, limits)
         left = np.flatnonzero(results.gap == math.inf).tolist()
 
         def solve(pair: int, advance: Advance) -> _Machine:
             places, problem = pose(pair)
-            hard, start = problem.is_hard(), None
-            if data.kernel.name == "linear" and not hard and limits.most_steps:
-                start = primal_start(loops, data.table, problem, epsilon, limits)
-            solver = DualSolver(loops, data.gram, epsilon, limits, advance)
-            coef, intercept, steps, gap = solver.solve(problem, start)
+            hard = problem.is_hard()
+            primal = data.kernel.name == "linear" and not hard and limits.most_steps > 0
+            start = primal_start(loops, data.table, problem, epsilon, limits) if primal else None
+            own = limits
+            if start is not None and is_beyond_dual(data.table, problem, start, self.tol):
+                own = limits._replace(most_steps=min(limits.most_steps, LAST_TRY * len(start)))
+            dual = DualSolver(loops, data.gram, epsilon, own, advance).solve(problem, start)
+            (coef, intercept, steps, gap), weights = dual, None
             if hard and self.max_iter < 0 and steps == limits.most_steps:
                 raise UnboundedError
+            if primal and gap > self.tol and steps != self.max_iter:
+                plane = better_plane(loops, data.table, problem, epsilon, limits, dual)
+                weights, intercept = plane or (None, intercept)
             support = np.flatnonzero(coef)
-            weights, offset = data.weight_vector(problem.rows[support], coef[support])
-            results.intercept[pair] = intercept - offset
-            results.steps[pair], results.gap[pair] = steps, gap
+            results.intercept[pair], results.steps[pair], results.gap[pair] = intercept, steps, gap
             return _Machine(places[support], coef[support], weights)
 
         if not _worth_threads(data, len(left), largest, at_once):
@@ -123,13 +126,15 @@ class Training:
             advance(int(results.steps.sum()))
             machines = run_tasks(lambda pair: solve(pair, advance), left, at_once=at_once)
         solved = dict(zip(left, machines, strict=True))
-        return Solutions(
-            *_dual_coef(pairs, results, solved),
-            results.intercept,
-            _weights(results, solved) if data.kernel.name == "linear" else None,
-            results.steps,
-            self._report(results),
-        )
+        support, dual_coef = _dual_coef(pairs, results, solved)
+        intercept, weights = results.intercept, None
+        if data.kernel.name == "linear":
+            coef = _coef_by_pair(pairs, support, dual_coef)
+            known = {pair: one.weights for pair, one in solved.items() if one.weights is not None}
+            weights, offsets = data.weight_vectors(pairs.rows[support], coef, known)
+            intercept = intercept - offsets
+        converged = self._report(results)
+        return Solutions(support, dual_coef, intercept, weights, results.steps, converged)
 
     def _limits(self, data: TrainingData, largest: int) -> Limits:
         fitting = math.isqrt(self.budget // BYTES_PER_ENTRY)
@@ -166,30 +171,6 @@ def _worth_threads(data: TrainingData, n_pairs: int, largest: int, at_once: int)
     return largest <= PARALLEL_ROWS or min(at_once, n_pairs / PAIRS_PER_THREAD) >= thread_count()
 
 
-def _small_pairs(
-    loops: Loops, data: TrainingData, pairs: ClassPairs, largest: int, limits: Limits, at_once: int
-) -> PairResults:
-    """The results of the pairs that can be solved in bulk. If none can, `dual_coef` is empty."""
-    table = None if data.kernel.name == "precomputed" else data.table
-    n_pairs = len(pairs.first)
-    if not (isinstance(table, DenseTable) and svm_pairs.suits(table, n_pairs, largest, limits)):
-        return _unsolved(n_pairs, (0, 0), 0)
-    columns = table.row_values if data.kernel.name == "linear" else 0
-    results = _unsolved(n_pairs, (len(pairs.starts) - 2, len(pairs.rows)), columns)
-    function = data.kernel.function()
-    svm_pairs.solve_small_pairs(
-        loops.smo, table, function, pairs, largest, limits, results, at_once
-    )
-    if columns:
-        results.intercept[:] -= (results.weights * table.origin).sum(1)
-    return results
-
-
-def _unsolved(n_pairs: int, shape: tuple[int, int], columns: int) -> PairResults:
-    steps, gap = np.zeros(n_pairs, np.int64), np.full(n_pairs, math.inf)
-    return PairResults(np.zeros(shape), np.zeros((n_pairs, columns)), np.zeros(n_pairs), steps, gap)
-
-
 def _dual_coef(
     pairs: ClassPairs, results: PairResults, solved: dict[int, _Machine]
 ) -> tuple[Array, Array]:
@@ -210,10 +191,13 @@ def _dual_coef(
     return support, dual_coef
 
 
-def _weights(results: PairResults, solved: dict[int, _Machine]) -> Matrix:
-    if results.weights.size == 0:
-        rows = [machine.weights for machine in solved.values()]
-        return sparse.vstack(rows, "csr") if sparse.issparse(rows[0]) else np.array(rows)
-    for pair, machine in solved.items():
-        results.weights[pair] = machine.weights
-    return results.weights
+def _coef_by_pair(pairs: ClassPairs, support: Array, dual_coef: Array) -> Matrix:
+    """The coefficients as a sparse array of shape (pairs, support)."""
+    k, (columns, lines) = len(dual_coef) + 1, dual_coef.T.nonzero()
+    number = np.empty((k, k - 1), np.intp)  # of the pair, by a row's class and line
+    for place in (pairs.first, pairs.second - 1), (pairs.second, pairs.first):
+        number[place] = np.arange(len(pairs.first))
+    own = pairs.starts.searchsorted(support[columns], "right") - 1
+    starts = columns.searchsorted(np.arange(len(support) + 1))
+    parts = dual_coef[lines, columns], number[own, lines], starts
+    return sparse.csc_array(parts, (len(pairs.first), len(support)))

@@ -100,6 +100,8 @@ class _SupportVectorEstimator(Estimator):
         if np.sum(self._n_support) != len(self.support_):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
         dual_coef: Matrix = self.dual_coef_
+        if sparse.issparse(dual_coef) and dual_coef.nnz:
+            _checks.compressed("dual_coef_", dual_coef)  # `toarray` trusts the indices
         return SupportVectorMachine(
             Kernel(self._kernel, self._gamma, self._degree, self._coef0),
             getattr(self, "classes_", None),

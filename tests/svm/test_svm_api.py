@@ -13,6 +13,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import fastml
 from fastml.reference.svm import kernel_matrix
 from fastml.solvers.svm import fit_svm, fit_svr
 from fastml.solvers.svm_data import Kernel
@@ -180,6 +181,7 @@ def test_bad_parameter_leaves_the_model_as_it_was(name, value):
         ({}, [[0], [1]], [0, 1], [0, 1], "same class"),
         ({}, [[1e200], [-1e200]], [0, 1], None, "overflows"),
         ({"kernel": "linear"}, [[1e200], [-1e200]], [0, 1], None, "overflows"),
+        ({}, [[1e-158], [-1e-158]], [0, 1], None, "underflows"),
         ({"kernel": "precomputed"}, [[0], [1]], [0, 1], None, "square"),
         ({"kernel": lambda A, B: A}, [[0], [1]], [0, 1], None, "kernel matrix"),
     ],
@@ -227,11 +229,48 @@ def test_cache_size_bounds_the_kernel_values(classes, backend):
     assert peak < 2**20 + X.nbytes + 32 * 8 * len(X)
 
 
+@pytest.mark.parametrize("container", [np.asfortranarray, sparse.csr_array])
+def test_one_copy_of_X_at_most(container, backend, rng):
+    """Every row becomes a support vector."""
+    X, y = rng.standard_normal((400, 5000)), rng.integers(2, size=400)
+    X, size = container(X), X.nbytes * (1 if container is np.asfortranarray else 1.5)
+    with fastml.config_context(n_threads=1):
+        model = SVC(gamma="auto").fit(X[:20], y[:20])
+        tracemalloc.start()
+        model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.8 * size
+    assert sparse.issparse(X) or model.support_vectors_.flags.c_contiguous
+
+
+def test_weights_of_any_magnitude():
+    X, y = blobs(300, 2, 2, spread=1)
+    found = SVC(C=2.0**-1020).fit(X, y, np.full(300, 2.0**1020))
+    assert_allclose(found.decision_function(X), SVC().fit(X, y).decision_function(X), atol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["dual_coef_", "support_vectors_"])
+def test_damaged_sparse_state_is_refused(name):
+    X, y = blobs(30, 2, 2)
+    model = SVC().fit(sparse.csr_array(X), y)
+    getattr(model, name).indices[-1] = 10**9
+    with pytest.raises(ValueError, match="damaged"):
+        model.predict(X)
+
+
 def test_prediction_in_many_blocks(backend):
     X, y = blobs(300, 2, 60)
     model, rows = SVC().fit(X, y), np.tile(X, (5, 1))
     assert_array_equal(model.predict(rows), np.tile(model.predict(X), 5))
     assert_allclose(model.decision_function(rows)[-7:], model.decision_function(X[-7:]))
+
+
+def test_decisions_of_zero_count_as_in_scikit_learn(backend):
+    X, y = np.zeros((8, 1)), np.arange(8) % 4
+    ours, theirs = (svc(kernel="linear").fit(X, y) for svc in (SVC, sklearn.svm.SVC))
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+    assert_array_equal(ours.decision_function(X), theirs.decision_function(X))
 
 
 def test_cython_backend_does_without_numba():

@@ -12,7 +12,7 @@ import fastml
 from fastml.reference import svm as reference
 from fastml.svm import SVC, SVR
 from tests.helpers import EPOCH, blobs
-from tests.svm.certificates import assert_optimal, curved
+from tests.svm.certificates import assert_optimal, curved, dense
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -101,10 +101,55 @@ def test_many_small_classes(kernel):
     assert_allclose(model.decision_function(X + 50), expected, rtol=0.02, atol=0.05)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+@pytest.mark.parametrize("form", ["sparse", "long", "one large class"])
+def test_small_pairs_of_any_table(form, kernel, rng):
+    """The bulk solver looks up a matrix for the first two, and passes over the large class."""
+    X, y = wide_sparse(150, 5000, 30, rng)[0], rng.integers(5, size=150)
+    if form == "long":
+        X = X[:, :2000].toarray()
+    elif form == "one large class":
+        X, y = blobs(600, 3, 6, spread=1)
+        y[:420] = 2
+    weights = rng.integers(3, size=len(y)) + (y == 2)
+    model = SVC(kernel=kernel, decision_function_shape="ovo").fit(X, y, weights)
+    assert_optimal(model, X, y, weights)
+    K = reference.kernel_matrix(dense(X), dense(X), kernel, model._gamma)
+    stored = SVC(kernel="precomputed", decision_function_shape="ovo").fit(K, y, weights)
+    assert_allclose(model.decision_function(X), stored.decision_function(K), atol=0.05)
+
+
+def test_sparse_offsets_in_many_blocks():
+    """Only the columns with an offset are shifted, and some of their values are missing."""
+    X, y = curved(1500, 120)
+    X[abs(X) < 0.2] = 0
+    X[:, 1::2] += 30 * (X[:, 1::2] != 0)
+    model = SVC(gamma=1e-4).fit(sparse.csr_array(X), y > 0)
+    assert_optimal(model, X, y > 0)
+
+
 def test_columns_of_very_different_units():
     X, y = curved(400, 4)
     X *= [1e3, 1e-2, 30, 1]
     assert_optimal(SVC(kernel="linear", C=100).fit(X, y > 0), X, y > 0)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n", [300, 3000])
+def test_units_beyond_the_dual_still_give_the_best_plane(n, container):
+    """A column's weight costs next to nothing from a unit of 100 on, so the two models agree."""
+    X, y = curved(n, 3)
+    near, far = X * [1, 100, 1], container(X * [1, 1e8, 1])
+    for model, target, method in [
+        (SVC(kernel="linear"), y > 0, "decision_function"),
+        (SVR(kernel="linear"), y, "predict"),
+    ]:
+        expected = getattr(model.fit(near, target), method)(near)
+        with pytest.warns(ConvergenceWarning, match="out of reach"):
+            model.fit(far, target)
+        assert_allclose(getattr(model, method)(far), expected, atol=0.03)
+        assert model.n_iter_ < 2_000_000
 
 
 @pytest.mark.parametrize("cache_size", [200, IN_PARTS])
