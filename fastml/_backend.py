@@ -17,9 +17,15 @@ def kernels_for(name: str, size: int) -> ModuleType:
     "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
     """
     backend = get_config()["backend"]
-    if backend == "auto":
-        backend = "cython" if size <= SMALL_INPUT and cython_level() else "numba"
-    return numba_kernels(name) if backend == "numba" else _cython_kernels(name, cython_level())
+    if backend == "numba" or (backend == "auto" and size > SMALL_INPUT):
+        return numba_kernels(name)
+    built = _cython_kernels(name, cython_level())
+    if built is None and backend == "cython":
+        raise ImportError(
+            f"The Cython kernels {name!r} were not built: reinstall fastml on a machine with GCC "
+            "or Clang, or choose the backend 'numba' or 'auto'."
+        )
+    return built or numba_kernels(name)
 
 
 @cache
@@ -40,10 +46,7 @@ def cython_level() -> str | None:
 
 
 @cache
-def _cython_kernels(name: str, level: str | None) -> ModuleType:
-    if level is None:
-        raise ImportError(
-            "The Cython backend was not built: reinstall fastml on a machine with GCC or Clang, "
-            "or choose the backend 'numba' or 'auto'."
-        )
-    return import_module(f"fastml._ext.{name}_{level}")
+def _cython_kernels(name: str, level: str | None) -> ModuleType | None:
+    """Each module's build may fail on its own without failing the installation."""
+    module = f"fastml._ext.{name}_{level}"
+    return import_module(module) if find_spec(module) else None
