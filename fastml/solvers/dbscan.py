@@ -9,7 +9,7 @@ That is what the textbook's sequential algorithm gives, but it speaks of no orde
 three routes, by tree, by scan and by graph, can reach the same labels on any number of threads.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,15 +17,25 @@ import numpy as np
 from fastml import _checks
 from fastml._layouts.dbscan import NO_LEADER, NOISE
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.solvers import dbscan_graph, dbscan_scan, dbscan_tree
 from fastml.solvers.dbscan_density import Density
-from fastml.solvers.neighbors_metrics import MetricName, as_dense, checked_metric, checked_table
+from fastml.solvers.neighbors_metrics import (
+    Metric,
+    MetricName,
+    Table,
+    as_dense,
+    as_scipy,
+    checked_metric,
+    checked_table,
+)
 from fastml.solvers.neighbors_scan import lookup, scan
 from fastml.solvers.neighbors_tree import suits_tree
 from fastml.solvers.neighbors_wide import is_wide, wide_scan
 
+DENSE_VALUES = 1 << 22  # of sparse queries, that may be made dense at once
 PASSES = 2  # find the core points, then the clusters
 
 
@@ -145,13 +155,26 @@ def predict_dbscan(
         table = checked_table("core_points", core_points, measure)
         if table.shape != (shape := (len(clusters), queries.shape[1])):
             raise ValueError(f"core_points must have shape {shape}; got {table.shape}.")
-        if is_wide(table, measure):
-            labels = dbscan_scan.adopt(wide_scan(queries, table, measure, eps), n, clusters)
-        elif suits_tree(table, measure):
-            labels = dbscan_tree.adopt(as_dense(queries), as_dense(table), measure, eps, clusters)
-        else:
-            labels = dbscan_scan.adopt(scan(queries, table, measure, eps), n, clusters)
+        parts = _parts(queries, table)
+        labels = np.concatenate([_adopt(part, table, measure, eps, clusters) for part in parts])
     return np.where(labels == NO_LEADER, NOISE, labels).astype(np.intp)
+
+
+def _parts(queries: Table, table: Table) -> Iterable[Table]:
+    """Sparse rows become dense where the core points are, so they go a few at a time."""
+    if not isinstance(queries, Compressed):
+        return [queries]
+    rows = max(table.shape[0], DENSE_VALUES // table.shape[1])  # enough to repay a new index
+    matrix = as_scipy(queries)
+    return (_checks.compressed("X", matrix[span]) for span in spans(queries.shape[0], rows))
+
+
+def _adopt(queries: Table, table: Table, metric: Metric, eps: float, clusters: Array) -> Array:
+    if is_wide(table, metric):
+        return dbscan_scan.adopt(wide_scan(queries, table, metric, eps), queries.shape[0], clusters)
+    if suits_tree(table, metric):
+        return dbscan_tree.adopt(as_dense(queries), as_dense(table), metric, eps, clusters)
+    return dbscan_scan.adopt(scan(queries, table, metric, eps), queries.shape[0], clusters)
 
 
 def _numbered(leaders: Array) -> Array:

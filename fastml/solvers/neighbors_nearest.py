@@ -10,6 +10,7 @@ from fastml._layouts.neighbors import LEAF, Points, Search, Tree
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
+from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.neighbors_metrics import Metric, Table, as_dense, stored_diagonal
 from fastml.solvers.neighbors_scan import lookup, scan
 from fastml.solvers.neighbors_tree import (
@@ -23,6 +24,7 @@ from fastml.solvers.neighbors_tree import (
 )
 
 HEAP_VALUES = 1 << 18  # distances that one task keeps
+MOST_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
 PROBES = 64  # rows from which the scale of a table is judged
 
 
@@ -35,6 +37,11 @@ def kth_distances(table: Table, metric: Metric, k: int) -> Array:
         found = lookup(table, 0)
     elif suits_tree(table, metric):
         return _in_dense_rows(np.ascontiguousarray(as_dense(table)), metric, k)
+    elif isinstance(table, Compressed) and MOST_SPARSE_POWER < (metric.p or 0) < math.inf:
+        raise UnsupportedOptionError(
+            f"The k-distances of sparse rows take p up to {MOST_SPARSE_POWER}, or infinity; got "
+            f"p={metric.p}, whose powers could overflow. Make X dense."
+        )
     else:
         found = scan(table, table, metric, _typical_value(table))
 

@@ -263,3 +263,11 @@ def test_bad_input_changes_nothing(metric, X, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X)
     assert (model.n_features_in_, model.labels_.tolist()) == (1, [0, 1])
+
+
+def test_sparse_rows_meet_dense_core_points_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("fastml.solvers.dbscan.DENSE_VALUES", 1)
+    X = blobs(400, 3, 4, spread=9)[0].clip(-1) + 1
+    model = DBSCAN(eps=1).fit(X[:60])
+    assert_array_equal(model.predict(sparse.csr_array(X)), model.predict(X))
+    assert len(set(model.predict(X))) > 2

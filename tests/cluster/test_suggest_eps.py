@@ -98,3 +98,8 @@ def test_duplicates():
 def test_bad_min_samples(min_samples):
     with pytest.raises(ValueError, match="min_samples"):
         suggest_eps(np.eye(3), min_samples)
+
+
+def test_a_power_that_sparse_scores_cannot_hold_is_refused():
+    with pytest.raises(NotImplementedError, match="p up to 16"):
+        suggest_eps(sparse.eye_array(500, format="csr"), metric="minkowski", p=300)
