@@ -18,57 +18,57 @@ cdef enum:
     LONG_RUN = 512
 
 
-def add_scores(table, const double[::1] origin, const double[:, ::1] coef, double[:, ::1] scores):
-    cdef Dense X = dense_of(table)
-    cdef Py_ssize_t band = band_rows(X), first, count, k
+def add_scores(X, const double[::1] origin, const double[:, ::1] coef, double[:, ::1] scores):
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t band = band_rows(table), first, count, k
     with nogil:
-        for first from 0 <= first < X.n_rows by band:
-            count = min(band, X.n_rows - first)
+        for first from 0 <= first < table.n_rows by band:
+            count = min(band, table.n_rows - first)
             for k in range(coef.shape[0]):
-                band_scores(X, &origin[0], &coef[k, 0], first, count, &scores[k, first])
+                band_scores(table, &origin[0], &coef[k, 0], first, count, &scores[k, first])
 
 
 def add_correlations(
-    table,
+    X,
     const double[::1] origin,
     const double[:, ::1] R,
     double[:, ::1] sums,
     double[::1] squares,
 ):
-    cdef Dense X = dense_of(table)
-    cdef Py_ssize_t band = band_rows(X), first, count
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t band = band_rows(table), first, count
     cdef double* wanted = &squares[0] if squares.shape[0] else NULL
     with nogil:
-        for first from 0 <= first < X.n_rows by band:
-            count = min(band, X.n_rows - first)
-            band_correlations(X, &origin[0], R, first, first, count, &sums[0, 0], wanted)
+        for first from 0 <= first < table.n_rows by band:
+            count = min(band, table.n_rows - first)
+            band_correlations(table, &origin[0], R, first, first, count, &sums[0, 0], wanted)
 
 
 def add_residual_correlations(
-    table,
+    X,
     const double[::1] origin,
     const double[:, ::1] coef,
     const double[::1] weights,
     double[:, ::1] residuals,
     double[:, ::1] sums,
 ):
-    cdef Dense X = dense_of(table)
-    cdef Py_ssize_t band = band_rows(X), first, count, k, i
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t band = band_rows(table), first, count, k, i
     cdef double[:, ::1] work = np.empty((coef.shape[0], band))
     cdef double* fitted
     cdef double* left
     with nogil:
-        for first from 0 <= first < X.n_rows by band:
-            count = min(band, X.n_rows - first)
+        for first from 0 <= first < table.n_rows by band:
+            count = min(band, table.n_rows - first)
             for k in range(coef.shape[0]):
                 fitted, left = &work[k, 0], &residuals[k, first]
                 for i in range(count):
                     fitted[i] = 0
-                band_scores(X, &origin[0], &coef[k, 0], first, count, fitted)
+                band_scores(table, &origin[0], &coef[k, 0], first, count, fitted)
                 for i in range(count):
                     left[i] -= fitted[i]
                     fitted[i] = left[i] * (weights[first + i] if weights.shape[0] else 1.0)
-            band_correlations(X, &origin[0], work, 0, first, count, &sums[0, 0], NULL)
+            band_correlations(table, &origin[0], work, 0, first, count, &sums[0, 0], NULL)
 
 
 cdef Py_ssize_t band_rows(Dense X) noexcept nogil:
@@ -185,29 +185,29 @@ cdef inline void column_sums(
     sum_[0], square[0] = sums[0], squares[0]
 
 
-def add_sparse_scores(table, const double[::1] origin, const double[::1] coef, double[::1] scores):
-    cdef Sparse X = sparse_of(table)
+def add_sparse_scores(X, const double[::1] origin, const double[::1] coef, double[::1] scores):
+    cdef Sparse table = sparse_of(X)
     cdef Py_ssize_t j
     with nogil:
         for j in range(coef.shape[0]):
             if coef[j] != 0:
-                add_sparse_column(X, j, origin[j], coef[j], &scores[0])
+                add_sparse_column(table, j, origin[j], coef[j], &scores[0])
 
 
 def sparse_correlations(
-    table, const double[::1] origin, const double[::1] r, double[::1] sums, double[::1] squares
+    X, const double[::1] origin, const double[::1] r, double[::1] sums, double[::1] squares
 ):
-    cdef Sparse X = sparse_of(table)
+    cdef Sparse table = sparse_of(X)
     cdef Py_ssize_t j, at
     cdef double sum_, square, x, term
     with nogil:
         for j in range(sums.shape[0]):
             if squares.shape[0]:
                 sum_ = square = 0
-                for at in range(X.indptr[j], X.indptr[j + 1]):
-                    x = value(X.data, at) - origin[j]
-                    term = x * r[index(X, at)]
+                for at in range(table.indptr[j], table.indptr[j + 1]):
+                    x = value(table.data, at) - origin[j]
+                    term = x * r[index(table, at)]
                     sum_, square = sum_ + term, square + term * x
                 sums[j], squares[j] = sum_, square
             else:
-                sums[j] = sparse_dot(X, j, origin[j], &r[0])
+                sums[j] = sparse_dot(table, j, origin[j], &r[0])

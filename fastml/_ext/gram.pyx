@@ -20,7 +20,7 @@ STRIP = STRIP_COLUMNS
 
 
 def add_gram(
-    table,
+    X,
     const double[::1] origin,
     const Py_ssize_t[::1] columns,
     const double[::1] weights,
@@ -30,11 +30,11 @@ def add_gram(
     double[:, :, ::1] panel,
     double[:, ::1] gram,
 ):
-    cdef Dense X = dense_of(table)
+    cdef Dense table = dense_of(X)
     cdef Py_ssize_t band = panel.shape[1], row = first, count, strip, i, ahead, fetched
     cdef Py_ssize_t[::1] rows = np.empty(band, np.intp)
     cdef double[::1] roots = np.empty(band)
-    cdef bint by_vector = X.column_step == 1 and is_identity(columns, X.n_columns)
+    cdef bint by_vector = table.column_step == 1 and is_identity(columns, table.n_columns)
     cdef double weight
     with nogil:
         while row < last:
@@ -45,11 +45,11 @@ def add_gram(
                 count += weight > 0
                 row += 1
             if by_vector:
-                pack_whole_rows(X, &origin[0], &rows[0], &roots[0], count, panel)
+                pack_whole_rows(table, &origin[0], &rows[0], &roots[0], count, panel)
             else:
-                pack_columns(X, &origin[0], columns, &rows[0], &roots[0], count, panel)
-            ahead = row * X.row_step
-            fetched = min(row + band, X.n_rows) * X.row_step if by_vector else 0
+                pack_columns(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
+            ahead = row * table.row_step
+            fetched = min(row + band, table.n_rows) * table.row_step if by_vector else 0
             for strip in range(panel.shape[0]):
                 for i from max(strip * STRIP_COLUMNS, skipped) <= i < columns.shape[0] by TILE_ROWS:
                     add_tile(
@@ -58,7 +58,7 @@ def add_gram(
                         count,
                         &gram[i - skipped, strip * STRIP_COLUMNS],
                         gram.shape[1],
-                        X.values,
+                        table.values,
                         min(ahead, fetched),
                     )
                     ahead += count * LANES64

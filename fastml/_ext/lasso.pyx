@@ -38,7 +38,7 @@ def sweep_gram(
 
 
 def sweep_dense(
-    table,
+    X,
     const Py_ssize_t[::1] columns,
     const double[::1] origin,
     const double[::1] drift,
@@ -52,17 +52,17 @@ def sweep_dense(
     double[::1] met,
     double[::1] residual,
 ):
-    cdef Dense X = dense_of(table)
-    cdef Py_ssize_t n = X.n_rows, i, j, start
-    cdef double[::1] gathered = np.empty(0 if X.row_step == 1 else n)
-    cdef Values column = X.values if X.row_step == 1 else Values(&gathered[0], False)
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t n = table.n_rows, i, j, start
+    cdef double[::1] gathered = np.empty(0 if table.row_step == 1 else n)
+    cdef Values column = table.values if table.row_step == 1 else Values(&gathered[0], False)
     cdef double shift, new, step
     with nogil:
         for j in range(columns.shape[0]):
-            start, shift = columns[j] * X.column_step, origin[j]
+            start, shift = columns[j] * table.column_step, origin[j]
             if gathered.shape[0]:
                 for i in range(n):
-                    gathered[i] = value(X.values, start + i * X.row_step)
+                    gathered[i] = value(table.values, start + i * table.row_step)
                 start = 0
             met[j] = mean_product(column, start, shift, shares, residual) + drift[j] * offset
             new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
@@ -75,7 +75,7 @@ def sweep_dense(
 
 
 def sweep_sparse(
-    table,
+    X,
     const Py_ssize_t[::1] columns,
     const double[::1] origin,
     const double[::1] drift,
@@ -89,24 +89,24 @@ def sweep_sparse(
     double[::1] met,
     double[::1] residual,
 ):
-    cdef Sparse X = sparse_of(table)
+    cdef Sparse table = sparse_of(X)
     cdef Py_ssize_t i, j, at, column
     cdef double shift, product, new, step
     with nogil:
         for j in range(columns.shape[0]):
             column, shift, product = columns[j], origin[j], 0
             if shares.shape[0]:
-                for at in range(X.indptr[column], X.indptr[column + 1]):
-                    i = index(X, at)
-                    product += (value(X.data, at) - shift) * shares[i] * residual[i]
+                for at in range(table.indptr[column], table.indptr[column + 1]):
+                    i = index(table, at)
+                    product += (value(table.data, at) - shift) * shares[i] * residual[i]
             else:
-                product = sparse_dot(X, column, shift, &residual[0]) / X.width
+                product = sparse_dot(table, column, shift, &residual[0]) / table.width
             met[j] = product + drift[j] * offset
             new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
                 coef[j], offset = new, offset + step * drift[j]
-                add_sparse_column(X, column, shift, -step, &residual[0])
+                add_sparse_column(table, column, shift, -step, &residual[0])
     return offset
 
 

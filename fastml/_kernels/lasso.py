@@ -25,29 +25,11 @@ def sweep_gram(
     """Sweep over the leading len(coef) rows and columns of `gram`."""
     for _ in range(sweeps):
         for j in range(len(coef)):
-            new = _best(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+            new = best_coefficient(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
                 coef[j] = new
                 subtract_multiple(correlations, step, gram[j])
-
-
-@kernel
-def sweep_blocks(gram: Read, l1: Read, l2: Read, coef: Write, correlations: Write) -> None:
-    """One sweep of the multi-task problem, which has a row for each target. It has no twin."""
-    n_targets, size = coef.shape
-    pull = np.empty(n_targets)
-    for j in range(size):
-        square = 0.0
-        for k in range(n_targets):
-            pull[k] = correlations[k, j] + gram[j, j] * coef[k, j]
-            square += pull[k] ** 2
-        length = _best(0.0, np.sqrt(square), gram[j, j], l1[j], l2[j], True)
-        for k in range(n_targets):
-            new = pull[k] * length / np.sqrt(square) if length else 0.0
-            if new != coef[k, j]:
-                subtract_multiple(correlations[k], new - coef[k, j], gram[j])
-                coef[k, j] = new
 
 
 @kernel
@@ -79,7 +61,7 @@ def sweep_dense(
             gathered[i] = item(X.values, start + i * X.row_step)
         column = gathered if len(gathered) else X.values[start : start + n]
         met[j] = _mean_product(column, shift, shares, residual) + drift[j] * offset
-        new = _best(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
+        new = best_coefficient(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
             coef[j], offset = new, offset + step * drift[j]
@@ -114,7 +96,7 @@ def sweep_sparse(
         else:
             product = sparse_dot(X, column, shift, residual) / X.width
         met[j] = product + drift[j] * offset
-        new = _best(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
+        new = best_coefficient(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
             coef[j], offset = new, offset + step * drift[j]
@@ -178,7 +160,9 @@ def _mean_product(column: Array, shift: float, shares: Array, residual: Array) -
 
 
 @inline
-def _best(w: float, pull: float, curvature: float, l1: float, l2: float, positive: bool) -> float:
+def best_coefficient(
+    w: float, pull: float, curvature: float, l1: float, l2: float, positive: bool
+) -> float:
     """The minimum along one coordinate: a soft threshold."""
     pull += curvature * w
     if pull > l1 and curvature > 0:

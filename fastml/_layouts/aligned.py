@@ -15,3 +15,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any = np.float64) -> Array:
     memory = np.zeros(size + CACHE_LINE, np.uint8)
     start = -memory.ctypes.data % CACHE_LINE
     return np.ndarray(shape, dtype, memory, start)
+
+
+def aligned_empty(rows: int, columns: int) -> Array:
+    """As `aligned_zeros`, for scratch space that is large and often barely touched."""
+    memory = np.empty(rows * columns + CACHE_LINE // 8)
+    start = -memory.ctypes.data % CACHE_LINE // 8
+    return memory[start : start + rows * columns].reshape(rows, columns)

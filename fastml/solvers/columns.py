@@ -48,8 +48,8 @@ def _block_moments(kernels: ModuleType, block: Block) -> ColumnMoments:
 
 def _sparse_moments(X: Compressed, row_weights: Array) -> ColumnMoments:
     stored = slice(X.indptr[0], X.indptr[-1])
-    columns, values = X.indices[stored], X.data[stored]
     shares = np.repeat(row_weights / row_weights.sum(), np.diff(X.indptr))
+    columns, values = X.indices[stored], X.data[stored] * (shares > 0)  # or 0 x overflow is NaN
     full = np.bincount(columns, shares > 0, X.width) == np.count_nonzero(row_weights)
     origin = dense_rows(X, row_weights.argmax(0, keepdims=True))[0] * full
     mean = origin + np.bincount(columns, shares * (values - origin[columns]), X.width)

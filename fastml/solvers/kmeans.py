@@ -175,7 +175,9 @@ def summarise(
 def inertia_of(blocks: Blocks, nearest: Nearest) -> float:
     def task(block: Block) -> float:
         distances = nearest.distances.to_own(block.X, nearest.labels(block))
-        return float((distances * block.weights if len(block.weights) else distances).sum())
+        if len(block.weights):
+            distances = np.where(block.weights > 0, distances, 0) * block.weights
+        return float(distances.sum())
 
     return sum(blocks.map(task))
 

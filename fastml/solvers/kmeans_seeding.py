@@ -80,7 +80,8 @@ class _Round:
     def _closest(self, block: Block, centres: Array) -> Array:
         """The squared distance to the closest of `centres`, which the cache usually has."""
         closest: Array
-        applied, closest = block.cache.get(CACHE_KEY) or (0, np.full(len(block), np.inf))
+        # A row without weight counts as a centre, so that no distance of its own matters.
+        applied, closest = block.cache.get(CACHE_KEY) or (0, np.where(_weights(block), np.inf, 0))
         for centre in centres[applied:]:
             np.minimum(closest, self.measure(centre[None]).to_all(block.X)[:, 0], out=closest)
         return closest

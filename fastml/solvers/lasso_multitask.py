@@ -147,7 +147,7 @@ class _BlockDescent(Descent):
     def _advance(self, most_sweeps: int) -> int:
         for _ in range(ANDERSON_STEPS + 1):
             checkpoint()
-            numba_kernels("lasso").sweep_blocks(
+            numba_kernels("lasso_multitask").sweep_blocks(
                 self.gram, *self.penalty[:2], self.rows(self.coef), self.rows(self.state)
             )
             self._extrapolate()

@@ -22,12 +22,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import FreeSystem, LocalGram, Variables
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.svm_gram import Gram
-from fastml.solvers.svm_table import aligned_empty
 
 EPS = sys.float_info.epsilon
 POOL = 16  # candidates for each place in a working set

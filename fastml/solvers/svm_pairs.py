@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import STORED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm_dual import CALL_WORK, STEP_WORK, Limits
 from fastml.solvers.svm_gram import LAZY_VALUES, ComputedGram, Gram, StoredGram
-from fastml.solvers.svm_table import DenseTable, aligned_empty
+from fastml.solvers.svm_table import DenseTable
 
 LEAST_PAIRS = 4  # fewer are cheap enough one by one
 MOST_ROWS = 400  # in a pair; a larger one repays its calls from Python

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._layouts.aligned import CACHE_LINE
+from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.svm import LINEAR, RBF, KernelFunction
 from fastml._runtime.pool import map_reduce, run_tasks, spans
@@ -247,10 +247,3 @@ def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]
     narrow = [(X.data, columns.searchsorted(X.indices), X.indptr) for X in matrices]
     shaped = (sparse.csr_array(parts, (len(parts[2]) - 1, len(columns))) for parts in narrow)
     return columns, [checked_rows("X", X) for X in shaped]
-
-
-def aligned_empty(rows: int, columns: int) -> Array:
-    """As `aligned_zeros`, for scratch space that is large and often barely touched."""
-    memory = np.empty(rows * columns + CACHE_LINE // 8)
-    start = -memory.ctypes.data % CACHE_LINE // 8
-    return memory[start : start + rows * columns].reshape(rows, columns)

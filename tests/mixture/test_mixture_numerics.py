@@ -225,3 +225,15 @@ def test_rows_beyond_float64(kind):
 def test_data_whose_variances_underflow_is_refused(init):
     with pytest.raises(ValueError, match="underflow"):
         fit(blobs(100, 2, 2)[0] * 1e-200, 2, init_params=init)
+
+
+@pytest.mark.parametrize("init_params", ["kmeans", "k-means++"])
+@pytest.mark.parametrize("n", [100, 20_000])
+def test_a_start_passes_over_a_huge_row_without_weight(init_params, n):
+    X, model = (
+        blobs(n, 2, 3, spread=20)[0],
+        GaussianMixture(3, init_params=init_params, random_state=0),
+    )
+    expected = model.fit(X).means_
+    model.fit(np.r_[[[1e200, -1e200]], X], sample_weight=np.r_[0, np.ones(n)])
+    assert_allclose(model.means_, expected)

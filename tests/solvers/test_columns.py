@@ -34,3 +34,9 @@ def test_offset_does_not_cancel(container, rng):
 def test_overflow_is_refused():
     with pytest.raises(ValueError, match="overflow"):
         moments(np.array([[1e200], [-1e200]]))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_row_without_weight_may_hold_anything(container):
+    found = moments(container([[1e300], [1.0], [3.0]]), [0, 1, 1])
+    assert (found.mean, found.variance) == ([2], [1])
