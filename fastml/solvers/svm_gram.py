@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.aligned import aligned_empty, aligned_zeros
 from fastml._layouts.svm import LINEAR, KernelFunction, LocalGram
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
@@ -17,7 +17,6 @@ from fastml.solvers.svm_table import (
     STREAM_WORK,
     DenseTable,
     Table,
-    aligned_empty,
     combination,
     evaluate,
     projection,
