@@ -28,7 +28,7 @@ from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from fastml.solvers.kmeans_small import is_small, lloyd_at_once
 
 SEEDINGS = {"k-means++": kmeans_plusplus, "random": random_rows}
-REGROUP_AT = 2  # by this iteration the centres are near their places, and no bound holds yet anyway
+REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
 LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 

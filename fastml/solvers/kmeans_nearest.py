@@ -82,7 +82,9 @@ class Step:
         self, blocks: Blocks, before: Nearest | None, centres: Array, *, regroup: bool = False
     ) -> None:
         self.before, self.drifts = before, None
-        if before is None or regroup or not before.frame.holds(centres):
+        if before is None:  # the first moves are too large for any group to be ruled out
+            frame = _frame(blocks, centres, most_groups=1)
+        elif regroup or not before.frame.holds(centres):
             frame = _frame(blocks, centres, _most_groups(blocks, len(centres)))
         else:
             frame = before.frame
