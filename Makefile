@@ -22,6 +22,7 @@ lint: $(VENV)/.lint
 
 bench-quick: $(VENV)/.bench
 	$(BIN)/pytest -q benchmarks --benchmark-disable
+	$(BIN)/asv check --python=same
 
 clean:
 	rm -rf $(VENV) build .asv *.egg-info fastml/_ext/*.so

@@ -82,7 +82,7 @@ def test_many_rows_with_decimal_ties(rng):
         {"metric": "mahalanobis", "metric_params": {"VI": np.eye(3) + 0.2}},
         {"metric": cityblock, "eps": 1, "metric_params": {"w": np.array([1, 2, 0.5])}},
     ],
-    ids=str,
+    ids=lambda parameters: getattr(parameters["metric"], "__name__", parameters["metric"]),
 )
 def test_metrics(parameters):
     X = blobs(120, 3, 2)[0]

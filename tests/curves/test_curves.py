@@ -37,7 +37,8 @@ class Piecewise(FirstColumn, PiecewiseLinearRegressor):
 
 
 class Curve(FirstColumn, CurveRegressor):
-    pass
+    def __str__(self):
+        return "Curve(line)"  # the address in the repr would differ between test workers
 
 
 def line(x, a, b):
