@@ -16,7 +16,7 @@ test: $(VENV)/.test
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/cython-lint fastml/_ext/*.pyx fastml/_ext/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint fastml/_ext/*.pyx fastml/_ext/*.pxd
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
