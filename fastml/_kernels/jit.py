@@ -10,6 +10,8 @@ import hashlib
 import inspect
 import os
 import pickle
+import re
+import sys
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
@@ -30,6 +32,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 # Without reference counts, passing or slicing an array costs no atomic operation.
 INNER_OPTIONS = {**OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Kernels import from kernels and layouts in this one form, so that the cache can follow them.
+IMPORTED = re.compile(r"^from (fastml\._(?:kernels|layouts)\.\w+) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
@@ -94,7 +98,8 @@ def _numba_type(argument: Any, read_only: bool) -> Any:
 
 def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
     target = cpu_target.target_context.codegen().magic_tuple()
-    identity = repr((_sources_digest(), signature, target, numba.config.BOUNDSCHECK))
+    sources = _sources_digest(function.__module__)
+    identity = repr((sources, signature, target, numba.config.BOUNDSCHECK))
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     dispatcher = _dispatcher(named)
@@ -116,10 +121,14 @@ def _dispatcher(function: Callable[..., Any], *, cached: bool = True) -> Any:
 
 
 @cache
-def _sources_digest() -> str:
-    package = Path(__file__).parent.parent
-    sources = sorted([*package.glob("_kernels/*.py"), *package.glob("_layouts/*.py")])
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+def _sources_digest(module: str) -> str:
+    """A hash of the module, and of all kernels and layouts that it imports, however indirectly."""
+    modules, digest = [module], hashlib.sha256()
+    for name in modules:  # grows as it is read
+        source = Path(inspect.getfile(sys.modules[name])).read_text(encoding="utf-8")
+        digest.update(source.encode())
+        modules += sorted(set(IMPORTED.findall(source)).difference(modules))
+    return digest.hexdigest()
 
 
 if hasattr(os, "register_at_fork"):

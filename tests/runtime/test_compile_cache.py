@@ -1,10 +1,12 @@
 """The compile cache, on a private copy of the package."""
 
 import os
+import re
 import shutil
 
 import pytest
 
+from fastml._kernels.jit import IMPORTED
 from tests.helpers import ROOT, output_of, run_python, start_python
 
 MEAN = """
@@ -81,3 +83,10 @@ def test_a_child_forked_during_a_compilation_can_compile(install):
         print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert run_python(code, install) == "3"
+
+
+def test_the_cache_follows_every_import_among_kernels_and_layouts():
+    for file in [*ROOT.glob("fastml/_kernels/*.py"), *ROOT.glob("fastml/_layouts/*.py")]:
+        source = file.read_text(encoding="utf-8")
+        imported = re.findall(r"^ *(?:from|import) (fastml\S*|\.\S*)", source, re.MULTILINE)
+        assert [name for name in imported if name != "fastml._typing"] == IMPORTED.findall(source)
