@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.memory import memory_limit
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
@@ -153,6 +154,16 @@ def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array |
     if not checked.any():
         raise ValueError("sample_weight must contain at least one non-zero weight.")
     return checked
+
+
+def affordable(what: str, n_bytes: float) -> None:
+    """Refuse at once to build `what`, if this process could never hold so many bytes."""
+    limit = memory_limit()
+    if n_bytes > limit:
+        raise MemoryError(
+            f"{what} would need {n_bytes / 1e9:,.1f} GB, and this process can have "
+            f"{limit / 1e9:,.1f} GB at most."
+        )
 
 
 def _numbers(name: str, values: Any) -> Array:
