@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml import _backend
-from fastml._estimator import FORMAT_KEY, FORMAT_VERSION
+from fastml._stored import FORMAT_KEY, FORMAT_VERSION
 from fastml.cluster import DBSCAN, KMeans
 from fastml.linear_model import Lasso
 from fastml.mixture import GaussianMixture

@@ -113,8 +113,8 @@ class _Cart(TreeOverrides, Estimator):
             self._tree, self._view = shared._asdict(), view
         return self._view
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__()
+    def _stored_state(self) -> dict[str, Any]:
+        state = super()._stored_state()
         return state | {"_view": None} if "_view" in state else state
 
     def __sklearn_tags__(self) -> Tags:

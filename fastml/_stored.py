@@ -1,0 +1,80 @@
+"""The stored form of a model, which pickle, joblib and skops all take from `__getstate__`.
+
+Loading checks three things: the format's version, a checksum against accidental damage, and the
+state's own consistency, since anyone who edits a file can also edit its checksum.
+"""
+
+import zlib
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+# Raise it whenever the meaning of stored state changes, and migrate older states on loading.
+FORMAT_VERSION = 1
+FORMAT_KEY = "_fastml_format"
+CHECKSUM_KEY = "_fastml_checksum"
+
+
+class Storable:
+    """A model that is stored under its public name, and checked when it is loaded."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        path = cls.__module__.split(".")
+        if path[0] == "fastml" and not cls.__name__.startswith("_"):
+            # Pickles name the public module, so private files are free to move.
+            cls.__module__ = ".".join(takewhile(lambda part: not part.startswith("_"), path))
+
+    def _stored_state(self) -> dict[str, Any]:
+        """The attributes to store. A subclass leaves out what it can rebuild."""
+        return dict(vars(self))
+
+    def _check_state(self) -> None:
+        """Raise unless the fitted attributes are whole, finite and agree with each other."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = self._stored_state()
+        return {**state, FORMAT_KEY: FORMAT_VERSION, CHECKSUM_KEY: checksum(state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        name, state = type(self).__name__, dict(state)
+        version, stored_checksum = state.pop(FORMAT_KEY, None), state.pop(CHECKSUM_KEY, None)
+        if version != FORMAT_VERSION:
+            newer = isinstance(version, int) and version > FORMAT_VERSION
+            raise ValueError(
+                f"This {name} was stored in format {version!r}, and this fastml reads format "
+                f"{FORMAT_VERSION}.{' Upgrade fastml.' if newer else ''}"
+            )
+        try:
+            if stored_checksum != checksum(state):
+                raise ValueError("its numbers do not match their checksum.")
+            vars(self).update(state)
+            if any(key.endswith("_") and not key.startswith("_") for key in state):
+                self._check_state()
+        except (AttributeError, LookupError, TypeError, ValueError) as fault:
+            vars(self).clear()
+            raise ValueError(f"This stored {name} is damaged: {fault}") from fault
+
+
+def checksum(value: Any, total: int = 0) -> int:
+    """A CRC-32 of the numbers in `value`, whatever their order of bytes and place in memory.
+
+    Other objects are passed over: a nested model has a checksum of its own.
+    """
+    if isinstance(value, dict):
+        return checksum([value[key] for key in sorted(value, key=str)], total)
+    if isinstance(value, list | tuple):
+        for part in value:
+            total = checksum(part, total)
+    elif sparse.issparse(value) and value.format in ("csr", "csc"):
+        # SciPy may narrow the indices of a matrix that it loads.
+        indices = [part.astype(np.int64, copy=False) for part in (value.indices, value.indptr)]
+        return checksum([value.data, *indices], total)
+    elif isinstance(value, int | float):
+        return zlib.crc32(float(value).hex().encode(), total)
+    elif isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        little_endian = value.astype(value.dtype.newbyteorder("<"), copy=False)
+        return zlib.crc32(np.ravel(little_endian).data, total)
+    return total
