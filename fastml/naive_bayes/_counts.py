@@ -1,0 +1,184 @@
+"""The MultinomialNB and BernoulliNB estimators."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError, warn
+from fastml.naive_bayes._base import _NaiveBayes
+from fastml.solvers.naive_bayes import checked_priors, logarithm
+from fastml.solvers.naive_bayes_counts import (
+    ClassCounts,
+    bernoulli_log_probabilities,
+    bernoulli_posterior,
+    checked_logarithms,
+    class_counts,
+    merge_counts,
+    multinomial_log_probabilities,
+    multinomial_posterior,
+)
+
+LEAST_ALPHA = 1e-10  # unless it is forced, as in scikit-learn
+
+
+class _CountingNaiveBayes(_NaiveBayes):
+    """Naive Bayes on the sum of each class's rows."""
+
+    _accept_sparse = ("csr", "csc")
+
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.force_alpha = force_alpha
+        self.fit_prior = fit_prior
+        self.class_prior = class_prior
+
+    @abstractmethod
+    def _log_probabilities(self, sums: ClassCounts, alpha: Array | float) -> Array:
+        """What becomes `feature_log_prob_`."""
+
+    def _with_earlier(self, sums: ClassCounts) -> ClassCounts:
+        earlier = ClassCounts(self.classes_, self.class_count_, self.feature_count_)
+        return merge_counts(earlier, sums)
+
+    def _keep(self, sums: ClassCounts) -> None:
+        self.feature_count_: Array = sums.counts
+        self.feature_log_prob_ = self._log_probabilities(sums, self._smoothing())
+        self.class_log_prior_ = logarithm(self._priors(sums.weights))
+
+    def _priors(self, weights: Array) -> Array:
+        fit_prior = _checks.boolean("fit_prior", self.fit_prior)
+        if self.class_prior is not None:
+            return checked_priors("class_prior", self.class_prior, len(weights), normalised=False)
+        shares = weights if fit_prior else np.ones(len(weights))
+        return _checks.finite("sample_weight", shares / shares.sum())
+
+    def _smoothing(self) -> Array | float:
+        alpha: Array | float
+        if np.ndim(self.alpha):
+            alpha = _checks.array("alpha", self.alpha, (self.n_features_in_,))
+        else:
+            alpha = _checks.real("alpha", self.alpha, 0)
+        if np.min(alpha) < 0:
+            raise InvalidParameterError("All values in alpha must be at least 0.")
+        if _checks.boolean("force_alpha", self.force_alpha) or np.min(alpha) >= LEAST_ALPHA:
+            return alpha
+        warn(f"alpha is raised to {LEAST_ALPHA:g}. Pass force_alpha=True to keep it as it is.")
+        return np.asarray(np.maximum(alpha, LEAST_ALPHA))
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        counts = self._check_table("feature_count_")
+        _, table = checked_logarithms(self.class_log_prior_, self.feature_log_prob_)
+        if table.shape != counts.shape or counts.min() < 0:
+            raise ValueError("its counts are negative, or do not fit its probabilities.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.classifier_tags.poor_score = True  # on the checks' data, which are not counts
+        return tags
+
+
+class MultinomialNB(_CountingNaiveBayes):
+    """Naive Bayes for dense or sparse counts, such as those of words. Fractions will do too.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_features,), default=1.0
+        What is added to each count of each class.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that, with a warning.
+    fit_prior : bool, default=True
+        Take the classes' shares of the rows' weight as their priors. If False they are equal.
+    class_prior : array of shape (n_classes,) or None, default=None
+        The priors of the sorted classes, which override `fit_prior`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weighted sum of each class's rows.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        log P(column | class).
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> ClassCounts:
+        return class_counts(X, y, sample_weight)
+
+    def _log_probabilities(self, sums: ClassCounts, alpha: Array | float) -> Array:
+        return multinomial_log_probabilities(sums, alpha)
+
+    def _posterior(self, X: Matrix, output: str) -> Array:
+        return multinomial_posterior(self.class_log_prior_, self.feature_log_prob_, X, output)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.positive_only = True
+        return tags
+
+
+class BernoulliNB(_CountingNaiveBayes):
+    """Naive Bayes for dense or sparse indicators, of which a zero is evidence as a one is.
+
+    Parameters
+    ----------
+    alpha : float or array of shape (n_features,), default=1.0
+        What is added to the count of ones, and to that of zeros, in each column and class.
+    force_alpha : bool, default=True
+        If False, an `alpha` below 1e-10 is raised to that, with a warning.
+    binarize : float or None, default=0.0
+        A value above it is a one, and any other a zero. None says that X holds those already.
+    fit_prior : bool, default=True
+        Take the classes' shares of the rows' weight as their priors. If False they are equal.
+    class_prior : array of shape (n_classes,) or None, default=None
+        The priors of the sorted classes, which override `fit_prior`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+    feature_count_ : ndarray of shape (n_classes, n_features)
+        The weight of each class's rows that have a one in each column.
+    feature_log_prob_ : ndarray of shape (n_classes, n_features)
+        log P(column is one | class).
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    def __init__(
+        self,
+        *,
+        alpha: Any = 1.0,
+        force_alpha: bool = True,
+        binarize: float | None = 0.0,
+        fit_prior: bool = True,
+        class_prior: Any = None,
+    ) -> None:
+        super().__init__(
+            alpha=alpha, force_alpha=force_alpha, fit_prior=fit_prior, class_prior=class_prior
+        )
+        self.binarize = binarize
+
+    def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> ClassCounts:
+        return class_counts(X, y, sample_weight, binarize=self.binarize)
+
+    def _log_probabilities(self, sums: ClassCounts, alpha: Array | float) -> Array:
+        return bernoulli_log_probabilities(sums, alpha)
+
+    def _posterior(self, X: Matrix, output: str) -> Array:
+        model = self.class_log_prior_, self.feature_log_prob_
+        return bernoulli_posterior(*model, X, output, binarize=self.binarize)
