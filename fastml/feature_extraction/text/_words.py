@@ -1,0 +1,94 @@
+"""From a text to its terms: words, less the stop words, then stems, then n-grams.
+
+Stop words go before stemming. So none slips through as a stem ("because" as "becaus"), and no
+other word is lost because its stem spells one ("willing" as "will").
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from typing import Any
+
+import Stemmer
+
+# They keep their apostrophe, so that the end of "I'd" is not counted as the D of "vitamin D".
+CLITICS = ("'d", "'ll", "'m", "'re", "'s", "'ve")
+CLITIC = rf"(?<=\w)(?i:{'|'.join(CLITICS)})\b"
+NEGATED = re.compile(r"\b(\w+)n't\b", re.IGNORECASE)
+IRREGULAR = {"ca": "cannot", "wo": "will not", "sha": "shall not", "ai": "is not"}
+JOINERS = "\u200c\u200d"  # invisible, and part of a word's spelling in Persian and Indic scripts
+MARKED_PLANES = (0, 1, 14)  # the others hold ideographs, private characters or nothing
+PLANE = 0x10000
+
+PLAIN_WORD = re.compile(r"\w+", re.ASCII)
+
+
+def split_words(text: str) -> list[str]:
+    """Runs of letters and digits with their combining marks. "Isn't" is "Is" and "not"."""
+    if text.isascii() and "'" not in text:
+        return PLAIN_WORD.findall(text)
+    text = unicodedata.normalize("NFC", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    if "'t" in text or "'T" in text:
+        text = NEGATED.sub(_spelt_out, text)
+    return _word_pattern(text.isascii()).findall(text)
+
+
+def _spelt_out(contraction: re.Match[str]) -> str:
+    verb = contraction[1]
+    return IRREGULAR.get(verb.lower(), f"{verb} not")
+
+
+@cache
+def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
+    """Python's `\\w` leaves out combining marks, and `re` has no name for them."""
+    if is_ascii:
+        return re.compile(rf"\w+|{CLITIC}", re.ASCII)
+    codes = chain.from_iterable(range(p * PLANE, (p + 1) * PLANE) for p in MARKED_PLANES)
+    marks = "".join(c for c in map(chr, codes) if unicodedata.category(c)[0] == "M")
+    # The look-ahead spares every space and comma a search through the marks.
+    return re.compile(rf"\w+(?:(?![\x00-\x7f])(?:[{marks}]+\w*|[{JOINERS}]\w+))*|{CLITIC}")
+
+
+class Stems(dict[str, str]):
+    """The Snowball stem of each word, found when it is first asked for."""
+
+    def __init__(self, language: str) -> None:
+        self.language = language
+        self.stemmer = Stemmer.Stemmer(language, 0)  # without a cache of its own
+
+    def __missing__(self, word: str) -> str:
+        self[word] = stem = str(self.stemmer.stemWord(word)) or word  # Porter's makes "" of "s"
+        return stem
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Stems, (self.language,)  # the stemmer itself does not pickle
+
+
+@dataclass
+class WordAnalyzer:
+    """A callable that gives the terms of one document."""
+
+    decode: Callable[[Any], str]
+    preprocess: Callable[[str], str]
+    tokenize: Callable[[str], list[str]]
+    stop_words: Collection[str] | None
+    stems: Stems | None
+    ngram_range: tuple[int, int]
+
+    def __call__(self, document: Any) -> list[str]:
+        words = self.tokenize(self.preprocess(self.decode(document)))
+        if stop_words := self.stop_words:
+            words = [word for word in words if word not in stop_words]
+        if self.stems is not None:
+            words = list(map(self.stems.__getitem__, words))
+        shortest, longest = self.ngram_range
+        if longest == 1:
+            return words
+        words = list(words)  # a user's tokenizer may be a generator
+        terms: list[str] = []
+        for n in range(shortest, min(longest, len(words)) + 1):
+            terms += map(" ".join, zip(*(words[start:] for start in range(n)), strict=False))
+        return terms
