@@ -1,0 +1,69 @@
+"""The features of a window that need no spectrum, in one visit to it."""
+
+import math
+
+import numpy as np
+
+from fastml._kernels.jit import helper, kernel
+from fastml._kernels.rows import centre
+from fastml._typing import Read, Write
+
+
+@kernel
+def summarise(windows: Read, prominence: float, shapes: Write, summary: Write) -> None:
+    """Write each window's shape (see `centre`), and a column of `summary` for it.
+
+    The rows of `summary` are the mean, amplitude, peak-to-peak, standard deviation, zero crossings
+    and peaks.
+    """
+    for i in range(len(windows)):
+        mean, amplitude, span, variance = centre(windows[i], shapes[i])
+        summary[0, i], summary[1, i], summary[2, i] = mean, amplitude, span
+        summary[3, i] = amplitude * math.sqrt(variance)
+        summary[4, i] = _sign_changes(shapes[i])
+        summary[5, i] = (
+            _prominent_peaks(windows[i], prominence) if prominence else _peaks(windows[i])
+        )
+
+
+@helper
+def _sign_changes(x: Read) -> int:
+    """Zeros are passed over: to touch zero is not to cross it."""
+    count, above, below = 0, False, False
+    for j in range(len(x)):
+        positive, negative = x[j] > 0, x[j] < 0
+        count += (above & negative) | (below & positive)
+        above, below = positive | (above & (not negative)), negative | (below & (not positive))
+    return count
+
+
+@helper
+def _peaks(x: Read) -> int:
+    """The rises that are followed by a fall. A flat top counts once."""
+    count, rising, following = 0, False, x[1:]
+    for j in range(len(following)):
+        rises, falls = following[j] > x[j], following[j] < x[j]
+        count += rising & falls
+        rising = rises | (rising & (not falls))
+    return count
+
+
+@helper
+def _prominent_peaks(x: Read, prominence: float) -> int:
+    """The peaks that have a drop of `prominence` on both sides, before anything higher."""
+    count, rising = 0, False
+    for j in range(len(x) - 1):
+        if rising and x[j + 1] < x[j]:
+            count += _drops(x, j, -1, -1, prominence) and _drops(x, j, len(x), 1, prominence)
+        rising = x[j + 1] > x[j] or (rising and x[j + 1] == x[j])
+    return count
+
+
+@helper
+def _drops(x: Read, peak: int, end: int, step: int, depth: float) -> bool:
+    for j in range(peak, end, step):
+        if x[j] > x[peak]:
+            break
+        if np.float64(x[peak]) - np.float64(x[j]) >= depth:
+            return True
+    return False

@@ -1,0 +1,213 @@
+"""The SignalFeatures estimator."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.feature_extraction.signal._channels import channels_in
+from fastml.solvers.signal import SCALAR_FEATURES, SignalPlan, plan_features, window_features
+
+Function = Callable[[Array], Any]
+DEFAULT_FEATURES = (*SCALAR_FEATURES, "band_powers")
+
+
+class SignalFeatures(TransformerMixin, Estimator):
+    """Features in time and in frequency, for each channel of each window.
+
+    X is what `sliding_windows` gives: an array of shape (n_windows, size) or
+    (n_windows, n_channels, size), or a frame. Only the mean and the median depend on an offset.
+
+    Parameters
+    ----------
+    features : list or None, default=None
+        Names from this table, the user's own functions, or (name, function) pairs. A function
+        takes one channel of one window, and returns a number or a fixed count of them. None is
+        the whole table but the spectrogram.
+
+        ====================  ==============================================================
+        "peaks"               how many local maxima there are; a flat top counts once
+        "zero_crossings"      how often the signal crosses the window's mean
+        "amplitude"           the largest distance from the mean
+        "peak_to_peak"        the maximum less the minimum
+        "mean", "median"
+        "variance"            the mean squared distance from the mean
+        "standard_deviation"
+        "dominant_frequency"  where the periodogram is highest; 0 for a constant window
+        "spectral_entropy"    of the periodogram, from 0 for one tone to 1 for a flat one
+        "band_powers"         the part of the variance that lies in each of `bands`
+        "spectrogram"         power per hertz in Hann segments that overlap by half
+        ====================  ==============================================================
+    sampling_rate : float, default=1.0
+        Samples a second. At 1.0, frequencies are in cycles a sample.
+    bands : list of (low, high) or None, default=None
+        In hertz, `low` included and `high` not, unless it reaches half the sampling rate. None
+        cuts the spectrum into four equal bands.
+    segment_size : int or None, default=None
+        The samples in a segment of the spectrogram. None is a quarter of the window.
+    peak_prominence : float, default=0.0
+        Count only peaks that stand out so far, in the signal's units, as `scipy.signal.find_peaks`
+        measures it.
+    channels : list of str or None, default=None
+        The channels' names, which begin their columns' names. A 2D X is then taken to hold one
+        channel after another. None takes the names from a frame, or else numbers the channels.
+
+    Attributes
+    ----------
+    channels_ : list of str
+        [""] for a single channel without a name.
+    window_size_ : int
+    function_widths_ : list of int
+        How many columns each of the user's functions gives. They follow a channel's other columns.
+    n_features_in_ : int
+        The samples in a window, over all channels.
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    def __init__(
+        self,
+        features: Sequence[str | Function | tuple[str, Function]] | None = None,
+        *,
+        sampling_rate: float = 1.0,
+        bands: Sequence[tuple[float, float]] | None = None,
+        segment_size: int | None = None,
+        peak_prominence: float = 0.0,
+        channels: Sequence[str] | None = None,
+    ) -> None:
+        self.features = features
+        self.sampling_rate = sampling_rate
+        self.bands = bands
+        self.segment_size = segment_size
+        self.peak_prominence = peak_prominence
+        self.channels = channels
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Check the settings, and note the windows' shape. Nothing is learnt; `y` is not used."""
+        X, n_channels = _flattened(X)
+        table = _checks.matrix("X", self._training_data(X), any_order=True)
+        self.channels_: list[str] = self._channel_names(n_channels)
+        self.window_size_: int = table.shape[1] // len(self.channels_)
+        first = table[0, : self.window_size_]
+        self.function_widths_ = [np.size(f(first.copy())) for _, f in self._requested()[1]]
+        self._check_state()
+        return self
+
+    def transform(self, X: Matrix) -> Array:
+        """A row of features for each window, one channel after another, in the dtype of X."""
+        check_is_fitted(self)
+        X, n_channels = _flattened(X)
+        if n_channels not in (None, len(self.channels_)):
+            raise ValueError(
+                f"X has {n_channels} channels, but SignalFeatures was fitted on "
+                f"{len(self.channels_)}. Its shape must be (windows, channels, samples)."
+            )
+        table = _checks.matrix("X", self._new_data(X), scan=False)
+        windows = table.reshape(-1, self.window_size_)
+        features = window_features(windows, self._plan())
+        if functions := self._requested()[1]:
+            widths = zip(functions, self.function_widths_, strict=True)
+            features = np.hstack([features, *(_applied(*f, width, windows) for f, width in widths)])
+        return features.reshape(len(table), -1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the columns, such as "x_mean" and "x_band_power_0-3Hz"."""
+        OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
+        plan = self._plan()
+        names = [column for feature in plan.features for column in plan.columns(feature)]
+        for (name, _), width in zip(self._requested()[1], self.function_widths_, strict=True):
+            names += [name] if width == 1 else [f"{name}_{part}" for part in range(width)]
+        prefixes = [f"{channel}_" if channel else "" for channel in self.channels_]
+        return np.array([prefix + name for prefix in prefixes for name in names], object)
+
+    def _requested(self) -> tuple[list[str], list[tuple[str, Function]]]:
+        """The built-in features, and the user's functions with their names."""
+        features = DEFAULT_FEATURES if self.features is None else self.features
+        if not isinstance(features, list | tuple) or not features:
+            raise InvalidParameterError(f"features must be a non-empty list; got {features!r}.")
+        names, functions = [], []
+        for feature in features:
+            match feature:
+                case (str(name), function) if callable(function):
+                    functions.append((name, function))
+                case function if callable(function):
+                    name = getattr(function, "__name__", "")
+                    functions.append(
+                        (name if name.isidentifier() else f"function{len(functions)}", function)
+                    )
+                case _:
+                    names.append(feature)
+        return names, functions
+
+    def _plan(self) -> SignalPlan:
+        return plan_features(
+            self.window_size_,
+            self._requested()[0],
+            sampling_rate=self.sampling_rate,
+            bands=self.bands,
+            segment_size=self.segment_size,
+            peak_prominence=self.peak_prominence,
+        )
+
+    def _channel_names(self, n_channels: int | None) -> list[str]:
+        """`n_channels` is None where X's shape does not tell."""
+        from_frame = channels_in(getattr(self, "feature_names_in_", []))
+        if self.channels is None:
+            numbered = [f"channel{number}" for number in range(n_channels or 0)]
+            return from_frame or numbered or [""]
+        if np.ndim(self.channels) != 1 or not len(self.channels):
+            raise InvalidParameterError(f"channels must be a list of names; got {self.channels!r}.")
+        names = list(map(str, self.channels))
+        found = len(from_frame) if from_frame else n_channels
+        if found not in (None, len(names)):
+            raise ValueError(
+                f"channels has {len(names)} names, and X has {found} channels. The shape of an "
+                "array must be (windows, channels, samples)."
+            )
+        return names
+
+    def _check_state(self) -> None:
+        if len(self.channels_) * self.window_size_ != self.n_features_in_:
+            raise ValueError(
+                f"{self.n_features_in_} columns do not make {len(self.channels_)} channels of "
+                f"{self.window_size_} samples."
+            )
+        for width in self.function_widths_:
+            _checks.integer("The count of numbers that a function returns", width, 1)
+        counts = Counter(self.get_feature_names_out())
+        if repeated := [name for name, count in counts.items() if count > 1]:
+            raise InvalidParameterError(f"Several columns would be named {repeated[0]!r}.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _flattened(X: Matrix) -> tuple[Matrix, int | None]:
+    """X with a row for each window, and the length of its axis of channels, if it had one."""
+    if isinstance(X, list | tuple):
+        X = np.asarray(X)
+    if isinstance(X, np.ndarray) and X.ndim == 3:
+        return X.reshape(len(X), X.shape[1] * X.shape[2]), X.shape[1]
+    return X, None
+
+
+def _applied(name: str, function: Function, width: int, windows: Array) -> Array:
+    """The function gets a copy of each window, which it is free to change."""
+    results = np.empty((len(windows), width), windows.dtype)
+    for result, window in zip(results, windows, strict=True):
+        values = np.ravel(function(window.copy()))
+        if values.size != width or values.dtype.kind not in "biuf":
+            raise ValueError(f"The feature {name!r} must give {width} real numbers; got {values}.")
+        result[:] = values
+    return results

@@ -1,0 +1,45 @@
+"""The RowStandardizer estimator."""
+
+from typing import Any, Self
+
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix
+from fastml.solvers.rows import standardise_rows
+
+
+class RowStandardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    """Scale each row to zero mean and unit variance. A constant row becomes zeros.
+
+    It suits rows whose columns share a unit, such as windows of a signal or spectra, where each
+    row has a gain and an offset of its own. It learns nothing, so `transform` needs no `fit`.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Check X and note its columns. `y` is not used."""
+        _checks.matrix("X", self._training_data(X), any_order=True)
+        return self
+
+    def transform(self, X: Matrix) -> Array:
+        """The z-scores of each row, in the dtype of X."""
+        return standardise_rows(self._new_data(X))
+
+    def _check_state(self) -> None:
+        width = _checks.integer("n_features_in_", self.n_features_in_, 1)
+        if len(getattr(self, "feature_names_in_", range(width))) != width:
+            raise ValueError("feature_names_in_ does not name each column.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

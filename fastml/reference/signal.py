@@ -1,0 +1,31 @@
+"""The features of a signal, one window at a time, by NumPy's and SciPy's own functions."""
+
+import numpy as np
+from scipy import signal, stats
+
+from fastml._typing import Array
+
+
+def window_features(x: Array, rate: float, bands: Array) -> list[float]:
+    """The default features of one window, in their default order."""
+    x = x.astype(np.float64)
+    centred = x - x.mean()
+    signs = np.sign(centred[centred != 0])
+    frequencies, power = signal.periodogram(x, rate, scaling="spectrum")
+    frequencies, power = frequencies[1:], power[1:]
+    inside = [
+        (frequencies >= low) & ((frequencies < high) | (high >= rate / 2)) for low, high in bands
+    ]
+    return [
+        len(signal.find_peaks(x)[0]),
+        float(np.count_nonzero(np.diff(signs))),
+        np.abs(centred).max(),
+        np.ptp(x),
+        x.mean(),
+        np.median(x),
+        x.var(),
+        x.std(),
+        frequencies[power.argmax()],
+        stats.entropy(power) / np.log(max(len(power), 2)),
+        *(power[band].sum() for band in inside),
+    ]
