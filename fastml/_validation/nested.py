@@ -1,0 +1,141 @@
+"""Fit an estimator so that its own splitters, at any depth, keep subjects apart too.
+
+Every `cv` in a clone is replaced by a `SubjectSplitter`. Where the estimators above it hand their
+rows on unchanged, the splitter is told the subjects beforehand. Elsewhere, as inside a grid search,
+they travel by metadata routing, which is switched on for this one fit. A splitter that they do not
+reach raises, and a split that an estimator makes without a splitter is refused.
+"""
+
+from typing import Any
+
+import sklearn
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import ShuffleSplit
+from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from fastml._typing import Array, Matrix
+from fastml._validation.splits import SubjectSplitter
+
+# scikit-learn's estimators that fit their parts on the very rows that they were given.
+KEEP_ROWS = {
+    "ColumnTransformer",
+    "FeatureUnion",
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
+    "OneVsRestClassifier",
+    "Pipeline",
+    "RFE",
+    "SelectFromModel",
+    "TransformedTargetRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+}
+CHAINS = {"ClassifierChain", "RegressorChain"}  # for which cv=None means no folds at all
+AUTO_STOPPING_ROWS = 10_000  # above it, early_stopping="auto" holds rows out in scikit-learn
+
+
+def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
+    """A fitted clone of `estimator`, in which no subject of `groups` was on both sides."""
+    model = clone(estimator)
+    if groups is None:
+        model.fit(X, y)
+        return model
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = _adapt(model, groups, len(groups))
+        if routed and not _routes_groups(model):
+            raise ValueError(
+                f"A part of this {type(model).__name__} splits its rows again, and groups cannot "
+                "be routed to that part, so it would put a subject on both sides."
+            )
+    with sklearn.config_context(enable_metadata_routing=routed):
+        model.fit(X, y, **({"groups": groups} if routed else {}))
+    return model
+
+
+def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
+    """Replace the splitters in `part`, and say whether it needs `groups` routed to it.
+
+    `groups` is None where the rows that `part` will see are not known.
+    """
+    if isinstance(part, list | tuple):
+        return sum(_adapt(item, groups, n_rows) for item in part) > 0
+    if isinstance(part, dict):
+        return sum(_adapt_candidates(part, key, n_rows) for key in part) > 0
+    if not hasattr(part, "get_params") or isinstance(part, type | FrozenEstimator):
+        return False
+
+    name = type(part).__name__
+    known_as = name if type(part).__module__.startswith("sklearn.") else None
+    if known_as == "StackingRegressor" and part.final_estimator is None:
+        from sklearn.linear_model import RidgeCV
+
+        part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
+    params, routed = part.get_params(deep=False), False
+    for key, value in params.items():
+        keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
+        routed |= key != "cv" and _adapt(value, groups if keeps_rows else None, n_rows)
+    if routed and "error_score" in params:
+        part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
+
+    takes_groups = has_fit_parameter(part, "groups")
+    if not takes_groups:
+        _refuse_hidden_split(name, params, n_rows)
+    elif hasattr(part, "set_fit_request"):
+        part.set_fit_request(groups=True)
+    if "cv" not in params or (known_as in CHAINS and params["cv"] is None):
+        return routed or takes_groups
+    part.set_params(cv=_replacement(params["cv"], name, _classifies(part), groups))
+    return routed or groups is None
+
+
+def _adapt_candidates(grid: dict[Any, Any], key: Any, n_rows: int) -> bool:
+    """A search sets these values on its estimator later, so they need the same care."""
+    parameter, candidates = str(key).rpartition("__")[2], grid[key]
+    if parameter == "cv":
+        if hasattr(candidates, "rvs"):
+            raise ValueError(f"With groups, the candidates for {key} must be a list.")
+        grid[key] = [_replacement(cv, key, True, None) for cv in candidates]
+        return True
+    if parameter in ("early_stopping", "probability") and isinstance(candidates, list | tuple):
+        for value in candidates:
+            _refuse_hidden_split(key, {parameter: value, "validation_fraction": 0.1}, n_rows)
+    return _adapt(candidates, None, n_rows)
+
+
+def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
+    if isinstance(cv, str):  # "prefit"
+        return cv
+    if isinstance(cv, float):  # the share that TunedThresholdClassifierCV holds out
+        cv = ShuffleSplit(1, test_size=cv, random_state=0)
+    return SubjectSplitter(cv, owner, stratify, groups)
+
+
+def _classifies(part: Any) -> bool:
+    """A selector is no classifier itself, but the model that it wraps may be one."""
+    models = part, getattr(part, "estimator", None)
+    return any(hasattr(model, "__sklearn_tags__") and is_classifier(model) for model in models)
+
+
+def _refuse_hidden_split(name: str, params: dict[str, Any], n_rows: int) -> None:
+    stopping = "early_stopping" if "early_stopping" in params else "n_iter_no_change"
+    value = params.get(stopping) if params.get("validation_fraction") else None
+    stops = n_rows > AUTO_STOPPING_ROWS if isinstance(value, str) else bool(value)
+    if stops:
+        remedy = f"Set {stopping}={False if stopping == 'early_stopping' else None}"
+    elif params.get("probability") is True:
+        remedy = "Use CalibratedClassifierCV instead of probability=True"
+    else:
+        return
+    raise ValueError(
+        f"{name} holds out rows of its own without regard to groups, so it would put a subject "
+        f"on both sides. {remedy}."
+    )
+
+
+def _routes_groups(model: Any) -> bool:
+    try:
+        return bool(get_routing_for_object(model).consumes("fit", ["groups"]))
+    except NotImplementedError:  # one of its parts refuses all routing
+        return False

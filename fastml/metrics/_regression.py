@@ -1,0 +1,58 @@
+"""The errors of a regressor."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import norm
+
+from fastml import _checks
+from fastml._validation import column
+
+
+@dataclass(frozen=True, repr=False)
+class RegressionReport:
+    """How far predictions lie from the truth.
+
+    Attributes
+    ----------
+    rmse, mae : float
+        The root mean squared error and the mean absolute error, in the target's unit.
+    r2 : float
+        The share of the target's variance that is explained; NaN if it has none.
+    n_samples : int
+    """
+
+    __module__ = "fastml.metrics"
+
+    rmse: float
+    mae: float
+    r2: float
+    n_samples: int
+
+    def __repr__(self) -> str:
+        return (
+            f"RMSE {self.rmse:.4g}, MAE {self.mae:.4g}, R2 {self.r2:.3f} "
+            f"of {self.n_samples} predictions"
+        )
+
+
+def regression_report(y_true: Any, y_pred: Any) -> RegressionReport:
+    """The RMSE, MAE and R2 of predictions.
+
+    Parameters
+    ----------
+    y_true, y_pred : array of shape (n_samples,)
+
+    Returns
+    -------
+    RegressionReport
+    """
+    actual = _checks.array("y_true", column("y_true", y_true), (None,))
+    n = len(actual)
+    errors = _checks.array("y_pred", column("y_pred", y_pred, n), (n,)) - actual
+    offsets = actual - actual[0]  # exactly zero for a constant target
+    error, spread = float(norm(errors)), float(norm(offsets - offsets.mean()))
+    r2 = 1 - (error / spread) * (error / spread) if spread > 0 else math.nan
+    return RegressionReport(error / math.sqrt(n), float(np.abs(errors).mean()), r2, n)

@@ -1,0 +1,146 @@
+"""No splitter inside an estimator may put a subject on both sides."""
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn import ensemble, linear_model
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
+from sklearn.model_selection import (
+    BaseCrossValidator,
+    GridSearchCV,
+    KFold,
+    TunedThresholdClassifierCV,
+)
+from sklearn.multiclass import OneVsOneClassifier
+from sklearn.neural_network import MLPClassifier
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import TargetEncoder
+
+from fastml.linear_model import LassoCV
+from fastml.model_selection import cross_validate_report
+from tests.subjects import Leak, RegressingWitness, Witness, subject_data
+
+X, Y, GROUPS = subject_data(n_subjects=24)
+SUBJECTS = np.c_[GROUPS, GROUPS].astype(float)  # every subset of the columns shows the subject
+
+
+def search(model, grid=None, **options):
+    return GridSearchCV(model, grid or {}, cv=2, **options)
+
+
+def selector():
+    return SequentialFeatureSelector(Witness(), n_features_to_select=1, cv=2)
+
+
+NESTED = {
+    "search": search(Witness(), {"knob": [0, 1]}),
+    "shuffled": GridSearchCV(Witness(), {}, cv=KFold(2, shuffle=True)),
+    "calibrated": CalibratedClassifierCV(Witness(), cv=2),
+    "calibrated once": CalibratedClassifierCV(Witness(), cv=2, ensemble=False),
+    "threshold": TunedThresholdClassifierCV(Witness(), cv=0.3),
+    "stack": ensemble.StackingClassifier([("a", Witness())], cv=2),
+    "regressing stack": ensemble.StackingRegressor([("a", RegressingWitness())], cv=2),
+    "pipeline": make_pipeline(selector(), Witness()),
+    "beside no routing": make_pipeline(selector(), ensemble.AdaBoostRegressor(n_estimators=1)),
+    "columns": make_pipeline(make_column_transformer((selector(), [0, 1])), Witness()),
+    "in a search": search(make_pipeline(make_column_transformer((selector(), [0, 1])), Witness())),
+    "three deep": search(CalibratedClassifierCV(search(Witness()), cv=2)),
+    "in processes": search(make_pipeline(selector(), Witness()), n_jobs=2),
+    "cv in the grid": search(CalibratedClassifierCV(Witness()), {"cv": [2, KFold(3)]}),
+    "in the grid": search(Pipeline([("m", search(Witness()))]), {"m": [search(Witness(1))]}),
+    "bagged": ensemble.BaggingClassifier(search(Witness()), n_estimators=2, random_state=0),
+}
+
+
+@pytest.fixture(params=[False, True], ids=["routing off", "routing on"])
+def routing(request):
+    with sklearn.config_context(enable_metadata_routing=request.param):
+        yield
+        assert sklearn.get_config()["enable_metadata_routing"] is request.param
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_inner_splitters_keep_subjects_apart(name, routing):
+    model, before = NESTED[name], repr(NESTED[name])
+    found = cross_validate_report(model, SUBJECTS, Y, GROUPS, cv=2)
+    assert np.isfinite(found.scores).all()
+    assert repr(model) == before
+
+
+@pytest.mark.parametrize("name", sorted(set(NESTED) - {"in processes"}))
+def test_they_would_leak_if_left_alone(name):
+    with pytest.raises(Leak):
+        sklearn.clone(NESTED[name]).fit(SUBJECTS, Y)
+
+
+class Halves(BaseCrossValidator):
+    """Splits by the first column, and insists that the groups which it is given are that column."""
+
+    calls = 0
+
+    def split(self, X, y=None, groups=None):
+        assert np.array_equal(X[:, 0], groups)
+        Halves.calls += 1
+        first = np.isin(groups, np.unique(groups)[::2])
+        return [(first, ~first), (~first, first)]
+
+    def get_n_splits(self, X=None, y=None, groups=None):
+        return 2
+
+
+@pytest.mark.parametrize("inside_a_search", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [
+        LassoCV(alphas=3, cv=Halves()),
+        linear_model.LassoCV(alphas=3, cv=Halves()),
+        linear_model.RidgeCV(cv=Halves()),
+        make_pipeline(
+            SelectFromModel(LassoCV(alphas=3, cv=Halves()), threshold="mean"), linear_model.Ridge()
+        ),
+        RFECV(linear_model.Ridge(), cv=Halves()),
+    ],
+    ids=["lasso", "their lasso", "ridge", "embedded", "rfe"],
+)
+def test_linear_models_get_the_subjects_of_their_rows(model, inside_a_search, routing):
+    Halves.calls = 0
+    cross_validate_report(search(model) if inside_a_search else model, X, Y, GROUPS, cv=2)
+    assert Halves.calls >= 2
+
+
+def test_a_target_encoder_cannot_learn_a_subjects_label(routing):
+    model = make_pipeline(TargetEncoder(), linear_model.LinearRegression())
+    found = cross_validate_report(model, SUBJECTS, GROUPS + 0.5, GROUPS, 2, return_estimator=True)
+    assert all(fitted[-1].coef_.sum() < 0 for fitted in found.estimators)  # a leak makes it 1
+
+
+class TakesGroups(Witness):
+    def fit(self, X, y, groups=None):
+        assert np.array_equal(X[:, 0], groups)
+        return super().fit(X, y)
+
+
+def test_a_fit_that_names_groups_is_given_them(routing):
+    for model in TakesGroups(), search(make_pipeline(TakesGroups())):
+        assert len(cross_validate_report(model, X, Y, GROUPS, cv=2).scores) == 2
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GridSearchCV(Witness(), {}, cv=[(np.arange(20), np.arange(20, 30))]),
+        ensemble.AdaBoostClassifier(CalibratedClassifierCV(Witness())),
+        search(CalibratedClassifierCV(Witness(), ensemble=False)),
+        search(Pipeline([("m", Witness())]), {"m": [Witness(), search(Witness())]}),
+        MLPClassifier(early_stopping=True),
+        search(MLPClassifier(), {"early_stopping": [False, True]}),
+        OneVsOneClassifier(linear_model.SGDClassifier(early_stopping=True)),
+        ensemble.GradientBoostingClassifier(n_iter_no_change=3),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_what_cannot_keep_subjects_apart_is_refused(model, routing):
+    with pytest.raises(ValueError, match="subject"):
+        cross_validate_report(model, SUBJECTS, Y, GROUPS, cv=2)
