@@ -1,10 +1,11 @@
 # Every target sets up what it needs in a local virtual environment.
 PYTHON ?= python3
 VENV ?= .venv
+BACKEND ?= auto
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd fastml/_ext/*.h)
 
-.PHONY: demo test lint bench-quick clean
+.PHONY: demo test conformance lint bench-quick clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -12,6 +13,9 @@ demo: $(VENV)/.demo
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --dist loadfile
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist loadfile -m bounds -k "not cython"
+
+conformance: $(VENV)/.test
+	$(BIN)/python -m conformance --backend $(BACKEND)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check

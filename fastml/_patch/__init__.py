@@ -1,0 +1,1 @@
+"""Run code that was written for scikit-learn on fastml's estimators."""

@@ -1,0 +1,21 @@
+"""The estimators that the patch replaces, each with its package, which both libraries name alike.
+
+`CountVectorizer` must never be listed: fastml's gives other columns.
+"""
+
+PACKAGE_OF = {
+    "DBSCAN": "cluster",
+    "KMeans": "cluster",
+    "ElasticNet": "linear_model",
+    "ElasticNetCV": "linear_model",
+    "Lasso": "linear_model",
+    "LassoCV": "linear_model",
+    "LinearRegression": "linear_model",
+    "LogisticRegression": "linear_model",
+    "Ridge": "linear_model",
+    "GaussianMixture": "mixture",
+    "SVC": "svm",
+    "SVR": "svm",
+    "DecisionTreeClassifier": "tree",
+    "DecisionTreeRegressor": "tree",
+}
