@@ -112,6 +112,9 @@ class CurveRegressor(Curve):
         x = self._new_points(X)
         return self._function_of_params(x)(self.params_)
 
+    def _check_state(self) -> None:
+        _checks.array("params_", self.params_, (len(self._names()),))
+
     def _abscissa(self, X: Array) -> Array:
         x = super()._abscissa(X) if X.shape[1] == 1 or not callable(self.model) else X.T
         x = _checks.array("X", x, x.shape).view()

@@ -81,6 +81,14 @@ class PiecewiseLinearRegressor(Curve):
             self.values_[segment] + self.slopes_[segment] * (x - self.knots_[segment])
         )
 
+    def _check_state(self) -> None:
+        count = len(_checks.array("slopes_", self.slopes_, (None,)))
+        _checks.array("intercepts_", self.intercepts_, (count,))
+        _checks.array("values_", self.values_, (count + 1,))
+        knots = _checks.array("knots_", self.knots_, (count + 1,))
+        if (np.diff(knots) <= 0).any() or not np.array_equal(self.breakpoints_, knots[1:-1]):
+            raise ValueError("knots_ must rise, and the inner ones must be breakpoints_.")
+
     def _checked_layout(self) -> tuple[int, Array | None]:
         """The number of segments, and their breakpoints unless those are to be found."""
         count = (

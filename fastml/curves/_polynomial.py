@@ -74,6 +74,14 @@ class PolynomialRegressor(Curve):
             values = self.newton_[k] + values * ((x - self.nodes_[k]) / self.scales_[k])
         return values
 
+    def _check_state(self) -> None:
+        degree = len(_checks.array("nodes_", self.nodes_, (None,)))
+        _checks.array("newton_", self.newton_, (degree + 1,))
+        if not _checks.array("scales_", self.scales_, (degree,)).all():
+            raise ValueError("scales_ must not be zero.")
+        if np.shape(np.append(self.intercept_, self.coef_)) != (degree + 1,):
+            raise ValueError(f"coef_ must have {degree} entries.")
+
     def _basis(self, x: Array) -> Array:
         basis = np.ones((len(x), len(self.nodes_) + 1), order="F")
         for k, (node, scale) in enumerate(zip(self.nodes_, self.scales_, strict=True)):
