@@ -1,6 +1,7 @@
-"""Standard errors, tests and confidence intervals for fitted coefficients."""
+"""Standard errors, tests and confidence intervals for fitted coefficients and curves."""
 
+from fastml.inference._band import Band, confidence_band
 from fastml.inference._coefficients import coefficient_table
 from fastml.inference._table import CoefficientTable
 
-__all__ = ["CoefficientTable", "coefficient_table"]
+__all__ = ["Band", "CoefficientTable", "coefficient_table", "confidence_band"]

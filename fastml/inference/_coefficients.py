@@ -13,26 +13,24 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve, Tangent
+from fastml.inference._least_squares import (
+    DEPENDENT,
+    MOST_GAIN,
+    NOT_THE_FIT,
+    PENALISED,
+    coefficient_names,
+    tangent_at,
+    uncertainty,
+)
 from fastml.inference._table import CoefficientTable
-from fastml.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
+from fastml.linear_model import LogisticRegression
 from fastml.linear_model._base import LinearModel
-from fastml.solvers.design import Design, regression
-from fastml.solvers.least_squares_direct import Cholesky, has_full_rank, triangular_factor
+from fastml.solvers.design import Design
+from fastml.solvers.least_squares_direct import Cholesky
 from fastml.solvers.logistic import classification, hold_redundant_columns, is_separable
 from fastml.solvers.logistic_objective import Objective
 
-MOST_GAIN = 1e-3  # of the loss: if one Newton step removes more, the model is not these data's fit
-# Residuals are rounding below so much of y's range (a coefficient's, in float32) and of its size.
-RANGE_ROUNDING, SIZE_ROUNDING = 1e-6, 1e-12
 WORST_CONDITION = 1e13  # of a logistic model's information, which then leaves three digits
-DEPENDENT = "The columns are constant or dependent, so some coefficients are not identified."
-NOT_THE_FIT = (
-    "The model is not the fit of these data: pass the X, y and weights that fit was given."
-)
-PENALISED = (
-    "{} is penalised or constrained. That biases its coefficients, so the usual standard errors "
-    "and p-values would be wrong. Use {}, or bootstrap."
-)
 
 
 class _Estimates(NamedTuple):
@@ -77,8 +75,7 @@ def coefficient_table(
     if isinstance(model, LogisticRegression):
         found = _logistic(model, X, y, sample_weight)
     else:
-        tangent = model._tangent(X) if isinstance(model, Curve) else _linear_tangent(model, X)
-        found = _least_squares(tangent, y, sample_weight)
+        found = _least_squares(tangent_at(model, X), y, sample_weight)
     names, estimate, error, freedom = found
     law = stats.norm if np.isinf(freedom) else stats.t(freedom)
     reach = law.isf((1 - confidence) / 2) * error
@@ -90,40 +87,12 @@ def coefficient_table(
     return CoefficientTable(names, estimate, error, *test, *interval, confidence, freedom, *odds)
 
 
-def _linear_tangent(model: LinearModel, X: Matrix) -> Tangent:
-    unpenalised = isinstance(model, Ridge | ElasticNet) and not np.any(model.alpha)
-    if not (unpenalised or isinstance(model, LinearRegression)) or model.positive:
-        raise ValueError(PENALISED.format(model, "LinearRegression()"))
-    if model.coef_.size != model.n_features_in_:
-        raise ValueError("The model has several targets: fit one model for each.")
-    X, coef = model._checked_rows(X), model.coef_.ravel().astype(float)
-    estimate = np.append(model.intercept_, coef) if model.fit_intercept else coef
-    return Tangent(_names(model), estimate, X @ coef + model.intercept_, X, model.fit_intercept)
-
-
 def _least_squares(tangent: Tangent, y: Any, sample_weight: Any) -> _Estimates:
-    y = _checks.array("y", column_or_1d(y), tangent.fitted.shape)
-    columns = np.arange(tangent.columns.shape[1])
-    table = tangent.columns if len(columns) else np.zeros((len(y), 1))  # a mean has no columns
-    data = regression(table, y - tangent.fitted, sample_weight, tangent.has_intercept)
-    freedom = data.weight - len(tangent.estimate)
-    if freedom <= 0:
-        raise ValueError("Standard errors need more rows, or more weight, than parameters.")
-    whole = triangular_factor(data, columns)
-    upper, variance = whole[:-1, :-1], whole[-1, -1] ** 2
-    if len(columns) and not (data.norms.all() and has_full_rank(data, columns, upper)):
-        raise ValueError(DEPENDENT)
-    gain = data.y_mean[0] ** 2 + (whole[:-1, -1] ** 2).sum()
-    size = np.abs(y).max()
-    rounding = RANGE_ROUNDING * (np.ptp(y) if data.centre else size) + SIZE_ROUNDING * size
-    if tangent.is_smooth and gain > MOST_GAIN * variance + rounding**2:
-        raise ValueError(NOT_THE_FIT)
-    root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
+    data, root, scale, freedom = uncertainty(tangent, y, sample_weight)
     if tangent.has_intercept:
-        root = _uncentred(data, linalg.block_diag(root, 1.0)[-len(columns) - 1 :])
+        root = _uncentred(data, linalg.block_diag(root, 1.0)[-len(root) - 1 :])
     root = root if tangent.conversion is None else tangent.conversion @ root
-    variance = variance if tangent.is_smooth else variance + gain
-    errors = np.hypot.reduce(np.abs(root), axis=1) * np.sqrt(variance / freedom)
+    errors = np.hypot.reduce(np.abs(root), axis=1) * scale
     return _Estimates(tangent.names, tangent.estimate, errors, freedom)
 
 
@@ -161,7 +130,10 @@ def _logistic(model: LogisticRegression, X: Matrix, y: Any, sample_weight: Any) 
         _uncentred(data, each) if data.centre else each for each in np.split(root, len(classes))
     ]
     errors = np.linalg.norm(np.vstack(roots), axis=1) / np.sqrt(data.weight)
-    values, names = np.column_stack([model.intercept_, coef])[:, not data.centre :], _names(model)
+    values, names = (
+        np.column_stack([model.intercept_, coef])[:, not data.centre :],
+        coefficient_names(model),
+    )
     if len(coef) > 1:
         values = values[1:] - values[0]
         names = [f"{label}: {name}" for label in model.classes_[1:] for name in names]
@@ -172,10 +144,3 @@ def _uncentred(data: Design, root: Array) -> Array:
     """Turn the last row, the centred columns' intercept, into the model's, and put it first."""
     slopes = root[:-1]
     return np.vstack([root[-1] - (data.origin + data.drift)[: len(slopes)] @ slopes, slopes])
-
-
-def _names(model: LinearModel) -> list[str]:
-    numbered = [f"x{j}" for j in range(model.n_features_in_)]
-    return ["intercept"] * bool(model.fit_intercept) + list(
-        getattr(model, "feature_names_in_", numbered)
-    )
