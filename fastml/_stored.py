@@ -68,6 +68,8 @@ def checksum(value: Any, total: int = 0) -> int:
     if isinstance(value, list | tuple):
         for part in value:
             total = checksum(part, total)
+    elif isinstance(value, np.ndarray) and value.dtype.names:
+        return checksum([value[field] for field in value.dtype.names], total)
     elif sparse.issparse(value) and value.format in ("csr", "csc"):
         # SciPy may narrow the indices of a matrix that it loads.
         indices = [part.astype(np.int64, copy=False) for part in (value.indices, value.indptr)]
