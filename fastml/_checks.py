@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.memory import memory_limit
+from fastml._runtime.memory import is_lazy, memory_limit
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
@@ -20,6 +20,7 @@ from fastml.exceptions import InvalidParameterError
 Option = TypeVar("Option")
 
 SCAN_VALUES = 1 << 19  # values tested in one task: its mask stays in the cache
+TRIFLE = 1 << 20  # bytes that are not worth asking the system about
 LEAST_ROWS = 16  # copied in one task: whole cache lines of a column of a Fortran-ordered table
 
 
@@ -85,6 +86,17 @@ def random_state(seed: object) -> np.random.RandomState:
     )
 
 
+def not_lazy(**inputs: object) -> None:
+    """Refuse Dask collections, which NumPy would gather without a word."""
+    for name, values in inputs.items():
+        if is_lazy(values):
+            raise TypeError(
+                f"{name} is a Dask collection, and here it would have to be gathered in memory. "
+                f"If it fits there, pass {name}.compute(). An estimator that works by blocks takes "
+                "a Dask X, and with it a Dask y or sample_weight."
+            )
+
+
 def finite(name: str, values: Array) -> Array:
     """An array without NaN or infinity."""
     flat = values.ravel("K")
@@ -104,17 +116,41 @@ def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) 
     if sparse.issparse(X):
         raise TypeError(f"{name} must be dense; got a sparse matrix.")
     table = _numbers(name, X)
-    _check_table_shape(name, table.shape)
-    order: Literal["C", "F"] = "F" if any_order and table.flags.f_contiguous else "C"
-    dtype = _float_type(table.dtype)
-    if not (table.dtype == dtype and table.flags[order] and table.flags.aligned):
-        table = _converted(table, dtype) if order == "C" else _converted(table.T, dtype).T
+    table_shape(name, table.shape)
+    if not is_ready(table, any_order):
+        dtype, by_column = float_type(table.dtype), any_order and table.flags.f_contiguous
+        affordable(f"A copy of {name} in {dtype}", table.size * dtype.itemsize)
+        table = _converted(table.T, dtype).T if by_column else _converted(table, dtype)
     return finite(name, table) if scan else table
+
+
+def is_ready(table: Array, any_order: bool) -> bool:
+    """Whether `matrix` takes the table without a copy."""
+    flags = table.flags
+    ordered = flags.c_contiguous or (any_order and flags.f_contiguous)
+    return bool(ordered and flags.aligned and table.dtype == float_type(table.dtype))
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The type in which kernels read numbers of `dtype`."""
+    return np.dtype(np.float32 if dtype == np.float32 else np.float64)
+
+
+def real_type(name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufO":
+        raise ValueError(f"{name} must hold real numbers; got dtype {dtype}.")
+
+
+def table_shape(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"{name} must be a 2D array of rows and columns; got shape {shape}.")
+    if 0 in shape:
+        raise ValueError(f"{name} is empty: it has shape {shape}.")
 
 
 def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Compressed:
     """A non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
-    _check_table_shape(name, X.shape)
+    table_shape(name, X.shape)
     if X.format not in ("csr", "csc"):
         X = X.tocsr()
     _check_indices(name, X)  # SciPy's own loops trust them too
@@ -125,7 +161,7 @@ def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Co
     stored = slice(lines.indptr[-1])
     data = _numbers(name, lines.data[stored])
     return Compressed(
-        finite(name, _frozen(data, _float_type(data.dtype))),
+        finite(name, _frozen(data, float_type(data.dtype))),
         _frozen(lines.indices[stored], np.int32 if lines.indices.itemsize <= 4 else np.int64),
         _frozen(lines.indptr, np.int64),
         X.shape[1 if by == "row" else 0],
@@ -149,17 +185,20 @@ def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array |
     if isinstance(weights, Real):
         weights = np.full(n_rows, weights)
     checked = array("sample_weight", weights, (n_rows,))
-    if not signed and checked.min() < 0:
-        raise ValueError("Negative values in data passed to sample_weight.")
-    if not checked.any():
-        raise ValueError("sample_weight must contain at least one non-zero weight.")
+    weight_range(checked.min(), checked.max(), signed=signed)
     return checked
+
+
+def weight_range(least: float, most: float, *, signed: bool = False) -> None:
+    if not signed and least < 0:
+        raise ValueError("Negative values in data passed to sample_weight.")
+    if least == most == 0:
+        raise ValueError("sample_weight must contain at least one non-zero weight.")
 
 
 def affordable(what: str, n_bytes: float) -> None:
     """Refuse at once to build `what`, if this process could never hold so many bytes."""
-    limit = memory_limit()
-    if n_bytes > limit:
+    if n_bytes > TRIFLE and n_bytes > (limit := memory_limit()):
         raise MemoryError(
             f"{what} would need {n_bytes / 1e9:,.1f} GB, and this process can have "
             f"{limit / 1e9:,.1f} GB at most."
@@ -167,17 +206,14 @@ def affordable(what: str, n_bytes: float) -> None:
 
 
 def _numbers(name: str, values: Any) -> Array:
+    if type(values) is not np.ndarray:
+        not_lazy(**{name: values})
     found = np.asarray(values)
-    if found.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must hold real numbers; got dtype {found.dtype}.")
+    real_type(name, found.dtype)
     return found
 
 
-def _float_type(dtype: np.dtype[Any]) -> type:
-    return np.float32 if dtype == np.float32 else np.float64
-
-
-def _converted(table: Array, dtype: type) -> Array:
+def _converted(table: Array, dtype: np.dtype[Any]) -> Array:
     """A C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
     copy: Array = np.empty(table.shape, dtype)
     step = max(SCAN_VALUES // table.shape[1], LEAST_ROWS)
@@ -185,18 +221,11 @@ def _converted(table: Array, dtype: type) -> Array:
     return copy
 
 
-def _frozen(values: Array, dtype: type) -> Array:
+def _frozen(values: Array, dtype: Any) -> Array:
     """A read-only view, so that one compilation serves both memory and memory maps."""
     view = np.require(values, dtype, ["C", "ALIGNED"]).view()
     view.flags.writeable = False
     return view
-
-
-def _check_table_shape(name: str, shape: tuple[int, ...]) -> None:
-    if len(shape) != 2:
-        raise ValueError(f"{name} must be a 2D array of rows and columns; got shape {shape}.")
-    if 0 in shape:
-        raise ValueError(f"{name} is empty: it has shape {shape}.")
 
 
 def _check_indices(name: str, X: Matrix) -> None:

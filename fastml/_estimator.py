@@ -1,35 +1,89 @@
 """What every estimator shares: the form of its input, atomic fits and `n_jobs`."""
 
+import inspect
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml import _checks
 from fastml._runtime.config import config_context
+from fastml._runtime.memory import is_lazy, is_mapped
 from fastml._stored import Storable
 from fastml._typing import Matrix
 from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
+NO_TARGET = "no_validation"  # scikit-learn's word for it
+SOME_ROWS = 2  # stand for an unknown number of them
+
 
 class Estimator(Storable, BaseEstimator):
     """The base of fastml's estimators. Fitted state is plain arrays and scalars."""
 
-    def _training_data(self, X: Matrix, y: Any = "no_validation", **options: Any) -> Any:
+    # Whether its solver sees the rows only through `Blocks`. If so, a memory map or a Dask array
+    # reaches the solver untouched. If not, a Dask collection is refused.
+    _by_blocks: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        score = inspect.getattr_static(cls, "score", None)
+        if score in (ClassifierMixin.score, RegressorMixin.score):  # these would gather a Dask y
+            cls.score = _refusing_dask(score)
+        super().__init_subclass__(**options)
+
+    def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         """X (and y, if given) as arrays, noting the columns. Solvers check the values."""
-        return validate_data(self, X, y, **(_INPUT | options))
+        return self._validated(X, y, True, options)
 
     def _new_data(self, X: Matrix, **options: Any) -> Any:
         """X as an array, for a fitted estimator that knows its columns."""
+        state = vars(self)
+        # scikit-learn's checks take most of the time of a short prediction, and pass such rows.
+        plain = _is_plain(X) and options.keys() <= {"accept_sparse"}
+        if plain and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
+            return X
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **(_INPUT | options))
+        return self._validated(X, NO_TARGET, False, options)
+
+    def _validated(self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]) -> Any:
+        options = _INPUT | options | {"reset": reset}
+        if self._by_blocks and is_lazy(X):
+            return self._validated_lazy(X, y, options)
+        _checks.not_lazy(X=X, y=y)
+        if not (self._by_blocks and is_mapped(X) and X.dtype.kind in "biuf" and X.ndim == 2):
+            return validate_data(self, X, y, **options)
+        checked = validate_data(self, _stand_in(X.shape), y, **options)
+        return (X, checked[1]) if isinstance(checked, tuple) else X
+
+    def _validated_lazy(self, X: Matrix, y: Any, options: dict[str, Any]) -> Any:
+        """Names and shapes are checked on stand-ins, so nothing is computed."""
+        from fastml.solvers.blocks_dask import lazy_array, lazy_table
+
+        table, target = lazy_table(X), y
+        n_rows = SOME_ROWS if math.isnan(sum(table.shape[:1])) else sum(table.shape[:1])
+        if is_lazy(y):
+            y = lazy_array("y", y)
+            target = _stand_in((min(n_rows, SOME_ROWS), *y.shape[1:]))
+        if not (target is None or target is NO_TARGET):
+            n_rows = len(target)  # the solver compares the true lengths
+        rows = _stand_in((n_rows, *table.shape[1:]))
+        if hasattr(X, "columns"):
+            import pandas
+
+            rows = pandas.DataFrame(rows, columns=X.columns, copy=False)
+        checked = validate_data(self, rows, target, **options)
+        if not isinstance(checked, tuple):
+            return table
+        if is_lazy(y):
+            return table, y[:, 0] if y.ndim > checked[1].ndim else y
+        return table, checked[1]
 
 
 _INPUT: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
@@ -47,7 +101,7 @@ def atomic(fit: Method) -> Method:
             self.__dict__ = before
             raise
 
-    return cast(Method, guarded)
+    return _refusing_dask(cast(Method, guarded))
 
 
 def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
@@ -57,3 +111,25 @@ def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
     if _checks.integer("n_jobs", n_jobs) == 0:
         raise InvalidParameterError("n_jobs must not be 0.")
     return config_context(n_threads=effective_n_jobs(n_jobs))
+
+
+def _refusing_dask(method: Method) -> Method:
+    """Refuse a Dask collection as any argument, unless the estimator works by blocks."""
+
+    @wraps(method)
+    def guarded(self: Estimator, *arguments: Any, **options: Any) -> Any:
+        if any(map(is_lazy, (*arguments, *options.values()))) and not self._by_blocks:
+            names = list(inspect.signature(method).parameters)[1:]
+            _checks.not_lazy(**dict(zip(names, arguments, strict=False)), **options)
+        return method(self, *arguments, **options)
+
+    return cast(Method, guarded)
+
+
+def _is_plain(X: Matrix) -> bool:
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype in _INPUT["dtype"] and len(X) > 0
+
+
+def _stand_in(shape: tuple[int, ...]) -> Any:
+    """An array of zeros that takes no memory."""
+    return np.broadcast_to(0.0, shape)

@@ -15,7 +15,6 @@ from scipy import sparse
 
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
-from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
@@ -67,9 +66,7 @@ class DenseRows(Rows):
 
     def __init__(self, block: Block, origin: Array, kernels: ModuleType, size: int) -> None:
         super().__init__(block, origin, kernels, size)
-        if "strided" not in block.cache:
-            block.cache["strided"] = strided(block.X)
-        self.view = block.cache["strided"]
+        self.view = block.view
 
     def add_scores(self, coef: Array, scores: Array) -> Array:
         self.kernels.add_scores(self.view, self.origin, coef, scores)
