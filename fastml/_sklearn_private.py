@@ -15,6 +15,8 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree
 from fastml.solvers.tree_apply import checked_nodes, parents, partial_dependence
 
+OUTPUT_SETTING = "_sklearn_output_config"  # the attribute in which `set_output` keeps its choice
+
 
 def sklearn_tree(tree: Tree) -> tuple[Any, Tree]:
     """scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory."""

@@ -1,0 +1,66 @@
+"""`python -m fastml` runs a program as Python would."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fastml.__main__ import main
+from tests.helpers import ROOT, run_python
+
+PROGRAM = """
+import atexit, pickle, sys
+from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.svm import SVC
+
+class Mine: ...
+
+if __name__ == "__main__":
+    boosted = GradientBoostingRegressor(n_estimators=1).fit([[0], [1]], [0, 1])
+    print(SVC.__module__, type(boosted.estimators_[0, 0]).__module__, sys.argv[1:])
+    SVC(probability=True).fit([[0], [1]], [0, 1])
+    pickle.dumps(Mine())
+"""
+
+
+def run(folder, *arguments):
+    command = [sys.executable, "-m", "fastml", *arguments]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_script(tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/beside.py").write_text("STATUS = 7")
+    ending = """
+import beside
+atexit.register(lambda: print(sys.argv[0], len(pickle.dumps(Mine())) > 0))
+sys.exit(beside.STATUS)
+"""
+    (tmp_path / "tools/fit.py").write_text(PROGRAM + ending)
+    done = run(tmp_path, "tools/fit.py", "-h", "--", "a b")
+    assert done.stdout.splitlines() == [
+        "fastml.patched sklearn.tree._classes ['-h', '--', 'a b']",
+        "tools/fit.py True",
+    ]
+    assert "SVC.fit falls back to scikit-learn" in done.stderr
+    assert done.returncode == 7
+
+
+def test_a_module_that_fails(tmp_path):
+    (tmp_path / "fit.py").write_text(PROGRAM + "1 / 0")
+    done = run(tmp_path, "-m", "fit", "-m")
+    assert done.stdout.strip() == "fastml.patched sklearn.tree._classes ['-m']"
+    assert (done.returncode, "ZeroDivisionError" in done.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("arguments", [[], ["-m"], ["missing.py"]])
+def test_usage(arguments, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert "usage" in capsys.readouterr().err
+
+
+def test_importing_fastml_leaves_scikit_learn_alone():
+    assert run_python("import sys, fastml; print('sklearn' in sys.modules)") == "False"
