@@ -62,6 +62,7 @@ def sliding_windows(
         columns x[0], x[1], ..., y[0], ... carry the channels' names to `SignalFeatures`.
     labels, groups : arrays of shape (n_windows,), or None if not given
     """
+    _checks.not_lazy(signal=signal, labels=labels, groups=groups, sessions=sessions)
     size = _checks.integer("size", size, 1)
     step = size if step is None else _checks.integer("step", step, 1)
     mixed = _checks.choice("mixed", mixed, ("majority", "drop", "last", "mean"))

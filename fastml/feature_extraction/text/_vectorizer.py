@@ -170,6 +170,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
 
     def _documents(self, given: Any, *, reset: bool) -> Iterator[Any]:
         """One document after another. To iterate over a frame would give its columns instead."""
+        _checks.not_lazy(raw_documents=given)
         if isinstance(given, str | bytes):
             raise ValueError("Expected an iterable of documents, and got one string.")
         is_frame = nw.dependencies.is_into_dataframe(given)
