@@ -1,0 +1,210 @@
+"""What the two perceptrons share: their parameters, training, and fitted state."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.model_selection import train_test_split
+from sklearn.utils import Tags, column_or_1d
+from sklearn.utils.metaestimators import available_if
+
+from fastml import _checks
+from fastml._estimator import Estimator, Method
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.mlp import MLPResult, fit_mlp, update_mlp
+from fastml.solvers.mlp_descent import DescentState
+from fastml.solvers.mlp_network import Network, checked_network, initial_network, network_scores
+from fastml.solvers.mlp_settings import Training
+
+
+def unless_lbfgs(method: Method) -> Method:
+    """Hide a method from an estimator whose solver needs all the rows at once."""
+    return cast(Method, available_if(lambda estimator: estimator.solver != "lbfgs")(method))
+
+
+class Perceptron(Estimator):
+    """A subclass turns y into targets, and scores into predictions."""
+
+    def __init__(
+        self,
+        hidden_layer_sizes: int | Sequence[int] = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 1e-4,
+        batch_size: int | str = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 1e-3,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Seed = None,
+        tol: float = 1e-4,
+        verbose: int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15_000,
+    ) -> None:
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.solver = solver
+        self.alpha = alpha
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.learning_rate_init = learning_rate_init
+        self.power_t = power_t
+        self.max_iter = max_iter
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.tol = tol
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.momentum = momentum
+        self.nesterovs_momentum = nesterovs_momentum
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.beta_1 = beta_1
+        self.beta_2 = beta_2
+        self.epsilon = epsilon
+        self.n_iter_no_change = n_iter_no_change
+        self.max_fun = max_fun
+
+    def _merit(self, targets: Array, scores: Array, output: str, weights: Array | None) -> float:
+        """The score that early stopping watches."""
+        raise NotImplementedError
+
+    def _resumes(self, streaming: bool) -> bool:
+        warm = _checks.boolean("warm_start", self.warm_start)
+        return (warm or streaming) and hasattr(self, "coefs_")
+
+    def _rows_and_targets(self, X: Matrix, y: Any, resumes: bool) -> tuple[Matrix, Array]:
+        X, y = self._validated(X, y, not resumes, {"accept_sparse": "csr", "multi_output": True})
+        y = y.toarray() if sparse.issparse(y) else y
+        return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
+
+    def _train(
+        self, X: Matrix, y: Array, sample_weight: Any, n_outputs: int, output: str, streaming: bool
+    ) -> Self:
+        training = Training(*(getattr(self, name) for name in Training._fields)).checked()
+        stops_early = _checks.boolean("early_stopping", self.early_stopping)
+        _checks.real("validation_fraction", self.validation_fraction, 0, 1)
+        if stops_early and streaming:
+            raise InvalidParameterError("partial_fit does not support early_stopping=True.")
+        random, resumes = _checks.random_state(self.random_state), self._resumes(streaming)
+        widths = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), n_outputs]
+        # A warm start draws these weights too, so that its seed holds out the same rows as before.
+        if stops_early or not resumes:
+            network = initial_network(widths, self.activation, output, random_state=random)
+        if resumes:
+            network = self._network_to_resume(widths, output)
+        state = self._descent_state() if resumes else DescentState()
+        weights = _checks.sample_weight(sample_weight, X.shape[0])
+        if streaming:
+            result = update_mlp(
+                X, y, network, training, state, sample_weight=weights, random_state=random
+            )
+        else:
+            rows, validate = (
+                self._held_out(X, y, weights, n_outputs, random) if stops_early else (None, None)
+            )
+            result = fit_mlp(
+                X,
+                y,
+                network,
+                training,
+                sample_weight=weights,
+                rows=rows,
+                validate=validate,
+                rows_seen=state.rows_seen,
+                random_state=random,
+            )
+        return self._keep(result, resumes)
+
+    def _network_to_resume(self, widths: list[int], output: str) -> Network:
+        network = self._network()
+        if (network.widths(), network.output) != (widths, output):
+            raise ValueError(
+                f"The fitted network has layers of {network.widths()} and the output "
+                f"{network.output!r}, and cannot go on as one of {widths} and {output!r}."
+            )
+        return network
+
+    def _held_out(
+        self,
+        X: Matrix,
+        y: Array,
+        weights: Array | None,
+        n_outputs: int,
+        random: np.random.RandomState,
+    ) -> tuple[Array, Callable[[Network], float]]:
+        """The rows that train, and the function that scores a network on the others."""
+        rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+        if len(rows) * self.validation_fraction <= 1:
+            raise ValueError(
+                f"The validation set is too small: validation_fraction={self.validation_fraction} "
+                f"of n_samples={len(rows)} is fewer than two rows."
+            )
+        strata = y[rows] if is_classifier(self) and n_outputs == 1 else None
+        rows, held = train_test_split(
+            rows, test_size=self.validation_fraction, stratify=strata, random_state=random
+        )
+        X, y, weights = X[held], y[held], None if weights is None else weights[held]
+        return rows, lambda network: self._merit(
+            y, network_scores(X, network), network.output, weights
+        )
+
+    def _keep(self, result: MLPResult, resumed: bool) -> Self:
+        network, state = result.network, result.state
+        losses, scores = (self.loss_curve_, self.validation_scores_ or []) if resumed else ([], [])
+        self.coefs_: list[Array] = network.coefs
+        self.intercepts_: list[Array] = network.intercepts
+        self.out_activation_: str = network.output
+        self.n_layers_: int = len(network.coefs) + 1
+        self.n_outputs_: int = len(network.intercepts[-1])
+        self.n_iter_: int = len(result.losses)
+        self.t_: int = state.rows_seen
+        self.loss_: float = result.loss
+        self.loss_curve_: list[float] = losses + result.losses
+        self.best_loss_ = None if result.scores else min([result.loss, *self.loss_curve_])
+        self.validation_scores_: list[float] | None = (
+            scores + result.scores if result.scores else None
+        )
+        self.best_validation_score_ = state.best_merit if result.scores else None
+        # partial_fit watches the loss, which a validation score is no measure for.
+        watched = state._replace(best_merit=None, stale_epochs=0) if result.scores else state
+        self._descent: dict[str, Any] = watched._asdict()
+        return self
+
+    def _network(self) -> Network:
+        return Network(self.coefs_, self.intercepts_, self.activation, self.out_activation_)
+
+    def _descent_state(self) -> DescentState:
+        return DescentState(**self._descent)
+
+    def _scores(self, X: Matrix) -> Array:
+        return network_scores(self._new_data(X, accept_sparse="csr"), self._network())
+
+    def _check_state(self) -> None:
+        network = checked_network(self._network(), self.n_features_in_, np.float64)
+        parameters = _checks.finite("coefs_ or intercepts_", network.flat(np.float64))
+        self._descent_state().checked(len(parameters))
+        _checks.array("loss_curve_", [self.loss_, *self.loss_curve_], (None,))
+        _checks.array("validation_scores_", self.validation_scores_ or [], (None,))
+        widths = network.widths()
+        if (self.n_layers_, self.n_outputs_) != (len(widths), widths[-1]):
+            raise ValueError("n_layers_ and n_outputs_ do not describe coefs_.")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,54 @@
+"""How a multi-layer perceptron is trained. Names and defaults are those of `MLPClassifier`."""
+
+import math
+from typing import NamedTuple
+
+from fastml import _checks
+
+AUTO_BATCH = 200
+
+
+class Training(NamedTuple):
+    solver: str = "adam"
+    alpha: float = 1e-4
+    batch_size: int = AUTO_BATCH  # or "auto"
+    learning_rate: str = "constant"
+    learning_rate_init: float = 1e-3
+    power_t: float = 0.5
+    max_iter: int = 200
+    shuffle: bool = True
+    tol: float = 1e-4
+    verbose: int = 0
+    momentum: float = 0.9
+    nesterovs_momentum: bool = True
+    beta_1: float = 0.9
+    beta_2: float = 0.999
+    epsilon: float = 1e-8
+    n_iter_no_change: float = 10  # or infinity
+    max_fun: int = 15_000
+
+    def checked(self) -> "Training":
+        batch_size, patience = self.batch_size, self.n_iter_no_change
+        if isinstance(batch_size, str):
+            _checks.choice("batch_size, if not an integer,", batch_size, ("auto",))
+            batch_size = AUTO_BATCH
+        schedules = "constant", "invscaling", "adaptive"
+        return Training(
+            _checks.choice("solver", self.solver, ("adam", "sgd", "lbfgs")),
+            _checks.real("alpha", self.alpha, 0),
+            _checks.integer("batch_size", batch_size, 1),
+            _checks.choice("learning_rate", self.learning_rate, schedules),
+            _checks.real("learning_rate_init", self.learning_rate_init, 0, ends="()"),
+            _checks.real("power_t", self.power_t, 0),
+            _checks.integer("max_iter", self.max_iter, 1),
+            _checks.boolean("shuffle", self.shuffle),
+            _checks.real("tol", self.tol, 0),
+            _checks.verbosity(self.verbose),
+            _checks.real("momentum", self.momentum, 0, 1, ends="[]"),
+            _checks.boolean("nesterovs_momentum", self.nesterovs_momentum),
+            _checks.real("beta_1", self.beta_1, 0, 1),
+            _checks.real("beta_2", self.beta_2, 0, 1),
+            _checks.real("epsilon", self.epsilon, 0, ends="()"),
+            patience if patience == math.inf else _checks.integer("n_iter_no_change", patience, 1),
+            _checks.integer("max_fun", self.max_fun, 1),
+        )
