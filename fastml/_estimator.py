@@ -52,6 +52,25 @@ class Estimator(Storable, BaseEstimator):
         check_is_fitted(self)
         return self._validated(X, NO_TARGET, False, options)
 
+    def _stored_columns(self, *report: str) -> int | None:
+        """For `_check_state`: the number of columns, if the model knows it.
+
+        `report` names what a fit tells about itself. A model has all of that and its number of
+        columns; or, if it was put together by hand, none of it.
+        """
+        state = vars(self)
+        if any(name in state for name in report):
+            for name in *report, "n_features_in_":
+                value = getattr(self, name)
+                if isinstance(value, float | np.floating) and math.isnan(value):
+                    raise ValueError(f"{name} is NaN.")
+        if "n_features_in_" not in state:
+            return None
+        n_columns = _checks.integer("n_features_in_", self.n_features_in_, 1)
+        if len(state.get("feature_names_in_", range(n_columns))) != n_columns:
+            raise ValueError(f"feature_names_in_ must hold {n_columns} names.")
+        return n_columns
+
     def _validated(self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]) -> Any:
         options = _INPUT | options | {"reset": reset}
         if self._by_blocks and is_lazy(X):

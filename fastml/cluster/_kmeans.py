@@ -6,7 +6,9 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 
 from fastml import _checks
+from fastml._blockwise import rowwise
 from fastml._estimator import Estimator, atomic
+from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.kmeans import fit_kmeans
 from fastml.solvers.kmeans_apply import (
@@ -21,7 +23,7 @@ STARTS_WITHOUT_PLUSPLUS = 10  # what n_init="auto" means for a start that is a m
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
-    """k-means clustering by Lloyd's algorithm, on dense or sparse rows.
+    """k-means clustering by Lloyd's algorithm, on dense or sparse rows, in memory or outside it.
 
     Parameters
     ----------
@@ -48,7 +50,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     ----------
     cluster_centers_ : ndarray of shape (n_clusters, n_features), in the dtype of X
     labels_ : ndarray of shape (n_samples,)
-        The nearest centre of each row; of equally near ones, the first.
+        The nearest centre of each row; of equally near ones, the first. After a fit of a Dask array
+        it is lazy, and is not stored with the model.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     cluster_weights_ : ndarray of shape (n_clusters,)
@@ -57,6 +60,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     n_features_in_ : int
     feature_names_in_ : ndarray of str, if X had column names
     """
+
+    _by_blocks = True
 
     def __init__(
         self,
@@ -125,10 +130,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Fit, and return the distance from each row to each centre."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @rowwise
     def predict(self, X: Matrix) -> Array:
         """The nearest centre of each row."""
         return nearest_centres(self._new_data(X, accept_sparse=True), self.cluster_centers_)
 
+    @rowwise
     def transform(self, X: Matrix) -> Array:
         """The distance from each row to each centre."""
         return centre_distances(self._new_data(X, accept_sparse=True), self.cluster_centers_)
@@ -153,6 +160,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.inertia_: float = result.inertia
         self.n_iter_: int = result.n_iter
         return self
+
+    def _stored_state(self) -> dict[str, Any]:
+        """Lazy labels would take the whole table along."""
+        return {name: value for name, value in vars(self).items() if not is_lazy(value)}
+
+    def _check_state(self) -> None:
+        n_columns = self._stored_columns("cluster_weights_", "_offsets", "inertia_", "n_iter_")
+        centres = _checks.matrix("cluster_centers_", self.cluster_centers_)
+        _checks.array("cluster_centers_", centres, (None, n_columns))
+        if hasattr(self, "n_iter_"):
+            _checks.array("_offsets", self._offsets, centres.shape)
+            if (
+                _checks.array("cluster_weights_", self.cluster_weights_, centres.shape[:1]).min()
+                < 0
+            ):
+                raise ValueError("cluster_weights_ must not be negative.")
+        labels = vars(self).get("labels_")
+        if labels is not None and not 0 <= labels.min() <= labels.max() < len(centres):
+            raise ValueError("labels_ must number the centres.")
 
     @property
     def _n_features_out(self) -> int:

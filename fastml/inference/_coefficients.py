@@ -27,7 +27,8 @@ from fastml.linear_model import LogisticRegression
 from fastml.linear_model._base import LinearModel
 from fastml.solvers.design import Design
 from fastml.solvers.least_squares_direct import Cholesky
-from fastml.solvers.logistic import classification, hold_redundant_columns, is_separable
+from fastml.solvers.logistic import hold_redundant_columns, is_separable
+from fastml.solvers.logistic_data import classification
 from fastml.solvers.logistic_objective import Objective
 
 WORST_CONDITION = 1e13  # of a logistic model's information, which then leaves three digits
@@ -72,6 +73,7 @@ def coefficient_table(
     if not isinstance(model, LinearModel | Curve):
         raise TypeError(f"model must be a linear model or a curve of fastml; got {model!r}.")
     check_is_fitted(model)
+    _checks.not_lazy(X=X, y=y)
     if isinstance(model, LogisticRegression):
         found = _logistic(model, X, y, sample_weight)
     else:

@@ -1,14 +1,14 @@
 """What the linear estimators share: their input and their scores."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import sklearn
 from scipy import sparse
-from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
 from fastml import _checks
+from fastml._blockwise import BlockRegressor, rowwise
 from fastml._estimator import Estimator
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
@@ -21,6 +21,7 @@ class LinearModel(Estimator):
 
     coef_: Any
     intercept_: Any
+    _report: ClassVar[tuple[str, ...]] = ()  # as for `_stored_columns`
 
     def _scores(self, X: Matrix) -> Array:
         """The scores, summed in float64 so that an offset in X does not cancel them."""
@@ -34,6 +35,7 @@ class LinearModel(Estimator):
         return np.asarray(scores + self.intercept_, np.result_type(X.dtype, self.coef_.dtype))
 
     def _checked_rows(self, X: Matrix) -> Matrix:
+        _checks.not_lazy(X=X)
         X = self._new_data(X, accept_sparse=["csr", "csc"])
         if not sparse.issparse(X):
             return _checks.finite("X", X)
@@ -43,15 +45,30 @@ class LinearModel(Estimator):
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
 
+    def _check_state(self) -> None:
+        n_columns, coef = self._stored_columns(*self._report), self.coef_
+        if sparse.issparse(coef):
+            _checks.compressed("coef_", coef)
+        else:
+            _checks.matrix("coef_", np.atleast_2d(coef), any_order=True)
+        *targets, width = np.shape(coef)
+        if n_columns not in (None, width):
+            raise ValueError(f"coef_ must have {n_columns} columns; got {width}.")
+        if np.ndim(self.intercept_) == 0:
+            _checks.finite("intercept_", np.array([self.intercept_], np.float64))
+        else:
+            _checks.array("intercept_", self.intercept_, tuple(targets) or (1,))
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
 
-class LinearRegressor(RegressorMixin, LinearModel):
+class LinearRegressor(BlockRegressor, LinearModel):
     """A linear model whose scores are its predictions."""
 
+    @rowwise
     def predict(self, X: Matrix) -> Array:
         """Predict the targets.
 
@@ -69,7 +86,10 @@ class LinearRegressor(RegressorMixin, LinearModel):
         X, y = self._training_data(
             X, y, accept_sparse=["csc", "csr"], y_numeric=True, multi_output=multi_output
         )
-        return X, y.toarray() if sparse.issparse(y) else y
+        if sparse.issparse(y):
+            _checks.affordable("A dense copy of y", 8 * y.shape[0] * y.shape[1])
+            return X, y.toarray()
+        return X, y
 
 
 def sparse_rows(coef: Any) -> Any:

@@ -16,6 +16,8 @@ from fastml.solvers.lasso_constrained import fit_constrained_lasso
 
 
 class _SparseRegressor(MultiOutputMixin, LinearRegressor):
+    _report = "dual_gap_", "n_iter_"
+
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a sparse matrix with a row for each target."""
@@ -68,6 +70,7 @@ class ElasticNet(_SparseRegressor):
         Only if X had column names.
     """
 
+    _by_blocks = True
     __metadata_request__fit: ClassVar = {"check_input": metadata_routing.UNUSED}
     path = staticmethod(enet_path)
 

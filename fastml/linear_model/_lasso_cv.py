@@ -17,6 +17,8 @@ from fastml.solvers.lasso_cv import fit_lasso_cv
 
 
 class _CrossValidated(LinearRegressor):
+    _report = "alpha_", "alphas_", "mse_path_", "dual_gap_", "n_iter_"
+
     def __init__(
         self,
         *,

@@ -41,6 +41,9 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
         Only if X had column names.
     """
 
+    _by_blocks = True
+    _report = "rank_", "singular_"
+
     def __init__(
         self,
         *,
@@ -114,6 +117,9 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     feature_names_in_ : ndarray of str
         Only if X had column names.
     """
+
+    _by_blocks = True
+    _report = "solver_", "n_iter_"
 
     def __init__(
         self,

@@ -3,13 +3,12 @@
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse, special
-from sklearn.base import ClassifierMixin
+from scipy import special
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
+from fastml._blockwise import BlockClassifier, encoded_labels, rowwise
 from fastml._estimator import atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn
@@ -20,7 +19,7 @@ SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "
 PENALTIES = "deprecated", "l1", "l2", "elasticnet", None
 
 
-class LogisticRegression(ClassifierMixin, LinearModel):
+class LogisticRegression(BlockClassifier, LinearModel):
     """Binary or multinomial logistic regression, which converges in any units.
 
     It minimises C sum(loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
@@ -67,6 +66,9 @@ class LogisticRegression(ClassifierMixin, LinearModel):
     feature_names_in_ : ndarray of str
         Only if X had column names.
     """
+
+    _by_blocks = True
+    _report = "n_iter_", "loss_curve_"
 
     def __init__(
         self,
@@ -128,19 +130,17 @@ class LogisticRegression(ClassifierMixin, LinearModel):
         if self.penalty is None and self.C not in (1, np.inf):
             warn(f"penalty=None means C=np.inf, so C={self.C} has no effect.")
         X, y = self._training_data(X, y, accept_sparse=["csc", "csr"])
-        self.classes_, labels = _encoded(y)
-        as_column = solver == "liblinear" and fit_intercept and np.inf != C
-        if as_column:
-            X = _with_constant(X, scaling)
-            start = start and (np.column_stack([start[0], start[1] / scaling]), 0 * start[1])
+        self.classes_, labels = encoded_labels(y)
         with threads_for(self.n_jobs):
             fit = fit_logistic(
                 X,
                 labels,
                 C,
                 l1_ratio=l1_ratio,
-                sample_weight=self._row_weights(y, labels, sample_weight),
-                fit_intercept=fit_intercept and not as_column,
+                sample_weight=sample_weight,
+                class_weight=self._class_factors(),
+                fit_intercept=fit_intercept,
+                intercept_scaling=scaling if solver == "liblinear" and np.inf != C else None,
                 method="gd" if solver == "gd" else "newton",
                 learning_rate=self.learning_rate,
                 start=start,
@@ -149,24 +149,22 @@ class LogisticRegression(ClassifierMixin, LinearModel):
                 verbose=self.verbose,
             )
         self.coef_, self.intercept_ = fit.coef, fit.intercept
-        if as_column:
-            self.coef_, self.intercept_ = (
-                fit.coef[:, :-1],
-                fit.intercept + scaling * fit.coef[:, -1],
-            )
         self.n_iter_, self.loss_curve_ = np.array([fit.n_iter], np.int32), fit.loss_curve
         return self
 
+    @rowwise
     def decision_function(self, X: Matrix) -> Array:
         """The log odds of the second class, or with more classes a score for each."""
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @rowwise
     def predict(self, X: Matrix) -> Array:
         """The most probable class of each row."""
         scores = self.decision_function(X)
         return np.asarray(self.classes_[scores.argmax(1) if scores.ndim == 2 else 1 * (scores > 0)])
 
+    @rowwise
     def predict_proba(self, X: Matrix) -> Array:
         """The probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
@@ -174,6 +172,7 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             return np.asarray(special.expit(np.hstack([-scores, scores])))
         return np.asarray(special.softmax(scores, axis=1))
 
+    @rowwise
     def predict_log_proba(self, X: Matrix) -> Array:
         """The logarithms of the probabilities, which stay finite where those underflow."""
         scores = self._scores(X)
@@ -210,35 +209,17 @@ class LogisticRegression(ClassifierMixin, LinearModel):
             return self._dense_coef(), self.intercept_
         return None
 
-    def _row_weights(self, y: Array, labels: Array, sample_weight: Any) -> Array | None:
-        """The sample weights times those of the classes."""
-        weights = _checks.sample_weight(sample_weight, len(y))
-        if self.class_weight is None:
-            return weights
-        if isinstance(self.class_weight, dict):
-            factors = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
-            if not (factors >= 0).all():
-                raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
-        else:
-            _checks.choice("class_weight", self.class_weight, ["balanced", None])
-            totals = np.bincount(labels, weights)
-            factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
-        return np.asarray(factors[labels] * (1 if weights is None else weights))
+    def _class_factors(self) -> Any:
+        """`class_weight` as the solver takes it."""
+        if not isinstance(self.class_weight, dict):
+            return _checks.choice("class_weight", self.class_weight, ["balanced", None])
+        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
+        if not (factors >= 0).all():
+            raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
+        return factors
 
-
-def _with_constant(X: Matrix, value: float) -> Matrix:
-    constant = np.full((X.shape[0], 1), value, X.dtype)
-    if not sparse.issparse(X):
-        return np.hstack([X, constant])
-    _checks.compressed("X", X, by="row" if X.format == "csr" else "column")  # SciPy trusts indices
-    return sparse.hstack([X, constant])
-
-
-def _encoded(y: Array) -> tuple[Array, Array]:
-    """The classes, and each row's place among them."""
-    classes = np.unique(y)
-    kind = type_of_target(classes[:2], input_name="y", raise_unknown=True)
-    if kind == "continuous" or (y.dtype.kind == "f" and (classes % 1).any()):
-        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
-    labels = (y == classes[1]).view(np.uint8) if len(classes) == 2 else classes.searchsorted(y)
-    return classes, labels
+    def _check_state(self) -> None:
+        super()._check_state()
+        n_classes, shape = len(self.classes_), np.shape(self.coef_)
+        if n_classes < 2 or shape[:-1] != (1 if n_classes == 2 else n_classes,):
+            raise ValueError(f"coef_ of shape {shape} does not go with {n_classes} classes.")

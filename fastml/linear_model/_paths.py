@@ -74,6 +74,7 @@ def enet_path(
     selection, seed = params.pop("selection", "cyclic"), params.pop("random_state", None)
     if params:
         raise InvalidParameterError(f"Unexpected parameters in params: {', '.join(params)}.")
+    _checks.not_lazy(X=X, y=y)
     floats = {"dtype": [np.float64, np.float32], "accept_sparse": ["csc", "csr"]}
     X = check_array(X, ensure_all_finite=False, input_name="X", **floats)
     y = check_array(y, ensure_2d=False, input_name="y", **floats)

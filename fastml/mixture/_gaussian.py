@@ -9,16 +9,25 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
+from fastml._blockwise import rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.mixture import MixtureResult, fit_mixture
 from fastml.solvers.mixture_apply import (
     mixture_labels,
     mixture_log_densities,
+    mixture_log_likelihood,
     mixture_responsibilities,
     sample_mixture,
 )
-from fastml.solvers.mixture_model import Mixture, count_parameters, fits_float32
+from fastml.solvers.mixture_model import (
+    COVARIANCE_TYPES,
+    Mixture,
+    checked_mixture,
+    count_parameters,
+    covariance_shape,
+    fits_float32,
+)
 
 
 class GaussianMixture(DensityMixin, Estimator):
@@ -93,6 +102,8 @@ class GaussianMixture(DensityMixin, Estimator):
     >>> GaussianMixture(2, means_init=[[0.0], [10.0]]).fit(X).means_.round(3).tolist()
     [[1.0], [11.0]]
     """
+
+    _by_blocks = True
 
     def __init__(
         self,
@@ -169,16 +180,19 @@ class GaussianMixture(DensityMixin, Estimator):
         """Fit the mixture, and return the likeliest component of each row."""
         return self.fit(X, y, sample_weight).predict(X)
 
+    @rowwise
     def predict(self, X: Matrix) -> Array:
         """The likeliest component of each row."""
         X = self._new_data(X)
         return mixture_labels(self._mixture(), X)
 
+    @rowwise
     def predict_proba(self, X: Matrix) -> Array:
         """The probability of each component given each row, of shape (n_samples, n_components)."""
         X = self._new_data(X)
         return mixture_responsibilities(self._mixture(), X, self._result_type(X))
 
+    @rowwise
     def score_samples(self, X: Matrix) -> Array:
         """The logarithm of the mixture's density at each row."""
         X = self._new_data(X)
@@ -219,10 +233,21 @@ class GaussianMixture(DensityMixin, Estimator):
     def _mean_log_likelihood(self, X: Matrix, sample_weight: Any) -> tuple[float, float]:
         """With it, the number of rows or their total weight."""
         X = self._new_data(X)
-        weights = _checks.sample_weight(sample_weight, len(X))
-        log_densities = mixture_log_densities(self._mixture(), X)
-        if weights is None:
-            return float(log_densities.mean()), len(X)
-        log_densities[weights == 0] = 0  # such a row is absent, even if its density underflows
-        mean = np.average(log_densities, weights=weights / weights.max())
-        return float(mean), float(weights.sum())
+        return mixture_log_likelihood(self._mixture(), X, sample_weight)
+
+    def _check_state(self) -> None:
+        n_columns = self._stored_columns("converged_", "n_iter_", "lower_bound_", "lower_bounds_")
+        k, d = _checks.array("means_", self.means_, (None, n_columns)).shape
+        names = ["covariances_", "precisions_", "precisions_cholesky_"]
+        if not hasattr(self, "converged_"):  # put together by hand
+            names = [name for name in names if hasattr(self, name)]
+        shape = np.shape(getattr(self, names[0]))
+        for name in names:
+            _checks.array(name, getattr(self, name), shape)
+        _checks.array("weights_", self.weights_, (k,))
+        # `set_params` may have changed the type since the fit.
+        types = [kind for kind in COVARIANCE_TYPES if covariance_shape(kind, k, d) == shape]
+        if not types:
+            raise ValueError(f"Covariances of shape {shape} do not go with the means.")
+        if self.covariance_type in types and "precisions_cholesky_" in names:
+            checked_mixture(self._mixture(), d)

@@ -96,6 +96,7 @@ class Blocks(ABC):
     is_weighted: bool
     is_sparse: bool = False
     in_memory: bool = False
+    is_lazy: bool = False
     row_room: float = math.inf  # bytes that the caches may hold for each row
     mapped: Array | None = None  # the memory map as it was given, if the table is one
     _changes: tuple[Change, ...] = ()
@@ -139,13 +140,14 @@ class Blocks(ABC):
             taken[places] = rows
         return taken
 
-    def derived(self, change: Change, *, n_columns: int = 0, weighs: bool = False) -> Self:
+    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
         """The same rows, with each block passed through `change`.
 
-        Say so if that gives X another number of columns, or gives weights to the rows.
+        Say so if that gives X another number of columns, or adds or removes the weights.
         """
         other = copy.copy(self)
-        other._changes, other.is_weighted = (*self._changes, change), self.is_weighted or weighs
+        other._changes = (*self._changes, change)
+        other.is_weighted = self.is_weighted if weighted is None else weighted
         if n_columns:
             other.shape, other.mapped = (self.shape[0], n_columns), None
             other.size = self.size if self.is_sparse else math.prod(other.shape)
@@ -239,8 +241,8 @@ class LocalBlocks(Blocks):
         for block in self._blocks:
             block.cache.clear()
 
-    def derived(self, change: Change, *, n_columns: int = 0, weighs: bool = False) -> Self:
-        other = super().derived(change, n_columns=n_columns, weighs=weighs)
+    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
+        other = super().derived(change, n_columns=n_columns, weighted=weighted)
         if self.in_memory:  # where there is room, once serves all passes
             other._blocks = run_tasks(change, self._blocks)
         return other
@@ -289,7 +291,20 @@ def weigh(blocks: Blocks) -> Weights:
 
     if not blocks.is_weighted:
         return Weights(float(blocks.shape[0]), 1.0, 1.0, 1.0, 0)
-    return blocks.reduce(task, merge)
+    with np.errstate(over="ignore"):
+        return blocks.reduce(task, merge)
+
+
+def dense_table(X: Matrix) -> Any:
+    """X with a known number of columns, for a solver that needs it to size its blocks."""
+    if is_lazy(X):
+        from fastml.solvers.blocks_dask import lazy_table
+
+        X = lazy_table(X)
+    elif not is_mapped(X):
+        return _checks.matrix("X", X, scan=False)
+    _checks.table_shape("X", X.shape)
+    return X
 
 
 def in_kernel_form(any_order: bool, block: Block) -> Block:

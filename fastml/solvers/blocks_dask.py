@@ -47,8 +47,10 @@ class DaskBlocks(Blocks):
     With a distributed client, a table that fits is held by the workers for as long as this lives.
     """
 
+    is_lazy = True
+
     def __init__(self, X: Matrix, sample_weight: Any = None, y: Any = None, **options: Any) -> None:
-        self._cut = Cut(**options)
+        self._cut, self._era = Cut(**options), uuid4()
         X = lazy_table(X)
         _checks.table_shape("X", X.shape)
         X = _measured(X)
@@ -103,9 +105,13 @@ class DaskBlocks(Blocks):
         return None
 
     def forget(self) -> None:
-        """The caches go with the chunks, when nothing refers to these blocks any more."""
+        """The workers clear them in the next pass, or drop them along with the chunks."""
+        self._era = uuid4()
 
     def _blocks_of(self, chunk: Block, holding: list[int] | None = None) -> Iterator[Block]:
+        if chunk.cache.get("era") != self._era:
+            chunk.cache.clear()
+            chunk.cache["era"] = self._era
         for span in self._spans(self._cut, len(chunk)):
             block = chunk.part(span, chunk.cache.setdefault(str(span.start), {}))
             if holding is None or any(block.rows.start <= row < block.rows.stop for row in holding):

@@ -8,17 +8,20 @@ it cannot dwarf the spread. All sums are divided by the total weight.
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.memory import is_lazy
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
-from fastml.solvers.blocks import UNWEIGHTED, Block, Blocks, LocalBlocks
+from fastml.exceptions import UnsupportedOptionError
+from fastml.solvers.blocks import Block, Blocks, as_blocks, weigh
 from fastml.solvers.design_rows import DenseRows, Rows, SparseRows
 
 Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by column
@@ -27,70 +30,93 @@ Result = TypeVar("Result")
 PASS_WORK = 8  # reading a value from memory takes as long as so many multiply-adds
 LEAST_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds a product, and a value
+GRAM_BYTES = 16  # for each entry: the total, and a block's part
 NEGLIGIBLE_DRIFT = 2.0**-27  # of a column's norm: its square is lost in rounding
 MIRROR_BAND = 64  # rows that are transposed at a time, inside the cache
 SMALLEST_NORM = 1e-150  # the square of a smaller one loses digits to underflow
 
 
-def checked_table(X: Matrix) -> Table:
-    """X as `Design` takes it, which finds out in its first pass whether a dense X is finite."""
-    if sparse.issparse(X):
-        return _checks.compressed("X", X, by="column")
-    return _checks.matrix("X", X, any_order=True, scan=False)
+def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores: int = 1) -> Blocks:
+    """X as `Design` takes it, which finds out in its first pass whether a dense X is finite.
+
+    `n_scores` is how many scores a pass computes for each row, which sizes the blocks.
+    """
+    return as_blocks(
+        X,
+        sample_weight,
+        y,
+        work_per_value=PASS_WORK * n_scores,
+        least_rows=LEAST_ROWS,
+        any_order=True,
+        scan=False,
+        by_column=True,
+    )
 
 
-def table_shape(table: Table) -> tuple[int, int]:
-    return table.shape[::-1] if isinstance(table, Compressed) else table.shape
-
-
-def checked_targets(y: Any, n_rows: int) -> Array:
-    """One target or several as a float64 array with a column for each."""
-    Y = _checks.array("y", y, (n_rows,) if np.ndim(y) < 2 else (n_rows, None))
-    if not Y.size:
-        raise ValueError(f"y is empty: it has shape {Y.shape}.")
-    return Y.reshape(n_rows, -1)
+def regression_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
+    """`design_blocks` with one target or several."""
+    if not is_lazy(y):
+        y = np.asarray(y)
+        _checks.real_type("y", y.dtype)
+        y = y.astype(np.float64) if y.dtype == object else y
+    if y.ndim not in (1, 2):
+        raise ValueError(f"y must have shape (n_rows,) or (n_rows, n_targets); got {y.shape}.")
+    n_targets = 1 if y.ndim == 1 else y.shape[1]
+    if n_targets == 0:
+        raise ValueError(f"y is empty: it has shape {y.shape}.")
+    return design_blocks(X, sample_weight, y, n_targets)
 
 
 class Design:
-    """Rows and the moments of their columns. Without `centre`, origin and drift are zero.
-
-    `n_scores` is how many scores a pass computes for each row, which sizes the blocks.
+    """`design_blocks` and their columns' moments. Without `centre`, origin and drift are zero.
 
     Attributes
     ----------
-    weight : float
-        That of all rows together.
+    weight, lightest : float
+        That of all rows together, and the least that is not zero.
     norms : ndarray
         Each centred column's root mean square: exactly zero for a constant.
     """
 
-    def __init__(
-        self, table: Table, y: Array, weights: Array | None, centre: bool, n_scores: int
-    ) -> None:
-        self.table, self.weights, self.centre = table, weights, centre
-        self.shape = n_rows, n_columns = table_shape(table)
-        self.is_sparse = isinstance(table, Compressed)
-        self.size: int = table.data.size if isinstance(table, Compressed) else table.size
-        self.dtype = table.data.dtype if isinstance(table, Compressed) else table.dtype
-        self.weight = float(n_rows if weights is None else weights.sum())
-        self.origin = self._typical_row() if centre else np.zeros(n_columns)
-        self._kernels = kernels_for("design", self.size)
-        whole = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
-        kind = SparseRows if self.is_sparse else DenseRows
-        self.all_rows: Rows = kind(whole, self.origin, self._kernels, self.size)
-        self._blocks: Blocks | None = None
-        if not self.is_sparse:
-            self._blocks = _row_blocks(table, weights, y, n_scores)
+    def __init__(self, blocks: Blocks, centre: bool) -> None:
+        self.blocks, self.centre, weights = blocks, centre, weigh(blocks)
+        self.shape, self.size, self.dtype = blocks.shape, blocks.size, blocks.dtype
+        self.is_sparse, self._kernels = blocks.is_sparse, kernels_for("design", blocks.size)
+        self.weight, self.lightest = weights.total, weights.least_positive
+        self._choose_origin(weights.heaviest_row)
         self._survey()
+
+    @property
+    def has_all_rows(self) -> bool:
+        return self._whole is not None
+
+    @cached_property
+    def all_rows(self) -> Rows:
+        """For the methods that go through a table by its columns, or keep a value for each row."""
+        if self._whole is None:
+            raise UnsupportedOptionError(
+                "This fit has too many columns for a Gram matrix, so it needs all of X in one "
+                "place: in memory, or in a contiguous memory map of floats."
+            )
+        return self._rows(self._whole)
+
+    @property
+    def table(self) -> Table:
+        table: Table = self.all_rows.X
+        return table
+
+    @property
+    def weights(self) -> Array | None:
+        return self.all_rows.weights if self.blocks.is_weighted else None
 
     def reduce(
         self, task: Callable[[Rows], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
         """Fold the results of a task over the rows, block by block."""
-        if self._blocks is None:
+        if self.is_sparse:
             return task(self.all_rows)
         origin, kernels, size = self.origin, self._kernels, self.size
-        return self._blocks.reduce(lambda b: task(DenseRows(b, origin, kernels, size)), merge)
+        return self.blocks.reduce(lambda b: task(DenseRows(b, origin, kernels, size)), merge)
 
     def means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
         """Add up, in place, each of a task's results, and divide by the total weight."""
@@ -101,6 +127,10 @@ class Design:
         """The Gram matrix of some centred columns, without its `known` first rows."""
         if not len(columns):
             return np.empty((0, 0))
+        _checks.affordable(
+            f"The Gram matrix of {len(columns):,} columns",
+            GRAM_BYTES * len(columns) * (len(columns) - known),
+        )
         (gram,) = self.means(lambda rows: (rows.gram(columns, rows.weights, known),))
         drift = self.drift[columns]
         if (np.abs(drift) > NEGLIGIBLE_DRIFT * self.norms[columns]).any():
@@ -117,8 +147,9 @@ class Design:
 
     def column_sizes(self, columns: Array) -> Array:
         """How many values each of the columns stores."""
-        if isinstance(self.table, Compressed):
-            return np.asarray(self.table.indptr[columns + 1] - self.table.indptr[columns])
+        if self.is_sparse:
+            starts = self.all_rows.X.indptr
+            return np.asarray(starts[columns + 1] - starts[columns])
         return np.full(len(columns), self.shape[0])
 
     def offsets(self, coef: Array) -> Array:
@@ -137,6 +168,19 @@ class Design:
             raise ValueError(f"A coefficient overflows {self.dtype}: rescale X or y.")
         return narrow
 
+    @cached_property
+    def _whole(self) -> Block | None:
+        return self.blocks.whole()
+
+    def _rows(self, block: Block) -> Rows:
+        kind = SparseRows if self.is_sparse else DenseRows
+        return kind(block, self.origin, self._kernels, self.size)
+
+    def _choose_origin(self, heaviest: int) -> None:
+        self.origin = np.zeros(self.shape[1])
+        if self.centre:
+            (self.origin,) = self.blocks.at([heaviest], lambda b: _typical_row(b, heaviest))
+
     def _probes(self, rows: Rows) -> Array:
         """The vectors to correlate the columns with in the first pass. The first is all ones."""
         return np.ones((1, rows.n_rows))
@@ -144,12 +188,14 @@ class Design:
     def _survey(self) -> None:
         """One pass for the moments about a row of X, after which the origin moves to the mean."""
 
-        def task(rows: Rows) -> tuple[Array, Array]:
-            squares = np.zeros(self.shape[1])
-            return rows.correlations(rows.weighted(self._probes(rows)), squares), squares
+        def task(rows: Rows) -> tuple[Array, Array, Array]:
+            squares, probes = np.zeros(self.shape[1]), self._probes(rows)
+            weighted = rows.weighted(probes)
+            own_squares = np.einsum("ki,ki->k", weighted[1:], probes[1:])
+            return rows.correlations(weighted, squares), squares, own_squares
 
         with np.errstate(over="ignore", invalid="ignore"):
-            self._first_moments, squares = self.means(task)
+            self._first_moments, squares, self._probe_squares = self.means(task)
         offset = self._first_moments[0]
         self._check_range(offset, squares)
         self.drift = offset if self.centre else np.zeros_like(offset)
@@ -161,29 +207,15 @@ class Design:
 
     def _check_range(self, offset: Array, squares: Array) -> None:
         if not np.isfinite(squares + self.weight).all():
-            if isinstance(self.table, np.ndarray):
-                _checks.finite("X", self.table)
+            if not self.is_sparse:
+                self.blocks.map(lambda block: _checks.finite("X", block.X).size)
             raise ValueError("X or its weights are too large: their squares overflow float64.")
         if offset[squares < SMALLEST_NORM**2].any():
             raise ValueError("A column of X is too small: its squares underflow float64.")
 
-    def _typical_row(self) -> Array:
-        """The heaviest row; of a sparse table, only in columns that no weighted row lacks."""
-        row = 0 if self.weights is None else int(self.weights.argmax())
-        if not isinstance(self.table, Compressed):
-            return np.array(self.table[row], np.float64)
-        data, indices, indptr, n_rows = self.table
-        counted = np.ones(n_rows, bool) if self.weights is None else self.weights > 0
-        origin, n_counted = np.zeros(self.shape[1]), np.count_nonzero(counted)
-        for j in np.flatnonzero(np.diff(indptr) >= n_counted):
-            rows = indices[indptr[j] : indptr[j + 1]]
-            if np.count_nonzero(counted[rows]) == n_counted:
-                origin[j] = data[indptr[j] + rows.searchsorted(row)]
-        return origin
-
 
 class Regression(Design):
-    """A design with targets, which are centred if the columns are.
+    """A design of `regression_blocks`, whose targets are centred if the columns are.
 
     Attributes
     ----------
@@ -192,23 +224,15 @@ class Regression(Design):
     y_correlations : ndarray of shape (n_targets, n_columns)
     """
 
-    def __init__(self, table: Table, Y: Array, weights: Array | None, centre: bool) -> None:
-        shares = np.full(len(Y), 1 / len(Y)) if weights is None else weights / weights.sum()
-        self.y_mean = np.zeros(Y.shape[1])
-        with np.errstate(over="ignore", invalid="ignore"):
-            if centre:
-                typical = Y[shares.argmax()]  # taken out first, so that a constant becomes zero
-                Y = Y - typical
-                rest = np.array([(shares * y).sum() for y in Y.T])
-                Y -= rest
-                self.y_mean = typical + rest
-            self.y_squares = np.einsum("i,ik,ik->k", shares, Y, Y)
+    def __init__(self, blocks: Blocks, centre: bool) -> None:
+        super().__init__(blocks, centre)
+        self.y_squares: Array = self._probe_squares
+        self.y_correlations: Array = self._first_moments[1:]
         if not np.isfinite(self.y_squares).all():
             raise ValueError("y or its weights are too large: their squares overflow float64.")
-        if (shares @ np.abs(Y[:, self.y_squares < SMALLEST_NORM**2])).any():
+        tiny = self.y_squares < SMALLEST_NORM**2
+        if tiny.any() and self.reduce(lambda rows: rows.weighted(rows.y.T[tiny]).any(), max):
             raise ValueError("y is too small: its squares underflow float64.")
-        super().__init__(table, Y, weights, centre, Y.shape[1])
-        self.y_correlations: Array = self._first_moments[1:]
 
     def residual_moments(self, coef: Array, targets: Any = slice(None)) -> tuple[Array, Array]:
         """For each row of `coef`, the residual's correlations and its mean square."""
@@ -226,6 +250,31 @@ class Regression(Design):
         """Those that go with `coef`, whose last two axes are the targets and the columns."""
         return np.asarray(self.y_mean - self.mean_scores(coef))
 
+    def _choose_origin(self, heaviest: int) -> None:
+        """Also centre the targets. One of them goes first, so that a constant becomes zero."""
+        super()._choose_origin(heaviest)
+        (typical,) = self.blocks.at([heaviest], lambda b: b.y[heaviest - b.rows.start])
+        typical = np.array(typical, np.float64, ndmin=1) * self.centre
+        rest = np.zeros_like(typical)
+
+        def shifted(block: Block) -> Array:
+            Y = block.y.reshape(len(block), -1).astype(np.float64, "C")
+            return np.asarray(np.subtract(Y, typical, out=Y))
+
+        def sums(block: Block) -> Array:
+            Y = np.ascontiguousarray(shifted(block).T)
+            return np.asarray((Y * block.weights if len(block.weights) else Y).sum(1))
+
+        def centred(block: Block) -> Block:
+            Y = shifted(block)
+            return replace(block, y=np.subtract(Y, rest, out=Y))
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.centre:
+                rest = self.blocks.reduce(sums, operator.add) / self.weight
+            self.y_mean: Array = typical + rest
+            self.blocks = self.blocks.derived(centred)
+
     def _probes(self, rows: Rows) -> Array:
         probes = np.ones((1 + len(self.y_mean), rows.n_rows))
         probes[1:] = rows.y.T
@@ -234,10 +283,8 @@ class Regression(Design):
 
 def regression(X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool) -> Regression:
     """Check the data, and take its first pass."""
-    centre, table = _checks.boolean("fit_intercept", fit_intercept), checked_table(X)
-    n_rows = table_shape(table)[0]
-    weights = _checks.sample_weight(sample_weight, n_rows)
-    return Regression(table, checked_targets(y, n_rows), weights, centre)
+    centre = _checks.boolean("fit_intercept", fit_intercept)
+    return Regression(regression_blocks(X, y, sample_weight), centre)
 
 
 def mirrored(lower: Array) -> Array:
@@ -250,8 +297,15 @@ def mirrored(lower: Array) -> Array:
     return lower
 
 
-def _row_blocks(X: Matrix, weights: Array | None, y: Array, n_scores: int) -> Blocks:
-    work = PASS_WORK * n_scores
-    return LocalBlocks(
-        X, weights, y, work_per_value=work, least_rows=LEAST_ROWS, any_order=True, scan=False
-    )
+def _typical_row(block: Block, row: int) -> Array:
+    """A row that has weight; of a sparse table, only in columns that no such row lacks."""
+    if not isinstance(block.X, Compressed):
+        return np.array(block.X[row - block.rows.start], np.float64)
+    data, indices, indptr, n_rows = block.X
+    counted = block.weights > 0 if len(block.weights) else np.ones(n_rows, bool)
+    origin, n_counted = np.zeros(len(indptr) - 1), np.count_nonzero(counted)
+    for j in np.flatnonzero(np.diff(indptr) >= n_counted):
+        rows = indices[indptr[j] : indptr[j + 1]]
+        if np.count_nonzero(counted[rows]) == n_counted:
+            origin[j] = data[indptr[j] + rows.searchsorted(row)]
+    return origin

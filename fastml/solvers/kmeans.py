@@ -17,11 +17,11 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
-from fastml.solvers.blocks import Block, Blocks, LocalBlocks
+from fastml.solvers.blocks import Block, Blocks, as_blocks
 from fastml.solvers.columns import column_moments
 from fastml.solvers.kmeans_distances import check_measurable, magnitude
 from fastml.solvers.kmeans_means import Means, recount, tally_step
-from fastml.solvers.kmeans_nearest import Nearest, Step, forget_bounds
+from fastml.solvers.kmeans_nearest import Nearest, Step
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
@@ -30,6 +30,7 @@ from fastml.solvers.kmeans_small import is_small, lloyd_at_once
 SEEDINGS = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
+CENTRE_BYTES = 48  # for each value: the centres before and after a step, their layouts and sums
 LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 
 
@@ -45,7 +46,7 @@ def fit_kmeans(
     random_state: Seed = None,
     verbose: int = 0,
 ) -> KMeansResult:
-    """Cluster the rows of an array or a sparse matrix.
+    """Cluster the rows of an array, a memory map, a Dask array or a sparse matrix.
 
     `init` is "k-means++", "random", an array of centres or a function `(X, n_clusters,
     random_state)` that returns one. The best of `n_init` starts is kept. A run ends when no row
@@ -74,10 +75,10 @@ def fit_kmeans(
     return result
 
 
-def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> LocalBlocks:
+def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> Blocks:
     """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
     work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
-    blocks = LocalBlocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
+    blocks = as_blocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
     if sample_weight is not None:
         check_measurable(largest_value(blocks))  # the moments pass over rows of little or no weight
     return blocks
@@ -93,8 +94,9 @@ def cluster_blocks(
     tol: float = 1e-4,
     random_state: Seed = None,
     verbose: int = 0,
+    labelled: bool = True,
 ) -> KMeansResult:
-    """`fit_kmeans` on rows that are blocks already, without its warnings."""
+    """`fit_kmeans` on rows that are blocks already, without its warnings, or even its labels."""
     n_init, max_iter = (
         _checks.integer("n_init", n_init, 1),
         _checks.integer("max_iter", max_iter, 1),
@@ -105,6 +107,12 @@ def cluster_blocks(
             f"More clusters than rows: n_samples={blocks.shape[0]} should be >= "
             f"n_clusters={n_clusters}."
         )
+    _checks.affordable(
+        f"k-means with {n_clusters:,} dense centres of {blocks.shape[1]:,} columns",
+        CENTRE_BYTES * n_clusters * blocks.shape[1],
+    )
+    if labelled and not blocks.is_lazy:
+        _checks.affordable(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
     start = _starter(blocks, n_clusters, init, _checks.random_state(random_state))
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
@@ -114,16 +122,21 @@ def cluster_blocks(
     best = None
     for _ in range(n_init):
         with progress("k-means", max_iter, verbose) as advance:
-            result = _lloyd(blocks, start(), max_iter, least_shift, advance)
+            result = _lloyd(blocks, start(), max_iter, least_shift, advance, labelled)
         if best is None or result.inertia < CLEARLY_LESS * best.inertia:
             best = result
-    blocks.map(forget_bounds)
+    blocks.forget()
     assert best is not None
     return best
 
 
 def _lloyd(
-    blocks: Blocks, centres: Array, max_iter: int, least_shift: float, advance: Advance
+    blocks: Blocks,
+    centres: Array,
+    max_iter: int,
+    least_shift: float,
+    advance: Advance,
+    labelled: bool,
 ) -> KMeansResult:
     small = is_small(blocks, len(centres))
     if small and (result := lloyd_at_once(blocks, centres, max_iter, least_shift)):
@@ -145,7 +158,7 @@ def _lloyd(
         small_shift = np.square(means.centres - nearest.centres).sum() <= least_shift
         nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
         settled = bool(small_shift and refilled is None and means.counts.all())
-    return summarise(blocks, nearest, means, n_iter, converged=settled or moves == 0)
+    return summarise(blocks, nearest, means, n_iter, settled or moves == 0, labelled)
 
 
 def assign(
@@ -159,11 +172,16 @@ def assign(
 
 
 def summarise(
-    blocks: Blocks, nearest: Nearest, means: Means, n_iter: int, converged: bool
+    blocks: Blocks,
+    nearest: Nearest,
+    means: Means,
+    n_iter: int,
+    converged: bool,
+    labelled: bool = True,
 ) -> KMeansResult:
     return KMeansResult(
         means.centres.astype(means.dtype),
-        blocks.collect(nearest.labels, np.int32),
+        blocks.collect(nearest.labels, np.int32) if labelled else np.empty(0, np.int32),
         inertia_of(blocks, nearest),
         n_iter,
         converged,

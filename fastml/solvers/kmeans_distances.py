@@ -1,5 +1,7 @@
 """Squared distances from the rows of a block to a set of centres, free of cancellation."""
 
+from typing import Any
+
 import numpy as np
 
 from fastml._backend import kernels_for
@@ -26,7 +28,7 @@ class Distances:
     """Measures dense or compressed rows against float64 `centres`, inside a block's task."""
 
     def __init__(self, blocks: Blocks, centres: Array) -> None:
-        self.centres, self.is_sparse = centres, blocks.is_sparse
+        self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
         self.kernels = kernels_for("kmeans_distances", blocks.size)
         (k, d), lanes = centres.shape, self.kernels.LANES64
         self._panels = aligned_zeros((-(-k // lanes), d, lanes))
@@ -37,6 +39,10 @@ class Distances:
             self._norms = np.empty((len(squares), 3, lanes))
             self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1])
             self.kernels.split_norms(self._panels, self._norms)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A Dask worker lays the centres out anew, for the width of its own vectors."""
+        return Distances, (self.blocks, self.centres)
 
     def to_all(self, X: Array | Compressed, rows: Array | None = None) -> Array:
         """A column for each centre, then some of padding. `rows` chooses among compressed rows."""

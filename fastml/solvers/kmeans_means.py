@@ -101,9 +101,9 @@ def _tally(
     blocks: Blocks, centres: Array, moves_of: Callable[[Block], tuple[Array, Array]]
 ) -> Tally:
     kernels, (k, d) = kernels_for("kmeans_means", blocks.size), centres.shape
-    count = _tally_sparse if blocks.is_sparse else kernels.tally
 
     def task(block: Block) -> Tally:
+        count = _tally_sparse if blocks.is_sparse else kernels.tally
         return Tally(*count(block.X, block.weights, centres, *moves_of(block)))
 
     merge = partial(_merge, kernels, (k, d + 2))

@@ -23,6 +23,7 @@ CACHE_KEY = "kmeans"
 # Costs in multiply-adds. A group is worth its while if scoring it costs as much as visiting it.
 VISIT_WORK, VISIT_WORK_PER_COLUMN = 2400, 12
 RANKING_WORK = 6  # what a centre costs beyond its columns
+OWN_BYTES, GROUP_BYTES = 8, 4  # of a row's label and upper bound, and of each lower bound
 SPARSE_DISTANCES = 1 << 17  # held at once, so that there is never a rows x k matrix
 
 
@@ -120,10 +121,6 @@ def arrivals(n_rows: int) -> Array:
     return moves
 
 
-def forget_bounds(block: Block) -> None:
-    block.cache.pop(CACHE_KEY, None)
-
-
 def _frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
     k = len(centres)
     return make_frame(centres, blocks.dtype, k if blocks.is_sparse else group_size(k, most_groups))
@@ -133,4 +130,5 @@ def _most_groups(blocks: Blocks, k: int) -> int:
     """A row's lower bounds get half its own bytes, or more where a group would grow too large."""
     d = blocks.shape[1]
     worthwhile = round(k * (d + RANKING_WORK) / (VISIT_WORK + VISIT_WORK_PER_COLUMN * d))
-    return max(1, min(worthwhile, max(d * blocks.dtype.itemsize // 8, math.isqrt(k) // 4)))
+    allowed = max(d * blocks.dtype.itemsize // 8, math.isqrt(k) // 4)
+    return int(max(1, min(worthwhile, allowed, (blocks.row_room - OWN_BYTES) / GROUP_BYTES)))

@@ -4,27 +4,34 @@ Both use the generator as scikit-learn does, so that a seed picks the same rows 
 """
 
 import math
-import operator
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans_distances import Distances
 
 CACHE_KEY = "kmeans++"
 PIECE = 512  # rows whose potential is summed together; a draw then reads only one piece again
+CATCH_UP = 8  # centres that a block without its cache measures at a time
 
 
 def random_rows(blocks: Blocks, count: int, rng: np.random.RandomState) -> Array:
     """Rows drawn in proportion to their weight, distinct as far as there are enough with any."""
-    weights = blocks.collect(_weights, np.float64)
-    chances = weights / weights.sum()
-    distinct = min(count, int(np.count_nonzero(chances)))
-    return np.resize(rng.choice(len(chances), distinct, replace=False, p=chances), count)
+    rows: list[int] = []
+    starts, masses, n_left = _survey(blocks, rows)
+    distinct = min(count, n_left)
+    while True:
+        uniforms = rng.random_sample(distinct - len(rows))
+        drawn = _draw(blocks, partial(_by_weight, rows), starts, masses, uniforms)
+        rows = rows + list(dict.fromkeys(drawn))
+        if len(rows) == distinct:
+            return np.resize(rows, count)
+        _, masses, _ = _survey(blocks, rows)
 
 
 def kmeans_plusplus(blocks: Blocks, n_clusters: int, rng: np.random.RandomState) -> Array:
@@ -33,83 +40,105 @@ def kmeans_plusplus(blocks: Blocks, n_clusters: int, rng: np.random.RandomState)
     A round is one pass, which both applies the row last chosen and weighs the new trials.
     """
     n_trials = 2 + int(math.log(n_clusters))
-    starts, masses = np.concatenate(blocks.map(_pieces), axis=1)
-    starts = starts.astype(np.int64)
-    rows = _draw(blocks, _piece_weights, starts, masses, rng.random_sample(1))
+    blocks.forget()
+    starts, masses, _ = _survey(blocks, [])
+    rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))
     centres = np.empty((n_clusters, blocks.shape[1]))
     trials = rows[:]
     for count in range(n_clusters):
         points = blocks.take(np.array(trials))
         round_ = _Round(blocks, centres[:count], points)
-        potentials = np.concatenate(blocks.map(round_.potentials))[:, 1 : 1 + len(trials)]
+        potentials = np.array(blocks.map(round_.potentials))
         best = potentials.sum(0).argmin()
         rows[count:], centres[count], masses = [trials[best]], points[best], potentials[:, best]
         # With no mass left every row is a centre already, and the last trials serve again.
         if count + 1 < n_clusters and masses.any():
-            row_masses = partial(round_.masses, 1 + best)
-            trials = _draw(blocks, row_masses, starts, masses, rng.random_sample(n_trials))
-    blocks.map(_forget)
+            locate = partial(round_.locate, 1 + best)
+            trials = _draw(blocks, locate, starts, masses, rng.random_sample(n_trials))
+    blocks.forget()
     return np.array(rows)
+
+
+class _Progress(NamedTuple):
+    """What a block keeps from a round."""
+
+    n_chosen: int  # before that round
+    closest: Array  # each row's squared distance to the closest of them
+    potentials: Array  # for each piece and column of the round
 
 
 class _Round:
     """Measures the centre last chosen (at first, the one trial) in column 0, then the trials."""
 
     def __init__(self, blocks: Blocks, chosen: Array, trials: Array) -> None:
-        self.chosen, self.measure = chosen, partial(Distances, blocks)
+        self.chosen, self.measure, self.n_trials = chosen, partial(Distances, blocks), len(trials)
         self.distances = self.measure(
             np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
         )
 
     def potentials(self, block: Block) -> Array:
-        """For each piece and column, the weighted squared distances if its centre were chosen."""
-        closest, distances = self._closest(block, self.chosen[:-1]), self.distances.to_all(block.X)
+        """For each trial, the block's weighted squared distances if it were chosen."""
+        totals: Array = self._take_part(block).potentials.sum(0)
+        return totals[1 : 1 + self.n_trials]
+
+    def locate(self, column: int, block: Block, targets: Array) -> Array:
+        """The rows at which the terms of one potential add up to the targets."""
+        _, closest, potentials = self._take_part(block)
+        pieces, remainders = _split(potentials[:, column], targets)
+        rows = np.empty(len(targets), np.int64)
+        for number in set(pieces.tolist()):
+            span = slice(number * PIECE, min((number + 1) * PIECE, len(block)))
+            piece, here = block.part(span, {}), pieces == number
+            masses = np.minimum(closest[span], self.distances.to_all(piece.X)[:, column])
+            masses = masses * piece.weights if len(piece.weights) else masses
+            rows[here] = span.start + _locate(masses.cumsum(), remainders[here])
+        return rows
+
+    def _take_part(self, block: Block) -> _Progress:
+        kept: _Progress | None = block.cache.get(CACHE_KEY)
+        if kept is not None and kept.n_chosen == len(self.chosen):
+            return kept
+        # A row without weight counts as a centre, so that no distance of its own matters.
+        closest = np.where(_weights(block), np.inf, 0) if kept is None else kept.closest
+        missed = self.chosen[0 if kept is None else max(kept.n_chosen, 1) : -1]
+        for some in spans(len(missed), CATCH_UP):
+            checkpoint()
+            distances = self.measure(missed[some]).to_all(block.X)[:, : some.stop - some.start]
+            np.minimum(closest, distances.min(1), out=closest)
+        distances = self.distances.to_all(block.X)
         potentials = np.empty((math.ceil(len(block) / PIECE), distances.shape[1]))
         kernels = self.distances.kernels
         kernels.trial_potentials(distances, block.weights, PIECE, closest, potentials)
-        block.cache[CACHE_KEY] = max(len(self.chosen), 1), closest
-        return potentials
-
-    def masses(self, column: int, block: Block, piece: slice) -> Array:
-        """The terms of one potential, row by row."""
-        X = block.X.lines(piece) if isinstance(block.X, Compressed) else block.X[piece]
-        closest = self._closest(block, self.chosen)[piece]
-        closest = np.minimum(closest, self.distances.to_all(X)[:, column])
-        return closest * block.weights[piece] if len(block.weights) else closest
-
-    def _closest(self, block: Block, centres: Array) -> Array:
-        """The squared distance to the closest of `centres`, which the cache usually has."""
-        closest: Array
-        # A row without weight counts as a centre, so that no distance of its own matters.
-        applied, closest = block.cache.get(CACHE_KEY) or (0, np.where(_weights(block), np.inf, 0))
-        for centre in centres[applied:]:
-            np.minimum(closest, self.measure(centre[None]).to_all(block.X)[:, 0], out=closest)
-        return closest
+        block.cache[CACHE_KEY] = progress = _Progress(len(self.chosen), closest, potentials)
+        return progress
 
 
 def _draw(
     blocks: Blocks,
-    row_masses: Callable[[Block, slice], Array],
+    locate: Callable[[Block, Array], Array],
     starts: Array,
     masses: Array,
     uniforms: Array,
 ) -> list[int]:
-    """A row for each uniform number, in proportion to its mass: first the piece, then the row."""
+    """A row for each uniform number, in proportion to its mass: first the block, then the row."""
+    numbers, remainders = _split(masses, uniforms * masses.sum())
+    firsts = starts[numbers]
+
+    def task(block: Block) -> tuple[Array, Array]:
+        here = firsts == block.rows.start
+        return here, locate(block, remainders[here])
+
+    rows = firsts.copy()
+    for here, found in blocks.at(firsts.tolist(), task):
+        rows[here] += found
+    return list(rows.tolist())
+
+
+def _split(masses: Array, targets: Array) -> tuple[Array, Array]:
+    """The parts in which the running total passes the targets, and how far into them it does."""
     totals = masses.cumsum()
-    targets = uniforms * totals[-1]
-    pieces = _locate(totals, targets)
-    firsts, remainders = starts[pieces].tolist(), np.maximum(targets - (totals - masses)[pieces], 0)
-
-    def task(block: Block) -> list[tuple[int, int]]:
-        drawn = []
-        for first in {first for first in firsts if block.rows.start <= first < block.rows.stop}:
-            start = first - block.rows.start
-            piece = slice(start, min(start + PIECE, len(block)))
-            rows = _locate(row_masses(block, piece).cumsum(), remainders).tolist()
-            drawn += [(i, first + rows[i]) for i in range(len(rows)) if firsts[i] == first]
-        return drawn
-
-    return [row for _, row in sorted(blocks.reduce(task, operator.add))]
+    parts = _locate(totals, targets)
+    return parts, np.maximum(targets - (totals - masses)[parts], 0)
 
 
 def _locate(totals: Array, targets: Array) -> Array:
@@ -120,19 +149,28 @@ def _locate(totals: Array, targets: Array) -> Array:
     return places
 
 
-def _piece_weights(block: Block, piece: slice) -> Array:
-    return _weights(block)[piece]
+def _survey(blocks: Blocks, drawn: list[int]) -> tuple[Array, Array, int]:
+    """Each block's first row and weight, and how many rows have any, without those drawn."""
+
+    def task(block: Block) -> tuple[int, float, int]:
+        weights = _weights_without(drawn, block)
+        return block.rows.start, float(weights.sum()), int(np.count_nonzero(weights))
+
+    starts, masses, counts = zip(*blocks.map(task), strict=True)
+    return np.array(starts), np.array(masses), sum(counts)
 
 
-def _pieces(block: Block) -> Array:
-    """The first row and the weight of each piece."""
-    starts = np.arange(0, len(block), PIECE)
-    return np.stack([starts + block.rows.start, np.add.reduceat(_weights(block), starts)])
+def _by_weight(drawn: list[int], block: Block, targets: Array) -> Array:
+    return _locate(_weights_without(drawn, block).cumsum(), targets)
+
+
+def _weights_without(drawn: list[int], block: Block) -> Array:
+    weights, (start, stop) = _weights(block), (block.rows.start, block.rows.stop)
+    if inside := [row - start for row in drawn if start <= row < stop]:
+        weights = weights.copy()
+        weights[inside] = 0
+    return weights
 
 
 def _weights(block: Block) -> Array:
     return block.weights if len(block.weights) else np.ones(len(block))
-
-
-def _forget(block: Block) -> None:
-    block.cache.pop(CACHE_KEY, None)

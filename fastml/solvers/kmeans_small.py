@@ -14,7 +14,9 @@ MOST_ITERATIONS = 300  # in one call, for Ctrl-C's sake
 
 def is_small(blocks: Blocks, n_clusters: int) -> bool:
     n, d = blocks.shape
-    return not blocks.is_sparse and n * n_clusters * (d + PAIR_WORK) <= MOST_WORK
+    return (
+        not (blocks.is_sparse or blocks.is_lazy) and n * n_clusters * (d + PAIR_WORK) <= MOST_WORK
+    )
 
 
 def label_rows(centres: Array, block: Block) -> Array:

@@ -86,7 +86,8 @@ def fit_lasso(
     Parameters
     ----------
     X : array or sparse matrix of shape (n_rows, n_columns)
-        A dense float array is read in place, in either memory order.
+        A dense float array is read in place, in either memory order; so is any memory map, or a
+        Dask array.
     y : array of shape (n_rows,) or (n_rows, n_targets)
     alpha : float
         The strength of the penalty.

@@ -16,7 +16,7 @@ from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.design import Regression, checked_targets, regression
+from fastml.solvers.design import Regression, regression
 from fastml.solvers.lasso import (
     LassoResult,
     Settings,
@@ -75,10 +75,12 @@ def fit_lasso_cv(
     if not ratios:
         raise InvalidParameterError("l1_ratio must not be empty.")
     verbose = _checks.verbosity(verbose)
+    if not sparse.issparse(X):  # the folds need all rows at once
+        X = _checks.matrix("X", X, any_order=True, scan=False)
     data = regression(X, one_target(y), sample_weight, fit_intercept)
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     grids = alpha_grids(data, settings, alphas, eps, ratios)
-    Y, splits = checked_targets(y, data.shape[0]), list(folds)
+    splits = list(folds)
     if not splits:
         raise ValueError("Cross-validation needs at least one fold.")
 
@@ -86,7 +88,7 @@ def fit_lasso_cv(
 
         def validate(split: tuple[Any, Any]) -> tuple[Array, list[Solution]]:
             train, test = (_fold_weights(data, rows) for rows in split)
-            found = _validate(data, Y, train, test, settings, grids, ratios)
+            found = _validate(data, y, train, test, settings, grids, ratios)
             advance()
             return found
 
@@ -116,7 +118,7 @@ def _fold_weights(data: Regression, rows: Any) -> Array:
 
 def _validate(
     data: Regression,
-    Y: Array,
+    y: Any,
     train: Array,
     test: Array,
     settings: Settings,
@@ -124,7 +126,7 @@ def _validate(
     ratios: list[float],
 ) -> tuple[Array, list[Solution]]:
     """One fold's errors for each ratio and alpha."""
-    fold = Regression(data.table, Y, train, data.centre)
+    fold = regression(data.table, y, train, data.centre)
     cache, errors, solutions = gram_cache(fold, len(grids) * len(grids[0])), [], []
     for grid, ratio in zip(grids, ratios, strict=True):
         path = []

@@ -251,7 +251,9 @@ def _swept_table(data: Regression, columns: Array) -> tuple[Any, Array]:
     X = data.table
     if isinstance(X, Compressed):
         return X, columns
-    if X.flags.f_contiguous or len(columns) > MOST_GATHERED * X.shape[1]:
+    few = len(columns) <= MOST_GATHERED * X.shape[1]
+    fits = data.blocks.in_memory or len(columns) * X.itemsize <= data.blocks.row_room
+    if X.flags.f_contiguous or not (few and fits):
         return strided(X), columns
     gathered = np.empty((len(X), len(columns)), X.dtype, order="F")
     for rows in spans(len(X), GATHERED_ROWS):

@@ -165,6 +165,8 @@ class WorkingSetSolver:
             return False
         if count <= n_rows / 4 and not self.data.is_sparse:
             return True  # its sweeps are far shorter than those over the residual
+        if not self.data.has_all_rows:
+            return True
         cost = self.data.gram_cost(columns, ~self.cache.holds[columns]) + ENTRY_COST * count**2
         return cost <= FREE_COST + self._residual_cost * (1 + sweeps / PATIENCE)
 

@@ -13,14 +13,15 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.design import Regression, regression
+from fastml.solvers.design import Regression, regression_blocks
 from fastml.solvers.lasso_descent import Penalty
-from fastml.solvers.lasso_working_set import WorkingSetSolver, gram_cache, report
+from fastml.solvers.lasso_working_set import MOST_GRAM_COLUMNS, WorkingSetSolver, gram_cache, report
 from fastml.solvers.least_squares_direct import Solved, by_dual, by_gram, by_qr
 from fastml.solvers.least_squares_sparse import by_conjugate_gradients
 
 # A sparse table is factorised up to these sizes, which take about a second.
 MOST_SPARSE_COLUMNS, MOST_SPARSE_QR_WORK, MOST_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
+MATRICES = 4  # that a factorisation holds at once
 DEFAULT_MAX_ITER = 15_000
 
 
@@ -49,7 +50,7 @@ def fit_least_squares(
 
     Parameters
     ----------
-    X : array or sparse matrix of shape (n_rows, n_columns)
+    X : array, memory map, Dask array or sparse matrix of shape (n_rows, n_columns)
     y : array of shape (n_rows,) or (n_rows, n_targets)
     alpha : float or array of shape (n_targets,)
         The weight of the squared norm beside the residual sum of squares.
@@ -71,7 +72,13 @@ def fit_least_squares(
     positive, tol = _checks.boolean("positive", positive), _checks.real("tol", tol, 0)
     max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.integer("max_iter", max_iter, 1)
     verbose = _checks.verbosity(verbose)
-    data = regression(X, y, sample_weight, fit_intercept)
+    centre = _checks.boolean("fit_intercept", fit_intercept)
+    blocks = regression_blocks(X, y, sample_weight)
+    if not (positive or blocks.is_sparse):
+        (n, d), side = blocks.shape, min(blocks.shape)
+        copy = n * d if blocks.in_memory and d > n else 0
+        _checks.affordable(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
+    data = Regression(blocks, centre)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
     with progress("Least squares", None, verbose) as advance:
         if positive:
@@ -92,14 +99,18 @@ def fit_least_squares(
 
 
 def _factorised(data: Regression, ridges: Array) -> Solved | None:
-    """The answer of the cheapest factorisation that is accurate; None if a sparse X is too big."""
+    """The answer of the cheapest factorisation that is accurate; None if X is too big for any."""
     columns = np.flatnonzero(data.norms)
     n, d = data.shape[0], len(columns)
     if d == 0:
         return Solved(np.zeros(data.y_correlations.shape), "cholesky", np.empty((0, 1)))
-    if d > n:
+    if d > n and data.blocks.in_memory:
         too_big = data.is_sparse and n * data.shape[1] > MOST_DENSIFIED_VALUES
         return None if too_big else by_dual(data, columns, ridges)
+    if d > n:  # what the rows' products cannot solve without a copy of X, the columns' may
+        solved = None if data.blocks.is_lazy else by_dual(data, columns, ridges)
+        if solved or d > MOST_GRAM_COLUMNS:
+            return solved
     if data.is_sparse and d > MOST_SPARSE_COLUMNS:
         return None
     if solved := by_gram(data, columns, ridges):

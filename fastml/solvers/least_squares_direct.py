@@ -5,7 +5,9 @@ weight. Normal equations square the condition number; refining their answer agai
 of the data wins the lost digits back (Bjorck, Numerical Methods for Least Squares Problems, 1996).
 """
 
+import operator
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +16,7 @@ from scipy import linalg
 from fastml._runtime.config import config_context
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
+from fastml.solvers.blocks import MOST_VALUES
 from fastml.solvers.design import Design, Regression
 from fastml.solvers.design_rows import Rows
 
@@ -51,6 +54,31 @@ class Cholesky:
         """Apply the inverse to each row."""
         solution, _ = linalg.lapack.dpotrs(self.upper, (rows / self.scale).T)
         return np.asarray(solution.T / self.scale)
+
+
+class _Bands:
+    """Bands of centred columns, whose rows are scaled by `roots` or dropped where that is zero."""
+
+    def __init__(self, data: Regression, columns: Array, roots: Array) -> None:
+        self.data, self.columns, self.roots = data, columns, roots
+        self.whole: Array | None = None  # the one band of a table in memory
+        if data.blocks.mapped is None:
+            X = data.all_rows.dense(slice(None))
+            self.whole = self._scaled(X if len(columns) == X.shape[1] else X[:, columns], columns)
+
+    def __iter__(self) -> Iterator[Array]:
+        X = self.data.blocks.mapped
+        if X is None:
+            yield np.asarray(self.whole)
+            return
+        for span in spans(len(self.columns), MOST_VALUES // len(X) + 1):
+            some = self.columns[span]
+            yield self._scaled(X[:, some] - self.data.origin[some], some)
+
+    def _scaled(self, band: Array, columns: Array) -> Array:
+        band -= self.data.drift[columns]
+        band *= self.roots[:, None]
+        return band if self.roots.all() else band[self.roots > 0]
 
 
 def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
@@ -95,24 +123,30 @@ def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
     return Solved(coef, "qr", (singular[:, None] * directions * norms)[~null])
 
 
-def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved:
-    """For a wide table, whose solution is a combination of its rows."""
-    shares = np.ones(data.shape[0]) if data.weights is None else data.weights
-    whole = _centred(data, data.all_rows, slice(None), columns)[shares > 0] / data.weight**0.5
-    Z, Y = whole[:, : len(columns)], whole[:, len(columns) :]
-    products = Z @ Z.T
-    singular_along = np.sqrt(shares[shares > 0] / data.weight) * data.centre  # by centring
-    mended = products + np.outer(singular_along, singular_along) * products.trace() / len(Z)
+def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved | None:
+    """For a wide table, whose solution is a combination of its rows.
+
+    A memory map is read a band of columns at a time. None if its rows are too nearly dependent.
+    """
+    roots = np.full(data.shape[0], data.weight**-0.5)
+    if data.blocks.is_weighted:
+        roots *= np.sqrt(data.blocks.collect(lambda block: block.weights, np.float64))
+    Y = data.blocks.collect(lambda block: block.y, np.float64, len(ridges)) * roots[:, None]
+    Y, bands = Y[roots > 0], _Bands(data, columns, roots)
+    products = reduce(operator.iadd, (Z @ Z.T for Z in bands))
+    singular_along = roots[roots > 0] * data.centre  # by centring
+    mended = products + np.outer(singular_along, singular_along) * products.trace() / len(Y)
     limit = WORST_CONDITION if ridges.all() else _worst_full_rank_condition(data, columns)
     coef = np.zeros(data.y_correlations.shape)
     for ridge, targets in _groups(ridges):
         factor = Cholesky(mended, ridge)
         if factor.condition > limit:
-            return _by_svd(data, columns, ridges, Z, Y)
+            return None if bands.whole is None else _by_svd(data, columns, ridges, bands.whole, Y)
         dual = factor.solve(Y.T[targets])
         for _ in range(factor.refinements):
-            dual += factor.solve(Y.T[targets] - dual @ Z @ Z.T - ridge * dual)
-        coef[np.ix_(targets, columns)] = dual @ Z
+            fitted = sum(dual @ Z @ Z.T for Z in bands)
+            dual += factor.solve(Y.T[targets] - fitted - ridge * dual)
+        coef[np.ix_(targets, columns)] = np.hstack([dual @ Z for Z in bands])
     if ridges.any():
         return Solved(coef, "cholesky", None)
     lengths = np.sqrt(linalg.eigvalsh(products)[int(data.centre) :].clip(0))

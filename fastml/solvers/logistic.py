@@ -16,10 +16,11 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
-from fastml.solvers.design import Design, checked_table, table_shape
+from fastml.solvers.design import Design
 from fastml.solvers.lasso import checked_l1_ratio
 from fastml.solvers.lasso_descent import ROUNDING
 from fastml.solvers.least_squares_direct import redundant_columns
+from fastml.solvers.logistic_data import classification
 from fastml.solvers.logistic_newton import FREE_COST, Step, inverse_hessian, newton_steps
 from fastml.solvers.logistic_objective import MOST_HESSIAN_VALUES, Objective, Point, inner
 
@@ -28,6 +29,7 @@ BLIND_MARGIN = 1e-6  # columns that agree in three digits make a blind estimate 
 SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
 SEPARATION_STEPS = 4  # Newton's steps shrink at once near a minimum, so these tell there is none
 UNBOUNDED_STEP = 0.9  # in log odds. If Newton's step is below one in all rows, a minimum exists
+PARAMETER_COPIES = 8  # that even the first step holds
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
 SEPARABLE = (
     "The classes are separable, wholly or in part, so the likelihood has no maximum and some "
@@ -50,7 +52,9 @@ def fit_logistic(
     *,
     l1_ratio: float = 0.0,
     sample_weight: Any = None,
+    class_weight: Any = None,
     fit_intercept: bool = True,
+    intercept_scaling: float | None = None,
     method: str = "newton",
     learning_rate: float | None = None,
     start: tuple[Any, Any] | None = None,
@@ -62,7 +66,7 @@ def fit_logistic(
 
     Parameters
     ----------
-    X : array or sparse matrix of shape (n_rows, n_columns)
+    X : array, memory map, Dask array or sparse matrix of shape (n_rows, n_columns)
     labels : array of shape (n_rows,)
         Each row's class, numbered from zero.
     C : float
@@ -70,7 +74,11 @@ def fit_logistic(
     l1_ratio : float
         The share of the L1 norm in the penalty.
     sample_weight : array of shape (n_rows,), optional
+    class_weight : "balanced" or array of shape (n_classes,), optional
+        Multiplies the weights of each class's rows. "balanced" gives all classes the same total.
     fit_intercept : bool
+    intercept_scaling : float, optional
+        If given, the intercept is penalised as a column of this constant would be.
     method : {"newton", "gd"}
         "gd" is plain gradient descent on standardised columns.
     learning_rate : float, optional
@@ -91,7 +99,20 @@ def fit_logistic(
     method, verbose = _checks.choice("method", method, ["newton", "gd"]), _checks.verbosity(verbose)
     if learning_rate is not None:
         learning_rate = _checks.real("learning_rate", learning_rate, 0, ends="()")
-    data, priors = classification(X, labels, sample_weight, fit_intercept)
+    constant = None
+    if _checks.boolean("fit_intercept", fit_intercept) and intercept_scaling is not None:
+        constant = _checks.real("intercept_scaling", intercept_scaling, 0, ends="()")
+        start = start and (
+            np.column_stack([start[0], np.divide(start[1], constant)]),
+            np.zeros_like(start[1]),
+        )
+    data, priors = classification(
+        X, labels, sample_weight, fit_intercept and not constant, class_weight, constant
+    )
+    _checks.affordable(
+        f"Logistic regression with {len(priors):,} classes and {data.shape[1]:,} columns",
+        8 * PARAMETER_COPIES * (len(priors) - 1) * data.shape[1],
+    )
     strength = 1 / C / data.weight
     if strength == 0:
         hold_redundant_columns(data)
@@ -108,27 +129,10 @@ def fit_logistic(
     if method == "newton" and not fault:
         theta = _polished(objective, last.point)
     n_iter = min(last.round, max_iter)
-    return LogisticResult(*_model(data, theta, priors), n_iter, np.array(curve), not fault)
-
-
-def classification(
-    X: Matrix, labels: Any, sample_weight: Any, fit_intercept: bool
-) -> tuple[Design, Array]:
-    """The checked data, its labels numbered among the classes with weight, and all the priors."""
-    centre, table = _checks.boolean("fit_intercept", fit_intercept), checked_table(X)
-    n_rows, labels = table_shape(table)[0], np.asarray(labels)
-    weights = _checks.sample_weight(sample_weight, n_rows)
-    if labels.shape != (n_rows,) or labels.dtype.kind not in "biu":
-        raise ValueError(f"labels must be {n_rows} integers; got {labels.dtype} {labels.shape}.")
-    if not 0 <= labels.min() <= labels.max() < max(n_rows, 2):
-        raise ValueError("labels must number the classes from zero.")
-    labels = labels.astype(np.intp, copy=False)
-    totals = np.bincount(labels, weights)
-    if np.count_nonzero(totals) < 2:
-        raise ValueError("Logistic regression needs two classes with weight; got only one class.")
-    numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
-    data = Design(table, numbers[labels], weights, centre, len(totals) - 1)
-    return data, totals / totals.sum()
+    coef, intercept = _model(data, theta, priors)
+    if constant:
+        coef, intercept = coef[:, :-1], intercept + constant * coef[:, -1]
+    return LogisticResult(coef, intercept, n_iter, np.array(curve), not fault)
 
 
 def hold_redundant_columns(data: Design) -> None:
@@ -162,13 +166,12 @@ def _follow(
     """Take steps until one may be the last. Returns it, the loss curve, and any fault."""
     data, curve = objective.data, []
     unsure = not objective.is_penalised  # whether there is a minimum at all
-    lightest = 1 if data.weights is None else data.weights[data.weights > 0].min()
     with progress("Logistic regression", None, verbose) as advance:
         for step in steps:
             value = step.point.value
             curve.append(value)
             advance(loss=value)
-            if unsure and value * data.weight < lightest * np.log(2) / 2:
+            if unsure and value * data.weight < data.lightest * np.log(2) / 2:
                 return step, curve, SEPARABLE  # so small a loss leaves no row on a wrong side
             if unsure and step.remaining <= max(tol, SEPARATION_TOL) ** 2 * value:
                 if is_separable(objective, step.point):

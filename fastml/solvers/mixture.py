@@ -6,6 +6,7 @@ objective, but for the floor that is added to the variances.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from fastml import _checks
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
+from fastml.solvers.blocks import UNWEIGHTED, Blocks, dense_table, weigh
 from fastml.solvers.mixture_covariances import from_precisions
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import (
@@ -20,9 +22,12 @@ from fastml.solvers.mixture_model import (
     Mixture,
     checked_mixture,
     checked_weights,
+    covariance_shape,
 )
 from fastml.solvers.mixture_start import STARTS
 from fastml.solvers.mixture_sweep import densities_of, expected_moments, mixture_blocks
+
+COPIES = 5  # of the covariances: those before and after a step, their factors, and a block's sums
 
 
 class MixtureResult(NamedTuple):
@@ -51,7 +56,7 @@ def fit_mixture(
     verbose: int = 0,
     verbose_interval: int = 10,
 ) -> MixtureResult:
-    """Fit a mixture of Gaussians to the rows of a dense array.
+    """Fit a mixture of Gaussians to the rows of a dense array, a memory map or a Dask array.
 
     The parameters are those of `fastml.mixture.GaussianMixture`. The best of `n_init` runs is
     kept; `resume` makes one run that goes on from an earlier result. A run ends when the mean
@@ -65,7 +70,12 @@ def fit_mixture(
     draw_start = STARTS[_checks.choice("init_params", init_params, STARTS)]
     rng, verbose = _checks.random_state(random_state), _checks.verbosity(verbose)
     interval = _checks.integer("verbose_interval", verbose_interval, 1)
-    blocks = mixture_blocks(X, kind, k, sample_weight)
+    X = dense_table(X)
+    _checks.affordable(
+        f"Fitting {k:,} {kind!r} covariances of {X.shape[1]:,} columns",
+        8 * COPIES * max(math.prod(covariance_shape(kind, k, X.shape[1])), k * X.shape[1]),
+    )
+    blocks = _in_proportion(mixture_blocks(X, kind, k, sample_weight))
     n, d = blocks.shape
     if n < k:
         raise ValueError(f"Expected n_samples >= n_components; got {n} rows for {k} components.")
@@ -111,6 +121,16 @@ def _iterate(
             figures = {"lower_bound": bound, "change": bound - previous}
         advance(1, **figures)
     return MixtureResult(mixture, bound, bounds, converged)
+
+
+def _in_proportion(blocks: Blocks) -> Blocks:
+    """Only the proportions of the weights matter, and equal ones are as good as none."""
+    if not blocks.is_weighted:
+        return blocks
+    weights = weigh(blocks)
+    if weights.least == weights.most:
+        return blocks.derived(lambda block: replace(block, weights=UNWEIGHTED), weighted=False)
+    return blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
 
 
 def _checked_reg_covar(value: object) -> float | str:

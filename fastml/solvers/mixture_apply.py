@@ -1,13 +1,15 @@
 """What a fitted mixture says about rows, and rows drawn from it. Each function checks its input."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.mixture import Tile
+from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.blocks import Block, Blocks, dense_table, weigh
 from fastml.solvers.mixture_covariances import principal_axes
 from fastml.solvers.mixture_model import (
     COVARIANCE_TYPES,
@@ -23,7 +25,23 @@ from fastml.solvers.mixture_sweep import TOO_FAR, densities_of, mixture_blocks, 
 
 def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
     """The logarithm of the mixture's density at each row, in float64."""
-    return _collect(mixture, X, lambda tile, n: tile.log_densities[:n], np.float64)
+    return _collect(mixture, X, _log_densities, np.float64)
+
+
+def mixture_log_likelihood(
+    mixture: Mixture, X: Matrix, sample_weight: Any = None
+) -> tuple[float, float]:
+    """The weighted mean of the rows' log densities, and their number or total weight."""
+    blocks, densities = _checked(mixture, X, sample_weight)
+    measure, weights = posteriors(blocks, densities, _log_densities, np.float64), weigh(blocks)
+
+    def task(block: Block) -> Array:
+        shares = block.weights / weights.most if len(block.weights) else np.ones(len(block))
+        terms = np.where(shares > 0, measure(block), 0)  # an absent row's density may underflow
+        return np.array([(shares * terms).sum(), shares.sum()])
+
+    total, count = blocks.reduce(task, operator.add)
+    return float(total / count), weights.total
 
 
 def mixture_labels(mixture: Mixture, X: Matrix) -> Array:
@@ -60,10 +78,19 @@ def sample_mixture(
 def _collect(
     mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
 ) -> Array:
-    X = _checks.matrix("X", X, scan=False)
+    blocks, densities = _checked(mixture, X)
+    return blocks.collect(posteriors(blocks, densities, read, dtype, *shape), dtype, *shape)
+
+
+def _checked(mixture: Mixture, X: Matrix, sample_weight: Any = None) -> tuple[Blocks, Densities]:
+    X = dense_table(X)
     mixture = checked_mixture(mixture, X.shape[1])
-    blocks = mixture_blocks(X, mixture.covariance_type, len(mixture.means), None)
-    return posteriors(blocks, densities_of(mixture), read, dtype, *shape)
+    blocks = mixture_blocks(X, mixture.covariance_type, len(mixture.means), sample_weight)
+    return blocks, densities_of(mixture)
+
+
+def _log_densities(tile: Tile, n: int) -> Array:
+    return tile.log_densities[:n]
 
 
 def _decided(tile: Tile, n: int) -> Tile:

@@ -13,18 +13,23 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans import cluster_blocks
-from fastml.solvers.kmeans_nearest import Nearest, forget_bounds
+from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from fastml.solvers.mixture_covariances import variance_floor
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
 from fastml.solvers.mixture_sweep import TILE_VALUES, assigned_moments
 
+# scikit-learn's random starts draw for every row in one place. Outside memory, more rows than
+# these draw otherwise, from the same distribution.
+MOST_SHARED_ROWS = 1 << 21
+
 
 def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
     """Each cluster of k-means becomes a component."""
     blocks = maximise.blocks
-    centres = cluster_blocks(blocks, k, random_state=rng).centres.astype(np.float64)
+    clusters = cluster_blocks(blocks, k, random_state=rng, labelled=False)
+    centres = clusters.centres.astype(np.float64)
     nearest, components = Nearest(blocks, centres), np.arange(k)[:, None]
 
     def assignment(block: Block, pieces: list[slice]) -> Iterator[Array]:
@@ -32,27 +37,37 @@ def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mix
         return (labels[rows] == components for rows in pieces)
 
     mixture, _ = maximise(partial(assigned_moments, blocks, assignment), centres)
-    blocks.map(forget_bounds)
+    blocks.forget()
     return mixture
 
 
 def _from_random_shares(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
     """Each row is shared among the components at random."""
-    blocks, generators = maximise.blocks, {}
-    # To keep no rows x k matrix, note where each block's numbers start and draw them again there.
-    for rows in blocks.map(lambda block: block.rows):
-        generators[rows.start] = copy.deepcopy(rng)
-        for piece in spans((rows.stop - rows.start) * k, TILE_VALUES):
-            rng.random_sample(piece.stop - piece.start)
+    blocks, generator_at = maximise.blocks, _generators(maximise.blocks, k, rng)
 
     def assignment(block: Block, pieces: list[slice]) -> Iterator[Array]:
-        generator = copy.deepcopy(generators[block.rows.start])
+        generator = generator_at(block.rows.start)
         for rows in pieces:
             draws = generator.random_sample((rows.stop - rows.start, k))
             yield draws.T / draws.sum(1)
 
     origins = np.tile(maximise.columns.mean, (k, 1))
     return maximise(partial(assigned_moments, blocks, assignment), origins)[0]
+
+
+def _generators(
+    blocks: Blocks, k: int, rng: np.random.RandomState
+) -> Callable[[int], np.random.RandomState]:
+    """From a block's first row, a generator of its shares. So no rows x k matrix is kept."""
+    if _is_vast(blocks):
+        seed = rng.randint(2**31)
+        return lambda row: np.random.RandomState([seed, *divmod(row, 2**32)])
+    generators = {}
+    for rows in blocks.map(lambda block: block.rows):
+        generators[rows.start] = copy.deepcopy(rng)
+        for piece in spans((rows.stop - rows.start) * k, TILE_VALUES):
+            rng.random_sample(piece.stop - piece.start)
+    return lambda row: copy.deepcopy(generators[row])
 
 
 def _from_rows(
@@ -75,9 +90,13 @@ def _from_rows(
 
 
 def _any_rows(blocks: Blocks, k: int, rng: np.random.RandomState) -> Array:
-    if any(blocks.map(lambda block: len(block.weights))):
+    if blocks.is_weighted or _is_vast(blocks):
         return random_rows(blocks, k, rng)
     return rng.choice(blocks.shape[0], k, replace=False)
+
+
+def _is_vast(blocks: Blocks) -> bool:
+    return not blocks.in_memory and blocks.shape[0] > MOST_SHARED_ROWS
 
 
 STARTS: dict[str, Callable[[Maximiser, int, np.random.RandomState], Mixture]] = {

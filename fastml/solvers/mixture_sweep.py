@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
 from fastml._runtime.pool import checkpoint, spans
-from fastml._typing import Array, Matrix
-from fastml.solvers.blocks import LEAST_WORK, Block, Blocks, LocalBlocks, add_fields
+from fastml._typing import Array
+from fastml.solvers.blocks import LEAST_WORK, Block, Blocks, add_fields, as_blocks
 from fastml.solvers.mixture_model import Mixture, diagonals, groups_of
 
 # Yields, for each span of a block's rows in turn, the (k, rows) shares of the components in them.
@@ -33,18 +32,14 @@ MOST_WHITENED = 1e4
 TOO_FAR = "X is too far from the components: its squared distances to all of them overflow float64."
 
 
-def mixture_blocks(X: Matrix, covariance_type: str, k: int, sample_weight: Any) -> LocalBlocks:
-    """The rows of X with their weights, of which only the proportions are kept."""
-    X = _checks.matrix("X", X, scan=False)
-    weights = _checks.sample_weight(sample_weight, len(X))
-    if weights is not None:
-        weights = None if weights.min() == weights.max() else weights / weights.max()
+def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -> Blocks:
+    """The rows of a `dense_table` with their weights."""
     d = X.shape[1]
     work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
     # EM cuts up its own calls, so blocks may be long; but a k-means start takes each one whole.
     row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)
     row_work = max(row_work, k * d // KMEANS_ALLOWANCE)
-    return LocalBlocks(X, weights, work_per_value=0, work_per_row=row_work)
+    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 
 def densities_of(mixture: Mixture) -> Densities:
@@ -110,8 +105,8 @@ def posteriors(
     read: Callable[[Tile, int], Array],
     dtype: Any,
     *shape: int,
-) -> Array:
-    """Take the E-step, and collect what `read` finds in a tile for so many rows."""
+) -> Callable[[Block], Array]:
+    """A task that takes the E-step, and returns what `read` finds in a tile for so many rows."""
     sweep = _Sweep(blocks, densities, densities.means, products=False)
 
     def task(block: Block) -> Array:
@@ -122,7 +117,7 @@ def posteriors(
             results[rows] = read(tile, rows.stop - rows.start)
         return results
 
-    return blocks.collect(task, dtype, *shape)
+    return task
 
 
 class _Sweep:

@@ -1,0 +1,79 @@
+"""The data of logistic regression: a design whose targets number the classes that have weight."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.memory import is_lazy
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.blocks import Block, Blocks
+from fastml.solvers.design import Design, design_blocks
+
+
+def classification(
+    X: Matrix,
+    labels: Any,
+    sample_weight: Any,
+    fit_intercept: bool,
+    class_weight: Any = None,
+    constant: float | None = None,
+) -> tuple[Design, Array]:
+    """The checked data, with a last column of `constant` if given, and all classes' priors."""
+    centre = _checks.boolean("fit_intercept", fit_intercept)
+    labels = labels if is_lazy(labels) else np.asarray(labels)
+    if labels.ndim != 1 or labels.dtype.kind not in "biu":
+        raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
+    n_scores = 1 if is_lazy(labels) else int(labels.max(initial=1))
+    blocks = design_blocks(X, sample_weight, labels, n_scores)
+    totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
+    if class_weight is not None:
+        blocks, totals = _with_class_weights(blocks, totals, class_weight)
+    if np.count_nonzero(totals) < 2:
+        raise ValueError("Logistic regression needs two classes with weight; got only one class.")
+    numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
+    blocks = blocks.derived(lambda block: replace(block, y=numbers.take(block.y)))
+    if constant is not None:
+        blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
+    return Design(blocks, centre), totals / totals.sum()
+
+
+def _class_totals(most_classes: int, block: Block) -> Array:
+    if not 0 <= block.y.min() <= block.y.max() < most_classes:
+        raise ValueError("labels must number the classes from zero.")
+    weights = block.weights if len(block.weights) else None
+    return np.bincount(block.y.astype(np.intp, copy=False), weights)
+
+
+def _add_padded(a: Array, b: Array) -> Array:
+    short, long = sorted((a, b), key=len)
+    long[: len(short)] += short
+    return long
+
+
+def _with_class_weights(blocks: Blocks, totals: Array, class_weight: Any) -> tuple[Blocks, Array]:
+    if np.ndim(class_weight) == 0:
+        _checks.choice("class_weight", class_weight, ["balanced", None])
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    elif (factors := _checks.array("class_weight", class_weight, totals.shape)).min() < 0:
+        raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
+
+    def change(block: Block) -> Block:
+        weights = factors.take(block.y)
+        return replace(block, weights=weights * block.weights if len(block.weights) else weights)
+
+    return blocks.derived(change, weighted=True), totals * factors
+
+
+def _with_constant(value: float, block: Block) -> Block:
+    X = block.X
+    if not isinstance(X, Compressed):
+        return replace(block, X=np.hstack([X, np.full((len(block), 1), value, X.dtype)]))
+    constant = np.full((len(block), 1), value, X.data.dtype)
+    joined = sparse.hstack([sparse.csc_array(X[:3], X.shape[::-1]), constant], "csc")
+    return replace(block, X=_checks.compressed("X", joined, by="column"))
