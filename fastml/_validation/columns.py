@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml import _checks
 from fastml._typing import Array
 
 
@@ -12,6 +13,7 @@ def column(name: str, values: Any, n_rows: int | None = None) -> Array:
     """`values` as a non-empty 1D array, of `n_rows` entries if that is given."""
     if values is None:
         raise ValueError(f"{name} is required; got None.")
+    _checks.not_lazy(**{name: values})
     found = np.asarray(values)
     if found.dtype.kind == "U" and isinstance(values, list | tuple):
         found = np.array(values, object)  # or a NaN among strings would become the string "nan"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from scipy import sparse
 from sklearn.utils import _safe_indexing  # documented as public, despite its name
 
 from fastml._typing import Array, Matrix
@@ -13,3 +14,17 @@ def take_rows(X: Matrix, rows: Array) -> Any:
 
 def take_columns(X: Matrix, columns: Array) -> Any:
     return _safe_indexing(X, columns, axis=1)
+
+
+def with_column_of(X: Matrix, donor: Matrix, j: int) -> Any:
+    """A copy of X whose column j is that of `donor`, a table of the same kind and shape."""
+    if sparse.issparse(X):
+        return sparse.hstack([X[:, :j], donor[:, [j]], X[:, j + 1 :]], format="csr")
+    if hasattr(X, "with_columns"):  # polars
+        return X.with_columns(donor.to_series(j))
+    changed = X.copy()
+    if hasattr(X, "iloc"):
+        changed.isetitem(j, donor.iloc[:, j].set_axis(X.index))
+    else:
+        changed[:, j] = donor[:, j]
+    return changed

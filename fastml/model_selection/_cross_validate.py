@@ -113,6 +113,7 @@ def cross_validate_report(
     if labels is not None and not classifies:
         raise InvalidParameterError("labels has no meaning for a regressor.")
     keep = _checks.boolean("return_estimator", return_estimator)
+    _checks.not_lazy(X=X)
     study = Study.of(estimator, indexable(X)[0], y, groups)
     scorer = None if scoring is None else check_scoring(estimator, scoring)
 

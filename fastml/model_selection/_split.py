@@ -47,6 +47,7 @@ def train_validation_test_split(
     """
     if not arrays or any(array is None for array in arrays):
         raise ValueError("Give at least one array to split, and none that is None.")
+    _checks.not_lazy(**{f"arrays[{i}]": array for i, array in enumerate(arrays)})
     arrays, rng = indexable(*arrays), _checks.random_state(random_state)
     n = n_rows_of(arrays[0])
     units = np.arange(n) if groups is None else _by_appearance(subject_numbers(groups, n))

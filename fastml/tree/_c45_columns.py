@@ -40,12 +40,17 @@ def columns_of(table: Any) -> list[Column]:
     return [_from_polars(series) for series in table.get_columns()]
 
 
-def named_columns(chosen: object, names: Sequence[str] | None, n_features: int) -> set[int]:
-    """The places of the columns that `categorical_features` lists."""
+def named_columns(
+    chosen: object,
+    names: Sequence[str] | None,
+    n_features: int,
+    parameter: str = "categorical_features",
+) -> set[int]:
+    """The places of the columns that `parameter` lists."""
     if chosen is None:
         return set()
     if isinstance(chosen, str) or not isinstance(chosen, Iterable):
-        raise InvalidParameterError(f"categorical_features must be a list; got {chosen!r}.")
+        raise InvalidParameterError(f"{parameter} must be a list; got {chosen!r}.")
     listed, places = (
         list(chosen),
         {name: j for j, name in enumerate(() if names is None else names)},
@@ -63,7 +68,7 @@ def named_columns(chosen: object, names: Sequence[str] | None, n_features: int) 
         ):
             found.add(int(item))
         else:
-            raise InvalidParameterError(f"categorical_features lists {item!r}, which is no column.")
+            raise InvalidParameterError(f"{parameter} lists {item!r}, which is no column.")
     return found
 
 

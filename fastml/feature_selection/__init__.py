@@ -1,0 +1,30 @@
+"""Choose columns: by a score of each (filters), by trying subsets (wrappers), or by a sparse model.
+
+`SelectKBest` and `SelectFromModel` are scikit-learn's own.
+"""
+
+from sklearn.feature_selection import SelectFromModel, SelectKBest
+
+from fastml.feature_selection._genetic import GeneticSelector
+from fastml.feature_selection._information import gain_ratio, information_gain
+from fastml.feature_selection._recursive import RecursiveEliminator
+from fastml.feature_selection._sequential import SequentialSelector
+from fastml.feature_selection._statistics import abs_pearson, f_classif, f_regression, t_test
+
+__all__ = [
+    "GeneticSelector",
+    "RecursiveEliminator",
+    "SelectFromModel",
+    "SelectKBest",
+    "SequentialSelector",
+    "abs_pearson",
+    "f_classif",
+    "f_regression",
+    "gain_ratio",
+    "information_gain",
+    "t_test",
+]
+
+# SelectKBest stores its score function. Pickles name this module, so private files may move.
+for _score in abs_pearson, f_classif, f_regression, gain_ratio, information_gain, t_test:
+    _score.__module__ = __name__

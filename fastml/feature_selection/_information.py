@@ -1,0 +1,84 @@
+"""Filters that measure information about the class, in columns of any type."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml._validation import class_numbers
+from fastml.solvers.information import SplitGains, split_gains
+from fastml.tree import _c45_columns as mixed
+
+
+def information_gain(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:
+    """The bits that each column tells about the class.
+
+    A discrete column is split by its values, and a numeric one in two at its best threshold.
+    Rows whose value is missing gain nothing.
+
+    Parameters
+    ----------
+    X : array, sparse matrix or frame of shape (n_samples, n_features)
+        Columns of strings, booleans or categories are discrete.
+    y : array of shape (n_samples,)
+        The classes.
+    discrete_features : list or bool, optional
+        Further discrete columns, by name, by place or as a mask. True means all.
+
+    Returns
+    -------
+    ndarray of shape (n_features,)
+    """
+    return _gains(X, y, discrete_features).gain
+
+
+def gain_ratio(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:
+    """The information gain of each column, over the entropy of its split; 0 without a gain.
+
+    Unlike the gain, it does not favour a column for having many values.
+
+    Parameters
+    ----------
+    X, y, discrete_features
+        As for `information_gain`.
+
+    Returns
+    -------
+    ndarray of shape (n_features,)
+    """
+    gain, information = _gains(X, y, discrete_features)
+    return np.asarray(gain / np.where(gain > 0, information, 1)).clip(max=1)
+
+
+def _gains(X: Matrix, y: Any, chosen: Any) -> SplitGains:
+    _checks.not_lazy(X=X)
+    table = X if sparse.issparse(X) else mixed.as_table(X)
+    labels = class_numbers("y", y, table.shape[0])[1]
+    names = list(table.columns) if mixed.is_frame(table) else None
+    discrete = np.zeros(table.shape[-1], bool)
+    if isinstance(chosen, bool | np.bool_):
+        discrete[:] = chosen
+    else:
+        discrete[list(mixed.named_columns(chosen, names, len(discrete), "discrete_features"))] = (
+            True
+        )
+    if sparse.issparse(table) or (names is None and _fits_floats(table, discrete)):
+        return split_gains(table, labels, discrete)
+
+    columns = mixed.columns_of(table)
+    discrete |= [column.categorical for column in columns]
+    categories = [
+        mixed.categories_of(column) if is_discrete else None
+        for column, is_discrete in zip(columns, discrete, strict=True)
+    ]
+    names = names or [f"x{j}" for j in range(len(columns))]
+    return split_gains(mixed.as_numbers(columns, categories, names), labels, discrete)
+
+
+def _fits_floats(X: Array, discrete: Array) -> bool:
+    """Whether X can be taken as floats, which would merge codes that are too long for them."""
+    if X.dtype.kind in "iu" and discrete.any():
+        return bool(-(2**53) <= int(X.min()) <= int(X.max()) <= 2**53)
+    return X.dtype.kind in "biuf"

@@ -1,0 +1,95 @@
+"""Greedy search: add, or remove, the one column that leaves the best score."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.feature_selection._engine import SubsetScorer, first_best
+from fastml.feature_selection._wrapper import Path, _Wrapper, best_and_smallest, feature_count
+
+
+class SequentialSelector(_Wrapper):
+    """Forward selection or backward elimination, by cross-validated score.
+
+    Parameters
+    ----------
+    estimator : estimator
+    n_features_to_select : int or float, optional
+        A number or a share of the columns, at which to stop. Without it and `tol` the search runs
+        to its end, and keeps the best subset on the way; of those that tie, the smallest.
+    direction : {"forward", "backward"}, default="forward"
+    tol : float, optional
+        Stop before a step that raises the score by less. A negative one lets the score fall.
+    scoring : str or callable, optional
+        As in scikit-learn; by default the estimator's `score`.
+    cv : int, splitter or iterable of (train, test), optional
+        The default is five folds, stratified for a classifier.
+    n_jobs : int, optional
+        The number of fits that joblib runs at once. No result depends on it.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    support_ : ndarray of bool, of shape (n_features,)
+    score_ : float
+        The mean score of the selected columns. Having been chosen for it, it is optimistic.
+    history_ : dict of ndarray
+        "n_features", "score", "score_std" and "support", with an entry for each step.
+    best_step_ : int
+        The entry that was selected.
+    n_subsets_scored_ : int
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        n_features_to_select: float | None = None,
+        direction: str = "forward",
+        tol: float | None = None,
+        scoring: Any = None,
+        cv: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.n_features_to_select = n_features_to_select
+        self.direction = direction
+        self.tol = tol
+        self.scoring = scoring
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def _search(self, engine: SubsetScorer, advance: Advance) -> Path:
+        d = self.n_features_in_
+        forward = _checks.choice("direction", self.direction, ("forward", "backward")) == "forward"
+        wanted = feature_count("n_features_to_select", self.n_features_to_select, d)
+        tol = None if self.tol is None else _checks.real("tol", self.tol)
+
+        subset: Array = np.full(d, not forward)
+        subsets = [] if forward else [subset]
+        score = -np.inf if forward else engine.scores(subsets)[0].mean
+        while subset.sum() != (wanted or (d if forward else 1)):
+            candidates = _neighbours(subset, np.flatnonzero(subset != forward))
+            means = [found.mean for found in engine.scores(candidates)]
+            best = first_best(means)
+            subset, gain, score = candidates[best].copy(), means[best] - score, means[best]
+            subsets.append(subset)
+            advance(score=score)
+            if tol is not None and gain < tol:
+                return Path(subsets, len(subsets) - 2)
+        is_open = wanted is None and tol is None
+        return Path(subsets, best_and_smallest(engine, subsets) if is_open else len(subsets) - 1)
+
+
+def _neighbours(subset: Array, columns: Array) -> Array:
+    """`subset` with each of `columns` flipped in turn."""
+    _checks.affordable(f"A step among {len(columns)} columns", len(columns) * len(subset))
+    flipped = np.tile(subset, (len(columns), 1))
+    flipped[np.arange(len(columns)), columns] ^= True
+    return flipped
