@@ -18,6 +18,7 @@ from fastml._ext.simd cimport (
     vec64,
 )
 from fastml._ext.svm_tiles cimport (
+    FAR,
     RBF,
     VECTORS,
     WIDTH,
@@ -37,7 +38,6 @@ cdef enum:
     GROUP = 6
     NORMS = 4 * GROUP
 
-cdef double FAR = 2048
 TILE, BATCH = <int>WIDTH, <int>NORMS
 
 

@@ -26,6 +26,7 @@ cdef enum:
     WIDTH = VECTORS * LANES64  # of a tile
     BAND = 32
     LINE = 8
+    FAR = 2048
 
 cdef struct Function:
     int kind

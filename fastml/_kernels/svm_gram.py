@@ -68,7 +68,7 @@ def dense_values(
                 _group_products(panel, sources, low + s, values[s : s + GROUP])
             for s in range(size):
                 if function.kind != RBF:
-                    _apply(function, values[s])
+                    apply(function, values[s])
                 elif function.gamma * norms[low + s] <= FAR:
                     _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
                 else:
@@ -106,13 +106,13 @@ def sparse_values(
                 _sparse_products(panel, slots, S, sources[low + s], values[s])
             for s in range(size):
                 if function.kind != RBF:
-                    _apply(function, values[s])
+                    apply(function, values[s])
                 elif function.gamma * norms[low + s] <= FAR:
                     _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
                 else:
                     for t in range(count):
                         values[s, t] = _sparse_distance(X, tile[t], S, sources[low + s])
-                    _apply(function, values[s])
+                    apply(function, values[s])
             _deliver(values[:size], coef, low, out, first + start, count)
         for row in tile:
             for p in range(X.indptr[row], X.indptr[row + 1]):
@@ -193,7 +193,7 @@ def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
         _pack(X, rows[tile * TILE :], origin, gram.panels[tile], diagonal)
         if gram.function.kind == RBF:
             _zero(diagonal)
-        _apply(gram.function, diagonal)
+        apply(gram.function, diagonal)
 
 
 @helper
@@ -257,7 +257,7 @@ def _compare(function: KernelFunction, panel: Array, point: Array, out: Array) -
                 sums[v] += load(panel, (k, v * LANES64)) * point[k]
     for v in range(VECTORS):
         store(out, v * LANES64, sums[v])
-    _apply(function, out)
+    apply(function, out)
 
 
 @helper
@@ -319,7 +319,7 @@ def _rbf_of_products(gamma: float, norm: float, norms: Array, values: Array) -> 
 
 
 @helper
-def _apply(function: KernelFunction, values: Array) -> None:
+def apply(function: KernelFunction, values: Array) -> None:
     """Turn a tile of products, or for RBF of squared distances, into kernel values."""
     for lane in range(0, TILE, LANES64):
         x = load(values, lane)

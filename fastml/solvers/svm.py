@@ -32,6 +32,10 @@ class SupportVectorMachine(NamedTuple):
     n_iter: Array  # SMO steps for each pair
     converged: bool
 
+    def compared_vectors(self) -> Matrix:
+        """What a new row is compared with: a linear kernel needs only its weight vectors."""
+        return self.coef if self.kernel.name == "linear" else self.vectors
+
 
 def fit_svm(
     X: Matrix | BlockKernel,

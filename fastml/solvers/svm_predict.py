@@ -16,6 +16,7 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import WHOLE_TILES
 from fastml.solvers.svm import SupportVectorMachine
 from fastml.solvers.svm_data import checked_kernel
+from fastml.solvers.svm_points import point_decisions
 from fastml.solvers.svm_table import (
     STORE,
     checked_rows,
@@ -69,36 +70,33 @@ def _map_decisions(
     model: SupportVectorMachine, X: Matrix, finish: Callable[[Array], Result]
 ) -> list[Result]:
     """What `finish` makes of each block of decisions, which has the shape (pairs, rows)."""
-    model, X = _checked_model(model), checked_rows("X", X)
-    fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
+    model, X = checked_model(model), X if sparse.issparse(X) else _checks.matrix("X", X, scan=False)
+    _check_columns(model, X)
 
-    def task(block: slice) -> Result:
-        decisions = fill(block)
+    def finished(decisions: Array) -> Result:
         decisions += model.intercept[:, None]
         if not np.isfinite(decisions).all():
             raise ValueError("X is too large for this model: the kernel overflows float64.")
         return finish(decisions)
 
-    n_pairs = len(model.intercept)
+    if (decisions := point_decisions(model, X)) is not None:
+        with np.errstate(over="ignore"):
+            return [finished(decisions)]
+    X, n_pairs = checked_rows("X", X), len(model.intercept)
+    fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
     rows = max(BLOCK_VALUES // n_pairs, min(WANTED_ROWS, MOST_VALUES // n_pairs), 1)
     blocks = spans(X.shape[0], -(-rows // WHOLE_TILES) * WHOLE_TILES)
     # Too few blocks for the threads are taken in turn, and the threads share each.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
     with np.errstate(over="ignore", invalid="ignore"):
-        return run_tasks(task, blocks, at_once=1 if few else None)
+        return run_tasks(lambda block: finished(fill(block)), blocks, at_once=1 if few else None)
 
 
 def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
-    """A linear kernel has its weight vectors in the place of the support vectors."""
     function, linear = model.kernel.function(), model.kernel.name == "linear"
-    vectors = model.coef if linear else model.vectors
-    if vectors is None or np.shape(vectors)[1:] != X.shape[1:]:
-        raise ValueError(f"X has {X.shape[1]} columns, and the model has another number.")
-    if np.shape(vectors)[0] != (len(model.intercept) if linear else len(model.support)):
-        raise ValueError(DAMAGED)
     if not len(model.support):
         return lambda block: np.zeros((len(model.intercept), block.stop - block.start))
-    vectors = checked_rows("the model's vectors", vectors)
+    vectors = checked_rows("the model's vectors", model.compared_vectors())
     if sparse.issparse(X) != sparse.issparse(vectors):
         X, vectors = (checked_rows("X", sparse.csr_array(each)) for each in (X, vectors))
     _, (X, vectors) = without_empty_columns(X, vectors)
@@ -119,14 +117,8 @@ def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
 
 
 def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
-    if sparse.issparse(K):
-        raise TypeError("Sparse precomputed kernels are not supported.")
-    support = np.asarray(model.support)
-    if support.dtype.kind not in "iu" or not ((support >= 0) & (support < K.shape[1])).all():
-        raise ValueError(f"X has {K.shape[1]} columns, and needs one for each training row.")
-
     def expand(block: slice, chosen: slice, coef: Array) -> Array:
-        rows, columns = K[block], support[chosen]
+        rows, columns = K[block], model.support[chosen]
         runs = spans(len(rows), 1 + GATHERED_VALUES // (1 + len(columns)))
         sums = run_tasks(lambda run: np.einsum("ts,so->ot", rows[run].take(columns, 1), coef), runs)
         return np.concatenate(sums, axis=1)
@@ -155,15 +147,31 @@ def _by_pair(
     return decisions
 
 
-def _checked_model(model: SupportVectorMachine) -> SupportVectorMachine:
+def checked_model(model: SupportVectorMachine) -> SupportVectorMachine:
+    """A model whose parts agree in shape. Its vectors' values are checked as they are used."""
     counts, kernel = np.asarray(model.n_support), checked_kernel(model.kernel)
-    whole = counts.ndim == 1 and counts.size and counts.dtype.kind in "iu" and counts.min() >= 0
-    if not whole or (counts.sum(),) != np.shape(model.support):
+    support, sizes = np.asarray(model.support), counts.tolist()
+    whole = counts.ndim == 1 and counts.size and counts.dtype.kind in "iu" and min(sizes) >= 0
+    if not whole or (sum(sizes),) != support.shape or support.dtype.kind not in "iu":
         raise ValueError(DAMAGED)
     _checks.real("gamma", kernel.gamma, 0)
     k = max(2, len(counts))
-    return model._replace(
-        kernel=kernel,
-        dual_coef=_checks.array("dual_coef", model.dual_coef, (k - 1, len(model.support))),
-        intercept=_checks.array("intercept", model.intercept, (k * (k - 1) // 2,)),
-    )
+    dual_coef = _checks.array("dual_coef", model.dual_coef, (k - 1, len(support)))
+    intercept = _checks.array("intercept", model.intercept, (k * (k - 1) // 2,))
+    shape, count = np.shape(model.compared_vectors()), len(support)
+    if kernel.name == "linear":
+        count = len(intercept)
+    if kernel.name != "precomputed" and (len(shape) != 2 or shape[0] != count):
+        raise ValueError(DAMAGED)
+    return model._replace(kernel=kernel, support=support, dual_coef=dual_coef, intercept=intercept)
+
+
+def _check_columns(model: SupportVectorMachine, X: Matrix) -> None:
+    _checks.table_shape("X", X.shape)
+    if model.kernel.name != "precomputed":
+        if np.shape(model.compared_vectors())[1] != X.shape[1]:
+            raise ValueError(f"X has {X.shape[1]} columns, and the model has another number.")
+    elif sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    elif not ((model.support >= 0) & (model.support < X.shape[1])).all():
+        raise ValueError(f"X has {X.shape[1]} columns, and needs one for each training row.")

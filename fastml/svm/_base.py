@@ -15,6 +15,8 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm import SupportVectorMachine
 from fastml.solvers.svm_data import CALLED_SHARE, Kernel
+from fastml.solvers.svm_predict import checked_model
+from fastml.solvers.svm_table import checked_rows
 
 KernelOption = str | Callable[[Any, Any], Any]
 
@@ -36,7 +38,7 @@ class _SupportVectorEstimator(Estimator):
     @property
     def n_support_(self) -> Array:
         """How many support vectors each class has; for a regression, how many there are."""
-        check_is_fitted(self)
+        self._require_fit()
         return self._n_support
 
     @property
@@ -95,9 +97,36 @@ class _SupportVectorEstimator(Estimator):
         self.shape_fit_: tuple[int, ...] = getattr(X, "shape", (len(y),))
         return model
 
+    def _require_fit(self) -> None:
+        if "support_" not in vars(self):  # scikit-learn's test would outlast a short prediction
+            check_is_fitted(self, "support_")
+
+    def _check_state(self) -> None:
+        model, n_rows = checked_model(self._model()), _checks.integer("rows", self.shape_fit_[0], 1)
+        if not ((model.support >= 0) & (model.support < n_rows)).all():
+            raise ValueError("support_ names rows that the fit did not have.")
+        _checks.integer("fit_status_", self.fit_status_, 0, 1)
+        _checks.array("n_iter_", model.n_iter, model.intercept.shape)
+        if self._fitted_X is not None:  # a callable's rows can be anything
+            check_consistent_length(self._fitted_X, range(n_rows))
+        elif model.kernel.name != "precomputed":
+            self._check_vectors(model)
+        elif self.n_features_in_ != n_rows:
+            raise ValueError("it needs a column for each training row.")
+
+    def _check_vectors(self, model: SupportVectorMachine) -> None:
+        tables = {"support_vectors_": (model.vectors, len(model.support))}
+        if model.kernel.name == "linear":
+            tables["coef_"] = model.coef, len(model.intercept)
+        for name, (table, count) in tables.items():
+            if table.shape != (count, self.n_features_in_):
+                raise ValueError(f"{name} has the wrong shape, {table.shape}.")
+            if count:
+                checked_rows(name, table)
+
     def _model(self) -> SupportVectorMachine:
-        check_is_fitted(self)
-        if np.sum(self._n_support) != len(self.support_):
+        self._require_fit()
+        if sum(self._n_support.tolist()) != len(self.support_):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
         dual_coef: Matrix = self.dual_coef_
         if sparse.issparse(dual_coef) and dual_coef.nnz:
@@ -120,8 +149,11 @@ class _SupportVectorEstimator(Estimator):
         model = self._model()
         if self._fitted_X is not None:
             return np.concatenate([method(model, K) for K in self._kernel_blocks(X)])
-        plain = _is_plain(X, 2, "f") and X.shape[1] == self.n_features_in_
-        X = self._new_data(X, accept_sparse=FORMATS, skip_check_array=plain, ensure_all_finite=True)
+        # The solver checks the values. scikit-learn's checks expect a NaN named before a width.
+        if getattr(X, "shape", ())[1:] != (self.n_features_in_,):
+            X = self._new_data(X, accept_sparse=FORMATS, ensure_all_finite=True)
+        elif not sparse.issparse(X) or "feature_names_in_" in vars(self):
+            X = self._new_data(X, accept_sparse=FORMATS)
         if sparse.issparse(X) and not sparse.issparse(model.vectors):
             name = type(self).__name__
             raise ValueError(f"cannot use sparse input in {name!r} trained on dense data")

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._estimator import atomic
@@ -159,7 +158,7 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
         one for each pair, positive for its first class, and "ovr" gives each class its votes plus
         a fraction that grows with its decisions.
         """
-        check_is_fitted(self)
+        self._require_fit()
         if len(self.classes_) == 2:
             return self._apply(svm_decision, X).ravel()
         if self._shape() == "ovo":
@@ -168,7 +167,7 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
 
     def predict(self, X: Matrix) -> Array:
         """The class that wins the most pairs, for each row of X."""
-        check_is_fitted(self)
+        self._require_fit()
         if self.break_ties and self._shape() == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if len(self.classes_) == 2:
@@ -178,6 +177,13 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
         else:
             winners = self._apply(lambda model, rows: svm_votes(model, rows).winner, X)
         return np.asarray(self.classes_[winners])
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        classes = self.classes_
+        if classes.shape != self._n_support.shape or not np.all(classes[:-1] < classes[1:]):
+            raise ValueError("classes_ is out of order, or does not fit the support vectors.")
+        _checks.array("class_weight_", self.class_weight_, classes.shape)
 
     def _shape(self) -> str:
         return _checks.choice(

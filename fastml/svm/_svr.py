@@ -114,3 +114,8 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
     def predict(self, X: Matrix) -> Array:
         """The predicted target of each row of X."""
         return self._apply(svm_decision, X).ravel()
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if len(self._n_support) != 1:
+            raise ValueError("its support vectors are divided among classes.")
