@@ -6,8 +6,10 @@ they travel by metadata routing, which is switched on for this one fit. A splitt
 reach raises, and a split that an estimator makes without a splitter is refused.
 """
 
+from itertools import product
 from typing import Any
 
+import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
@@ -33,6 +35,8 @@ KEEP_ROWS = {
     "VotingRegressor",
 }
 CHAINS = {"ClassifierChain", "RegressorChain"}  # for which cv=None means no folds at all
+GRIDS = {"param_distributions", "param_grid"}
+HOLD_OUT_SWITCHES = {"early_stopping", "n_iter_no_change", "probability", "validation_fraction"}
 AUTO_STOPPING_ROWS = 10_000  # above it, early_stopping="auto" holds rows out in scikit-learn
 
 
@@ -59,10 +63,10 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
 
     `groups` is None where the rows that `part` will see are not known.
     """
-    if isinstance(part, list | tuple):
-        return sum(_adapt(item, groups, n_rows) for item in part) > 0
     if isinstance(part, dict):
-        return sum(_adapt_candidates(part, key, n_rows) for key in part) > 0
+        part = list(part.values())
+    if isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
+        return sum(_adapt(item, groups, n_rows) for item in part) > 0
     if not hasattr(part, "get_params") or isinstance(part, type | FrozenEstimator):
         return False
 
@@ -73,35 +77,45 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
 
         part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
     params, routed = part.get_params(deep=False), False
+    _refuse_hidden_split(part, params, n_rows)
+    splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
+    if "cv" in params and not (known_as in CHAINS and params["cv"] is None):
+        splitters.append("cv")
     for key, value in params.items():
+        if key in splitters:
+            part.set_params(**{key: _replacement(value, name, _classifies(part), groups)})
+            continue
+        if key in GRIDS:
+            for grid in [value] if isinstance(value, dict) else value:
+                routed |= _adapt_grid(part, grid, n_rows)
         keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
-        routed |= key != "cv" and _adapt(value, groups if keeps_rows else None, n_rows)
+        routed |= _adapt(value, groups if keeps_rows else None, n_rows)
     if routed and "error_score" in params:
         part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
 
     takes_groups = has_fit_parameter(part, "groups")
-    if not takes_groups:
-        _refuse_hidden_split(name, params, n_rows)
-    elif hasattr(part, "set_fit_request"):
+    if takes_groups and hasattr(part, "set_fit_request"):
         part.set_fit_request(groups=True)
-    if "cv" not in params or (known_as in CHAINS and params["cv"] is None):
-        return routed or takes_groups
-    part.set_params(cv=_replacement(params["cv"], name, _classifies(part), groups))
-    return routed or groups is None
+    return routed or (groups is None if splitters else takes_groups)
 
 
-def _adapt_candidates(grid: dict[Any, Any], key: Any, n_rows: int) -> bool:
+def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
     """A search sets these values on its estimator later, so they need the same care."""
-    parameter, candidates = str(key).rpartition("__")[2], grid[key]
-    if parameter == "cv":
-        if hasattr(candidates, "rvs"):
-            raise ValueError(f"With groups, the candidates for {key} must be a list.")
-        grid[key] = [_replacement(cv, key, True, None) for cv in candidates]
-        return True
-    if parameter in ("early_stopping", "probability") and isinstance(candidates, list | tuple):
-        for value in candidates:
-            _refuse_hidden_split(key, {parameter: value, "validation_fraction": 0.1}, n_rows)
-    return _adapt(candidates, None, n_rows)
+    routed = False
+    for key, candidates in grid.items():
+        path, _, parameter = f"estimator__{key}".rpartition("__")
+        if parameter == "cv":
+            if hasattr(candidates, "rvs"):
+                raise ValueError(f"With groups, the candidates for {key} must be a list.")
+            grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in candidates]
+            routed = True
+        elif parameter in HOLD_OUT_SWITCHES:
+            owners = [search.get_params().get(path), *grid.get(key.rpartition("__")[0], ())]
+            values = [True] if hasattr(candidates, "rvs") else candidates
+            for owner, value in product(owners, values):
+                if hasattr(owner, "get_params"):
+                    _refuse_hidden_split(owner, owner.get_params() | {parameter: value}, n_rows)
+    return routed
 
 
 def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
@@ -118,7 +132,9 @@ def _classifies(part: Any) -> bool:
     return any(hasattr(model, "__sklearn_tags__") and is_classifier(model) for model in models)
 
 
-def _refuse_hidden_split(name: str, params: dict[str, Any], n_rows: int) -> None:
+def _refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None:
+    if has_fit_parameter(part, "groups"):
+        return
     stopping = "early_stopping" if "early_stopping" in params else "n_iter_no_change"
     value = params.get(stopping) if params.get("validation_fraction") else None
     stops = n_rows > AUTO_STOPPING_ROWS if isinstance(value, str) else bool(value)
@@ -129,8 +145,8 @@ def _refuse_hidden_split(name: str, params: dict[str, Any], n_rows: int) -> None
     else:
         return
     raise ValueError(
-        f"{name} holds out rows of its own without regard to groups, so it would put a subject "
-        f"on both sides. {remedy}."
+        f"{type(part).__name__} holds out rows of its own without regard to groups, so it would "
+        f"put a subject on both sides. {remedy}."
     )
 
 

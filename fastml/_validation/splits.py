@@ -21,8 +21,15 @@ DEFAULT_FOLDS = 5  # as in scikit-learn
 
 
 class Fold(NamedTuple):
-    train: Array
+    """Most folds train on all other rows. Listing those for every subject could fill the memory."""
+
     test: Array
+    n_rows: int
+    listed: Array | None = None  # the training rows, unless they are all the others, in order
+
+    @property
+    def train(self) -> Array:
+        return np.delete(np.arange(self.n_rows), self.test) if self.listed is None else self.listed
 
 
 def n_rows_of(X: Matrix) -> int:
@@ -33,7 +40,7 @@ def n_rows_of(X: Matrix) -> int:
 def folds_of(cv: Any, X: Matrix, y: Any, groups: Any, *, stratify: bool) -> list[Fold]:
     """The checked folds of `cv`. `stratify` says what a number of folds stands for."""
     if isinstance(cv, SubjectSplitter):
-        return list(cv.split(X, y, groups))
+        return cv.folds(X, y, groups)
     if groups is None:
         splits = splitters.check_cv(cv, y, classifier=stratify).split(X, y)
         return _checked(splits, np.arange(n_rows_of(X)), "row")
@@ -55,17 +62,20 @@ class SubjectSplitter:
         self.cv: Any = cv.cv if isinstance(cv, SubjectSplitter) else cv
         self.owner, self.stratify, self.groups = owner, stratify, groups
 
-    def split(self, X: Matrix, y: Any = None, groups: Any = None) -> Iterator[Fold]:
+    def folds(self, X: Matrix, y: Any, groups: Any) -> list[Fold]:
         groups = self.groups if groups is None else groups
         if groups is None:
             raise ValueError(
                 f"{self.owner} splits its rows again, and the estimators around it do not pass "
                 "groups on to it, so it would put a subject on both sides."
             )
-        return iter(folds_of(self.cv, X, y, groups, stratify=self.stratify))
+        return folds_of(self.cv, X, y, groups, stratify=self.stratify)
+
+    def split(self, X: Matrix, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        return ((fold.train, fold.test) for fold in self.folds(X, y, groups))
 
     def get_n_splits(self, X: Matrix = None, y: Any = None, groups: Any = None) -> int:
-        return len(list(self.split(X, y, groups)))
+        return len(self.folds(X, y, groups))
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=self.owner)
@@ -133,7 +143,8 @@ def _checked(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:
                 f"Fold {len(folds)} of cv has the {unit} of a test row on its training side too."
                 + " Use a splitter of groups, or a number of folds." * (unit == "subject")
             )
-        folds.append(Fold(train, test))
+        fold = Fold(test, len(rows))
+        folds.append(fold if np.array_equal(fold.train, train) else fold._replace(listed=train))
     if not folds:
         raise ValueError("cv gave no folds. A generator of splits can be used only once.")
     return folds

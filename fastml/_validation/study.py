@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 
@@ -33,8 +34,16 @@ class Study(NamedTuple):
 
     def fit(self, fold: Fold) -> tuple[Any, Matrix, Array]:
         """A clone that is fitted on the training side, then X and y of the test side."""
-        train, test = take_rows(self.X, fold.train), take_rows(self.X, fold.test)
+        rows = fold.train
+        train, test = take_rows(self.X, rows), take_rows(self.X, fold.test)
         if get_tags(self.estimator).input_tags.pairwise:  # the columns stand for rows too
-            train, test = take_columns(train, fold.train), take_columns(test, fold.train)
-        groups = None if self.groups is None else self.groups[fold.train]
-        return fit_clone(self.estimator, train, self.y[fold.train], groups), test, self.y[fold.test]
+            train, test = take_columns(train, rows), take_columns(test, rows)
+        groups = None if self.groups is None else self.groups[rows]
+        try:
+            model = fit_clone(self.estimator, train, self.y[rows], groups)
+        except ValueError as fault:  # such as a class that only the held-out subject has
+            fault.add_note(
+                f"The fold holds out the rows {np.array2string(fold.test, threshold=9)}."
+            )
+            raise
+        return model, test, self.y[fold.test]

@@ -70,7 +70,7 @@ class SubsetScorer:
 
     def _task(self, work: Callable[..., Any], subset: Array, fold: Fold, *options: int) -> Any:
         # Dask sends a large array to a worker just once, if it is an argument of its own.
-        return delayed(_run)(work, self.scorer, options, subset, *fold, *self.study)
+        return delayed(_run)(work, self.scorer, options, subset, fold, *self.study)
 
     def _record(self, keys: list[bytes], by_fold: Array) -> None:
         if not self.known and np.isnan(by_fold).all():
@@ -96,13 +96,12 @@ def _run(
     scorer: Any,
     options: tuple[int, ...],
     subset: Array,
-    train: Array,
-    test: Array,
+    fold: Fold,
     *fields: Any,
 ) -> Any:
     study = Study(*fields)
     study = study._replace(X=take_columns(study.X, np.flatnonzero(subset)))
-    return work(study, Fold(train, test), scorer, *options)
+    return work(study, fold, scorer, *options)
 
 
 def _score(study: Study, fold: Fold, scorer: Any) -> float:

@@ -61,6 +61,11 @@ def test_a_class_that_only_one_subject_has():
     assert (found.report.sensitivity[1], found.report.n_groups, len(found.scores)) == (0, 12, 12)
 
 
+def test_a_fit_that_fails_names_its_fold():
+    with pytest.raises(ValueError, match=r"holds out the rows \[ 3 15 27"):
+        cross_validate_report(SVC(), X, GROUPS == 3, GROUPS, ms.LeaveOneGroupOut())
+
+
 def test_repeats_do_not_narrow_the_intervals():
     once = cross_validate_report(GaussianNB(), X[:, 1:], Y).report
     cv = ms.RepeatedStratifiedKFold(n_repeats=8, random_state=0)

@@ -6,12 +6,14 @@ import sklearn
 from sklearn import ensemble, linear_model
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
 from sklearn.model_selection import (
     BaseCrossValidator,
     GridSearchCV,
     KFold,
     TunedThresholdClassifierCV,
+    cross_val_predict,
 )
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.neural_network import MLPClassifier
@@ -116,6 +118,25 @@ def test_a_target_encoder_cannot_learn_a_subjects_label(routing):
     assert all(fitted[-1].coef_.sum() < 0 for fitted in found.estimators)  # a leak makes it 1
 
 
+def test_a_word_named_cv_is_no_splitter():
+    model = make_pipeline(CountVectorizer(vocabulary={"cv": 0}), linear_model.RidgeClassifier())
+    assert cross_validate_report(model, np.array(["no", "cv"])[Y], Y, GROUPS).report.accuracy == 1
+
+
+class SplitsByAnotherName(Witness):
+    def __init__(self, inner=None):
+        self.inner = inner
+
+    def fit(self, X, y):
+        cross_val_predict(Witness(), X, y, cv=self.inner)
+        return super().fit(X, y)
+
+
+def test_a_splitter_is_found_under_any_name():
+    model = SplitsByAnotherName(KFold(2))
+    assert len(cross_validate_report(model, X, Y, GROUPS, cv=2).scores) == 2
+
+
 class TakesGroups(Witness):
     def fit(self, X, y, groups=None):
         assert np.array_equal(X[:, 0], groups)
@@ -135,6 +156,8 @@ def test_a_fit_that_names_groups_is_given_them(routing):
         search(CalibratedClassifierCV(Witness(), ensemble=False)),
         search(Pipeline([("m", Witness())]), {"m": [Witness(), search(Witness())]}),
         MLPClassifier(early_stopping=True),
+        search(ensemble.GradientBoostingClassifier(), {"n_iter_no_change": [None, 2]}),
+        search(Pipeline([("m", Witness())]), {"m": [MLPClassifier()], "m__early_stopping": [True]}),
         search(MLPClassifier(), {"early_stopping": [False, True]}),
         OneVsOneClassifier(linear_model.SGDClassifier(early_stopping=True)),
         ensemble.GradientBoostingClassifier(n_iter_no_change=3),
