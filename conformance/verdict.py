@@ -53,6 +53,7 @@ class Run:
 class Entry(NamedTuple):
     kind: str
     reason: str
+    deprecated: bool  # it needs an option that scikit-learn is removing
     test: str  # a function with all its cases, or with `[...]`, in which * is any text
 
     def covers(self, test: str) -> bool:
@@ -63,6 +64,7 @@ class Entry(NamedTuple):
 class Verdict(NamedTuple):
     kind: str  # a key of HEADINGS
     reason: str = ""
+    deprecated: bool = False
 
 
 class Listed:
@@ -72,7 +74,7 @@ class Listed:
         groups = tomllib.loads(text)
         self.absent_estimators = set(groups.pop("absent_estimators"))
         self.entries = [
-            Entry(kind, group["reason"], test)
+            Entry(kind, group["reason"], group.get("deprecated", False), test)
             for kind in groups
             for group in groups[kind]
             for test in group["tests"]
@@ -92,7 +94,7 @@ class Listed:
         if entry is not None:
             self.unused.discard(entry.test)
             if entry.kind in EXPLAINED_BY[run.outcome]:
-                return Verdict(entry.kind, entry.reason)
+                return Verdict(entry.kind, entry.reason, entry.deprecated)
             return Verdict("fault", f"it {run.outcome}, but is listed as {entry.kind!r}")
         if not run.seen.others <= self.absent_estimators:
             return Verdict("fault", f"it fitted scikit-learn's {sorted(run.seen.others)}")
@@ -117,6 +119,9 @@ def summary(verdicts: dict[str, Verdict]) -> str:
             reasons = Counter(v.reason for v in verdicts.values() if v.kind == kind)
             lines += [f"{count:12}  {reason}" for reason, count in reasons.most_common()]
     public = sum(total[kind] for kind in PUBLIC)
-    share = total["passed"] / (public or 1)
-    lines.append(f"\n{total['passed']} of {public} tests of the public API pass: {share:.1%}")
+    current = public - sum(verdict.deprecated for verdict in verdicts.values())
+    lines.append("")
+    for count, which in (public, "the public API"), (current, "it that need no deprecated option"):
+        share = total["passed"] / (count or 1)
+        lines.append(f"{total['passed']} of {count} tests of {which} pass: {share:.1%}")
     return "\n".join(lines)

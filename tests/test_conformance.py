@@ -53,7 +53,11 @@ def test_entries_without_a_test_are_left_over():
 def test_differences_and_wording_count_as_not_passed():
     kinds = ["passed", "difference", "wording", "fault", "private", "absent", "idle", "skipped"]
     verdicts = {f"a.py::{kind}": Verdict(kind) for kind in kinds}
-    assert summary(verdicts).endswith("1 of 4 tests of the public API pass: 25.0%")
+    verdicts["a.py::old"] = Verdict("difference", deprecated=True)
+    assert summary(verdicts).splitlines()[-2:] == [
+        "1 of 5 tests of the public API pass: 20.0%",
+        "1 of 4 tests of it that need no deprecated option pass: 25.0%",
+    ]
 
 
 def test_only_the_words_are_forgiven():

@@ -17,6 +17,8 @@ PACKAGE_OF = {
     "BernoulliNB": "naive_bayes",
     "GaussianNB": "naive_bayes",
     "MultinomialNB": "naive_bayes",
+    "MLPClassifier": "neural_network",
+    "MLPRegressor": "neural_network",
     "SVC": "svm",
     "SVR": "svm",
     "DecisionTreeClassifier": "tree",

@@ -107,19 +107,20 @@ class _SupportVectorEstimator(Estimator):
             raise ValueError("support_ names rows that the fit did not have.")
         _checks.integer("fit_status_", self.fit_status_, 0, 1)
         _checks.array("n_iter_", model.n_iter, model.intercept.shape)
+        n_columns = self._stored_columns()
         if self._fitted_X is not None:  # a callable's rows can be anything
             check_consistent_length(self._fitted_X, range(n_rows))
         elif model.kernel.name != "precomputed":
-            self._check_vectors(model)
-        elif self.n_features_in_ != n_rows:
+            self._check_vectors(model, n_columns)
+        elif n_columns != n_rows:
             raise ValueError("it needs a column for each training row.")
 
-    def _check_vectors(self, model: SupportVectorMachine) -> None:
+    def _check_vectors(self, model: SupportVectorMachine, n_columns: int | None) -> None:
         tables = {"support_vectors_": (model.vectors, len(model.support))}
         if model.kernel.name == "linear":
             tables["coef_"] = model.coef, len(model.intercept)
         for name, (table, count) in tables.items():
-            if table.shape != (count, self.n_features_in_):
+            if table.shape != (count, n_columns):
                 raise ValueError(f"{name} has the wrong shape, {table.shape}.")
             if count:
                 checked_rows(name, table)
