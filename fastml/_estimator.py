@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -23,6 +24,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 NO_TARGET = "no_validation"  # scikit-learn's word for it
 SOME_ROWS = 2  # stand for an unknown number of them
+SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
 
 
 class Estimator(Storable, BaseEstimator):
@@ -44,11 +46,11 @@ class Estimator(Storable, BaseEstimator):
 
     def _new_data(self, X: Matrix, **options: Any) -> Any:
         """X as an array, for a fitted estimator that knows its columns."""
-        state = vars(self)
         # scikit-learn's checks take most of the time of a short prediction, and pass such rows.
-        plain = _is_plain(X) and options.keys() <= {"accept_sparse"}
-        if plain and X.shape[1] == state.get("n_features_in_") and "feature_names_in_" not in state:
-            return X
+        if options.keys() <= {"accept_sparse"}:
+            rows = _unnamed(X, vars(self).get("feature_names_in_"))
+            if _is_plain(rows, **options) and rows.shape[1] == vars(self).get("n_features_in_"):
+                return rows
         check_is_fitted(self)
         return self._validated(X, NO_TARGET, False, options)
 
@@ -145,8 +147,23 @@ def _refusing_dask(method: Method) -> Method:
     return cast(Method, guarded)
 
 
-def _is_plain(X: Matrix) -> bool:
-    return type(X) is np.ndarray and X.ndim == 2 and X.dtype in _INPUT["dtype"] and len(X) > 0
+def _unnamed(X: Matrix, names: Any) -> Any:
+    """X if no names are due; the values of a short frame that has those names; else None."""
+    if names is None:
+        return X
+    is_frame = type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy")
+    if is_frame and len(X) <= SHORT_FRAME and list(X.columns) == list(names):
+        return X.to_numpy()
+    return None
+
+
+def _is_plain(X: Matrix, accept_sparse: Any = False) -> bool:
+    """Whether X is a table of floats that needs no conversion."""
+    if sparse.issparse(X):
+        taken = X.format == "csr" and (accept_sparse is True or "csr" in (accept_sparse or ()))
+    else:
+        taken = type(X) is np.ndarray
+    return taken and X.ndim == 2 and X.dtype in _INPUT["dtype"] and X.shape[0] > 0
 
 
 def _stand_in(shape: tuple[int, ...]) -> Any:

@@ -153,7 +153,7 @@ class _SupportVectorEstimator(Estimator):
         # The solver checks the values. scikit-learn's checks expect a NaN named before a width.
         if getattr(X, "shape", ())[1:] != (self.n_features_in_,):
             X = self._new_data(X, accept_sparse=FORMATS, ensure_all_finite=True)
-        elif not sparse.issparse(X) or "feature_names_in_" in vars(self):
+        else:
             X = self._new_data(X, accept_sparse=FORMATS)
         if sparse.issparse(X) and not sparse.issparse(model.vectors):
             name = type(self).__name__
