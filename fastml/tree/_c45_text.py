@@ -1,4 +1,4 @@
-"""A C4.5 tree in words: as an outline, or as one rule for each leaf."""
+"""A C4.5 tree in words: as captions, as an outline, or as one rule for each leaf."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -29,14 +29,30 @@ class _Condition(NamedTuple):
     high: float = np.inf
 
 
+class Caption(NamedTuple):
+    """What is said of one node."""
+
+    node: int
+    depth: int
+    test: str  # that leads to it
+    verdict: str  # its likeliest class, and the cases for it
+
+
+def captions(tree: C45Tree, wording: Wording) -> Iterator[Caption]:
+    """One for each node, in reading order."""
+    for node, path in _walk(tree):
+        test = _phrase(path[-1], wording) if path else "all cases"
+        yield Caption(node, len(path), test, _verdict(tree.class_weights[node], wording))
+
+
 def outline(tree: C45Tree, wording: Wording) -> str:
     lines = []
-    for node, path in _walk(tree):
-        test = "|   " * (len(path) - 1) + _phrase(path[-1], wording) if path else "all cases"
+    for node, depth, test, verdict in captions(tree, wording):
+        indented = "|   " * (depth - 1) + test
         if tree.feature[node] < 0:
-            lines.append(f"{test}: {_verdict(tree.class_weights[node], wording)}\n")
-        elif path:
-            lines.append(f"{test} ({_count(tree.class_weights[node].sum())} cases)\n")
+            lines.append(f"{indented}: {verdict}\n")
+        elif depth:
+            lines.append(f"{indented} ({_count(tree.class_weights[node].sum())} cases)\n")
     return "".join(lines)
 
 

@@ -1,0 +1,40 @@
+"""What the pictures share: their axes, and names that stay text."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+Axes: TypeAlias = Any  # matplotlib's, which is optional
+
+MOST_POINTS = 5_000  # as vector graphics; more are drawn as pixels, to keep a PDF small
+
+
+def axes(ax: Axes, inches: tuple[float, float] | None = None) -> Axes:
+    """`ax`, or else the axes of a new figure."""
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("fastml.plot needs matplotlib: install fastml-core[plot].") from error
+    return pyplot.subplots(figsize=inches, layout="constrained")[1]
+
+
+def plain(name: object) -> str:
+    """A name that matplotlib will not read as a formula."""
+    return str(name).replace("$", r"\$")
+
+
+def column_names(model: Any, n_columns: int, given: Iterable[object] | None = None) -> list[str]:
+    """Those given, else those that the model was fitted with, else x0, x1, ..."""
+    numbered = (f"x{j}" for j in range(n_columns))
+    names = getattr(model, "feature_names_in_", numbered) if given is None else given
+    shown = [plain(name) for name in names]
+    if len(shown) != n_columns:
+        raise ValueError(f"feature_names has {len(shown)} names for {n_columns} columns.")
+    return shown
+
+
+def scatter(ax: Axes, x: Any, y: Any, **style: Any) -> None:
+    """Points that shrink as they crowd."""
+    area = min(max(6_000 / len(x), 1), 18)
+    ax.scatter(x, y, s=area, alpha=0.6, linewidths=0, rasterized=len(x) > MOST_POINTS, **style)

@@ -1,0 +1,103 @@
+"""Pictures of clusterings."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml.cluster import EpsSuggestion
+from fastml.plot._axes import Axes, axes, column_names, scatter
+
+OUTLINE_POINTS = 200
+
+
+def mixture_ellipses(
+    model: Any,
+    X: Matrix = None,
+    columns: tuple[int | str, int | str] = (0, 1),
+    *,
+    coverage: float = 0.95,
+    ax: Axes = None,
+) -> Axes:
+    """Draw each component of a Gaussian mixture as an ellipse, in the plane of two columns.
+
+    Parameters
+    ----------
+    model : GaussianMixture
+        Fitted, with any `covariance_type`.
+    X : array of shape (n_samples, n_features), optional
+        Rows to draw, each in the colour of its likeliest component.
+    columns : pair of int or str, default=(0, 1)
+        Their positions or names.
+    coverage : float, default=0.95
+        The share of a component's probability, in that plane, that its ellipse holds.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    check_is_fitted(model, "covariances_")
+    pair = _positions(model, columns)
+    radius = np.sqrt(-2 * np.log1p(-_checks.real("coverage", coverage, 0, 1, ends="()")))
+    labels = None if X is None else model.predict(X)
+    angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
+
+    ax = axes(ax)
+    for k, mean in enumerate(model.means_[:, pair]):
+        covariance = _plane_covariance(model, k, pair)
+        spread = np.sqrt(covariance.diagonal())
+        # Two cosines out of phase: unlike a matrix root, they keep columns in any two units exact.
+        phase = np.arccos(np.clip(covariance[0, 1] / spread.prod(), -1, 1))
+        outline = mean + radius * spread * np.cos(angles[:, None] + [0, phase])
+        if labels is not None and (labels == k).any():
+            scatter(ax, *np.asarray(X)[labels == k][:, pair].T, color=f"C{k}")
+        ax.plot(*outline.T, color=f"C{k}", label=f"{k}: {model.weights_[k]:.0%}")
+        ax.plot(*mean, "k+")
+    names = column_names(model, model.means_.shape[1])
+    ax.set(xlabel=names[pair[0]], ylabel=names[pair[1]])
+    ax.legend(title="weight", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def k_distance(suggestion: EpsSuggestion, *, ax: Axes = None) -> Axes:
+    """Draw the sorted k-distances, and the `eps` at their knee.
+
+    Parameters
+    ----------
+    suggestion : EpsSuggestion
+        What `fastml.cluster.suggest_eps` returned.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    if not isinstance(suggestion, EpsSuggestion):
+        raise TypeError(f"Pass what suggest_eps returned; got {type(suggestion).__name__}.")
+    eps, distances, knee = suggestion
+    ax = axes(ax)
+    ax.plot(distances)
+    ax.axhline(eps, color="C1", linestyle="--", linewidth=1, label=f"eps = {eps:.3g}")
+    ax.plot(knee, distances[knee], "o", color="C1")
+    ax.set(xlabel="rows, by rising k-distance", ylabel="k-distance")
+    ax.legend(loc="upper left", frameon=False)
+    return ax
+
+
+def _positions(model: Any, columns: Any) -> list[int]:
+    names, width = list(getattr(model, "feature_names_in_", [])), model.means_.shape[1]
+    pair = [names.index(column) if column in names else column for column in columns]
+    if len(pair) != 2 or pair[0] == pair[1] or any(column not in range(width) for column in pair):
+        raise ValueError(f"columns must be two of the model's {width} columns; got {columns!r}.")
+    return pair
+
+
+def _plane_covariance(model: Any, k: int, pair: list[int]) -> Array:
+    kind = model.covariance_type
+    own = np.asarray(model.covariances_ if kind == "tied" else model.covariances_[k], float)
+    if kind in ("full", "tied"):
+        return own[np.ix_(pair, pair)]
+    return np.diag(own[pair] if kind == "diag" else [own, own])

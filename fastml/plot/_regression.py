@@ -1,0 +1,122 @@
+"""Pictures of regressions."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import narwhals
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Matrix
+from fastml.inference import confidence_band
+from fastml.plot._axes import Axes, axes, column_names, plain, scatter
+
+NAMED_PATHS = 10  # as many as matplotlib has colours by default
+CURVE_POINTS = 400
+
+
+def lasso_path(
+    alphas: Any,
+    coefs: Any,
+    feature_names: Iterable[object] | None = None,
+    *,
+    chosen: float | None = None,
+    ax: Axes = None,
+) -> Axes:
+    """Draw each coefficient against the penalty. The first ten to enter are named.
+
+    Parameters
+    ----------
+    alphas : array of shape (n_alphas,)
+    coefs : array of shape (n_features, n_alphas)
+        As `lasso_path` and `enet_path` of `fastml.linear_model` return them.
+    feature_names : sequence, optional
+    chosen : float, optional
+        An alpha to mark, such as `LassoCV.alpha_`.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    alphas = _checks.array("alphas", alphas, (None,))
+    coefs = _checks.array("coefs", coefs, (None, len(alphas)))
+    names = column_names(None, len(coefs), feature_names)
+    if not (alphas > 0).any() or alphas.min() < 0:
+        raise ValueError("alphas must not be negative, nor all zero.")
+    chosen = None if chosen is None else _checks.real("chosen", chosen, 0)
+    falling = np.argsort(-alphas)
+    alphas, coefs = alphas[falling], coefs[:, falling]
+    used = np.flatnonzero(coefs.any(axis=1))
+    by_entry = used[np.argsort((coefs[used] != 0).argmax(axis=1), kind="stable")]
+    named, others = by_entry[:NAMED_PATHS], by_entry[NAMED_PATHS:]
+
+    ax = axes(ax, (7.5, 4.5))
+    ax.plot(alphas, coefs[others].T, color="0.8", linewidth=0.8)
+    lines, labels = ax.plot(alphas, coefs[named].T), [names[j] for j in named]
+    ax.axhline(0, color="black", linewidth=0.8)
+    if chosen is not None:
+        lines.append(ax.axvline(chosen, color="black", linestyle="--", linewidth=1))
+        labels.append(f"alpha = {chosen:.3g}")
+    if alphas[-1] > 0:
+        ax.set_xscale("log")
+    else:
+        ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
+    ax.xaxis.set_inverted(True)
+    ax.set(xlabel="alpha (the penalty falls to the right)", ylabel="coefficient")
+    ax.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def fitted_curve(
+    model: Any,
+    X: Matrix,
+    y: Any,
+    confidence: float = 0.95,
+    *,
+    prediction: bool = False,
+    sample_weight: Any = None,
+    ax: Axes = None,
+) -> Axes:
+    """Draw the data, a curve fitted to them, and its `fastml.inference.confidence_band`.
+
+    Parameters
+    ----------
+    model : estimator
+        A curve of `fastml.curves`, or a `LinearRegression`, fitted to one column.
+    X, y : arrays
+        The data that it was fitted to.
+    confidence : float, default=0.95
+    prediction : bool, default=False
+        Also draw the wider band in which a new observation should fall.
+    sample_weight : array of shape (n_samples,), optional
+        The weights that it was fitted with.
+    ax : matplotlib Axes, optional
+
+    Returns
+    -------
+    matplotlib Axes
+    """
+    prediction = _checks.boolean("prediction", prediction)
+    if np.shape(X)[1:] not in ((), (1,)):
+        raise ValueError(f"A curve is drawn over one column; X has shape {np.shape(X)}.")
+    x = _checks.array("X", np.ravel(X), (None,))
+    grid = np.linspace(x.min(), x.max(), CURVE_POINTS)
+    at = grid[:, None]
+    if hasattr(model, "feature_names_in_") and not isinstance(X, np.ndarray):
+        library = narwhals.get_native_namespace(narwhals.from_native(X, allow_series=True))
+        at = narwhals.from_dict({model.feature_names_in_[0]: grid}, backend=library).to_native()
+    band = confidence_band(model, X, y, at, confidence, sample_weight=sample_weight)
+
+    ax, level = axes(ax), f"{100 * confidence:g}%"
+    scatter(ax, x, np.ravel(y), color="0.35")
+    ax.plot(grid, band.fitted, color="C0", label="fit")
+    shade = {"color": "C0", "linewidth": 0}
+    ax.fill_between(grid, band.low, band.high, alpha=0.35, label=f"{level} confidence", **shade)
+    if prediction:
+        ends = band.prediction_low, band.prediction_high
+        ax.fill_between(grid, *ends, alpha=0.12, label=f"{level} prediction", **shade)
+    x_name = getattr(model, "feature_names_in_", ["x"])[0]
+    ax.set(xlabel=plain(x_name), ylabel=plain(getattr(y, "name", None) or "y"))
+    ax.legend(frameon=False)
+    return ax
