@@ -74,7 +74,7 @@ class Estimator(Storable, BaseEstimator):
         return n_columns
 
     def _validated(self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]) -> Any:
-        options = _INPUT | options | {"reset": reset}
+        options = _INPUT | {"reset": reset} | options
         if self._by_blocks and is_lazy(X):
             return self._validated_lazy(X, y, options)
         _checks.not_lazy(X=X, y=y)
@@ -153,7 +153,8 @@ def _unnamed(X: Matrix, names: Any) -> Any:
         return X
     is_frame = type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy")
     if is_frame and len(X) <= SHORT_FRAME and list(X.columns) == list(names):
-        return X.to_numpy()
+        values = X.to_numpy()  # scikit-learn keeps float32 only for pandas
+        return values if values.dtype == np.float64 or hasattr(X, "iloc") else None
     return None
 
 
