@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._kernels.exponential import exp64
 from fastml._kernels.jit import helper, kernel
+from fastml._kernels.prefetch import prefetch_to_write
 from fastml._kernels.simd import (
     LANES64,
     greatest,
@@ -21,6 +22,8 @@ from fastml._kernels.simd import (
 from fastml._layouts.mlp import EXP, LOGISTIC, RELU, SOFTMAX, TANH
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Read, Write
+
+ROWS_AHEAD = 4  # prefetched, since BLAS leaves a product in the caches of several cores
 
 
 @kernel
@@ -71,6 +74,7 @@ def activate(activation: int, intercepts: Read, units: Write) -> None:
         else:
             for j in range(0, width, len(splat(units[0, 0]))):
                 left = width - j
+                prefetch_to_write(units, (i + ROWS_AHEAD, j))
                 sums = load_first(units, (i, j), left) + load_first(intercepts, j, left)
                 store_first(units, (i, j), maximum(0, sums) if activation == RELU else sums, left)
 
@@ -82,6 +86,7 @@ def differentiate(activation: int, units: Read, deltas: Write, sums: Write) -> N
     for i in range(n):
         for j in range(0, width, len(splat(sums[0]))):
             left = width - j
+            prefetch_to_write(deltas, (i + ROWS_AHEAD, j))
             unit, delta = load_first(units, (i, j), left), load_first(deltas, (i, j), left)
             if activation == RELU:
                 delta = select(unit > 0, delta, 0)

@@ -10,12 +10,14 @@ before they, or their products, would be subnormal numbers, on which processors 
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
+from fastml._kernels.prefetch import prefetch_to_write
 from fastml._kernels.simd import (
     Vector,
     absolute,
     convert,
     iota,
     load_first,
+    prefetch,
     select,
     splat,
     sqrt,
@@ -23,6 +25,15 @@ from fastml._kernels.simd import (
     total,
 )
 from fastml._typing import Read, Write
+
+VECTORS_AHEAD = 32  # enough to hide a trip to another core's cache
+
+
+@inline
+def _prefetch(parameters: Write, gradient: Read, j: int) -> None:
+    """BLAS's threads have just read the one and written the other, each on a core of its own."""
+    prefetch_to_write(parameters, j)
+    prefetch(gradient, j)
 
 
 @inline
@@ -46,6 +57,7 @@ def adam_step(
     squares = convert(zero, np.float64)
     for j in range(0, len(parameters), len(zero)):
         left = len(parameters) - j
+        _prefetch(parameters, gradient, j + VECTORS_AHEAD * len(zero))
         value = load_first(parameters, j, left)
         coef = select(iota(zero) < n_coefs - j, value, 0)
         slope = load_first(gradient, j, left) + coef * decay
@@ -74,6 +86,7 @@ def momentum_step(
     squares = convert(zero, np.float64)
     for j in range(0, len(parameters), len(zero)):
         left = len(parameters) - j
+        _prefetch(parameters, gradient, j + VECTORS_AHEAD * len(zero))
         value = load_first(parameters, j, left)
         coef = select(iota(zero) < n_coefs - j, value, 0)
         push = (load_first(gradient, j, left) + coef * decay) * rate

@@ -192,7 +192,7 @@ class Perceptron(Estimator):
         return DescentState(**self._descent)
 
     def _scores(self, X: Matrix) -> Array:
-        return network_scores(self._new_data(X, accept_sparse="csr"), self._network())
+        return network_scores(self._new_data(X, accept_sparse=True), self._network())
 
     def _check_state(self) -> None:
         network = checked_network(self._network(), self.n_features_in_, np.float64)

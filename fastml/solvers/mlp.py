@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import optimize
+from scipy.linalg.blas import dgemm
 
 from fastml import _checks
 from fastml._runtime.progress import progress
@@ -53,7 +54,7 @@ def fit_mlp(
     if training.solver == "lbfgs":
         if validate is not None:
             raise UnsupportedOptionError("Early stopping needs solver='adam' or 'sgd'.")
-        objective = Objective(X, y, network, sample_weight, rows, np.float64)
+        objective = Objective(X, y, network, sample_weight, rows, np.float64, _multiply_in_scipy)
         return _fit_by_lbfgs(objective, training)._replace(state=DescentState(rows_seen=rows_seen))
     objective = Objective(X, y, network, sample_weight, rows)
     random = _checks.random_state(random_state)
@@ -108,6 +109,17 @@ def _result(
     return MLPResult(network, losses[-1], losses, scores, descent.state)
 
 
+def _multiply_in_scipy(a: Array, b: Array, out: Array) -> None:
+    """out = a @ b, by the BLAS that L-BFGS itself calls.
+
+    NumPy's wheels bring another, and when the two take turns, the idle threads of each spin on the
+    cores that the other needs. Fortran reads a C-ordered array as its transpose.
+    """
+    flip_a, flip_b = not a.flags.c_contiguous, not b.flags.c_contiguous
+    factors = b if flip_b else b.T, a if flip_a else a.T
+    dgemm(1.0, *factors, c=out.T, trans_a=flip_b, trans_b=flip_a, overwrite_c=True)
+
+
 def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
     """In float64 whatever X is: a line search needs the digits."""
     decay = training.alpha / (len(objective.rows) * objective.mean_weight)
@@ -116,7 +128,7 @@ def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
     def value_and_gradient(parameters: Array) -> tuple[float, Array]:
         objective.parameters[:] = parameters
         with np.errstate(over="ignore", invalid="ignore"):
-            loss = objective.evaluate(objective.rows) + decay / 2 * float(coefs @ coefs)
+            loss = objective.evaluate(objective.rows) + decay / 2 * float(np.square(coefs).sum())
             objective.gradient[: len(coefs)] += decay * coefs
         return loss, objective.gradient.copy()
 

@@ -3,7 +3,7 @@
 The products are BLAS calls from the calling thread, and BLAS spreads the large ones over the cores.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -17,6 +17,8 @@ from fastml._layouts.mlp import HIDDEN, IDENTITY, OUTPUTS, TANH
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array, Matrix, Seed
+
+Multiply = Callable[[Array, Array, Array], object]  # writes a @ b to the third array
 
 # Rows pass through the network in chunks.
 LEAST_ROWS = 256  # fewer would not repay BLAS for packing the weights
@@ -97,8 +99,15 @@ def checked_rows(X: Matrix) -> tuple[Array | Compressed, np.dtype[Any]]:
 class ForwardPass:
     """The buffers that take up to `chunk` rows of X through a network. Both are checked already."""
 
-    def __init__(self, X: Array | Compressed, network: Network, most_rows: int) -> None:
-        self.X, self.network, self.kernels = X, network, numba_kernels("mlp")
+    def __init__(
+        self,
+        X: Array | Compressed,
+        network: Network,
+        most_rows: int,
+        multiply: Multiply = np.matmul,
+    ) -> None:
+        self.X, self.network, self.multiply = X, network, multiply
+        self.kernels = numba_kernels("mlp")
         widths, dtype = network.widths(), network.coefs[0].dtype
         if isinstance(X, Compressed):
             widths[0] = 0  # sparse rows are read where they lie
@@ -108,19 +117,21 @@ class ForwardPass:
         self.buffers = [np.empty((self.chunk, width), dtype) for width in widths]
         self.activations = [HIDDEN[network.activation]] * (len(widths) - 2) + [IDENTITY]
 
-    def __call__(self, rows: Array) -> list[Array]:
+    def __call__(self, rows: Array, *, consecutive: bool = False) -> list[Array]:
         """The inputs, each hidden layer's units, and the scores before the output's activation."""
         checkpoint()
         kernels, units = self.kernels, [buffer[: len(rows)] for buffer in self.buffers]
-        is_sparse = isinstance(self.X, Compressed)
-        if not is_sparse:
-            kernels.gather(self.X, rows, units[0])
+        if isinstance(self.X, np.ndarray):
+            if consecutive and self.X.dtype == units[0].dtype:
+                units[0] = self.X[rows[0] : rows[-1] + 1]
+            else:
+                kernels.gather(self.X, rows, units[0])
         for layer, activation in enumerate(self.activations):
             coefs, above = self.network.coefs[layer], units[layer + 1]
-            if is_sparse and layer == 0:
+            if layer == 0 and isinstance(self.X, Compressed):
                 kernels.sparse_product(self.X, rows, coefs, above)
             else:
-                np.matmul(units[layer], coefs, out=above)
+                self.multiply(units[layer], coefs, above)
             kernels.activate(activation, self.network.intercepts[layer], above)
             if activation == TANH:
                 np.tanh(above, out=above)  # NumPy's is vectorised, and accurate near zero
@@ -142,7 +153,7 @@ def network_scores(X: Matrix, network: Network) -> Array:
     forward, scores = ForwardPass(table, network, n), np.empty((n, width), dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         for span in spans(n, forward.chunk):
-            scores[span] = forward(np.arange(span.start, span.stop))[-1]
+            scores[span] = forward(np.arange(span.start, span.stop), consecutive=True)[-1]
     if not np.isfinite(scores).all():
         raise ValueError("The network's outputs are not finite: X or its weights are too large.")
     return scores

@@ -15,7 +15,7 @@ from fastml._layouts.mlp import OUTPUTS
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
-from fastml.solvers.mlp_network import ForwardPass, Network, checked_network, checked_rows
+from fastml.solvers.mlp_network import ForwardPass, Multiply, Network, checked_network, checked_rows
 
 
 class Objective:
@@ -32,6 +32,7 @@ class Objective:
         sample_weight: Any = None,
         rows: Any = None,
         dtype: Any = None,
+        multiply: Multiply = np.matmul,
     ) -> None:
         self.X, self.data_dtype = checked_rows(X)
         (n, d), dtype = self.X.shape, dtype or self.data_dtype
@@ -46,7 +47,7 @@ class Objective:
         self.mean_weight = float(self.weights[self.rows].mean())
         self.gradient = np.empty_like(self.parameters)
         self._slopes = network.over(self.gradient)
-        self._forward = ForwardPass(self.X, self.network, len(self.rows))
+        self._forward = ForwardPass(self.X, self.network, len(self.rows), multiply)
         self._deltas = [np.empty_like(buffer) for buffer in self._forward.buffers[1:-1]]
 
     def evaluate(self, batch: Array) -> float:
@@ -81,9 +82,9 @@ class Objective:
                 slopes.coefs[0].fill(0)
                 kernels.add_sparse_gradient(self.X, rows, delta, slopes.coefs[0])
             else:
-                np.matmul(units[layer].T, delta, out=slopes.coefs[layer])
+                self._forward.multiply(units[layer].T, delta, slopes.coefs[layer])
             if layer > 0:
-                np.matmul(delta, network.coefs[layer].T, out=deltas[layer - 1])
+                self._forward.multiply(delta, network.coefs[layer].T, deltas[layer - 1])
         return loss
 
 
