@@ -1,7 +1,6 @@
 """Features of signals and of text, and the scaling of rows.
 
-scikit-learn has no signal features. Its place is taken by a FunctionTransformer's usual content:
-a loop over the windows with NumPy and SciPy.
+scikit-learn has no signal features. A loop over the windows with NumPy and SciPy takes its place.
 """
 
 from typing import Any

@@ -50,20 +50,21 @@ def _peaks(x: Read) -> int:
 
 @helper
 def _prominent_peaks(x: Read, prominence: float) -> int:
-    """The peaks that have a drop of `prominence` on both sides, before anything higher."""
-    count, rising = 0, False
-    for j in range(len(x) - 1):
-        if rising and x[j + 1] < x[j]:
-            count += _drops(x, j, -1, -1, prominence) and _drops(x, j, len(x), 1, prominence)
-        rising = x[j + 1] > x[j] or (rising and x[j + 1] == x[j])
+    """The peaks that have a drop of `prominence` on both sides, before anything higher.
+
+    They are the tops of the swings of that size, so one pass finds them. Equal tops all count.
+    """
+    count, tops = 0, 0  # no tops: on the way down
+    extreme = np.float64(x[0])
+    for j in range(1, len(x)):
+        if not tops:
+            if x[j] - extreme >= prominence:
+                extreme, tops = x[j], 1
+            extreme = min(extreme, x[j])
+        elif x[j] > extreme:
+            extreme, tops = x[j], 1
+        elif x[j] == extreme and x[j - 1] < extreme:
+            tops += 1
+        elif extreme - x[j] >= prominence:
+            count, extreme, tops = count + tops, x[j], 0
     return count
-
-
-@helper
-def _drops(x: Read, peak: int, end: int, step: int, depth: float) -> bool:
-    for j in range(peak, end, step):
-        if x[j] > x[peak]:
-            break
-        if np.float64(x[peak]) - np.float64(x[j]) >= depth:
-            return True
-    return False

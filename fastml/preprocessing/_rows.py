@@ -34,9 +34,7 @@ class RowStandardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
         return standardise_rows(self._new_data(X))
 
     def _check_state(self) -> None:
-        width = _checks.integer("n_features_in_", self.n_features_in_, 1)
-        if len(getattr(self, "feature_names_in_", range(width))) != width:
-            raise ValueError("feature_names_in_ does not name each column.")
+        self._stored_columns()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

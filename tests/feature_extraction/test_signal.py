@@ -40,7 +40,7 @@ def test_against_scipy(rng, dtype, size):
 @pytest.mark.bounds
 @pytest.mark.parametrize("prominence", [0, 1, 2, 3.5])
 def test_peaks_with_flat_tops_and_ties(rng, prominence):
-    X = rng.integers(5, size=(50, 31))
+    X = rng.integers(6, size=(500, 31))
     expected = [len(signal.find_peaks(x, prominence=prominence)[0]) for x in X]
     assert described(X, "peaks", peak_prominence=prominence).ravel().tolist() == expected
 
@@ -109,6 +109,13 @@ def test_names_travel_from_the_signal_to_the_features(rng, library):
     names = "mean", "band_power_1-2.5Hz"
     assert list(table.columns) == [f"{axis}_{name}" for axis in ("x", "y[0]") for name in names]
     assert_allclose(table["y[0]_mean"], samples[:, 1].reshape(4, 10).mean(1))
+
+
+def test_a_stray_column_is_not_taken_for_a_sample():
+    windows = sliding_windows(pd.DataFrame({"x": range(8), "y": range(8)}), 4).windows
+    for frame in windows.assign(age=50), windows.drop(columns="y[3]"), windows.iloc[:, ::-1]:
+        with pytest.raises(ValueError, match="no other column"):
+            SignalFeatures().fit(frame)
 
 
 def test_the_users_functions(rng):

@@ -181,7 +181,12 @@ def test_bad_documents_change_nothing(documents, message):
 
 @pytest.mark.parametrize(
     "options",
-    [{"stemmer": "klingon"}, {"stemmer": "english", "analyzer": "char"}, {"ngram_range": (0, 1)}],
+    [
+        {"stemmer": "klingon"},
+        {"stemmer": True},
+        {"stemmer": "english", "analyzer": "char"},
+        {"ngram_range": (0, 1)},
+    ],
 )
 def test_bad_parameters(options):
     with pytest.raises(InvalidParameterError):

@@ -1,6 +1,9 @@
 """How a frame of windows names its columns: x[0], x[1], ..., y[0], y[1], ..."""
 
+import re
 from collections.abc import Sequence
+
+SAMPLE = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
 def sample_names(channels: Sequence[object], size: int) -> list[str]:
@@ -8,8 +11,13 @@ def sample_names(channels: Sequence[object], size: int) -> list[str]:
 
 
 def channels_in(names: Sequence[str]) -> list[str] | None:
-    """The channels for which `sample_names` gives these names; None if there are none such."""
-    channels = [name.removesuffix("[0]") for name in names if name.endswith("[0]")]
-    if channels and list(names) == sample_names(channels, len(names) // len(channels)):
-        return channels
-    return None
+    """The channels for which `sample_names` gives these names; None if none is of that kind."""
+    channels = list(dict.fromkeys(found[1] for found in map(SAMPLE.fullmatch, names) if found))
+    if not channels:
+        return None
+    if list(names) != sample_names(channels, len(names) // len(channels)):
+        raise ValueError(
+            f"X holds windows of the channels {channels[:10]}, so it must have all their samples "
+            "in order, as sliding_windows gives them, and no other column."
+        )
+    return channels

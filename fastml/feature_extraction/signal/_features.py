@@ -175,7 +175,7 @@ class SignalFeatures(TransformerMixin, Estimator):
         return names
 
     def _check_state(self) -> None:
-        if len(self.channels_) * self.window_size_ != self.n_features_in_:
+        if len(self.channels_) * self.window_size_ != self._stored_columns():
             raise ValueError(
                 f"{self.n_features_in_} columns do not make {len(self.channels_)} channels of "
                 f"{self.window_size_} samples."

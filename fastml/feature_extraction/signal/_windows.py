@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 from fastml import _checks
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
+from fastml._validation import column
 from fastml.feature_extraction.signal._channels import sample_names
 
 BLOCK_VALUES = 1 << 18  # copied or sorted in one task
@@ -92,17 +93,14 @@ def _column(name: str, values: Any, n: int) -> Any:
     """One value for each sample, and none missing. None stays None."""
     if values is None:
         return None
-    column = np.asarray(values)
-    if column.shape not in ((n,), (n, 1)):
-        raise ValueError(f"{name} must have one value for each of {n} samples; got {column.shape}.")
-    column = column.ravel()
+    found = column(name, values, n)
     try:
-        missing = (column != column).any() or (column.dtype == object and None in column)
+        missing = (found != found).any() or (found.dtype == object and None in found)
     except TypeError:  # pandas' NA is neither equal nor unequal
         missing = True
     if missing:
         raise ValueError(f"{name} has missing values. Give those samples a value of their own.")
-    return column
+    return found
 
 
 def _changes(values: Array) -> Array:

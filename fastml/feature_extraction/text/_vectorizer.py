@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import Stemmer
 from sklearn.feature_extraction import text
 from sklearn.utils.validation import validate_data
 
@@ -157,7 +156,6 @@ class CountVectorizer(Estimator, text.CountVectorizer):
 
     @atomic
     def _learn(self, raw_documents: Any) -> Matrix:
-        _checks.choice("stemmer", self.stemmer, (None, *Stemmer.algorithms()))
         counts = super().fit_transform(self._documents(raw_documents, reset=True))
         _checks.integer("The start of ngram_range", self.ngram_range[0], 1)
         self.vocabulary_: dict[Any, int] = {
@@ -173,7 +171,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         _checks.not_lazy(raw_documents=given)
         if isinstance(given, str | bytes):
             raise ValueError("Expected an iterable of documents, and got one string.")
-        is_frame = nw.dependencies.is_into_dataframe(given)
+        is_frame = hasattr(given, "columns")
         if is_frame or (isinstance(given, np.ndarray) and given.ndim == 2):
             if given.shape[1] != 1:
                 raise ValueError(f"The documents must be one column; got {given.shape[1]}.")
@@ -218,6 +216,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
 
     def _check_state(self) -> None:
         _checks.boolean("fixed_vocabulary_", self.fixed_vocabulary_)
+        self._stored_columns()
         columns = sorted(self.vocabulary_.values())
         if not columns or columns != list(range(len(columns))):
             raise ValueError("vocabulary_ does not number its terms 0, 1, 2 and so on.")

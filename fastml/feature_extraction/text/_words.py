@@ -14,6 +14,8 @@ from typing import Any
 
 import Stemmer
 
+from fastml.exceptions import InvalidParameterError
+
 # They keep their apostrophe, so that the end of "I'd" is not counted as the D of "vitamin D".
 CLITICS = ("'d", "'ll", "'m", "'re", "'s", "'ve")
 CLITIC = rf"(?<=\w)(?i:{'|'.join(CLITICS)})\b"
@@ -57,7 +59,12 @@ class Stems(dict[str, str]):
 
     def __init__(self, language: str) -> None:
         self.language = language
-        self.stemmer = Stemmer.Stemmer(language, 0)  # without a cache of its own
+        try:
+            self.stemmer = Stemmer.Stemmer(language, 0)  # without a cache of its own
+        except (AttributeError, KeyError, TypeError, UnicodeError):
+            raise InvalidParameterError(
+                f"stemmer must be None or one of {Stemmer.algorithms()}; got {language!r}."
+            ) from None
 
     def __missing__(self, word: str) -> str:
         self[word] = stem = str(self.stemmer.stemWord(word)) or word  # Porter's makes "" of "s"
