@@ -1,7 +1,8 @@
 """What the two perceptrons share: their parameters, training, and fitted state."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Self, cast
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -13,11 +14,19 @@ from sklearn.utils.metaestimators import available_if
 from fastml import _checks
 from fastml._estimator import Estimator, Method
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import subject_numbers
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.mlp import MLPResult, fit_mlp, update_mlp
 from fastml.solvers.mlp_descent import DescentState
 from fastml.solvers.mlp_network import Network, checked_network, initial_network, network_scores
 from fastml.solvers.mlp_settings import Training
+
+
+class Layer(NamedTuple):
+    """The last layer that a y calls for."""
+
+    width: int
+    output: str
 
 
 def unless_lbfgs(method: Method) -> Method:
@@ -79,7 +88,7 @@ class Perceptron(Estimator):
         self.n_iter_no_change = n_iter_no_change
         self.max_fun = max_fun
 
-    def _merit(self, targets: Array, scores: Array, output: str, weights: Array | None) -> float:
+    def _merit(self, X: Matrix, y: Array, weights: Array | None, network: Network) -> float:
         """The score that early stopping watches."""
         raise NotImplementedError
 
@@ -92,76 +101,64 @@ class Perceptron(Estimator):
         y = y.toarray() if sparse.issparse(y) else y
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
-    def _train(
-        self, X: Matrix, y: Array, sample_weight: Any, n_outputs: int, output: str, streaming: bool
-    ) -> Self:
-        training = Training(*(getattr(self, name) for name in Training._fields)).checked()
-        stops_early = _checks.boolean("early_stopping", self.early_stopping)
-        _checks.real("validation_fraction", self.validation_fraction, 0, 1)
-        if stops_early and streaming:
-            raise InvalidParameterError("partial_fit does not support early_stopping=True.")
-        random, resumes = _checks.random_state(self.random_state), self._resumes(streaming)
-        widths = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), n_outputs]
-        # A warm start draws these weights too, so that its seed holds out the same rows as before.
-        if stops_early or not resumes:
-            network = initial_network(widths, self.activation, output, random_state=random)
-        if resumes:
-            network = self._network_to_resume(widths, output)
-        state = self._descent_state() if resumes else DescentState()
-        weights = _checks.sample_weight(sample_weight, X.shape[0])
-        if streaming:
-            result = update_mlp(
-                X, y, network, training, state, sample_weight=weights, random_state=random
-            )
-        else:
-            rows, validate = (
-                self._held_out(X, y, weights, n_outputs, random) if stops_early else (None, None)
-            )
-            result = fit_mlp(
-                X,
-                y,
-                network,
-                training,
-                sample_weight=weights,
-                rows=rows,
-                validate=validate,
-                rows_seen=state.rows_seen,
-                random_state=random,
-            )
+    def _train(self, X: Matrix, y: Array, last: Layer, sample_weight: Any, groups: Any) -> Self:
+        random, resumes = _checks.random_state(self.random_state), self._resumes(streaming=False)
+        training, weights = self._training(), _checks.sample_weight(sample_weight, len(y))
+        subjects = None if groups is None else subject_numbers(groups, len(y))
+        network, rows, validate = self._start(X, last, resumes, random), None, None
+        if self.early_stopping:
+            strata = y if is_classifier(self) and last.width == 1 else None
+            candidates = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+            rows, held = _split(candidates, self.validation_fraction, strata, subjects, random)
+            held_weights = None if weights is None else weights[held]
+            validate = partial(self._merit, X[held], y[held], held_weights)
+        result = fit_mlp(
+            X,
+            y,
+            network,
+            training,
+            sample_weight=weights,
+            rows=rows,
+            validate=validate,
+            rows_seen=self.t_ if resumes else 0,
+            random_state=random,
+        )
         return self._keep(result, resumes)
 
-    def _network_to_resume(self, widths: list[int], output: str) -> Network:
+    def _update(self, X: Matrix, y: Array, last: Layer, sample_weight: Any) -> Self:
+        random, resumes = _checks.random_state(self.random_state), self._resumes(streaming=True)
+        training, state = self._training(), self._descent_state() if resumes else DescentState()
+        if self.early_stopping:
+            raise InvalidParameterError("partial_fit does not support early_stopping=True.")
+        network = self._start(X, last, resumes, random)
+        result = update_mlp(
+            X, y, network, training, state, sample_weight=sample_weight, random_state=random
+        )
+        return self._keep(result, resumes)
+
+    def _training(self) -> Training:
+        _checks.boolean("early_stopping", self.early_stopping)
+        ends: Any = "()" if self.early_stopping else "[)"
+        _checks.real("validation_fraction", self.validation_fraction, 0, 1, ends=ends)
+        return Training(*(getattr(self, name) for name in Training._fields)).checked()
+
+    def _start(
+        self, X: Matrix, last: Layer, resumes: bool, random: np.random.RandomState
+    ) -> Network:
+        """The network that training begins from."""
+        widths = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), last.width]
+        draw = partial(initial_network, widths, self.activation, last.output, random_state=random)
+        if not resumes:
+            return draw()
+        if self.early_stopping:
+            draw()  # as the first fit did, so that a seed goes on to hold out the same rows
         network = self._network()
-        if (network.widths(), network.output) != (widths, output):
+        if (network.widths(), network.output) != (widths, last.output):
             raise ValueError(
                 f"The fitted network has layers of {network.widths()} and the output "
-                f"{network.output!r}, and cannot go on as one of {widths} and {output!r}."
+                f"{network.output!r}, and cannot go on as one of {widths} and {last.output!r}."
             )
         return network
-
-    def _held_out(
-        self,
-        X: Matrix,
-        y: Array,
-        weights: Array | None,
-        n_outputs: int,
-        random: np.random.RandomState,
-    ) -> tuple[Array, Callable[[Network], float]]:
-        """The rows that train, and the function that scores a network on the others."""
-        rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-        if len(rows) * self.validation_fraction <= 1:
-            raise ValueError(
-                f"The validation set is too small: validation_fraction={self.validation_fraction} "
-                f"of n_samples={len(rows)} is fewer than two rows."
-            )
-        strata = y[rows] if is_classifier(self) and n_outputs == 1 else None
-        rows, held = train_test_split(
-            rows, test_size=self.validation_fraction, stratify=strata, random_state=random
-        )
-        X, y, weights = X[held], y[held], None if weights is None else weights[held]
-        return rows, lambda network: self._merit(
-            y, network_scores(X, network), network.output, weights
-        )
 
     def _keep(self, result: MLPResult, resumed: bool) -> Self:
         network, state = result.network, result.state
@@ -175,7 +172,8 @@ class Perceptron(Estimator):
         self.t_: int = state.rows_seen
         self.loss_: float = result.loss
         self.loss_curve_: list[float] = losses + result.losses
-        self.best_loss_ = None if result.scores else min([result.loss, *self.loss_curve_])
+        lowest = result.loss if state.best_merit is None else -state.best_merit
+        self.best_loss_ = None if result.scores else lowest
         self.validation_scores_: list[float] | None = (
             scores + result.scores if result.scores else None
         )
@@ -195,6 +193,7 @@ class Perceptron(Estimator):
         return network_scores(self._new_data(X, accept_sparse=True), self._network())
 
     def _check_state(self) -> None:
+        self._stored_columns("loss_", "best_loss_", "best_validation_score_", "n_iter_", "t_")
         network = checked_network(self._network(), self.n_features_in_, np.float64)
         parameters = _checks.finite("coefs_ or intercepts_", network.flat(np.float64))
         self._descent_state().checked(len(parameters))
@@ -208,3 +207,28 @@ class Perceptron(Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _split(
+    rows: Array,
+    fraction: float,
+    strata: Array | None,
+    subjects: Array | None,
+    random: np.random.RandomState,
+) -> tuple[Array, Array]:
+    """The rows that train, and those that are held out: a fraction of them, or of the subjects."""
+    if subjects is None:
+        strata = None if strata is None else strata[rows]
+        kept, held = train_test_split(
+            rows, test_size=fraction, stratify=strata, random_state=random
+        )
+    else:
+        present = np.unique(subjects[rows])
+        if len(present) < 2:
+            raise ValueError("Early stopping with groups needs at least two of them.")
+        _, chosen = train_test_split(present, test_size=fraction, random_state=random)
+        out = np.isin(subjects[rows], chosen)
+        kept, held = rows[~out], rows[out]
+    if len(held) < 2:
+        raise ValueError("The validation set is too small: one row. Raise validation_fraction.")
+    return kept, held

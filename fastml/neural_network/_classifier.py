@@ -10,7 +10,8 @@ from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from fastml._estimator import atomic
 from fastml._typing import Array, Matrix
-from fastml.neural_network._base import Perceptron, unless_lbfgs
+from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
+from fastml.solvers.mlp_network import Network, network_scores
 
 
 class MLPClassifier(ClassifierMixin, Perceptron):
@@ -52,6 +53,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     early_stopping : bool, default=False
         Hold out rows, stop when their score stalls, and keep the weights that scored best.
     validation_fraction : float, default=0.1
+        The share of the rows to hold out, or of the groups if `fit` is given them.
     beta_1, beta_2, epsilon : float, default=0.9, 0.999 and 1e-8
         Adam's two rates of decay, and the floor under its divisor.
     n_iter_no_change : int or inf, default=10
@@ -80,12 +82,15 @@ class MLPClassifier(ClassifierMixin, Perceptron):
     """
 
     @atomic
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Train the network. In the loss, a weight of k counts as k copies of a row."""
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train the network. In the loss, a weight of k counts as k copies of a row.
+
+        With `groups`, the subject of each row, early stopping holds out whole subjects.
+        """
         resumes = self._resumes(streaming=False)
         X, y = self._rows_and_targets(X, y, resumes)
         self._set_classes(unique_labels(y), resumes)
-        return self._learn(X, y, sample_weight, streaming=False)
+        return self._train(X, *self._encoded(y), sample_weight, groups)
 
     @unless_lbfgs
     @atomic
@@ -99,7 +104,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         X, y = self._rows_and_targets(X, y, resumes)
         if classes is not None:
             self._set_classes(unique_labels(y if y.ndim == 2 else classes), resumes)
-        return self._learn(X, y, sample_weight, streaming=True)
+        return self._update(X, *self._encoded(y), sample_weight)
 
     def predict(self, X: Matrix) -> Array:
         """The likeliest class of each row, or with several labels a 0 or 1 for each."""
@@ -130,19 +135,20 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             raise ValueError(f"Training began with the classes {self.classes_}; got {classes}.")
         self.classes_: Array = classes
 
-    def _learn(self, X: Matrix, y: Array, sample_weight: Any, streaming: bool) -> Self:
+    def _encoded(self, y: Array) -> tuple[Array, Layer]:
         if y.ndim == 2:
             if not (is_multilabel(y) and np.isin(y, (0, 1)).all()):
                 raise ValueError("A y of several columns must hold only 0 and 1.")
-            return self._train(X, y, sample_weight, y.shape[1], "logistic", streaming)
+            return y, Layer(y.shape[1], "logistic")
         if not (known := np.isin(y, self.classes_)).all():
             raise ValueError(f"y has classes not in {self.classes_}, such as {y[~known][0]!r}.")
-        last_layer = (1, "logistic") if len(self.classes_) == 2 else (len(self.classes_), "softmax")
-        return self._train(X, self.classes_.searchsorted(y), sample_weight, *last_layer, streaming)
+        n_classes = len(self.classes_)
+        last = Layer(1, "logistic") if n_classes == 2 else Layer(n_classes, "softmax")
+        return self.classes_.searchsorted(y), last
 
-    def _merit(self, targets: Array, scores: Array, output: str, weights: Array | None) -> float:
-        right = (_decisions(scores, output) == targets).reshape(len(targets), -1).all(1)
-        return float(np.average(right, weights=weights))
+    def _merit(self, X: Matrix, y: Array, weights: Array | None, network: Network) -> float:
+        right = _decisions(network_scores(X, network), network.output) == y
+        return float(np.average(right.reshape(len(y), -1).all(1), weights=weights))
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -10,7 +10,8 @@ from sklearn.metrics import r2_score
 from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.neural_network._base import Perceptron, unless_lbfgs
+from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
+from fastml.solvers.mlp_network import Network, network_scores
 
 OUTPUT_FOR_LOSS = {"squared_error": "identity", "poisson": "exp"}
 
@@ -88,27 +89,31 @@ class MLPRegressor(RegressorMixin, Perceptron):
         self.loss = loss
 
     @atomic
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Train the network. In the loss, a weight of k counts as k copies of a row."""
-        return self._learn(X, y, sample_weight, streaming=False)
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Train the network. In the loss, a weight of k counts as k copies of a row.
+
+        With `groups`, the subject of each row, early stopping holds out whole subjects.
+        """
+        return self._train(*self._problem(X, y, streaming=False), sample_weight, groups)
 
     @unless_lbfgs
     @atomic
     def partial_fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Train for one epoch on these rows."""
-        return self._learn(X, y, sample_weight, streaming=True)
+        return self._update(*self._problem(X, y, streaming=True), sample_weight)
 
     def predict(self, X: Matrix) -> Array:
         """A value for each row, or with several targets a row of them."""
         return _means(self._scores(X), self.out_activation_)
 
-    def _learn(self, X: Matrix, y: Any, sample_weight: Any, streaming: bool) -> Self:
+    def _problem(self, X: Matrix, y: Any, streaming: bool) -> tuple[Matrix, Array, Layer]:
         output = OUTPUT_FOR_LOSS[_checks.choice("loss", self.loss, OUTPUT_FOR_LOSS)]
         X, y = self._rows_and_targets(X, y, self._resumes(streaming))
-        return self._train(X, y, sample_weight, y.shape[1] if y.ndim == 2 else 1, output, streaming)
+        return X, y, Layer(y.shape[1] if y.ndim == 2 else 1, output)
 
-    def _merit(self, targets: Array, scores: Array, output: str, weights: Array | None) -> float:
-        return float(r2_score(targets, _means(scores, output), sample_weight=weights))
+    def _merit(self, X: Matrix, y: Array, weights: Array | None, network: Network) -> float:
+        predicted = _means(network_scores(X, network), network.output)
+        return float(r2_score(y, predicted, sample_weight=weights))
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -12,11 +12,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import neural_network
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.multiclass import unique_labels
 
 import fastml
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
+from fastml.model_selection import cross_validate_report
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from tests.helpers import blobs
 
@@ -161,6 +164,30 @@ def test_a_warm_start_holds_out_the_same_rows_and_never_does_worse_on_them():
     assert_array_equal(weights_of(model), before)
 
 
+def test_early_stopping_holds_out_whole_subjects(rng):
+    """A row tells only who the subject is, so only a leak can predict it."""
+    subjects = np.arange(600) % 60
+    rows, y = np.eye(60)[subjects], rng.normal(size=60)[subjects]
+    model = MLPRegressor(
+        early_stopping=True, validation_fraction=0.3, learning_rate_init=0.02, random_state=0
+    )
+    assert model.fit(rows, y).best_validation_score_ > 0.9
+    assert model.fit(rows, y, groups=subjects).best_validation_score_ < 0.3
+    assert model.t_ == model.n_iter_ * 420
+    with pytest.raises(ValueError, match="at least two"):
+        model.fit(rows, y, groups=np.zeros(600))
+
+
+def test_cross_validation_hands_its_groups_to_early_stopping():
+    subjects, model = (
+        np.arange(len(X)) % 2,
+        make_pipeline(StandardScaler(), small(early_stopping=True)),
+    )
+    with pytest.raises(ValueError, match="at least two"):
+        cross_validate_report(model, X, LABELS, groups=subjects, cv=2)
+    assert len(cross_validate_report(model, X, LABELS, groups=np.arange(len(X)) % 10).scores) == 5
+
+
 @pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
 def test_weights_are_copies(rng, solver):
     counts, options = (
@@ -199,6 +226,16 @@ def test_frames(library):
     model = small().fit(frame, library.Series(TARGETS["binary"]))
     assert list(model.feature_names_in_) == list("abcde")
     assert_array_equal(model.predict(frame), small().fit(X, TARGETS["binary"]).predict(X))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 5), (7, 1)], ids=str)
+def test_lbfgs_with_single_rows_and_columns(shape):
+    rows, models = (
+        X[: shape[0], : shape[1]],
+        pair("value", solver="lbfgs", hidden_layer_sizes=(3, 1), activation="tanh", max_iter=5),
+    )
+    ours, theirs = (model.fit(rows, rows[:, 0]) for model in models)
+    assert_allclose(weights_of(ours), weights_of(theirs))
 
 
 def test_threads_change_no_bit():
