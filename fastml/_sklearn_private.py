@@ -1,30 +1,29 @@
 """The one file that touches scikit-learn's private names.
 
-`plot_tree`, `export_text` and SHAP accept only subclasses of scikit-learn's trees, with its own
-`Tree` in `tree_`. Such a subclass inherits private methods, which are replaced here.
+`plot_tree`, `export_text` and SHAP accept only subclasses of scikit-learn's trees and forests, with
+its own `Tree` in `tree_`. Such a subclass inherits private methods, which are replaced here.
 """
 
 from typing import Any
 
 import numpy as np
+from sklearn.tree._criterion import Criterion
+from sklearn.tree._splitter import Splitter
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
-from fastml._layouts.tree import LEAF
+from fastml._runtime.pool import run_tasks
 from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree import Tree
-from fastml.solvers.tree_apply import checked_nodes, parents, partial_dependence
+from fastml.solvers.tree_apply import partial_dependence, sound_nodes
 
 OUTPUT_SETTING = "_sklearn_output_config"  # the attribute in which `set_output` keeps its choice
 
 
 def sklearn_tree(tree: Tree) -> tuple[Any, Tree]:
     """scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory."""
-    given, nodes = checked_nodes(tree), np.zeros(len(tree.nodes), NODE_DTYPE)
-    parents(given)  # scikit-learn follows links and reads features unchecked
-    features = given["feature"][given["left_child"] != LEAF]
-    if ((features < 0) | (features >= tree.n_features)).any():
-        raise ValueError("The tree is damaged: a feature is out of range.")
+    given, nodes = sound_nodes(tree), np.zeros(len(tree.nodes), NODE_DTYPE)
     for field in given.dtype.names or ():
         nodes[field] = given[field]
     view = SklearnTree(tree.n_features, np.array(tree.value.shape[1:], np.intp), 1)
@@ -33,6 +32,12 @@ def sklearn_tree(tree: Tree) -> tuple[Any, Tree]:
     view.__setstate__(state | {"nodes": nodes, "values": values})
     shared = view.__getstate__()["nodes"] if given.dtype == NODE_DTYPE else given
     return view, tree._replace(nodes=shared, value=view.value[:, 0])
+
+
+def refuse_sklearn_parts(*options: object) -> None:
+    """scikit-learn's trees also take parts of its builder for `criterion` and `splitter`."""
+    if any(isinstance(option, Criterion | Splitter) for option in options):
+        raise UnsupportedOptionError("criterion and splitter must be names, not such objects.")
 
 
 class TreeOverrides:
@@ -51,3 +56,19 @@ class TreeOverrides:
     def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
         grid, features = np.asarray(grid, np.float64), np.asarray(target_features)
         return partial_dependence(self._fitted_tree(), grid, features)
+
+
+class ForestOverrides:
+    """The same for a forest."""
+
+    estimators_: list[TreeOverrides]
+    _new_rows: Any
+
+    def _validate_X_predict(self, X: Matrix) -> Any:
+        return self._new_rows(X)
+
+    def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
+        def of_tree(tree: TreeOverrides) -> Array:
+            return tree._compute_partial_dependence_recursion(grid, target_features)
+
+        return np.asarray(np.mean(run_tasks(of_tree, self.estimators_), axis=0))

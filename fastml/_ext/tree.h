@@ -17,6 +17,13 @@ INLINE int64_t lanes_with(words32 v, uint32_t flag) {
     return bits32((vec32)(v << __builtin_clz(flag)));
 }
 
+/* How many of a vector of keys are less than `key`. None is negative. */
+INLINE int64_t count_below(const int64_t *keys, int64_t key) {
+    int64_t v __attribute__((vector_size(VECTOR_BYTES)));
+    memcpy(&v, keys, sizeof v);
+    return __builtin_popcountll(bits64((vec64)(v - key)));
+}
+
 #if defined(__AVX512F__)
 #define CAN_COMPRESS 1
 

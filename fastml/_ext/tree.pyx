@@ -3,18 +3,20 @@
 See _kernels/tree.py.
 """
 
-from libc.math cimport M_LOG2E, NAN, fabs
+from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
+from fastml._ext.tree_describe cimport describe_node, value_of_node
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, mix, twin_of
+from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
-    ABSOLUTE_ERROR, CENTRE, ENTROPY, POISSON, POSITIVES, ROW_SHIFT, SECOND_CLASS, SHIFT, TIE, Bud,
-    Growth, Limits, Run, Scratch, Target, address, as_growth, as_limits, as_scratch, as_target,
+    ABSOLUTE_ERROR, ENTROPY, ROW_SHIFT, TIE, Bud, Fetching, Growth, Index, Limits, Run, Scratch,
+    Target, address, as_fetching, as_growth, as_index, as_limits, as_scratch, as_target,
 )
+from fastml._ext.tree_median cimport scan_medians
 from fastml._ext.tree_partition cimport Side, divide_runs
 from fastml._ext.tree_scan cimport (
-    Window, divergence, scan_class_counts, scan_class_weights, scan_means, scan_medians,
-    scan_two_classes, surprise, weight_of,
+    Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes, weight_of,
 )
 
 cdef struct Split:
@@ -25,11 +27,10 @@ cdef struct Split:
 
 def flag_labels(uint32_t[::1] entries, runs, const int32_t[::1] labels):
     cdef const Run* listed = <Run*>address(runs)
-    cdef int64_t n_runs = len(runs), index, i
+    cdef int64_t n_runs = len(runs), index
     with nogil:
         for index in range(n_runs):
-            for i in range(listed[index].start, listed[index].start + listed[index].length):
-                entries[i] |= SECOND_CLASS * labels[entries[i] >> ROW_SHIFT]
+            flag_entries(&entries[listed[index].start], listed[index].length, &labels[0])
 
 
 def describe(const int32_t[::1] rows, target, limits, nodes, double[:, ::1] sums):
@@ -141,6 +142,53 @@ def grow(
     return count, height
 
 
+def fetch(growth, index, nodes, draws, fetching, uint32_t[::1] spill):
+    cdef Growth job = as_growth(growth, 0)
+    cdef Index source = as_index(index)
+    cdef Fetching bench = as_fetching(fetching)
+    cdef const Bud* node = <Bud*>address(nodes)
+    cdef Draws wanted = Draws(draws[0], draws[1], draws[2])
+    cdef Fetched found
+    with nogil:
+        found = fetch_runs(&job, &source, node, wanted, &bench, &spill[0])
+    return found.n_runs
+
+
+def grow_fetching(
+    growth, index, nodes, double[:, ::1] sums, int64_t[::1] stack, int64_t budget, scratch, fetching
+):
+    cdef Growth job = as_growth(growth, sums.shape[1])
+    cdef Index source = as_index(index)
+    cdef Scratch room = as_scratch(scratch)
+    cdef Fetching bench = as_fetching(fetching)
+    cdef Bud* buds = <Bud*>address(nodes)
+    cdef Draws draws = Draws(0, job.limits.max_features, job.limits.n_features)
+    cdef int64_t count = 1, height = 1, at, n_runs, larger, i
+    cdef Fetched found
+    cdef Split best
+    with nogil:
+        while height > 0 and budget > 0 and count + 2 <= sums.shape[0]:
+            height -= 1
+            at = stack[height]
+            found = fetch_runs(&job, &source, &buds[at], draws, &bench, room.spill)
+            budget -= found.visits + open_rows(&buds[at])
+            n_runs = found.n_runs
+            best = search_node(
+                &job, &buds[at], &sums[at, 0], bench.runs, n_runs, room.drawn, n_runs, &room
+            )
+            if branch_node(&job, buds, &sums[0, 0], at, count, bench.runs, n_runs, best, &room):
+                larger = open_rows(&buds[count + 1]) > open_rows(&buds[count])
+                for i in range(2):
+                    stack[height] = count + (larger ^ i)
+                    height += buds[count + (larger ^ i)].open
+                count += 2
+    return count, height
+
+
+cdef inline int64_t trend_of(const Growth* growth, Run run) noexcept nogil:
+    return growth.monotonic[run.column] if growth.monotonic else 0
+
+
 cdef inline int64_t open_rows(const Bud* node) noexcept nogil:
     return node.stop - node.start if node.open else 0
 
@@ -177,13 +225,14 @@ cdef Split search_node(
         window.entries, window.length, window.size = growth.entries + run.start, run.length, 0
         window.bar = best.gain + tolerance
         window.margin = -tolerance if run.descending else tolerance
+        window.trend = trend_of(growth, run) * (1 - 2 * run.descending)
         if target.criterion == ABSOLUTE_ERROR:
             window = scan_medians(window, node, scratch)
         elif target.criterion > ENTROPY:
             window = scan_means(window, node, sums, target)
-        elif not target.weights and target.n_sums == 2:
+        elif target.flagged and not window.trend:
             window = scan_two_classes(window, node, sums, target.table)
-        elif not target.weights and target.criterion == ENTROPY:
+        elif target.steps:
             window = scan_class_counts(window, node, n_present, target, scratch)
         else:
             window = scan_class_weights(window, node, sums, n_present, target, scratch)
@@ -256,7 +305,15 @@ cdef bint branch_node(
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
+        nodes[new].lower, nodes[new].upper = node.lower, node.upper
         describe_node(growth.rows, &growth.target, &growth.limits, &nodes[new], sums + new * n_sums)
+    cdef int64_t trend = trend_of(growth, run)
+    cdef double both, border
+    if trend:
+        both = value_of_node(&growth.target, left, sums + child * n_sums)
+        both += value_of_node(&growth.target, right, sums + (child + 1) * n_sums)
+        border = min(max(both / 2, node.lower), node.upper)
+        nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
     cdef bint met_missing = run.has_missing and run.length < n
     node.missing_left = run.descending if met_missing else left.weight > right.weight
     return True
@@ -275,94 +332,3 @@ cdef inline int64_t divide_rows(
     for i in range(right):
         rows[left + i] = spill[i]
     return left
-
-
-cdef void describe_node(
-    const int32_t* all_rows, const Target* target, const Limits* limits, Bud* node, double* sums
-) noexcept nogil:
-    cdef const int32_t* rows = all_rows + node.start
-    cdef int64_t n = node.stop - node.start, k
-    cdef bint mixed, roomy
-    for k in range(target.n_sums):
-        sums[k] = 0
-    if target.criterion <= ENTROPY:
-        mixed = describe_classes(rows, n, target, node, sums)
-    elif target.criterion == ABSOLUTE_ERROR:
-        mixed = describe_median(rows, n, target, node, sums)
-    else:
-        mixed = describe_mean(rows, n, target, node, sums)
-    node.child, node.gain = 0, 0
-    roomy = n >= limits.min_split and node.weight >= 2 * limits.min_weight
-    node.open = mixed and roomy and node.depth < limits.max_depth
-
-
-cdef inline bint describe_classes(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
-) noexcept nogil:
-    cdef int64_t seconds = 0, n_present = 0, i, k
-    cdef double weight = 0, loss = 0
-    if target.n_sums == 2 and not target.weights:
-        for i in range(n):
-            seconds += target.labels[rows[i]]
-        sums[0], sums[1] = n - seconds, seconds
-    else:
-        for i in range(n):
-            sums[target.labels[rows[i]]] += weight_of(target, rows[i])
-    for k in range(target.n_sums):
-        weight += sums[k]
-    for k in range(target.n_sums):
-        if sums[k] > 0:
-            n_present += 1
-            if target.criterion == ENTROPY:
-                loss += surprise(sums[k], weight)
-            else:
-                loss += sums[k] * ((weight - sums[k]) / weight)
-    node.weight, node.loss = weight, loss
-    return n_present > 1
-
-
-cdef inline bint describe_mean(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
-) noexcept nogil:
-    cdef double first = target.y[rows[0]], weight = 0, excess = 0, loss = 0
-    cdef double y, added, centre, shift, error
-    cdef int64_t positives = 0, i
-    cdef bint mixed = False, poisson = target.criterion == POISSON
-    for i in range(n):
-        y, added = target.y[rows[i]], weight_of(target, rows[i])
-        weight += added
-        excess += added * (y - first)
-        positives += y > 0
-        mixed |= y != first
-    centre, excess = first + excess / weight, 0
-    for i in range(n):
-        excess += weight_of(target, rows[i]) * (target.y[rows[i]] - centre)
-    shift = excess / weight
-    for i in range(n):
-        error = target.y[rows[i]] - centre - shift
-        loss += weight_of(target, rows[i]) * (
-            divergence(centre + shift, error) if poisson else error * error
-        )
-    sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = centre, shift, positives
-    node.weight, node.loss = weight, loss
-    return mixed
-
-
-cdef inline bint describe_median(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
-) noexcept nogil:
-    cdef const double* y = target.y
-    cdef double weight = 0, loss = 0, reached = weight_of(target, rows[0]), low, high
-    cdef int64_t place = 0, i
-    for i in range(n):
-        weight += weight_of(target, rows[i])
-    while 2 * reached < weight * (1 - TIE):
-        place += 1
-        reached += weight_of(target, rows[place])
-    low = y[rows[place]]
-    high = y[rows[place + 1]] if 2 * reached <= weight * (1 + TIE) else low
-    for i in range(n):
-        loss += weight_of(target, rows[i]) * fabs(y[rows[i]] - low)
-    sums[<int>CENTRE], sums[<int>SHIFT] = low, (high - low) / 2
-    node.weight, node.loss = weight, loss
-    return y[rows[0]] != y[rows[n - 1]]

@@ -44,12 +44,28 @@ cdef inline int64_t draw_runs(
             wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
         wanted = min(max(wanted, 1), n_columns)
     for k in range(wanted):
-        pick = k + <int64_t>(uniform(node.seed, COLUMN_DRAWS + k) * (n_columns - k))
+        pick = picked_place(node.seed, k, n_columns)
         head, heads[pick] = heads[pick], heads[k]
         for index in range(head, twin_of(runs, n_runs, head) + 1):
             drawn[count] = index
             count += 1
     return count
+
+
+cdef inline int64_t draw_column(
+    uint64_t seed, int64_t k, int32_t* moved, int64_t n_columns
+) noexcept nogil:
+    cdef int64_t pick = picked_place(seed, k, n_columns), column = pick + moved[pick]
+    moved[pick] = k + moved[k] - pick
+    return column
+
+
+cdef inline int64_t picked_place(uint64_t seed, int64_t k, int64_t n_columns) noexcept nogil:
+    return k + <int64_t>(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
+
+
+cdef inline int64_t first_slot(int64_t row, int64_t slots) noexcept nogil:
+    return (row * 0x9E3779B1LL & 0xFFFFFFFFLL) * slots >> 32
 
 
 cdef inline int64_t draw_threshold(

@@ -2,13 +2,16 @@
 # parse their format at every call.
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 cdef enum:
     NEW_VALUE = 1
     SECOND_CLASS = 2
     ROW_SHIFT = 2
     LEAF = -1
+    SIFTED = 8
+    SHORT_RUN = 32
+    DIGIT_BITS = 11
 
 cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
@@ -24,9 +27,13 @@ cdef struct Run:
     int32_t length, column
     uint8_t descending, has_missing
 
+cdef struct Lookup:
+    int64_t start, slots
+    int32_t width, bits
+
 cdef struct Bud:
     uint64_t seed
-    double weight, loss, gain, threshold
+    double weight, loss, gain, threshold, lower, upper
     int32_t start, stop, depth, child, column, last_row, next_row
     uint8_t descending, missing_left, open
 
@@ -39,6 +46,7 @@ cdef struct Node:
 
 cdef struct Target:
     int criterion
+    bint flagged
     int64_t n_sums
     const int32_t* labels
     const double* y
@@ -64,6 +72,20 @@ cdef struct Growth:
     Target target
     Limits limits
     Values values
+    const int8_t* monotonic
+
+cdef struct Index:
+    const uint32_t* entries
+    const Run* runs
+    const Lookup* lookups
+    const uint32_t* words
+
+cdef struct Fetching:
+    uint8_t* outside
+    int32_t* moved
+    int64_t* keys[2]
+    int32_t* counts
+    Run* runs
 
 cdef struct Scratch:
     uint8_t* goes_right
@@ -73,7 +95,7 @@ cdef struct Scratch:
     double* class_sums[4]
     int32_t* places
     int32_t* links[3]
-    double* ordered[4]
+    double* ordered[6]
 
 
 cdef inline void* address(object array) except? NULL:
@@ -86,9 +108,10 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, labels, y, weights, table, steps, small_labels = target
+    criterion, flagged, labels, y, weights, table, steps, small_labels = target
     return Target(
         criterion,
+        flagged,
         n_sums,
         <int32_t*>address(labels),
         <double*>address(y),
@@ -115,6 +138,25 @@ cdef inline Growth as_growth(object growth, int64_t n_sums):
     read.values.indices = <int32_t*>address(growth.values.indices)
     read.values.indptr = <int64_t*>address(growth.values.indptr)
     read.values.common = <double*>address(growth.values.common)
+    read.monotonic = <int8_t*>address(growth.monotonic)
+    return read
+
+
+cdef inline Index as_index(object index):
+    return Index(
+        <uint32_t*>address(index.entries),
+        <Run*>address(index.runs),
+        <Lookup*>address(index.lookups),
+        <uint32_t*>address(index.words),
+    )
+
+
+cdef inline Fetching as_fetching(object given):
+    cdef Fetching read
+    read.outside, read.moved = <uint8_t*>address(given.outside), <int32_t*>address(given.moved)
+    read.counts, read.runs = <int32_t*>address(given.counts), <Run*>address(given.runs)
+    for line in range(2):
+        read.keys[line] = <int64_t*>address(given.keys[line])
     return read
 
 
@@ -129,6 +171,7 @@ cdef inline Scratch as_scratch(object given):
         scratch.links[line] = <int32_t*>address(given.links[line])
     for line in range(4):
         scratch.class_sums[line] = <double*>address(given.class_sums[line])
+    for line in range(6):
         scratch.ordered[line] = <double*>address(given.ordered[line])
     return scratch
 
@@ -139,5 +182,6 @@ cdef extern from "tree.h" nogil:
     ctypedef uint32_t words32
     words32 load_words(const uint32_t*)
     int64_t lanes_with(words32, uint32_t flag)
+    int64_t count_below(const int64_t* keys, int64_t key)
     int64_t marked_lanes(const uint8_t* marks, words32, int row_shift, int64_t lanes)
     void store_lanes(uint32_t*, words32, int64_t flagged, int64_t lanes)

@@ -28,10 +28,7 @@ cdef inline void divide_runs(
     cdef Run run
     for index in range(n_runs):
         run = runs[index]
-        if CAN_COMPRESS:
-            kept = divide_by_vectors(entries + run.start, run.length, goes_right, spill)
-        else:
-            kept = divide_singly(entries + run.start, run.length, goes_right, spill)
+        kept = divide_run(entries + run.start, run.length, goes_right, spill)
         memcpy(entries + run.start + kept, spill, (run.length - kept) * sizeof(uint32_t))
         offer_run(entries, run, run.start, kept, left)
         offer_run(entries, run, run.start + kept, run.length - kept, right)
@@ -50,6 +47,15 @@ cdef inline void offer_run(
             if entries[i] & NEW_VALUE:
                 side.n_runs += 1
                 return
+
+
+cdef inline int64_t divide_run(
+    uint32_t* entries, int64_t length, const uint8_t* goes_right, uint32_t* spill
+) noexcept nogil:
+    """The entries that go right are left in `spill`."""
+    if CAN_COMPRESS:
+        return divide_by_vectors(entries, length, goes_right, spill)
+    return divide_singly(entries, length, goes_right, spill)
 
 
 cdef inline int64_t divide_singly(

@@ -5,7 +5,8 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from fastml._ext.simd cimport prefetch
-from fastml._ext.tree_layout cimport NEW_VALUE, ROW_SHIFT, Run, address
+from fastml._ext.tree_draw cimport first_slot
+from fastml._ext.tree_layout cimport NEW_VALUE, ROW_SHIFT, Lookup, Run, address
 
 cdef enum:
     BAND = 256
@@ -127,3 +128,36 @@ def write_runs(
                     )
                     previous = key
             pair += 2
+
+
+def count_values(const uint32_t[::1] entries, runs, int64_t[::1] counts):
+    cdef const Run* listed = <Run*>address(runs)
+    cdef int64_t number, i, count
+    with nogil:
+        for number in range(counts.shape[0]):
+            count = 0
+            for i in range(listed[number].start, listed[number].start + listed[number].length):
+                count += entries[i] & NEW_VALUE
+            counts[number] = count
+
+
+def write_codes(const uint32_t[::1] entries, runs, lookups, uint32_t[::1] words):
+    cdef const Run* listed = <Run*>address(runs)
+    cdef const Lookup* places = <Lookup*>address(lookups)
+    cdef int64_t n_runs = len(runs), number, i, row, slot, slots, width
+    cdef uint32_t code
+    cdef uint32_t* own
+    with nogil:
+        for number in range(n_runs):
+            own, code = &words[places[number].start], 0
+            slots, width = places[number].slots, places[number].width
+            for i in range(listed[number].start, listed[number].start + listed[number].length):
+                row = entries[i] >> ROW_SHIFT
+                code += entries[i] & NEW_VALUE
+                if slots:
+                    slot = first_slot(row, slots)
+                    while own[2 * slot]:
+                        slot = slot + 1 if slot + 1 < slots else 0
+                    own[2 * slot], own[2 * slot + 1] = code, row
+                else:
+                    own[row * width >> 5] |= code << (row * width & 31)

@@ -23,7 +23,7 @@ cdef extern from *:
 # It holds the scan's result too: the `gain` and the `size` of the best prefix so far.
 cdef struct Window:
     const uint32_t* entries
-    int64_t length, shortest, longest
+    int64_t length, shortest, longest, trend
     double bar, margin, min_weight, gain
     int64_t size
 
@@ -189,6 +189,10 @@ cdef inline Window scan_class_weights(
         if square + share * (share * whole - 2 * cross) + rounding < window.bar * share * rest:
             continue
         if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            if window.trend and against(
+                inside[1] / weight, (sums[1] - inside[1]) / rest, &window, node
+            ):
+                continue
             gain = 0
             if entropy:
                 for k in range(n_changed):
@@ -225,6 +229,10 @@ cdef inline Window scan_means(
         if excess * excess < window.bar * unit * spread:
             continue
         if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            if window.trend and against(
+                mean + excess / weight, mean - excess / rest, &window, node
+            ):
+                continue
             if not poisson:
                 offer(&window, quotient(excess * excess, spread), i + 1)
             elif 0 < positives < sums[<int>POSITIVES]:
@@ -235,6 +243,14 @@ cdef inline Window scan_means(
 
 cdef inline bint heavy_enough(double weight, double rest, const Window* window) noexcept nogil:
     return min(weight, max(rest, 0.0)) >= window.min_weight
+
+
+cdef inline bint against(
+    double prefix, double rest, const Window* window, const Bud* node
+) noexcept nogil:
+    if window.trend > 0:
+        return not node.lower <= prefix <= rest <= node.upper
+    return not node.lower <= rest <= prefix <= node.upper
 
 
 cdef inline double quotient(double numerator, double denominator) noexcept nogil:
@@ -255,68 +271,3 @@ cdef inline double divergence(double expected, double excess) noexcept nogil:
     if fabs(ratio) < SERIES_BELOW:
         return excess * ratio * (1.0 / 2 - ratio * (1.0 / 6 - ratio / 12))
     return (expected + excess) * log1p(ratio) - excess if ratio > -1 else expected
-
-
-cdef inline Window scan_medians(Window window, const Bud* node, Scratch* scratch) noexcept nogil:
-    cdef int64_t n = node.stop - node.start, outside = 0, i, place, size
-    cdef int32_t* following = scratch.links[1]
-    cdef int32_t* queue = scratch.links[2]
-    cdef double* rest_losses = scratch.ordered[2]
-    cdef double* prefix_losses = scratch.ordered[3]
-    cdef double weight = 0
-    for i in range(window.length):
-        queue[i] = scratch.places[window.entries[i] >> ROW_SHIFT]
-    peel(node, min(window.length, n - 1), scratch, rest_losses)
-    for place in range(n):
-        following[place] = 0
-    for i in range(window.length):
-        following[queue[i]] = 1
-    for place in range(n):
-        queue[outside] = place
-        outside += following[place] == 0
-    for i in range(window.length):
-        queue[n - 1 - i] = scratch.places[window.entries[i] >> ROW_SHIFT]
-    peel(node, n - 1, scratch, prefix_losses)
-    for size in range(1, window.longest + 1):
-        weight += scratch.ordered[1][queue[n - size]]
-        if may_end(&window, size) & heavy_enough(weight, node.weight - weight, &window):
-            offer(&window, node.loss - rest_losses[size] - prefix_losses[n - size], size)
-    return window
-
-
-cdef inline void peel(
-    const Bud* node, int64_t count, Scratch* scratch, double* losses
-) noexcept nogil:
-    cdef const double* y = scratch.ordered[0]
-    cdef const double* weights = scratch.ordered[1]
-    cdef int32_t* preceding = scratch.links[0]
-    cdef int32_t* following = scratch.links[1]
-    cdef int64_t n = node.stop - node.start, median = 0, i, place, before, after, step
-    cdef double below = 0, total = node.weight, loss = node.loss, weight, at_median
-    for place in range(n):
-        preceding[place], following[place] = place - 1, place + 1
-    while median < n - 1 and 2 * (below + weights[median]) < total:
-        below += weights[median]
-        median += 1
-    for i in range(count):
-        place = scratch.links[2][i]
-        before, after, weight = preceding[place], following[place], weights[place]
-        loss -= weight * fabs(y[place] - y[median])
-        total -= weight
-        below -= weight * (place < median)
-        if before >= 0:
-            following[before] = after
-        if after < n:
-            preceding[after] = before
-        at_median = 0.0 if place == median else weights[median]
-        while following[median] < n and (at_median == 0 or 2 * (below + at_median) < total):
-            below += at_median
-            step = following[median]
-            loss += (y[step] - y[median]) * (2 * below - total)
-            median, at_median = step, weights[step]
-        while preceding[median] >= 0 and (at_median == 0 or 2 * below > total):
-            step = preceding[median]
-            loss += (y[median] - y[step]) * (total - 2 * below)
-            median, at_median = step, weights[step]
-            below -= at_median
-        losses[i + 1] = loss

@@ -21,6 +21,8 @@ class _Known(NamedTuple):
     """As much of a node, and of its scratch, as the scan reads."""
 
     weight: float
+    lower: float
+    upper: float
     classes: Array
     class_sums: Array
 
@@ -68,7 +70,7 @@ def measure_thresholds(
     """
     penalise = side_share > 0
     n, total, nothing = len(cases.rows), cases.weights.sum(), np.empty(0)
-    target = Target(ENTROPY, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
+    target = Target(ENTROPY, False, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
     classes, class_sums = np.empty((2, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):
@@ -80,13 +82,13 @@ def measure_thresholds(
                 sums[np.uint32(cases.labels[place])] += cases.weights[place]
                 entries[length] = place << ROW_SHIFT | NEW_VALUE * (code != previous)
                 length, previous = length + 1, code
-        known, n_present = _Known(_total(sums), classes, class_sums), 0
+        known, n_present = _Known(_total(sums), -np.inf, np.inf, classes, class_sums), 0
         for c in range(n_classes):
             if sums[c] > 0:
                 classes[0, n_present], class_sums[1, c] = c, BITS_PER_NAT * known.weight / sums[c]
                 n_present += 1
         least = max(min_weight, min(side_share * known.weight, AMPLE_SIDE)) * (1 - TIE)
-        window = Window(0, length, 1, length - 1, -1.0, TIE * _entropy(sums), least)
+        window = Window(0, length, 1, length - 1, -1.0, TIE * _entropy(sums), least, 0)
         gain, size = scan_class_weights(entries, window, known, sums, n_present, target, known)
         below, weight, choices = 0.0, 0.0, 0
         for i in range(length):

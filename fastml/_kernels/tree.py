@@ -3,7 +3,7 @@
 `nodes` are BUD records. `sums` has a line for each: its class weights, or its CENTRE and so on.
 A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
 Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
-of that step.
+of that step. For the same reason a constant argument is made `wide`, or it would get its own.
 """
 
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.simd import item
+from fastml._kernels.tree_describe import describe_node, value_of_node
 from fastml._kernels.tree_draw import (
     LEFT_SEED,
     RIGHT_SEED,
@@ -19,31 +21,27 @@ from fastml._kernels.tree_draw import (
     mix,
     twin_of,
 )
+from fastml._kernels.tree_fetch import Draws, fetch_runs, flag_entries
+from fastml._kernels.tree_median import scan_medians
 from fastml._kernels.tree_partition import divide_runs
 from fastml._kernels.tree_scan import (
     BITS_PER_NAT,
     Window,
-    divergence,
     row_at,
     scan_class_counts,
     scan_class_weights,
     scan_means,
-    scan_medians,
     scan_two_classes,
-    surprise,
     weight_of,
     wide,
 )
 from fastml._layouts.tree import (
     ABSOLUTE_ERROR,
-    CENTRE,
     ENTROPY,
-    POISSON,
-    POSITIVES,
-    SECOND_CLASS,
-    SHIFT,
     TIE,
+    Fetching,
     Growth,
+    Index,
     Limits,
     Scratch,
     Target,
@@ -55,16 +53,15 @@ Split = tuple[float, int, int, float]
 
 @kernel
 def flag_labels(entries: Write, runs: Read, labels: Read) -> None:
-    """Copy each row's label, zero or one, into its entries."""
+    """See `flag_entries`."""
     for run in runs:
-        for i in range(run.start, run.start + run.length):
-            entries[np.uint64(i)] |= SECOND_CLASS * labels[row_at(entries, i)]
+        flag_entries(entries, run.start, run.start + run.length, labels)
 
 
 @kernel
 def describe(rows: Write, target: Target, limits: Limits, nodes: Write, sums: Write) -> None:
     """Fill in the first node's weight, loss and sums, and whether it is open."""
-    _describe(rows, target, limits, nodes[0], sums[0])
+    describe_node(rows, target, limits, nodes[0], sums[0])
 
 
 @kernel
@@ -86,7 +83,7 @@ def branch(
     growth: Growth, nodes: Write, sums: Write, runs: Write, split: Split, scratch: Scratch
 ) -> bool:
     """Split the first node into the next two, if the split will do, and mark the rows' sides."""
-    return _branch(growth, nodes, sums, 0, 1, runs, split, scratch)
+    return _branch(growth, nodes, sums, wide(0), wide(1), runs, split, scratch)
 
 
 @kernel
@@ -119,7 +116,7 @@ def grow(
     A line of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
     goes on top, so the stack stays logarithmic. Returns the number of nodes and the stack's height.
     """
-    count, height = 1, 1
+    count, height = wide(1), 1
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         index, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
@@ -159,6 +156,44 @@ def grow(
     return count, height
 
 
+@kernel
+def fetch(
+    growth: Growth, index: Index, nodes: Write, draws: Draws, fetching: Fetching, spill: Write
+) -> int:
+    """See `fetch_runs`. Returns the number of runs."""
+    return fetch_runs(growth, index, nodes[0], draws, fetching, spill)[0]
+
+
+@kernel
+def grow_fetching(
+    growth: Growth,
+    index: Index,
+    nodes: Write,
+    sums: Write,
+    stack: Write,
+    budget: int,
+    scratch: Scratch,
+    fetching: Fetching,
+) -> tuple[int, int]:
+    """As `grow`, for nodes that fetch their runs. `scratch.drawn` counts up from zero."""
+    count, height = wide(1), 1
+    draws = wide(0), growth.limits.max_features, growth.limits.n_features
+    while height > 0 and budget > 0 and count + 2 <= len(nodes):
+        height -= 1
+        at = stack[height]
+        n_runs, visits = fetch_runs(growth, index, nodes[at], draws, fetching, scratch.spill)
+        budget -= visits + _open_rows(nodes[at])
+        runs = fetching.runs[:n_runs]
+        split = _search(growth, nodes[at], sums[at], runs, scratch.drawn[:n_runs], scratch)
+        if _branch(growth, nodes, sums, at, count, runs, split, scratch):
+            larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
+            for child in count + larger, count + 1 - larger:
+                stack[height] = child
+                height += nodes[child].open
+            count += 2
+    return count, height
+
+
 @inline
 def _open_rows(node: Any) -> Any:
     return node.stop - node.start if node.open else 0
@@ -171,7 +206,7 @@ def _search(
     """Of tied splits, the first column drawn wins, and within it the lowest threshold."""
     entries, target, limits = growth.entries, growth.target, growth.limits
     n_present = _prepare(growth.rows[node.start : node.stop], node, sums, target, scratch)
-    tolerance, unweighted = TIE * node.loss, len(target.weights) == 0
+    tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
     for index in drawn:
         run, threshold = runs[index], np.nan
@@ -184,14 +219,15 @@ def _search(
             continue
         margin = -tolerance if run.descending else tolerance
         bar, length = best[0] + tolerance, wide(run.length)
-        window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight)
+        trend = _trend(growth, run) * (1 - 2 * run.descending)
+        window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
         if target.criterion == ABSOLUTE_ERROR:
             gain, size = scan_medians(entries, window, node, scratch)
         elif target.criterion > ENTROPY:
             gain, size = scan_means(entries, window, node, sums, target)
-        elif unweighted and len(sums) == 2:
+        elif target.flagged and not trend:
             gain, size = scan_two_classes(entries, window, node, sums, target)
-        elif unweighted and target.criterion == ENTROPY:
+        elif len(target.steps):
             gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
         else:
             gain, size = scan_class_weights(entries, window, node, sums, n_present, target, scratch)
@@ -202,12 +238,18 @@ def _search(
     return best
 
 
+@inline
+def _trend(growth: Growth, run: Any) -> Any:
+    return wide(item(growth.monotonic, run.column)) if len(growth.monotonic) else 0
+
+
 @helper
 def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
     """Lay out what all scans of a node share. Returns how many classes it holds."""
     n_present = 0
     if target.criterion == ABSOLUTE_ERROR:
-        for place, row in enumerate(rows):
+        for place in range(len(rows)):
+            row = wide(item(rows, place))
             scratch.places[row] = place
             scratch.ordered[0, place] = target.y[row]
             scratch.ordered[1, place] = weight_of(target.weights, row)
@@ -258,8 +300,18 @@ def _branch(
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
     for new in range(child, child + 2):
-        nodes[new].depth = node.depth + 1
-        _describe(growth.rows, growth.target, growth.limits, nodes[new], sums[new])
+        nodes[new].depth, nodes[new].lower, nodes[new].upper = (
+            node.depth + 1,
+            node.lower,
+            node.upper,
+        )
+        describe_node(growth.rows, growth.target, growth.limits, nodes[new], sums[new])
+    trend = _trend(growth, run)
+    if trend != 0:  # no leaf of one child may pass a leaf of the other
+        both = value_of_node(growth.target, left, sums[child])
+        both += value_of_node(growth.target, right, sums[child + 1])
+        border = min(max(both / 2, node.lower), node.upper)
+        nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
     met_missing = run.has_missing and run.length < len(rows)
     node.missing_left = run.descending if met_missing else left.weight > right.weight
     return True
@@ -276,81 +328,3 @@ def _divide_rows(rows: Array, goes_right: Array, spill: Array) -> int:
     for i in range(right):
         rows[np.uint64(left + i)] = spill[i]
     return left
-
-
-@helper
-def _describe(all_rows: Array, target: Target, limits: Limits, node: Any, sums: Array) -> None:
-    rows = all_rows[node.start : node.stop]
-    sums[:] = 0
-    if target.criterion <= ENTROPY:
-        mixed = _describe_classes(rows, target, node, sums)
-    elif target.criterion == ABSOLUTE_ERROR:
-        mixed = _describe_median(rows, target, node, sums)
-    else:
-        mixed = _describe_mean(rows, target, node, sums)
-    node.child, node.gain = 0, 0
-    roomy = len(rows) >= limits.min_split and node.weight >= 2 * limits.min_weight
-    node.open = mixed and roomy and node.depth < limits.max_depth
-
-
-@inline
-def _describe_classes(rows: Array, target: Target, node: Any, sums: Array) -> bool:
-    if len(sums) == 2 and len(target.weights) == 0:
-        seconds = 0
-        for row in rows:
-            seconds += target.labels[np.uint32(row)]
-        sums[0], sums[1] = len(rows) - seconds, seconds
-    else:
-        for row in rows:
-            sums[np.uint32(target.labels[np.uint32(row)])] += weight_of(target.weights, row)
-    weight, loss, n_present = 0.0, 0.0, 0
-    for part in sums:
-        weight += part
-    for part in sums:
-        if part > 0:
-            n_present += 1
-            entropy = target.criterion == ENTROPY
-            loss += surprise(part, weight) if entropy else part * ((weight - part) / weight)
-    node.weight, node.loss = weight, loss
-    return n_present > 1
-
-
-@inline
-def _describe_mean(rows: Array, target: Target, node: Any, sums: Array) -> bool:
-    first, mixed, weight, excess, positives = target.y[rows[0]], False, 0.0, 0.0, 0
-    for row in rows:
-        y, added = target.y[np.uint32(row)], weight_of(target.weights, row)
-        weight += added
-        excess += added * (y - first)
-        positives += y > 0
-        mixed |= y != first
-    centre, excess, loss = first + excess / weight, 0.0, 0.0
-    for row in rows:
-        excess += weight_of(target.weights, row) * (target.y[np.uint32(row)] - centre)
-    shift, poisson = excess / weight, target.criterion == POISSON
-    for row in rows:
-        error = target.y[np.uint32(row)] - centre - shift
-        row_loss = divergence(centre + shift, error) if poisson else error * error
-        loss += weight_of(target.weights, row) * row_loss
-    sums[CENTRE], sums[SHIFT], sums[POSITIVES] = centre, shift, positives
-    node.weight, node.loss = weight, loss
-    return mixed
-
-
-@inline
-def _describe_median(rows: Array, target: Target, node: Any, sums: Array) -> bool:
-    """Where half of the weight lies on either side of a gap, the median is the gap's middle."""
-    y, weight, loss = target.y, 0.0, 0.0
-    for row in rows:
-        weight += weight_of(target.weights, row)
-    place, reached = 0, weight_of(target.weights, rows[0])
-    while 2 * reached < weight * (1 - TIE):
-        place += 1
-        reached += weight_of(target.weights, rows[place])
-    low = y[rows[place]]
-    high = y[rows[place + 1]] if 2 * reached <= weight * (1 + TIE) else low
-    for row in rows:
-        loss += weight_of(target.weights, row) * abs(y[row] - low)
-    sums[CENTRE], sums[SHIFT] = low, (high - low) / 2
-    node.weight, node.loss = weight, loss
-    return bool(y[rows[0]] != y[rows[-1]])

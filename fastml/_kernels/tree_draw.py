@@ -56,12 +56,31 @@ def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
         wanted = min(max(wanted, 1), n_columns)
     count = 0
     for k in range(wanted):
-        pick = k + int(_uniform(node.seed, COLUMN_DRAWS + k) * (n_columns - k))
+        pick = picked_place(node.seed, k, n_columns)
         head, heads[pick] = heads[pick], heads[k]
         for index in range(head, twin_of(runs, head) + 1):
             drawn[count] = index
             count += 1
     return count
+
+
+@inline
+def draw_column(seed: Any, k: int, moved: Array) -> int:
+    """Step `k` of a Fisher-Yates shuffle of all columns, in which place p holds p + moved[p]."""
+    pick = picked_place(seed, k, len(moved))
+    column, moved[pick] = pick + moved[pick], k + moved[k] - pick
+    return int(column)
+
+
+@inline
+def picked_place(seed: Any, k: int, n_columns: int) -> int:
+    return k + int(_uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
+
+
+@inline
+def first_slot(row: int, slots: int) -> int:
+    """Where the search for a row begins in a hash table (Fibonacci hashing)."""
+    return (row * 0x9E3779B1 & 0xFFFFFFFF) * slots >> 32
 
 
 @helper

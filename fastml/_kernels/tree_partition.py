@@ -45,16 +45,16 @@ def divide_runs(
     for index in range(len(runs)):
         run = runs[index]
         start, length, kind = run.start, run.length, (run.column, run.descending, run.has_missing)
-        kept = _divide(entries, start, start + length, goes_right, spill)
-        n_left_runs += _offer(entries, start, kept, kind, n_left, left[n_left_runs])
-        n_right_runs += _offer(
+        kept = divide_run(entries, start, start + length, goes_right, spill)
+        n_left_runs += offer_run(entries, start, kept, kind, n_left, left[n_left_runs])
+        n_right_runs += offer_run(
             entries, start + kept, length - kept, kind, n_right, right[n_right_runs]
         )
     return n_left_runs, n_right_runs
 
 
 @inline
-def _offer(entries: Array, start: int, length: int, kind: Any, n: int, run: Any) -> Any:
+def offer_run(entries: Array, start: int, length: int, kind: Any, n: int, run: Any) -> Any:
     """Describe a run of a node of `n` rows, and say if it has a split that no other run has."""
     run.start, run.length = start, length
     run.column, run.descending, run.has_missing = kind
@@ -92,7 +92,7 @@ def _divide_by_vectors(
     entries: Array, start: int, stop: int, goes_right: Array, spill: Array
 ) -> int:
     """As `_divide_singly`. An addition carries each owed flag across the other side's lanes."""
-    left, right, owed_left, owed_right = start, 0, 0, 0
+    left, right, owed_left, owed_right = start, wide(0), 0, 0
     for i in range(start, stop, LANES32):
         vector, lanes = load(entries, i), (1 << min(stop - i, LANES32)) - 1
         rights = bits((_gather(goes_right, vector >> ROW_SHIFT, lanes) & 1) != 0)
@@ -114,7 +114,7 @@ def _copy_back(entries: Array, start: int, spill: Array, count: int) -> None:
         store_first(entries, start + i, load(spill, i), count - i)
 
 
-_divide = _divide_by_vectors if VECTOR_BYTES == 64 else _divide_singly
+divide_run = _divide_by_vectors if VECTOR_BYTES == 64 else _divide_singly
 
 
 def _as_mask(builder: Any, word: Any) -> Any:

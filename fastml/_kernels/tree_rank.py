@@ -1,4 +1,4 @@
-"""The passes around the sort that turns columns into runs.
+"""The passes around the sort that turns columns into runs, and those that give runs their codes.
 
 A key is a value's leading bits, as an integer of the same order, above the value's place in its
 column. NumPy sorts such keys with vector instructions, far faster than it finds an `argsort`.
@@ -10,6 +10,8 @@ import numpy as np
 
 from fastml._kernels.jit import helper, kernel
 from fastml._kernels.simd import item, prefetch
+from fastml._kernels.tree_draw import first_slot
+from fastml._kernels.tree_scan import row_at
 from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
@@ -99,7 +101,7 @@ def write_runs(
     """Fill each column's two runs, whose entries begin at the start of the first."""
     for j in range(len(starts)):
         start, count = starts[j], counts[j]
-        column, row_at, ordered = values[start:], rows[start:], keys[start : start + count]
+        column, listed, ordered = values[start:], rows[start:], keys[start : start + count]
         below, above = 0, count
         while below < above:
             middle = (below + above) // 2
@@ -117,4 +119,32 @@ def write_runs(
                 new = (i == 0) | ((key ^ previous) & ~mask != 0)
                 if lossy and not new:
                     new = item(column, key & mask) != item(column, previous & mask)
-                out[i], previous = item(row_at, key & mask) << ROW_SHIFT | NEW_VALUE * new, key
+                out[i], previous = item(listed, key & mask) << ROW_SHIFT | NEW_VALUE * new, key
+
+
+@kernel
+def count_values(entries: Read, runs: Read, counts: Write) -> None:
+    """Write how many distinct values each run has."""
+    for number in range(len(runs)):
+        start, count = runs[number].start, 0
+        for i in range(runs[number].length):
+            count += item(entries, start + i) & NEW_VALUE
+        counts[number] = count
+
+
+@kernel
+def write_codes(entries: Read, runs: Read, lookups: Read, words: Write) -> None:
+    """Enter the codes of each run's rows in `words`, which are zero before."""
+    for number in range(len(runs)):
+        run, lookup, code = runs[number], lookups[number], 0
+        start, slots, width = lookup.start, lookup.slots, lookup.width
+        for i in range(run.start, run.start + run.length):
+            row = row_at(entries, i)
+            code += item(entries, i) & NEW_VALUE
+            if slots:
+                slot = first_slot(row, slots)
+                while item(words, start + 2 * slot):
+                    slot = slot + 1 if slot + 1 < slots else 0
+                words[start + 2 * slot], words[start + 2 * slot + 1] = code, row
+            else:
+                words[np.uint64(start + (row * width >> 5))] |= code << (row * width & 31)

@@ -46,6 +46,7 @@ class Window(NamedTuple):
     bar: float
     margin: float
     min_weight: float
+    trend: int  # the sign that the rest's value less the prefix's must have; 0 if it is free
 
 
 @inline
@@ -75,7 +76,7 @@ def scan_two_classes(
     best (Fayyad and Irani), and none within a block beats the corners of the block's box.
     """
     n, seconds, table = node.stop - node.start, int(sums[1]), target.table
-    bar, best, best_size, count = window.bar, 0.0, 0, 0
+    bar, best, best_size, count = window.bar, 0.0, 0, wide(0)
     for done in range(0, window.longest, BLOCK):
         labels = ends = 0
         for lane in range(0, BLOCK, LANES32):
@@ -130,7 +131,8 @@ def scan_class_counts(
     inside, totals, steps = scratch.classes[1], scratch.classes[2], target.steps
     for k in range(n_present):
         inside[np.uint64(scratch.classes[0, k])] = 0
-    n, bar, best, best_size, gain, done = node.stop - node.start, window.bar, 0.0, 0, 0.0, 0
+    n, bar, best, best_size, gain = node.stop - node.start, window.bar, 0.0, 0, 0.0
+    done = wide(0)
     skips = n >= STRETCHES * LEAST_STRETCH and len(target.small_labels) > 0
     while done < window.longest:
         first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
@@ -226,7 +228,11 @@ def scan_class_weights(
         share, rest = weight * inverse, node.weight - weight
         if square + share * (share * whole - 2 * cross) + rounding < bar * share * rest:
             continue
-        if may_end(entries, window, i + 1) and _heavy_enough(weight, rest, window):
+        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
+            if window.trend and against(
+                inside[1] / weight, (sums[1] - inside[1]) / rest, window, node
+            ):
+                continue
             gain = 0.0
             if entropy:
                 for k in range(n_changed):
@@ -266,7 +272,9 @@ def scan_means(
         spread = weight * inverse * rest
         if excess * excess < bar * unit * spread:
             continue
-        if may_end(entries, window, i + 1) and _heavy_enough(weight, rest, window):
+        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
+            if window.trend and against(mean + excess / weight, mean - excess / rest, window, node):
+                continue
             if not poisson:
                 gain = _quotient(excess * excess, spread)
             elif 0 < positives < sums[POSITIVES]:  # no side may predict zero
@@ -279,8 +287,15 @@ def scan_means(
 
 
 @inline
-def _heavy_enough(weight: float, rest: float, window: Window) -> Any:
+def heavy_enough(weight: float, rest: float, window: Window) -> Any:
     return min(weight, max(rest, 0.0)) >= window.min_weight
+
+
+@inline
+def against(prefix: float, rest: float, window: Window, node: Any) -> Any:
+    """Whether sides of these values break a monotonic constraint."""
+    low, high = (prefix, rest) if window.trend > 0 else (rest, prefix)
+    return not (node.lower <= low) & (low <= high) & (high <= node.upper)
 
 
 @inline
@@ -309,74 +324,3 @@ def divergence(expected: float, excess: float) -> float:
     if abs(ratio) < SERIES_BELOW:
         return excess * ratio * (1 / 2 - ratio * (1 / 6 - ratio / 12))
     return (expected + excess) * math.log1p(ratio) - excess if ratio > -1 else expected
-
-
-@helper
-def scan_medians(entries: Array, window: Window, node: Any, scratch: Scratch) -> tuple[float, int]:
-    """Absolute error. Each side's losses come from taking rows out of the node, one by one."""
-    n, length = node.stop - node.start, window.length
-    queue, following = scratch.links[2], scratch.links[1]
-    weights, rest_losses, prefix_losses = scratch.ordered[1], scratch.ordered[2], scratch.ordered[3]
-    for i in range(length):
-        queue[i] = scratch.places[row_at(entries, window.start + i)]
-    _peel(node, min(length, n - 1), scratch, rest_losses)
-    # The prefix is what remains after the rows outside the run, and then its own from the end.
-    following[:n] = 0
-    for i in range(length):
-        following[queue[i]] = 1
-    outside = 0
-    for place in range(n):
-        queue[outside] = place
-        outside += following[place] == 0
-    for i in range(length):
-        queue[n - 1 - i] = scratch.places[row_at(entries, window.start + i)]
-    _peel(node, n - 1, scratch, prefix_losses)
-    bar, best, best_size, weight = window.bar, 0.0, 0, 0.0
-    for size in range(1, window.longest + 1):
-        weight += weights[queue[n - size]]
-        gain = node.loss - rest_losses[size] - prefix_losses[n - size]
-        allowed = may_end(entries, window, size) & _heavy_enough(
-            weight, node.weight - weight, window
-        )
-        if gain > bar and allowed:
-            bar, best, best_size = gain + window.margin, gain, size
-    return best, best_size
-
-
-@helper
-def _peel(node: Any, count: int, scratch: Scratch, losses: Array) -> None:
-    """Unlink the first `count` queued places from the list of the node's rows in the order of y,
-    and note the loss about the median after each. The median moves about one link at a time.
-    """
-    n, y, weights = node.stop - node.start, scratch.ordered[0], scratch.ordered[1]
-    preceding, following, queue = scratch.links[0], scratch.links[1], scratch.links[2]
-    median, below, total, loss = 0, 0.0, node.weight, node.loss
-    for place in range(n):
-        preceding[place], following[place] = place - 1, place + 1
-    while median < n - 1 and 2 * (below + weights[median]) < total:
-        below += weights[median]
-        median += 1
-    for i in range(count):
-        place = wide(item(queue, i))
-        before, after = item(preceding, place), item(following, place)
-        weight = item(weights, place)
-        loss -= weight * abs(item(y, place) - item(y, median))
-        total -= weight
-        below -= weight * (place < median)
-        if before >= 0:
-            following[before] = after
-        if after < n:
-            preceding[after] = before
-        # If the median itself has left, it weighs nothing, and must step to a neighbour.
-        at_median = 0.0 if place == median else item(weights, median)
-        while item(following, median) < n and (at_median == 0 or 2 * (below + at_median) < total):
-            below += at_median
-            step = wide(item(following, median))
-            loss += (item(y, step) - item(y, median)) * (2 * below - total)
-            median, at_median = step, item(weights, step)
-        while item(preceding, median) >= 0 and (at_median == 0 or 2 * below > total):
-            step = wide(item(preceding, median))
-            loss += (item(y, median) - item(y, step)) * (total - 2 * below)
-            median, at_median = step, item(weights, step)
-            below -= at_median
-        losses[i + 1] = loss

@@ -8,6 +8,9 @@ all other rows of the node the other way. So a run may leave out rows that never
 - A column with missing values has an ascending and a descending run of all its known rows, which
   send the missing ones right and left.
 - Any other column has one ascending run of all rows.
+
+A node either inherits its part of every run from its parent, or fetches the runs of the few columns
+that it draws from an `Index`.
 """
 
 from typing import NamedTuple
@@ -41,6 +44,22 @@ RUN = np.dtype(
     align=True,
 )
 
+# Where the codes of a run lie in `Index.words`. A row's code numbers its value along the run, from
+# one up, and is zero if the run leaves the row out.
+LOOKUP = np.dtype(
+    [
+        ("start", "i8"),
+        ("slots", "i8"),  # of a hash table of pairs (code, row); 0 if the codes are a packed line
+        ("width", "i4"),  # the bits that each row takes in such a line: a power of two
+        ("bits", "i4"),  # of the greatest code
+    ],
+    align=True,
+)
+# A node of n rows sifts a run of up to SIFTED * n + SHORT_RUN entries, which is quicker than
+# sorting its rows by their codes. So short runs need no codes.
+SIFTED, SHORT_RUN = 8, 32
+DIGIT_BITS = 11  # in one pass of that sort, at most: the counts stay in the first cache
+
 # A node of a growing tree.
 BUD = np.dtype(
     [
@@ -49,6 +68,8 @@ BUD = np.dtype(
         ("loss", "f8"),  # weight times impurity
         ("gain", "f8"),  # the loss that its split removes
         ("threshold", "f8"),  # NaN unless it was drawn at random
+        ("lower", "f8"),  # the bounds that monotonic constraints put on its value
+        ("upper", "f8"),
         ("start", "i4"),  # it owns `Growth.rows[start:stop]`
         ("stop", "i4"),
         ("depth", "i4"),
@@ -84,6 +105,7 @@ class Target(NamedTuple):
     """What is predicted. Arrays that the criterion has no use for are empty."""
 
     criterion: int
+    flagged: bool  # entries carry SECOND_CLASS: there are two classes, and no weights
     labels: Array  # int32
     y: Array
     weights: Array  # empty if all are one
@@ -119,6 +141,26 @@ class Growth(NamedTuple):
     target: Target
     limits: Limits
     values: Values
+    monotonic: Array  # int8: how the value must move as each column rises; empty if it is free
+
+
+class Index(NamedTuple):
+    """The runs of all of X's rows, and their codes. Growth only reads it, so trees may share it."""
+
+    entries: Array
+    runs: Array  # two for each column
+    lookups: Array  # one for each run
+    words: Array  # uint32
+
+
+class Fetching(NamedTuple):
+    """One task's memory for fetching runs. Each fetch leaves the first two as it found them."""
+
+    outside: Array  # uint8 ones, for each row of X, and a word more
+    moved: Array  # int32 zeros, for each column: how far a shuffle has moved it
+    keys: Array  # int64, two lines of one for each row of the node, and padding
+    counts: Array  # int32, for each digit
+    runs: Array  # what was fetched: up to two for each column drawn
 
 
 class Scratch(NamedTuple):
@@ -132,4 +174,4 @@ class Scratch(NamedTuple):
     # These three serve the absolute error alone.
     places: Array  # int32, for each row of X
     links: Array  # int32, three lines of one for each row of the node, and one more
-    ordered: Array  # float64, four lines of one for each row of the node
+    ordered: Array  # float64, six lines of one for each row of the node

@@ -14,8 +14,8 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn
 from fastml.solvers.c45_grow import Grower, Rules
 from fastml.solvers.c45_prune import prune_by_estimate, prune_by_validation, rows_at_once
-from fastml.solvers.tree import class_numbers
 from fastml.solvers.tree_rank import checked_table
+from fastml.solvers.tree_rules import class_numbers
 
 __all__ = ["C45Tree", "c45_probabilities", "fit_c45"]
 

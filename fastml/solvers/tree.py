@@ -1,11 +1,12 @@
 """CART (Breiman, Friedman, Olshen and Stone): split each node where that lowers its loss most.
 
 Each column is sorted once. A split keeps the order within both children, so a level of the tree
-costs one pass over X's values, and every threshold between two of them is considered.
+costs one pass over X's values, or over the drawn columns' if those are few, and every threshold
+between two of them is considered.
 """
 
-import math
-from numbers import Integral
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,22 +16,26 @@ from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Limits, Target, Values
-from fastml._runtime.progress import progress
+from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Target, Values
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
 from fastml.solvers.tree_rank import Table, checked_table, rank_columns
+from fastml.solvers.tree_rules import (
+    NOTHING,
+    Rules,
+    Units,
+    checked_rules,
+    checked_target,
+    present_rows,
+    working_limits,
+    working_target,
+)
+from fastml.solvers.tree_wide import WideGrower, fetches, index_runs
 
-CLASS_CRITERIA = {"gini": layout.GINI, "entropy": layout.ENTROPY, "log_loss": layout.ENTROPY}
-REGRESSION_CRITERIA = {
-    "squared_error": layout.SQUARED_ERROR,
-    "poisson": layout.POISSON,
-    "absolute_error": layout.ABSOLUTE_ERROR,
-}
-# y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
-# of their products then stay finite, and the smallest of them have the most room above underflow.
-WORKING_EXPONENT = 200
-NOTHING, NO_BYTES = np.empty(0), np.empty(0, np.uint8)
+GROWING_BYTES = 500  # for each row: two nodes, in the forms that they pass through
+COPIED = 1 << 23  # entries in one task
 RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
 
@@ -58,14 +63,6 @@ class Tree(NamedTuple):
     n_features: int
 
 
-class _Units(NamedTuple):
-    """The powers of two by which y and the weights were multiplied."""
-
-    y: int
-    weight: int
-    impurity: int
-
-
 def fit_tree(
     X: Matrix,
     y: Any,
@@ -80,6 +77,7 @@ def fit_tree(
     max_features: float | str | None = None,
     max_leaf_nodes: int | None = None,
     min_impurity_decrease: float = 0.0,
+    monotonic_cst: Any = None,
     random_state: Seed = None,
     verbose: int = 0,
 ) -> Tree:
@@ -94,7 +92,7 @@ def fit_tree(
     sample_weight : array of shape (n_samples,), optional
     criterion : {"gini", "entropy", "log_loss", "squared_error", "poisson", "absolute_error"}
     splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
-max_features, max_leaf_nodes, min_impurity_decrease, random_state
+max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
         As in `fastml.tree.DecisionTreeClassifier`.
     verbose : int
         Show a bar of the rows that have reached their leaves.
@@ -104,132 +102,84 @@ max_features, max_leaf_nodes, min_impurity_decrease, random_state
     Tree
         For `apply_tree`, `decision_paths`, `prune_tree` and `pruning_path`.
     """
-    name = _checks.choice("criterion", criterion, CLASS_CRITERIA | REGRESSION_CRITERIA)
-    at_random = _checks.choice("splitter", splitter, ("best", "random")) == "random"
-    if max_leaf_nodes is not None:
-        max_leaf_nodes = _checks.integer("max_leaf_nodes", max_leaf_nodes, 2)
     table = checked_table(X, "column")
-    n, d = table.shape
-    target, n_sums, units = _target(name, y, _checks.sample_weight(sample_weight, n), n)
-    limits = _limits(
+    rules = checked_rules(
         table.shape,
-        target,
-        units,
-        n if max_depth is None else _checks.integer("max_depth", max_depth, 1),
-        _row_count("min_samples_split", min_samples_split, 2, n, "(]"),
-        _row_count("min_samples_leaf", min_samples_leaf, 1, n, "()"),
-        _checks.real("min_weight_fraction_leaf", min_weight_fraction_leaf, 0, 0.5, ends="[]"),
-        _checks.real("min_impurity_decrease", min_impurity_decrease, 0),
-        feature_count(max_features, d),
+        criterion,
+        splitter,
+        max_depth,
+        min_samples_split,
+        min_samples_leaf,
+        min_weight_fraction_leaf,
+        max_features,
+        max_leaf_nodes,
+        min_impurity_decrease,
+        monotonic_cst,
     )
-    seed = 0 if random_state is None else int(_checks.random_state(random_state).randint(2**31))
-    rows = _present_rows(target, n)
-
-    with progress("tree", len(rows), _checks.verbosity(verbose)) as advance:
-        entries, runs, common = rank_columns(table, kernels_for("tree_rank", table.size))
-        growth = Growth(entries, rows, target, limits, _values(table, common, at_random))
-        grower = Grower(kernels_for("tree", table.size), growth, n, n_sums)
-        parts = grower.grow(runs, seed, max_leaf_nodes, advance)
-    del entries, growth, grower  # as large as X, and the tree needs room now
-    return _assemble(parts, table, common, target, units)
+    n = table.shape[0]
+    weights = _checks.sample_weight(sample_weight, n)
+    y = checked_target(rules, y, weights, n)
+    seed = 0 if random_state is None else root_seed(_checks.random_state(random_state))
+    n_present = n if weights is None else int(np.count_nonzero(weights))
+    with progress("tree", n_present, _checks.verbosity(verbose)) as advance:
+        return Nursery(table, rules, shared=False).grow(y, weights, seed, advance)
 
 
-def feature_count(max_features: object, n_features: int) -> int:
-    """How many columns `max_features` stands for."""
-    if max_features is None:
-        return n_features
-    if isinstance(max_features, str):
-        root = _checks.choice("max_features", max_features, ("sqrt", "log2")) == "sqrt"
-        return max(int(math.sqrt(n_features) if root else math.log2(n_features)), 1)
-    if isinstance(max_features, Integral):
-        return _checks.integer("max_features", max_features, 1)
-    return max(int(_checks.real("max_features", max_features, 0, 1, ends="(]") * n_features), 1)
+def root_seed(generator: np.random.RandomState) -> int:
+    return int(generator.randint(2**31))
 
 
-def _row_count(name: str, value: object, least: int, n_rows: int, ends: Any) -> int:
-    """A number of rows, given as such or as a share of all."""
-    if isinstance(value, Integral):
-        return min(_checks.integer(name, value, least), n_rows + 1)
-    return max(math.ceil(_checks.real(name, value, 0, 1, ends=ends) * n_rows), least)
+class Nursery:
+    """X with its columns ranked. It grows one tree, or if `shared`, any number on any threads."""
 
+    def __init__(self, table: Table, rules: Rules, *, shared: bool) -> None:
+        self.table, self.rules, self.shared = table, rules, shared
+        self.kernels, ranker = (kernels_for(name, table.size) for name in ("tree", "tree_rank"))
+        self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
+        self.values = _values(table, self.common, rules.at_random)
+        n, d = table.shape
+        self.index = index_runs(ranking, n, ranker) if fetches(d, rules.max_features) else None
+        self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
-def _target(criterion: str, y: Any, weights: Array | None, n: int) -> tuple[Target, int, _Units]:
-    """The target in working units, how many sums a node keeps of it, and those units."""
-    if weights is None or (weights == 1).all():
-        weights, weight_unit = NOTHING, 0
-    else:
-        weights, weight_unit = _scaled(weights)
-    if criterion in CLASS_CRITERIA:
-        labels = class_numbers(y, n)
-        n_classes = int(labels.max()) + 1
-        target = _class_target(CLASS_CRITERIA[criterion], labels, n_classes, weights)
-        return target, n_classes, _Units(0, weight_unit, 0)
-    code, y = REGRESSION_CRITERIA[criterion], _checks.array("y", y, (n,))
-    y = np.where(weights > 0, y, 0) if len(weights) else y
-    if code == layout.POISSON and y.min() < 0:
-        raise ValueError("Some values of y are negative, which Poisson regression does not allow.")
-    if code == layout.POISSON and not y.any():
-        raise ValueError("The sum of y is not positive, as Poisson regression needs it to be.")
-    y, y_unit = _scaled(y)
-    units = _Units(y_unit, weight_unit, y_unit * (2 if code == layout.SQUARED_ERROR else 1))
-    return Target(code, np.empty(0, np.int32), y, weights, NOTHING, NOTHING, NO_BYTES), 3, units
+    @property
+    def bytes_per_tree(self) -> int:
+        """About what a tree needs while it grows."""
+        return GROWING_BYTES * self.table.shape[0] + (0 if self.index else self.entries.nbytes)
 
+    def grow(self, y: Array, weights: Array | None, seed: int, advance: Advance) -> Tree:
+        """The tree of a checked target and weights. `advance` counts the finished rows."""
+        rules, table = self.rules, self.table
+        target, n_sums, units = working_target(rules.criterion, y, weights)
+        limits = working_limits(rules, table.shape, target, units)
+        rows = present_rows(target, len(y))
+        with self._lent_entries() as entries:
+            growth = Growth(entries, rows, target, limits, self.values, rules.monotonic)
+            parts = self._grower(growth, n_sums).grow(self.runs, seed, rules.max_leaves, advance)
+        del entries, growth
+        return _assemble(parts, table, self.common, target, units, len(rules.monotonic) > 0)
 
-def _class_target(criterion: int, labels: Array, n_classes: int, weights: Array) -> Target:
-    target = Target(criterion, labels, NOTHING, weights, NOTHING, NOTHING, NO_BYTES)
-    if criterion != layout.ENTROPY or len(weights):
-        return target
-    counts = np.arange(len(labels) + 1.0)
-    table = counts * np.log2(counts.clip(1))
-    if n_classes == 2:
-        return target._replace(table=table)
-    small_labels = labels.astype(np.uint8) if n_classes <= layout.PACKED_CLASSES else NO_BYTES
-    return target._replace(table=table, steps=np.diff(table), small_labels=small_labels)
+    def _grower(self, growth: Growth, n_sums: int) -> Grower:
+        common = self.kernels, growth, self.table.shape[0], n_sums
+        return WideGrower(*common, self.index) if self.index else Grower(*common)
 
-
-def class_numbers(y: Any, n_rows: int) -> Array:
-    """One int32 from zero up for each row."""
-    labels = np.asarray(y)
-    if labels.shape != (n_rows,):
-        raise ValueError(f"y must have shape {(n_rows,)}; got {labels.shape}.")
-    if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < 2**31:
-        raise ValueError("y must hold class numbers: integers from zero up.")
-    return labels.astype(np.int32)
-
-
-def _scaled(values: Array) -> tuple[Array, int]:
-    exponent = WORKING_EXPONENT - math.frexp(max(values.max(), -values.min()))[1]
-    return np.ldexp(values, exponent), exponent
-
-
-def _limits(
-    shape: tuple[int, int],
-    target: Target,
-    units: _Units,
-    max_depth: int,
-    min_split: int,
-    min_leaf: int,
-    min_weight_share: float,
-    min_decrease: float,
-    max_features: int,
-) -> Limits:
-    n, d = shape
-    weight = float(target.weights.sum()) or float(n)
-    if not len(target.weights):  # the scans of unweighted rows only count them
-        min_leaf = max(min_leaf, math.ceil(min_weight_share * n))
-    with np.errstate(over="ignore"):
-        min_gain = float(np.ldexp(min_decrease, units.impurity) * weight)
-    min_split, min_weight = max(min_split, 2 * min_leaf), min_weight_share * weight
-    return Limits(
-        min(max_depth, n), min_split, min_leaf, min_weight, min_gain, min(max_features, d), d
-    )
-
-
-def _present_rows(target: Target, n: int) -> Array:
-    rows = np.flatnonzero(target.weights) if len(target.weights) else np.arange(n)
-    if target.criterion == layout.ABSOLUTE_ERROR:
-        rows = rows[target.y[rows].argsort(kind="stable")]
-    return rows.astype(np.int32)
+    @contextmanager
+    def _lent_entries(self) -> Iterator[Array]:
+        """Entries that one tree may permute. With an index, none does."""
+        if not self.shared:
+            yield self.entries
+            del self.entries, self.values, self.index  # as large as X, and the tree needs room now
+        elif self.index:
+            yield self.entries
+        else:
+            try:
+                copy = self.spare_entries.pop()
+            except IndexError:
+                copy = np.empty_like(self.entries)
+            run_tasks(
+                lambda part: np.copyto(copy[part], self.entries[part]), spans(len(copy), COPIED)
+            )
+            yield copy
+            self.spare_entries.append(copy)
 
 
 def _values(table: Table, common: Array, wanted: bool) -> Values:
@@ -243,7 +193,12 @@ def _values(table: Table, common: Array, wanted: bool) -> Values:
 
 
 def _assemble(
-    parts: list[tuple[Array, Array]], table: Table, common: Array, target: Target, units: _Units
+    parts: list[tuple[Array, Array]],
+    table: Table,
+    common: Array,
+    target: Target,
+    units: Units,
+    constrained: bool,
 ) -> Tree:
     """The fitted tree, in the user's units. It empties `parts`, to have their memory."""
     buds = np.concatenate([buds.view(RAW_BUD) for buds, _ in parts]).view(BUD)
@@ -269,11 +224,22 @@ def _assemble(
         nodes["impurity"] = np.ldexp(buds["loss"][order] / weight, -units.impurity)
         nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
     if len(target.y):
-        value = np.ldexp(sums[:, layout.CENTRE] + sums[:, layout.SHIFT], -units.y)[:, None]
+        value = (sums[:, layout.CENTRE] + sums[:, layout.SHIFT])[:, None]
     else:
         value = np.divide(sums, weight[:, None], out=sums)
+    if constrained:
+        _clip(value, buds["lower"][order], buds["upper"][order])
+    if units.y:
+        value = np.ldexp(value, -units.y)
     gain[inner] = buds["gain"][splits] / (buds["loss"][order[0]] or 1)
     return Tree(nodes, value, gain, depth, table.shape[1])
+
+
+def _clip(value: Array, lower: Array, upper: Array) -> None:
+    """Keep the prediction, or the second class's share, within the nodes' bounds."""
+    value[:, -1] = value[:, -1].clip(lower, upper)
+    if value.shape[1] == 2:
+        value[:, 0] = 1 - value[:, 1]
 
 
 def _right_children(depth: Array, inner: Array) -> Array:

@@ -1,5 +1,7 @@
 """Send rows down a fitted CART tree."""
 
+from types import ModuleType
+
 import numpy as np
 from scipy import sparse
 
@@ -9,10 +11,11 @@ from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree
-from fastml.solvers.tree_rank import checked_table, flat
+from fastml.solvers.tree_rank import Table, checked_table, flat
 
 STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
 MOST_ROWS = 1 << 14  # in one task
+MOST_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
@@ -28,18 +31,25 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
     -------
     ndarray of shape (n_samples,)
     """
-    table, nodes = checked_table(X, "row"), checked_nodes(tree)
-    lines, (n, d) = table.X, table.shape
+    table = checked_table(X, "row")
+    return leaves_of(tree, table, slice(0, table.shape[0]), kernels_for("tree_apply", table.size))
+
+
+def leaves_of(tree: Tree, table: Table, rows: slice, kernels: ModuleType) -> Array:
+    """As `apply_tree`, for some rows of a checked table."""
+    nodes, lines, n, d = checked_nodes(tree), table.X, rows.stop - rows.start, table.shape[1]
     if d != tree.n_features:
         raise ValueError(f"X has {d} features, but the tree was fitted on {tree.n_features}.")
-    kernels, leaves = kernels_for("tree_apply", table.size), np.empty(n, np.int64)
+    leaves = np.empty(n, np.int64)
 
-    def descend(rows: slice) -> bool:
+    def descend(part: slice) -> bool:
+        first = rows.start + part.start
         if isinstance(lines, Compressed):
-            return bool(kernels.find_sparse_leaves(nodes, *lines.lines(rows), leaves[rows]))
+            stored = lines.lines(slice(first, rows.start + part.stop))
+            return bool(kernels.find_sparse_leaves(nodes, *stored, leaves[part]))
         values, row_step, column_step = flat(lines)
         return bool(
-            kernels.find_leaves(nodes, values, rows.start, row_step, column_step, d, leaves[rows])
+            kernels.find_leaves(nodes, values, first, row_step, column_step, d, leaves[part])
         )
 
     step = n if n * len(nodes) < STEPS_AT_ONCE else STEPS_AT_ONCE // max(int(tree.depth.max()), 1)
@@ -74,25 +84,36 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
     """The mean prediction at each point of a grid over some features (Friedman's traversal).
 
     At a split on any other feature a point goes both ways, in the shares of the training weight.
+    Those shares are the same for all points, so the leaves are first summed into their *branches*:
+    the root, and the children of splits on `features`.
     """
-    nodes, place = checked_nodes(tree), np.full(tree.n_features, -1)
-    parents(nodes)
+    nodes, place = sound_nodes(tree), np.full(tree.n_features, -1)
     place[features] = np.arange(len(features))
-    weight, means = nodes["weighted_n_node_samples"], np.zeros(len(grid))
-    for point, values in enumerate(grid):
-        reached, shares = np.zeros(1, np.int64), np.ones(1)
-        while len(reached):
-            done = nodes["left_child"][reached] == LEAF
-            means[point] += shares[done] @ tree.value[reached[done], 0]
-            at, shares = nodes.take(reached[~done]), shares[~done]
-            value = values[place[at["feature"]]]
-            by_value = np.where(np.isnan(value), at["missing_go_to_left"], value <= at["threshold"])
-            by_weight = weight[at["left_child"]] / at["weighted_n_node_samples"]
-            left = np.where(place[at["feature"]] < 0, by_weight, by_value)
-            reached = np.concatenate([at["left_child"], at["right_child"]])
-            shares = np.concatenate([shares * left, shares * (1 - left)])
-            reached, shares = reached[shares > 0], shares[shares > 0]
-    return means
+    weight, is_leaf = nodes["weighted_n_node_samples"], nodes["left_child"] == LEAF
+    share, branch, n_branches = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64), 1
+    share[0], level, forks = 1, np.zeros(1, np.int64), []
+    while len(level := level[~is_leaf[level]]):
+        children = np.stack([nodes["left_child"][level], nodes["right_child"][level]])
+        on_grid = place[nodes["feature"][level]] >= 0
+        share[children] = share[level] * np.where(on_grid, 1, weight[children] / weight[level])
+        new = n_branches + np.arange(2 * on_grid.sum()).reshape(2, -1)
+        branch[children], branch[children[:, on_grid]] = branch[level], new
+        if new.size:
+            forks.append((nodes.take(level[on_grid]), branch[level[on_grid]], new))
+        level, n_branches = children.ravel(), n_branches + new.size
+    totals = np.bincount(branch, share * is_leaf * tree.value[:, 0], n_branches)
+
+    def means(points: Array) -> Array:
+        reached = np.ones((n_branches, len(points)), bool)
+        for splits, above, (left, right) in forks:
+            values = points.T[place[splits["feature"]]]
+            goes_left = values <= splits["threshold"][:, None]
+            goes_left |= np.isnan(values) & (splits["missing_go_to_left"][:, None] != 0)
+            reached[left], reached[right] = reached[above] & goes_left, reached[above] & ~goes_left
+        return np.asarray(np.einsum("b,bp->p", totals, reached))
+
+    parts = spans(len(grid), max(MOST_MARKS // n_branches, 1))
+    return np.concatenate([means(grid[part]) for part in parts])
 
 
 def checked_nodes(tree: Tree) -> Array:
@@ -103,7 +124,30 @@ def checked_nodes(tree: Tree) -> Array:
     )
     if nodes.dtype.names != NODE.names or len(lengths) > 1 or 0 in lengths:
         raise ValueError("The tree is damaged: its arrays do not describe the same nodes.")
+    if nodes.dtype is NODE and nodes.flags.c_contiguous and nodes.flags.aligned:
+        return nodes
     return np.require(nodes, NODE, ["C", "ALIGNED"]).view(NODE)
+
+
+def sound_nodes(tree: Tree) -> Array:
+    """As `checked_nodes`, for code that trusts the links, features and depths that it reads."""
+    nodes = checked_nodes(tree)
+    inner = np.flatnonzero(nodes["left_child"] != LEAF)
+    features, depth = nodes["feature"][inner], tree.depth
+    parents(nodes)
+    if ((features < 0) | (features >= tree.n_features)).any():
+        raise ValueError("The tree is damaged: a feature is out of range.")
+    children = np.stack([nodes["left_child"][inner], nodes["right_child"][inner]])
+    if np.bincount(children.ravel()).max(initial=0) > 1:
+        raise ValueError("The tree is damaged: a node has two parents.")
+    if (
+        depth.ndim != 1
+        or depth.dtype.kind != "i"
+        or depth[0]
+        or (depth[children] != depth[inner] + 1).any()
+    ):
+        raise ValueError("The tree is damaged: its depths do not follow its links.")
+    return nodes
 
 
 def parents(nodes: Array) -> Array:

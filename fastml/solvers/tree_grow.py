@@ -62,15 +62,19 @@ class Piece(NamedTuple):
 class Grower:
     """Grows one tree, and uses up `growth.entries` in doing so."""
 
-    def __init__(self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int) -> None:
-        """`n_rows` counts X's rows; `growth.rows` may leave some out."""
+    def __init__(
+        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, overhead: int = 0
+    ) -> None:
+        """`n_rows` counts X's rows, of which `growth.rows` may leave some out. `overhead` is what
+        an entry costs before it is scanned.
+        """
         self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
         target = growth.target
         self.medians = target.criterion == ABSOLUTE_ERROR
         # What an entry may cost, beside one of the quickest scans.
         weighted_entropy = target.criterion == ENTROPY and len(target.weights) > 0
         self.cost = 1 + n_sums // 8 if target.criterion == GINI else 1
-        self.cost = 8 if self.medians or weighted_entropy else self.cost
+        self.cost = overhead + (8 if self.medians or weighted_entropy else self.cost)
         self.most_at_once = MOST_AT_ONCE // self.cost
         # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
@@ -79,27 +83,27 @@ class Grower:
         self, runs: Array, seed: int, max_leaves: int | None, advance: Advance
     ) -> list[tuple[Array, Array]]:
         """All nodes with their sums, in parts and in no order. `advance` counts finished rows."""
-        root = self._root(runs, seed)
+        node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
+        node["stop"], node["seed"] = len(self.growth.rows), seed
+        node["lower"], node["upper"] = -np.inf, np.inf
+        self.kernels.describe(self.growth.rows, self.growth.target, self.growth.limits, node, sums)
+        root = self._root(node, sums, runs)
         if not root.node["open"][0]:
             return [(root.node, root.sums)]
-        self.largest_subtree = min(max(root.work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
+        self.largest_subtree = self._step(root.work)
         if max_leaves is None:
             return self._grow_all(root, advance)
         parts = self._grow_best_first(root, max_leaves)
         advance(root.n_rows)
         return parts
 
-    def _root(self, runs: Array, seed: int) -> Shoot:
+    def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
         growth, n = self.growth, len(self.growth.rows)
-        node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
-        node["stop"], node["seed"] = n, seed
-        self.kernels.describe(growth.rows, growth.target, growth.limits, node, sums)
         self.goes_right[growth.rows] = 0
-        flagged = len(growth.target.labels) and self.n_sums == 2 and not len(growth.target.weights)
 
         def enter(span: slice) -> Array:
             """Drop the absent rows and the runs that cannot split."""
-            if flagged:
+            if growth.target.flagged:
                 self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
             return self._divide(runs[span], n, 0)[0]
 
@@ -151,41 +155,47 @@ class Grower:
 
     def _pieces(self, shoots: list[Shoot], budget: int) -> list[Piece]:
         if shoots[0].work > self.largest_subtree:
-            return self._split_together(shoots)
+            step = self._step(sum(shoot.work for shoot in shoots))
+            if step < shoots[0].work:
+                return self._split_together(shoots, step)
+            return run_tasks(partial(self._grow_subtree, 1), shoots)
         return run_tasks(partial(self._grow_subtree, budget // self.cost), shoots)
 
     def _grow_subtree(self, budget: int, shoot: Shoot) -> Piece:
-        n, n_runs = shoot.n_rows, len(shoot.runs)
-        room = max(min(2 * n + 1, PIECE_NODES, PIECE_SUMS // self.n_sums), 3)
+        room = max(min(2 * shoot.n_rows + 1, PIECE_NODES, PIECE_SUMS // self.n_sums), 3)
         nodes, sums = self._room(shoot, room)
-        stack = np.empty((n.bit_length() + 1, 3), np.int64)
+        count, left_open = self._descend(shoot, nodes, sums, budget)
+        shoots = {i: self._shoot(nodes[[i]], sums[[i]], runs) for i, runs in left_open.items()}
+        nodes.resize(count, refcheck=False)
+        sums.resize((count, self.n_sums), refcheck=False)
+        return Piece(nodes, sums, shoots)
+
+    def _descend(
+        self, shoot: Shoot, nodes: Array, sums: Array, budget: int
+    ) -> tuple[int, dict[int, Array]]:
+        """Grow into `nodes`. Returns how many are filled, and the runs of those left open."""
+        n_runs, stack = len(shoot.runs), np.empty((shoot.n_rows.bit_length() + 1, 3), np.int64)
         stacked_runs = np.empty(len(stack) * n_runs, RUN)
         stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), shoot.runs
         count, height = self.kernels.grow(
             self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(shoot)
         )
-        shoots = {
-            index: self._shoot(nodes[[index]], sums[[index]], stacked_runs[first:end].copy())
-            for index, first, end in stack[:height].tolist()
+        return count, {
+            i: stacked_runs[first:end].copy() for i, first, end in stack[:height].tolist()
         }
-        nodes.resize(count, refcheck=False)
-        sums.resize((count, self.n_sums), refcheck=False)
-        return Piece(nodes, sums, shoots)
 
-    def _split_together(self, shoots: list[Shoot]) -> list[Piece]:
-        """Split each of some large nodes once."""
-        step = self._step(sum(shoot.work for shoot in shoots))
-        if step >= shoots[0].work:
-            return run_tasks(partial(self._grow_subtree, 1), shoots)
-        splits = _run_grouped(self._search, [self._searches(shoot, step) for shoot in shoots])
-        pieces = run_tasks(lambda pair: self._branch(*pair), zip(shoots, splits, strict=True))
+    def _split_together(self, shoots: list[Shoot], step: int) -> list[Piece]:
+        """Split each of some large nodes once, in tasks of about `step` entries."""
+        splits = run_grouped(self._search, [self._searches(shoot, step) for shoot in shoots])
+        best = [(s, found[winner(s, found)]) for s, found in zip(shoots, splits, strict=True)]
+        pieces = run_tasks(lambda pair: self._branch(self.growth, *pair), best)
         divisions = []
         for shoot, piece in zip(shoots, pieces, strict=True):
             children = piece.nodes[1:]
             sizes = ((children["stop"] - children["start"]) * children["open"]).tolist()
             groups = even_spans(shoot.runs["length"], step) if any(sizes) else []
             divisions.append([(shoot.runs[span], *sizes) for span in groups])
-        for piece, parts in zip(pieces, _run_grouped(self._divide, divisions), strict=True):
+        for piece, parts in zip(pieces, run_grouped(self._divide, divisions), strict=True):
             for child, runs in enumerate(zip(*parts, strict=True), 1):
                 if piece.nodes["open"][child]:
                     line = slice(child, child + 1)
@@ -207,14 +217,10 @@ class Grower:
         scratch = self._scratch(shoot)
         return self.kernels.search(self.growth, shoot.node, shoot.sums, shoot.runs, drawn, scratch)
 
-    def _branch(self, shoot: Shoot, splits: list[Any]) -> Piece:
-        best, tolerance = splits[0], TIE * shoot.node["loss"][0]
-        for split in splits:
-            if split[0] > best[0] + tolerance:
-                best = split
+    def _branch(self, growth: Growth, shoot: Shoot, split: Any) -> Piece:
         nodes, sums = self._room(shoot, 3)
         scratch = self._scratch(shoot)._replace(goes_right=self.goes_right)
-        count = 3 if self.kernels.branch(self.growth, nodes, sums, shoot.runs, best, scratch) else 1
+        count = 3 if self.kernels.branch(growth, nodes, sums, shoot.runs, split, scratch) else 1
         return Piece(nodes[:count], sums[:count], {})
 
     def _divide(self, runs: Array, n_left: int, n_right: int) -> tuple[Array, Array]:
@@ -248,8 +254,17 @@ class Grower:
             class_sums=np.empty((4, self.n_sums)),
             places=np.empty(self.n_rows * medians, np.int32),
             links=np.empty((3, (n + 1) * medians), np.int32),
-            ordered=np.empty((4, n * medians)),
+            ordered=np.empty((6, n * medians)),
         )
+
+
+def winner(shoot: Shoot, splits: list[Any]) -> int:
+    """The place of the best of a node's splits; of tied ones, the first."""
+    best, tolerance = 0, TIE * shoot.node["loss"][0]
+    for place, split in enumerate(splits):
+        if split[0] > splits[best][0] + tolerance:
+            best = place
+    return best
 
 
 def _closed(piece: Piece) -> tuple[Array, Array]:
@@ -260,7 +275,7 @@ def _closed(piece: Piece) -> tuple[Array, Array]:
     return piece.nodes.take(closed), piece.sums.take(closed, axis=0)
 
 
-def _run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:
+def run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:
     """Call `task` with each tuple of arguments in all groups at once, and group the results."""
     results = iter(
         run_tasks(lambda call: task(*call), [call for group in groups for call in group])

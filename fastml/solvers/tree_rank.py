@@ -94,8 +94,9 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
     step = min(max(table.size // WANTED_TASKS, LEAST_VALUES), MOST_VALUES)
     groups = even_spans(sizes, step)
     at_once = max(len(groups) // TASKS_PER_THREAD, 2)
-    run_tasks(partial(_rank, kernels, table, ranking, _Shelf()), groups, at_once=at_once)
-    return ranking
+    shelf = _Shelf()
+    run_tasks(partial(_rank, kernels, table, ranking, shelf), groups, at_once=at_once)
+    return ranking._replace(entries=ranking.entries[: shelf.used + PADDING])
 
 
 def even_spans(sizes: Array, step: float) -> list[slice]:
@@ -127,9 +128,13 @@ def _rank(
     mask = (1 << (table.shape[0] - 1).bit_length()) - 1
     keys = np.empty(len(values), np.int64)
     lossy = kernels.pack_keys(values, starts, counts, mask, keys)
-    for start, stop in zip(starts.tolist(), (starts + counts).tolist(), strict=True):
-        if stop - start > 1:
-            keys[start:stop].sort()
+    if counts.min() == table.shape[0]:  # one call serves whole columns, however many
+        keys.reshape(len(counts), -1).sort()
+    else:
+        for start, count in zip(
+            starts[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True
+        ):
+            keys[start : start + count].sort()
     if lossy:
         settled = np.empty(len(starts), bool)
         kernels.settle_keys(values, starts, counts, mask, keys, settled)

@@ -13,6 +13,7 @@ from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
 from fastml.solvers.c45_prune import children_of
+from fastml.solvers.tree_rules import weighted
 from fastml.tree import _c45_text
 from fastml.tree._c45_columns import (
     Column,
@@ -24,7 +25,8 @@ from fastml.tree._c45_columns import (
     rounded,
     single_precision,
 )
-from fastml.tree._labels import class_factors, numbered_classes, single_target, weighted
+from fastml.tree._labels import class_factors, numbered_classes, single_target
+from fastml.tree._state import check_columns_and_classes, check_floats
 
 
 class C45Classifier(ClassifierMixin, Estimator):
@@ -223,6 +225,27 @@ class C45Classifier(ClassifierMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _check_state(self) -> None:
+        tree = checked_tree(C45Tree(**self._tree))
+        n, d = len(tree.feature), tree.n_features
+        check_columns_and_classes(self, d)
+        check_floats("class_weights", tree.class_weights, (n, len(self.classes_)))
+        check_floats("share", tree.share, (n,))
+        if tree.class_weights.min() < 0 or tree.class_weights.sum(axis=1).min() == 0:
+            raise ValueError("a node has no cases.")
+        precision = self._single_precision
+        if len(self.categories_) != d or precision.shape != (d,) or precision.dtype != bool:
+            raise ValueError("it does not describe each of its columns.")
+        for node in np.flatnonzero(tree.feature >= 0).tolist():
+            known, cut = self.categories_[tree.feature[node]], tree.threshold[node]
+            if known is None:
+                fitting = np.isfinite(cut) and tree.n_children[node] == 2
+            else:
+                places = tree.category[children_of(tree, node)]
+                fitting = np.isnan(cut) and (np.diff(np.r_[-1, places, len(known)]) > 0).all()
+            if not fitting:
+                raise ValueError(f"the test of node {node} does not suit its column.")
 
     def _validation(
         self, X: Matrix, y: Any, weights: Any, factors: Array

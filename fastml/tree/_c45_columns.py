@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_array
 
+from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 
@@ -24,6 +25,7 @@ def is_frame(X: Matrix) -> bool:
 
 def as_table(X: Matrix) -> Any:
     """A frame as it is, and anything else as a 2D array that keeps numbers and strings apart."""
+    _checks.not_lazy(X=X)
     if is_frame(X):
         if 0 in X.shape:
             raise ValueError(f"X is empty: it has shape {X.shape}.")

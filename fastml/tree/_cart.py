@@ -2,32 +2,31 @@
 learns or predicts.
 """
 
-from collections.abc import Collection
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-import sklearn
 import sklearn.tree
-from scipy import sparse
 from sklearn.base import clone
-from sklearn.utils import Bunch, Tags
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._estimator import atomic
 from fastml._sklearn_private import TreeOverrides, sklearn_tree
 from fastml._typing import Array, Matrix
-from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree, feature_count, fit_tree
-from fastml.solvers.tree_apply import apply_tree, decision_paths
+from fastml.solvers.tree import Tree, fit_tree
+from fastml.solvers.tree_apply import apply_tree, decision_paths, sound_nodes
 from fastml.solvers.tree_prune import prune_tree, pruning_path
-from fastml.tree._labels import class_factors, numbered_classes, single_target, weighted
+from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, feature_count, weighted
+from fastml.tree._labels import class_factors, numbered_classes, row_weights
+from fastml.tree._model import TreeModel, as_configured
+from fastml.tree._state import check_columns_and_classes, check_floats
 
 
-class _Cart(TreeOverrides, Estimator):
+class _Cart(TreeOverrides, TreeModel):
     """What the classifier and the regressor share."""
 
-    _criteria: ClassVar[Collection[str]]
+    _view: Any  # scikit-learn's `Tree` over the same nodes, once it is asked for
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
@@ -43,17 +42,12 @@ class _Cart(TreeOverrides, Estimator):
         check_input : bool
             Accepted here and in the other methods. The input is checked either way.
         """
-        _checks.choice("criterion", self.criterion, self._criteria)
+        self._check_criterion(self.criterion)
         _checks.real("ccp_alpha", self.ccp_alpha, 0)
-        if self.monotonic_cst is not None and np.any(np.asarray(self.monotonic_cst) != 0):
-            raise UnsupportedOptionError("fastml's trees do not support monotonic_cst.")
-        if self._is_plain(X):
-            self.n_features_in_ = X.shape[1]
-        else:
-            X = self._training_data(X, accept_sparse=["csc", "csr"])
+        X, y = self._training_rows(X, y)
         tree = fit_tree(
             X,
-            *self._target(single_target(self, y, X.shape[0]), sample_weight),
+            *self._target(y, row_weights(sample_weight, len(y))),
             criterion=self.criterion,
             splitter=self.splitter,
             max_depth=self.max_depth,
@@ -63,13 +57,10 @@ class _Cart(TreeOverrides, Estimator):
             max_features=self.max_features,
             max_leaf_nodes=self.max_leaf_nodes,
             min_impurity_decrease=self.min_impurity_decrease,
+            monotonic_cst=self.monotonic_cst,
             random_state=self.random_state,
         )
-        self._tree = prune_tree(tree, self.ccp_alpha)._asdict()
-        self._view = None
-        self.max_features_ = feature_count(self.max_features, X.shape[1])
-        self.n_outputs_ = 1
-        return self
+        return self._adopt(prune_tree(tree, self.ccp_alpha))
 
     def apply(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the index of the leaf that each row reaches."""
@@ -77,9 +68,7 @@ class _Cart(TreeOverrides, Estimator):
 
     def decision_path(self, X: Matrix, check_input: bool = True) -> Any:
         """Return a CSR matrix of shape (n_samples, n_nodes), with ones along each row's path."""
-        paths = decision_paths(self._fitted_tree(), self._new_rows(X))
-        as_array = sklearn.get_config()["sparse_interface"] == "sparray"
-        return paths if as_array else sparse.csr_matrix(paths)
+        return as_configured(decision_paths(self._fitted_tree(), self._new_rows(X)))
 
     def cost_complexity_pruning_path(self, X: Matrix, y: Any, sample_weight: Any = None) -> Bunch:
         """Grow an unpruned copy, and return the `ccp_alphas` at which pruning would change it,
@@ -117,31 +106,33 @@ class _Cart(TreeOverrides, Estimator):
         state = super()._stored_state()
         return state | {"_view": None} if "_view" in state else state
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
-        if tags.classifier_tags is not None:
-            tags.classifier_tags.multi_label = False
-        return tags
+    def _check_state(self) -> None:
+        tree = Tree(**self._tree)
+        nodes = sound_nodes(tree)
+        check_columns_and_classes(self, tree.n_features)
+        _checks.integer("max_features_", self.max_features_, 1)
+        check_floats("the tree's values", tree.value, (len(nodes), self._n_values()))
+        check_floats("the tree's gains", tree.gain, (len(nodes),))
+        # A threshold that sets missing values apart is infinite, and huge sums may have overflowed.
+        numbers = nodes["threshold"], nodes["impurity"], nodes["weighted_n_node_samples"]
+        if any(np.isnan(field).any() for field in numbers) or self._view is not None:
+            raise ValueError("its nodes hold NaN, or it has a second copy of them.")
 
-    def _target(self, y: Array, sample_weight: Any) -> tuple[Array, Any]:
+    def _adopt(self, tree: Tree) -> Self:
+        """Become the estimator of a grown tree. A classifier's classes are set apart."""
+        self._tree, self._view = tree._asdict(), None
+        self.n_features_in_, self.n_outputs_ = tree.n_features, 1
+        self.max_features_ = feature_count(self.max_features, tree.n_features)
+        return self
+
+    def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         """y and the weights as the solver takes them."""
-        return y, sample_weight
+        return y, weights
 
     def _fitted_tree(self) -> Tree:
         if "_tree" not in vars(self):
             check_is_fitted(self, "_tree")
         return Tree(**self._tree)
-
-    def _new_rows(self, X: Matrix) -> Any:
-        if self._is_plain(X) and X.shape[1] == self.n_features_in_:
-            return X
-        return self._new_data(X, accept_sparse=["csr", "csc"])
-
-    def _is_plain(self, X: Matrix) -> bool:
-        """Whether scikit-learn's validation, which outlasts a small prediction, has no work."""
-        table = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.char in "fd"
-        return table and "feature_names_in_" not in vars(self)
 
 
 class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
@@ -172,8 +163,9 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         Multiplies the rows' weights. "balanced" gives each class the same total weight.
     ccp_alpha : float, default=0.0
         The price of a leaf in cost-complexity pruning.
-    monotonic_cst : None
-        Constraints are refused.
+    monotonic_cst : array of shape (n_features,), optional
+        1 where the prediction must never fall as the feature rises, -1 where it must never rise,
+        and 0 elsewhere. For two classes only, where it binds the second one's probability.
 
     Attributes
     ----------
@@ -210,10 +202,9 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def _target(self, y: Array, sample_weight: Any) -> tuple[Array, Any]:
+    def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         self.classes_, labels = numbered_classes(y)
         self.n_classes_ = len(self.classes_)
-        weights = _checks.sample_weight(sample_weight, len(labels))
         factors = class_factors(self.class_weight, self.classes_, labels, weights)
         return labels, weighted(weights, factors, labels)
 

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from fastml import _checks
 from fastml._typing import Array
 from fastml.exceptions import UnsupportedOptionError
+from fastml.solvers.tree_rules import balancing_factors
 
 
 def single_target(estimator: object, y: Any, n_rows: int) -> Array:
@@ -18,6 +19,7 @@ def single_target(estimator: object, y: Any, n_rows: int) -> Array:
     name = type(estimator).__name__
     if y is None:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+    _checks.not_lazy(y=y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"):
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         if y.ndim == 2 and y.shape[1] > 1:
@@ -52,12 +54,12 @@ def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Arr
         return factors
     if _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None)) is None:
         return np.ones(len(classes))
-    totals = np.bincount(labels, weights)
-    return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))
+    return balancing_factors(labels, weights)
 
 
-def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | None:
-    """The product of each row's own weight and its class's factor. None stands for ones."""
-    if (factors == 1).all():
-        return weights
-    return factors.take(labels) if weights is None else factors.take(labels) * weights
+def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """Checked weights. scikit-learn's trees take negative ones, so those are a refused option."""
+    weights = _checks.sample_weight(sample_weight, n_rows, signed=True)
+    if weights is not None and weights.min() < 0:
+        raise UnsupportedOptionError("Negative values in data passed to sample_weight.")
+    return weights

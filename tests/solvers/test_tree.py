@@ -9,7 +9,7 @@ from scipy import sparse
 
 import fastml
 from fastml.reference.tree import Split, best_split, prefix_losses
-from fastml.solvers import tree_grow, tree_rank
+from fastml.solvers import tree_grow, tree_rank, tree_wide
 from fastml.solvers.tree import fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths
 from fastml.solvers.tree_prune import prune_tree, pruning_path
@@ -73,6 +73,12 @@ def common_values_in_small_tables(monkeypatch):
     monkeypatch.setattr(tree_rank, "LEAST_PROBED", 0)
 
 
+@pytest.fixture(params=["inherited", "fetched"])
+def either_way(request, monkeypatch):
+    """How nodes come by their runs, whatever `max_features` is."""
+    monkeypatch.setattr(tree_wide, "COLUMNS_PER_FETCH", 0 if request.param == "fetched" else np.inf)
+
+
 @pytest.fixture
 def in_small_pieces(monkeypatch):
     """Makes a few hundred rows take every route that millions do."""
@@ -89,7 +95,7 @@ def in_small_pieces(monkeypatch):
 @pytest.mark.bounds
 @each_task
 @pytest.mark.parametrize("weighted", [False, True])
-def test_every_split_is_the_best(criterion, n_classes, weighted, rng, in_small_pieces):
+def test_every_split_is_the_best(criterion, n_classes, weighted, rng, in_small_pieces, either_way):
     X, y = awkward(170, n_classes)
     weights = rng.exponential(size=170) * (rng.random(170) < 0.8) if weighted else None
     tree = fit_tree(X, y, weights, criterion=criterion)
@@ -99,7 +105,7 @@ def test_every_split_is_the_best(criterion, n_classes, weighted, rng, in_small_p
 
 
 @pytest.mark.parametrize(("criterion", "n_classes"), TASKS[:-1])
-def test_large_nodes_with_a_least_leaf(criterion, n_classes, dtype):
+def test_large_nodes_with_a_least_leaf(criterion, n_classes, dtype, either_way):
     X, y = awkward(3000, n_classes)
     X = np.asfortranarray(X, dtype)
     tree = fit_tree(X, y, criterion=criterion, min_samples_leaf=133)
@@ -126,7 +132,7 @@ def test_least_weight_of_a_leaf(criterion, n_classes, weighted, rng):
 
 
 @given(st.integers(1, 40), st.integers(1, 4), st.sampled_from(TASKS), st.integers(0, 2**32 - 1))
-def test_any_small_table_of_ties(n, d, task, seed):
+def test_any_small_table_of_ties(either_way, n, d, task, seed):
     rng = np.random.default_rng(seed)
     X = rng.choice([-2, -1, -0.0, 0.0, 1, 3, np.nan][: rng.integers(1, 8)], (n, d))
     y = rng.integers(task[1] or 4, size=n) + (task[0] == "poisson") * (np.arange(n) == 0)
@@ -148,7 +154,7 @@ def test_weights_equal_repeats(criterion, n_classes, options, rng):
 @pytest.mark.bounds
 @each_task
 @pytest.mark.parametrize("splitter", ["best", "random"])
-def test_sparse_equals_dense(criterion, n_classes, splitter, rng):
+def test_sparse_equals_dense(criterion, n_classes, splitter, rng, either_way):
     X, y = awkward(300, n_classes, missing=False)
     stored = sparse.csr_array(X)
     stored.data[rng.random(stored.nnz) < 0.1] = 0
@@ -214,7 +220,7 @@ def test_thousands_of_levels():
 
 
 @pytest.mark.parametrize(("criterion", "n_classes"), TASKS[1:5])
-def test_same_bits_on_any_number_of_threads(criterion, n_classes):
+def test_same_bits_on_any_number_of_threads(criterion, n_classes, either_way):
     X, y = awkward(30_000, n_classes)
     trees = []
     for n_threads in 1, 2, 5:
@@ -224,7 +230,7 @@ def test_same_bits_on_any_number_of_threads(criterion, n_classes):
 
 
 @pytest.mark.parametrize("n_leaves", [2, 7, 60, 10_000])
-def test_best_first_takes_the_greatest_gains(n_leaves, in_small_pieces):
+def test_best_first_takes_the_greatest_gains(n_leaves, in_small_pieces, either_way):
     X, y = awkward(300, 0)
     whole, frontier, taken = fit_tree(X, y, criterion="squared_error"), [0], []
     while frontier and len(taken) < n_leaves - 1:
@@ -241,7 +247,7 @@ def test_best_first_takes_the_greatest_gains(n_leaves, in_small_pieces):
         )
 
 
-def test_features_and_thresholds_are_drawn_uniformly():
+def test_features_and_thresholds_are_drawn_uniformly(either_way):
     X, y = np.tile(np.arange(11.0)[:, None], 4), np.arange(11) % 2
     options = {"max_depth": 1, "max_features": 1, "splitter": "random"}
     roots = np.array([fit_tree(X, y, random_state=i, **options).nodes[0] for i in range(400)])
@@ -249,7 +255,7 @@ def test_features_and_thresholds_are_drawn_uniformly():
     assert_allclose(np.histogram(roots["threshold"], 4, (0, 10))[0], 100, atol=30)
 
 
-def test_max_features_hides_the_other_columns(rng):
+def test_max_features_hides_the_other_columns(rng, either_way):
     X = rng.standard_normal((60, 10))
     X[:, 5:] = 0
     trees = [fit_tree(X, X[:, 2] > 0, max_features=4, random_state=i) for i in range(300)]
@@ -259,11 +265,36 @@ def test_max_features_hides_the_other_columns(rng):
 
 
 @pytest.mark.bounds
-def test_random_thresholds_route_rows_as_they_were_grown():
+def test_random_thresholds_route_rows_as_they_were_grown(either_way):
     X, y = awkward(300, 3)
     tree = fit_tree(X, y, splitter="random", min_samples_leaf=3)
     assert_array_equal(decision_paths(tree, X).sum(axis=0), tree.nodes["n_node_samples"])
     assert tree.nodes["n_node_samples"].min() >= 3
+
+
+@pytest.mark.bounds
+def test_codes_of_every_width_and_in_hash_tables(rng, monkeypatch):
+    monkeypatch.setattr(tree_wide, "COLUMNS_PER_FETCH", 0)
+    n = 70_001
+    X = np.column_stack([rng.integers(k, size=n) for k in (2, 4, 9, 200, 3000, 2**40, 2**40)]) - 1.0
+    X[:, 6] *= rng.random(n) < 0.02
+    weights = np.zeros(n)  # few enough rows for the reference, and for every node to sort them
+    weights[rng.choice(n, 2500)] = weights[np.flatnonzero(X[:, 6])[:600]] = weights[-1] = 1
+    y = ((np.median(X, axis=0) < X).sum(axis=1) + rng.random(n)).round()
+    tree = fit_tree(X, y, weights, criterion="squared_error", min_samples_leaf=12)
+    assert set(tree.nodes["feature"]) == {-2, *range(7)}
+    assert_optimal(tree, X, y, weights, "squared_error", min_leaf=12)
+
+
+@pytest.mark.bounds
+def test_draws_go_on_until_a_column_varies(rng, in_small_pieces):
+    X = np.ones((300, 90))
+    X[:, [17, 61]] = rng.random((300, 2))
+    y = rng.integers(3, size=300)
+    tree = fit_tree(X, y, max_features=3)
+    assert_array_equal(tree.value[apply_tree(tree, X)].argmax(axis=1), y)
+    in_small_pieces()
+    assert_same_splits(fit_tree(X, y, max_features=3), tree)
 
 
 def test_pruning_minimises_cost_complexity():
@@ -319,6 +350,9 @@ def test_verbose_counts_every_row(capsys, in_small_pieces):
         ({"min_samples_leaf": 1.0}, "min_samples_leaf"),
         ({"max_features": "all"}, "max_features"),
         ({"max_leaf_nodes": 1}, "max_leaf_nodes"),
+        ({"monotonic_cst": [1, 0]}, "one entry for each"),
+        ({"monotonic_cst": [0.5]}, "-1, 0 or 1"),
+        ({"monotonic_cst": [1], "y": [0, 2]}, "multiclass"),
     ],
 )
 def test_bad_input_is_named(change, cause):

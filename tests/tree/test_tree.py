@@ -109,6 +109,14 @@ def test_partial_dependence_agrees_with_scikit_learn():
     assert_allclose(ours.average, theirs.average)
 
 
+def test_partial_dependence_on_all_features_is_the_prediction(rng):
+    X = rng.choice([np.nan, *range(9)], (500, 3))
+    tree = DecisionTreeRegressor().fit(X, rng.random(500))
+    assert_allclose(
+        tree._compute_partial_dependence_recursion(X[:, ::-1], [2, 1, 0]), tree.predict(X)
+    )
+
+
 def test_scikit_learn_neither_builds_nor_casts(monkeypatch):
     for parent in sklearn.tree.DecisionTreeClassifier, sklearn.tree.DecisionTreeRegressor:
         for ancestor in parent, sklearn.tree.BaseDecisionTree:
@@ -142,14 +150,14 @@ def test_the_view_stays_out_of_pickles_and_its_edits_count():
 def test_a_split_cut_from_the_view_loses_its_importance():
     tree = DecisionTreeRegressor().fit([[0, 0], [0, 1], [1, 0]], [0, 1, 9])
     tree.tree_.children_left[1] = tree.tree_.children_right[1] = -1
-    assert_array_equal(tree.feature_importances_, [1, 0])
+    assert_array_equal(pickle.loads(pickle.dumps(tree)).feature_importances_, [1, 0])
 
 
 def test_a_damaged_tree_gets_no_view():
     tree = DecisionTreeRegressor().fit([[0], [1]], [0, 1])
-    tree.tree_.feature[0] = 1
+    tree._tree["nodes"]["feature"][0] = 1
     with pytest.raises(ValueError, match="damaged"):
-        _ = pickle.loads(pickle.dumps(tree)).tree_
+        _ = tree.tree_
 
 
 def test_a_short_target_is_named_before_the_weights():
@@ -176,8 +184,8 @@ def test_refusals_leave_the_tree_as_it_was():
         tree.fit(X, [[0, 1], [1, 0]])
     with pytest.raises(ValueError, match="NaN"):
         tree.fit(sparse.csr_array([[np.nan, 1], [0, 1]]), ["a", "b"])
-    with pytest.raises(UnsupportedOptionError, match="monotonic_cst"):
-        tree.set_params(monotonic_cst=[1]).fit(X, y)
+    with pytest.raises(UnsupportedOptionError, match="Negative"):
+        tree.fit(X, y, [1, -1])
     with pytest.raises(ValueError, match="criterion"):
         DecisionTreeRegressor(criterion="gini").fit(X, y)
     assert_array_equal(tree.predict(X), y)

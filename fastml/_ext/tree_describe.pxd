@@ -1,0 +1,108 @@
+# What a node's rows add up to. See _kernels/tree_describe.py.
+
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, int64_t
+
+from fastml._ext.tree_layout cimport (
+    ABSOLUTE_ERROR, CENTRE, ENTROPY, POISSON, POSITIVES, SHIFT, TIE, Bud, Limits, Target,
+)
+from fastml._ext.tree_scan cimport divergence, surprise, weight_of
+
+
+cdef inline void describe_node(
+    const int32_t* all_rows, const Target* target, const Limits* limits, Bud* node, double* sums
+) noexcept nogil:
+    cdef const int32_t* rows = all_rows + node.start
+    cdef int64_t n = node.stop - node.start, k
+    cdef bint mixed, roomy
+    for k in range(target.n_sums):
+        sums[k] = 0
+    if target.criterion <= ENTROPY:
+        mixed = describe_classes(rows, n, target, node, sums)
+    elif target.criterion == ABSOLUTE_ERROR:
+        mixed = describe_median(rows, n, target, node, sums)
+    else:
+        mixed = describe_mean(rows, n, target, node, sums)
+    node.child, node.gain = 0, 0
+    roomy = n >= limits.min_split and node.weight >= 2 * limits.min_weight
+    node.open = mixed and roomy and node.depth < limits.max_depth
+
+
+cdef inline bint describe_classes(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef int64_t seconds = 0, n_present = 0, i, k
+    cdef double weight = 0, loss = 0
+    if target.flagged:
+        for i in range(n):
+            seconds += target.labels[rows[i]]
+        sums[0], sums[1] = n - seconds, seconds
+    else:
+        for i in range(n):
+            sums[target.labels[rows[i]]] += weight_of(target, rows[i])
+    for k in range(target.n_sums):
+        weight += sums[k]
+    for k in range(target.n_sums):
+        if sums[k] > 0:
+            n_present += 1
+            if target.criterion == ENTROPY:
+                loss += surprise(sums[k], weight)
+            else:
+                loss += sums[k] * ((weight - sums[k]) / weight)
+    node.weight, node.loss = weight, loss
+    return n_present > 1
+
+
+cdef inline bint describe_mean(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef double first = target.y[rows[0]], weight = 0, excess = 0, loss = 0
+    cdef double y, added, centre, shift, error
+    cdef int64_t positives = 0, i
+    cdef bint mixed = False, poisson = target.criterion == POISSON
+    for i in range(n):
+        y, added = target.y[rows[i]], weight_of(target, rows[i])
+        weight += added
+        excess += added * (y - first)
+        positives += y > 0
+        mixed |= y != first
+    centre, excess = first + excess / weight, 0
+    for i in range(n):
+        excess += weight_of(target, rows[i]) * (target.y[rows[i]] - centre)
+    shift = excess / weight
+    for i in range(n):
+        error = target.y[rows[i]] - centre - shift
+        loss += weight_of(target, rows[i]) * (
+            divergence(centre + shift, error) if poisson else error * error
+        )
+    sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = centre, shift, positives
+    node.weight, node.loss = weight, loss
+    return mixed
+
+
+cdef inline bint describe_median(
+    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+) noexcept nogil:
+    cdef const double* y = target.y
+    cdef double weight = 0, loss = 0, reached = weight_of(target, rows[0]), low, high
+    cdef int64_t place = 0, i
+    for i in range(n):
+        weight += weight_of(target, rows[i])
+    while 2 * reached < weight * (1 - TIE):
+        place += 1
+        reached += weight_of(target, rows[place])
+    low = y[rows[place]]
+    high = y[rows[place + 1]] if 2 * reached <= weight * (1 + TIE) else low
+    for i in range(n):
+        loss += weight_of(target, rows[i]) * fabs(y[rows[i]] - low)
+    sums[<int>CENTRE], sums[<int>SHIFT] = low, (high - low) / 2
+    node.weight, node.loss = weight, loss
+    return y[rows[0]] != y[rows[n - 1]]
+
+
+cdef inline double value_of_node(
+    const Target* target, const Bud* node, const double* sums
+) noexcept nogil:
+    if target.criterion <= ENTROPY:
+        return sums[1] / node.weight
+    return sums[<int>CENTRE] + sums[<int>SHIFT]

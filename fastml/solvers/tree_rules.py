@@ -1,0 +1,203 @@
+"""Check a tree's options and its target, and put them in the units in which kernels work."""
+
+import math
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._layouts import tree as layout
+from fastml._layouts.tree import Limits, Target
+from fastml._typing import Array
+from fastml.exceptions import InvalidParameterError
+
+CLASS_CRITERIA = {"gini": layout.GINI, "entropy": layout.ENTROPY, "log_loss": layout.ENTROPY}
+REGRESSION_CRITERIA = {
+    "squared_error": layout.SQUARED_ERROR,
+    "poisson": layout.POISSON,
+    "absolute_error": layout.ABSOLUTE_ERROR,
+}
+# y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
+# of their products then stay finite, and the smallest of them have the most room above underflow.
+WORKING_EXPONENT = 200
+NOTHING, NO_BYTES = np.empty(0), np.empty(0, np.uint8)
+
+
+class Rules(NamedTuple):
+    """The checked options. Sizes are counts of rows or columns."""
+
+    criterion: int
+    at_random: bool
+    max_depth: int
+    min_split: int
+    min_leaf: int
+    min_weight_share: float
+    min_decrease: float
+    max_features: int
+    max_leaves: int | None
+    monotonic: Array
+
+
+class Units(NamedTuple):
+    """The powers of two by which y and the weights were multiplied."""
+
+    y: int
+    weight: int
+    impurity: int
+
+
+def checked_rules(
+    shape: tuple[int, int],
+    criterion: object,
+    splitter: object,
+    max_depth: object,
+    min_samples_split: object,
+    min_samples_leaf: object,
+    min_weight_fraction_leaf: object,
+    max_features: object,
+    max_leaf_nodes: object,
+    min_impurity_decrease: object,
+    monotonic_cst: object,
+) -> Rules:
+    (n, d), criteria = shape, CLASS_CRITERIA | REGRESSION_CRITERIA
+    return Rules(
+        criteria[_checks.choice("criterion", criterion, criteria)],
+        _checks.choice("splitter", splitter, ("best", "random")) == "random",
+        n if max_depth is None else min(_checks.integer("max_depth", max_depth, 1), n),
+        _row_count("min_samples_split", min_samples_split, 2, n, "(]"),
+        _row_count("min_samples_leaf", min_samples_leaf, 1, n, "()"),
+        _checks.real("min_weight_fraction_leaf", min_weight_fraction_leaf, 0, 0.5, ends="[]"),
+        _checks.real("min_impurity_decrease", min_impurity_decrease, 0),
+        min(feature_count(max_features, d), d),
+        None if max_leaf_nodes is None else _checks.integer("max_leaf_nodes", max_leaf_nodes, 2),
+        _trends(monotonic_cst, d),
+    )
+
+
+def feature_count(max_features: object, n_features: int) -> int:
+    """How many columns `max_features` stands for."""
+    if max_features is None:
+        return n_features
+    if isinstance(max_features, str):
+        root = _checks.choice("max_features", max_features, ("sqrt", "log2")) == "sqrt"
+        return max(int(math.sqrt(n_features) if root else math.log2(n_features)), 1)
+    if isinstance(max_features, Integral):
+        return _checks.integer("max_features", max_features, 1)
+    return max(int(_checks.real("max_features", max_features, 0, 1, ends="(]") * n_features), 1)
+
+
+def _row_count(name: str, value: object, least: int, n_rows: int, ends: Any) -> int:
+    """A number of rows, given as such or as a share of all."""
+    if isinstance(value, Integral):
+        return min(_checks.integer(name, value, least), n_rows + 1)
+    return max(math.ceil(_checks.real(name, value, 0, 1, ends=ends) * n_rows), least)
+
+
+def _trends(monotonic_cst: object, n_features: int) -> Array:
+    if monotonic_cst is None:
+        return np.empty(0, np.int8)
+    trends = np.asarray(monotonic_cst)
+    if trends.shape != (n_features,):
+        raise InvalidParameterError(
+            f"monotonic_cst has shape {trends.shape}, and needs one entry for each of the "
+            f"{n_features} features."
+        )
+    if len(odd := trends[~np.isin(trends, (-1, 0, 1))]):
+        raise InvalidParameterError(f"Entries of monotonic_cst must be -1, 0 or 1; got {odd[0]}.")
+    return trends.astype(np.int8) if trends.any() else np.empty(0, np.int8)
+
+
+def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> Array:
+    """Class numbers as int32, or real targets as float64."""
+    if rules.criterion in CLASS_CRITERIA.values():
+        labels = class_numbers(y, n_rows)
+        if len(rules.monotonic) and labels.max() > 1:
+            raise ValueError(
+                "monotonic_cst binds the probability of the second of two classes, so it is not "
+                "supported with multiclass classification."
+            )
+        return labels
+    targets = _checks.array("y", y, (n_rows,))
+    if rules.criterion == layout.POISSON:
+        present = targets if weights is None else targets[weights > 0]
+        if present.min() < 0:
+            raise ValueError("Some values of y are negative, which Poisson regression forbids.")
+        if not present.any():
+            raise ValueError("The sum of y is not positive, as Poisson regression needs it to be.")
+    return targets
+
+
+def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Target, int, Units]:
+    """A checked target in working units, how many sums a node keeps of it, and those units."""
+    if weights is None or (weights == 1).all():
+        weights, weight_unit = NOTHING, 0
+    else:
+        weights, weight_unit = _scaled(weights)
+    if criterion in CLASS_CRITERIA.values():
+        n_classes = int(y.max()) + 1
+        return _class_target(criterion, y, n_classes, weights), n_classes, Units(0, weight_unit, 0)
+    y, y_unit = _scaled(np.where(weights > 0, y, 0) if len(weights) else y)
+    units = Units(y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1))
+    no_labels = np.empty(0, np.int32)
+    return Target(criterion, False, no_labels, y, weights, NOTHING, NOTHING, NO_BYTES), 3, units
+
+
+def _class_target(criterion: int, labels: Array, n_classes: int, weights: Array) -> Target:
+    flagged = n_classes == 2 and not len(weights)
+    target = Target(criterion, flagged, labels, NOTHING, weights, NOTHING, NOTHING, NO_BYTES)
+    if criterion != layout.ENTROPY or len(weights):
+        return target
+    counts = np.arange(len(labels) + 1.0)
+    table = counts * np.log2(counts.clip(1))
+    if n_classes == 2:
+        return target._replace(table=table)
+    small_labels = labels.astype(np.uint8) if n_classes <= layout.PACKED_CLASSES else NO_BYTES
+    return target._replace(table=table, steps=np.diff(table), small_labels=small_labels)
+
+
+def class_numbers(y: Any, n_rows: int) -> Array:
+    """One int32 from zero up for each row."""
+    _checks.not_lazy(y=y)
+    labels = np.asarray(y)
+    if labels.shape != (n_rows,):
+        raise ValueError(f"y must have shape {(n_rows,)}; got {labels.shape}.")
+    if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < 2**31:
+        raise ValueError("y must hold class numbers: integers from zero up.")
+    return labels.astype(np.int32)
+
+
+def _scaled(values: Array) -> tuple[Array, int]:
+    exponent = WORKING_EXPONENT - math.frexp(max(values.max(), -values.min()))[1]
+    return np.ldexp(values, exponent), exponent
+
+
+def working_limits(rules: Rules, shape: tuple[int, int], target: Target, units: Units) -> Limits:
+    (n, d), min_leaf = shape, rules.min_leaf
+    weight = float(target.weights.sum()) or float(n)
+    if not len(target.weights):  # the scans of unweighted rows only count them
+        min_leaf = max(min_leaf, math.ceil(rules.min_weight_share * n))
+    with np.errstate(over="ignore"):
+        min_gain = float(np.ldexp(rules.min_decrease, units.impurity) * weight)
+    min_split, min_weight = max(rules.min_split, 2 * min_leaf), rules.min_weight_share * weight
+    return Limits(rules.max_depth, min_split, min_leaf, min_weight, min_gain, rules.max_features, d)
+
+
+def present_rows(target: Target, n: int) -> Array:
+    rows = np.flatnonzero(target.weights) if len(target.weights) else np.arange(n)
+    if target.criterion == layout.ABSOLUTE_ERROR:
+        rows = rows[target.y[rows].argsort(kind="stable")]
+    return rows.astype(np.int32)
+
+
+def balancing_factors(labels: Array, weights: Array | None) -> Array:
+    """What gives each class that is present the same total weight, and keeps the sum of all."""
+    totals = np.bincount(labels, weights)
+    return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))
+
+
+def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | None:
+    """The product of each row's own weight and its class's factor. None stands for ones."""
+    if (factors == 1).all():
+        return weights
+    return factors.take(labels) if weights is None else factors.take(labels) * weights

@@ -1,0 +1,142 @@
+"""Grow a tree whose nodes draw few of many columns, without dividing the others.
+
+Each node fetches the runs of its drawn columns from an index of X, and drops them after its split.
+"""
+
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._layouts.tree import (
+    DIGIT_BITS,
+    LOOKUP,
+    PADDING,
+    RUN,
+    SHORT_RUN,
+    SIFTED,
+    Fetching,
+    Growth,
+    Index,
+    Scratch,
+)
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array
+from fastml.solvers.tree_grow import Grower, Piece, Shoot, run_grouped, winner
+from fastml.solvers.tree_rank import MOST_VALUES, Ranking, even_spans
+
+COLUMNS_PER_FETCH = 12  # fetching a column costs about as much as dividing so many
+FETCH_COST = 3  # of an entry, beside one of the quickest scans
+SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
+NO_RUNS = np.empty(0, RUN)
+
+
+def fetches(n_features: int, max_features: int) -> bool:
+    """Whether nodes should fetch their runs. The two ways draw columns in different orders, so X's
+    values have no say: a sparse matrix must give the tree of its dense form.
+    """
+    return n_features >= COLUMNS_PER_FETCH * max_features
+
+
+def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
+    """Give each long run its codes, as a packed line or a hash table: whichever is smaller."""
+    long = np.flatnonzero(ranking.runs["length"] > SHORT_RUN)
+    entries, runs = ranking.entries, ranking.runs.take(long)
+    groups, n_values = even_spans(runs["length"], MOST_VALUES), np.empty(len(runs), np.int64)
+    run_tasks(lambda span: kernels.count_values(entries, runs[span], n_values[span]), groups)
+
+    bits = np.frexp(n_values)[1]
+    width = np.int64(1) << np.frexp(bits - 1)[1]
+    line_words, slots = -(-n_rows * width // 32), SLOTS_PER_ROW * runs["length"].astype(np.int64)
+    sizes = np.minimum(line_words, 2 * slots)
+    found = np.zeros(len(runs), LOOKUP)
+    found["start"], found["slots"] = sizes.cumsum() - sizes, slots * (sizes < line_words)
+    found["width"], found["bits"] = width, bits
+
+    lookups, words = np.zeros(len(ranking.runs), LOOKUP), np.zeros(sizes.sum(), np.uint32)
+    lookups[long] = found
+    run_tasks(lambda span: kernels.write_codes(entries, runs[span], found[span], words), groups)
+    return Index(entries, ranking.runs, lookups, words)
+
+
+class _Finding(NamedTuple):
+    """The best split on some of a node's columns, with the runs and entries that it refers to."""
+
+    split: Any
+    runs: Array
+    growth: Growth
+
+
+class WideGrower(Grower):
+    """Grows one tree, and only reads the index. Its shoots have no runs."""
+
+    def __init__(
+        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, index: Index
+    ) -> None:
+        super().__init__(kernels, growth, n_rows, n_sums, FETCH_COST)
+        self.index = index
+
+    def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
+        return self._shoot(node, sums, NO_RUNS)
+
+    def _shoot(self, node: Array, sums: Array, runs: Array) -> Shoot:
+        n, limits = int(node["stop"][0] - node["start"][0]), self.growth.limits
+        visits = n if self.medians else min(n, len(self.index.entries) // limits.n_features + 1)
+        return Shoot(node, sums, runs, n + limits.max_features * visits)
+
+    def _descend(
+        self, shoot: Shoot, nodes: Array, sums: Array, budget: int
+    ) -> tuple[int, dict[int, Array]]:
+        growth, scratch, fetching = self._workshop(shoot, self.growth.limits.max_features)
+        stack = np.zeros(shoot.n_rows.bit_length() + 2, np.int64)
+        count, height = self.kernels.grow_fetching(
+            growth, self.index, nodes, sums, stack, budget, scratch, fetching
+        )
+        return count, dict.fromkeys(stack[:height].tolist(), NO_RUNS)
+
+    def _split_together(self, shoots: list[Shoot], step: int) -> list[Piece]:
+        n_draws = self.growth.limits.max_features
+        searches = [
+            [(shoot, draws) for draws in spans(n_draws, max(n_draws * step // shoot.work, 1))]
+            for shoot in shoots
+        ]
+        findings = run_grouped(self._find, searches)
+        return run_tasks(lambda pair: self._split(*pair), zip(shoots, findings, strict=True))
+
+    def _find(self, shoot: Shoot, draws: slice) -> _Finding | None:
+        """None if all these columns are constant."""
+        growth, scratch, fetching = self._workshop(shoot, draws.stop - draws.start)
+        wanted = draws.start, draws.stop, draws.stop
+        count = self.kernels.fetch(growth, self.index, shoot.node, wanted, fetching, scratch.spill)
+        if count == 0:
+            return None
+        runs, drawn = fetching.runs[:count], scratch.drawn[:count]
+        split = self.kernels.search(growth, shoot.node, shoot.sums, runs, drawn, scratch)
+        return _Finding(split, runs, growth)
+
+    def _split(self, shoot: Shoot, findings: list[_Finding | None]) -> Piece:
+        found = [finding for finding in findings if finding]
+        if not found:
+            return self._grow_subtree(1, shoot)  # which draws on until a column varies
+        best = found[winner(shoot, [finding.split for finding in found])]
+        piece = self._branch(best.growth, shoot._replace(runs=best.runs), best.split)
+        for child in np.flatnonzero(piece.nodes["open"]).tolist():
+            piece.shoots[child] = self._shoot(piece.nodes[[child]], piece.sums[[child]], NO_RUNS)
+        return piece
+
+    def _workshop(self, shoot: Shoot, n_draws: int) -> tuple[Growth, Scratch, Fetching]:
+        """One task's memory for fetching and searching so many columns of the shoot's nodes."""
+        n, limits = shoot.n_rows, self.growth.limits
+        sifted = min(SIFTED * n + SHORT_RUN, self.n_rows) + PADDING
+        entries = np.empty(min(2 * n_draws * n, len(self.index.entries)) + sifted, np.uint32)
+        scratch = self._scratch(shoot)._replace(
+            spill=np.empty(sifted, np.uint32), drawn=np.arange(2 * n_draws, dtype=np.int32)
+        )
+        fetching = Fetching(
+            outside=np.ones(self.n_rows + PADDING, np.uint8),
+            moved=np.zeros(limits.n_features, np.int32),
+            keys=np.empty((2, n + PADDING), np.int64),
+            counts=np.empty(1 << DIGIT_BITS, np.int32),
+            runs=np.empty(2 * n_draws, RUN),
+        )
+        return self.growth._replace(entries=entries), scratch, fetching
