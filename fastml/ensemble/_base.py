@@ -1,0 +1,218 @@
+"""What the two forests share."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import atomic, threads_for
+from fastml._sklearn_private import ForestOverrides
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError, warn
+from fastml.solvers.forest import SEEDS, fit_forest
+from fastml.solvers.forest_apply import forest_leaves, forest_values, out_of_bag_values
+from fastml.solvers.forest_bags import Bagging
+from fastml.solvers.tree import Tree
+from fastml.solvers.tree_apply import decision_paths
+from fastml.tree._labels import row_weights, single_target
+from fastml.tree._model import TreeModel, as_configured
+from fastml.tree._state import check_columns_and_classes
+
+
+class Forest(ForestOverrides, TreeModel):
+    """A subclass names its tree, and says what its target and its out-of-bag score are."""
+
+    _tree_class: ClassVar[Any]
+    _oob_attribute: ClassVar[str]
+    estimators_: list[Any]
+    _fits: list[dict[str, Any]]  # for each call of `fit` that added trees: their seeds and bagging
+
+    estimator_params = (
+        "criterion",
+        "max_depth",
+        "min_samples_split",
+        "min_samples_leaf",
+        "min_weight_fraction_leaf",
+        "max_features",
+        "max_leaf_nodes",
+        "min_impurity_decrease",
+        "ccp_alpha",
+        "monotonic_cst",
+    )
+
+    @atomic
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the trees, or with `warm_start` those that are still missing.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            In dense input, NaN is a missing value.
+        y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            Each row's chance to be drawn; without `bootstrap`, its weight in every tree.
+        """
+        scored = callable(self.oob_score) or _checks.boolean("oob_score", self.oob_score)
+        if scored and not self.bootstrap:
+            raise InvalidParameterError("An out-of-bag score needs bootstrap=True.")
+        warm = _checks.boolean("warm_start", self.warm_start) and "estimators_" in vars(self)
+        with threads_for(self.n_jobs):
+            if warm:
+                X = self._new_rows(X)
+                y = single_target(self, y, X.shape[0])
+            else:
+                (X, y), self.estimators_, self._fits = self._training_rows(X, y), [], []
+            weights = row_weights(sample_weight, len(y))
+            y, chances = self._target(y, weights)
+            self.n_outputs_ = 1
+            self._add_trees(X, y, chances, may_add_none=scored and "oob_score_" not in vars(self))
+            for stale in "oob_score_", self._oob_attribute:
+                self.__dict__.pop(stale, None)
+            if scored:
+                self._score_out_of_bag(X, y, weights)
+        return self
+
+    def apply(self, X: Matrix) -> Array:
+        """Return each row's leaf in each tree, of shape (n_samples, n_estimators)."""
+        with threads_for(self.n_jobs):
+            return forest_leaves(self._trees(), self._new_rows(X))
+
+    def decision_path(self, X: Matrix) -> tuple[Any, Array]:
+        """Return the trees' decision paths side by side in one CSR matrix, and the column at which
+        each tree's nodes begin, followed by the number of all nodes.
+        """
+        trees, X = self._trees(), self._new_rows(X)
+        with threads_for(self.n_jobs):
+            paths = sparse.hstack([decision_paths(tree, X) for tree in trees], "csr")
+        return as_configured(paths), np.cumsum([0, *(len(tree.nodes) for tree in trees)])
+
+    @property
+    def estimator(self) -> Any:
+        """An unfitted tree of the forest's kind."""
+        return self._tree_class()
+
+    @property
+    def estimator_(self) -> Any:
+        """The same, once the forest is fitted."""
+        check_is_fitted(self)
+        return self.estimator
+
+    @property
+    def estimators_samples_(self) -> list[Array]:
+        """The rows that each tree drew, sorted and with repeats. Each use draws them again."""
+        check_is_fitted(self)
+        return [np.repeat(np.arange(len(counts)), counts) for counts in self._counts()]
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The mean of the trees' importances, over the trees whose splits remove any impurity."""
+        check_is_fitted(self)
+        total = np.zeros(self.n_features_in_)
+        for tree in self.estimators_:
+            total += tree.feature_importances_
+        return total / (total.sum() or 1)
+
+    def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
+        """y and the weights as the solver takes them."""
+        return y, weights
+
+    def _add_trees(self, X: Matrix, y: Array, weights: Array | None, may_add_none: bool) -> None:
+        n_kept = len(self.estimators_)
+        n_new = _checks.integer("n_estimators", self.n_estimators, 1) - n_kept
+        if n_new < 0:
+            raise ValueError(f"A warm start cannot cut {n_kept} trees down to {self.n_estimators}.")
+        if n_new == 0:
+            if not may_add_none:
+                warn("A warm start without increasing n_estimators does not fit new trees.")
+            return
+        template = self._tree_class(**{name: getattr(self, name) for name in self.estimator_params})
+        options = {name: getattr(template, name) for name in self.estimator_params}
+        self._check_criterion(options["criterion"])
+        generator = _checks.random_state(self.random_state)
+        generator.randint(SEEDS, size=n_kept)  # so that growing in steps gives the same forest
+        forest = fit_forest(
+            X,
+            y,
+            weights,
+            n_estimators=n_new,
+            bootstrap=self.bootstrap,
+            max_samples=self.max_samples,
+            balanced_bags=self._balances_bags(),
+            random_state=generator,
+            verbose=self.verbose,
+            **options,
+        )
+        self.estimators_ = self.estimators_ + [
+            self._member(tree, random_state=seed, **options)
+            for tree, seed in zip(forest.trees, forest.seeds.tolist(), strict=True)
+        ]
+        self._fits = [*self._fits, {"seeds": forest.seeds, "bagging": forest.bagging._asdict()}]
+
+    def _balances_bags(self) -> bool:
+        return False
+
+    def _member(self, tree: Tree, **options: Any) -> Any:
+        return self._tree_class(**options)._adopt(tree)
+
+    def _counts(self) -> Iterator[Array]:
+        """How often each tree drew each row. Seeds identify the trees, as users edit their list."""
+        baggings = {seed: fit["bagging"] for fit in self._fits for seed in fit["seeds"].tolist()}
+        generator = np.random.RandomState()
+        for tree in self.estimators_:
+            if tree.random_state not in baggings:
+                raise ValueError("The rows of a tree that this forest did not grow are unknown.")
+            generator.seed(tree.random_state)
+            yield Bagging(**baggings[tree.random_state]).counts(generator)
+
+    def _score_out_of_bag(self, X: Matrix, y: Array, weights: Array | None) -> None:
+        if any(fit["bagging"]["n_rows"] != len(y) for fit in self._fits):
+            raise ValueError("An out-of-bag score needs the same rows in every warm start.")
+        values = out_of_bag_values(self._trees(), self._counts(), X)
+        unseen = ~np.isnan(values[:, 0])
+        if not unseen.all():
+            warn(
+                f"Every tree drew {np.sum(~unseen)} of the rows, so those do not have OOB scores: "
+                "their estimates are NaN, and oob_score_ leaves them out. Use more trees."
+            )
+        rows = unseen if weights is None else unseen & (weights > 0)
+        predicted = self._keep_out_of_bag(values)[rows]
+        if not rows.any():
+            self.oob_score_ = np.nan
+        elif callable(self.oob_score):
+            self.oob_score_ = self.oob_score(y[rows], predicted)
+        else:
+            self.oob_score_ = self._metric(
+                y[rows], predicted, sample_weight=None if weights is None else weights[rows]
+            )
+
+    def _trees(self) -> list[Tree]:
+        if "estimators_" not in vars(self):
+            check_is_fitted(self, "estimators_")
+        return [tree._fitted_tree() for tree in self.estimators_]
+
+    def _values(self, X: Matrix) -> Array:
+        with threads_for(self.n_jobs):
+            return forest_values(self._trees(), self._new_rows(X))
+
+    def _check_state(self) -> None:
+        """Each tree has checked its own nodes."""
+        if {type(tree) for tree in self.estimators_} != {self._tree_class}:
+            raise TypeError(f"estimators_ must be a list of {self._tree_class.__name__}.")
+        width = self._n_values()
+        for tree in self._trees():
+            check_columns_and_classes(self, tree.n_features)
+            if tree.value.shape[1] != width:
+                raise ValueError("its trees do not have its classes.")
+        for fit in self._fits:
+            n_rows, weights, n_draws = Bagging(**fit["bagging"])
+            _checks.integer("a seed", fit["seeds"].min(), 0)
+            _checks.sample_weight(weights, _checks.integer("n_rows", n_rows, 1))
+            _checks.integer("n_draws", 1 if n_draws is None else n_draws, 1)
+        if vars(self).keys() & {"oob_score_", self._oob_attribute}:
+            estimates = getattr(self, self._oob_attribute)
+            whole = "oob_score_" in vars(self) and not np.isinf(estimates).any()
+            if not whole or estimates.size != self._fits[-1]["bagging"]["n_rows"] * width:
+                raise ValueError("its out-of-bag results are not whole.")

@@ -1,0 +1,248 @@
+"""The random forest estimators. They extend scikit-learn's so that its tools and SHAP accept them,
+and inherit nothing that learns or predicts.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import sklearn.ensemble
+from sklearn.metrics import accuracy_score, r2_score
+
+from fastml._typing import Array, Matrix, Seed
+from fastml.ensemble._base import Forest
+from fastml.solvers.tree import Tree
+from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, weighted
+from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from fastml.tree._labels import class_factors, numbered_classes
+
+Metric = Callable[[Array, Array], float]
+
+
+class RandomForestClassifier(Forest, sklearn.ensemble.RandomForestClassifier):
+    """The mean of classification trees, each grown with exact splits on a sample of the rows.
+
+    Parameters
+    ----------
+    n_estimators : int, default=100
+        The number of trees.
+    criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
+max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
+        As in `fastml.tree.DecisionTreeClassifier`. A row that is drawn twice counts as one row of
+        twice the weight.
+    max_features : int, float, "sqrt", "log2" or None, default="sqrt"
+        How many features are drawn for each node; a float is a share of all.
+    bootstrap : bool, default=True
+        Draw each tree's rows with replacement. Otherwise every tree takes all rows.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by accuracy, weighted by `sample_weight`,
+        or by `metric(y, predicted)`, which gets places in `classes_`.
+    n_jobs : int, optional
+        The number of threads. None follows fastml's `n_threads`.
+    random_state : int or RandomState, optional
+        Seeds the trees. None draws from NumPy's global generator.
+    verbose : int, default=0
+        Show a bar of the finished trees.
+    warm_start : bool, default=False
+        Keep the trees of the last fit, and add more up to `n_estimators`.
+    class_weight : dict, "balanced" or "balanced_subsample", optional
+        Multiplies the rows' weights. "balanced" gives each class the same total weight, and
+        "balanced_subsample" does so within each tree's sample, after it is drawn.
+    max_samples : int or float, optional
+        The draws for each tree; a float is a share of the total weight. None is one draw for each
+        row that has weight.
+
+    Attributes
+    ----------
+    estimators_ : list of DecisionTreeClassifier
+        Their classes are places in `classes_`.
+    estimators_samples_ : list of ndarray
+    classes_ : ndarray of shape (n_classes,)
+    n_classes_ : int
+    feature_importances_ : ndarray of shape (n_features,)
+    oob_score_ : float
+    oob_decision_function_ : ndarray of shape (n_samples, n_classes)
+        With `oob_score`. NaN for a row that every tree drew.
+    n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had column names.
+
+    Examples
+    --------
+    >>> from fastml.ensemble import RandomForestClassifier
+    >>> X, y = [[0], [1], [2], [3]], ["a", "a", "b", "b"]
+    >>> RandomForestClassifier(random_state=0).fit(X, y).predict([[2.7]]).tolist()
+    ['b']
+    """
+
+    classes_: Array
+    _criteria, _tree_class = CLASS_CRITERIA, DecisionTreeClassifier
+    _oob_attribute, _metric = "oob_decision_function_", staticmethod(accuracy_score)
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "gini",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = "sqrt",
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Metric = False,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.class_weight = class_weight
+        self.ccp_alpha = ccp_alpha
+        self.max_samples = max_samples
+        self.monotonic_cst = monotonic_cst
+
+    def predict(self, X: Matrix) -> Array:
+        """Return the class of the greatest mean share in each row's leaves."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def predict_proba(self, X: Matrix) -> Array:
+        """Return the mean shares of `classes_` in each row's leaves."""
+        return self._values(X)
+
+    def predict_log_proba(self, X: Matrix) -> Array:
+        """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
+        classes, labels = numbered_classes(y)
+        if self.estimators_ and not np.array_equal(classes, self.classes_):
+            raise ValueError(f"A warm start needs the classes {self.classes_}; y has {classes}.")
+        self.classes_, self.n_classes_ = classes, len(classes)
+        if self._balances_bags():
+            return labels, weights
+        factors = class_factors(self.class_weight, classes, labels, weights)
+        return labels, weighted(weights, factors, labels)
+
+    def _balances_bags(self) -> bool:
+        return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
+
+    def _member(self, tree: Tree, **options: Any) -> Any:
+        member = super()._member(tree, **options)
+        member.classes_, member.n_classes_ = np.arange(float(self.n_classes_)), self.n_classes_
+        return member
+
+    def _keep_out_of_bag(self, values: Array) -> Array:
+        self.oob_decision_function_ = values
+        return np.asarray(values.argmax(axis=1))
+
+
+class RandomForestRegressor(Forest, sklearn.ensemble.RandomForestRegressor):
+    """The mean of regression trees, each grown with exact splits on a sample of the rows.
+
+    Parameters
+    ----------
+    criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
+        As in `fastml.tree.DecisionTreeRegressor`.
+    max_features : int, float, "sqrt", "log2" or None, default=1.0
+        How many features are drawn for each node; a float is a share of all.
+    oob_score : bool or callable, default=False
+        Score each row by the trees that did not draw it: by R², weighted by `sample_weight`, or by
+        `metric(y, predicted)`.
+    n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
+max_leaf_nodes, min_impurity_decrease, bootstrap, n_jobs, random_state, verbose, warm_start, \
+ccp_alpha, max_samples, monotonic_cst
+        As in `RandomForestClassifier`.
+
+    Attributes
+    ----------
+    estimators_ : list of DecisionTreeRegressor
+    estimators_samples_ : list of ndarray
+    feature_importances_ : ndarray of shape (n_features,)
+    oob_score_ : float
+    oob_prediction_ : ndarray of shape (n_samples,)
+        With `oob_score`. NaN for a row that every tree drew.
+    n_features_in_, n_outputs_ : int
+    feature_names_in_ : ndarray of shape (n_features,)
+        If X had column names.
+
+    Examples
+    --------
+    >>> from fastml.ensemble import RandomForestRegressor
+    >>> RandomForestRegressor(bootstrap=False).fit([[0], [1], [2]], [1, 2, 9]).predict([[1.8]])
+    array([9.])
+    """
+
+    _criteria, _tree_class = REGRESSION_CRITERIA, DecisionTreeRegressor
+    _oob_attribute, _metric = "oob_prediction_", staticmethod(r2_score)
+
+    def __init__(
+        self,
+        n_estimators: int = 100,
+        *,
+        criterion: str = "squared_error",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = 1.0,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        bootstrap: bool = True,
+        oob_score: bool | Metric = False,
+        n_jobs: int | None = None,
+        random_state: Seed = None,
+        verbose: int = 0,
+        warm_start: bool = False,
+        ccp_alpha: float = 0.0,
+        max_samples: float | None = None,
+        monotonic_cst: Any = None,
+    ) -> None:
+        self.n_estimators = n_estimators
+        self.criterion = criterion
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.bootstrap = bootstrap
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.ccp_alpha = ccp_alpha
+        self.max_samples = max_samples
+        self.monotonic_cst = monotonic_cst
+
+    def predict(self, X: Matrix) -> Array:
+        """Return the mean of the values of each row's leaves."""
+        return self._values(X).ravel()
+
+    def _keep_out_of_bag(self, values: Array) -> Array:
+        self.oob_prediction_ = values.ravel()
+        return self.oob_prediction_

@@ -1,0 +1,80 @@
+"""The rows that each tree of a forest sees: a bootstrap sample, drawn from the tree's seed."""
+
+from numbers import Integral
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Array
+from fastml.exceptions import InvalidParameterError, warn
+
+MOST_DRAWS = 2**53  # counts stay exact as float64
+DRAWS_PER_ROW = 8  # beyond these, drawing each row's count is quicker than making the draws
+FEW_DRAWS = 10
+
+
+class Bagging(NamedTuple):
+    """How a forest's trees draw their rows.
+
+    Attributes
+    ----------
+    n_rows : int
+    weights : ndarray of shape (n_rows,) or None
+        A row's chance in each draw is in proportion to its weight.
+    n_draws : int or None
+        None if there is no bootstrap, and every tree takes all rows with their weights.
+    """
+
+    n_rows: int
+    weights: Array | None
+    n_draws: int | None
+
+    def counts(self, generator: np.random.RandomState) -> Array:
+        """How often the tree of this freshly seeded generator takes each row."""
+        counts = np.ones(self.n_rows, np.int64)
+        if self.weights is None:
+            return counts if self.n_draws is None else _draw(generator, counts, self.n_draws)
+        present = self.weights > 0
+        counts *= present
+        if self.n_draws is not None:
+            counts[present] = _draw(generator, self.weights[present], self.n_draws)
+        return counts
+
+
+def checked_bagging(
+    n_rows: int, weights: Array | None, bootstrap: object, max_samples: object
+) -> Bagging:
+    weights = None if weights is None else weights.copy()  # it outlives the fit
+    if not _checks.boolean("bootstrap", bootstrap):
+        if max_samples is not None:
+            raise InvalidParameterError("max_samples must be None if bootstrap=False.")
+        return Bagging(n_rows, weights, None)
+    n_present = n_rows if weights is None else int(np.count_nonzero(weights))
+    if max_samples is None:
+        return Bagging(n_rows, weights, n_present)
+    if isinstance(max_samples, Integral):
+        return Bagging(n_rows, weights, _checks.integer("max_samples", max_samples, 1, MOST_DRAWS))
+    share = _checks.real("max_samples", max_samples, 0, ends="()")
+    with np.errstate(over="ignore"):
+        wanted = share * (n_rows if weights is None else float(weights.sum()))
+    if wanted > MOST_DRAWS:
+        raise ValueError(f"max_samples={share} of the total weight is {wanted:g} draws: too many.")
+    if wanted < min(FEW_DRAWS, share * n_present):
+        warn(
+            f"max_samples={share} is a share of the total weight, which leaves each tree only "
+            f"{max(int(wanted), 1)} draw(s). Scale the weights up, or give a number of draws."
+        )
+    return Bagging(n_rows, weights, max(int(wanted), 1))
+
+
+def _draw(generator: np.random.RandomState, weights: Array, n_draws: int) -> Array:
+    """How often each row comes up in so many draws with replacement."""
+    n, chances = len(weights), weights / weights.max()
+    if n_draws > DRAWS_PER_ROW * n:
+        return generator.multinomial(n_draws, chances / chances.sum())
+    if chances.min() == 1:
+        return np.bincount(generator.randint(n, size=n_draws), minlength=n)
+    ends = chances.cumsum()
+    points = np.sort(generator.random_sample(n_draws))  # in order, their search stays in the cache
+    return np.bincount((ends / ends[-1]).searchsorted(points, "right"), minlength=n)
