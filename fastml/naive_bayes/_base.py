@@ -4,20 +4,21 @@ from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import _checks
+from fastml._blockwise import BlockClassifier, rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes import over_classes
 
 
-class _NaiveBayes(ClassifierMixin, Estimator, ABC):
+class _NaiveBayes(BlockClassifier, Estimator, ABC):
     """A classifier that is a function of sums over the rows of each class."""
 
     classes_: Array
     class_count_: Array
+    _by_blocks = True
     _accept_sparse: bool | tuple[str, ...] = False
 
     @abstractmethod
@@ -56,23 +57,27 @@ class _NaiveBayes(ClassifierMixin, Estimator, ABC):
         classes = self.classes_ if classes is None else np.unique(classes)
         if not (first or np.array_equal(classes, self.classes_)):
             raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
-        X, y = self._training_data(X, y, accept_sparse=self._accept_sparse, reset=first)
+        X, y = self._validated(X, y, first, {"accept_sparse": self._accept_sparse})
         sums = over_classes(self._sums(X, y, sample_weight), classes)
         return self._learn(sums if first else self._with_earlier(sums))
 
+    @rowwise
     def predict(self, X: Matrix) -> Array:
         """The most probable class of each row; of equally probable ones, the first."""
         places = self._answer(X, "labels")
         return np.asarray(self.classes_[places])
 
+    @rowwise
     def predict_proba(self, X: Matrix) -> Array:
         """The probability of each class, in the order of `classes_`."""
         return self._answer(X, "proba")
 
+    @rowwise
     def predict_log_proba(self, X: Matrix) -> Array:
         """The logarithms of the probabilities, which stay finite where those underflow."""
         return self._answer(X, "log_proba")
 
+    @rowwise
     def predict_joint_log_proba(self, X: Matrix) -> Array:
         """log P(class) + log P(row | class), for each row and class."""
         return self._answer(X, "joint_log_proba")

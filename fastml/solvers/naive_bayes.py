@@ -12,7 +12,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml.solvers.blocks import Block, Blocks, LocalBlocks
+from fastml.solvers.blocks import Block, Blocks, as_blocks
 
 # A named tuple of the sorted classes, and of arrays with an item for each.
 Sums = TypeVar("Sums", bound=tuple[Array, ...])
@@ -28,11 +28,10 @@ PRIOR_SUM_TOLERANCE = 1e-5  # scikit-learn's
 
 def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blocks:
     """Blocks of labelled rows. Without `scan` the tasks see to the finiteness of dense ones."""
-    shape, y = np.shape(X), np.asarray(y)
-    if y.shape != shape[:1]:
-        raise ValueError(f"y must have shape {shape[:1]}, to match X's rows; got {y.shape}.")
-    least_rows = max(LEAST_VALUES // max(shape[-1], 1), LEAST_ROWS)
-    return LocalBlocks(
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must have one label for each row; got shape {np.shape(y)}.")
+    least_rows = max(LEAST_VALUES // max((1, *np.shape(X)[1:])), LEAST_ROWS)
+    return as_blocks(
         X,
         sample_weight,
         y,
@@ -45,7 +44,7 @@ def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blo
 
 def scoring_blocks(X: Matrix, n_classes: int, n_columns: int, *, scan: bool) -> Blocks:
     """Blocks of new rows for a model of this size."""
-    blocks = LocalBlocks(
+    blocks = as_blocks(
         X,
         work_per_value=VALUE_WORK + SCORE_WORK * n_classes,
         work_per_row=ROW_WORK * n_classes,
@@ -62,7 +61,7 @@ def block_classes(block: Block) -> tuple[Array, Array, Array]:
     y: Any = block.y
     # Sorting all of the objects would compare them in Python many times over.
     classes = np.unique(np.array(list(set(y)), object) if y.dtype == object else y)
-    if y.dtype.kind == "f" and (_checks.finite("y", classes) % 1).any():
+    if y.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
     _checks.affordable(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
     labels = classes.searchsorted(y)
