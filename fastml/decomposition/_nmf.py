@@ -1,0 +1,180 @@
+"""The NMF estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastml import _checks
+from fastml._estimator import Estimator, atomic
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import UnsupportedOptionError
+from fastml.solvers.nmf import Penalty, checked_factor, fit_nmf, nmf_coefficients
+from fastml.solvers.nmf_start import INITS
+
+LOSSES = ("frobenius", "kullback-leibler", "itakura-saito")
+SPARSE = ("csr", "csc")
+
+
+class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """Non-negative matrix factorisation X = WH of dense or sparse rows, in the Frobenius loss.
+
+    Over W, H >= 0 it minimises `|X - WH|^2 / 2 + n_features alpha_W P(W) + n_samples alpha_H P(H)`,
+    where `P(A) = l1_ratio sum(A) + (1 - l1_ratio) |A|^2 / 2`. The minimum found is a local one.
+
+    Parameters
+    ----------
+    n_components : int, "auto" or None, default="auto"
+        None is n_features, and so is "auto" unless a custom start says otherwise.
+    init : {"nndsvd", "nndsvda", "nndsvdar", "random", "custom"} or None, default=None
+        The first three start from the singular vectors, and leave their zeros, fill them with a
+        constant, or fill them with small random numbers. "custom" takes W and H in `fit`. None is
+        "nndsvda", or "random" if n_components exceeds a side of X.
+    solver : {"cd", "mu"}, default="cd"
+        Has no effect: both name routes to a minimum, and fastml takes its own.
+    beta_loss : "frobenius" or 2, default="frobenius"
+        Other losses are refused.
+    tol : float, default=1e-4
+        A fit ends when an iteration's projected gradients sum to at most this share of the first's.
+    max_iter : int, default=200
+        A fit that reaches it before a `tol` above zero issues a ConvergenceWarning.
+    random_state : int, RandomState or None, default=None
+        For "random", "nndsvdar" and `shuffle`.
+    alpha_W : float, default=0.0
+    alpha_H : float or "same", default="same"
+    l1_ratio : float, default=0.0
+    verbose : int, default=0
+        Show a progress bar.
+    shuffle : bool, default=False
+        Visit the components in a new random order in each iteration of `fit`.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_components, n_features), in the dtype of X
+        H.
+    reconstruction_err_ : float
+        |X - WH| on the training rows, without the penalties.
+    n_components_, n_iter_, n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+    """
+
+    def __init__(
+        self,
+        n_components: int | str | None = "auto",
+        *,
+        init: str | None = None,
+        solver: str = "cd",
+        beta_loss: str | float = "frobenius",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        random_state: Seed = None,
+        alpha_W: float = 0.0,
+        alpha_H: float | str = "same",
+        l1_ratio: float = 0.0,
+        verbose: int = 0,
+        shuffle: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.init = init
+        self.solver = solver
+        self.beta_loss = beta_loss
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.alpha_W = alpha_W
+        self.alpha_H = alpha_H
+        self.l1_ratio = l1_ratio
+        self.verbose = verbose
+        self.shuffle = shuffle
+
+    def fit(self, X: Matrix, y: Any = None, W: Any = None, H: Any = None) -> Self:
+        """Factorise X. W and H are the start, if `init` is "custom"; `y` is not used."""
+        self._factorise(X, y, W, H)
+        return self
+
+    def fit_transform(self, X: Matrix, y: Any = None, W: Any = None, H: Any = None) -> Array:
+        """Fit, and return the factor W."""
+        return self._factorise(X, y, W, H)
+
+    def transform(self, X: Matrix) -> Array:
+        """The best non-negative coefficients of each row, which no other row influences."""
+        X = self._new_data(X, accept_sparse=SPARSE)
+        on_w = self._penalty("alpha_W", self.alpha_W, X.shape[1])
+        return nmf_coefficients(
+            X, self.components_, on_w=on_w, tol=self.tol, max_iter=self.max_iter
+        )
+
+    def inverse_transform(self, X: Matrix) -> Array:
+        """The rows that these dense or sparse coefficients stand for."""
+        check_is_fitted(self)
+        if sparse.issparse(X):
+            _checks.compressed("X", X)  # SciPy trusts indices
+        else:
+            X = _checks.matrix("X", X, any_order=True)
+        if X.shape[1] != len(self.components_):
+            raise ValueError(f"X has {X.shape[1]} columns, for {len(self.components_)} components.")
+        _checks.affordable("The rows", X.shape[0] * self.components_[0].nbytes)
+        return np.asarray(X @ self.components_)
+
+    @atomic
+    def _factorise(self, X: Matrix, y: Any, W: Any, H: Any) -> Array:
+        self._check_loss()
+        custom = _checks.choice("init", self.init, (*INITS, "custom", None)) == "custom"
+        if [custom, custom] != [W is not None, H is not None]:
+            raise ValueError("Pass both W and H with init='custom', and neither without it.")
+        X = self._training_data(X, accept_sparse=SPARSE)
+        n, d = X.shape
+        k: Any = self.n_components
+        if isinstance(k, str | None):
+            auto = _checks.choice("n_components, unless an integer,", k, ("auto", None))
+            k = len(H) if auto and custom else d
+        same = isinstance(self.alpha_H, str) and self.alpha_H == "same"
+        result = fit_nmf(
+            X,
+            k,
+            init=(W, H) if custom else self.init,
+            on_w=self._penalty("alpha_W", self.alpha_W, d),
+            on_h=self._penalty("alpha_H", self.alpha_W if same else self.alpha_H, n),
+            tol=self.tol,
+            max_iter=self.max_iter,
+            shuffle=self.shuffle,
+            random_state=self.random_state,
+            verbose=self.verbose,
+        )
+        self.components_, self.n_components_ = result.H, len(result.H)
+        self.reconstruction_err_, self.n_iter_ = result.error, result.n_iter
+        return result.W
+
+    def _penalty(self, name: str, alpha: object, length: int) -> Penalty:
+        strength = length * _checks.real(name, alpha, 0)
+        l1_ratio = _checks.real("l1_ratio", self.l1_ratio, 0, 1, ends="[]")
+        return Penalty(strength * l1_ratio, strength * (1 - l1_ratio))
+
+    def _check_loss(self) -> None:
+        _checks.choice("solver", self.solver, ("cd", "mu"))
+        if isinstance(self.beta_loss, str):
+            frobenius = _checks.choice("beta_loss", self.beta_loss, LOSSES) == "frobenius"
+        else:
+            frobenius = _checks.real("beta_loss", self.beta_loss) == 2
+        if not frobenius:
+            raise UnsupportedOptionError(
+                f"beta_loss={self.beta_loss!r} is not supported: NMF has the Frobenius loss only."
+            )
+
+    def _check_state(self) -> None:
+        checked_factor("components_", self.components_, (self.n_components_, self.n_features_in_))
+        _checks.real("reconstruction_err_", self.reconstruction_err_, 0)
+        _checks.integer("n_iter_", self.n_iter_, 1)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.positive_only = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

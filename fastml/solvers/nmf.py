@@ -1,0 +1,265 @@
+"""Non-negative matrix factorisation: over W, H >= 0, minimise
+
+    |X - WH|^2 / 2 + l1_W sum(W) + l2_W |W|^2 / 2 + l1_H sum(H) + l2_H |H|^2 / 2.
+
+The factors take turns at coordinate descent (Cichocki and Phan, 2009). A turn sweeps several times
+for each pass over X (Gillis and Glineur, 2012), and ends with a step further along its own move,
+for as long as such steps lower the objective (Ang and Gillis, 2019).
+"""
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import numba_kernels
+from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
+from fastml._runtime.progress import progress
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import warn_unconverged
+from fastml.solvers.blocks import MOST_WORK, WHOLE_TILES, row_spans
+from fastml.solvers.design_rows import NOTHING
+from fastml.solvers.nmf_data import NonNegative
+from fastml.solvers.nmf_start import INITS, starting_factors
+from fastml.solvers.products import can_be_densified, product, squared_residuals
+
+PLAIN_ITERATIONS = 5  # with one sweep and no momentum, while the components choose their parts
+MOST_SWEEPS = 10  # in a turn; later ones gain little before the other factor has moved
+SWEEP_SHARE = 0.25  # of the cost of a pass over X, for a turn's further sweeps
+SWEEP_WORK = 2  # for each entry of a row's Gram matrix, in a product's multiply-adds
+# Ang and Gillis's rule: the momentum grows towards a ceiling, which a failure brings down to it.
+FIRST_MOMENTUM, GROWTH, CEILING_GROWTH, SHRINKAGE = 0.5, 1.1, 1.02, 1.5
+ROW_TIGHTENING = 0.01  # of tol: a row's own sweeps are cheap, so it aims further
+ROW_SWEEPS = 10  # for each of max_iter
+LEAST_VIOLATION = 1e-14  # of a row's pulls: rounding leaves about as much
+CANCELLED_SHARE = 1e-7  # of |X|^2: a smaller squared error is measured, not found by subtraction
+GRAM_ROWS = 4096  # of a factor, summed in its own type before float64 takes over
+
+
+class Penalty(NamedTuple):
+    l1: float = 0.0
+    l2: float = 0.0
+
+
+NO_PENALTY = Penalty()
+
+
+class NMFResult(NamedTuple):
+    W: Array  # (n_rows, n_components), in X's float type
+    H: Array  # (n_components, n_columns)
+    error: float  # |X - WH|
+    n_iter: int
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def fit_nmf(
+    X: Matrix,
+    n_components: int,
+    *,
+    init: Any = None,
+    on_w: Penalty = NO_PENALTY,
+    on_h: Penalty = NO_PENALTY,
+    tol: float = 1e-4,
+    max_iter: int = 200,
+    shuffle: bool = False,
+    random_state: Seed = None,
+    verbose: int = 0,
+) -> NMFResult:
+    """Factorise a dense or sparse X, from `init`: a pair (W, H), None or one of INITS.
+
+    It ends when an iteration's violation, the sum of the projected gradients that it meets, is at
+    most `tol` times the first's. W is then solved for H, as by `nmf_coefficients`.
+    """
+    k = _checks.integer("n_components", n_components, 1)
+    tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 1)
+    shuffle, verbose = _checks.boolean("shuffle", shuffle), _checks.verbosity(verbose)
+    on_w, on_h, rng = _checked(on_w), _checked(on_h), _checks.random_state(random_state)
+    data = NonNegative(X)
+    _checks.affordable(f"Factors of {k:,} components", 24 * k * (sum(data.shape) + k))
+    start = _start(data, k, init, rng)
+    W, H = _Factor(start[0], on_w, data), _Factor(start[1], on_h, data)
+
+    momentum, ceiling, objective, order = FIRST_MOMENTUM, 1.0, np.inf, np.arange(k)
+    with progress("NMF", max_iter, verbose) as advance:
+        for n_iter in range(1, max_iter + 1):
+            order = rng.permutation(k) if shuffle else order
+            if n_iter > PLAIN_ITERATIONS:
+                W.sweeps, H.sweeps = W.affordable, H.affordable
+            previous, pace = objective, momentum * (PLAIN_ITERATIONS < n_iter < max_iter)
+            violation, objective = _iterate(data, W, H, order, pace)
+            if not math.isfinite(violation + objective):
+                raise ValueError(f"The factors overflow {data.dtype}: rescale X or the start.")
+            if n_iter == 1:
+                first_violation = violation
+            advance(objective=objective + data.squares / 2)
+            if violation <= tol * first_violation:
+                break
+            if objective > previous:
+                momentum, ceiling = momentum / SHRINKAGE, momentum
+                W.retreat()
+                H.retreat()
+            else:
+                momentum, ceiling = (
+                    min(momentum * GROWTH, ceiling),
+                    min(ceiling * CEILING_GROWTH, 1),
+                )
+    if tol > 0 and violation > tol * first_violation:
+        warn_unconverged(
+            f"Maximum number of iterations {max_iter} reached: the violation is "
+            f"{violation / first_violation:.2g} of the first, and tol is {tol:g}. Raise max_iter."
+        )
+    components = np.ascontiguousarray(H.values.T, np.float64)
+    pulls = data.times(components.T)
+    _settle(product(components, components.T), pulls, on_w, W.values, tol, max_iter)
+    error = _error(data, W.values, components, pulls)
+    return NMFResult(W.values, components.astype(data.dtype, copy=False), error, n_iter)
+
+
+def nmf_coefficients(
+    X: Matrix, H: Any, *, on_w: Penalty = NO_PENALTY, tol: float = 1e-4, max_iter: int = 200
+) -> Array:
+    """The best W for a given H. Each row is solved on its own, to a violation of `tol` at most."""
+    tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 1)
+    data = NonNegative(X)
+    H = checked_factor("H", H, (None, data.shape[1]))
+    _checks.affordable("The coefficients", 16 * data.shape[0] * len(H))
+    W = np.zeros((data.shape[0], len(H)), data.dtype)
+    worst = _settle(product(H, H.T), data.times(H.T), _checked(on_w), W, tol, max_iter)
+    if worst > tol > 0:
+        warn_unconverged(
+            f"Maximum number of iterations {max_iter} reached: a row's violation is {worst:.2g} "
+            f"of its gradient at zero, and tol is {tol:g}. Raise max_iter."
+        )
+    return W
+
+
+def checked_factor(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
+    factor = _checks.array(name, values, shape)
+    if factor.min() < 0:
+        raise ValueError(f"Negative values in data passed to {name}.")
+    return factor
+
+
+class _Factor:
+    """W, or H transposed. `values` lie one extrapolation beyond the result of the last turn."""
+
+    def __init__(self, start: Array, penalty: Penalty, data: NonNegative) -> None:
+        self.values = np.array(start, data.dtype, order="C")
+        self.plain, self.penalty, self.gram = self.values.copy(), penalty, _gram(self.values)
+        k, self.sweeps = len(self.gram), 1
+        sweep_cost = self.values.size * (0.1 + 0.02 * k)  # in the nanoseconds of `pass_cost`
+        self.affordable = int(
+            min(1 + SWEEP_SHARE * data.table.pass_cost(k) / sweep_cost, MOST_SWEEPS)
+        )
+
+    def turn(self, rows: slice, pulls: Array, gram: Array, order: Array, momentum: float) -> float:
+        """Move some rows, whose products with the other factor are `pulls`. Gives the violation."""
+        pulls = pulls - self.penalty.l1 if self.penalty.l1 else pulls
+        values, plain, step = self.values[rows], self.plain[rows], numba_kernels("nmf").step
+
+        def task(some: slice) -> float:
+            return float(
+                step(gram, pulls[some], order, self.sweeps, momentum, values[some], plain[some])
+            )
+
+        return sum(run_tasks(task, row_spans(len(pulls), SWEEP_WORK * self.sweeps * gram.size)))
+
+    def retreat(self) -> None:
+        self.values[:] = self.plain
+        self.gram = _gram(self.values)
+
+    def cost(self) -> float:
+        l1, l2 = self.penalty
+        return float(
+            (l1 and l1 * self.values.sum(dtype=float)) + (l2 and l2 * self.gram.trace() / 2)
+        )
+
+
+def _iterate(
+    data: NonNegative, W: _Factor, H: _Factor, order: Array, momentum: float
+) -> tuple[float, float]:
+    """A turn of each, in one pass over X. Gives the violation, and the objective less |X|^2 / 2."""
+    violations, gram = {}, _ridged(H.gram, W.penalty)
+
+    def move(rows: slice, pulls: Array) -> Array:
+        violations[rows.start] = W.turn(rows, pulls, gram, order, momentum)
+        return W.values[rows]
+
+    pulls = data.table.through(H.values, move).astype(data.dtype, copy=False)
+    W.gram = _gram(W.values)
+    violation = H.turn(slice(None), pulls, _ridged(W.gram, H.penalty), order, momentum)
+    H.gram = _gram(H.values)
+    misfit = _inner(W.gram, H.gram) / 2 - _inner(pulls, H.values)
+    return math.fsum([violation, *violations.values()]), misfit + W.cost() + H.cost()
+
+
+def _settle(
+    gram: Array, pulls: Array, penalty: Penalty, W: Array, tol: float, max_iter: int
+) -> float:
+    """Solve the rows of W in place. Returns the largest violation, relative to its row's pulls."""
+    gram, order, settle = _ridged(gram, penalty), np.arange(len(gram)), numba_kernels("nmf").settle
+    goal, row_work = max(tol * ROW_TIGHTENING, LEAST_VIOLATION), SWEEP_WORK * gram.size
+
+    def task(rows: slice) -> float:
+        sizes, own = pulls[rows].sum(1), pulls[rows] - penalty.l1
+        factor = np.multiply(W[rows], sizes[:, None] > 0, dtype=np.float64)
+        goals, violations = goal * sizes, np.full(len(own), np.inf)
+        left, at_once = ROW_SWEEPS * max_iter, MOST_WORK // (len(own) + WHOLE_TILES) // row_work + 1
+        while left > 0 and (violations > goals).any():
+            checkpoint()
+            settle(gram, own, order, min(at_once, left), goals, violations, factor)
+            left -= at_once
+        W[rows] = factor
+        return float((violations / np.where(sizes, sizes, 1)).max())
+
+    return max(run_tasks(task, row_spans(len(W), ROW_SWEEPS * row_work)))
+
+
+def _start(data: NonNegative, k: int, init: Any, rng: np.random.RandomState) -> tuple[Array, Array]:
+    """W and H'."""
+    n, d = data.shape
+    if isinstance(init, tuple):
+        W, H = checked_factor("W", init[0], (n, k)), checked_factor("H", init[1], (k, d))
+        if not (W.any() and H.any()):
+            raise ValueError("A starting factor is full of zeros.")
+        return W, H.T
+    init = _checks.choice("init", init, (*INITS, None)) or (
+        "random" if k > min(n, d) else "nndsvda"
+    )
+    if init != "random" and k > min(n, d):
+        raise ValueError(
+            f"init = {init!r} can only be used when n_components <= min(n_samples, n_features)."
+        )
+    return starting_factors(data, k, init, rng)
+
+
+def _error(data: NonNegative, W: Array, H: Array, pulls: Array) -> float:
+    """|X - WH|, where `pulls` is XH'."""
+    W = W.astype(np.float64, copy=False)
+    squares = data.squares - 2 * _inner(pulls, W) + _inner(_gram(W), product(H, H.T))
+    if squares < CANCELLED_SHARE * data.squares and can_be_densified(data.shape, data.size):
+        squares = squared_residuals(data.rows, NOTHING, W, H).sum()
+    return math.sqrt(max(squares, 0))
+
+
+def _gram(factor: Array) -> Array:
+    """In float64."""
+    return map_reduce(
+        lambda rows: product(factor[rows].T, factor[rows]).astype(np.float64),
+        spans(len(factor), GRAM_ROWS),
+        operator.iadd,
+    )
+
+
+def _ridged(gram: Array, penalty: Penalty) -> Array:
+    return gram + penalty.l2 * np.eye(len(gram)) if penalty.l2 else gram
+
+
+def _inner(A: Array, B: Array) -> float:
+    return float(np.einsum("ij,ij", A, B, dtype=np.float64))
+
+
+def _checked(penalty: Penalty) -> Penalty:
+    return Penalty(_checks.real("l1", penalty.l1, 0), _checks.real("l2", penalty.l2, 0))

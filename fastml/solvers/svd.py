@@ -1,0 +1,202 @@
+"""The leading singular values and vectors of a table Z, from the eigenpairs of its scatter Z'Z.
+
+The scatter squares the condition number, so its small eigenvalues drown in the rounding of the
+large ones. Each round therefore keeps only the eigenpairs that stand clear of that rounding, and
+measures the rest again on the rows, in a basis that leaves the kept ones out. That is about as
+accurate as a factorisation of the rows, and costs nothing where they are well conditioned.
+"""
+
+import numpy as np
+
+from fastml import _checks
+from fastml._runtime.pool import spans
+from fastml._typing import Array
+from fastml.solvers.design_rows import NOTHING
+from fastml.solvers.lanczos import (
+    EPS,
+    Eigenpairs,
+    eigenpairs,
+    eigh_cost,
+    leading_eigenpairs,
+    plan_for,
+)
+from fastml.solvers.products import product
+from fastml.solvers.tables import Table
+
+# By the table's item size. An eigenvalue of this share of the largest keeps 8 digits, or float32's.
+SOUND_SHARE = {8: 1e-8, 4: 1e-10}
+RESIDUAL = {8: 1e-9, 4: 1e-6}  # of an iterated eigenpair; its value's error is about the square
+MEASUREMENTS = 2  # each gains eight digits, and a third would measure the rounding of the rows
+LARGEST_TURN = 1e-6  # a first-order rotation by more would cost orthogonality, and undo only noise
+SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
+ORTHOGONAL_SHARE = 1e-4  # left vectors of smaller eigenvalues lose over 4 digits of orthogonality
+COLUMNS = 96  # whose products with the rows are held at a time
+FACTORISATION_COPIES = 5  # of the scatter, with LAPACK's work space
+
+
+class Scatter:
+    """Z'Z, where Z is a table less the `drift` of its columns, or less the mean of each row.
+
+    These finish a centring that the table's own origin has begun, or sparse values do not allow.
+    """
+
+    def __init__(self, table: Table, drift: Array = NOTHING, centres_rows: bool = False) -> None:
+        self.table, self.drift, self.centres_rows = table, drift, centres_rows
+        self.size = table.shape[1]
+        self._matrix: Array | None = None
+
+    def times(self, B: Array) -> Array:
+        """Z'Z @ B, by a pass over the rows."""
+        B = self._centred(B)
+        offsets = self._offsets(B)
+        return self._centred(self.table.through(B, lambda _, P: np.subtract(P, offsets, out=P)))
+
+    def scores(self, B: Array) -> Array:
+        """Z @ B."""
+        B = self._centred(B)
+        scores = self.table.times(B)
+        scores -= self._offsets(B)
+        return scores
+
+    def matrix(self) -> Array:
+        if self._matrix is None:
+            gram = self.table.gram()
+            if len(self.drift):
+                gram -= np.outer(self.table.shape[0] * self.drift, self.drift)
+            self._matrix = self._centred(self._centred(gram).T)
+        return self._matrix
+
+    def _centred(self, B: Array) -> Array:
+        return B - B.mean(0) if self.centres_rows else B
+
+    def _offsets(self, B: Array) -> Array | float:
+        return np.einsum("j,jk", self.drift, B) if len(self.drift) else 0.0
+
+
+def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
+    """The `count` largest squared singular values, with their right vectors.
+
+    All the others follow where they came at no cost. Only their sum is then accurate.
+    A `tol` above the usual residual lets an iteration, if that is the route, end sooner.
+    """
+    tol = max(tol, RESIDUAL[scatter.table.dtype.itemsize])
+    values, vectors = _by_lanczos(scatter, count, tol) or _by_factorisation(scatter, count)
+    order = np.argsort(-values, kind="stable")
+    return Eigenpairs(values[order].clip(0), vectors[:, order])
+
+
+def left_vectors(scatter: Scatter, right: Eigenpairs) -> Array:
+    """The orthonormal columns that go with `right`. Those of a zero value are arbitrary."""
+    values, rng = right.values, np.random.default_rng(0)
+    _checks.affordable(f"{len(values):,} components", 16 * scatter.table.shape[0] * len(values))
+    sound = np.count_nonzero(values > ORTHOGONAL_SHARE * values.max(initial=0))
+    lengths = np.sqrt(values.clip(EPS**2 * values.max(initial=0)))
+    left = scatter.scores(right.vectors / np.where(lengths, lengths, 1))
+    if sound < len(values):
+        head, tail = left[:, :sound], left[:, sound:]
+        tail = tail + EPS * rng.standard_normal(tail.shape)  # gives a column of zeros a direction
+        for _ in range(2):  # twice is enough, as Kahan showed
+            tail, upper = np.linalg.qr(tail - product(head, product(head.T, tail)))
+            tail *= np.copysign(1, upper.diagonal())
+        left[:, sound:] = tail
+    return left
+
+
+def _by_factorisation(scatter: Scatter, count: int) -> Eigenpairs:
+    size, share = scatter.size, SOUND_SHARE[scatter.table.dtype.itemsize]
+    _checks.affordable(f"A covariance matrix of side {size:,}", 8 * FACTORISATION_COPIES * size**2)
+    matrix = scatter.matrix()
+    varies = matrix.diagonal() > 0
+    live = int(varies.sum())
+    values, vectors, sound = _graded(matrix[np.ix_(varies, varies)], count + 1, share)
+    if live < size:  # a constant column is an axis of its own, with a value of exactly zero
+        vectors, narrow = np.zeros((size, size)), vectors
+        vectors[varies, :live], vectors[~varies, np.arange(live, size)] = narrow, 1
+        values = np.append(values, np.zeros(size - live))
+    for _ in range(MEASUREMENTS):
+        if sound >= min(count, live):
+            break
+        head, tail = Eigenpairs(values, vectors).first(sound), vectors[:, sound:live]
+        measured = _measured(scatter, head, tail)
+        values[sound:live], rotation, gained = _graded(measured, count - sound, share)
+        vectors[:, sound:live], sound = tail @ rotation, sound + gained
+    return Eigenpairs(values, vectors).first(size if sound > count or sound == live else count)
+
+
+def _measured(scatter: Scatter, head: Eigenpairs, tail: Array) -> Array:
+    """The scatter in the basis `tail`. Both bases turn a little, in place, to uncouple them."""
+    images = np.hstack([scatter.times(tail[:, some]) for some in spans(tail.shape[1], COLUMNS)])
+    coupling = head.vectors.T @ images
+    angles = coupling / head.values[:, None]
+    angles[np.abs(angles) > LARGEST_TURN] = 0
+    measured: Array = tail.T @ images - coupling.T @ angles
+    tail[:], head.vectors[:] = tail - head.vectors @ angles, head.vectors + tail @ angles.T
+    return measured
+
+
+def _graded(matrix: Array, count: int, share: float) -> tuple[Array, Array, int]:
+    """All eigenpairs, and how many of the first are sound: `count`, if the matrix holds so many.
+
+    An entry's rounding follows the scales of its own row and column. So where those differ widely,
+    the matrix knows more of its small eigenvalues than one factorisation brings out.
+    """
+    (values, vectors), sound = eigenpairs(matrix), 0
+    while sound < len(values):
+        scales = np.einsum("j,jk,jk->k", matrix.diagonal(), vectors[:, sound:], vectors[:, sound:])
+        gained = _leading(values[sound:] > share * np.maximum(np.abs(scales), values[sound]))
+        sound += gained
+        if not gained or sound >= min(count, len(values)):
+            break
+        tail = vectors[:, sound:]
+        values[sound:], rotation = eigenpairs(tail.T @ matrix @ tail)
+        vectors[:, sound:] = tail @ rotation
+    return values, vectors, sound
+
+
+def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
+    """None where a factorisation promises to be cheaper, or proves so."""
+    table, size, plan = scatter.table, scatter.size, plan_for(count)
+    gram_cost, pass_cost = table.gram_cost(), table.pass_cost(plan.width)
+    budget, matrix_cost = gram_cost + eigh_cost(size), size**2 * (0.15 + 0.008 * plan.width)
+    by_rows, by_matrix = plan.passes * pass_cost, gram_cost + plan.passes * matrix_cost
+    expected = min(by_rows, by_matrix) + plan.passes * plan.step_cost(size)
+    if plan.capacity + plan.width > size or expected > budget:
+        return None
+    _checks.affordable(f"A search for {count:,} components", 16 * size * plan.capacity)
+    # Passes over the rows go on until they have cost as much as the matrix that replaces them.
+    passes_left = 0 if by_matrix < by_rows else gram_cost / max(pass_cost - matrix_cost, 1)
+    if matrix_cost > pass_cost / 2:
+        passes_left = np.inf
+
+    def times(B: Array) -> Array:
+        nonlocal passes_left
+        passes_left -= 1
+        return product(scatter.matrix(), B) if passes_left < 0 else scatter.times(B)
+
+    found = Eigenpairs(np.empty(0), np.empty((size, 0)))
+    while wanted := count - len(found.values):
+        cost = min(pass_cost, matrix_cost) if passes_left < plan.passes else pass_cost
+        more = leading_eigenpairs(times, found, wanted, tol, cost, 2 * budget)
+        if more is None:
+            return None
+        kept = _trusted(more.values, found.values, tol, SOUND_SHARE[table.dtype.itemsize])
+        vectors = np.hstack([found.vectors, more.vectors[:, :kept]])
+        found, passes_left = (
+            Eigenpairs(np.append(found.values, more.values[:kept]), vectors),
+            np.inf,
+        )
+    return found
+
+
+def _trusted(values: Array, earlier: Array, tol: float, share: float) -> int:
+    """How many of the values of one search are sound, and have no missed copies before them."""
+    if values[0] <= share ** (MEASUREMENTS + 1) * earlier.max(initial=0):
+        return len(values)
+    run = plan_for(len(values)).width
+    repeated = values[run - 1 :] >= (1 - min(SAME_VALUE * tol, tol**0.5)) * values[: 1 - run]
+    return min(_leading(values > share * values[0]), run + _leading(~repeated))
+
+
+def _leading(flags: Array) -> int:
+    """How many are true before the first that is false."""
+    return int(np.append(flags, False).argmin())
