@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 cdef enum:
     LEAF = 32
+    ROW_SHIFT = 31
     ROW_BITS = 0x7fffffff
 
 cdef enum:
@@ -36,7 +37,7 @@ cdef struct Tree:
     Py_ssize_t n, d, first_group
 
 cdef struct Norm:
-    double p
+    double p, unit, radius
     int screen
     double least, most
 
@@ -92,10 +93,11 @@ cdef inline Tree as_tree(tree) except *:
 
 
 cdef inline Search as_search(search) except *:
+    norm = search.norm
     return Search(
         as_tree(search.tree),
         as_tree(search.queries),
-        Norm(search.norm.p, search.norm.screen, search.norm.least, search.norm.most),
+        Norm(norm.p, norm.unit, norm.radius, norm.screen, norm.least, norm.most),
         <double*>address(search.radii),
         <Cursor*>address(search.cursor),
         <float*>address(search.scratch),

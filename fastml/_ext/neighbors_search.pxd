@@ -1,11 +1,11 @@
 # The search of _kernels/neighbors_search.py, which explains it, to be inlined in its callers.
 
-from libc.math cimport INFINITY, fabs, pow
+from libc.math cimport INFINITY, fabs, pow, sqrt
 from libc.stdint cimport int64_t
 
 from fastml._ext.neighbors_layout cimport (
-    CHEBYSHEV, EUCLIDEAN, GROUP_BOX, LEAF, LEAF_BOXES, LEAF_ROWS, MANHATTAN, Cursor, Search,
-    coordinate,
+    CHEBYSHEV, EUCLIDEAN, GROUP_BOX, LEAF, LEAF_BOXES, LEAF_ROWS, MANHATTAN, Cursor, Points,
+    Search, coordinate,
 )
 from fastml._ext.simd cimport (
     LANES32, absolute32, bits32, count_bits, less32, less_equal32, load32, lowest_bit, maximum32,
@@ -21,9 +21,10 @@ cdef extern from *:
     #define ROUNDING 0x1p-22
     #define TINY_DISTANCE 0x1p-60
     #define HUGE_DISTANCE 0x1p60
+    #define SQUARABLE 1e200
     """
     const int64_t ALL_LANES, LAST_LANE
-    const double ROUNDING, TINY_DISTANCE, HUGE_DISTANCE
+    const double ROUNDING, TINY_DISTANCE, HUGE_DISTANCE, SQUARABLE
     int64_t LANE(Py_ssize_t number) nogil
 
 cdef enum:
@@ -113,9 +114,13 @@ cdef inline int64_t measure(Search* search, int64_t rows) noexcept nogil:
     cdef const float* box = search.tree.boxes + other // LEAF * 2 * d * LEAF + other % LEAF
     if d <= BOX_COLUMNS:
         rows &= near_box(search, queries, queries, box, cursor.outer)
+    return screen_rows(search, rows)
+
+
+cdef inline int64_t screen_rows(Search* search, int64_t rows) noexcept nogil:
     if not rows:
         return 0
-    cursor.work -= (count_bits(rows) + BATCH) * (d + STRETCH)
+    search.cursor.work -= (count_bits(rows) + BATCH) * (search.tree.d + STRETCH)
     if search.norm.screen == EUCLIDEAN:
         return screen_in(<Euclidean*>NULL, search, rows)
     if search.norm.screen == MANHATTAN:
@@ -262,17 +267,25 @@ cdef inline vec32 add(int screen, vec32 sum_, vec32 difference) noexcept nogil:
 cdef inline int64_t near_box(
     Search* search, const float* lows, const float* highs, const float* box, float outer
 ) noexcept nogil:
-    cdef Py_ssize_t d = search.tree.d, first, j
+    cdef Py_ssize_t first
     cdef int64_t far = 0
-    cdef vec32 sum_, below, above
+    cdef vec32 gaps
     for first from 0 <= first < LEAF by LANES32:
-        sum_ = splat32(0)
-        for j in range(d):
-            below = splat32(box[j * LEAF]) - load32(highs + j * LEAF + first)
-            above = load32(lows + j * LEAF + first) - splat32(box[(d + j) * LEAF])
-            sum_ = add(search.norm.screen, sum_, maximum32(maximum32(below, above), splat32(0)))
-        far |= bits32(less32(splat32(outer), sum_)) << first
+        gaps = box_gaps(search, lows + first, highs + first, box)
+        far |= bits32(less32(splat32(outer), gaps)) << first
     return ALL_LANES ^ far
+
+
+cdef inline vec32 box_gaps(
+    Search* search, const float* lows, const float* highs, const float* box
+) noexcept nogil:
+    cdef Py_ssize_t d = search.tree.d, j
+    cdef vec32 sum_ = splat32(0), below, above
+    for j in range(d):
+        below = splat32(box[j * LEAF]) - load32(highs + j * LEAF)
+        above = load32(lows + j * LEAF) - splat32(box[(d + j) * LEAF])
+        sum_ = add(search.norm.screen, sum_, maximum32(maximum32(below, above), splat32(0)))
+    return sum_
 
 
 cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept nogil:
@@ -320,13 +333,39 @@ cdef inline double power(double gap, double p) noexcept nogil:
 
 
 cdef inline bint is_within(Search* search, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    cdef double p = search.norm.p, limit = power(search.radii[search.cursor.leaf], p), sum_ = 0
+    cdef double p = search.norm.p, limit = power(search.norm.radius, p), sum_ = 0
     cdef double gap, term
     cdef Py_ssize_t j
     for j in range(search.tree.d):
         gap = coordinate(&search.queries.points, a, j) - coordinate(&search.tree.points, b, j)
-        term = power(fabs(gap) / search.tree.unit, p)
+        term = power(fabs(gap) / search.norm.unit, p)
         if term > limit:  # this second use also keeps the product and the sum from being fused
             return False
         sum_ += term
     return p == INFINITY or sum_ <= limit
+
+
+cdef inline double distance(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, double p
+) noexcept nogil:
+    cdef double largest = 0, sum_ = 0, gap, term
+    cdef Py_ssize_t j
+    if p == 2:
+        for j in range(points.d):
+            gap = coordinate(queries, a, j) - coordinate(points, b, j)
+            term = gap * gap  # its second use keeps the product and the sum from being fused
+            largest, sum_ = max(largest, term), sum_ + term
+        if 1 / SQUARABLE < largest < SQUARABLE:
+            return sqrt(sum_)
+    largest = sum_ = 0
+    for j in range(points.d):
+        gap = fabs(coordinate(queries, a, j) - coordinate(points, b, j))
+        largest, sum_ = max(largest, gap), sum_ + gap
+    if p == 1:
+        return sum_
+    if p == INFINITY or not 0 < largest < INFINITY:
+        return largest
+    sum_ = 0
+    for j in range(points.d):
+        sum_ += pow(fabs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest, p)
+    return largest * pow(sum_, 1 / p)

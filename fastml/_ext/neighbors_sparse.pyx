@@ -50,6 +50,8 @@ def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, 
             row, scores = rows[i], &out[i, 0]
             memset(scores, 0, n * sizeof(double))
             own = add_shared(&asking, row, &columns, p, unit, scores) if p < INFINITY else 0
+            if asking.values.lengths:
+                own = 1 / (unit * unit)
             stored = asking.indptr[row + 1] - asking.indptr[row]
             rounding = (stored + longest + 8) * ROUNDING * (max(p, 1) if p < INFINITY else 1)
             for other_row in range(n):
@@ -68,14 +70,16 @@ cdef inline double add_shared(
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         value, j = coordinate(&queries.values, row, entry) / unit, queries.indices[entry]
         term = power(fabs(value), p)
-        own += term
+        if term:
+            own += term
         for shared in range(columns.indptr[j], columns.indptr[j + 1]):
             other = columns.data[shared]
             if p == 2:
                 change = -2 * value * other
             else:
                 change = power(fabs(value - other), p) - term - power(fabs(other), p)
-            scores[columns.indices[shared]] += change
+            if change:
+                scores[columns.indices[shared]] += change
     return own
 
 

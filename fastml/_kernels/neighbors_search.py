@@ -55,6 +55,7 @@ BOX_COLUMNS = 32  # with more, a row is hardly ever far from the box of a leaf t
 ROUNDING = 2.0**-22  # four float32 roundings
 TINY = 2.0**-60  # the square of a shorter distance may underflow
 HUGE = 2.0**60  # and that of a longer one may overflow
+SQUARABLE = 1e200  # a float64 square within this factor of 1 has lost nothing
 
 # Work is counted in columns of one query against one leaf, a fraction of a nanosecond each.
 PAIR_WORK, NODE_WORK, EXACT_WORK, POWER_WORK = 256, 256, 8, 64
@@ -120,13 +121,19 @@ def next_pair(search: Search, wanted: Read, offered: Read) -> bool:
 def measure(search: Search, rows: int) -> int:
     """Screen these rows of `leaf` against `other`. Returns those that may have a neighbour."""
     cursor, tree, screen = search.cursor[0], search.tree, search.norm.screen
-    d = tree.tiles.shape[1]
-    if d <= BOX_COLUMNS:
+    if tree.tiles.shape[1] <= BOX_COLUMNS:
         box = tree.boxes, cursor.other // LEAF * 2, cursor.other % LEAF
         rows &= _near_box(screen, search.scratch, LEAF_ROWS, LEAF_ROWS, box, cursor.outer)
+    return screen_rows(search, rows)
+
+
+@inline
+def screen_rows(search: Search, rows: int) -> int:
+    """`measure`, without a first look at the box of `other`."""
+    cursor, tree, screen = search.cursor[0], search.tree, search.norm.screen
     if not rows:
         return 0
-    cursor.work -= (count_bits(rows) + BATCH) * (d + STRETCH)
+    cursor.work -= (count_bits(rows) + BATCH) * (tree.tiles.shape[1] + STRETCH)
     queries = search.scratch[LEAF_ROWS]
     return _screen(screen, queries, rows, tree.tiles[cursor.other], cursor.outer, search.screened)
 
@@ -143,13 +150,13 @@ def neighbours(search: Search, lane: int, columns: int) -> int:
     doubtful = columns & ~(sure | far)
     while doubtful:
         column = lowest_bit(doubtful)
-        tree, queries, p = search.tree, search.queries, search.norm.p
+        tree, queries, norm = search.tree, search.queries, search.norm
         alike = doubtful if tree.uniform[cursor.other] else 1 << column
         doubtful ^= alike
         a, b = queries.order[cursor.leaf * LEAF + lane], tree.order[cursor.other * LEAF + column]
-        if _is_within(queries.points, a, tree.points, b, p, tree.unit, search.radii[cursor.leaf]):
+        if _is_within(queries.points, a, tree.points, b, norm.p, norm.unit, norm.radius):
             sure |= alike
-        cost = EXACT_WORK if search.norm.least == search.norm.most else POWER_WORK
+        cost = EXACT_WORK if norm.least == norm.most else POWER_WORK
         cursor.work -= cost * tree.tiles.shape[1]
     return sure & columns
 
@@ -267,16 +274,24 @@ def _near_box(
 
     A NaN, which overflow may leave, is never far.
     """
-    corners, block, lane = box
     far = 0
     for first in range(0, LEAF, LANES32):
-        sum_ = zero = splat(np.float32(0))
-        for j in range(blocks.shape[1]):
-            below = item(corners, (block, j, lane)) - load(blocks, (highs, j, first))
-            above = load(blocks, (lows, j, first)) - item(corners, (block + 1, j, lane))
-            sum_ = _add(screen, sum_, maximum(maximum(below, above), zero))
-        far |= bits(sum_ > outer) << first
+        far |= bits(box_gaps(screen, blocks, lows, highs, box, first) > outer) << first
     return int(ALL_LANES ^ far)
+
+
+@inline
+def box_gaps(
+    screen: int, blocks: Read, lows: int, highs: int, box: tuple[Read, int, int], first: int
+) -> Vector:
+    """The screened distances to `box` from one vector of the boxes between two blocks."""
+    corners, block, lane = box
+    sum_ = zero = splat(np.float32(0))
+    for j in range(blocks.shape[1]):
+        below = item(corners, (block, j, lane)) - load(blocks, (highs, j, first))
+        above = load(blocks, (lows, j, first)) - item(corners, (block + 1, j, lane))
+        sum_ = _add(screen, sum_, maximum(maximum(below, above), zero))
+    return sum_
 
 
 @helper
@@ -346,3 +361,31 @@ def _is_within(
             return False
         sum_ += term
     return p == np.inf or sum_ <= limit
+
+
+@inline
+def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
+    """The p-norm of a difference, summed from the left, so that every backend gets the same bits.
+
+    Powers that may not fit are taken relative to the largest gap.
+    """
+    largest = sum_ = 0.0
+    if p == 2:
+        for j in range(points.width):
+            gap = coordinate(queries, a, j) - coordinate(points, b, j)
+            term = gap * gap  # its second use keeps the product and the sum from being fused
+            largest, sum_ = max(largest, term), sum_ + term
+        if 1 / SQUARABLE < largest < SQUARABLE:
+            return float(np.sqrt(sum_))
+    largest = sum_ = 0.0
+    for j in range(points.width):
+        gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
+        largest, sum_ = max(largest, gap), sum_ + gap
+    if p == 1:
+        return sum_
+    if p == np.inf or not 0 < largest < np.inf:
+        return largest
+    sum_ = 0.0
+    for j in range(points.width):
+        sum_ += (abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest) ** p
+    return float(largest * sum_ ** (1 / p))

@@ -3,6 +3,9 @@
 A *score* is the sum of |a_j - b_j|^p over the columns (for p = inf, the largest gap). It is the sum
 of the two rows' own scores, corrected in the columns that they share. That can cancel, so a score
 near zero or near the limit is computed again from direct differences.
+
+A product that is tested before it is added cannot be fused with the sum, so every backend and
+processor gets the same bits, and ranks rows alike.
 """
 
 import numpy as np
@@ -29,6 +32,8 @@ def score_rows(
         scores = out[i]
         scores[:] = 0
         own = _add_shared(queries, row, index.columns, p, index.unit, scores) if p < np.inf else 0
+        if len(queries.values.lengths):  # a unit vector; rows that share no column then tie
+            own = 1 / (index.unit * index.unit)
         stored = queries.indptr[row + 1] - queries.indptr[row]
         rounding = (stored + index.longest + 8) * ROUNDING * (max(p, 1) if p < np.inf else 1)
         for other_row in range(len(scores)):
@@ -48,14 +53,16 @@ def _add_shared(
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         value, j = coordinate(queries.values, row, entry) / unit, queries.indices[entry]
         term = power(abs(value), p)
-        own += term
+        if term:
+            own += term
         for shared in range(columns.indptr[j], columns.indptr[j + 1]):
             other = item(columns.data, shared)
             if p == 2:
                 change = -2 * value * other
             else:
                 change = power(abs(value - other), p) - term - power(abs(other), p)
-            scores[np.uint32(item(columns.indices, shared))] += change
+            if change:
+                scores[np.uint32(item(columns.indices, shared))] += change
     return own
 
 

@@ -15,7 +15,8 @@ from fastml._typing import Array
 
 LEAF = 32  # two of the widest vectors; smaller leaves prune better but cost more to find
 GROUP = LEAF * LEAF
-ROW_BITS = 2**31 - 1  # the part of a sorting key that holds its row
+ROW_SHIFT = 31
+ROW_BITS = 2**ROW_SHIFT - 1  # the part of a sorting key that holds its row
 STRETCH = 16  # columns between two looks at whether a whole tile is already too far
 
 MANHATTAN, EUCLIDEAN, CHEBYSHEV = range(3)  # the norms in which float32 can screen
@@ -48,13 +49,15 @@ class Tree(NamedTuple):
     uniform: Array  # for each leaf, whether its rows are all the same
     origins: Array  # (groups, d)
     bounds: Array  # (nodes, 2, d): the exact box of each node
-    unit: float  # about the distances of interest, so that their powers neither over- nor underflow
+    unit: float  # about the distances of interest, so that float32 holds their squares
 
 
 class Norm(NamedTuple):
-    """The p-norm, and a norm to screen it: least * p-norm <= screen <= most * p-norm."""
+    """A ball of the p-norm, and a norm to screen it: least * p-norm <= screen <= most * p-norm."""
 
     p: float
+    unit: float  # of the decisions in float64; it keeps the power of the radius in range
+    radius: float  # in that unit
     screen: int
     least: float
     most: float
@@ -90,6 +93,13 @@ class Search(NamedTuple):
     cursor: Array  # one CURSOR
     scratch: Array  # (SCRATCH_BLOCKS, d, LEAF), relative to the origin of the node in hand
     screened: Array  # (LEAF, LEAF): distances from `leaf` to `other`; squared if Euclidean
+
+
+class Heaps(NamedTuple):
+    """For each of some queries, a max-heap of its k nearest rows so far, by (distance, row)."""
+
+    distances: Array  # (queries, k); infinite where a slot is vacant
+    rows: Array  # (queries, k); ROW_BITS where a slot is vacant
 
 
 class SparseRows(NamedTuple):

@@ -7,16 +7,14 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClusterMixin
 
-from fastml import _checks
-from fastml._estimator import Estimator, atomic, threads_for
+from fastml._estimator import atomic, threads_for
 from fastml._layouts.dbscan import NOISE
 from fastml._typing import Array, Matrix
-from fastml.solvers.dbscan import fit_dbscan, predict_dbscan
+from fastml.neighbors._indexed import SPARSE_FORMATS, Indexed, check_integers, check_route
+from fastml.solvers.dbscan import dbscan_predictor, fit_dbscan
 
-ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 
-
-class DBSCAN(ClusterMixin, Estimator):
+class DBSCAN(ClusterMixin, Indexed):
     """Density-based clustering, with scikit-learn's labels, in memory linear in the rows.
 
     Parameters
@@ -103,10 +101,9 @@ class DBSCAN(ClusterMixin, Estimator):
         -------
         self
         """
-        _checks.choice("algorithm", self.algorithm, ALGORITHMS)
-        _checks.integer("leaf_size", self.leaf_size, 1)
+        check_route(self.algorithm, self.leaf_size)
         with threads_for(self.n_jobs):
-            X = self._training_data(X, accept_sparse=["csr", "csc"], dtype="numeric")
+            X = self._training_data(X, accept_sparse=SPARSE_FORMATS, dtype="numeric")
             self.labels_, core, self._core_labels = fit_dbscan(
                 X,
                 self.eps,
@@ -118,6 +115,7 @@ class DBSCAN(ClusterMixin, Estimator):
             )
         self.core_sample_indices_ = core
         self.components_ = _rows(X, core)
+        self._forget_index()  # most fits never predict, so the first prediction builds it
         return self
 
     def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
@@ -128,7 +126,8 @@ class DBSCAN(ClusterMixin, Estimator):
         """Give each row the lowest-numbered cluster that has a core point within eps, or else -1.
 
         New rows do not change the clusters. For the rows of the fit, this returns `labels_`;
-        but under "cosine" with eps below 1, a row of zeros is always noise.
+        but under "cosine" with eps below 1, a row of zeros is always noise. The first call indexes
+        the core points, and later ones use that index.
 
         Parameters
         ----------
@@ -139,21 +138,35 @@ class DBSCAN(ClusterMixin, Estimator):
         -------
         ndarray of shape (n_queries,)
         """
-        X = self._new_data(X, accept_sparse=["csr", "csc"], dtype="numeric", ensure_all_finite=True)
-        core_points, core_labels = self.components_, self._core_labels
-        if self.metric == "precomputed":
-            core_points, core_labels = None, np.full(self.n_features_in_, NOISE)
-            core_labels[self.core_sample_indices_] = self._core_labels
+        X = self._new_rows(X, self.metric)
         with threads_for(self.n_jobs):
-            return predict_dbscan(
-                X,
-                core_points,
-                core_labels,
-                self.eps,
-                metric=self.metric,
-                p=self.p,
-                metric_params=self.metric_params,
-            )
+            return np.asarray(self._index()(X))
+
+    def _index_sources(self) -> tuple[Any, ...]:
+        fitted = self.components_, self.core_sample_indices_, self._core_labels
+        return *fitted, self.eps, self.metric, self.p, self.metric_params
+
+    def _build_index(self) -> Callable[[Matrix], Array]:
+        labels = self._core_labels
+        if self.metric == "precomputed":
+            labels = np.full(self.n_features_in_, NOISE)
+            labels[self.core_sample_indices_] = self._core_labels
+        ball = self.eps, self.metric, self.p, self.metric_params
+        return dbscan_predictor(self.components_, labels, *ball)
+
+    def _check_state(self) -> None:
+        labels = check_integers("labels_", self.labels_, (None,), NOISE, len(self.labels_))
+        core = check_integers(
+            "core_sample_indices_", self.core_sample_indices_, (None,), 0, len(labels)
+        )
+        clusters = check_integers(
+            "The core labels", self._core_labels, core.shape, NOISE, len(labels)
+        )
+        if self.components_.shape != (len(core), self.n_features_in_):
+            raise ValueError("components_ must have a row for each core point.")
+        if not ((clusters == labels[core]) | (clusters == NOISE)).all():
+            raise ValueError("labels_ disagree with the clusters of the core points.")
+        super()._check_state()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

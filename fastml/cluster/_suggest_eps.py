@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml.solvers.neighbors_metrics import MetricName, checked_metric, checked_table
-from fastml.solvers.neighbors_nearest import kth_distances
+from fastml.solvers.neighbors import NeighborIndex
+from fastml.solvers.neighbors_metrics import MetricName
 
 MARGIN = 1e-8  # above the rounding of any distance, so that the row at the knee is a core point
 
@@ -56,10 +56,9 @@ def suggest_eps(
     >>> round(found.eps, 6), found.knee
     (1.0, 4)
     """
-    measure = checked_metric(metric, p, metric_params)
-    table = checked_table("X", X, measure, square=True)
-    k = _checks.integer("min_samples", min_samples, 2, table.shape[0])
-    distances = np.sort(kth_distances(table, measure, k))
+    index = NeighborIndex(X, metric=metric, p=p, metric_params=metric_params)
+    k = _checks.integer("min_samples", min_samples, 2, index.shape[0])
+    distances = np.sort(index.kth_distances(k))
 
     curve = distances[np.isfinite(distances)]
     if not curve.any():

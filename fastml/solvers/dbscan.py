@@ -9,15 +9,13 @@ That is what the textbook's sequential algorithm gives, but it speaks of no orde
 three routes, by tree, by scan and by graph, can reach the same labels on any number of threads.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._layouts.dbscan import NO_LEADER, NOISE
-from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.solvers import dbscan_graph, dbscan_scan, dbscan_tree
@@ -27,15 +25,16 @@ from fastml.solvers.neighbors_metrics import (
     MetricName,
     Table,
     as_dense,
-    as_scipy,
     checked_metric,
     checked_table,
+    dense_parts,
+    detached,
+    is_graph,
 )
-from fastml.solvers.neighbors_scan import lookup, scan
+from fastml.solvers.neighbors_scan import Scan, lookup, scanner
 from fastml.solvers.neighbors_tree import suits_tree
 from fastml.solvers.neighbors_wide import is_wide, wide_scan
 
-DENSE_VALUES = 1 << 22  # of sparse queries, that may be made dense at once
 PASSES = 2  # find the core points, then the clusters
 
 
@@ -93,13 +92,11 @@ def fit_dbscan(
             dense, leaders = dbscan_scan.cluster(found, n, density, advance)
         elif suits_tree(table, measure):
             dense, leaders = dbscan_tree.cluster(as_dense(table), measure, eps, density, advance)
-        elif measure.name != "precomputed":
-            found = scan(table, table, measure, eps)
-            dense, leaders = dbscan_scan.cluster(found, n, density, advance)
-        elif isinstance(table, Compressed):
+        elif is_graph(table, measure):
             dense, leaders = dbscan_graph.cluster(table, eps, density, advance)
         else:
-            dense, leaders = dbscan_scan.cluster(lookup(table, eps), n, density, advance)
+            found = scanner(table, measure, eps)(table, eps)
+            dense, leaders = dbscan_scan.cluster(found, n, density, advance)
         advance()
 
     labels = _numbered(leaders)
@@ -137,44 +134,69 @@ def predict_dbscan(
     -------
     ndarray of shape (n_samples,)
     """
+    return dbscan_predictor(core_points, core_labels, eps, metric, p, metric_params)(X)
+
+
+def dbscan_predictor(
+    core_points: Matrix | None,
+    core_labels: Any,
+    eps: float,
+    metric: MetricName = "euclidean",
+    p: float | None = None,
+    metric_params: Mapping[str, Any] | None = None,
+) -> Callable[[Matrix], Array]:
+    """Index the core points once, and return `predict_dbscan` as a function of X alone.
+
+    The function is safe to call from many threads. It reads `core_points`, which must not change.
+    """
     eps = _checks.real("eps", eps, 0, ends="()")
     measure = checked_metric(metric, p, metric_params)
-    queries = checked_table("X", X, measure)
     clusters = _checked_labels(core_labels)
-    n = queries.shape[0]
-    if (clusters == NO_LEADER).all():
-        return np.full(n, NOISE, np.intp)
+    table = None
+    if measure.name != "precomputed" and len(clusters):
+        table = detached(checked_table("core_points", core_points, measure))
+        if table.shape[0] != len(clusters):
+            raise ValueError(
+                f"core_points must have a row for each label; got shape {table.shape}."
+            )
+    width = len(clusters) if table is None else table.shape[1]
+    adopt = _adopter(table, measure, eps, clusters)
 
-    if measure.name == "precomputed":
-        _checks.array("core_labels", clusters, (queries.shape[1],))
-        if isinstance(queries, Compressed):
-            labels = dbscan_graph.adopt(queries, eps, clusters)
-        else:
-            labels = dbscan_scan.adopt(lookup(queries, eps), n, clusters)
-    else:
-        table = checked_table("core_points", core_points, measure)
-        if table.shape != (shape := (len(clusters), queries.shape[1])):
-            raise ValueError(f"core_points must have shape {shape}; got {table.shape}.")
-        parts = _parts(queries, table)
-        labels = np.concatenate([_adopt(part, table, measure, eps, clusters) for part in parts])
-    return np.where(labels == NO_LEADER, NOISE, labels).astype(np.intp)
+    def predict(X: Matrix) -> Array:
+        queries = checked_table("X", X, measure)
+        if not len(clusters):
+            return np.full(queries.shape[0], NOISE, np.intp)
+        if queries.shape[1] != width:
+            raise ValueError(f"X must have {width} columns; got shape {queries.shape}.")
+        labels = adopt(queries)
+        return np.where(labels == NO_LEADER, NOISE, labels).astype(np.intp)
 
-
-def _parts(queries: Table, table: Table) -> Iterable[Table]:
-    """Sparse rows become dense where the core points are, so they go a few at a time."""
-    if not isinstance(queries, Compressed):
-        return [queries]
-    rows = max(table.shape[0], DENSE_VALUES // table.shape[1])  # enough to repay a new index
-    matrix = as_scipy(queries)
-    return (_checks.compressed("X", matrix[span]) for span in spans(queries.shape[0], rows))
+    return predict
 
 
-def _adopt(queries: Table, table: Table, metric: Metric, eps: float, clusters: Array) -> Array:
+def _adopter(
+    table: Table | None, metric: Metric, eps: float, clusters: Array
+) -> Callable[[Table], Array]:
+    """A function that gives each query the lowest of `clusters` among its neighbours."""
+
+    def by_scan(found: Scan, queries: Table) -> Array:
+        return dbscan_scan.adopt(found, queries.shape[0], clusters)
+
+    def by_parts(adopt: Callable[[Array], Array]) -> Callable[[Table], Array]:
+        return lambda queries: np.concatenate([adopt(part) for part in dense_parts(queries)])
+
+    if table is None:
+        return lambda queries: (
+            dbscan_graph.adopt(queries, eps, clusters)
+            if is_graph(queries, metric)
+            else by_scan(lookup(as_dense(queries), eps), queries)
+        )
     if is_wide(table, metric):
-        return dbscan_scan.adopt(wide_scan(queries, table, metric, eps), queries.shape[0], clusters)
+        return by_parts(lambda rows: by_scan(wide_scan(rows, table, metric, eps), rows))
     if suits_tree(table, metric):
-        return dbscan_tree.adopt(as_dense(queries), as_dense(table), metric, eps, clusters)
-    return dbscan_scan.adopt(scan(queries, table, metric, eps), queries.shape[0], clusters)
+        return by_parts(dbscan_tree.adopter(as_dense(table), metric, eps, clusters))
+    scan = scanner(table, metric, eps)
+    return lambda queries: by_scan(scan(queries, eps), queries)
 
 
 def _numbered(leaders: Array) -> Array:

@@ -5,6 +5,7 @@ cells that are already one cluster are not compared: a large eps costs neither m
 """
 
 import math
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -36,11 +37,21 @@ MANY_COLUMNS, MOST_CORE = 16, 0.75
 PROBED_LEAVES, MOST_PAIRS = 16, 0.65
 
 
+class _Core(NamedTuple):
+    """Core points whose clusters are known."""
+
+    tree: Tree
+    lanes: Array  # their places in the tree
+    leaders: Array  # of each place
+    lowest: Array  # of the leaders in each leaf
+    least: int  # of them all
+
+
 class _Passes(NamedTuple):
     """The passes for one ball. Arrays of rows are in the order of their tree."""
 
     kernels: ModuleType
-    p: float
+    metric: Metric
     radius: float
 
     def weigh(self, tree: Tree, density: Density) -> Array:
@@ -48,7 +59,7 @@ class _Passes(NamedTuple):
         weights = np.empty(0) if density.weights is None else density.weights[tree.order]
         enough = math.inf if weights.min(initial=0) < 0 else density.enough
         totals, everyone = np.zeros(len(tree.order)), all_lanes(tree)
-        tasks = searches(tree, tree, self.p, self.radius)
+        tasks = searches(tree, tree, self.metric, self.radius)
 
         def weigh(leaves: Array) -> int:
             wanted = np.where(leaves, everyone, 0)
@@ -64,7 +75,7 @@ class _Passes(NamedTuple):
 
     def _count_pairs(self, tree: Tree, enough: int) -> Array:
         ours, theirs = np.zeros((2, places(tree)), np.int32)
-        tasks = searches(tree, tree, self.p, self.radius)[::-1]  # the longest first
+        tasks = searches(tree, tree, self.metric, self.radius)[::-1]  # the longest first
         run_search(tasks, self.kernels.count_pairs, all_lanes(tree), enough, ours, theirs)
         return np.asarray(ours + theirs)[: len(tree.order)]
 
@@ -76,19 +87,17 @@ class _Passes(NamedTuple):
             leaf_heads=np.full(len(lanes), MIXED, np.int32),
             node_heads=np.full(len(tree.bounds), MIXED, np.int32),
         )
-        run_search(searches(tree, tree, self.p, self.radius), self.kernels.link, lanes, forest)
+        run_search(searches(tree, tree, self.metric, self.radius), self.kernels.link, lanes, forest)
         leaders = np.full(places(tree), NO_LEADER, np.int32)
         self.kernels.elect(tree.order, lanes, forest.parents, leaders)
         return leaders
 
-    def adopt(self, tree: Tree, leaders: Array, queries: Tree, wanted: Array) -> Array:
+    def adopt(self, core: _Core, queries: Tree, wanted: Array) -> Array:
         """For each query of the wanted lanes, the lowest leader within reach."""
-        core, lowest = as_lanes(tree, leaders != NO_LEADER), leaders.reshape(-1, LEAF).min(axis=1)
         found = np.full(places(queries), NO_LEADER, np.int32)
-        tasks = searches(tree, queries, self.p, self.radius)
-        run_search(
-            tasks, self.kernels.adopt, wanted, core, leaders, lowest, int(lowest.min()), found
-        )
+        tasks = searches(core.tree, queries, self.metric, self.radius)
+        offer = core.lanes, core.leaders, core.lowest, core.least
+        run_search(tasks, self.kernels.adopt, wanted, *offer, found)
         return found[: len(queries.order)]
 
 
@@ -126,34 +135,45 @@ def cluster(
         leaders[tree.order] = found[: len(tree.order)]
         if border.any():
             queries = build_tree(points, order[border], unit)
-            leaders[queries.order] = passes.adopt(tree, found, queries, all_lanes(queries))
+            leaders[queries.order] = passes.adopt(_core(tree, found), queries, all_lanes(queries))
     else:
         found = passes.link(tree, core)
-        adopted = passes.adopt(tree, found, tree, as_lanes(tree, border))
+        adopted = passes.adopt(_core(tree, found), tree, as_lanes(tree, border))
         leaders[order] = np.minimum(found[: len(order)], adopted, out=adopted)
     return dense, leaders
 
 
-def adopt(rows: Array, table: Array, metric: Metric, eps: float, clusters: Array) -> Array:
-    """For each of some new rows, the lowest of `clusters` among its neighbours in the table."""
-    passes = _passes(max(rows, table, key=len), metric, eps)
-    points, blank_points = as_points(table, metric)
-    asking, blank_rows = as_points(rows, metric)
-    core = np.setdiff1d(np.flatnonzero(clusters != NO_LEADER), _lonely(blank_points, eps), True)
-    wanted = np.delete(np.arange(len(rows)), _lonely(blank_rows, eps))
-    labels = np.full(len(rows), NO_LEADER, np.int32)
-    if len(core) and len(wanted):
-        unit = metric.unit(passes.radius)
-        tree, queries = build_tree(points, core, unit), build_tree(asking, wanted, unit)
-        offered = np.full(places(tree), NO_LEADER, np.int32)
-        offered[: len(core)] = clusters[tree.order]
-        labels[queries.order] = passes.adopt(tree, offered, queries, all_lanes(queries))
-    return labels
+def adopter(table: Array, metric: Metric, eps: float, clusters: Array) -> Callable[[Array], Array]:
+    """Index a table. The result gives new rows the lowest of `clusters` among their neighbours."""
+    points, blank = as_points(table, metric)
+    offered = np.setdiff1d(np.flatnonzero(clusters != NO_LEADER), _lonely(blank, eps), True)
+    if not len(offered):
+        return lambda rows: np.full(len(rows), NO_LEADER, np.int32)
+    tree = build_tree(points, offered, metric.unit(metric.radius(eps, table.shape[1])))
+    leaders = np.full(places(tree), NO_LEADER, np.int32)
+    leaders[: len(offered)] = clusters[tree.order]
+    core = _core(tree, leaders)
+
+    def adopt(rows: Array) -> Array:
+        passes = _passes(max(rows, table, key=len), metric, eps)
+        asking, blank = as_points(rows, metric)
+        wanted = np.delete(np.arange(len(rows)), _lonely(blank, eps))
+        labels = np.full(len(rows), NO_LEADER, np.int32)
+        if len(wanted):
+            queries = build_tree(asking, wanted, tree.unit)
+            labels[queries.order] = passes.adopt(core, queries, all_lanes(queries))
+        return labels
+
+    return adopt
+
+
+def _core(tree: Tree, leaders: Array) -> _Core:
+    lowest = leaders.reshape(-1, LEAF).min(axis=1)
+    return _Core(tree, as_lanes(tree, leaders != NO_LEADER), leaders, lowest, int(lowest.min()))
 
 
 def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
-    assert metric.p is not None
-    return _Passes(kernels_for("dbscan", table.size), metric.p, metric.radius(eps, table.shape[1]))
+    return _Passes(kernels_for("dbscan", table.size), metric, metric.radius(eps, table.shape[1]))
 
 
 def _lonely(blank: Array, eps: float) -> Array:

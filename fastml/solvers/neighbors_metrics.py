@@ -5,8 +5,9 @@ with the Euclidean distance between points on a unit sphere, so they are searche
 """
 
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +37,8 @@ LARGEST_SAFE_POWER = 512  # numbers below 2 can be raised to it
 SMALLEST_UNIT = 2.0**-1000  # its inverse must be finite
 WHOLE32 = 2**24  # float32 holds every integer up to it
 FEW_COLUMNS = 8  # sparse rows are made dense if that adds no more than these
+DENSE_VALUES = 1 << 22  # of sparse queries, that may be made dense at once
+PROBES = 64  # values from which the scale of a table is judged
 BLOCK_VALUES = 1 << 16  # with their temporary copies, they stay in the cache
 
 
@@ -60,9 +63,13 @@ class Metric(NamedTuple):
             return np.asarray(2 * np.arcsin(np.minimum(radii / 2, 1)))
         return radii
 
+    @property
+    def is_angular(self) -> bool:
+        return self.name in ("cosine", "haversine")
+
     def unit(self, radius: float) -> float:
         """A unit in which `radius` is about 1. A power of two if possible: it rounds nothing."""
-        radius = max(radius, SMALLEST_UNIT)
+        radius = min(max(radius, SMALLEST_UNIT), sys.float_info.max)
         if self.p is not None and LARGEST_SAFE_POWER < self.p < math.inf:
             return radius
         return math.ldexp(1, math.frexp(radius)[1] - 1)
@@ -106,6 +113,7 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
     With `square`, precomputed distances must be those among one set of rows.
     """
     table: Table
+    _checks.not_lazy(**{name: X})
     if sparse.issparse(X):
         table = _checks.compressed(name, X)
     elif metric.p is None:
@@ -159,6 +167,20 @@ def flat_points(values: Array, lengths: Array, width: int, steps: tuple[int, int
     return Points(narrow, wide, lengths, width, *steps)
 
 
+def is_graph(table: Table, metric: Metric) -> TypeGuard[Compressed]:
+    """Whether it is a sparse matrix of distances, in which only stored entries are neighbours."""
+    return metric.name == "precomputed" and isinstance(table, Compressed)
+
+
+def detached(table: Table) -> Table:
+    """The table with indices of its own, which no later edit can send out of bounds."""
+    if not isinstance(table, Compressed):
+        return table
+    indices, indptr = table.indices.copy(), table.indptr.copy()
+    indices.flags.writeable = indptr.flags.writeable = False  # as kernels are compiled for them
+    return table._replace(indices=indices, indptr=indptr)
+
+
 def stored_values(table: Table) -> int:
     return int(table.data.size if isinstance(table, Compressed) else table.size)
 
@@ -178,7 +200,32 @@ def as_scipy(table: Table) -> Any:
 
 
 def as_dense(table: Table) -> Array:
-    return as_scipy(table).toarray() if isinstance(table, Compressed) else table
+    if not isinstance(table, Compressed):
+        return table
+    _checks.affordable("A dense copy of X", table.data.itemsize * math.prod(table.shape))
+    return np.asarray(as_scipy(table).toarray())
+
+
+def dense_parts(queries: Table) -> Iterable[Array]:
+    """The rows in dense form; sparse ones, a few at a time."""
+    if not isinstance(queries, Compressed):
+        return [queries]
+    matrix, rows = as_scipy(queries), max(DENSE_VALUES // queries.width, 1)
+    return (matrix[span].toarray() for span in spans(queries.shape[0], rows))
+
+
+def typical_value(table: Table) -> float:
+    """The order of magnitude of the values other than zero."""
+    values = table.data if isinstance(table, Compressed) else table.ravel("K")
+    probes = abs(values[:: max(len(values) // PROBES, 1)])
+    probes = np.sort(probes[probes > 0])
+    return float(probes[(len(probes) - 1) // 2]) if len(probes) else 1.0
+
+
+def typical_gap(table: Array) -> float:
+    """The order of magnitude of the differences between rows."""
+    halves = table[:: -(-len(table) // PROBES)].astype(np.float64) / 2
+    return typical_value(abs(halves[1:] - halves[:-1]).max(axis=1))
 
 
 def row_blocks(table: Table) -> list[slice]:

@@ -1,113 +1,82 @@
-"""The exact distance from each row of a table to its k-th nearest row, itself included."""
+"""The k nearest rows, by tree or by scan. Lists are handed over in batches, from any thread."""
 
-import math
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from fastml._backend import kernels_for
-from fastml._layouts.neighbors import LEAF, Points, Search, Tree
-from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import run_tasks
+from fastml._layouts.neighbors import LEAF, ROW_BITS, Heaps, Search
+from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
-from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.neighbors_metrics import Metric, Table, as_dense, stored_diagonal
-from fastml.solvers.neighbors_scan import lookup, scan
-from fastml.solvers.neighbors_tree import (
-    all_lanes,
-    as_points,
-    build_tree,
-    complete,
-    searches,
-    size_of,
-    suits_tree,
-)
+from fastml.solvers.neighbors_index import TreeIndex
+from fastml.solvers.neighbors_scan import Scan
+from fastml.solvers.neighbors_tree import all_lanes, complete, power_cost, power_of_two
 
-HEAP_VALUES = 1 << 18  # distances that one task keeps
-MOST_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
-PROBES = 64  # rows from which the scale of a table is judged
+Keep: TypeAlias = Callable[[Array, Heaps], None]  # takes queries, by number, and their sorted lists
+
+HEAP_VALUES = 1 << 17  # neighbours that one task keeps
+CALL_VALUES = 1 << 23  # that one call reads to seed heaps
+HEAP_COST = 32  # of letting a row into a heap, in values read
 
 
-def kth_distances(table: Table, metric: Metric, k: int) -> Array:
-    """One distance for each row; infinite where a sparse graph lists fewer than k neighbours."""
-    n = table.shape[0]
-    if metric.name == "precomputed":
-        if isinstance(table, Compressed):
-            return _in_graph(table, k)
-        found = lookup(table, 0)
-    elif suits_tree(table, metric):
-        return _in_dense_rows(np.ascontiguousarray(as_dense(table)), metric, k)
-    elif isinstance(table, Compressed) and MOST_SPARSE_POWER < (metric.p or 0) < math.inf:
-        raise UnsupportedOptionError(
-            f"The k-distances of sparse rows take p up to {MOST_SPARSE_POWER}, or infinity; got "
-            f"p={metric.p}, whose powers could overflow. Make X dense."
-        )
-    else:
-        found = scan(table, table, metric, _typical_value(table))
+def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> None:
+    """Search for some rows, which are numbered from `first`."""
+    queries, kernels = index.queries(rows), index.kernels("neighbors_nearest", rows)
+    if blank := len(queries.blank):
+        keep(queries.blank + first, _at_right_angles(blank, np.arange(k)))
+    if queries.tree is None:
+        return
+    listed = min(k, len(index.tree.order))
+    wanted, offered = all_lanes(queries.tree), index.first_copies(listed)
+    span = power_of_two(-(-listed // LEAF))  # leaves that fill a heap
+    seeding_cost = span * LEAF * (power_cost(index.metric) * rows.shape[1] + HEAP_COST)
 
-    def kth(rows: Array) -> Array:
-        return np.partition(found.scores(rows), k - 1)[:, k - 1].astype(np.float64)
-
-    return found.distances(np.concatenate(run_tasks(kth, found.batches(np.arange(n)))))
-
-
-def _in_dense_rows(table: Array, metric: Metric, k: int) -> Array:
-    """Rows of zeros stay out of the tree: each is at a cosine distance of 1 from all others."""
-    points, blank = as_points(table, metric)
-    rows, distances = np.delete(np.arange(len(table)), blank), np.ones(len(table))
-
-    def kth(rank: int) -> Array:
-        if not 1 < rank <= len(rows):
-            return np.full(len(rows), 0 if rank <= 1 else np.inf)
-        unit = metric.unit(_typical_gap(table, points))
-        return metric.distances(_in_tree(build_tree(points, rows, unit), metric, rank)[rows])
-
-    found = kth(k)
-    if len(blank) and (found > 1).any():
-        found = np.minimum(found, np.maximum(kth(k - len(blank)), 1))
-    distances[rows] = found
-    return distances
-
-
-def _in_tree(tree: Tree, metric: Metric, k: int) -> Array:
-    """The k-distances of the tree's rows, indexed by row."""
-    assert metric.p is not None
-    kernels = kernels_for("neighbors_nearest", size_of(tree.points))
-    wanted, everyone, distances = all_lanes(tree), all_lanes(tree), np.empty(tree.order.max() + 1)
-
-    def fill(start: Callable[[], Search]) -> None:
+    def find(start: Callable[[], Search]) -> None:
         search = start()
-        first, stop = search.cursor[0]["start"] * LEAF, search.cursor[0]["stop"] * LEAF
-        rows, heaps = tree.order[first:stop], np.zeros((stop - first, k))
-        heaps[: len(rows)] = np.inf
-        complete(search, kernels.find_nearest, wanted, everyone, heaps)
-        distances[rows] = heaps[: len(rows), 0] * tree.unit
+        cursor = search.cursor[0]
+        numbers = search.queries.order[cursor["start"] * LEAF : cursor["stop"] * LEAF]
+        heaps, seeds = _vacant(len(numbers), listed), np.empty((len(numbers), 2), np.int64)
+        calls = spans(len(numbers), max(CALL_VALUES // seeding_cost, 1))
+        for call in calls:
+            checkpoint()
+            kernels.seed_heaps(search, call.start, call.stop, span, seeds, heaps)
+        complete(search, kernels.find_nearest, wanted, offered, span, seeds, heaps)
+        for call in calls:
+            checkpoint()
+            kernels.sort_heaps(call.start, call.stop, heaps)
+        lists = Heaps(index.metric.distances(heaps.distances), heaps.rows)
+        if len(index.blank):
+            lists = _merged(lists, _at_right_angles(len(numbers), index.blank[:k]), k)
+        keep(numbers + first, lists)
 
-    run_tasks(fill, searches(tree, tree, metric.p, math.inf, HEAP_VALUES // k))
-    return distances
-
-
-def _in_graph(graph: Compressed, k: int) -> Array:
-    n, counts = graph.width, np.diff(graph.indptr)
-    owners = np.repeat(np.arange(n), counts)
-    ranks = np.full(n, k - 2)  # a row is its own first neighbour, unless the diagonal is stored
-    ranks[stored_diagonal(graph)] = k - 1
-    ascending = graph.data[np.lexsort((graph.data, owners))]
-    distances, listed = np.full(n, np.inf), ranks < counts
-    distances[listed] = ascending[(graph.indptr[:-1] + ranks)[listed]]
-    return distances
+    run_tasks(find, index.searches(queries.tree, 0, HEAP_VALUES // k))
 
 
-def _typical_gap(table: Array, points: Points) -> float:
-    """The order of magnitude of the differences between rows."""
-    probes = np.s_[:: -(-len(table) // PROBES)]
-    rows = table[probes].astype(np.float64)
-    if len(points.lengths):
-        rows /= points.lengths[probes, None]
-    return _typical_value(abs(np.diff(rows / 2, axis=0)).max(axis=1))
+def by_scan(scan: Scan, m: int, n: int, k: int, keep: Keep) -> None:
+    """Search for the m queries of a scan of n rows."""
+    kernels = kernels_for("neighbors_nearest", max(m, n))
+
+    def find(numbers: Array) -> None:
+        heaps = _vacant(len(numbers), k)
+        distances = np.ascontiguousarray(scan.distances(scan.scores(numbers)), np.float64)
+        kernels.offer_all(distances, heaps)
+        kernels.sort_heaps(0, len(numbers), heaps)
+        keep(numbers, heaps)
+
+    run_tasks(find, scan.batches(np.arange(m)))
 
 
-def _typical_value(table: Table) -> float:
-    values = table.data if isinstance(table, Compressed) else table.ravel("K")
-    probes = abs(values[:: max(len(values) // PROBES, 1)])
-    return float(np.quantile(probes[probes > 0], 0.5, method="lower")) if probes.any() else 1.0
+def _vacant(m: int, k: int) -> Heaps:
+    return Heaps(np.full((m, k), np.inf), np.full((m, k), ROW_BITS, np.int64))
+
+
+def _at_right_angles(m: int, rows: Array) -> Heaps:
+    """The same rows for m queries, at the cosine distance of a row of zeros."""
+    return Heaps(np.ones((m, len(rows))), np.tile(rows, (m, 1)))
+
+
+def _merged(ours: Heaps, theirs: Heaps, k: int) -> Heaps:
+    distances, rows = map(np.hstack, zip(ours, theirs, strict=True))
+    ranked = np.lexsort((rows, distances))[:, :k]
+    return Heaps(np.take_along_axis(distances, ranked, 1), np.take_along_axis(rows, ranked, 1))

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparseRows
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
+from fastml.solvers.blocks import dense_rows
 from fastml.solvers.neighbors_metrics import (
     BLOCK_VALUES,
     BOOLEAN,
@@ -51,16 +52,25 @@ class Scan(NamedTuple):
         return [rows[span] for span in spans(len(rows), self.batch)]
 
 
-def scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
-    """Scores that are surely on the right side of `distance`."""
+Scanner: TypeAlias = Callable[[Table, float], Scan]
+
+
+def scanner(table: Table, metric: Metric, scale: float) -> Scanner:
+    """Prepare a table, for distances of about `scale`.
+
+    The result takes queries and a distance. Its scores are surely on the right side of that.
+    """
     work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
     batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
     if callable(metric.name):
-        return Scan(_own_scores(queries, table, metric), distance, np.asarray, 1)
-    if isinstance(table, Compressed):
-        return _sparse_scan(queries, table, metric, distance, batch)
-    batch = max(batch, FEWEST_QUERIES)
-    return Scan(_scipy_scores(queries, table, metric), distance, np.asarray, batch)
+        scores, batch = partial(_own_scores, _each_row(table), threading.Lock(), metric), 1
+    elif metric.name == "precomputed":
+        return lambda queries, distance: lookup(as_dense(queries), distance)
+    elif isinstance(table, Compressed):
+        return _sparse_scanner(table, metric, scale, batch)
+    else:
+        scores, batch = partial(_scipy_scores, table, metric), max(batch, FEWEST_QUERIES)
+    return lambda queries, distance: Scan(scores(queries), distance, np.asarray, batch)
 
 
 def lookup(distances: Array, limit: float) -> Scan:
@@ -69,11 +79,10 @@ def lookup(distances: Array, limit: float) -> Scan:
     return Scan(distances.__getitem__, limit, np.asarray, batch)
 
 
-def _own_scores(queries: Table, table: Table, metric: Metric) -> Callable[[Array], Array]:
+def _own_scores(theirs: Any, lock: Any, metric: Metric, queries: Table) -> Callable[[Array], Array]:
     """Call the user's function on each pair, from one thread at a time."""
     assert callable(metric.name)
-    function, lock = partial(metric.name, **metric.options), threading.Lock()
-    ours, theirs = _each_row(queries), _each_row(table)
+    function, ours = partial(metric.name, **metric.options), _each_row(queries)
 
     def scores(rows: Array) -> Array:
         with lock:
@@ -92,16 +101,17 @@ def _each_row(X: Table) -> Any:
     return [matrix[row : row + 1] for row in range(X.shape[0])]
 
 
-def _scipy_scores(queries: Table, table: Array, metric: Metric) -> Callable[[Array], Array]:
+def _scipy_scores(table: Array, metric: Metric, queries: Table) -> Callable[[Array], Array]:
     from scipy.spatial.distance import cdist
 
-    name = SCIPY_NAMES.get(str(metric.name), metric.name)
+    name = "minkowski" if metric.p else SCIPY_NAMES.get(str(metric.name), metric.name)
     options = metric.options if metric.p is None else {"p": metric.p}
     dtype = bool if metric.name in BOOLEAN else np.float64
-    dense, blocks = as_dense(queries), row_blocks(table)
+    blocks = row_blocks(table)
 
     def scores(rows: Array) -> Array:
-        ours, found = dense[rows].astype(dtype, copy=False), np.empty((len(rows), len(table)))
+        ours = dense_rows(queries, rows).astype(dtype, copy=False)
+        found = np.empty((len(rows), len(table)))
         for block in blocks:
             checkpoint()
             theirs = np.ascontiguousarray(table[block], dtype)
@@ -129,47 +139,58 @@ def _mend_powers(distances: Array, ours: Array, theirs: Array, p: float, w: Any 
             distances[row, lost[row]] = largest * (shares**p).sum(axis=1) ** (1 / p)
 
 
-def _sparse_scan(
-    queries: Table, table: Compressed, metric: Metric, distance: float, batch: int
-) -> Scan:
+def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int) -> Scanner:
     assert metric.p is not None
-    p, same = metric.p, queries is table
-    if not isinstance(queries, Compressed):
-        queries = _checks.compressed("X", as_scipy(queries))
-    radius = metric.radius(distance, _longest_row(table) + _longest_row(queries))
-    unit, power = metric.unit(radius), 1 if p == math.inf else p
-    limit = radius / unit * (radius / unit) if p == 2 else (radius / unit) ** power
+    p, unit = metric.p, 1 if metric.name == "cosine" else metric.unit(scale)
+    power = 1 if p == math.inf else p
     # A table far wider than it is full is narrowed to the columns in use.
-    used = None
-    if table.width > min(table.data.size + queries.data.size, ROW_BITS):
-        used = np.union1d(table.indices, queries.indices)
+    used = np.unique(table.indices) if table.width > min(2 * table.data.size, ROW_BITS) else None
     rows, blank_rows = _in_norm(table, metric, used)
-    asking, blank_queries = (rows, blank_rows) if same else _in_norm(queries, metric, used)
     index = _sparse_index(table, rows, p, unit)
-    kernels = kernels_for("neighbors_sparse", table.data.size)
 
-    def scores(chosen: Array) -> Array:
-        block = np.empty((len(chosen), table.shape[0]))
-        kernels.score_rows(index, asking, chosen, limit, block)
-        if metric.name == "cosine":  # a row of zeros is at a right angle to all others
-            block[blank_queries[chosen]] = block[:, blank_rows] = 2 / unit**2
-        if same:
-            block[np.arange(len(chosen)), chosen] = 0
-        return block
+    def distances(scores: Array) -> Array:
+        return scores / 2 if metric.name == "cosine" else scores ** (1 / power) * unit
 
-    return Scan(scores, limit, lambda found: metric.distances(found ** (1 / power) * unit), batch)
+    def scan(queries: Table, distance: float) -> Scan:
+        same = queries is table
+        if not isinstance(queries, Compressed):
+            queries = _checks.compressed("X", as_scipy(queries))
+        asking, blank_queries = (rows, blank_rows) if same else _in_norm(queries, metric, used)
+        radius = metric.radius(distance, index.longest + _longest_row(queries)) / unit
+        with np.errstate(over="ignore"):
+            limit = radius * radius if p == 2 else float(np.float64(radius) ** power)
+        kernels = kernels_for("neighbors_sparse", max(table.data.size, queries.data.size))
+
+        def scores(chosen: Array) -> Array:
+            block = np.empty((len(chosen), table.shape[0]))
+            kernels.score_rows(index, asking, chosen, limit, block)
+            if metric.name == "cosine":  # a row of zeros is at a right angle to all others
+                block[blank_queries[chosen]] = block[:, blank_rows] = 2
+            if same:
+                block[np.arange(len(chosen)), chosen] = 0
+            return block
+
+        return Scan(scores, limit, distances, batch)
+
+    return scan
 
 
 def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[SparseRows, Array]:
-    """The rows in the space of the metric's norm, and which have no direction."""
+    """The rows in the space of the metric's norm, and which have no direction.
+
+    The `used` columns are given the odd numbers, and any others the even ones between them.
+    """
     lengths = row_lengths(X) if metric.name == "cosine" else np.empty(0)
     blank = lengths == 0
     lengths[blank] = 1
-    indices = X.indices if used is None else np.searchsorted(used, X.indices)
+    indices, width = X.indices, X.width
+    if used is not None:
+        indices = used.searchsorted(indices) + used.searchsorted(indices, "right")
+        width = 2 * len(used) + 1
     indices = indices.astype(np.int32, copy=False)
     indices.flags.writeable = False
     values = flat_points(X.data, lengths, len(X.data), (0, 1))
-    return SparseRows(values, indices, X.indptr, X.width if used is None else len(used)), blank
+    return SparseRows(values, indices, X.indptr, width), blank
 
 
 def _longest_row(X: Compressed) -> int:
@@ -183,11 +204,11 @@ def _sparse_index(table: Compressed, rows: SparseRows, p: float, unit: float) ->
     with np.errstate(over="ignore"):  # the kernel distrusts a score that has overflowed
         for entries in spans(len(data), BLOCK_VALUES):
             owners = columns.indices[entries]
-            if len(lengths):
-                data[entries] /= lengths[owners]
-            data[entries] /= unit
+            data[entries] /= lengths[owners] if len(lengths) else unit
             if p < math.inf:
                 np.add.at(own_scores, owners, abs(data[entries]) ** p)
+    if len(lengths):  # unit vectors, whatever their rounding
+        own_scores[:] = 1
     indices = columns.indices.astype(np.int32, copy=False)
     by_column = Compressed(data, indices, columns.indptr.astype(np.int64), n)
     return SparseIndex(rows, by_column, own_scores, _longest_row(table), p, unit)

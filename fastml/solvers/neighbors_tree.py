@@ -12,6 +12,7 @@ from types import ModuleType
 
 import numpy as np
 
+from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import (
@@ -46,7 +47,7 @@ MOST_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to b
 def suits_tree(table: Table, metric: Metric) -> bool:
     if isinstance(table, Compressed) or metric.p is None:
         return False
-    return metric.p in (1, 2, math.inf) or table.shape[1] <= MOST_POWER_COLUMNS
+    return power_cost(metric) == 1 or table.shape[1] <= MOST_POWER_COLUMNS
 
 
 def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
@@ -66,7 +67,8 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
     """A tree of some rows, at least one. Trees that are to meet need the same `unit`."""
     n, d = len(rows), points.width
     groups = -(-n // GROUP)
-    bounds = np.empty((2 * _power_of_two(groups), 2, d))
+    _checks.affordable("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
+    bounds = np.empty((2 * power_of_two(groups), 2, d))
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
     tree = Tree(
         points,
@@ -80,7 +82,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         unit=unit,
     )
     kernels = kernels_for("neighbors_tree", size_of(points))
-    size, cached = _power_of_two(n), max(_power_of_two(CACHED_VALUES // d) // 2, GROUP)
+    size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
         run_tasks(partial(_split, kernels, tree, size), spans(n, size))
         size //= 2
@@ -115,12 +117,12 @@ def all_lanes(tree: Tree) -> Array:
 
 
 def searches(
-    tree: Tree, queries: Tree, p: float, radius: float, most_rows: int = ROW_BITS
+    tree: Tree, queries: Tree, metric: Metric, radius: float, most_rows: int = ROW_BITS
 ) -> list[Callable[[], Search]]:
     """Cut a search into tasks. Each is made by the thread that runs it, scratch and all."""
     n, d = len(queries.order), tree.tiles.shape[1]
-    norm, radii = _screened(p, d), np.full(len(queries.tiles), radius / tree.unit)
-    cost = d if norm.least == norm.most else d * POWER_COST
+    norm, radii = _screened(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
+    cost = d * power_cost(metric)
     rows = max(n // WANTED_TASKS, FEWEST_QUERY_VALUES // cost)
     if cost * GROUP > MOST_QUERY_VALUES:
         rows = min(rows, MOST_QUERY_VALUES // cost)
@@ -133,7 +135,7 @@ def searches(
         screened = aligned_zeros((LEAF, LEAF), np.float32)
         return Search(tree, queries, norm, radii, cursor, scratch, screened)
 
-    step = _power_of_two(min(rows, most_rows) // LEAF)
+    step = power_of_two(min(rows, most_rows) // LEAF)
     return [partial(start, leaves) for leaves in spans(len(queries.tiles), step)]
 
 
@@ -159,11 +161,22 @@ def scan_work(tree: Tree) -> int:
     return len(tree.tiles) * int(tree.tiles.shape[1] + STRETCH)
 
 
-def _screened(p: float, d: int) -> Norm:
-    """The norm that brackets the p-norm best, by Hölder's inequality."""
+def power_cost(metric: Metric) -> int:
+    return 1 if metric.p in (1, 2, math.inf) else POWER_COST
+
+
+def power_of_two(count: int) -> int:
+    """The lowest that is not below `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def _screened(metric: Metric, radius: float, d: int) -> Norm:
+    """A ball, with the norm that brackets the metric's own best, by Hölder's inequality."""
+    assert metric.p is not None
+    p, unit = metric.p, metric.unit(radius)
     screen, q = (MANHATTAN, 1) if p < 4 / 3 else (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
     ratio = math.exp(max((1 / q - 1 / p) * math.log(d), -700))
-    return Norm(p, screen, min(ratio, 1.0), max(ratio, 1.0))
+    return Norm(p, unit, radius / unit, screen, min(ratio, 1.0), max(ratio, 1.0))
 
 
 def _split(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
@@ -185,8 +198,3 @@ def _finish(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
         size //= 2
     tree.order[span] &= ROW_BITS
     kernels.fill_groups(tree, span.start // GROUP, -(-span.stop // GROUP))
-
-
-def _power_of_two(count: int) -> int:
-    """The lowest that is not below `count`."""
-    return 1 << max(count - 1, 0).bit_length()

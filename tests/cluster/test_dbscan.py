@@ -1,7 +1,4 @@
-import _thread
 import pickle
-import threading
-import time
 import tracemalloc
 
 import numpy as np
@@ -17,7 +14,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.cluster import DBSCAN, dbscan
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
+from fastml.solvers import dbscan_tree
 from tests.helpers import blobs
+from tests.neighbors.tools import assert_interrupted, assert_refused_on_loading, stored_copies
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -201,20 +200,7 @@ def test_ctrl_c_is_prompt(slow, rng):
     elif slow == "sparse":
         X = sparse.csr_array(X * (X < 0.1))
     model.fit(X[:2000], sample_weight=None if weights is None else weights[:2000])  # compiles
-    pressed = []
-
-    def press():
-        pressed.append(time.process_time())  # unlike the clock, it ignores other programs' load
-        _thread.interrupt_main()
-
-    timer = threading.Timer(0.3, press)
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(X, sample_weight=weights)
-    finally:
-        timer.cancel()
-    assert time.process_time() - pressed[0] < 0.5
+    assert_interrupted(lambda: model.fit(X, sample_weight=weights))
     assert len(model.labels_) == 2000
 
 
@@ -266,8 +252,53 @@ def test_bad_input_changes_nothing(metric, X, message):
 
 
 def test_sparse_rows_meet_dense_core_points_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr("fastml.solvers.dbscan.DENSE_VALUES", 1)
+    monkeypatch.setattr("fastml.solvers.neighbors_metrics.DENSE_VALUES", 1)
     X = blobs(400, 3, 4, spread=9)[0].clip(-1) + 1
     model = DBSCAN(eps=1).fit(X[:60])
     assert_array_equal(model.predict(sparse.csr_array(X)), model.predict(X))
     assert len(set(model.predict(X))) > 2
+
+
+def test_core_points_are_indexed_once(monkeypatch):
+    X = blobs(300, 2, 3)[0]
+    model, builds, build = DBSCAN().fit(X), [], dbscan_tree.adopter
+    monkeypatch.setattr(dbscan_tree, "adopter", lambda *given: builds.append(1) or build(*given))
+    assert [model.predict(row[None])[0] for row in X] == model.labels_.tolist()
+    assert len(builds) == 1
+    assert (model.set_params(eps=100).predict(X) == 0).all()
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "precomputed", "no clusters"])
+def test_stored_model_predicts_the_same(kind):
+    X = np.c_[blobs(100, 2, 3)[0], np.zeros((100, 40))]
+    X = {"sparse": sparse.csr_array(X), "precomputed": cdist(X, X)}.get(kind, X)
+    model = DBSCAN(1e-9 if kind == "no clusters" else 0.8)
+    model.set_params(metric=kind if kind == "precomputed" else "euclidean").fit(X).predict(X)
+    for copy in stored_copies(model):
+        assert_array_equal(copy.predict(X), model.labels_)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("components_", lambda rows: rows[1:]),
+        ("components_", lambda rows: rows[:, :1]),
+        ("components_", lambda rows: rows * np.nan),
+        ("core_sample_indices_", lambda rows: rows + 100),
+        ("labels_", lambda labels: labels + 1),
+        ("_core_labels", lambda labels: labels - 5),
+        ("_core_labels", None),
+        ("eps", lambda eps: -eps),
+    ],
+)
+def test_damaged_state(name, damage):
+    assert_refused_on_loading(DBSCAN(1).fit(blobs(100, 2, 3)[0]), name, damage)
+
+
+def test_edits_to_sparse_core_points_do_not_reach_the_index():
+    X = sparse.eye_array(50, format="csr")
+    X.indptr, X.indices = X.indptr.astype(np.int64), X.indices.astype(np.int64)
+    model = DBSCAN(min_samples=1).fit(X)
+    model.predict(X)
+    model.components_.indptr[1:] = model.components_.indices[:] = 2**30
+    assert_array_equal(model.predict(X), model.labels_)

@@ -1,0 +1,64 @@
+"""What the estimators that search share: an index that is kept in memory, and never stored."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks
+from fastml._estimator import Estimator
+from fastml._typing import Array, Matrix
+
+ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
+SPARSE_FORMATS = ["csr", "csc"]
+
+
+class Indexed(Estimator):
+    """An estimator with an index, which is built, and so checked, from its plain fitted state."""
+
+    def _new_rows(self, X: Matrix, metric: object) -> Any:
+        """Dense or sparse queries. NaN among distances is named first, as scikit-learn expects."""
+        options = {"ensure_all_finite": True} if metric == "precomputed" else {}
+        return self._new_data(X, accept_sparse=SPARSE_FORMATS, **options)
+
+    def _index_sources(self) -> tuple[Any, ...]:
+        """The attributes from which the index is built."""
+        raise NotImplementedError
+
+    def _build_index(self) -> Any:
+        raise NotImplementedError
+
+    def _forget_index(self) -> None:
+        # Building it later fills this list, so a prediction changes no attribute.
+        self._kept: list[Any] = [None]
+
+    def _index(self) -> Any:
+        """The index. It is built again only if one of its sources has been replaced."""
+        sources, kept = self._index_sources(), self._kept[0]
+        if kept is None or any(map(operator.is_not, sources, kept[0])):
+            kept = self._kept[0] = sources, self._build_index()
+        return kept[1]
+
+    def _stored_state(self) -> dict[str, Any]:
+        return {name: value for name, value in super()._stored_state().items() if name != "_kept"}
+
+    def _check_state(self) -> None:
+        self._stored_columns()
+        self._forget_index()
+        self._index()
+
+
+def check_route(algorithm: object, leaf_size: object) -> None:
+    """Scikit-learn's choice of a search, which changes no answer."""
+    _checks.choice("algorithm", algorithm, ALGORITHMS)
+    _checks.integer("leaf_size", leaf_size, 1)
+
+
+def check_integers(
+    name: str, values: Any, shape: tuple[int | None, ...], low: int, stop: int
+) -> Array:
+    """An array of this shape, of integers from `low` to below `stop`."""
+    _checks.array(name, values, shape)
+    if values.dtype.kind not in "iu" or not ((low <= values) & (values < stop)).all():
+        raise ValueError(f"{name} must be integers from {low} to {stop - 1}.")
+    return np.asarray(values)

@@ -1,0 +1,187 @@
+"""NearestNeighbors, and the two functions that make its graphs in one call."""
+
+from itertools import pairwise
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fastml import _checks
+from fastml._estimator import atomic, threads_for
+from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
+from fastml.neighbors._base import MODES, Mode, NeighborsBase
+from fastml.neighbors._indexed import SPARSE_FORMATS
+from fastml.solvers.neighbors import NeighborIndex
+from fastml.solvers.neighbors_metrics import MetricName
+from fastml.solvers.neighbors_radius import Neighborhoods
+
+
+class NearestNeighbors(NeighborsBase):
+    """An exact search for the nearest rows of a table, or for all those within a radius.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        What `kneighbors` finds unless it is told otherwise.
+    radius : float, default=1.0
+        The same for `radius_neighbors`.
+    algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
+        Accepted for compatibility. The route follows from the data and changes no answer.
+    leaf_size : int, default=30
+        Accepted for compatibility, like `algorithm`.
+    metric : str or callable, default="minkowski"
+        "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" and "haversine" (latitude and
+        longitude in radians) are searched through an index, on dense or sparse rows. With
+        "precomputed", X is a square matrix of distances; if it is sparse, only stored entries can
+        be neighbours. Scikit-learn's other names, and functions of two rows, are measured pair by
+        pair.
+    p : float, default=2
+        The power of the "minkowski" metric.
+    metric_params : dict, default=None
+        "p" and "w" for "minkowski", "V" for "seuclidean", "VI" for "mahalanobis", or keyword
+        arguments for a function.
+    n_jobs : int, default=None
+        The number of threads. None follows fastml's `n_threads`; -1 means all cores.
+
+    Attributes
+    ----------
+    effective_metric_ : str or callable
+        The metric of the fit: "minkowski" with p=2 is "euclidean", and so on.
+    effective_metric_params_ : dict
+        Its parameters.
+    n_samples_fit_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+
+    Examples
+    --------
+    >>> search = NearestNeighbors(n_neighbors=2).fit([[0], [2], [4], [9]])
+    >>> search.kneighbors([[3]])
+    (array([[1., 1.]]), array([[1, 2]]))
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int = 5,
+        radius: float = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: MetricName = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Index a copy of the rows of X; `y` is not used."""
+        if self.radius is not None:
+            _checks.real("radius", self.radius, 0, ends="[]")
+        self._keep_table(self._training_data(X, accept_sparse=SPARSE_FORMATS))
+        return self
+
+    def radius_neighbors(
+        self,
+        X: Matrix | None = None,
+        radius: float | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Find the rows of the fit that are at most `radius` away.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), default=None
+            As for `kneighbors`.
+        radius : float, default=None
+            None means the estimator's `radius`.
+        return_distance : bool, default=True
+        sort_results : bool, default=False
+            Put the nearest first. Otherwise, and at equal distances, earlier rows come first.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_queries,)
+            An array for each query. Only if `return_distance`.
+        indices : ndarray of shape (n_queries,)
+            An array for each query.
+        """
+        if sort_results and not return_distance:
+            raise ValueError("sort_results needs return_distance=True.")
+        indptr, rows, distances = self._within(X, radius, return_distance, sort_results)
+        lists = _ragged(rows, indptr)
+        return (_ragged(distances, indptr), lists) if return_distance else lists
+
+    def radius_neighbors_graph(
+        self,
+        X: Matrix | None = None,
+        radius: float | None = None,
+        mode: Mode = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """`radius_neighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
+
+        Its entries are ones, or distances if `mode` is "distance". A distance of zero is stored.
+        """
+        measured = _checks.choice("mode", mode, MODES) == "distance"
+        return self._graph(mode, *self._within(X, radius, measured, measured and sort_results))
+
+    def _within(
+        self, X: Matrix | None, radius: float | None, measured: bool, by_distance: bool
+    ) -> Neighborhoods:
+        queries, radius = self._queries(X), self.radius if radius is None else radius
+        if np.ndim(radius):
+            raise UnsupportedOptionError("radius must be one number, not one for each query.")
+        with threads_for(self.n_jobs):
+            index: NeighborIndex = self._index()
+            return index.within(queries, radius, distances=measured, by_distance=by_distance)
+
+
+def kneighbors_graph(
+    X: Matrix,
+    n_neighbors: int,
+    *,
+    mode: Mode = "connectivity",
+    include_self: bool | Literal["auto"] = False,
+    **search: Any,
+) -> Any:
+    """The graph of each row's nearest rows, as `NearestNeighbors.kneighbors_graph` gives it.
+
+    With `include_self` a row can be its own neighbour; "auto" means so in "connectivity" mode. The
+    other keywords go to `NearestNeighbors`.
+    """
+    model = NearestNeighbors(n_neighbors=n_neighbors, **search).fit(X)
+    return model.kneighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
+
+
+def radius_neighbors_graph(
+    X: Matrix,
+    radius: float,
+    *,
+    mode: Mode = "connectivity",
+    include_self: bool | Literal["auto"] = False,
+    **search: Any,
+) -> Any:
+    """The graph of the rows within `radius` of each. The rest is as for `kneighbors_graph`."""
+    model = NearestNeighbors(radius=radius, **search).fit(X)
+    return model.radius_neighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
+
+
+def _includes(include_self: object, mode: Mode) -> bool:
+    if include_self == "auto":
+        return mode == "connectivity"
+    return _checks.boolean("include_self", include_self)
+
+
+def _ragged(values: Array, indptr: Array) -> Array:
+    parts = (values[start:stop] for start, stop in pairwise(indptr.tolist()))
+    return np.fromiter(parts, object, len(indptr) - 1)

@@ -1,0 +1,208 @@
+"""Classification by the votes of the nearest rows, and regression by their mean."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from fastml import _checks
+from fastml._estimator import atomic
+from fastml._runtime.pool import spans
+from fastml._typing import Array, Matrix
+from fastml.neighbors._base import NeighborsBase, Weights
+from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
+from fastml.solvers.neighbors_metrics import MetricName
+
+BLOCK_VOTES = 1 << 18  # a prediction keeps no more at once, however many classes there are
+
+
+class _Supervised(MultiOutputMixin, NeighborsBase):
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        weights: Weights = "uniform",
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        p: float | None = 2,
+        metric: MetricName = "minkowski",
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.weights = weights
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.p = p
+        self.metric = metric
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def _examples(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
+        self._weighting()
+        if sparse.issparse(y):
+            raise TypeError("y must be dense; got a sparse matrix.")
+        X, y = self._training_data(X, y, multi_output=True, accept_sparse=SPARSE_FORMATS)
+        return X, y
+
+    def _weighting(self) -> Weights:
+        if callable(self.weights):
+            return self.weights
+        return _checks.choice("weights", self.weights, ("uniform", "distance", None))
+
+    def _weighted_neighbors(self, X: Matrix | None) -> tuple[Array, Array]:
+        """The nearest rows of each query, and their weights."""
+        weighting, (distances, rows) = self._weighting(), self._nearest(X)
+        if callable(weighting):
+            weights = _checks.array("The result of weights", weighting(distances), rows.shape)
+        elif weighting == "distance":
+            with np.errstate(divide="ignore", over="ignore"):
+                weights = 1 / distances
+            touching = np.isinf(weights[:, 0])  # then only the rows at no distance count
+            weights[touching] = np.isinf(weights[touching])
+        else:
+            return rows, np.ones(rows.shape)
+        if not weights.sum(axis=1).all():
+            raise ValueError(
+                "A query has only zero weights for its neighbours, or ones that cancel."
+            )
+        return rows, weights
+
+
+class KNeighborsClassifier(ClassifierMixin, _Supervised):
+    """Classification by a vote among the nearest rows, which are found exactly.
+
+    Of rows at the same distance the earlier is nearer, and a tied vote goes to the first class.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    weights : "uniform", "distance" or callable, default="uniform"
+        "distance" weighs a neighbour by the inverse of its distance; if some are at distance zero,
+        only they count. A callable maps an array of distances to weights of the same shape.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,), or a list of them if y has several columns
+    outputs_2d_ : bool
+        Whether y has several columns.
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(3).fit([[0], [1], [5], [6]], ["low", "low", "high", "high"])
+    >>> model.predict([[2]]).tolist()
+    ['low']
+    """
+
+    @atomic
+    def fit(self, X: Matrix, y: Any) -> Self:
+        """Index a copy of the rows of X, and keep their classes: one column of them, or several."""
+        X, y = self._examples(X, y)
+        if y.ndim == 2 and y.shape[1] == 1:
+            y = column_or_1d(y, warn=True)
+        if y.dtype.kind not in "biu":  # these pass, and the check takes longer than a small fit
+            check_classification_targets(y)
+        columns = [np.unique(column, return_inverse=True) for column in y.reshape(len(y), -1).T]
+        classes, codes = map(list, zip(*columns, strict=True))
+        self.outputs_2d_: bool = y.ndim == 2
+        self.classes_: Any = classes if self.outputs_2d_ else classes[0]
+        self._codes: Array = np.array(codes)  # a line for each output
+        self._keep_table(X)
+        return self
+
+    def predict(self, X: Matrix | None) -> Array:
+        """The class with most votes. If X is None, each row of the fit is predicted from others."""
+        rows, weights = self._weighted_neighbors(X)
+        outputs = []
+        for classes, codes in self._outputs():
+            blocks = spans(len(rows), BLOCK_VOTES // len(classes) + 1)
+            votes = (_votes(codes[rows[some]], weights[some], len(classes)) for some in blocks)
+            outputs.append(classes[np.concatenate([block.argmax(axis=1) for block in votes])])
+        return np.stack(outputs, axis=1) if self.outputs_2d_ else outputs[0]
+
+    def predict_proba(self, X: Matrix | None) -> Any:
+        """Each class's share of the votes; a list of such arrays if y had several columns."""
+        rows, weights = self._weighted_neighbors(X)
+        shares = []
+        for classes, codes in self._outputs():
+            _checks.affordable("The probabilities", 8 * len(rows) * len(classes))
+            shares.append(_votes(codes[rows], weights, len(classes)))
+            shares[-1] /= shares[-1].sum(axis=1, keepdims=True)
+        return shares if self.outputs_2d_ else shares[0]
+
+    def _outputs(self) -> list[tuple[Array, Array]]:
+        classes = self.classes_ if self.outputs_2d_ else [self.classes_]
+        return list(zip(classes, self._codes, strict=True))
+
+    def _check_state(self) -> None:
+        for classes, codes in self._outputs():
+            check_integers("The class codes", codes, (self.n_samples_fit_,), 0, len(classes))
+            if classes.ndim != 1 or not (classes[:-1] < classes[1:]).all():
+                raise ValueError("classes_ must be distinct, and in ascending order.")
+        super()._check_state()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+
+class KNeighborsRegressor(RegressorMixin, _Supervised):
+    """Regression by the mean target of the nearest rows, which are found exactly.
+
+    Of rows at the same distance the earlier is nearer.
+
+    Parameters
+    ----------
+    n_neighbors, weights
+        As for `KNeighborsClassifier`.
+    algorithm, leaf_size, p, metric, metric_params, n_jobs
+        As for `NearestNeighbors`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
+        As for `NearestNeighbors`.
+
+    Examples
+    --------
+    >>> KNeighborsRegressor(2).fit([[0], [1], [5]], [10, 20, 90]).predict([[2]])
+    array([15.])
+    """
+
+    @atomic
+    def fit(self, X: Matrix, y: Any) -> Self:
+        """Index a copy of the rows of X, and keep their targets: one column of them, or several."""
+        X, y = self._examples(X, y)
+        self._targets: Array = _checks.array("y", y, y.shape).copy()
+        self._keep_table(X)
+        return self
+
+    def predict(self, X: Matrix | None) -> Array:
+        """The weighted mean. If X is None, each row of the fit is predicted from the others."""
+        rows, weights = self._weighted_neighbors(X)
+        columns = self._targets.reshape(len(self._targets), -1).T
+        totals = weights.sum(axis=1)
+        means = [np.einsum("ij,ij->i", column[rows], weights) / totals for column in columns]
+        return np.stack(means, axis=1) if self._targets.ndim == 2 else means[0]
+
+    def _check_state(self) -> None:
+        _checks.array(
+            "The targets", self._targets, (self.n_samples_fit_, *self._targets.shape[1:2])
+        )
+        super()._check_state()
+
+
+def _votes(codes: Array, weights: Array, n_classes: int) -> Array:
+    """For each query, the weight of its neighbours in each class."""
+    cells = codes + n_classes * np.arange(len(codes))[:, None]
+    votes = np.bincount(cells.ravel(), weights.ravel(), len(codes) * n_classes)
+    return votes.reshape(len(codes), n_classes)
