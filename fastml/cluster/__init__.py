@@ -2,6 +2,17 @@
 
 from fastml.cluster._dbscan import DBSCAN, dbscan
 from fastml.cluster._kmeans import KMeans
+from fastml.cluster._mean_shift import MeanShift, estimate_bandwidth
+from fastml.cluster._spectral import SpectralClustering
 from fastml.cluster._suggest_eps import EpsSuggestion, suggest_eps
 
-__all__ = ["DBSCAN", "EpsSuggestion", "KMeans", "dbscan", "suggest_eps"]
+__all__ = [
+    "DBSCAN",
+    "EpsSuggestion",
+    "KMeans",
+    "MeanShift",
+    "SpectralClustering",
+    "dbscan",
+    "estimate_bandwidth",
+    "suggest_eps",
+]

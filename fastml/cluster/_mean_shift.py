@@ -1,0 +1,138 @@
+"""The MeanShift estimator, and its choice of a bandwidth."""
+
+from typing import Any, Self
+
+from sklearn.base import ClusterMixin
+
+from fastml import _checks
+from fastml._estimator import atomic, threads_for
+from fastml._typing import Array, Matrix, Seed
+from fastml.neighbors._indexed import Indexed, check_integers
+from fastml.solvers.mean_shift import NO_CLUSTER, fit_mean_shift, mean_radius
+from fastml.solvers.neighbors import NeighborIndex
+
+
+class MeanShift(ClusterMixin, Indexed):
+    """Clustering about the modes of the density, found by mean shift with a flat kernel.
+
+    Parameters
+    ----------
+    bandwidth : float, default=None
+        The radius within which rows are averaged. None takes `estimate_bandwidth(X)`, whose time
+        is quadratic in the rows.
+    seeds : array of shape (n_seeds, n_features), default=None
+        Where the climbs start. None starts one at every row, or at every bin.
+    bin_seeding : bool, default=False
+        Without `seeds`, start from the points of a grid of side `bandwidth` that have rows nearby.
+    min_bin_freq : int, default=1
+        How many rows such a point needs.
+    cluster_all : bool, default=True
+        If False, a row farther than `bandwidth` from every centre is labelled -1.
+    n_jobs : int, default=None
+        The number of threads. None follows fastml's `n_threads`; -1 means all cores.
+    max_iter : int, default=300
+        A seed that is still moving after so many further steps causes a ConvergenceWarning.
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray of shape (n_clusters, n_features), in the dtype of X
+        The one with the most rows within the bandwidth comes first.
+    labels_ : ndarray of shape (n_samples,)
+        The nearest centre of each row; of equally near ones, the first.
+    bandwidth_ : float
+        The bandwidth that was used.
+    n_iter_ : int
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, if X had column names
+
+    Examples
+    --------
+    >>> MeanShift(bandwidth=3).fit([[0], [1], [2], [10], [12]]).cluster_centers_
+    array([[ 1.],
+           [11.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: float | None = None,
+        seeds: Matrix | None = None,
+        bin_seeding: bool = False,
+        min_bin_freq: int = 1,
+        cluster_all: bool = True,
+        n_jobs: int | None = None,
+        max_iter: int = 300,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.seeds = seeds
+        self.bin_seeding = bin_seeding
+        self.min_bin_freq = min_bin_freq
+        self.cluster_all = cluster_all
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+
+    @atomic
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Cluster the rows of X; `y` is not used."""
+        with threads_for(self.n_jobs):
+            self.cluster_centers_, self.labels_, self.bandwidth_, self.n_iter_ = fit_mean_shift(
+                self._training_data(X),
+                self.bandwidth,
+                seeds=self.seeds,
+                bin_seeding=self.bin_seeding,
+                min_bin_freq=self.min_bin_freq,
+                cluster_all=self.cluster_all,
+                max_iter=self.max_iter,
+            )
+            self._forget_index()
+            self._index()
+        return self
+
+    def predict(self, X: Matrix) -> Array:
+        """The nearest centre of each row, however far away it is."""
+        X = self._new_data(X)
+        with threads_for(self.n_jobs):
+            index: NeighborIndex = self._index()
+            return index.nearest(X, 1).rows[:, 0]
+
+    def _index_sources(self) -> tuple[Any, ...]:
+        return (self.cluster_centers_,)
+
+    def _build_index(self) -> NeighborIndex:
+        return NeighborIndex(self.cluster_centers_)
+
+    def _check_state(self) -> None:
+        _checks.array("cluster_centers_", self.cluster_centers_, (None, self.n_features_in_))
+        check_integers("labels_", self.labels_, (None,), NO_CLUSTER, len(self.cluster_centers_))
+        _checks.real("bandwidth_", self.bandwidth_, 0)
+        _checks.integer("n_iter_", self.n_iter_, 0)
+        super()._check_state()
+
+
+def estimate_bandwidth(
+    X: Matrix,
+    *,
+    quantile: float = 0.3,
+    n_samples: int | None = None,
+    random_state: Seed = 0,
+    n_jobs: int | None = None,
+) -> float:
+    """A bandwidth for `MeanShift`: the mean radius about a row that holds a share of all rows.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+    quantile : float, default=0.3
+        That share, from 0 to 1.
+    n_samples : int, default=None
+        Use only so many rows, drawn at random. The time is quadratic in their number.
+    random_state : int, RandomState or None, default=0
+    n_jobs : int, default=None
+        The number of threads, as for `MeanShift`.
+
+    Returns
+    -------
+    float
+    """
+    with threads_for(n_jobs):
+        return mean_radius(X, quantile, n_samples, random_state)

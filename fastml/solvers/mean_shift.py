@@ -1,0 +1,155 @@
+"""Mean shift with a flat kernel (Fukunaga and Hostetler, 1975; Comaniciu and Meer, 2002).
+
+Each seed moves to the mean of the rows within `bandwidth` of it, until it hardly moves. Of the
+modes so found, one is dropped if a kept mode with more rows about it lies within `bandwidth`.
+All seeds take their steps together, so that each step is one search of tree against tree.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import warn, warn_unconverged
+from fastml.solvers.neighbors import NeighborIndex
+from fastml.solvers.neighbors_index import index_tree
+from fastml.solvers.neighbors_metrics import as_dense, checked_table, typical_gap
+from fastml.solvers.neighbors_pairs import EUCLIDEAN, each_block
+from fastml.solvers.neighbors_radius import summer
+
+SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
+MOST_MODES = 1024  # whose neighbours are listed at once
+HEAP_SHARE = 1 / 64  # to rank more of the rows than this, it is faster to measure them all
+NO_CLUSTER = -1
+
+
+class MeanShiftResult(NamedTuple):
+    """What `fit_mean_shift` found."""
+
+    centres: Array  # in the dtype of X; the one with the most rows within the bandwidth comes first
+    labels: Array
+    bandwidth: float
+    n_iter: int  # the most steps that a seed took before its last
+
+
+def fit_mean_shift(
+    X: Matrix,
+    bandwidth: float | None = None,
+    *,
+    seeds: Matrix | None = None,
+    bin_seeding: bool = False,
+    min_bin_freq: int = 1,
+    cluster_all: bool = True,
+    max_iter: int = 300,
+) -> MeanShiftResult:
+    """Cluster the rows of a dense X about the modes of their density.
+
+    The parameters are those of `fastml.cluster.MeanShift`. It warns if a seed is still moving
+    after `max_iter` steps.
+    """
+    bin_seeding = _checks.boolean("bin_seeding", bin_seeding)
+    min_bin_freq = _checks.integer("min_bin_freq", min_bin_freq, 1)
+    cluster_all = _checks.boolean("cluster_all", cluster_all)
+    max_iter = _checks.integer("max_iter", max_iter, 0)
+    table = _dense("X", X)
+    starts = table if seeds is None else _dense("seeds", seeds)
+    if starts.shape[1] != table.shape[1]:
+        raise ValueError(f"seeds must have {table.shape[1]} columns; got shape {starts.shape}.")
+    if bandwidth is None:
+        bandwidth = mean_radius(table)
+    else:
+        bandwidth = _checks.real("bandwidth", bandwidth, 0, ends="()")
+    if seeds is None and bin_seeding and bandwidth:
+        starts = _bin_seeds(table, bandwidth, min_bin_freq)
+
+    modes, counts, n_iter = _climb(table, starts, bandwidth, max_iter)
+    if not counts.any():
+        raise ValueError(
+            f"No point of X is within bandwidth={bandwidth:g} of a seed. Choose other seeds, or a "
+            "larger bandwidth."
+        )
+    centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
+    distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
+    if not cluster_all:
+        labels[distances > bandwidth] = NO_CLUSTER
+    return MeanShiftResult(centres, labels, bandwidth, n_iter)
+
+
+def mean_radius(
+    X: Matrix, quantile: float = 0.3, n_samples: int | None = None, random_state: Seed = 0
+) -> float:
+    """The mean radius that holds a `quantile` of the rows, over all or `n_samples` of them."""
+    quantile = _checks.real("quantile", quantile, 0, 1, ends="[]")
+    table, generator = _dense("X", X), _checks.random_state(random_state)
+    if n_samples is not None:
+        n_samples = _checks.integer("n_samples", n_samples, 1)
+        table = table[generator.permutation(len(table))[:n_samples]]
+    k = max(int(len(table) * quantile), 1)
+    if k <= HEAP_SHARE * len(table):
+        return float(NeighborIndex(table).kth_distances(k).mean())
+    unit, radii = EUCLIDEAN.unit(typical_gap(table)), np.empty(len(table))
+
+    def select(rows: slice, squares: Array) -> None:
+        squares.partition(k - 1)
+        radii[rows] = np.sqrt(squares[:, k - 1])
+
+    each_block(table / np.float64(unit), select)
+    return float(radii.mean() * unit)
+
+
+def _dense(name: str, X: Any) -> Array:
+    return as_dense(checked_table(name, _checks.matrix(name, X, scan=False), EUCLIDEAN))
+
+
+def _bin_seeds(X: Array, width: float, least_rows: int) -> Array:
+    """The points of a grid to which enough rows are nearest."""
+    cells = np.round(X / np.float64(width))
+    cells = cells[np.lexsort(cells.T)]
+    firsts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)])
+    full = firsts[np.diff(firsts, append=len(cells)) >= least_rows]
+    if len(full) == len(X):
+        warn(f"Binning saves nothing at bandwidth={width:g}, so every row is a seed.")
+        return X
+    return np.asarray(cells[full] * width)
+
+
+def _climb(X: Array, seeds: Array, bandwidth: float, max_iter: int) -> tuple[Array, Array, int]:
+    """Where each seed comes to rest, the rows of which that is the mean, and the steps taken."""
+    index = index_tree(X, EUCLIDEAN)
+    assert index is not None
+    # Offsets from here are no larger than the values or their range, and sum with little rounding.
+    origin = np.zeros(X.shape[1]).clip(X.min(axis=0), X.max(axis=0))
+    with np.errstate(over="ignore", invalid="ignore"):
+        sum_within = summer(index, bandwidth, origin)
+    modes, counts = seeds.astype(np.float64), np.zeros(len(seeds), np.int64)
+    moving, n_iter = np.arange(len(seeds)), -1
+    while len(moving) and n_iter < max_iter:
+        n_iter += 1
+        found, sums = sum_within(modes[moving])
+        moving, sums, found = moving[found > 0], sums[found > 0], found[found > 0]
+        if not np.isfinite(sums).all():
+            raise ValueError("X is too large: a sum of its rows overflows float64.")
+        means, counts[moving] = origin + sums / found[:, None], found
+        if not bandwidth:  # every mean is the seed itself, but for rounding
+            return modes, counts, 0
+        steps = np.linalg.norm((means - modes[moving]) / bandwidth, axis=1)
+        modes[moving], moving = means, moving[steps > SETTLED]
+    if len(moving):
+        warn_unconverged(f"Mean shift left {len(moving):,} seeds moving at max_iter={max_iter}.")
+    return modes, counts, n_iter
+
+
+def _distinct(modes: Array, counts: Array, bandwidth: float) -> Array:
+    """Keep modes in descending order of (count, coordinates), unless a kept one is near."""
+    modes = modes[np.lexsort((*modes.T[::-1], counts))[::-1]]
+    index, kept = NeighborIndex(modes), list[int]()
+    undecided = np.ones(len(modes), bool)
+    # Thousands of seeds may share a mode, so many lists are made at once only when many are kept.
+    while len(batch := np.flatnonzero(undecided)[: min(len(kept) + 1, MOST_MODES)]):
+        near = index.within(modes[batch], bandwidth, distances=False)
+        for mode, start, stop in zip(batch, near.indptr, near.indptr[1:], strict=False):
+            if undecided[mode]:
+                kept.append(mode)
+                undecided[near.rows[start:stop]] = False
+    return modes[kept]
