@@ -1,51 +1,44 @@
 """Carry settings into joblib's workers, which start with none.
 
-joblib has no hook for this but its register of backends. So the first time that a program chooses
-a fastml backend, joblib's own are replaced by subclasses that differ in one way: where a setting
-is in force when `Parallel` is called, they run each batch inside it.
+joblib has no hook for this. Its register of backends would miss nested pools, and any backend that
+is open already. So the first time that a program chooses a fastml backend, `Parallel` is changed in
+one way: where a setting is in force when it is called, it runs each task inside that setting.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sized
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 Capture = Callable[[], dict[str, Any]]
 Apply = Callable[..., AbstractContextManager[None]]
 
 
-@dataclass
-class _Batch:
-    run: Callable[[], Any]
+@dataclass(eq=False)  # the Dask backend hashes its functions
+class _Carried:
+    function: Callable[..., Any]
     apply: Apply
     settings: dict[str, Any]
 
-    def __call__(self) -> Any:
+    def __call__(self, /, *arguments: Any, **options: Any) -> Any:
         with self.apply(**self.settings):
-            return self.run()
+            return self.function(*arguments, **options)
 
 
 @cache
 def carry_into_workers(capture: Capture, apply: Apply) -> None:
-    """From now on, run joblib's batches inside `apply(**capture())`."""
-    import joblib.parallel
+    """From now on, run joblib's tasks inside `apply(**capture())`."""
+    from joblib import Parallel
 
-    for name in {"threading", "loky", "multiprocessing"} & joblib.parallel.BACKENDS.keys():
-        carrier = _carrier(joblib.parallel.BACKENDS[name], capture, apply)
-        joblib.register_parallel_backend(name, carrier)
+    call = Parallel.__call__
 
+    @wraps(call)
+    def carrying(parallel: Any, iterable: Iterable[Any]) -> Any:
+        # Now: later tasks are taken by joblib's own threads, which cannot see the caller's.
+        if settings := capture():
+            tasks = ((_Carried(task, apply, settings), *rest) for task, *rest in iterable)
+            iterable = list(tasks) if isinstance(iterable, Sized) else tasks
+        return call(parallel, iterable)
 
-def _carrier(backend: Any, capture: Capture, apply: Apply) -> type:
-    class Carrier(backend):
-        def start_call(self) -> None:
-            # Later batches are submitted from joblib's own threads, which cannot see the caller's.
-            self.carried = capture()
-            super().start_call()
-
-        def submit(self, func: Callable[[], Any], callback: Any = None) -> Any:
-            batch = _Batch(func, apply, self.carried) if self.carried else func
-            return super().submit(batch, callback)
-
-    Carrier.__name__ = backend.__name__  # joblib prints it
-    return Carrier
+    Parallel.__call__ = carrying

@@ -72,6 +72,16 @@ def test_the_backend_follows_work_into_joblib(workers):
     assert backends() == {"auto"}
 
 
+@pytest.mark.parametrize("workers", ["loky", "threading"])
+def test_the_backend_follows_work_into_nested_pools(workers):
+    def nested():
+        return joblib.Parallel(2)(joblib.delayed(fastml.get_config)() for _ in range(4))
+
+    with joblib.parallel_config(workers), fastml.config_context(backend="cython"):
+        found = joblib.Parallel(2)([joblib.delayed(nested)() for _ in range(2)])
+    assert {each["backend"] for inner in found for each in inner} == {"cython"}
+
+
 def test_threads_follow_openmp_unless_they_are_set():
     import sklearn.cluster  # noqa: F401 (loads OpenMP)
 
