@@ -159,9 +159,8 @@ class Blocks(ABC):
         row_work = cut.work_per_value * self.size / n_rows + cut.work_per_row
         step = _block_rows(n_rows, row_work, cut.least_rows)
         if not self.in_memory:
-            step = min(
-                step, _whole_tiles(max(MOST_VALUES // (n_columns + ROW_VALUES), cut.least_rows))
-            )
+            most_rows = max(MOST_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
+            step = min(step, most_rows if most_rows < WHOLE_TILES else _whole_tiles(most_rows))
         return spans(length, step)
 
     def _prepared(self, block: Block) -> Block:
@@ -198,13 +197,15 @@ class LocalBlocks(Blocks):
         self.is_weighted = weights is not None
         y = None if y is None else checked_y(y, n_rows)
         rows = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
+        in_place = self.in_memory or _checks.is_ready(table, cut.any_order)
+        cut = cut if in_place else cut._replace(least_rows=1)  # or a wide block's copy is large
         cuts = [] if self.is_sparse and cut.by_column else self._spans(cut, n_rows)
         self._blocks = [rows.part(span, {}) for span in cuts] if len(cuts) > 1 else [rows]
         self._whole: Block | None = rows
         if self.in_memory:
             return
         self.mapped, self.row_room = table, spare_memory() / n_rows
-        if not _checks.is_ready(table, cut.any_order):
+        if not in_place:
             self._whole, self._changes = None, (partial(in_kernel_form, cut.any_order),)
         if cut.scan and table.dtype.kind == "f":
             run_tasks(lambda block: _checks.finite("X", block.X).size, self._blocks)

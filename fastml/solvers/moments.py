@@ -60,6 +60,7 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
 
 def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
     """The labels as int32, and the size of each class."""
+    _checks.not_lazy(labels=labels)
     numbers = np.asarray(labels)
     if numbers.shape != (n_rows,) or numbers.dtype.kind not in "iu":
         raise ValueError(f"labels must be {n_rows} integers, one for each row of X.")

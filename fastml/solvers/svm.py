@@ -170,6 +170,7 @@ def fit_svr(
 
 
 def _encode(y: Any) -> tuple[Array, Array]:
+    _checks.not_lazy(y=y)
     labels = np.asarray(y)
     if labels.ndim != 1 or not len(labels):
         raise ValueError(f"y must hold one label for each row; got shape {labels.shape}.")

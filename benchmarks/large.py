@@ -1,0 +1,158 @@
+"""Fits of data outside memory.
+
+python -m benchmarks.large capped   a file four times a cap on the process's private memory (Linux)
+python -m benchmarks.large huge     a file of more than 2^31 values, in Fortran order
+python -m benchmarks.large dask     k-means on two one-core workers, beside dask-ml if it is there
+"""
+
+import argparse
+import resource
+import shutil
+import tempfile
+import time
+import tracemalloc
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.exceptions import ConvergenceWarning
+
+from benchmarks.workers import local_cluster
+from fastml.cluster import KMeans
+from fastml.decomposition import PCA
+from fastml.linear_model import ElasticNet, Lasso, LinearRegression, LogisticRegression, Ridge
+from fastml.mixture import GaussianMixture
+from fastml.naive_bayes import GaussianNB
+
+COLUMNS, CLUSTERS = 32, 4
+PIECE = 1 << 16  # rows that are made, or checked, at a time
+CENTRES = 3 * np.random.default_rng(0).standard_normal((CLUSTERS, COLUMNS))
+COEF = np.cos(np.arange(COLUMNS))
+SHORT_FIT, LONG_FIT = 1, 21  # iterations; the difference between two fits leaves out their set-up
+
+
+def write_files(folder, n_rows, order):
+    """Clusters, a noisy linear target and noisy classes. The last cluster is in the last rows."""
+    if shutil.disk_usage(folder).free < 1.5 * n_rows * (4 * COLUMNS + 5):
+        raise SystemExit(f"{folder} has too little free space.")
+    create, rng = np.lib.format.open_memmap, np.random.default_rng(1)
+    X = create(folder / "X.npy", "w+", np.float32, (n_rows, COLUMNS), fortran_order=order == "F")
+    y = create(folder / "y.npy", "w+", np.float32, (n_rows,))
+    classes = create(folder / "classes.npy", "w+", np.int8, (n_rows,))
+    for start in range(0, n_rows, PIECE):
+        rows = np.arange(start, min(start + PIECE, n_rows))
+        cluster = rows * CLUSTERS // n_rows
+        noise = (rng.random((len(rows), COLUMNS), np.float32) - 0.5) * 12**0.5
+        X[start : start + PIECE] = piece = noise + CENTRES.astype(np.float32)[cluster]
+        y[start : start + PIECE] = np.einsum("ij,j", piece, COEF) + rng.standard_normal(len(rows))
+        classes[start : start + PIECE] = (cluster == CLUSTERS - 1) ^ (rng.random(len(rows)) < 0.1)
+
+
+def verdict(model, X, y):
+    """How near the model is to what was planted."""
+    if is_regressor(model):
+        return f"coefficients within {np.abs(model.coef_ - COEF).max():.1e}"
+    if is_classifier(model):
+        return f"accuracy {model.score(X[-PIECE:], y[-PIECE:]):.3f} of 0.9 on the last rows"
+    if isinstance(model, PCA):
+        return f"mean within {np.abs(model.mean_ - CENTRES.mean(0)).max():.1e}"
+    found = model.cluster_centers_ if isinstance(model, KMeans) else model.means_
+    return f"centres within {np.abs(found[:, None] - CENTRES).max(2).min(0).max():.1e}"
+
+
+def fit_file(folder, n_rows, order, cap=None):
+    models = [
+        KMeans(CLUSTERS, random_state=0),
+        GaussianMixture(CLUSTERS, random_state=0),
+        LinearRegression(),
+        Ridge(),
+        Lasso(1e-3),
+        ElasticNet(1e-3),
+        LogisticRegression(),
+        GaussianNB(),
+        PCA(3),
+    ]
+    write_files(folder, n_rows, order)
+    if cap:
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    X, y, classes = (np.load(folder / f"{name}.npy", "r") for name in ("X", "y", "classes"))
+    print(f"{n_rows:,} x {COLUMNS} = {X.size:,} values, {X.nbytes / 1e9:.2f} GB, order {order}")
+    if cap:
+        try:
+            np.empty(cap, np.uint8)
+        except MemoryError:
+            print(f"Private memory is capped at {cap / 1e9:.2f} GB.")
+        else:
+            raise SystemExit("This system does not enforce the cap.")
+    while models:
+        model = models.pop(0)  # so that its labels are let go before the next fit
+        target = y if is_regressor(model) else classes if is_classifier(model) else None
+        some = slice(None, None, n_rows // 20_000)
+        model.fit(X[some], None if target is None else target[some])  # loads the kernels
+        tracemalloc.start()
+        start = time.perf_counter()
+        model.fit(X, target)
+        seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        name, check = type(model).__name__, verdict(model, X, target)
+        print(f"{name:20}{seconds:7.1f} s{peak / 1e6:6.0f} MB at most   {check}", flush=True)
+
+
+def beside_dask_ml(n_rows, n_clusters):
+    import dask.array as da
+    from distributed import Client, wait
+
+    rivals = {"fastml": KMeans}
+    if find_spec("dask_ml"):
+        from dask_ml.cluster import KMeans as TheirKMeans
+
+        rivals["dask-ml"] = TheirKMeans
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    with local_cluster() as cluster, Client(cluster):
+        # Rows without clusters keep moving, which is the hardest case for fastml's bounds.
+        X = da.random.default_rng(0).random((n_rows, COLUMNS), chunks=(-(-n_rows // 8), -1))
+        X = X.persist()
+        wait(X)
+        start, each = X[:n_clusters].compute(), {}
+        print(f"{n_rows:,} x {COLUMNS} in 8 chunks, {n_clusters} clusters")
+        for name, kind in rivals.items():
+            seconds = {}
+            for max_iter in SHORT_FIT, SHORT_FIT, LONG_FIT:  # the first loads the kernels
+                began = time.perf_counter()
+                model = kind(n_clusters, init=start, max_iter=max_iter, tol=0).fit(X)
+                seconds[max_iter] = time.perf_counter() - began
+            assert model.n_iter_ == LONG_FIT
+            each[name] = (seconds[LONG_FIT] - seconds[SHORT_FIT]) / (LONG_FIT - SHORT_FIT)
+            print(
+                f"{name:8}{1000 * each[name]:7.0f} ms an iteration{seconds[LONG_FIT]:7.1f} s in all"
+                f"   inertia {model.inertia_:.6g}"
+            )
+    if "dask-ml" in each:
+        print(f"{each['dask-ml'] / each['fastml']:.1f} times as fast for each iteration")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("what", choices=["capped", "huge", "dask"])
+    parser.add_argument("--cap", type=float, default=1.0, help="in GB, for `capped`")
+    parser.add_argument("--folder", help="for the files, which are deleted afterwards")
+    parser.add_argument("--rows", type=int, default=2_000_000, help="for `dask`")
+    parser.add_argument("--clusters", type=int, default=64, help="for `dask`")
+    options = parser.parse_args()
+    if options.what == "dask":
+        beside_dask_ml(options.rows, options.clusters)
+        return
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        if options.what == "capped":
+            cap = int(options.cap * 1e9)
+            fit_file(Path(folder), cap // COLUMNS, "C", cap)
+        else:
+            fit_file(Path(folder), 2**31 // COLUMNS * 17 // 16, "F")
+
+
+if __name__ == "__main__":
+    main()
