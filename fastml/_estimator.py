@@ -43,7 +43,7 @@ class Estimator(Storable, BaseEstimator):
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         """X (and y, if given) as arrays, noting the columns. Solvers check the values."""
         if y is NO_TARGET and options.keys() <= {"accept_sparse"} and _is_plain(X) and X.shape[1]:
-            vars(self).pop("feature_names_in_", None)  # all that scikit-learn would do, and slowly
+            self.__dict__.pop("feature_names_in_", None)  # all that scikit-learn would do, slowly
             self.n_features_in_: int = X.shape[1]
             return X
         return self._validated(X, y, True, options)
