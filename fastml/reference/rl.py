@@ -1,0 +1,110 @@
+"""Planning and learning in a finite decision process, as the textbook has them.
+
+`moves` is a CSR matrix with the row `state * n_actions + action`. What a row lacks to sum to 1 is
+its chance of ending the episode. `rewards` is a table by state and action.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastml._typing import Array, Matrix
+
+
+def action_values(moves: Matrix, rewards: Array, gamma: float, values: Array) -> Array:
+    return np.asarray(rewards + gamma * (moves @ values).reshape(rewards.shape))
+
+
+def value_iteration(moves: Matrix, rewards: Array, gamma: float, tol: float = 1e-8) -> Array:
+    """The optimal values, within `tol` times the largest. gamma is below 1."""
+    values = np.zeros(len(rewards))
+    while True:
+        previous, values = values, action_values(moves, rewards, gamma, values).max(1)
+        if gamma * abs(values - previous).max() <= (1 - gamma) * tol * abs(values).max():
+            return np.asarray(values)
+
+
+def evaluate_policy(moves: Matrix, rewards: Array, policy: Array, gamma: float) -> Array:
+    """The values of one action for each state, by a dense solve."""
+    states = np.arange(len(rewards))
+    chain = moves[states * rewards.shape[1] + policy].toarray()
+    return np.linalg.solve(np.eye(len(states)) - gamma * chain, rewards[states, policy])
+
+
+def policy_iteration(moves: Matrix, rewards: Array, gamma: float) -> Array:
+    policy = rewards.argmax(1)
+    while True:
+        values = evaluate_policy(moves, rewards, policy, gamma)
+        q = action_values(moves, rewards, gamma, values)
+        gaining = q.max(1) > values + 1e-12 * abs(values).max()
+        if not gaining.any():
+            return values
+        policy = np.where(gaining, q.argmax(1), policy)
+
+
+class Game:
+    """Plays episodes in a process in which every action is available."""
+
+    def __init__(self, moves: Matrix, rewards: Array, start: Array, seed: int = 0) -> None:
+        self.rewards, self.start, self.end = rewards, start.cumsum(), len(rewards)
+        self.cumulative = [row.cumsum() for row in np.split(moves.data, moves.indptr[1:-1])]
+        self.successors = [[*row, self.end] for row in np.split(moves.indices, moves.indptr[1:-1])]
+        self.rng = np.random.default_rng(seed)
+
+    def episode(self, q: Array, epsilon: float, max_steps: int) -> Iterator[tuple[Any, ...]]:
+        """The (state, action, reward, next state) of an epsilon-greedy agent's steps."""
+        rng, n_actions = self.rng, q.shape[1]
+        state = self.start.searchsorted(rng.random() * self.start[-1], "right")
+        for _ in range(max_steps):
+            if rng.random() < epsilon:
+                action = rng.integers(n_actions)
+            else:
+                best = np.flatnonzero(q[state] == q[state].max())
+                action = best[int(rng.random() * len(best))]
+            pair = state * n_actions + action
+            successor = self.successors[pair][self.cumulative[pair].searchsorted(rng.random())]
+            yield state, action, self.rewards[state, action], successor
+            if (state := successor) == self.end:
+                return
+
+
+def q_learning(game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float) -> Any:
+    """The action values and their updates, after an episode for each epsilon."""
+    q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
+    for epsilon in epsilons:
+        for state, action, reward, successor in game.episode(q, epsilon, max_steps):
+            error = reward + gamma * q[successor].max() - q[state, action]
+            q[state, action] += error / (1 + fading * visits[state, action])
+            visits[state, action] += 1
+    return q[:-1], visits[:-1]
+
+
+def monte_carlo_control(
+    game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float, first_visit: bool
+) -> Any:
+    """The action values and their updates, after an episode for each epsilon."""
+    q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
+    for epsilon in epsilons:
+        steps = list(game.episode(q, epsilon, max_steps))
+        first = {step[:2]: t for t, step in reversed(list(enumerate(steps)))}
+        to_come = q[steps[-1][3]].max()
+        for t, (state, action, reward, _) in reversed(list(enumerate(steps))):
+            to_come = reward + gamma * to_come
+            if not first_visit or first[state, action] == t:
+                error = to_come - q[state, action]
+                q[state, action] += error / (1 + fading * visits[state, action])
+                visits[state, action] += 1
+    return q[:-1], visits[:-1]
+
+
+def monte_carlo_evaluation(
+    game: Game, policy: Array, gamma: float, n_episodes: int, max_steps: int
+) -> tuple[float, float]:
+    """The mean return of whole episodes, and its standard error."""
+    prefers = np.eye(game.rewards.shape[1])[policy]
+    returns = [
+        sum(gamma**t * step[2] for t, step in enumerate(game.episode(prefers, 0, max_steps)))
+        for _ in range(n_episodes)
+    ]
+    return float(np.mean(returns)), float(np.std(returns, ddof=1) / np.sqrt(n_episodes))

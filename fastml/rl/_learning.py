@@ -1,0 +1,257 @@
+"""Learning from play, in an MDP or in a live environment."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from fastml._estimator import atomic
+from fastml._typing import Array, Seed
+from fastml.rl._base import Tabular
+from fastml.rl._gymnasium import Numbered
+from fastml.rl._mdp import MDP
+from fastml.solvers.rl_learning import Learned, fit_monte_carlo_control, fit_q_learning
+from fastml.solvers.rl_monte_carlo import Estimates, fit_monte_carlo_evaluation
+
+Result = TypeVar("Result", Learned, Estimates)
+
+
+class _Player(Tabular):
+    def _play(self, solver: Callable[..., Result], problem: Any) -> Result:
+        if isinstance(problem, MDP):
+            problem, self._ranges = problem.process, problem._ranges
+        else:
+            problem = Numbered(problem)
+            self._ranges = problem.ranges
+        result = solver(problem, **self.get_params(deep=False))
+        self.value_, self.q_, self.policy_ = result.values, result.q, result.policy
+        self.visits_: Array = result.visits
+        self.learning_curve_: Array = result.episode_rewards
+        self.episode_lengths_: Array = result.episode_lengths
+        self.n_steps_ = int(result.episode_lengths.sum())
+        self.n_truncated_: int = result.n_truncated
+        return result
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if not (
+            self.visits_.shape == self.q_.shape
+            and self.visits_.min() >= 0
+            and self.learning_curve_.shape == self.episode_lengths_.shape
+            and np.isfinite(self.learning_curve_).all()
+            and self.n_steps_ == self.episode_lengths_.sum()
+            and 0 <= self.n_truncated_ <= len(self.episode_lengths_)
+        ):
+            raise ValueError("its record of the episodes is not consistent.")
+
+
+class QLearning(_Player):
+    """Watkins' Q-learning: after each step, move the action's value towards its backup.
+
+    The agent explores with probability epsilon, and breaks ties at random. It learns the values of
+    the optimal policy, whichever it follows.
+
+    Parameters
+    ----------
+    gamma : float from 0 to 1, default=0.99
+        The discount.
+    n_episodes : int, default=20_000
+    max_steps : int, default=1000
+        An episode is cut short after so many steps. That is no termination, any more than an
+        environment's truncation is: the last state keeps its value.
+    learning_rate : "auto", "mean" or float in (0, 1], default="auto"
+        The size of the nth update of an action's value: 1 / (1 + 0.03 (n - 1)) for "auto", 1 / n
+        for "mean", or a constant.
+    epsilon : float from 0 to 1, default=1.0
+        The probability of a random action in the first episode.
+    final_epsilon : float from 0 to 1, default=0.1
+        Epsilon falls to this by the last episode, with the square of the share still to play. An
+        `epsilon` that is lower already stays constant.
+    random_state : int, RandomState or None, default=None
+        Seeds a live environment too.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    q_ : ndarray of shape (n_states, n_actions)
+        The value of each action; 0 where it was never tried, and -inf where it is not available.
+    value_ : ndarray of shape (n_states,)
+        The greatest of each row of `q_`.
+    policy_ : ndarray of shape (n_states,)
+        The best column of `q_` in each state. With gamma=1, where that would never end, a nearly
+        as good one that does.
+    visits_ : ndarray of shape (n_states, n_actions)
+        How many updates lie behind each entry of `q_`.
+    learning_curve_ : ndarray of shape (n_episodes,)
+        The sum of each episode's rewards, not discounted, with the exploration of its time.
+    episode_lengths_ : ndarray of shape (n_episodes,)
+    n_steps_ : int
+    n_truncated_ : int
+        The episodes that were cut short.
+    """
+
+    def __init__(
+        self,
+        gamma: float = 0.99,
+        *,
+        n_episodes: int = 20_000,
+        max_steps: int = 1000,
+        learning_rate: float | str = "auto",
+        epsilon: float = 1.0,
+        final_epsilon: float = 0.1,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.gamma = gamma
+        self.n_episodes = n_episodes
+        self.max_steps = max_steps
+        self.learning_rate = learning_rate
+        self.epsilon = epsilon
+        self.final_epsilon = final_epsilon
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic
+    def fit(self, problem: Any) -> Self:
+        """Learn from an MDP, or from a Gymnasium environment with discrete spaces."""
+        self._play(fit_q_learning, problem)
+        return self
+
+
+class MonteCarloControl(_Player):
+    """On-policy Monte Carlo control: after each episode, move its actions towards their returns.
+
+    The values are those of the exploring agent, so they lie below the optimum, and the policy
+    keeps a margin from dangers that a random step could meet.
+
+    Parameters
+    ----------
+    gamma : float from 0 to 1, default=0.99
+        The discount.
+    first_visit : bool, default=True
+        Learn only from the first time that an episode takes an action in a state, or every time.
+    n_episodes : int, default=100_000
+    max_steps : int, default=1000
+        An episode is cut short after so many steps. Its returns, like those of an episode that the
+        environment truncates, are completed by the value of its last state.
+    learning_rate : "auto", "mean" or float in (0, 1], default="auto"
+        The size of the nth update of an action's value: 1 / (1 + 0.01 (n - 1)) for "auto", 1 / n
+        for "mean", or a constant.
+    epsilon, final_epsilon : float from 0 to 1, default=1.0 and 0.03
+        The probability of a random action in the first episode and the last, as in `QLearning`.
+    random_state : int, RandomState or None, default=None
+        Seeds a live environment too.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    q_, value_, policy_, visits_, learning_curve_, episode_lengths_, n_steps_, n_truncated_
+        As in `QLearning`.
+    """
+
+    def __init__(
+        self,
+        gamma: float = 0.99,
+        *,
+        first_visit: bool = True,
+        n_episodes: int = 100_000,
+        max_steps: int = 1000,
+        learning_rate: float | str = "auto",
+        epsilon: float = 1.0,
+        final_epsilon: float = 0.03,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.gamma = gamma
+        self.first_visit = first_visit
+        self.n_episodes = n_episodes
+        self.max_steps = max_steps
+        self.learning_rate = learning_rate
+        self.epsilon = epsilon
+        self.final_epsilon = final_epsilon
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic
+    def fit(self, problem: Any) -> Self:
+        """Learn from an MDP, or from a Gymnasium environment with discrete spaces."""
+        self._play(fit_monte_carlo_control, problem)
+        return self
+
+
+class MonteCarloEvaluation(_Player):
+    """The values of a given policy, as the means of its sampled returns, with standard errors.
+
+    Parameters
+    ----------
+    policy : array of shape (n_states,) or (n_states, n_actions)
+        Each state's action, or the probability of each action.
+    gamma : float from 0 to 1, default=0.99
+        The discount.
+    first_visit : bool, default=True
+        Count only the first visit of an episode to a state, or every one.
+    n_episodes : int, default=10_000
+    max_steps : int, default=1000
+        An episode is cut short after so many steps. Its returns, like those of an episode that the
+        environment truncates, are completed by the value of its last state.
+    random_state : int, RandomState or None, default=None
+        Seeds a live environment too.
+    verbose : int, default=0
+        Show a progress bar.
+
+    Attributes
+    ----------
+    value_ : ndarray of shape (n_states,)
+        NaN for a state in which no episode acted, as is usual for a terminal one.
+    standard_error_ : ndarray of shape (n_states,)
+        Of `value_`. It is infinite for a state that only one episode met.
+    start_value_, start_standard_error_ : float
+        The same for a whole episode, wherever it begins.
+    q_ : ndarray of shape (n_states, n_actions)
+        The mean return after each action; NaN where it was never taken.
+    policy_ : ndarray of shape (n_states,)
+        The given policy's likeliest action in each state.
+    visits_, learning_curve_, episode_lengths_, n_steps_, n_truncated_
+        As in `QLearning`.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        gamma: float = 0.99,
+        *,
+        first_visit: bool = True,
+        n_episodes: int = 10_000,
+        max_steps: int = 1000,
+        random_state: Seed = None,
+        verbose: int = 0,
+    ) -> None:
+        self.policy = policy
+        self.gamma = gamma
+        self.first_visit = first_visit
+        self.n_episodes = n_episodes
+        self.max_steps = max_steps
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @atomic
+    def fit(self, problem: Any) -> Self:
+        """Follow the policy in an MDP, or in a Gymnasium environment with discrete spaces."""
+        estimates = self._play(fit_monte_carlo_evaluation, problem)
+        self.standard_error_: Array = estimates.standard_errors
+        self.start_value_: float = estimates.start_value
+        self.start_standard_error_: float = estimates.start_standard_error
+        return self
+
+    def _check_values(self) -> None:
+        values = np.append(self.value_, self.start_value_)
+        errors = np.append(self.standard_error_, self.start_standard_error_)
+        means = np.append(values[np.append(self.visits_.any(1), True)], self.q_[self.visits_ > 0])
+        # Only returns that were cut short can fail to have a finite mean.
+        if not (
+            (errors[np.isfinite(values)] >= 0).all()
+            and (self.n_truncated_ or np.isfinite(means).all())
+        ):
+            raise ValueError("its estimates do not agree with their visits and standard errors.")

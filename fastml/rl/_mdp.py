@@ -1,0 +1,142 @@
+"""A finite Markov decision process."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastml._layouts.rl import Process
+from fastml._stored import Storable
+from fastml._typing import Array, Matrix
+from fastml.rl._gymnasium import Numbered
+from fastml.rl._numbering import check_ranges, plain_ranges
+from fastml.solvers.rl_process import (
+    check_process,
+    frozen,
+    outcome_matrix,
+    process_from_arrays,
+    process_from_outcomes,
+)
+
+
+class MDP(Storable):
+    """A finite Markov decision process, checked and copied on entry.
+
+    Parameters
+    ----------
+    transitions : array or sparse matrix
+        `transitions[s, a, t]` is the probability that action a leads from state s to state t. The
+        shape is (n_states, n_actions, n_states), or (n_states * n_actions, n_states) with the row
+        `s * n_actions + a`. A list of sparse (n_states, n_states) matrices, one for each action,
+        does too. Each row must sum to 1 within 1e-6, and is rescaled to do so.
+    rewards : array or sparse matrix
+        For acting in a state, of shape (n_states,); for an action in a state, of shape
+        (n_states, n_actions); or for a transition, in any form of `transitions`.
+    terminal : state numbers or a boolean mask, optional
+        Entering one of these states ends the episode. They are worth zero, and their own
+        transitions and rewards are not used.
+    start : int or array of shape (n_states,), optional
+        The state in which episodes begin, or the probability of each. By default all states that
+        are not terminal are equally likely.
+    available : boolean array of shape (n_states, n_actions), optional
+        The actions that can be taken; by default, all. The rows of the others are not used.
+
+    Attributes
+    ----------
+    n_states, n_actions : int
+    transitions : CSR array of shape (n_states * n_actions, n_states)
+        What a row lacks to sum to 1 is its probability of ending the episode.
+    rewards : ndarray of shape (n_states, n_actions)
+        The expected reward; -inf where the action is not available.
+    available : ndarray of shape (n_states, n_actions)
+    start : ndarray of shape (n_states,)
+    process : fastml.solvers.Process
+        The arrays as the solvers take them.
+    """
+
+    def __init__(
+        self,
+        transitions: Matrix,
+        rewards: Matrix,
+        terminal: Any = None,
+        *,
+        start: Any = None,
+        available: Any = None,
+    ) -> None:
+        self._keep(
+            process_from_arrays(transitions, rewards, terminal, start=start, available=available)
+        )
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        outcomes: Any,
+        terminal: Any = None,
+        *,
+        start: Any = None,
+        n_states: int | None = None,
+        n_actions: int | None = None,
+    ) -> Self:
+        """A process from rows of (state, action, probability, next state, reward, terminated).
+
+        The last column is optional; it ends the episode with that outcome, whichever state it
+        leads to. Several rows may lead to one state with different rewards. An action without rows
+        is not available. The counts default to the highest numbers in the rows, plus one.
+        """
+        counts = {"n_states": n_states, "n_actions": n_actions}
+        process = process_from_outcomes(outcomes, terminal, start=start, **counts)
+        return cls.__new__(cls)._keep(process)
+
+    @classmethod
+    def from_gymnasium(cls, env: Any) -> Self:
+        """The process of a toy-text environment, from its `P` and `initial_state_distrib`.
+
+        Nothing follows a transition that terminates. A time limit is no part of the process, and a
+        wrapper that could change the steps is refused.
+        """
+        numbered = Numbered(env)
+        return cls.__new__(cls)._keep(numbered.model(), numbered.ranges)
+
+    @property
+    def process(self) -> Process:
+        return frozen(Process(**self.arrays_))
+
+    @property
+    def n_states(self) -> int:
+        return len(self.rewards)
+
+    @property
+    def n_actions(self) -> int:
+        return int(self.rewards.shape[1])
+
+    @property
+    def transitions(self) -> Matrix:
+        matrix = outcome_matrix(check_process(self.process))[:, :-1]
+        matrix.sum_duplicates()
+        return matrix
+
+    @property
+    def rewards(self) -> Array:
+        return self.process.rewards
+
+    @property
+    def available(self) -> Array:
+        return np.isfinite(self.rewards)
+
+    @property
+    def start(self) -> Array:
+        return self.process.start
+
+    def __repr__(self) -> str:
+        return f"<MDP with {self.n_states:,} states and {self.n_actions:,} actions>"
+
+    def _keep(self, process: Process, ranges: list[Array] | None = None) -> Self:
+        self.arrays_: dict[str, Array] = process._asdict()
+        self._ranges = ranges or [plain_ranges(count) for count in process.rewards.shape]
+        return self
+
+    def _check_state(self) -> None:
+        check_ranges(self._ranges, check_process(self.process).rewards.shape)
+
+
+def known_model(problem: Any) -> MDP:
+    return problem if isinstance(problem, MDP) else MDP.from_gymnasium(problem)

@@ -1,0 +1,68 @@
+"""Numbers from zero for states or actions that are made of integers, each with its own range.
+
+The ranges are an array with a row for each part: its least value, and how many it has. The last
+part varies fastest.
+"""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from fastml._typing import Array
+from fastml.solvers.rl_process import floats
+
+
+def plain_ranges(count: int) -> Array:
+    return np.array([[0, count]])
+
+
+def count_of(ranges: Array) -> int:
+    return int(prod(ranges[:, 1].tolist()))
+
+
+def check_ranges(both: list[Array], shape: tuple[int, ...]) -> None:
+    """Raise unless the ranges of the states and of the actions number a table of this shape."""
+    for ranges, count in zip(both, shape, strict=True):
+        whole = ranges.dtype.kind == "i" and ranges.shape[1:] == (2,)
+        if not (whole and ranges[:, 1].min() > 0 and count_of(ranges) == count):
+            raise ValueError("its states or actions do not match their ranges.")
+
+
+def parts_of(value: Any) -> list[Any]:
+    """The integers in one observation. Those of a dict come in the order of its sorted keys."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, tuple | list):
+        return [part for member in value for part in parts_of(member)]
+    return value.ravel().tolist() if isinstance(value, np.ndarray) else [value]
+
+
+def numbers_of(states: Any, ranges: Array) -> Any:
+    """The number of each state. States of several parts have these along their last axis."""
+    if isinstance(states, Mapping | tuple):
+        states = parts_of(states)
+    elif isinstance(states, list) and states and isinstance(states[0], Mapping | tuple):
+        states = [parts_of(state) for state in states]
+    parts, (least, counts) = floats("states", states), ranges.T
+    if len(ranges) == 1:
+        parts = parts[..., None]
+    elif parts.shape[-1:] != (len(ranges),):
+        raise ValueError(f"A state has {len(ranges)} parts; got an array of shape {parts.shape}.")
+    valid = (parts >= least) & (parts < least + counts) & (parts == np.floor(parts))
+    if not valid.all():
+        place = tuple(np.argwhere(~valid)[0])
+        low, count = ranges[place[-1]]
+        what = "States" if len(ranges) == 1 else f"Part {place[-1]} of the states"
+        raise ValueError(
+            f"{what} must be whole numbers from {low} to {low + count - 1}; got {parts[place]:g}."
+        )
+    return np.ravel_multi_index(tuple((parts.astype(np.int64) - least).T), counts).T
+
+
+def values_of(numbers: Any, ranges: Array) -> Any:
+    """The inverse of `numbers_of`."""
+    if len(ranges) == 1:
+        return numbers + ranges[0, 0]
+    return np.stack(np.unravel_index(numbers, ranges[:, 1]), -1) + ranges[:, 0]
