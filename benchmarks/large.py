@@ -115,7 +115,7 @@ def beside_dask_ml(n_rows, n_clusters):
         X = da.random.default_rng(0).random((n_rows, COLUMNS), chunks=(-(-n_rows // 8), -1))
         X = X.persist()
         wait(X)
-        start, each = X[:n_clusters].compute(), {}
+        start, each, centres = X[:n_clusters].compute(), {}, {}
         print(f"{n_rows:,} x {COLUMNS} in 8 chunks, {n_clusters} clusters")
         for name, kind in rivals.items():
             seconds = {}
@@ -125,12 +125,13 @@ def beside_dask_ml(n_rows, n_clusters):
                 seconds[max_iter] = time.perf_counter() - began
             assert model.n_iter_ == LONG_FIT
             each[name] = (seconds[LONG_FIT] - seconds[SHORT_FIT]) / (LONG_FIT - SHORT_FIT)
+            centres[name] = model.cluster_centers_
             print(
                 f"{name:8}{1000 * each[name]:7.0f} ms an iteration{seconds[LONG_FIT]:7.1f} s in all"
-                f"   inertia {model.inertia_:.6g}"
             )
     if "dask-ml" in each:
-        print(f"{each['dask-ml'] / each['fastml']:.1f} times as fast for each iteration")
+        ratio, apart = each["dask-ml"] / each["fastml"], centres["fastml"] - centres["dask-ml"]
+        print(f"{ratio:.1f} times as fast for each; centres agree to {np.abs(apart).max():.0e}")
 
 
 def main():
@@ -140,7 +141,7 @@ def main():
     parser.add_argument("what", choices=["capped", "huge", "dask"])
     parser.add_argument("--cap", type=float, default=1.0, help="in GB, for `capped`")
     parser.add_argument("--folder", help="for the files, which are deleted afterwards")
-    parser.add_argument("--rows", type=int, default=2_000_000, help="for `dask`")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="for `dask`")
     parser.add_argument("--clusters", type=int, default=64, help="for `dask`")
     options = parser.parse_args()
     if options.what == "dask":

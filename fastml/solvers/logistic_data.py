@@ -37,7 +37,7 @@ def classification(
     if np.count_nonzero(totals) < 2:
         raise ValueError("Logistic regression needs two classes with weight; got only one class.")
     numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
-    blocks = blocks.derived(lambda block: replace(block, y=numbers.take(block.y)))
+    blocks = blocks.derived(lambda block: replace(block, y=numbers[_labels(block)]))
     if constant is not None:
         blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
     return Design(blocks, centre), totals / totals.sum()
@@ -47,7 +47,11 @@ def _class_totals(most_classes: int, block: Block) -> Array:
     if not 0 <= block.y.min() <= block.y.max() < most_classes:
         raise ValueError("labels must number the classes from zero.")
     weights = block.weights if len(block.weights) else None
-    return np.bincount(block.y.astype(np.intp, copy=False), weights)
+    return np.bincount(_labels(block), weights)
+
+
+def _labels(block: Block) -> Array:
+    return np.asarray(block.y, np.intp)
 
 
 def _add_padded(a: Array, b: Array) -> Array:
@@ -64,7 +68,7 @@ def _with_class_weights(blocks: Blocks, totals: Array, class_weight: Any) -> tup
         raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
 
     def change(block: Block) -> Block:
-        weights = factors.take(block.y)
+        weights = factors[_labels(block)]
         return replace(block, weights=weights * block.weights if len(block.weights) else weights)
 
     return blocks.derived(change, weighted=True), totals * factors
