@@ -4,6 +4,7 @@ Each new block is made orthogonal to the whole basis, and a full basis shrinks t
 vectors (Wu and Simon's thick restart). The start is pseudo-random, and the same in every run.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ EPS = float(np.finfo(np.float64).eps)
 ROUNDING = 16 * EPS  # of a product, relative to its size: no residual need be smaller
 MOST_ROUNDS = 8  # of orthogonalisation; two suffice unless the columns are dependent
 SOME_PASSES = 10  # what even one eigenpair takes on a spectrum that falls well
+BEST_GAIN = 50  # a step seldom shrinks the worst residual by more
 MOST_PASSES = 2000  # a spectrum that needs more is better factorised
 
 
@@ -37,6 +39,10 @@ class Plan(NamedTuple):
     def step_cost(self, size: int) -> float:
         """Rough nanoseconds of one step, besides the operator's."""
         return 2e5 + size * (self.capacity + 20 * self.width) * (0.4 + 0.02 * self.width)
+
+    def cost(self, size: int) -> float:
+        """The same for a whole search."""
+        return self.passes * self.step_cost(size) + 2 * eigh_cost(self.capacity)
 
 
 def plan_for(count: int) -> Plan:
@@ -74,23 +80,25 @@ def leading_eigenpairs(
     basis[:locked], own = known.vectors.T, basis[locked:]
     projected = np.zeros((plan.capacity, plan.capacity))  # the operator in that basis
     block = orthonormal(rng.standard_normal((size, width)), basis[:locked], rng)
-    filled, unchecked = 0, 0.0
+    filled, wait = 0, count // width + 1  # steps until the residuals are looked at
     for _ in range(int(min(budget / step_cost, MOST_PASSES))):
         own[filled : filled + width], filled = block.T, filled + width
         used, last, image = basis[: locked + filled], slice(filled - width, filled), times(block)
         overlaps = product(used, image)
         projected[:filled, last] = overlaps[locked:]
         image -= product(used.T, overlaps)
-        block, unchecked = orthonormal(image, used, rng), unchecked + step_cost
+        block, wait = orthonormal(image, used, rng), wait - 1
         full = filled + width > plan.capacity
-        if not full and (filled <= count or unchecked < 2 * eigh_cost(filled)):
+        if wait > 0 and not full:
             continue
-        (values, rotation), unchecked = eigenpairs(projected[:filled, :filled]), 0.0
+        values, rotation = eigenpairs(projected[:filled, :filled])
         top = max(values[0], 0)
         floor = ROUNDING * top**0.5 * known.values.max(initial=top) ** 0.5
         residuals = np.hypot.reduce(product(block.T, image) @ rotation[last, :count])
-        if (residuals <= np.maximum(tol * values[:count], floor)).all():
+        excess = (residuals / np.maximum(tol * values[:count], floor or 1)).max()
+        if excess <= 1:
             return Eigenpairs(values[:count], product(own[:filled].T, rotation[:, :count]))
+        wait = int(max(math.log(excess, BEST_GAIN), 2 * eigh_cost(filled) / step_cost))
         if full:
             kept = (count + plan.capacity) // 2 - width
             own[:kept], filled = product(own[:filled].T, rotation[:, :kept]).T, kept

@@ -19,7 +19,7 @@ from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn_unconverged
-from fastml.solvers.blocks import MOST_WORK, WHOLE_TILES, row_spans
+from fastml.solvers.blocks import LEAST_WORK, MOST_WORK, WHOLE_TILES, row_spans
 from fastml.solvers.design_rows import NOTHING
 from fastml.solvers.nmf_data import NonNegative
 from fastml.solvers.nmf_start import INITS, starting_factors
@@ -158,13 +158,16 @@ class _Factor:
         """Move some rows, whose products with the other factor are `pulls`. Gives the violation."""
         pulls = pulls - self.penalty.l1 if self.penalty.l1 else pulls
         values, plain, step = self.values[rows], self.plain[rows], numba_kernels("nmf").step
+        sweeps, row_work = self.sweeps, SWEEP_WORK * self.sweeps * gram.size
 
         def task(some: slice) -> float:
             return float(
-                step(gram, pulls[some], order, self.sweeps, momentum, values[some], plain[some])
+                step(gram, pulls[some], order, sweeps, momentum, values[some], plain[some])
             )
 
-        return sum(run_tasks(task, row_spans(len(pulls), SWEEP_WORK * self.sweeps * gram.size)))
+        if len(pulls) * row_work <= LEAST_WORK:
+            return task(slice(None))
+        return sum(run_tasks(task, row_spans(len(pulls), row_work)))
 
     def retreat(self) -> None:
         self.values[:] = self.plain
@@ -183,9 +186,9 @@ def _iterate(
     """A turn of each, in one pass over X. Gives the violation, and the objective less |X|^2 / 2."""
     violations, gram = {}, _ridged(H.gram, W.penalty)
 
-    def move(rows: slice, pulls: Array) -> Array:
+    def move(rows: slice, pulls: Array) -> None:
         violations[rows.start] = W.turn(rows, pulls, gram, order, momentum)
-        return W.values[rows]
+        pulls[:] = W.values[rows]
 
     pulls = data.table.through(H.values, move).astype(data.dtype, copy=False)
     W.gram = _gram(W.values)
@@ -246,10 +249,10 @@ def _error(data: NonNegative, W: Array, H: Array, pulls: Array) -> float:
 
 def _gram(factor: Array) -> Array:
     """In float64."""
+    if len(factor) <= GRAM_ROWS:
+        return product(factor.T, factor).astype(np.float64, copy=False)
     return map_reduce(
-        lambda rows: product(factor[rows].T, factor[rows]).astype(np.float64),
-        spans(len(factor), GRAM_ROWS),
-        operator.iadd,
+        lambda rows: _gram(factor[rows]), spans(len(factor), GRAM_ROWS), operator.iadd
     )
 
 

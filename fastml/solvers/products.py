@@ -15,7 +15,9 @@ from fastml.solvers.blocks import MOST_WORK, dense_rows, row_spans
 from fastml.solvers.design_rows import NOTHING, even_spans
 
 READ_WORK = 16  # copying a value takes as long as so many multiply-adds
-SPARSE_WORK = 1 << 21  # in a task, of multiply-adds that each wait for their operand
+TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
+CALL_WORK = 2 * MOST_WORK  # only a task of few and very long rows is cut into several calls
+SPARSE_WORK = 1 << 22  # in a task, of multiply-adds that each wait for their operand
 # NumPy takes the products that BLAS would keep on one thread, so small fits compile none of these.
 SMALL_PRODUCT = 1 << 18  # multiply-adds
 FEW_ROWS = 4  # with no more than these, to reorder the thin matrix would cost more than the product
@@ -24,24 +26,32 @@ MOST_ZEROS = 1 << 28  # which take about a second to visit
 
 
 def product(
-    A: Array, B: Array, row_origin: Array = NOTHING, column_origin: Array = NOTHING
+    A: Array,
+    B: Array,
+    row_origin: Array = NOTHING,
+    column_origin: Array = NOTHING,
+    *,
+    in_task: bool = False,
 ) -> Array:
-    """(A - origins) @ B in the type of B. A is part of a table in either order, or a transpose."""
+    """(A - origins) @ B in the type of B. A is part of a table in either order, or a transpose.
+
+    Say so if it is `in_task`: no other thread would take the pieces, so they can be larger.
+    """
     (n_rows, depth), width = A.shape, B.shape[1]
     if A.size * width <= SMALL_PRODUCT or (n_rows <= FEW_ROWS and not B.flags.c_contiguous):
         return np.asarray(shifted(A, row_origin, column_origin).astype(B.dtype, copy=False) @ B)
     B, result = np.ascontiguousarray(B), aligned_zeros((n_rows, width), B.dtype)
-    add_product = numba_kernels("products").add_product
+    add_product, work = numba_kernels("products").add_product, width + READ_WORK
 
     def fill(rows: slice) -> None:
-        step = MOST_WORK // ((rows.stop - rows.start) * (width + READ_WORK)) + 1
-        for inner in spans(depth, 2 * step):
+        for inner in spans(depth, CALL_WORK // ((rows.stop - rows.start) * work) + 1):
             checkpoint()
             part, origins = A[rows, inner], (row_origin[rows], column_origin[inner])
             part = part.copy() if part.shape[1] == 1 else part  # `strided` takes it as contiguous
             add_product(strided(part), *origins, B[inner], result[rows])
 
-    run_tasks(fill, row_spans(n_rows, depth * (width + READ_WORK)))
+    least_rows = (MOST_WORK if in_task else TASK_WORK) // (depth * work) + 1
+    run_tasks(fill, row_spans(n_rows, depth * work, least_rows))
     return result
 
 
@@ -63,7 +73,7 @@ def squared_residuals(X: Array | Compressed, origin: Array, left: Array, right: 
             dense = dense_rows(X, np.arange(rows.start, rows.stop))
         else:
             dense = X[rows]
-        residuals = product(left[rows], right)
+        residuals = product(left[rows], right, in_task=True)
         residuals -= shifted(dense, NOTHING, origin)
         squares[rows] = np.einsum("ij,ij->i", residuals, residuals)
 

@@ -25,7 +25,7 @@ from fastml.solvers.tables import Table
 
 # By the table's item size. An eigenvalue of this share of the largest keeps 8 digits, or float32's.
 SOUND_SHARE = {8: 1e-8, 4: 1e-10}
-RESIDUAL = {8: 1e-9, 4: 1e-6}  # of an iterated eigenpair; its value's error is about the square
+RESIDUAL = {8: 1e-8, 4: 1e-6}  # of an iterated eigenpair; its value's error is about the square
 MEASUREMENTS = 2  # each gains eight digits, and a third would measure the rounding of the rows
 LARGEST_TURN = 1e-6  # a first-order rotation by more would cost orthogonality, and undo only noise
 SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
@@ -47,16 +47,15 @@ class Scatter:
 
     def times(self, B: Array) -> Array:
         """Z'Z @ B, by a pass over the rows."""
-        B = self._centred(B)
-        offsets = self._offsets(B)
-        return self._centred(self.table.through(B, lambda _, P: np.subtract(P, offsets, out=P)))
+        if not len(self.drift):
+            return self._centred(self.table.through(self._centred(B), None))
+        offsets = np.einsum("j,jk", self.drift, B)
+        return self.table.through(B, lambda _, P: np.subtract(P, offsets, out=P))
 
     def scores(self, B: Array) -> Array:
         """Z @ B."""
-        B = self._centred(B)
-        scores = self.table.times(B)
-        scores -= self._offsets(B)
-        return scores
+        scores = self.table.times(self._centred(B))
+        return scores - np.einsum("j,jk", self.drift, B) if len(self.drift) else scores
 
     def matrix(self) -> Array:
         if self._matrix is None:
@@ -67,10 +66,7 @@ class Scatter:
         return self._matrix
 
     def _centred(self, B: Array) -> Array:
-        return B - B.mean(0) if self.centres_rows else B
-
-    def _offsets(self, B: Array) -> Array | float:
-        return np.einsum("j,jk", self.drift, B) if len(self.drift) else 0.0
+        return B - np.einsum("jk->k", B) / len(B) if self.centres_rows else B
 
 
 def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
@@ -159,7 +155,7 @@ def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
     gram_cost, pass_cost = table.gram_cost(), table.pass_cost(plan.width)
     budget, matrix_cost = gram_cost + eigh_cost(size), size**2 * (0.15 + 0.008 * plan.width)
     by_rows, by_matrix = plan.passes * pass_cost, gram_cost + plan.passes * matrix_cost
-    expected = min(by_rows, by_matrix) + plan.passes * plan.step_cost(size)
+    expected = min(by_rows, by_matrix) + plan.cost(size)
     if plan.capacity + plan.width > size or expected > budget:
         return None
     _checks.affordable(f"A search for {count:,} components", 16 * size * plan.capacity)

@@ -21,7 +21,7 @@ from fastml.solvers.design import mirrored
 from fastml.solvers.design_rows import NOTHING, DenseRows, SparseRows
 from fastml.solvers.products import SMALL_PRODUCT, product, shifted, sparse_product
 
-Change: TypeAlias = Callable[[slice, Array], Array]  # some rows, and their products
+Change: TypeAlias = Callable[[slice, Array], object] | None  # rewrites the products of some rows
 
 PASS_WORK = 64  # for each value: two thin products
 CACHED_VALUES = 1 << 19  # rows of so many values are still in the cache for their second product
@@ -29,7 +29,8 @@ LEAST_ROWS = 256  # a shorter block would spend its time on merging its result
 GRAM_ROWS = 4  # times the columns: the same, for a Gram matrix
 GRAM_BLOCKS = 4  # with fewer such blocks, BLAS keeps the cores busier
 BLAS_ROWS = 2048  # in one call, which also mirrors its result
-CHANGE_WORK = 256  # for each product of a sparse row
+CALL_COST = 3e4  # of a pass's calls from Python
+CHANGE_WORK = 64  # for each product of a sparse row
 
 
 class Table(ABC):
@@ -42,7 +43,7 @@ class Table(ABC):
 
     @abstractmethod
     def through(self, B: Array, change: Change) -> Array:
-        """A' @ change(A @ B), for a `change` that treats each row alone."""
+        """A' @ P, where P is A @ B as `change` leaves it."""
 
     @abstractmethod
     def gram(self) -> Array:
@@ -75,7 +76,9 @@ class DenseTable(Table):
     def times(self, B: Array) -> Array:
         origin, B = self.origin, np.ascontiguousarray(B)
         return self.blocks.collect(
-            lambda block: product(block.X, B, _row_origin(block), origin), B.dtype, B.shape[1]
+            lambda block: product(block.X, B, _row_origin(block), origin, in_task=True),
+            B.dtype,
+            B.shape[1],
         )
 
     def through(self, B: Array, change: Change) -> Array:
@@ -86,7 +89,10 @@ class DenseTable(Table):
             for span in spans(len(block), max(CACHED_VALUES // len(B), LEAST_ROWS)):
                 X, shifts = block.X[span], _row_origin(block)[span]
                 rows = slice(block.rows.start + span.start, block.rows.start + span.stop)
-                total += product(X.T, change(rows, product(X, B, shifts, origin)), origin, shifts)
+                products = product(X, B, shifts, origin, in_task=True)
+                if change:
+                    change(rows, products)
+                total += product(X.T, products, origin, shifts, in_task=True)
             return total
 
         return self.blocks.reduce(task, operator.iadd)
@@ -108,7 +114,7 @@ class DenseTable(Table):
         return self.blocks.size * (0.3 + 0.01 * self.shape[1])
 
     def pass_cost(self, width: int) -> float:
-        return self.blocks.size * (0.3 + 0.016 * width)
+        return CALL_COST + self.blocks.size * (0.3 + 0.016 * width)
 
     def _gram_by_blas(self, whole: Block) -> Array:
         """NumPy's, as in the factorisation that follows: SciPy's would bring threads of its own."""
@@ -133,11 +139,9 @@ class SparseTable(Table):
 
     def through(self, B: Array, change: Change) -> Array:
         products = self.times(B)
-
-        def apply(rows: slice) -> None:
-            products[rows] = change(rows, products[rows])
-
-        run_tasks(apply, row_spans(len(products), CHANGE_WORK * B.shape[1]))
+        if change:
+            cuts = row_spans(len(products), CHANGE_WORK * B.shape[1])
+            run_tasks(lambda rows: change(rows, products[rows]), cuts)
         return sparse_product(self.columns, products)
 
     def gram(self) -> Array:
@@ -151,7 +155,7 @@ class SparseTable(Table):
         return float((lengths * (40 + 2 * lengths)).sum()) + 5.0 * self.shape[1] ** 2
 
     def pass_cost(self, width: int) -> float:
-        return (0.5 + 0.1 * width) * self.rows.data.size + 2.0 * width * sum(self.shape)
+        return CALL_COST + (0.5 + 0.1 * width) * self.rows.data.size + 2 * width * sum(self.shape)
 
 
 def _row_origin(block: Block) -> Array:
