@@ -4,13 +4,14 @@
 A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
 Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
 of that step. For the same reason a constant argument is made `wide`, or it would get its own.
+The steps are inlined: a call would copy every field of `growth` and `scratch`, for every node.
 """
 
 from typing import Any
 
 import numpy as np
 
-from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
 from fastml._kernels.tree_describe import describe_node, value_of_node
 from fastml._kernels.tree_draw import (
@@ -199,7 +200,7 @@ def _open_rows(node: Any) -> Any:
     return node.stop - node.start if node.open else 0
 
 
-@helper
+@inline
 def _search(
     growth: Growth, node: Any, sums: Array, runs: Array, drawn: Array, scratch: Scratch
 ) -> Split:
@@ -243,7 +244,7 @@ def _trend(growth: Growth, run: Any) -> Any:
     return wide(item(growth.monotonic, run.column)) if len(growth.monotonic) else 0
 
 
-@helper
+@inline
 def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
     """Lay out what all scans of a node share. Returns how many classes it holds."""
     n_present = 0
@@ -265,7 +266,7 @@ def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scrat
     return n_present
 
 
-@helper
+@inline
 def _branch(
     growth: Growth,
     nodes: Array,
@@ -300,11 +301,8 @@ def _branch(
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
     for new in range(child, child + 2):
-        nodes[new].depth, nodes[new].lower, nodes[new].upper = (
-            node.depth + 1,
-            node.lower,
-            node.upper,
-        )
+        nodes[new].depth = node.depth + 1
+        nodes[new].lower, nodes[new].upper = node.lower, node.upper
         describe_node(growth.rows, growth.target, growth.limits, nodes[new], sums[new])
     trend = _trend(growth, run)
     if trend != 0:  # no leaf of one child may pass a leaf of the other

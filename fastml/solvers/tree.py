@@ -17,7 +17,7 @@ from fastml._backend import kernels_for
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Target, Values
-from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
@@ -35,7 +35,7 @@ from fastml.solvers.tree_rules import (
 from fastml.solvers.tree_wide import WideGrower, fetches, index_runs
 
 GROWING_BYTES = 500  # for each row: two nodes, in the forms that they pass through
-COPIED = 1 << 23  # entries in one task
+COPIED = 1 << 23  # entries at a time, so that Ctrl-C need not wait
 RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
 
@@ -154,13 +154,15 @@ class Nursery:
         rows = present_rows(target, len(y))
         with self._lent_entries() as entries:
             growth = Growth(entries, rows, target, limits, self.values, rules.monotonic)
-            parts = self._grower(growth, n_sums).grow(self.runs, seed, rules.max_leaves, advance)
+            parts = self._grower(growth, n_sums).grow(
+                self.runs, seed, rules.max_leaves, not self.shared, advance
+            )
         del entries, growth
         return _assemble(parts, table, self.common, target, units, len(rules.monotonic) > 0)
 
     def _grower(self, growth: Growth, n_sums: int) -> Grower:
-        common = self.kernels, growth, self.table.shape[0], n_sums
-        return WideGrower(*common, self.index) if self.index else Grower(*common)
+        problem = self.kernels, growth, self.table.shape[0], n_sums
+        return WideGrower(*problem, self.index) if self.index else Grower(*problem)
 
     @contextmanager
     def _lent_entries(self) -> Iterator[Array]:
@@ -175,9 +177,9 @@ class Nursery:
                 copy = self.spare_entries.pop()
             except IndexError:
                 copy = np.empty_like(self.entries)
-            run_tasks(
-                lambda part: np.copyto(copy[part], self.entries[part]), spans(len(copy), COPIED)
-            )
+            for part in spans(len(copy), COPIED):
+                checkpoint()
+                copy[part] = self.entries[part]
             yield copy
             self.spare_entries.append(copy)
 

@@ -80,9 +80,13 @@ class Grower:
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
 
     def grow(
-        self, runs: Array, seed: int, max_leaves: int | None, advance: Advance
+        self, runs: Array, seed: int, max_leaves: int | None, alone: bool, advance: Advance
     ) -> list[tuple[Array, Array]]:
-        """All nodes with their sums, in parts and in no order. `advance` counts finished rows."""
+        """All nodes with their sums, in parts and in no order. `advance` counts finished rows.
+
+        Unless the tree grows `alone`, other trees fill the threads, and its tasks may be long.
+        """
+        self.n_tasks = WANTED_TASKS if alone else 1
         node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
         node["stop"], node["seed"] = len(self.growth.rows), seed
         node["lower"], node["upper"] = -np.inf, np.inf
@@ -205,7 +209,7 @@ class Grower:
         return pieces
 
     def _step(self, work: int) -> int:
-        return min(max(work // WANTED_TASKS, LEAST_SHARED), self.most_at_once)
+        return min(max(work // self.n_tasks, LEAST_SHARED), self.most_at_once)
 
     def _searches(self, shoot: Shoot, step: int) -> list[tuple[Shoot, Array]]:
         drawn = np.empty(2 * len(shoot.runs), np.int32)
