@@ -265,6 +265,8 @@ class C45Classifier(ClassifierMixin, Estimator):
         return held, labels, weighted(weights, np.r_[factors, 1], labels)
 
     def _columns(self, X: Matrix) -> list[Column]:
+        if type(X) is np.ndarray and X.dtype.char in "fd":  # `_new_data` passes these quickly
+            return columns_of(self._new_data(X))
         return columns_of(validate_data(self, as_table(X), reset=False, skip_check_array=True))
 
     def _numbers(self, columns: list[Column]) -> Array:
