@@ -2,7 +2,9 @@
 
 Each connected component gives L a known eigenvector of eigenvalue 0. These are written down, and
 kept out of the search for the others. That search is Lanczos's iteration: on the inverse of L where
-factoring L is cheap, and otherwise on L itself. A node without edges has the eigenvalue 1.
+factoring L is cheap, and otherwise on L itself. It stalls where eigenvalues crowd, as those of a
+graph that is all but disconnected do; a slower method then takes over. A node without edges has the
+eigenvalue 1.
 """
 
 import contextlib
@@ -18,7 +20,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigsh, splu
 
 from fastml._runtime.pool import spans
 from fastml._typing import Array
-from fastml.exceptions import warn
+from fastml.exceptions import warn, warn_unconverged
 
 Operator: TypeAlias = Callable[[Array], Array]
 Eigenpairs: TypeAlias = tuple[Array, Array]
@@ -27,7 +29,10 @@ SHIFT = 1e-5  # makes L invertible, and keeps its inverse well within float64
 FEW_NODES, MANY_VECTORS = 256, 1 / 8  # for so few nodes, or such a share, a direct method is faster
 FACTOR_COST = 600  # see `_is_thin`; graphs of points in a plane lie far below it, in space near it
 MOST_RESTARTS = 300  # of the iteration on L itself, before L is factored after all
-SPARE_VECTORS = 24  # in the Lanczos basis, beyond twice those wanted
+MOST_INVERSE_RESTARTS = 20  # of that on the inverse, which as a rule needs a few
+SPARE_VECTORS = 24  # in a basis, beyond twice those wanted
+LEAST_SHIFT = 1e-12  # the last resort: it sets tiny eigenvalues apart, and is still above rounding
+MOST_SWEEPS, RESIDUAL = 200, 1e-12  # of that last resort
 ROUGH = 1e-4  # the tolerance of the look for an eigenvalue that was passed over
 DISTINCT = 1e-12  # an eigenvalue must be better by this share to replace another
 NOISE = 1e-8  # a smaller entry of a unit eigenvector has lost half its digits
@@ -52,7 +57,7 @@ def embed(graph: Any, k: int, tol: float, generator: np.random.RandomState) -> E
     wanted = k - vectors.shape[1]
     if wanted:
         faint = np.flatnonzero(roots < np.sqrt(NOISE) * roots.max())
-        walks = graph[faint] / degrees[faint, None]
+        walks = graph[faint] / roots[faint, None] / roots[faint, None]  # 1 / degree may overflow
         values, found = _lowest(_laplacian(graph, roots), vectors, wanted, tol, start)
         vectors = np.hstack([vectors, found])
     eigenvalues = np.r_[np.zeros(k - wanted), values]
@@ -104,15 +109,47 @@ def _lowest(laplacian: Any, known: Array, k: int, tol: float, start: Array) -> E
     """The k lowest eigenpairs but the `known` ones, in ascending order."""
     n, is_sparse = len(start), sparse.issparse(laplacian)
     if n <= FEW_NODES or k + known.shape[1] > MANY_VECTORS * n:
-        lifted = laplacian + 3 * known @ known.T  # no eigenvalue of L is above 2
-        values, vectors = linalg.eigh(lifted, subset_by_index=(0, k - 1), check_finite=False)
-        return values, vectors
+        return _direct(laplacian, known, k)
     if is_sparse and not _is_thin(laplacian):
         with contextlib.suppress(ArpackNoConvergence):
             values, vectors = _all_highest(lambda v: 3 * v - laplacian @ v, known, k, tol, start)
             return 3 - values, vectors
-    values, vectors = _highest(_inverse(laplacian), known, k, tol, start)
-    return 1 / values - SHIFT, vectors
+    with contextlib.suppress(ArpackNoConvergence):
+        inverse = _sparse_inverse(laplacian, SHIFT) if is_sparse else _dense_inverse(laplacian)
+        values, vectors = _highest(inverse, known, k, tol, start, MOST_INVERSE_RESTARTS)
+        return 1 / values - SHIFT, vectors
+    if is_sparse:
+        return _by_sweeps(laplacian, known, k, max(tol, RESIDUAL), start)
+    np.fill_diagonal(laplacian, 1)
+    return _direct(laplacian, known, k)
+
+
+def _direct(laplacian: Any, known: Array, k: int) -> Eigenpairs:
+    """It reads the lower triangle only."""
+    lifted = laplacian + 3 * known @ known.T  # no eigenvalue of L is above 2
+    values, vectors = linalg.eigh(lifted, subset_by_index=(0, k - 1), check_finite=False)
+    return values, vectors
+
+
+def _by_sweeps(laplacian: Any, known: Array, k: int, tol: float, start: Array) -> Eigenpairs:
+    """Inverse iteration on a whole basis, which does not mind eigenvalues that are nearly equal."""
+    inverse, size = _sparse_inverse(laplacian, LEAST_SHIFT), _basis_size(k, known)
+    basis = np.column_stack([np.roll(start, steps) for steps in range(size)])
+    for _ in range(MOST_SWEEPS):
+        basis = inverse(basis - known @ (known.T @ basis))
+        basis = np.linalg.qr(np.hstack([known, basis]))[0][:, known.shape[1] :]
+        values, rotation = np.linalg.eigh(basis.T @ (laplacian @ basis))
+        basis = basis @ rotation
+        values, vectors = values[:k], basis[:, :k]
+        if (residual := abs(laplacian @ vectors - vectors * values).max()) <= tol:
+            break
+    else:
+        warn_unconverged(f"The graph's eigenvectors did not converge: residual {residual:.1g}.")
+    return values, vectors
+
+
+def _basis_size(k: int, known: Array) -> int:
+    return int(min(2 * k + SPARE_VECTORS, len(known) - known.shape[1]))
 
 
 def _is_thin(laplacian: Any) -> bool:
@@ -127,14 +164,16 @@ def _is_thin(laplacian: Any) -> bool:
     return bool(width**4 <= FACTOR_COST * n * laplacian.nnz)
 
 
-def _inverse(laplacian: Any) -> Operator:
-    """Of L + SHIFT I, which is positive definite: it needs no pivoting."""
-    n = laplacian.shape[0]
-    if sparse.issparse(laplacian):
-        shifted = sparse.csc_array(laplacian + SHIFT * sparse.eye_array(n))
-        options = {"SymmetricMode": True}
-        solve: Operator = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve
-        return solve
+def _sparse_inverse(laplacian: Any, shift: float) -> Operator:
+    """Of L + shift I, which is positive definite: it needs no pivoting."""
+    shifted = sparse.csc_array(laplacian + shift * sparse.eye_array(laplacian.shape[0]))
+    options = {"SymmetricMode": True}
+    solve: Operator = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options).solve
+    return solve
+
+
+def _dense_inverse(laplacian: Array) -> Operator:
+    """Of L + SHIFT I. Its factor takes the place of L's diagonal and upper triangle."""
     np.fill_diagonal(laplacian, 1 + SHIFT)
     factor = linalg.cho_factor(laplacian.T, lower=True, overwrite_a=True, check_finite=False)[0]
     substitute = partial(linalg.blas.dtrsv, factor, lower=True)
@@ -142,7 +181,7 @@ def _inverse(laplacian: Any) -> Operator:
 
 
 def _highest(
-    operator: Operator, known: Array, k: int, tol: float, start: Array, restarts: int | None = None
+    operator: Operator, known: Array, k: int, tol: float, start: Array, restarts: int
 ) -> Eigenpairs:
     """The k highest eigenpairs of a positive operator but the `known` ones, the highest first."""
     n, basis = len(start), np.ascontiguousarray(known.T)
@@ -153,7 +192,7 @@ def _highest(
     deflated = LinearOperator((n, n), lambda vector: beside(operator(beside(vector))), dtype=float)
     # From SciPy 1.17 on, ARPACK restarts from unseeded noise unless it is given a seed.
     seed = {"rng": 0} if "rng" in inspect.signature(eigsh).parameters else {}
-    size = min(2 * k + SPARE_VECTORS if restarts else max(2 * k + 1, 20), n)
+    size = _basis_size(k, known)
     values, vectors = eigsh(
         deflated, k, which="LA", v0=beside(start), ncv=size, maxiter=restarts, tol=tol, **seed
     )

@@ -3,8 +3,10 @@ import pytest
 import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.sparse.linalg import ArpackNoConvergence
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_moons
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -20,6 +22,11 @@ from tests.neighbors.tools import assert_refused_on_loading, stored_copies
 
 pytestmark = pytest.mark.filterwarnings("ignore:The graph is not fully connected")
 
+
+def stall(*_):
+    raise ArpackNoConvergence("stalled", None, None)
+
+
 ASSIGNMENTS = ["kmeans", "discretize", "cluster_qr"]
 ROUTES = {
     "direct": {"FEW_NODES": np.inf},
@@ -27,6 +34,8 @@ ROUTES = {
     "lanczos": {"FEW_NODES": 0, "FACTOR_COST": 0},
     "lanczos gives up": {"FEW_NODES": 0, "FACTOR_COST": 0, "MOST_RESTARTS": 1},
     "dense": {"FEW_NODES": 0},
+    "factor gives up": {"FEW_NODES": 0, "FACTOR_COST": np.inf, "_highest": stall},
+    "dense gives up": {"FEW_NODES": 0, "_highest": stall},
 }
 
 
@@ -35,7 +44,7 @@ def container(request, monkeypatch):
     """Sends graphs down one route to their eigenvectors."""
     for name, value in ROUTES[request.param].items():
         monkeypatch.setattr(spectral_embedding, name, value)
-    return np.asarray if request.param == "dense" else sparse.csr_array
+    return np.asarray if "dense" in request.param else sparse.csr_array
 
 
 def nearest_graph(X, k=8):
@@ -96,6 +105,28 @@ def test_against_sklearn(parameters, assign_labels):
     assert abs(ours.affinity_matrix_ - theirs.affinity_matrix_).max() < 1e-12
     assert same_clusters(ours.labels_, theirs.labels_)
     assert_array_equal(X, before)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_a_graph_that_is_all_but_disconnected(kind):
+    graph = rbf_affinity(3 * blobs(400, 6, 20)[0], 1)
+    np.fill_diagonal(graph, 0)
+    _, places, values = fit_spectral(kind(graph), 3, assign_labels="cluster_qr", random_state=0)
+    assert_allclose(values, 0, atol=1e-11)
+    roots = np.sqrt(graph.sum(axis=1))[:, None]
+    assert_allclose(graph @ places / roots, places * roots, atol=1e-8)
+
+
+def test_eigenvectors_that_do_not_converge_cause_a_warning(monkeypatch):
+    monkeypatch.setattr(spectral_embedding, "_highest", stall)
+    monkeypatch.setattr(spectral_embedding, "MOST_SWEEPS", 1)
+    with pytest.warns(ConvergenceWarning, match="eigenvectors"):
+        fit_spectral(sparse.csr_array(nearest_graph(blobs(300, 2, 1)[0])), 3)
+
+
+def test_a_degree_too_small_to_invert():
+    graph = sparse.csr_array(rbf_affinity([[0], [1], [3], [4], [31]], 1))
+    assert same_clusters(fit_spectral(graph, 2).labels, [0, 0, 1, 1, 1])
 
 
 def test_moons(dtype, backend):
