@@ -7,7 +7,14 @@ from libc.string cimport memset
 from fastml._ext.neighbors_layout cimport Points, address, as_points, coordinate
 from fastml._ext.neighbors_search cimport power
 
-cdef double TRUSTED = 2.0 ** 30, ROUNDING = 2.0 ** -50
+
+cdef extern from *:
+    """
+    #define TRUSTED 0x1p30
+    #define SCORE_ROUNDING 0x1p-50
+    #define DOUBTFUL -1.0
+    """
+    const double TRUSTED, SCORE_ROUNDING, DOUBTFUL
 
 cdef struct Rows:
     Points values
@@ -45,6 +52,7 @@ def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, 
     cdef double p = index.p, unit = index.unit, own, rounding, both, score, bound
     cdef Py_ssize_t longest = index.longest, n = out.shape[1], i, row, stored, other_row
     cdef double* scores
+    cdef bint sure
     with nogil:
         for i in range(rows.shape[0]):
             row, scores = rows[i], &out[i, 0]
@@ -53,13 +61,15 @@ def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, 
             if asking.values.lengths:
                 own = 1 / (unit * unit)
             stored = asking.indptr[row + 1] - asking.indptr[row]
-            rounding = (stored + longest + 8) * ROUNDING * (max(p, 1) if p < INFINITY else 1)
+            rounding = (stored + longest + 8) * SCORE_ROUNDING * (max(p, 1) if p < INFINITY else 1)
             for other_row in range(n):
                 both = own + own_scores[other_row]
                 score, bound = both + scores[other_row], both * rounding
-                if not (score > TRUSTED * bound and fabs(score - limit) > bound):
-                    score = direct_score(&asking, row, &table, other_row, p, unit)
-                scores[other_row] = score
+                sure = (score > TRUSTED * bound) & (fabs(score - limit) > bound)
+                scores[other_row] = score if sure else DOUBTFUL
+            for other_row in range(n):
+                if scores[other_row] < 0:
+                    scores[other_row] = direct_score(&asking, row, &table, other_row, p, unit)
 
 
 cdef inline double add_shared(

@@ -20,6 +20,7 @@ from fastml._typing import Read, Write
 
 ROUNDING = 2.0**-50  # of one term, with room to spare
 TRUSTED = 2.0**30  # a score so many times its rounding bound is kept
+DOUBTFUL = -1.0
 
 
 @kernel
@@ -39,9 +40,13 @@ def score_rows(
         for other_row in range(len(scores)):
             both = own + item(index.own_scores, other_row)
             score, bound = both + item(scores, other_row), both * rounding
-            if not (score > TRUSTED * bound and abs(score - limit) > bound):
-                score = _direct_score(queries, row, index.rows, other_row, p, index.unit)
-            scores[other_row] = score
+            sure = (score > TRUSTED * bound) & (abs(score - limit) > bound)
+            scores[other_row] = score if sure else DOUBTFUL
+        for other_row in range(len(scores)):  # apart, so that the loop above is vectorised
+            if item(scores, other_row) < 0:
+                scores[other_row] = _direct_score(
+                    queries, row, index.rows, other_row, p, index.unit
+                )
 
 
 @inline
