@@ -19,7 +19,6 @@ from scipy.sparse.linalg import splu
 
 from fastml._backend import numba_kernels
 from fastml._typing import Array, Matrix
-from fastml.exceptions import warn_unconverged
 from fastml.solvers.rl_graph import SEARCH_EDGES
 from fastml.solvers.rl_process import row_blocks
 
@@ -37,7 +36,10 @@ SWAMPED = 1e-3  # of the largest reward: a residual that leaves too few digits, 
 
 
 def solve_chain(diagonal: Array, moves: Matrix, rewards: Array) -> Array:
-    """`moves` is CSR and not negative, and its rows sum to no more than `diagonal`."""
+    """`moves` is CSR and not negative, and its rows sum to no more than `diagonal`.
+
+    All values are NaN if the chain goes on for too long for float64 to find them.
+    """
     if not rewards.any():
         return np.zeros(len(rewards))
     small, unit = len(rewards) <= SMALL_CHAIN, abs(rewards).max()  # squares must stay in range
@@ -55,13 +57,7 @@ def solve_chain(diagonal: Array, moves: Matrix, rewards: Array) -> Array:
             or (_band_work(system) <= CHEAP_ELIMINATION and refine(_factorised(system)))
             or refine(partial(krylov, MOST_STEPS))
         )
-    if not solved:
-        warn_unconverged(
-            "The policy's values did not converge, and are NaN: its episodes are too long for "
-            "float64. Use a lower gamma."
-        )
-        return np.full(len(rewards), np.nan)
-    values[order] = unit * values
+    values[order] = unit * values if solved else np.nan
     return values
 
 

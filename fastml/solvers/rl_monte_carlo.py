@@ -14,7 +14,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import numba_kernels
 from fastml._layouts.rl import EVIDENCE, FOLLOW_POLICY, Process
-from fastml._typing import Array, Matrix, Seed
+from fastml._typing import Array, Seed
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.rl_play import Environment, world_of
 from fastml.solvers.rl_process import check_policy
@@ -90,8 +90,8 @@ class _Tally:
         self.origin, self.episodes, self.visits, self.g, self.nn, self.gn, self.gg = np.zeros(
             (7, n_keys)
         )
-        # By key and last state: the sums of d, d * n, d * g and d * d, as lists to add up.
-        self.tails: list[list[Matrix]] = []
+        # Places `key * n_states + last state`, with their terms of d, d * n, d * g and d * d.
+        self.tails: list[tuple[Array, Array]] = []
 
     def add(self, evidence: Array) -> None:
         keys, n = evidence["key"].copy(), evidence["count"]
@@ -102,14 +102,11 @@ class _Tally:
         for total, terms in zip(sums, (np.ones(len(n)), n, g, n * n, g * n, g * g), strict=True):
             np.add.at(total, keys, terms)
         if len(cut := np.flatnonzero(evidence["tail"])):
-            d, places = evidence["tail"][cut], (keys[cut], evidence["last"][cut])
-            shape = self.n_keys, self.n_states
-            self.tails.append(
-                [sparse.csr_array((d * by, places), shape) for by in (1, n[cut], g[cut], d)]
-            )
-            # Adding only matrices of like size keeps the work near to linear.
-            while len(self.tails) > 1 and 2 * self.tails[-1][0].nnz >= self.tails[-2][0].nnz:
-                self.tails.append(_added([self.tails.pop(), self.tails.pop()]))
+            d, places = evidence["tail"][cut], keys[cut] * self.n_states + evidence["last"][cut]
+            self.tails.append((places, d * [np.ones(len(d)), n[cut], g[cut], d]))
+            # Merging only once the list has doubled keeps the work near to linear.
+            if sum(len(places) for places, _ in self.tails) > 2 * len(self.tails[0][0]):
+                self._merge_tails()
 
     def estimates(self) -> tuple[Array, Array]:
         """The mean return of each key, and its standard error."""
@@ -119,7 +116,10 @@ class _Tally:
             errors = self._errors(means, 0.0)
             return np.where(seen, means, np.nan), np.where(seen, errors, np.nan)
 
-        d, dn, dg, dd = _added(self.tails)
+        places, sums = self._merge_tails()
+        shape = self.n_keys, self.n_states
+        cells = np.array(np.divmod(places, self.n_states), sparse.get_index_dtype(maxval=shape[0]))
+        d, dn, dg, dd = (sparse.csr_array((terms, tuple(cells)), shape) for terms in sums)
         shares = sparse.diags_array(1 / visits) @ d
         leak = np.maximum(visits - d.sum(1), 0) / visits
         chain = sparse.hstack([shares, sparse.csr_array(leak[:, None])], "csr")[: self.n_states]
@@ -143,13 +143,15 @@ class _Tally:
             )
         return np.where(founded, means, np.nan), np.where(founded, errors, np.nan)
 
+    def _merge_tails(self) -> tuple[Array, Array]:
+        places, terms = (np.hstack(parts) for parts in zip(*self.tails, strict=True))
+        places, slots = np.unique(places, return_inverse=True)
+        self.tails = [(places, np.array([np.bincount(slots, row) for row in terms]))]
+        return self.tails[0]
+
     def _errors(self, means: Array, of_tails: Array | float) -> Array:
         """From the squares of g + d * (the last state's value) - n * mean, summed over episodes."""
         gap, k = means - self.origin, np.maximum(self.episodes, 2)
         squares = np.maximum(self.gg - 2 * gap * self.gn + gap**2 * self.nn + of_tails, 0)
         errors = np.sqrt(squares * k / (k - 1)) / np.maximum(self.visits, 1)
         return np.where(self.episodes > 1, errors, np.inf)
-
-
-def _added(lists: list[list[Matrix]]) -> list[Matrix]:
-    return [sum(matrices[1:], matrices[0]) for matrices in zip(*lists, strict=True)]

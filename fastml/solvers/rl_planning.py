@@ -54,7 +54,11 @@ def fit_value_iteration(
         else:
             plan = _undiscounted_sweeps(process, tol, min(max_iter, UNDISCOUNTED_SWEEPS), advance)
             if plan.converged or plan.n_iter < max_iter:
-                finish = _undiscounted_policies(process, plan.q, max_iter, advance)
+                # The sweeps can favour a cheap corner, from which it takes ages to reach the end.
+                guess = plan.q if plan.converged else None
+                finish = _undiscounted_policies(process, guess, max_iter, advance)
+                if finish is None and guess is not None:
+                    finish = _undiscounted_policies(process, None, max_iter, advance)
                 if finish is None:
                     return _without_bound(plan)
                 plan = finish._replace(n_iter=plan.n_iter + finish.n_iter - 1)
@@ -73,9 +77,10 @@ def fit_policy_iteration(
     with progress("policy iteration", None, _checks.verbosity(verbose)) as advance:
         if gamma < 1:
             plan = _improve(process, gamma, process.rewards.argmax(1), None, max_iter, advance)
+            # An evaluation fails only if gamma is within rounding of 1, where sweeps may still do.
+            plan = plan or _discounted_sweeps(process, gamma, 0, max_iter, advance)
         else:
-            indifferent = np.where(process.rewards > -np.inf, 0.0, -np.inf)
-            plan = _undiscounted_policies(process, indifferent, max_iter, advance)
+            plan = _undiscounted_policies(process, None, max_iter, advance)
         if plan is None:
             return _without_bound(_undiscounted_sweeps(process, 0, UNDISCOUNTED_SWEEPS, advance))
     return _reported(plan, "Policy iteration", max_iter)
@@ -162,16 +167,17 @@ def _undiscounted_sweeps(process: Process, tol: float, max_iter: int, advance: A
 
 
 def _undiscounted_policies(
-    process: Process, guess: Array, max_iter: int, advance: Advance
+    process: Process, guess: Array | None, max_iter: int, advance: Advance
 ) -> Plan | None:
-    """Policy iteration from the action values `guess`. None if a return has no bound."""
-    graph, available = Graph(outcome_matrix(process)), process.rewards > -np.inf
+    """Policy iteration from any guess at the action values. None if a return has no bound."""
+    graph = Graph(outcome_matrix(process))
     resting = graph.lasting(process.rewards == 0)
     # A state that cannot end is as good as ended, if it can go on for ever at no cost.
     safe = graph.end | np.append(resting.any(1), False) & ~graph.leading_to(graph.end)
     policy = resting.argmax(1)
-    for allowed in near_best(guess, _tie(guess.max(1))), available:
-        safe = graph.steer(policy, safe, allowed)
+    if guess is not None:
+        safe = graph.steer(policy, safe, near_best(guess, _tie(guess.max(1))))
+    safe = graph.steer(policy, safe, process.rewards > -np.inf)
     plan = _improve(process, 1.0, policy, resting, max_iter, advance) if safe.all() else None
     if plan is not None:
         graph.prefer_ending(plan.policy, plan.q, [_tie(plan.values)])

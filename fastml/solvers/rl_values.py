@@ -37,8 +37,8 @@ def check_gamma(gamma: object) -> float:
 def warn_if_endless(values: Array) -> None:
     for state in np.flatnonzero(~np.isfinite(values))[:1]:
         warn_unconverged(
-            f"From state {state} the policy may never end, and with gamma=1 its rewards do not "
-            "converge to a sum."
+            f"From state {state} the policy's rewards do not converge to a sum: they may go on for "
+            "ever, or for too long for float64. Use a lower gamma."
         )
 
 

@@ -123,7 +123,7 @@ def test_without_a_discount_the_policy_does_not_wait_for_ever(learner, live):
 def test_episodes_that_never_end_warn_without_a_discount():
     endless = MDP([[[1]]], [1])
     for model in QLearning(), MonteCarloControl(), MonteCarloEvaluation([0]):
-        with pytest.warns(ConvergenceWarning, match="gamma=1"):
+        with pytest.warns(ConvergenceWarning, match="not converge"):
             model.set_params(gamma=1, n_episodes=5).fit(endless)
         assert model.n_steps_ == 5000
 

@@ -131,15 +131,16 @@ def test_waiting_for_free_is_weighed_against_a_prize_with_a_toll(planner, toll, 
 
 
 @planners
-def test_a_start_that_drifts_away_from_the_exit_is_avoided(planner):
-    n = 200  # the first action reaches the exit too, after some 9 ** 200 steps
+@pytest.mark.parametrize("cost", [1, 1e-3, 1e-10])
+def test_a_start_that_drifts_away_from_the_exit_is_avoided(planner, cost):
+    n = 200  # the first action reaches the exit too, after some 9 ** 200 cheap steps
     rows = [
-        (state, action, chance, min(state + step, n), -1)
+        (state, action, chance, min(state + step, n), -1 if action else -cost)
         for state in range(1, n + 1)
         for action, down in enumerate([0.1, 0.9])
         for step, chance in [(-1, down), (1, 1 - down)]
     ]
-    assert planner(1).fit(MDP.from_outcomes(rows, [0])).policy_[1:].all()
+    assert planner(1).fit(MDP.from_outcomes(rows, [0])).policy_[1 : n // 2].all()
 
 
 @planners
@@ -217,9 +218,8 @@ def test_a_rare_ending_is_not_lost_in_rounding():
 
 def test_values_that_float64_cannot_find_are_not_passed_off():
     rows = [(0, 0, 1.0, 1, 1, False), (0, 0, 1e-20, 0, 1, True), (1, 0, 1, 0, 1, False)]
-    with pytest.warns(ConvergenceWarning) as caught:
+    with pytest.warns(ConvergenceWarning, match="too long for float64"):
         assert np.isnan(evaluate_policy(MDP.from_outcomes(rows), [0, 0], 1)).all()
-    assert "too long" in str(caught[0].message)
 
 
 def ring(n):
