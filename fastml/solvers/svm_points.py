@@ -25,7 +25,8 @@ def point_decisions(model: SupportVectorMachine, X: Matrix) -> Array | None:
 
     The shapes of the model and of X must have been checked, and a dense X's form.
     """
-    if X.shape[0] > FEW_ROWS or not len(model.support):
+    one_product = model.kernel.name == "precomputed" and len(model.intercept) == 1  # quick as it is
+    if X.shape[0] > FEW_ROWS or one_product or not len(model.support):
         return None
     loops = kernels_for("svm_points", np.size(model.compared_vectors()))
     # A regression has no second class.

@@ -16,6 +16,7 @@ from sklearn import cluster, ensemble, linear_model, mixture, svm, tree
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction import text
+from sklearn.inspection import partial_dependence
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
 from sklearn.svm import SVC as TheirSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -221,6 +222,8 @@ def test_scikit_learns_own_estimators_still_work():
     boosted = ensemble.GradientBoostingClassifier(n_estimators=2).fit(X, y)
     assert type(boosted.estimators_[0, 0]) is THEIRS["DecisionTreeRegressor"]
     assert mixture.BayesianGaussianMixture(n_components=2, random_state=0).fit(X).converged_
+    forest = ensemble.RandomForestRegressor(3).fit(X, y)
+    assert partial_dependence(forest, X, [0], grid_resolution=4)["average"].shape == (1, 4)
     assert cross_val_predict(svm.SVC(probability=True), X, y, method="predict_proba").ndim == 2
     search = GridSearchCV(svm.SVC(), {"probability": [True, False]}, cv=2, error_score="raise")
     assert min(search.fit(X, y).cv_results_["mean_test_score"]) > 0.8
