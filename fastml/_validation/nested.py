@@ -3,18 +3,19 @@
 Every `cv` in a clone is replaced by a `SubjectSplitter`. Where the estimators above it hand their
 rows on unchanged, the splitter is told the subjects beforehand. Elsewhere, as inside a grid search,
 they travel by metadata routing, which is switched on for this one fit. A splitter that they do not
-reach raises, and a split that an estimator makes without a splitter is refused.
+reach raises, every estimator on their way must pass them on, and a split that an estimator makes
+without a splitter is refused unless its `fit` takes them.
 """
 
-from itertools import product
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import sklearn
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import ShuffleSplit
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.model_selection import ParameterGrid, ShuffleSplit
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml._typing import Array, Matrix
@@ -35,6 +36,7 @@ KEEP_ROWS = {
     "VotingRegressor",
 }
 CHAINS = {"ClassifierChain", "RegressorChain"}  # for which cv=None means no folds at all
+STACKS = {"StackingClassifier", "StackingRegressor"}
 GRIDS = {"param_distributions", "param_grid"}
 HOLD_OUT_SWITCHES = {"early_stopping", "n_iter_no_change", "probability", "validation_fraction"}
 AUTO_STOPPING_ROWS = 10_000  # above it, early_stopping="auto" holds rows out in scikit-learn
@@ -48,11 +50,6 @@ def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
         return model
     with sklearn.config_context(enable_metadata_routing=True):
         routed = _adapt(model, groups, len(groups))
-        if routed and not _routes_groups(model):
-            raise ValueError(
-                f"A part of this {type(model).__name__} splits its rows again, and groups cannot "
-                "be routed to that part, so it would put a subject on both sides."
-            )
     with sklearn.config_context(enable_metadata_routing=routed):
         model.fit(X, y, **({"groups": groups} if routed else {}))
     return model
@@ -76,46 +73,80 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
         from sklearn.linear_model import RidgeCV
 
         part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
-    params, routed = part.get_params(deep=False), False
-    _refuse_hidden_split(part, params, n_rows)
+    params, takes_groups = part.get_params(deep=False), has_fit_parameter(part, "groups")
+    if not takes_groups:
+        _refuse_hidden_split(part, params, n_rows)
+    elif hasattr(part, "set_fit_request"):
+        part.set_fit_request(groups=True)
+    # fastml's selectors adapt their estimator themselves, and networks split only to stop early.
+    is_ours = takes_groups and part.fit.__module__.startswith("fastml.")
     splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
     if "cv" in params and not (known_as in CHAINS and params["cv"] is None):
         splitters.append("cv")
-    for key, value in params.items():
-        if key in splitters:
-            part.set_params(**{key: _replacement(value, name, _classifies(part), groups)})
-            continue
-        if key in GRIDS:
-            for grid in [value] if isinstance(value, dict) else value:
-                routed |= _adapt_grid(part, grid, n_rows)
-        keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
-        routed |= _adapt(value, groups if keeps_rows else None, n_rows)
-    if routed and "error_score" in params:
-        part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
+    for key in splitters:
+        part.set_params(**{key: _replacement(params[key], name, _classifies(part), groups)})
 
-    takes_groups = has_fit_parameter(part, "groups")
-    if takes_groups and hasattr(part, "set_fit_request"):
-        part.set_fit_request(groups=True)
-    return routed or (groups is None if splitters else takes_groups)
+    if splitters:
+        routed = groups is None
+    else:
+        routed = bool(params.get("early_stopping")) if is_ours else takes_groups
+    for key in () if is_ours else params.keys() - splitters:
+        keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
+        routed |= _adapt(params[key], groups if keeps_rows else None, n_rows)
+    for key in GRIDS & params.keys():
+        for grid in [params[key]] if isinstance(params[key], dict) else params[key]:
+            routed |= _adapt_grid(part, grid, n_rows)
+    if not routed:
+        return False
+    if not _routes_groups(part):
+        raise ValueError(
+            f"A part of this {name} splits its rows again, and groups cannot be routed to that "
+            "part, so it would put a subject on both sides."
+        )
+    if known_as in STACKS and not _routes_groups(part.final_estimator):
+        raise ValueError(
+            f"A part of this {name} needs groups to keep subjects apart, and scikit-learn then "
+            "gives them to the final estimator too. Choose one with a cv, which takes them."
+        )
+    if "error_score" in params:
+        part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
+    return True
 
 
 def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
-    """A search sets these values on its estimator later, so they need the same care."""
-    routed = False
+    """A search sets these values on its estimator later, so each outcome needs the same care."""
+    telling = {}  # the parameters that bear on how the estimator splits
     for key, candidates in grid.items():
-        path, _, parameter = f"estimator__{key}".rpartition("__")
-        if parameter == "cv":
-            if hasattr(candidates, "rvs"):
+        parameter, is_listed = key.rpartition("__")[2], isinstance(candidates, Iterable)
+        values = list(candidates) if is_listed else [True]
+        if parameter == "cv" or any(hasattr(value, "get_n_splits") for value in values):
+            if not is_listed:
                 raise ValueError(f"With groups, the candidates for {key} must be a list.")
-            grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in candidates]
-            routed = True
-        elif parameter in HOLD_OUT_SWITCHES:
-            owners = [search.get_params().get(path), *grid.get(key.rpartition("__")[0], ())]
-            values = [True] if hasattr(candidates, "rvs") else candidates
-            for owner, value in product(owners, values):
-                if hasattr(owner, "get_params"):
-                    _refuse_hidden_split(owner, owner.get_params() | {parameter: value}, n_rows)
+            grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in values]
+            telling[key] = grid[key]
+        elif parameter in HOLD_OUT_SWITCHES or any(map(_holds_estimator, values)):
+            telling[key] = values
+    if not telling:
+        return False
+    models = [
+        clone(search.estimator).set_params(**clone(setting, safe=False))
+        for setting in ParameterGrid(telling)
+    ]
+    routed = _adapt(models, None, n_rows)
+    # A search routes to every candidate what its estimator asks for before any is set.
+    if routed and not all(map(_routes_groups, [search.estimator, *models])):
+        raise ValueError(
+            f"Candidates of this {type(search).__name__} need groups to keep subjects apart, which "
+            "they get only if its estimator and all its candidates take them. Run one search for "
+            "each kind, with such a candidate as its estimator."
+        )
     return routed
+
+
+def _holds_estimator(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_estimator, value))
+    return hasattr(value, "get_params")
 
 
 def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
@@ -133,8 +164,6 @@ def _classifies(part: Any) -> bool:
 
 
 def _refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None:
-    if has_fit_parameter(part, "groups"):
-        return
     stopping = "early_stopping" if "early_stopping" in params else "n_iter_no_change"
     value = params.get(stopping) if params.get("validation_fraction") else None
     stops = n_rows > AUTO_STOPPING_ROWS if isinstance(value, str) else bool(value)
@@ -152,6 +181,11 @@ def _refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None
 
 def _routes_groups(model: Any) -> bool:
     try:
-        return bool(get_routing_for_object(model).consumes("fit", ["groups"]))
-    except NotImplementedError:  # one of its parts refuses all routing
+        routing = get_routing_for_object(model)
+        if not isinstance(routing, MetadataRouter):
+            return bool(routing.consumes("fit", ["groups"]))
+        # A router's `consumes` overlooks the routers that it reaches through fit_transform.
+        routing.validate_metadata(method="fit", params={"groups": True})
+    except (NotImplementedError, TypeError):  # a part refuses all routing, or none takes groups
         return False
+    return True

@@ -20,6 +20,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import TargetEncoder
 
+from fastml import neural_network
+from fastml.feature_selection import SequentialSelector
 from fastml.linear_model import LassoCV
 from fastml.model_selection import cross_validate_report
 from tests.subjects import Leak, RegressingWitness, Witness, subject_data
@@ -148,9 +150,80 @@ def test_a_fit_that_names_groups_is_given_them(routing):
         assert len(cross_validate_report(model, X, Y, GROUPS, cv=2).scores) == 2
 
 
+def network(**options):
+    return neural_network.MLPClassifier((2,), max_iter=2, random_state=0, **options)
+
+
+STOPPING = network(early_stopping=True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "stops"),
+    [
+        (STOPPING, True),
+        (make_pipeline(STOPPING), True),
+        (make_pipeline(SequentialFeatureSelector(STOPPING, cv=2), network()), True),
+        (search(network(), {"early_stopping": [True]}), True),
+        (search(Pipeline([("m", network())]), {"m": [STOPPING]}), True),
+        (ensemble.BaggingClassifier(STOPPING, n_estimators=2), True),
+        (ensemble.BaggingClassifier(network(), n_estimators=2), False),
+        (
+            ensemble.AdaBoostRegressor(neural_network.MLPRegressor(max_iter=1), n_estimators=2),
+            False,
+        ),
+        (ensemble.StackingClassifier([("a", network())], cv=2), False),
+        (search(Pipeline([("m", network())]), {"m": [network(), Witness()]}), False),
+    ],
+)
+def test_networks_stop_early_on_whole_subjects(model, stops, routing, monkeypatch):
+    split, calls = neural_network._base._split, []
+
+    def checked_split(rows, fraction, strata, subjects, random):
+        calls.append(subjects)
+        return split(rows, fraction, strata, subjects, random)
+
+    monkeypatch.setattr(neural_network._base, "_split", checked_split)
+    assert np.isfinite(cross_validate_report(model, X, Y, GROUPS, cv=2).scores).all()
+    assert bool(calls) == stops
+    assert all(subjects is not None for subjects in calls)
+
+
+class PassesNothingOn(Witness):
+    def __init__(self, inner=None):
+        self.inner = inner
+
+    def fit(self, X, y):
+        sklearn.clone(self.inner).fit(X, y)
+        return super().fit(X, y)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_stack_of_selecting_pipelines_needs_a_final_estimator_with_folds(routing):
+    selecting = make_pipeline(SequentialSelector(Witness(), cv=2), Witness())
+    stack = ensemble.StackingClassifier([("a", selecting)], cv=2)
+    with pytest.raises(ValueError, match="final estimator"):
+        cross_validate_report(stack, SUBJECTS, Y, GROUPS, cv=2)
+    stack.set_params(final_estimator=linear_model.LogisticRegressionCV(Cs=2, cv=2))
+    assert len(cross_validate_report(stack, SUBJECTS, Y, GROUPS, cv=2).scores) == 2
+
+
 @pytest.mark.parametrize(
     "model",
     [
+        ensemble.AdaBoostClassifier(STOPPING),
+        ensemble.VotingClassifier([("a", STOPPING), ("b", PassesNothingOn(STOPPING))]),
+        search(Pipeline([("m", Witness())]), {"m": [STOPPING]}),
+        search(Pipeline([("m", STOPPING)]), {"m": [STOPPING, Witness()]}),
+        search(SplitsByAnotherName(), {"inner": [KFold(2)]}),
+        search(
+            Pipeline([("m", Witness())]),
+            {"m": [Pipeline([("n", MLPClassifier())])], "m__n__early_stopping": [True]},
+        ),
+        search(
+            ensemble.HistGradientBoostingClassifier(validation_fraction=None),
+            {"early_stopping": [True], "validation_fraction": [0.2]},
+        ),
         GridSearchCV(Witness(), {}, cv=[(np.arange(20), np.arange(20, 30))]),
         ensemble.AdaBoostClassifier(CalibratedClassifierCV(Witness())),
         search(CalibratedClassifierCV(Witness(), ensemble=False)),
