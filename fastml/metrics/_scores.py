@@ -1,5 +1,7 @@
-"""Sensitivity and specificity as single numbers, for `sklearn.metrics.make_scorer`."""
+"""Sensitivity and specificity as single numbers: metrics, and scorers too."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,21 @@ from fastml.metrics._counts import counts_of, outcomes_of, ratio
 AVERAGES = "binary", "macro", "micro", "weighted", None
 
 
+def _also_a_scorer(metric: Callable[..., float | Array]) -> Callable[..., float | Array]:
+    """Take (estimator, X, y) too. A search would turn the mistake into a NaN for each candidate."""
+
+    @wraps(metric)
+    def either(*arguments: Any, **options: Any) -> float | Array:
+        if len(arguments) == 3 and hasattr(arguments[0], "predict"):
+            estimator, X, y = arguments
+            return metric(y, estimator.predict(X), **options)
+        return metric(*arguments, **options)
+
+    either.__module__ = "fastml.metrics"  # it is stored with the search that used it
+    return either
+
+
+@_also_a_scorer
 def sensitivity_score(
     y_true: Any,
     y_pred: Any,
@@ -22,6 +39,8 @@ def sensitivity_score(
     sample_weight: Any = None,
 ) -> float | Array:
     """The share of positive rows that were found: TP / (TP + FN), or NaN if there are none.
+
+    It also serves as a `scoring` as it is, or with its options set by `functools.partial`.
 
     Parameters
     ----------
@@ -42,6 +61,7 @@ def sensitivity_score(
     return _score("sensitivity", y_true, y_pred, labels, pos_label, average, sample_weight)
 
 
+@_also_a_scorer
 def specificity_score(
     y_true: Any,
     y_pred: Any,
@@ -91,7 +111,3 @@ def _score(
         return scores
     shares = (whole > 0) * ((counts.tp + counts.fn)[shown] if average == "weighted" else 1)
     return float(ratio(np.nansum(scores * shares), shares.sum()))
-
-
-# A scorer is stored with the search that used it, and pickles name the public module.
-sensitivity_score.__module__ = specificity_score.__module__ = "fastml.metrics"

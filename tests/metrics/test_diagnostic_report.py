@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 from html.parser import HTMLParser
 
 import numpy as np
@@ -226,3 +227,15 @@ def test_regression_report(rng):
     assert np.isnan(regression_report([0.1] * 3, [0.1, 0.2, 0.3]).r2)
     with pytest.raises(ValueError, match="NaN"):
         regression_report([1, 2], [1, np.nan])
+
+
+@pytest.mark.parametrize("metric", [sensitivity_score, specificity_score])
+def test_a_score_is_a_scorer_as_it_is(metric):
+    X, y = np.random.default_rng(0).normal(size=(60, 2)), np.arange(60) % 2
+    for options in {}, {"pos_label": 0}:
+        found, expected = (
+            cross_val_score(GaussianNB(), X, y, scoring=wrap(metric, **options))
+            for wrap in (partial, metrics.make_scorer)
+        )
+        assert_array_equal(found, expected)
+    assert pickle.loads(pickle.dumps(metric)) is metric
