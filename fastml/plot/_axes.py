@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 Axes: TypeAlias = Any  # matplotlib's, which is optional
 
+LETTER_INCHES = 0.08  # of average text, in matplotlib's default font
 MOST_POINTS = 5_000  # as vector graphics; more are drawn as pixels, to keep a PDF small
 
 

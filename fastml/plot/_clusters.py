@@ -11,6 +11,8 @@ from fastml.cluster import EpsSuggestion
 from fastml.plot._axes import Axes, axes, column_names, scatter
 
 OUTLINE_POINTS = 200
+LEGEND_LINES, LEGEND_INCHES = 16, 1.3  # of one column
+FAR = 20  # k-distances of so many times eps would flatten the knee on a linear scale
 
 
 def mixture_ellipses(
@@ -45,7 +47,8 @@ def mixture_ellipses(
     labels = None if X is None else model.predict(X)
     angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
 
-    ax = axes(ax)
+    n_columns = -(-len(model.means_) // LEGEND_LINES)
+    ax = axes(ax, (5.5 + LEGEND_INCHES * n_columns, 4.8))
     for k, mean in enumerate(model.means_[:, pair]):
         covariance = _plane_covariance(model, k, pair)
         spread = np.sqrt(covariance.diagonal())
@@ -55,10 +58,12 @@ def mixture_ellipses(
         if labels is not None and (labels == k).any():
             scatter(ax, *np.asarray(X)[labels == k][:, pair].T, color=f"C{k}")
         ax.plot(*outline.T, color=f"C{k}", label=f"{k}: {model.weights_[k]:.0%}")
-        ax.plot(*mean, "k+")
+        ax.text(*mean, str(k), ha="center", va="center", weight="bold")  # colours repeat after ten
     names = column_names(model, model.means_.shape[1])
     ax.set(xlabel=names[pair[0]], ylabel=names[pair[1]])
-    ax.legend(title="weight", loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    ax.legend(
+        title="weight", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, ncols=n_columns
+    )
     return ax
 
 
@@ -82,6 +87,9 @@ def k_distance(suggestion: EpsSuggestion, *, ax: Axes = None) -> Axes:
     ax.plot(distances)
     ax.axhline(eps, color="C1", linestyle="--", linewidth=1, label=f"eps = {eps:.3g}")
     ax.plot(knee, distances[knee], "o", color="C1")
+    if distances[-1] > FAR * eps > 0:
+        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(eps)), linscale=3)
+        ax.set_ylim(bottom=0)
     ax.set(xlabel="rows, by rising k-distance", ylabel="k-distance")
     ax.legend(loc="upper left", frameon=False)
     return ax

@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml.feature_selection import GeneticSelector, RecursiveEliminator, SequentialSelector
 from fastml.metrics import DiagnosticReport
-from fastml.plot._axes import Axes, axes, plain
+from fastml.plot._axes import LETTER_INCHES, Axes, axes, plain
 
 MOST_CLASSES = 60  # beyond them a cell has no room for its count
 CELL_INCHES, CELL_LETTERS = 0.5, 5
@@ -38,15 +38,15 @@ def confusion_matrix(report: Any, *, ax: Axes = None) -> Axes:
         )
     shares = report.confusion_matrix / np.maximum(report.support, 1)[:, None]
 
-    side = 3 + CELL_INCHES * len(names)
+    longest, digits = max(map(len, names)), len(f"{report.confusion_matrix.max():,}")
+    cell = CELL_INCHES * max(digits / CELL_LETTERS, 1)
+    side = 2.5 + cell * len(names) + LETTER_INCHES * longest
     ax = axes(ax, (side + 1, side))
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(report.confusion_matrix):
         ink = "white" if shares[row, column] > 0.55 else "black"
         ax.text(column, row, f"{count:,}", ha="center", va="center", color=ink)
-    ax.set_xticks(
-        range(len(names)), names, **(SLANT if max(map(len, names)) > CELL_LETTERS else {})
-    )
+    ax.set_xticks(range(len(names)), names, **(SLANT if longest > CELL_LETTERS else {}))
     ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="predicted", ylabel="true", title=f"accuracy {report.accuracy:.1%}")
     ax.figure.colorbar(image, ax=ax, shrink=0.8, label="share of the true class")
@@ -78,8 +78,8 @@ def selection_history(selector: Any, *, ax: Axes = None) -> Axes:
     ax.plot(steps, scores, ".-", color="C0", label="mean over the folds")
     ends = scores - spread, scores + spread
     ax.fill_between(steps, *ends, color="C0", alpha=0.15, linewidth=0, label="standard deviation")
-    ax.plot(steps[kept], scores[kept], "o", color="C1", label=f"kept: {sizes[kept]} features")
-    ax.locator_params(axis="x", integer=True)
+    ax.plot(steps[kept], scores[kept], "o", color="C1", label=f"features kept: {sizes[kept]}")
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.set(xlabel="generation" if is_genetic else "features", ylabel="cross-validated score")
     ax.legend(frameon=False)
     return ax

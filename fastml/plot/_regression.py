@@ -9,7 +9,7 @@ import numpy as np
 from fastml import _checks
 from fastml._typing import Matrix
 from fastml.inference import confidence_band
-from fastml.plot._axes import Axes, axes, column_names, plain, scatter
+from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, plain, scatter
 
 NAMED_PATHS = 10  # as many as matplotlib has colours by default
 CURVE_POINTS = 400
@@ -51,10 +51,11 @@ def lasso_path(
     by_entry = used[np.argsort((coefs[used] != 0).argmax(axis=1), kind="stable")]
     named, others = by_entry[:NAMED_PATHS], by_entry[NAMED_PATHS:]
 
-    ax = axes(ax, (7.5, 4.5))
+    labels = [names[j] for j in named]
+    ax = axes(ax, (6.7 + LETTER_INCHES * max(map(len, labels), default=0), 4.5))
     ax.plot(alphas, coefs[others].T, color="0.8", linewidth=0.8)
-    lines, labels = ax.plot(alphas, coefs[named].T), [names[j] for j in named]
-    ax.axhline(0, color="black", linewidth=0.8)
+    lines = ax.plot(alphas, coefs[named].T)
+    ax.plot(alphas, np.zeros(len(alphas)), color="black", linewidth=0.8)
     if chosen is not None:
         lines.append(ax.axvline(chosen, color="black", linestyle="--", linewidth=1))
         labels.append(f"alpha = {chosen:.3g}")
@@ -90,7 +91,7 @@ def fitted_curve(
     prediction : bool, default=False
         Also draw the wider band in which a new observation should fall.
     sample_weight : array of shape (n_samples,), optional
-        The weights that it was fitted with.
+        The weights that it was fitted with. Rows of weight zero are not drawn.
     ax : matplotlib Axes, optional
 
     Returns
@@ -109,7 +110,9 @@ def fitted_curve(
     band = confidence_band(model, X, y, at, confidence, sample_weight=sample_weight)
 
     ax, level = axes(ax), f"{100 * confidence:g}%"
-    scatter(ax, x, np.ravel(y), color="0.35")
+    weights = _checks.sample_weight(sample_weight, len(x))
+    counted = slice(None) if weights is None else weights > 0
+    scatter(ax, x[counted], np.ravel(y)[counted], color="0.35")
     ax.plot(grid, band.fitted, color="C0", label="fit")
     shade = {"color": "C0", "linewidth": 0}
     ax.fill_between(grid, band.low, band.high, alpha=0.35, label=f"{level} confidence", **shade)

@@ -95,7 +95,7 @@ def test_an_ellipse_holds_its_share_of_a_component(kind, rng):
     ax = plot.mixture_ellipses(model, X, ("c", 0), coverage=0.8)
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("c", "a")
     assert [len(each.get_offsets()) for each in ax.collections] == [*np.bincount(model.predict(X))]
-    for k, outline in enumerate(ax.lines[::2]):
+    for k, outline in enumerate(ax.lines):
         own = model.covariances_ if kind == "tied" else model.covariances_[k]
         whole = own if kind in ("full", "tied") else own * np.eye(3)
         offsets = outline.get_xydata() - model.means_[k, [2, 0]]
@@ -109,6 +109,37 @@ def test_the_k_distances_are_cut_at_eps():
     assert_array_equal(curve.get_ydata(), found.distances)
     assert level.get_ydata()[0] == found.eps
     assert knee.get_xdata() == found.knee
+
+
+@pytest.mark.filterwarnings("error")
+def test_long_names_and_legends_fit_in_the_figure():
+    names, X = ["a long name of a diagnosis " * 3, "b"], blobs(400, 2, 25)[0]
+    for ax in [
+        plot.confusion_matrix(diagnostic_report(names, names)),
+        plot.lasso_path([2, 1], np.eye(2), names),
+        plot.mixture_ellipses(GaussianMixture(25, random_state=0).fit(X)),
+    ]:
+        ax.figure.draw_without_rendering()
+        assert all(ax.figure.bbox.padded(1).contains(*at) for at in ax.get_tightbbox().corners())
+        assert ax.bbox.size.min() > 2 * ax.figure.dpi
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_path_on_which_nothing_enters_spans_its_alphas():
+    left, right = plot.lasso_path([10, 1], np.zeros((3, 2))).get_xlim()
+    assert left >= 10 > 1 >= right
+
+
+def test_a_row_without_weight_is_not_drawn(rng):
+    X, y, weights = rng.random((9, 1)), rng.random(9), np.arange(9) % 3
+    ax = plot.fitted_curve(LinearRegression().fit(X, y, weights), X, y, sample_weight=weights)
+    assert_array_equal(ax.collections[0].get_offsets(), np.c_[X, y][weights > 0])
+
+
+def test_an_outlier_does_not_flatten_the_knee():
+    ax = plot.k_distance(suggest_eps(np.r_[blobs(100, 2, 3)[0], [[1e5, 0]]]))
+    height = (ax.transData + ax.transAxes.inverted()).transform(ax.lines[2].get_xydata())[0, 1]
+    assert height > 0.03
 
 
 def test_a_tree_has_a_box_for_each_node_and_none_overlap():
