@@ -25,12 +25,15 @@ def add_rows(X: Read, labels: Read, target: Read, origins: Read, totals: Write) 
 
 @kernel
 def add_columns(columns: Read, rows: Read, target: Read, origin: Read, totals: Write) -> None:
-    """The same for these `rows`, all of one class, of a table that is stored by columns."""
+    """The same for these `rows`, all of one class, of a table that is stored by columns.
+
+    No class is empty, so no `rows` stand for all of them.
+    """
     for j in range(len(columns)):
         column, shift = columns[j], origin[j]
         sum_, square, product = 0.0, 0.0, 0.0
-        for i in range(len(rows)):
-            row = np.uint64(rows[i])
+        for i in range(len(rows) if len(rows) else len(column)):
+            row = np.uint64(rows[i] if len(rows) else i)
             offset = column[row] - shift
             sum_ += offset
             square += offset * offset

@@ -1,12 +1,13 @@
 """Choose columns: by a score of each (filters), by trying subsets (wrappers), or by a sparse model.
 
-`SelectKBest` and `SelectFromModel` are scikit-learn's own.
+`SelectFromModel` is scikit-learn's own, and `SelectKBest` extends scikit-learn's.
 """
 
-from sklearn.feature_selection import SelectFromModel, SelectKBest
+from sklearn.feature_selection import SelectFromModel
 
 from fastml.feature_selection._genetic import GeneticSelector
 from fastml.feature_selection._information import gain_ratio, information_gain
+from fastml.feature_selection._k_best import SelectKBest
 from fastml.feature_selection._recursive import RecursiveEliminator
 from fastml.feature_selection._sequential import SequentialSelector
 from fastml.feature_selection._statistics import abs_pearson, f_classif, f_regression, t_test

@@ -6,21 +6,21 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin
-from sklearn.feature_selection import SelectorMixin
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._estimator import atomic
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
 from fastml._validation.splits import SubjectSplitter
 from fastml._validation.study import Study
-from fastml._validation.tables import take_columns
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_selection._engine import SubsetScorer, first_best
+from fastml.feature_selection._selector import _Selector, is_numeric
 from fastml.tree._c45_columns import is_frame
 
 
@@ -29,7 +29,7 @@ class Path(NamedTuple):
     kept: int  # the step whose subset is selected
 
 
-class _Wrapper(SelectorMixin, MetaEstimatorMixin, Estimator):
+class _Wrapper(MetaEstimatorMixin, _Selector):
     """A subclass supplies the search."""
 
     __metadata_request__fit: ClassVar = {"groups": True}  # as scikit-learn's group splitters do
@@ -50,7 +50,7 @@ class _Wrapper(SelectorMixin, MetaEstimatorMixin, Estimator):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (n_samples, n_features)
-            The estimator is handed a frame's columns as a frame, categories and all.
+            A frame that has categories reaches the estimator as a frame.
         y : array of shape (n_samples,)
         groups : array of shape (n_samples,), optional
             Each row's subject. No subject is then on both sides of a fold, whatever `cv` is.
@@ -65,7 +65,8 @@ class _Wrapper(SelectorMixin, MetaEstimatorMixin, Estimator):
             )
         # The values are the estimator's to judge: it may take strings, or missing ones.
         X, y = self._training_data(X, y, skip_check_array=True, ensure_2d=False)
-        X = self._training_data(X, dtype=None, accept_sparse="csr", skip_check_array=is_frame(X))
+        keep = self._needs_frame(X)
+        X = self._training_data(X, dtype=None, accept_sparse="csr", skip_check_array=keep)
         if self.n_features_in_ == 0:
             raise ValueError(f"X is empty: it has shape {X.shape}.")
         if groups is None and isinstance(self.cv, SubjectSplitter):
@@ -91,20 +92,13 @@ class _Wrapper(SelectorMixin, MetaEstimatorMixin, Estimator):
         self.n_subsets_scored_ = len(engine.known)
         return self
 
-    def transform(self, X: Matrix) -> Any:
-        """The selected columns of X. A frame that has categories stays a frame, to keep them.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array, sparse matrix or frame of shape (n_samples, n_selected)
-        """
-        if not is_frame(X) or all(map(_is_numeric, X.dtypes)):
-            return super().transform(X)
-        return take_columns(self._new_data(X, skip_check_array=True), self.get_support(True))
+    def _needs_frame(self, X: Matrix) -> bool:
+        """Indexing and checking a frame costs more than a small fit, so one needs a reason."""
+        parts = self.estimator.get_params().values()
+        return is_frame(X) and (
+            not all(map(is_numeric, X.dtypes))
+            or any(isinstance(part, ColumnTransformer) for part in parts)  # it may go by names
+        )
 
     def _get_support_mask(self) -> Array:
         check_is_fitted(self)
@@ -139,11 +133,6 @@ class _Wrapper(SelectorMixin, MetaEstimatorMixin, Estimator):
             tags.input_tags.sparse = inner.sparse
             tags.input_tags.allow_nan = inner.allow_nan or composite
         return tags
-
-
-def _is_numeric(dtype: Any) -> bool:
-    """Of a column of pandas or of polars."""
-    return bool(dtype.kind in "iuf" if hasattr(dtype, "kind") else dtype.is_numeric())
 
 
 def feature_count(name: str, value: object, n_features: int) -> int | None:

@@ -18,6 +18,7 @@ from fastml.solvers.blocks import dense_rows
 
 TASK_VALUES = 1 << 20  # about a millisecond's worth
 ROWS_PER_CLASS = 16  # in a task at least, so that its totals are small beside its rows
+SAFE_LENGTH = 1e-50  # a target between this and its inverse is not scaled before it is multiplied
 BYTES_PER_TALLY = 96  # for each class and column, with the arrays that are derived from it
 
 
@@ -45,16 +46,20 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
     """Pearson's r of each column with y, or the cosine if not `centre`; NaN without a spread."""
     table = _table(X)
     n, d = table.shape
-    target, origin = _checks.array("y", y, (n,)).copy(), np.zeros((1, d))
+    target, origin = _checks.array("y", y, (n,)), np.zeros((1, d))
+    target = target - target[0] * centre
     if centre:
-        target -= target[0]
         target -= target.mean()
         origin[:] = dense_rows(table, np.zeros(1, np.intp))
-    target /= np.abs(target).max() or 1  # its squares can then neither overflow nor vanish
+    with np.errstate(over="ignore"):
+        length = np.linalg.norm(target)
+    if not SAFE_LENGTH < length < 1 / SAFE_LENGTH:
+        target /= np.abs(target).max() or 1
+        length = np.linalg.norm(target)
     sums, squares, products = _totals(table, np.zeros(n, np.int32), target, origin)[:, 0]
     if centre:
         squares, products = (squares - sums * (sums / n)).clip(0), products - sums * target.mean()
-    lengths = np.sqrt(squares) * np.sqrt(np.square(target).sum())
+    lengths = np.sqrt(squares) * length
     return np.asarray(products / np.where(lengths > 0, lengths, np.nan)).clip(-1, 1)
 
 
@@ -83,7 +88,7 @@ def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array)
         if isinstance(X, Compressed):
             totals = _sparse_totals(X, labels, target, origins)
         else:
-            add = _row_totals if X.flags.c_contiguous else _column_totals
+            add = _column_totals if X.flags.f_contiguous else _row_totals
             totals = add(X, labels, target, origins)
     if not np.isfinite(totals).all():
         _checks.finite("X", X.data if isinstance(X, Compressed) else X)
@@ -105,8 +110,11 @@ def _row_totals(X: Array, labels: Array, target: Array, origins: Array) -> Array
 
 def _column_totals(X: Array, labels: Array, target: Array, origins: Array) -> Array:
     kernels, totals = numba_kernels("moments"), np.zeros((3, *origins.shape))
-    narrow = labels.astype(np.min_scalar_type(len(origins)))  # NumPy sorts these by radix
-    members = np.split(narrow.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
+    if len(origins) == 1:
+        members = [np.empty(0, np.intp)]
+    else:
+        narrow = labels.astype(np.min_scalar_type(len(origins)))  # NumPy sorts these by radix
+        members = np.split(narrow.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
 
     def add(span: slice) -> None:
         for c, rows in enumerate(members):

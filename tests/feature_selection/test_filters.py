@@ -12,6 +12,7 @@ from scipy import sparse, stats
 from sklearn import feature_selection as theirs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml.feature_selection import (
@@ -183,6 +184,47 @@ def test_a_stored_filter_names_the_public_module(score):
     assert pickle.loads(stored).score_func is score
     best = np.sort(np.atleast_2d(score(X, y))[0].argsort()[-2:])
     assert_array_equal(fitted.get_feature_names_out(), np.array(frame.columns)[best])
+
+
+@parametrize_with_checks([SelectKBest(k=1), SelectKBest(information_gain, k=1)])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_k_best_shows_the_information_filters_a_frame_as_it_is(library):
+    y = [0, 1] * 6
+    columns = {"ward": [*"abcd"] * 3, "code": [1, 2, 3, 4] * 3, "age": [None, *range(11)]}
+    frame = library.DataFrame(columns)
+    best = SelectKBest(partial(information_gain, discrete_features=["code"]), k=2)
+    chosen = best.fit_transform(frame, y)
+    assert_allclose(best.scores_[:2], 1)
+    assert (list(chosen.columns), list(chosen["ward"])) == (["ward", "code"], columns["ward"])
+    with pytest.warns(UserWarning, match="3 columns"):
+        assert SelectKBest(gain_ratio).fit_transform(frame, y).shape == (12, 3)
+    with pytest.raises(ValueError, match="k must"):
+        best.set_params(k=-1).fit(frame, y)
+    best.scores_ = best.scores_[1:]
+    with pytest.raises(ValueError, match="damaged"):
+        pickle.loads(pickle.dumps(best))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, int])
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csc_array, pd.DataFrame, pl.DataFrame])
+def test_k_best_transforms_numbers_as_scikit_learn_does(kind, dtype):
+    X, y = problem()
+    X = kind(X.astype(dtype))
+    found, expected = (
+        select(f_classif, k=2).fit_transform(X, y) for select in (SelectKBest, theirs.SelectKBest)
+    )
+    assert (type(found), found.dtype) == (type(expected), expected.dtype)
+    assert abs(found - expected).max() == 0
+
+
+@pytest.mark.parametrize("unit", [1e-300, 1, 1e300])
+def test_one_column_correlates_with_a_target_in_any_unit(unit):
+    x, y = np.random.default_rng(0).normal(size=(2, 50))
+    assert_allclose(abs_pearson(1e20 * x[:, None], unit * y), abs(np.corrcoef(x, y)[0, 1]))
 
 
 def test_categories_reach_a_filter_in_a_pipeline():

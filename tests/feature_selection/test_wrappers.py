@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.compose import make_column_transformer
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.feature_selection import RFE, SequentialFeatureSelector
 from sklearn.impute import SimpleImputer
@@ -226,6 +226,15 @@ def test_frames_keep_their_names_and_categories(wrapper, library):
     assert isinstance(found.transform(numeric), np.ndarray)
     chosen = found.set_output(transform=library.__name__).transform(numeric)
     assert list(chosen.columns) == found.get_feature_names_out().tolist()
+
+
+def test_an_estimator_that_picks_columns_by_name_gets_a_frame():
+    scale = StandardScaler(), make_column_selector("b")
+    model = make_pipeline(
+        make_column_transformer(scale, remainder="passthrough"), LinearRegression()
+    )
+    found = WRAPPERS["forward"](model, n_features_to_select=2)
+    assert found.fit(pd.DataFrame(X, columns=[*"abcde"]), Y).support_[[1, 3]].all()
 
 
 @every_wrapper
