@@ -28,7 +28,8 @@ def test_a_map_gives_the_fit_of_memory(kind, dtype, order, tmp_path):
     assert_allclose(found, kind().fit(X, y).predict_proba(X))
 
 
-def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path):
+def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("fastml.solvers.blocks.MOST_VALUES", 1 << 16)  # both files reach it
     X, y = table(400_000, 20)
     fit, peaks = GaussianNB().fit, []
     for step in 100, 4, 1:  # the first compiles
