@@ -130,7 +130,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         k: Any = self.n_components
         if isinstance(k, str | None):
             auto = _checks.choice("n_components, unless an integer,", k, ("auto", None))
-            k = len(H) if auto and custom else d
+            k = len(checked_factor("H", H, (None, d))) if auto and custom else d
         same = isinstance(self.alpha_H, str) and self.alpha_H == "same"
         result = fit_nmf(
             X,

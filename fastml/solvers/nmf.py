@@ -86,7 +86,7 @@ def fit_nmf(
         for n_iter in range(1, max_iter + 1):
             order = rng.permutation(k) if shuffle else order
             if n_iter > PLAIN_ITERATIONS:
-                W.sweeps, H.sweeps = W.affordable, H.affordable
+                W.sweeps, H.sweeps = W.most_sweeps, H.most_sweeps
             previous, pace = objective, momentum * (PLAIN_ITERATIONS < n_iter < max_iter)
             violation, objective = _iterate(data, W, H, order, pace)
             if not math.isfinite(violation + objective):
@@ -101,10 +101,8 @@ def fit_nmf(
                 W.retreat()
                 H.retreat()
             else:
-                momentum, ceiling = (
-                    min(momentum * GROWTH, ceiling),
-                    min(ceiling * CEILING_GROWTH, 1),
-                )
+                momentum = min(momentum * GROWTH, ceiling)
+                ceiling = min(ceiling * CEILING_GROWTH, 1)
     if tol > 0 and violation > tol * first_violation:
         warn_unconverged(
             f"Maximum number of iterations {max_iter} reached: the violation is "
@@ -150,7 +148,7 @@ class _Factor:
         self.plain, self.penalty, self.gram = self.values.copy(), penalty, _gram(self.values)
         k, self.sweeps = len(self.gram), 1
         sweep_cost = self.values.size * (0.1 + 0.02 * k)  # in the nanoseconds of `pass_cost`
-        self.affordable = int(
+        self.most_sweeps = int(
             min(1 + SWEEP_SHARE * data.table.pass_cost(k) / sweep_cost, MOST_SWEEPS)
         )
 
