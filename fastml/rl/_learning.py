@@ -55,7 +55,7 @@ class QLearning(_Player):
     ----------
     gamma : float from 0 to 1, default=0.99
         The discount.
-    n_episodes : int, default=20_000
+    n_episodes : int, default=30_000
     max_steps : int, default=1000
         An episode is cut short after so many steps. That is no termination, any more than an
         environment's truncation is: the last state keeps its value.
@@ -95,7 +95,7 @@ class QLearning(_Player):
         self,
         gamma: float = 0.99,
         *,
-        n_episodes: int = 20_000,
+        n_episodes: int = 30_000,
         max_steps: int = 1000,
         learning_rate: float | str = "auto",
         epsilon: float = 1.0,

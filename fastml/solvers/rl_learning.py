@@ -39,7 +39,7 @@ def fit_q_learning(
     problem: Process | Environment,
     gamma: float,
     *,
-    n_episodes: int = 20_000,
+    n_episodes: int = 30_000,
     max_steps: int = 1000,
     learning_rate: float | str = "auto",
     epsilon: float = 1.0,
