@@ -91,6 +91,12 @@ def test_no_combining_mark_cuts_a_word():
         ("back pain", "pain"),
         ("nervous system", "nervous"),
         ("type one", "type two"),
+        ("hepatitis A", "hepatitis"),
+        ("vitamin a", "vitamin"),
+        ("type I", "type"),
+        ("once daily", "daily"),
+        ("un-treated", "treated"),
+        ("stroke ruled out", "stroke ruled in"),
         ("before meals", "after meals"),
     ],
 )

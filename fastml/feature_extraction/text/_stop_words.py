@@ -6,9 +6,10 @@ from fastml.feature_extraction.text._words import CLITICS
 
 KEPT = {
     "negations": "against cannot cant couldnt except hasnt neither never no nobody none noone nor "
-    "not nothing nowhere without",
+    "not nothing nowhere out un without",
+    "letters": "a i",  # as in "hepatitis A" and "type I"
     "places": "above back behind below bottom down front off over side top under up",
-    "times": "after always before often sometimes",
+    "times": "after always before often once sometimes",
     "degrees": "amount empty few full least less many more most much serious thick thin well",
     "numbers": "one two three four five six eight nine ten eleven twelve fifteen twenty forty "
     "fifty sixty hundred first third",

@@ -29,7 +29,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         are formed.
     stop_words : "english", list of str or None, default=None
         "english" is `ENGLISH_STOP_WORDS`, which unlike scikit-learn's list keeps negations,
-        numbers and words such as "back" and "system".
+        numbers, single letters ("vitamin A") and words such as "back" and "system".
     token_pattern : str or None, default=None
         A regular expression for a word. None takes runs of letters and digits, however short,
         with their combining marks, and spells out negated contractions: "isn't" is "is not".
