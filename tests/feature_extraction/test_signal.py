@@ -179,3 +179,10 @@ def test_storage(rng):
     model.window_size_ = 5
     with pytest.raises(ValueError, match="damaged"):
         pickle.loads(pickle.dumps(model))
+
+
+def test_channels_cannot_swap_the_names_of_a_frame(rng):
+    frame = sliding_windows(pd.DataFrame(rng.normal(size=(20, 2)), columns=["x", "z"]), 10).windows
+    with pytest.raises(ValueError, match="in the order"):
+        SignalFeatures(channels=["z", "x"]).fit(frame)
+    assert SignalFeatures(channels=["x", "up"]).fit(frame).channels_ == ["x", "up"]

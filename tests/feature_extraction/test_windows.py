@@ -110,3 +110,10 @@ def test_windows_that_cannot_fit_are_refused(monkeypatch):
     monkeypatch.setattr("fastml._checks.memory_limit", lambda: 1e6)
     with pytest.raises(MemoryError, match="The windows"):
         sliding_windows(np.zeros(2000), 1000, 1)
+
+
+@pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
+def test_a_column_of_times_is_no_channel(library):
+    frame = library.DataFrame({"at": np.arange(4).astype("datetime64[ms]"), "x": np.arange(4.0)})
+    with pytest.raises(ValueError, match=r"times.*at"):
+        sliding_windows(frame, 2)

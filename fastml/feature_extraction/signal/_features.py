@@ -172,6 +172,10 @@ class SignalFeatures(TransformerMixin, Estimator):
                 f"channels has {len(names)} names, and X has {found} channels. The shape of an "
                 "array must be (windows, channels, samples)."
             )
+        if from_frame and any(
+            name in from_frame and name != own for name, own in zip(names, from_frame, strict=True)
+        ):
+            raise ValueError(f"channels is {names}, but X holds them in the order {from_frame}.")
         return names
 
     def _check_state(self) -> None:

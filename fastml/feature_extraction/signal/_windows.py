@@ -67,6 +67,9 @@ def sliding_windows(
     size = _checks.integer("size", size, 1)
     step = size if step is None else _checks.integer("step", step, 1)
     mixed = _checks.choice("mixed", mixed, ("majority", "drop", "last", "mean"))
+    frame = nw.from_native(signal, eager_only=True, pass_through=True)
+    if is_frame := isinstance(frame, nw.DataFrame):
+        _refuse_times(frame)
     samples = check_array(
         signal,
         dtype=[np.float64, np.float32],
@@ -82,11 +85,16 @@ def sliding_windows(
     if labels is not None:
         starts, labels = _window_labels(labels[order], starts, size, mixed)
     windows = _copied(samples, order, starts, size)
-    if nw.dependencies.is_into_dataframe(signal):
-        frame = nw.from_native(signal, eager_only=True)
+    if is_frame:
         table, names = windows.reshape(len(starts), -1), sample_names(frame.columns, size)
         windows = nw.from_numpy(table, names, backend=frame.implementation).to_native()
     return Windows(windows, labels, None if groups is None else groups[order[starts]])
+
+
+def _refuse_times(frame: nw.DataFrame[Any]) -> None:
+    """polars would turn them into numbers, and so into a channel."""
+    if times := [name for name, dtype in frame.schema.items() if dtype.is_temporal()]:
+        raise ValueError(f"Each column of signal is a channel. Leave out the times: {times}.")
 
 
 def _column(name: str, values: Any, n: int) -> Any:
