@@ -23,7 +23,7 @@ from fastml._layouts.mlp import EXP, LOGISTIC, RELU, SOFTMAX, TANH
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Read, Write
 
-ROWS_AHEAD = 4  # prefetched, since BLAS leaves a product in the caches of several cores
+ROWS_AHEAD = 4  # prefetched, since a product may lie in the caches of several cores
 
 
 @kernel

@@ -31,7 +31,7 @@ VECTORS_AHEAD = 32  # enough to hide a trip to another core's cache
 
 @inline
 def _prefetch(parameters: Write, gradient: Read, j: int) -> None:
-    """BLAS's threads have just read the one and written the other, each on a core of its own."""
+    """A product has just read the one and written the other, perhaps on several cores."""
     prefetch_to_write(parameters, j)
     prefetch(gradient, j)
 

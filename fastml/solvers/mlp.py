@@ -112,8 +112,8 @@ def _result(
 def _multiply_in_scipy(a: Array, b: Array, out: Array) -> None:
     """out = a @ b, by the BLAS that L-BFGS itself calls.
 
-    NumPy's wheels bring another, and when the two take turns, the idle threads of each spin on the
-    cores that the other needs. Fortran reads a C-ordered array as its transpose.
+    Its idle threads spin on the cores that any other threads would need. Fortran reads a C-ordered
+    array as its transpose.
     """
     flip_a, flip_b = not a.flags.c_contiguous, not b.flags.c_contiguous
     factors = b if flip_b else b.T, a if flip_a else a.T

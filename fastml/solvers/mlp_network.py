@@ -1,7 +1,4 @@
-"""A multi-layer perceptron and its forward pass: units = activation(inputs @ coefs + intercepts).
-
-The products are BLAS calls from the calling thread, and BLAS spreads the large ones over the cores.
-"""
+"""A perceptron and its forward pass: units = activation(inputs @ coefs + intercepts)."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -17,11 +14,13 @@ from fastml._layouts.mlp import HIDDEN, IDENTITY, OUTPUTS, TANH
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.mlp_products import multiply
+from fastml.solvers.products import FEW_ROWS
 
 Multiply = Callable[[Array, Array, Array], object]  # writes a @ b to the third array
 
 # Rows pass through the network in chunks.
-LEAST_ROWS = 256  # fewer would not repay BLAS for packing the weights
+LEAST_ROWS = 256  # fewer would not repay packing the weights
 MOST_WORK = 1 << 29  # multiply-adds of a forward pass; more would keep Ctrl-C waiting
 MOST_UNITS = 1 << 19  # so that a chunk's units stay in the cache
 TRAINING_COPIES = 6  # of the parameters: given, current, best, gradient and two moments
@@ -104,7 +103,7 @@ class ForwardPass:
         X: Array | Compressed,
         network: Network,
         most_rows: int,
-        multiply: Multiply = np.matmul,
+        multiply: Multiply,
     ) -> None:
         self.X, self.network, self.multiply = X, network, multiply
         self.kernels = numba_kernels("mlp")
@@ -150,7 +149,8 @@ def network_scores(X: Matrix, network: Network) -> Array:
     network = checked_network(network, d, dtype)
     width = len(network.intercepts[-1])
     _checks.affordable("The network's outputs", n * width * dtype.itemsize)
-    forward, scores = ForwardPass(table, network, n), np.empty((n, width), dtype)
+    forward = ForwardPass(table, network, n, multiply if n > FEW_ROWS else np.matmul)
+    scores = np.empty((n, width), dtype)
     with np.errstate(over="ignore", invalid="ignore"):
         for span in spans(n, forward.chunk):
             scores[span] = forward(np.arange(span.start, span.stop), consecutive=True)[-1]

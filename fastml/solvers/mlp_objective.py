@@ -16,6 +16,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.mlp_network import ForwardPass, Multiply, Network, checked_network, checked_rows
+from fastml.solvers.mlp_products import multiply
 
 
 class Objective:
@@ -32,7 +33,7 @@ class Objective:
         sample_weight: Any = None,
         rows: Any = None,
         dtype: Any = None,
-        multiply: Multiply = np.matmul,
+        multiply: Multiply = multiply,
     ) -> None:
         self.X, self.data_dtype = checked_rows(X)
         (n, d), dtype = self.X.shape, dtype or self.data_dtype
@@ -44,7 +45,9 @@ class Objective:
         weights = _checks.sample_weight(sample_weight, n)
         self.weights = np.ones(n) if weights is None else weights
         self.rows = _weighty_rows(rows, self.weights)
-        self.mean_weight = float(self.weights[self.rows].mean())
+        with np.errstate(over="ignore"):
+            self.mean_weight = float(self.weights[self.rows].mean())
+        _checks.real("The mean of sample_weight", self.mean_weight, 0, ends="()")
         self.gradient = np.empty_like(self.parameters)
         self._slopes = network.over(self.gradient)
         self._forward = ForwardPass(self.X, self.network, len(self.rows), multiply)

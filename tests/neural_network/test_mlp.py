@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from sklearn.utils.multiclass import unique_labels
+from threadpoolctl import threadpool_limits
 
 import fastml
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
@@ -238,13 +239,17 @@ def test_lbfgs_with_single_rows_and_columns(shape):
     assert_allclose(weights_of(ours), weights_of(theirs))
 
 
-def test_threads_change_no_bit():
-    fits = set()
+def test_threads_change_no_bit(rng, dtype):
+    wide, y, fits = rng.normal(size=(403, 601)).astype(dtype), rng.integers(3, size=403), set()
     for threads in 1, 2, 5:
-        with fastml.config_context(n_threads=threads):
-            model = small().fit(X, LABELS)
-        fits.add(weights_of(model).tobytes())
+        with fastml.config_context(n_threads=threads), threadpool_limits(threads):
+            model = MLPClassifier((330, 77), max_iter=1, random_state=0).fit(wide, y)
+            fits.add(weights_of(model).tobytes() + model.predict_proba(wide).tobytes())
     assert len(fits) == 1
+
+
+def test_many_threads_predict_at_once():
+    model = small().fit(X, LABELS)
     with ThreadPoolExecutor(4) as pool:
         assert_allclose(
             np.vstack(list(pool.map(model.predict_proba, X[:, None]))), model.predict_proba(X)

@@ -3,11 +3,13 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 
+import fastml
 from fastml.reference.mlp import train
 from fastml.solvers.mlp import fit_mlp, update_mlp
 from fastml.solvers.mlp_descent import DescentState
 from fastml.solvers.mlp_network import initial_network, network_scores
 from fastml.solvers.mlp_objective import Objective
+from fastml.solvers.mlp_products import multiply
 from fastml.solvers.mlp_settings import Training
 from tests.helpers import blobs
 
@@ -53,6 +55,25 @@ def test_the_gradient_is_the_slope_of_the_loss(rng, activation, output, layout):
     assert objective.evaluate(objective.rows) == pytest.approx(loss(here), rel=1e-13)
     slopes = [(loss(here + step) - loss(here - step)) / 2e-6 for step in 1e-6 * np.eye(len(here))]
     assert_allclose(objective.gradient, slopes, atol=1e-7)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("orders", ["CC", "FC", "CF"])
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 1, 1), (1, 130, 9), (9, 1, 70), (7, 257, 1), (531, 129, 23), (13, 5, 161)],
+    ids=str,
+)
+def test_products(rng, monkeypatch, dtype, orders, shape):
+    monkeypatch.setattr("fastml.solvers.mlp_products.SMALL_PRODUCT", 0)
+    monkeypatch.setattr("fastml.solvers.mlp_products.TASK_BYTES", 8)
+    a = rng.integers(-9, 9, shape[:2]).astype(dtype, order=orders[0])
+    b = rng.integers(-9, 9, shape[1:]).astype(dtype, order=orders[1])
+    for threads in 1, 3:
+        out = np.full(shape[::2], np.nan, dtype)
+        with fastml.config_context(n_threads=threads):
+            multiply(a, b, out)
+        assert_array_equal(out, a @ b)
 
 
 @pytest.mark.bounds
@@ -130,6 +151,7 @@ def test_dead_weights_become_zero_and_never_subnormal(rng):
         ({"y": [0, 1]}, "shape"),
         ({"rows": [0, 3]}, "row numbers"),
         ({"rows": [0], "sample_weight": [0, 1, 1]}, "No training row"),
+        ({"sample_weight": [1e308] * 3}, "sample_weight"),
         ({"X": np.eye(3, 4)}, "no network for 4"),
         ({"network": initial_network([3, 1], output="logistic")}, "between 0 and 1"),
         ({"network": initial_network([3, 1], output="relu")}, "output"),
