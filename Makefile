@@ -5,7 +5,7 @@ BACKEND ?= auto
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd fastml/_ext/*.h)
 
-.PHONY: demo test conformance lint bench-quick clean
+.PHONY: demo test conformance lint docs bench-quick clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -24,12 +24,15 @@ lint: $(VENV)/.lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build -q -W --keep-going docs build/site
+
 bench-quick: $(VENV)/.bench
 	$(BIN)/pytest -q benchmarks --benchmark-disable
 	$(BIN)/asv check --python=same
 
 clean:
-	rm -rf $(VENV) build .asv *.egg-info fastml/_ext/*.so
+	rm -rf $(VENV) build docs/api .asv *.egg-info fastml/_ext/*.so
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -39,6 +42,6 @@ $(VENV)/.built: $(BUILD_INPUTS) | $(BIN)/python
 	$(BIN)/pip install -q -e .
 	touch $@
 
-$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built
+$(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built
 	$(BIN)/pip install -q --group $*
 	touch $@
