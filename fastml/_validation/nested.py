@@ -118,6 +118,11 @@ def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
     telling = {}  # the parameters that bear on how the estimator splits
     for key, candidates in grid.items():
         parameter, is_listed = key.rpartition("__")[2], isinstance(candidates, Iterable)
+        if parameter in GRIDS:
+            raise ValueError(
+                f"{key} sets the candidates of another search, whose splits could then divide a "
+                "subject unseen. Give those candidates to the inner search itself."
+            )
         values = list(candidates) if is_listed else [True]
         if parameter == "cv" or any(hasattr(value, "get_n_splits") for value in values):
             if not is_listed:

@@ -121,6 +121,12 @@ def test_other_stemmers():
     assert terms("protein S", stemmer="porter") == ["protein", "s"]
 
 
+def test_a_decomposed_vocabulary_is_refused():
+    with pytest.raises(ValueError, match="composed form"):
+        CountVectorizer(vocabulary=["cafe\u0301"]).fit(NOTES)
+    assert CountVectorizer(vocabulary=["caf\xe9"]).fit_transform(["cafe\u0301"]).sum() == 1
+
+
 def test_lists_that_cannot_match_warn():
     with pytest.warns(UserWarning, match="stems.*running"):
         CountVectorizer(stemmer="english", vocabulary=["running", "pain", "hip"]).fit(NOTES)

@@ -216,6 +216,7 @@ def test_a_stack_of_selecting_pipelines_needs_a_final_estimator_with_folds(routi
         search(Pipeline([("m", Witness())]), {"m": [STOPPING]}),
         search(Pipeline([("m", STOPPING)]), {"m": [STOPPING, Witness()]}),
         search(SplitsByAnotherName(), {"inner": [KFold(2)]}),
+        search(search(search(Witness())), {"param_grid": [{"cv": [KFold(2)]}]}),
         search(
             Pipeline([("m", Witness())]),
             {"m": [Pipeline([("n", MLPClassifier())])], "m__n__early_stopping": [True]},

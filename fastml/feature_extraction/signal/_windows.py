@@ -1,5 +1,6 @@
 """Cut recordings into windows, none of which holds samples of two subjects."""
 
+import sys
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -65,7 +66,7 @@ def sliding_windows(
     """
     _checks.not_lazy(signal=signal, labels=labels, groups=groups, sessions=sessions)
     size = _checks.integer("size", size, 1)
-    step = size if step is None else _checks.integer("step", step, 1)
+    step = size if step is None else _checks.integer("step", step, 1, sys.maxsize)
     mixed = _checks.choice("mixed", mixed, ("majority", "drop", "last", "mean"))
     frame = nw.from_native(signal, eager_only=True, pass_through=True)
     if is_frame := isinstance(frame, nw.DataFrame):

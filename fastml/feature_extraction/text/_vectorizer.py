@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
+from unicodedata import is_normalized
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -162,6 +163,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
             term: int(column) for term, column in self.vocabulary_.items()
         }
         if self.analyzer == "word":
+            self._refuse_decomposed_terms()
             self._warn_of_stop_words_that_never_match()
             self._warn_of_terms_that_are_no_stems(counts)
         return counts
@@ -194,6 +196,15 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         if self._container == "pandas" and hasattr(documents, "iloc"):
             frame.index = documents.index
         return frame
+
+    def _refuse_decomposed_terms(self) -> None:
+        if self.vocabulary is None or self.build_tokenizer() is not split_words:
+            return
+        if terms := [term for term in self.vocabulary_ if not is_normalized("NFC", str(term))]:
+            raise ValueError(
+                f"Words are read in Unicode's composed form, so {terms[:10]!a} would never be "
+                "found. Pass the vocabulary through unicodedata.normalize('NFC', ...)."
+            )
 
     def _warn_of_stop_words_that_never_match(self) -> None:
         if not isinstance(self.stop_words, list) or self.preprocessor is not None:
