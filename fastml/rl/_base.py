@@ -22,7 +22,8 @@ class Tabular(Estimator):
         """The policy's action in one state, or in each of an array of states.
 
         States and actions are the problem's own: where a Gymnasium space has a `start`, they count
-        from there, and where it has several parts, these lie along the last axis.
+        from there, and where it has several parts, these lie along the last axis. A state
+        may also keep the shape of its space.
         """
         rows = self.state_index(states)
         return values_of(self.policy_[rows], self._ranges[1])

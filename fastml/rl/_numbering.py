@@ -40,16 +40,8 @@ def parts_of(value: Any) -> list[Any]:
 
 
 def numbers_of(states: Any, ranges: Array) -> Any:
-    """The number of each state. States of several parts have these along their last axis."""
-    if isinstance(states, Mapping | tuple):
-        states = parts_of(states)
-    elif isinstance(states, list) and states and isinstance(states[0], Mapping | tuple):
-        states = [parts_of(state) for state in states]
-    parts, (least, counts) = floats("states", states), ranges.T
-    if len(ranges) == 1:
-        parts = parts[..., None]
-    elif parts.shape[-1:] != (len(ranges),):
-        raise ValueError(f"A state has {len(ranges)} parts; got an array of shape {parts.shape}.")
+    """The number of each state. States of several parts have these along their last axes."""
+    parts, (least, counts) = _in_parts(states, len(ranges)), ranges.T
     valid = (parts >= least) & (parts < least + counts) & (parts == np.floor(parts))
     if not valid.all():
         place = tuple(np.argwhere(~valid)[0])
@@ -66,3 +58,20 @@ def values_of(numbers: Any, ranges: Array) -> Any:
     if len(ranges) == 1:
         return numbers + ranges[0, 0]
     return np.stack(np.unravel_index(numbers, ranges[:, 1]), -1) + ranges[:, 0]
+
+
+def _in_parts(states: Any, n_parts: int) -> Array:
+    """One state or many, with the parts of each along one last axis."""
+    compound = Mapping if n_parts == 1 else (Mapping, tuple)  # else a tuple holds several states
+    if isinstance(states, compound):
+        parts = floats("states", parts_of(states))
+    elif isinstance(states, list) and states and isinstance(states[0], compound):
+        parts = floats("states", [parts_of(state) for state in states])
+    else:
+        parts = floats("states", states)
+        if n_parts == 1:
+            return parts[..., None]
+    for axis in reversed(range(parts.ndim)):  # a board, say, spreads its parts over two axes
+        if prod(parts.shape[axis:]) == n_parts:
+            return parts.reshape(*parts.shape[:axis], n_parts)
+    raise ValueError(f"A state has {n_parts} parts; got an array of shape {parts.shape}.")

@@ -142,10 +142,13 @@ def check_policy(policy: Any, available: Array) -> Array:
 
 def floats(name: str, values: Any) -> Array:
     _checks.not_lazy(**{name: values})
-    found = np.asarray(values)
-    if found.dtype.kind not in "biufO":
-        raise ValueError(f"{name} must hold real numbers; got dtype {found.dtype}.")
-    return found.astype(np.float64, copy=False)
+    try:
+        found = np.asarray(values)
+        if found.dtype.kind in "biufO":
+            return found.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of real numbers: {error}") from error
+    raise ValueError(f"{name} must hold real numbers; got dtype {found.dtype}.")
 
 
 def indices(name: str, values: Any, count: int) -> Array:
