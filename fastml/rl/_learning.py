@@ -137,7 +137,8 @@ class MonteCarloControl(_Player):
         environment truncates, are completed by the value of its last state.
     learning_rate : "auto", "mean" or float in (0, 1], default="auto"
         The size of the nth update of an action's value: 1 / (1 + 0.01 (n - 1)) for "auto", 1 / n
-        for "mean", or a constant.
+        for "mean", or a constant. With "auto", `q_` is the table's mean over the last 40% of the
+        episodes, since the noise in any one table can make a policy that never ends.
     epsilon, final_epsilon : float from 0 to 1, default=1.0 and 0.03
         The probability of a random action in the first episode and the last, as in `QLearning`.
     random_state : int, RandomState or None, default=None
@@ -187,7 +188,7 @@ class MonteCarloEvaluation(_Player):
     Parameters
     ----------
     policy : array of shape (n_states,) or (n_states, n_actions)
-        Each state's action, or the probability of each action.
+        Each state's action as a column of `q_`, or the probability of each action.
     gamma : float from 0 to 1, default=0.99
         The discount.
     first_visit : bool, default=True

@@ -10,17 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.rl import EVERY_VISIT, FIRST_VISIT, Q_LEARNING, Process
+from fastml._layouts.rl import EVERY_VISIT, FIRST_VISIT, Q_LEARNING, Agent, Process
 from fastml._typing import Array, Seed
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.rl_graph import Graph
-from fastml.solvers.rl_play import Environment, world_of
+from fastml.solvers.rl_play import Environment, World, world_of
 from fastml.solvers.rl_values import check_gamma
 
 # The nth update of a pair steps 1 / (1 + (n - 1) * fading). The mean, with a fading of 1, never
 # forgets the targets of the ignorant start. These rest on about such a share of the latest targets,
 # and still converge. A return goes stale sooner than a backup, with any change further on.
 FADING = {Q_LEARNING: 0.03, FIRST_VISIT: 0.01, EVERY_VISIT: 0.01}
+# Monte Carlo's table is averaged at so many points, spread over this last share of the episodes.
+AVERAGED_TABLES, AVERAGED_SHARE = 16, 0.4
 # Shares of the largest value, in turn, by which an action that ends may trail one that never does.
 ENDING_SLACKS = 0.05 * 0.25 ** np.arange(20, -1, -1)
 
@@ -97,8 +99,11 @@ def _learn(
     agent.run["rate"], agent.run["fading"] = steps
     episodes["epsilon"] = last + (first - last) * np.linspace(1, 0, len(episodes)) ** 2
 
-    for _ in world.play(agent, "learning", verbose):
-        pass
+    if method != Q_LEARNING and schedule.learning_rate == "auto":
+        _play_and_average(world, agent, verbose)
+    else:
+        for _ in world.play(agent, "learning", verbose):
+            pass
 
     values, policy, cut = q.max(1), q.argmax(1), episodes["last"] < len(q)
     if gamma == 1:  # waiting costs nothing, so it looks as good as the way to the goal
@@ -107,6 +112,23 @@ def _learn(
             warn_unconverged("No episode ended, and with gamma=1 the values may not converge.")
     rewards, lengths = episodes["reward"].copy(), episodes["length"].copy()
     return Learned(values, q, policy, agent.visits, rewards, lengths, int(cut.sum()))
+
+
+def _play_and_average(world: World, agent: Agent, verbose: int) -> None:
+    """End with the mean of the late tables (Polyak), each entry weighted by the updates behind it.
+
+    Noise keeps lifting an action that is good only now and then, such as waiting, into the lead.
+    The next returns put it back, but the last table may catch it there, and never reach the goal.
+    """
+    q, n_episodes = agent.table[:-1], len(agent.episodes)
+    before_end = np.linspace(0, AVERAGED_SHARE * n_episodes, AVERAGED_TABLES).astype(int)
+    pauses = set((n_episodes - before_end).tolist())
+    total, weight = np.zeros((2, *q.shape))
+    for ended in world.play(agent, "learning", verbose, pauses):
+        if ended.stop in pauses:
+            total += agent.visits * np.where(world.available, q, 0)
+            weight += agent.visits
+    np.divide(total, weight, out=q, where=weight > 0)
 
 
 def _step_sizes(method: int, learning_rate: float | str) -> tuple[float, float]:

@@ -1,7 +1,7 @@
 """Playing episodes: compiled in a known process, and step by step in a live environment."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from operator import index
 from typing import Protocol
@@ -79,14 +79,17 @@ class World(ABC):
             episodes=np.zeros(n_episodes, EPISODE),
         )
 
-    def play(self, agent: Agent, title: str, verbose: int) -> Iterator[range]:
+    def play(
+        self, agent: Agent, title: str, verbose: int, pauses: Collection[int] = ()
+    ) -> Iterator[range]:
         """Play all of the agent's episodes, and yield those that have ended now and then.
 
-        An agent that follows a policy has just these episodes on its trail, until the next yield.
+        It always yields when the count of those is in `pauses`. An agent that follows a policy has
+        just the episodes yielded on its trail, until the next yield.
         """
         run, done = agent.run[0], 0
         with progress(title, len(agent.episodes), _checks.verbosity(verbose)) as advance:
-            for _ in self._stretches(agent):
+            for _ in self._stretches(agent, {*pauses, len(agent.episodes)}):
                 ended = range(done, int(run["episode"]))
                 between = run["filled"] == agent.episodes["length"][done : ended.stop].sum()
                 if ended and (run["method"] != FOLLOW_POLICY or between):
@@ -101,8 +104,8 @@ class World(ABC):
         """The known moves, as `Graph` takes them."""
 
     @abstractmethod
-    def _stretches(self, agent: Agent) -> Iterator[None]:
-        """Play, with pauses. No episode begins while the trail holds CALL_STEPS steps."""
+    def _stretches(self, agent: Agent, pauses: set[int]) -> Iterator[None]:
+        """Play, with these pauses and more. No episode begins on a trail of CALL_STEPS steps."""
 
 
 def world_of(problem: Process | Environment, *, remember_moves: bool = False) -> World:
@@ -117,16 +120,18 @@ class _Simulated(World):
     def outcomes(self) -> Matrix:
         return outcome_matrix(self.process)
 
-    def _stretches(self, agent: Agent) -> Iterator[None]:
+    def _stretches(self, agent: Agent, pauses: set[int]) -> Iterator[None]:
         kernels, process = numba_kernels("rl_episodes"), self.process
         cumulative, openings = np.empty(len(process.successors)), np.flatnonzero(process.start)
         for block in state_blocks(process):
             kernels.accumulate(process, cumulative, *block)
         chances = process.start[openings].cumsum()
         steps = min(CALL_STEPS, CALL_VALUES // self.available.shape[1] + 1)
-        while agent.run["episode"][0] < len(agent.episodes):
-            kernels.simulate(agent, process, cumulative, openings, chances, steps)
-            yield
+        for pause in sorted(pauses):
+            so_far = agent._replace(episodes=agent.episodes[:pause])
+            while agent.run["episode"][0] < pause:
+                kernels.simulate(so_far, process, cumulative, openings, chances, steps)
+                yield
 
 
 class _Live(World):
@@ -145,7 +150,7 @@ class _Live(World):
         shape = self.available.size, len(self.available) + 1
         return sparse.csr_array((chances, (pairs, successors)), shape)
 
-    def _stretches(self, agent: Agent) -> Iterator[None]:
+    def _stretches(self, agent: Agent, pauses: set[int]) -> Iterator[None]:
         kernels, (end, n_actions) = numba_kernels("rl_episodes"), self.available.shape
         respond, steps = partial(kernels.respond, *agent), 0
         for episode in range(len(agent.episodes)):
@@ -161,10 +166,9 @@ class _Live(World):
                     self.moves.add((state * n_actions + action, successor))
                 state, action = successor, respond(successor, reward, bool(truncated))
                 steps += 1
-            if steps >= LIVE_STEPS:
+            if steps >= LIVE_STEPS or episode + 1 in pauses:
                 steps = 0
                 yield
-        yield
 
     def _state(self, state: int) -> int:
         if not 0 <= (state := index(state)) < len(self.available):

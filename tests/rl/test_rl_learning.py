@@ -36,7 +36,7 @@ ONE = spaces.Discrete(1)
         (MonteCarloControl, {}, "FrozenLake-v1", 0.9, 5),
         (MonteCarloControl, {"first_visit": False}, "FrozenLake-v1", 0.9, 5),
         (MonteCarloControl, {}, "Taxi-v4", 0.9, 2),
-        (MonteCarloControl, {}, "FrozenLake8x8-v1", 0.6, 2),
+        (MonteCarloControl, {}, "FrozenLake8x8-v1", 0.75, 2),
         (MonteCarloControl, {}, "CliffWalking-v1", 0.7, 2),  # the way that is far from the edge
     ],
 )
@@ -46,6 +46,15 @@ def test_the_defaults_learn(learner, options, name, share, n_seeds):
         assert share_of_optimum(toy(name), model.policy_, model.gamma) >= share
         early, *_, late = model.learning_curve_.reshape(10, -1).mean(1)
         assert early < late
+
+
+def test_monte_carlo_control_does_not_end_on_a_lucky_wait():
+    """Waiting trails by less than the noise, so that it leads in many a single table."""
+    gamble = [(0, 1, 0.5, 0, prize, True) for prize in (0, 2)]
+    mdp = MDP.from_outcomes([(0, 0, 1, 0, 0, False), *gamble])
+    for seed in range(40):
+        model = MonteCarloControl(0.998, n_episodes=10_000, random_state=seed).fit(mdp)
+        assert model.predict(0) == 1
 
 
 def test_learning_from_a_live_environment():
@@ -73,7 +82,10 @@ def test_the_updates_are_the_textbooks(live, method, rate, monkeypatch):
         settings["first_visit"] = method == "first"
     model.set_params(n_episodes=7, learning_rate=rate, **settings).fit(env if live else mdp)
     fading = {"auto": 0.03 if method == "q" else 0.01, "mean": 1, 1.0: 0}[rate]
-    q, counts = textbook(game, epsilons=np.zeros(7), fading=fading, **settings)
+    late = [textbook(game, epsilons=np.zeros(n), fading=fading, **settings) for n in (5, 6, 7)]
+    q, counts = late[-1]
+    if rate == "auto" and method != "q":
+        q = np.average([table for table, _ in late], 0, [updates for _, updates in late])
     np.testing.assert_allclose(model.q_, q, rtol=1e-13)
     np.testing.assert_array_equal(model.visits_, counts)
     assert (model.learning_curve_.tolist(), model.n_truncated_) == ([3] * 7, 7)
@@ -149,10 +161,12 @@ def test_a_seed_repeats_a_fit(model, live):
         (spaces.MultiDiscrete([2, 3], start=[1, -1]), np.array([2, 0]), [2, 0]),
         (spaces.MultiBinary(2), np.array([0, 1]), [0, 1]),
         (spaces.Box(1, 2, (2,), np.uint8), np.array([2, 1]), [2, 1]),
+        (spaces.MultiBinary([2, 2]), np.array([[0, 1], [0, 0]]), [0, 1, 0, 0]),
+        (spaces.Dict(only=spaces.Discrete(3)), {"only": 2}, 2),
         (spaces.Tuple([spaces.Discrete(2), spaces.Discrete(2, start=7)]), (0, 8), [0, 8]),
         (spaces.Dict(b=spaces.Discrete(2), a=spaces.Discrete(3)), {"b": 1, "a": 2}, [2, 1]),
     ],
-    ids=["start", "multi-discrete", "binary", "box", "tuple", "dict"],
+    ids=["start", "multi-discrete", "binary", "box", "board", "one-key", "tuple", "dict"],
 )
 def test_any_discrete_space_serves_for_states_and_actions(space, member, parts):
     def pay_for_an_echo(state, action):
@@ -165,6 +179,12 @@ def test_any_discrete_space_serves_for_states_and_actions(space, member, parts):
     assert model.value_[model.state_index(member)] == model.value_.sum() == 1
     assert model.predict(member).tolist() == parts
     assert model.predict([member, member]).tolist() == [parts, parts]
+
+
+def test_what_reset_returns_is_not_taken_for_two_states():
+    env = gymnasium.make("FrozenLake-v1")
+    with pytest.raises(ValueError, match="states must be an array of real numbers"):
+        ValueIteration().fit(env).predict(env.reset())
 
 
 def test_blackjack():
