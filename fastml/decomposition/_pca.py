@@ -45,7 +45,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         All name routes to the same answer. fastml takes its own, which is never approximate.
     tol : float, default=0.0
         Where the components are found by iteration, the relative residual at which they count as
-        found. It is never below 1e-8, or 1e-6 for float32.
+        found. Zero means 1e-8, or 1e-6 for float32.
     iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Have no effect: they tune scikit-learn's randomised route.
 

@@ -81,14 +81,17 @@ def leading_eigenpairs(
     projected = np.zeros((plan.capacity, plan.capacity))  # the operator in that basis
     block = orthonormal(rng.standard_normal((size, width)), basis[:locked], rng)
     filled, wait = 0, count // width + 1  # steps until the residuals are looked at
+    near = 0  # an image has only rounding along earlier vectors, which `orthonormal` takes out
     for _ in range(int(min(budget / step_cost, MOST_PASSES))):
         own[filled : filled + width], filled = block.T, filled + width
         used, last, image = basis[: locked + filled], slice(filled - width, filled), times(block)
-        overlaps = product(used, image)
+        overlaps = np.zeros((len(used), width))
+        overlaps[near:] = product(used[near:], image)
         projected[:filled, last] = overlaps[locked:]
-        image -= product(used.T, overlaps)
+        image -= product(used[near:].T, overlaps[near:])
         block, wait = orthonormal(image, used, rng), wait - 1
         full = filled + width > plan.capacity
+        near = 0 if locked or full else last.start
         if wait > 0 and not full:
             continue
         values, rotation = eigenpairs(projected[:filled, :filled])

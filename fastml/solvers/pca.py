@@ -39,7 +39,7 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
     """The principal components of an array, a memory map, a sparse matrix or a Dask array.
 
     `n_components` is a count, None for all, a share of the variance to exceed, or "mle" for Minka's
-    choice. `tol` is a relative residual at which an iteration may end before it otherwise would.
+    choice. An iteration ends at a relative residual of `tol`; zero means 1e-8 (float32: 1e-6).
     """
     tol = _checks.real("tol", tol, 0, 1)
     data = Design(design_blocks(X) if sparse.issparse(X) else table_blocks(X), centre=True)
@@ -126,11 +126,13 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
         if transposed:
             return Scatter(DenseTable(table_blocks(whole.T, data.origin)), centres_rows=True)
         return Scatter(DenseTable(data.blocks, data.origin), data.drift)
-    rows, columns = _checks.compressed("X", X), whole
+    columns = whole
     if data.origin.any():
-        rows = rows._replace(data=rows.data - data.origin[rows.indices])
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
-        rows.data.flags.writeable = columns.data.flags.writeable = False  # as kernels know them
+        columns.data.flags.writeable = False  # as kernels know it
+    if columns is not whole or not (X.format == "csr" and X.has_canonical_format):
+        X = sparse.csc_array(columns[:3], data.shape)  # whose rows will need no sorting
+    rows = _checks.compressed("X", X)
     if transposed:
         return Scatter(SparseTable(columns, rows), centres_rows=True)
     return Scatter(SparseTable(rows, columns), data.drift)
@@ -142,7 +144,8 @@ def _signed(components: Array) -> Array:
     highest, lowest = components.max(1), components.min(1)
     flipped = -lowest > highest
     for tied in np.flatnonzero(np.abs(highest + lowest) < SAME_SIZE * highest):
-        flipped[tied] = components[tied].argmin() < components[tied].argmax()
+        largest = np.abs(components[tied]) >= (1 - SAME_SIZE) * highest[tied]
+        flipped[tied] = components[tied, largest.argmax()] < 0
     components *= np.where(flipped, -1.0, 1.0)[:, None]
     return components
 

@@ -17,7 +17,7 @@ from fastml.solvers.design_rows import NOTHING, even_spans
 READ_WORK = 16  # copying a value takes as long as so many multiply-adds
 TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
 CALL_WORK = 2 * MOST_WORK  # only a task of few and very long rows is cut into several calls
-SPARSE_WORK = 1 << 22  # in a task, of multiply-adds that each wait for their operand
+SPARSE_WORK = 1 << 21  # in a task, of multiply-adds that each wait for their operand
 # NumPy takes the products that BLAS would keep on one thread, so small fits compile none of these.
 SMALL_PRODUCT = 1 << 18  # multiply-adds
 FEW_ROWS = 4  # with no more than these, to reorder the thin matrix would cost more than the product

@@ -30,6 +30,9 @@ MEASUREMENTS = 2  # each gains eight digits, and a third would measure the round
 LARGEST_TURN = 1e-6  # a first-order rotation by more would cost orthogonality, and undo only noise
 SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
 ORTHOGONAL_SHARE = 1e-4  # left vectors of smaller eigenvalues lose over 4 digits of orthogonality
+PROBES = 8  # random mixtures of directions; they seldom show under a tenth of what these hold
+PROBED_DIRECTIONS = 4 * PROBES  # fewer are measured in about the time of a probe
+NULL_SHARE = 1e-25  # of the scale of its columns: a direction's value below it is their rounding
 COLUMNS = 96  # whose products with the rows are held at a time
 FACTORISATION_COPIES = 5  # of the scatter, with LAPACK's work space
 
@@ -73,9 +76,9 @@ def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
     """The `count` largest squared singular values, with their right vectors.
 
     All the others follow where they came at no cost. Only their sum is then accurate.
-    A `tol` above the usual residual lets an iteration, if that is the route, end sooner.
+    If the route is an iteration, it ends at a relative residual of `tol`; zero is the usual one.
     """
-    tol = max(tol, RESIDUAL[scatter.table.dtype.itemsize])
+    tol = tol or RESIDUAL[scatter.table.dtype.itemsize]
     values, vectors = _by_lanczos(scatter, count, tol) or _by_factorisation(scatter, count)
     order = np.argsort(-values, kind="stable")
     return Eigenpairs(values[order].clip(0), vectors[:, order])
@@ -109,6 +112,11 @@ def _by_factorisation(scatter: Scatter, count: int) -> Eigenpairs:
         vectors, narrow = np.zeros((size, size)), vectors
         vectors[varies, :live], vectors[~varies, np.arange(live, size)] = narrow, 1
         values = np.append(values, np.zeros(size - live))
+    if sound < count and live - sound >= PROBED_DIRECTIONS:
+        scales = _scales(matrix, vectors[:, sound:live])
+        level = _mean_value(scatter, vectors[:, sound:live] / np.sqrt(scales))
+        if abs(level) * len(scales) < NULL_SHARE:  # the rank is `sound`, so any basis will do
+            values[sound:live], sound = abs(level) * scales, live
     for _ in range(MEASUREMENTS):
         if sound >= min(count, live):
             break
@@ -117,6 +125,18 @@ def _by_factorisation(scatter: Scatter, count: int) -> Eigenpairs:
         values[sound:live], rotation, gained = _graded(measured, count - sound, share)
         vectors[:, sound:live], sound = tail @ rotation, sound + gained
     return Eigenpairs(values, vectors).first(size if sound > count or sound == live else count)
+
+
+def _mean_value(scatter: Scatter, directions: Array) -> float:
+    """The mean of |Zv|^2 over the directions, by Hutchinson's estimate of a trace (1989)."""
+    count = directions.shape[1]
+    probes = directions @ np.random.default_rng(0).standard_normal((count, PROBES))
+    return float(np.einsum("jk,jk", probes, scatter.times(probes)) / PROBES / count)
+
+
+def _scales(matrix: Array, vectors: Array) -> Array:
+    """What each vector's value would be if nothing cancelled between the columns."""
+    return np.asarray(np.einsum("j,jk,jk->k", np.abs(matrix.diagonal()), vectors, vectors))
 
 
 def _measured(scatter: Scatter, head: Eigenpairs, tail: Array) -> Array:
@@ -138,8 +158,8 @@ def _graded(matrix: Array, count: int, share: float) -> tuple[Array, Array, int]
     """
     (values, vectors), sound = eigenpairs(matrix), 0
     while sound < len(values):
-        scales = np.einsum("j,jk,jk->k", matrix.diagonal(), vectors[:, sound:], vectors[:, sound:])
-        gained = _leading(values[sound:] > share * np.maximum(np.abs(scales), values[sound]))
+        scales = _scales(matrix, vectors[:, sound:])
+        gained = _leading(values[sound:] > share * np.maximum(scales, values[sound]))
         sound += gained
         if not gained or sound >= min(count, len(values)):
             break
@@ -189,7 +209,8 @@ def _trusted(values: Array, earlier: Array, tol: float, share: float) -> int:
     if values[0] <= share ** (MEASUREMENTS + 1) * earlier.max(initial=0):
         return len(values)
     run = plan_for(len(values)).width
-    repeated = values[run - 1 :] >= (1 - min(SAME_VALUE * tol, tol**0.5)) * values[: 1 - run]
+    gap = min(SAME_VALUE * tol, tol**0.5) if tol > RESIDUAL[8] else SAME_VALUE * RESIDUAL[8]
+    repeated = values[run - 1 :] >= (1 - gap) * values[: 1 - run]
     return min(_leading(values > share * values[0]), run + _leading(~repeated))
 
 

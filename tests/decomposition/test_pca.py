@@ -61,7 +61,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.usefixtures("backend")
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array, sparse.csc_matrix])
 @pytest.mark.parametrize(
     ("n", "d", "wanted"),
@@ -79,6 +78,13 @@ def test_agrees_with_scikit_learn(n, d, wanted, form, dtype):
     assert_allclose(scores, theirs.transform(exact), atol=10 * atol)
     expected = scores @ theirs.components_ + theirs.mean_
     assert_allclose(ours.inverse_transform(scores), expected, atol=10 * atol)
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("form", [np.array, sparse.csr_array])
+def test_each_backend_gives_the_moments(form):
+    X = falling(9000, 9)
+    assert_is_the_svd(PCA(4).fit(form(X)), X)
 
 
 @given(n=st.integers(2, 12), d=st.integers(1, 12), seed=st.integers(0, 99))
@@ -103,6 +109,23 @@ def test_an_offset_changes_nothing(shape, wanted, form, rng):
 def test_singular_values_over_fourteen_orders(shape, wanted):
     X = with_spectrum(*shape, np.logspace(0, -14, 30))
     assert_is_the_svd(PCA(wanted).fit(X), X, atol=1e-13)
+
+
+@pytest.mark.parametrize("form", [np.array, np.transpose])
+@pytest.mark.parametrize("hidden", [0, 1e-10])
+def test_a_probe_tells_a_low_rank_from_a_faint_direction(form, hidden, monkeypatch):
+    X = form(with_spectrum(300, 70, [3, 2, 1, hidden]))
+    if not hidden:
+        monkeypatch.setattr(svd, "_measured", None)
+    assert_is_the_svd(PCA().fit(X), X, atol=1e-13)
+
+
+def test_a_probe_sees_what_only_narrow_columns_hold(rng):
+    X = np.c_[rng.standard_normal(300), 1e-6 * with_spectrum(300, 70, [1, 1e-6])]
+    centred = X - X.mean(0)
+    narrow = centred[:, 1:] - centred[:, :1] @ np.linalg.lstsq(centred[:, :1], centred[:, 1:])[0]
+    expected = np.linalg.svd(narrow, compute_uv=False)[:2]
+    assert_allclose(PCA().fit(X).singular_values_[1:3], expected, rtol=1e-3)
 
 
 def test_columns_in_mixed_units_need_no_second_look(monkeypatch, rng):
@@ -149,13 +172,24 @@ def test_a_table_of_constants_and_a_loose_tolerance():
     assert 1e-9 < abs(PCA(3, tol=0.1).fit(X).singular_values_[0] - 2) < 0.1
 
 
+@pytest.mark.usefixtures("iterated")
+@pytest.mark.parametrize("copies", [1, 11])
+@pytest.mark.parametrize("tol", [1e-13, 1e-300])
+def test_a_tight_tolerance_is_honoured(tol, copies):
+    X = with_spectrum(300, 240, np.r_[np.full(copies, 2.1), np.linspace(2, 1, 220)])
+    model = PCA(12, tol=tol).fit(X)
+    assert_is_the_svd(model, X)
+    V = model.components_.T
+    assert_allclose(X.T @ (X @ V), V * model.singular_values_**2, atol=1e-12, rtol=0)
+
+
 @pytest.mark.parametrize(("shape", "wanted"), [((9000, 40), None), ((1200, 1100), 3)])
 def test_the_same_bits_on_any_threads_and_no_write_to_x(shape, wanted, dtype, rng):
     X = (rng.standard_normal(shape) / np.arange(1, shape[1] + 1)).astype(dtype)
     X.flags.writeable = False
     scores = []
     for n_threads in 1, 2, 5:
-        with config_context(n_threads=n_threads):
+        with config_context(n_threads=n_threads, backend="cython"):
             scores.append(PCA(wanted, copy=False).fit_transform(X))
     assert_array_equal(scores[1:], scores[:2])
 
@@ -202,6 +236,19 @@ def test_the_first_of_tied_entries_sets_the_sign():
     for seed in range(10):
         X = stats.zscore(with_spectrum(50, 2, [2, 1], seed))
         assert (PCA().fit(X).components_[:, 0] > 0).all()
+        X = with_spectrum(50, 1, [1], seed) * [1, -1, 1, -1, 1, -1]
+        assert PCA(1).fit(X).components_[0, 0] > 0
+
+
+@pytest.mark.parametrize("offset", [0, EPOCH])
+@pytest.mark.parametrize("shape", [(40, 6), (6, 40)])
+def test_sparse_rows_may_be_unsorted_and_hold_duplicates(shape, offset, rng):
+    (n, d), X = shape, rng.integers(1, 9, shape) + float(offset)
+    columns = np.tile(np.arange(d)[::-1], 2 * n)
+    halves = np.tile(X[:, ::-1] / 2, 2).ravel()
+    stored = sparse.csr_array((halves.copy(), columns, 2 * d * np.arange(n + 1)))
+    assert_is_the_svd(PCA(3).fit(stored), X)
+    assert_array_equal(stored.data, halves)
 
 
 @pytest.mark.parametrize(("frame", "library"), [(pd.DataFrame, "pandas"), (pl.DataFrame, "polars")])
