@@ -1,13 +1,10 @@
 """Tools for tests of tables that lie in a file or in Dask's chunks."""
 
 import pickle
-import tracemalloc
 
 import cloudpickle
 import dask
 import numpy as np
-
-import fastml
 
 
 def mapped(values, folder):
@@ -15,16 +12,6 @@ def mapped(values, folder):
     path = folder / f"{len(list(folder.iterdir()))}.npy"
     np.save(path, values)
     return np.load(path, mmap_mode="r")
-
-
-def peak_memory(function, *arguments):
-    with fastml.config_context(n_threads=1):
-        tracemalloc.start()
-        try:
-            function(*arguments)
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
 
 
 def pickling_scheduler(graph, keys, **options):

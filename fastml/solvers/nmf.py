@@ -102,7 +102,7 @@ def fit_nmf(
                 H.retreat()
             else:
                 momentum = min(momentum * GROWTH, ceiling)
-                ceiling = min(ceiling * CEILING_GROWTH, 1)
+                ceiling = min(ceiling * CEILING_GROWTH, 1.0)
     if tol > 0 and violation > tol * first_violation:
         warn_unconverged(
             f"Maximum number of iterations {max_iter} reached: the violation is "

@@ -33,7 +33,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.bounds
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.bounds)])
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array, sparse.csc_matrix])
 @pytest.mark.parametrize("shape", [(75, 21), (9, 40)])
 @pytest.mark.parametrize("options", [{}, {"alpha_W": 0.01, "alpha_H": 0.003, "l1_ratio": 0.3}])
@@ -195,12 +195,11 @@ def test_a_signal_ends_a_long_fit(model):
     """The signal comes after some processor time, so other load cannot upset the test."""
     X = sparse.random_array((40_000, 30_000), density=5e-4, format="csr", rng=0)
     NMF(40, init="random", tol=0, max_iter=1).fit(X[:2000, :2000])  # compiles
-    PCA(2).fit(X[:, :3])
     previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
     try:
         signal.setitimer(signal.ITIMER_PROF, 0.4)
         start = time.process_time()
-        with pytest.raises(KeyboardInterrupt):
+        with pytest.raises(KeyboardInterrupt), config_context(backend="cython"):
             model.fit(X)
         assert time.process_time() - start < 0.4 + 0.5
     finally:

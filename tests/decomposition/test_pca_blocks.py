@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 from fastml.decomposition import NMF, PCA
 from fastml.exceptions import UnsupportedOptionError
 from tests.helpers import EPOCH
-from tests.out_of_core import mapped, peak_memory, pickling_scheduler
+from tests.large.test_memory_maps import peak_memory
+from tests.out_of_core import mapped, pickling_scheduler
 
 
 def table(n, d):

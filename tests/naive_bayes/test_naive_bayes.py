@@ -39,7 +39,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.bounds
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.float64, marks=pytest.mark.bounds)])
 @pytest.mark.parametrize("d", [1, 8, 19])
 @pytest.mark.parametrize(
     ("model", "form"),

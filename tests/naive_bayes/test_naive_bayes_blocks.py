@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 from tests.helpers import blobs
-from tests.out_of_core import mapped, peak_memory, pickling_scheduler
+from tests.large.test_memory_maps import peak_memory
+from tests.out_of_core import mapped, pickling_scheduler
 
 each_kind = pytest.mark.parametrize("kind", [GaussianNB, MultinomialNB, BernoulliNB])
 
