@@ -18,7 +18,7 @@ class Case:
     rows: int  # few enough for the reference to need about a second
     large_rows: int  # for the comparison with scikit-learn
     fastml: Run
-    reference: Run
+    reference: Run  # the same object as `sklearn`, where there is no NumPy code
     sklearn: Run | None
     check: Callable[[Any, Any, Any], None]  # (problem, answer, expected); raises if they disagree
     backends: tuple[str, ...] = ("numba", "cython")

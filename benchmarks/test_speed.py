@@ -1,13 +1,15 @@
 """The pytest-benchmark suite: `pytest benchmarks`."""
 
-from functools import cache
+from functools import lru_cache
 
 import pytest
 
-from benchmarks.cases import CASES
+from benchmarks.cases import load_cases
+
+CASES = load_cases()
 
 
-@cache
+@lru_cache(maxsize=1)
 def prepared(name):
     case = CASES[name]
     problem = case.make(case.rows)
@@ -20,6 +22,8 @@ def prepared(name):
 )
 def test_speed(benchmark, name, implementation):
     case, (problem, expected) = CASES[name], prepared(name)
-    case.check(problem, case.run(implementation, problem), expected)
-    benchmark.group = name
-    benchmark(case.run, implementation, problem)
+    if implementation != "reference":
+        case.check(problem, case.run(implementation, problem), expected)  # compiles, too
+    if benchmark.enabled:
+        benchmark.group = name
+        benchmark(case.run, implementation, problem)

@@ -81,7 +81,7 @@ def graph_cut(name: str, d: int, large_rows: int, **parameters: Any) -> Case:
 CASES = [
     mean_shift("mean-shift", bandwidth=2.0),
     mean_shift("mean-shift-binned", bin_seeding=True),
-    graph_cut("spectral-2d", 2, 50_000, affinity="nearest_neighbors"),
-    graph_cut("spectral-10d", 10, 6000, affinity="nearest_neighbors"),
-    graph_cut("spectral-rbf", 10, 4000, gamma=0.2),
+    graph_cut("spectral-2d", 2, 30_000, affinity="nearest_neighbors"),
+    graph_cut("spectral-10d", 10, 4000, affinity="nearest_neighbors"),
+    graph_cut("spectral-rbf", 10, 3000, gamma=0.2),
 ]

@@ -68,15 +68,15 @@ def sklearn_curve(X: Any) -> Any:
 
 CASES = [
     case("dbscan-2d", blobs(2, 8.0, 30), "euclidean", 4000, 500_000),
-    case("dbscan-8d", blobs(8, 3.0, 5.5), "euclidean", 3000, 100_000),
-    case("dbscan-64d", blobs(64, 1.0, 10.2), "euclidean", 2000, 40_000),
-    case("dbscan-haversine", places, "haversine", 3000, 200_000),
-    case("dbscan-sparse", documents, "cosine", 1000, 20_000),
+    case("dbscan-8d", blobs(8, 3.0, 5.5), "euclidean", 3000, 60_000),
+    case("dbscan-64d", blobs(64, 1.0, 10.2), "euclidean", 2000, 30_000),
+    case("dbscan-haversine", places, "haversine", 3000, 100_000),
+    case("dbscan-sparse", documents, "cosine", 1000, 12_000),
     Case(
         name="suggest-eps",
         make=lambda n: clusters(n, 3, 20, 8.0),
         rows=3000,
-        large_rows=300_000,
+        large_rows=150_000,
         fastml=lambda X: suggest_eps(X, MIN_SAMPLES).distances,
         reference=lambda X: np.sort(np.sort(all_distances(X))[:, MIN_SAMPLES - 1]),
         sklearn=sklearn_curve,

@@ -71,7 +71,7 @@ CASES = [
     case("pca-wide-d20000", partial(falling, 20_000, np.float64), 50, 500, None),
     case("pca-wide-d20000", partial(falling, 20_000, np.float64), 100, 1_000, 10),
     case("pca-sparse", words, 2_000, 50_000, 20),
-    case("nmf-d500-float64", partial(parts, 500, np.float64), 1_000, 20_000, 20),
-    case("nmf-d500-float32", partial(parts, 500, np.float32), 1_000, 20_000, 20),
-    case("nmf-sparse", words, 1_000, 30_000, 10),
+    case("nmf-d500-float64", partial(parts, 500, np.float64), 1_000, 10_000, 20),
+    case("nmf-d500-float32", partial(parts, 500, np.float32), 1_000, 10_000, 20),
+    case("nmf-sparse", words, 1_000, 15_000, 10),
 ]

@@ -1,7 +1,4 @@
-"""Features of signals and of text, and the scaling of rows.
-
-scikit-learn has no signal features. A loop over the windows with NumPy and SciPy takes its place.
-"""
+"""Features of signals and of text, and the scaling of rows. scikit-learn has no signal features."""
 
 from typing import Any
 
@@ -59,7 +56,7 @@ CASES = [
         large_rows=10_000,
         fastml=SignalFeatures(sampling_rate=RATE, bands=BANDS).fit_transform,
         reference=window_by_window,
-        sklearn=window_by_window,
+        sklearn=None,
         check=same_values,
         backends=("numba",),
     ),

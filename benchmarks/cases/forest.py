@@ -74,13 +74,13 @@ CLASSIFIERS = RandomForestClassifier, ensemble.RandomForestClassifier, "gini", "
 REGRESSORS = RandomForestRegressor, ensemble.RandomForestRegressor, "squared_error", 1.0
 CASES = [
     Case("forest-28-columns", two_classes, 400, 100_000, *ways(*CLASSIFIERS)),
-    Case("forest-784-columns", pictures, 60, 40_000, *ways(*CLASSIFIERS, n_trees=50)),
-    Case("forest-sparse", texts, 60, 20_000, *ways(*CLASSIFIERS)),
+    Case("forest-784-columns", pictures, 60, 15_000, *ways(*CLASSIFIERS, n_trees=50)),
+    Case("forest-sparse", texts, 60, 10_000, *ways(*CLASSIFIERS)),
     Case(
         "forest-regression",
         lambda n: curved_response(n + HELD_OUT, 28, np.float32),
         500,
-        100_000,
+        30_000,
         *ways(*REGRESSORS, n_trees=4),
     ),
 ]

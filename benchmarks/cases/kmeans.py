@@ -46,7 +46,7 @@ CASES = [
         name="kmeans-seeded",
         make=lambda n: clusters(n, 16, 20, 1.0),
         rows=10_000,
-        large_rows=500_000,
+        large_rows=300_000,
         fastml=lambda X: KMeans(32, random_state=0).fit(X).inertia_,
         reference=lambda X: kmeans(X, sklearn.cluster.kmeans_plusplus(X, 32, random_state=0)[0])[2],
         sklearn=lambda X: sklearn.cluster.KMeans(32, random_state=0).fit(X).inertia_,

@@ -56,6 +56,6 @@ def check(problem, answer, expected):
 WAYS = solver(Lasso), reference, solver(linear_model.Lasso), check
 CASES = [
     Case("lasso-tall", lambda n: dense(n, 200), 10_000, 300_000, *WAYS),
-    Case("lasso-wide", lambda n: dense(n, 10 * n), 150, 1_500, *WAYS),
-    Case("lasso-sparse", scattered, 2_000, 200_000, *WAYS),
+    Case("lasso-wide", lambda n: dense(n, 10 * n), 150, 1_000, *WAYS),
+    Case("lasso-sparse", scattered, 2_000, 80_000, *WAYS),
 ]

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import partial
+from typing import Any
 
 import numpy as np
 import sklearn.mixture
@@ -18,7 +19,7 @@ ITERATIONS = 10
 REG_COVAR = 1e-6
 
 
-def fit(estimator: type, kind: str, k: int, X: Array) -> tuple[Array, list[float]]:
+def fitted(estimator: type, kind: str, k: int, X: Array) -> Any:
     d = X.shape[1]
     unit = {"full": [np.eye(d)] * k, "tied": np.eye(d), "diag": np.ones((k, d))}
     model = estimator(
@@ -32,7 +33,11 @@ def fit(estimator: type, kind: str, k: int, X: Array) -> tuple[Array, list[float
         precisions_init=unit.get(kind, np.ones(k)),
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(X)
+        return model.fit(X)
+
+
+def fit(estimator: type, kind: str, k: int, X: Array) -> tuple[Array, list[float]]:
+    model = fitted(estimator, kind, k, X)
     return model.means_, model.lower_bounds_
 
 
@@ -52,7 +57,7 @@ CASES = [
         f"mixture-{kind}",
         make=partial(clusters, d=d, k=k, spread=1.0),
         rows=8000,
-        large_rows=150_000,
+        large_rows=100_000,
         fastml=partial(fit, fastml.mixture.GaussianMixture, kind, k),
         reference=partial(reference, kind, k),
         sklearn=partial(fit, sklearn.mixture.GaussianMixture, kind, k),

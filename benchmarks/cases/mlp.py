@@ -35,7 +35,7 @@ def case(d: int, hidden: tuple[int, ...], dtype: type, large_rows: int) -> Case:
     return Case(
         name=f"mlp-{'-'.join(map(str, (d, *hidden)))}-{dtype.__name__}",
         make=partial(deciles, d, dtype),
-        rows=large_rows // 20,
+        rows=large_rows // 10,
         large_rows=large_rows,
         fastml=partial(losses, MLPClassifier, hidden),
         reference=lambda problem: train(*problem, hidden, EPOCHS, seed=0),
@@ -46,9 +46,9 @@ def case(d: int, hidden: tuple[int, ...], dtype: type, large_rows: int) -> Case:
 
 
 CASES = [
-    case(20, (100,), np.float64, 200_000),
-    case(784, (100,), np.float32, 60_000),
-    case(784, (100,), np.float64, 60_000),
-    case(100, (512, 512), np.float32, 20_000),
+    case(20, (100,), np.float64, 100_000),
+    case(784, (100,), np.float32, 30_000),
+    case(784, (100,), np.float64, 30_000),
+    case(100, (512, 512), np.float32, 10_000),
     case(100, (512, 512), np.float64, 10_000),
 ]

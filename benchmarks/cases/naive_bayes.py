@@ -26,14 +26,15 @@ def probabilities(name: str, library: Any, problem: Any) -> Any:
 
 
 def case(name: str, make: Any, large_rows: int, run: Any) -> Case:
+    theirs = partial(run, sklearn.naive_bayes)
     return Case(
         name=f"naive-bayes-{name}",
         make=make,
         rows=large_rows // 50,
         large_rows=large_rows,
         fastml=partial(run, fastml.naive_bayes),
-        reference=partial(run, sklearn.naive_bayes),
-        sklearn=partial(run, sklearn.naive_bayes),
+        reference=theirs,
+        sklearn=theirs,
         check=lambda _, found, expected: np.testing.assert_allclose(found, expected, atol=1e-7),
         backends=("numba",),
     )

@@ -77,15 +77,15 @@ def textbook_vote(problem: Problem) -> Any:
 
 
 CASES = [
-    search("neighbors-3d", lambda n: clusters(n, 3, 20, 8.0), "minkowski", 5000, 1_000_000),
+    search("neighbors-3d", lambda n: clusters(n, 3, 20, 8.0), "minkowski", 5000, 400_000),
     # One cloud, in which a tree prunes nothing.
-    search("neighbors-64d", lambda n: curved_response(n, 64)[0], "minkowski", 3000, 80_000),
-    search("neighbors-sparse", lambda n: documents(n)[0], "cosine", 1000, 30_000),
+    search("neighbors-64d", lambda n: curved_response(n, 64)[0], "minkowski", 3000, 40_000),
+    search("neighbors-sparse", lambda n: documents(n)[0], "cosine", 1000, 15_000),
     Case(
         name="neighbors-radius",
         make=lambda n: split(clusters(n, 3, 20, 8.0)),
         rows=5000,
-        large_rows=500_000,
+        large_rows=250_000,
         fastml=radius_graph(fastml.neighbors),
         reference=textbook_graph,
         sklearn=radius_graph(sklearn.neighbors),
@@ -97,7 +97,7 @@ CASES = [
         name="neighbors-classifier-8d",
         make=lambda n: split(clusters(n, 8, 20, 3.0)),
         rows=5000,
-        large_rows=150_000,
+        large_rows=75_000,
         fastml=classify(fastml.neighbors),
         reference=textbook_vote,
         sklearn=classify(sklearn.neighbors),

@@ -54,7 +54,7 @@ def check(problem, answer, expected):
 def case(name, make, estimator, reference, **options):
     """`options` make scikit-learn as accurate as fastml's defaults."""
     fastml, sklearn = getattr(ours, estimator)(), getattr(theirs, estimator)(**options)
-    return Case(name, make, 50_000, 1_000_000, solver(fastml), reference, solver(sklearn), check)
+    return Case(name, make, 50_000, 500_000, solver(fastml), reference, solver(sklearn), check)
 
 
 CASES = [

@@ -56,7 +56,7 @@ def regression_case(rows, large_rows):
 
 
 CASES = [
-    classifier_case("rbf", 1.0, 5000, 30_000),
-    classifier_case("linear", 0.1, 3000, 20_000),
-    regression_case(3000, 20_000),
+    classifier_case("rbf", 1.0, 5000, 16_000),
+    classifier_case("linear", 0.1, 3000, 14_000),
+    regression_case(3000, 8_000),
 ]

@@ -76,15 +76,15 @@ def agree(problem, answer, expected):
 CLASSIFIERS = DecisionTreeClassifier, tree.DecisionTreeClassifier
 REGRESSORS = DecisionTreeRegressor, tree.DecisionTreeRegressor
 CASES = [
-    Case("tree-entropy", lambda n: classes(n, 2), 2_000, 200_000, *ways(*CLASSIFIERS, "entropy")),
-    Case("tree-26-classes", lambda n: classes(n, 26), 1_000, 200_000, *ways(*CLASSIFIERS, "gini")),
+    Case("tree-entropy", lambda n: classes(n, 2), 2_000, 100_000, *ways(*CLASSIFIERS, "entropy")),
+    Case("tree-26-classes", lambda n: classes(n, 26), 1_000, 100_000, *ways(*CLASSIFIERS, "gini")),
     Case("tree-pixels", pixels, 400, 50_000, *ways(*CLASSIFIERS, "entropy")),
     Case(
         "tree-regression",
         lambda n: curved_response(n, 20, np.float32),
         2_000,
-        200_000,
+        100_000,
         *ways(*REGRESSORS, "squared_error"),
     ),
-    Case("c45-mixed", mixed, 5_000, 200_000, c45, c45_reference, c45_sklearn, agree, ("numba",)),
+    Case("c45-mixed", mixed, 5_000, 100_000, c45, c45_reference, c45_sklearn, agree, ("numba",)),
 ]

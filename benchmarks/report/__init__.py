@@ -1,0 +1,1 @@
+"""Measures fastml beside other libraries, and writes the figures of docs/performance.md."""

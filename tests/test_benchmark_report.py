@@ -1,0 +1,95 @@
+"""The benchmark report: isolated measurements, checks of answers, and the page."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from benchmarks.case import Case
+from benchmarks.report.isolated import Figure, measure
+from benchmarks.report.page import CHART, PAGE, write_page
+from benchmarks.report.results import Results
+from benchmarks.report.studies import studies_of
+from benchmarks.report.tables import SECTIONS
+from tests.helpers import ROOT
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="the report reads /proc"),
+    pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning"),
+]
+
+
+def test_a_run_gives_its_answer_and_its_peak_memory():
+    figure, answer = measure(lambda: lambda: np.ones(2**23).sum(), 1, 60, runs=1)
+    assert answer == 2**23
+    assert 60 < figure.megabytes < 80
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        (lambda: time.sleep(60), Figure(1, 1, over=True)),
+        (lambda: os._exit(3), Figure(1, fault="exit status 3")),
+        (lambda: {}["key"], Figure(1, fault="KeyError: 'key'")),
+    ],
+    ids=["slow", "crash", "error"],
+)
+def test_a_bad_run_costs_only_its_figure(run, expected):
+    assert measure(lambda: run, 1, 1) == (expected, None)
+
+
+def test_a_wrong_answer_is_marked():
+    def check(_, answer, expected):
+        assert answer == expected
+
+    case = Case("wrong-when-large", int, 1, 5, lambda n: 1, int, abs, check, ("numba",))
+    studies = studies_of(case, 5)
+    assert studies["small"]["numba"].fault is None
+    assert studies["fit"]["numba"].fault.startswith("AssertionError")
+
+
+def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
+    def study(**others):
+        return {"numba": Figure(9, 2.0, 50), "cython": Figure(9, 3.0, 50), **others}
+
+    won = study(sklearn=Figure(9, 20, over=True), faiss=Figure(9, 1.0, 1, fault="AssertionError"))
+    lost = study(sklearn=Figure(9, 4.0, 10), celer=Figure(9, 1.0, 10))
+    first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5)}
+    others = dict.fromkeys(["tenth", "one thread", "predict"], study(sklearn=Figure(9, 8.0, 1)))
+    cases = {"won": {"fit": won}, "lost": {"fit": lost, "first call": first, **others}}
+    Results("an abacus", ["make bench"], cases, {"broken": "MemoryError"}).save(tmp_path / "r.json")
+    write_page(Results.load(tmp_path / "r.json"), tmp_path)
+    page = (tmp_path / PAGE.name).read_text(encoding="utf-8")
+    for line in [
+        "Measured by `make bench` on an abacus.",
+        "| over 20 s | faiss 1.00 s (fails the check) | over 10.0x | over 10.0x |",
+        "| 4.00 s | celer 1.00 s | 2.0x | **0.50x** |",
+        "| lost | fit | 2.00 s | celer 1.00 s | 2.00x |",
+        "| lost | memory | 50 MB | scikit-learn 10 MB | 40 MB more |",
+        "| lost | first call, cold cache | 8.00 s | celer 1.00 s | 8.00x |",
+        "8.00 s → 4.00 s (2.0x)",
+        "- broken could not be set up.",
+        *(f"<!-- {section.__name__} -->" for section in SECTIONS),
+    ]:
+        assert line in page
+    assert "| won | fit |" not in page
+
+
+def test_a_trial_merges_into_its_own_page_and_leaves_the_docs_alone(tmp_path):
+    before, trial = PAGE.read_bytes(), tmp_path / "build" / "trial"
+    earlier = {"fit": {way: Figure(9, 1.0, 1) for way in ("numba", "sklearn")}}
+    Results("an abacus", [], {"earlier": earlier}).save(trial / "benchmarks.json")
+    subprocess.run(
+        [sys.executable, "-m", "benchmarks.report", "--scale=0.01", "--merge", "features-rows"],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        check=True,
+    )
+    page = (trial / PAGE.name).read_text(encoding="utf-8")
+    assert "| features-rows | 5,000 |" in page
+    assert "| earlier | 9 |" in page
+    assert (trial / CHART).exists()
+    assert PAGE.read_bytes() == before
