@@ -53,7 +53,7 @@ class Storable:
             vars(self).update(state)
             if any(key.endswith("_") and not key.startswith("_") for key in state):
                 self._check_state()
-        except (AttributeError, LookupError, TypeError, ValueError) as fault:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as fault:
             vars(self).clear()
             raise ValueError(f"This stored {name} is damaged: {fault}") from fault
 

@@ -93,8 +93,8 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
 
     def _check_state(self) -> None:
         counts = _checks.array("class_count_", self.class_count_, self.classes_.shape)
-        if counts.min() < 0 or not (self.classes_[:-1] < self.classes_[1:]).all():
-            raise ValueError("its classes are out of order, or their counts negative.")
+        if counts.min() < 0 or np.unique(self.classes_).shape != counts.shape:
+            raise ValueError("its classes are not distinct, or their counts negative.")
 
     def _check_table(self, name: str) -> Array:
         """The attribute, if it has a finite number for each class and column."""

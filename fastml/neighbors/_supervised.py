@@ -145,8 +145,8 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
     def _check_state(self) -> None:
         for classes, codes in self._outputs():
             check_integers("The class codes", codes, (self.n_samples_fit_,), 0, len(classes))
-            if classes.ndim != 1 or not (classes[:-1] < classes[1:]).all():
-                raise ValueError("classes_ must be distinct, and in ascending order.")
+            if np.unique(classes).shape != classes.shape:
+                raise ValueError("classes_ must be distinct.")
         super()._check_state()
 
     def __sklearn_tags__(self) -> Tags:

@@ -181,8 +181,8 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
     def _check_state(self) -> None:
         super()._check_state()
         classes = self.classes_
-        if classes.shape != self._n_support.shape or not np.all(classes[:-1] < classes[1:]):
-            raise ValueError("classes_ is out of order, or does not fit the support vectors.")
+        if not classes.shape == np.unique(classes).shape == self._n_support.shape:
+            raise ValueError("classes_ is not distinct, or does not fit the support vectors.")
         _checks.array("class_weight_", self.class_weight_, classes.shape)
 
     def _shape(self) -> str:

@@ -176,7 +176,7 @@ def out_of_range(table):
         (KNeighborsClassifier, "_codes", lambda codes: codes - 1),
         (KNeighborsClassifier, "_codes", lambda codes: codes[:, 1:]),
         (KNeighborsClassifier, "classes_", lambda classes: classes[1:]),
-        (KNeighborsClassifier, "classes_", lambda classes: classes[::-1]),
+        (KNeighborsClassifier, "classes_", lambda classes: classes * 0),
         (KNeighborsRegressor, "_targets", lambda y: y[1:]),
         (KNeighborsRegressor, "_targets", lambda y: y + np.nan),
     ],
