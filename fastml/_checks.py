@@ -15,7 +15,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.memory import is_lazy, memory_limit
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml.exceptions import InvalidParameterError
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 
 Option = TypeVar("Option")
 
@@ -191,7 +191,7 @@ def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array |
 
 def weight_range(least: float, most: float, *, signed: bool = False) -> None:
     if not signed and least < 0:
-        raise ValueError("Negative values in data passed to sample_weight.")
+        raise UnsupportedOptionError("Negative values in data passed to sample_weight.")
     if least == most == 0:
         raise ValueError("sample_weight must contain at least one non-zero weight.")
 

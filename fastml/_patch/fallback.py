@@ -49,6 +49,9 @@ class Fallback:
                 return
         super().__setattr__(name, value)
 
+    def __dir__(self) -> set[str]:
+        return {*super().__dir__(), *dir(vars(self).get("fallback_", object))}
+
     def _check_state(self) -> None:
         if "fallback_" not in vars(self):
             self._ours._check_state(self)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import Estimator
+from fastml._estimator import NO_TARGET, Estimator
 from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
 
 ALGORITHMS = ("auto", "ball_tree", "kd_tree", "brute")
 SPARSE_FORMATS = ["csr", "csc"]
@@ -15,6 +16,11 @@ SPARSE_FORMATS = ["csr", "csc"]
 
 class Indexed(Estimator):
     """An estimator with an index, which is built, and so checked, from its plain fitted state."""
+
+    def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
+        if type(X).__module__.startswith("sklearn.neighbors"):
+            raise UnsupportedOptionError(f"X must be the rows, not a {type(X).__name__} of them.")
+        return super()._training_data(X, y, **options)
 
     def _new_rows(self, X: Matrix, metric: object) -> Any:
         """Dense or sparse queries. NaN among distances is named first, as scikit-learn expects."""

@@ -97,7 +97,7 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
         p = _checks.real("p", options.pop("p"), 0, ends="(]")
     options = {key: value for key, value in options.items() if value is not None}
     if name in REQUIRED and REQUIRED[name] not in options:
-        raise InvalidParameterError(f"metric={name!r} needs {REQUIRED[name]!r} in metric_params.")
+        raise UnsupportedOptionError(f"metric={name!r} needs {REQUIRED[name]!r} in metric_params.")
     if unknown := options.keys() - {"w" if name == "minkowski" else REQUIRED.get(name)}:
         raise UnsupportedOptionError(f"metric={name!r} takes no metric_params {sorted(unknown)}.")
     if name == "minkowski":

@@ -13,7 +13,7 @@ from fastml import _checks
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix, Seed
-from fastml.exceptions import warn
+from fastml.exceptions import UnsupportedOptionError, warn
 from fastml.solvers.kmeans import fit_kmeans
 from fastml.solvers.neighbors_metrics import as_scipy, checked_table, row_lengths
 from fastml.solvers.neighbors_pairs import EUCLIDEAN, each_block
@@ -110,7 +110,9 @@ def _checked_graph(affinity: Matrix) -> Any:
         graph, asymmetry = _mirrored(table)
         lowest, highest = graph.min(), graph.max()
     if lowest < 0:
-        raise ValueError("Negative values in data passed as affinities: a graph has no such edges.")
+        raise UnsupportedOptionError(
+            "Negative values in data passed as affinities: a graph has no such edges."
+        )
     if asymmetry > ASYMMETRY * highest:
         warn("The affinities are not symmetric, so each is averaged with its mirror image.")
     return graph

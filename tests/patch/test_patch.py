@@ -12,7 +12,7 @@ import pytest
 import sklearn
 import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import cluster, ensemble, linear_model, mixture, svm, tree
+from sklearn import cluster, ensemble, linear_model, mixture, neighbors, svm, tree
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_extraction import text
@@ -33,7 +33,7 @@ from tests.helpers import ROOT, blobs, run_python
 pytestmark = pytest.mark.filterwarnings("ignore:The `probability` parameter:FutureWarning")
 
 X, y = blobs(60, 3, 2)
-TWO_TARGETS = np.c_[y, X[:, 0] > 0]
+SIGNED = np.r_[-0.1, np.ones(len(y) - 1)]  # weights
 
 
 def named(top, name):
@@ -124,14 +124,40 @@ def test_a_refused_parameter_falls_back_and_is_logged(caplog):
 def test_refused_data_falls_back_for_that_fit_only():
     model = tree.DecisionTreeClassifier().fit(pd.DataFrame(X, columns=[*"abc"]), y)
     model.note = "kept"
-    assert_array_equal(model.fit(X, TWO_TARGETS).predict(X), TWO_TARGETS)
+    assert_array_equal(model.fit(X, y, SIGNED).predict(X[1:]), y[1:])
+    assert {"fallback_", "tree_", "max_features_"} <= set(dir(model))
     assert not hasattr(model, "feature_names_in_")
     assert "class" in tree.export_text(model)
     assert vars(clone(model)) == vars(tree.DecisionTreeClassifier())
     assert_array_equal(model.fit(X, y).predict(X), y)
     assert not hasattr(model, "fallback_")
-    assert model.cost_complexity_pruning_path(X, TWO_TARGETS).ccp_alphas[-1] > 0
-    assert (model.n_outputs_, model.note) == (1, "kept")
+    assert model.cost_complexity_pruning_path(X, y, SIGNED).ccp_alphas[-1] > 0
+    assert (hasattr(model, "fallback_"), model.note) == (False, "kept")
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "arguments"),
+    [
+        ("LogisticRegression", {}, (X, y, SIGNED)),
+        ("GaussianNB", {}, (X, y, SIGNED)),
+        ("DBSCAN", {"metric": "mahalanobis", "algorithm": "brute"}, (X,)),
+        ("SpectralClustering", {"affinity": "precomputed"}, (np.eye(9) + 1 - 2 * np.eye(9)[::-1],)),
+        ("NearestNeighbors", {}, (neighbors.KDTree(X),)),
+        ("KNeighborsRegressor", {"metric": "mahalanobis", "metric_params": {"V": X.T @ X}}, (X, y)),
+    ],
+)
+def test_input_that_only_scikit_learn_takes_falls_back(name, options, arguments):
+    assert type(getattr(patched, name)(**options).fit(*arguments).fallback_) is THEIRS[name]
+
+
+@pytest.mark.parametrize("name", ["SVC", "GaussianNB", "KNeighborsClassifier"])
+def test_a_model_whose_classes_were_renamed_can_be_loaded(name):
+    model = getattr(patched, name)().fit(X, y)
+    model.classes_ = np.array(["well", "ill"])
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
+    model.classes_ = np.array(["ill", "ill"])
+    with pytest.raises(ValueError, match="distinct"):
+        pickle.loads(pickle.dumps(model))
 
 
 def test_a_failed_fit_keeps_the_model():
