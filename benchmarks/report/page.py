@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.report.ratios import fastest, lead, peers_in
 from benchmarks.report.results import Results
@@ -46,6 +47,7 @@ def chart(results: Results) -> Figure:
     axes.set(xscale="log", ylim=(-1, len(fits)))
     axes.set_xlabel("time as a multiple of fastml's (left of the line, fastml loses)")
     axes.set_yticks(range(len(fits)), [name for name, _ in fits], fontsize=8)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.tick_params("x", top=True, labeltop=True)
     axes.tick_params("x", which="minor", labelbottom=False)
