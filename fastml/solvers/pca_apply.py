@@ -16,7 +16,11 @@ from fastml.solvers.lanczos import EPS
 from fastml.solvers.pca import PCAResult, project
 from fastml.solvers.products import product, squared_residuals
 
-SINGULAR = "The model has no density and no precision: it has a direction without any variance."
+RESOLUTION = 4 * EPS  # of the largest deviation, for each column: what a fit can tell from zero
+SINGULAR = (
+    "The model has no density and no precision: it has a direction without any variance beyond "
+    "rounding. Keep fewer components than the rank of X."
+)
 
 
 def pca_scores(model: PCAResult, X: Matrix, *, whiten: bool = False) -> Array:
@@ -84,9 +88,20 @@ def _checked_normal(model: PCAResult, invertible: bool) -> tuple[Array, Array, A
     mean, components, variances = checked_axes(model)
     noise = _checks.real("noise_variance", model.noise_variance, 0)
     variances = np.maximum(variances, noise)
-    if invertible and not (variances.all() and (noise or len(components) == len(mean))):
+    axes = _checks.array("components", components, (None, None))
+    if invertible and _is_singular(mean, axes, variances, noise, np.finfo(components.dtype).eps):
         raise ValueError(SINGULAR)
-    return mean, _checks.array("components", components, (None, None)), variances, noise
+    return mean, axes, variances, noise
+
+
+def _is_singular(mean: Array, axes: Array, variances: Array, noise: float, eps: Any) -> bool:
+    """Whether some direction has no more variance than the rounding of the rows or of the fit."""
+    squares, others = axes**2, len(mean) - len(axes)
+    rounding = (eps * mean) ** 2 + float(eps) ** 2 * (variances @ squares + noise)  # of each column
+    unresolved = (RESOLUTION * len(mean)) ** 2 * variances.max(initial=0)
+    if others and noise <= (1 - squares.sum(axis=0)).clip(0) @ rounding / others + unresolved:
+        return True
+    return bool((variances <= squares @ rounding + unresolved).any())
 
 
 def _checked_rows(X: Matrix, n_columns: int, components: Array) -> tuple[Any, np.dtype[Any]]:

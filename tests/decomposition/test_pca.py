@@ -297,3 +297,23 @@ def test_damaged_state_is_neither_loaded_nor_used(name, damage):
         pickle.loads(pickle.dumps(model))
     with pytest.raises(ValueError, match=r"shape|NaN|damaged|2D"):
         model.transform(X)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("offset", [0, 1000])
+def test_dependent_columns_never_get_a_density_made_of_rounding(seed, offset, dtype):
+    rng = np.random.default_rng(seed)
+    free = rng.standard_normal((300, 3))
+    for table in np.eye(4)[rng.integers(4, size=300)], np.c_[free, free.sum(axis=1)]:
+        X = (table + offset).astype(dtype)
+        assert np.isfinite(PCA(2).fit(X).score(X))
+        for wanted in 3, 4:
+            with pytest.raises(ValueError, match="no density"):
+                PCA(wanted).fit(X).score(X)
+
+
+def test_a_column_in_small_units_keeps_its_density(dtype, rng):
+    X = rng.standard_normal((300, 3))
+    small = (X * [1, 1, 1e-9]).astype(dtype)
+    expected = PCA().fit(X).score(X) - np.log(1e-9)
+    assert PCA().fit(small).score(small) == pytest.approx(expected, abs=1e-3)
