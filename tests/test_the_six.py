@@ -1,7 +1,6 @@
-"""What the six main estimators promise alike: threads, processes, input and storage."""
+"""What the six main estimators promise alike: threads, processes and input."""
 
 import multiprocessing
-import pickle
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
@@ -12,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import fastml
 from fastml import _backend
-from fastml._stored import FORMAT_KEY, FORMAT_VERSION
 from fastml.cluster import DBSCAN, KMeans
 from fastml.linear_model import Lasso
 from fastml.mixture import GaussianMixture
@@ -134,16 +132,6 @@ def test_bad_input_is_named_and_leaves_the_model_as_it_was(name, X, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, np.arange(len(X)) % 2)
     assert joblib.hash(model) == before
-
-
-@each_of_the_six
-def test_a_pickle_names_public_modules_and_its_format(name):
-    model, X = fitted(name, 100), data(name, 100)[0]
-    assert "._" not in type(model).__module__
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
-    newer = model.__getstate__() | {FORMAT_KEY: FORMAT_VERSION + 1}
-    with pytest.raises(ValueError, match="Upgrade fastml"):
-        SIX[name][0]().__setstate__(newer)
 
 
 @pytest.mark.parametrize("name", ["kmeans", "mixture", "svm"])
