@@ -5,7 +5,7 @@ BACKEND ?= auto
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd fastml/_ext/*.h)
 
-.PHONY: demo test conformance lint docs bench-quick clean
+.PHONY: demo test conformance lint docs bench bench-quick clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
@@ -26,6 +26,9 @@ lint: $(VENV)/.lint
 
 docs: $(VENV)/.docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/site
+
+bench: bench-quick  # which compiles the kernels
+	$(BIN)/python -m benchmarks.report
 
 bench-quick: $(VENV)/.bench
 	$(BIN)/pytest -q benchmarks --benchmark-disable
