@@ -1,7 +1,7 @@
 """Fits of data outside memory.
 
 python -m benchmarks.large capped   a file four times a cap on the process's private memory (Linux)
-python -m benchmarks.large huge     a file of more than 2^31 values, in Fortran order
+python -m benchmarks.large huge     likewise, with more than 2^31 values in the file
 python -m benchmarks.large dask     k-means on two one-core workers, beside dask-ml if it is there
 """
 
@@ -13,6 +13,7 @@ import time
 import tracemalloc
 import warnings
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +28,11 @@ from fastml.mixture import GaussianMixture
 from fastml.naive_bayes import GaussianNB
 
 COLUMNS, CLUSTERS = 32, 4
-PIECE = 1 << 16  # rows that are made, or checked, at a time
+PIECE = 1 << 14  # rows that are made, or checked, at a time
 CENTRES = 3 * np.random.default_rng(0).standard_normal((CLUSTERS, COLUMNS))
-COEF = np.cos(np.arange(COLUMNS))
+NOISE_STEP = np.float32(12**0.5 / 256)  # a random byte times this has a variance of one
+COEF = np.cos(np.arange(COLUMNS, dtype=np.float32))
+HUGE = 2**31 + 2**25  # values; the classifiers are tested on rows that lie beyond the 2^31st
 SHORT_FIT, LONG_FIT = 1, 21  # iterations; the difference between two fits leaves out their set-up
 
 
@@ -37,17 +40,27 @@ def write_files(folder, n_rows, order):
     """Clusters, a noisy linear target and noisy classes. The last cluster is in the last rows."""
     if shutil.disk_usage(folder).free < 1.5 * n_rows * (4 * COLUMNS + 5):
         raise SystemExit(f"{folder} has too little free space.")
-    create, rng = np.lib.format.open_memmap, np.random.default_rng(1)
+    create = np.lib.format.open_memmap
     X = create(folder / "X.npy", "w+", np.float32, (n_rows, COLUMNS), fortran_order=order == "F")
     y = create(folder / "y.npy", "w+", np.float32, (n_rows,))
     classes = create(folder / "classes.npy", "w+", np.int8, (n_rows,))
-    for start in range(0, n_rows, PIECE):
-        rows = np.arange(start, min(start + PIECE, n_rows))
-        cluster = rows * CLUSTERS // n_rows
-        noise = (rng.random((len(rows), COLUMNS), np.float32) - 0.5) * 12**0.5
-        X[start : start + PIECE] = piece = noise + CENTRES.astype(np.float32)[cluster]
-        y[start : start + PIECE] = np.einsum("ij,j", piece, COEF) + rng.standard_normal(len(rows))
-        classes[start : start + PIECE] = (cluster == CLUSTERS - 1) ^ (rng.random(len(rows)) < 0.1)
+    rng = np.random.Generator(np.random.SFC64(1))
+    with open(folder / "X.npy", "r+b", buffering=0) as file:  # far quicker than through the map
+        for cluster, (first, last) in enumerate(
+            pairwise(np.arange(CLUSTERS + 1) * n_rows // CLUSTERS)
+        ):
+            corner = (CENTRES[cluster] - 127.5 * NOISE_STEP).astype(np.float32)
+            for start in range(first, last, PIECE):
+                count = min(PIECE, last - start)
+                noise = rng.bit_generator.random_raw(count * COLUMNS // 8).view(np.uint8)
+                piece = noise.reshape((count, COLUMNS), order=order) * NOISE_STEP
+                piece += corner
+                for j, run in enumerate(piece.T if order == "F" else [piece]):
+                    file.seek(X.offset + start * X.strides[0] + j * X.strides[1])
+                    file.write(run)
+                rows = slice(start, start + count)
+                y[rows] = np.einsum("ij,j", piece, COEF) + rng.standard_normal(count, np.float32)
+                classes[rows] = (cluster == CLUSTERS - 1) ^ (rng.random(count) < 0.1)
 
 
 def verdict(model, X, y):
@@ -62,7 +75,18 @@ def verdict(model, X, y):
     return f"centres within {np.abs(found[:, None] - CENTRES).max(2).min(0).max():.1e}"
 
 
-def fit_file(folder, n_rows, order, cap=None):
+def cap_memory(cap):
+    resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+    try:
+        np.empty(cap, np.uint8)
+    except MemoryError:
+        print(f"Private memory is capped at {cap / 1e9:.2f} GB.", flush=True)
+    else:
+        raise SystemExit("This system does not enforce the cap.")
+
+
+def fit_file(folder, n_rows, order):
+    """Each estimator at its defaults, with private memory capped at a quarter of the file."""
     models = [
         KMeans(CLUSTERS, random_state=0),
         GaussianMixture(CLUSTERS, random_state=0),
@@ -74,18 +98,12 @@ def fit_file(folder, n_rows, order, cap=None):
         GaussianNB(),
         PCA(3),
     ]
+    began = time.perf_counter()
     write_files(folder, n_rows, order)
-    if cap:
-        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
     X, y, classes = (np.load(folder / f"{name}.npy", "r") for name in ("X", "y", "classes"))
     print(f"{n_rows:,} x {COLUMNS} = {X.size:,} values, {X.nbytes / 1e9:.2f} GB, order {order}")
-    if cap:
-        try:
-            np.empty(cap, np.uint8)
-        except MemoryError:
-            print(f"Private memory is capped at {cap / 1e9:.2f} GB.")
-        else:
-            raise SystemExit("This system does not enforce the cap.")
+    print(f"Written in {time.perf_counter() - began:.0f} s.")
+    cap_memory(X.nbytes // 4)
     while models:
         model = models.pop(0)  # so that its labels are let go before the next fit
         target = y if is_regressor(model) else classes if is_classifier(model) else None
@@ -97,7 +115,7 @@ def fit_file(folder, n_rows, order, cap=None):
         seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         name, check = type(model).__name__, verdict(model, X, target)
-        print(f"{name:20}{seconds:7.1f} s{peak / 1e6:6.0f} MB at most   {check}", flush=True)
+        print(f"{name:20}{seconds:7.2f} s{peak / 1e6:6.0f} MB at most   {check}", flush=True)
 
 
 def beside_dask_ml(n_rows, n_clusters):
@@ -140,6 +158,7 @@ def main():
     )
     parser.add_argument("what", choices=["capped", "huge", "dask"])
     parser.add_argument("--cap", type=float, default=1.0, help="in GB, for `capped`")
+    parser.add_argument("--order", choices=["C", "F"], default="C", help="of the file")
     parser.add_argument("--folder", help="for the files, which are deleted afterwards")
     parser.add_argument("--rows", type=int, default=1_000_000, help="for `dask`")
     parser.add_argument("--clusters", type=int, default=64, help="for `dask`")
@@ -147,12 +166,9 @@ def main():
     if options.what == "dask":
         beside_dask_ml(options.rows, options.clusters)
         return
+    n_values = int(options.cap * 1e9) if options.what == "capped" else HUGE  # of four bytes each
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        if options.what == "capped":
-            cap = int(options.cap * 1e9)
-            fit_file(Path(folder), cap // COLUMNS, "C", cap)
-        else:
-            fit_file(Path(folder), 2**31 // COLUMNS * 17 // 16, "F")
+        fit_file(Path(folder), n_values // COLUMNS, options.order)
 
 
 if __name__ == "__main__":
