@@ -13,6 +13,7 @@ from fastml._estimator import Estimator
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 
+CSR = sparse.csr_array, sparse.csr_matrix
 WIDENED_VALUES = 1 << 17  # float32 values that are converted at a time; they stay in the cache
 
 
@@ -25,6 +26,8 @@ class LinearModel(Estimator):
 
     def _scores(self, X: Matrix) -> Array:
         """The scores, summed in float64 so that an offset in X does not cancel them."""
+        if (scores := self._sparse_row_scores(X)) is not None:
+            return scores
         X = self._checked_rows(X)
         coef = self._dense_coef().T.astype(np.float64, copy=False)
         if sparse.issparse(X) or X.dtype == np.float64:
@@ -33,6 +36,25 @@ class LinearModel(Estimator):
             step = WIDENED_VALUES // X.shape[1] + 1
             scores = np.concatenate([X[rows] @ coef for rows in spans(len(X), step)])
         return np.asarray(scores + self.intercept_, np.result_type(X.dtype, self.coef_.dtype))
+
+    def _sparse_row_scores(self, X: Matrix) -> Array | None:
+        """Those of one sound CSR row of float64, or None. The usual checks take far longer."""
+        state = vars(self)
+        if type(X) not in CSR or type(coef := state.get("coef_")) is not np.ndarray:
+            return None
+        columns, values, width = X.indices, X.data, coef.shape[-1]
+        if (
+            X.shape == (1, width)
+            and state.get("n_features_in_") == width
+            and "feature_names_in_" not in state
+            and values.dtype == np.float64
+            and X.indptr.tolist() == [0, len(columns)]
+            and 0 < len(columns) == len(values) == np.count_nonzero(np.isfinite(values))
+            and columns[columns.argmin()] >= 0
+            and columns[columns.argmax()] < width
+        ):
+            return np.asarray(values[None].dot(coef.take(columns, -1).T) + self.intercept_)
+        return None
 
     def _checked_rows(self, X: Matrix) -> Matrix:
         _checks.not_lazy(X=X)

@@ -11,6 +11,7 @@ from fastml._estimator import atomic
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor, sparse_rows
 from fastml.linear_model._paths import check_route, enet_path
+from fastml.linear_model._products import check_products
 from fastml.solvers.lasso import fit_lasso
 from fastml.solvers.lasso_constrained import fit_constrained_lasso
 
@@ -45,7 +46,7 @@ class ElasticNet(_SparseRegressor):
         The share of the L1 norm in the penalty.
     fit_intercept : bool, default=True
     precompute, copy_X, random_state, selection
-        Accepted, and without effect on the result. X is never changed.
+        Without effect on the result. X is never changed. A matrix that is not X'X is refused.
     max_iter : int, default=1000
         The most sweeps over working sets. A fit that needs more warns.
     tol : float, default=1e-4
@@ -120,7 +121,8 @@ class ElasticNet(_SparseRegressor):
         self
         """
         X, y = self._regression_data(X, y)
-        check_route(X.shape[1], self.precompute, self.copy_X, self.selection, self.random_state)
+        check_route(self.precompute, self.copy_X, self.selection, self.random_state)
+        check_products(X, y, sample_weight, self.fit_intercept, self.precompute)
         warm = _checks.boolean("warm_start", self.warm_start)
         fit = fit_lasso(
             X,
@@ -150,7 +152,7 @@ class Lasso(ElasticNet):
         The strength of the penalty.
     fit_intercept : bool, default=True
     precompute, copy_X, random_state, selection
-        Accepted, and without effect on the result. X is never changed.
+        Without effect on the result. X is never changed. A matrix that is not X'X is refused.
     max_iter : int, default=1000
         The most sweeps over working sets. A fit that needs more warns.
     tol : float, default=1e-4

@@ -13,6 +13,7 @@ from fastml._estimator import atomic, threads_for
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path, lasso_path
+from fastml.linear_model._products import check_products
 from fastml.solvers.lasso_cv import fit_lasso_cv
 
 
@@ -71,7 +72,8 @@ class _CrossValidated(LinearRegressor):
         """
         for_splitter = self._splitter_params(sample_weight, params)
         X, y = self._regression_data(X, y, multi_output=False)
-        check_route(X.shape[1], self.precompute, self.copy_X, self.selection, self.random_state)
+        check_route(self.precompute, self.copy_X, self.selection, self.random_state)
+        check_products(X, y, sample_weight, self.fit_intercept, self.precompute)
         if np.iterable(self.alphas):
             for i, alpha in enumerate(self.alphas):
                 check_scalar(alpha, f"alphas[{i}]", Real, min_val=0.0)

@@ -8,6 +8,7 @@ from sklearn.utils import check_array
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
+from fastml.linear_model._products import check_products
 from fastml.solvers.lasso import fit_lasso_path
 from fastml.solvers.lasso_multitask import fit_multitask_path
 
@@ -50,7 +51,7 @@ def enet_path(
     alphas : int or array, default=100
         The alphas, or their number.
     precompute, Xy, copy_X, check_input
-        Accepted, and without effect on the result.
+        Without effect on the result. A matrix that is not X'X, or X'y, is refused.
     coef_init : array of shape (n_features,) or (n_targets, n_features), optional
         Where the first fit starts.
     verbose : int, default=False
@@ -79,10 +80,9 @@ def enet_path(
     X = check_array(X, ensure_all_finite=False, input_name="X", **floats)
     y = check_array(y, ensure_2d=False, input_name="y", **floats)
     y = y if isinstance(y, np.ndarray) else y.toarray()
-    check_route(X.shape[1], precompute, copy_X, selection, seed)
+    check_route(precompute, copy_X, selection, seed)
+    check_products(X, y, options.get("sample_weight"), False, precompute, Xy)
     _checks.boolean("check_input", check_input)
-    if Xy is not None:
-        _checks.array("Xy", Xy, (X.shape[1], *y.shape[1:]))
     alphas = _wanted_alphas(alphas, n_alphas)
     if y.ndim == 1:
         options["positive"] = positive
@@ -138,14 +138,12 @@ def _wanted_alphas(alphas: Any, n_alphas: int | None) -> Any:
     return 100 if alphas is None else alphas
 
 
-def check_route(n_features: int, precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:
+def check_route(precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:
     """Check the options that tell scikit-learn how to reach the answer. fastml has its own way."""
     if isinstance(precompute, str):
         _checks.choice("precompute", precompute, ["auto"])
     elif np.ndim(precompute) == 0:
         _checks.boolean("precompute", precompute)
-    else:
-        _checks.array("precompute", precompute, (n_features, n_features))
     _checks.boolean("copy_X", copy_X)
     _checks.choice("selection", selection, ["cyclic", "random"])
     _checks.random_state(seed)

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn import linear_model as theirs
 from sklearn.model_selection import GroupKFold
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import linear_model as ours
+from fastml.exceptions import UnsupportedOptionError
 from tests.linear import counts, linear_problem
 
 TIGHT = {"tol": 1e-11, "max_iter": 100_000}
@@ -123,3 +125,49 @@ def test_the_constrained_lasso_reports_its_alpha():
 def test_a_wrong_parameter_is_named(model):
     with pytest.raises(ValueError, match=str(model).split("(")[1].split("=")[0]):
         model.fit(*linear_problem(20, 3))
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csc_array])
+@pytest.mark.parametrize("centre", [False, True])
+def test_a_given_gram_matrix_must_be_that_of_the_data(container, centre, dtype, rng):
+    X, y = linear_problem(300, 7)
+    X, weights = ((X + 1) * [1, 1e-4, 1e4, 1, 0, 1, 1]).astype(dtype), rng.random(300)
+    shares = (weights / weights.mean()).astype(dtype)
+
+    def fit(gram):
+        model = ours.Lasso(0.1, precompute=gram, fit_intercept=centre)
+        return model.fit(container(X), y, weights).coef_
+
+    for rows in X, X - centre * np.average(X, 0, shares):
+        gram = rows.T * shares @ rows
+        assert_array_equal(fit(gram), fit(False))
+        gram[1, 1] *= 1.1
+        with pytest.raises(UnsupportedOptionError, match="Gram matrix"):
+            fit(gram)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_a_path_checks_the_products_that_it_is_given(several):
+    X, y = linear_problem(60, 5)
+    y = np.column_stack([y, y**2]) if several else y
+    found = ours.lasso_path(X, y, alphas=3, precompute=X.T @ X, Xy=X.T @ y)
+    assert_array_equal(found[1], ours.lasso_path(X, y, alphas=3)[1])
+    with pytest.raises(UnsupportedOptionError, match="Xy"):
+        ours.lasso_path(X, y, Xy=X.T @ y / 60)
+    with pytest.raises(UnsupportedOptionError, match="Gram matrix"):
+        ours.lasso_path(X, y, precompute=X.T @ X / 60)
+
+
+@pytest.mark.parametrize("several", [False, True])
+def test_one_sparse_row_is_predicted_and_checked_like_many(several, dtype):
+    X, y = linear_problem(60, 5)
+    model = ours.Lasso(0.01).fit(X.astype(dtype), np.column_stack([y, -y]) if several else y)
+    rows = sparse.csr_array(X * [1, 0, 1, 1, 0])
+    assert_allclose(model.predict(rows[:1]), model.predict(rows)[:1], strict=True)
+    for part, value in ("data", np.nan), ("indices", -1), ("indices", 5), ("indptr", 9):
+        row = rows[:1]
+        getattr(row, part)[1] = value
+        with pytest.raises(ValueError, match=r"NaN|damaged"):
+            model.predict(row)
+    with pytest.raises(ValueError, match="4 features"):
+        model.predict(rows[:1, :4])
