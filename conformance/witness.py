@@ -11,7 +11,13 @@ from sklearn.utils import all_estimators
 
 from fastml._patch.listed import PACKAGE_OF
 
-FUNCTIONS = {"dbscan": "cluster", "enet_path": "linear_model", "lasso_path": "linear_model"}
+FUNCTIONS = {
+    "k_means": "cluster",
+    "kmeans_plusplus": "cluster",
+    "dbscan": "cluster",
+    "enet_path": "linear_model",
+    "lasso_path": "linear_model",
+}
 LEARNING_PACKAGES = ("cluster", "ensemble", "linear_model", "mixture", "svm", "tree")
 
 # Where scikit-learn's estimators find their solvers. A name that has gone stops the run.

@@ -100,9 +100,12 @@ def not_lazy(**inputs: object) -> None:
 def finite(name: str, values: Array) -> Array:
     """An array without NaN or infinity."""
     flat = values.ravel("K")
-    if not all(
-        run_tasks(lambda span: np.isfinite(flat[span]).all(), spans(flat.size, SCAN_VALUES))
-    ):
+    if flat.size <= SCAN_VALUES:
+        count: Any = np.count_nonzero(np.isfinite(flat))
+    else:
+        pieces = spans(flat.size, SCAN_VALUES)
+        count = sum(run_tasks(lambda span: np.count_nonzero(np.isfinite(flat[span])), pieces))
+    if count < flat.size:
         fault = "NaN" if np.isnan(flat.min()) else "infinity"
         raise ValueError(f"Input {name} contains {fault}.")
     return values

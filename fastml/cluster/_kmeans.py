@@ -1,7 +1,8 @@
-"""The KMeans estimator."""
+"""The KMeans estimator, and k-means and its seeding as functions."""
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.utils import Tags
 
@@ -10,7 +11,7 @@ from fastml._blockwise import rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.kmeans import fit_kmeans
+from fastml.solvers.kmeans import fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans_apply import (
     centre_distances,
     kmeans_inertia,
@@ -171,10 +172,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         _checks.array("cluster_centers_", centres, (None, n_columns))
         if hasattr(self, "n_iter_"):
             _checks.array("_offsets", self._offsets, centres.shape)
-            if (
-                _checks.array("cluster_weights_", self.cluster_weights_, centres.shape[:1]).min()
-                < 0
-            ):
+            weights = _checks.array("cluster_weights_", self.cluster_weights_, centres.shape[:1])
+            if weights.min() < 0:
                 raise ValueError("cluster_weights_ must not be negative.")
         labels = vars(self).get("labels_")
         if labels is not None and not 0 <= labels.min() <= labels.max() < len(centres):
@@ -189,3 +188,65 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def k_means(
+    X: Matrix,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    return_n_iter: bool = False,
+    **options: Any,
+) -> tuple[Any, ...]:
+    """Fit `KMeans(n_clusters, **options)` to X.
+
+    Returns
+    -------
+    centres, labels, inertia
+        Its `cluster_centers_`, `labels_` and `inertia_`.
+    n_iter : int
+        Only with `return_n_iter`.
+    """
+    wants_n_iter = _checks.boolean("return_n_iter", return_n_iter)
+    model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
+    found = model.cluster_centers_, model.labels_, model.inertia_
+    return (*found, model.n_iter_) if wants_n_iter else found
+
+
+def kmeans_plusplus(
+    X: Matrix,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    x_squared_norms: Any = None,
+    random_state: Seed = None,
+    n_local_trials: int | None = None,
+) -> tuple[Array, Array]:
+    """Choose the rows that `KMeans` would start from.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+    n_clusters : int
+    sample_weight : array of shape (n_samples,), optional
+    x_squared_norms : array of shape (n_samples,), optional
+        Has no effect: distances are taken from differences.
+    random_state : int, RandomState or None, default=None
+    n_local_trials : int, optional
+        Each row is the best of so many draws: by default 2 + log(n_clusters).
+
+    Returns
+    -------
+    centres : ndarray of shape (n_clusters, n_features)
+    indices : ndarray of shape (n_clusters,)
+        Their places in X.
+    """
+    if x_squared_norms is not None:
+        _checks.array("x_squared_norms", x_squared_norms, np.shape(X)[:1])
+    return seed_kmeans(
+        X,
+        n_clusters,
+        sample_weight=sample_weight,
+        n_trials=n_local_trials,
+        random_state=random_state,
+    )

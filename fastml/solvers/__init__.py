@@ -10,7 +10,7 @@ from fastml.solvers.dbscan import DBSCANResult, dbscan_predictor, fit_dbscan, pr
 from fastml.solvers.forest import Forest, fit_forest
 from fastml.solvers.forest_apply import forest_values
 from fastml.solvers.information import SplitGains, split_gains
-from fastml.solvers.kmeans import fit_kmeans
+from fastml.solvers.kmeans import fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans_apply import (
     centre_distances,
     kmeans_inertia,
@@ -178,6 +178,7 @@ __all__ = [
     "pruning_path",
     "rbf_affinity",
     "sample_mixture",
+    "seed_kmeans",
     "split_gains",
     "standardise_rows",
     "svm_decision",

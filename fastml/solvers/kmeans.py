@@ -27,7 +27,7 @@ from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from fastml.solvers.kmeans_small import is_small, lloyd_at_once
 
-SEEDINGS = {"k-means++": kmeans_plusplus, "random": random_rows}
+SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
 CENTRE_BYTES = 48  # for each value: the centres before and after a step, their layouts and sums
@@ -75,6 +75,24 @@ def fit_kmeans(
     return result
 
 
+def seed_kmeans(
+    X: Matrix,
+    n_clusters: int,
+    *,
+    sample_weight: Any = None,
+    n_trials: int | None = None,
+    random_state: Seed = None,
+) -> tuple[Array, Array]:
+    """The rows that k-means++ starts from, and their numbers. Each is the best of `n_trials`."""
+    n_clusters = _checks.integer("n_clusters", n_clusters, 1)
+    n_trials = None if n_trials is None else _checks.integer("The number of trials", n_trials, 1)
+    blocks = kmeans_blocks(X, n_clusters, sample_weight)
+    _check_room(blocks, n_clusters)
+    _mean_variance(blocks)  # which refuses rows whose distances cannot be measured
+    rows = kmeans_plusplus(blocks, n_clusters, _checks.random_state(random_state), n_trials)
+    return blocks.take(rows).astype(blocks.dtype), rows
+
+
 def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> Blocks:
     """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
     work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
@@ -102,15 +120,7 @@ def cluster_blocks(
         _checks.integer("max_iter", max_iter, 1),
     )
     tol, verbose = _checks.real("tol", tol, 0), _checks.verbosity(verbose)
-    if blocks.shape[0] < n_clusters:
-        raise ValueError(
-            f"More clusters than rows: n_samples={blocks.shape[0]} should be >= "
-            f"n_clusters={n_clusters}."
-        )
-    _checks.affordable(
-        f"k-means with {n_clusters:,} dense centres of {blocks.shape[1]:,} columns",
-        CENTRE_BYTES * n_clusters * blocks.shape[1],
-    )
+    _check_room(blocks, n_clusters)
     if labelled and not blocks.is_lazy:
         _checks.affordable(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
     start = _starter(blocks, n_clusters, init, _checks.random_state(random_state))
@@ -155,9 +165,10 @@ def _lloyd(
         while means.is_worn():
             means = recount(blocks, nearest, means.centres)
             means.move_to(means.means() if refilled is None else refilled)
-        small_shift = np.square(means.centres - nearest.centres).sum() <= least_shift
+        shift = np.square(means.centres - nearest.centres).sum()
         nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
-        settled = bool(small_shift and refilled is None and means.counts.all())
+        # After even the smallest shift, an empty cluster may find a row that it could not before.
+        settled = bool(refilled is None and shift <= (least_shift if means.counts.all() else 0))
     return summarise(blocks, nearest, means, n_iter, settled or moves == 0, labelled)
 
 
@@ -198,6 +209,17 @@ def inertia_of(blocks: Blocks, nearest: Nearest) -> float:
         return float(distances.sum())
 
     return sum(blocks.map(task))
+
+
+def _check_room(blocks: Blocks, n_clusters: int) -> None:
+    n, d = blocks.shape
+    if n < n_clusters:
+        raise ValueError(
+            f"More clusters than rows: n_samples={n} should be >= n_clusters={n_clusters}."
+        )
+    _checks.affordable(
+        f"k-means with {n_clusters:,} dense centres of {d:,} columns", CENTRE_BYTES * n_clusters * d
+    )
 
 
 def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dtype: Any) -> Array:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels_for
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans import (
@@ -15,17 +16,22 @@ from fastml.solvers.kmeans import (
     largest_value,
     summarise,
 )
-from fastml.solvers.kmeans_distances import Distances, check_measurable, magnitude
+from fastml.solvers.kmeans_distances import LARGEST_VALUE, Distances, check_measurable, magnitude
 from fastml.solvers.kmeans_means import Means
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_small import is_small, label_rows
 
+FEW_ROWS = 4  # each takes a pass over the centres; checking and laying those out takes more
+
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
     """The number of each row's nearest centre; of equally near ones, the first."""
-    blocks, centres = _checked(X, centres)
+    blocks, centres = _shaped(X, centres)
+    if (squares := _from_few_rows(blocks, centres)) is not None:
+        return np.asarray(squares.argmin(1), np.int32)
+    centres = _measurable(centres)
     if is_small(blocks, len(centres)):
         return blocks.collect(partial(label_rows, centres), np.int32)
     return blocks.collect(Nearest(blocks, centres).labels, np.int32)
@@ -33,8 +39,10 @@ def nearest_centres(X: Matrix, centres: Array) -> Array:
 
 def centre_distances(X: Matrix, centres: Array) -> Array:
     """The distance from each row to each centre, in the dtype of X."""
-    blocks, centres = _checked(X, centres)
-    distances, k = Distances(blocks, centres), len(centres)
+    blocks, centres = _shaped(X, centres)
+    if (squares := _from_few_rows(blocks, centres)) is not None:
+        return np.asarray(np.sqrt(squares), blocks.dtype)
+    distances, k = Distances(blocks, _measurable(centres)), len(centres)
 
     def task(block: Block) -> Array:
         squares = distances.to_all(block.X)
@@ -79,9 +87,33 @@ def update_kmeans(
     return summarise(blocks, Nearest(blocks, means.centres), means, n_iter=1, converged=True)
 
 
+def _from_few_rows(blocks: Blocks, centres: Array) -> Array | None:
+    """Squared distances to the centres as they lie. None for more rows, or for doubtful centres."""
+    if blocks.shape[0] > FEW_ROWS or blocks.is_lazy:
+        return None
+    kernels = kernels_for("kmeans_distances", blocks.size)
+    rows = blocks.take(np.arange(blocks.shape[0]))
+    squares, first = np.empty((len(rows), len(centres))), np.zeros(len(centres), np.int32)
+    for row, out in zip(rows, squares, strict=True):
+        kernels.own_distances(centres, row[None], first, out)  # the row acts as the one centre
+    return squares if squares.max() <= LARGEST_VALUE**2 else None
+
+
 def _checked(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
+    blocks, centres = _shaped(X, centres, sample_weight)
+    return blocks, _measurable(centres)
+
+
+def _shaped(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
+    """The rows, and centres of the same width whose values have not been read."""
     centres = _checks.matrix("centres", centres, scan=False)
     blocks = kmeans_blocks(X, len(centres), sample_weight)
-    centres = _checks.array("centres", centres, (None, blocks.shape[1]))
-    check_measurable(magnitude(centres))
+    if centres.shape[1] != blocks.shape[1]:
+        raise ValueError(f"centres must have shape (any, {blocks.shape[1]}); got {centres.shape}.")
     return blocks, centres
+
+
+def _measurable(centres: Array) -> Array:
+    centres = _checks.array("centres", centres, centres.shape)
+    check_measurable(magnitude(centres))
+    return centres

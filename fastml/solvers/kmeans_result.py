@@ -7,9 +7,7 @@ from fastml._typing import Array
 
 class KMeansResult(NamedTuple):
     centres: Array  # (k, d), in the dtype of X
-    labels: (
-        Array  # int32: the nearest of `centres`, and the first of equally near ones; lazy if X is
-    )
+    labels: Array  # int32, lazy if X is: the nearest centre, and the first of equally near ones
     inertia: float  # the weighted sum of squared distances to them
     n_iter: int
     converged: bool

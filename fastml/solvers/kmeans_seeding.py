@@ -34,12 +34,14 @@ def random_rows(blocks: Blocks, count: int, rng: np.random.RandomState) -> Array
         _, masses, _ = _survey(blocks, rows)
 
 
-def kmeans_plusplus(blocks: Blocks, n_clusters: int, rng: np.random.RandomState) -> Array:
+def kmeans_plusplus(
+    blocks: Blocks, n_clusters: int, rng: np.random.RandomState, n_trials: int | None = None
+) -> Array:
     """Each next row is the best of a few, drawn by their weighted squared distance to those before.
 
     A round is one pass, which both applies the row last chosen and weighs the new trials.
     """
-    n_trials = 2 + int(math.log(n_clusters))
+    n_trials = n_trials or 2 + int(math.log(n_clusters))
     blocks.forget()
     starts, masses, _ = _survey(blocks, [])
     rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))

@@ -1,5 +1,6 @@
 """What a fitted mixture says about rows, and rows drawn from it. Each function checks its input."""
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,8 @@ from fastml.solvers.mixture_model import (
 )
 from fastml.solvers.mixture_sweep import TOO_FAR, densities_of, mixture_blocks, posteriors
 
+NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
+
 
 def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
     """The logarithm of the mixture's density at each row, in float64."""
@@ -32,7 +35,8 @@ def mixture_log_likelihood(
     mixture: Mixture, X: Matrix, sample_weight: Any = None
 ) -> tuple[float, float]:
     """The weighted mean of the rows' log densities, and their number or total weight."""
-    blocks, densities = _checked(mixture, X, sample_weight)
+    X = dense_table(X)
+    blocks, densities = _laid_out(checked_mixture(mixture, X.shape[1]), X, sample_weight)
     measure, weights = posteriors(blocks, densities, _log_densities, np.float64), weigh(blocks)
 
     def task(block: Block) -> Array:
@@ -62,6 +66,7 @@ def sample_mixture(
     n_samples = _checks.integer("n_samples", n_samples, 1)
     rng = _checks.random_state(random_state)
     kind, weights, means, covariances = _checked_for_sampling(mixture)
+    _checks.affordable(f"A sample of {n_samples:,} rows", 8 * n_samples * (means.shape[1] + 1))
     counts = rng.multinomial(n_samples, weights / weights.sum())
     X = rng.standard_normal((n_samples, means.shape[1]))
     if kind == "tied":
@@ -78,15 +83,35 @@ def sample_mixture(
 def _collect(
     mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
 ) -> Array:
-    blocks, densities = _checked(mixture, X)
+    X = dense_table(X)
+    mixture = checked_mixture(mixture, X.shape[1])
+    if type(X) is np.ndarray and len(X) == 1 and (tile := _one_row(mixture, X[0])):
+        return np.array(read(tile, 1), dtype)
+    blocks, densities = _laid_out(mixture, X)
     return blocks.collect(posteriors(blocks, densities, read, dtype, *shape), dtype, *shape)
 
 
-def _checked(mixture: Mixture, X: Matrix, sample_weight: Any = None) -> tuple[Blocks, Densities]:
-    X = dense_table(X)
-    mixture = checked_mixture(mixture, X.shape[1])
+def _laid_out(mixture: Mixture, X: Matrix, sample_weight: Any = None) -> tuple[Blocks, Densities]:
     blocks = mixture_blocks(X, mixture.covariance_type, len(mixture.means), sample_weight)
     return blocks, densities_of(mixture)
+
+
+def _one_row(mixture: Mixture, x: Array) -> Tile | None:
+    """The E-step without the kernel, whose layout costs more than a row. None if not finite."""
+    kind, weights, means, _, factors = mixture
+    with np.errstate(all="ignore"):
+        if has_matrices(kind):
+            z, roots = np.einsum("...a,...ab->...b", x - means, factors), diagonals(factors)
+        else:
+            roots = factors[:, None].repeat(len(x), 1) if kind == "spherical" else factors
+            z = (x - means) * roots
+        scores = np.log(weights) + np.log(roots).sum(-1) - np.einsum("cj,cj->c", z, z) / 2
+        label = scores.argmax(keepdims=True)
+        shares = np.exp(scores - scores[label])
+    if not math.isfinite(total := shares.sum()):
+        return None
+    log_density = scores[label] + (math.log(total) - len(x) / 2 * math.log(2 * math.pi))
+    return NO_TILE._replace(shares=shares[:, None] / total, log_densities=log_density, labels=label)
 
 
 def _log_densities(tile: Tile, n: int) -> Array:

@@ -110,7 +110,7 @@ def checked_proportions(weights: Any, k: int) -> Array:
 
 def _are_upper(matrices: Array) -> bool:
     below = np.tri(matrices.shape[1], k=-1, dtype=bool)
-    return not any(np.logical_and(matrices[group], below).any() for group in groups_of(matrices))
+    return not any(((matrices[group] != 0) & below).any() for group in groups_of(matrices))
 
 
 def _upper_factors(factors: Array) -> Array:

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import config_context
-from fastml.cluster import KMeans
+from fastml.cluster import KMeans, k_means, kmeans_plusplus
 from fastml.reference.kmeans import squared_distances
 from tests.helpers import EPOCH, blobs
 
@@ -189,3 +189,40 @@ def test_a_stream_fills_the_clusters_that_its_first_batch_left_empty():
 def test_a_bad_parameter_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         KMeans(**{"n_clusters": 2} | options).fit(blobs(10, 2, 2)[0])
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+def test_a_run_ends_when_nothing_can_move(container):
+    X = np.array([[0.0, 0], [1, 1], [1, 1], [1, 0], [0, 1]])
+    with pytest.warns(ConvergenceWarning, match="distinct"):
+        model = KMeans(5, init=X).fit(container(X))
+    assert (model.n_iter_, model.inertia_) == (1, 0)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("n_rows", [1, 4])
+def test_few_rows_get_what_they_get_among_many(container, n_rows, dtype, rng):
+    X = container((rng.integers(0, 3, (40, 19)) + 1e6 * (np.arange(19) == 3)).astype(dtype))
+    model = KMeans(11, random_state=0).fit(X)
+    model.cluster_centers_[5] = model.cluster_centers_[model.labels_[0]]  # a tie
+    assert_array_equal(model.predict(X[:n_rows]), model.predict(X)[:n_rows], strict=True)
+    assert_allclose(model.transform(X[:n_rows]), model.transform(X)[:n_rows], strict=True)
+    model.cluster_centers_[-1, -1] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        model.predict(X[:n_rows])
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array])
+@pytest.mark.parametrize("trials", [None, 1, 20])
+def test_the_functions_agree_with_scikit_learn(container, trials, rng):
+    X = container(rng.standard_normal((200, 3)))
+    options = {"random_state": 0, "sample_weight": rng.random(200)}
+    seeds = kmeans_plusplus(X, 6, n_local_trials=trials, **options)
+    expected = sklearn.cluster.kmeans_plusplus(X, 6, n_local_trials=trials, **options)
+    fit = k_means(X, 6, return_n_iter=True, **options)
+    expected += sklearn.cluster.k_means(X, 6, return_n_iter=True, **options)
+    for found, wanted in zip(seeds + fit, expected, strict=True):
+        assert_allclose(found, wanted)
+    with pytest.raises(ValueError, match="More clusters than rows"):
+        kmeans_plusplus(X, 201)

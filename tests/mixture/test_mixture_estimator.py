@@ -241,3 +241,16 @@ def test_bad_data_is_refused(table, weights, message):
     for method in model.fit, model.score, model.bic:
         with pytest.raises((ValueError, TypeError), match=message):
             method(table, sample_weight=weights)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_one_row_gets_what_it_gets_among_many(kind, dtype, rng):
+    X = (rng.standard_normal((90, 4)) * [1, 2, 3, 4] + 1000).astype(dtype)
+    model = GaussianMixture(4, covariance_type=kind, random_state=0).fit(X)
+    model.weights_[0], X[1] = 0, 0
+    for method in model.predict, model.predict_proba, model.score_samples:
+        alone = np.concatenate([method(row[None]) for row in X[:9]])
+        assert_allclose(alone, method(X[:9]), rtol=1e-6, atol=1e-30, strict=True)
+    for value, message in (np.nan, "NaN"), (np.inf, "infinity"), (1e200, "too far"):
+        with pytest.raises(ValueError, match=message):
+            model.predict(np.full((1, 4), value))
