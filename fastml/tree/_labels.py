@@ -24,7 +24,7 @@ def single_target(estimator: object, y: Any, n_rows: int) -> Array:
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         if y.ndim == 2 and y.shape[1] > 1:
             raise UnsupportedOptionError(
-                f"{name} takes one target, and y has {y.shape[1]} columns. Fit one tree for each, "
+                f"{name} takes one target, and y has {y.shape[1]} columns. Fit a model for each, "
                 "as sklearn.multioutput does."
             )
         y = column_or_1d(y, warn=True)

@@ -84,6 +84,14 @@ def test_agrees_with_scikit_learn_where_only_the_rows_are_drawn(max_samples):
     assert_allclose(*means)
 
 
+def test_drawn_rows_are_int32_and_too_many_are_refused():
+    X, y = load_iris(return_X_y=True)
+    assert RandomForestClassifier(2).fit(X, y).estimators_samples_[0].dtype == np.int32
+    forest = RandomForestClassifier(2, max_samples=10**14).fit(X, y)
+    with pytest.raises(MemoryError, match="rows for each tree"):
+        _ = forest.estimators_samples_
+
+
 @pytest.mark.parametrize("max_features", ["sqrt", 4])
 def test_as_accurate_as_scikit_learn(max_features):
     X, y = load_digits(return_X_y=True)
