@@ -8,24 +8,29 @@ from fastml._typing import Read, Write
 
 
 @kernel
-def add_rows(X: Read, labels: Read, target: Read, origins: Read, totals: Write) -> None:
-    """Add each offset, its square and (if there is a target) their product to the three totals."""
+def add_rows(
+    X: Read, labels: Read, weights: Read, target: Read, origins: Read, totals: Write
+) -> None:
+    """Add each offset, its square and (if there is a target) their product to the three totals.
+
+    No weights means ones.
+    """
     for i in range(len(X)):
-        row, c = X[i], np.uint32(labels[i])
+        row, c, weight = X[i], np.uint32(labels[i]), weights[i] if len(weights) else 1.0
         origin, sums, squares, products = origins[c], totals[0, c], totals[1, c], totals[2, c]
         for j in range(len(row)):
             offset = row[j] - origin[j]
-            sums[j] += offset
-            squares[j] += offset * offset
+            sums[j] += weight * offset
+            squares[j] += weight * offset * offset
         if len(target):
-            value = target[i]
+            value = weight * target[i]
             for j in range(len(row)):
                 products[j] += (row[j] - origin[j]) * value
 
 
 @kernel
 def add_columns(columns: Read, rows: Read, target: Read, origin: Read, totals: Write) -> None:
-    """The same for these `rows`, all of one class, of a table that is stored by columns.
+    """The same, unweighted, for these `rows`, all of one class, of a table that is stored by columns.
 
     No class is empty, so no `rows` stand for all of them.
     """

@@ -23,25 +23,14 @@ from fastml._typing import Array, Read, Write
 
 
 @kernel
-def add_class_moments(
-    X: Read, labels: Read, weights: Read, origins: Write, sums: Write, squares: Write
-) -> None:
-    """Add each class's first and second moments about its heaviest row, which `origins` gets."""
-    n, d = X.shape
+def copy_heaviest_rows(X: Read, labels: Read, weights: Read, origins: Write) -> None:
+    """Write the heaviest row of each class that has any weight."""
     heaviest = np.zeros(len(origins))
-    for i in range(n):
+    for i in range(len(X)):
         if _weight(weights, i) > heaviest[labels[i]]:
             heaviest[labels[i]] = _weight(weights, i)
-            for j in range(d):
+            for j in range(X.shape[1]):
                 origins[labels[i], j] = X[i, j]
-    for i in range(n):
-        c, weight = labels[i], _weight(weights, i)
-        for j in range(0, d, LANES64):
-            at, left = (c, j), d - j
-            offset = load64_first(X, (i, j), left) - load64_first(origins, at, left)
-            weighted = offset * weight
-            store_first(sums, at, load64_first(sums, at, left) + weighted, left)
-            store_first(squares, at, load64_first(squares, at, left) + weighted * offset, left)
 
 
 @kernel

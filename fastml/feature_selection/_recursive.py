@@ -15,7 +15,7 @@ from fastml._validation.tables import take_columns
 from fastml.feature_selection._engine import SubsetScorer
 from fastml.feature_selection._statistics import numeric_table
 from fastml.feature_selection._wrapper import Path, _Wrapper, best_and_smallest, feature_count
-from fastml.solvers.moments import class_moments
+from fastml.solvers.moments import class_spreads
 
 IMPORTANCES = "auto", "coef_", "feature_importances_", "permutation"
 
@@ -135,7 +135,7 @@ def _read_off(study: Study, columns: Array, source: str) -> Array | None:
     if source == "feature_importances_":
         return np.asarray(values, np.float64)
     coefficients = values.toarray() if sparse.issparse(values) else np.asarray(values, np.float64)
-    spreads = np.sqrt(class_moments(numeric_table(X), np.zeros(len(study.y), int)).squares[0])
+    spreads = np.sqrt(class_spreads(numeric_table(X), np.zeros(len(study.y), int)).squares[0])
     return np.asarray(np.linalg.norm(coefficients.reshape(-1, len(columns)) * spreads, axis=0))
 
 

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml._validation import class_numbers, column
-from fastml.solvers.moments import ClassMoments, class_moments, correlations
+from fastml.solvers.moments import ClassSpreads, class_spreads, correlations
 
 
 def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
@@ -26,7 +26,7 @@ def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
     f_statistic, p_values : ndarray of shape (n_features,)
         NaN for a constant column, which `SelectKBest` ranks last.
     """
-    counts, means, squares = _moments(X, y)
+    counts, means, squares = _spreads(X, y)
     k, n = len(counts), counts.sum()
     if not 1 < k < n:
         raise ValueError(f"f_classif needs two classes, and more rows; got {k} in {n} sample(s).")
@@ -54,7 +54,7 @@ def t_test(X: Matrix, y: Any, *, equal_var: bool = False) -> tuple[Array, Array]
         The statistic is absolute, so that larger is better. NaN for a constant column.
     """
     pooled = _checks.boolean("equal_var", equal_var)
-    counts, means, squares = _moments(X, y)
+    counts, means, squares = _spreads(X, y)
     if len(counts) != 2:
         raise ValueError(f"t_test compares two classes; got {len(counts)}. f_classif takes more.")
     if (counts.max() if pooled else counts.min()) < 2:
@@ -125,9 +125,9 @@ def numeric_table(X: Matrix) -> Any:
     return check_array(X, accept_sparse=True, dtype=floats, ensure_all_finite=False, input_name="X")
 
 
-def _moments(X: Matrix, y: Any) -> ClassMoments:
+def _spreads(X: Matrix, y: Any) -> ClassSpreads:
     X = numeric_table(X)
-    return class_moments(X, class_numbers("y", y, X.shape[0])[1])
+    return class_spreads(X, class_numbers("y", y, X.shape[0])[1])
 
 
 def _correlations(X: Matrix, y: Any, *, centre: bool) -> Array:

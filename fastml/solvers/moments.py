@@ -4,6 +4,7 @@ Sums are taken about the first row of each class, so an offset in a column cance
 is squared, and a constant column has exactly no spread.
 """
 
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import dense_rows
+from fastml.solvers.design_rows import NOTHING
 
 TASK_VALUES = 1 << 20  # about a millisecond's worth
 ROWS_PER_CLASS = 16  # in a task at least, so that its totals are small beside its rows
@@ -22,14 +24,16 @@ SAFE_LENGTH = 1e-50  # a target between this and its inverse is not scaled befor
 BYTES_PER_TALLY = 96  # for each class and column, with the arrays that are derived from it
 
 
-class ClassMoments(NamedTuple):
+class ClassSpreads(NamedTuple):
+    """What a test between classes needs. Means in full would round their differences away."""
+
     counts: Array  # of each class
-    means: Array  # for each class and column, less the first class's first row
+    offsets: Array  # for each class and column, the mean less the first class's first row
     squares: Array  # for each class and column, the sum of squares about the mean
 
 
-def class_moments(X: Matrix, labels: Any) -> ClassMoments:
-    """The moments of a dense or sparse X within classes, which are numbered from 0 without gaps."""
+def class_spreads(X: Matrix, labels: Any) -> ClassSpreads:
+    """The spreads of a dense or sparse X within classes, which are numbered from 0 without gaps."""
     table = _table(X)
     labels, counts = checked_labels(labels, table.shape[0])
     n_tallies = len(counts) * table.shape[1]
@@ -37,9 +41,9 @@ def class_moments(X: Matrix, labels: Any) -> ClassMoments:
     first_rows = np.full(len(counts), len(labels))
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
     origins = dense_rows(table, first_rows).astype(np.float64, order="C")
-    sums, squares, _ = _totals(table, labels, np.empty(0), origins)
+    sums, squares, _ = _totals(table, labels, NOTHING, origins)
     shifts = sums / counts[:, None]
-    return ClassMoments(counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0))
+    return ClassSpreads(counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0))
 
 
 def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
@@ -61,6 +65,15 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
         squares, products = (squares - sums * (sums / n)).clip(0), products - sums * target.mean()
     lengths = np.sqrt(squares) * length
     return np.asarray(products / np.where(lengths > 0, lengths, np.nan)).clip(-1, 1)
+
+
+def row_totals(
+    X: Array, labels: Array, origins: Array, *, weights: Array = NOTHING, target: Array = NOTHING
+) -> Array:
+    """The three totals of checked, C-ordered rows about their classes' origins, on one thread."""
+    totals = np.zeros((3, *origins.shape))
+    numba_kernels("moments").add_rows(X, labels, weights, target, origins, totals)
+    return totals
 
 
 def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
@@ -88,7 +101,7 @@ def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array)
         if isinstance(X, Compressed):
             totals = _sparse_totals(X, labels, target, origins)
         else:
-            add = _column_totals if X.flags.f_contiguous else _row_totals
+            add = _totals_by_columns if X.flags.f_contiguous else _totals_by_rows
             totals = add(X, labels, target, origins)
     if not np.isfinite(totals).all():
         _checks.finite("X", X.data if isinstance(X, Compressed) else X)
@@ -96,19 +109,15 @@ def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array)
     return totals
 
 
-def _row_totals(X: Array, labels: Array, target: Array, origins: Array) -> Array:
-    kernels = numba_kernels("moments")
-
+def _totals_by_rows(X: Array, labels: Array, target: Array, origins: Array) -> Array:
     def add(rows: slice) -> Array:
-        totals = np.zeros((3, *origins.shape))
-        kernels.add_rows(X[rows], labels[rows], target[rows], origins, totals)
-        return totals
+        return row_totals(X[rows], labels[rows], origins, target=target[rows])
 
     step = max(TASK_VALUES // X.shape[1], ROWS_PER_CLASS * len(origins))
-    return map_reduce(add, spans(len(X), step), lambda total, part: total + part)
+    return map_reduce(add, spans(len(X), step), operator.iadd)
 
 
-def _column_totals(X: Array, labels: Array, target: Array, origins: Array) -> Array:
+def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -> Array:
     kernels, totals = numba_kernels("moments"), np.zeros((3, *origins.shape))
     if len(origins) == 1:
         members = [np.empty(0, np.intp)]

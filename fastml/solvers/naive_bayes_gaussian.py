@@ -15,6 +15,7 @@ from fastml import _checks
 from fastml._backend import numba_kernels
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block
+from fastml.solvers.moments import row_totals
 from fastml.solvers.naive_bayes import (
     aligned,
     block_classes,
@@ -29,6 +30,8 @@ SMALLEST_VARIANCE = 1e-280  # a smaller one, or its smoothing, loses digits to u
 
 
 class ClassMoments(NamedTuple):
+    """What `class_moments` found."""
+
     classes: Array  # sorted
     weights: Array  # of each class's rows together
     means: Array  # (n_classes, n_columns), as are the variances; zero for a class without weight
@@ -36,6 +39,8 @@ class ClassMoments(NamedTuple):
 
 
 class GaussianClasses(NamedTuple):
+    """A Gaussian naive Bayes model."""
+
     priors: Array  # zero for a class without weight, which has no density
     means: Array
     variances: Array  # smoothed; zero only in a column that is the same in all rows
@@ -101,8 +106,9 @@ def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
 
 def _block_moments(block: Block) -> ClassMoments:
     X, (classes, labels, weights) = np.ascontiguousarray(block.X), block_classes(block)
-    origins, sums, squares = np.zeros((3, len(classes), X.shape[1]))
-    numba_kernels("naive_bayes").add_class_moments(X, labels, block.weights, origins, sums, squares)
+    origins = np.zeros((len(classes), X.shape[1]))
+    numba_kernels("naive_bayes").copy_heaviest_rows(X, labels, block.weights, origins)
+    sums, squares, _ = row_totals(X, labels, origins, weights=block.weights)
     if not np.isfinite(squares).all():
         _checks.finite("X", X)
     divisors = np.where(weights, weights, 1)[:, None]

@@ -27,7 +27,7 @@ from fastml.feature_selection import (
 )
 from fastml.linear_model import Lasso
 from fastml.solvers.information import split_gains
-from fastml.solvers.moments import class_moments
+from fastml.solvers.moments import class_spreads
 from tests.helpers import EPOCH
 
 FILTERS = [abs_pearson, f_classif, f_regression, gain_ratio, information_gain, t_test]
@@ -263,7 +263,7 @@ def test_bad_input(score):
         (information_gain, [0.5, 1, 1, 1], "continuous"),
         (abs_pearson, [*"abcc"], "3 classes"),
         (f_regression, [1, 2], "3 rows"),
-        (class_moments, [0, 2, 2, 2], "without gaps"),
+        (class_spreads, [0, 2, 2, 2], "without gaps"),
         (split_gains, [0, -1, 0, 0], "without gaps"),
         (split_gains, [0.0, 1.0], "integers"),
     ],
