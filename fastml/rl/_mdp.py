@@ -9,13 +9,8 @@ from fastml._stored import Storable
 from fastml._typing import Array, Matrix
 from fastml.rl._gymnasium import Numbered
 from fastml.rl._numbering import check_ranges, plain_ranges
-from fastml.solvers.rl_process import (
-    check_process,
-    frozen,
-    outcome_matrix,
-    process_from_arrays,
-    process_from_outcomes,
-)
+from fastml.solvers.rl_build import process_from_arrays, process_from_outcomes
+from fastml.solvers.rl_process import check_process, frozen, outcome_matrix
 
 
 class MDP(Storable):

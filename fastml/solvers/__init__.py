@@ -59,11 +59,11 @@ from fastml.solvers.neighbors_radius import Neighborhoods
 from fastml.solvers.nmf import NMFResult, Penalty, fit_nmf, nmf_coefficients
 from fastml.solvers.pca import PCAResult, fit_pca
 from fastml.solvers.pca_apply import pca_covariance, pca_log_densities, pca_rows, pca_scores
+from fastml.solvers.rl_build import process_from_arrays, process_from_outcomes
 from fastml.solvers.rl_learning import Learned, fit_monte_carlo_control, fit_q_learning
 from fastml.solvers.rl_monte_carlo import Estimates, fit_monte_carlo_evaluation
 from fastml.solvers.rl_planning import Plan, fit_policy_iteration, fit_value_iteration
 from fastml.solvers.rl_play import Environment
-from fastml.solvers.rl_process import process_from_arrays, process_from_outcomes
 from fastml.solvers.rl_values import policy_values
 from fastml.solvers.rows import standardise_rows
 from fastml.solvers.signal import SignalPlan, plan_features, window_features
