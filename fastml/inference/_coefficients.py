@@ -132,10 +132,8 @@ def _logistic(model: LogisticRegression, X: Matrix, y: Any, sample_weight: Any) 
         _uncentred(data, each) if data.centre else each for each in np.split(root, len(classes))
     ]
     errors = np.linalg.norm(np.vstack(roots), axis=1) / np.sqrt(data.weight)
-    values, names = (
-        np.column_stack([model.intercept_, coef])[:, not data.centre :],
-        coefficient_names(model),
-    )
+    values = np.column_stack([model.intercept_, coef])[:, not data.centre :]
+    names = coefficient_names(model)
     if len(coef) > 1:
         values = values[1:] - values[0]
         names = [f"{label}: {name}" for label in model.classes_[1:] for name in names]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml._typing import Array
+from fastml.metrics._cells import as_text, printable
 
 COLUMNS = "estimate", "std_error", "statistic", "p_value", "low", "high"
 ODDS_COLUMNS = "odds_ratio", "odds_low", "odds_high"
@@ -50,17 +51,13 @@ class CoefficientTable:
         return pandas.DataFrame(self._columns(), index=self.names)
 
     def __repr__(self) -> str:
-        labels = ["", *(name if name.isprintable() else repr(name) for name in self.names)]
-        lines = [label.ljust(max(map(len, labels))) for label in labels]
-        for title, values in self._columns().items():
-            cells = [title, *(f"{value:.5g}" for value in values)]
-            width = max(map(len, cells)) + 2
-            lines = [line + cell.rjust(width) for line, cell in zip(lines, cells, strict=True)]
-        is_normal = np.isinf(self.degrees_of_freedom)
-        law = (
-            "z tests" if is_normal else f"t tests on {self.degrees_of_freedom:g} degrees of freedom"
-        )
-        return "\n".join([*lines, f"{100 * self.confidence:g}% intervals; {law}"])
+        columns = self._columns()
+        cells = [["", *columns]]
+        for name, *values in zip(self.names, *columns.values(), strict=True):
+            cells.append([printable(name), *(f"{value:.5g}" for value in values)])
+        freedom = self.degrees_of_freedom
+        law = "z tests" if np.isinf(freedom) else f"t tests on {freedom:g} degrees of freedom"
+        return f"{as_text(cells)}\n{100 * self.confidence:g}% intervals; {law}"
 
     def _columns(self) -> dict[str, Array]:
         titles = COLUMNS if self.odds_ratio is None else COLUMNS + ODDS_COLUMNS

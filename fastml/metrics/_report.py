@@ -1,12 +1,12 @@
 """The report of a classifier, as text, as HTML and as a frame."""
 
 from dataclasses import dataclass
-from html import escape
 from typing import Any
 
 import numpy as np
 
 from fastml._typing import Array
+from fastml.metrics._cells import Cells, as_html, as_text, printable
 
 COUNTS = {"tp": "TP", "tn": "TN", "fp": "FP", "fn": "FN"}
 RATIOS = {
@@ -15,8 +15,6 @@ RATIOS = {
     "precision": "precision",
     "npv": "NPV",
 }
-
-Cells = list[list[str]]  # the first row and the first column are headings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,15 +73,15 @@ class DiagnosticReport:
         return pandas.DataFrame(columns, index=self.labels)
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(_as_text, self._tables()), self._summary()])
+        return "\n\n".join([*map(as_text, self._tables()), self._summary()])
 
     def _repr_html_(self) -> str:
-        tables = "".join(map(_as_html, self._tables()))
+        tables = "".join(map(as_html, self._tables()))
         # The classes tell MathJax not to read dollar signs in labels as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{tables}<p>{self._summary()}</p></div>'
 
     def _tables(self) -> list[Cells]:
-        names = [name if name.isprintable() else repr(name) for name in map(str, self.labels)]
+        names = list(map(printable, self.labels))
         confusion = [["true \\ predicted", *names]]
         classes = [["class", *COUNTS.values(), *RATIOS.values()]]
         for i, name in enumerate(names):
@@ -103,17 +101,3 @@ class DiagnosticReport:
 
 def _estimate(value: float, interval: Array) -> str:
     return "NaN" if np.isnan(value) else f"{value:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]"
-
-
-def _as_text(cells: Cells) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ([name.ljust(first), *map(str.rjust, row, widths)] for name, *row in cells)
-    return "\n".join(map("  ".join, lines))
-
-
-def _as_html(cells: Cells) -> str:
-    def tagged(tag: str, texts: list[str]) -> str:
-        return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
-
-    body = "".join(f"<tr>{tagged('th', row[:1])}{tagged('td', row[1:])}</tr>" for row in cells[1:])
-    return f"<table><thead><tr>{tagged('th', cells[0])}</tr></thead><tbody>{body}</tbody></table>"
