@@ -1,5 +1,5 @@
 """What evaluation and feature selection share: labels, subjects, folds and fits on folds."""
 
-from fastml._validation.columns import class_numbers, column, numbered, subject_numbers
+from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers
 
-__all__ = ["class_numbers", "column", "numbered", "subject_numbers"]
+__all__ = ["class_numbers", "column", "has_missing", "subject_numbers"]

@@ -26,20 +26,25 @@ def column(name: str, values: Any, n_rows: int | None = None) -> Array:
     return found
 
 
+def has_missing(values: Array) -> bool:
+    """Whether a column holds None, NaN, NaT or pandas's NA."""
+    if values.dtype == object:
+        return any(map(_missing, set(values.tolist())))
+    return bool((values != values).any())
+
+
 def numbered(name: str, values: Array) -> tuple[Array, Array]:
     """The sorted distinct values, of which none may be missing, and each row's place among them."""
     if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < len(values):
         numbers = values.astype(np.intp, copy=False)  # small integers need no sort
         present = np.bincount(numbers) > 0
         return np.flatnonzero(present).astype(values.dtype), (present.cumsum() - 1)[numbers]
+    if has_missing(values):
+        raise ValueError(f"{name} has missing values.")
     if values.dtype != object:
-        if (values != values).any():
-            raise ValueError(f"{name} has missing values.")
         return np.unique(values, return_inverse=True)
     listed = values.tolist()
     distinct = set(listed)
-    if any(map(_missing, distinct)):
-        raise ValueError(f"{name} has missing values.")
     try:
         places = {value: place for place, value in enumerate(sorted(distinct))}
     except TypeError:

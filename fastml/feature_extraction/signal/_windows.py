@@ -11,7 +11,7 @@ from sklearn.utils import check_array
 from fastml import _checks
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml._validation import column
+from fastml._validation import column, has_missing
 from fastml.feature_extraction.signal._channels import sample_names
 
 BLOCK_VALUES = 1 << 18  # copied or sorted in one task
@@ -103,11 +103,7 @@ def _column(name: str, values: Any, n: int) -> Any:
     if values is None:
         return None
     found = column(name, values, n)
-    try:
-        missing = (found != found).any() or (found.dtype == object and None in found)
-    except TypeError:  # pandas' NA is neither equal nor unequal
-        missing = True
-    if missing:
+    if has_missing(found):
         raise ValueError(f"{name} has missing values. Give those samples a value of their own.")
     return found
 
