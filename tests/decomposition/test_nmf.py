@@ -1,6 +1,4 @@
 import pickle
-import signal
-import time
 
 import numpy as np
 import pandas as pd
@@ -18,6 +16,7 @@ from fastml import config_context
 from fastml.decomposition import NMF, PCA
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.nmf import PLAIN_ITERATIONS
+from tests.interrupts import ended_by_ctrl_c
 
 
 def parts(n=75, d=21, k=4, noise=0.2):
@@ -192,17 +191,8 @@ def test_damaged_state_is_neither_loaded_nor_used(damage):
 
 @pytest.mark.parametrize("model", [NMF(40, init="random", tol=0, max_iter=10**9), PCA(40)], ids=str)
 def test_a_signal_ends_a_long_fit(model):
-    """The signal comes after some processor time, so other load cannot upset the test."""
     X = sparse.random_array((40_000, 30_000), density=5e-4, format="csr", rng=0)
     NMF(40, init="random", tol=0, max_iter=1).fit(X[:2000, :2000])  # compiles
-    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_PROF, 0.4)
-        start = time.process_time()
-        with pytest.raises(KeyboardInterrupt), config_context(backend="cython"):
-            model.fit(X)
-        assert time.process_time() - start < 0.4 + 0.5
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
+    with config_context(backend="cython"), ended_by_ctrl_c(0.4):
+        model.fit(X)
     assert not hasattr(model, "components_")

@@ -1,5 +1,4 @@
 import pickle
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -23,6 +22,7 @@ from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.model_selection import cross_validate_report
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from tests.helpers import blobs
+from tests.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -309,20 +309,11 @@ def test_refusals():
 
 @pytest.mark.parametrize("options", [{}, {"batch_size": 10**6}, {"solver": "lbfgs"}], ids=str)
 def test_ctrl_c_ends_a_fit(rng, options):
-    """The signal comes after some processor time, so other load cannot upset the test."""
     rows, y = rng.normal(size=(100_000, 5)), rng.integers(3, size=100_000)
     small(**options).fit(X, LABELS)  # compiles
     model = small(hidden_layer_sizes=(500, 500), **options)
-    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    try:
-        start = time.thread_time()
-        signal.setitimer(signal.ITIMER_PROF, 0.2)
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(rows, y)
-        assert time.thread_time() - start < 0.2 + 0.5
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
+    with ended_by_ctrl_c(0.2, time.thread_time):
+        model.fit(rows, y)
     assert not hasattr(model, "coefs_")
 
 

@@ -2,8 +2,6 @@
 
 import pickle
 import runpy
-import signal
-import time
 
 import numpy as np
 import pandas as pd
@@ -24,6 +22,7 @@ from fastml.rl import (
     ValueIteration,
 )
 from tests.helpers import ROOT
+from tests.interrupts import ended_by_ctrl_c
 from tests.rl_tools import random_arrays
 
 PROBLEM = MDP(*random_arrays(5, 3), [4])
@@ -134,19 +133,11 @@ ENDLESS = {"n_episodes": 10**5, "max_steps": 10**7}
     ids=["sweeps", "policies", "q", "monte carlo"],
 )
 def test_a_signal_ends_a_long_fit(model, make):
-    """The signal comes after some processor time, so other load cannot upset the test."""
     PolicyIteration(1).fit(slippery_grid(1100))  # compiles, as does the next line
     QLearning(n_episodes=1).fit(PROBLEM), ValueIteration().fit(PROBLEM)
-    mdp, previous = make(90_000), signal.signal(signal.SIGPROF, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_PROF, 0.15)
-        start = time.process_time()
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(mdp)
-        assert time.process_time() - start < 0.15 + 0.5
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
+    mdp = make(90_000)
+    with ended_by_ctrl_c(0.15):
+        model.fit(mdp)
     assert not hasattr(model, "q_")
 
 
