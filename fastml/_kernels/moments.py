@@ -30,7 +30,7 @@ def add_rows(
 
 @kernel
 def add_columns(columns: Read, rows: Read, target: Read, origin: Read, totals: Write) -> None:
-    """The same, unweighted, for these `rows`, all of one class, of a table that is stored by columns.
+    """The same, unweighted, for these `rows`, all of one class, of a table stored by columns.
 
     No class is empty, so no `rows` stand for all of them.
     """

@@ -1,4 +1,4 @@
-"""Sums over the rows of each class, and the score of each row for each class, in float64.
+"""Counts over the rows of each class, and the score of each row for each class, in float64.
 
 No weights means ones. `threshold` turns a value into 1 if it lies above, and else into 0; NaN
 leaves the values as they are. Scores have a row for each class.

@@ -61,9 +61,8 @@ def _gains(X: Matrix, y: Any, chosen: Any) -> SplitGains:
     if isinstance(chosen, bool | np.bool_):
         discrete[:] = chosen
     else:
-        discrete[list(mixed.named_columns(chosen, names, len(discrete), "discrete_features"))] = (
-            True
-        )
+        listed = mixed.named_columns(chosen, names, len(discrete), "discrete_features")
+        discrete[list(listed)] = True
     if sparse.issparse(table) or (names is None and _fits_floats(table, discrete)):
         return split_gains(table, labels, discrete)
 

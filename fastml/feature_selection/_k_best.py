@@ -1,6 +1,5 @@
 """scikit-learn's `SelectKBest`, letting categories and missing values reach the filters."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ from sklearn.utils import Tags
 from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Matrix
+from fastml.exceptions import warn
 from fastml.feature_selection._information import gain_ratio, information_gain
 from fastml.feature_selection._selector import _Selector
 from fastml.feature_selection._statistics import f_classif
@@ -57,7 +57,7 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
         self.scores_, self.pvalues_ = self.score_func(X, y), None
         self._training_data(X, skip_check_array=True)
         if k > len(self.scores_):
-            warnings.warn(f"k={k}, but X has {len(self.scores_)} columns.", stacklevel=4)
+            warn(f"k={k}, but X has {len(self.scores_)} columns.")
         return self
 
     def _takes_any_column(self) -> bool:

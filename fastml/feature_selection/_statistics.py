@@ -103,10 +103,8 @@ def f_regression(
     -------
     f_statistic, p_values : ndarray of shape (n_features,)
     """
-    center, finite = (
-        _checks.boolean("center", center),
-        _checks.boolean("force_finite", force_finite),
-    )
+    center = _checks.boolean("center", center)
+    finite = _checks.boolean("force_finite", force_finite)
     r, freedom = _correlations(X, y, centre=center), len(y) - 1 - center
     if freedom < 1:
         raise ValueError(f"f_regression needs {2 + center} rows; got {len(y)} sample(s).")

@@ -103,9 +103,8 @@ def _deal(strata: Array, n_validation: int, n_test: int) -> Array:
     test = _apportion(held_out, n_test)
     lengths = np.column_stack([counts - held_out, held_out - test, test]).ravel()
     parts = np.empty_like(strata)
-    parts[strata.argsort(kind="stable")] = np.tile([TRAIN, VALIDATION, TEST], len(counts)).repeat(
-        lengths
-    )
+    in_turn = np.tile([TRAIN, VALIDATION, TEST], len(counts))
+    parts[strata.argsort(kind="stable")] = in_turn.repeat(lengths)
     return parts
 
 

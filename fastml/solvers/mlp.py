@@ -24,6 +24,8 @@ DEFAULTS, FRESH = Training(), DescentState()
 
 
 class MLPResult(NamedTuple):
+    """What `fit_mlp` or `update_mlp` found."""
+
     network: Network  # in the dtype of X
     loss: float  # of the last epoch
     losses: list[float]  # of each epoch, or each iteration of L-BFGS

@@ -1,4 +1,4 @@
-"""How a multi-layer perceptron is trained. Names and defaults are those of `MLPClassifier`."""
+"""How a multi-layer perceptron is trained."""
 
 import math
 from typing import NamedTuple
@@ -9,6 +9,8 @@ AUTO_BATCH = 200
 
 
 class Training(NamedTuple):
+    """The settings of `fit_mlp`. `fastml.neural_network.MLPClassifier` describes them."""
+
     solver: str = "adam"
     alpha: float = 1e-4
     batch_size: int = AUTO_BATCH  # or "auto"

@@ -25,6 +25,8 @@ from fastml.solvers.naive_bayes import (
 
 
 class ClassCounts(NamedTuple):
+    """What `class_counts` found."""
+
     classes: Array  # sorted
     weights: Array  # of each class's rows together
     counts: Array  # (n_classes, n_columns): the weighted sum of those rows

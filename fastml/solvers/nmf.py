@@ -39,6 +39,8 @@ GRAM_ROWS = 4096  # of a factor, summed in its own type before float64 takes ove
 
 
 class Penalty(NamedTuple):
+    """On a factor A: l1 sum(A) + l2 |A|^2 / 2."""
+
     l1: float = 0.0
     l2: float = 0.0
 
@@ -47,6 +49,8 @@ NO_PENALTY = Penalty()
 
 
 class NMFResult(NamedTuple):
+    """What `fit_nmf` found."""
+
     W: Array  # (n_rows, n_components), in X's float type
     H: Array  # (n_components, n_columns)
     error: float  # |X - WH|

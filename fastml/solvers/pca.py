@@ -27,6 +27,8 @@ NULL_SHARE = 1e-24  # of the largest variance: a smaller one is rounding
 
 
 class PCAResult(NamedTuple):
+    """What `fit_pca` found."""
+
     mean: Array
     components: Array  # orthonormal rows in X's float type, each with a positive largest entry
     variances: Array  # along each, with n_rows - 1 as the divisor

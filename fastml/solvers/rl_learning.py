@@ -28,6 +28,8 @@ ENDING_SLACKS = 0.05 * 0.25 ** np.arange(20, -1, -1)
 
 
 class Learned(NamedTuple):
+    """What `fit_q_learning` or `fit_monte_carlo_control` found."""
+
     values: Array  # the greatest of each row of q
     q: Array  # 0 where an action was never tried, and -inf where it is not available
     policy: Array

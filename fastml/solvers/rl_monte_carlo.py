@@ -24,6 +24,8 @@ UNSEEN_SHARE = 1e-3  # of a return, the most that may rest on states about which
 
 
 class Estimates(NamedTuple):
+    """What `fit_monte_carlo_evaluation` found."""
+
     values: Array  # NaN where there is no estimate
     standard_errors: Array  # infinite after a single episode
     q: Array

@@ -31,6 +31,8 @@ UNDISCOUNTED_SWEEPS = 1000  # after so many, an evaluation is a better buy than 
 
 
 class Plan(NamedTuple):
+    """What `fit_value_iteration` or `fit_policy_iteration` found."""
+
     values: Array  # the greatest of each row of q
     q: Array  # -inf where an action is not available
     policy: Array

@@ -197,10 +197,8 @@ def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
             return None
         kept = _trusted(more.values, found.values, tol, SOUND_SHARE[table.dtype.itemsize])
         vectors = np.hstack([found.vectors, more.vectors[:, :kept]])
-        found, passes_left = (
-            Eigenpairs(np.append(found.values, more.values[:kept]), vectors),
-            np.inf,
-        )
+        found = Eigenpairs(np.append(found.values, more.values[:kept]), vectors)
+        passes_left = np.inf
     return found
 
 
