@@ -36,7 +36,8 @@ def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch
     for step in 100, 4, 1:  # the first compiles
         stored = (mapped(part[::step], tmp_path) for part in (X.astype(np.int16), y))
         peaks.append(peak_memory(fit, *stored))
-    assert peaks[2] < 1.2 * peaks[1] < X.nbytes / 4
+    assert peaks[1] < X.nbytes / 8
+    assert peaks[2] - peaks[1] < 300_000 / 2  # half a byte an added row, for the list of blocks
 
 
 @each_kind
