@@ -15,13 +15,13 @@ from fastml._backend import numba_kernels
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml.solvers.blocks import dense_rows
-from fastml.solvers.design_rows import NOTHING
+from fastml.solvers.blocks import UNWEIGHTED, dense_rows
 
 TASK_VALUES = 1 << 20  # about a millisecond's worth
 ROWS_PER_CLASS = 16  # in a task at least, so that its totals are small beside its rows
 SAFE_LENGTH = 1e-50  # a target between this and its inverse is not scaled before it is multiplied
 BYTES_PER_TALLY = 96  # for each class and column, with the arrays that are derived from it
+NO_TARGET = np.empty(0)
 
 
 class ClassSpreads(NamedTuple):
@@ -41,7 +41,7 @@ def class_spreads(X: Matrix, labels: Any) -> ClassSpreads:
     first_rows = np.full(len(counts), len(labels))
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
     origins = dense_rows(table, first_rows).astype(np.float64, order="C")
-    sums, squares, _ = _totals(table, labels, NOTHING, origins)
+    sums, squares, _ = _totals(table, labels, NO_TARGET, origins)
     shifts = sums / counts[:, None]
     return ClassSpreads(counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0))
 
@@ -68,7 +68,12 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
 
 
 def row_totals(
-    X: Array, labels: Array, origins: Array, *, weights: Array = NOTHING, target: Array = NOTHING
+    X: Array,
+    labels: Array,
+    origins: Array,
+    *,
+    weights: Array = UNWEIGHTED,
+    target: Array = NO_TARGET,
 ) -> Array:
     """The three totals of checked, C-ordered rows about their classes' origins, on one thread."""
     totals = np.zeros((3, *origins.shape))
