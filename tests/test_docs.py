@@ -1,10 +1,11 @@
-"""The Python blocks of each page run, in order, as one program."""
+"""The Python blocks of each page run, in order, as one program, and the lists are whole."""
 
 import re
 
 import pytest
 
 from tests.helpers import ROOT
+from tests.stored.zoo import ESTIMATORS
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PROGRAMS = {
@@ -19,3 +20,18 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.setenv("MPLBACKEND", "agg")
     monkeypatch.setattr("fastml._runtime.config._process", {})
     exec(compile(PROGRAMS[page], page, "exec"), {"__name__": "__main__"})
+
+
+def words_of(page):
+    return set(re.findall(r"\w+", (ROOT / "docs" / page).read_text(encoding="utf-8")))
+
+
+def test_every_estimator_is_listed():
+    on_tables = {name for name, kind in ESTIMATORS.items() if kind.__module__ != "fastml.rl"}
+    assert not ESTIMATORS.keys() - words_of("methods.md")
+    assert not on_tables - words_of("compatibility.md")
+
+
+def test_every_public_package_has_its_reference():
+    packages = {file.parent.name for file in ROOT.glob("fastml/[a-z]*/**/__init__.py")}
+    assert not packages - words_of("api.md") - {"reference"}
