@@ -1,4 +1,4 @@
-"""What evaluation and feature selection share: labels, subjects, folds and fits on folds."""
+"""Labels, subjects, folds and fits on folds: validation of models, not of their input."""
 
 from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers
 

@@ -1,1 +1,1 @@
-"""Each hot loop in plain NumPy: the oracle of the tests and the baseline of the benchmarks."""
+"""Methods in plain NumPy: the oracle of the tests and the baseline of the benchmarks."""

@@ -122,11 +122,8 @@ def orthonormal(columns: Array, basis: Array, rng: np.random.Generator) -> Array
         floor = EPS * values[-1] or 1
         columns = product(columns, rotation / np.sqrt(values.clip(floor)))
         if values[0] < floor:
-            columns[:, values < floor] += (
-                EPS**0.5
-                * rng.standard_normal((len(columns), np.count_nonzero(values < floor)))
-                / len(columns) ** 0.5
-            )
+            noise = rng.standard_normal((len(columns), np.count_nonzero(values < floor)))
+            columns[:, values < floor] += EPS**0.5 * noise / len(columns) ** 0.5
         elif number and values[0] > 0.5:
             break
     return columns

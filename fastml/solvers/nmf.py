@@ -230,9 +230,8 @@ def _start(data: NonNegative, k: int, init: Any, rng: np.random.RandomState) -> 
         if not (W.any() and H.any()):
             raise ValueError("A starting factor is full of zeros.")
         return W, H.T
-    init = _checks.choice("init", init, (*INITS, None)) or (
-        "random" if k > min(n, d) else "nndsvda"
-    )
+    usual = "random" if k > min(n, d) else "nndsvda"
+    init = _checks.choice("init", init, (*INITS, None)) or usual
     if init != "random" and k > min(n, d):
         raise ValueError(
             f"init = {init!r} can only be used when n_components <= min(n_samples, n_features)."

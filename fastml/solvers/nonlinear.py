@@ -114,11 +114,8 @@ def _derivative(function: Function, params: Array, values: Array, j: int, bounds
     def at(value: float) -> Array:
         return function(np.where(np.arange(len(params)) == j, value, params))
 
-    step, trend, rounding = (
-        FIRST_STEP * (abs(params[j]) or 1.0),
-        0,
-        LEAST_CHANGE * abs(values).max(),
-    )
+    step, trend = FIRST_STEP * (abs(params[j]) or 1.0), 0
+    rounding = LEAST_CHANGE * abs(values).max()
     for _ in range(STEP_TRIALS):
         left, right = max(params[j] - step, low), min(params[j] + step, high)
         before, after = at(left), at(right)

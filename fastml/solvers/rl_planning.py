@@ -123,11 +123,8 @@ def _with_leaps(sweeps: Iterator[_Sweep], gamma: float) -> Iterator[_Sweep]:
         yield (sweep := next(sweeps))
         earlier = sweep.values - sweep.before
         yield (sweep := next(sweeps))
-        later, spread, unit = (
-            sweep.values - sweep.before,
-            sweep.rise - sweep.fall,
-            abs(earlier).max(),
-        )
+        later, spread = sweep.values - sweep.before, sweep.rise - sweep.fall
+        unit = abs(earlier).max()
         ratio = min(dot(later, earlier / unit) / dot(earlier, earlier / unit), gamma)
         if abs(later - ratio * earlier).max() < (1 - ratio) * spread / 2:
             kept = sweep.values.copy()
