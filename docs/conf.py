@@ -10,6 +10,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sp
 html_theme = "furo"
 html_title = f"fastml {release}"
 html_show_copyright = False
+html_static_path, html_css_files = ["_static"], ["tables.css"]
 templates_path = ["_templates"]
 
 default_role = "literal"  # docstrings put names in single backticks
