@@ -29,7 +29,7 @@ def classification(
     labels = labels if is_lazy(labels) else np.asarray(labels)
     if labels.ndim != 1 or labels.dtype.kind not in "biu":
         raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
-    n_scores = max(int(labels.max()), 1) if labels.size else 1  # so that a block's scores are few
+    n_scores = 1 if is_lazy(labels) else int(labels.max(initial=1))
     blocks = design_blocks(X, sample_weight, labels, n_scores)
     totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
     if class_weight is not None:
