@@ -45,11 +45,12 @@ def rowwise(method: Method) -> Method:
 def map_rows(function: Callable[[Array], Array], X: Matrix) -> Any:
     """`function(X)`, for one that treats each row alone: lazily on Dask, and by pieces on a map."""
     if is_lazy(X):
-        from fastml.solvers.blocks_dask import lazy_table, map_chunks
+        from fastml.solvers.blocks_dask import as_promised, lazy_table, map_chunks
 
         X = lazy_table(X)
         _checks.table_shape("X", X.shape)
-        return map_chunks(partial(_by_pieces, function), X, like=function(_any_row(X)))
+        typed, like = partial(as_promised, X.dtype), function(_any_row(X))
+        return map_chunks(lambda chunk: _by_pieces(function, typed(chunk)), X, like)
     return _by_pieces(function, np.asarray(X)) if is_mapped(X) and X.ndim == 2 else function(X)
 
 

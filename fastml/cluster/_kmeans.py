@@ -242,7 +242,9 @@ def kmeans_plusplus(
         Their places in X.
     """
     if x_squared_norms is not None:
-        _checks.array("x_squared_norms", x_squared_norms, np.shape(X)[:1])
+        _checks.array(
+            "x_squared_norms", x_squared_norms, (None,) if is_lazy(X) else np.shape(X)[:1]
+        )
     return seed_kmeans(
         X,
         n_clusters,

@@ -8,6 +8,7 @@ import math
 import pickle
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from numbers import Real
@@ -57,7 +58,10 @@ class DaskBlocks(Blocks):
         _checks.table_shape("X", X.shape)
         self.shape, self.dtype, self.size = X.shape, _checks.float_type(X.dtype), X.size
         self.is_weighted = sample_weight is not None
-        self._changes = (partial(in_kernel_form, self._cut.any_order),)
+        self._changes = (
+            partial(_typed, self.dtype),
+            partial(in_kernel_form, self._cut.any_order),
+        )
         weights = _aligned("sample_weight", sample_weight, X.chunks[0])
         if weights is not None and weights.ndim != 1:
             raise ValueError(f"sample_weight must have shape {X.shape[:1]}; got {weights.shape}.")
@@ -234,6 +238,18 @@ def lazy_table(X: Matrix) -> Any:
     return X
 
 
+def as_promised(dtype: np.dtype[Any], X: Array) -> Array:
+    """Dask does not check that a chunk has its array's type, and kernels are chosen by that."""
+    if _checks.float_type(X.dtype) == (dtype := _checks.float_type(dtype)):
+        return X
+    if not np.can_cast(X.dtype, dtype):
+        raise ValueError(
+            f"A chunk of X holds {X.dtype}, where its array promises {dtype}. Give map_blocks or "
+            "from_delayed the true dtype."
+        )
+    return X.astype(dtype)
+
+
 def map_chunks(function: Callable[[Array], Array], values: Any, like: Array) -> Any:
     """A lazy array of the function's results, which are `like` this one but for their length."""
     empty, run, shape = like[:0], Parcel(function), like.shape[1:]
@@ -260,6 +276,10 @@ def _run(task: Parcel, rows: slice, width: int, X: Any, companion: tuple[Any, ..
     if X.shape != shape:
         raise ValueError(f"A chunk of X has shape {X.shape}, where its array promises {shape}.")
     return task(Block(rows, X, weights, y, {} if caches is None else caches))
+
+
+def _typed(dtype: np.dtype[Any], block: Block) -> Block:
+    return replace(block, X=as_promised(dtype, block.X))
 
 
 def _run_unless_empty(function: Parcel, empty: Array, chunk: Any) -> Any:

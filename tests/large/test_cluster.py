@@ -17,9 +17,17 @@ import fastml
 from benchmarks.workers import local_cluster
 from fastml.cluster import KMeans
 from fastml.decomposition import PCA
+from fastml.linear_model import LogisticRegression
 from fastml.naive_bayes import GaussianNB
 from fastml.solvers import blocks_dask
-from tests.by_blocks import MODELS, assert_same_fit, assert_same_rows, problem
+from tests import by_blocks
+from tests.by_blocks import assert_same_fit, assert_same_rows, problem
+
+# Each pass is a round trip through the scheduler, so these take only a few.
+MODELS = by_blocks.MODELS | {
+    "kmeans": KMeans(3, random_state=0),
+    "logistic": LogisticRegression(tol=0.05),
+}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +105,7 @@ def test_only_small_statistics_travel(client, monkeypatch, name):
 
 
 def test_the_workers_let_go_of_the_table_after_the_fit(client):
-    model = KMeans(3).fit(lazy_problem(KMeans())[0])
+    model = KMeans(2, random_state=0).fit(lazy_problem(KMeans())[0])
     gc.collect()
     deadline = time.monotonic() + 60
     while any(client.has_what().values()):
@@ -118,12 +126,12 @@ def test_the_backend_follows_work_into_the_workers(client):
 
 @pytest.mark.parametrize("name", ["kmeans", "lasso"])
 def test_a_worker_that_is_killed_in_mid_fit_is_survived(client, monkeypatch, name):
-    model = KMeans(8, random_state=0) if name == "kmeans" else MODELS[name]
-    lazy, (X, y, weights) = lazy_problem(model)
+    lazy, (X, y, weights) = lazy_problem(MODELS[name])
+    model = KMeans(8, init=X[:8], tol=0.01) if name == "kmeans" else MODELS[name]
     killed = []
 
     def kill(number):
-        if number == (30 if name == "kmeans" else 6):  # in Lloyd's steps; before the Gram matrix
+        if number == 6:  # in Lloyd's steps; before the Gram matrix
             held, processes = client.has_what(), client.run(os.getpid)
             killed.append(processes[max(held, key=lambda worker: len(held[worker]))])
             os.kill(killed[0], signal.SIGKILL)

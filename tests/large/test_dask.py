@@ -24,6 +24,9 @@ CUTS = {
     "columns": lambda X: da.from_array(X, (450, 2)),
     "many": lambda X: da.from_array(X, (50, -1)),  # so that results merge in a tree
     "unknown": lambda X: unknown(da.from_array(X, (300, 3))),
+    "narrower": lambda X: da.asarray(np.float32(X)).map_blocks(
+        np.copy, dtype=float
+    ),  # than promised
     "integer-fortran": lambda X: da.from_array(np.asfortranarray(X, int), (450, -1)),
 }
 
@@ -147,6 +150,7 @@ def with_last(values, value):
         (lambda X, y, w: (da.asarray(X + 1j), y, w), "real numbers"),
         (lambda X, y, w: (da.asarray(X).map_blocks(sparse.csr_array), y, w), "NumPy arrays"),
         (lambda X, y, w: (da.asarray(X).map_blocks(lambda x: x[1:]), y, w), "promises"),
+        (lambda X, y, w: (da.asarray(X).map_blocks(np.copy, dtype="f4"), y, w), "promises float32"),
         (lambda X, y, w: (dask.delayed(X), y, w), "Dask array or frame"),
     ],
 )

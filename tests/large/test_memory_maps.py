@@ -66,11 +66,14 @@ def test_a_map_gives_the_fit_and_the_predictions_of_memory(mapped, name, layout)
 @pytest.mark.parametrize(
     "name", ["kmeans-random", "mixture", "lasso", "least-squares", "liblinear"]
 )
-def test_a_map_is_not_copied_and_little_is_kept_for_a_row(mapped, name, layout):
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_map_is_not_copied_and_little_is_kept_for_a_row(mapped, monkeypatch, name, layout):
+    monkeypatch.setattr("fastml.solvers.blocks.MOST_VALUES", 1 << 14)  # tracing slows each block
     kind, order, _ = LAYOUTS[layout]
     X, y, _ = problem(MODELS[name], 30_000, 40)
     X, y = mapped(X.astype(kind, order)), None if y is None else mapped(y)
     model = clone(MODELS[name])
+    model.set_params(**{"max_iter": 4} if hasattr(model, "max_iter") else {})
     model.fit(X[:500], None if y is None else y[:500])  # imports and compilation take memory too
     assert peak_memory(model.fit, X, y) < 40 * len(X)  # a row of float32 has 160 bytes
     assert peak_memory(model.predict, X) < 40 * len(X)
