@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from sklearn import feature_selection as theirs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OrdinalEncoder, StandardScaler
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_estimator
 
 import fastml
 from fastml.feature_selection import (
@@ -186,9 +186,9 @@ def test_a_stored_filter_names_the_public_module(score):
     assert_array_equal(fitted.get_feature_names_out(), np.array(frame.columns)[best])
 
 
-@parametrize_with_checks([SelectKBest(k=1), SelectKBest(information_gain, k=1)])
-def test_scikit_learns_checks(estimator, check):
-    check(estimator)
+@pytest.mark.parametrize("score", [f_classif, information_gain])
+def test_scikit_learns_checks(score):
+    check_estimator(SelectKBest(score, k=1), on_skip=None)
 
 
 @pytest.mark.parametrize("library", [pd, pl], ids=["pandas", "polars"])
