@@ -49,7 +49,7 @@ class ComputedGram:
 
     def local(self, rows: Array) -> LocalGram:
         table, tile = self.table, self.loops.TILE
-        if not isinstance(table, DenseTable) or len(rows) * table.row_values > LAZY_VALUES:
+        if not has_lazy_rows(table, len(rows)):
             return complete_gram(symmetric_matrix(self.function, table, rows))
         n, tiles = len(rows), -(-len(rows) // tile)
         space = aligned_empty(n + 1 + table.row_values, tiles * tile)
@@ -115,6 +115,10 @@ class CalledGram:
     def _checked_block(self, rows: Array, columns: Array) -> Array:
         checkpoint()
         return _checks.array("kernel matrix", self.block(rows, columns), (len(rows), len(columns)))
+
+
+def has_lazy_rows(table: Table, n_rows: int) -> bool:
+    return isinstance(table, DenseTable) and n_rows * table.row_values <= LAZY_VALUES
 
 
 def symmetric_matrix(function: KernelFunction, table: Table, rows: Array) -> Array:

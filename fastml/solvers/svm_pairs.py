@@ -15,8 +15,7 @@ from fastml._layouts.svm import STORED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm_dual import CALL_WORK, STEP_WORK, Limits
-from fastml.solvers.svm_gram import LAZY_VALUES, ComputedGram, Gram, StoredGram
-from fastml.solvers.svm_table import DenseTable
+from fastml.solvers.svm_gram import ComputedGram, Gram, StoredGram, has_lazy_rows
 
 LEAST_PAIRS = 4  # fewer are cheap enough one by one
 MOST_ROWS = 400  # in a pair; a larger one repays its calls from Python
@@ -67,10 +66,8 @@ def _source(gram: Gram, rows: Array, largest: int, limits: Limits) -> _Source | 
     """Sparse and long rows need their whole matrix first; None if it would not fit."""
     if isinstance(gram, StoredGram):
         return _Source(rows, gram.K)
-    if isinstance(gram, ComputedGram):
-        table = gram.table
-        if isinstance(table, DenseTable) and largest * table.row_values <= LAZY_VALUES:
-            return _Source(rows, table.X, table.origin, gram.function)
+    if isinstance(gram, ComputedGram) and has_lazy_rows(gram.table, largest):
+        return _Source(rows, gram.table.X, gram.table.origin, gram.function)
     if len(rows) > limits.capacity:
         return None
     return _Source(np.arange(len(rows)), gram.local(rows).matrix)

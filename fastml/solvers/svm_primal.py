@@ -39,13 +39,15 @@ USUAL_TOL = 1e-3  # of the targets; asking for less must not make the dual give 
 SETTLED = 1e-3  # of the width: a step that moves no residual further ends a stage
 
 
+def suits_primal(table: Table, problem: Problem, limits: Limits) -> bool:
+    least_rows = max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * len(table.origin))
+    return len(problem.rows) >= least_rows and _has_room(table, limits)
+
+
 def primal_start(
     loops: Loops, table: Table, problem: Problem, epsilon: float, limits: Limits
 ) -> Array | None:
-    """Feasible coefficients near the optimum; None if the problem's shape does not suit."""
-    n, d = len(problem.rows), len(table.origin)
-    if n < max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * d) or not _has_room(table, limits):
-        return None
+    """Feasible coefficients near the optimum; None if none were found."""
     return _Primal(loops, table, problem, epsilon).narrow(limits.tol)
 
 

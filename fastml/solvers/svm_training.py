@@ -5,6 +5,7 @@ All sizes follow from the data and the budget, never from the threads, and so do
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +20,11 @@ from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.svm_data import TrainingData
-from fastml.solvers.svm_dual import DualSolver, Limits, Loops, Problem, UnboundedError
+from fastml.solvers.svm_dual import DualSolution, DualSolver, Limits, Loops, Problem, UnboundedError
+from fastml.solvers.svm_gram import has_lazy_rows
 from fastml.solvers.svm_pairs import solve_small_pairs
-from fastml.solvers.svm_primal import better_plane, is_beyond_dual, primal_start
+from fastml.solvers.svm_primal import better_plane, is_beyond_dual, primal_start, suits_primal
+from fastml.solvers.svm_table import Table
 
 MOST_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
 LEAST_CAPACITY = 8  # a working set needs a few variables of either side
@@ -34,6 +37,8 @@ PAIRS_PER_THREAD = 4  # with fewer, the threads that finish first would idle for
 # With no max_iter. Far beyond a sound problem's need, but finite.
 LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
 LAST_TRY = 10  # steps a row, for a problem that rounding is all but sure to keep from `tol`
+TRIAL_STEPS = 1000, 7000  # of SMO alone, in two turns; together they cost about a primal start
+FEW_SUPPORT = 250  # with more, the first turn was spent on gathering them, and many may follow
 
 
 class Solutions(NamedTuple):
@@ -100,15 +105,22 @@ class Training:
         results = solve_small_pairs(loops.smo, data.gram, pairs, sizes, limits)
         left = np.flatnonzero(results.gap == math.inf).tolist()
 
+        def from_primal(solver: Callable[[Limits], DualSolver], problem: Problem) -> DualSolution:
+            start, own = primal_start(loops, data.table, problem, epsilon, limits), limits
+            if start is not None and is_beyond_dual(data.table, problem, start, self.tol):
+                own = limits._replace(most_steps=min(limits.most_steps, LAST_TRY * len(start)))
+            return solver(own).solve(problem, start)
+
         def solve(pair: int, advance: Advance) -> _Machine:
             places, problem = pose(pair)
             hard = problem.is_hard()
             primal = data.kernel.name == "linear" and not hard and limits.most_steps > 0
-            start = primal_start(loops, data.table, problem, epsilon, limits) if primal else None
-            own = limits
-            if start is not None and is_beyond_dual(data.table, problem, start, self.tol):
-                own = limits._replace(most_steps=min(limits.most_steps, LAST_TRY * len(start)))
-            dual = DualSolver(loops, data.gram, epsilon, own, advance).solve(problem, start)
+            solver = partial(DualSolver, loops, data.gram, epsilon, advance=advance)
+            if primal and suits_primal(data.table, problem, limits):
+                trial = _trial(solver, data.table, problem, limits)
+                dual = trial or from_primal(solver, problem)
+            else:
+                dual = solver(limits).solve(problem)
             (coef, intercept, steps, gap), weights = dual, None
             if hard and self.max_iter < 0 and steps == limits.most_steps:
                 raise UnboundedError
@@ -162,6 +174,24 @@ class Training:
             f"StandardScaler or MinMaxScaler. The optimality conditions are off by {gap:.3g}."
         )
         return False
+
+
+def _trial(
+    solver: Callable[[Limits], DualSolver], table: Table, problem: Problem, limits: Limits
+) -> DualSolution | None:
+    """SMO alone, which is quickest where few rows are support. None if it does not soon finish."""
+    if not has_lazy_rows(table, len(problem.rows)):  # little of their matrix would be read
+        limits = limits._replace(capacity=limits.working_set)
+    coef, steps = None, 0
+    for allowed in TRIAL_STEPS:
+        turn = limits._replace(most_steps=min(allowed, limits.most_steps - steps))
+        found = solver(turn).solve(problem, coef)
+        coef, steps = found.coef, steps + found.steps
+        if found.gap <= limits.tol:
+            return found._replace(steps=steps)
+        if found.steps < allowed or np.count_nonzero(coef) > FEW_SUPPORT:
+            break
+    return None
 
 
 def _worth_threads(data: TrainingData, n_pairs: int, largest: int, at_once: int) -> bool:
