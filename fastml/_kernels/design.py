@@ -14,6 +14,7 @@ from fastml._kernels.simd import (
     prefetch,
     registers,
     splat,
+    store,
     store_first,
     total,
 )
@@ -22,6 +23,8 @@ from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
 GROUP = 4  # independent sums, which hide the latency of an addition
+STRETCH = GROUP * LANES64
+LINE = 8  # float64 values in a cache line
 L1_VALUES, L2_VALUES = 2048, 65536  # so many stay in that cache from one product to the next
 BANDS_AHEAD = 2  # how far the rows of a C-ordered table are prefetched
 LONG_RUN = 512  # values of a column in a row: fewer would outrun the processor's prefetching
@@ -38,7 +41,7 @@ def add_scores(X: Strided, origin: Read, coef: Read, scores: Write) -> None:
 @kernel
 def add_correlations(X: Strided, origin: Read, R: Read, sums: Write, squares: Write) -> None:
     """Add R @ (X - origin) to `sums`, and R[0] @ (X - origin)^2 to `squares` unless it is empty."""
-    band = band_rows(X)
+    band = band_rows(X) if X.column_step == 1 else L1_VALUES
     for first in range(0, X.n_rows, band):
         count = min(band, X.n_rows - first)
         band_correlations(X, origin, R, first, first, count, sums, squares)
@@ -54,10 +57,19 @@ def add_residual_correlations(
     """
     band = band_rows(X)
     work, no_squares = np.empty((len(coef), band)), np.empty(0)
+    used, n_used = np.empty(X.n_columns, np.intp), 0
+    for j in range(X.n_columns):
+        used[n_used], factors = j, 0
+        for k in range(len(coef)):
+            factors += coef[k, j] != 0
+        n_used += factors > 0
     for first in range(0, X.n_rows, band):
         count = min(band, X.n_rows - first)
         work.fill(0.0)
-        band_scores(X, origin, coef, first, count, work, 0)
+        if X.column_step == 1 and n_used * LINE < X.n_columns:
+            _scores_of_few(X, origin, coef, used[:n_used], first, count, work)
+        else:
+            band_scores(X, origin, coef, first, count, work, 0)
         for k in range(len(coef)):
             fitted, left = work[k], residuals[k, first:]
             for i in range(count):
@@ -100,7 +112,11 @@ def band_correlations(
     """As `add_correlations`, for `count` rows from `first` on, and R[:, at:]."""
     if X.column_step == 1:
         ahead = BANDS_AHEAD * count * X.row_step
-        for j in range(0, X.n_columns, LANES64):
+        whole = X.n_columns - X.n_columns % STRETCH
+        for j in range(0, whole, STRETCH):
+            for k in range(len(R)):
+                _stretch_sums(X, origin, j, R[k, at:], first, count, sums[k], squares, k == 0)
+        for j in range(whole, X.n_columns, LANES64):
             left, start = X.n_columns - j, first * X.row_step + j
             shift = load64_first(origin, j, left)
             for k in range(len(R)):
@@ -114,32 +130,45 @@ def band_correlations(
                 if k == 0 and len(squares):
                     store_first(squares, j, load64_first(squares, j, left) + square, left)
         return
-    for j in range(X.n_columns):
-        start = j * X.column_step + first
+    for j in range(0, X.n_columns, GROUP):
         for k in range(len(R)):
-            sum_, square = _column_sums(X, start, origin[j], R[k, at:], count)
-            sums[k, j] += sum_
-            if k == 0 and len(squares):
-                squares[j] += square
+            _column_sums(X, origin, j, R[k, at:], first, count, sums[k], squares, k == 0)
 
 
 @inline
 def _scores_by_row(
     X: Strided, origin: Array, coef: Array, first: int, count: int, scores: Array
 ) -> None:
+    left = X.n_columns % LANES64
+    whole = X.n_columns - left
     for i in range(0, count, GROUP):
         sums = registers(splat(0.0), GROUP)
-        for j in range(0, X.n_columns, LANES64):
-            left = X.n_columns - j
-            shift, factor = load64_first(origin, j, left), load64_first(coef, j, left)
+        shift, factor = load64_first(origin, whole, left), load64_first(coef, whole, left)
+        for row in range(GROUP):
+            start = (first + min(i + row, count - 1)) * X.row_step
+            sums[row] = (load64_first(X.values, start + whole, left) - shift) * factor
+        for j in range(0, whole, LANES64):
+            shift, factor = load64(origin, j), load64(coef, j)
             for row in range(GROUP):
                 start = (first + min(i + row, count - 1)) * X.row_step
-                sums[row] += (load64_first(X.values, start + j, left) - shift) * factor
+                sums[row] += (load64(X.values, start + j) - shift) * factor
                 if row % 2 == 0:  # the correlations fetch the rest, so memory is never idle
                     prefetch(X.values, start + j + BANDS_AHEAD * count * X.row_step)
         for row in range(GROUP):
             if i + row < count:
                 scores[i + row] += total(sums[row])
+
+
+@inline
+def _scores_of_few(
+    X: Strided, origin: Array, coef: Array, columns: Array, first: int, count: int, scores: Array
+) -> None:
+    for k in range(len(coef)):
+        for i in range(count):
+            start, score = (first + i) * X.row_step, 0.0
+            for j in columns:
+                score += (item(X.values, start + j) - item(origin, j)) * item(coef, (k, j))
+            scores[k, i] += score
 
 
 @inline
@@ -155,26 +184,68 @@ def _scores_by_column(
 
 
 @inline
-def _column_sums(X: Strided, start: int, shift: float, r: Array, count: int) -> tuple[float, float]:
-    sums, squares = registers(splat(0.0), GROUP), registers(splat(0.0), GROUP)
-    whole = count - count % (GROUP * LANES64)
-    for i in range(0, whole, GROUP * LANES64):
+def _stretch_sums(
+    X: Strided,
+    origin: Array,
+    j: int,
+    r: Array,
+    first: int,
+    count: int,
+    sums: Array,
+    squares: Array,
+    squared: bool,
+) -> None:
+    """For STRETCH columns from j on. Whole vectors need no masks, which AVX2 makes dear."""
+    terms, products = registers(splat(0.0), GROUP), registers(splat(0.0), GROUP)
+    for i in range(count):
+        start = (first + i) * X.row_step + j
         for part in range(GROUP):
-            at = i + part * LANES64
-            prefetch(X.values, start + at + X.column_step)
-            x = load64(X.values, start + at) - shift
-            term = x * load64(r, at)
-            sums[part] += term
-            squares[part] += term * x
-    for i in range(whole, count, LANES64):
-        x = load64_first(X.values, start + i, count - i) - shift
-        term = x * load64_first(r, i, count - i)
-        sums[0] += term
-        squares[0] += term * x
-    for part in range(1, GROUP):
-        sums[0] += sums[part]
-        squares[0] += squares[part]
-    return total(sums[0]), total(squares[0])
+            if part * LANES64 % LINE == 0:
+                prefetch(X.values, start + part * LANES64 + BANDS_AHEAD * count * X.row_step)
+            x = load64(X.values, start + part * LANES64) - load64(origin, j + part * LANES64)
+            term = x * item(r, i)
+            terms[part] += term
+            products[part] += term * x
+    for part in range(GROUP):
+        at = j + part * LANES64
+        store(sums, at, load64(sums, at) + terms[part])
+        if squared and len(squares):
+            store(squares, at, load64(squares, at) + products[part])
+
+
+@inline
+def _column_sums(
+    X: Strided,
+    origin: Array,
+    j: int,
+    r: Array,
+    first: int,
+    count: int,
+    sums: Array,
+    squares: Array,
+    squared: bool,
+) -> None:
+    """For GROUP columns from j on: memory serves several streams faster than one."""
+    terms, products = registers(splat(0.0), GROUP), registers(splat(0.0), GROUP)
+    last, left = X.n_columns - 1, count % LANES64
+    whole = count - left
+    for i in range(0, whole, LANES64):
+        for part in range(GROUP):
+            column = min(j + part, last)
+            at = column * X.column_step + first + i
+            prefetch(X.values, at + GROUP * X.column_step)
+            x = load64(X.values, at) - item(origin, column)
+            term = x * load64(r, i)
+            terms[part] += term
+            products[part] += term * x
+    for part in range(GROUP):
+        if j + part <= last:
+            at = (j + part) * X.column_step + first + whole
+            x = load64_first(X.values, at, left) - item(origin, j + part)
+            term = x * load64_first(r, whole, left)
+            sums[j + part] += total(terms[part] + term)
+            if squared and len(squares):
+                squares[j + part] += total(products[part] + term * x)
 
 
 @kernel

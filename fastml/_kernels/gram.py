@@ -23,6 +23,7 @@ from fastml._typing import Array, Read, Write
 STRIP = 2 * LANES64
 TILE_ROWS = max(LANES64, 4)  # of the Gram matrix; with two vectors each they fit the registers
 TILE_VECTORS = 2 * TILE_ROWS
+ROWS_AHEAD, COLUMNS_AHEAD = 4, 2  # how far packing prefetches
 
 
 @kernel
@@ -55,11 +56,13 @@ def add_gram(
             row += 1
         if by_vector:
             _pack_whole_rows(X, origin, rows[:count], roots, panel)
+        elif X.column_step == 1:
+            _pack_from_rows(X, origin, columns, rows[:count], roots, panel)
         else:
             _pack_columns(X, origin, columns, rows[:count], roots, panel)
         # While it multiplies, the processor can fetch the rows that the next band will pack.
         ahead = row * X.row_step
-        fetched = min(row + band, X.n_rows) * X.row_step if by_vector else 0
+        fetched = min(row + band, X.n_rows) * X.row_step if X.column_step == 1 else 0
         for strip in range(len(panel)):
             for i in range(max(strip * STRIP, skipped), len(columns), TILE_ROWS):
                 _add_tile(panel, count, i, strip, gram, i - skipped, X.values, min(ahead, fetched))
@@ -85,14 +88,29 @@ def _pack_whole_rows(X: Strided, origin: Array, rows: Array, roots: Array, panel
 
 
 @helper
+def _pack_from_rows(
+    X: Strided, origin: Array, columns: Array, rows: Array, roots: Array, panel: Array
+) -> None:
+    for i in range(len(rows)):
+        start, root = rows[i] * X.row_step, roots[i]
+        ahead = rows[min(i + ROWS_AHEAD, len(rows) - 1)] * X.row_step
+        for j in range(len(columns)):
+            column, place = item(columns, j), np.uintp(j)
+            prefetch(X.values, ahead + column)
+            x = item(X.values, start + column) - item(origin, column)
+            panel[place // np.uintp(STRIP), i, place % np.uintp(STRIP)] = x * root
+
+
+@helper
 def _pack_columns(
     X: Strided, origin: Array, columns: Array, rows: Array, roots: Array, panel: Array
 ) -> None:
     for j in range(len(columns)):
         start, shift, strip = columns[j] * X.column_step, origin[columns[j]], panel[j // STRIP]
+        ahead = columns[min(j + COLUMNS_AHEAD, len(columns) - 1)] * X.column_step
         for i in range(len(rows)):
-            x = item(X.values, start + rows[i] * X.row_step)
-            strip[i, np.uintp(j % STRIP)] = (x - shift) * roots[i]
+            prefetch(X.values, ahead + rows[i])
+            strip[i, np.uintp(j % STRIP)] = (item(X.values, start + rows[i]) - shift) * roots[i]
 
 
 @inline

@@ -6,9 +6,18 @@ are the columns' root mean squares. Sweeps update `coef` and whatever follows fr
 
 import numpy as np
 
-from fastml._kernels.design import GROUP, add_sparse_column, sparse_dot
+from fastml._kernels.design import GROUP, STRETCH, add_sparse_column, sparse_dot
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.simd import LANES64, item, load64_first, registers, splat, total
+from fastml._kernels.simd import (
+    LANES64,
+    item,
+    load64,
+    load64_first,
+    prefetch,
+    registers,
+    splat,
+    total,
+)
 from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
@@ -60,7 +69,8 @@ def sweep_dense(
         for i in range(len(gathered)):
             gathered[i] = item(X.values, start + i * X.row_step)
         column = gathered if len(gathered) else X.values[start : start + n]
-        met[j] = _mean_product(column, shift, shares, residual) + drift[j] * offset
+        following = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
+        met[j] = _mean_product(column, shift, shares, residual, following) + drift[j] * offset
         new = best_coefficient(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
@@ -147,13 +157,21 @@ def subtract_multiple(values: Array, factor: float, other: Array) -> None:
 
 
 @inline
-def _mean_product(column: Array, shift: float, shares: Array, residual: Array) -> float:
+def _mean_product(
+    column: Array, shift: float, shares: Array, residual: Array, following: Array
+) -> float:
+    """Meanwhile it fetches the `following` column, which the processor cannot foresee."""
     n, sums = len(residual), registers(splat(0.0), GROUP)
-    for first in range(0, n, GROUP * LANES64):
+    whole = n - n % STRETCH
+    for first in range(0, whole, STRETCH):
         for part in range(GROUP):
             i = first + part * LANES64
-            term = (load64_first(column, i, n - i) - shift) * load64_first(residual, i, n - i)
-            sums[part] += term * load64_first(shares, i, n - i) if len(shares) else term
+            prefetch(following, i)
+            term = (load64(column, i) - shift) * load64(residual, i)
+            sums[part] += term * load64(shares, i) if len(shares) else term
+    for i in range(whole, n, LANES64):
+        term = (load64_first(column, i, n - i) - shift) * load64_first(residual, i, n - i)
+        sums[0] += term * load64_first(shares, i, n - i) if len(shares) else term
     for part in range(1, GROUP):
         sums[0] += sums[part]
     return float(total(sums[0])) / (1 if len(shares) else n)

@@ -22,7 +22,7 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.blocks import Block, Blocks, as_blocks, weigh
-from fastml.solvers.design_rows import DenseRows, Rows, SparseRows
+from fastml.solvers.design_rows import WIDE_TASK, DenseRows, Rows, SparseRows, WideRows
 
 Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by column
 Result = TypeVar("Result")
@@ -172,8 +172,20 @@ class Design:
     def _whole(self) -> Block | None:
         return self.blocks.whole()
 
+    @cached_property
+    def _is_wide(self) -> bool:
+        if self.is_sparse or self.size <= WIDE_TASK or self.shape[0] > self.shape[1]:
+            return False
+        return self._whole is not None and bool(self._whole.X.flags.f_contiguous)
+
+    def _product_means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
+        """As `means`, for a task that leaves all its work on X to the products of `Rows`."""
+        if self._is_wide:
+            return [each / self.weight for each in task(self.all_rows)]
+        return self.means(task)
+
     def _rows(self, block: Block) -> Rows:
-        kind = SparseRows if self.is_sparse else DenseRows
+        kind = SparseRows if self.is_sparse else WideRows if self._is_wide else DenseRows
         return kind(block, self.origin, self._kernels, self.size)
 
     def _choose_origin(self, heaviest: int) -> None:
@@ -195,7 +207,7 @@ class Design:
             return rows.correlations(weighted, squares), squares, own_squares
 
         with np.errstate(over="ignore", invalid="ignore"):
-            self._first_moments, squares, self._probe_squares = self.means(task)
+            self._first_moments, squares, self._probe_squares = self._product_means(task)
         offset = self._first_moments[0]
         self._check_range(offset, squares)
         self.drift = offset if self.centre else np.zeros_like(offset)
@@ -243,7 +255,7 @@ class Regression(Design):
             correlations = rows.residual_correlations(coef, residuals)
             return correlations, np.einsum("ki,ki->k", rows.weighted(residuals), residuals)
 
-        correlations, squares = self.means(task)
+        correlations, squares = self._product_means(task)
         return correlations, squares
 
     def intercepts(self, coef: Array) -> Array:

@@ -4,6 +4,7 @@ Every product is with X - origin, and is formed without a centred copy of X. Sev
 and out as the rows of one array.
 """
 
+import operator
 from abc import ABC, abstractmethod
 from functools import cached_property
 from itertools import pairwise
@@ -15,13 +16,15 @@ from scipy import sparse
 
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.design import Strided, strided
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import MOST_WORK, Block
 
 NOTHING = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
+WIDE_TASK = 1 << 20  # values, which take half a millisecond
 SPARSE_TASK = 1 << 19  # stored values, which take a third of a millisecond
 SPARSE_PRODUCTS = 1 << 22  # those of one call of SciPy's matrix product, which take 20 ms
 
@@ -107,6 +110,35 @@ class DenseRows(Rows):
 
     def dense(self, rows: slice) -> Array:
         return np.asarray(self.X[rows] - self.origin)
+
+
+class WideRows(DenseRows):
+    """All rows of a wide Fortran table. Threads share its columns, and each reads in one run."""
+
+    def add_scores(self, coef: Array, scores: Array) -> Array:
+        def task(part: tuple[slice, Strided]) -> Array:
+            (span, view), own = part, np.zeros(scores.shape)
+            self.kernels.add_scores(view, self.origin[span], coef[:, span].copy(), own)
+            return own
+
+        scores += map_reduce(task, self._parts, operator.iadd)
+        return scores
+
+    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+        def task(part: tuple[slice, Strided]) -> Array:
+            span, view = part
+            sums = np.zeros((len(R), view.n_columns))
+            self.kernels.add_correlations(view, self.origin[span], R, sums, squares[span])
+            return sums
+
+        return np.hstack(run_tasks(task, self._parts))
+
+    residual_correlations = Rows.residual_correlations
+
+    @cached_property
+    def _parts(self) -> list[tuple[slice, Strided]]:
+        cuts = spans(len(self.origin), WIDE_TASK // self.n_rows + 1)
+        return [(span, strided(self.X[:, span])) for span in cuts]
 
 
 class SparseRows(Rows):

@@ -25,7 +25,7 @@ ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
 LEAST_SWEEPS, MOST_SWEEPS = 3, 100  # between Newton steps, whatever those cost
 CALL_COST = 20_000  # of a sweep and its gap, in Python
 NEWTON_COST = 0.015  # times the cube of the support's size, with the walk past its zeros
-DENSE_VALUE_COST, SPARSE_VALUE_COST = 0.7, 1.5  # in a sweep over the residual
+DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
 MOST_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
 GATHERED_ROWS = 64  # transposed at a time, inside the cache
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
@@ -209,10 +209,9 @@ class ResidualDescent(Descent):
         self.origin, self.drift = data.origin[columns], data.drift[columns]
         self.shares = UNWEIGHTED if data.weights is None else data.weights / data.weight
         self._X, self._places = _swept_table(data, columns)
-        self._value_cost = SPARSE_VALUE_COST if data.is_sparse else DENSE_VALUE_COST
+        self._sweep_cost = residual_sweep_cost(data, columns)
         self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
-        self._starts = np.append(0, data.column_sizes(columns).cumsum())
-        self._spans = even_spans(self._starts, SWEEP_VALUES)
+        self._spans = even_spans(np.append(0, data.column_sizes(columns).cumsum()), SWEEP_VALUES)
         self._met = np.empty(len(columns))
 
     @property
@@ -228,7 +227,7 @@ class ResidualDescent(Descent):
                 *(self._X, self._places[span], *moments, *self.penalty.of(span), self.shares),
                 *(offset, self.coef[span], self._met[span], self.state),
             )
-        self.cost += CALL_COST + self._value_cost * self._starts[-1]
+        self.cost += self._sweep_cost
         self._extrapolate()
         return 1
 
@@ -246,14 +245,26 @@ class ResidualDescent(Descent):
         return dot(residual, residual) / len(residual)
 
 
+def residual_sweep_cost(data: Regression, columns: Array) -> float:
+    X = data.table
+    if isinstance(X, Compressed):
+        return CALL_COST + SPARSE_VALUE_COST * float(data.column_sizes(columns).sum())
+    contiguous = X.flags.f_contiguous or _may_gather(data, columns)
+    value_cost = DENSE_VALUE_COST if contiguous else STRIDED_VALUE_COST
+    return CALL_COST + value_cost * len(X) * len(columns)
+
+
+def _may_gather(data: Regression, columns: Array) -> bool:
+    few = len(columns) <= MOST_GATHERED * data.shape[1]
+    return few and len(columns) * data.dtype.itemsize <= data.blocks.row_room
+
+
 def _swept_table(data: Regression, columns: Array) -> tuple[Any, Array]:
     """A table that has the columns, and their places in it: contiguous, if they are few."""
     X = data.table
     if isinstance(X, Compressed):
         return X, columns
-    few = len(columns) <= MOST_GATHERED * X.shape[1]
-    fits = data.blocks.in_memory or len(columns) * X.itemsize <= data.blocks.row_room
-    if X.flags.f_contiguous or not (few and fits):
+    if X.flags.f_contiguous or not _may_gather(data, columns):
         return strided(X), columns
     gathered = np.empty((len(X), len(columns)), X.dtype, order="F")
     for rows in spans(len(X), GATHERED_ROWS):

@@ -21,16 +21,20 @@ from fastml.solvers.lasso_descent import (
     Penalty,
     ResidualDescent,
     dot,
+    residual_sweep_cost,
 )
 
 MOST_GRAM_COLUMNS = 4096  # a matrix of 128 MB
 COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so many columns
-PASSES_PER_FIT, PASSES_PER_STEP = 14, 2  # what working sets take at first, and along a path
+PASSES_PER_ROUND = 2  # of working sets: for their Gram matrix, and for the gap
+HARD_ROUNDS = 4  # what a fit takes if most columns ask to enter
+OUTSIDE_ROUNDS = 7  # are risked for a table outside memory, whose passes cost more
 LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
 SPARE = 1.1  # the Gram matrix may hold this many times the columns that are wanted
 NEARLY = 0.95  # a column that reaches this much of its threshold is admitted along with others
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
 FREE_COST = 2e6  # nanoseconds that are not worth saving
+FEWEST_SWEEPS = 4  # that a descent through the residual can hope for
 ENTRY_COST = 20  # nanoseconds to allocate, merge and mirror an entry of the Gram matrix
 PATIENCE = 30  # sweeps; a descent that takes more is likely to take many more still
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
@@ -54,6 +58,12 @@ class GramCache:
     @property
     def is_whole(self) -> bool:
         return len(self.columns) == len(self.holds)
+
+    def whole_is_cheaper(self, rounds: int) -> bool:
+        """Whether the whole matrix costs less than the passes of so many rounds."""
+        n_rows, n_columns = self.data.shape
+        most = min(COLUMNS_PER_PASS * PASSES_PER_ROUND * rounds, n_rows, MOST_GRAM_COLUMNS)
+        return n_columns <= most and not self.data.is_sparse
 
     def admit(self, wanted: Array) -> None:
         """Hold all `wanted` columns. Others make way when they would slow the sweeps."""
@@ -86,12 +96,9 @@ class GramCache:
 
 def gram_cache(data: Regression, n_solves: int) -> GramCache:
     """An empty cache, or a whole one if that is cheaper than the passes of so many solves."""
-    cache, (n_rows, n_columns) = GramCache(data), data.shape
-    passes = PASSES_PER_FIT + PASSES_PER_STEP * (n_solves - 1)
-    if not data.is_sparse and n_columns <= min(
-        COLUMNS_PER_PASS * passes, n_rows, MOST_GRAM_COLUMNS
-    ):
-        cache.admit(np.arange(n_columns))
+    cache = GramCache(data)
+    if cache.whole_is_cheaper(n_solves - 1 + (1 if data.blocks.in_memory else OUTSIDE_ROUNDS)):
+        cache.admit(np.arange(data.shape[1]))
     return cache
 
 
@@ -152,6 +159,9 @@ class WorkingSetSolver:
         held = self.cache.holds[asking]
         if not (excess[~held] > 0).any():
             return np.append(support, asking[held])
+        most_ask = 2 * (len(support) + len(asking)) > len(pull)
+        if most_ask and self.cache.whole_is_cheaper(HARD_ROUNDS):
+            return np.arange(len(pull))
         room = min(len(support), 2 * int((excess > 0).sum()))
         room = max(room, self._least_growth)
         if len(asking) > room:
@@ -167,8 +177,12 @@ class WorkingSetSolver:
             return True  # its sweeps are far shorter than those over the residual
         if not self.data.has_all_rows:
             return True
-        cost = self.data.gram_cost(columns, ~self.cache.holds[columns]) + ENTRY_COST * count**2
-        return cost <= FREE_COST + self._residual_cost * (1 + sweeps / PATIENCE)
+        new = ~self.cache.holds[columns]
+        if not new.any():
+            return True
+        cost = self.data.gram_cost(columns, new) + ENTRY_COST * count**2
+        spent = self._residual_cost * (1 + sweeps / PATIENCE)
+        return cost <= FREE_COST + FEWEST_SWEEPS * residual_sweep_cost(self.data, columns) + spent
 
     def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:
         self.cache.admit(wanted)

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastml._backend
+from fastml.solvers import design, design_rows
 from fastml.solvers.blocks import LocalBlocks
 from fastml.solvers.design import regression
 from fastml.solvers.lasso import fit_lasso
@@ -26,11 +27,12 @@ def check_products(X, y, form, weights):
     columns = np.random.default_rng(0).permutation(d)[: d // 2 + 1]
     known = 2 * len(columns) // 3
     assert_allclose(data.gram(columns, known), gram[np.ix_(columns[known:], columns)], atol=1e-11)
-    coef = np.cos(np.arange(2 * d)).reshape(2, d) * (np.arange(d) % 3 != 1)
-    residuals = Yc.T - coef @ Xc.T
-    correlations, squares = data.residual_moments(coef)
-    assert_allclose(correlations, (residuals * shares) @ Xc, atol=1e-9)
-    assert_allclose(squares, residuals**2 @ shares, atol=1e-9)
+    for used in np.arange(d) % 3 != 1, np.arange(d) % 23 == [[5], [6]]:  # most columns, or a few
+        coef = np.cos(np.arange(2 * d)).reshape(2, d) * used
+        residuals = Yc.T - coef @ Xc.T
+        correlations, squares = data.residual_moments(coef)
+        assert_allclose(correlations, (residuals * shares) @ Xc, atol=1e-9)
+        assert_allclose(squares, residuals**2 @ shares, atol=1e-9)
 
 
 @pytest.mark.bounds
@@ -50,6 +52,15 @@ def test_float32_is_summed_in_float64(backend, form):
 @pytest.mark.parametrize("form", FORMS)
 def test_products_over_several_blocks(backend, form):
     check_products(*linear_problem(30_000, 45), form, counts(30_000))
+
+
+@pytest.mark.bounds
+def test_products_of_a_wide_fortran_table_in_parts(backend, monkeypatch):
+    for module in design, design_rows:
+        monkeypatch.setattr(module, "WIDE_TASK", 37 * 22)  # the last part has a single column
+    X, y = linear_problem(37, 70)
+    check_products(X, y, "F", None)
+    check_products(X, y, "F", counts(37))
 
 
 @pytest.mark.parametrize("level", ["baseline", "v3"])
