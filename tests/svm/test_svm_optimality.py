@@ -87,6 +87,14 @@ def test_linear_kernel_on_many_rows_needs_few_steps(container, rng):
         assert model.n_iter_ < 50_000
 
 
+@pytest.mark.parametrize(("n", "distance"), [(1200, 8), (1200, 4), (4000, 8), (4000, 4.5)])
+def test_linear_kernel_with_few_support_vectors(n, distance, rng):
+    """SMO alone finishes in its first turn or in its second, on all rows at once or in parts."""
+    X, y = rng.standard_normal((n, 20)), np.arange(n) % 2
+    X[:, 0] += distance * y
+    assert_optimal(SVC(kernel="linear").fit(X, y), X, y)
+
+
 @pytest.mark.bounds
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_many_small_classes(kernel):
