@@ -180,7 +180,7 @@ def follow_path(
     cache: GramCache, settings: Settings, alphas: Array, l1_ratio: float, start: Array | None = None
 ) -> Iterator[tuple[Array, Solution]]:
     """The coefficients at each alpha, valid until the next are asked for."""
-    solver = WorkingSetSolver(cache, 0, start)
+    solver = WorkingSetSolver(cache, 0, start, on_path=True)
     for alpha in alphas.tolist():
         solution = settings.solve(solver, alpha, l1_ratio)
         yield solver.coef, solution

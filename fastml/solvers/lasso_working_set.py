@@ -1,7 +1,8 @@
 """The elastic net by working sets, after Massias, Gramfort and Salmon's Celer (2018).
 
 Each round admits the columns that most violate optimality, descends on the working set alone, and
-then measures the duality gap over all columns. Only that gap ends a fit.
+then measures the duality gap over all columns. Only that gap ends a fit. Along a path the residual
+moves so little that a bound often shows, without a pass over X, that no other column can enter.
 """
 
 from typing import NamedTuple
@@ -30,6 +31,7 @@ PASSES_PER_ROUND = 2  # of working sets: for their Gram matrix, and for the gap
 HARD_ROUNDS = 4  # what a fit takes if most columns ask to enter
 OUTSIDE_ROUNDS = 7  # are risked for a table outside memory, whose passes cost more
 LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
+RESERVE = 128  # columns nearest to entering that a path holds, so that a bound can clear the rest
 SPARE = 1.1  # the Gram matrix may hold this many times the columns that are wanted
 NEARLY = 0.95  # a column that reaches this much of its threshold is admitted along with others
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
@@ -45,6 +47,22 @@ class Solution(NamedTuple):
     objective: float
     sweeps: int
     fault: str | None  # why the gap certifies nothing
+
+
+class Measured(NamedTuple):
+    """A point whose residual was correlated with all columns."""
+
+    coef: Array
+    correlations: Array
+    rss: float
+    error: float  # bounds the rounding of a product of residuals there
+
+    def split(self, coef: Array, rss: float, error: float) -> tuple[float, float]:
+        """The residual of `coef` is a multiple of this one, and a rest of at most some norm."""
+        product = self.rss - dot(coef - self.coef, self.correlations)
+        share = product / self.rss if self.rss > self.error else 0.0
+        rounding = (1 + abs(share)) ** 2 * (error + self.error)
+        return share, (max(rss - share * product, 0.0) + rounding) ** 0.5
 
 
 class GramCache:
@@ -105,16 +123,22 @@ def gram_cache(data: Regression, n_solves: int) -> GramCache:
 class WorkingSetSolver:
     """Solves for one target under one penalty after another, each from the last solution.
 
-    Between solves, `correlations` and `rss` are those of the residual of `coef`.
+    Between solves, `correlations` and `rss` are those of the residual of `coef`. A solver `on_path`
+    must have the cache to itself, and may keep mere bounds for the columns outside it.
     """
 
-    def __init__(self, cache: GramCache, target: int, start: Array | None = None) -> None:
+    def __init__(
+        self, cache: GramCache, target: int, start: Array | None = None, *, on_path: bool = False
+    ) -> None:
         self.cache, self.data, self.target = cache, cache.data, target
         self.kernels = kernels_for("lasso", self.data.size)
         self.y_squares = float(self.data.y_squares[target])
         self.coef = np.zeros(self.data.shape[1])
         self.correlations: Array = self.data.y_correlations[target]
         self.rss = self.y_squares
+        self._magnitude = self.y_squares**0.5  # of the terms that add up to the residual
+        self._on_path, self._has_bounds, self._wants_reserve = on_path, False, False
+        self._measured = Measured(self.coef.copy(), self.correlations, self.rss, self._error)
         self._residual: Array | None = None  # kept while descents go through it
         self._residual_cost = 0.0  # what those have cost
         # So many more columns cost a round less than the pass that a further round would take.
@@ -122,14 +146,14 @@ class WorkingSetSolver:
         cheap = n_columns // 32 if self.data.is_sparse else int((8 * n_columns) ** 0.5)
         self._least_growth = max(cheap, LEAST_GROWTH)
         if start is not None and start.any():
-            self.coef = np.where(self.data.norms > 0, start, 0.0)
+            self._move(np.arange(n_columns), np.where(self.data.norms > 0, start, 0.0))
             self._measure()
 
     def solve(self, penalty: Penalty, tol: float, max_iter: int) -> Solution:
         """Descend until the gap is at most `tol` times the objective, or for `max_iter` sweeps."""
         sweeps = 0
         while True:
-            noise = ROUNDING * self._magnitude()
+            noise = ROUNDING * self._magnitude
             gap, objective = self.kernels.duality_gap(
                 self.coef, self.correlations, self.data.norms, *penalty, self.rss, noise
             )
@@ -140,7 +164,7 @@ class WorkingSetSolver:
                 return Solution(gap, objective, sweeps, shortfall(gap, allowed))
             pass_cost = np.inf if self.cache.is_whole else self.data.size / 4
             goal = Goal(INNER_TOL * tol, ROUGH_GAP * gap, pass_cost, max_iter - sweeps, noise / 2)
-            columns = self._working_set(penalty)
+            columns = self.cache.columns if self._has_bounds else self._working_set(penalty)
             if self._suits_gram(columns, sweeps):
                 sweeps += self._descend_by_gram(columns, penalty, goal, allowed)
             else:
@@ -153,6 +177,11 @@ class WorkingSetSolver:
         pull = self.correlations if penalty.positive else np.abs(self.correlations)
         active = self.coef != 0
         support = active.nonzero()[0]
+        if self._wants_reserve:
+            self._wants_reserve = False
+            others = (~active & (self.data.norms > 0)).nonzero()[0]
+            excess = (pull[others] - penalty.l1[others]) / self.data.norms[others]
+            return np.sort(np.append(support, _greatest(others, excess, RESERVE)))
         asking = ((pull > NEARLY * penalty.l1) & ~active).nonzero()[0]
         asking = asking[self.data.norms[asking] > 0]
         excess = (pull[asking] - penalty.l1[asking]) / self.data.norms[asking]
@@ -162,11 +191,8 @@ class WorkingSetSolver:
         most_ask = 2 * (len(support) + len(asking)) > len(pull)
         if most_ask and self.cache.whole_is_cheaper(HARD_ROUNDS):
             return np.arange(len(pull))
-        room = min(len(support), 2 * int((excess > 0).sum()))
-        room = max(room, self._least_growth)
-        if len(asking) > room:
-            asking = asking[np.argpartition(-excess, room)[:room]]
-        return np.sort(np.append(support, asking))
+        room = max(min(len(support), 2 * int((excess > 0).sum())), self._least_growth)
+        return np.sort(np.append(support, _greatest(asking, excess, room)))
 
     def _suits_gram(self, columns: Array, sweeps: int) -> bool:
         """Whether their Gram matrix fits, and is worth its cost after so many residual sweeps."""
@@ -182,7 +208,8 @@ class WorkingSetSolver:
             return True
         cost = self.data.gram_cost(columns, new) + ENTRY_COST * count**2
         spent = self._residual_cost * (1 + sweeps / PATIENCE)
-        return cost <= FREE_COST + FEWEST_SWEEPS * residual_sweep_cost(self.data, columns) + spent
+        least = FEWEST_SWEEPS * residual_sweep_cost(self.data, columns)
+        return cost <= FREE_COST + max(spent, least)
 
     def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:
         self.cache.admit(wanted)
@@ -190,14 +217,30 @@ class WorkingSetSolver:
         start = self.coef[columns], self.correlations[columns], self.rss
         descent = GramDescent(self.cache.matrix, *start, penalty.of(columns), self.data.size)
         sweeps = descent.run(goal)
-        self.coef[columns] = descent.coef
-        error = ROUNDING * self._magnitude() ** 2  # of an objective taken from the Gram matrix
-        if self.cache.is_whole and error <= min(allowed, goal.tol * descent.rss):
-            self.correlations, self.rss = np.empty(len(columns)), descent.rss
-            self.correlations[columns] = descent.state
-        else:
+        self._move(columns, descent.coef)
+        rss, correlations = descent.rss, None
+        if self._error <= min(allowed, goal.tol * rss):
+            correlations = self._harmless_bounds(penalty, rss)
+        if correlations is None:
             self._measure()
+        else:
+            correlations[columns] = descent.state
+            self.correlations, self.rss, self._has_bounds = correlations, rss, True
         return sweeps
+
+    def _harmless_bounds(self, penalty: Penalty, rss: float) -> Array | None:
+        """Bounds on the pull of the columns outside the cache, if they show that none can enter."""
+        if self.cache.is_whole:
+            return np.empty(len(self.coef))
+        if not self._on_path:
+            return None
+        share, rest = self._measured.split(self.coef, rss, self._error)
+        along = share * self._measured.correlations
+        bounds: Array = (along if penalty.positive else np.abs(along)) + rest * self.data.norms
+        bounds[self.cache.columns] = 0
+        doubtful = int(np.count_nonzero(bounds > penalty.l1))
+        self._wants_reserve = 0 < doubtful <= RESERVE
+        return None if doubtful else bounds
 
     def _descend_by_residual(self, columns: Array, penalty: Penalty, goal: Goal) -> int:
         data, rows = self.data, self.data.all_rows
@@ -208,37 +251,50 @@ class WorkingSetSolver:
         start = self.coef[columns], self._residual
         descent = ResidualDescent(data, columns, *start, penalty.of(columns))
         sweeps = descent.run(goal._replace(most_sweeps=min(goal.most_sweeps, MOST_SWEEPS)))
-        self.coef[columns] = descent.coef
+        self._move(columns, descent.coef)
         self._residual_cost += descent.cost
         # Extrapolation magnifies the residual's rounding, so after it the residual is made anew.
         self._residual = descent.state if sweeps <= ANDERSON_STEPS else None
         if data.is_sparse and self._residual is not None:
             residual = rows.weighted(descent.state + data.offsets(self.coef)) / data.weight
-            self.correlations, self.rss = rows.correlations(residual[None])[0], descent.rss
+            self._keep(rows.correlations(residual[None])[0], descent.rss)
         else:
             self._measure()
         return sweeps
 
+    def _move(self, columns: Array, values: Array) -> None:
+        """Set the coefficients of some columns, which include the whole support."""
+        self.coef[columns] = values
+        self._magnitude = self.y_squares**0.5 + dot(np.abs(values), self.data.norms[columns])
+
     def _measure(self) -> None:
         targets = slice(self.target, self.target + 1)
         correlations, squares = self.data.residual_moments(self.coef[None], targets)
-        self.correlations, self.rss = correlations[0], float(squares[0])
+        self._keep(correlations[0], float(squares[0]))
 
-    def _magnitude(self) -> float:
-        """The size of the terms that add up to the residual, which sets its rounding error."""
-        return float(self.y_squares**0.5 + dot(np.abs(self.coef), self.data.norms))
+    def _keep(self, correlations: Array, rss: float) -> None:
+        self.correlations, self.rss, self._has_bounds = correlations, rss, False
+        self._measured = Measured(self.coef.copy(), correlations, rss, self._error)
+
+    @property
+    def _error(self) -> float:
+        """The rounding of an objective that is taken from the Gram matrix."""
+        return float(ROUNDING * self._magnitude**2)
 
     def _doubt(self, penalty: Penalty, noise: float, allowed: float) -> str | None:
         """A gap forgives rounding. Say so if that could hide more than is allowed."""
-        magnitude = noise / ROUNDING
-        if noise * magnitude <= allowed:
+        if self._error <= allowed:
             return None
-        if magnitude > CANCELLATION * self.y_squares**0.5:
+        if self._magnitude > CANCELLATION * self.y_squares**0.5:
             return "Some columns are too nearly dependent to certify the optimum: raise alpha."
         unseen = penalty.l1 * (penalty.l1 < 8 * noise * self.data.norms)
         if dot(unseen, np.abs(self.coef)) > allowed:
             return "alpha is below the rounding error of the gradient, so it had no effect."
         return None
+
+
+def _greatest(columns: Array, excess: Array, count: int) -> Array:
+    return columns if len(columns) <= count else columns[np.argpartition(-excess, count)[:count]]
 
 
 def report(solutions: list[Solution]) -> None:

@@ -9,7 +9,8 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml.reference.lasso import lasso
 from fastml.solvers import lasso_working_set
-from fastml.solvers.lasso import fit_lasso, fit_lasso_path
+from fastml.solvers.design import regression
+from fastml.solvers.lasso import checked_settings, fit_lasso, fit_lasso_path, largest_alpha
 from fastml.solvers.lasso_constrained import fit_constrained_lasso
 from fastml.solvers.lasso_cv import fit_lasso_cv
 from fastml.solvers.lasso_multitask import fit_multitask_path
@@ -221,6 +222,24 @@ def test_a_path_starts_where_penalised_columns_enter_and_is_optimal(backend, for
     assert abs(path.coefs[0, 2:]).max() < 1e-9 < abs(path.coefs[1, 2:]).max()
     for alpha, coef, intercept in zip(*path[:3], strict=True):
         assert lasso_violation(X, y, coef, intercept, alpha * factors, 0.9) < 1e-7
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("l1_ratio", "positive"), [(1.0, False), (0.7, True)])
+def test_what_a_path_keeps_for_a_column_bounds_its_pull(backend, form, l1_ratio, positive):
+    (X, y), weights = linear_problem(30, 600), counts(30)
+    data = regression(FORMS[form](X), y, weights, True)
+    settings = checked_settings(data, np.linspace(0.5, 2, 600), positive, 1e-8, 1000)
+    solver = lasso_working_set.WorkingSetSolver(lasso_working_set.GramCache(data), 0, on_path=True)
+    pull, bounded_steps = np.asarray if positive else np.abs, 0
+    for alpha in largest_alpha(data, settings) * np.geomspace(1, 0.05, 40):
+        settings.solve(solver, alpha, l1_ratio)
+        residual = y - X @ solver.coef - data.intercepts(solver.coef)
+        slack = pull(solver.correlations) - pull((weights * residual) @ X / weights.sum())
+        assert slack.min() > -1e-11
+        assert abs(slack[solver.cache.holds]).max(initial=0) < 1e-11
+        bounded_steps += slack.max() > 1e-6
+    assert bounded_steps > 0
 
 
 @pytest.mark.bounds
