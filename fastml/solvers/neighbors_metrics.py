@@ -31,6 +31,7 @@ NORMS = {
 REQUIRED = {"mahalanobis": "VI", "seuclidean": "V"}
 BOOLEAN = ["dice", "jaccard", "matching", "rogerstanimoto", "russellrao", "sokalsneath", "yule"]
 OTHERS = ["braycurtis", "canberra", "correlation", "hamming", "sqeuclidean", *REQUIRED, *BOOLEAN]
+ALIASES = {"infinity": "chebyshev", "p": "minkowski", "sokalmichener": "rogerstanimoto"}
 
 ULP = 2.0**-52
 LARGEST_SAFE_POWER = 512  # numbers below 2 can be raised to it
@@ -86,7 +87,8 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
         return Metric(name, None, options)
     if isinstance(name, str) and name == "wminkowski":
         raise UnsupportedOptionError("metric='wminkowski' is 'minkowski' with weights 'w'.")
-    name = _checks.choice("metric", name, [*NORMS, "precomputed", *OTHERS])
+    name = _checks.choice("metric", name, [*NORMS, "precomputed", *OTHERS, *ALIASES])
+    name = ALIASES.get(name, name)
     if "p" in options:
         if p is not None:
             warn(

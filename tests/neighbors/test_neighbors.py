@@ -210,6 +210,16 @@ def test_options_are_refused_rather_than_ignored():
             NearestNeighbors(metric=metric).fit(X)
     with pytest.raises(UnsupportedOptionError, match="one number"):
         NearestNeighbors().fit(X).radius_neighbors(radius=np.ones(50))
+    for index in sklearn.neighbors.KDTree(np.eye(9)), NearestNeighbors().fit(np.eye(9)):
+        with pytest.raises(UnsupportedOptionError, match="must hold the rows"):
+            fastml.neighbors.kneighbors_graph(index, 2)
+
+
+@pytest.mark.parametrize("metric", ["infinity", "p", "sokalmichener"])
+def test_the_names_that_only_scikit_learns_trees_know(metric, rng):
+    X = rng.integers(3, size=(40, 6))
+    ours, theirs = both("NearestNeighbors", X, metric=metric, algorithm="ball_tree")
+    assert_allclose(ours.kneighbors()[0], theirs.kneighbors()[0])
 
 
 def test_a_failed_fit_changes_nothing():
