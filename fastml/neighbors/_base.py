@@ -72,11 +72,6 @@ class NeighborsBase(Indexed):
         indptr = np.arange(0, rows.size + 1, rows.shape[1])
         return self._graph(mode, indptr, rows.ravel(), distances.ravel())
 
-    def _training_data(self, X: Matrix, *y: Any, **options: Any) -> Any:
-        if hasattr(type(X), "kneighbors") or hasattr(type(X), "query_radius"):
-            raise UnsupportedOptionError(f"X must hold the rows, not a {type(X).__name__} of them.")
-        return super()._training_data(X, *y, **options)
-
     def _keep_table(self, X: Matrix) -> None:
         """Check the parameters of the search, and index a copy of X."""
         check_route(self.algorithm, self.leaf_size)

@@ -18,7 +18,7 @@ class Indexed(Estimator):
     """An estimator with an index, which is built, and so checked, from its plain fitted state."""
 
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
-        if type(X).__module__.startswith("sklearn.neighbors"):
+        if hasattr(type(X), "kneighbors") or hasattr(type(X), "query_radius"):
             raise UnsupportedOptionError(f"X must be the rows, not a {type(X).__name__} of them.")
         return super()._training_data(X, y, **options)
 

@@ -83,10 +83,12 @@ class NearestNeighbors(NeighborsBase):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Index a copy of the rows of X; `y` is not used."""
+        """Index a copy of the rows of X, or of those of a fitted search; `y` is not used."""
         if self.radius is not None:
             _checks.real("radius", self.radius, 0, ends="[]")
-        self._keep_table(self._training_data(X, accept_sparse=SPARSE_FORMATS))
+        self._keep_table(self._training_data(_rows_of(X), accept_sparse=SPARSE_FORMATS))
+        if _is_search(X) and (theirs := _metric_of(X)) != _metric_of(self):
+            raise ValueError(f"X is a search by {theirs}, and this one is by {_metric_of(self)}.")
         return self
 
     def radius_neighbors(
@@ -159,7 +161,7 @@ def kneighbors_graph(
     With `include_self` a row can be its own neighbour; "auto" means so in "connectivity" mode. The
     other keywords go to `NearestNeighbors`.
     """
-    model = NearestNeighbors(n_neighbors=n_neighbors, **search).fit(X)
+    model, X = NearestNeighbors(n_neighbors=n_neighbors, **search).fit(X), _rows_of(X)
     return model.kneighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
 
 
@@ -172,8 +174,20 @@ def radius_neighbors_graph(
     **search: Any,
 ) -> Any:
     """The graph of the rows within `radius` of each. The rest is as for `kneighbors_graph`."""
-    model = NearestNeighbors(radius=radius, **search).fit(X)
+    model, X = NearestNeighbors(radius=radius, **search).fit(X), _rows_of(X)
     return model.radius_neighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
+
+
+def _is_search(X: Any) -> bool:
+    return isinstance(X, NeighborsBase) and "_fit_X" in vars(X)
+
+
+def _rows_of(X: Any) -> Matrix:
+    return X._fit_X if _is_search(X) else X
+
+
+def _metric_of(search: Any) -> str:
+    return f"{search.effective_metric_!r} {search.effective_metric_params_ or ''}".strip()
 
 
 def _includes(include_self: object, mode: Mode) -> bool:

@@ -61,9 +61,10 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
             weights = _checks.array("The result of weights", weighting(distances), rows.shape)
         elif weighting == "distance":
             with np.errstate(divide="ignore", over="ignore"):
-                weights = 1 / distances
-            touching = np.isinf(weights[:, 0])  # then only the rows at no distance count
-            weights[touching] = np.isinf(weights[touching])
+                # In units of about the least distance, so that no sum overflows.
+                weights = 1 / np.ldexp(distances, -np.frexp(distances[:, :1])[1])
+            touching = distances[:, 0] == 0  # then only the rows at no distance count
+            weights[touching] = distances[touching] == 0
         else:
             return rows, np.ones(rows.shape)
         if not weights.sum(axis=1).all():

@@ -14,6 +14,7 @@ from sklearn.metrics import DistanceMetric
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml.neighbors
+from fastml import patched
 from fastml.cluster import DBSCAN
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -107,6 +108,14 @@ def test_predictions(weights, outputs, dtype, rng, monkeypatch):
         assert_array_equal(*(model.predict(queries) for model in classifiers))
         assert_allclose(*(model.predict_proba(queries) for model in classifiers))
         assert_allclose(*(model.predict(queries) for model in regressors))
+
+
+@pytest.mark.parametrize("unit", [2.0**-1060, 2.0**-1023, 2.0**1000])
+def test_weights_by_distance_have_no_unit(unit):
+    X, query, y = np.array([[0], [2], [5]]) * unit, [[unit]], [0, 900, 900]
+    assert KNeighborsRegressor(3, weights="distance").fit(X, y).predict(query) == 500
+    shares = KNeighborsClassifier(3, weights="distance").fit(X, y).predict_proba(query)
+    assert_allclose(shares, [[4 / 9, 5 / 9]])
 
 
 @pytest.mark.parametrize(
@@ -210,9 +219,20 @@ def test_options_are_refused_rather_than_ignored():
             NearestNeighbors(metric=metric).fit(X)
     with pytest.raises(UnsupportedOptionError, match="one number"):
         NearestNeighbors().fit(X).radius_neighbors(radius=np.ones(50))
-    for index in sklearn.neighbors.KDTree(np.eye(9)), NearestNeighbors().fit(np.eye(9)):
-        with pytest.raises(UnsupportedOptionError, match="must hold the rows"):
+    for index in sklearn.neighbors.KDTree(np.eye(9)), NearestNeighbors():
+        with pytest.raises(UnsupportedOptionError, match="must be the rows"):
             fastml.neighbors.kneighbors_graph(index, 2)
+
+
+@pytest.mark.parametrize("kind", [NearestNeighbors, patched.NearestNeighbors])
+def test_a_fitted_search_stands_for_its_rows(kind):
+    X = blobs(40, 3, 2)[0]
+    fitted = kind(metric="manhattan").fit(X)
+    assert_array_equal(kind(p=1).fit(fitted).kneighbors(X), fitted.kneighbors(X))
+    graph = fastml.neighbors.kneighbors_graph(fitted, 5, include_self=True, p=1)
+    assert_array_equal(graph.toarray(), fitted.kneighbors_graph(X).toarray())
+    with pytest.raises(ValueError, match="a search by 'manhattan'"):
+        kind().fit(fitted)
 
 
 @pytest.mark.parametrize("metric", ["infinity", "p", "sokalmichener"])
