@@ -33,7 +33,7 @@ from fastml.solvers.neighbors_metrics import (
 )
 from fastml.solvers.neighbors_scan import Scan, lookup, scanner
 from fastml.solvers.neighbors_tree import suits_tree
-from fastml.solvers.neighbors_wide import is_wide, wide_scan
+from fastml.solvers.neighbors_wide import is_wide, suits_product, wide_scan
 
 PASSES = 2  # find the core points, then the clusters
 
@@ -87,7 +87,7 @@ def fit_dbscan(
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
 
     with progress("DBSCAN", PASSES, verbose) as advance:
-        if is_wide(table, measure):
+        if is_wide(table, measure) or suits_product(table, measure):
             found = wide_scan(table, table, measure, eps)
             dense, leaders = dbscan_scan.cluster(found, n, density, advance)
         elif suits_tree(table, measure):

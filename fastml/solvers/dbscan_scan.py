@@ -19,9 +19,10 @@ def cluster(scan: Scan, n: int, density: Density, advance: Advance) -> tuple[Arr
     """Which rows are dense, and each row's leader."""
 
     def weigh(rows: Array) -> Array:
+        if density.weights is None:
+            return np.asarray(np.count_nonzero(scan.near(rows), axis=1))
         owners, others = np.divmod(np.flatnonzero(scan.near(rows)), n)
-        weights = None if density.weights is None else density.weights[others]
-        return np.bincount(owners, weights, len(rows))
+        return np.bincount(owners, density.weights[others], len(rows))
 
     def reach(rows: Array) -> Array:
         return np.asarray(scan.near(rows).any(axis=0))

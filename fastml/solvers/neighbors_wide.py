@@ -1,4 +1,4 @@
-"""All the distances to a few very long rows, for which a tree would be larger than the table.
+"""All the distances to a few long rows, for which a tree is too large or too slow.
 
 Scores are summed over blocks of columns, Euclidean ones as |a|^2 - 2 a.b + |b|^2 about a typical
 row. A score within its rounding bound of the limit is computed again, as the tree computes it.
@@ -16,14 +16,17 @@ from fastml.solvers.neighbors_scan import Scan, lookup
 
 # Whatever its rows, a tree and one search take a kilobyte a column: 256 rows of float32.
 MOST_ROWS, FEWEST_COLUMNS = 256, 4096
+# With such rows, one symmetric product is quicker than a tree, and not much larger than the table.
+MOST_PRODUCT_ROWS, FEWEST_PRODUCT_COLUMNS = 2048, 256
 BLOCK_VALUES = 1 << 16  # they stay in the cache
+PRODUCT_COLUMNS = 1024  # in a block at least, to repay adding its scores
 
 
 class _Rows(NamedTuple):
     table: Array
     lengths: Array | None  # what each row is divided by; 0 for a row that has no direction
 
-    def block(self, rows: slice, columns: slice) -> Array:
+    def block(self, rows: slice | Array, columns: slice) -> Array:
         values = self.table[rows, columns].astype(np.float64, order="C")
         if self.lengths is not None:
             values /= np.where(self.lengths[rows], self.lengths[rows], 1)[:, None]
@@ -36,6 +39,13 @@ def is_wide(table: Table, metric: Metric) -> bool:
     return few_and_long and isinstance(table, np.ndarray) and metric.p in (1, 2, math.inf)
 
 
+def suits_product(table: Table, metric: Metric) -> bool:
+    """Whether `wide_scan` is the quickest way to the distances among the rows of a table."""
+    n, d = table.shape
+    few_and_long = n <= min(2 * d, MOST_PRODUCT_ROWS) and d >= FEWEST_PRODUCT_COLUMNS
+    return few_and_long and isinstance(table, np.ndarray) and metric.p == 2
+
+
 def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
     """Scores that are surely on the right side of `distance`. They are all computed now."""
     assert metric.p is not None
@@ -46,12 +56,15 @@ def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> 
     ours = theirs if queries is table else _as_rows(queries, metric)
     scores = np.empty((queries.shape[0], table.shape[0]))
     with np.errstate(over="ignore", invalid="ignore"):  # what overflows is in doubt
-        for rows in spans(len(scores), MOST_ROWS):
+        for rows in spans(len(scores), len(scores) if ours is theirs else MOST_ROWS):
             scores[rows], sizes = _summed_scores(ours, rows, theirs, p, unit)
             if p < math.inf:  # the largest gap is not rounded
-                sure = abs(scores[rows] - limit) > sizes * (table.shape[1] + 8) * 4 * ULP
-                for a, b in np.argwhere(~sure) + np.array([rows.start, 0]):
-                    scores[a, b] = _direct_score(ours, a, theirs, b, p, unit)
+                sure = abs(scores[rows] - limit) > sizes * ((table.shape[1] + 8) * 4 * ULP)
+                a, b = np.divmod(np.flatnonzero(~sure), table.shape[0])
+                a += rows.start
+                for some in spans(len(a), BLOCK_VALUES // table.shape[1] + 1):
+                    pairs = a[some], b[some]
+                    scores[pairs] = _direct_scores(ours, theirs, *pairs, p, unit)
     if ours.lengths is not None:  # a row of zeros is at a right angle to all others
         scores[ours.lengths == 0] = scores[:, theirs.lengths == 0] = 2 / unit**2
     if ours is theirs:
@@ -72,7 +85,8 @@ def _summed_scores(
 
     shape = rows.stop - rows.start, len(theirs.table)
     scores, our_squares, their_squares = np.zeros(shape), np.zeros(shape[0]), np.zeros(shape[1])
-    for columns in spans(theirs.table.shape[1], BLOCK_VALUES // max(shape)):
+    width = max(BLOCK_VALUES // max(shape), PRODUCT_COLUMNS)
+    for columns in spans(theirs.table.shape[1], width):
         checkpoint()
         B = theirs.block(np.s_[:], columns)
         A = B if ours is theirs else ours.block(rows, columns)
@@ -95,13 +109,12 @@ def _summed_scores(
     return scores, scores
 
 
-def _direct_score(ours: _Rows, a: int, theirs: _Rows, b: int, p: float, unit: float) -> float:
-    """Add the terms one by one, from the left: `cumsum` does, and `sum` does not."""
-    checkpoint()
-    score = 0.0
+def _direct_scores(ours: _Rows, theirs: _Rows, a: Array, b: Array, p: float, unit: float) -> Array:
+    """Add the terms of each pair one by one, from the left: `cumsum` does, and `sum` does not."""
+    scores = np.zeros(len(a))
     for columns in spans(theirs.table.shape[1], BLOCK_VALUES):
-        gaps = ours.block(np.s_[a : a + 1], columns) - theirs.block(np.s_[b : b + 1], columns)
-        terms = abs(gaps[0] / unit) ** p
-        terms[0] += score
-        score = terms.cumsum()[-1]
-    return float(score)
+        checkpoint()
+        terms = abs((ours.block(a, columns) - theirs.block(b, columns)) / unit) ** p
+        terms[:, 0] += scores
+        scores = terms.cumsum(axis=1)[:, -1]
+    return scores

@@ -213,7 +213,6 @@ def test_ctrl_c_is_prompt(slow, rng):
         {"min_samples": 0},
         {"min_samples": 2.5},
         {"metric": "nearness"},
-        {"metric": "mahalanobis"},
         {"metric_params": [1]},
         {"algorithm": "grid"},
         {"leaf_size": 0},
@@ -230,6 +229,8 @@ def test_bad_parameters(parameters):
 def test_options_are_refused_rather_than_ignored():
     with pytest.raises(UnsupportedOptionError, match="'w'"):
         DBSCAN(metric_params={"w": [1, 2]}).fit(np.ones((3, 2)))
+    with pytest.raises(UnsupportedOptionError, match="metric='mahalanobis' needs"):
+        DBSCAN(metric="mahalanobis").fit(np.ones((3, 2)))
     with pytest.raises(UnsupportedOptionError, match="dense"):
         DBSCAN(metric="canberra").fit(sparse.eye_array(3))
 

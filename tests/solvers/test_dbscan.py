@@ -123,6 +123,15 @@ def test_few_long_rows_round_as_the_tree_does(p, scale, far, rng):
     np.testing.assert_equal(*fits)
 
 
+def test_a_product_decides_many_ties_as_the_tree_does(rng):
+    X = rng.integers(9, size=(400, 3)) / 10
+    long = np.full((400, 260), 1e6)
+    long[:, ::100] = X
+    fits = [fit_dbscan(T, 0.1, min_samples=4) for T in (X, long)]
+    assert is_varied(fits[0].labels)
+    np.testing.assert_equal(*fits)
+
+
 @pytest.mark.parametrize(("p", "scale"), [(3, 2.0**-700), (3, 2.0**700), (60, 2.0**20)])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_powers_fit_when_measured_pair_by_pair(p, scale, weighted, rng):
