@@ -14,9 +14,10 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.neighbors import NeighborIndex
 from fastml.solvers.neighbors_index import index_tree
-from fastml.solvers.neighbors_metrics import as_dense, checked_table, typical_gap
-from fastml.solvers.neighbors_pairs import EUCLIDEAN, each_block
+from fastml.solvers.neighbors_metrics import EUCLIDEAN, as_dense, checked_table, typical_gap
+from fastml.solvers.neighbors_pairs import each_block
 from fastml.solvers.neighbors_radius import summer
+from fastml.solvers.prebuilt import NEAREST, prebuilt_kernels
 
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
 MOST_MODES = 1024  # whose neighbours are listed at once
@@ -70,7 +71,8 @@ def fit_mean_shift(
             "larger bandwidth."
         )
     centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
-    distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
+    with prebuilt_kernels(*NEAREST):
+        distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
     if not cluster_all:
         labels[distances > bandwidth] = NO_CLUSTER
     return MeanShiftResult(centres, labels, bandwidth, n_iter)

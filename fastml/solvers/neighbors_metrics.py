@@ -76,6 +76,9 @@ class Metric(NamedTuple):
         return math.ldexp(1, math.frexp(radius)[1] - 1)
 
 
+EUCLIDEAN = Metric("euclidean", 2.0, {})
+
+
 def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any] | None) -> Metric:
     """The metric that scikit-learn's `metric`, `p` and `metric_params` describe."""
     if not (options is None or isinstance(options, Mapping)):

@@ -7,10 +7,9 @@ import numpy as np
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import Metric, Table, typical_value
+from fastml.solvers.neighbors_metrics import EUCLIDEAN, Table, typical_value
 from fastml.solvers.neighbors_scan import BATCH_SCORES, scanner
 
-EUCLIDEAN = Metric("euclidean", 2.0, {})
 MOST_DIRECT_COLUMNS = 12  # with more, a matrix product is faster than direct differences
 PRODUCT_WORK = 1 << 29  # multiply-adds in one call of BLAS
 PRODUCT_SCORES = 1 << 21

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
+from fastml import _backend
 from fastml.cluster import MeanShift, estimate_bandwidth
 from fastml.exceptions import InvalidParameterError
 from fastml.reference import neighbors as reference
@@ -41,13 +44,13 @@ def test_against_the_textbook(n, d, bandwidth, dtype, backend):
         {},
         {"bandwidth": 0.35},
         {"bandwidth": 0.85, "cluster_all": False},
-        {"bandwidth": 0.85, "bin_seeding": True, "min_bin_freq": 4},
+        {"bandwidth": 0.85, "bin_seeding": True, "min_bin_freq": 3},
         {"seeds": [[5, 3, 1, 0], [6, 3, 5, 2], [99, 0, 0, 0]], "bin_seeding": True},
     ],
     ids=str,
 )
 def test_against_sklearn(parameters):
-    X = load_iris().data
+    X = load_iris().data[::2]  # scikit-learn takes 10 ms a seed
     ours, theirs = MeanShift(**parameters).fit(X), sklearn.cluster.MeanShift(**parameters).fit(X)
     # Modes with the same count and first coordinate are ordered by their rounding.
     pairs = np.linalg.norm(ours.cluster_centers_[:, None] - theirs.cluster_centers_, axis=2).argmin(
@@ -105,6 +108,16 @@ def test_bandwidth_of_a_sample_is_sklearns():
     X, options = blobs(400, 3, 3)[0], {"n_samples": 90, "random_state": 4}
     expected = sklearn.cluster.estimate_bandwidth(X, **options)
     assert estimate_bandwidth(pd.DataFrame(X), **options) == pytest.approx(expected)
+
+
+def test_labelling_compiles_nothing(monkeypatch):
+    """It is a small part of the fit, and its kernels would double the time of compiling."""
+    compiled = mock.Mock(wraps=_backend.numba_kernels)
+    monkeypatch.setattr(_backend, "numba_kernels", compiled)
+    monkeypatch.setattr(_backend, "SMALL_INPUT", 500)
+    with fastml.config_context(backend="auto"):
+        MeanShift(bandwidth=1).fit(blobs(300, 2, 3)[0])
+    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors_tree", "neighbors_radius"}
 
 
 def test_threads_change_nothing(backend):
