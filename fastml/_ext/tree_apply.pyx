@@ -4,6 +4,7 @@ from cython cimport floating
 from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
+from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_layout cimport LEAF, Node, address
 
 import numpy as np
@@ -19,33 +20,46 @@ ctypedef fused index_t:
 def find_leaves(
     nodes,
     const floating[::1] X,
-    int64_t first,
     int64_t row_step,
     int64_t column_step,
     int64_t width,
+    const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
     cdef const Node* tree = <Node*>address(nodes)
     cdef const Node* node
-    cdef int64_t n_nodes = len(nodes), band, i
+    cdef int64_t n_nodes = len(nodes), n_lanes = min(<int64_t>ABREAST, rows.shape[0])
+    cdef int64_t waiting = n_lanes, lane, place, index, right, child
+    cdef int64_t[ABREAST] places, reached
     cdef double value
-    cdef bint moving, damaged = False
     with nogil:
-        leaves[:] = 0
-        for band from 0 <= band < leaves.shape[0] by ABREAST:
-            moving = True
-            while moving:
-                moving = False
-                for i in range(band, min(band + ABREAST, leaves.shape[0])):
-                    node = tree + leaves[i]
-                    if node.left_child == LEAF:
-                        continue
-                    if sound(node, leaves[i], n_nodes, width):
-                        value = X[(first + i) * row_step + node.feature * column_step]
-                        leaves[i], moving = child(node, value), True
-                    else:
-                        damaged = True
-    return not damaged
+        for lane in range(n_lanes):
+            places[lane], reached[lane] = lane, 0
+        while n_lanes:
+            for lane in range(n_lanes - 1, -1, -1):
+                place, index = places[lane], reached[lane]
+                node = tree + index
+                if node.left_child != LEAF:
+                    if not has_feature(node, width):
+                        with gil:
+                            return False
+                    value = X[rows[place] * row_step + node.feature * column_step]
+                    right = node.missing_go_to_left == 0 if isnan(value) else value > node.threshold
+                    child = (<const int64_t*>node)[right]
+                    if not index < child < n_nodes:
+                        with gil:
+                            return False
+                    reached[lane] = child
+                    prefetch(tree + child)
+                    continue
+                leaves[place] = index
+                if waiting < rows.shape[0]:
+                    places[lane], reached[lane] = waiting, 0
+                    waiting += 1
+                else:
+                    n_lanes -= 1
+                    places[lane], reached[lane] = places[n_lanes], reached[n_lanes]
+    return True
 
 
 def find_sparse_leaves(
@@ -54,37 +68,46 @@ def find_sparse_leaves(
     const index_t[::1] indices,
     const int64_t[::1] indptr,
     int64_t width,
+    const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
     cdef const Node* tree = <Node*>address(nodes)
     cdef double[::1] dense = np.zeros(width)
-    cdef int64_t n_nodes = len(nodes), i, k, index
-    cdef bint damaged = False
+    cdef int64_t n_nodes = len(nodes), place, row, k
     with nogil:
-        for i in range(leaves.shape[0]):
-            for k in range(indptr[i], indptr[i + 1]):
+        for place in range(rows.shape[0]):
+            row = rows[place]
+            for k in range(indptr[row], indptr[row + 1]):
                 dense[indices[k]] = data[k]
-            index = 0
-            while tree[index].left_child != LEAF:
-                if not sound(tree + index, index, n_nodes, width):
-                    damaged = True
-                    break
-                index = child(tree + index, dense[tree[index].feature])
-            leaves[i] = index
-            for k in range(indptr[i], indptr[i + 1]):
+            leaves[place] = sparse_leaf(tree, n_nodes, &dense[0], width)
+            if leaves[place] < 0:
+                with gil:
+                    return False
+            for k in range(indptr[row], indptr[row + 1]):
                 dense[indices[k]] = 0
-    return not damaged
+    return True
 
 
-cdef inline bint sound(
-    const Node* node, int64_t index, int64_t n_nodes, int64_t width
+cdef inline int64_t sparse_leaf(
+    const Node* tree, int64_t n_nodes, const double* dense, int64_t width
 ) noexcept nogil:
-    cdef int64_t left = node.left_child, right = node.right_child
-    cdef bint onwards = (index < min(left, right)) & (max(left, right) < n_nodes)
-    return onwards & (<uint64_t>node.feature < <uint64_t>width)
+    cdef int64_t index = 0, child
+    cdef const Node* node
+    cdef bint left
+    while tree[index].left_child != LEAF:
+        node = tree + index
+        if not has_feature(node, width):
+            return -1
+        left = dense[node.feature] <= node.threshold
+        if left and node.left_child == index + 1 < n_nodes:
+            index += 1
+            continue
+        child = node.left_child if left else node.right_child
+        if not index < child < n_nodes:
+            return -1
+        index = child
+    return index
 
 
-cdef inline int64_t child(const Node* node, double value) noexcept nogil:
-    cdef bint missing_left = (isnan(value) != 0) & (node.missing_go_to_left != 0)
-    cdef int64_t left = (value <= node.threshold) | missing_left
-    return node.right_child + left * (node.left_child - node.right_child)
+cdef inline bint has_feature(const Node* node, int64_t width) noexcept nogil:
+    return <uint64_t>node.feature < <uint64_t>width

@@ -5,63 +5,95 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.simd import item
-from fastml._layouts.tree import LEAF
+from fastml._kernels.simd import item, prefetch
+from fastml._layouts.tree import LEAF, NODE
 from fastml._typing import Array, Read, Write
 
 ABREAST = 16  # rows that descend together, so that their waits for memory overlap
+NODE_WORDS = NODE.itemsize // 8  # the first two are its children
 
 
 @kernel
 def find_leaves(
-    nodes: Read, X: Read, first: int, row_step: int, column_step: int, width: int, leaves: Write
+    nodes: Read, X: Read, row_step: int, column_step: int, width: int, rows: Read, leaves: Write
 ) -> bool:
-    """Write the leaves of the flat X's rows from `first` on. Returns whether the tree is sound."""
-    for band in range(0, len(leaves), ABREAST):
-        reached, moving = leaves[band : band + ABREAST], True
-        reached[:] = 0
-        while moving:
-            moving = False
-            for i in range(len(reached)):
-                index = np.uint64(reached[i])
-                node = nodes[index]
-                if node.left_child != LEAF:
-                    if not _sound(nodes, reached[i], width):
-                        return False
-                    value = item(X, (first + band + i) * row_step + node.feature * column_step)
-                    reached[i], moving = _child(node, value), True
+    """Write the leaves of these rows of the flat X. Returns whether their paths are sound.
+
+    A row that reaches its leaf hands its lane to the next, so none waits for a deeper one.
+    """
+    n_lanes = waiting = min(ABREAST, len(rows))
+    places, reached = np.arange(n_lanes), np.zeros(n_lanes, np.int64)
+    words = nodes.view(np.int64)
+    while n_lanes:
+        for lane in range(n_lanes - 1, -1, -1):
+            own = np.uint64(lane)
+            place, index = places[own], reached[own]
+            node = nodes[np.uint64(index)]
+            if node.left_child != LEAF:
+                if not _has_feature(node, width):
+                    return False
+                value = item(X, item(rows, place) * row_step + node.feature * column_step)
+                right = node.missing_go_to_left == 0 if np.isnan(value) else value > node.threshold
+                # The compiler would turn a choice between the two fields into a branch.
+                child = item(words, index * NODE_WORDS + right)
+                if not _follows(nodes, index, child):
+                    return False
+                reached[own] = child
+                prefetch(nodes, child)
+                continue
+            leaves[np.uint64(place)] = index
+            if waiting < len(rows):
+                places[own], reached[own] = waiting, 0
+                waiting += 1
+            else:
+                n_lanes -= 1
+                places[own], reached[own] = places[n_lanes], reached[n_lanes]
     return True
 
 
 @kernel
 def find_sparse_leaves(
-    nodes: Read, data: Read, indices: Read, indptr: Read, width: int, leaves: Write
+    nodes: Read, data: Read, indices: Read, indptr: Read, width: int, rows: Read, leaves: Write
 ) -> bool:
     """As `find_leaves`, for compressed rows."""
     dense = np.zeros(width)
-    for i in range(len(leaves)):
-        for k in range(indptr[i], indptr[i + 1]):
-            dense[indices[k]] = data[k]
-        index = 0
-        while nodes[index].left_child != LEAF:
-            if not _sound(nodes, index, width):
-                return False
-            index = _child(nodes[index], dense[nodes[index].feature])
-        leaves[i] = index
-        for k in range(indptr[i], indptr[i + 1]):
-            dense[indices[k]] = 0
+    for place, row in enumerate(rows):
+        for k in range(indptr[row], indptr[row + 1]):
+            dense[np.uint64(item(indices, k))] = item(data, k)
+        leaves[place] = _sparse_leaf(nodes, dense)
+        if leaves[place] < 0:
+            return False
+        for k in range(indptr[row], indptr[row + 1]):
+            dense[np.uint64(item(indices, k))] = 0
     return True
 
 
 @inline
-def _sound(nodes: Array, index: int, width: int) -> Any:
-    node = nodes[np.uint64(index)]
-    left, right = node.left_child, node.right_child
-    onwards = (index < min(left, right)) & (max(left, right) < len(nodes))
-    return onwards & (np.uint64(node.feature) < np.uint64(width))
+def _sparse_leaf(nodes: Array, dense: Array) -> int:
+    """Negative if the path is damaged. Most values are zero, so a path mostly goes on to the next
+    node. Where that step is a branch of its own, the processor runs ahead of the comparison.
+    """
+    index = 0
+    while nodes[np.uint64(index)].left_child != LEAF:
+        node = nodes[np.uint64(index)]
+        if not _has_feature(node, len(dense)):
+            return -1
+        left = item(dense, node.feature) <= node.threshold
+        if left and node.left_child == index + 1 and index + 1 < len(nodes):
+            index += 1
+            continue
+        child = node.left_child if left else node.right_child
+        if not _follows(nodes, index, child):
+            return -1
+        index = child
+    return index
 
 
 @inline
-def _child(node: Any, value: float) -> Any:
-    left = (value <= node.threshold) | (np.isnan(value) & (node.missing_go_to_left != 0))
-    return node.right_child + left * (node.left_child - node.right_child)
+def _has_feature(node: Any, width: int) -> Any:
+    return np.uint64(node.feature) < np.uint64(width)
+
+
+@inline
+def _follows(nodes: Array, index: int, child: int) -> Any:
+    return (index < child) & (child < len(nodes))

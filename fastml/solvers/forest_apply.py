@@ -33,8 +33,8 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
     table = checked_table(X, "row")
     kernels, sums = kernels_for("tree_apply", table.size), _zeros(trees, table)
 
-    def add(rows: slice) -> None:
-        own = sums[rows]
+    def add(block: slice) -> None:
+        own, rows = sums[block], np.arange(block.start, block.stop)
         for tree in trees:
             own += tree.value.take(leaves_of(tree, table, rows, kernels), axis=0)
 
@@ -49,9 +49,10 @@ def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
     _checks.affordable(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
     leaves = np.empty((len(trees), n), np.int64)
 
-    def find(rows: slice) -> None:
+    def find(block: slice) -> None:
+        rows = np.arange(block.start, block.stop)
         for line, tree in zip(leaves, trees, strict=True):
-            line[rows] = leaves_of(tree, table, rows, kernels)
+            line[block] = leaves_of(tree, table, rows, kernels)
 
     run_tasks(find, _blocks(table))
     return leaves.T
@@ -64,13 +65,12 @@ def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix)
     """
     table = checked_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
-    sums, voters = _zeros(trees, table), np.zeros((n, 1))
+    sums, voters = _zeros(trees, table), np.zeros(n)
     for tree, drawn in zip(trees, counts, strict=True):
         unseen = np.flatnonzero(drawn == 0)
-        leaves = leaves_of(tree, table, slice(0, n), kernels)
-        sums[unseen] += tree.value.take(leaves[unseen], axis=0)
+        sums[unseen] += tree.value.take(leaves_of(tree, table, unseen, kernels), axis=0)
         voters[unseen] += 1
-    return np.asarray(sums / np.where(voters, voters, np.nan))
+    return np.asarray(sums / np.where(voters, voters, np.nan)[:, None])
 
 
 def _zeros(trees: Sequence[Tree], table: Table) -> Array:

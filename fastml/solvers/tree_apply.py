@@ -32,25 +32,20 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
     ndarray of shape (n_samples,)
     """
     table = checked_table(X, "row")
-    return leaves_of(tree, table, slice(0, table.shape[0]), kernels_for("tree_apply", table.size))
+    return leaves_of(tree, table, np.arange(table.shape[0]), kernels_for("tree_apply", table.size))
 
 
-def leaves_of(tree: Tree, table: Table, rows: slice, kernels: ModuleType) -> Array:
-    """As `apply_tree`, for some rows of a checked table."""
-    nodes, lines, n, d = checked_nodes(tree), table.X, rows.stop - rows.start, table.shape[1]
+def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Array:
+    """As `apply_tree`, for some rows of a checked table. `rows` is int64, and within range."""
+    nodes, lines, n, d = checked_nodes(tree), table.X, len(rows), table.shape[1]
     if d != tree.n_features:
         raise ValueError(f"X has {d} features, but the tree was fitted on {tree.n_features}.")
     leaves = np.empty(n, np.int64)
+    find = kernels.find_sparse_leaves if isinstance(lines, Compressed) else kernels.find_leaves
+    X = lines if isinstance(lines, Compressed) else (*flat(lines), d)
 
     def descend(part: slice) -> bool:
-        first = rows.start + part.start
-        if isinstance(lines, Compressed):
-            stored = lines.lines(slice(first, rows.start + part.stop))
-            return bool(kernels.find_sparse_leaves(nodes, *stored, leaves[part]))
-        values, row_step, column_step = flat(lines)
-        return bool(
-            kernels.find_leaves(nodes, values, first, row_step, column_step, d, leaves[part])
-        )
+        return bool(find(nodes, *X, rows[part], leaves[part]))
 
     step = n if n * len(nodes) < STEPS_AT_ONCE else STEPS_AT_ONCE // max(int(tree.depth.max()), 1)
     if not all(run_tasks(descend, spans(n, min(max(step, 1), MOST_ROWS)))):
