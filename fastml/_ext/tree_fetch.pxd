@@ -6,8 +6,8 @@ from libc.string cimport memcpy, memset
 from fastml._ext.simd cimport LANES64
 from fastml._ext.tree_draw cimport draw_column, first_slot, picked_place
 from fastml._ext.tree_layout cimport (
-    DIGIT_BITS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, Bud, Fetching, Growth, Index, Lookup,
-    Run, count_below,
+    DIGIT_BITS, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, Bud, Fetching, Growth,
+    Index, Lookup, Run, count_below,
 )
 from fastml._ext.tree_partition cimport Side, divide_run, offer_run
 
@@ -72,7 +72,7 @@ cdef inline int64_t look_up(
     const uint32_t* all_words, Lookup lookup, const int32_t* rows, int64_t n, int64_t* keys
 ) noexcept nogil:
     cdef const uint32_t* words = all_words + lookup.start
-    cdef int64_t width = lookup.width, mask = (<int64_t>1 << width) - 1, count = 0
+    cdef int64_t mask = (<int64_t>1 << lookup.bits) - 1, count = 0
     cdef int64_t i, row, slot, code, key
     for i in range(n):
         row = rows[i]
@@ -82,7 +82,7 @@ cdef inline int64_t look_up(
                 slot = slot + 1 if slot + 1 < lookup.slots else 0
             code = words[2 * slot]
         else:
-            code = words[row * width >> 5] >> (row * width & 31) & mask
+            code = words[row * PANEL_WORDS] >> lookup.shift & mask
         keys[i] = code << CODE_SHIFT | row << ROW_SHIFT
     for i in range(n):
         key = keys[i]

@@ -9,6 +9,7 @@ cdef enum:
     SECOND_CLASS = 2
     ROW_SHIFT = 2
     LEAF = -1
+    PANEL_WORDS = 16
     SIFTED = 8
     SHORT_RUN = 32
     DIGIT_BITS = 11
@@ -29,7 +30,7 @@ cdef struct Run:
 
 cdef struct Lookup:
     int64_t start, slots
-    int32_t width, bits
+    int32_t shift, bits
 
 cdef struct Bud:
     uint64_t seed

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_draw cimport first_slot
-from fastml._ext.tree_layout cimport NEW_VALUE, ROW_SHIFT, Lookup, Run, address
+from fastml._ext.tree_layout cimport NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address
 
 cdef enum:
     BAND = 256
@@ -144,13 +144,13 @@ def count_values(const uint32_t[::1] entries, runs, int64_t[::1] counts):
 def write_codes(const uint32_t[::1] entries, runs, lookups, uint32_t[::1] words):
     cdef const Run* listed = <Run*>address(runs)
     cdef const Lookup* places = <Lookup*>address(lookups)
-    cdef int64_t n_runs = len(runs), number, i, row, slot, slots, width
+    cdef int64_t n_runs = len(runs), number, i, row, slot, slots, shift
     cdef uint32_t code
     cdef uint32_t* own
     with nogil:
         for number in range(n_runs):
             own, code = &words[places[number].start], 0
-            slots, width = places[number].slots, places[number].width
+            slots, shift = places[number].slots, places[number].shift
             for i in range(listed[number].start, listed[number].start + listed[number].length):
                 row = entries[i] >> ROW_SHIFT
                 code += entries[i] & NEW_VALUE
@@ -160,4 +160,4 @@ def write_codes(const uint32_t[::1] entries, runs, lookups, uint32_t[::1] words)
                         slot = slot + 1 if slot + 1 < slots else 0
                     own[2 * slot], own[2 * slot + 1] = code, row
                 else:
-                    own[row * width >> 5] |= code << (row * width & 31)
+                    own[row * PANEL_WORDS] |= code << shift

@@ -15,6 +15,7 @@ from fastml._kernels.tree_partition import divide_run, offer_run
 from fastml._kernels.tree_scan import row_at, wide
 from fastml._layouts.tree import (
     DIGIT_BITS,
+    PANEL_WORDS,
     ROW_SHIFT,
     SECOND_CLASS,
     SHORT_RUN,
@@ -84,7 +85,8 @@ def flag_entries(entries: Array, start: int, stop: int, labels: Array) -> None:
 @inline
 def _look_up(words: Array, lookup: Any, rows: Array, keys: Array) -> int:
     """Write the keys of the rows that have a code, and count them."""
-    start, slots, width, count = lookup.start, lookup.slots, wide(lookup.width), 0
+    start, slots, count = lookup.start, lookup.slots, 0
+    shift, mask = wide(lookup.shift), (1 << wide(lookup.bits)) - 1
     for i in range(len(rows)):
         row = wide(item(rows, i))
         if slots:
@@ -93,8 +95,7 @@ def _look_up(words: Array, lookup: Any, rows: Array, keys: Array) -> int:
                 slot = slot + 1 if slot + 1 < slots else 0
             code = wide(item(words, start + 2 * slot))
         else:
-            word = wide(item(words, start + (row * width >> 5)))
-            code = word >> (row * width & 31) & (1 << width) - 1
+            code = wide(item(words, start + row * PANEL_WORDS)) >> shift & mask
         keys[i] = code << CODE_SHIFT | row << ROW_SHIFT
     # In the loop above, a store whose place hung on a code would hold up the next rows' loads.
     for i in range(len(rows)):

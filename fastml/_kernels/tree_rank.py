@@ -12,7 +12,7 @@ from fastml._kernels.jit import helper, kernel
 from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree_draw import first_slot
 from fastml._kernels.tree_scan import row_at
-from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
+from fastml._layouts.tree import NEW_VALUE, PANEL_WORDS, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
 BAND = 256  # rows that stay in the cache while each of their columns is read
@@ -137,7 +137,7 @@ def write_codes(entries: Read, runs: Read, lookups: Read, words: Write) -> None:
     """Enter the codes of each run's rows in `words`, which are zero before."""
     for number in range(len(runs)):
         run, lookup, code = runs[number], lookups[number], 0
-        start, slots, width = lookup.start, lookup.slots, lookup.width
+        start, slots, shift = lookup.start, lookup.slots, lookup.shift
         for i in range(run.start, run.start + run.length):
             row = row_at(entries, i)
             code += item(entries, i) & NEW_VALUE
@@ -147,4 +147,4 @@ def write_codes(entries: Read, runs: Read, lookups: Read, words: Write) -> None:
                     slot = slot + 1 if slot + 1 < slots else 0
                 words[start + 2 * slot], words[start + 2 * slot + 1] = code, row
             else:
-                words[np.uint64(start + (row * width >> 5))] |= code << (row * width & 31)
+                words[np.uint64(start + row * PANEL_WORDS)] |= code << shift

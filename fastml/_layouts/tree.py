@@ -49,12 +49,15 @@ RUN = np.dtype(
 LOOKUP = np.dtype(
     [
         ("start", "i8"),
-        ("slots", "i8"),  # of a hash table of pairs (code, row); 0 if the codes are a packed line
-        ("width", "i4"),  # the bits that each row takes in such a line: a power of two
+        ("slots", "i8"),  # of a hash table of pairs (code, row); 0 if the codes lie in a panel
+        ("shift", "i4"),  # of a code within its word of a panel
         ("bits", "i4"),  # of the greatest code
     ],
     align=True,
 )
+# A panel packs the codes of several runs into one cache line for each row. A small subtree then
+# finds its rows' codes in the cache, whichever columns its nodes draw.
+PANEL_WORDS = 16
 # A node of n rows sifts a run of up to SIFTED * n + SHORT_RUN entries, which is quicker than
 # sorting its rows by their codes. So short runs need no codes.
 SIFTED, SHORT_RUN = 8, 32

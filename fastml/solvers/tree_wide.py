@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.tree import (
     DIGIT_BITS,
     LOOKUP,
     PADDING,
+    PANEL_WORDS,
     RUN,
     SHORT_RUN,
     SIFTED,
@@ -20,7 +22,7 @@ from fastml._layouts.tree import (
     Index,
     Scratch,
 )
-from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.tree_grow import Grower, Piece, Shoot, run_grouped, winner
 from fastml.solvers.tree_rank import MOST_VALUES, Ranking, even_spans
@@ -28,6 +30,7 @@ from fastml.solvers.tree_rank import MOST_VALUES, Ranking, even_spans
 COLUMNS_PER_FETCH = 12  # fetching a column costs about as much as dividing so many
 FETCH_COST = 3  # of an entry, beside one of the quickest scans
 SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
+WORD_BITS = 32
 NO_RUNS = np.empty(0, RUN)
 
 
@@ -39,23 +42,39 @@ def fetches(n_features: int, max_features: int) -> bool:
 
 
 def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
-    """Give each long run its codes, as a packed line or a hash table: whichever is smaller."""
+    """Give each long run its codes, in a panel or a hash table: whichever takes less room."""
     long = np.flatnonzero(ranking.runs["length"] > SHORT_RUN)
     entries, runs = ranking.entries, ranking.runs.take(long)
     groups, n_values = even_spans(runs["length"], MOST_VALUES), np.empty(len(runs), np.int64)
     run_tasks(lambda span: kernels.count_values(entries, runs[span], n_values[span]), groups)
 
     bits = np.frexp(n_values)[1]
-    width = np.int64(1) << np.frexp(bits - 1)[1]
-    line_words, slots = -(-n_rows * width // 32), SLOTS_PER_ROW * runs["length"].astype(np.int64)
-    sizes = np.minimum(line_words, 2 * slots)
-    found = np.zeros(len(runs), LOOKUP)
-    found["start"], found["slots"] = sizes.cumsum() - sizes, slots * (sizes < line_words)
-    found["width"], found["bits"] = width, bits
+    widths = np.int64(1) << np.frexp(bits - 1)[1]
+    slots = SLOTS_PER_ROW * runs["length"].astype(np.int64)
+    hashed = np.flatnonzero(2 * slots * WORD_BITS < n_rows * widths)
+    widths[hashed] = 0
+    # Powers of two, from the widest down, never straddle two words.
+    packed = np.argsort(-widths, kind="stable")[: len(runs) - len(hashed)]
+    word, shift = np.divmod(widths[packed].cumsum() - widths[packed], WORD_BITS)
+    panel, word = np.divmod(word, PANEL_WORDS)
+    panel_size, table_sizes = n_rows * PANEL_WORDS, 2 * slots[hashed]
+    in_panels = (panel.max(initial=-1) + 1) * panel_size
 
-    lookups, words = np.zeros(len(ranking.runs), LOOKUP), np.zeros(sizes.sum(), np.uint32)
-    lookups[long] = found
-    run_tasks(lambda span: kernels.write_codes(entries, runs[span], found[span], words), groups)
+    found = np.zeros(len(runs), LOOKUP)
+    found["start"][packed], found["shift"][packed] = panel * panel_size + word, shift
+    found["start"][hashed] = in_panels + table_sizes.cumsum() - table_sizes
+    found["slots"][hashed], found["bits"] = slots[hashed], bits
+    lookups = np.zeros(len(ranking.runs), LOOKUP)
+    lookups[long], words = found, aligned_zeros((in_panels + table_sizes.sum(),), np.uint32)
+
+    def write(members: Array) -> None:
+        for span in even_spans(runs["length"][members], MOST_VALUES):
+            checkpoint()
+            kernels.write_codes(entries, runs[members[span]], found[members[span]], words)
+
+    # Runs of a panel share words, so one task writes them all.
+    panels = np.split(packed, np.flatnonzero(np.diff(panel)) + 1)
+    run_tasks(write, panels + [hashed[span] for span in even_spans(table_sizes, MOST_VALUES)])
     return Index(entries, ranking.runs, lookups, words)
 
 

@@ -287,6 +287,16 @@ def test_codes_of_every_width_and_in_hash_tables(rng, monkeypatch):
 
 
 @pytest.mark.bounds
+def test_codes_of_mixed_widths_fill_several_panels(rng, monkeypatch):
+    monkeypatch.setattr(tree_wide, "COLUMNS_PER_FETCH", 0)
+    monkeypatch.setattr(tree_wide, "MOST_VALUES", 2000)
+    X = rng.integers(rng.choice([2, 3, 12, 200, 10**6], 200), size=(400, 200)) - 1.0
+    y = rng.standard_normal(400)
+    tree = fit_tree(X, y, criterion="squared_error", min_samples_leaf=8)
+    assert_optimal(tree, X, y, np.ones(400), "squared_error", min_leaf=8)
+
+
+@pytest.mark.bounds
 def test_draws_go_on_until_a_column_varies(rng, in_small_pieces):
     X = np.ones((300, 90))
     X[:, [17, 61]] = rng.random((300, 2))
