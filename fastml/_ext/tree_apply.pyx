@@ -10,7 +10,8 @@ from fastml._ext.tree_layout cimport LEAF, Node, address
 import numpy as np
 
 cdef enum:
-    ABREAST = 16
+    ABREAST = 64
+    CACHE_LINE = 64
 
 ctypedef fused index_t:
     int32_t
@@ -23,27 +24,33 @@ def find_leaves(
     int64_t row_step,
     int64_t column_step,
     int64_t width,
+    bint whole_rows,
     const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
     cdef const Node* tree = <Node*>address(nodes)
     cdef const Node* node
     cdef int64_t n_nodes = len(nodes), n_lanes = min(<int64_t>ABREAST, rows.shape[0])
-    cdef int64_t waiting = n_lanes, lane, place, index, right, child
-    cdef int64_t[ABREAST] places, reached
+    cdef const floating* values = &X[0]
+    cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
+    cdef int64_t line = CACHE_LINE // sizeof(floating)
+    cdef int64_t[ABREAST] places, starts, reached
     cdef double value
     with nogil:
-        for lane in range(n_lanes):
+        for lane in range(ABREAST):
             places[lane], reached[lane] = lane, 0
+            starts[lane] = rows[lane] * row_step if lane < n_lanes else 0
         while n_lanes:
             for lane in range(n_lanes - 1, -1, -1):
-                place, index = places[lane], reached[lane]
+                opposite = lane ^ ABREAST // 2
+                prefetch(values + starts[opposite] + tree[reached[opposite]].feature * column_step)
+                index = reached[lane]
                 node = tree + index
                 if node.left_child != LEAF:
                     if not has_feature(node, width):
                         with gil:
                             return False
-                    value = X[rows[place] * row_step + node.feature * column_step]
+                    value = values[starts[lane] + node.feature * column_step]
                     right = node.missing_go_to_left == 0 if isnan(value) else value > node.threshold
                     child = (<const int64_t*>node)[right]
                     if not index < child < n_nodes:
@@ -52,13 +59,16 @@ def find_leaves(
                     reached[lane] = child
                     prefetch(tree + child)
                     continue
-                leaves[place] = index
+                leaves[places[lane]] = index
                 if waiting < rows.shape[0]:
-                    places[lane], reached[lane] = waiting, 0
+                    places[lane], starts[lane], reached[lane] = waiting, rows[waiting] * row_step, 0
                     waiting += 1
+                    for column from 0 <= column < width * whole_rows by line:
+                        prefetch(values + starts[lane] + column)
                 else:
                     n_lanes -= 1
-                    places[lane], reached[lane] = places[n_lanes], reached[n_lanes]
+                    places[lane], starts[lane] = places[n_lanes], starts[n_lanes]
+                    reached[lane] = reached[n_lanes]
     return True
 
 

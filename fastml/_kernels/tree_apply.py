@@ -6,33 +6,47 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item, prefetch
+from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.tree import LEAF, NODE
 from fastml._typing import Array, Read, Write
 
-ABREAST = 16  # rows that descend together, so that their waits for memory overlap
+ABREAST = 64  # rows that descend together, so that their waits for memory overlap
 NODE_WORDS = NODE.itemsize // 8  # the first two are its children
 
 
 @kernel
 def find_leaves(
-    nodes: Read, X: Read, row_step: int, column_step: int, width: int, rows: Read, leaves: Write
+    nodes: Read,
+    X: Read,
+    row_step: int,
+    column_step: int,
+    width: int,
+    whole_rows: bool,
+    rows: Read,
+    leaves: Write,
 ) -> bool:
     """Write the leaves of these rows of the flat X. Returns whether their paths are sound.
 
-    A row that reaches its leaf hands its lane to the next, so none waits for a deeper one.
+    A row that reaches its leaf hands its lane to the next, so none waits for a deeper one. A lane's
+    node is prefetched a round before its step, and its value half a round before. With `whole_rows`
+    all of a row is prefetched as it enters.
     """
     n_lanes = waiting = min(ABREAST, len(rows))
-    places, reached = np.arange(n_lanes), np.zeros(n_lanes, np.int64)
-    words = nodes.view(np.int64)
+    lanes, words = np.zeros((3, ABREAST), np.int64), nodes.view(np.int64)
+    places, starts, reached = lanes[0], lanes[1], lanes[2]
+    for lane in range(n_lanes):
+        places[lane], starts[lane] = lane, rows[lane] * row_step
     while n_lanes:
         for lane in range(n_lanes - 1, -1, -1):
-            own = np.uint64(lane)
-            place, index = places[own], reached[own]
+            own, opposite = np.uint64(lane), np.uint64(lane ^ ABREAST // 2)
+            feature = nodes[np.uint64(reached[opposite])].feature
+            prefetch(X, starts[opposite] + feature * column_step)
+            index = reached[own]
             node = nodes[np.uint64(index)]
             if node.left_child != LEAF:
                 if not _has_feature(node, width):
                     return False
-                value = item(X, item(rows, place) * row_step + node.feature * column_step)
+                value = item(X, starts[own] + node.feature * column_step)
                 right = node.missing_go_to_left == 0 if np.isnan(value) else value > node.threshold
                 # The compiler would turn a choice between the two fields into a branch.
                 child = item(words, index * NODE_WORDS + right)
@@ -41,13 +55,16 @@ def find_leaves(
                 reached[own] = child
                 prefetch(nodes, child)
                 continue
-            leaves[np.uint64(place)] = index
+            leaves[np.uint64(places[own])] = index
             if waiting < len(rows):
-                places[own], reached[own] = waiting, 0
+                places[own], starts[own], reached[own] = waiting, item(rows, waiting) * row_step, 0
                 waiting += 1
+                for column in range(0, width * whole_rows, CACHE_LINE // X.itemsize):
+                    prefetch(X, starts[own] + column)
             else:
                 n_lanes -= 1
-                places[own], reached[own] = places[n_lanes], reached[n_lanes]
+                for field in range(len(lanes)):
+                    lanes[field, own] = lanes[field, n_lanes]
     return True
 
 

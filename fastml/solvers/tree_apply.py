@@ -1,11 +1,13 @@
 """Send rows down a fitted CART tree."""
 
+from functools import partial
 from types import ModuleType
 
 import numpy as np
 from scipy import sparse
 
 from fastml._backend import kernels_for
+from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
@@ -40,15 +42,16 @@ def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Arr
     nodes, lines, n, d = checked_nodes(tree), table.X, len(rows), table.shape[1]
     if d != tree.n_features:
         raise ValueError(f"X has {d} features, but the tree was fitted on {tree.n_features}.")
-    leaves = np.empty(n, np.int64)
-    find = kernels.find_sparse_leaves if isinstance(lines, Compressed) else kernels.find_leaves
-    X = lines if isinstance(lines, Compressed) else (*flat(lines), d)
-
-    def descend(part: slice) -> bool:
-        return bool(find(nodes, *X, rows[part], leaves[part]))
-
-    step = n if n * len(nodes) < STEPS_AT_ONCE else STEPS_AT_ONCE // max(int(tree.depth.max()), 1)
-    if not all(run_tasks(descend, spans(n, min(max(step, 1), MOST_ROWS)))):
+    # A short job does not repay a pass over the depths.
+    depth = 1 if n * len(nodes) < STEPS_AT_ONCE else max(int(tree.depth.max()), 1)
+    if isinstance(lines, Compressed):
+        find = partial(kernels.find_sparse_leaves, nodes, *lines)
+    else:
+        # A deep path reads most cache lines of a short row, and they arrive faster together.
+        whole_rows = lines.flags.c_contiguous and 2 * d * lines.itemsize <= depth * CACHE_LINE
+        find = partial(kernels.find_leaves, nodes, *flat(lines), d, whole_rows)
+    leaves, parts = np.empty(n, np.int64), spans(n, min(max(STEPS_AT_ONCE // depth, 1), MOST_ROWS))
+    if not all(run_tasks(lambda part: find(rows[part], leaves[part]), parts)):
         raise ValueError("The tree is damaged: a child or a feature is out of range.")
     return leaves
 

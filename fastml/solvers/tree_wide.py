@@ -51,30 +51,30 @@ def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
     bits = np.frexp(n_values)[1]
     widths = np.int64(1) << np.frexp(bits - 1)[1]
     slots = SLOTS_PER_ROW * runs["length"].astype(np.int64)
-    hashed = np.flatnonzero(2 * slots * WORD_BITS < n_rows * widths)
-    widths[hashed] = 0
+    widths[2 * slots * WORD_BITS < n_rows * widths] = 0  # hashed
     # Powers of two, from the widest down, never straddle two words.
-    packed = np.argsort(-widths, kind="stable")[: len(runs) - len(hashed)]
-    word, shift = np.divmod(widths[packed].cumsum() - widths[packed], WORD_BITS)
-    panel, word = np.divmod(word, PANEL_WORDS)
-    panel_size, table_sizes = n_rows * PANEL_WORDS, 2 * slots[hashed]
-    in_panels = (panel.max(initial=-1) + 1) * panel_size
+    order = np.argsort(-widths, kind="stable")
+    runs, widths, found = runs.take(order), widths[order], np.zeros(len(runs), LOOKUP)
+    found["bits"], found["slots"] = bits[order], slots[order] * (widths == 0)
+    word, found["shift"] = np.divmod(widths.cumsum() - widths, WORD_BITS)
+    word %= PANEL_WORDS
+    # Each panel and each table is a block of words, and its first run opens it.
+    opens = (widths == 0) | (word + found["shift"] == 0)
+    sizes = opens * np.where(widths, n_rows * PANEL_WORDS, 2 * found["slots"])
+    ends = sizes.cumsum()
+    found["start"] = ends - np.where(widths, n_rows * PANEL_WORDS - word, sizes)
+    lookups, words = np.zeros(len(ranking.runs), LOOKUP), aligned_zeros((sizes.sum(),), np.uint32)
+    lookups[long[order]] = found
 
-    found = np.zeros(len(runs), LOOKUP)
-    found["start"][packed], found["shift"][packed] = panel * panel_size + word, shift
-    found["start"][hashed] = in_panels + table_sizes.cumsum() - table_sizes
-    found["slots"][hashed], found["bits"] = slots[hashed], bits
-    lookups = np.zeros(len(ranking.runs), LOOKUP)
-    lookups[long], words = found, aligned_zeros((in_panels + table_sizes.sum(),), np.uint32)
-
-    def write(members: Array) -> None:
-        for span in even_spans(runs["length"][members], MOST_VALUES):
+    def write(blocks: slice) -> None:
+        own = slice(bounds[blocks.start], bounds[blocks.stop])
+        for span in even_spans(runs["length"][own], MOST_VALUES):
             checkpoint()
-            kernels.write_codes(entries, runs[members[span]], found[members[span]], words)
+            kernels.write_codes(entries, runs[own][span], found[own][span], words)
 
-    # Runs of a panel share words, so one task writes them all.
-    panels = np.split(packed, np.flatnonzero(np.diff(panel)) + 1)
-    run_tasks(write, panels + [hashed[span] for span in even_spans(table_sizes, MOST_VALUES)])
+    # The runs of a panel share words, so no two tasks may write to one block.
+    bounds = np.append(np.flatnonzero(opens), len(runs))
+    run_tasks(write, even_spans(sizes[opens], MOST_VALUES))
     return Index(entries, ranking.runs, lookups, words)
 
 
