@@ -43,6 +43,9 @@ cdef inline Fetched fetch_runs(
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > draws.first)):
             whole, entries, before = index.runs[number], growth.entries + used, found.n_runs
+            visits += min(whole.length, n) + 1
+            if whole.length == 0:
+                continue
             if whole.length <= SIFTED * n + SHORT_RUN:
                 memcpy(entries, index.entries + whole.start, whole.length * sizeof(uint32_t))
                 length = divide_run(entries, whole.length, fetching.outside, spill)
@@ -50,7 +53,6 @@ cdef inline Fetched fetch_runs(
                 length = look_up(index.words, index.lookups[number], rows, n, fetching.keys[0])
                 line = sort_keys(fetching, length, index.lookups[number].bits)
                 write_run(fetching.keys[line], length, entries)
-            visits += min(whole.length, n) + 1
             offer_run(growth.entries, whole, used, length, &found)
             used += length * (found.n_runs - before)
     for i in range(n_draws):
@@ -96,6 +98,8 @@ cdef inline int64_t sort_keys(Fetching* fetching, int64_t n, int64_t code_bits) 
     cdef int64_t* target = fetching.keys[1]
     cdef int32_t* counts = fetching.counts
     cdef int64_t i, j, below, done, shift, digit, before
+    if code_bits == 1:
+        return 0
     if n <= FEW_KEYS:
         for i in range(LANES64):
             source[n + i] = INT64_MAX

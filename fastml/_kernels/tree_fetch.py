@@ -52,6 +52,9 @@ def fetch_runs(
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > first)):
             whole = index.runs[np.uint64(number)]
+            visits += min(whole.length, n) + 1
+            if whole.length == 0:
+                continue
             if whole.length <= SIFTED * n + SHORT_RUN:
                 for i in range(0, whole.length, LANES32):
                     store(entries, used + i, load(index.entries, whole.start + i))
@@ -62,7 +65,6 @@ def fetch_runs(
                 _write_run(
                     fetching.keys[_sort(fetching, length, lookup.bits)], length, entries, used
                 )
-            visits += min(whole.length, n) + 1
             kind = whole.column, whole.descending, whole.has_missing
             if offer_run(entries, used, length, kind, n, fetching.runs[n_runs]):
                 n_runs, used = n_runs + 1, used + length
@@ -108,6 +110,8 @@ def _look_up(words: Array, lookup: Any, rows: Array, keys: Array) -> int:
 def _sort(fetching: Fetching, n: int, code_bits: int) -> int:
     """Sort the first `n` keys of the first line by their codes. Returns the line that has them."""
     keys, counts = fetching.keys, fetching.counts
+    if code_bits == 1:  # the run has one value
+        return 0
     if n <= FEW_KEYS:
         for i in range(n, n + LANES64):
             keys[0, np.uint64(i)] = LAST_KEY

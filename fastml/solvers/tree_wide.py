@@ -27,7 +27,7 @@ from fastml._typing import Array
 from fastml.solvers.tree_grow import Grower, Piece, Shoot, run_grouped, winner
 from fastml.solvers.tree_rank import MOST_VALUES, Ranking, even_spans
 
-COLUMNS_PER_FETCH = 12  # fetching a column costs about as much as dividing so many
+COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as dividing so many
 FETCH_COST = 3  # of an entry, beside one of the quickest scans
 SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
 WORD_BITS = 32
