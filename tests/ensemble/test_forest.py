@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import fastml
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
 from fastml.solvers import forest as forest_solver
+from fastml.solvers import tree_apply
 from fastml.tree import DecisionTreeClassifier
 from tests.helpers import EPOCH, blobs, run_python
 
@@ -129,6 +130,18 @@ def test_sparse_equals_dense(width, backend, rng):
     assert nodes(forests[0]) == nodes(forests[1])
     with fastml.config_context(n_threads=2):
         assert_array_equal(forests[0].predict_proba(X), forests[0].predict_proba(dense))
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_any_number_of_rows_reach_scikit_learns_leaves(order, backend, rng, monkeypatch):
+    monkeypatch.setattr(tree_apply, "STEPS_AT_ONCE", 4000)
+    X = rng.random((400, 20), np.float32)
+    X[rng.random(X.shape) < 0.1] = np.nan
+    forest = RandomForestRegressor(2, random_state=0).fit(X, rng.standard_normal(400))
+    for n in 1, 33, 64, 65, 400:
+        expected = [tree.tree_.apply(X[:n]) for tree in forest]
+        assert_array_equal(forest.apply(np.array(X[:n], order=order)).T, expected)
 
 
 @given(st.integers(1, 30), st.sampled_from([1, 3, 40]), st.integers(0, 2**32 - 1))
