@@ -98,6 +98,29 @@ def find_sparse_leaves(
     return True
 
 
+def count_steps(const int64_t[::1] parent, int64_t[::1] lengths):
+    cdef int64_t node
+    with nogil:
+        for node in range(1, parent.shape[0]):
+            lengths[node] = lengths[parent[node]] + 1
+
+
+def write_paths(
+    const int64_t[::1] parent,
+    const int64_t[::1] leaves,
+    const int64_t[::1] ends,
+    index_t[::1] steps,
+):
+    cdef int64_t place, node, at
+    with nogil:
+        for place in range(leaves.shape[0]):
+            node, at = leaves[place], ends[place] - 1
+            while node:
+                steps[at] = <index_t>node
+                node, at = parent[node], at - 1
+            steps[at] = 0
+
+
 cdef inline int64_t sparse_leaf(
     const Node* tree, int64_t n_nodes, const double* dense, int64_t width
 ) noexcept nogil:

@@ -85,6 +85,24 @@ def find_sparse_leaves(
     return True
 
 
+@kernel
+def count_steps(parent: Read, lengths: Write) -> None:
+    """Write how many nodes the path to each node has. The root's length is given."""
+    for node in range(1, len(parent)):
+        lengths[node] = item(lengths, parent[node]) + 1
+
+
+@kernel
+def write_paths(parent: Read, leaves: Read, ends: Read, steps: Write) -> None:
+    """Write the path from the root to each leaf, so that it stops before the leaf's end."""
+    for place in range(len(leaves)):
+        node, at = leaves[place], ends[place] - 1
+        while node:
+            steps[np.uint64(at)] = node
+            node, at = item(parent, node), at - 1
+        steps[np.uint64(at)] = 0
+
+
 @inline
 def _sparse_leaf(nodes: Array, dense: Array) -> int:
     """Negative if the path is damaged. Most values are zero, so a path mostly goes on to the next

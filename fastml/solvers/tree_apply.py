@@ -6,6 +6,7 @@ from types import ModuleType
 import numpy as np
 from scipy import sparse
 
+from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.sparse import Compressed
@@ -61,21 +62,18 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
 
     The parameters are those of `apply_tree`.
     """
-    leaves = apply_tree(tree, X)
-    parent = parents(checked_nodes(tree))
-    lengths, rows, reached = np.zeros(len(leaves), np.int64), np.arange(len(leaves)), leaves
-    climbs = []
-    while len(rows):
-        climbs.append((rows, reached))
-        lengths[rows] += 1
-        below_root = reached > 0
-        rows, reached = rows[below_root], parent[reached[below_root]]
-    indptr = np.r_[0, lengths.cumsum()]
-    indices = np.empty(indptr[-1], np.int64)
-    for height, (rows, reached) in enumerate(climbs, 1):
-        indices[indptr[rows + 1] - height] = reached
-    shape = len(leaves), len(parent)
-    return sparse.csr_array((np.ones(len(indices), np.int64), indices, indptr), shape=shape)
+    table = checked_table(X, "row")
+    n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
+    leaves, parent = leaves_of(tree, table, np.arange(n), kernels), parents(checked_nodes(tree))
+    lengths = np.ones(len(parent), np.int64)
+    kernels.count_steps(parent, lengths)
+    indptr = np.append(0, lengths.take(leaves).cumsum())
+    _checks.affordable(f"The paths of {n} rows", 16 * indptr[-1])
+    steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(parent)) < 2**31 else np.int64)
+    ends, parts = indptr[1:], spans(n, max(STEPS_AT_ONCE // int(lengths.max()), 1))
+    run_tasks(lambda part: kernels.write_paths(parent, leaves[part], ends[part], steps), parts)
+    lines = np.ones(len(steps), np.int64), steps, indptr.astype(steps.dtype)
+    return sparse.csr_array(lines, shape=(n, len(parent)))
 
 
 def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
