@@ -3,7 +3,7 @@
 from cython cimport floating
 from libc.stdint cimport int64_t
 
-from fastml._ext.simd cimport LANES64, load64_first, lowest_bit, prefetch, splat64, store64, vec64
+from fastml._ext.simd cimport LANES64, load64_first, prefetch, splat64, store64, transpose64, vec64
 
 
 cdef extern from "mixture.h" nogil:
@@ -11,8 +11,6 @@ cdef extern from "mixture.h" nogil:
         VECTORS
         BAND
         PANEL_ROWS
-    vec64 interleave_low(vec64, vec64)
-    vec64 interleave_high(vec64, vec64)
 
 cdef enum:
     MOST_LANES = 8
@@ -55,8 +53,8 @@ cdef inline Py_ssize_t whole_panels(Py_ssize_t rows) noexcept nogil:
 cdef inline void pack(
     const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
 ) noexcept nogil:
-    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCHED // d), first, a, i, _
-    cdef vec64[MOST_LANES] square, shuffled
+    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCHED // d), first, a, i
+    cdef vec64[MOST_LANES] square
     cdef const floating* values
     cdef double* lanes
     for first from 0 <= first < length by LANES64:
@@ -66,12 +64,7 @@ cdef inline void pack(
                 values = X + rows[first + i] * d + a
                 square[i] = load64_first(values, d - a)
                 prefetch(values + ahead)
-            for _ in range(lowest_bit(LANES64)):
-                for i in range(LANES64 // 2):
-                    shuffled[2 * i] = interleave_low(square[i], square[LANES64 // 2 + i])
-                    shuffled[2 * i + 1] = interleave_high(square[i], square[LANES64 // 2 + i])
-                for i in range(LANES64):
-                    square[i] = shuffled[i]
+            transpose64(square)
             for i in range(LANES64):
                 if a + i < d:
                     store64(lanes + (a + i) * PANEL_ROWS, square[i])

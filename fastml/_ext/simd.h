@@ -169,29 +169,33 @@ INLINE vec32 load_centred_double(const double *p, const double *origin, double s
     return __builtin_convertvector(v.whole, vec32);
 }
 
-INLINE vec32 shuffle32(vec32 a, vec32 b, ints32 lanes) {
 #ifdef __clang__
-    vec32 v;
-    EACH_LANE(32) v[lane] = lanes[lane] < LANES32 ? a[lanes[lane]] : b[lanes[lane] - LANES32];
-    return v;
+#define SHUFFLE(w, v, a, b, lanes) \
+    EACH_LANE(w) v[lane] = lanes[lane] < LANES##w ? a[lanes[lane]] : b[lanes[lane] - LANES##w]
 #else
-    return __builtin_shuffle(a, b, lanes);
+#define SHUFFLE(w, v, a, b, lanes) v = __builtin_shuffle(a, b, lanes)
 #endif
-}
 
 /* Swaps the off-diagonal blocks of ever larger squares. */
-INLINE void transpose32(vec32 *rows) {
-    ints32 lanes = __builtin_convertvector(iota32(), ints32);
-    _Pragma("GCC unroll 4") for (int step = 1; step < LANES32; step *= 2) {
-        ints32 low = lanes + (((lanes & step) != 0) & (LANES32 - step));
-        _Pragma("GCC unroll 16") for (int top = 0; top < LANES32; top++) {
-            if (top & step) continue;
-            vec32 a = rows[top], b = rows[top + step];
-            rows[top] = shuffle32(a, b, low);
-            rows[top + step] = shuffle32(a, b, low + step);
-        }
+#define DEFINE_TRANSPOSE(w)                                                   \
+    INLINE void transpose##w(vec##w *rows) {                                  \
+        ints##w lanes = __builtin_convertvector(iota##w(), ints##w);          \
+        _Pragma("GCC unroll 4")                                               \
+        for (int step = 1; step < LANES##w; step *= 2) {                      \
+            ints##w low = lanes + (((lanes & step) != 0) & (LANES##w - step)); \
+            ints##w high = low + step;                                        \
+            _Pragma("GCC unroll 16")                                          \
+            for (int top = 0; top < LANES##w; top++) {                        \
+                if (top & step) continue;                                     \
+                vec##w a = rows[top], b = rows[top + step];                   \
+                SHUFFLE(w, rows[top], a, b, low);                             \
+                SHUFFLE(w, rows[top + step], a, b, high);                     \
+            }                                                                 \
+        }                                                                     \
     }
-}
+
+DEFINE_TRANSPOSE(32)
+DEFINE_TRANSPOSE(64)
 
 /* Write a small integer over the bits of `mask` in every lane, and read it back. */
 INLINE vec32 tag32(vec32 v, int32_t mask, int32_t tag) { return (vec32)(((ints32)v & ~mask) | tag); }

@@ -67,6 +67,7 @@ cdef extern from "simd.h" nogil:
 
     vec32 load_centred "simd_load_centred"(const void*, const void* origin, double, Py_ssize_t)
     void transpose32(vec32* rows)
+    void transpose64(vec64* rows)
     vec32 tag32(vec32, int mask, int tag)
     vec32 tags32(vec32, int mask)
 
