@@ -127,6 +127,10 @@ class Blocks(ABC):
     def forget(self) -> None:
         """Let go of the caches."""
 
+    @abstractmethod
+    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+        """The same rows, in blocks for passes of another cost. They start without caches."""
+
     def take(self, indices: Array) -> Array:
         """A few rows, as a dense float64 array."""
         taken, wanted = np.empty((len(indices), self.shape[1])), indices.tolist()
@@ -199,14 +203,13 @@ class LocalBlocks(Blocks):
         rows = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
         in_place = self.in_memory or _checks.is_ready(table, cut.any_order)
         cut = cut if in_place else cut._replace(least_rows=1)  # or a wide block's copy is large
-        cuts = [] if self.is_sparse and cut.by_column else self._spans(cut, n_rows)
-        self._blocks = [rows.part(span, {}) for span in cuts] if len(cuts) > 1 else [rows]
-        self._whole: Block | None = rows
+        self._rows, self._cut, self._in_place = rows, cut, in_place
+        self._blocks = self._cut_up()
         if self.in_memory:
             return
         self.mapped, self.row_room = table, spare_memory() / n_rows
         if not in_place:
-            self._whole, self._changes = None, (partial(in_kernel_form, cut.any_order),)
+            self._changes = (partial(in_kernel_form, cut.any_order),)
         if cut.scan and table.dtype.kind == "f":
             run_tasks(lambda block: _checks.finite("X", block.X).size, self._blocks)
 
@@ -232,11 +235,11 @@ class LocalBlocks(Blocks):
         return whole
 
     def whole(self) -> Block | None:
-        if self._whole is None or not (self.in_memory or self.mapped is not None):
+        if not (self.in_memory or (self._in_place and self.mapped is not None)):
             return None
         if self.in_memory and len(self._blocks) == 1:
             return self._blocks[0]
-        return self._prepared(self._whole)
+        return self._prepared(self._rows)
 
     def forget(self) -> None:
         for block in self._blocks:
@@ -247,6 +250,20 @@ class LocalBlocks(Blocks):
         if self.in_memory:  # where there is room, once serves all passes
             other._blocks = run_tasks(change, self._blocks)
         return other
+
+    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+        other = copy.copy(self)
+        other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
+        other._rows = replace(self._rows, cache={})
+        other._blocks = other._cut_up()
+        if self.in_memory and self._changes:
+            other._blocks = run_tasks(self._prepared, other._blocks)
+        return other
+
+    def _cut_up(self) -> list[Block]:
+        rows = self._rows
+        cuts = [] if self.is_sparse and self._cut.by_column else self._spans(self._cut, len(rows))
+        return [rows.part(span, {}) for span in cuts] if len(cuts) > 1 else [rows]
 
     def _on_prepared(self, task: Callable[[Block], Result]) -> Callable[[Block], Result]:
         return task if self.in_memory else lambda block: task(self._prepared(block))

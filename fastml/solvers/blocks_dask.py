@@ -4,6 +4,7 @@ Every task can be run again from the graph alone, and the caches only save time.
 from a lost worker by itself. Only this file and its parcels know Dask, which is optional.
 """
 
+import copy
 import math
 import pickle
 from bisect import bisect_right
@@ -111,6 +112,12 @@ class DaskBlocks(Blocks):
     def forget(self) -> None:
         """The workers clear them in the next pass, or drop them along with the chunks."""
         self._era = uuid4()
+
+    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+        other = copy.copy(self)
+        other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
+        other.forget()
+        return other
 
     def _blocks_of(self, chunk: Block, holding: list[int] | None = None) -> Iterator[Block]:
         if chunk.cache.get("era") != self._era:

@@ -13,25 +13,30 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.blocks import Block, Blocks, as_blocks
-from fastml.solvers.columns import column_moments
-from fastml.solvers.kmeans_distances import check_measurable, magnitude
+from fastml.solvers.columns import ColumnMoments
+from fastml.solvers.kmeans_distances import (
+    check_measurable,
+    checked_moments,
+    largest_value,
+    magnitude,
+    squared_gaps,
+)
 from fastml.solvers.kmeans_means import Means, recount, tally_step
 from fastml.solvers.kmeans_nearest import Nearest, Step
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from fastml.solvers.kmeans_small import is_small, lloyd_at_once
+from fastml.solvers.kmeans_sparse import narrowed, used_columns, widened
 
 SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
 CENTRE_BYTES = 48  # for each value: the centres before and after a step, their layouts and sums
-LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 
 
 def fit_kmeans(
@@ -88,15 +93,21 @@ def seed_kmeans(
     n_trials = None if n_trials is None else _checks.integer("The number of trials", n_trials, 1)
     blocks = kmeans_blocks(X, n_clusters, sample_weight)
     _check_room(blocks, n_clusters)
-    _mean_variance(blocks)  # which refuses rows whose distances cannot be measured
-    rows = kmeans_plusplus(blocks, n_clusters, _checks.random_state(random_state), n_trials)
+    columns = used_columns(blocks, n_clusters)
+    narrow = blocks if columns is None else narrowed(blocks, columns)
+    _total_variance(checked_moments(narrow))  # both refuse rows that cannot be measured
+    rows = kmeans_plusplus(narrow, n_clusters, _checks.random_state(random_state), n_trials)
     return blocks.take(rows).astype(blocks.dtype), rows
 
 
-def kmeans_blocks(X: Matrix, n_clusters: int, sample_weight: Any = None) -> Blocks:
+def kmeans_blocks(
+    X: Matrix, n_clusters: int, sample_weight: Any = None, scan: bool = True
+) -> Blocks:
     """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
     work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
-    blocks = as_blocks(X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters)
+    blocks = as_blocks(
+        X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters, scan=scan
+    )
     if sample_weight is not None:
         check_measurable(largest_value(blocks))  # the moments pass over rows of little or no weight
     return blocks
@@ -113,8 +124,12 @@ def cluster_blocks(
     random_state: Seed = None,
     verbose: int = 0,
     labelled: bool = True,
+    moments: ColumnMoments | None = None,
 ) -> KMeansResult:
-    """`fit_kmeans` on rows that are blocks already, without its warnings, or even its labels."""
+    """`fit_kmeans` on rows that are blocks already, without its warnings, or even its labels.
+
+    `moments` are the rows' `checked_moments`, if the caller has them.
+    """
     n_init, max_iter = (
         _checks.integer("n_init", n_init, 1),
         _checks.integer("max_iter", max_iter, 1),
@@ -123,11 +138,16 @@ def cluster_blocks(
     _check_room(blocks, n_clusters)
     if labelled and not blocks.is_lazy:
         _checks.affordable(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
+    d, columns = (
+        blocks.shape[1],
+        used_columns(blocks, n_clusters) if isinstance(init, str) else None,
+    )
+    blocks = blocks if columns is None else narrowed(blocks, columns)
     start = _starter(blocks, n_clusters, init, _checks.random_state(random_state))
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
         n_init = 1
-    least_shift = tol * _mean_variance(blocks)
+    least_shift = tol * _total_variance(moments or checked_moments(blocks)) / d
 
     best = None
     for _ in range(n_init):
@@ -137,7 +157,10 @@ def cluster_blocks(
             best = result
     blocks.forget()
     assert best is not None
-    return best
+    if columns is None:
+        return best
+    centres, offsets = (widened(lines, columns, d) for lines in (best.centres, best.offsets))
+    return best._replace(centres=centres, offsets=offsets)
 
 
 def _lloyd(
@@ -152,7 +175,7 @@ def _lloyd(
     if small and (result := lloyd_at_once(blocks, centres, max_iter, least_shift)):
         advance(result.n_iter)
         return result
-    means = Means.empty(centres, blocks.dtype)
+    means = Means.empty(blocks, centres)
     nearest, _ = assign(blocks, None, means)
     n_iter, moves, settled = 0, blocks.shape[0], False
     while n_iter < max_iter and not settled:
@@ -161,11 +184,9 @@ def _lloyd(
         refilled = refill(blocks, nearest, means)
         if moves == 0 and refilled is None:
             break
-        means.move_to(means.means() if refilled is None else refilled)
-        while means.is_worn():
+        while not means.move(refilled):
             means = recount(blocks, nearest, means.centres)
-            means.move_to(means.means() if refilled is None else refilled)
-        shift = np.square(means.centres - nearest.centres).sum()
+        shift = squared_gaps(blocks, means.centres, nearest.centres).sum()
         nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
         # After even the smallest shift, an empty cluster may find a row that it could not before.
         settled = bool(refilled is None and shift <= (least_shift if means.counts.all() else 0))
@@ -243,17 +264,6 @@ def _starter(
     return checked("init", init).copy
 
 
-def _mean_variance(blocks: Blocks) -> float:
-    _, mean, variance = column_moments(blocks)
-    check_measurable(magnitude(np.abs(mean) + np.sqrt(variance)))
-    if variance.max() < LEAST_VALUE**2 and 0 < largest_value(blocks) < LEAST_VALUE:
-        raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
-    return float(variance.mean())
-
-
-def largest_value(blocks: Blocks) -> float:
-    def task(block: Block) -> float:
-        X = block.X
-        return magnitude(X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X)
-
-    return max(blocks.map(task))
+def _total_variance(moments: ColumnMoments) -> float:
+    check_measurable(magnitude(np.abs(moments.mean) + np.sqrt(moments.variance)))
+    return float(moments.variance.sum())

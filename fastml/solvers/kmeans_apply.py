@@ -1,51 +1,63 @@
 """What fitted centres do for new rows: label them, measure them, and learn from them."""
 
-from functools import partial
+import math
 from typing import Any
 
 import numpy as np
 
 from fastml import _checks
 from fastml._backend import kernels_for
+from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, Blocks
-from fastml.solvers.kmeans import (
-    assign,
-    inertia_of,
-    kmeans_blocks,
+from fastml.solvers.kmeans import assign, inertia_of, kmeans_blocks, summarise
+from fastml.solvers.kmeans_distances import (
+    LARGEST_VALUE,
+    Distances,
+    check_measurable,
     largest_value,
-    summarise,
+    magnitude,
 )
-from fastml.solvers.kmeans_distances import LARGEST_VALUE, Distances, check_measurable, magnitude
 from fastml.solvers.kmeans_means import Means
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_small import is_small, label_rows
+from fastml.solvers.kmeans_sparse import same_distances
 
 FEW_ROWS = 4  # each takes a pass over the centres; checking and laying those out takes more
 
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
     """The number of each row's nearest centre; of equally near ones, the first."""
-    blocks, centres = _shaped(X, centres)
+    blocks, centres = same_distances(*_shaped(X, centres, scan=False))
     if (squares := _from_few_rows(blocks, centres)) is not None:
         return np.asarray(squares.argmin(1), np.int32)
     centres = _measurable(centres)
     if is_small(blocks, len(centres)):
-        return blocks.collect(partial(label_rows, centres), np.int32)
-    return blocks.collect(Nearest(blocks, centres).labels, np.int32)
+        return blocks.collect(lambda block: label_rows(centres, _scanned(block)), np.int32)
+    nearest = Nearest(blocks, centres)
+
+    def task(block: Block) -> Array:
+        bounds = nearest.bounds(block)
+        if not math.isfinite(bounds.upper.max()):
+            _scanned(block)
+        return bounds.labels
+
+    return blocks.collect(task, np.int32)
 
 
 def centre_distances(X: Matrix, centres: Array) -> Array:
     """The distance from each row to each centre, in the dtype of X."""
-    blocks, centres = _shaped(X, centres)
+    blocks, centres = same_distances(*_shaped(X, centres, scan=False))
     if (squares := _from_few_rows(blocks, centres)) is not None:
         return np.asarray(np.sqrt(squares), blocks.dtype)
     distances, k = Distances(blocks, _measurable(centres)), len(centres)
 
     def task(block: Block) -> Array:
         squares = distances.to_all(block.X)
+        if not math.isfinite(squares[:, 0].max()):
+            _scanned(block)
         return np.sqrt(squares, out=squares)[:, :k]
 
     return blocks.collect(task, blocks.dtype, k)
@@ -53,8 +65,8 @@ def centre_distances(X: Matrix, centres: Array) -> Array:
 
 def kmeans_inertia(X: Matrix, centres: Array, sample_weight: Any = None) -> float:
     """The weighted sum of squared distances from the rows to their nearest centres."""
-    blocks, centres = _checked(X, centres, sample_weight)
-    return inertia_of(blocks, Nearest(blocks, centres))
+    blocks, centres = same_distances(*_shaped(X, centres, sample_weight))
+    return inertia_of(blocks, Nearest(blocks, _measurable(centres)))
 
 
 def update_kmeans(
@@ -66,7 +78,8 @@ def update_kmeans(
     The labels and the inertia are those of the batch, under the new centres.
     """
     dtype: np.dtype[Any] = np.dtype("f4" if np.asarray(centres).dtype == np.float32 else "f8")
-    blocks, centres = _checked(X, centres, sample_weight)
+    blocks, centres = _shaped(X, centres, sample_weight)
+    centres = _measurable(centres)
     weights = _checks.array("cluster_weights", cluster_weights, centres.shape[:1])
     offsets = _checks.array("offsets", offsets, centres.shape)
     if weights.min() < 0:
@@ -76,14 +89,14 @@ def update_kmeans(
         raise ValueError(f"X is too large for the centres, which are {dtype}.")
 
     def joined(centres: Array) -> tuple[Nearest, Means]:
-        means = Means(centres, offsets.copy(), weights, np.sign(weights), dtype)
+        means = Means(blocks, centres, offsets.copy(), weights, np.sign(weights), dtype)
         nearest, _ = assign(blocks, None, means)
         return nearest, means
 
     nearest, means = joined(centres)
     if (refilled := refill(blocks, nearest, means)) is not None:
         _, means = joined(np.where(means.counts[:, None] > 0, centres, refilled))
-    means.move_to(means.means())
+    means.move()
     return summarise(blocks, Nearest(blocks, means.centres), means, n_iter=1, converged=True)
 
 
@@ -99,21 +112,26 @@ def _from_few_rows(blocks: Blocks, centres: Array) -> Array | None:
     return squares if squares.max() <= LARGEST_VALUE**2 else None
 
 
-def _checked(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
-    blocks, centres = _shaped(X, centres, sample_weight)
-    return blocks, _measurable(centres)
+def _scanned(block: Block) -> Block:
+    """A row that is not finite has no finite distance, so most blocks need no scan of their own."""
+    if not isinstance(block.X, Compressed):  # those have had theirs
+        _checks.finite("X", block.X)
+    return block
 
 
-def _shaped(X: Matrix, centres: Array, sample_weight: Any = None) -> tuple[Blocks, Array]:
+def _shaped(
+    X: Matrix, centres: Array, sample_weight: Any = None, scan: bool = True
+) -> tuple[Blocks, Array]:
     """The rows, and centres of the same width whose values have not been read."""
     centres = _checks.matrix("centres", centres, scan=False)
-    blocks = kmeans_blocks(X, len(centres), sample_weight)
+    blocks = kmeans_blocks(X, len(centres), sample_weight, scan)
     if centres.shape[1] != blocks.shape[1]:
         raise ValueError(f"centres must have shape (any, {blocks.shape[1]}); got {centres.shape}.")
     return blocks, centres
 
 
 def _measurable(centres: Array) -> Array:
-    centres = _checks.array("centres", centres, centres.shape)
-    check_measurable(magnitude(centres))
-    return centres
+    if not (largest := magnitude(centres)) <= LARGEST_VALUE:
+        _checks.finite("centres", centres)
+        check_measurable(largest)
+    return centres.astype(np.float64, copy=False)

@@ -23,7 +23,10 @@ MOST_WEAR = 2.0**7
 
 
 class Tally(NamedTuple):
-    """What some moves change. A line holds the sum of x - centre, the weight and the row count."""
+    """What some moves change. A line holds a sum, the weight and the row count.
+
+    The sum is of x - centre for dense rows, and of x itself for sparse ones.
+    """
 
     places: Array | None  # clusters (dense rows) or flat indices (sparse rows); None for all lines
     changes: Array
@@ -34,6 +37,7 @@ class Tally(NamedTuple):
 class Means:
     """The clusters' contents. Centres are float64, but take only values of the data's dtype."""
 
+    blocks: Blocks
     centres: Array
     offsets: Array  # the weighted sum of x - centre over each cluster; changed in place
     weights: Array
@@ -41,56 +45,53 @@ class Means:
     dtype: np.dtype[Any]
 
     def __post_init__(self) -> None:
+        self.kernels = kernels_for("kmeans_centres", self.blocks.size)
         # The largest terms that have gone through the sums, and so the size of their rounding.
         self.peak_weights, self.travel = self.weights, np.zeros(len(self.centres))
 
     @classmethod
-    def empty(cls, centres: Array, dtype: np.dtype[Any]) -> "Means":
+    def empty(cls, blocks: Blocks, centres: Array) -> "Means":
         k = len(centres)
-        return cls(centres, np.zeros_like(centres), np.zeros(k), np.zeros(k), dtype)
+        return cls(blocks, centres, np.zeros(centres.shape), np.zeros(k), np.zeros(k), blocks.dtype)
 
     def absorb(self, changes: Array) -> None:
         self.counts = self.counts + changes[:, -1]
-        filled = self.counts > 0
+        filled, largest = self.counts > 0, np.empty(len(changes))
         self.weights = np.where(filled, self.weights + changes[:, -2], 0)
-        self.offsets += changes[:, :-2]
+        about = self.centres if self.blocks.is_sparse else self.centres[:0]
+        self.kernels.add_changes(changes, about, self.offsets, largest)
         self.offsets[~filled] = 0
         self.peak_weights = np.maximum(self.peak_weights, self.weights) * filled
-        self.travel = (self.travel + _magnitudes(changes[:, :-2])) * filled
+        self.travel = (self.travel + largest) * filled
 
     def means(self) -> Array:
         """An empty cluster stays where it is."""
         return self.centres + self.offsets / np.where(self.weights > 0, self.weights, 1)[:, None]
 
-    def move_to(self, centres: Array) -> None:
-        centres = centres.astype(self.dtype, copy=False).astype(np.float64, copy=False)
-        shifts = centres - self.centres
-        self.travel += self.peak_weights * _magnitudes(shifts)
-        shifts *= self.weights[:, None]
-        self.offsets -= shifts
-        self.centres = centres
-
-    def is_worn(self) -> bool:
+    def move(self, targets: Array | None = None) -> bool:
+        """Move the centres to `targets`, or to the means. Returns whether the sums still hold."""
+        old, narrow = self.centres, self.dtype == np.float32
+        self.centres, largest = np.empty(old.shape), np.empty((2, len(old)))
+        targets = old[:0] if targets is None else targets
+        self.kernels.move_centres(
+            old, targets, self.weights, narrow, self.offsets, self.centres, largest
+        )
+        self.travel += self.peak_weights * largest[0]
         limit = MOST_WEAR * self.weights
-        cancelled = self.travel > limit * _magnitudes(self.centres)
-        return bool((cancelled | (self.peak_weights > limit)).any())
-
-
-def _magnitudes(lines: Array) -> Array:
-    """Each line's largest absolute value. On wide rows a k x d copy would cost more than a pass."""
-    largest: Array = np.maximum(lines.max(1), -lines.min(1))
-    return largest
+        return not ((self.travel > limit * largest[1]) | (self.peak_weights > limit)).any()
 
 
 def tally_step(blocks: Blocks, step: Step) -> Tally:
-    """Take the step in every block. The changes are about the new centres."""
+    """Take the step in every block. The changes belong to the new centres."""
     return _tally(blocks, step.after.centres, step.take)
 
 
 def recount(blocks: Blocks, nearest: Nearest, centres: Array) -> Means:
     """The clusters that `nearest` makes, summed from scratch about `centres`."""
-    lines = _tally(blocks, centres, partial(_all_arrive, nearest)).changes
-    return Means(centres, lines[:, :-2].copy(), lines[:, -2].copy(), lines[:, -1], blocks.dtype)
+    means = Means.empty(blocks, centres)
+    means.absorb(_tally(blocks, centres, partial(_all_arrive, nearest)).changes)
+    means.travel[:] = 0
+    return means
 
 
 def _all_arrive(nearest: Nearest, block: Block) -> tuple[Array, Array]:
@@ -107,16 +108,13 @@ def _tally(
         return Tally(*count(block.X, block.weights, centres, *moves_of(block)))
 
     merge = partial(_merge, kernels, (k, d + 2))
-    tally = _in_full(kernels, (k, d + 2), blocks.reduce(task, merge))
-    if blocks.is_sparse:
-        tally.changes[:, :d] -= tally.changes[:, d, None] * centres
-    return tally
+    return _in_full(kernels, (k, d + 2), blocks.reduce(task, merge))
 
 
 def _tally_sparse(
     X: Compressed, weights: Array, centres: Array, labels: Array, moves: Array
 ) -> tuple[Array, Array, int]:
-    """The moved rows' stored values, each with its place in the lines; sums are about zero."""
+    """The moved rows' stored values, each with its place in the lines."""
     if len(weights):
         moves = moves[weights[moves[:, 0]] > 0]
     departures = moves[moves[:, 1] >= 0]

@@ -16,8 +16,8 @@ from fastml._layouts.kmeans import ROUNDING, WORD
 from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
-from fastml.solvers.kmeans_distances import Distances
-from fastml.solvers.kmeans_screen import Frame, group_size, make_frame, make_screen
+from fastml.solvers.kmeans_distances import Distances, squared_gaps
+from fastml.solvers.kmeans_screen import Frame, make_frame, make_screen
 
 CACHE_KEY = "kmeans"
 # Costs in multiply-adds. A group is worth its while if scoring it costs as much as visiting it.
@@ -42,8 +42,8 @@ class Nearest:
     def __init__(self, blocks: Blocks, centres: Array, frame: Frame | None = None) -> None:
         self.centres, self.distances = centres, Distances(blocks, centres)
         self.kernels = kernels_for("kmeans", blocks.size)
-        self.frame = frame or _frame(blocks, centres, most_groups=1)
-        self.screen = None if blocks.is_sparse else make_screen(centres, self.frame)
+        self.frame = frame or make_frame(blocks, centres, most_groups=1)
+        self.screen = None if blocks.is_sparse else make_screen(blocks, centres, self.frame)
         self.stamp = uuid4()
 
     def labels(self, block: Block) -> Array:
@@ -53,7 +53,10 @@ class Nearest:
         kept: Bounds | None = block.cache.get(CACHE_KEY)
         if kept is not None and kept.stamp == self.stamp:
             return kept
-        return self.start(block, np.zeros(len(block), np.int32))[0]
+        # A search starts from a row's group. With only one, every row can move in from nowhere,
+        # which the processor foresees.
+        first = 0 if len(self.frame.members) > 1 else -1
+        return self.start(block, np.full(len(block), first, np.int32))[0]
 
     def start(self, block: Block, labels: Array) -> tuple[Bounds, Array]:
         """Search for all rows, correcting `labels`. Returns the bounds, and the moves."""
@@ -84,13 +87,13 @@ class Step:
     ) -> None:
         self.before, self.drifts = before, None
         if before is None:  # the first moves are too large for any group to be ruled out
-            frame = _frame(blocks, centres, most_groups=1)
-        elif regroup or not before.frame.holds(centres):
-            frame = _frame(blocks, centres, _most_groups(blocks, len(centres)))
+            frame = make_frame(blocks, centres, most_groups=1)
+        elif regroup or not before.frame.holds(blocks, centres):
+            frame = make_frame(blocks, centres, _most_groups(blocks, len(centres)))
         else:
             frame = before.frame
-            moved = (centres - before.centres) * frame.scale
-            drift = np.sqrt(np.einsum("ij,ij->i", moved, moved)) * (1 + ROUNDING)
+            drift = np.sqrt(squared_gaps(blocks, centres, before.centres))
+            drift *= frame.scale * (1 + ROUNDING)
             drift = np.append(drift, 0).astype(np.float32)  # members of -1 do not move
             self.drifts = drift, drift[frame.members].max(1)
         self.after = Nearest(blocks, centres, frame)
@@ -119,11 +122,6 @@ def arrivals(n_rows: int) -> Array:
     moves = np.full((n_rows, 2), -1, np.int32)
     moves[:, 0] = np.arange(n_rows)
     return moves
-
-
-def _frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
-    k = len(centres)
-    return make_frame(centres, blocks.dtype, k if blocks.is_sparse else group_size(k, most_groups))
 
 
 def _most_groups(blocks: Blocks, k: int) -> int:

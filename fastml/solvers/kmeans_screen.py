@@ -1,13 +1,15 @@
 """Lays the centres out for the float32 screen: its origin, unit, groups and error bounds."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels_for
 from fastml._layouts.kmeans import FARTHEST, NO_CENTRE, ROUNDING, TILE_CENTRES, Screen
 from fastml._typing import Array
-from fastml.solvers.kmeans_distances import magnitude
+from fastml.solvers.blocks import Blocks
+from fastml.solvers.kmeans_distances import squared_gaps
 
 UNIT_ROUNDOFF = 2.0**-24
 MOST_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
@@ -23,22 +25,22 @@ class Frame(NamedTuple):
     members: Array  # as in Screen
     group_of: Array
 
-    def holds(self, centres: Array) -> bool:
-        spread = magnitude(centres - self.origin)
-        return spread * self.scale * math.sqrt(len(self.origin)) < FARTHEST
+    def holds(self, blocks: Blocks, centres: Array) -> bool:
+        return _spread(blocks, centres, self.origin) * self.scale < FARTHEST
 
 
-def make_frame(centres: Array, dtype: np.dtype[Any], group_size: int) -> Frame:
-    """A frame about the centres' median, which an outlying centre does not drag along."""
-    k = len(centres)
-    limits = np.finfo(dtype)
-    origin = (
-        np.partition(centres, k // 2, axis=0)[k // 2].clip(limits.min, limits.max).astype(dtype)
-    )
-    shifted = centres - origin
-    scale = math.ldexp(1.0, min(-math.frexp(magnitude(shifted))[1], limits.maxexp - 1))
-    groups = _split(shifted * scale, np.arange(k), group_size)
-    members = np.full((len(groups), group_size), -1, np.int32)
+def make_frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
+    """A frame about a median of the centres, which an outlying one does not drag along."""
+    k, limits = len(centres), np.finfo(blocks.dtype)
+    ninther = _median(*_median(*centres[np.arange(9).reshape(3, 3) * k // 9]))
+    origin = ninther.clip(limits.min, limits.max).astype(blocks.dtype)
+    exponent = math.frexp(_spread(blocks, centres, origin))[1]
+    scale = math.ldexp(1.0, min(-exponent, limits.maxexp - 1))
+    size = k if blocks.is_sparse else _group_size(k, most_groups)
+    groups = np.split(np.arange(k), range(size, k, size))
+    if min(most_groups, len(groups)) > 1:
+        groups = _split((centres - origin) * scale, np.arange(k), size)
+    members = np.full((len(groups), size), -1, np.int32)
     group_of = np.empty(k, np.int32)
     for group, clusters in enumerate(groups):
         members[group, : len(clusters)] = np.sort(clusters)
@@ -46,12 +48,20 @@ def make_frame(centres: Array, dtype: np.dtype[Any], group_size: int) -> Frame:
     return Frame(origin, scale, members, group_of)
 
 
-def group_size(k: int, most_groups: int) -> int:
+def _median(a: Array, b: Array, c: Array) -> Array:
+    return np.asarray(np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
+
+
+def _spread(blocks: Blocks, centres: Array, origin: Array) -> float:
+    return math.sqrt(squared_gaps(blocks, centres, origin[None].astype(np.float64)).max())
+
+
+def _group_size(k: int, most_groups: int) -> int:
     """The smallest whole number of tiles that needs no more groups than wanted."""
     return min(math.ceil(k / (most_groups * TILE_CENTRES)) * TILE_CENTRES, LARGEST_GROUP)
 
 
-def make_screen(centres: Array, frame: Frame) -> Screen:
+def make_screen(blocks: Blocks, centres: Array, frame: Frame) -> Screen:
     d, places = centres.shape[1], frame.members.shape[1]
     # In roundoffs of |z|^2 + |c|^2: 2d for the multiply-adds, d for |z|^2, and the inputs' own.
     error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MOST_ERROR)
@@ -63,17 +73,15 @@ def make_screen(centres: Array, frame: Frame) -> Screen:
     if error == MOST_ERROR or frame.origin.dtype.type(frame.scale) == 0:
         shrink = 0.0  # the scores prove nothing: no lower bound holds, and differences decide all
 
-    points = (centres - frame.origin) * frame.scale
-    lines = np.zeros((len(centres) + 1, d + 1), np.float32)  # the last is for members of -1
-    lines[:-1, :d] = -2 * points
-    lines[:-1, d] = (1 - error) * np.einsum("ij,ij->i", points, points)
-    lines[-1, d] = NO_CENTRE
-    tiles = lines[frame.members.reshape(-1, TILE_CENTRES)].transpose(0, 2, 1)
+    tiles = np.zeros((frame.members.size // TILE_CENTRES, (d + 1) * TILE_CENTRES), np.float32)
+    tiles[:, -TILE_CENTRES:] = NO_CENTRE
+    kernels, origin = kernels_for("kmeans_centres", blocks.size), frame.origin.astype(np.float64)
+    kernels.lay_out_tiles(centres, frame.members.ravel(), origin, frame.scale, 1 - error, tiles)
     return Screen(
-        centres,
+        centres if centres.flags.writeable else centres.copy(),  # or the search is compiled again
         frame.members,
         frame.group_of,
-        np.ascontiguousarray(tiles).reshape(len(tiles), -1),
+        tiles,
         frame.origin,
         frame.scale,
         place_mask,

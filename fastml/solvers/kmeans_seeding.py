@@ -16,7 +16,10 @@ from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans_distances import Distances
 
 CACHE_KEY = "kmeans++"
-PIECE = 512  # rows whose potential is summed together; a draw then reads only one piece again
+# The potential of a piece of rows is summed together, and a draw then reads only that piece again.
+PIECE, LEAST_PIECES = 64, 256
+VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 8, 8  # of each trial in a round
+LEAST_TRIALS = 16  # fewer cost about as much: a vector or two, and reading the rows
 CATCH_UP = 8  # centres that a block without its cache measures at a time
 
 
@@ -42,7 +45,8 @@ def kmeans_plusplus(
     A round is one pass, which both applies the row last chosen and weighs the new trials.
     """
     n_trials = n_trials or 2 + int(math.log(n_clusters))
-    blocks.forget()
+    lanes, value_work = max(n_trials, LEAST_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
+    blocks = blocks.recut(lanes * value_work, lanes * ROW_WORK)
     starts, masses, _ = _survey(blocks, [])
     rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))
     centres = np.empty((n_clusters, blocks.shape[1]))
@@ -57,7 +61,6 @@ def kmeans_plusplus(
         if count + 1 < n_clusters and masses.any():
             locate = partial(round_.locate, 1 + best)
             trials = _draw(blocks, locate, starts, masses, rng.random_sample(n_trials))
-    blocks.forget()
     return np.array(rows)
 
 
@@ -74,6 +77,7 @@ class _Round:
 
     def __init__(self, blocks: Blocks, chosen: Array, trials: Array) -> None:
         self.chosen, self.measure, self.n_trials = chosen, partial(Distances, blocks), len(trials)
+        self.piece = min(math.ceil(blocks.shape[0] / LEAST_PIECES), PIECE)
         self.distances = self.measure(
             np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
         )
@@ -87,14 +91,13 @@ class _Round:
         """The rows at which the terms of one potential add up to the targets."""
         _, closest, potentials = self._take_part(block)
         pieces, remainders = _split(potentials[:, column], targets)
-        rows = np.empty(len(targets), np.int64)
-        for number in set(pieces.tolist()):
-            span = slice(number * PIECE, min((number + 1) * PIECE, len(block)))
-            piece, here = block.part(span, {}), pieces == number
-            masses = np.minimum(closest[span], self.distances.to_all(piece.X)[:, column])
-            masses = masses * piece.weights if len(piece.weights) else masses
-            rows[here] = span.start + _locate(masses.cumsum(), remainders[here])
-        return rows
+        # A short piece repeats its last row, past the total that any target reaches.
+        rows = np.minimum(pieces[:, None] * self.piece + np.arange(self.piece), len(block) - 1)
+        distances = self.distances.to_all(block.X, rows.ravel().astype(np.int32))
+        masses = np.minimum(closest[rows], distances[:, column].reshape(rows.shape))
+        totals = (masses * block.weights[rows] if len(block.weights) else masses).cumsum(1)
+        short = (totals <= remainders[:, None]) & (totals < totals[:, -1:])  # as in `_locate`
+        return np.asarray(rows[np.arange(len(rows)), short.sum(1)])
 
     def _take_part(self, block: Block) -> _Progress:
         kept: _Progress | None = block.cache.get(CACHE_KEY)
@@ -108,9 +111,9 @@ class _Round:
             distances = self.measure(missed[some]).to_all(block.X)[:, : some.stop - some.start]
             np.minimum(closest, distances.min(1), out=closest)
         distances = self.distances.to_all(block.X)
-        potentials = np.empty((math.ceil(len(block) / PIECE), distances.shape[1]))
+        potentials = np.empty((math.ceil(len(block) / self.piece), distances.shape[1]))
         kernels = self.distances.kernels
-        kernels.trial_potentials(distances, block.weights, PIECE, closest, potentials)
+        kernels.trial_potentials(distances, block.weights, self.piece, closest, potentials)
         block.cache[CACHE_KEY] = progress = _Progress(len(self.chosen), closest, potentials)
         return progress
 

@@ -14,7 +14,7 @@ import numpy as np
 from fastml._layouts.mixture import Moments
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks
-from fastml.solvers.columns import column_moments
+from fastml.solvers.kmeans_distances import checked_moments
 from fastml.solvers.mixture_covariances import (
     factor_precisions,
     inflations,
@@ -29,7 +29,6 @@ Gather: TypeAlias = Callable[[Array, bool], Moments]
 
 MOST_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
 MOST_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
-LEAST_VALUE = 1e-145  # if all of X is smaller, the floor of its variances underflows
 LEAST_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
 
 
@@ -38,11 +37,7 @@ class Maximiser:
 
     def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
         self.blocks, self.kind = blocks, covariance_type
-        self.columns = column_moments(blocks)
-        if self.columns.variance.max() < LEAST_VALUE**2:
-            largest = max(blocks.map(lambda block: np.abs(block.X).max()))
-            if 0 < largest < LEAST_VALUE:
-                raise ValueError("X is too small: its variances underflow float64. Rescale it.")
+        self.columns = checked_moments(blocks)
         self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
 
     def __call__(self, gather: Gather, origins: Array) -> tuple[Mixture, float]:

@@ -28,7 +28,7 @@ MOST_SHARED_ROWS = 1 << 21
 def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
     """Each cluster of k-means becomes a component."""
     blocks = maximise.blocks
-    clusters = cluster_blocks(blocks, k, random_state=rng, labelled=False)
+    clusters = cluster_blocks(blocks, k, random_state=rng, labelled=False, moments=maximise.columns)
     centres = clusters.centres.astype(np.float64)
     nearest, components = Nearest(blocks, centres), np.arange(k)[:, None]
 

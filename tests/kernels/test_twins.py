@@ -1,6 +1,7 @@
 """The Cython modules load, and offer what their Numba twins do."""
 
 import inspect
+import re
 from importlib import import_module
 
 import pytest
@@ -25,3 +26,24 @@ def test_twins_have_the_same_kernels_and_arguments(stem, level):
     }
     assert kernels
     assert {name: arguments(getattr(cython, name)) for name in kernels} == kernels
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["kmeans_exact.pxd", *(f"{stem}.pyx" for stem in STEMS if re.match("kmeans(?!_small)", stem))],
+)
+def test_the_twins_of_kmeans_have_the_same_constants(name):
+    """Cython needs them as literals, so it cannot import them."""
+    source = ROOT / "fastml/_ext" / name
+    stem = "kmeans_distances" if source.stem == "kmeans_exact" else source.stem
+    known, text = vars(import_module(f"fastml._kernels.{stem}")), source.read_text()
+    found = {
+        constant: eval(value, dict(known))
+        for constant, value in re.findall(r"^    ([A-Z_]+) = (.+)$", text, re.MULTILINE)
+    } | {
+        constant: float.fromhex(value) if "x" in value else float(value)
+        for constant, value in re.findall(r'const double (\w+) "(.+)"', text)
+    }
+    found.pop("MOST_LANES", None)  # it sizes C's arrays
+    assert found
+    assert found == {constant: known[constant] for constant in found}

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml.reference.kmeans import kmeans, squared_distances
 from fastml.solvers.blocks import LocalBlocks
-from fastml.solvers.kmeans import cluster_blocks, fit_kmeans
+from fastml.solvers.kmeans import cluster_blocks, fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans_apply import (
     centre_distances,
     kmeans_inertia,
@@ -22,7 +22,11 @@ from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from tests.helpers import EPOCH, blobs
 
 pytestmark = pytest.mark.usefixtures("backend", "route")
-containers = pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+containers = pytest.mark.parametrize(
+    ("container", "route"),
+    [(np.asarray, "bounds"), (np.asarray, "plain"), (sparse.csr_array, "bounds")],
+    indirect=["route"],
+)  # sparse rows have only one route
 
 
 @pytest.fixture(params=["bounds", "plain"])
@@ -30,6 +34,7 @@ def route(request, monkeypatch):
     """Every table is taken for large, or for small."""
     most_work = 0 if request.param == "bounds" else np.inf
     monkeypatch.setattr("fastml.solvers.kmeans_small.MOST_WORK", most_work)
+    monkeypatch.setattr("fastml.solvers.kmeans_seeding.ROW_WORK", 400)  # as in `small_blocks`
 
 
 def small_blocks(X, weights=None, kind=LocalBlocks):
@@ -256,3 +261,45 @@ def test_more_columns_than_the_screen_can_bound(monkeypatch):
 def test_bad_centres_never_reach_a_kernel(function, centres, message):
     with pytest.raises(ValueError, match=message):
         function(np.ones((5, 3)), centres)
+
+
+@pytest.mark.parametrize("function", [nearest_centres, centre_distances])
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(("n", "k"), [(1, 3), (70, 3), (70, 1100)])
+def test_a_row_that_is_not_finite_is_named(function, value, message, n, k, dtype, rng):
+    X = rng.normal(size=(n, 19)).astype(dtype)
+    X[-1, -1] = value
+    with pytest.raises(ValueError, match=f"X contains {message}"):
+        function(X, rng.normal(size=(k, 19)))
+
+
+def wide_rows(rng, n=120):
+    """Small whole numbers, so that there are exact ties. Most columns are empty."""
+    X = np.zeros((n, 5001))
+    X[np.arange(n)[:, None], rng.integers(200, size=(n, 9)) * 25] = rng.integers(1, 3, (n, 9))
+    return X
+
+
+@pytest.mark.bounds
+def test_empty_columns_change_no_fit(rng):
+    X, options = wide_rows(rng), {"sample_weight": rng.random(120), "random_state": 0}
+    for function, more in (fit_kmeans, {"tol": 30}), (seed_kmeans, {}):
+        found, expected = (
+            function(rows, 9, **options, **more) for rows in (sparse.csr_array(X), X)
+        )
+        for part, wanted in zip(found, expected, strict=True):
+            assert_allclose(part, wanted, atol=1e-12, strict=True)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("n", [1, 7])
+def test_centres_count_also_in_columns_that_the_rows_lack(n, rng):
+    X, centres = wide_rows(rng, n), wide_rows(rng, 30)
+    rows, squares = sparse.csr_array(X), squared_distances(X, centres)
+    assert_array_equal(centre_distances(rows, centres), np.sqrt(squares))
+    assert_array_equal(nearest_centres(rows, centres), squares.argmin(1))
+    assert kmeans_inertia(rows, centres) == squares.min(1).sum()
+    for value, message in (np.nan, "NaN"), (1e200, "too large"):
+        centres[-1, 1] = value
+        with pytest.raises(ValueError, match=message):
+            nearest_centres(rows, centres)

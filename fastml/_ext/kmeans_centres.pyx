@@ -1,0 +1,140 @@
+"""Passes over the centres alone. With wide rows, they can cost more than those over the rows."""
+
+from cython cimport floating
+from libc.stdint cimport int32_t, int64_t
+
+from fastml._ext.simd cimport (
+    LANES64,
+    absolute64,
+    greatest64,
+    load64,
+    load64_first,
+    maximum64,
+    splat64,
+    store64,
+    store64_first,
+    total64,
+    transpose64,
+    vec64,
+)
+
+cdef enum:
+    TILE_CENTRES = 4
+    MOST_LANES = 8
+
+
+def lay_out_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
+    cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], panel, j, i
+    cdef vec64[MOST_LANES] square
+    with nogil:
+        for panel in range(panels.shape[0]):
+            for j from 0 <= j < d by LANES64:
+                for i in range(LANES64):
+                    square[i] = load64_first(&centres[min(panel * LANES64 + i, k - 1), j], d - j)
+                transpose64(square)
+                for i in range(LANES64):
+                    if j + i < d:
+                        store64(&panels[panel, j + i, 0], square[i])
+
+
+def lay_out_tiles(
+    const double[:, ::1] centres,
+    const int32_t[::1] members,
+    const double[::1] origin,
+    double scale,
+    double share,
+    float[:, ::1] tiles,
+):
+    cdef Py_ssize_t d = centres.shape[1], place, c, j
+    cdef float* lane
+    cdef vec64 point, squares
+    with nogil:
+        for place in range(members.shape[0]):
+            c, lane = members[place], &tiles[place // TILE_CENTRES, place % TILE_CENTRES]
+            if c < 0:
+                continue
+            squares = splat64(0)
+            for j from 0 <= j < d by LANES64:
+                point = load64_first(&centres[c, j], d - j) - load64_first(&origin[j], d - j)
+                point *= scale
+                squares += point * point
+            for j in range(d):
+                lane[j * TILE_CENTRES] = -2 * ((centres[c, j] - origin[j]) * scale)
+            lane[d * TILE_CENTRES] = share * total64(squares)
+
+
+def split_columns(
+    const floating[:, ::1] centres,
+    const int64_t[::1] columns,
+    double[:, ::1] inside,
+    double[::1] beyond,
+):
+    cdef Py_ssize_t d = centres.shape[1], c, i, j, start, stop
+    cdef vec64 values, squares
+    with nogil:
+        for c in range(centres.shape[0]):
+            start, squares = 0, splat64(0)
+            for i in range(columns.shape[0] + 1):
+                stop = columns[i] if i < columns.shape[0] else d
+                for j from start <= j < stop by LANES64:
+                    values = load64_first(&centres[c, j], stop - j)
+                    squares += values * values
+                if stop < d:
+                    inside[c, i] = centres[c, stop]
+                start = stop + 1
+            beyond[c] = total64(squares)
+
+
+def add_changes(
+    const double[:, ::1] changes,
+    const double[:, ::1] centres,
+    double[:, ::1] offsets,
+    double[::1] largest,
+):
+    cdef Py_ssize_t d = offsets.shape[1], c, j
+    cdef vec64 change, most
+    with nogil:
+        for c in range(offsets.shape[0]):
+            most = splat64(0)
+            for j from 0 <= j < d by LANES64:
+                change = load64_first(&changes[c, j], d - j)
+                if centres.shape[0]:
+                    change -= load64_first(&centres[c, j], d - j) * changes[c, d]
+                store64_first(&offsets[c, j], load64_first(&offsets[c, j], d - j) + change, d - j)
+                most = maximum64(absolute64(change), most)
+            largest[c] = greatest64(most)
+
+
+def move_centres(
+    const double[:, ::1] centres,
+    const double[:, ::1] targets,
+    const double[::1] weights,
+    bint narrow,
+    double[:, ::1] offsets,
+    double[:, ::1] moved,
+    double[:, ::1] largest,
+):
+    cdef Py_ssize_t d = centres.shape[1], c, j
+    cdef double weight, divisor
+    cdef float[MOST_LANES] rounded
+    cdef vec64 old, new, offset, most_step, most_value
+    with nogil:
+        for c in range(centres.shape[0]):
+            weight = weights[c]
+            divisor = weight if weight > 0 else 1.0
+            most_step = most_value = splat64(0)
+            for j from 0 <= j < d by LANES64:
+                old = load64_first(&centres[c, j], d - j)
+                offset = load64_first(&offsets[c, j], d - j)
+                if targets.shape[0]:
+                    new = load64_first(&targets[c, j], d - j)
+                else:
+                    new = old + offset / splat64(divisor)
+                if narrow:
+                    store64(&rounded[0], new)
+                    new = load64(&rounded[0])
+                store64_first(&moved[c, j], new, d - j)
+                store64_first(&offsets[c, j], offset - (new - old) * weight, d - j)
+                most_step = maximum64(absolute64(new - old), most_step)
+                most_value = maximum64(absolute64(new), most_value)
+            largest[0, c], largest[1, c] = greatest64(most_step), greatest64(most_value)
