@@ -13,7 +13,7 @@ from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.blocks import Block, Blocks
-from fastml.solvers.design import Design, design_blocks
+from fastml.solvers.design import PASS_WORK, Design, design_blocks
 
 
 def classification(
@@ -29,9 +29,9 @@ def classification(
     labels = labels if is_lazy(labels) else np.asarray(labels)
     if labels.ndim != 1 or labels.dtype.kind not in "biu":
         raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
-    n_scores = 1 if is_lazy(labels) else int(labels.max(initial=1))
-    blocks = design_blocks(X, sample_weight, labels, n_scores)
+    blocks = design_blocks(X, sample_weight, labels)
     totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
+    blocks = blocks.recut(PASS_WORK * max(len(totals) - 1, 1))  # a score for each class but one
     if class_weight is not None:
         blocks, totals = _with_class_weights(blocks, totals, class_weight)
     if np.count_nonzero(totals) < 2:
