@@ -67,8 +67,7 @@ def test_a_map_gives_the_fit_and_the_predictions_of_memory(mapped, name, layout)
     "name", ["kmeans-random", "mixture", "lasso", "least-squares", "liblinear"]
 )
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_a_map_is_not_copied_and_little_is_kept_for_a_row(mapped, monkeypatch, name, layout):
-    monkeypatch.setattr("fastml.solvers.blocks.MOST_VALUES", 1 << 14)  # tracing slows each block
+def test_a_map_is_not_copied_and_little_is_kept_for_a_row(mapped, name, layout):
     kind, order, _ = LAYOUTS[layout]
     X, y, _ = problem(MODELS[name], 30_000, 40)
     X, y = mapped(X.astype(kind, order)), None if y is None else mapped(y)

@@ -212,7 +212,7 @@ def test_float32_is_kept_where_it_holds_the_fit(kind):
 def test_rows_beyond_float64(kind):
     X, _ = blobs(100, 3, 2)
     model, far = fit(X, 2, kind), np.r_[X[:1], [[1e200, -1e308, 1e308]]]
-    assert_array_equal(model.score_samples(far), [model.score_samples(X[:1])[0], -np.inf])
+    assert_array_equal(model.score_samples(far), [model.score_samples(X[:2])[0], -np.inf])
     assert model.score(far, sample_weight=[1, 0]) == model.score(X[:1])
     for method in model.predict, model.predict_proba, model.fit:
         with pytest.raises(ValueError, match="overflow"):
