@@ -119,7 +119,7 @@ def overlapping(rng):
 @pytest.mark.parametrize("extra", [1, 6])
 def test_collinear_columns_do_not_favour_narrow_components(extra, scale, reg_covar, rng):
     X = overlapping(rng) @ np.c_[np.eye(2), rng.normal(size=(2, extra))]
-    fitted = partial(fit, reg_covar=reg_covar, tol=0, max_iter=30)
+    fitted = partial(fit, reg_covar=reg_covar, tol=0, max_iter=60)  # on its way, EM magnifies noise
     plain, large = fitted(X, 2), fitted(X * scale, 2)
     assert_allclose(large.predict_proba(X * scale), plain.predict_proba(X), atol=0.02)
     assert np.diff(large.lower_bounds_).min() > -1e-3
