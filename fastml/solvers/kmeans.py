@@ -186,7 +186,7 @@ def _lloyd(
             break
         while not means.move(refilled):
             means = recount(blocks, nearest, means.centres)
-        shift = squared_gaps(blocks, means.centres, nearest.centres).sum()
+        shift = squared_gaps(means.centres, nearest.centres).sum()
         nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
         # After even the smallest shift, an empty cluster may find a row that it could not before.
         settled = bool(refilled is None and shift <= (least_shift if means.counts.all() else 0))

@@ -43,10 +43,10 @@ def checked_moments(blocks: Blocks) -> ColumnMoments:
     return moments
 
 
-def squared_gaps(blocks: Blocks, centres: Array, others: Array) -> Array:
+def squared_gaps(centres: Array, others: Array) -> Array:
     """From each centre to its counterpart in `others`, or to the only one there."""
     gaps, places = np.empty(len(centres)), np.arange(len(centres), dtype=np.int32) % len(others)
-    kernels_for("kmeans_distances", blocks.size).own_distances(centres, others, places, gaps)
+    kernels_for("kmeans_distances", centres.size).own_distances(centres, others, places, gaps)
     return gaps
 
 
@@ -67,7 +67,8 @@ class Distances:
     def _panels(self) -> Array:
         (k, d), lanes = self.centres.shape, self.kernels.LANES64
         panels = aligned_empty(-(-k // lanes) * d, lanes).reshape(-1, d, lanes)
-        kernels_for("kmeans_centres", self.blocks.size).lay_out_panels(self.centres, panels)
+        kernels = kernels_for("kmeans_centres", self.blocks.size)  # with the same lanes
+        kernels.lay_out_panels(self.centres, panels)
         return panels
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -45,7 +45,7 @@ class Means:
     dtype: np.dtype[Any]
 
     def __post_init__(self) -> None:
-        self.kernels = kernels_for("kmeans_centres", self.blocks.size)
+        self.kernels = kernels_for("kmeans_centres", self.centres.size)
         # The largest terms that have gone through the sums, and so the size of their rounding.
         self.peak_weights, self.travel = self.weights, np.zeros(len(self.centres))
 

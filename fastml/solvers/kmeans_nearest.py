@@ -43,7 +43,7 @@ class Nearest:
         self.centres, self.distances = centres, Distances(blocks, centres)
         self.kernels = kernels_for("kmeans", blocks.size)
         self.frame = frame or make_frame(blocks, centres, most_groups=1)
-        self.screen = None if blocks.is_sparse else make_screen(blocks, centres, self.frame)
+        self.screen = None if blocks.is_sparse else make_screen(centres, self.frame)
         self.stamp = uuid4()
 
     def labels(self, block: Block) -> Array:
@@ -88,11 +88,11 @@ class Step:
         self.before, self.drifts = before, None
         if before is None:  # the first moves are too large for any group to be ruled out
             frame = make_frame(blocks, centres, most_groups=1)
-        elif regroup or not before.frame.holds(blocks, centres):
+        elif regroup or not before.frame.holds(centres):
             frame = make_frame(blocks, centres, _most_groups(blocks, len(centres)))
         else:
             frame = before.frame
-            drift = np.sqrt(squared_gaps(blocks, centres, before.centres))
+            drift = np.sqrt(squared_gaps(centres, before.centres))
             drift *= frame.scale * (1 + ROUNDING)
             drift = np.append(drift, 0).astype(np.float32)  # members of -1 do not move
             self.drifts = drift, drift[frame.members].max(1)

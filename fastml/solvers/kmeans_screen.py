@@ -25,8 +25,8 @@ class Frame(NamedTuple):
     members: Array  # as in Screen
     group_of: Array
 
-    def holds(self, blocks: Blocks, centres: Array) -> bool:
-        return _spread(blocks, centres, self.origin) * self.scale < FARTHEST
+    def holds(self, centres: Array) -> bool:
+        return _spread(centres, self.origin) * self.scale < FARTHEST
 
 
 def make_frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
@@ -34,7 +34,7 @@ def make_frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
     k, limits = len(centres), np.finfo(blocks.dtype)
     ninther = _median(*_median(*centres[np.arange(9).reshape(3, 3) * k // 9]))
     origin = ninther.clip(limits.min, limits.max).astype(blocks.dtype)
-    exponent = math.frexp(_spread(blocks, centres, origin))[1]
+    exponent = math.frexp(_spread(centres, origin))[1]
     scale = math.ldexp(1.0, min(-exponent, limits.maxexp - 1))
     size = k if blocks.is_sparse else _group_size(k, most_groups)
     groups = np.split(np.arange(k), range(size, k, size))
@@ -52,8 +52,8 @@ def _median(a: Array, b: Array, c: Array) -> Array:
     return np.asarray(np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
 
 
-def _spread(blocks: Blocks, centres: Array, origin: Array) -> float:
-    return math.sqrt(squared_gaps(blocks, centres, origin[None].astype(np.float64)).max())
+def _spread(centres: Array, origin: Array) -> float:
+    return math.sqrt(squared_gaps(centres, origin[None].astype(np.float64)).max())
 
 
 def _group_size(k: int, most_groups: int) -> int:
@@ -61,7 +61,7 @@ def _group_size(k: int, most_groups: int) -> int:
     return min(math.ceil(k / (most_groups * TILE_CENTRES)) * TILE_CENTRES, LARGEST_GROUP)
 
 
-def make_screen(blocks: Blocks, centres: Array, frame: Frame) -> Screen:
+def make_screen(centres: Array, frame: Frame) -> Screen:
     d, places = centres.shape[1], frame.members.shape[1]
     # In roundoffs of |z|^2 + |c|^2: 2d for the multiply-adds, d for |z|^2, and the inputs' own.
     error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MOST_ERROR)
@@ -75,7 +75,7 @@ def make_screen(blocks: Blocks, centres: Array, frame: Frame) -> Screen:
 
     tiles = np.zeros((frame.members.size // TILE_CENTRES, (d + 1) * TILE_CENTRES), np.float32)
     tiles[:, -TILE_CENTRES:] = NO_CENTRE
-    kernels, origin = kernels_for("kmeans_centres", blocks.size), frame.origin.astype(np.float64)
+    kernels, origin = kernels_for("kmeans_centres", centres.size), frame.origin.astype(np.float64)
     kernels.lay_out_tiles(centres, frame.members.ravel(), origin, frame.scale, 1 - error, tiles)
     return Screen(
         centres if centres.flags.writeable else centres.copy(),  # or the search is compiled again

@@ -61,7 +61,7 @@ def same_distances(blocks: Blocks, centres: Array) -> tuple[Blocks, Array]:
     if columns is None:
         return blocks, centres
     inside, beyond = np.empty((k, len(columns) + 2)), np.empty(k)
-    split = kernels_for("kmeans_centres", blocks.size).split_columns
+    split = kernels_for("kmeans_centres", centres.size).split_columns
     run_tasks(
         lambda some: split(centres[some], columns, inside[some], beyond[some]),
         spans(k, math.ceil(TASK_VALUES / centres.shape[1])),
