@@ -21,17 +21,23 @@ from fastml.solvers.tree_apply import partial_dependence, sound_nodes
 OUTPUT_SETTING = "_sklearn_output_config"  # the attribute in which `set_output` keeps its choice
 
 
-def sklearn_tree(tree: Tree) -> tuple[Any, Tree]:
+def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
     """scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory."""
     given, nodes = sound_nodes(tree), np.zeros(len(tree.nodes), NODE_DTYPE)
     for field in given.dtype.names or ():
         nodes[field] = given[field]
-    view = SklearnTree(tree.n_features, np.array(tree.value.shape[1:], np.intp), 1)
-    values = np.ascontiguousarray(tree.value[:, None], np.float64)
+    values = np.ascontiguousarray(_by_target(tree), np.float64)
+    n_targets = values.shape[1]
+    view = SklearnTree(tree.n_features, np.full(n_targets, n_classes, np.intp), n_targets)
     state = {"max_depth": int(tree.depth.max()), "node_count": len(nodes)}
     view.__setstate__(state | {"nodes": nodes, "values": values})
     shared = view.__getstate__()["nodes"] if given.dtype == NODE_DTYPE else given
-    return view, tree._replace(nodes=shared, value=view.value[:, 0])
+    return view, tree._replace(nodes=shared, value=view.value.reshape(tree.value.shape))
+
+
+def _by_target(tree: Tree) -> Array:
+    """The values with an axis of targets, even if there is only one."""
+    return tree.value.reshape(len(tree.value), -1, tree.value.shape[-1])
 
 
 def refuse_sklearn_parts(*options: object) -> None:
@@ -55,7 +61,10 @@ class TreeOverrides:
 
     def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
         grid, features = np.asarray(grid, np.float64), np.asarray(target_features)
-        return partial_dependence(self._fitted_tree(), grid, features)
+        tree = self._fitted_tree()
+        alone = (tree._replace(value=own) for own in _by_target(tree).swapaxes(0, 1))
+        means = np.array([partial_dependence(own, grid, features) for own in alone])
+        return means.reshape(*tree.value.shape[1:-1], -1)
 
 
 class ForestOverrides:

@@ -6,14 +6,14 @@ See _kernels/tree.py.
 from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from fastml._ext.tree_describe cimport describe_node, value_of_node
+from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_node, y_of
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, mix, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
     ABSOLUTE_ERROR, ENTROPY, ROW_SHIFT, TIE, Bud, Fetching, Growth, Index, Limits, Run, Scratch,
     Target, address, as_fetching, as_growth, as_index, as_limits, as_scratch, as_target,
 )
-from fastml._ext.tree_median cimport scan_medians
+from fastml._ext.tree_median cimport ordered_line, scan_medians
 from fastml._ext.tree_partition cimport Side, divide_runs
 from fastml._ext.tree_scan cimport (
     Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes, weight_of,
@@ -38,7 +38,7 @@ def describe(const int32_t[::1] rows, target, limits, nodes, double[:, ::1] sums
     cdef Limits bounds = as_limits(limits)
     cdef Bud* node = <Bud*>address(nodes)
     with nogil:
-        describe_node(&rows[0], &wanted, &bounds, node, &sums[0, 0])
+        describe_node(&rows[0], rows.shape[0], &wanted, &bounds, node, &sums[0, 0])
 
 
 def draw(nodes, runs, limits, int32_t[::1] drawn):
@@ -204,8 +204,8 @@ cdef Split search_node(
     Scratch* scratch,
 ) noexcept nogil:
     cdef const Target* target = &growth.target
-    cdef int64_t n_present = prepare(growth.rows + node.start, node, sums, target, scratch)
-    cdef int64_t min_leaf = growth.limits.min_leaf, k, size
+    cdef int64_t n_present = prepare(growth, node, sums, scratch)
+    cdef int64_t min_leaf = growth.limits.min_leaf, n_targets = target.n_targets, k, size
     cdef double tolerance = TIE * node.loss, threshold = NAN
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
     cdef Window window
@@ -226,16 +226,21 @@ cdef Split search_node(
         window.bar = best.gain + tolerance
         window.margin = -tolerance if run.descending else tolerance
         window.trend = trend_of(growth, run) * (1 - 2 * run.descending)
+        # With a constant for one target, the compiler makes scans that have no loop over targets.
         if target.criterion == ABSOLUTE_ERROR:
-            window = scan_medians(window, node, scratch)
+            window = scan_medians(window, node, n_targets, scratch)
+        elif target.criterion > ENTROPY and n_targets > 1:
+            window = scan_means(window, node, sums, target, n_targets, scratch)
         elif target.criterion > ENTROPY:
-            window = scan_means(window, node, sums, target)
+            window = scan_means(window, node, sums, target, 1, scratch)
         elif target.flagged and not window.trend:
             window = scan_two_classes(window, node, sums, target.table)
         elif target.steps:
             window = scan_class_counts(window, node, n_present, target, scratch)
+        elif n_targets > 1:
+            window = scan_class_weights(window, node, sums, n_present, target, n_targets, scratch)
         else:
-            window = scan_class_weights(window, node, sums, n_present, target, scratch)
+            window = scan_class_weights(window, node, sums, n_present, target, 1, scratch)
         if window.size:
             best = Split(window.gain, drawn[k], window.size, threshold)
             if best.gain >= node.loss - tolerance:
@@ -244,15 +249,19 @@ cdef Split search_node(
 
 
 cdef int64_t prepare(
-    const int32_t* rows, const Bud* node, const double* sums, const Target* target, Scratch* scratch
+    const Growth* growth, const Bud* node, const double* sums, Scratch* scratch
 ) noexcept nogil:
-    cdef int64_t n_present = 0, place, label
+    cdef const Target* target = &growth.target
+    cdef const int32_t* rows
+    cdef int64_t n_present = 0, place, label, k
     cdef double chi_square
     if target.criterion == ABSOLUTE_ERROR:
-        for place in range(node.stop - node.start):
-            scratch.places[rows[place]] = place
-            scratch.ordered[0][place] = target.y[rows[place]]
-            scratch.ordered[1][place] = weight_of(target, rows[place])
+        for k in range(target.n_targets):
+            rows = growth.rows + first_listed(growth.n_listed, target, node, k)
+            for place in range(node.stop - node.start):
+                scratch.places[k * scratch.places_width + rows[place]] = place
+                ordered_line(scratch, 2 * k)[place] = y_of(target, rows[place], k)
+                ordered_line(scratch, 2 * k + 1)[place] = weight_of(target, rows[place])
     elif target.criterion <= ENTROPY:
         for label in range(target.n_sums):
             scratch.classes[1][label] = 0
@@ -284,7 +293,8 @@ cdef bint branch_node(
     cdef Run run = runs[split.run], twin = runs[twin_of(runs, n_runs, split.run)]
     cdef const uint32_t* entries = growth.entries + run.start
     cdef int32_t* rows = growth.rows + node.start
-    cdef int64_t n = node.stop - node.start, n_sums = growth.target.n_sums, i, middle, new
+    cdef const Target* target = &growth.target
+    cdef int64_t n = node.stop - node.start, n_sums = target.n_sums, middle = 0, i, k, new
     node.gain, node.threshold, node.child = gain, split.threshold, child
     node.column, node.descending = run.column, run.descending
     node.last_row, node.next_row = entries[split.size - 1] >> ROW_SHIFT, -1
@@ -298,7 +308,9 @@ cdef bint branch_node(
         goes_right[rows[i]] = not run.descending
     for i in range(split.size):
         goes_right[entries[i] >> ROW_SHIFT] = run.descending
-    middle = node.start + divide_rows(rows, n, goes_right, scratch.spill)
+    for k in range(target.n_targets if target.criterion == ABSOLUTE_ERROR else 1):
+        rows = growth.rows + first_listed(growth.n_listed, target, node, k)
+        middle = node.start + divide_rows(rows, n, goes_right, scratch.spill)
     cdef Bud* left = &nodes[child]
     cdef Bud* right = &nodes[child + 1]
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
@@ -306,12 +318,14 @@ cdef bint branch_node(
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(growth.rows, &growth.target, &growth.limits, &nodes[new], sums + new * n_sums)
+        describe_node(
+            growth.rows, growth.n_listed, target, &growth.limits, &nodes[new], sums + new * n_sums
+        )
     cdef int64_t trend = trend_of(growth, run)
     cdef double both, border
     if trend:
-        both = value_of_node(&growth.target, left, sums + child * n_sums)
-        both += value_of_node(&growth.target, right, sums + (child + 1) * n_sums)
+        both = value_of_node(target, left, sums + child * n_sums)
+        both += value_of_node(target, right, sums + (child + 1) * n_sums)
         border = min(max(both / 2, node.lower), node.upper)
         nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
     cdef bint met_missing = run.has_missing and run.length < n

@@ -10,80 +10,107 @@ from fastml._ext.tree_scan cimport divergence, surprise, weight_of
 
 
 cdef inline void describe_node(
-    const int32_t* all_rows, const Target* target, const Limits* limits, Bud* node, double* sums
+    const int32_t* all_rows,
+    int64_t n_listed,
+    const Target* target,
+    const Limits* limits,
+    Bud* node,
+    double* sums,
 ) noexcept nogil:
-    cdef const int32_t* rows = all_rows + node.start
-    cdef int64_t n = node.stop - node.start, k
-    cdef bint mixed, roomy
+    cdef const int32_t* rows
+    cdef int64_t n = node.stop - node.start, width = target.n_sums // target.n_targets, k
+    cdef bint mixed = False, roomy
     for k in range(target.n_sums):
         sums[k] = 0
+    node.loss, node.child, node.gain = 0, 0, 0
     if target.criterion <= ENTROPY:
-        mixed = describe_classes(rows, n, target, node, sums)
-    elif target.criterion == ABSOLUTE_ERROR:
-        mixed = describe_median(rows, n, target, node, sums)
-    else:
-        mixed = describe_mean(rows, n, target, node, sums)
-    node.child, node.gain = 0, 0
+        weigh_classes(all_rows + node.start, n, target, sums)
+    for k in range(target.n_targets):
+        rows = all_rows + first_listed(n_listed, target, node, k)
+        if target.criterion <= ENTROPY:
+            mixed |= describe_classes(target, width, node, sums + k * width)
+        elif target.criterion == ABSOLUTE_ERROR:
+            mixed |= describe_median(rows, n, target, k, node, sums + k * width)
+        else:
+            mixed |= describe_mean(rows, n, target, k, node, sums + k * width)
     roomy = n >= limits.min_split and node.weight >= 2 * limits.min_weight
     node.open = mixed and roomy and node.depth < limits.max_depth
 
 
-cdef inline bint describe_classes(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+cdef inline int64_t first_listed(
+    int64_t n_listed, const Target* target, const Bud* node, int64_t k
 ) noexcept nogil:
-    cdef int64_t seconds = 0, n_present = 0, i, k
-    cdef double weight = 0, loss = 0
+    if target.criterion != ABSOLUTE_ERROR:
+        return node.start
+    return node.start + k * (n_listed // target.n_targets)
+
+
+cdef inline double y_of(const Target* target, int64_t row, int64_t k) noexcept nogil:
+    return target.y[row * target.n_targets + k]
+
+
+cdef inline void weigh_classes(
+    const int32_t* rows, int64_t n, const Target* target, double* sums
+) noexcept nogil:
+    cdef int64_t seconds = 0, i, k
     if target.flagged:
         for i in range(n):
             seconds += target.labels[rows[i]]
         sums[0], sums[1] = n - seconds, seconds
     else:
-        for i in range(n):
-            sums[target.labels[rows[i]]] += weight_of(target, rows[i])
-    for k in range(target.n_sums):
+        for k in range(target.n_targets):
+            for i in range(n):
+                sums[target.labels[rows[i] * target.n_targets + k]] += weight_of(target, rows[i])
+
+
+cdef inline bint describe_classes(
+    const Target* target, int64_t n_classes, Bud* node, const double* sums
+) noexcept nogil:
+    cdef int64_t n_present = 0, k
+    cdef double weight = 0, loss = 0
+    for k in range(n_classes):
         weight += sums[k]
-    for k in range(target.n_sums):
+    for k in range(n_classes):
         if sums[k] > 0:
             n_present += 1
             if target.criterion == ENTROPY:
                 loss += surprise(sums[k], weight)
             else:
                 loss += sums[k] * ((weight - sums[k]) / weight)
-    node.weight, node.loss = weight, loss
+    node.weight, node.loss = weight, node.loss + loss
     return n_present > 1
 
 
 cdef inline bint describe_mean(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+    const int32_t* rows, int64_t n, const Target* target, int64_t k, Bud* node, double* sums
 ) noexcept nogil:
-    cdef double first = target.y[rows[0]], weight = 0, excess = 0, loss = 0
+    cdef double first = y_of(target, rows[0], k), weight = 0, excess = 0, loss = 0
     cdef double y, added, centre, shift, error
     cdef int64_t positives = 0, i
     cdef bint mixed = False, poisson = target.criterion == POISSON
     for i in range(n):
-        y, added = target.y[rows[i]], weight_of(target, rows[i])
+        y, added = y_of(target, rows[i], k), weight_of(target, rows[i])
         weight += added
         excess += added * (y - first)
         positives += y > 0
         mixed |= y != first
     centre, excess = first + excess / weight, 0
     for i in range(n):
-        excess += weight_of(target, rows[i]) * (target.y[rows[i]] - centre)
+        excess += weight_of(target, rows[i]) * (y_of(target, rows[i], k) - centre)
     shift = excess / weight
     for i in range(n):
-        error = target.y[rows[i]] - centre - shift
+        error = y_of(target, rows[i], k) - centre - shift
         loss += weight_of(target, rows[i]) * (
             divergence(centre + shift, error) if poisson else error * error
         )
     sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = centre, shift, positives
-    node.weight, node.loss = weight, loss
+    node.weight, node.loss = weight, node.loss + loss
     return mixed
 
 
 cdef inline bint describe_median(
-    const int32_t* rows, int64_t n, const Target* target, Bud* node, double* sums
+    const int32_t* rows, int64_t n, const Target* target, int64_t k, Bud* node, double* sums
 ) noexcept nogil:
-    cdef const double* y = target.y
     cdef double weight = 0, loss = 0, reached = weight_of(target, rows[0]), low, high
     cdef int64_t place = 0, i
     for i in range(n):
@@ -91,13 +118,13 @@ cdef inline bint describe_median(
     while 2 * reached < weight * (1 - TIE):
         place += 1
         reached += weight_of(target, rows[place])
-    low = y[rows[place]]
-    high = y[rows[place + 1]] if 2 * reached <= weight * (1 + TIE) else low
+    low = y_of(target, rows[place], k)
+    high = y_of(target, rows[place + 1], k) if 2 * reached <= weight * (1 + TIE) else low
     for i in range(n):
-        loss += weight_of(target, rows[i]) * fabs(y[rows[i]] - low)
+        loss += weight_of(target, rows[i]) * fabs(y_of(target, rows[i], k) - low)
     sums[<int>CENTRE], sums[<int>SHIFT] = low, (high - low) / 2
-    node.weight, node.loss = weight, loss
-    return y[rows[0]] != y[rows[n - 1]]
+    node.weight, node.loss = weight, node.loss + loss
+    return y_of(target, rows[0], k) != y_of(target, rows[n - 1], k)
 
 
 cdef inline double value_of_node(

@@ -18,7 +18,7 @@ cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
 
 cdef enum:
-    CENTRE, SHIFT, POSITIVES
+    CENTRE, SHIFT, POSITIVES, REAL_SUMS
 
 cdef extern from *:
     const double TIE "1e-12"
@@ -48,7 +48,7 @@ cdef struct Node:
 cdef struct Target:
     int criterion
     bint flagged
-    int64_t n_sums
+    int64_t n_targets, n_sums
     const int32_t* labels
     const double* y
     const double* weights
@@ -70,6 +70,7 @@ cdef struct Values:
 cdef struct Growth:
     uint32_t* entries
     int32_t* rows
+    int64_t n_listed
     Target target
     Limits limits
     Values values
@@ -96,7 +97,9 @@ cdef struct Scratch:
     double* class_sums[4]
     int32_t* places
     int32_t* links[3]
-    double* ordered[6]
+    double* ordered
+    double* peeled[4]
+    int64_t places_width, ordered_width
 
 
 cdef inline void* address(object array) except? NULL:
@@ -109,10 +112,11 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, flagged, labels, y, weights, table, steps, small_labels = target
+    criterion, flagged, labels, y, weights, table, steps, small_labels, row_shape = target
     return Target(
         criterion,
         flagged,
+        row_shape[0] if row_shape else 1,
         n_sums,
         <int32_t*>address(labels),
         <double*>address(y),
@@ -133,7 +137,7 @@ cdef inline Limits as_limits(object limits):
 cdef inline Growth as_growth(object growth, int64_t n_sums):
     cdef Growth read
     read.entries, read.rows = <uint32_t*>address(growth.entries), <int32_t*>address(growth.rows)
-    read.target = as_target(growth.target, n_sums)
+    read.n_listed, read.target = len(growth.rows), as_target(growth.target, n_sums)
     read.limits = as_limits(growth.limits)
     read.values.data = <double*>address(growth.values.data)
     read.values.indices = <int32_t*>address(growth.values.indices)
@@ -166,14 +170,14 @@ cdef inline Scratch as_scratch(object given):
     scratch.goes_right = <uint8_t*>address(given.goes_right)
     scratch.spill = <uint32_t*>address(given.spill)
     scratch.drawn = <int32_t*>address(given.drawn)
-    scratch.places = <int32_t*>address(given.places)
+    scratch.places, scratch.places_width = <int32_t*>address(given.places), given.places.shape[1]
+    scratch.ordered, scratch.ordered_width = <double*>address(given.ordered), given.ordered.shape[1]
     for line in range(3):
         scratch.classes[line] = <int32_t*>address(given.classes[line])
         scratch.links[line] = <int32_t*>address(given.links[line])
     for line in range(4):
         scratch.class_sums[line] = <double*>address(given.class_sums[line])
-    for line in range(6):
-        scratch.ordered[line] = <double*>address(given.ordered[line])
+        scratch.peeled[line] = <double*>address(given.peeled[line])
     return scratch
 
 

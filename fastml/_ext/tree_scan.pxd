@@ -1,13 +1,13 @@
 # The best prefix of one run, for each criterion. See _kernels/tree_scan.py.
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport NAN, fabs, isnan, log1p, log2
+from libc.math cimport INFINITY, NAN, fabs, isnan, log1p, log2
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
 from fastml._ext.tree_layout cimport (
-    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, ROW_SHIFT, SECOND_CLASS, SHIFT, Bud, Scratch,
-    Target, lanes_with, load_words,
+    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT, Bud,
+    Scratch, Target, lanes_with, load_words,
 )
 
 cdef enum:
@@ -157,6 +157,7 @@ cdef inline Window scan_class_weights(
     const double* sums,
     int64_t n_present,
     const Target* target,
+    int64_t n_targets,
     Scratch* scratch,
 ) noexcept nogil:
     cdef const int32_t* present = scratch.classes[0]
@@ -173,18 +174,20 @@ cdef inline Window scan_class_weights(
         c = present[k]
         inside[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
-    rounding = 4 * DBL_EPSILON * (window.length + n_present) * whole
+    rounding = 4 * DBL_EPSILON * (window.length * n_targets + n_present) * whole
     for i in range(window.longest):
         row = window.entries[i] >> ROW_SHIFT
-        label, added = target.labels[row], weight_of(target, row)
-        scaled = scales[label] * added
-        square += scaled * (2 * inside[label] + added)
-        cross += scaled * sums[label]
-        inside[label] += added
+        added = weight_of(target, row)
+        for k in range(n_targets):
+            label = target.labels[row * n_targets + k]
+            scaled = scales[label] * added
+            square += scaled * (2 * inside[label] + added)
+            cross += scaled * sums[label]
+            inside[label] += added
+            if entropy and not stale[label]:
+                stale[label], changed[n_changed] = 1, label
+                n_changed += 1
         weight += added
-        if entropy and not stale[label]:
-            stale[label], changed[n_changed] = 1, label
-            n_changed += 1
         share, rest = weight * inverse, node.weight - weight
         if square + share * (share * whole - 2 * cross) + rounding < window.bar * share * rest:
             continue
@@ -200,7 +203,7 @@ cdef inline Window scan_class_weights(
                     term = information(inside[c], sums[c])
                     all_terms += term - terms[c]
                     stale[c], terms[c] = 0, term
-                gain, n_changed = information(weight, node.weight) - all_terms, 0
+                gain, n_changed = n_targets * information(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = present[k]
@@ -211,34 +214,71 @@ cdef inline Window scan_class_weights(
 
 
 cdef inline Window scan_means(
-    Window window, const Bud* node, const double* sums, const Target* target
+    Window window,
+    const Bud* node,
+    const double* sums,
+    const Target* target,
+    int64_t n_targets,
+    Scratch* scratch,
 ) noexcept nogil:
     cdef bint poisson = target.criterion == POISSON
-    cdef double centre = sums[CENTRE], shift = sums[SHIFT], inverse = 1 / node.weight
-    cdef double mean = centre + shift, unit = mean if poisson else 1.0
-    cdef double weight = 0, excess = 0, y, added, rest, spread, gain
-    cdef int64_t positives = 0, i, row
+    cdef double* excess = scratch.class_sums[0]
+    cdef double* positives = scratch.class_sums[1]
+    cdef double* scales = scratch.class_sums[2]
+    cdef double weight = 0, inverse = 1 / node.weight
+    cdef double y, added, so_far, square, rest, spread, mean, gain
+    cdef int64_t i, k, row, own
+    for k in range(n_targets):
+        excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
     for i in range(window.longest):
         row = window.entries[i] >> ROW_SHIFT
-        y, added = target.y[row], weight_of(target, row)
-        excess += added * (y - centre - shift)
+        added, square = weight_of(target, row), 0
+        for k in range(n_targets):
+            y, own = target.y[row * n_targets + k], REAL_SUMS * k
+            so_far = excess[k] + added * (y - sums[own + CENTRE] - sums[own + SHIFT])
+            square += scales[k] * so_far * so_far
+            if poisson:
+                positives[k] += y > 0
+            excess[k] = so_far
         weight += added
-        positives += y > 0
         rest = node.weight - weight
         spread = weight * inverse * rest
-        if excess * excess < window.bar * unit * spread:
+        if square < window.bar * spread:
             continue
         if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            mean = mean_of(sums, 0)
             if window.trend and against(
-                mean + excess / weight, mean - excess / rest, &window, node
+                mean + excess[0] / weight, mean - excess[0] / rest, &window, node
             ):
                 continue
-            if not poisson:
-                offer(&window, quotient(excess * excess, spread), i + 1)
-            elif 0 < positives < sums[<int>POSITIVES]:
-                gain = divergence(mean * weight, excess) + divergence(mean * rest, -excess)
-                offer(&window, gain, i + 1)
+            if poisson:
+                gain = poisson_gain(weight, rest, sums, n_targets, excess, positives)
+            else:
+                gain = quotient(square, spread)
+            offer(&window, gain, i + 1)
     return window
+
+
+cdef inline double poisson_gain(
+    double weight,
+    double rest,
+    const double* sums,
+    int64_t n_targets,
+    const double* excess,
+    const double* positives,
+) noexcept nogil:
+    cdef double gain = 0, mean
+    cdef int64_t k
+    for k in range(n_targets):
+        if not 0 < positives[k] < sums[REAL_SUMS * k + POSITIVES]:
+            return -INFINITY
+        mean = mean_of(sums, k)
+        gain += divergence(mean * weight, excess[k]) + divergence(mean * rest, -excess[k])
+    return gain
+
+
+cdef inline double mean_of(const double* sums, int64_t k) noexcept nogil:
+    return sums[REAL_SUMS * k + CENTRE] + sums[REAL_SUMS * k + SHIFT]
 
 
 cdef inline bint heavy_enough(double weight, double rest, const Window* window) noexcept nogil:

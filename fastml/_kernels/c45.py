@@ -69,8 +69,8 @@ def measure_thresholds(
     Each side must hold `side_share` of the known weight. Zero also lifts the penalty on the gain.
     """
     penalise = side_share > 0
-    n, total, nothing = len(cases.rows), cases.weights.sum(), np.empty(0)
-    target = Target(ENTROPY, False, cases.labels, nothing, cases.weights, nothing, nothing, nothing)
+    n, total, none = len(cases.rows), cases.weights.sum(), np.empty(0)
+    target = Target(ENTROPY, False, cases.labels, none, cases.weights, none, none, none, ())
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
     classes, class_sums = np.empty((2, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):

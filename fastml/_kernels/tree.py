@@ -1,6 +1,7 @@
 """The steps that split one node of a CART tree, and the loop that grows a small subtree whole.
 
-`nodes` are BUD records. `sums` has a line for each: its class weights, or its CENTRE and so on.
+`nodes` are BUD records. `sums` has a line for each: its class weights, or its CENTRE and so on,
+for one target after another.
 A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
 Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
 of that step. For the same reason a constant argument is made `wide`, or it would get its own.
@@ -13,7 +14,7 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
-from fastml._kernels.tree_describe import describe_node, value_of_node
+from fastml._kernels.tree_describe import describe_node, first_listed, value_of_node, y_of
 from fastml._kernels.tree_draw import (
     LEFT_SEED,
     RIGHT_SEED,
@@ -28,6 +29,7 @@ from fastml._kernels.tree_partition import divide_runs
 from fastml._kernels.tree_scan import (
     BITS_PER_NAT,
     Window,
+    count_targets,
     row_at,
     scan_class_counts,
     scan_class_weights,
@@ -206,7 +208,7 @@ def _search(
 ) -> Split:
     """Of tied splits, the first column drawn wins, and within it the lowest threshold."""
     entries, target, limits = growth.entries, growth.target, growth.limits
-    n_present = _prepare(growth.rows[node.start : node.stop], node, sums, target, scratch)
+    n_present = _prepare(growth.rows, node, sums, target, scratch)
     tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
     for index in drawn:
@@ -223,9 +225,9 @@ def _search(
         trend = _trend(growth, run) * (1 - 2 * run.descending)
         window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
         if target.criterion == ABSOLUTE_ERROR:
-            gain, size = scan_medians(entries, window, node, scratch)
+            gain, size = scan_medians(entries, window, node, count_targets(target), scratch)
         elif target.criterion > ENTROPY:
-            gain, size = scan_means(entries, window, node, sums, target)
+            gain, size = scan_means(entries, window, node, sums, target, scratch)
         elif target.flagged and not trend:
             gain, size = scan_two_classes(entries, window, node, sums, target)
         elif len(target.steps):
@@ -249,11 +251,13 @@ def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scrat
     """Lay out what all scans of a node share. Returns how many classes it holds."""
     n_present = 0
     if target.criterion == ABSOLUTE_ERROR:
-        for place in range(len(rows)):
-            row = wide(item(rows, place))
-            scratch.places[row] = place
-            scratch.ordered[0, place] = target.y[row]
-            scratch.ordered[1, place] = weight_of(target.weights, row)
+        for k in range(count_targets(target)):
+            own = rows[first_listed(rows, target, node, k) :]
+            for place in range(node.stop - node.start):
+                row = wide(item(own, place))
+                scratch.places[k, row] = place
+                scratch.ordered[2 * k, place] = y_of(target, own, place, k)
+                scratch.ordered[2 * k + 1, place] = weight_of(target.weights, row)
     elif target.criterion <= ENTROPY:
         for label, weight in enumerate(sums):
             scratch.classes[1, label] = 0
@@ -296,18 +300,22 @@ def _branch(
         goes_right[np.uint32(row)] = not run.descending
     for i in range(run.start, run.start + size):
         goes_right[row_at(entries, i)] = run.descending
-    middle = node.start + _divide_rows(rows, goes_right, scratch.spill)
+    middle, target = 0, growth.target
+    for k in range(count_targets(target) if target.criterion == ABSOLUTE_ERROR else 1):
+        first = first_listed(growth.rows, target, node, k)
+        listed = growth.rows[first : first + len(rows)]
+        middle = node.start + _divide_rows(listed, goes_right, scratch.spill)
     left, right = nodes[child], nodes[child + 1]
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(growth.rows, growth.target, growth.limits, nodes[new], sums[new])
+        describe_node(growth.rows, target, growth.limits, nodes[new], sums[new])
     trend = _trend(growth, run)
     if trend != 0:  # no leaf of one child may pass a leaf of the other
-        both = value_of_node(growth.target, left, sums[child])
-        both += value_of_node(growth.target, right, sums[child + 1])
+        both = value_of_node(target, left, sums[child])
+        both += value_of_node(target, right, sums[child + 1])
         border = min(max(both / 2, node.lower), node.upper)
         nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
     met_missing = run.has_missing and run.length < len(rows)

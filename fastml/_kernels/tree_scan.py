@@ -3,6 +3,7 @@
 Every scan tries the prefixes of `shortest` to `longest` rows that end between two values, and
 returns the greatest gain above `bar` with its prefix's length, or a length of zero. After each
 find the bar moves to that gain plus `margin`, whose sign decides which of two tied prefixes wins.
+The gains of several targets add up.
 """
 
 import math
@@ -18,6 +19,7 @@ from fastml._layouts.tree import (
     NEW_VALUE,
     POISSON,
     POSITIVES,
+    REAL_SUMS,
     ROW_SHIFT,
     SECOND_CLASS,
     SHIFT,
@@ -57,6 +59,11 @@ def row_at(entries: Array, index: int) -> Any:
 @inline
 def weight_of(weights: Array, row: int) -> Any:
     return item(weights, row) if len(weights) else 1.0
+
+
+@inline
+def count_targets(target: Target) -> int:
+    return (target.row_shape + (1,))[0]
 
 
 @inline
@@ -200,31 +207,33 @@ def scan_class_weights(
     target: Target,
     scratch: Any,
 ) -> tuple[float, int]:
-    """Any weights and classes. A running chi-square screens the prefixes, and the few that pass
-    are measured afresh: it equals the Gini gain, and it bounds the information gain from above.
+    """Any weights, classes and targets. A running chi-square screens the prefixes, and the few that
+    pass are measured afresh: it equals the Gini gain, and bounds the information gain from above.
     """
     present, lines = scratch.classes[0, :n_present], scratch.class_sums
     inside, scales, stale, terms = lines[0], lines[1], lines[2], lines[3]
-    whole = 0.0
+    whole, n_targets = 0.0, count_targets(target)
     for k in range(n_present):
         c = np.uint32(present[k])
         inside[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
-    rounding = 4 * EPSILON * (window.length + n_present) * whole
+    rounding = 4 * EPSILON * (window.length * n_targets + n_present) * whole
     bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
     weight = square = cross = all_terms = 0.0
     entropy, changed, n_changed = target.criterion == ENTROPY, scratch.classes[1], 0
     for i in range(window.longest):
         row = row_at(entries, window.start + i)
-        label, added = np.uint32(item(target.labels, row)), weight_of(target.weights, row)
-        scaled = scales[label] * added
-        square += scaled * (2 * inside[label] + added)
-        cross += scaled * sums[label]
-        inside[label] += added
+        added = weight_of(target.weights, row)
+        for k in range(n_targets):
+            label = np.uint32(item(target.labels, row * n_targets + k))
+            scaled = scales[label] * added
+            square += scaled * (2 * inside[label] + added)
+            cross += scaled * sums[label]
+            inside[label] += added
+            if entropy and not stale[label]:
+                stale[label], changed[n_changed] = 1, label
+                n_changed += 1
         weight += added
-        if entropy and not stale[label]:
-            stale[label], changed[n_changed] = 1, label
-            n_changed += 1
         share, rest = weight * inverse, node.weight - weight
         if square + share * (share * whole - 2 * cross) + rounding < bar * share * rest:
             continue
@@ -240,7 +249,7 @@ def scan_class_weights(
                     term = information(inside[c], sums[c])
                     all_terms += term - terms[c]
                     stale[c], terms[c] = 0, term
-                gain, n_changed = information(weight, node.weight) - all_terms, 0
+                gain, n_changed = n_targets * information(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = np.uint32(present[k])
@@ -253,37 +262,61 @@ def scan_class_weights(
 
 @inline
 def scan_means(
-    entries: Array, window: Window, node: Any, sums: Array, target: Target
+    entries: Array, window: Window, node: Any, sums: Array, target: Target, scratch: Scratch
 ) -> tuple[float, int]:
     """Squared error, or the Poisson deviance, whose gain is at most the former's over the mean."""
-    poisson = target.criterion == POISSON
-    centre, shift, inverse = sums[CENTRE], sums[SHIFT], 1 / node.weight
-    mean = centre + shift
-    unit = mean if poisson else 1.0
-    bar, best, best_size, positives = window.bar, 0.0, 0, 0
-    weight = excess = 0.0
+    poisson, n_targets, lines = (
+        target.criterion == POISSON,
+        count_targets(target),
+        scratch.class_sums,
+    )
+    excess, positives, scales = lines[0], lines[1], lines[2]
+    for k in range(n_targets):
+        excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
+    bar, best, best_size, weight, inverse = window.bar, 0.0, 0, 0.0, 1 / node.weight
     for i in range(window.longest):
         row = row_at(entries, window.start + i)
-        y, added = item(target.y, row), weight_of(target.weights, row)
-        excess += added * (y - centre - shift)
+        added, square = weight_of(target.weights, row), 0.0
+        for k in range(n_targets):
+            y, own = item(target.y, row * n_targets + k), REAL_SUMS * k
+            error = y - item(sums, own + CENTRE) - item(sums, own + SHIFT)
+            so_far = item(excess, k) + added * error
+            square += item(scales, k) * so_far * so_far
+            if poisson:
+                positives[k] += y > 0
+            excess[k] = so_far
         weight += added
-        positives += y > 0
         rest = node.weight - weight
         spread = weight * inverse * rest
-        if excess * excess < bar * unit * spread:
+        if square < bar * spread:
             continue
         if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
-            if window.trend and against(mean + excess / weight, mean - excess / rest, window, node):
+            mean, moved = mean_of(sums, wide(0)), item(excess, 0)
+            if window.trend and against(mean + moved / weight, mean - moved / rest, window, node):
                 continue
-            if not poisson:
-                gain = _quotient(excess * excess, spread)
-            elif 0 < positives < sums[POSITIVES]:  # no side may predict zero
-                gain = divergence(mean * weight, excess) + divergence(mean * rest, -excess)
+            if poisson:
+                gain = _poisson_gain(weight, rest, sums, excess, positives)
             else:
-                continue
+                gain = _quotient(square, spread)
             if gain > bar:
                 bar, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
+
+
+@inline
+def _poisson_gain(weight: float, rest: float, sums: Array, excess: Array, positives: Array) -> Any:
+    gain = 0.0
+    for k in range(len(sums) // REAL_SUMS):
+        if not 0 < item(positives, k) < item(sums, REAL_SUMS * k + POSITIVES):
+            return -np.inf  # no side may predict zero
+        mean, moved = mean_of(sums, k), item(excess, k)
+        gain += divergence(mean * weight, moved) + divergence(mean * rest, -moved)
+    return gain
+
+
+@inline
+def mean_of(sums: Array, k: int) -> Any:
+    return item(sums, REAL_SUMS * k + CENTRE) + item(sums, REAL_SUMS * k + SHIFT)
 
 
 @inline

@@ -28,8 +28,8 @@ PADDING = 64  # spare entries at the end, for vectors to read
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
 PACKED_CLASSES = 16  # whose counts in a stretch of rows fit the bytes of two words
-# A regression node's sums. It predicts CENTRE + SHIFT, kept apart so that no offset cancels.
-CENTRE, SHIFT, POSITIVES = range(3)
+# A node's sums for a real target. It predicts CENTRE + SHIFT, kept apart so that no offset cancels.
+CENTRE, SHIFT, POSITIVES, REAL_SUMS = range(4)
 # Gains closer than this share of the node's loss tie, so that rounding does not pick the split.
 TIE = 1e-12
 
@@ -68,7 +68,7 @@ BUD = np.dtype(
     [
         ("seed", "u8"),  # follows from the path to it, so the order of growth changes nothing
         ("weight", "f8"),
-        ("loss", "f8"),  # weight times impurity
+        ("loss", "f8"),  # weight times impurity, summed over the targets
         ("gain", "f8"),  # the loss that its split removes
         ("threshold", "f8"),  # NaN unless it was drawn at random
         ("lower", "f8"),  # the bounds that monotonic constraints put on its value
@@ -105,7 +105,11 @@ LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
 
 
 class Target(NamedTuple):
-    """What is predicted. Arrays that the criterion has no use for are empty."""
+    """What is predicted. Arrays that the criterion has no use for are empty.
+
+    `labels` and `y` hold all targets of one row, and then those of the next. A node has equally
+    many sums for each target, and a label is the place of its class among all of these.
+    """
 
     criterion: int
     flagged: bool  # entries carry SECOND_CLASS: there are two classes, and no weights
@@ -115,6 +119,7 @@ class Target(NamedTuple):
     table: Array  # n log2 n, for unweighted entropy
     steps: Array  # the table's differences, for more than two classes
     small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
+    row_shape: tuple[int, ...]  # of y. It is () for one target, which so compiles without loops
 
 
 class Limits(NamedTuple):
@@ -140,7 +145,7 @@ class Growth(NamedTuple):
     """One tree's problem. Splitting a node permutes its part of `entries` and of `rows`."""
 
     entries: Array
-    rows: Array  # int32; ordered by y within each node for the absolute error
+    rows: Array  # int32. The absolute error lists them once for each target, each node in its order
     target: Target
     limits: Limits
     values: Values
@@ -172,9 +177,10 @@ class Scratch(NamedTuple):
     goes_right: Array  # uint8, for each row of X, and a word more
     spill: Array  # uint32, for each row of the node, and padding
     drawn: Array  # int32, two for each run
-    classes: Array  # int32, three lines of one for each class
-    class_sums: Array  # float64, four lines of one for each class
-    # These three serve the absolute error alone.
-    places: Array  # int32, for each row of X
+    classes: Array  # int32, three lines of one for each of a node's sums
+    class_sums: Array  # float64, four such lines
+    # These four serve the absolute error alone.
+    places: Array  # int32, a line for each target of one for each row of X
     links: Array  # int32, three lines of one for each row of the node, and one more
-    ordered: Array  # float64, six lines of one for each row of the node
+    ordered: Array  # float64, two lines for each target of one for each row of the node
+    peeled: Array  # float64, four such lines

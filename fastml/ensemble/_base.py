@@ -1,5 +1,6 @@
 """What the two forests share."""
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -17,7 +18,8 @@ from fastml.solvers.forest_apply import forest_leaves, forest_values, out_of_bag
 from fastml.solvers.forest_bags import Bagging
 from fastml.solvers.tree import Tree
 from fastml.solvers.tree_apply import decision_paths
-from fastml.tree._labels import row_weights, single_target
+from fastml.solvers.tree_rules import one_for_each_row
+from fastml.tree._labels import row_weights, targets
 from fastml.tree._model import TreeModel, as_configured
 from fastml.tree._state import check_columns_and_classes
 
@@ -27,6 +29,7 @@ class Forest(ForestOverrides, TreeModel):
 
     _tree_class: ClassVar[Any]
     _oob_attribute: ClassVar[str]
+    _warns_of_one_column = True
     estimators_: list[Any]
     _fits: list[dict[str, Any]]  # for each call of `fit` that added trees: their seeds and bagging
 
@@ -51,7 +54,7 @@ class Forest(ForestOverrides, TreeModel):
         ----------
         X : array or sparse matrix of shape (n_samples, n_features)
             In dense input, NaN is a missing value.
-        y : array of shape (n_samples,)
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array of shape (n_samples,), optional
             Each row's chance to be drawn; without `bootstrap`, its weight in every tree.
         """
@@ -61,13 +64,12 @@ class Forest(ForestOverrides, TreeModel):
         warm = _checks.boolean("warm_start", self.warm_start) and "estimators_" in vars(self)
         with threads_for(self.n_jobs):
             if warm:
-                X = self._new_rows(X)
-                y = single_target(self, y, X.shape[0])
+                X, y = self._more_rows(X, y)
             else:
                 (X, y), self.estimators_, self._fits = self._training_rows(X, y), [], []
-            weights = row_weights(sample_weight, len(y))
+            weights = row_weights(sample_weight, X.shape[0])
             y, chances = self._target(y, weights)
-            self.n_outputs_ = 1
+            self.n_outputs_ = math.prod(y.shape[1:])
             self._add_trees(X, y, chances, may_add_none=scored and "oob_score_" not in vars(self))
             for stale in "oob_score_", self._oob_attribute:
                 self.__dict__.pop(stale, None)
@@ -116,6 +118,14 @@ class Forest(ForestOverrides, TreeModel):
         for tree in self.estimators_:
             total += tree.feature_importances_
         return total / (total.sum() or 1)
+
+    def _more_rows(self, X: Matrix, y: Any) -> tuple[Any, Array]:
+        """The input of a warm start."""
+        X = self._new_rows(X)
+        y = one_for_each_row(targets(self, y, warn=True), X.shape[0])
+        if math.prod(y.shape[1:]) != self.n_outputs_:
+            raise ValueError(f"A warm start needs {self.n_outputs_} target(s); y is {y.shape}.")
+        return X, y
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         """y and the weights as the solver takes them."""
@@ -173,7 +183,7 @@ class Forest(ForestOverrides, TreeModel):
         if any(fit["bagging"]["n_rows"] != len(y) for fit in self._fits):
             raise ValueError("An out-of-bag score needs the same rows in every warm start.")
         values = out_of_bag_values(self._trees(), self._counts(), X)
-        unseen = ~np.isnan(values[:, 0])
+        unseen = ~np.isnan(values.reshape(len(y), -1)[:, 0])
         if not unseen.all():
             warn(
                 f"Every tree drew {np.sum(~unseen)} of the rows, so those do not have OOB scores: "
@@ -203,11 +213,11 @@ class Forest(ForestOverrides, TreeModel):
         """Each tree has checked its own nodes."""
         if {type(tree) for tree in self.estimators_} != {self._tree_class}:
             raise TypeError(f"estimators_ must be a list of {self._tree_class.__name__}.")
-        width = self._n_values()
+        shape = self._value_shape()
         for tree in self._trees():
             check_columns_and_classes(self, tree.n_features)
-            if tree.value.shape[1] != width:
-                raise ValueError("its trees do not have its classes.")
+            if tree.value.shape[1:] != shape:
+                raise ValueError("its trees do not have its targets and classes.")
         for fit in self._fits:
             n_rows, weights, n_draws = Bagging(**fit["bagging"])
             _checks.integer("a seed", fit["seeds"].min(), 0)
@@ -216,5 +226,7 @@ class Forest(ForestOverrides, TreeModel):
         if vars(self).keys() & {"oob_score_", self._oob_attribute}:
             estimates = getattr(self, self._oob_attribute)
             whole = "oob_score_" in vars(self) and not np.isinf(estimates).any()
-            if not whole or estimates.size != self._fits[-1]["bagging"]["n_rows"] * width:
+            if not whole or estimates.size != self._fits[-1]["bagging"]["n_rows"] * math.prod(
+                shape
+            ):
                 raise ValueError("its out-of-bag results are not whole.")

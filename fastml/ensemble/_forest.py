@@ -7,16 +7,33 @@ from typing import Any
 
 import numpy as np
 import sklearn.ensemble
-from sklearn.metrics import accuracy_score, r2_score
+from sklearn.metrics import r2_score
 
 from fastml._typing import Array, Matrix, Seed
 from fastml.ensemble._base import Forest
 from fastml.solvers.tree import Tree
-from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, weighted
+from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._labels import class_factors, numbered_classes
+from fastml.tree._labels import (
+    Classes,
+    by_target,
+    class_weighted,
+    likeliest,
+    logarithms,
+    numbered_targets,
+)
 
 Metric = Callable[[Array, Array], float]
+
+
+def _same(a: Classes, b: Classes) -> bool:
+    return all(map(np.array_equal, a, b)) if isinstance(a, list) else np.array_equal(a, b)
+
+
+def _accuracy(labels: Array, predicted: Array, sample_weight: Array | None) -> float:
+    """A row counts as right if all of its targets are."""
+    right = (labels == predicted).reshape(len(labels), -1).all(axis=1)
+    return float(np.average(right, weights=sample_weight))
 
 
 class RandomForestClassifier(Forest, sklearn.ensemble.RandomForestClassifier):
@@ -45,9 +62,10 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
         Show a bar of the finished trees.
     warm_start : bool, default=False
         Keep the trees of the last fit, and add more up to `n_estimators`.
-    class_weight : dict, "balanced" or "balanced_subsample", optional
+    class_weight : dict, list of dicts, "balanced" or "balanced_subsample", optional
         Multiplies the rows' weights. "balanced" gives each class the same total weight, and
-        "balanced_subsample" does so within each tree's sample, after it is drawn.
+        "balanced_subsample" does so within each tree's sample, after it is drawn. Several targets
+        take a dict each, and their factors multiply.
     max_samples : int or float, optional
         The draws for each tree; a float is a share of the total weight. None is one draw for each
         row that has weight.
@@ -59,10 +77,11 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
     estimators_samples_ : list of ndarray
     classes_ : ndarray of shape (n_classes,)
     n_classes_ : int
+        With several targets, these two are lists.
     feature_importances_ : ndarray of shape (n_features,)
     oob_score_ : float
     oob_decision_function_ : ndarray of shape (n_samples, n_classes)
-        With `oob_score`. NaN for a row that every tree drew.
+        With `oob_score`. NaN for a row that every tree drew. Several targets add a last axis.
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
@@ -75,9 +94,9 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
     ['b']
     """
 
-    classes_: Array
+    classes_: Any
     _criteria, _tree_class = CLASS_CRITERIA, DecisionTreeClassifier
-    _oob_attribute, _metric = "oob_decision_function_", staticmethod(accuracy_score)
+    _oob_attribute, _metric = "oob_decision_function_", staticmethod(_accuracy)
 
     def __init__(
         self,
@@ -124,39 +143,40 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
 
     def predict(self, X: Matrix) -> Array:
         """Return the class of the greatest mean share in each row's leaves."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
+        shares = self._values(X)
+        return likeliest(self.classes_, shares)
 
-    def predict_proba(self, X: Matrix) -> Array:
-        """Return the mean shares of `classes_` in each row's leaves."""
-        return self._values(X)
+    def predict_proba(self, X: Matrix) -> Any:
+        """Return the mean shares of `classes_` in each row's leaves; a list, if y had columns."""
+        shares = self._values(X)
+        return by_target(self.classes_, shares)
 
-    def predict_log_proba(self, X: Matrix) -> Array:
+    def predict_log_proba(self, X: Matrix) -> Any:
         """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        return logarithms(self.predict_proba(X))
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        classes, labels = numbered_classes(y)
-        if self.estimators_ and not np.array_equal(classes, self.classes_):
+        classes, labels = numbered_targets(y)
+        if self.estimators_ and not _same(classes, self.classes_):
             raise ValueError(f"A warm start needs the classes {self.classes_}; y has {classes}.")
-        self.classes_, self.n_classes_ = classes, len(classes)
+        self.classes_ = classes
+        self.n_classes_: Any = list(map(len, classes)) if y.ndim == 2 else len(classes)
         if self._balances_bags():
             return labels, weights
-        factors = class_factors(self.class_weight, classes, labels, weights)
-        return labels, weighted(weights, factors, labels)
+        return labels, class_weighted(self.class_weight, classes, y, labels, weights)
 
     def _balances_bags(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
     def _member(self, tree: Tree, **options: Any) -> Any:
         member = super()._member(tree, **options)
-        member.classes_, member.n_classes_ = np.arange(float(self.n_classes_)), self.n_classes_
+        places = [np.arange(float(count)) for count in np.ravel(self.n_classes_)]
+        member._name_classes(places if self.n_outputs_ > 1 else places[0])
         return member
 
     def _keep_out_of_bag(self, values: Array) -> Array:
-        self.oob_decision_function_ = values
-        return np.asarray(values.argmax(axis=1))
+        self.oob_decision_function_ = np.moveaxis(values, -1, 1)
+        return np.asarray(values.argmax(axis=-1))
 
 
 class RandomForestRegressor(Forest, sklearn.ensemble.RandomForestRegressor):
@@ -182,7 +202,7 @@ ccp_alpha, max_samples, monotonic_cst
     estimators_samples_ : list of ndarray
     feature_importances_ : ndarray of shape (n_features,)
     oob_score_ : float
-    oob_prediction_ : ndarray of shape (n_samples,)
+    oob_prediction_ : ndarray of shape (n_samples,) or (n_samples, n_outputs)
         With `oob_score`. NaN for a row that every tree drew.
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
@@ -241,8 +261,8 @@ ccp_alpha, max_samples, monotonic_cst
 
     def predict(self, X: Matrix) -> Array:
         """Return the mean of the values of each row's leaves."""
-        return self._values(X).ravel()
+        return self._values(X)[..., 0]
 
     def _keep_out_of_bag(self, values: Array) -> Array:
-        self.oob_prediction_ = values.ravel()
+        self.oob_prediction_ = values[..., 0]
         return self.oob_prediction_

@@ -20,7 +20,9 @@ class Split(NamedTuple):
 
 
 def prefix_losses(y: Array, weights: Array, criterion: str) -> Array:
-    """Weight times impurity of the first row, of the first two, and so on."""
+    """Weight times impurity of the first row, of the first two, and so on; a mean over targets."""
+    if y.ndim == 2:
+        return np.asarray(np.mean([prefix_losses(own, weights, criterion) for own in y.T], axis=0))
     total = weights.cumsum()
     if criterion in ("gini", "entropy"):
         classes = (weights[:, None] * (y[:, None] == np.unique(y))).cumsum(axis=0)

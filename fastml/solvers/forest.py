@@ -25,10 +25,9 @@ from fastml.solvers.tree_rules import (
     CLASS_CRITERIA,
     NOTHING,
     Rules,
-    balancing_factors,
+    balanced,
     checked_rules,
     checked_target,
-    weighted,
 )
 
 SEEDS = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
@@ -150,7 +149,7 @@ def _grow_here(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree
         return prune_tree(tree, plan.ccp_alpha)
 
     # A thread takes a whole tree. Where memory holds only one, all threads work within that.
-    fitting = min(spare_memory() / nursery.bytes_per_tree, len(seeds))
+    fitting = min(spare_memory() / nursery.bytes_per_tree(plan.y), len(seeds))
     at_once = max(int(fitting), 1) if plan.table.size >= LEAST_SHARED else 1
     return run_tasks(grow, seeds, at_once=at_once)
 
@@ -159,9 +158,7 @@ def _tree_weights(plan: _Plan, generator: np.random.RandomState) -> Array | None
     weights = plan.bagging.weights
     if plan.bagging.n_draws is not None:
         weights = plan.bagging.counts(generator).astype(np.float64)
-    if not plan.balanced_bags:
-        return weights
-    return weighted(weights, balancing_factors(plan.y, weights), plan.y)
+    return balanced(plan.y, weights) if plan.balanced_bags else weights
 
 
 def _quietly(steps: int = 1, **figures: float) -> None:

@@ -29,12 +29,15 @@ from fastml.solvers.tree_rules import (
     checked_rules,
     checked_target,
     present_rows,
+    sums_per_target,
+    target_count,
     working_limits,
     working_target,
 )
 from fastml.solvers.tree_wide import WideGrower, fetches, index_runs
 
 GROWING_BYTES = 500  # for each row: two nodes, in the forms that they pass through
+SUM_BYTES = 48  # the same for each of a node's sums
 COPIED = 1 << 23  # entries at a time, so that Ctrl-C need not wait
 RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
@@ -49,7 +52,8 @@ class Tree(NamedTuple):
         `feature`, `threshold`, `missing_go_to_left`, `impurity`, `n_node_samples` and
         `weighted_n_node_samples`. A row goes left if its value is at most the threshold.
     value : ndarray of shape (n_nodes, n_classes) or (n_nodes, 1)
-        The share of each class, or the predicted target.
+        The share of each class, or the predicted target. If y had columns, an axis of targets
+        follows that of the nodes, and zeros stand for the classes that a target lacks.
     gain : ndarray of shape (n_nodes,)
         The share of the root's impurity that each node's split removes.
     depth : ndarray of shape (n_nodes,)
@@ -87,8 +91,9 @@ def fit_tree(
     ----------
     X : array or sparse matrix of shape (n_samples, n_features)
         In a dense array, NaN is a missing value.
-    y : array of shape (n_samples,)
-        Class numbers from zero up, or real targets, as `criterion` asks.
+    y : array of shape (n_samples,) or (n_samples, n_targets)
+        Class numbers from zero up, or real targets, as `criterion` asks. The impurity of several
+        targets is the mean of theirs.
     sample_weight : array of shape (n_samples,), optional
     criterion : {"gini", "entropy", "log_loss", "squared_error", "poisson", "absolute_error"}
     splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
@@ -141,10 +146,10 @@ class Nursery:
         self.index = index_runs(ranking, n, ranker) if fetches(d, rules.max_features) else None
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
-    @property
-    def bytes_per_tree(self) -> int:
-        """About what a tree needs while it grows."""
-        return GROWING_BYTES * self.table.shape[0] + (0 if self.index else self.entries.nbytes)
+    def bytes_per_tree(self, y: Array) -> int:
+        """About what the tree of a checked target needs while it grows."""
+        sums = SUM_BYTES * y.size * sums_per_target(self.rules.criterion, y)
+        return GROWING_BYTES * len(y) + sums + (0 if self.index else self.entries.nbytes)
 
     def grow(self, y: Array, weights: Array | None, seed: int, advance: Advance) -> Tree:
         """The tree of a checked target and weights. `advance` counts the finished rows."""
@@ -222,13 +227,16 @@ def _assemble(
     fill("threshold", UNDEFINED, _thresholds(buds, splits, table.X, common))
     fill("missing_go_to_left", 0, buds["missing_left"][splits])
     nodes["n_node_samples"] = (buds["stop"] - buds["start"])[order]
+    impurity = buds["loss"][order] / (weight * target_count(target))
     with np.errstate(over="ignore"):  # the square of a huge y may not fit; the tree is sound
-        nodes["impurity"] = np.ldexp(buds["loss"][order] / weight, -units.impurity)
+        nodes["impurity"] = np.ldexp(impurity, -units.impurity)
         nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
+    sums = sums.reshape(len(order), *target.row_shape, -1)
     if len(target.y):
-        value = (sums[:, layout.CENTRE] + sums[:, layout.SHIFT])[:, None]
-    else:
-        value = np.divide(sums, weight[:, None], out=sums)
+        value = (sums[..., layout.CENTRE] + sums[..., layout.SHIFT])[..., None]
+    else:  # each target's classes add up to the weight with a rounding of their own
+        totals = sums.sum(axis=-1, keepdims=True) if target.row_shape else weight[:, None]
+        value = np.divide(sums, totals, out=sums)
     if constrained:
         _clip(value, buds["lower"][order], buds["upper"][order])
     if units.y:

@@ -27,6 +27,7 @@ from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.tree_rank import even_spans
+from fastml.solvers.tree_rules import target_count
 
 # Work is counted in entries visited, which take from one to some tens of nanoseconds.
 LEAST_SHARED = 1 << 16  # a smaller node is quicker on one thread
@@ -70,12 +71,13 @@ class Grower:
         """
         self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
         target = growth.target
-        self.medians = target.criterion == ABSOLUTE_ERROR
+        self.medians, self.n_targets = target.criterion == ABSOLUTE_ERROR, target_count(target)
+        self.n_present = len(growth.rows) // (self.n_targets if self.medians else 1)
         # What an entry may cost, beside one of the quickest scans.
-        weighted_entropy = target.criterion == ENTROPY and len(target.weights) > 0
-        self.cost = 1 + n_sums // 8 if target.criterion == GINI else 1
-        self.cost = overhead + (8 if self.medians or weighted_entropy else self.cost)
-        self.most_at_once = MOST_AT_ONCE // self.cost
+        takes_logs = target.criterion == ENTROPY and len(target.table) == 0
+        self.cost = overhead + self.n_targets * (8 if self.medians or takes_logs else 1)
+        self.cost += n_sums // 8 if target.criterion == GINI else 0
+        self.most_at_once = max(MOST_AT_ONCE // self.cost, 1)
         # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
 
@@ -88,7 +90,7 @@ class Grower:
         """
         self.n_tasks = WANTED_TASKS if alone else 1
         node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
-        node["stop"], node["seed"] = len(self.growth.rows), seed
+        node["stop"], node["seed"] = self.n_present, seed
         node["lower"], node["upper"] = -np.inf, np.inf
         self.kernels.describe(self.growth.rows, self.growth.target, self.growth.limits, node, sums)
         root = self._root(node, sums, runs)
@@ -102,7 +104,7 @@ class Grower:
         return parts
 
     def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
-        growth, n = self.growth, len(self.growth.rows)
+        growth, n = self.growth, self.n_present
         self.goes_right[growth.rows] = 0
 
         def enter(span: slice) -> Array:
@@ -163,7 +165,7 @@ class Grower:
             if step < shoots[0].work:
                 return self._split_together(shoots, step)
             return run_tasks(partial(self._grow_subtree, 1), shoots)
-        return run_tasks(partial(self._grow_subtree, budget // self.cost), shoots)
+        return run_tasks(partial(self._grow_subtree, max(budget // self.cost, 1)), shoots)
 
     def _grow_subtree(self, budget: int, shoot: Shoot) -> Piece:
         room = max(min(2 * shoot.n_rows + 1, PIECE_NODES, PIECE_SUMS // self.n_sums), 3)
@@ -256,9 +258,10 @@ class Grower:
             drawn=np.empty(2 * len(shoot.runs), np.int32),
             classes=np.empty((3, self.n_sums), np.int32),
             class_sums=np.empty((4, self.n_sums)),
-            places=np.empty(self.n_rows * medians, np.int32),
+            places=np.empty((self.n_targets, self.n_rows * medians), np.int32),
             links=np.empty((3, (n + 1) * medians), np.int32),
-            ordered=np.empty((6, n * medians)),
+            ordered=np.empty((2 * self.n_targets, n * medians)),
+            peeled=np.empty((4, n * medians)),
         )
 
 

@@ -21,7 +21,7 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
-NOTHING, NO_BYTES = np.empty(0), np.empty(0, np.uint8)
+NOTHING, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
 
 
 class Rules(NamedTuple):
@@ -109,23 +109,49 @@ def _trends(monotonic_cst: object, n_features: int) -> Array:
 
 
 def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> Array:
-    """Class numbers as int32, or real targets as float64."""
+    """Class numbers as int32, or real targets as float64: one for each row, or a line of them."""
+    _checks.not_lazy(y=y)
+    y = np.asarray(y)
+    if y.ndim not in (1, 2) or 0 in y.shape:
+        raise ValueError(f"y must have shape ({n_rows},) or ({n_rows}, n_targets); got {y.shape}.")
+    if len(rules.monotonic) and y.ndim == 2:
+        raise ValueError("monotonic_cst binds a single target, so y must be a 1D array.")
     if rules.criterion in CLASS_CRITERIA.values():
-        labels = class_numbers(y, n_rows)
+        labels = class_numbers(y, n_rows, *y.shape[1:])
         if len(rules.monotonic) and labels.max() > 1:
             raise ValueError(
                 "monotonic_cst binds the probability of the second of two classes, so it is not "
                 "supported with multiclass classification."
             )
+        if labels[0].size * sums_per_target(rules.criterion, labels) > 2**31:
+            raise ValueError("y has too many classes, over all of its targets.")
         return labels
-    targets = _checks.array("y", y, (n_rows,))
+    targets = _checks.array("y", y, y.shape)
     if rules.criterion == layout.POISSON:
-        present = targets if weights is None else targets[weights > 0]
+        present = targets if weights is None else one_for_each_row(targets, n_rows)[weights > 0]
         if present.min() < 0:
             raise ValueError("Some values of y are negative, which Poisson regression forbids.")
-        if not present.any():
-            raise ValueError("The sum of y is not positive, as Poisson regression needs it to be.")
-    return targets
+        if not present.any(axis=0).all():
+            raise ValueError(
+                "The sum of y is not positive, which Poisson regression needs of every target."
+            )
+    return one_for_each_row(targets, n_rows)
+
+
+def one_for_each_row(y: Array, n_rows: int) -> Array:
+    if len(y) != n_rows:
+        shape = n_rows, *y.shape[1:]
+        raise ValueError(f"y must have shape {shape}, to match X's rows; got {y.shape}.")
+    return y
+
+
+def sums_per_target(criterion: int, y: Array) -> int:
+    """How many sums a node keeps of each column of a checked target."""
+    return int(y.max()) + 1 if criterion in CLASS_CRITERIA.values() else layout.REAL_SUMS
+
+
+def target_count(target: Target) -> int:
+    return math.prod(target.row_shape)
 
 
 def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Target, int, Units]:
@@ -134,19 +160,25 @@ def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Tar
         weights, weight_unit = NOTHING, 0
     else:
         weights, weight_unit = _scaled(weights)
+    width, row_shape = sums_per_target(criterion, y), y.shape[1:]
+    n_sums = width * math.prod(row_shape)
+    blank = Target(
+        criterion, False, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, row_shape
+    )
     if criterion in CLASS_CRITERIA.values():
-        n_classes = int(y.max()) + 1
-        return _class_target(criterion, y, n_classes, weights), n_classes, Units(0, weight_unit, 0)
-    y, y_unit = _scaled(np.where(weights > 0, y, 0) if len(weights) else y)
+        return _class_target(blank, y, width), n_sums, Units(0, weight_unit, 0)
+    y, y_unit = _scaled(np.where(weights > 0, y.T, 0).T if len(weights) else y)
     units = Units(y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1))
-    no_labels = np.empty(0, np.int32)
-    return Target(criterion, False, no_labels, y, weights, NOTHING, NOTHING, NO_BYTES), 3, units
+    return blank._replace(y=y.ravel()), n_sums, units
 
 
-def _class_target(criterion: int, labels: Array, n_classes: int, weights: Array) -> Target:
-    flagged = n_classes == 2 and not len(weights)
-    target = Target(criterion, flagged, labels, NOTHING, weights, NOTHING, NOTHING, NO_BYTES)
-    if criterion != layout.ENTROPY or len(weights):
+def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:
+    """One target of unweighted rows gets what its quicker scans need."""
+    if labels.ndim == 2:
+        firsts = n_classes * np.arange(labels.shape[1])
+        return blank._replace(labels=(labels + firsts.astype(np.int32)).ravel())
+    target = blank._replace(flagged=n_classes == 2 and not len(blank.weights), labels=labels)
+    if target.criterion != layout.ENTROPY or len(target.weights):
         return target
     counts = np.arange(len(labels) + 1.0)
     table = counts * np.log2(counts.clip(1))
@@ -156,12 +188,12 @@ def _class_target(criterion: int, labels: Array, n_classes: int, weights: Array)
     return target._replace(table=table, steps=np.diff(table), small_labels=small_labels)
 
 
-def class_numbers(y: Any, n_rows: int) -> Array:
-    """One int32 from zero up for each row."""
+def class_numbers(y: Any, *shape: int) -> Array:
+    """An array of int32 from zero up."""
     _checks.not_lazy(y=y)
     labels = np.asarray(y)
-    if labels.shape != (n_rows,):
-        raise ValueError(f"y must have shape {(n_rows,)}; got {labels.shape}.")
+    if labels.shape != shape:
+        raise ValueError(f"y must have shape {shape}; got {labels.shape}.")
     if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < 2**31:
         raise ValueError("y must hold class numbers: integers from zero up.")
     return labels.astype(np.int32)
@@ -178,15 +210,18 @@ def working_limits(rules: Rules, shape: tuple[int, int], target: Target, units: 
     if not len(target.weights):  # the scans of unweighted rows only count them
         min_leaf = max(min_leaf, math.ceil(rules.min_weight_share * n))
     with np.errstate(over="ignore"):
-        min_gain = float(np.ldexp(rules.min_decrease, units.impurity) * weight)
+        min_gain = float(
+            np.ldexp(rules.min_decrease, units.impurity) * weight * target_count(target)
+        )
     min_split, min_weight = max(rules.min_split, 2 * min_leaf), rules.min_weight_share * weight
     return Limits(rules.max_depth, min_split, min_leaf, min_weight, min_gain, rules.max_features, d)
 
 
 def present_rows(target: Target, n: int) -> Array:
+    """See `Growth.rows`."""
     rows = np.flatnonzero(target.weights) if len(target.weights) else np.arange(n)
     if target.criterion == layout.ABSOLUTE_ERROR:
-        rows = rows[target.y[rows].argsort(kind="stable")]
+        rows = rows[target.y.reshape(n, -1)[rows].T.argsort(kind="stable")].ravel()
     return rows.astype(np.int32)
 
 
@@ -196,8 +231,24 @@ def balancing_factors(labels: Array, weights: Array | None) -> Array:
     return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))
 
 
+def balanced(labels: Array, weights: Array | None) -> Array | None:
+    """Each row's weight times the `balancing_factors` of its class in every target."""
+    product = weights
+    for column in labels.reshape(len(labels), -1).T:
+        product = weighted(product, balancing_factors(column, weights), column)
+    return product
+
+
 def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | None:
     """The product of each row's own weight and its class's factor. None stands for ones."""
     if (factors == 1).all():
         return weights
-    return factors.take(labels) if weights is None else factors.take(labels) * weights
+    with np.errstate(over="ignore"):
+        product = factors.take(labels) if weights is None else factors.take(labels) * weights
+    return finite_weights(product)
+
+
+def finite_weights(product: Array) -> Array:
+    if not np.isfinite(product).all():
+        raise ValueError("The product of a row's sample_weight and class_weight overflows.")
+    return product

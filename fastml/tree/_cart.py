@@ -17,8 +17,16 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree, fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths, sound_nodes
 from fastml.solvers.tree_prune import prune_tree, pruning_path
-from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, feature_count, weighted
-from fastml.tree._labels import class_factors, numbered_classes, row_weights
+from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, feature_count
+from fastml.tree._labels import (
+    Classes,
+    by_target,
+    class_weighted,
+    likeliest,
+    logarithms,
+    numbered_targets,
+    row_weights,
+)
 from fastml.tree._model import TreeModel, as_configured
 from fastml.tree._state import check_columns_and_classes, check_floats
 
@@ -27,6 +35,7 @@ class _Cart(TreeOverrides, TreeModel):
     """What the classifier and the regressor share."""
 
     _view: Any  # scikit-learn's `Tree` over the same nodes, once it is asked for
+    _warns_of_one_column = False
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
@@ -36,7 +45,8 @@ class _Cart(TreeOverrides, TreeModel):
         ----------
         X : array or sparse matrix of shape (n_samples, n_features)
             In dense input, NaN is a missing value.
-        y : array of shape (n_samples,)
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+            Several targets share one tree, whose impurity is the mean of theirs.
         sample_weight : array of shape (n_samples,), optional
             A weight of k counts as k copies of the row, and a weight of zero as its absence.
         check_input : bool
@@ -47,7 +57,7 @@ class _Cart(TreeOverrides, TreeModel):
         X, y = self._training_rows(X, y)
         tree = fit_tree(
             X,
-            *self._target(y, row_weights(sample_weight, len(y))),
+            *self._target(y, row_weights(sample_weight, X.shape[0])),
             criterion=self.criterion,
             splitter=self.splitter,
             max_depth=self.max_depth,
@@ -98,7 +108,7 @@ class _Cart(TreeOverrides, TreeModel):
         """The nodes as scikit-learn's `Tree`, built on first use. Edits to it take effect."""
         tree = self._fitted_tree()
         if self._view is None:
-            view, shared = sklearn_tree(tree)
+            view, shared = sklearn_tree(tree, getattr(self, "n_classes_", 1))
             self._tree, self._view = shared._asdict(), view
         return self._view
 
@@ -111,7 +121,7 @@ class _Cart(TreeOverrides, TreeModel):
         nodes = sound_nodes(tree)
         check_columns_and_classes(self, tree.n_features)
         _checks.integer("max_features_", self.max_features_, 1)
-        check_floats("the tree's values", tree.value, (len(nodes), self._n_values()))
+        check_floats("the tree's values", tree.value, (len(nodes), *self._value_shape()))
         check_floats("the tree's gains", tree.gain, (len(nodes),))
         # A threshold that sets missing values apart is infinite, and huge sums may have overflowed.
         numbers = nodes["threshold"], nodes["impurity"], nodes["weighted_n_node_samples"]
@@ -121,7 +131,7 @@ class _Cart(TreeOverrides, TreeModel):
     def _adopt(self, tree: Tree) -> Self:
         """Become the estimator of a grown tree. A classifier's classes are set apart."""
         self._tree, self._view = tree._asdict(), None
-        self.n_features_in_, self.n_outputs_ = tree.n_features, 1
+        self.n_features_in_, self.n_outputs_ = tree.n_features, tree.value[0, ..., 0].size
         self.max_features_ = feature_count(self.max_features, tree.n_features)
         return self
 
@@ -159,18 +169,20 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         Split the leaf of greatest gain until there are so many.
     min_impurity_decrease : float, default=0.0
         The least that a split must take from the weighted mean impurity of all leaves.
-    class_weight : dict or "balanced", optional
-        Multiplies the rows' weights. "balanced" gives each class the same total weight.
+    class_weight : dict, list of dicts or "balanced", optional
+        Multiplies the rows' weights. "balanced" gives each class the same total weight. Several
+        targets take a dict each, and their factors multiply.
     ccp_alpha : float, default=0.0
         The price of a leaf in cost-complexity pruning.
     monotonic_cst : array of shape (n_features,), optional
         1 where the prediction must never fall as the feature rises, -1 where it must never rise,
-        and 0 elsewhere. For two classes only, where it binds the second one's probability.
+        and 0 elsewhere. For one target only, and two classes, of which it binds the second.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    n_classes_ : int
+        With several targets, a list of such arrays.
+    n_classes_ : int or ndarray of shape (n_outputs,)
     feature_importances_ : ndarray of shape (n_features,)
     tree_ : scikit-learn's Tree
     max_features_, n_features_in_, n_outputs_ : int
@@ -190,23 +202,26 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         """Return the heaviest class in each row's leaf."""
         leaves, shares = self.apply(X), self._fitted_tree().value
         if len(leaves) > len(shares):
-            return np.asarray(self.classes_[shares.argmax(axis=1)][leaves])
-        return np.asarray(self.classes_[shares.take(leaves, axis=0).argmax(axis=1)])
+            return likeliest(self.classes_, shares).take(leaves, axis=0)
+        return likeliest(self.classes_, shares.take(leaves, axis=0))
 
-    def predict_proba(self, X: Matrix, check_input: bool = True) -> Array:
-        """Return the shares of `classes_` in each row's leaf."""
-        return self._fitted_tree().value.take(self.apply(X), axis=0)
+    def predict_proba(self, X: Matrix, check_input: bool = True) -> Any:
+        """Return the shares of `classes_` in each row's leaf; a list, if y had columns."""
+        shares = self._fitted_tree().value.take(self.apply(X), axis=0)
+        return by_target(self.classes_, shares)
 
-    def predict_log_proba(self, X: Matrix) -> Array:
+    def predict_log_proba(self, X: Matrix) -> Any:
         """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+        return logarithms(self.predict_proba(X))
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        self.classes_, labels = numbered_classes(y)
-        self.n_classes_ = len(self.classes_)
-        factors = class_factors(self.class_weight, self.classes_, labels, weights)
-        return labels, weighted(weights, factors, labels)
+        classes, labels = numbered_targets(y)
+        self._name_classes(classes)
+        return labels, class_weighted(self.class_weight, classes, y, labels, weights)
+
+    def _name_classes(self, classes: Classes) -> None:
+        self.classes_, several = classes, isinstance(classes, list)
+        self.n_classes_ = np.array(list(map(len, classes))) if several else len(classes)
 
 
 class DecisionTreeRegressor(_Cart, sklearn.tree.DecisionTreeRegressor):
@@ -240,4 +255,4 @@ max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, mo
 
     def predict(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the value of each row's leaf."""
-        return self._fitted_tree().value.ravel().take(self.apply(X))
+        return self._fitted_tree().value.take(self.apply(X), axis=0)[..., 0]

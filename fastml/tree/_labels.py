@@ -5,32 +5,45 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import _checks
 from fastml._typing import Array
-from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.tree_rules import balancing_factors
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
+from fastml.solvers.tree_rules import (
+    balanced,
+    balancing_factors,
+    finite_weights,
+    one_for_each_row,
+    weighted,
+)
+
+Classes = Array | list[Array]  # of one target, or of each of several
 
 
-def single_target(estimator: object, y: Any, n_rows: int) -> Array:
-    """y as one finite column, as long as X."""
-    name = type(estimator).__name__
+def targets(estimator: object, y: Any, *, warn: bool) -> Array:
+    """y as one finite column or a table of several. A table of one is flattened, and may `warn`."""
     if y is None:
+        name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     _checks.not_lazy(y=y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"):
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
-        if y.ndim == 2 and y.shape[1] > 1:
-            raise UnsupportedOptionError(
-                f"{name} takes one target, and y has {y.shape[1]} columns. Fit a model for each, "
-                "as sklearn.multioutput does."
-            )
-        y = column_or_1d(y, warn=True)
-    if len(y) != n_rows:
-        raise ValueError(f"y must have shape {(n_rows,)}, to match X's rows; got {y.shape}.")
+        if y.ndim == 1 or y.shape[1] == 1:
+            y = column_or_1d(y, warn=warn)
     return np.asarray(_checks.finite("y", y) if y.dtype.kind == "f" else y)
+
+
+def single_target(estimator: object, y: Any, n_rows: int) -> Array:
+    """y as one finite column, as long as X."""
+    column = targets(estimator, y, warn=True)
+    if column.ndim == 2:
+        raise UnsupportedOptionError(
+            f"{type(estimator).__name__} takes one target, and y has {column.shape[1]} columns. "
+            "Fit a model for each, as sklearn.multioutput does."
+        )
+    return one_for_each_row(column, n_rows)
 
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:
@@ -44,21 +57,76 @@ def numbered_classes(y: Array) -> tuple[Array, Array]:
     return classes, classes.searchsorted(y)
 
 
+def numbered_targets(y: Array) -> tuple[Classes, Array]:
+    """`numbered_classes` of one target, or of each of several."""
+    if y.ndim == 1:
+        return numbered_classes(y)
+    classes, labels = zip(*map(numbered_classes, y.T), strict=True)
+    return list(classes), np.column_stack(labels)
+
+
+def by_target(classes: Classes, shares: Array) -> Any:
+    """The shares of one target's classes as they are, or a list of each target's."""
+    if not isinstance(classes, list):
+        return shares
+    return [shares[:, k, : len(own)].copy() for k, own in enumerate(classes)]
+
+
+def likeliest(classes: Classes, shares: Array) -> Array:
+    """The class of the greatest share, for each row and target."""
+    if not isinstance(classes, list):
+        return np.asarray(classes[shares.argmax(axis=1)])
+    return np.column_stack(list(map(likeliest, classes, by_target(classes, shares))))
+
+
+def logarithms(shares: Any) -> Any:
+    """Those of an array, or of each in a list."""
+    with np.errstate(divide="ignore"):
+        return list(map(np.log, shares)) if isinstance(shares, list) else np.log(shares)
+
+
+def class_weighted(
+    class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
+) -> Array | None:
+    """Each row's weight, times what `class_weight` makes of its class in every target."""
+    if not isinstance(classes, list):
+        return weighted(weights, class_factors(class_weight, classes, labels, weights), labels)
+    if not isinstance(class_weight, list):
+        name = "class_weight, unless a list of a dict for each target,"
+        balances = _checks.choice(name, class_weight, ("balanced", None))
+        return balanced(labels, weights) if balances else weights
+    for own, given in zip(classes, class_weight, strict=False):  # the lengths are compared below
+        _given_factors(given, own)
+    with np.errstate(over="ignore", invalid="ignore"):
+        factors = compute_sample_weight(list(map(dict, class_weight)), y)
+        return finite_weights(factors if weights is None else factors * weights)
+
+
 def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:
     """What `class_weight` makes of each class."""
     if isinstance(class_weight, Mapping):
-        given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
-        factors = _checks.array("class_weight", given, classes.shape)
-        if factors.min() < 0:
-            raise ValueError("class_weight must not be negative.")
-        return factors
+        return _given_factors(class_weight, classes)
     if _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None)) is None:
         return np.ones(len(classes))
     return balancing_factors(labels, weights)
 
 
+def _given_factors(class_weight: Any, classes: Array) -> Array:
+    if not isinstance(class_weight, Mapping):
+        raise InvalidParameterError(
+            f"A list in class_weight must hold dicts; got {class_weight!r}."
+        )
+    given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
+    factors = _checks.array("class_weight", given, classes.shape)
+    if factors.min() < 0:
+        raise ValueError("class_weight must not be negative.")
+    return factors
+
+
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """Checked weights. scikit-learn's trees take negative ones, so those are a refused option."""
+    if isinstance(sample_weight, np.ndarray) and sample_weight.ndim != 1:
+        sample_weight = check_array(sample_weight, ensure_2d=False, dtype=float)
     weights = _checks.sample_weight(sample_weight, n_rows, signed=True)
     if weights is not None and weights.min() < 0:
         raise UnsupportedOptionError("Negative values in data passed to sample_weight.")

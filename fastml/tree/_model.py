@@ -7,26 +7,20 @@ import numpy as np
 import sklearn
 from scipy import sparse
 from sklearn.base import is_classifier
-from sklearn.utils import Tags
 
 from fastml import _checks
 from fastml._estimator import Estimator
 from fastml._sklearn_private import refuse_sklearn_parts
 from fastml._typing import Array, Matrix
-from fastml.tree._labels import single_target
+from fastml.solvers.tree_rules import one_for_each_row
+from fastml.tree._labels import targets
 
 
 class TreeModel(Estimator):
-    """It takes NaN, sparse matrices and one target."""
+    """It takes NaN, sparse matrices and one target or several."""
 
     _criteria: ClassVar[Collection[str]]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = False
-        if tags.classifier_tags is not None:
-            tags.classifier_tags.multi_label = False
-        return tags
+    _warns_of_one_column: ClassVar[bool]  # as scikit-learn's forests do, and its trees do not
 
     def _check_criterion(self, criterion: object) -> None:
         refuse_sklearn_parts(criterion, getattr(self, "splitter", None))
@@ -38,15 +32,23 @@ class TreeModel(Estimator):
             self.n_features_in_ = X.shape[1]  # scikit-learn's validation would outlast a small fit
         else:
             X = self._training_data(X, accept_sparse=["csc", "csr"])
-        return X, single_target(self, y, X.shape[0])
+        y = targets(self, y, warn=self._warns_of_one_column)
+        # Classes meet their weights before the solver, which checks a real target's values first.
+        return X, one_for_each_row(y, X.shape[0]) if is_classifier(self) else y
 
     def _new_rows(self, X: Matrix) -> Any:
         return self._new_data(X, accept_sparse=["csr", "csc"])
 
-    def _n_values(self) -> int:
-        """How many values a node must have, by the fitted attributes."""
-        _checks.integer("n_outputs_", self.n_outputs_, 1, 1)
-        return _checks.integer("n_classes_", self.n_classes_, 1) if is_classifier(self) else 1
+    def _value_shape(self) -> tuple[int, ...]:
+        """The shape that a node's values must have, by the fitted attributes."""
+        n_targets = _checks.integer("n_outputs_", self.n_outputs_, 1)
+        target_axis = () if n_targets == 1 else (n_targets,)
+        if not is_classifier(self):
+            return *target_axis, 1
+        if np.shape(self.n_classes_) != target_axis:
+            raise ValueError(f"n_classes_ does not count the classes of {n_targets} target(s).")
+        counts = np.ravel(self.n_classes_)
+        return *target_axis, max(_checks.integer("n_classes_", count, 1) for count in counts)
 
 
 def as_configured(paths: sparse.csr_array) -> Any:

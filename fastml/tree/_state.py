@@ -9,15 +9,20 @@ from fastml import _checks
 
 
 def check_columns_and_classes(model: Any, n_features: int) -> None:
-    """The model's columns are those of its nodes, and a classifier has a line of classes."""
+    """The model's columns are those of its nodes, and a classifier has each target's classes."""
     if model._stored_columns() != n_features:
         raise ValueError(f"n_features_in_ must be {n_features}, as in its nodes.")
-    if is_classifier(model):
-        n_classes = getattr(model, "n_classes_", len(model.classes_))
-        if model.classes_.shape != (n_classes,):
-            raise ValueError(f"classes_ does not list {n_classes} classes.")
-        if model.classes_.dtype.kind == "f":
-            _checks.finite("classes_", model.classes_)
+    if not is_classifier(model):
+        return
+    counts = getattr(model, "n_classes_", len(model.classes_))
+    several = np.ndim(counts) > 0
+    lines = model.classes_ if several else [model.classes_]
+    shapes = [(count,) for count in np.ravel(counts)]
+    if not isinstance(lines, list) or [classes.shape for classes in lines] != shapes:
+        raise ValueError(f"classes_ does not list {counts} classes.")
+    for classes in lines:
+        if classes.dtype.kind == "f":
+            _checks.finite("classes_", classes)
 
 
 def check_floats(name: str, values: Any, shape: tuple[int, ...]) -> None:

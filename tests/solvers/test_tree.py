@@ -53,7 +53,7 @@ def assert_optimal(tree, X, y, weights, criterion, min_leaf=1, min_weight=0.0):
         assert node["weighted_n_node_samples"] == pytest.approx(weights[rows].sum())
         assert node["impurity"] * weights[rows].sum() == pytest.approx(loss, abs=1e-9)
         if node["left_child"] < 0:
-            assert np.ptp(y[rows]) == 0 or best.loss == np.inf
+            assert not np.ptp(y[rows], axis=0).any() or best.loss == np.inf
             assert (apply_tree(tree, X[rows]) == index).all()
             continue
         rule = Split(0, node["feature"], node["threshold"], bool(node["missing_go_to_left"]))

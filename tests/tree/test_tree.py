@@ -180,8 +180,10 @@ def test_refusals_leave_the_tree_as_it_was():
         tree.get_depth()
     assert not hasattr(tree, "tree_")
     tree.fit(X, y)
-    with pytest.raises(UnsupportedOptionError, match="one target"):
-        tree.fit(X, [[0, 1], [1, 0]])
+    with pytest.raises(ValueError, match="X's rows"):
+        tree.fit(X, [[0, 1], [1, 0], [2, 0]])
+    with pytest.raises(TypeError, match="dimension"):
+        tree.fit(X, y, np.array(1.0))
     with pytest.raises(ValueError, match="NaN"):
         tree.fit(sparse.csr_array([[np.nan, 1], [0, 1]]), ["a", "b"])
     with pytest.raises(UnsupportedOptionError, match="Negative"):
