@@ -6,8 +6,9 @@ See _kernels/tree.py.
 from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
+from fastml._ext.splitmix cimport mix
 from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_node, y_of
-from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, mix, twin_of
+from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
     ABSOLUTE_ERROR, ENTROPY, ROW_SHIFT, TIE, Bud, Fetching, Growth, Index, Limits, Run, Scratch,

@@ -3,23 +3,13 @@
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
+from fastml._ext.splitmix cimport uniform
 from fastml._ext.tree_layout cimport ROW_SHIFT, Bud, Limits, Run, Values
 
 cdef enum:
     LEFT_SEED = 1
     RIGHT_SEED = 2
     COLUMN_DRAWS = 3
-
-
-cdef inline uint64_t mix(uint64_t seed, int64_t place) noexcept nogil:
-    cdef uint64_t word = seed + <uint64_t>place * 0x9E3779B97F4A7C15ULL
-    word = (word ^ word >> 30) * 0xBF58476D1CE4E5B9ULL
-    word = (word ^ word >> 27) * 0x94D049BB133111EBULL
-    return word ^ word >> 31
-
-
-cdef inline double uniform(uint64_t seed, int64_t place) noexcept nogil:
-    return <int64_t>(mix(seed, place) >> 11) / <double>(1LL << 53)
 
 
 cdef inline int64_t twin_of(const Run* runs, int64_t n_runs, int64_t index) noexcept nogil:

@@ -11,7 +11,7 @@ from numba import types
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import item, operation
-from fastml._kernels.tree_draw import mix
+from fastml._kernels.splitmix import uniform
 from fastml._layouts.rl import EVERY_VISIT, FOLLOW_POLICY, Q_LEARNING, TIED, Agent, Process
 from fastml._typing import Array, Read, Write
 
@@ -34,7 +34,7 @@ def _either(_: Any, condition: Any, yes: Any, no: Any) -> Any:
 @inline
 def _uniform(run: Any) -> Any:
     run.draws += 1
-    return np.int64(mix(run.seed, run.draws) >> np.uint64(11)) * 2.0**-53
+    return uniform(run.seed, run.draws)
 
 
 @inline

@@ -14,15 +14,9 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
+from fastml._kernels.splitmix import mix
 from fastml._kernels.tree_describe import describe_node, first_listed, value_of_node, y_of
-from fastml._kernels.tree_draw import (
-    LEFT_SEED,
-    RIGHT_SEED,
-    draw_runs,
-    draw_threshold,
-    mix,
-    twin_of,
-)
+from fastml._kernels.tree_draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._kernels.tree_fetch import Draws, fetch_runs, flag_entries
 from fastml._kernels.tree_median import scan_medians
 from fastml._kernels.tree_partition import divide_runs

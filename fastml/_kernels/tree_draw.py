@@ -1,7 +1,6 @@
 """A node's random choices: the columns to search, their order, and thresholds if those are drawn.
 
-All follow from the node's seed through SplitMix64 (Steele, Lea and Flood), and none depends on
-how a column is divided into runs.
+All follow from the node's seed, and none depends on how a column is divided into runs.
 """
 
 from typing import Any
@@ -9,25 +8,12 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.tree_scan import row_at, wide
+from fastml._kernels.splitmix import uniform
+from fastml._kernels.tree_scan import row_at
 from fastml._layouts.tree import Limits, Values
 from fastml._typing import Array
 
 LEFT_SEED, RIGHT_SEED, COLUMN_DRAWS = 1, 2, 3  # places in a node's stream; thresholds run down
-
-
-@inline
-def mix(seed: Any, place: int) -> Any:
-    """The word at `place` in the stream of `seed`."""
-    word = seed + np.uint64(place) * np.uint64(0x9E3779B97F4A7C15)
-    word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return word ^ word >> np.uint64(31)
-
-
-@inline
-def _uniform(seed: Any, place: int) -> Any:
-    return wide(mix(seed, place) >> np.uint64(11)) * 2.0**-53
 
 
 @inline
@@ -51,7 +37,7 @@ def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
     if limits.max_features < limits.n_features:
         wanted = 0
         for seen in range(n_columns):
-            chance = _uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
+            chance = uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
             wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
         wanted = min(max(wanted, 1), n_columns)
     count = 0
@@ -74,7 +60,7 @@ def draw_column(seed: Any, k: int, moved: Array) -> int:
 
 @inline
 def picked_place(seed: Any, k: int, n_columns: int) -> int:
-    return k + int(_uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
+    return k + int(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
 
 
 @inline
@@ -100,12 +86,12 @@ def draw_threshold(
             low, high = min(low, value), max(high, value)
     if listed < n and not run.has_missing:
         low, high = min(low, common), max(high, common)
-    share = _uniform(node.seed, -2 * run.column - 1)
+    share = uniform(node.seed, -2 * run.column - 1)
     threshold = low * (1 - share) + high * share
     threshold = threshold if low <= threshold < high else low
     descending = threshold >= common
     if run.has_missing and run.length < n and low < high:
-        descending = _uniform(node.seed, -2 * run.column - 2) < 0.5
+        descending = uniform(node.seed, -2 * run.column - 2) < 0.5
     size, beyond = 0, run.length if run.descending == descending else 0
     while size < beyond:
         middle = (size + beyond) // 2
