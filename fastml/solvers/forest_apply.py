@@ -1,5 +1,6 @@
 """Send rows down all trees of a forest. Each row's sum runs over the trees in their order."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -29,6 +30,7 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
     Returns
     -------
     ndarray of shape (n_samples, n_classes) or (n_samples, 1)
+        With several targets, their axis comes second.
     """
     table = checked_table(X, "row")
     kernels, sums = kernels_for("tree_apply", table.size), _zeros(trees, table)
@@ -70,16 +72,16 @@ def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix)
         unseen = np.flatnonzero(drawn == 0)
         sums[unseen] += tree.value.take(leaves_of(tree, table, unseen, kernels), axis=0)
         voters[unseen] += 1
-    return np.asarray(sums / np.where(voters, voters, np.nan)[:, None])
+    return np.asarray(sums.T / np.where(voters, voters, np.nan)).T
 
 
 def _zeros(trees: Sequence[Tree], table: Table) -> Array:
     shapes = {tree.value.shape[1:] for tree in trees}
-    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+    if len(shapes) != 1 or len(shape := shapes.pop()) not in (1, 2):
         raise ValueError("A forest needs at least one tree, and the same classes in all of them.")
-    n, width = table.shape[0], shape[0]
+    n, width = table.shape[0], math.prod(shape)
     _checks.affordable(f"{width} values for each of {n} rows", 8 * n * width)
-    return np.zeros((n, width))
+    return np.zeros((n, *shape))
 
 
 def _blocks(table: Table) -> list[slice]:
