@@ -7,17 +7,17 @@ from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.splitmix cimport mix
-from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_node, y_of
+from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_node
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
     ABSOLUTE_ERROR, ENTROPY, ROW_SHIFT, TIE, Bud, Fetching, Growth, Index, Limits, Run, Scratch,
     Target, address, as_fetching, as_growth, as_index, as_limits, as_scratch, as_target,
 )
-from fastml._ext.tree_median cimport ordered_line, scan_medians
+from fastml._ext.tree_median cimport order_rows, scan_medians
 from fastml._ext.tree_partition cimport Side, divide_runs
 from fastml._ext.tree_scan cimport (
-    Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes, weight_of,
+    Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes,
 )
 
 cdef struct Split:
@@ -205,12 +205,16 @@ cdef Split search_node(
     Scratch* scratch,
 ) noexcept nogil:
     cdef const Target* target = &growth.target
-    cdef int64_t n_present = prepare(growth, node, sums, scratch)
+    cdef int64_t n_present = 0
     cdef int64_t min_leaf = growth.limits.min_leaf, n_targets = target.n_targets, k, size
     cdef double tolerance = TIE * node.loss, threshold = NAN
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
     cdef Window window
     cdef Run run
+    if target.criterion <= ENTROPY:
+        n_present = list_classes(node, sums, target, scratch)
+    elif target.criterion == ABSOLUTE_ERROR:
+        order_rows(growth.rows, growth.n_listed, node, target, scratch)
     window.min_weight, window.gain = growth.limits.min_weight, 0
     for k in range(n_drawn):
         run = runs[drawn[k]]
@@ -249,29 +253,19 @@ cdef Split search_node(
     return best
 
 
-cdef int64_t prepare(
-    const Growth* growth, const Bud* node, const double* sums, Scratch* scratch
+cdef int64_t list_classes(
+    const Bud* node, const double* sums, const Target* target, Scratch* scratch
 ) noexcept nogil:
-    cdef const Target* target = &growth.target
-    cdef const int32_t* rows
-    cdef int64_t n_present = 0, place, label, k
+    cdef int64_t n_present = 0, label
     cdef double chi_square
-    if target.criterion == ABSOLUTE_ERROR:
-        for k in range(target.n_targets):
-            rows = growth.rows + first_listed(growth.n_listed, target, node, k)
-            for place in range(node.stop - node.start):
-                scratch.places[k * scratch.places_width + rows[place]] = place
-                ordered_line(scratch, 2 * k)[place] = y_of(target, rows[place], k)
-                ordered_line(scratch, 2 * k + 1)[place] = weight_of(target, rows[place])
-    elif target.criterion <= ENTROPY:
-        for label in range(target.n_sums):
-            scratch.classes[1][label] = 0
-            scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
-            if sums[label] > 0:
-                scratch.classes[0][n_present] = label
-                chi_square = M_LOG2E * node.weight / sums[label]
-                scratch.class_sums[1][label] = chi_square if target.criterion == ENTROPY else 1
-                n_present += 1
+    for label in range(target.n_sums):
+        scratch.classes[1][label] = 0
+        scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
+        if sums[label] > 0:
+            scratch.classes[0][n_present] = label
+            chi_square = M_LOG2E * node.weight / sums[label]
+            scratch.class_sums[1][label] = chi_square if target.criterion == ENTROPY else 1
+            n_present += 1
     return n_present
 
 

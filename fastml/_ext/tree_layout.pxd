@@ -112,11 +112,11 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, flagged, labels, y, weights, table, steps, small_labels, row_shape = target
+    criterion, flagged, labels, y, weights, table, steps, small_labels, columns = target
     return Target(
         criterion,
         flagged,
-        row_shape[0] if row_shape else 1,
+        columns[0] if columns else 1,
         n_sums,
         <int32_t*>address(labels),
         <double*>address(y),

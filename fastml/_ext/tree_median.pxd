@@ -3,8 +3,26 @@
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
-from fastml._ext.tree_layout cimport ROW_SHIFT, TIE, Bud, Scratch
-from fastml._ext.tree_scan cimport Window, against, heavy_enough, may_end, offer
+from fastml._ext.tree_describe cimport first_listed, y_of
+from fastml._ext.tree_layout cimport ROW_SHIFT, TIE, Bud, Scratch, Target
+from fastml._ext.tree_scan cimport Window, against, heavy_enough, may_end, offer, weight_of
+
+
+cdef inline void order_rows(
+    const int32_t* all_rows,
+    int64_t n_listed,
+    const Bud* node,
+    const Target* target,
+    Scratch* scratch,
+) noexcept nogil:
+    cdef const int32_t* rows
+    cdef int64_t k, place
+    for k in range(target.n_targets):
+        rows = all_rows + first_listed(n_listed, target, node, k)
+        for place in range(node.stop - node.start):
+            scratch.places[k * scratch.places_width + rows[place]] = place
+            ordered_line(scratch, 2 * k)[place] = y_of(target, rows[place], k)
+            ordered_line(scratch, 2 * k + 1)[place] = weight_of(target, rows[place])
 
 
 cdef inline Window scan_medians(

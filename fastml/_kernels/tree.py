@@ -15,10 +15,10 @@ import numpy as np
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
 from fastml._kernels.splitmix import mix
-from fastml._kernels.tree_describe import describe_node, first_listed, value_of_node, y_of
+from fastml._kernels.tree_describe import describe_node, first_listed, value_of_node
 from fastml._kernels.tree_draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._kernels.tree_fetch import Draws, fetch_runs, flag_entries
-from fastml._kernels.tree_median import scan_medians
+from fastml._kernels.tree_median import order_rows, scan_medians
 from fastml._kernels.tree_partition import divide_runs
 from fastml._kernels.tree_scan import (
     BITS_PER_NAT,
@@ -29,13 +29,13 @@ from fastml._kernels.tree_scan import (
     scan_class_weights,
     scan_means,
     scan_two_classes,
-    weight_of,
     wide,
 )
 from fastml._layouts.tree import (
     ABSOLUTE_ERROR,
     ENTROPY,
     TIE,
+    Columns,
     Fetching,
     Growth,
     Index,
@@ -58,7 +58,7 @@ def flag_labels(entries: Write, runs: Read, labels: Read) -> None:
 @kernel
 def describe(rows: Write, target: Target, limits: Limits, nodes: Write, sums: Write) -> None:
     """Fill in the first node's weight, loss and sums, and whether it is open."""
-    describe_node(rows, target, limits, nodes[0], sums[0])
+    describe_node(rows, target, target.columns, limits, nodes[0], sums[0])
 
 
 @kernel
@@ -72,7 +72,7 @@ def search(
     growth: Growth, nodes: Write, sums: Write, runs: Write, drawn: Write, scratch: Scratch
 ) -> Split:
     """The first node's best split on the drawn runs. It writes to `scratch` alone."""
-    return _search(growth, nodes[0], sums[0], runs, drawn, scratch)
+    return _search(growth, growth.target.columns, nodes[0], sums[0], runs, drawn, scratch)
 
 
 @kernel
@@ -113,7 +113,7 @@ def grow(
     A line of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
     goes on top, so the stack stays logarithmic. Returns the number of nodes and the stack's height.
     """
-    count, height = wide(1), 1
+    count, height, columns = wide(1), 1, growth.target.columns
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         index, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
@@ -123,7 +123,7 @@ def grow(
         for run in runs:
             budget -= n if growth.target.criterion == ABSOLUTE_ERROR else run.length
         drawn = scratch.drawn[: draw_runs(node, runs, growth.limits, scratch.drawn)]
-        split = _search(growth, node, sums[index], runs, drawn, scratch)
+        split = _search(growth, columns, node, sums[index], runs, drawn, scratch)
         if not _branch(growth, nodes, sums, index, count, runs, split, scratch):
             continue
         left, right = count, count + 1
@@ -173,7 +173,7 @@ def grow_fetching(
     fetching: Fetching,
 ) -> tuple[int, int]:
     """As `grow`, for nodes that fetch their runs. `scratch.drawn` counts up from zero."""
-    count, height = wide(1), 1
+    count, height, columns = wide(1), 1, growth.target.columns
     draws = wide(0), growth.limits.max_features, growth.limits.n_features
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
@@ -181,7 +181,7 @@ def grow_fetching(
         n_runs, visits = fetch_runs(growth, index, nodes[at], draws, fetching, scratch.spill)
         budget -= visits + _open_rows(nodes[at])
         runs = fetching.runs[:n_runs]
-        split = _search(growth, nodes[at], sums[at], runs, scratch.drawn[:n_runs], scratch)
+        split = _search(growth, columns, nodes[at], sums[at], runs, scratch.drawn[:n_runs], scratch)
         if _branch(growth, nodes, sums, at, count, runs, split, scratch):
             larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
             for child in count + larger, count + 1 - larger:
@@ -198,11 +198,19 @@ def _open_rows(node: Any) -> Any:
 
 @inline
 def _search(
-    growth: Growth, node: Any, sums: Array, runs: Array, drawn: Array, scratch: Scratch
+    growth: Growth,
+    columns: Columns,
+    node: Any,
+    sums: Array,
+    runs: Array,
+    drawn: Array,
+    scratch: Scratch,
 ) -> Split:
     """Of tied splits, the first column drawn wins, and within it the lowest threshold."""
     entries, target, limits = growth.entries, growth.target, growth.limits
-    n_present = _prepare(growth.rows, node, sums, target, scratch)
+    n_present = _list_classes(node, sums, target, scratch) if target.criterion <= ENTROPY else 0
+    if len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
+        order_rows(growth.rows, node, target, scratch)
     tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
     for index in drawn:
@@ -218,13 +226,13 @@ def _search(
         bar, length = best[0] + tolerance, wide(run.length)
         trend = _trend(growth, run) * (1 - 2 * run.descending)
         window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
-        if target.criterion == ABSOLUTE_ERROR:
+        if len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
             gain, size = scan_medians(entries, window, node, count_targets(target), scratch)
         elif target.criterion > ENTROPY:
             gain, size = scan_means(entries, window, node, sums, target, scratch)
-        elif target.flagged and not trend:
+        elif len(columns) == 0 and target.flagged and not trend:
             gain, size = scan_two_classes(entries, window, node, sums, target)
-        elif len(target.steps):
+        elif len(columns) == 0 and len(target.steps):
             gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
         else:
             gain, size = scan_class_weights(entries, window, node, sums, n_present, target, scratch)
@@ -241,26 +249,17 @@ def _trend(growth: Growth, run: Any) -> Any:
 
 
 @inline
-def _prepare(rows: Array, node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
-    """Lay out what all scans of a node share. Returns how many classes it holds."""
+def _list_classes(node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
+    """Lay out what all scans of a node's classes share. Returns how many it holds."""
     n_present = 0
-    if target.criterion == ABSOLUTE_ERROR:
-        for k in range(count_targets(target)):
-            own = rows[first_listed(rows, target, node, k) :]
-            for place in range(node.stop - node.start):
-                row = wide(item(own, place))
-                scratch.places[k, row] = place
-                scratch.ordered[2 * k, place] = y_of(target, own, place, k)
-                scratch.ordered[2 * k + 1, place] = weight_of(target.weights, row)
-    elif target.criterion <= ENTROPY:
-        for label, weight in enumerate(sums):
-            scratch.classes[1, label] = 0
-            scratch.classes[2, label] = 0 if len(target.weights) else weight
-            if weight > 0:
-                scratch.classes[0, n_present] = label
-                chi_square = BITS_PER_NAT * node.weight / weight
-                scratch.class_sums[1, label] = chi_square if target.criterion == ENTROPY else 1
-                n_present += 1
+    for label, weight in enumerate(sums):
+        scratch.classes[1, label] = 0
+        scratch.classes[2, label] = 0 if len(target.weights) else weight
+        if weight > 0:
+            scratch.classes[0, n_present] = label
+            chi_square = BITS_PER_NAT * node.weight / weight
+            scratch.class_sums[1, label] = chi_square if target.criterion == ENTROPY else 1
+            n_present += 1
     return n_present
 
 
@@ -305,7 +304,7 @@ def _branch(
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(growth.rows, target, growth.limits, nodes[new], sums[new])
+        describe_node(growth.rows, target, target.columns, growth.limits, nodes[new], sums[new])
     trend = _trend(growth, run)
     if trend != 0:  # no leaf of one child may pass a leaf of the other
         both = value_of_node(target, left, sums[child])

@@ -15,6 +15,7 @@ from fastml._layouts.tree import (
     POSITIVES,
     SHIFT,
     TIE,
+    Columns,
     Limits,
     Target,
 )
@@ -22,7 +23,9 @@ from fastml._typing import Array
 
 
 @helper
-def describe_node(all_rows: Array, target: Target, limits: Limits, node: Any, sums: Array) -> None:
+def describe_node(
+    all_rows: Array, target: Target, columns: Columns, limits: Limits, node: Any, sums: Array
+) -> None:
     n_targets, mixed = count_targets(target), False
     width = len(sums) // n_targets
     for c in range(len(sums)):
@@ -35,7 +38,7 @@ def describe_node(all_rows: Array, target: Target, limits: Limits, node: Any, su
         rows = all_rows[first : first + node.stop - node.start]
         if target.criterion <= ENTROPY:
             mixed |= _describe_classes(target, node, own)
-        elif target.criterion == ABSOLUTE_ERROR:
+        elif len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
             mixed |= _describe_median(rows, target, k, node, own)
         else:
             mixed |= _describe_mean(rows, target, k, node, own)

@@ -4,9 +4,31 @@ from typing import Any
 
 from fastml._kernels.jit import helper
 from fastml._kernels.simd import item
-from fastml._kernels.tree_scan import Window, against, heavy_enough, may_end, row_at, wide
-from fastml._layouts.tree import TIE, Scratch
+from fastml._kernels.tree_describe import first_listed, y_of
+from fastml._kernels.tree_scan import (
+    Window,
+    against,
+    count_targets,
+    heavy_enough,
+    may_end,
+    row_at,
+    weight_of,
+    wide,
+)
+from fastml._layouts.tree import TIE, Scratch, Target
 from fastml._typing import Array
+
+
+@helper
+def order_rows(all_rows: Array, node: Any, target: Target, scratch: Scratch) -> None:
+    """Lay out what all scans of a node share: its rows in the order of each target."""
+    for k in range(count_targets(target)):
+        rows = all_rows[first_listed(all_rows, target, node, k) :]
+        for place in range(node.stop - node.start):
+            row = wide(item(rows, place))
+            scratch.places[k, row] = place
+            scratch.ordered[2 * k, place] = y_of(target, rows, place, k)
+            scratch.ordered[2 * k + 1, place] = weight_of(target.weights, row)
 
 
 @helper

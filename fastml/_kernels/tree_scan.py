@@ -63,7 +63,7 @@ def weight_of(weights: Array, row: int) -> Any:
 
 @inline
 def count_targets(target: Target) -> int:
-    return (target.row_shape + (1,))[0]
+    return (target.columns + (1,))[0]
 
 
 @inline

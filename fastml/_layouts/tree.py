@@ -104,6 +104,12 @@ NODE = np.dtype(
 LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
 
 
+# `(n_targets,)` for several targets and for the absolute error, and otherwise empty. Numba compiles
+# the two types apart. It drops the loops over a lone target, and any branch that tests the length
+# of an argument of this type, so a fit compiles little that it does not run.
+Columns = tuple[int, ...]
+
+
 class Target(NamedTuple):
     """What is predicted. Arrays that the criterion has no use for are empty.
 
@@ -119,7 +125,7 @@ class Target(NamedTuple):
     table: Array  # n log2 n, for unweighted entropy
     steps: Array  # the table's differences, for more than two classes
     small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
-    row_shape: tuple[int, ...]  # of y. It is () for one target, which so compiles without loops
+    columns: Columns
 
 
 class Limits(NamedTuple):

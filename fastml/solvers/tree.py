@@ -163,7 +163,8 @@ class Nursery:
                 self.runs, seed, rules.max_leaves, not self.shared, advance
             )
         del entries, growth
-        return _assemble(parts, table, self.common, target, units, len(rules.monotonic) > 0)
+        tree = _assemble(parts, table, self.common, target, units, len(rules.monotonic) > 0)
+        return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
 
     def _grower(self, growth: Growth, n_sums: int) -> Grower:
         problem = self.kernels, growth, self.table.shape[0], n_sums
@@ -207,7 +208,7 @@ def _assemble(
     units: Units,
     constrained: bool,
 ) -> Tree:
-    """The fitted tree, in the user's units. It empties `parts`, to have their memory."""
+    """The fitted tree in the user's units, with a target axis. It empties `parts`, for room."""
     buds = np.concatenate([buds.view(RAW_BUD) for buds, _ in parts]).view(BUD)
     sums = np.concatenate([sums for _, sums in parts])
     parts.clear()
@@ -231,14 +232,14 @@ def _assemble(
     with np.errstate(over="ignore"):  # the square of a huge y may not fit; the tree is sound
         nodes["impurity"] = np.ldexp(impurity, -units.impurity)
         nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
-    sums = sums.reshape(len(order), *target.row_shape, -1)
+    sums = sums.reshape(len(order), target_count(target), -1)
     if len(target.y):
         value = (sums[..., layout.CENTRE] + sums[..., layout.SHIFT])[..., None]
     else:  # each target's classes add up to the weight with a rounding of their own
-        totals = sums.sum(axis=-1, keepdims=True) if target.row_shape else weight[:, None]
+        totals = sums.sum(axis=-1, keepdims=True) if target.columns else weight[:, None, None]
         value = np.divide(sums, totals, out=sums)
     if constrained:
-        _clip(value, buds["lower"][order], buds["upper"][order])
+        _clip(value[:, 0], buds["lower"][order], buds["upper"][order])
     if units.y:
         value = np.ldexp(value, -units.y)
     gain[inner] = buds["gain"][splits] / (buds["loss"][order[0]] or 1)

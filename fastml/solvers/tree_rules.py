@@ -151,7 +151,7 @@ def sums_per_target(criterion: int, y: Array) -> int:
 
 
 def target_count(target: Target) -> int:
-    return math.prod(target.row_shape)
+    return math.prod(target.columns)
 
 
 def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Target, int, Units]:
@@ -160,10 +160,11 @@ def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Tar
         weights, weight_unit = NOTHING, 0
     else:
         weights, weight_unit = _scaled(weights)
-    width, row_shape = sums_per_target(criterion, y), y.shape[1:]
-    n_sums = width * math.prod(row_shape)
+    columns = (y[0].size,) if y.ndim == 2 or criterion == layout.ABSOLUTE_ERROR else ()
+    width = sums_per_target(criterion, y)
+    n_sums = width * y[0].size
     blank = Target(
-        criterion, False, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, row_shape
+        criterion, False, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, columns
     )
     if criterion in CLASS_CRITERIA.values():
         return _class_target(blank, y, width), n_sums, Units(0, weight_unit, 0)
