@@ -144,7 +144,8 @@ class Forest(ForestOverrides, TreeModel):
         options = {name: getattr(template, name) for name in self.estimator_params}
         self._check_criterion(options["criterion"])
         generator = _checks.random_state(self.random_state)
-        generator.randint(SEEDS, size=n_kept)  # so that growing in steps gives the same forest
+        # So growing in steps gives the same forest, and no seed returns after trees were dropped.
+        generator.randint(SEEDS, size=sum(len(fit["seeds"]) for fit in self._fits))
         forest = fit_forest(
             X,
             y,

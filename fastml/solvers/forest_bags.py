@@ -1,5 +1,6 @@
 """The rows that each tree of a forest sees: a bootstrap sample, drawn from the tree's seed."""
 
+import math
 from numbers import Integral
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from fastml.exceptions import InvalidParameterError, warn
 MOST_DRAWS = 2**53  # counts stay exact as float64
 DRAWS_PER_ROW = 8  # beyond these, drawing each row's count is quicker than making the draws
 FEW_DRAWS = 10
+ROUNDING = 1e-14  # of a sum that NumPy takes pairwise
 
 
 class Bagging(NamedTuple):
@@ -56,8 +58,7 @@ def checked_bagging(
     if isinstance(max_samples, Integral):
         return Bagging(n_rows, weights, _checks.integer("max_samples", max_samples, 1, MOST_DRAWS))
     share = _checks.real("max_samples", max_samples, 0, ends="()")
-    with np.errstate(over="ignore"):
-        wanted = share * (n_rows if weights is None else float(weights.sum()))
+    wanted = share * (n_rows if weights is None else _total(weights))
     if wanted > MOST_DRAWS:
         raise ValueError(f"max_samples={share} of the total weight is {wanted:g} draws: too many.")
     if wanted < min(FEW_DRAWS, share * n_present):
@@ -66,6 +67,14 @@ def checked_bagging(
             f"{max(int(wanted), 1)} draw(s). Scale the weights up, or give a number of draws."
         )
     return Bagging(n_rows, weights, max(int(wanted), 1))
+
+
+def _total(weights: Array) -> float:
+    """Their sum; a whole number if it is one but for rounding, which would cost a draw."""
+    with np.errstate(over="ignore"):
+        total = float(weights.sum())
+    whole = float(np.rint(total))
+    return whole if math.isclose(total, whole, rel_tol=ROUNDING) else total
 
 
 def _draw(generator: np.random.RandomState, weights: Array, n_draws: int) -> Array:

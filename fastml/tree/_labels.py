@@ -89,6 +89,15 @@ def class_weighted(
     class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
 ) -> Array | None:
     """Each row's weight, times what `class_weight` makes of its class in every target."""
+    product = _times_class_factors(class_weight, classes, y, labels, weights)
+    if product is not None and not product.any():
+        raise ValueError("class_weight leaves every row a weight of zero.")
+    return product
+
+
+def _times_class_factors(
+    class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
+) -> Array | None:
     if not isinstance(classes, list):
         return weighted(weights, class_factors(class_weight, classes, labels, weights), labels)
     if not isinstance(class_weight, list):
