@@ -111,6 +111,9 @@ class _Job(Generic[Item, Result]):
             _join(helpers)
         except BaseException as interrupt:
             self.error = interrupt
+            # Ctrl-C in `submit` can leave a thread that the pool forgot, and would not end at exit.
+            _pool.cache_clear()
+            pool.shutdown(wait=False)
             _join(helpers)
         if self.error is not None:
             raise self.error

@@ -104,3 +104,24 @@ def test_a_helper_that_runs_although_it_was_refused_is_waited_for(monkeypatch):
 
     monkeypatch.setattr("fastml._runtime.pool._pool", lambda *_: SimpleNamespace(submit=submit))
     assert run_tasks(task, range(2)) == [0, 1]
+
+
+def test_a_process_ends_after_ctrl_c_at_the_start_of_a_thread():
+    code = """
+        import threading
+        import fastml
+        from fastml._runtime.pool import run_tasks
+
+        def interrupted(thread, start=threading.Thread.start):
+            threading.Thread.start = start
+            start(thread)
+            raise KeyboardInterrupt
+
+        threading.Thread.start = interrupted
+        fastml.set_config(n_threads=2)
+        try:
+            run_tasks(abs, [-1, -2])
+        except KeyboardInterrupt:
+            print(run_tasks(abs, [-3, -4]))
+    """
+    assert run_python(code) == "[3, 4]"
