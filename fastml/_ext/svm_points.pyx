@@ -7,24 +7,32 @@ from libc.stdint cimport int32_t, int64_t
 from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
 from fastml._ext.svm_tiles cimport FAR, RBF, WIDTH, Function, apply, unpack
 
+cdef enum:
+    GROUP = 4
+
 
 def dense_point(
     const double[::1] x, const floating[:, ::1] vectors, function, double[::1] values
 ):
     cdef Function f = unpack(function)
-    cdef Py_ssize_t d = x.shape[0], s, k
-    cdef vec64 sums, own, other
+    cdef Py_ssize_t d = x.shape[0], last = vectors.shape[0] - 1, first, s, k
+    cdef vec64[GROUP] sums
+    cdef vec64 own, other
     cdef bint sound
     with nogil:
-        for s in range(vectors.shape[0]):
-            sums = splat64(0)
+        for first from 0 <= first <= last by GROUP:
+            for s in range(GROUP):
+                sums[s] = splat64(0)
             for k from 0 <= k < d by LANES64:
-                own, other = load64_first(&x[k], d - k), load64_first(&vectors[s, k], d - k)
-                if f.kind == RBF:
-                    sums += (own - other) * (own - other)
-                else:
-                    sums += own * other
-            values[s] = total64(sums)
+                own = load64_first(&x[k], d - k)
+                for s in range(GROUP):
+                    other = load64_first(&vectors[min(first + s, last), k], d - k)
+                    if f.kind == RBF:
+                        sums[s] += (own - other) * (own - other)
+                    else:
+                        sums[s] += own * other
+            for s in range(GROUP):
+                values[min(first + s, last)] = total64(sums[s])
         sound = finish(f, &values[0], values.shape[0])
     return sound
 

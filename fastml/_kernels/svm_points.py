@@ -5,27 +5,31 @@ They say whether the vectors were sound; if not, the values mean nothing.
 """
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.simd import LANES64, item, load64_first, load_first, splat, total
+from fastml._kernels.simd import LANES64, item, load64_first, load_first, registers, splat, total
 from fastml._kernels.svm_gram import FAR, TILE, apply
 from fastml._layouts.svm import RBF, KernelFunction
 from fastml._typing import Array, Read, Write
 
+GROUP = 4  # vectors at a time, which hides the latency of an addition and of memory
 GOLDEN = 2654435761  # 2^32 over the golden ratio: it scatters runs and strides of columns
 
 
 @kernel
 def dense_point(x: Read, vectors: Read, function: KernelFunction, values: Write) -> bool:
     """RBF goes by differences, which cannot cancel."""
-    d = len(x)
-    for s in range(len(vectors)):
-        sums = splat(0.0)
+    d, last = len(x), len(vectors) - 1
+    for first in range(0, len(vectors), GROUP):
+        sums = registers(splat(0.0), GROUP)
         for k in range(0, d, LANES64):
-            own, other = load_first(x, k, d - k), load64_first(vectors, (s, k), d - k)
-            if function.kind == RBF:
-                sums += (own - other) * (own - other)
-            else:
-                sums += own * other
-        values[s] = total(sums)
+            own = load_first(x, k, d - k)
+            for s in range(GROUP):
+                other = load64_first(vectors, (min(first + s, last), k), d - k)
+                if function.kind == RBF:
+                    sums[s] += (own - other) * (own - other)
+                else:
+                    sums[s] += own * other
+        for s in range(GROUP):
+            values[min(first + s, last)] = total(sums[s])
     return _finish(function, values)
 
 
