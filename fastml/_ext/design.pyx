@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastml._ext.simd cimport (
-    LANES64, load64, load64_first, splat64, store64_first, total64, vec64,
+    LANES64, load64, load64_first, splat64, store64, store64_first, total64, vec64,
 )
 from fastml._ext.tables cimport (
     Dense, Sparse, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of, value, vector,
@@ -12,6 +12,7 @@ from fastml._ext.tables cimport (
 
 cdef enum:
     GROUP = 4
+    LINE = 8
     L1_VALUES = 2048
     L2_VALUES = 65536
     BANDS_AHEAD = 2
@@ -36,7 +37,7 @@ def add_correlations(
     double[::1] squares,
 ):
     cdef Dense table = dense_of(X)
-    cdef Py_ssize_t band = band_rows(table), first, count
+    cdef Py_ssize_t band = band_rows(table) if table.column_step == 1 else L1_VALUES, first, count
     cdef double* wanted = &squares[0] if squares.shape[0] else NULL
     with nogil:
         for first from 0 <= first < table.n_rows by band:
@@ -53,18 +54,29 @@ def add_residual_correlations(
     double[:, ::1] sums,
 ):
     cdef Dense table = dense_of(X)
-    cdef Py_ssize_t band = band_rows(table), first, count, k, i
+    cdef Py_ssize_t band = band_rows(table), first, count, k, i, j, n_used = 0, factors
+    cdef Py_ssize_t[::1] used = np.empty(table.n_columns, np.intp)
     cdef double[:, ::1] work = np.empty((coef.shape[0], band))
     cdef double* fitted
     cdef double* left
     with nogil:
+        for j in range(table.n_columns):
+            used[n_used], factors = j, 0
+            for k in range(coef.shape[0]):
+                factors += coef[k, j] != 0
+            n_used += factors > 0
         for first from 0 <= first < table.n_rows by band:
             count = min(band, table.n_rows - first)
             for k in range(coef.shape[0]):
                 fitted, left = &work[k, 0], &residuals[k, first]
                 for i in range(count):
                     fitted[i] = 0
-                band_scores(table, &origin[0], &coef[k, 0], first, count, fitted)
+                if table.column_step == 1 and n_used * LINE < table.n_columns:
+                    scores_of_few(
+                        table, &origin[0], &coef[k, 0], &used[0], n_used, first, count, fitted
+                    )
+                else:
+                    band_scores(table, &origin[0], &coef[k, 0], first, count, fitted)
                 for i in range(count):
                     left[i] -= fitted[i]
                     fitted[i] = left[i] * (weights[first + i] if weights.shape[0] else 1.0)
@@ -114,6 +126,26 @@ cdef void band_scores(
                 scores[i + row] += total64(sums[row])
 
 
+cdef inline void scores_of_few(
+    Dense X,
+    const double* origin,
+    const double* coef,
+    const Py_ssize_t* columns,
+    Py_ssize_t n_columns,
+    Py_ssize_t first,
+    Py_ssize_t count,
+    double* scores,
+) noexcept nogil:
+    cdef Py_ssize_t i, j, place, start
+    cdef double score
+    for i in range(count):
+        start, score = (first + i) * X.row_step, 0
+        for place in range(n_columns):
+            j = columns[place]
+            score += (value(X.values, start + j) - origin[j]) * coef[j]
+        scores[i] += score
+
+
 cdef void band_correlations(
     Dense X,
     const double* origin,
@@ -125,19 +157,22 @@ cdef void band_correlations(
     double* squares,
 ) noexcept nogil:
     cdef Py_ssize_t d = X.n_columns, i, j, k, left, start
+    cdef Py_ssize_t stretch = GROUP * LANES64, whole = d - d % stretch
     cdef Py_ssize_t ahead = BANDS_AHEAD * count * X.row_step
     cdef vec64 shift, sum_, square, x, term
     cdef const double* r
+    cdef double* wanted
     if X.column_step != 1:
-        for j in range(d):
+        for j from 0 <= j < d by GROUP:
             for k in range(R.shape[0]):
-                start = j * X.column_step + first
-                column_sums(X, start, origin[j], &R[k, at], count, &sum_, &square)
-                sums[k * d + j] += total64(sum_)
-                if k == 0 and squares:
-                    squares[j] += total64(square)
+                wanted = squares if k == 0 else NULL
+                column_sums(X, origin, j, &R[k, at], first, count, &sums[k * d], wanted)
         return
-    for j from 0 <= j < d by LANES64:
+    for j from 0 <= j < whole by stretch:
+        for k in range(R.shape[0]):
+            wanted = squares if k == 0 else NULL
+            stretch_sums(X, origin, j, &R[k, at], first, count, &sums[k * d], wanted)
+    for j from whole <= j < d by LANES64:
         left, start = d - j, first * X.row_step + j
         shift = load64_first(&origin[j], left)
         for k in range(R.shape[0]):
@@ -152,37 +187,70 @@ cdef void band_correlations(
                 store64_first(&squares[j], load64_first(&squares[j], left) + square, left)
 
 
-cdef inline void column_sums(
+cdef inline void stretch_sums(
     Dense X,
-    Py_ssize_t start,
-    double shift,
+    const double* origin,
+    Py_ssize_t j,
     const double* r,
+    Py_ssize_t first,
     Py_ssize_t count,
-    vec64* sum_,
-    vec64* square,
+    double* sums,
+    double* squares,
 ) noexcept nogil:
-    cdef Py_ssize_t step = GROUP * LANES64, whole = count - count % step, i, part, at
-    cdef vec64[GROUP] sums, squares
+    cdef Py_ssize_t i, part, start, at
+    cdef vec64[GROUP] terms, products
     cdef vec64 x, term
     for part in range(GROUP):
-        sums[part], squares[part] = splat64(0), splat64(0)
-    for i from 0 <= i < whole by step:
+        terms[part], products[part] = splat64(0), splat64(0)
+    for i in range(count):
+        start = (first + i) * X.row_step + j
         for part in range(GROUP):
-            at = i + part * LANES64
-            fetch(X.values, start + at + X.column_step)
-            x = vector(X.values, start + at) - shift
-            term = x * load64(&r[at])
-            sums[part] += term
-            squares[part] += term * x
-    for i from whole <= i < count by LANES64:
-        x = vector_first(X.values, start + i, count - i) - shift
-        term = x * load64_first(&r[i], count - i)
-        sums[0] += term
-        squares[0] += term * x
-    for part in range(1, GROUP):
-        sums[0] += sums[part]
-        squares[0] += squares[part]
-    sum_[0], square[0] = sums[0], squares[0]
+            if part * LANES64 % LINE == 0:
+                fetch(X.values, start + part * LANES64 + BANDS_AHEAD * count * X.row_step)
+            x = vector(X.values, start + part * LANES64) - load64(&origin[j + part * LANES64])
+            term = x * r[i]
+            terms[part] += term
+            products[part] += term * x
+    for part in range(GROUP):
+        at = j + part * LANES64
+        store64(&sums[at], load64(&sums[at]) + terms[part])
+        if squares:
+            store64(&squares[at], load64(&squares[at]) + products[part])
+
+
+cdef inline void column_sums(
+    Dense X,
+    const double* origin,
+    Py_ssize_t j,
+    const double* r,
+    Py_ssize_t first,
+    Py_ssize_t count,
+    double* sums,
+    double* squares,
+) noexcept nogil:
+    cdef Py_ssize_t last = X.n_columns - 1, left = count % LANES64, whole = count - left
+    cdef Py_ssize_t i, part, column, at
+    cdef vec64[GROUP] terms, products
+    cdef vec64 x, term
+    for part in range(GROUP):
+        terms[part], products[part] = splat64(0), splat64(0)
+    for i from 0 <= i < whole by LANES64:
+        for part in range(GROUP):
+            column = min(j + part, last)
+            at = column * X.column_step + first + i
+            fetch(X.values, at + GROUP * X.column_step)
+            x = vector(X.values, at) - origin[column]
+            term = x * load64(&r[i])
+            terms[part] += term
+            products[part] += term * x
+    for part in range(GROUP):
+        if j + part <= last:
+            at = (j + part) * X.column_step + first + whole
+            x = vector_first(X.values, at, left) - origin[j + part]
+            term = x * load64_first(&r[whole], left)
+            sums[j + part] += total64(terms[part] + term)
+            if squares:
+                squares[j + part] += total64(products[part] + term * x)
 
 
 def add_sparse_scores(X, const double[::1] origin, const double[::1] coef, double[::1] scores):

@@ -16,6 +16,10 @@ cdef extern from *:
         STRIP_COLUMNS
         TILE_ROWS
 
+cdef enum:
+    ROWS_AHEAD = 4
+    COLUMNS_AHEAD = 2
+
 STRIP = STRIP_COLUMNS
 
 
@@ -46,10 +50,12 @@ def add_gram(
                 row += 1
             if by_vector:
                 pack_whole_rows(table, &origin[0], &rows[0], &roots[0], count, panel)
+            elif table.column_step == 1:
+                pack_from_rows(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
             else:
                 pack_columns(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
             ahead = row * table.row_step
-            fetched = min(row + band, table.n_rows) * table.row_step if by_vector else 0
+            fetched = min(row + band, table.n_rows) * table.row_step * (table.column_step == 1)
             for strip in range(panel.shape[0]):
                 for i from max(strip * STRIP_COLUMNS, skipped) <= i < columns.shape[0] by TILE_ROWS:
                     add_tile(
@@ -89,6 +95,28 @@ cdef void pack_whole_rows(
             store64(&panel[j // STRIP_COLUMNS, i, j % STRIP_COLUMNS], x * roots[i])
 
 
+cdef void pack_from_rows(
+    Dense X,
+    const double* origin,
+    const Py_ssize_t[::1] columns,
+    const Py_ssize_t* rows,
+    const double* roots,
+    Py_ssize_t count,
+    double[:, :, ::1] panel,
+) noexcept nogil:
+    cdef Py_ssize_t i, start, ahead, column
+    cdef size_t j
+    cdef double x
+    for i in range(count):
+        start = rows[i] * X.row_step
+        ahead = rows[min(i + ROWS_AHEAD, count - 1)] * X.row_step
+        for j in range(<size_t>columns.shape[0]):
+            column = columns[j]
+            fetch(X.values, ahead + column)
+            x = value(X.values, start + column) - origin[column]
+            panel[j // STRIP_COLUMNS, i, j % STRIP_COLUMNS] = x * roots[i]
+
+
 cdef void pack_columns(
     Dense X,
     const double* origin,
@@ -98,16 +126,16 @@ cdef void pack_columns(
     Py_ssize_t count,
     double[:, :, ::1] panel,
 ) noexcept nogil:
-    cdef Py_ssize_t i, j, start
+    cdef Py_ssize_t i, j, start, ahead
     cdef double shift
     cdef double* lane
     for j in range(columns.shape[0]):
         start, shift = columns[j] * X.column_step, origin[columns[j]]
         lane = &panel[j // STRIP_COLUMNS, 0, j % STRIP_COLUMNS]
+        ahead = columns[min(j + COLUMNS_AHEAD, columns.shape[0] - 1)] * X.column_step
         for i in range(count):
-            lane[i * STRIP_COLUMNS] = (
-                value(X.values, start + rows[i] * X.row_step) - shift
-            ) * roots[i]
+            fetch(X.values, ahead + rows[i])
+            lane[i * STRIP_COLUMNS] = (value(X.values, start + rows[i]) - shift) * roots[i]
 
 
 cdef inline void add_tile(

@@ -4,10 +4,10 @@ import numpy as np
 
 from libc.math cimport copysign, fabs, sqrt
 
-from fastml._ext.simd cimport LANES64, load64_first, splat64, total64, vec64
+from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
 from fastml._ext.tables cimport (
-    Dense, Sparse, Values, add_sparse_column, dense_of, index, sparse_dot, sparse_of,
-    subtract_multiple, value, vector_first,
+    Dense, Sparse, Values, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of,
+    subtract_multiple, value, vector, vector_first,
 )
 
 cdef enum:
@@ -53,7 +53,7 @@ def sweep_dense(
     double[::1] residual,
 ):
     cdef Dense table = dense_of(X)
-    cdef Py_ssize_t n = table.n_rows, i, j, start
+    cdef Py_ssize_t n = table.n_rows, i, j, start, ahead
     cdef double[::1] gathered = np.empty(0 if table.row_step == 1 else n)
     cdef Values column = table.values if table.row_step == 1 else Values(&gathered[0], False)
     cdef double shift, new, step
@@ -64,7 +64,9 @@ def sweep_dense(
                 for i in range(n):
                     gathered[i] = value(table.values, start + i * table.row_step)
                 start = 0
-            met[j] = mean_product(column, start, shift, shares, residual) + drift[j] * offset
+            ahead = columns[min(j + 1, columns.shape[0] - 1)] * table.column_step
+            met[j] = mean_product(column, start, shift, shares, residual, table.values, ahead)
+            met[j] += drift[j] * offset
             new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
@@ -143,20 +145,33 @@ def duality_gap(
 
 
 cdef inline double mean_product(
-    Values column, Py_ssize_t start, double shift, const double[::1] shares, double[::1] residual
+    Values column,
+    Py_ssize_t start,
+    double shift,
+    const double[::1] shares,
+    double[::1] residual,
+    Values values,
+    Py_ssize_t ahead,
 ) noexcept nogil:
-    cdef Py_ssize_t n = residual.shape[0], stretch = GROUP * LANES64, first, part, i
+    cdef Py_ssize_t n = residual.shape[0], stretch = GROUP * LANES64, whole = n - n % stretch
+    cdef Py_ssize_t first, part, i
     cdef vec64[GROUP] sums
     cdef vec64 term
     for part in range(GROUP):
         sums[part] = splat64(0)
-    for first from 0 <= first < n by stretch:
+    for first from 0 <= first < whole by stretch:
         for part in range(GROUP):
             i = first + part * LANES64
-            term = vector_first(column, start + i, n - i) - shift
+            fetch(values, ahead + i)
+            term = vector(column, start + i) - shift
             if shares.shape[0]:
-                term *= load64_first(&shares[i], n - i)
-            sums[part] += term * load64_first(&residual[i], n - i)
+                term *= load64(&shares[i])
+            sums[part] += term * load64(&residual[i])
+    for i from whole <= i < n by LANES64:
+        term = vector_first(column, start + i, n - i) - shift
+        if shares.shape[0]:
+            term *= load64_first(&shares[i], n - i)
+        sums[0] += term * load64_first(&residual[i], n - i)
     for part in range(1, GROUP):
         sums[0] += sums[part]
     return total64(sums[0]) / (1 if shares.shape[0] else n)
