@@ -6,13 +6,14 @@ signature has a dispatcher of its own, whose name holds a hash of all that decid
 """
 
 import contextlib
+import gc
 import hashlib
 import inspect
 import os
 import pickle
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, wraps
 from pathlib import Path
 from types import FunctionType
@@ -50,7 +51,7 @@ def kernel(function: Function) -> Function:
     def call(*arguments: Any) -> Any:
         key = tuple(map(_kind, arguments))
         if key not in dispatchers:
-            with global_compiler_lock:
+            with global_compiler_lock, _collector_paused():
                 if key not in dispatchers:
                     signature = map(_numba_type, arguments, read_only)
                     dispatchers[key] = _compile(function, tuple(signature))
@@ -77,6 +78,18 @@ def processor_features() -> str:
 def cache_folder() -> str | None:
     """Where compiled kernels are kept; None if no place is writable."""
     return cast("str | None", _dispatcher(cache_folder).stats.cache_path)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Numba makes millions of objects, and would spend a tenth of its time looking for cycles."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
 
 
 def _kind(argument: Any) -> object:
