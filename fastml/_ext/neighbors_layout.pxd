@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint8_t
 
 cdef enum:
     LEAF = 32
+    LONG_ROW = 16
     ROW_SHIFT = 31
     ROW_BITS = 0x7fffffff
 

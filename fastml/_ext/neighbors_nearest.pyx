@@ -5,11 +5,13 @@ from libc.stdint cimport int64_t
 
 import numpy as np
 
+from fastml._ext.neighbors_distance cimport distance
 from fastml._ext.neighbors_layout cimport (
-    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Search, Tree, address, as_search, coordinate,
+    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, Tree, address, as_points, as_search,
+    coordinate,
 )
 from fastml._ext.neighbors_search cimport (
-    BOX_COLUMNS, LANE, POWER_WORK, block, box_gaps, distance, next_node, next_pair, screen_rows,
+    BOX_COLUMNS, LANE, POWER_WORK, block, box_gaps, next_node, next_pair, screen_rows,
     screening_limits,
 )
 from fastml._ext.simd cimport (
@@ -18,6 +20,7 @@ from fastml._ext.simd cimport (
 
 cdef enum:
     HEAP_WORK = 256
+    SHORT_HEAP = 32
 
 cdef struct Heaps:
     double* distances
@@ -94,20 +97,14 @@ def offer_all(const double[:, ::1] distances, heaps):
                     offer(&kept, heap, INFINITY if isnan(found) else found, row)
 
 
-def sort_heaps(Py_ssize_t begin, Py_ssize_t end, heaps):
+def offer_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):
+    cdef Points ours = as_points(queries), theirs = as_points(points)
     cdef Heaps kept = as_heaps(heaps)
-    cdef Py_ssize_t heap, size
-    cdef double* distances
-    cdef int64_t* rows
-    cdef double found
-    cdef int64_t row
+    cdef Py_ssize_t heap, row
     with nogil:
-        for heap in range(begin, end):
-            distances, rows = kept.distances + heap * kept.k, kept.rows + heap * kept.k
-            for size in range(kept.k - 1, 0, -1):
-                found, row = distances[size], rows[size]
-                distances[size], rows[size] = distances[0], rows[0]
-                replace_top(distances, rows, size, found, row)
+        for row in range(begin, end):
+            for heap in range(kept.count):
+                offer(&kept, heap, distance(&ours, first + heap, &theirs, row, 2), row)
 
 
 cdef Heaps as_heaps(heaps) except *:
@@ -253,13 +250,26 @@ cdef inline void measure_and_offer(
 cdef inline void offer(Heaps* heaps, Py_ssize_t heap, double found, int64_t row) noexcept nogil:
     cdef Py_ssize_t top = heap * heaps.k
     if precedes(found, row, heaps.distances[top], heaps.rows[top]):
-        replace_top(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
+        if heaps.k <= SHORT_HEAP:
+            insert(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
+        else:
+            replace_top(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
 
 
 cdef inline int precedes(
     double ours, int64_t our_row, double theirs, int64_t their_row
 ) noexcept nogil:
     return (ours < theirs) | (ours == theirs) & (our_row < their_row)
+
+
+cdef inline void insert(
+    double* distances, int64_t* rows, Py_ssize_t size, double found, int64_t row
+) noexcept nogil:
+    cdef Py_ssize_t slot = 1
+    while slot < size and precedes(found, row, distances[slot], rows[slot]):
+        distances[slot - 1], rows[slot - 1] = distances[slot], rows[slot]
+        slot += 1
+    distances[slot - 1], rows[slot - 1] = found, row
 
 
 cdef inline void replace_top(

@@ -2,10 +2,11 @@
 
 from libc.stdint cimport int64_t
 
+from fastml._ext.neighbors_distance cimport distance
 from fastml._ext.neighbors_layout cimport (
     LEAF, ROW_BITS, ROW_SHIFT, Cursor, Points, Search, as_points, as_search,
 )
-from fastml._ext.neighbors_search cimport distance, measure, neighbours, next_node, next_pair
+from fastml._ext.neighbors_search cimport measure, neighbours, next_node, next_pair
 from fastml._ext.simd cimport count_bits, lowest_bit
 
 cdef enum:

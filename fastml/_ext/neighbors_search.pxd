@@ -1,6 +1,6 @@
 # The search of _kernels/neighbors_search.py, which explains it, to be inlined in its callers.
 
-from libc.math cimport INFINITY, fabs, pow, sqrt
+from libc.math cimport INFINITY, fabs, pow
 from libc.stdint cimport int64_t
 
 from fastml._ext.neighbors_layout cimport (
@@ -21,10 +21,9 @@ cdef extern from *:
     #define ROUNDING 0x1p-22
     #define TINY_DISTANCE 0x1p-60
     #define HUGE_DISTANCE 0x1p60
-    #define SQUARABLE 1e200
     """
     const int64_t ALL_LANES, LAST_LANE
-    const double ROUNDING, TINY_DISTANCE, HUGE_DISTANCE, SQUARABLE
+    const double ROUNDING, TINY_DISTANCE, HUGE_DISTANCE
     int64_t LANE(Py_ssize_t number) nogil
 
 cdef enum:
@@ -343,29 +342,3 @@ cdef inline bint is_within(Search* search, Py_ssize_t a, Py_ssize_t b) noexcept 
             return False
         sum_ += term
     return p == INFINITY or sum_ <= limit
-
-
-cdef inline double distance(
-    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, double p
-) noexcept nogil:
-    cdef double largest = 0, sum_ = 0, gap, term
-    cdef Py_ssize_t j
-    if p == 2:
-        for j in range(points.d):
-            gap = coordinate(queries, a, j) - coordinate(points, b, j)
-            term = gap * gap  # its second use keeps the product and the sum from being fused
-            largest, sum_ = max(largest, term), sum_ + term
-        if 1 / SQUARABLE < largest < SQUARABLE:
-            return sqrt(sum_)
-    largest = sum_ = 0
-    for j in range(points.d):
-        gap = fabs(coordinate(queries, a, j) - coordinate(points, b, j))
-        largest, sum_ = max(largest, gap), sum_ + gap
-    if p == 1:
-        return sum_
-    if p == INFINITY or not 0 < largest < INFINITY:
-        return largest
-    sum_ = 0
-    for j in range(points.d):
-        sum_ += pow(fabs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest, p)
-    return largest * pow(sum_, 1 / p)

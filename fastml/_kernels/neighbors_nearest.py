@@ -7,11 +7,12 @@ result does not depend on the order of visits. Heap i belongs to the i-th query 
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
+from fastml._kernels.neighbors_distance import distance
 from fastml._kernels.neighbors_search import (
     BOX_COLUMNS,
+    FIRST_LANE,
     POWER_WORK,
     box_gaps,
-    distance,
     next_node,
     next_pair,
     screen_rows,
@@ -19,7 +20,16 @@ from fastml._kernels.neighbors_search import (
 )
 from fastml._kernels.neighbors_tree import coordinate
 from fastml._kernels.simd import LANES32, bits, count_bits, item, load, lowest_bit, store
-from fastml._layouts.neighbors import GROUP_BOX, LEAF, LEAF_ROWS, Heaps, Search, Tree
+from fastml._layouts.neighbors import (
+    GROUP_BOX,
+    LEAF,
+    LEAF_ROWS,
+    SHORT_HEAP,
+    Heaps,
+    Points,
+    Search,
+    Tree,
+)
 from fastml._typing import Read, Write
 
 HEAP_WORK = 256  # of letting a row into a heap, as the search counts work
@@ -84,14 +94,13 @@ def offer_all(distances: Read, heaps: Heaps) -> None:
 
 
 @kernel
-def sort_heaps(begin: int, end: int, heaps: Heaps) -> None:
-    """Turn some heaps into ascending lists."""
-    for heap in range(begin, end):
-        distances, rows = heaps.distances[heap], heaps.rows[heap]
-        for size in range(len(rows) - 1, 0, -1):
-            found, row = distances[size], rows[size]
-            distances[size], rows[size] = distances[0], rows[0]
-            _replace_top(distances, rows, size, found, row)
+def offer_rows(
+    queries: Points, first: int, points: Points, begin: int, end: int, heaps: Heaps
+) -> None:
+    """Offer some rows, at their Euclidean distances, to the heaps of the queries from `first`."""
+    for row in range(begin, end):
+        for heap in range(len(heaps.rows)):
+            _offer(heaps, heap, distance(queries, first + heap, points, row, 2.0), row)
 
 
 @inline
@@ -137,7 +146,7 @@ def _present_lanes(tree: Tree, leaf: int) -> int:
 def _screen_point(search: Search, blocks: Read, lows: int, highs: int) -> None:
     """Write the distances from the point in the scratch to LEAF boxes."""
     for first in range(0, LEAF, LANES32):
-        point = search.scratch, GROUP_BOX, 0
+        point = search.scratch, GROUP_BOX, FIRST_LANE
         gaps = box_gaps(search.norm.screen, blocks, lows, highs, point, first)
         store(search.screened, (0, first), gaps)
 
@@ -221,7 +230,7 @@ def _meet(
 @inline
 def _shrink_radius(search: Search, heaps: Heaps) -> None:
     """Let `leaf` search no farther than its farthest-reaching row."""
-    cursor, first, reach, farthest = search.cursor[0], _first_heap(search), 0.0, 0
+    cursor, first, reach, farthest = search.cursor[0], _first_heap(search), 0.0, FIRST_LANE
     for lane in range(_leaf_size(search, heaps)):
         top = item(heaps.distances, (first + lane, 0))
         farthest, reach = lane if top > reach else farthest, max(reach, top)
@@ -232,7 +241,11 @@ def _shrink_radius(search: Search, heaps: Heaps) -> None:
 @inline
 def _offer(heaps: Heaps, heap: int, found: float, row: int) -> None:
     if _precedes(found, row, item(heaps.distances, (heap, 0)), item(heaps.rows, (heap, 0))):
-        _replace_top(heaps.distances[heap], heaps.rows[heap], heaps.rows.shape[1], found, row)
+        distances, rows = heaps.distances[heap], heaps.rows[heap]
+        if len(rows) <= SHORT_HEAP:
+            _insert(distances, rows, found, row)
+        else:
+            _replace_top(distances, rows, found, row)
 
 
 @inline
@@ -241,8 +254,18 @@ def _precedes(ours: float, our_row: int, theirs: float, their_row: int) -> bool:
 
 
 @inline
-def _replace_top(distances: Write, rows: Write, size: int, found: float, row: int) -> None:
-    slot = 0
+def _insert(distances: Write, rows: Write, found: float, row: int) -> None:
+    """`_replace_top` for a descending list, which stays one."""
+    slot = 1
+    while slot < len(rows) and _precedes(found, row, item(distances, slot), item(rows, slot)):
+        distances[slot - 1], rows[slot - 1] = item(distances, slot), item(rows, slot)
+        slot += 1
+    distances[slot - 1], rows[slot - 1] = found, row
+
+
+@inline
+def _replace_top(distances: Write, rows: Write, found: float, row: int) -> None:
+    slot, size = 0, len(rows)
     while 2 * slot + 1 < size:
         left, right = 2 * slot + 1, min(2 * slot + 2, size - 1)
         child = left + _precedes(

@@ -4,7 +4,8 @@ Arrays with an item for each query are in the order of the caller's table, not o
 """
 
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.neighbors_search import distance, measure, neighbours, next_node, next_pair
+from fastml._kernels.neighbors_distance import distance
+from fastml._kernels.neighbors_search import measure, neighbours, next_node, next_pair
 from fastml._kernels.simd import count_bits, item, lowest_bit
 from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Points, Search
 from fastml._typing import Read, Write

@@ -44,10 +44,12 @@ from fastml._layouts.neighbors import (
     STRETCH,
     Points,
     Search,
+    constants,
 )
 from fastml._typing import Read, Write
 
-ALL_LANES, LAST_LANE = 2**LEAF - 1, 2 ** (LEAF - 1)
+ALL_LANES = 2**LEAF - 1
+FIRST_LANE, LAST_LANE = constants(0, 2 ** (LEAF - 1))
 BATCH = 4  # queries in a register tile; with two vectors of rows each, eight sums hide the latency
 SUMS = 2 * BATCH
 BOX_COLUMNS = 32  # with more, a row is hardly ever far from the box of a leaf that is near
@@ -55,7 +57,6 @@ BOX_COLUMNS = 32  # with more, a row is hardly ever far from the box of a leaf t
 ROUNDING = 2.0**-22  # four float32 roundings
 TINY = 2.0**-60  # the square of a shorter distance may underflow
 HUGE = 2.0**60  # and that of a longer one may overflow
-SQUARABLE = 1e200  # a float64 square within this factor of 1 has lost nothing
 
 # Work is counted in columns of one query against one leaf, a fraction of a nanosecond each.
 PAIR_WORK, NODE_WORK, EXACT_WORK, POWER_WORK = 256, 256, 8, 64
@@ -129,13 +130,17 @@ def measure(search: Search, rows: int) -> int:
 
 @inline
 def screen_rows(search: Search, rows: int) -> int:
-    """`measure`, without a first look at the box of `other`."""
-    cursor, tree, screen = search.cursor[0], search.tree, search.norm.screen
+    """`measure`, without a first look at the box of `other`. Each norm gets a loop of its own."""
+    cursor, screen, out = search.cursor[0], search.norm.screen, search.screened
     if not rows:
         return 0
-    cursor.work -= (count_bits(rows) + BATCH) * (tree.tiles.shape[1] + STRETCH)
-    queries = search.scratch[LEAF_ROWS]
-    return _screen(screen, queries, rows, tree.tiles[cursor.other], cursor.outer, search.screened)
+    queries, tile = search.scratch[LEAF_ROWS], search.tree.tiles[cursor.other]
+    cursor.work -= (count_bits(rows) + BATCH) * (len(tile) + STRETCH)
+    if screen == EUCLIDEAN:
+        return _screen_in(EUCLIDEAN, queries, rows, tile, cursor.outer, out)
+    if screen == MANHATTAN:
+        return _screen_in(MANHATTAN, queries, rows, tile, cursor.outer, out)
+    return _screen_in(CHEBYSHEV, queries, rows, tile, cursor.outer, out)
 
 
 @inline
@@ -231,7 +236,10 @@ def _approach(search: Search, group: int, radius: float) -> int:
     for lane in range(LEAF):
         magnitude = max(magnitude, item(search.queries.magnitudes, (cursor.home, lane)))
     cursor.shift = moved
-    outer, box = screening_limits(search, radius, magnitude + moved)[1], (scratch, GROUP_BOX, 0)
+    outer, box = (
+        screening_limits(search, radius, magnitude + moved)[1],
+        (scratch, GROUP_BOX, FIRST_LANE),
+    )
     return _near_box(search.norm.screen, scratch, LEAF_BOXES, LEAF_BOXES + 1, box, outer)
 
 
@@ -294,16 +302,6 @@ def box_gaps(
     return sum_
 
 
-@helper
-def _screen(screen: int, queries: Read, rows: int, tile: Read, outer: float, out: Write) -> int:
-    """`_screen_in`, compiled once for each norm."""
-    if screen == EUCLIDEAN:
-        return _screen_in(EUCLIDEAN, queries, rows, tile, outer, out)
-    if screen == MANHATTAN:
-        return _screen_in(MANHATTAN, queries, rows, tile, outer, out)
-    return _screen_in(CHEBYSHEV, queries, rows, tile, outer, out)
-
-
 @inline
 def _screen_in(screen: int, queries: Read, rows: int, tile: Read, outer: float, out: Write) -> int:
     """Write the distances from `rows` to a tile, or enough of each to pass `outer`."""
@@ -361,31 +359,3 @@ def _is_within(
             return False
         sum_ += term
     return p == np.inf or sum_ <= limit
-
-
-@inline
-def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
-    """The p-norm of a difference, summed from the left, so that every backend gets the same bits.
-
-    Powers that may not fit are taken relative to the largest gap.
-    """
-    largest = sum_ = 0.0
-    if p == 2:
-        for j in range(points.width):
-            gap = coordinate(queries, a, j) - coordinate(points, b, j)
-            term = gap * gap  # its second use keeps the product and the sum from being fused
-            largest, sum_ = max(largest, term), sum_ + term
-        if 1 / SQUARABLE < largest < SQUARABLE:
-            return float(np.sqrt(sum_))
-    largest = sum_ = 0.0
-    for j in range(points.width):
-        gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
-        largest, sum_ = max(largest, gap), sum_ + gap
-    if p == 1:
-        return sum_
-    if p == np.inf or not 0 < largest < np.inf:
-        return largest
-    sum_ = 0.0
-    for j in range(points.width):
-        sum_ += (abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest) ** p
-    return float(largest * sum_ ** (1 / p))

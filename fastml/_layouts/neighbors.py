@@ -6,7 +6,7 @@ rows, or a set of a group's leaves; each is then a *lane*. Above the groups the 
 heap: node 1 is the root, and the second half of the nodes are the groups.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,20 @@ LEAF = 32  # two of the widest vectors; smaller leaves prune better but cost mor
 GROUP = LEAF * LEAF
 ROW_SHIFT = 31
 ROW_BITS = 2**ROW_SHIFT - 1  # the part of a sorting key that holds its row
+LONG_ROW = 16  # columns from which a row is measured with vectors: two of the widest
+SHORT_HEAP = 32  # one no longer is kept in descending order, which mispredicts fewer branches
 STRETCH = 16  # columns between two looks at whether a whole tile is already too far
 
-MANHATTAN, EUCLIDEAN, CHEBYSHEV = range(3)  # the norms in which float32 can screen
+
+def constants(*values: object) -> list[Any]:
+    """As NumPy's scalars: Numba compiles a function anew for each Python constant it is passed."""
+    return list(np.array(values))
+
+
+MANHATTAN, EUCLIDEAN, CHEBYSHEV = constants(0, 1, 2)  # the norms in which float32 can screen
 
 # The blocks of `Search.scratch`. A box is a block of lowest corners and the block after it.
-LEAF_BOXES, GROUP_BOX, LEAF_ROWS, SCRATCH_BLOCKS = 0, 2, 4, 5
+LEAF_BOXES, GROUP_BOX, LEAF_ROWS, SCRATCH_BLOCKS = constants(0, 2, 4, 5)
 
 
 class Points(NamedTuple):

@@ -119,7 +119,6 @@ def _bin_seeds(X: Array, width: float, least_rows: int) -> Array:
 def _climb(X: Array, seeds: Array, bandwidth: float, max_iter: int) -> tuple[Array, Array, int]:
     """Where each seed comes to rest, the rows of which that is the mean, and the steps taken."""
     index = index_tree(X, EUCLIDEAN)
-    assert index is not None
     # Offsets from here are no larger than the values or their range, and sum with little rounding.
     origin = np.zeros(X.shape[1]).clip(X.min(axis=0), X.max(axis=0))
     with np.errstate(over="ignore", invalid="ignore"):

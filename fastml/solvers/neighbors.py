@@ -3,23 +3,25 @@
 Rows are ranked by their float64 distance, and rows at the same distance by their number. No route,
 backend or number of threads changes that order. Dense rows under a p-norm, the cosine or the
 haversine distance go into a k-d tree; all else is scanned, sparse rows through an inverted index.
+Euclidean and cosine queries that would not repay a tree meet every row: pair by pair if they are
+few, and otherwise in a matrix product.
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.neighbors import Heaps
+from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, Points
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers import neighbors_graph, neighbors_nearest, neighbors_radius
 from fastml.solvers.neighbors_index import TreeIndex, index_tree
 from fastml.solvers.neighbors_metrics import (
-    Metric,
     MetricName,
     Table,
     as_dense,
@@ -31,14 +33,24 @@ from fastml.solvers.neighbors_metrics import (
     is_graph,
     typical_value,
 )
-from fastml.solvers.neighbors_nearest import Keep
+from fastml.solvers.neighbors_nearest import PAIR_COST, Keep, by_pairs, pairs_cost
+from fastml.solvers.neighbors_products import by_products, products_cost
 from fastml.solvers.neighbors_radius import Neighborhoods
 from fastml.solvers.neighbors_scan import scanner
-from fastml.solvers.neighbors_tree import suits_tree
+from fastml.solvers.neighbors_tree import as_points, share_near, suits_tree
+from fastml.solvers.neighbors_wide import is_wide
+
+Route: TypeAlias = Callable[[Points, Points, int, Keep, int], None]
 
 MOST_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
-# A tree of so few rows, so long, would be mostly padding, and so would that of each query.
-FEW_ROWS, MANY_COLUMNS = 256, 512
+FEW_ROWS = 24  # measuring them costs any query less than its place in a tree
+SMALL_SEARCH = 1 << 20  # values, read in the time that a search of a tree takes to start
+MOST_TREE_COST = 2048  # see `_tree_cost`
+TREE_CALLS = 8  # reading a table from memory so often costs as much as building its tree
+MANY_NEIGHBOURS = 1 / 32  # a larger share of the rows is selected faster than heaps collect it
+# With so many columns, a product beats a tree that has to search more than this share of itself.
+MANY_COLUMNS, MOST_SEARCHED = 40, 0.5
+PROBED_LEAVES = 8
 
 
 class Nearest(NamedTuple):
@@ -54,8 +66,8 @@ class NeighborIndex:
     Parameters
     ----------
     X : array or sparse matrix of shape (n_samples, n_features)
-        The rows; or, if `metric` is "precomputed", the square matrix of their distances. X is not
-        copied, and must not change while the index is in use.
+        The rows; or, if `metric` is "precomputed", the square matrix of their distances. X need
+        not be copied, so it must not change while the index is in use.
     metric, p, metric_params
         As for `fastml.neighbors.NearestNeighbors`.
 
@@ -74,20 +86,32 @@ class NeighborIndex:
     ) -> None:
         self._metric = measure = checked_metric(metric, p, metric_params)
         table = checked_table("X", X, measure, square=True)
+        table = _long_rows_whole(table)
         self.shape: tuple[int, int] = table.shape[0], table.shape[1]
-        self._tree: TreeIndex | None = None
-        if suits_tree(table, measure) and not _is_few_and_long(table, measure):
-            self._tree = index_tree(as_dense(table), measure)
-            if self._tree is None:  # rows of zeros have no direction, and there is no other
-                table = _checks.compressed("X", as_scipy(table))
-        elif isinstance(table, Compressed) and MOST_SPARSE_POWER < (measure.p or 0) < math.inf:
+        if isinstance(table, Compressed) and MOST_SPARSE_POWER < (measure.p or 0) < math.inf:
             raise UnsupportedOptionError(
                 f"An index of sparse rows takes p up to {MOST_SPARSE_POWER}, or infinity; got "
                 f"p={measure.p}, whose powers could overflow. Make X dense."
             )
+        if measure.name == "cosine" and isinstance(table, np.ndarray) and _is_blank(table):
+            table = _checks.compressed("X", as_scipy(table))  # a tree would be empty
         self._table = detached(table)
-        if self._tree is None:
+        self._has_tree = suits_tree(table, measure) and (
+            measure.is_angular or not is_wide(table, measure)
+        )
+        self._built: TreeIndex | None = None
+        self._building = threading.Lock()
+        self._points: Points | None = None  # if the rows can be searched without their tree
+        if isinstance(table, np.ndarray) and measure.p == 2 and measure.name != "haversine":
+            points, blank = as_points(table, measure)
+            self._points = None if len(blank) else points
+        # The queries that may yet go without a tree. Which ones do changes no answer.
+        self._credit = _tree_cost(self.shape[1]) if self.shape[1] >= LONG_ROW else 0
+        self._prunes: bool | None = None
+        if not self._has_tree:
             self._scan = scanner(self._table, measure, typical_value(table))
+        elif self._points is None or not (self._credit or self._is_small(1)):
+            self._tree()
 
     def nearest(self, X: Matrix | None, k: int) -> Nearest:
         """The k nearest rows to each row of X. If X is None, those to each row but itself."""
@@ -123,12 +147,12 @@ class NeighborIndex:
         radius = _checks.real("radius", radius, 0, ends="[]")
         if is_graph(queries, self._metric):
             found = neighbors_graph.within(queries, radius)
-        elif self._tree is None:
+        elif not self._has_tree:
             found = neighbors_radius.by_scan(
                 self._scan(queries, radius), queries.shape[0], measured
             )
         else:
-            tree, parts = self._tree, dense_parts(queries)
+            tree, parts = self._tree(), dense_parts(queries)
             found = neighbors_radius.joined(
                 [neighbors_radius.by_tree(tree, part, radius, measured) for part in parts]
             )
@@ -160,21 +184,82 @@ class NeighborIndex:
         queries = checked_table("X", X, self._metric)
         if queries.shape[1] != self.shape[1]:
             raise ValueError(f"X must have {self.shape[1]} columns; got shape {queries.shape}.")
-        return queries
+        return _long_rows_whole(queries)
 
     def _search(self, queries: Table, k: int, keep: Keep) -> None:
-        if self._tree is None:
-            scan, m = self._scan(queries, math.inf), queries.shape[0]
-            neighbors_nearest.by_scan(scan, m, self.shape[0], k, keep)
+        m, first = queries.shape[0], 0
+        self._credit -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
+        route = self._route(m, k)
+        if route is None and not self._has_tree:
+            neighbors_nearest.by_scan(self._scan(queries, math.inf), m, self.shape[0], k, keep)
             return
-        first = 0
+
+        def keep_in_metric(numbers: Array, lists: Heaps) -> None:
+            keep(numbers, Heaps(self._metric.distances(lists.distances), lists.rows))
+
         for part in dense_parts(queries):
-            neighbors_nearest.by_tree(self._tree, part, k, keep, first)
+            if route and self._points:
+                asking, blank = as_points(part, self._metric)
+                route(self._points, asking, k, keep_in_metric, first)
+                neighbors_nearest.keep_blanks(blank + first, k, keep)
+            else:
+                neighbors_nearest.by_tree(self._tree(), part, k, keep, first)
             first += len(part)
 
+    def _route(self, m: int, k: int) -> Route | None:
+        """The quickest way for m queries to meet every row, unless a tree or a scan is better."""
+        if self._points is None:
+            return None
+        n, d = self.shape
+        products_pay = products_cost(m, n, d, k) < pairs_cost(m, n, d, k)
+        route = by_products if products_pay else by_pairs
+        is_many = k > max(MANY_NEIGHBOURS * n, SHORT_HEAP)
+        if not self._has_tree or self._credit > 0 or self._is_small(m) or is_many:
+            return route
+        if d < MANY_COLUMNS or m < LEAF or not products_pay:
+            return None
+        if self._prunes is None:
+            self._prunes = self._share_searched(k) < MOST_SEARCHED
+        return None if self._prunes else route
 
-def _is_few_and_long(table: Table, metric: Metric) -> bool:
-    return table.shape[0] <= FEW_ROWS and table.shape[1] >= MANY_COLUMNS and not metric.is_angular
+    def _share_searched(self, k: int) -> float:
+        """How much of the tree a search meets, as judged by a few of its own rows."""
+        index = self._tree()
+        leaves = np.linspace(0, len(index.tree.tiles) - 1, PROBED_LEAVES, dtype=np.intp)
+        probes = as_points(index.table[index.tree.order[leaves * LEAF]], self._metric)[0]
+        radii = np.empty(len(leaves))
+
+        def keep(numbers: Array, lists: Heaps) -> None:
+            radii[numbers] = lists.distances[:, -1]
+
+        by_products(index.tree.points, probes, k + 1, keep, 0)
+        return share_near(index.tree, leaves, radii)
+
+    def _is_small(self, m: int) -> bool:
+        n, d = self.shape
+        return n <= max(FEW_ROWS, _tree_cost(d)) or m * n * (d + PAIR_COST) <= SMALL_SEARCH
+
+    def _tree(self) -> TreeIndex:
+        if self._built is None:
+            with self._building:  # another thread may have been quicker
+                self._built = self._built or index_tree(as_dense(self._table), self._metric)
+            self._credit = 0
+        return self._built
+
+
+def _tree_cost(d: int) -> int:
+    """How many rows a row can meet without a tree, in the time that its place in one takes."""
+    return min(d * d // 4, MOST_TREE_COST)
+
+
+def _long_rows_whole(table: Table) -> Table:
+    """Long rows are read a vector at a time, so a Fortran-ordered table of them is copied."""
+    is_long = isinstance(table, np.ndarray) and table.shape[1] >= LONG_ROW
+    return _checks.matrix("X", table, scan=False) if is_long else table
+
+
+def _is_blank(table: Array) -> bool:
+    return not (table[0].any() or table.any())
 
 
 def _others(numbers: Array, lists: Heaps) -> Heaps:

@@ -50,11 +50,10 @@ class TreeIndex(NamedTuple):
         return searches(self.tree, queries, self.metric, radius, min(share, most_rows))
 
 
-def index_tree(table: Array, metric: Metric) -> TreeIndex | None:
-    """None if every row is blank."""
+def index_tree(table: Array, metric: Metric) -> TreeIndex:
+    """At least one row must not be blank."""
     own = _queries(table, metric, metric.unit(1 if metric.is_angular else typical_gap(table)))
-    if own.tree is None:
-        return None
+    assert own.tree is not None
     first_copies = lru_cache(1)(partial(_first_copies, table, own.tree))
     return TreeIndex(table, metric, own.blank, own.tree, all_lanes(own.tree), first_copies)
 

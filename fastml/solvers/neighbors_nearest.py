@@ -1,4 +1,4 @@
-"""The k nearest rows, by tree or by scan. Lists are handed over in batches, from any thread."""
+"""The k nearest rows, by tree, pair by pair or by scan. Any thread may hand over some lists."""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -6,25 +6,43 @@ from typing import TypeAlias
 import numpy as np
 
 from fastml._backend import kernels_for
-from fastml._layouts.neighbors import LEAF, ROW_BITS, Heaps, Search
+from fastml._layouts.neighbors import (
+    LEAF,
+    ROW_BITS,
+    ROW_SHIFT,
+    SHORT_HEAP,
+    Heaps,
+    Points,
+    Search,
+)
 from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors_index import TreeIndex
 from fastml.solvers.neighbors_scan import Scan
-from fastml.solvers.neighbors_tree import all_lanes, complete, power_cost, power_of_two
+from fastml.solvers.neighbors_tree import (
+    all_lanes,
+    complete,
+    power_cost,
+    power_of_two,
+    size_of,
+)
 
 Keep: TypeAlias = Callable[[Array, Heaps], None]  # takes queries, by number, and their sorted lists
 
 HEAP_VALUES = 1 << 17  # neighbours that one task keeps
 CALL_VALUES = 1 << 23  # that one call reads to seed heaps
 HEAP_COST = 32  # of letting a row into a heap, in values read
+PAIR_COST = 64  # of measuring two rows, beyond the values read
+PAIR_CALL_VALUES = 1 << 25  # that one call reads to measure pairs
+CACHED_VALUES = 1 << 15  # of the queries that meet each row in turn
+SHARED_VALUES = 1 << 22  # less work does not repay a second thread
 
 
 def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> None:
     """Search for some rows, which are numbered from `first`."""
     queries, kernels = index.queries(rows), index.kernels("neighbors_nearest", rows)
-    if blank := len(queries.blank):
-        keep(queries.blank + first, _at_right_angles(blank, np.arange(k)))
+    keep_blanks(queries.blank + first, k, keep)
     if queries.tree is None:
         return
     listed = min(k, len(index.tree.order))
@@ -36,16 +54,13 @@ def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> No
         search = start()
         cursor = search.cursor[0]
         numbers = search.queries.order[cursor["start"] * LEAF : cursor["stop"] * LEAF]
-        heaps, seeds = _vacant(len(numbers), listed), np.empty((len(numbers), 2), np.int64)
-        calls = spans(len(numbers), max(CALL_VALUES // seeding_cost, 1))
-        for call in calls:
+        heaps, seeds = vacant(len(numbers), listed), np.empty((len(numbers), 2), np.int64)
+        for call in spans(len(numbers), max(CALL_VALUES // seeding_cost, 1)):
             checkpoint()
             kernels.seed_heaps(search, call.start, call.stop, span, seeds, heaps)
         complete(search, kernels.find_nearest, wanted, offered, span, seeds, heaps)
-        for call in calls:
-            checkpoint()
-            kernels.sort_heaps(call.start, call.stop, heaps)
-        lists = Heaps(index.metric.distances(heaps.distances), heaps.rows)
+        distances, found = _ascending(heaps)
+        lists = Heaps(index.metric.distances(distances), found)
         if len(index.blank):
             lists = _merged(lists, _at_right_angles(len(numbers), index.blank[:k]), k)
         keep(numbers + first, lists)
@@ -53,22 +68,69 @@ def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> No
     run_tasks(find, index.searches(queries.tree, 0, HEAP_VALUES // k))
 
 
+def pairs_cost(m: int, n: int, d: int, k: int) -> int:
+    """Of m queries, in values read."""
+    return m * (n * (d + PAIR_COST) + k * k.bit_length() * 2 * HEAP_COST)
+
+
+def by_pairs(points: Points, queries: Points, k: int, keep: Keep, first: int) -> None:
+    """`by_tree` without a tree, for the Euclidean distance. The bits are the same."""
+    d, cost = points.width, points.width + PAIR_COST
+    m, n = size_of(queries) // d, size_of(points) // d
+    kernels = kernels_for("neighbors_nearest", max(m, n) * d)
+
+    def find(some: slice) -> None:
+        numbers = np.arange(some.start, some.stop)
+        heaps = vacant(len(numbers), k)
+        for rows in spans(n, PAIR_CALL_VALUES // (len(numbers) * cost) + 1):
+            checkpoint()
+            kernels.offer_rows(queries, some.start, points, rows.start, rows.stop, heaps)
+        keep(numbers + first, _ascending(heaps))
+
+    share = -(-m // thread_count()) if m * n * cost > SHARED_VALUES else m
+    run_tasks(find, spans(m, max(min(share, CACHED_VALUES // d, HEAP_VALUES // k), 1)))
+
+
 def by_scan(scan: Scan, m: int, n: int, k: int, keep: Keep) -> None:
     """Search for the m queries of a scan of n rows."""
     kernels = kernels_for("neighbors_nearest", max(m, n))
 
     def find(numbers: Array) -> None:
-        heaps = _vacant(len(numbers), k)
+        heaps = vacant(len(numbers), k)
         distances = np.ascontiguousarray(scan.distances(scan.scores(numbers)), np.float64)
         kernels.offer_all(distances, heaps)
-        kernels.sort_heaps(0, len(numbers), heaps)
-        keep(numbers, heaps)
+        keep(numbers, _ascending(heaps))
 
     run_tasks(find, scan.batches(np.arange(m)))
 
 
-def _vacant(m: int, k: int) -> Heaps:
+def keep_blanks(numbers: Array, k: int, keep: Keep) -> None:
+    """Under the cosine, a query of zeros is equally far from all rows."""
+    if len(numbers):
+        keep(numbers, _at_right_angles(len(numbers), np.arange(k)))
+
+
+def vacant(m: int, k: int) -> Heaps:
     return Heaps(np.full((m, k), np.inf), np.full((m, k), ROW_BITS, np.int64))
+
+
+def lowest(lists: Heaps, k: int) -> Heaps:
+    """The first k of each line, by distance and then by row. Two quick sorts beat a stable one."""
+    order = lists.distances.argsort()
+    order += np.arange(0, order.size, order.shape[1])[:, None]
+    distances, rows = lists.distances.take(order), lists.rows.take(order)
+    steps = distances[:, 1:] != distances[:, :-1]
+    if not steps.all():
+        rows[:, 1:] |= steps.cumsum(axis=1) << ROW_SHIFT
+        rows.sort()
+        rows &= ROW_BITS
+    return Heaps(distances[:, :k], rows[:, :k])
+
+
+def _ascending(heaps: Heaps) -> Heaps:
+    if (k := heaps.rows.shape[1]) > SHORT_HEAP:
+        return lowest(heaps, k)
+    return Heaps(heaps.distances[:, ::-1], heaps.rows[:, ::-1])
 
 
 def _at_right_angles(m: int, rows: Array) -> Heaps:
@@ -77,6 +139,4 @@ def _at_right_angles(m: int, rows: Array) -> Heaps:
 
 
 def _merged(ours: Heaps, theirs: Heaps, k: int) -> Heaps:
-    distances, rows = map(np.hstack, zip(ours, theirs, strict=True))
-    ranked = np.lexsort((rows, distances))[:, :k]
-    return Heaps(np.take_along_axis(distances, ranked, 1), np.take_along_axis(rows, ranked, 1))
+    return lowest(Heaps(*map(np.hstack, zip(ours, theirs, strict=True))), k)

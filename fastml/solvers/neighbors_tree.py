@@ -156,6 +156,20 @@ def run_search(
     return sum(run_tasks(lambda start: complete(start(), kernel, *arguments), tasks))
 
 
+def share_near(tree: Tree, leaves: Array, radii: Array) -> float:
+    """The mean share of all leaves whose boxes come within a Euclidean radius of some leaves'."""
+    d, count = tree.points.width, len(tree.tiles)
+    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is near
+        origins = (tree.origins - tree.origins[0])[:, :, None] / tree.unit
+        lows, highs = (
+            (tree.boxes[end::2] + origins).transpose(0, 2, 1).reshape(-1, d)[:count]
+            for end in (0, 1)
+        )
+        gaps = (np.maximum(lows - highs[leaf], lows[leaf] - highs).clip(0) for leaf in leaves)
+        distances = np.array([np.linalg.norm(gap, axis=1) for gap in gaps])
+        return 1 - float(np.mean(distances > radii[:, None] / tree.unit))
+
+
 def scan_work(tree: Tree) -> int:
     """The work of a query that prunes nothing."""
     return len(tree.tiles) * int(tree.tiles.shape[1] + STRETCH)

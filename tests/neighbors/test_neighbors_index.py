@@ -1,5 +1,7 @@
 """The index against whole matrices of distances."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,12 +13,26 @@ from scipy.spatial.distance import cdist
 import fastml
 from fastml.reference.dbscan import distances
 from fastml.reference.neighbors import nearest
-from fastml.solvers import neighbors_metrics, neighbors_nearest, neighbors_radius, neighbors_tree
+from fastml.solvers import (
+    neighbors_metrics,
+    neighbors_nearest,
+    neighbors_products,
+    neighbors_radius,
+    neighbors_tree,
+)
 from fastml.solvers.neighbors import NeighborIndex
+from fastml.solvers.neighbors_products import by_products
 from tests.helpers import EPOCH, blobs
 from tests.neighbors.tools import assert_interrupted
 
 pytestmark = pytest.mark.usefixtures("backend")
+
+ROUTES = None, neighbors_nearest.by_pairs, by_products  # None is the tree
+
+
+def forced(index, queries, k, route):
+    with mock.patch.object(index, "_route", return_value=route):
+        return index.nearest(queries, k)
 
 
 def check(index, queries, matrix, k, radius=None, atol=0):
@@ -26,6 +42,10 @@ def check(index, queries, matrix, k, radius=None, atol=0):
     found, (lowest, columns) = index.nearest(queries, k), nearest(matrix, k)
     assert_array_equal(found.rows, columns)
     assert_allclose(found.distances, lowest, rtol=1e-11, atol=atol)
+    for route in ROUTES if index._points else ():
+        if route or index._has_tree:
+            for ours, theirs in zip(forced(index, queries, k, route), found, strict=True):
+                assert_array_equal(ours, theirs)
     radius = np.sort(lowest[:, -1])[len(lowest) // 2] * (1 + 1e-9) if radius is None else radius
     owners, rows = np.nonzero(matrix <= radius)
     for by_distance in False, True:
@@ -53,8 +73,35 @@ def test_awkward_shapes(n, d, m, k, dtype):
     check(NeighborIndex(X), queries, distances(queries, X), k)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("d", [15, 16, 17, 31, 77])
+def test_the_order_of_a_sum_is_fixed(d, dtype, rng):
+    """So no width of vectors, and no order in memory, changes a bit."""
+    X, query = rng.standard_normal((70, d)).astype(dtype), rng.standard_normal((1, d))
+    squares = (X - query) ** 2
+    if d >= 16:
+        squares = np.pad(squares, [(0, 0), (0, -d % 16)]).reshape(70, -1, 16).cumsum(axis=1)[:, -1]
+        while squares.shape[1] > 1:
+            squares = np.add(*np.hsplit(squares, 2))
+    expected = np.sort(np.sqrt(squares.cumsum(axis=1)[:, -1]))
+    for route in ROUTES:
+        index = NeighborIndex(np.asfortranarray(X))
+        found = forced(index, np.asfortranarray(query.repeat(2, 0)), 70, route)
+        assert_array_equal(found.distances, [expected, expected])
+
+
+def test_a_tree_of_long_rows_waits_for_queries_that_repay_it(rng):
+    X = rng.standard_normal((5000, 200))
+    index = NeighborIndex(X)
+    first = index.nearest(X[:9], 3)
+    assert index._built is None
+    for _ in range(8):
+        np.testing.assert_equal(index.nearest(X[:9], 3), first)
+    assert index._built is not None
+
+
 @pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3, np.inf])
-@pytest.mark.parametrize(("n", "d"), [(1100, 3), (100, 130), (20, 600)])
+@pytest.mark.parametrize(("n", "d"), [(1100, 3), (100, 130), (7, 4096)])
 def test_minkowski(p, n, d):
     X, queries = np.split(np.asfortranarray(blobs(n + 50, d, 4)[0]), [n])
     index = NeighborIndex(np.asfortranarray(X), "minkowski", p)
@@ -105,6 +152,28 @@ def test_outliers_cost_no_precision(far):
     X = blobs(1300, 2, 4)[0]
     X[::7, 0], X[::11, 1], X[::13, 0] = far, far, -far
     check(NeighborIndex(X[100:]), X[:100], distances(X[:100], X[100:]), 3, 0.3)
+
+
+@pytest.mark.parametrize("scale", [1e-42, 1, 1e30])
+def test_products_lose_no_row_to_float32(scale, dtype, rng, monkeypatch):
+    """Two tight clouds lie far apart, and some rows lie beyond the range of a square."""
+    monkeypatch.setattr(neighbors_products, "BLOCK_SCORES", 1)
+    monkeypatch.setattr(neighbors_products, "PRODUCT_WORK", 100_000)
+    X = (rng.standard_normal((700, 20)) + 3000 * rng.integers(2, size=(700, 1))) * scale
+    X[::50] = rng.uniform(-3e38, 3e38, (14, 20))
+    X, queries = np.split(X.astype(dtype), [620])
+    index = NeighborIndex(X)
+    for k in 1, 9, 615:
+        np.testing.assert_equal(*(forced(index, queries, k, way) for way in ROUTES[1:]))
+
+
+@pytest.mark.parametrize(("spread", "prunes"), [(0, False), (30, True)])
+def test_a_tree_that_prunes_too_little_is_passed_over(spread, prunes):
+    X = blobs(4000, 50, 12, spread=spread)[0]
+    index = NeighborIndex(X)
+    found = index.nearest(X[:700], 3)
+    assert index._prunes == prunes
+    assert_array_equal(found.rows[:50], nearest(cdist(X[:50], X), 3)[1])
 
 
 @pytest.mark.parametrize("radius", [0, 1e-12, np.inf])
@@ -162,6 +231,12 @@ def test_sparse_queries_of_a_dense_table_go_in_parts(monkeypatch, rng):
     check(NeighborIndex(X), sparse.csr_array(queries), distances(queries, X), 3)
 
 
+def test_a_query_of_zeros_under_the_cosine(rng):
+    X, queries = np.split(rng.standard_normal((90, 20)), [80])
+    queries[3] = 0
+    check(NeighborIndex(X, "cosine"), queries, distances(queries, X, "cosine"), 4)
+
+
 def test_haversine(rng):
     X, queries = np.split(rng.uniform([-1.57, -3.14], [1.57, 3.14], (1200, 2)), [1100])
     check(NeighborIndex(X, "haversine"), queries, distances(queries, X, "haversine"), 5)
@@ -202,15 +277,16 @@ def test_pauses_change_nothing(monkeypatch):
     X, queries = np.split(blobs(2500, 2, 6)[0].round(1), [2300])
     monkeypatch.setattr(neighbors_tree, "CALL_WORK", 1)
     monkeypatch.setattr(neighbors_nearest, "CALL_VALUES", 1)
+    monkeypatch.setattr(neighbors_nearest, "PAIR_CALL_VALUES", 10_000)
     monkeypatch.setattr(neighbors_nearest, "HEAP_VALUES", 1)
     monkeypatch.setattr(neighbors_radius, "TASK_PAIRS", 7)
     check(NeighborIndex(X), queries, cdist(queries, X), 9)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("kind", ["dense", "sparse"])
+@pytest.mark.parametrize("kind", ["dense", "long", "sparse"])
 def test_same_bits_on_any_backend_and_threads(metric, kind, rng):
-    X = blobs(6000, 5, 6)[0].round(1)
+    X = blobs(*((1200, 21) if kind == "long" else (6000, 5)), 6)[0].round(1)
     if kind == "sparse":
         X = sparse.csr_array(word_counts(rng, 700).round(1))
 
@@ -226,21 +302,23 @@ def test_same_bits_on_any_backend_and_threads(metric, kind, rng):
 
 @pytest.mark.parametrize("slow", ["many columns", "ties", "many neighbours", "radius"])
 def test_ctrl_c_is_prompt(slow, rng):
-    X = rng.random((15_000, 200), np.float32)
+    X = rng.random((30_000, 100), np.float32)
     X = {"ties": X.round(), "many neighbours": X[:, :2]}.get(slow, X)
     index = NeighborIndex(X, "chebyshev" if slow == "ties" else "euclidean")
 
     def ask(queries):
         with fastml.config_context(n_threads=1):
             if slow == "radius":
-                return index.within(queries, 4.5)
+                return index.within(queries, 3.0)
             return (
                 index.nearest(queries[:2000], 5000)
                 if X.shape[1] == 2
                 else index.nearest(queries, 5)
             )
 
-    ask(X[:1])  # compiles
+    for route in ROUTES if index._points else ():  # compiles
+        forced(index, X[:1], 1, route)
+    ask(X[:1])
     assert_interrupted(lambda: ask(X))
 
 

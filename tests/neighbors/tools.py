@@ -2,6 +2,7 @@
 
 import _thread
 import copy
+import gc
 import pickle
 import threading
 import time
@@ -39,10 +40,12 @@ def assert_interrupted(work):
         _thread.interrupt_main()
 
     timer = threading.Timer(0.3, press)
+    gc.disable()  # Hypothesis has a callback there, which would swallow the interrupt
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             work()
     finally:
         timer.cancel()
+        gc.enable()
     assert time.process_time() - pressed[0] < 0.5

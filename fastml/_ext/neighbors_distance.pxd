@@ -1,0 +1,87 @@
+# The distance of _kernels/neighbors_distance.py, which explains it, to be inlined in its callers.
+
+from libc.math cimport INFINITY, fabs, pow, sqrt
+
+from fastml._ext.neighbors_layout cimport LONG_ROW, Points, coordinate
+from fastml._ext.simd cimport LANES64, load64, load64_first, maximum64, splat64, total64, vec64
+
+
+cdef extern from *:
+    """
+    #define SQUARABLE 1e200
+    """
+    const double SQUARABLE
+
+
+cdef inline double distance(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, double p
+) noexcept nogil:
+    cdef double largest, sum_, gap
+    cdef Py_ssize_t j
+    if p == 2:
+        if points.d < LONG_ROW:
+            sum_ = short_squares(queries, a, points, b)
+        else:
+            sum_ = long_squares(queries, a, points, b)
+        if 1 / SQUARABLE < sum_ < SQUARABLE:
+            return sqrt(sum_)
+    largest = sum_ = 0
+    for j in range(points.d):
+        gap = fabs(coordinate(queries, a, j) - coordinate(points, b, j))
+        largest, sum_ = max(largest, gap), sum_ + gap
+    if p == 1:
+        return sum_
+    if p == INFINITY or not 0 < largest < INFINITY:
+        return largest
+    sum_ = 0
+    for j in range(points.d):
+        sum_ += pow(fabs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest, p)
+    return largest * pow(sum_, 1 / p)
+
+
+cdef inline double short_squares(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b
+) noexcept nogil:
+    cdef double sum_ = 0, gap
+    cdef Py_ssize_t j
+    for j in range(points.d):
+        gap = coordinate(queries, a, j) - coordinate(points, b, j)
+        sum_ += min(gap * gap, SQUARABLE)  # which also keeps the product from being fused
+    return sum_
+
+
+cdef inline double long_squares(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b
+) noexcept nogil:
+    cdef Py_ssize_t whole = points.d - points.d % LONG_ROW, half = LONG_ROW // LANES64, start, j, k
+    cdef vec64 zero = splat64(0), gaps
+    cdef vec64[LONG_ROW] sums
+    for k in range(half):
+        sums[k] = zero
+    for start from 0 <= start < whole by LONG_ROW:
+        for k in range(half):
+            j = start + k * LANES64
+            gaps = values(queries, a, j, False) - values(points, b, j, False)
+            sums[k] = sums[k] + maximum64(gaps * gaps, zero)  # only to keep them from being fused
+    if whole < points.d:
+        for k in range(half):
+            j = whole + k * LANES64
+            gaps = values(queries, a, j, True) - values(points, b, j, True)
+            sums[k] = sums[k] + maximum64(gaps * gaps, zero)
+    while half > 1:
+        half //= 2
+        for k in range(half):
+            sums[k] = sums[k] + sums[k + half]
+    return total64(sums[0])
+
+
+cdef inline vec64 values(
+    const Points* points, Py_ssize_t row, Py_ssize_t j, bint at_end
+) noexcept nogil:
+    cdef Py_ssize_t at = row * points.row_step + j, left = points.d - j
+    cdef vec64 found
+    if points.wide:
+        found = load64_first(points.wide + at, left) if at_end else load64(points.wide + at)
+    else:
+        found = load64_first(points.narrow + at, left) if at_end else load64(points.narrow + at)
+    return found / splat64(points.lengths[row]) if points.lengths else found
