@@ -10,11 +10,11 @@ from sklearn.utils import Tags
 from fastml import _checks
 from fastml._blockwise import BlockRegressor, rowwise
 from fastml._estimator import Estimator
-from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
+from fastml.solvers.design_rows import widened_scores
 
 CSR = sparse.csr_array, sparse.csr_matrix
-WIDENED_VALUES = 1 << 17  # float32 values that are converted at a time; they stay in the cache
+FEW_VALUES = 1 << 14  # of float32: NumPy widens so many sooner than a kernel is set up
 
 
 class LinearModel(Estimator):
@@ -29,12 +29,11 @@ class LinearModel(Estimator):
         if (scores := self._sparse_row_scores(X)) is not None:
             return scores
         X = self._checked_rows(X)
-        coef = self._dense_coef().T.astype(np.float64, copy=False)
-        if sparse.issparse(X) or X.dtype == np.float64:
-            scores = X @ coef
+        coef = self._dense_coef()
+        if sparse.issparse(X) or X.dtype == np.float64 or X.size < FEW_VALUES:
+            scores = X @ coef.T.astype(np.float64, copy=False)
         else:
-            step = WIDENED_VALUES // X.shape[1] + 1
-            scores = np.concatenate([X[rows] @ coef for rows in spans(len(X), step)])
+            scores = widened_scores(X, coef)
         return np.asarray(scores + self.intercept_, np.result_type(X.dtype, self.coef_.dtype))
 
     def _sparse_row_scores(self, X: Matrix) -> Array | None:

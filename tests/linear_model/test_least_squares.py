@@ -40,3 +40,16 @@ def test_attributes_equal_scikit_learns(name, intercept, targets):
 def test_a_wrong_parameter_is_named(model):
     with pytest.raises(ValueError, match=str(model).split("(")[1].split("=")[0]):
         model.fit(*linear_problem(20, 3))
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, np.flipud])
+@pytest.mark.parametrize("targets", [(), (3,)])
+def test_many_float32_rows_are_scored_in_float64(layout, targets, backend, rng):
+    X = layout((1e4 + rng.standard_normal((60_000, 20))).astype(np.float32))
+    y = (X[:100] - 1e4) @ rng.standard_normal((20, *targets))
+    model = ours.LinearRegression().fit(X[:100], y)
+    expected = X.astype(float) @ model.coef_.T.astype(float) + model.intercept_
+    assert_allclose(model.predict(X), expected, atol=1e-5)
+    model.coef_ = model.coef_[..., 1:]
+    with pytest.raises(ValueError, match="coef_"):
+        model.predict(X)
