@@ -10,6 +10,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 from joblib import effective_n_jobs
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -136,6 +137,12 @@ def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
     if _checks.integer("n_jobs", n_jobs) == 0:
         raise InvalidParameterError("n_jobs must not be 0.")
     return config_context(n_threads=effective_n_jobs(n_jobs))
+
+
+def as_configured(rows: Matrix) -> Any:
+    """CSR rows as a sparse array or a sparse matrix, as scikit-learn's setting asks."""
+    as_array = get_config()["sparse_interface"] == "sparray"
+    return (sparse.csr_array if as_array else sparse.csr_matrix)(rows)
 
 
 def _refusing_dask(method: Method) -> Method:

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import atomic, threads_for
+from fastml._estimator import as_configured, atomic, threads_for
 from fastml._sklearn_private import ForestOverrides
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
@@ -20,7 +20,7 @@ from fastml.solvers.tree import Tree
 from fastml.solvers.tree_apply import decision_paths
 from fastml.solvers.tree_rules import one_for_each_row
 from fastml.tree._labels import row_weights, targets
-from fastml.tree._model import TreeModel, as_configured
+from fastml.tree._model import TreeModel
 from fastml.tree._state import check_columns_and_classes
 
 

@@ -3,7 +3,6 @@
 from typing import Any, ClassVar
 
 import numpy as np
-import sklearn
 from scipy import sparse
 from sklearn.utils import Tags
 
@@ -111,9 +110,3 @@ class LinearRegressor(BlockRegressor, LinearModel):
             _checks.affordable("A dense copy of y", 8 * y.shape[0] * y.shape[1])
             return X, y.toarray()
         return X, y
-
-
-def sparse_rows(coef: Any) -> Any:
-    """Coefficients in the sparse class that scikit-learn is configured to return."""
-    as_array = sklearn.get_config()["sparse_interface"] == "sparray"
-    return (sparse.csr_array if as_array else sparse.csr_matrix)(coef)

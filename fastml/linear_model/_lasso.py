@@ -7,9 +7,9 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils import metadata_routing
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._estimator import as_configured, atomic
 from fastml._typing import Matrix, Seed
-from fastml.linear_model._base import LinearRegressor, sparse_rows
+from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path
 from fastml.linear_model._products import check_products
 from fastml.solvers.lasso import fit_lasso
@@ -22,7 +22,7 @@ class _SparseRegressor(MultiOutputMixin, LinearRegressor):
     @property
     def sparse_coef_(self) -> Any:
         """`coef_` as a sparse matrix with a row for each target."""
-        return sparse_rows(np.atleast_2d(self.coef_))
+        return as_configured(np.atleast_2d(self.coef_))
 
     def _keep(self, fit: Any) -> None:
         """Name the results. As in scikit-learn, a y of one column has no axis for the targets."""

@@ -9,10 +9,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._blockwise import BlockClassifier, encoded_labels, rowwise
-from fastml._estimator import atomic, threads_for
+from fastml._estimator import as_configured, atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn
-from fastml.linear_model._base import LinearModel, sparse_rows
+from fastml.linear_model._base import LinearModel
 from fastml.solvers.logistic import fit_logistic
 
 SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd"
@@ -183,7 +183,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix."""
         check_is_fitted(self)
-        self.coef_ = sparse_rows(self.coef_)
+        self.coef_ = as_configured(self.coef_)
         return self
 
     def densify(self) -> Self:

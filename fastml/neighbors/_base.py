@@ -5,14 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import sklearn
 from scipy import sparse
 from sklearn.metrics import DistanceMetric
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import threads_for
+from fastml._estimator import as_configured, threads_for
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.neighbors._indexed import Indexed, check_route
@@ -106,10 +105,9 @@ class NeighborsBase(Indexed):
             return index.nearest(queries, self.n_neighbors if k is None else k)
 
     def _graph(self, mode: Mode, indptr: Array, rows: Array, distances: Array) -> Any:
-        as_array = sklearn.get_config()["sparse_interface"] == "sparray"
         data = distances if mode == "distance" else np.ones(len(rows))
         shape = len(indptr) - 1, self.n_samples_fit_
-        return (sparse.csr_array if as_array else sparse.csr_matrix)((data, rows, indptr), shape)
+        return as_configured(sparse.csr_array((data, rows, indptr), shape))
 
     def _index_sources(self) -> tuple[Any, ...]:
         return self._fit_X, self.effective_metric_, self.effective_metric_params_

@@ -34,6 +34,8 @@ SCORED_VALUES = 1 << 18  # values of held-out rows that are gathered at a time
 
 
 class LassoCVResult(NamedTuple):
+    """The errors along each path, and the fit at the best penalty."""
+
     alphas: Array  # (n_ratios, n_alphas)
     errors: Array  # (n_ratios, n_alphas, n_folds): the mean squared errors of validation
     alpha: float

@@ -26,6 +26,8 @@ DEFAULT_MAX_ITER = 15_000
 
 
 class LeastSquaresResult(NamedTuple):
+    """A least-squares fit, and the method that found it."""
+
     coef: Array  # of X's float type; with a first axis for the targets if y is 2-D
     intercept: Any
     method: str  # "cholesky", "qr", "svd", "sparse_cg" or "coordinate_descent"

@@ -38,6 +38,8 @@ SEPARABLE = (
 
 
 class LogisticResult(NamedTuple):
+    """A logistic regression's coefficients, and the course of its fit."""
+
     coef: Array  # (n_classes, n_columns), or (1, n_columns) for two classes; of X's float type
     intercept: Array
     n_iter: int

@@ -31,6 +31,8 @@ COPIES = 5  # of the covariances: those before and after a step, their factors, 
 
 
 class MixtureResult(NamedTuple):
+    """The mixture of the best start, and the course of its fit."""
+
     mixture: Mixture  # float64
     lower_bound: float  # the mean log-likelihood before the last M-step; -inf if there was none
     lower_bounds: list[float]  # the same for each iteration

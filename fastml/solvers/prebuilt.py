@@ -7,7 +7,7 @@ from fastml._backend import cython_level
 from fastml._runtime.config import config_context, get_config
 
 NEAREST = ("neighbors_tree", "neighbors_nearest", "neighbors_radius", "neighbors_sparse")
-KMEANS = ("kmeans", "kmeans_distances", "kmeans_means", "kmeans_small")
+KMEANS = ("kmeans", "kmeans_centres", "kmeans_distances", "kmeans_means", "kmeans_small")
 
 
 def prebuilt_kernels(*names: str) -> AbstractContextManager[None]:

@@ -38,6 +38,8 @@ Fill = Callable[[slice], Array]
 
 
 class Votes(NamedTuple):
+    """The outcome of the contests between all pairs of classes."""
+
     winner: Array  # for each row, the index of the first class with the most votes
     scores: Array  # (n, classes): the votes, plus less than a third for the sum of the decisions
 

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator
+from fastml._estimator import Estimator, as_configured
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm import SupportVectorMachine
@@ -87,12 +86,12 @@ class _SupportVectorEstimator(Estimator):
         self._fitted_X = X if callable(self.kernel) else None
         self._kernel, self._gamma, self._degree, self._coef0 = model.kernel
         self._n_support = model.n_support
-        self._coef = _in_chosen_interface(model.coef)
+        self._coef = _as_configured_if_sparse(model.coef)
         self.support_, self.intercept_ = model.support, model.intercept
-        self.support_vectors_ = _in_chosen_interface(model.vectors)
+        self.support_vectors_ = _as_configured_if_sparse(model.vectors)
         self.dual_coef_ = model.dual_coef
         if sparse.issparse(model.vectors):
-            self.dual_coef_ = _in_chosen_interface(sparse.csr_array(model.dual_coef))
+            self.dual_coef_ = as_configured(model.dual_coef)
         self.fit_status_ = int(not model.converged)
         self.shape_fit_: tuple[int, ...] = getattr(X, "shape", (len(y),))
         return model
@@ -204,7 +203,5 @@ def _take(X: Matrix, rows: Array) -> Matrix:
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]
 
 
-def _in_chosen_interface(values: Matrix) -> Matrix:
-    """A sparse array becomes a sparse matrix, unless scikit-learn is set to give arrays."""
-    as_matrix = sparse.issparse(values) and get_config()["sparse_interface"] == "spmatrix"
-    return sparse.csr_matrix(values) if as_matrix else values
+def _as_configured_if_sparse(values: Matrix) -> Matrix:
+    return as_configured(values) if sparse.issparse(values) else values

@@ -11,7 +11,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._estimator import as_configured, atomic
 from fastml._sklearn_private import TreeOverrides, sklearn_tree
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree, fit_tree
@@ -27,7 +27,7 @@ from fastml.tree._labels import (
     numbered_targets,
     row_weights,
 )
-from fastml.tree._model import TreeModel, as_configured
+from fastml.tree._model import TreeModel
 from fastml.tree._state import check_columns_and_classes, check_floats
 
 

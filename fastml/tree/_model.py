@@ -4,8 +4,6 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
-import sklearn
-from scipy import sparse
 from sklearn.base import is_classifier
 
 from fastml import _checks
@@ -49,9 +47,3 @@ class TreeModel(Estimator):
             raise ValueError(f"n_classes_ does not count the classes of {n_targets} target(s).")
         counts = np.ravel(self.n_classes_)
         return *target_axis, max(_checks.integer("n_classes_", count, 1) for count in counts)
-
-
-def as_configured(paths: sparse.csr_array) -> Any:
-    """A sparse array or a sparse matrix, as scikit-learn's setting asks."""
-    as_array = sklearn.get_config()["sparse_interface"] == "sparray"
-    return paths if as_array else sparse.csr_matrix(paths)

@@ -19,7 +19,9 @@ def test_the_page_names_every_public_name():
 
 @pytest.mark.parametrize("name", solvers.__all__)
 def test_a_public_name_has_a_docstring(name):
-    assert getattr(solvers, name).__doc__
+    text = getattr(solvers, name).__doc__
+    assert text
+    assert not text.startswith(f"{name}("), "this is the text that a named tuple makes up"
 
 
 def test_the_example_runs_without_scikit_learn():
