@@ -138,7 +138,7 @@ class Forest(ForestOverrides, TreeModel):
             raise ValueError(f"A warm start cannot cut {n_kept} trees down to {self.n_estimators}.")
         if n_new == 0:
             if not may_add_none:
-                warn("A warm start without increasing n_estimators does not fit new trees.")
+                warn("The warm start adds no tree: the forest has n_estimators already.")
             return
         template = self._tree_class(**{name: getattr(self, name) for name in self.estimator_params})
         options = {name: getattr(template, name) for name in self.estimator_params}

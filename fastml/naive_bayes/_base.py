@@ -53,7 +53,7 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
         """
         first = not hasattr(self, "classes_")
         if classes is None and first:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
+            raise ValueError("The first partial_fit needs all the classes: pass `classes`.")
         classes = self.classes_ if classes is None else np.unique(classes)
         if not (first or np.array_equal(classes, self.classes_)):
             raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")

@@ -100,7 +100,7 @@ class MLPClassifier(ClassifierMixin, Perceptron):
         """Train for one epoch on these rows. The first call must list all the `classes`."""
         resumes = self._resumes(streaming=True)
         if classes is None and not resumes:
-            raise ValueError("classes must be passed on the first call to partial_fit.")
+            raise ValueError("The first partial_fit needs all the classes: pass `classes`.")
         X, y = self._rows_and_targets(X, y, resumes)
         if classes is not None:
             self._set_classes(unique_labels(y if y.ndim == 2 else classes), resumes)

@@ -213,8 +213,8 @@ def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Arra
     count = _checks.integer("alphas", alphas, 1)
     if l1_ratio == 0:
         raise InvalidParameterError(
-            "Automatic alpha grid generation is not supported for l1_ratio=0, as no alpha zeroes "
-            "the coefficients. Give a list of alphas."
+            "With l1_ratio=0 no alpha zeroes the coefficients, so a grid has nowhere to start. "
+            "Give a list of alphas."
         )
     if largest == 0:
         return np.full(count, NO_SIGNAL_ALPHA)

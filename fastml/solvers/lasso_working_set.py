@@ -306,7 +306,4 @@ def report(solutions: list[Solution]) -> None:
 
 
 def shortfall(gap: float, allowed: float) -> str:
-    return (
-        "You might want to increase the number of iterations. "
-        f"The duality gap is {gap:.3g}, where tol allows {allowed:.3g}."
-    )
+    return f"The duality gap is {gap:.3g}, where tol allows {allowed:.3g}: raise max_iter or tol."

@@ -95,8 +95,7 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
     if "p" in options:
         if p is not None:
             warn(
-                "Parameter p is found in metric_params. The corresponding parameter from "
-                "__init__ is ignored.",
+                "p is given twice; the one in metric_params counts.",
                 SyntaxWarning,
             )
         p = _checks.real("p", options.pop("p"), 0, ends="(]")

@@ -233,9 +233,7 @@ def _start(data: NonNegative, k: int, init: Any, rng: np.random.RandomState) -> 
     usual = "random" if k > min(n, d) else "nndsvda"
     init = _checks.choice("init", init, (*INITS, None)) or usual
     if init != "random" and k > min(n, d):
-        raise ValueError(
-            f"init = {init!r} can only be used when n_components <= min(n_samples, n_features)."
-        )
+        raise ValueError(f"init={init!r} gives no more components than X has rows or columns.")
     return starting_factors(data, k, init, rng)
 
 

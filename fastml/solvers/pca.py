@@ -109,14 +109,13 @@ def _most_components(n_components: Any, n: int, d: int) -> int:
     if isinstance(n_components, Integral):
         if _checks.integer("n_components", n_components, 0) > min(n, d):
             raise ValueError(
-                f"n_components={n_components} must be between 0 and "
-                f"min(n_samples, n_features)={min(n, d)}."
+                f"n_components={n_components} lies outside 0 to {min(n, d)}, the shorter side of X."
             )
         return int(n_components)
     if not isinstance(n_components, str | None):
         _checks.real("n_components, unless an integer,", n_components, 0, 1, ends="()")
     elif _checks.choice("n_components, unless a number,", n_components, ("mle", None)) and n < d:
-        raise ValueError("n_components='mle' is only supported if n_samples >= n_features.")
+        raise ValueError("n_components='mle' needs at least as many rows as columns.")
     return min(n, d)
 
 

@@ -96,9 +96,9 @@ def fit_svm(
     counts = np.bincount(labels[present], minlength=len(classes))
     if np.count_nonzero(counts) < 2:
         raise ValueError(
-            "The number of classes has to be greater than one; got 1 class."
+            "y holds 1 class, and a classifier needs two."
             if len(classes) == 1
-            else "Invalid input - all samples with positive weights belong to the same class."
+            else "The weights leave only 1 class, and a classifier needs two."
         )
     classes, starts = classes[counts > 0], np.append(0, counts[counts > 0].cumsum())
     rows = present[labels[present].argsort(kind="stable")]

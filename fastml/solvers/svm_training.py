@@ -170,8 +170,8 @@ class Training:
             else f"after {steps} steps, with tol={self.tol:g} out of reach"
         )
         warn_unconverged(
-            f"Solver terminated early ({cause}).  Consider pre-processing your data with "
-            f"StandardScaler or MinMaxScaler. The optimality conditions are off by {gap:.3g}."
+            f"Solver terminated early ({cause}): the optimality conditions are off by {gap:.3g}. "
+            "Columns of like scale converge sooner."
         )
         return False
 

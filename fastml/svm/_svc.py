@@ -169,7 +169,9 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
         """The class that wins the most pairs, for each row of X."""
         self._require_fit()
         if self.break_ties and self._shape() == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+            raise ValueError(
+                "break_ties must be False with the shape 'ovo', which ranks no classes."
+            )
         if len(self.classes_) == 2:
             winners = (self.decision_function(X) >= 0).astype(np.intp)
         elif self.break_ties:

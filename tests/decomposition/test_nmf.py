@@ -157,7 +157,7 @@ def test_other_losses_are_refused(loss):
         ({}, 1e200, {}, "too large"),
         ({}, 1e-200, {}, "too small"),
         ({"n_components": 0}, 1, {}, "n_components"),
-        ({"n_components": 30, "init": "nndsvd"}, 1, {}, "can only be used"),
+        ({"n_components": 30, "init": "nndsvd"}, 1, {}, "no more components"),
         ({"alpha_H": "other"}, 1, {}, "alpha_H"),
         ({}, 1, {"H": np.ones((2, 21))}, "init='custom'"),
         ({"init": "custom"}, 1, {}, "init='custom'"),

@@ -231,7 +231,7 @@ def test_a_warm_start_gives_the_forest_of_one_fit(Forest):
     first = forest[0]
     forest.set_params(n_estimators=30, oob_score=True).fit(X, y)
     assert (nodes(forest), forest.oob_score_, forest[0]) == (nodes(whole), whole.oob_score_, first)
-    with pytest.warns(UserWarning, match="does not fit new trees"):
+    with pytest.warns(UserWarning, match="adds no tree"):
         forest.fit(X, y)
     refused = [
         (29, X, y, "cannot cut"),

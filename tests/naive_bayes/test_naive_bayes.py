@@ -183,7 +183,7 @@ def test_a_bad_fit_is_refused_and_changes_nothing(model, factor, message):
 @each_kind
 def test_a_bad_batch_is_refused_and_changes_nothing(kind):
     X, y = counts()
-    with pytest.raises(ValueError, match="classes must be passed"):
+    with pytest.raises(ValueError, match="needs all the classes"):
         kind().partial_fit(X, y)
     model = kind().fit(X, y)
     for labels, classes, message in [

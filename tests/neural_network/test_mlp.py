@@ -133,7 +133,7 @@ def test_a_stream_heeds_new_settings():
 
 
 def test_classes_of_a_stream():
-    with pytest.raises(ValueError, match="first call"):
+    with pytest.raises(ValueError, match="needs all the classes"):
         small().partial_fit(X, LABELS)
     model = small().partial_fit(X[:1], [1], classes=[2, 1, 0])
     assert model.predict_proba(X).shape == (len(X), 3)
