@@ -1,5 +1,6 @@
 """Fixtures for all tests. A test that reaches a hot loop names its backend through `backend`."""
 
+import gc
 import signal
 
 import numpy as np
@@ -17,6 +18,10 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through ten thousand tests
 
 
 @pytest.fixture(autouse=True, scope="session")

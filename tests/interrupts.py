@@ -1,5 +1,6 @@
 """Ctrl-C in the middle of a fit."""
 
+import gc
 import signal
 import time
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ def ended_by_ctrl_c(after, clock=time.process_time):
     It comes `after` so many seconds of processor time, so other load cannot upset the test.
     """
     previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
+    gc.disable()  # Hypothesis has a callback there, which would swallow the interrupt
     try:
         start = clock()
         signal.setitimer(signal.ITIMER_PROF, after)
@@ -23,5 +25,6 @@ def ended_by_ctrl_c(after, clock=time.process_time):
             yield
         assert clock() - start < after + PATIENCE
     finally:
+        gc.enable()
         signal.setitimer(signal.ITIMER_PROF, 0)
         signal.signal(signal.SIGPROF, previous)

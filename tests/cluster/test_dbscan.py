@@ -16,7 +16,8 @@ from fastml.cluster import DBSCAN, dbscan
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.solvers import dbscan_tree
 from tests.helpers import blobs
-from tests.neighbors.tools import assert_interrupted, assert_refused_on_loading, stored_copies
+from tests.interrupts import ended_by_ctrl_c
+from tests.neighbors.tools import assert_refused_on_loading, stored_copies
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -200,7 +201,8 @@ def test_ctrl_c_is_prompt(slow, rng):
     elif slow == "sparse":
         X = sparse.csr_array(X * (X < 0.1))
     model.fit(X[:2000], sample_weight=None if weights is None else weights[:2000])  # compiles
-    assert_interrupted(lambda: model.fit(X, sample_weight=weights))
+    with ended_by_ctrl_c(0.3):
+        model.fit(X, sample_weight=weights)
     assert len(model.labels_) == 2000
 
 

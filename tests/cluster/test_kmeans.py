@@ -1,6 +1,3 @@
-import signal
-import time
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +11,7 @@ from fastml import config_context
 from fastml.cluster import KMeans, k_means, kmeans_plusplus
 from fastml.reference.kmeans import squared_distances
 from tests.helpers import EPOCH, blobs
+from tests.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.usefixtures("backend")
 DRAWS = "a seed draws other starting rows from repeated rows than from weighted ones"
@@ -110,19 +108,10 @@ def test_a_batch_that_would_ruin_the_centres_is_refused(dtype, value):
     ids=["seeding", "wide", "all in doubt", "sparse"],
 )
 def test_ctrl_c_is_prompt_and_leaves_no_fit(rows, k, init, rng):
-    """The signal comes after some processor time, so other load cannot upset the test."""
     X, model = rows(rng), KMeans(k, init=init, n_init=10**6)
     KMeans(40, tol=1).fit((X.tocsr() if sparse.issparse(X) else X)[:1500])  # compiles
-    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
-    try:
-        signal.setitimer(signal.ITIMER_PROF, 0.3)
-        start = time.process_time()
-        with config_context(n_threads=2), pytest.raises(KeyboardInterrupt):
-            model.fit(X)
-        assert time.process_time() - start < 0.3 + 0.5
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, previous)
+    with config_context(n_threads=2), ended_by_ctrl_c(0.3):
+        model.fit(X)
     assert not hasattr(model, "n_features_in_")
 
 

@@ -15,7 +15,8 @@ from fastml.cluster import MeanShift, estimate_bandwidth
 from fastml.exceptions import InvalidParameterError
 from fastml.reference import neighbors as reference
 from tests.helpers import EPOCH, blobs
-from tests.neighbors.tools import assert_interrupted, assert_refused_on_loading, stored_copies
+from tests.interrupts import ended_by_ctrl_c
+from tests.neighbors.tools import assert_refused_on_loading, stored_copies
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -132,7 +133,8 @@ def test_threads_change_nothing(backend):
 def test_ctrl_c_is_prompt(bandwidth, backend):
     X, model = blobs(60_000, 8, 3)[0], MeanShift(bandwidth=bandwidth, n_jobs=1)
     model.fit(X[:100])  # compiles
-    assert_interrupted(lambda: model.fit(X))
+    with ended_by_ctrl_c(0.3):
+        model.fit(X)
     assert len(model.labels_) == 100
 
 

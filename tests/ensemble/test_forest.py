@@ -1,7 +1,3 @@
-import _thread
-import threading
-import time
-
 import joblib
 import numpy as np
 import pytest
@@ -22,6 +18,7 @@ from fastml.solvers import forest as forest_solver
 from fastml.solvers import tree_apply
 from fastml.tree import DecisionTreeClassifier
 from tests.helpers import EPOCH, blobs, run_python
+from tests.interrupts import ended_by_ctrl_c
 
 each_forest = pytest.mark.parametrize("Forest", [RandomForestClassifier, RandomForestRegressor])
 DRAWS = "A bootstrap of weighted rows equals one of repeated rows only in distribution."
@@ -326,13 +323,9 @@ def test_verbose_counts_the_trees(capsys):
 @pytest.mark.parametrize("shape", [(60_000, 10), (5_000, 200)])
 def test_ctrl_c_ends_a_fit(shape, rng):
     X, y = rng.random(shape), rng.integers(5, size=shape[0])
-    forest, sent = RandomForestClassifier(10_000), []
-    timer = threading.Timer(
-        0.3, lambda: (sent.append(time.process_time()), _thread.interrupt_main())
-    )
-    with fastml.config_context(backend="cython", n_threads=2), pytest.raises(KeyboardInterrupt):
-        timer.start(), forest.fit(X, y)
-    assert time.process_time() - sent[0] < 0.5
+    forest = RandomForestClassifier(10_000)
+    with fastml.config_context(backend="cython", n_threads=2), ended_by_ctrl_c(0.3):
+        forest.fit(X, y)
     assert not hasattr(forest, "estimators_")
 
 

@@ -1,14 +1,12 @@
 """Ctrl-C is seen between kernel calls, so no call may grow with the whole problem."""
 
-import signal
-import time
-
 import numpy as np
 import pytest
 from scipy import sparse
 
 from fastml import config_context
 from fastml.linear_model import ElasticNet, LassoCV, LogisticRegression, Ridge
+from tests.interrupts import ended_by_ctrl_c
 
 ENDLESS = {"tol": 0, "max_iter": 10**9}
 
@@ -32,18 +30,9 @@ def scattered(n, d):
     ids=["gram", "residual", "conjugate gradients", "logistic"],
 )
 def test_a_signal_ends_a_long_fit(model, make, shape):
-    """The signal comes after some processor time, so other load cannot upset the test."""
     X, y = make(*shape), np.random.default_rng(1).integers(2, size=shape[0])
-    previous = signal.signal(signal.SIGPROF, signal.default_int_handler)
     with config_context(backend="cython"):
         LogisticRegression().fit(scattered(50, 40), y[:50])  # compiles
-        try:
-            signal.setitimer(signal.ITIMER_PROF, 0.4)
-            start = time.process_time()
-            with pytest.raises(KeyboardInterrupt):
-                model.fit(X, y)
-            assert time.process_time() - start < 0.4 + 0.5
-        finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
-            signal.signal(signal.SIGPROF, previous)
+        with ended_by_ctrl_c(0.4):
+            model.fit(X, y)
     assert not hasattr(model, "coef_")

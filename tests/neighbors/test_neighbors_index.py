@@ -23,7 +23,7 @@ from fastml.solvers import (
 from fastml.solvers.neighbors import NeighborIndex
 from fastml.solvers.neighbors_products import by_products
 from tests.helpers import EPOCH, blobs
-from tests.neighbors.tools import assert_interrupted
+from tests.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -319,7 +319,8 @@ def test_ctrl_c_is_prompt(slow, rng):
     for route in ROUTES if index._points else ():  # compiles
         forced(index, X[:1], 1, route)
     ask(X[:1])
-    assert_interrupted(lambda: ask(X))
+    with ended_by_ctrl_c(0.3):
+        ask(X)
 
 
 def test_bad_queries(monkeypatch):

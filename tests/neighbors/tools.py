@@ -1,11 +1,7 @@
 """Checks that the tests of all the estimators with an index share."""
 
-import _thread
 import copy
-import gc
 import pickle
-import threading
-import time
 
 import pytest
 import skops.io
@@ -29,23 +25,3 @@ def assert_refused_on_loading(model, name, damage):
         setattr(model, name, damage(getattr(model, name)))
     with pytest.raises(ValueError, match="damaged"):
         pickle.loads(pickle.dumps(model))
-
-
-def assert_interrupted(work):
-    """Ctrl-C must end the work within half a second."""
-    pressed = []
-
-    def press():
-        pressed.append(time.process_time())  # unlike the clock, it ignores other programs' load
-        _thread.interrupt_main()
-
-    timer = threading.Timer(0.3, press)
-    gc.disable()  # Hypothesis has a callback there, which would swallow the interrupt
-    timer.start()
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            work()
-    finally:
-        timer.cancel()
-        gc.enable()
-    assert time.process_time() - pressed[0] < 0.5
