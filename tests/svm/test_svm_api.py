@@ -178,7 +178,7 @@ def test_bad_parameter_leaves_the_model_as_it_was(name, value):
         ({}, [[0], [1]], [1, 1], None, "1 class"),
         ({}, [[0], [1]], [0.5, 1.5], None, "continuous"),
         ({}, [[0], [1]], [0, 1], [0, -1], "zero or negative weights"),
-        ({}, [[0], [1]], [0, 1], [0, 1], "same class"),
+        ({}, [[0], [1]], [0, 1], [0, 1], "weights leave only 1 class"),
         ({}, [[1e200], [-1e200]], [0, 1], None, "overflows"),
         ({"kernel": "linear"}, [[1e200], [-1e200]], [0, 1], None, "overflows"),
         ({}, [[1e-158], [-1e-158]], [0, 1], None, "underflows"),
