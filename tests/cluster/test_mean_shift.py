@@ -118,7 +118,7 @@ def test_labelling_compiles_nothing(monkeypatch):
     monkeypatch.setattr(_backend, "SMALL_INPUT", 500)
     with fastml.config_context(backend="auto"):
         MeanShift(bandwidth=1).fit(blobs(300, 2, 3)[0])
-    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors_tree", "neighbors_radius"}
+    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors_radius"}
 
 
 def test_threads_change_nothing(backend):
