@@ -205,23 +205,19 @@ INLINE vec32 tags32(vec32 v, int32_t mask) {
 
 /* ---- exp, as in _kernels/exponential.py */
 
-#define DEFINE_EXP(w, real, lowest, highest, high, low, mantissa, bias, terms)                  \
-    INLINE vec##w exponential##w(vec##w x) {                                                    \
-        static const real taylor[] = {1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720,      \
-            1. / 5040, 1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600,    \
-            1. / 6227020800};                                                                   \
-        const real rounder = 1.5 * (1ll << mantissa) + bias;                                    \
-        vec##w clamped = minimum##w(maximum##w(x, splat##w(lowest)), splat##w(highest));        \
-        vec##w rounded = clamped * (real)1.4426950408889634 + rounder, k = rounded - rounder;   \
-        vec##w r = clamped - k * (real)high - k * (real)low, sum = splat##w(taylor[terms - 1]); \
-        _Pragma("GCC unroll 16")                                                                \
-        for (int power = terms - 2; power >= 0; power--) sum = sum * r + taylor[power];         \
-        vec##w scale = (vec##w)((ints##w)rounded << mantissa);                                  \
-        return sum * select##w(less##w(x, splat##w(lowest)), splat##w(0), scale);               \
-    }
-
-DEFINE_EXP(32, float, -87, 88, 0.693359375, -2.1219444005469057e-4, 23, 127, 8)
-DEFINE_EXP(64, double, -708, 709, 0.6931471803691238, 1.9082149292705877e-10, 52, 1023, 14)
+INLINE vec64 exponential64(vec64 x) {
+    static const double taylor[] = {1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040,
+        1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
+    const double lowest = -708, highest = 709, rounder = 1.5 * (1ll << 52) + 1023;
+    const double ln2_high = 0.6931471803691238, ln2_low = 1.9082149292705877e-10;
+    vec64 clamped = minimum64(maximum64(x, splat64(lowest)), splat64(highest));
+    vec64 rounded = clamped * 1.4426950408889634 + rounder, k = rounded - rounder;
+    vec64 r = clamped - k * ln2_high - k * ln2_low, sum = splat64(taylor[13]);
+#pragma GCC unroll 16
+    for (int power = 12; power >= 0; power--) sum = sum * r + taylor[power];
+    vec64 scale = (vec64)((ints64)rounded << 52);
+    return sum * select64(less64(x, splat64(lowest)), splat64(0), scale);
+}
 
 /* ---- One name for float32 and float64 memory */
 

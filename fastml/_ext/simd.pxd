@@ -41,7 +41,6 @@ cdef extern from "simd.h" nogil:
     vec32 select32(vec32 mask, vec32 yes, vec32 no)
     vec32 absolute32(vec32)
     vec32 sqrt32(vec32)
-    vec32 exp32 "exponential32"(vec32)
     int64_t bits32(vec32 mask)
     float lane32(vec32, Py_ssize_t)
     float total32(vec32)

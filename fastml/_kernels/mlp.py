@@ -6,7 +6,6 @@ import numpy as np
 
 from fastml._kernels.exponential import exp64
 from fastml._kernels.jit import helper, kernel
-from fastml._kernels.prefetch import prefetch_to_write
 from fastml._kernels.simd import (
     LANES64,
     greatest,
@@ -14,6 +13,7 @@ from fastml._kernels.simd import (
     load64_first,
     load_first,
     maximum,
+    prefetch_to_write,
     select,
     splat,
     store_first,

@@ -10,7 +10,6 @@ before they, or their products, would be subnormal numbers, on which processors 
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.prefetch import prefetch_to_write
 from fastml._kernels.simd import (
     Vector,
     absolute,
@@ -18,6 +17,7 @@ from fastml._kernels.simd import (
     iota,
     load_first,
     prefetch,
+    prefetch_to_write,
     select,
     splat,
     sqrt,

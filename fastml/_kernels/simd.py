@@ -6,6 +6,7 @@ An `index` is an integer or a tuple of integers, and is never wrapped around.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -177,15 +178,19 @@ def item(_: Any, array: Any, index: Any) -> Any:
 @operation
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start to bring `array[index]` into the cache."""
+    return types.none(array, index), partial(_emit_prefetch, False)
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(
-            address_of(context, builder, signature, values, 0), cgutils.voidptr_t
-        )
-        read, keep, data = (ir.IntType(32)(flag) for flag in (0, 3, 1))
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
-    return types.none(array, index), emit
+@operation
+def prefetch_to_write(_: Any, array: Any, index: Any) -> Any:
+    """Start to take `array[index]` away from the other cores' caches."""
+    return types.none(array, index), partial(_emit_prefetch, True)
+
+
+def _emit_prefetch(writes: bool, context: Any, builder: Any, signature: Any, values: Any) -> None:
+    address = builder.bitcast(address_of(context, builder, signature, values, 0), cgutils.voidptr_t)
+    purpose, keep, data = (ir.IntType(32)(flag) for flag in (int(writes), 3, 1))
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, purpose, keep, data)
 
 
 @operation

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml._kernels import simd
-from fastml._kernels.exponential import exp32, exp64
+from fastml._kernels.exponential import exp64
 from fastml._kernels.jit import inline, kernel
 from fastml._typing import Read, Write
 
@@ -15,19 +15,16 @@ def lanes(dtype):
     return simd.VECTOR_BYTES // np.dtype(dtype).itemsize
 
 
-@pytest.mark.parametrize(
-    ("dtype", "exp", "low", "high"), [(np.float32, exp32, -87, 88), (np.float64, exp64, -708, 709)]
-)
-def test_exp_is_right_to_two_ulps_and_clamped(dtype, exp, low, high):
+def test_exp_is_right_to_two_ulps_and_clamped():
     @inline
     def apply(x, out):
         for i in range(0, len(x), len(simd.load_first(x, 0, 0))):
-            simd.store_first(out, i, exp(simd.load_first(x, i, len(x) - i)), len(x) - i)
+            simd.store_first(out, i, exp64(simd.load_first(x, i, len(x) - i)), len(x) - i)
 
-    x = np.r_[np.linspace(low, high, 10_001), 0, low - 1, -np.inf, np.inf].astype(dtype)
+    x = np.r_[np.linspace(-708, 709, 10_001), 0, -709, -np.inf, np.inf]
     out = np.empty_like(x)
     numba.njit(lambda x, out: apply(x, out))(x, out)
-    assert_allclose(out[:-4], np.exp(x[:-4].astype(float)), rtol=2 * np.finfo(dtype).eps)
+    assert_allclose(out[:-4], np.exp(x[:-4]), rtol=2 * np.finfo(float).eps)
     assert out[-4:].tolist() == [1, 0, 0, out[-5]]
 
 
