@@ -1,5 +1,8 @@
 """Hands a solver its kernels. Nothing imports Numba or a compiled module before it is needed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -10,6 +13,8 @@ from fastml._runtime.config import get_config
 # Up to this many values a fit takes milliseconds, where compiling its kernels takes seconds.
 SMALL_INPUT = 200_000
 
+_in_minor_step = ContextVar("fastml_minor_step", default=False)
+
 
 def kernels_for(name: str, size: int) -> ModuleType:
     """The kernel module `name` of the chosen backend, for an input of `size` stored values.
@@ -17,7 +22,8 @@ def kernels_for(name: str, size: int) -> ModuleType:
     "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
     """
     backend = get_config()["backend"]
-    if backend == "numba" or (backend == "auto" and size > SMALL_INPUT):
+    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get()
+    if backend == "numba" or (backend == "auto" and worth_compiling):
         return numba_kernels(name)
     built = _cython_kernels(name, cython_level())
     if built is None and backend == "cython":
@@ -26,6 +32,16 @@ def kernels_for(name: str, size: int) -> ModuleType:
             "or Clang, or choose the backend 'numba' or 'auto'."
         )
     return built or numba_kernels(name)
+
+
+@contextmanager
+def minor_step() -> Iterator[None]:
+    """Within this, "auto" prefers Cython at any size, so that a large fit has less to compile."""
+    token = _in_minor_step.set(True)
+    try:
+        yield
+    finally:
+        _in_minor_step.reset(token)
 
 
 @cache

@@ -14,7 +14,10 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 from fastml._runtime.threads import thread_count
+from fastml._typing import Array
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -54,6 +57,16 @@ def map_reduce(
 def spans(length: int, step: int) -> list[slice]:
     """Cut `range(length)` into consecutive slices of `step`; the last may be shorter."""
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def even_spans(sizes: Array, step: float) -> list[slice]:
+    """Cut items into consecutive groups, whose sizes add up to about `step`."""
+    ends = sizes.cumsum()
+    if len(sizes) == 0 or ends[-1] <= step:
+        return [slice(0, len(sizes))]
+    lasts = ends.searchsorted(np.arange(step, ends[-1], step))
+    cuts = sorted({0, *(lasts + 1).tolist(), len(sizes)})
+    return list(map(slice, cuts[:-1], cuts[1:]))
 
 
 def checkpoint() -> None:

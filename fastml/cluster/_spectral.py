@@ -10,12 +10,12 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import Tags
 
 from fastml import _checks
+from fastml._backend import minor_step
 from fastml._estimator import Estimator, atomic, threads_for
 from fastml._typing import Matrix, Seed
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import kneighbors_graph
 from fastml.neighbors._indexed import check_integers
-from fastml.solvers.prebuilt import KMEANS, NEAREST, prebuilt_kernels
 from fastml.solvers.spectral import check_dense_graph, fit_spectral, rbf_affinity
 
 # The affinities that are graphs of nearest rows, and the metric of each.
@@ -114,7 +114,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         """Cluster the rows of X, or the nodes of a precomputed graph; `y` is not used."""
         _checks.choice("eigen_solver", self.eigen_solver, ("arpack", "lobpcg", "amg", None))
         X = self._training_data(X, accept_sparse=["csr", "csc"], ensure_min_samples=2)
-        with threads_for(self.n_jobs), prebuilt_kernels(*NEAREST, *KMEANS):
+        with threads_for(self.n_jobs), minor_step():
             self.affinity_matrix_ = self._affinities(X)
             self.labels_ = fit_spectral(
                 self.affinity_matrix_,

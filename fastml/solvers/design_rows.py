@@ -7,7 +7,6 @@ and out as the rows of one array.
 import operator
 from abc import ABC, abstractmethod
 from functools import cached_property
-from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
@@ -19,7 +18,7 @@ from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import Strided, strided
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
+from fastml._runtime.pool import checkpoint, even_spans, map_reduce, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import MOST_WORK, Block
 
@@ -184,7 +183,7 @@ class SparseRows(Rows):
             (new[span] @ by_row).toarray(out=gram[span])
 
         per_task = SPARSE_PRODUCTS * self.n_rows // (chosen.nnz + self.n_rows)
-        run_tasks(fill, even_spans(new.indptr, max(per_task, 1)))
+        run_tasks(fill, even_spans(np.diff(new.indptr), max(per_task, 1)))
         return gram
 
     def dense(self, rows: slice) -> Array:
@@ -192,7 +191,7 @@ class SparseRows(Rows):
 
     @cached_property
     def _spans(self) -> list[slice]:
-        return even_spans(self.X.indptr, SPARSE_TASK)
+        return even_spans(np.diff(self.X.indptr), SPARSE_TASK)
 
     @cached_property
     def _by_row(self) -> Any:
@@ -205,14 +204,6 @@ class SparseRows(Rows):
         stored = np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])
         data = self.X.data[stored] - np.repeat(self.origin[columns], counts)
         return sparse.csc_array((data, self.X.indices[stored], indptr), (self.n_rows, len(columns)))
-
-
-def even_spans(starts: Array, amount: int) -> list[slice]:
-    """Cut items, of which item i covers starts[i] to starts[i + 1], into runs of about `amount`."""
-    if starts[-1] <= amount:
-        return [slice(0, len(starts) - 1)]
-    cuts = np.searchsorted(starts, np.arange(amount, starts[-1], amount))
-    return [slice(*ends) for ends in pairwise(sorted({0, *cuts.tolist(), len(starts) - 1}))]
 
 
 def widened_scores(X: Array, coef: Array) -> Array:

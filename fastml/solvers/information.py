@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._backend import kernels_for, numba_kernels
-from fastml._runtime.pool import run_tasks
+from fastml._runtime.pool import even_spans, run_tasks
 from fastml._typing import Array, Matrix
 from fastml.solvers.moments import checked_labels
-from fastml.solvers.tree_rank import checked_table, even_spans, rank_columns
+from fastml.solvers.tree_rank import checked_table, rank_columns
 
 TASK_ENTRIES = 1 << 19  # a few milliseconds' worth
 TABLE_BITS = 50  # of the largest entry: float64 gets every entry right to within one unit

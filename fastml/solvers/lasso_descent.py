@@ -14,11 +14,10 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import checkpoint, spans
+from fastml._runtime.pool import checkpoint, even_spans, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import UNWEIGHTED
 from fastml.solvers.design import Regression
-from fastml.solvers.design_rows import even_spans
 
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
@@ -211,7 +210,7 @@ class ResidualDescent(Descent):
         self._X, self._places = _swept_table(data, columns)
         self._sweep_cost = residual_sweep_cost(data, columns)
         self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
-        self._spans = even_spans(np.append(0, data.column_sizes(columns).cumsum()), SWEEP_VALUES)
+        self._spans = even_spans(data.column_sizes(columns), SWEEP_VALUES)
         self._met = np.empty(len(columns))
 
     @property

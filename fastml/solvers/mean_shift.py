@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import minor_step
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.neighbors import NeighborIndex
@@ -17,7 +18,6 @@ from fastml.solvers.neighbors_index import index_tree
 from fastml.solvers.neighbors_metrics import EUCLIDEAN, as_dense, checked_table, typical_gap
 from fastml.solvers.neighbors_pairs import each_block
 from fastml.solvers.neighbors_radius import summer
-from fastml.solvers.prebuilt import NEAREST, prebuilt_kernels
 
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
 MOST_MODES = 1024  # whose neighbours are listed at once
@@ -71,7 +71,7 @@ def fit_mean_shift(
             "larger bandwidth."
         )
     centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
-    with prebuilt_kernels(*NEAREST):
+    with minor_step():
         distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
     if not cluster_all:
         labels[distances > bandwidth] = NO_CLUSTER

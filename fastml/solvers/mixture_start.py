@@ -5,11 +5,11 @@ Without weights each start draws what scikit-learn's draws, so that a seed gives
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
 
+from fastml._backend import minor_step
 from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
@@ -20,7 +20,6 @@ from fastml.solvers.mixture_covariances import variance_floor
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
 from fastml.solvers.mixture_sweep import TILE_VALUES, assigned_moments
-from fastml.solvers.prebuilt import KMEANS, prebuilt_kernels
 
 # scikit-learn's random starts draw for every row in one place. Outside memory, more rows than
 # these draw otherwise, from the same distribution.
@@ -30,8 +29,7 @@ MOST_SHARED_ROWS = 1 << 21
 def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
     """Each cluster of k-means becomes a component."""
     blocks = maximise.blocks
-    # A cluster's workers may have been installed without the Cython modules.
-    with nullcontext() if blocks.is_lazy else prebuilt_kernels(*KMEANS):
+    with minor_step():
         clusters = cluster_blocks(
             blocks, k, random_state=rng, labelled=False, moments=maximise.columns
         )

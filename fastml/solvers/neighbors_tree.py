@@ -13,6 +13,7 @@ from types import ModuleType
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels_for, minor_step
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import (
     CHEBYSHEV,
@@ -33,7 +34,6 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import Metric, Table, flat_points, on_sphere, row_lengths
-from fastml.solvers.prebuilt import minor_kernels
 
 CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
 # A search cannot pause while some queries meet one group, so their values are limited.
@@ -81,7 +81,8 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         bounds=bounds,
         unit=unit,
     )
-    kernels = minor_kernels("neighbors_tree", size_of(points))
+    with minor_step():
+        kernels = kernels_for("neighbors_tree", size_of(points))
     size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
         run_tasks(partial(_split, kernels, tree, size), spans(n, size))

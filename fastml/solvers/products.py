@@ -9,10 +9,10 @@ from fastml._backend import numba_kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import MOST_WORK, dense_rows, row_spans
-from fastml.solvers.design_rows import NOTHING, even_spans
+from fastml.solvers.design_rows import NOTHING
 
 READ_WORK = 16  # copying a value takes as long as so many multiply-adds
 TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
@@ -59,7 +59,7 @@ def sparse_product(A: Compressed, B: Array) -> Array:
     """A @ B in the type of B."""
     B, result = np.ascontiguousarray(B), aligned_zeros((A.shape[0], B.shape[1]), B.dtype)
     multiply = numba_kernels("products").sparse_product
-    cuts = even_spans(A.indptr - A.indptr[0], SPARSE_WORK // (B.shape[1] + READ_WORK) + 1)
+    cuts = even_spans(np.diff(A.indptr), SPARSE_WORK // (B.shape[1] + READ_WORK) + 1)
     run_tasks(lambda rows: multiply(A.lines(rows), B, result[rows]), cuts)
     return result
 

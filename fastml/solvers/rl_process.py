@@ -5,7 +5,6 @@ An error names the state and the action at fault.
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.rl import Process
-from fastml._runtime.pool import run_tasks
+from fastml._runtime.pool import even_spans, run_tasks
 from fastml._typing import Array, Matrix
 
 SUM_TOLERANCE = 1e-6  # admits probabilities that were rounded to float32; they are then rescaled
@@ -109,9 +108,8 @@ def state_blocks(process: Process) -> list[tuple[int, int]]:
 
 def row_blocks(indptr: Array, work_per_row: int = 1) -> list[tuple[int, int]]:
     """The starts and stops of runs of rows that each make a task."""
-    work = indptr + work_per_row * np.arange(len(indptr))
-    starts = np.unique(np.searchsorted(work, np.arange(0, work[-1], BLOCK_ENTRIES), "right") - 1)
-    return list(pairwise([*starts.tolist(), len(indptr) - 1]))
+    runs = even_spans(np.diff(indptr) + work_per_row, BLOCK_ENTRIES)
+    return [(rows.start, rows.stop) for rows in runs]
 
 
 def refuse_first(

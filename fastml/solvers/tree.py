@@ -13,14 +13,13 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels_for, minor_step
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Target, Values
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.prebuilt import minor_kernels
 from fastml.solvers.tree_grow import Grower
 from fastml.solvers.tree_rank import Table, checked_table, rank_columns
 from fastml.solvers.tree_rules import (
@@ -141,7 +140,8 @@ class Nursery:
     def __init__(self, table: Table, rules: Rules, *, shared: bool) -> None:
         self.table, self.rules, self.shared = table, rules, shared
         self.kernels = kernels_for("tree", table.size)
-        ranker = minor_kernels("tree_rank", table.size)
+        with minor_step():
+            ranker = kernels_for("tree_rank", table.size)
         self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
         self.values = _values(table, self.common, rules.at_random)
         n, d = table.shape

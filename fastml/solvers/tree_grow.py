@@ -23,10 +23,9 @@ from fastml._layouts.tree import (
     Growth,
     Scratch,
 )
-from fastml._runtime.pool import run_tasks
+from fastml._runtime.pool import even_spans, run_tasks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
-from fastml.solvers.tree_rank import even_spans
 from fastml.solvers.tree_rules import target_count
 
 # Work is counted in entries visited, which take from one to some tens of nanoseconds.

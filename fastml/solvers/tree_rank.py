@@ -11,7 +11,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import MOST_ROWS, PADDING, RUN
-from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.pool import even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
 MOST_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10 MB of scratch
@@ -97,15 +97,6 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
     shelf = _Shelf()
     run_tasks(partial(_rank, kernels, table, ranking, shelf), groups, at_once=at_once)
     return ranking._replace(entries=ranking.entries[: shelf.used + PADDING])
-
-
-def even_spans(sizes: Array, step: float) -> list[slice]:
-    """Cut items into consecutive groups, whose sizes add up to about `step`."""
-    ends = sizes.cumsum()
-    if len(sizes) == 0 or ends[-1] <= step:
-        return [slice(0, len(sizes))]
-    cuts = [0, *(np.flatnonzero(np.diff((ends - sizes) // step)) + 1).tolist(), len(sizes)]
-    return list(map(slice, cuts[:-1], cuts[1:]))
 
 
 def _common_values(X: Array, has_missing: Array) -> Array:

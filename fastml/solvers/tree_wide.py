@@ -22,10 +22,10 @@ from fastml._layouts.tree import (
     Index,
     Scratch,
 )
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.tree_grow import Grower, Piece, Shoot, run_grouped, winner
-from fastml.solvers.tree_rank import MOST_VALUES, Ranking, even_spans
+from fastml.solvers.tree_rank import MOST_VALUES, Ranking
 
 COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as dividing so many
 FETCH_COST = 3  # of an entry, beside one of the quickest scans
