@@ -11,8 +11,9 @@ from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_nod
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
-    ABSOLUTE_ERROR, ENTROPY, ROW_SHIFT, TIE, Bud, Fetching, Growth, Index, Limits, Run, Scratch,
-    Target, address, as_fetching, as_growth, as_index, as_limits, as_scratch, as_target,
+    CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, ROW_SHIFT, TIE, TWO_CLASSES, Bud, Fetching, Growth,
+    Index, Limits, Run, Scratch, Target, address, as_fetching, as_growth, as_index, as_limits,
+    as_scratch, as_target,
 )
 from fastml._ext.tree_median cimport order_rows, scan_medians
 from fastml._ext.tree_partition cimport Side, divide_runs
@@ -118,7 +119,7 @@ def grow(
             n = buds[index].stop - buds[index].start
             budget -= n
             for i in range(n_runs):
-                budget -= n if job.target.criterion == ABSOLUTE_ERROR else runs[i].length
+                budget -= n if job.target.scan == MEDIANS else runs[i].length
             n_drawn = draw_runs(&buds[index], runs, n_runs, &job.limits, room.drawn)
             best = search_node(
                 &job, &buds[index], &sums[index, 0], runs, n_runs, room.drawn, n_drawn, &room
@@ -211,9 +212,9 @@ cdef Split search_node(
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
     cdef Window window
     cdef Run run
-    if target.criterion <= ENTROPY:
+    if target.scan < MEANS:
         n_present = list_classes(node, sums, target, scratch)
-    elif target.criterion == ABSOLUTE_ERROR:
+    elif target.scan == MEDIANS:
         order_rows(growth.rows, growth.n_listed, node, target, scratch)
     window.min_weight, window.gain = growth.limits.min_weight, 0
     for k in range(n_drawn):
@@ -232,15 +233,15 @@ cdef Split search_node(
         window.margin = -tolerance if run.descending else tolerance
         window.trend = trend_of(growth, run) * (1 - 2 * run.descending)
         # With a constant for one target, the compiler makes scans that have no loop over targets.
-        if target.criterion == ABSOLUTE_ERROR:
+        if target.scan == MEDIANS:
             window = scan_medians(window, node, n_targets, scratch)
-        elif target.criterion > ENTROPY and n_targets > 1:
+        elif target.scan == MEANS and n_targets > 1:
             window = scan_means(window, node, sums, target, n_targets, scratch)
-        elif target.criterion > ENTROPY:
+        elif target.scan == MEANS:
             window = scan_means(window, node, sums, target, 1, scratch)
-        elif target.flagged and not window.trend:
+        elif target.scan == TWO_CLASSES and not window.trend:
             window = scan_two_classes(window, node, sums, target.table)
-        elif target.steps:
+        elif target.scan == CLASS_COUNTS:
             window = scan_class_counts(window, node, n_present, target, scratch)
         elif n_targets > 1:
             window = scan_class_weights(window, node, sums, n_present, target, n_targets, scratch)
@@ -303,7 +304,7 @@ cdef bint branch_node(
         goes_right[rows[i]] = not run.descending
     for i in range(split.size):
         goes_right[entries[i] >> ROW_SHIFT] = run.descending
-    for k in range(target.n_targets if target.criterion == ABSOLUTE_ERROR else 1):
+    for k in range(target.n_targets if target.scan == MEDIANS else 1):
         rows = growth.rows + first_listed(growth.n_listed, target, node, k)
         middle = node.start + divide_rows(rows, n, goes_right, scratch.spill)
     cdef Bud* left = &nodes[child]

@@ -4,7 +4,8 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.tree_layout cimport (
-    ABSOLUTE_ERROR, CENTRE, ENTROPY, POISSON, POSITIVES, SHIFT, TIE, Bud, Limits, Target,
+    CENTRE, ENTROPY, MEANS, MEDIANS, POISSON, POSITIVES, SHIFT, TIE, TWO_CLASSES, Bud, Limits,
+    Target,
 )
 from fastml._ext.tree_scan cimport divergence, surprise, weight_of
 
@@ -23,13 +24,13 @@ cdef inline void describe_node(
     for k in range(target.n_sums):
         sums[k] = 0
     node.loss, node.child, node.gain = 0, 0, 0
-    if target.criterion <= ENTROPY:
+    if target.scan < MEANS:
         weigh_classes(all_rows + node.start, n, target, sums)
     for k in range(target.n_targets):
         rows = all_rows + first_listed(n_listed, target, node, k)
-        if target.criterion <= ENTROPY:
+        if target.scan < MEANS:
             mixed |= describe_classes(target, width, node, sums + k * width)
-        elif target.criterion == ABSOLUTE_ERROR:
+        elif target.scan == MEDIANS:
             mixed |= describe_median(rows, n, target, k, node, sums + k * width)
         else:
             mixed |= describe_mean(rows, n, target, k, node, sums + k * width)
@@ -40,7 +41,7 @@ cdef inline void describe_node(
 cdef inline int64_t first_listed(
     int64_t n_listed, const Target* target, const Bud* node, int64_t k
 ) noexcept nogil:
-    if target.criterion != ABSOLUTE_ERROR:
+    if target.scan != MEDIANS:
         return node.start
     return node.start + k * (n_listed // target.n_targets)
 
@@ -53,7 +54,7 @@ cdef inline void weigh_classes(
     const int32_t* rows, int64_t n, const Target* target, double* sums
 ) noexcept nogil:
     cdef int64_t seconds = 0, i, k
-    if target.flagged:
+    if target.scan == TWO_CLASSES:
         for i in range(n):
             seconds += target.labels[rows[i]]
         sums[0], sums[1] = n - seconds, seconds
@@ -130,6 +131,6 @@ cdef inline bint describe_median(
 cdef inline double value_of_node(
     const Target* target, const Bud* node, const double* sums
 ) noexcept nogil:
-    if target.criterion <= ENTROPY:
+    if target.scan < MEANS:
         return sums[1] / node.weight
     return sums[<int>CENTRE] + sums[<int>SHIFT]

@@ -6,8 +6,8 @@ from libc.string cimport memcpy, memset
 from fastml._ext.simd cimport LANES64
 from fastml._ext.tree_draw cimport draw_column, first_slot, picked_place
 from fastml._ext.tree_layout cimport (
-    DIGIT_BITS, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, Bud, Fetching, Growth,
-    Index, Lookup, Run, count_below,
+    DIGIT_BITS, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, TWO_CLASSES, Bud,
+    Fetching, Growth, Index, Lookup, Run, count_below,
 )
 from fastml._ext.tree_partition cimport Side, divide_run, offer_run
 
@@ -59,7 +59,7 @@ cdef inline Fetched fetch_runs(
         fetching.moved[picked_place(node.seed, i, n_columns)] = 0
     for i in range(n):
         fetching.outside[rows[i]] = 1
-    if growth.target.flagged:
+    if growth.target.scan == TWO_CLASSES:
         flag_entries(growth.entries, used, growth.target.labels)
     return Fetched(found.n_runs, visits)
 

@@ -18,6 +18,9 @@ cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
 
 cdef enum:
+    TWO_CLASSES, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS
+
+cdef enum:
     CENTRE, SHIFT, POSITIVES, REAL_SUMS
 
 cdef extern from *:
@@ -46,8 +49,7 @@ cdef struct Node:
     uint8_t missing_go_to_left
 
 cdef struct Target:
-    int criterion
-    bint flagged
+    int criterion, scan
     int64_t n_targets, n_sums
     const int32_t* labels
     const double* y
@@ -112,10 +114,10 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, flagged, labels, y, weights, table, steps, small_labels, columns = target
+    criterion, scan, labels, y, weights, table, steps, small_labels, columns = target
     return Target(
         criterion,
-        flagged,
+        len(scan),
         columns[0] if columns else 1,
         n_sums,
         <int32_t*>address(labels),
@@ -139,11 +141,14 @@ cdef inline Growth as_growth(object growth, int64_t n_sums):
     read.entries, read.rows = <uint32_t*>address(growth.entries), <int32_t*>address(growth.rows)
     read.n_listed, read.target = len(growth.rows), as_target(growth.target, n_sums)
     read.limits = as_limits(growth.limits)
-    read.values.data = <double*>address(growth.values.data)
-    read.values.indices = <int32_t*>address(growth.values.indices)
-    read.values.indptr = <int64_t*>address(growth.values.indptr)
-    read.values.common = <double*>address(growth.values.common)
-    read.monotonic = <int8_t*>address(growth.monotonic)
+    read.values, read.monotonic = Values(NULL, NULL, NULL, NULL), NULL
+    if growth.values is not None:
+        read.values.data = <double*>address(growth.values.data)
+        read.values.indices = <int32_t*>address(growth.values.indices)
+        read.values.indptr = <int64_t*>address(growth.values.indptr)
+        read.values.common = <double*>address(growth.values.common)
+    if growth.monotonic is not None:
+        read.monotonic = <int8_t*>address(growth.monotonic)
     return read
 
 

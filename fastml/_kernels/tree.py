@@ -5,6 +5,7 @@ for one target after another.
 A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
 Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
 of that step. For the same reason a constant argument is made `wide`, or it would get its own.
+Fields of `growth` that decide what is compiled are passed apart too: Numba heeds only arguments.
 The steps are inlined: a call would copy every field of `growth` and `scratch`, for every node.
 """
 
@@ -32,16 +33,20 @@ from fastml._kernels.tree_scan import (
     wide,
 )
 from fastml._layouts.tree import (
-    ABSOLUTE_ERROR,
+    CLASS_COUNTS,
     ENTROPY,
+    MEANS,
+    MEDIANS,
     TIE,
-    Columns,
+    TWO_CLASSES,
     Fetching,
     Growth,
     Index,
     Limits,
+    Scan,
     Scratch,
     Target,
+    Values,
 )
 from fastml._typing import Array, Read, Write
 
@@ -58,7 +63,7 @@ def flag_labels(entries: Write, runs: Read, labels: Read) -> None:
 @kernel
 def describe(rows: Write, target: Target, limits: Limits, nodes: Write, sums: Write) -> None:
     """Fill in the first node's weight, loss and sums, and whether it is open."""
-    describe_node(rows, target, target.columns, limits, nodes[0], sums[0])
+    describe_node(rows, target, target.scan, limits, nodes[0], sums[0])
 
 
 @kernel
@@ -72,7 +77,8 @@ def search(
     growth: Growth, nodes: Write, sums: Write, runs: Write, drawn: Write, scratch: Scratch
 ) -> Split:
     """The first node's best split on the drawn runs. It writes to `scratch` alone."""
-    return _search(growth, growth.target.columns, nodes[0], sums[0], runs, drawn, scratch)
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
+    return _search(growth, scan, values, monotonic, nodes[0], sums[0], runs, drawn, scratch)
 
 
 @kernel
@@ -80,7 +86,7 @@ def branch(
     growth: Growth, nodes: Write, sums: Write, runs: Write, split: Split, scratch: Scratch
 ) -> bool:
     """Split the first node into the next two, if the split will do, and mark the rows' sides."""
-    return _branch(growth, nodes, sums, wide(0), wide(1), runs, split, scratch)
+    return _branch(growth, growth.monotonic, nodes, sums, wide(0), wide(1), runs, split, scratch)
 
 
 @kernel
@@ -113,7 +119,8 @@ def grow(
     A line of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
     goes on top, so the stack stays logarithmic. Returns the number of nodes and the stack's height.
     """
-    count, height, columns = wide(1), 1, growth.target.columns
+    count, height = wide(1), 1
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         index, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
@@ -121,10 +128,10 @@ def grow(
         n = node.stop - node.start
         budget -= n
         for run in runs:
-            budget -= n if growth.target.criterion == ABSOLUTE_ERROR else run.length
+            budget -= n if len(scan) == MEDIANS else run.length
         drawn = scratch.drawn[: draw_runs(node, runs, growth.limits, scratch.drawn)]
-        split = _search(growth, columns, node, sums[index], runs, drawn, scratch)
-        if not _branch(growth, nodes, sums, index, count, runs, split, scratch):
+        split = _search(growth, scan, values, monotonic, node, sums[index], runs, drawn, scratch)
+        if not _branch(growth, monotonic, nodes, sums, index, count, runs, split, scratch):
             continue
         left, right = count, count + 1
         count += 2
@@ -173,16 +180,17 @@ def grow_fetching(
     fetching: Fetching,
 ) -> tuple[int, int]:
     """As `grow`, for nodes that fetch their runs. `scratch.drawn` counts up from zero."""
-    count, height, columns = wide(1), 1, growth.target.columns
+    count, height = wide(1), 1
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
     draws = wide(0), growth.limits.max_features, growth.limits.n_features
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         at = stack[height]
         n_runs, visits = fetch_runs(growth, index, nodes[at], draws, fetching, scratch.spill)
         budget -= visits + _open_rows(nodes[at])
-        runs = fetching.runs[:n_runs]
-        split = _search(growth, columns, nodes[at], sums[at], runs, scratch.drawn[:n_runs], scratch)
-        if _branch(growth, nodes, sums, at, count, runs, split, scratch):
+        runs, drawn = fetching.runs[:n_runs], scratch.drawn[:n_runs]
+        split = _search(growth, scan, values, monotonic, nodes[at], sums[at], runs, drawn, scratch)
+        if _branch(growth, monotonic, nodes, sums, at, count, runs, split, scratch):
             larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
             for child in count + larger, count + 1 - larger:
                 stack[height] = child
@@ -199,7 +207,9 @@ def _open_rows(node: Any) -> Any:
 @inline
 def _search(
     growth: Growth,
-    columns: Columns,
+    scan: Scan,
+    values: Values | None,
+    monotonic: Array | None,
     node: Any,
     sums: Array,
     runs: Array,
@@ -208,31 +218,33 @@ def _search(
 ) -> Split:
     """Of tied splits, the first column drawn wins, and within it the lowest threshold."""
     entries, target, limits = growth.entries, growth.target, growth.limits
-    n_present = _list_classes(node, sums, target, scratch) if target.criterion <= ENTROPY else 0
-    if len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
+    n_present = wide(0)
+    if len(scan) == MEDIANS:
         order_rows(growth.rows, node, target, scratch)
+    elif len(scan) != MEANS and (len(scan) != TWO_CLASSES or monotonic is not None):
+        n_present = _list_classes(node, sums, target, scratch)
     tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
     for index in drawn:
         run, threshold = runs[index], np.nan
         shortest = limits.min_leaf
         longest = min(run.length, node.stop - node.start - limits.min_leaf)
-        if len(growth.values.indptr):
-            threshold, size = draw_threshold(entries, growth.values, node, runs, wide(index))
+        if values is not None:
+            threshold, size = draw_threshold(entries, values, node, runs, wide(index))
             shortest, longest = max(shortest, size), min(longest, size)
         if longest < shortest:
             continue
         margin = -tolerance if run.descending else tolerance
         bar, length = best[0] + tolerance, wide(run.length)
-        trend = _trend(growth, run) * (1 - 2 * run.descending)
+        trend = 0 if monotonic is None else item(monotonic, run.column) * (1 - 2 * run.descending)
         window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
-        if len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
+        if len(scan) == MEDIANS:
             gain, size = scan_medians(entries, window, node, count_targets(target), scratch)
-        elif target.criterion > ENTROPY:
+        elif len(scan) == MEANS:
             gain, size = scan_means(entries, window, node, sums, target, scratch)
-        elif len(columns) == 0 and target.flagged and not trend:
+        elif len(scan) == TWO_CLASSES and (monotonic is None or not trend):
             gain, size = scan_two_classes(entries, window, node, sums, target)
-        elif len(columns) == 0 and len(target.steps):
+        elif len(scan) == CLASS_COUNTS:
             gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
         else:
             gain, size = scan_class_weights(entries, window, node, sums, n_present, target, scratch)
@@ -241,11 +253,6 @@ def _search(
             if gain >= node.loss - tolerance:  # both children are pure
                 break
     return best
-
-
-@inline
-def _trend(growth: Growth, run: Any) -> Any:
-    return wide(item(growth.monotonic, run.column)) if len(growth.monotonic) else 0
 
 
 @inline
@@ -266,6 +273,7 @@ def _list_classes(node: Any, sums: Array, target: Target, scratch: Scratch) -> i
 @inline
 def _branch(
     growth: Growth,
+    monotonic: Array | None,
     nodes: Array,
     sums: Array,
     index: int,
@@ -294,7 +302,7 @@ def _branch(
     for i in range(run.start, run.start + size):
         goes_right[row_at(entries, i)] = run.descending
     middle, target = 0, growth.target
-    for k in range(count_targets(target) if target.criterion == ABSOLUTE_ERROR else 1):
+    for k in range(count_targets(target) if len(target.scan) == MEDIANS else 1):
         first = first_listed(growth.rows, target, node, k)
         listed = growth.rows[first : first + len(rows)]
         middle = node.start + _divide_rows(listed, goes_right, scratch.spill)
@@ -304,9 +312,9 @@ def _branch(
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(growth.rows, target, target.columns, growth.limits, nodes[new], sums[new])
-    trend = _trend(growth, run)
-    if trend != 0:  # no leaf of one child may pass a leaf of the other
+        describe_node(growth.rows, target, target.scan, growth.limits, nodes[new], sums[new])
+    if monotonic is not None and item(monotonic, run.column):
+        trend = item(monotonic, run.column)  # no leaf of one child may pass a leaf of the other
         both = value_of_node(target, left, sums[child])
         both += value_of_node(target, right, sums[child + 1])
         border = min(max(both / 2, node.lower), node.upper)

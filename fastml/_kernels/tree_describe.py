@@ -8,15 +8,17 @@ from fastml._kernels.jit import helper, inline
 from fastml._kernels.simd import item
 from fastml._kernels.tree_scan import count_targets, divergence, surprise, weight_of, wide
 from fastml._layouts.tree import (
-    ABSOLUTE_ERROR,
     CENTRE,
     ENTROPY,
+    MEANS,
+    MEDIANS,
     POISSON,
     POSITIVES,
     SHIFT,
     TIE,
-    Columns,
+    TWO_CLASSES,
     Limits,
+    Scan,
     Target,
 )
 from fastml._typing import Array
@@ -24,21 +26,21 @@ from fastml._typing import Array
 
 @helper
 def describe_node(
-    all_rows: Array, target: Target, columns: Columns, limits: Limits, node: Any, sums: Array
+    all_rows: Array, target: Target, scan: Scan, limits: Limits, node: Any, sums: Array
 ) -> None:
     n_targets, mixed = count_targets(target), False
     width = len(sums) // n_targets
     for c in range(len(sums)):
         sums[c] = 0
     node.loss, node.child, node.gain = 0, 0, 0
-    if target.criterion <= ENTROPY:
-        _weigh_classes(all_rows[node.start : node.stop], target, sums)
+    if len(scan) < MEANS:
+        _weigh_classes(all_rows[node.start : node.stop], target, scan, sums)
     for k in range(n_targets):
         first, own = first_listed(all_rows, target, node, k), sums[k * width : (k + 1) * width]
         rows = all_rows[first : first + node.stop - node.start]
-        if target.criterion <= ENTROPY:
+        if len(scan) < MEANS:
             mixed |= _describe_classes(target, node, own)
-        elif len(columns) > 0 and target.criterion == ABSOLUTE_ERROR:
+        elif len(scan) == MEDIANS:
             mixed |= _describe_median(rows, target, k, node, own)
         else:
             mixed |= _describe_mean(rows, target, k, node, own)
@@ -49,7 +51,7 @@ def describe_node(
 @inline
 def first_listed(all_rows: Array, target: Target, node: Any, k: int) -> Any:
     """Where the node's rows begin, in the list that serves target `k`."""
-    lists_each = target.criterion == ABSOLUTE_ERROR
+    lists_each = len(target.scan) == MEDIANS
     return node.start + lists_each * k * (len(all_rows) // count_targets(target))
 
 
@@ -59,9 +61,9 @@ def y_of(target: Target, rows: Array, place: int, k: int) -> Any:
 
 
 @inline
-def _weigh_classes(rows: Array, target: Target, sums: Array) -> None:
+def _weigh_classes(rows: Array, target: Target, scan: Scan, sums: Array) -> None:
     n_targets = count_targets(target)
-    if target.flagged:
+    if len(scan) == TWO_CLASSES:
         seconds = 0
         for row in rows:
             seconds += target.labels[np.uint32(row)]

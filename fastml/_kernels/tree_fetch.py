@@ -20,6 +20,7 @@ from fastml._layouts.tree import (
     SECOND_CLASS,
     SHORT_RUN,
     SIFTED,
+    TWO_CLASSES,
     Fetching,
     Growth,
     Index,
@@ -72,7 +73,7 @@ def fetch_runs(
         fetching.moved[picked_place(node.seed, k, len(fetching.moved))] = 0
     for row in rows:
         fetching.outside[np.uint32(row)] = 1
-    if target.flagged:
+    if len(target.scan) == TWO_CLASSES:
         flag_entries(entries, wide(0), used, target.labels)
     return n_runs, visits
 

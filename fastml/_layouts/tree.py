@@ -104,10 +104,11 @@ NODE = np.dtype(
 LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
 
 
-# `(n_targets,)` for several targets and for the absolute error, and otherwise empty. Numba compiles
-# the two types apart. It drops the loops over a lone target, and any branch that tests the length
-# of an argument of this type, so a fit compiles little that it does not run.
-Columns = tuple[int, ...]
+# Numba compiles tuples of different lengths apart. It drops any branch that the length of such an
+# argument rules out, or an argument's being None, so a fit compiles little that it does not run.
+Columns = tuple[int, ...]  # `(n_targets,)`; empty for a lone target, whose loops then vanish
+Scan = tuple[int, ...]  # its length, one of these, names the scan that finds a target's splits
+TWO_CLASSES, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS = range(5)
 
 
 class Target(NamedTuple):
@@ -118,7 +119,7 @@ class Target(NamedTuple):
     """
 
     criterion: int
-    flagged: bool  # entries carry SECOND_CLASS: there are two classes, and no weights
+    scan: Scan  # entries carry SECOND_CLASS for that of TWO_CLASSES
     labels: Array  # int32
     y: Array
     weights: Array  # empty if all are one
@@ -139,7 +140,7 @@ class Limits(NamedTuple):
 
 
 class Values(NamedTuple):
-    """X in CSC form, for drawing thresholds at random. It is empty if the best are wanted."""
+    """X in CSC form, for drawing thresholds at random."""
 
     data: Array  # float64
     indices: Array  # int32; empty if X is dense, and `data` holds its columns whole
@@ -154,8 +155,8 @@ class Growth(NamedTuple):
     rows: Array  # int32. The absolute error lists them once for each target, each node in its order
     target: Target
     limits: Limits
-    values: Values
-    monotonic: Array  # int8: how the value must move as each column rises; empty if it is free
+    values: Values | None  # None if the best thresholds are wanted
+    monotonic: Array | None  # int8: how the value must move as each column rises
 
 
 class Index(NamedTuple):

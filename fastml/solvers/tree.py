@@ -23,7 +23,6 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
 from fastml.solvers.tree_rank import Table, checked_table, rank_columns
 from fastml.solvers.tree_rules import (
-    NOTHING,
     Rules,
     Units,
     checked_rules,
@@ -143,7 +142,7 @@ class Nursery:
         with minor_step():
             ranker = kernels_for("tree_rank", table.size)
         self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
-        self.values = _values(table, self.common, rules.at_random)
+        self.values = _values(table, self.common) if rules.at_random else None
         n, d = table.shape
         self.index = index_runs(ranking, n, ranker) if fetches(d, rules.max_features) else None
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
@@ -165,7 +164,7 @@ class Nursery:
                 self.runs, seed, rules.max_leaves, not self.shared, advance
             )
         del entries, growth
-        tree = _assemble(parts, table, self.common, target, units, len(rules.monotonic) > 0)
+        tree = _assemble(parts, table, self.common, target, units, rules.monotonic is not None)
         return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
 
     def _grower(self, growth: Growth, n_sums: int) -> Grower:
@@ -192,9 +191,7 @@ class Nursery:
             self.spare_entries.append(copy)
 
 
-def _values(table: Table, common: Array, wanted: bool) -> Values:
-    if not wanted:
-        return Values(NOTHING, np.empty(0, np.int32), np.empty(0, np.int64), NOTHING)
+def _values(table: Table, common: Array) -> Values:
     X, (n, d) = table.X, table.shape
     if isinstance(X, Compressed):
         return Values(X.data.astype(float), X.indices.astype(np.int32), X.indptr.copy(), common)

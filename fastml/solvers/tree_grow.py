@@ -20,6 +20,7 @@ from fastml._layouts.tree import (
     PADDING,
     RUN,
     TIE,
+    TWO_CLASSES,
     Growth,
     Scratch,
 )
@@ -108,7 +109,7 @@ class Grower:
 
         def enter(span: slice) -> Array:
             """Drop the absent rows and the runs that cannot split."""
-            if growth.target.flagged:
+            if len(growth.target.scan) == TWO_CLASSES:
                 self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
             return self._divide(runs[span], n, 0)[0]
 

@@ -36,7 +36,7 @@ class Rules(NamedTuple):
     min_decrease: float
     max_features: int
     max_leaves: int | None
-    monotonic: Array
+    monotonic: Array | None
 
 
 class Units(NamedTuple):
@@ -94,9 +94,9 @@ def _row_count(name: str, value: object, least: int, n_rows: int, ends: Any) -> 
     return max(math.ceil(_checks.real(name, value, 0, 1, ends=ends) * n_rows), least)
 
 
-def _trends(monotonic_cst: object, n_features: int) -> Array:
+def _trends(monotonic_cst: object, n_features: int) -> Array | None:
     if monotonic_cst is None:
-        return np.empty(0, np.int8)
+        return None
     trends = np.asarray(monotonic_cst)
     if trends.shape != (n_features,):
         raise InvalidParameterError(
@@ -105,7 +105,7 @@ def _trends(monotonic_cst: object, n_features: int) -> Array:
         )
     if len(odd := trends[~np.isin(trends, (-1, 0, 1))]):
         raise InvalidParameterError(f"Entries of monotonic_cst must be -1, 0 or 1; got {odd[0]}.")
-    return trends.astype(np.int8) if trends.any() else np.empty(0, np.int8)
+    return trends.astype(np.int8) if trends.any() else None
 
 
 def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> Array:
@@ -114,11 +114,11 @@ def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> 
     y = np.asarray(y)
     if y.ndim not in (1, 2) or 0 in y.shape:
         raise ValueError(f"y must have shape ({n_rows},) or ({n_rows}, n_targets); got {y.shape}.")
-    if len(rules.monotonic) and y.ndim == 2:
+    if rules.monotonic is not None and y.ndim == 2:
         raise ValueError("monotonic_cst binds a single target, so y must be a 1D array.")
     if rules.criterion in CLASS_CRITERIA.values():
         labels = class_numbers(y, n_rows, *y.shape[1:])
-        if len(rules.monotonic) and labels.max() > 1:
+        if rules.monotonic is not None and labels.max() > 1:
             raise ValueError(
                 "monotonic_cst binds the probability of the second of two classes, so it is not "
                 "supported with multiclass classification."
@@ -160,11 +160,12 @@ def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Tar
         weights, weight_unit = NOTHING, 0
     else:
         weights, weight_unit = _scaled(weights)
-    columns = (y[0].size,) if y.ndim == 2 or criterion == layout.ABSOLUTE_ERROR else ()
+    columns = (y[0].size,) if y.ndim == 2 else ()
     width = sums_per_target(criterion, y)
     n_sums = width * y[0].size
+    scan = (0,) * _scan_for(criterion, width, plain=not (columns or len(weights)))
     blank = Target(
-        criterion, False, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, columns
+        criterion, scan, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, columns
     )
     if criterion in CLASS_CRITERIA.values():
         return _class_target(blank, y, width), n_sums, Units(0, weight_unit, 0)
@@ -173,12 +174,21 @@ def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Tar
     return blank._replace(y=y.ravel()), n_sums, units
 
 
+def _scan_for(criterion: int, n_classes: int, *, plain: bool) -> int:
+    """The quickest scan that serves. A `plain` target is a single one, without weights."""
+    if criterion in REGRESSION_CRITERIA.values():
+        return layout.MEDIANS if criterion == layout.ABSOLUTE_ERROR else layout.MEANS
+    if plain and n_classes == 2:
+        return layout.TWO_CLASSES
+    return layout.CLASS_COUNTS if plain and criterion == layout.ENTROPY else layout.CLASS_WEIGHTS
+
+
 def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:
     """One target of unweighted rows gets what its quicker scans need."""
     if labels.ndim == 2:
         firsts = n_classes * np.arange(labels.shape[1])
         return blank._replace(labels=(labels + firsts.astype(np.int32)).ravel())
-    target = blank._replace(flagged=n_classes == 2 and not len(blank.weights), labels=labels)
+    target = blank._replace(labels=labels)
     if target.criterion != layout.ENTROPY or len(target.weights):
         return target
     counts = np.arange(len(labels) + 1.0)
