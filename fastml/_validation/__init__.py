@@ -1,4 +1,4 @@
-"""Labels, subjects, folds and fits on folds: validation of models, not of their input."""
+"""Labels, subjects and mixed tables as numbers; and folds, and the fits on them."""
 
 from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers
 

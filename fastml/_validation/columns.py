@@ -29,7 +29,7 @@ def column(name: str, values: Any, n_rows: int | None = None) -> Array:
 def has_missing(values: Array) -> bool:
     """Whether a column holds None, NaN, NaT or pandas's NA."""
     if values.dtype == object:
-        return any(map(_missing, set(values.tolist())))
+        return any(map(is_missing, set(values.tolist())))
     return bool((values != values).any())
 
 
@@ -42,7 +42,8 @@ def numbered(name: str, values: Array) -> tuple[Array, Array]:
     if has_missing(values):
         raise ValueError(f"{name} has missing values.")
     if values.dtype != object:
-        return np.unique(values, return_inverse=True)
+        ordered = np.unique(values)
+        return ordered, ordered.searchsorted(values)
     listed = values.tolist()
     distinct = set(listed)
     try:
@@ -66,7 +67,7 @@ def subject_numbers(groups: Any, n_rows: int) -> Array:
     return numbered("groups", column("groups", groups, n_rows))[1]
 
 
-def _missing(value: object) -> bool:
-    """pandas's NA is neither equal nor unequal to itself."""
+def is_missing(value: object) -> bool:
+    """None, NaN, NaT or pandas's NA, which is neither equal nor unequal to itself."""
     same = value == value
     return value is None or not (isinstance(same, bool | np.bool_) and same)

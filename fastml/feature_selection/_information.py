@@ -7,9 +7,8 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml._validation import class_numbers
+from fastml._validation import class_numbers, mixed
 from fastml.solvers.information import SplitGains, split_gains
-from fastml.tree import _c45_columns as mixed
 
 
 def information_gain(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:

@@ -9,8 +9,8 @@ from sklearn.feature_selection import SelectorMixin
 from fastml._estimator import SHORT_FRAME, Estimator
 from fastml._sklearn_private import OUTPUT_SETTING
 from fastml._typing import Matrix
+from fastml._validation.mixed import is_frame
 from fastml._validation.tables import take_columns
-from fastml.tree._c45_columns import is_frame
 
 
 class _Selector(SelectorMixin, Estimator):

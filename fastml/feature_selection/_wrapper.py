@@ -16,12 +16,12 @@ from fastml import _checks
 from fastml._estimator import atomic
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
+from fastml._validation.mixed import is_frame
 from fastml._validation.splits import SubjectSplitter
 from fastml._validation.study import Study
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_selection._engine import SubsetScorer, first_best
 from fastml.feature_selection._selector import _Selector, is_numeric
-from fastml.tree._c45_columns import is_frame
 
 
 class Path(NamedTuple):

@@ -4,13 +4,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._blockwise import BlockClassifier, encoded_labels, rowwise
 from fastml._estimator import as_configured, atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation.classes import checked_class_weight
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._base import LinearModel
 from fastml.solvers.logistic import fit_logistic
@@ -138,7 +138,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
                 C,
                 l1_ratio=l1_ratio,
                 sample_weight=sample_weight,
-                class_weight=self._class_factors(),
+                class_weight=checked_class_weight(self.class_weight, self.classes_),
                 fit_intercept=fit_intercept,
                 intercept_scaling=scaling if solver == "liblinear" and np.inf != C else None,
                 method="gd" if solver == "gd" else "newton",
@@ -208,15 +208,6 @@ class LogisticRegression(BlockClassifier, LinearModel):
         if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "coef_"):
             return self._dense_coef(), self.intercept_
         return None
-
-    def _class_factors(self) -> Any:
-        """`class_weight` as the solver takes it."""
-        if not isinstance(self.class_weight, dict):
-            return _checks.choice("class_weight", self.class_weight, ["balanced", None])
-        factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
-        if not (factors >= 0).all():
-            raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
-        return factors
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -17,6 +17,7 @@ from fastml._runtime.memory import spare_memory
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.class_weights import balanced
 from fastml.solvers.forest_bags import Bagging, checked_bagging
 from fastml.solvers.tree import Nursery, Tree, root_seed
 from fastml.solvers.tree_prune import prune_tree
@@ -25,7 +26,6 @@ from fastml.solvers.tree_rules import (
     CLASS_CRITERIA,
     NOTHING,
     Rules,
-    balanced,
     checked_rules,
     checked_target,
 )

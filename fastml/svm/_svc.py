@@ -1,16 +1,16 @@
 """The support vector classifier."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.utils import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
+from fastml._validation.classes import check_labels, checked_class_weight
+from fastml.exceptions import UnsupportedOptionError, warn
+from fastml.solvers.class_weights import balancing_factors
 from fastml.solvers.svm import fit_svm, row_weights
 from fastml.solvers.svm_predict import svm_decision, svm_votes
 from fastml.svm._base import KernelOption, _SupportVectorEstimator
@@ -137,9 +137,7 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
         X, y = self._training_set(X, y)
         if y.dtype.kind == "f":
             _checks.finite("y", y)
-        # Whole numbers are labels, though very many distinct ones deserve scikit-learn's warning.
-        if y.dtype.kind not in "biu" or 2 * (int(y.max()) - int(y.min()) + 1) > len(y):
-            check_classification_targets(y)
+        check_labels(y)
         classes = np.unique(y)
         class_weight = self._class_weights(classes, y, sample_weight)
         model = self._solve(fit_svm, X, y, sample_weight=sample_weight, class_weight=class_weight)
@@ -204,16 +202,7 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
         warn(f"The `probability` parameter is deprecated: omit it. {CALIBRATION}", FutureWarning)
 
     def _class_weights(self, classes: Array, y: Array, sample_weight: Any) -> Array | None:
-        if self.class_weight is None:
-            return None
-        if isinstance(self.class_weight, dict):
-            for weight in self.class_weight.values():
-                _checks.real("Each value of class_weight", weight, 0)
-            return np.asarray(compute_class_weight(self.class_weight, classes=classes, y=y))
-        if not (isinstance(self.class_weight, str) and self.class_weight == "balanced"):
-            raise InvalidParameterError(
-                f"class_weight must be None, 'balanced' or a dict; got {self.class_weight!r}."
-            )
-        totals = np.bincount(classes.searchsorted(y), row_weights(sample_weight, len(y)))
-        each = totals.sum() / np.count_nonzero(totals)
-        return np.asarray(np.divide(each, totals, out=np.zeros(len(totals)), where=totals > 0))
+        factors = checked_class_weight(self.class_weight, classes)
+        if not isinstance(factors, str):
+            return cast("Array | None", factors)
+        return balancing_factors(classes.searchsorted(y), row_weights(sample_weight, len(y)))

@@ -11,11 +11,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
-from fastml.solvers.c45_prune import children_of
-from fastml.solvers.tree_rules import weighted
-from fastml.tree import _c45_text
-from fastml.tree._c45_columns import (
+from fastml._validation.mixed import (
     Column,
     as_numbers,
     as_table,
@@ -25,6 +21,10 @@ from fastml.tree._c45_columns import (
     rounded,
     single_precision,
 )
+from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
+from fastml.solvers.c45_prune import children_of
+from fastml.solvers.class_weights import weighted
+from fastml.tree import _c45_text
 from fastml.tree._labels import class_factors, numbered_classes, single_target
 from fastml.tree._state import check_columns_and_classes, check_floats
 

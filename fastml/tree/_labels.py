@@ -5,19 +5,15 @@ from typing import Any
 
 import numpy as np
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.class_weight import compute_sample_weight
 
 from fastml import _checks
 from fastml._typing import Array
+from fastml._validation.classes import check_labels, checked_class_weight
+from fastml._validation.columns import numbered
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from fastml.solvers.tree_rules import (
-    balanced,
-    balancing_factors,
-    finite_weights,
-    one_for_each_row,
-    weighted,
-)
+from fastml.solvers.class_weights import balanced, balancing_factors, finite_weights, weighted
+from fastml.solvers.tree_rules import one_for_each_row
 
 Classes = Array | list[Array]  # of one target, or of each of several
 
@@ -48,13 +44,8 @@ def single_target(estimator: object, y: Any, n_rows: int) -> Array:
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
-    if y.dtype.kind in "biu" and 0 <= y.min() <= y.max() < len(y) // 2:
-        numbers = y.astype(np.intp, copy=False)  # small integers need no sort
-        present = np.bincount(numbers) > 0
-        return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1)[numbers]
-    check_classification_targets(y)
-    classes = np.unique(y)
-    return classes, classes.searchsorted(y)
+    check_labels(y)
+    return numbered("y", y)
 
 
 def numbered_targets(y: Array) -> tuple[Classes, Array]:
@@ -105,7 +96,9 @@ def _times_class_factors(
         balances = _checks.choice(name, class_weight, ("balanced", None))
         return balanced(labels, weights) if balances else weights
     for own, given in zip(classes, class_weight, strict=False):  # the lengths are compared below
-        _given_factors(given, own)
+        if not isinstance(given, Mapping):
+            raise InvalidParameterError(f"A list in class_weight must hold dicts; got {given!r}.")
+        checked_class_weight(given, own)
     with np.errstate(over="ignore", invalid="ignore"):
         factors = compute_sample_weight(list(map(dict, class_weight)), y)
         return finite_weights(factors if weights is None else factors * weights)
@@ -113,23 +106,10 @@ def _times_class_factors(
 
 def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:
     """What `class_weight` makes of each class."""
-    if isinstance(class_weight, Mapping):
-        return _given_factors(class_weight, classes)
-    if _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None)) is None:
-        return np.ones(len(classes))
-    return balancing_factors(labels, weights)
-
-
-def _given_factors(class_weight: Any, classes: Array) -> Array:
-    if not isinstance(class_weight, Mapping):
-        raise InvalidParameterError(
-            f"A list in class_weight must hold dicts; got {class_weight!r}."
-        )
-    given = compute_class_weight(dict(class_weight), classes=classes, y=classes)
-    factors = _checks.array("class_weight", given, classes.shape)
-    if factors.min() < 0:
-        raise ValueError("class_weight must not be negative.")
-    return factors
+    factors = checked_class_weight(class_weight, classes)
+    if isinstance(factors, np.ndarray):
+        return factors
+    return balancing_factors(labels, weights) if factors else np.ones(len(classes))
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:

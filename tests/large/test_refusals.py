@@ -15,12 +15,12 @@ import fastml
 from fastml import _checks
 from fastml._estimator import Estimator
 from fastml._runtime import memory
+from fastml._validation.mixed import as_table
 from fastml.cluster import KMeans
 from fastml.inference import coefficient_table
 from fastml.linear_model import LassoCV, LinearRegression, LogisticRegression, Ridge, lasso_path
 from fastml.mixture import GaussianMixture
 from fastml.svm import SVC
-from fastml.tree._c45_columns import as_table
 from tests.helpers import run_python
 
 X, Y = np.random.default_rng(0).random((30, 3)), np.arange(30) % 2

@@ -9,6 +9,7 @@ from sklearn.utils import check_array
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation.columns import is_missing
 from fastml.exceptions import InvalidParameterError
 
 POLARS_CATEGORIES = ("String", "Boolean", "Categorical", "Enum", "Binary")
@@ -76,7 +77,7 @@ def named_columns(
 
 def categories_of(column: Column) -> Array:
     """The distinct values that are not missing, in order."""
-    present = [value for value in set(column.values.tolist()) if not _missing(value)]
+    present = [value for value in set(column.values.tolist()) if not is_missing(value)]
     try:
         present.sort()
     except TypeError:
@@ -119,13 +120,7 @@ def _floats(values: Array) -> Array:
     try:
         return values.astype(np.float64, copy=False)
     except TypeError:  # NumPy takes None for NaN, but not pandas's NA
-        return np.array([np.nan if _missing(value) else float(value) for value in values])
-
-
-def _missing(value: object) -> bool:
-    """None, NaN, NaT and pandas's NA, which compares to nothing but itself."""
-    same = value == value
-    return value is None or not (isinstance(same, bool | np.bool_) and same)
+        return np.array([np.nan if is_missing(value) else float(value) for value in values])
 
 
 def _by_content(values: Array) -> Column:
