@@ -10,10 +10,11 @@ from fastml import _checks
 from fastml._blockwise import BlockRegressor, rowwise
 from fastml._estimator import Estimator
 from fastml._typing import Array, Matrix
-from fastml.solvers.design_rows import widened_scores
+from fastml.solvers.linear_scores import linear_scores
 
 CSR = sparse.csr_array, sparse.csr_matrix
-FEW_VALUES = 1 << 14  # of float32: NumPy widens so many sooner than a kernel is set up
+FEW_PRODUCTS = 1 << 19  # NumPy takes so many sooner than a kernel is set up
+SCAN_PRODUCTS = 4  # take as long as it does to check or widen a value
 
 
 class LinearModel(Estimator):
@@ -27,13 +28,13 @@ class LinearModel(Estimator):
         """The scores, summed in float64 so that an offset in X does not cancel them."""
         if (scores := self._sparse_row_scores(X)) is not None:
             return scores
-        X = self._checked_rows(X)
-        coef = self._dense_coef()
-        if sparse.issparse(X) or X.dtype == np.float64 or X.size < FEW_VALUES:
-            scores = X @ coef.T.astype(np.float64, copy=False)
-        else:
-            scores = widened_scores(X, coef)
-        return np.asarray(scores + self.intercept_, np.result_type(X.dtype, self.coef_.dtype))
+        X, coef = self._new_rows(X), self._dense_coef()
+        dtype = np.result_type(X.dtype, coef.dtype)
+        n_targets = coef.size // X.shape[1]
+        if not sparse.issparse(X) and X.size * (n_targets + SCAN_PRODUCTS) > FEW_PRODUCTS:
+            return linear_scores(X, coef, self.intercept_, dtype)
+        scores = _sound(X) @ coef.T.astype(np.float64, copy=False)
+        return np.asarray(scores + self.intercept_, dtype)
 
     def _sparse_row_scores(self, X: Matrix) -> Array | None:
         """Those of one sound CSR row of float64, or None. The usual checks take far longer."""
@@ -55,12 +56,11 @@ class LinearModel(Estimator):
         return None
 
     def _checked_rows(self, X: Matrix) -> Matrix:
+        return _sound(self._new_rows(X))
+
+    def _new_rows(self, X: Matrix) -> Matrix:
         _checks.not_lazy(X=X)
-        X = self._new_data(X, accept_sparse=["csr", "csc"])
-        if not sparse.issparse(X):
-            return _checks.finite("X", X)
-        _checks.compressed("X", X, by="row" if X.format == "csr" else "column")
-        return X
+        return self._new_data(X, accept_sparse=["csr", "csc"])
 
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
@@ -110,3 +110,11 @@ class LinearRegressor(BlockRegressor, LinearModel):
             _checks.affordable("A dense copy of y", 8 * y.shape[0] * y.shape[1])
             return X, y.toarray()
         return X, y
+
+
+def _sound(X: Matrix) -> Matrix:
+    """X, if its values are finite and its indices in range."""
+    if not sparse.issparse(X):
+        return _checks.finite("X", X)
+    _checks.compressed("X", X, by="row" if X.format == "csr" else "column")
+    return X

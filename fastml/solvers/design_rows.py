@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import Strided, strided
@@ -204,18 +203,3 @@ class SparseRows(Rows):
         stored = np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])
         data = self.X.data[stored] - np.repeat(self.origin[columns], counts)
         return sparse.csc_array((data, self.X.indices[stored], indptr), (self.n_rows, len(columns)))
-
-
-def widened_scores(X: Array, coef: Array) -> Array:
-    """X @ coef.T in float64, for a dense table of either type, without a wider copy of it."""
-    X = X if X.flags.forc else np.ascontiguousarray(X)
-    lines = _checks.array("coef_", np.atleast_2d(coef), (None, X.shape[1]))
-    origin = np.zeros(X.shape[1])
-    kernels = kernels_for("design", X.size)
-
-    def task(rows: slice) -> Array:
-        scores = np.zeros((len(lines), rows.stop - rows.start))
-        kernels.add_scores(strided(X[rows]), origin, lines, scores)
-        return scores.T if coef.ndim > 1 else scores[0]
-
-    return np.concatenate(run_tasks(task, spans(len(X), -(-WIDE_TASK // X.shape[1]))))
