@@ -24,6 +24,7 @@ from fastml.exceptions import InvalidParameterError
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 NO_TARGET = "no_validation"  # scikit-learn's word for it
+PLAIN_OPTIONS = {"accept_sparse", "ensure_min_samples", "multi_output", "y_numeric"}
 SOME_ROWS = 2  # stand for an unknown number of them
 SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
 
@@ -43,11 +44,11 @@ class Estimator(Storable, BaseEstimator):
 
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         """X (and y, if given) as arrays, noting the columns. Solvers check the values."""
-        if y is NO_TARGET and options.keys() <= {"accept_sparse"} and _is_plain(X) and X.shape[1]:
-            self.__dict__.pop("feature_names_in_", None)  # all that scikit-learn would do, slowly
-            self.n_features_in_: int = X.shape[1]
-            return X
-        return self._validated(X, y, True, options)
+        if not _are_plain(X, y, options):
+            return self._validated(X, y, True, options)
+        self.__dict__.pop("feature_names_in_", None)  # all that scikit-learn would do, slowly
+        self.n_features_in_: int = X.shape[1]
+        return X if y is NO_TARGET else (X, y)
 
     def _new_data(self, X: Matrix, **options: Any) -> Any:
         """X as an array, for a fitted estimator that knows its columns."""
@@ -176,6 +177,18 @@ def _is_plain(X: Matrix, accept_sparse: Any = False) -> bool:
     else:
         taken = type(X) is np.ndarray
     return taken and X.ndim == 2 and X.dtype in _INPUT["dtype"] and X.shape[0] > 0
+
+
+def _are_plain(X: Matrix, y: Any, options: dict[str, Any]) -> bool:
+    """Whether scikit-learn's checks of training data would return X and y as they are."""
+    if not (options.keys() <= PLAIN_OPTIONS and _is_plain(X) and X.shape[1]):
+        return False
+    if len(X) < options.get("ensure_min_samples", 1):
+        return False
+    if y is NO_TARGET:
+        return True
+    is_column = type(y) is np.ndarray and y.shape == X.shape[:1] and y.flags.c_contiguous
+    return is_column and y.dtype.kind in "biuf" and all(map(math.isfinite, (y.min(), y.max())))
 
 
 def _stand_in(shape: tuple[int, ...]) -> Any:

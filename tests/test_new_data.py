@@ -1,4 +1,4 @@
-"""The short cuts that a prediction's input takes give what scikit-learn's checks give."""
+"""The short cuts that plain input takes give what scikit-learn's checks give."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.utils import check_X_y
 
 from fastml._estimator import Estimator
 
@@ -49,3 +50,26 @@ def test_sparse_rows_pass_only_in_a_format_that_is_accepted():
         model._new_data(rows)
     with pytest.raises(ValueError, match="1 features"):
         model._new_data(rows[:, :1], accept_sparse=True)
+
+
+@pytest.mark.parametrize("y", [[0.5, 2], [1, 0], [True, False], np.arange(4.0)[::2], ["a", "b"]])
+def test_training_data_is_what_scikit_learn_makes_of_it(y):
+    model, X, y = Bare().fit(pd.DataFrame(COLUMNS)), np.eye(2, 3), np.asarray(y)
+    for found, expected in zip(model._training_data(X, y), check_X_y(X, y), strict=True):
+        assert_array_equal(found, expected, strict=True)
+        assert found.flags.c_contiguous
+    assert vars(model) == {"n_features_in_": 3}
+
+
+@pytest.mark.parametrize(
+    ("y", "options", "message"),
+    [
+        ([0, np.nan], {}, "NaN"),
+        ([-np.inf, 0], {}, "infinity"),
+        ([0, 1, 2], {}, "inconsistent"),
+        ([0, 1], {"ensure_min_samples": 3}, "minimum of 3"),
+    ],
+)
+def test_training_data_is_still_checked(y, options, message):
+    with pytest.raises(ValueError, match=message):
+        Bare()._training_data(np.eye(2), np.array(y), **options)

@@ -62,10 +62,7 @@ class _SupportVectorEstimator(Estimator):
             X, y = self._training_data(X, y, skip_check_array=True)
             check_consistent_length(X, y)
             return X, column_or_1d(y, warn=True)
-        plain = _is_plain(X, 2, "f") and _is_plain(y, 1, "biuf")
-        checked: tuple[Matrix, Array] = self._training_data(
-            X, y, accept_sparse=FORMATS, skip_check_array=plain
-        )
+        checked: tuple[Matrix, Array] = self._training_data(X, y, accept_sparse=FORMATS)
         return checked
 
     def _solve(self, fit: Callable[..., Any], X: Matrix, y: Array, **options: Any) -> Any:
@@ -184,16 +181,6 @@ class _SupportVectorEstimator(Estimator):
             raise ValueError("The kernel has changed since the fit: fit again.")
         K = self.kernel(A, B)
         return _checks.array("kernel matrix", K.toarray() if sparse.issparse(K) else K, shape)
-
-
-def _is_plain(values: Any, ndim: int, kinds: str) -> bool:
-    """Whether the solver's own checks suffice. On a small fit scikit-learn's would cost more."""
-    return (
-        type(values) is np.ndarray
-        and values.ndim == ndim
-        and values.size > 0
-        and values.dtype.kind in kinds
-    )
 
 
 def _take(X: Matrix, rows: Array) -> Matrix:

@@ -174,7 +174,7 @@ def test_bad_parameter_leaves_the_model_as_it_was(name, value):
     ("options", "X", "y", "weights", "message"),
     [
         ({}, [[0], [np.nan]], [0, 1], None, "NaN"),
-        ({}, np.eye(3), np.arange(2), None, "3 rows"),
+        ({}, np.eye(3), np.arange(2), None, r"numbers of samples: \[3, 2\]"),
         ({}, [[0], [1]], [1, 1], None, "1 class"),
         ({}, [[0], [1]], [0.5, 1.5], None, "continuous"),
         ({}, [[0], [1]], [0, 1], [0, -1], "zero or negative weights"),
