@@ -28,7 +28,7 @@ from fastml.solvers.lasso_descent import (
 MOST_GRAM_COLUMNS = 4096  # a matrix of 128 MB
 COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so many columns
 PASSES_PER_ROUND = 2  # of working sets: for their Gram matrix, and for the gap
-HARD_ROUNDS = 4  # what a fit takes if most columns ask to enter
+HARD_ROUNDS = 4  # are left if most columns ask to enter, and more the longer that has lasted
 OUTSIDE_ROUNDS = 7  # are risked for a table outside memory, whose passes cost more
 LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
 RESERVE = 128  # columns nearest to entering that a path holds, so that a bound can clear the rest
@@ -78,10 +78,12 @@ class GramCache:
         return len(self.columns) == len(self.holds)
 
     def whole_is_cheaper(self, rounds: int) -> bool:
-        """Whether the whole matrix costs less than the passes of so many rounds."""
+        """Whether the rest of the matrix costs less than the passes of so many rounds."""
         n_rows, n_columns = self.data.shape
-        most = min(COLUMNS_PER_PASS * PASSES_PER_ROUND * rounds, n_rows, MOST_GRAM_COLUMNS)
-        return n_columns <= most and not self.data.is_sparse
+        if self.data.is_sparse or n_columns > min(n_rows, MOST_GRAM_COLUMNS):
+            return False
+        missing = n_columns - len(self.columns) ** 2 / n_columns
+        return missing <= COLUMNS_PER_PASS * PASSES_PER_ROUND * rounds
 
     def admit(self, wanted: Array) -> None:
         """Hold all `wanted` columns. Others make way when they would slow the sweeps."""
@@ -151,7 +153,7 @@ class WorkingSetSolver:
 
     def solve(self, penalty: Penalty, tol: float, max_iter: int) -> Solution:
         """Descend until the gap is at most `tol` times the objective, or for `max_iter` sweeps."""
-        sweeps = 0
+        sweeps = rounds = 0
         while True:
             noise = ROUNDING * self._magnitude
             gap, objective = self.kernels.duality_gap(
@@ -164,13 +166,14 @@ class WorkingSetSolver:
                 return Solution(gap, objective, sweeps, shortfall(gap, allowed))
             pass_cost = np.inf if self.cache.is_whole else self.data.size / 4
             goal = Goal(INNER_TOL * tol, ROUGH_GAP * gap, pass_cost, max_iter - sweeps, noise / 2)
-            columns = self.cache.columns if self._has_bounds else self._working_set(penalty)
+            columns = self.cache.columns if self._has_bounds else self._working_set(penalty, rounds)
+            rounds += 1
             if self._suits_gram(columns, sweeps):
                 sweeps += self._descend_by_gram(columns, penalty, goal, allowed)
             else:
                 sweeps += self._descend_by_residual(columns, penalty, goal)
 
-    def _working_set(self, penalty: Penalty) -> Array:
+    def _working_set(self, penalty: Penalty, past_rounds: int) -> Array:
         """The support, and at most as many columns again that violate optimality or nearly do."""
         if self.cache.is_whole:
             return self.cache.columns
@@ -189,7 +192,7 @@ class WorkingSetSolver:
         if not (excess[~held] > 0).any():
             return np.append(support, asking[held])
         most_ask = 2 * (len(support) + len(asking)) > len(pull)
-        if most_ask and self.cache.whole_is_cheaper(HARD_ROUNDS):
+        if most_ask and self.cache.whole_is_cheaper(HARD_ROUNDS + past_rounds):
             return np.arange(len(pull))
         room = max(min(len(support), 2 * int((excess > 0).sum())), self._least_growth)
         return np.sort(np.append(support, _greatest(asking, excess, room)))
