@@ -7,12 +7,12 @@ term, a Hessian gives a proximal Newton step on a working set (Lee, Sun and Saun
 BFGS steps keep to an orthant (Andrew and Gao, 2007). Each of these is blind to the columns' units.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml._backend import numba_kernels
 from fastml._typing import Array
 from fastml.solvers.lasso_descent import ROUNDING, DampedFactor, Goal, GramDescent, Penalty
 from fastml.solvers.logistic_objective import Objective, Point, inner
@@ -20,6 +20,7 @@ from fastml.solvers.logistic_objective import Objective, Point, inner
 Inverse = Callable[[Array], Array]
 
 FREE_COST = 3e6  # nanoseconds that are not worth saving
+STEP_COST = 1e5  # of a step in Python, besides its pass
 EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy problems
 LEAST_STEPS, MOST_STEPS = 12, 30  # in a round of BFGS steps
 MEMORY = 12  # the steps that BFGS remembers
@@ -42,7 +43,8 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
         yield Step(point, 1, 0.0)
         return
     diagonal = objective.inverse_diagonal()
-    bfgs, is_blind, spent_at, number = _Bfgs(lambda slope: slope * diagonal), True, 0, 0
+    bfgs = _Bfgs(lambda slope: slope * diagonal, point.theta.size)
+    is_blind, spent_at, number = True, 0, 0
     while True:
         number += 1
         free = _free_parameters(objective, point)
@@ -61,8 +63,10 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
                 return
             point = found
         elif together:
-            bfgs, is_blind = _Bfgs(inverse_hessian(objective, point.theta, together)), False
-            steps = 1 if cost <= FREE_COST and together == objective.n_scores else steps
+            bfgs.first, bfgs.count = inverse_hessian(objective, point.theta, together), 0
+            is_blind = False
+            if cost <= FREE_COST and together == objective.n_scores:
+                steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST))
         for _ in range(steps):
             slope, orthant = objective.slope(point), None
             if objective.is_smooth:
@@ -75,11 +79,11 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
             remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
             yield Step(point, number, remaining, is_blind)
             if (found := _line_search(objective, point, direction, orthant)) is None:
-                if not bfgs.pairs:
+                if not bfgs.count:
                     return
-                bfgs.pairs.clear()
+                bfgs.count = 0
                 break
-            bfgs.pairs.append((found.theta - point.theta, found.gradient - point.gradient))
+            bfgs.remember(point, found)
             point = found
 
 
@@ -106,24 +110,29 @@ def inverse_hessian(objective: Objective, theta: Array, together: int) -> Invers
 class _Bfgs:
     """An inverse Hessian: `first`, corrected by the latest steps and their changes of gradient."""
 
-    def __init__(self, first: Inverse) -> None:
-        self.first = first
-        self.pairs: deque[tuple[Array, Array]] = deque(maxlen=MEMORY)
+    def __init__(self, first: Inverse, size: int) -> None:
+        self.first, self.count = first, 0
+        self.pairs, self.everything = np.empty((MEMORY, 2, size)), np.ones(size)
+
+    def remember(self, before: Point, after: Point) -> None:
+        step, change = self.pairs[self.count % MEMORY].reshape(2, *after.theta.shape)
+        np.subtract(after.theta, before.theta, out=step)
+        np.subtract(after.gradient, before.gradient, out=change)
+        self.count += 1
 
     def solve(self, slope: Array, moving: Array | None = None) -> Array:
         """Apply it, within the `moving` parameters, by the two-loop recursion."""
-        pairs = self.pairs if moving is None else [(s * moving, y * moving) for s, y in self.pairs]
-        curved = [(s, y, curvature) for s, y in pairs if (curvature := inner(s, y)) > 0]
-        step, shares = slope.copy(), []
-        for s, y, curvature in reversed(curved):
-            shares.append(inner(s, step) / curvature)
-            step -= shares[-1] * y
-        step = self.first(step)
-        if curved:
-            _, y, curvature = curved[-1]
-            step *= curvature / inner(y, self.first(y))
-        for s, y, curvature in curved:
-            step += (shares.pop() - inner(y, step) / curvature) * s
+        if not self.count:
+            return self.first(slope)
+        kernels, order = numba_kernels("bfgs"), np.arange(self.count)[-MEMORY:] % MEMORY
+        mask = self.everything if moving is None else moving.ravel().astype(np.float64)
+        step, (curvatures, shares) = slope.copy(), np.empty((2, MEMORY))
+        latest = kernels.unwind(self.pairs, order, mask, curvatures, shares, step.ravel())
+        step = np.ascontiguousarray(self.first(step))
+        if latest >= 0:
+            change = (self.pairs[latest, 1] * mask).reshape(step.shape)
+            step *= curvatures[latest] / inner(change, self.first(change))
+        kernels.rewind(self.pairs, order, mask, curvatures, shares, step.ravel())
         return step
 
 
