@@ -56,15 +56,14 @@ def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, doub
             for r in range(TILE):
                 row = min(first + r, n - 1)
                 for j from 0 <= j < whole by simd.LANES64:
-                    prefetch(&X[row + ahead, j])
                     store64(&points[r, j], load64(&X[row, j]))
                 if whole < d:
-                    prefetch(&X[row + ahead, whole])
                     store64(&points[r, whole], load64_first(&X[row, whole], d - whole))
             for panel in range(panels.shape[0]):
                 for r in range(TILE):
                     sums[r] = splat64(0)
                 for j in range(d):
+                    prefetch(&X[first + ahead, j * TILE])
                     centres = load64(&panels[panel, j, 0])
                     for r in range(TILE):
                         gap = centres - points[r, j]

@@ -73,14 +73,13 @@ def all_distances(X: Read, panels: Read, out: Write) -> None:
         for r in range(TILE):
             row = min(first + r, n - 1)
             for j in range(0, whole, LANES64):
-                prefetch(X, (row + ahead, j))
                 store(points, (r, j), load64(X, (row, j)))
             if whole < d:
-                prefetch(X, (row + ahead, whole))
                 store(points, (r, whole), load64_first(X, (row, whole), d - whole))
         for panel in range(len(panels)):
             sums = registers(splat(0.0), TILE)
             for j in range(d):
+                prefetch(X, (first + ahead, j * TILE))  # all of a coming tile, in order
                 centres = load64(panels, (panel, j, 0))
                 for r in range(TILE):
                     gap = centres - item(points, (r, j))

@@ -23,28 +23,22 @@ from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
 from fastml.solvers.kmeans_small import is_small, label_rows
-from fastml.solvers.kmeans_sparse import same_distances
+from fastml.solvers.kmeans_sparse import same_distances, some_rows
+from fastml.solvers.kmeans_sparse_screen import is_worth_screening, screened_labels
 
 FEW_ROWS = 4  # each takes a pass over the centres; checking and laying those out takes more
 
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
     """The number of each row's nearest centre; of equally near ones, the first."""
-    blocks, centres = same_distances(*_shaped(X, centres, scan=False))
-    if (squares := _from_few_rows(blocks, centres)) is not None:
-        return np.asarray(squares.argmin(1), np.int32)
-    centres = _measurable(centres)
-    if is_small(blocks, len(centres)):
-        return blocks.collect(lambda block: label_rows(centres, _scanned(block)), np.int32)
-    nearest = Nearest(blocks, centres)
-
-    def task(block: Block) -> Array:
-        bounds = nearest.bounds(block)
-        if not math.isfinite(bounds.upper.max()):
-            _scanned(block)
-        return bounds.labels
-
-    return blocks.collect(task, np.int32)
+    blocks, centres = _shaped(X, centres, scan=False)
+    if not is_worth_screening(blocks, len(centres)):
+        return _measured_labels(blocks, centres)
+    labels = screened_labels(blocks, centres)
+    if len(doubtful := np.flatnonzero(labels < 0)):
+        rows = kmeans_blocks(some_rows(blocks, doubtful), len(centres))
+        labels[doubtful] = _measured_labels(rows, centres)
+    return labels
 
 
 def centre_distances(X: Matrix, centres: Array) -> Array:
@@ -98,6 +92,24 @@ def update_kmeans(
         _, means = joined(np.where(means.counts[:, None] > 0, centres, refilled))
     means.move()
     return summarise(blocks, Nearest(blocks, means.centres), means, n_iter=1, converged=True)
+
+
+def _measured_labels(blocks: Blocks, centres: Array) -> Array:
+    blocks, centres = same_distances(blocks, centres)
+    if (squares := _from_few_rows(blocks, centres)) is not None:
+        return np.asarray(squares.argmin(1), np.int32)
+    centres = _measurable(centres)
+    if is_small(blocks, len(centres)):
+        return blocks.collect(lambda block: label_rows(centres, _scanned(block)), np.int32)
+    nearest = Nearest(blocks, centres)
+
+    def task(block: Block) -> Array:
+        bounds = nearest.bounds(block)
+        if not math.isfinite(bounds.upper.max()):
+            _scanned(block)
+        return bounds.labels
+
+    return blocks.collect(task, np.int32)
 
 
 def _from_few_rows(blocks: Blocks, centres: Array) -> Array | None:

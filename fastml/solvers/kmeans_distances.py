@@ -86,6 +86,12 @@ class Distances:
             self.kernels.all_distances(X if rows is None else X[rows], self._panels, out)
         return out
 
+    def to_one(self, X: Any, rows: Array, centre: int) -> Array:
+        """From some rows to one of the centres."""
+        if self.is_sparse:
+            return self.to_all(X, rows)[:, centre]
+        return self.to_own(X[rows], np.full(len(rows), centre, np.int32))
+
     def to_own(self, X: Array | Compressed, labels: Array) -> Array:
         """From each row to the centre of its label."""
         out = np.empty(len(labels))

@@ -93,8 +93,8 @@ class _Round:
         pieces, remainders = _split(potentials[:, column], targets)
         # A short piece repeats its last row, past the total that any target reaches.
         rows = np.minimum(pieces[:, None] * self.piece + np.arange(self.piece), len(block) - 1)
-        distances = self.distances.to_all(block.X, rows.ravel().astype(np.int32))
-        masses = np.minimum(closest[rows], distances[:, column].reshape(rows.shape))
+        distances = self.distances.to_one(block.X, rows.ravel().astype(np.int32), column)
+        masses = np.minimum(closest[rows], distances.reshape(rows.shape))
         totals = (masses * block.weights[rows] if len(block.weights) else masses).cumsum(1)
         short = (totals <= remainders[:, None]) & (totals < totals[:, -1:])  # as in `_locate`
         return np.asarray(rows[np.arange(len(rows)), short.sum(1)])

@@ -4,11 +4,12 @@ import math
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans_distances import LARGEST_VALUE
 
@@ -43,6 +44,12 @@ def narrowed(blocks: Blocks, columns: Array, n_empty: int = 0) -> Blocks:
         return replace(block, X=Compressed(data[stored], indices, indptr, width))
 
     return blocks.derived(change, n_columns=width)
+
+
+def some_rows(blocks: Blocks, rows: Array) -> Matrix:
+    whole = blocks.whole()
+    assert whole is not None
+    return sparse.csr_array(whole.X[:3], blocks.shape)[rows]
 
 
 def widened(lines: Array, columns: Array, width: int) -> Array:

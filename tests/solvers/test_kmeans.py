@@ -19,6 +19,7 @@ from fastml.solvers.kmeans_apply import (
     update_kmeans,
 )
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
+from fastml.solvers.kmeans_sparse_screen import screened_labels
 from tests.helpers import EPOCH, blobs
 
 pytestmark = pytest.mark.usefixtures("backend", "route")
@@ -271,6 +272,26 @@ def test_a_row_that_is_not_finite_is_named(function, value, message, n, k, dtype
     X[-1, -1] = value
     with pytest.raises(ValueError, match=f"X contains {message}"):
         function(X, rng.normal(size=(k, 19)))
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("k", [1, 3, 40])
+@pytest.mark.parametrize("offset", [0, EPOCH])
+def test_the_sparse_screen_decides_only_what_differences_would(k, offset, dtype, rng):
+    X = rng.normal(size=(150, 333)) * (rng.random((150, 333)) < np.linspace(0, 0.03, 150)[:, None])
+    X, centres = X.astype(dtype), rng.normal(0, 0.01, (k, 333))
+    X[:, 5], centres[:, 5] = X[:, 5] + offset, centres[:, 5] + offset
+    rows, expected = sparse.csr_array(X), squared_distances(X, centres).argmin(1)
+    screened = screened_labels(small_blocks(rows), centres)
+    assert_array_equal(screened, -1 if offset and k > 1 else expected)
+    assert_array_equal(nearest_centres(rows, centres), expected)
+    narrow = centres.astype(np.float32)
+    assert_nearest(X, narrow, nearest_centres(rows, narrow))
+
+
+def test_a_sparse_row_without_a_square_gets_the_first_centre():
+    rows = sparse.csr_array(np.c_[[1e200, 1e160, 4], [0, 1, 0]])
+    assert_array_equal(nearest_centres(rows, np.c_[[0, 1e149, 5], [0, 0, 0]]), [0, 0, 2])
 
 
 def wide_rows(rng, n=120):
