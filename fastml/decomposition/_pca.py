@@ -151,7 +151,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             _checks.integer("iterated_power, unless 'auto',", self.iterated_power, 0)
         _checks.integer("n_oversamples", self.n_oversamples, 1)
         _checks.choice("power_iteration_normalizer", self.power_iteration_normalizer, NORMALIZERS)
-        _checks.random_state(self.random_state)
+        if not (type(self.random_state) is int and 0 <= self.random_state < 2**32):
+            _checks.random_state(self.random_state)  # seeding one takes a tenth of a small fit
 
     def _check_state(self) -> None:
         _, components, variances = checked_axes(self._model())

@@ -18,6 +18,8 @@ ROUNDING = 16 * EPS  # of a product, relative to its size: no residual need be s
 MOST_ROUNDS = 8  # of orthogonalisation; two suffice unless the columns are dependent
 SOME_PASSES = 10  # what even one eigenpair takes on a spectrum that falls well
 BEST_GAIN = 50  # a step seldom shrinks the worst residual by more
+USUAL_RESIDUAL = 1e-8  # in float64
+SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
 MOST_PASSES = 2000  # a spectrum that needs more is better factorised
 
 
@@ -53,6 +55,11 @@ def plan_for(count: int) -> Plan:
 def eigh_cost(size: int) -> float:
     """Rough nanoseconds of LAPACK's eigendecomposition."""
     return size**2 * (60 + 0.07 * size)
+
+
+def product_cost(size: int, width: int) -> float:
+    """Rough nanoseconds of a square matrix's product with a block."""
+    return size**2 * (0.15 + 0.008 * width)
 
 
 def eigenpairs(matrix: Array) -> Eigenpairs:
@@ -107,6 +114,14 @@ def leading_eigenpairs(
             own[:kept], filled = product(own[:filled].T, rotation[:, :kept]).T, kept
             projected[:kept, :kept] = np.diag(values[:kept])
     return None
+
+
+def uncopied(values: Array, tol: float) -> int:
+    """How many of the values of one search can have no missed copies before them."""
+    run = plan_for(len(values)).width
+    gap = min(SAME_VALUE * tol, tol**0.5) if tol > USUAL_RESIDUAL else SAME_VALUE * USUAL_RESIDUAL
+    repeated = values[run - 1 :] >= (1 - gap) * values[: 1 - run]
+    return min(run + int(np.append(repeated, True).argmax()), len(values))
 
 
 def orthonormal(columns: Array, basis: Array, rng: np.random.Generator) -> Array:

@@ -17,7 +17,13 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, as_blocks
 from fastml.solvers.design import Design, design_blocks
 from fastml.solvers.lanczos import EPS
-from fastml.solvers.products import can_be_densified, product, sparse_product, squared_residuals
+from fastml.solvers.products import (
+    READ_WORK,
+    can_be_densified,
+    product,
+    sparse_product,
+    squared_residuals,
+)
 from fastml.solvers.svd import Scatter, left_vectors, right_vectors
 from fastml.solvers.tables import PASS_WORK, DenseTable, SparseTable, table_blocks
 
@@ -44,7 +50,8 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
     choice. An iteration ends at a relative residual of `tol`; zero means 1e-8 (float32: 1e-6).
     """
     tol = _checks.real("tol", tol, 0, 1)
-    data = Design(design_blocks(X) if sparse.issparse(X) else table_blocks(X), centre=True)
+    blocks = design_blocks(X) if sparse.issparse(X) else table_blocks(X).recut(READ_WORK)
+    data = Design(blocks, centre=True)
     (n, d), mean = data.shape, data.origin + data.drift
     if n < 2:
         raise ValueError("A variance needs two rows at least; got n_samples=1.")
@@ -126,7 +133,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     if not data.is_sparse:
         if transposed:
             return Scatter(DenseTable(table_blocks(whole.T, data.origin)), centres_rows=True)
-        return Scatter(DenseTable(data.blocks, data.origin), data.drift)
+        return Scatter(DenseTable(data.blocks.recut(PASS_WORK), data.origin), data.drift)
     columns = whole
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
@@ -159,5 +166,6 @@ def _unexplained(X: Matrix, data: Design, components: Array) -> float:
         scores = project(block.X, mean, components)
         return float(squared_residuals(block.X, mean, scores, components).sum())
 
-    blocks = as_blocks(X, work_per_value=PASS_WORK) if data.is_sparse else data.blocks
-    return float(blocks.reduce(task, operator.add))
+    if data.is_sparse:  # whose design is held by column
+        return float(as_blocks(X, work_per_value=PASS_WORK).reduce(task, operator.add))
+    return float(data.blocks.recut(PASS_WORK).reduce(task, operator.add))

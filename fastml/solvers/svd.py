@@ -14,25 +14,29 @@ from fastml._typing import Array
 from fastml.solvers.design_rows import NOTHING
 from fastml.solvers.lanczos import (
     EPS,
+    USUAL_RESIDUAL,
     Eigenpairs,
     eigenpairs,
     eigh_cost,
     leading_eigenpairs,
     plan_for,
+    product_cost,
+    uncopied,
 )
 from fastml.solvers.products import product
-from fastml.solvers.tables import Table
+from fastml.solvers.svd_rough import rough_cost, screened_eigenpairs
+from fastml.solvers.tables import DenseTable, Table
 
 # By the table's item size. An eigenvalue of this share of the largest keeps 8 digits, or float32's.
 SOUND_SHARE = {8: 1e-8, 4: 1e-10}
-RESIDUAL = {8: 1e-8, 4: 1e-6}  # of an iterated eigenpair; its value's error is about the square
+RESIDUAL = {8: USUAL_RESIDUAL, 4: 1e-6}  # of an iterated pair; its value errs by about the square
 MEASUREMENTS = 2  # each gains eight digits, and a third would measure the rounding of the rows
 LARGEST_TURN = 1e-6  # a first-order rotation by more would cost orthogonality, and undo only noise
-SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
 ORTHOGONAL_SHARE = 1e-4  # left vectors of smaller eigenvalues lose over 4 digits of orthogonality
 PROBES = 8  # random mixtures of directions; they seldom show under a tenth of what these hold
 PROBED_DIRECTIONS = 4 * PROBES  # fewer are measured in about the time of a probe
 NULL_SHARE = 1e-25  # of the scale of its columns: a direction's value below it is their rounding
+SCREEN_COST = 2e6  # nanoseconds that a float32 screen must save, to be worth its further steps
 COLUMNS = 96  # whose products with the rows are held at a time
 FACTORISATION_COPIES = 5  # of the scatter, with LAPACK's work space
 
@@ -79,7 +83,11 @@ def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
     If the route is an iteration, it ends at a relative residual of `tol`; zero is the usual one.
     """
     tol = tol or RESIDUAL[scatter.table.dtype.itemsize]
-    values, vectors = _by_lanczos(scatter, count, tol) or _by_factorisation(scatter, count)
+    values, vectors = (
+        _by_screening(scatter, count, tol)
+        or _by_lanczos(scatter, count, tol)
+        or _by_factorisation(scatter, count)
+    )
     order = np.argsort(-values, kind="stable")
     return Eigenpairs(values[order].clip(0), vectors[:, order])
 
@@ -169,11 +177,22 @@ def _graded(matrix: Array, count: int, share: float) -> tuple[Array, Array, int]
     return values, vectors, sound
 
 
+def _by_screening(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
+    """None where float64 products promise to be cheaper, or prove necessary."""
+    table, plan = scatter.table, plan_for(count)
+    if scatter.centres_rows or not isinstance(table, DenseTable) or tol < RESIDUAL[4]:
+        return None
+    in_float64 = min(table.gram_cost(), plan.passes * table.pass_cost(plan.width))
+    if rough_cost(table, count) + SCREEN_COST > in_float64:
+        return None
+    return screened_eigenpairs(table, scatter.times, count, tol)
+
+
 def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
     """None where a factorisation promises to be cheaper, or proves so."""
     table, size, plan = scatter.table, scatter.size, plan_for(count)
     gram_cost, pass_cost = table.gram_cost(), table.pass_cost(plan.width)
-    budget, matrix_cost = gram_cost + eigh_cost(size), size**2 * (0.15 + 0.008 * plan.width)
+    budget, matrix_cost = gram_cost + eigh_cost(size), product_cost(size, plan.width)
     by_rows, by_matrix = plan.passes * pass_cost, gram_cost + plan.passes * matrix_cost
     expected = min(by_rows, by_matrix) + plan.cost(size)
     if plan.capacity + plan.width > size or expected > budget:
@@ -206,10 +225,7 @@ def _trusted(values: Array, earlier: Array, tol: float, share: float) -> int:
     """How many of the values of one search are sound, and have no missed copies before them."""
     if values[0] <= share ** (MEASUREMENTS + 1) * earlier.max(initial=0):
         return len(values)
-    run = plan_for(len(values)).width
-    gap = min(SAME_VALUE * tol, tol**0.5) if tol > RESIDUAL[8] else SAME_VALUE * RESIDUAL[8]
-    repeated = values[run - 1 :] >= (1 - gap) * values[: 1 - run]
-    return min(_leading(values > share * values[0]), run + _leading(~repeated))
+    return min(_leading(values > share * values[0]), uncopied(values, tol))
 
 
 def _leading(flags: Array) -> int:

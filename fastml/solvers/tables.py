@@ -19,14 +19,14 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import UNWEIGHTED, Block, Blocks, as_blocks, row_spans
 from fastml.solvers.design import mirrored
 from fastml.solvers.design_rows import NOTHING, DenseRows, SparseRows
-from fastml.solvers.products import SMALL_PRODUCT, product, shifted, sparse_product
+from fastml.solvers.products import READ_WORK, SMALL_PRODUCT, product, shifted, sparse_product
 
 Change: TypeAlias = Callable[[slice, Array], object] | None  # rewrites the products of some rows
 
 PASS_WORK = 64  # for each value: two thin products
 CACHED_VALUES = 1 << 19  # rows of so many values are still in the cache for their second product
 LEAST_ROWS = 256  # a shorter block would spend its time on merging its result
-GRAM_ROWS = 4  # times the columns: the same, for a Gram matrix
+GRAM_ROWS, LEAST_GRAM_ROWS = 4, 2  # times the columns: the same, for a Gram matrix
 GRAM_BLOCKS = 4  # with fewer such blocks, BLAS keeps the cores busier
 BLAS_ROWS = 2048  # in one call, which also mirrors its result
 CALL_COST = 3e4  # of a pass's calls from Python
@@ -60,7 +60,8 @@ class Table(ABC):
 def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
     """Dense rows for a `DenseTable`, not yet scanned for NaN."""
     n_rows, n_columns = np.shape(X) if np.ndim(X) == 2 else (0, 0)  # `as_blocks` says what is wrong
-    least = max(LEAST_ROWS, GRAM_ROWS * n_columns * (not _is_squat(n_rows, n_columns)))
+    gram_rows = int(min(GRAM_ROWS * n_columns, (n_rows + GRAM_BLOCKS - 1) / GRAM_BLOCKS))
+    least = max(LEAST_ROWS, 0 if is_squat(n_rows, n_columns) else gram_rows)
     return as_blocks(
         X, None, row_origin, work_per_value=PASS_WORK, least_rows=least, any_order=True, scan=False
     )
@@ -99,19 +100,20 @@ class DenseTable(Table):
 
     def gram(self) -> Array:
         whole, size, d = self.blocks.whole(), self.blocks.size, self.shape[1]
-        by_blas = _is_squat(*self.shape) or size * d <= SMALL_PRODUCT
+        by_blas = is_squat(*self.shape) or size * d <= SMALL_PRODUCT
         if whole is not None and (by_blas or whole.y is not None):
             return self._gram_by_blas(whole)
         origin = self.origin if len(self.origin) else np.zeros(d)
+        blocks = self.blocks.recut(min(READ_WORK + d // 4, PASS_WORK))
 
         def task(block: Block) -> Array:
             rows = DenseRows(block, origin, kernels_for("design", size), size)
             return rows.gram(np.arange(d), UNWEIGHTED)
 
-        return mirrored(self.blocks.reduce(task, operator.iadd))
+        return mirrored(blocks.reduce(task, operator.iadd))
 
     def gram_cost(self) -> float:
-        return self.blocks.size * (0.3 + 0.01 * self.shape[1])
+        return self.blocks.size * (0.3 + 0.007 * self.shape[1])
 
     def pass_cost(self, width: int) -> float:
         return CALL_COST + self.blocks.size * (0.3 + 0.016 * width)
@@ -162,6 +164,6 @@ def _row_origin(block: Block) -> Array:
     return NOTHING if block.y is None else np.asarray(block.y)
 
 
-def _is_squat(n_rows: int, n_columns: int) -> bool:
+def is_squat(n_rows: int, n_columns: int) -> bool:
     """False if the number of rows is NaN, as that of a Dask array may be."""
-    return n_rows < GRAM_BLOCKS * GRAM_ROWS * n_columns
+    return n_rows < GRAM_BLOCKS * LEAST_GRAM_ROWS * n_columns
