@@ -121,9 +121,10 @@ class TrainingData:
         The `known` lines of the result are taken as given.
         """
         table = self.table
-        blocks = spans(max(1, len(rows)), 1 + SCAN_VALUES // table.row_values)
+        # Each block gives a whole result, so one with fewer rows than that would save nothing.
+        blocks = spans(max(1, len(rows)), max(SCAN_VALUES // table.row_values, coef.shape[0]))
         weights = map_reduce(
-            lambda block: coef[:, block] @ table.take(rows[block]), blocks, operator.add
+            lambda block: coef[:, block].tocsr() @ table.take(rows[block]), blocks, operator.add
         )
         if sparse.issparse(weights) and (known or not sparse.issparse(self.X)):
             weights = weights.toarray("C")

@@ -15,11 +15,12 @@ from fastml._layouts.svm import STORED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm_dual import CALL_WORK, STEP_WORK, Limits
-from fastml.solvers.svm_gram import ComputedGram, Gram, StoredGram, has_lazy_rows
+from fastml.solvers.svm_gram import ComputedGram, Gram, StoredGram, has_lazy_rows, symmetric_matrix
 
 LEAST_PAIRS = 4  # fewer are cheap enough one by one
 MOST_ROWS = 400  # in a pair; a larger one repays its calls from Python
 STEPS_PER_ROW = 50  # a pair that needs more is better served by Newton's method
+ENTRY_COST = 4  # an entry of the whole kernel matrix takes as long as packing so many values
 LOOK_UP = KernelFunction(STORED, 0.0, 0.0, 0)
 
 
@@ -45,12 +46,12 @@ def solve_small_pairs(
     if len(small) < LEAST_PAIRS or wasteful:
         return results
     largest = int(small.max())
-    source = _source(gram, pairs.rows, largest, limits)
+    width = -(-largest // gram.loops.TILE) * gram.loops.TILE
+    source = _source(gram, pairs.rows, largest, len(small) * width, limits)
     if source is None:
         return results
     results, pairs = results._replace(dual_coef=np.zeros(shape)), pairs._replace(rows=source.rows)
     d, most_steps = len(source.origin), min(limits.most_steps, STEPS_PER_ROW * largest)
-    width = -(-largest // gram.loops.TILE) * gram.loops.TILE
 
     def solve(span: slice) -> None:
         space = aligned_empty(1, (largest + d + 4) * width)[0]
@@ -62,12 +63,20 @@ def solve_small_pairs(
     return results
 
 
-def _source(gram: Gram, rows: Array, largest: int, limits: Limits) -> _Source | None:
-    """Sparse and long rows need their whole matrix first; None if it would not fit."""
+def _source(gram: Gram, rows: Array, largest: int, n_packed: int, limits: Limits) -> _Source | None:
+    """Sparse and long rows need their whole matrix first; None if it would not fit.
+
+    Other rows take it where it is cheaper than packing `n_packed` rows, pair by pair.
+    """
     if isinstance(gram, StoredGram):
         return _Source(rows, gram.K)
-    if isinstance(gram, ComputedGram) and has_lazy_rows(gram.table, largest):
-        return _Source(rows, gram.table.X, gram.table.origin, gram.function)
-    if len(rows) > limits.capacity:
+    fits = len(rows) <= limits.capacity
+    if not isinstance(gram, ComputedGram):
+        return _Source(np.arange(len(rows)), gram.local(rows).matrix) if fits else None
+    table = gram.table
+    repays = fits and n_packed * table.row_values > ENTRY_COST * len(rows) ** 2
+    if has_lazy_rows(table, largest) and not repays:
+        return _Source(rows, table.X, table.origin, gram.function)
+    if not fits:
         return None
-    return _Source(np.arange(len(rows)), gram.local(rows).matrix)
+    return _Source(np.arange(len(rows)), symmetric_matrix(gram.function, table, rows))

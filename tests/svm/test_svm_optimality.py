@@ -111,12 +111,14 @@ def test_many_small_classes(kernel):
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
-@pytest.mark.parametrize("form", ["sparse", "long", "one large class"])
+@pytest.mark.parametrize("form", ["sparse", "long", "many pairs", "one large class"])
 def test_small_pairs_of_any_table(form, kernel, rng):
-    """The bulk solver looks up a matrix for the first two, and passes over the large class."""
+    """The bulk solver looks up a matrix for the first three, and passes over the large class."""
     X, y = wide_sparse(150, 5000, 30, rng)[0], rng.integers(5, size=150)
     if form == "long":
         X = X[:, :2000].toarray()
+    elif form == "many pairs":
+        X, y = rng.normal(size=(150, 200)), np.arange(150) % 15
     elif form == "one large class":
         X, y = blobs(600, 3, 6, spread=1)
         y[:420] = 2
