@@ -2,8 +2,10 @@
 
 from libc.math cimport INFINITY, fabs, pow, sqrt
 
-from fastml._ext.neighbors_layout cimport LONG_ROW, Points, coordinate
-from fastml._ext.simd cimport LANES64, load64, load64_first, maximum64, splat64, total64, vec64
+from fastml._ext.neighbors_layout cimport LONG_ROW, Norm, Points, coordinate
+from fastml._ext.simd cimport (
+    LANES64, absolute64, bits64, less64, load64, load64_first, maximum64, splat64, total64, vec64,
+)
 
 
 cdef extern from *:
@@ -18,12 +20,13 @@ cdef inline double distance(
 ) noexcept nogil:
     cdef double largest, sum_, gap
     cdef Py_ssize_t j
+    cdef bint equal = False
     if p == 2:
         if points.d < LONG_ROW:
             sum_ = short_squares(queries, a, points, b)
         else:
-            sum_ = long_squares(queries, a, points, b)
-        if 1 / SQUARABLE < sum_ < SQUARABLE:
+            sum_ = long_squares(queries, a, points, b, &equal)
+        if 1 / SQUARABLE < sum_ < SQUARABLE or equal:
             return sqrt(sum_)
     largest = sum_ = 0
     for j in range(points.d):
@@ -39,6 +42,23 @@ cdef inline double distance(
     return largest * pow(sum_, 1 / p)
 
 
+cdef inline double power(double gap, double p) noexcept nogil:
+    return gap * gap if p == 2 else gap if p == 1 or p == INFINITY else pow(gap, p)
+
+
+cdef inline bint is_within(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, const Norm* norm
+) noexcept nogil:
+    cdef double p = norm.p, limit = power(norm.radius, p), sum_ = 0, term
+    cdef Py_ssize_t j
+    for j in range(points.d):
+        term = power(fabs(coordinate(queries, a, j) - coordinate(points, b, j)) / norm.unit, p)
+        if term > limit:  # this second use also keeps the product and the sum from being fused
+            return False
+        sum_ += term
+    return p == INFINITY or sum_ <= limit
+
+
 cdef inline double short_squares(
     const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b
 ) noexcept nogil:
@@ -51,23 +71,26 @@ cdef inline double short_squares(
 
 
 cdef inline double long_squares(
-    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, bint* equal
 ) noexcept nogil:
     cdef Py_ssize_t whole = points.d - points.d % LONG_ROW, half = LONG_ROW // LANES64, start, j, k
-    cdef vec64 zero = splat64(0), gaps
+    cdef vec64 zero = splat64(0), largest = zero, gaps
     cdef vec64[LONG_ROW] sums
     for k in range(half):
         sums[k] = zero
     for start from 0 <= start < whole by LONG_ROW:
         for k in range(half):
             j = start + k * LANES64
-            gaps = values(queries, a, j, False) - values(points, b, j, False)
+            gaps = coordinates(queries, a, j, False) - coordinates(points, b, j, False)
             sums[k] = sums[k] + maximum64(gaps * gaps, zero)  # only to keep them from being fused
+            largest = maximum64(largest, absolute64(gaps))
     if whole < points.d:
         for k in range(half):
             j = whole + k * LANES64
-            gaps = values(queries, a, j, True) - values(points, b, j, True)
+            gaps = coordinates(queries, a, j, True) - coordinates(points, b, j, True)
             sums[k] = sums[k] + maximum64(gaps * gaps, zero)
+            largest = maximum64(largest, absolute64(gaps))
+    equal[0] = not bits64(less64(zero, largest))
     while half > 1:
         half //= 2
         for k in range(half):
@@ -75,7 +98,7 @@ cdef inline double long_squares(
     return total64(sums[0])
 
 
-cdef inline vec64 values(
+cdef inline vec64 coordinates(
     const Points* points, Py_ssize_t row, Py_ssize_t j, bint at_end
 ) noexcept nogil:
     cdef Py_ssize_t at = row * points.row_step + j, left = points.d - j

@@ -8,6 +8,8 @@ from libc.stdint cimport int64_t, uint8_t
 cdef enum:
     LEAF = 32
     LONG_ROW = 16
+    STRIP = 12
+    SUMMED_COLUMNS = 256
     ROW_SHIFT = 31
     ROW_BITS = 0x7fffffff
 
@@ -93,12 +95,15 @@ cdef inline Tree as_tree(tree) except *:
     )
 
 
+cdef inline Norm as_norm(norm) except *:
+    return Norm(norm.p, norm.unit, norm.radius, norm.screen, norm.least, norm.most)
+
+
 cdef inline Search as_search(search) except *:
-    norm = search.norm
     return Search(
         as_tree(search.tree),
         as_tree(search.queries),
-        Norm(norm.p, norm.unit, norm.radius, norm.screen, norm.least, norm.most),
+        as_norm(search.norm),
         <double*>address(search.radii),
         <Cursor*>address(search.cursor),
         <float*>address(search.scratch),

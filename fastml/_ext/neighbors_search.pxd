@@ -1,11 +1,11 @@
 # The search of _kernels/neighbors_search.py, which explains it, to be inlined in its callers.
 
-from libc.math cimport INFINITY, fabs, pow
+from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int64_t
 
+from fastml._ext.neighbors_distance cimport is_within
 from fastml._ext.neighbors_layout cimport (
-    CHEBYSHEV, EUCLIDEAN, GROUP_BOX, LEAF, LEAF_BOXES, LEAF_ROWS, MANHATTAN, Cursor, Points,
-    Search, coordinate,
+    CHEBYSHEV, EUCLIDEAN, GROUP_BOX, LEAF, LEAF_BOXES, LEAF_ROWS, MANHATTAN, Cursor, Search,
 )
 from fastml._ext.simd cimport (
     LANES32, absolute32, bits32, count_bits, less32, less_equal32, load32, lowest_bit, maximum32,
@@ -143,14 +143,15 @@ cdef inline int64_t neighbours(Search* search, Py_ssize_t lane, int64_t columns)
 cdef inline int64_t decide(Search* search, Py_ssize_t lane, int64_t doubtful) noexcept nogil:
     """Which of the doubtful rows of `other` are neighbours in float64."""
     cdef Cursor* cursor = search.cursor
-    cdef Py_ssize_t a = search.queries.order[cursor.leaf * LEAF + lane], column
+    cdef Py_ssize_t a = search.queries.order[cursor.leaf * LEAF + lane], column, b
     cdef Py_ssize_t cost = EXACT_WORK if search.norm.least == search.norm.most else POWER_WORK
     cdef int64_t within = 0, alike
     while doubtful:
         column = lowest_bit(doubtful)
         alike = doubtful if search.tree.uniform[cursor.other] else LANE(column)
         doubtful ^= alike
-        if is_within(search, a, search.tree.order[cursor.other * LEAF + column]):
+        b = search.tree.order[cursor.other * LEAF + column]
+        if is_within(&search.queries.points, a, &search.tree.points, b, &search.norm):
             within |= alike
         cursor.work -= cost * search.tree.d
     return within
@@ -325,20 +326,3 @@ cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept 
                 store32(search.screened + lanes[k] * LEAF + first, sums[2 * k])
                 store32(search.screened + lanes[k] * LEAF + first + LANES32, sums[2 * k + 1])
     return alive
-
-
-cdef inline double power(double gap, double p) noexcept nogil:
-    return gap * gap if p == 2 else gap if p == 1 or p == INFINITY else pow(gap, p)
-
-
-cdef inline bint is_within(Search* search, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    cdef double p = search.norm.p, limit = power(search.norm.radius, p), sum_ = 0
-    cdef double gap, term
-    cdef Py_ssize_t j
-    for j in range(search.tree.d):
-        gap = coordinate(&search.queries.points, a, j) - coordinate(&search.tree.points, b, j)
-        term = power(fabs(gap) / search.norm.unit, p)
-        if term > limit:  # this second use also keeps the product and the sum from being fused
-            return False
-        sum_ += term
-    return p == INFINITY or sum_ <= limit

@@ -4,8 +4,8 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
+from fastml._ext.neighbors_distance cimport power
 from fastml._ext.neighbors_layout cimport Points, address, as_points, coordinate
-from fastml._ext.neighbors_search cimport power
 
 
 cdef extern from *:

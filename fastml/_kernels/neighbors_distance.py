@@ -5,11 +5,13 @@ So the order of each sum is fixed, whatever the width of a vector, and no produc
 
 import numpy as np
 
-from fastml._kernels.jit import inline
+from fastml._kernels.jit import helper, inline
 from fastml._kernels.neighbors_tree import coordinate
 from fastml._kernels.simd import (
     LANES64,
     Vector,
+    absolute,
+    bits,
     load64,
     load64_first,
     maximum,
@@ -17,12 +19,11 @@ from fastml._kernels.simd import (
     splat,
     total,
 )
-from fastml._layouts.neighbors import LONG_ROW, Points, constants
+from fastml._layouts.neighbors import LONG_ROW, SQUARABLE, Points, constants
 
 SUMS = LONG_ROW // LANES64
 FOLDS = SUMS.bit_length() - 1
 INSIDE, AT_END = constants(False, True)
-SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
 
 
 @inline
@@ -33,10 +34,10 @@ def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float
     """
     if p == 2:
         if points.width < LONG_ROW:
-            sum_ = _short_squares(queries, a, points, b)
+            sum_, equal = _short_squares(queries, a, points, b), False
         else:
-            sum_ = _long_squares(queries, a, points, b)
-        if 1 / SQUARABLE < sum_ < SQUARABLE:
+            sum_, equal = _long_squares(queries, a, points, b)
+        if 1 / SQUARABLE < sum_ < SQUARABLE or equal:
             return float(np.sqrt(sum_))
     largest = sum_ = 0.0
     for j in range(points.width):
@@ -53,6 +54,26 @@ def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float
 
 
 @inline
+def power(gap: float, p: float) -> float:
+    """What a gap in one column contributes to a p-norm."""
+    return float(gap * gap if p == 2 else gap if p == 1 or p == np.inf else gap**p)
+
+
+@helper
+def is_within(
+    queries: Points, a: int, points: Points, b: int, p: float, unit: float, radius: float
+) -> bool:
+    """The textbook's test, rounded step by step as scikit-learn's trees round it."""
+    limit, sum_ = power(radius, p), 0.0
+    for j in range(points.width):
+        term = power(abs(coordinate(queries, a, j) - coordinate(points, b, j)) / unit, p)
+        if term > limit:  # this second use also keeps the product and the sum from being fused
+            return False
+        sum_ += term
+    return p == np.inf or sum_ <= limit
+
+
+@inline
 def _short_squares(queries: Points, a: int, points: Points, b: int) -> float:
     """Summed from the left."""
     sum_ = 0.0
@@ -63,28 +84,33 @@ def _short_squares(queries: Points, a: int, points: Points, b: int) -> float:
 
 
 @inline
-def _long_squares(queries: Points, a: int, points: Points, b: int) -> float:
-    """Column j goes to sum j % LONG_ROW, and those sums are folded in half until one is left."""
-    zero = splat(0.0)
+def _long_squares(queries: Points, a: int, points: Points, b: int) -> tuple[float, bool]:
+    """Column j goes to sum j % LONG_ROW, and those sums are folded in half until one is left.
+
+    Also whether the rows are equal, which a sum that may have underflowed does not tell.
+    """
+    zero = largest = splat(0.0)
     sums, whole = registers(zero, SUMS), points.width - points.width % LONG_ROW
     for start in range(0, whole, LONG_ROW):
         for k in range(SUMS):
             j = start + k * LANES64
-            gaps = _values(queries, a, j, INSIDE) - _values(points, b, j, INSIDE)
+            gaps = coordinates(queries, a, j, INSIDE) - coordinates(points, b, j, INSIDE)
             sums[k] = sums[k] + maximum(gaps * gaps, zero)  # only to keep them from being fused
+            largest = maximum(largest, absolute(gaps))
     if whole < points.width:
         for k in range(SUMS):
             j = whole + k * LANES64
-            gaps = _values(queries, a, j, AT_END) - _values(points, b, j, AT_END)
+            gaps = coordinates(queries, a, j, AT_END) - coordinates(points, b, j, AT_END)
             sums[k] = sums[k] + maximum(gaps * gaps, zero)
+            largest = maximum(largest, absolute(gaps))
     for fold in range(1, FOLDS + 1):
         for k in range(SUMS >> fold):
             sums[k] = sums[k] + sums[k + (SUMS >> fold)]
-    return float(total(sums[0]))
+    return float(total(sums[0])), not bits(largest > zero)
 
 
 @inline
-def _values(points: Points, row: int, j: int, at_end: bool) -> Vector:
+def coordinates(points: Points, row: int, j: int, at_end: bool) -> Vector:
     """A vector of coordinates from column j on. `at_end`, it has zeros beyond the row."""
     at, left = row * points.row_step + j, points.width - j
     if len(points.wide):

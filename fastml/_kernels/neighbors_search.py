@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from fastml._kernels.jit import helper, inline
-from fastml._kernels.neighbors_tree import coordinate
+from fastml._kernels.jit import inline
+from fastml._kernels.neighbors_distance import is_within
 from fastml._kernels.simd import (
     LANES32,
     Vector,
@@ -42,7 +42,6 @@ from fastml._layouts.neighbors import (
     LEAF_ROWS,
     MANHATTAN,
     STRETCH,
-    Points,
     Search,
     constants,
 )
@@ -159,7 +158,7 @@ def neighbours(search: Search, lane: int, columns: int) -> int:
         alike = doubtful if tree.uniform[cursor.other] else 1 << column
         doubtful ^= alike
         a, b = queries.order[cursor.leaf * LEAF + lane], tree.order[cursor.other * LEAF + column]
-        if _is_within(queries.points, a, tree.points, b, norm.p, norm.unit, norm.radius):
+        if is_within(queries.points, a, tree.points, b, norm.p, norm.unit, norm.radius):
             sure |= alike
         cost = EXACT_WORK if norm.least == norm.most else POWER_WORK
         cursor.work -= cost * tree.tiles.shape[1]
@@ -339,23 +338,3 @@ def _screen_in(screen: int, queries: Read, rows: int, tile: Read, outer: float, 
 def _lane(lanes: int) -> int:
     """The lowest of `lanes`. If there is none, any lane will do to fill a batch."""
     return int(lowest_bit(lanes | LAST_LANE))
-
-
-@inline
-def power(gap: float, p: float) -> float:
-    """What a gap in one column contributes to a p-norm."""
-    return float(gap * gap if p == 2 else gap if p == 1 or p == np.inf else gap**p)
-
-
-@helper
-def _is_within(
-    queries: Points, a: int, points: Points, b: int, p: float, unit: float, radius: float
-) -> bool:
-    """The textbook's test, rounded step by step as scikit-learn's trees round it."""
-    limit, sum_ = power(radius, p), 0.0
-    for j in range(points.width):
-        term = power(abs(coordinate(queries, a, j) - coordinate(points, b, j)) / unit, p)
-        if term > limit:  # this second use also keeps the product and the sum from being fused
-            return False
-        sum_ += term
-    return p == np.inf or sum_ <= limit

@@ -11,7 +11,7 @@ processor gets the same bits, and ranks rows alike.
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.neighbors_search import power
+from fastml._kernels.neighbors_distance import power
 from fastml._kernels.neighbors_tree import coordinate
 from fastml._kernels.simd import item
 from fastml._layouts.neighbors import SparseIndex, SparseRows

@@ -19,6 +19,9 @@ ROW_SHIFT = 31
 ROW_BITS = 2**ROW_SHIFT - 1  # the part of a sorting key that holds its row
 LONG_ROW = 16  # columns from which a row is measured with vectors: two of the widest
 SHORT_HEAP = 32  # one no longer is kept in descending order, which mispredicts fewer branches
+SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
+STRIP = 12  # rows that a product scores at once, with the most registers
+SUMMED_COLUMNS = 256  # that a product sums apart, so that its rounding hardly grows with more
 STRETCH = 16  # columns between two looks at whether a whole tile is already too far
 
 
@@ -108,6 +111,13 @@ class Heaps(NamedTuple):
 
     distances: Array  # (queries, k); infinite where a slot is vacant
     rows: Array  # (queries, k); ROW_BITS where a slot is vacant
+
+
+class Narrowed(NamedTuple):
+    """Rows as float32 offsets from an origin. A *stray* is one that float32 cannot square."""
+
+    offsets: Array  # (rows, d or more)
+    sizes: Array  # the sum of each row's squares; NaN for a stray, so that no score rules it out
 
 
 class SparseRows(NamedTuple):

@@ -31,9 +31,10 @@ from fastml.solvers.neighbors_metrics import (
     detached,
     is_graph,
 )
+from fastml.solvers.neighbors_near import own_scan, suits_products
 from fastml.solvers.neighbors_scan import Scan, lookup, scanner
 from fastml.solvers.neighbors_tree import suits_tree
-from fastml.solvers.neighbors_wide import is_wide, suits_product, wide_scan
+from fastml.solvers.neighbors_wide import is_wide, wide_scan
 
 PASSES = 2  # find the core points, then the clusters
 
@@ -87,7 +88,9 @@ def fit_dbscan(
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
 
     with progress("DBSCAN", PASSES, verbose) as advance:
-        if is_wide(table, measure) or suits_product(table, measure):
+        if suits_products(table, measure) and (found := own_scan(as_dense(table), measure, eps)):
+            dense, leaders = dbscan_scan.cluster(found, n, density, advance)
+        elif is_wide(table, measure):
             found = wide_scan(table, table, measure, eps)
             dense, leaders = dbscan_scan.cluster(found, n, density, advance)
         elif suits_tree(table, measure):

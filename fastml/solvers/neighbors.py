@@ -7,6 +7,7 @@ Euclidean and cosine queries that would not repay a tree meet every row: pair by
 few, and otherwise in a matrix product.
 """
 
+import contextlib
 import math
 import threading
 from collections.abc import Callable, Mapping
@@ -15,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, Points
+from fastml._backend import minor_step
+from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, Points, Tree
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
@@ -33,6 +35,7 @@ from fastml.solvers.neighbors_metrics import (
     is_graph,
     typical_value,
 )
+from fastml.solvers.neighbors_near import FEWEST_SCREENED, MOST_DOUBTS, TooManyDoubtsError
 from fastml.solvers.neighbors_nearest import PAIR_COST, Keep, by_pairs, pairs_cost
 from fastml.solvers.neighbors_products import by_products, products_cost
 from fastml.solvers.neighbors_radius import Neighborhoods
@@ -147,14 +150,12 @@ class NeighborIndex:
         radius = _checks.real("radius", radius, 0, ends="[]")
         if is_graph(queries, self._metric):
             found = neighbors_graph.within(queries, radius)
-        elif not self._has_tree:
+        elif self._has_tree or (self._points and self.shape[0] >= FEWEST_SCREENED):
+            parts = [self._dense_within(part, radius, measured) for part in dense_parts(queries)]
+            found = neighbors_radius.joined(parts)
+        else:
             found = neighbors_radius.by_scan(
                 self._scan(queries, radius), queries.shape[0], measured
-            )
-        else:
-            tree, parts = self._tree(), dense_parts(queries)
-            found = neighbors_radius.joined(
-                [neighbors_radius.by_tree(tree, part, radius, measured) for part in parts]
             )
         if X is None:
             found = found.without_selves()
@@ -186,9 +187,41 @@ class NeighborIndex:
             raise ValueError(f"X must have {self.shape[1]} columns; got shape {queries.shape}.")
         return _long_rows_whole(queries)
 
+    def _dense_within(self, rows: Array, radius: float, measured: bool) -> Neighborhoods:
+        self._spend_credit(len(rows))
+        if self._points and self._screens(len(rows), radius):
+            asking, blank = self._as_points(rows)
+            doubts = MOST_DOUBTS if self._has_tree else 1
+            if not len(blank):
+                with contextlib.suppress(TooManyDoubtsError):
+                    return neighbors_radius.by_products(
+                        self._points, asking, self._metric, radius, measured, doubts
+                    )
+        return neighbors_radius.by_tree(self._tree(), rows, radius, measured)
+
+    def _screens(self, m: int, distance: float) -> bool:
+        """Whether products are quicker than a tree, for the rows within a distance of m queries."""
+        n, d = self.shape
+        if not self._has_tree:
+            return True
+        if d < MANY_COLUMNS or n < FEWEST_SCREENED or (m < LEAF and self._built):
+            return False
+        if self._credit > 0 or n <= _tree_cost(d):
+            return True
+        tree, radii = self._tree().tree, np.full(PROBED_LEAVES, self._metric.radius(distance, d))
+        return share_near(tree, _probed_leaves(tree), radii) >= MOST_SEARCHED
+
+    def _as_points(self, rows: Array) -> tuple[Points, Array]:
+        if rows is self._table and self._points:
+            return self._points, np.empty(0, np.intp)
+        return as_points(rows, self._metric)
+
+    def _spend_credit(self, m: int) -> None:
+        self._credit -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
+
     def _search(self, queries: Table, k: int, keep: Keep) -> None:
         m, first = queries.shape[0], 0
-        self._credit -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
+        self._spend_credit(m)
         route = self._route(m, k)
         if route is None and not self._has_tree:
             neighbors_nearest.by_scan(self._scan(queries, math.inf), m, self.shape[0], k, keep)
@@ -199,7 +232,7 @@ class NeighborIndex:
 
         for part in dense_parts(queries):
             if route and self._points:
-                asking, blank = as_points(part, self._metric)
+                asking, blank = self._as_points(part)
                 route(self._points, asking, k, keep_in_metric, first)
                 neighbors_nearest.keep_blanks(blank + first, k, keep)
             else:
@@ -225,14 +258,15 @@ class NeighborIndex:
     def _share_searched(self, k: int) -> float:
         """How much of the tree a search meets, as judged by a few of its own rows."""
         index = self._tree()
-        leaves = np.linspace(0, len(index.tree.tiles) - 1, PROBED_LEAVES, dtype=np.intp)
+        leaves = _probed_leaves(index.tree)
         probes = as_points(index.table[index.tree.order[leaves * LEAF]], self._metric)[0]
         radii = np.empty(len(leaves))
 
         def keep(numbers: Array, lists: Heaps) -> None:
             radii[numbers] = lists.distances[:, -1]
 
-        by_products(index.tree.points, probes, k + 1, keep, 0)
+        with minor_step():
+            by_products(index.tree.points, probes, k + 1, keep, 0)
         return share_near(index.tree, leaves, radii)
 
     def _is_small(self, m: int) -> bool:
@@ -250,6 +284,10 @@ class NeighborIndex:
 def _tree_cost(d: int) -> int:
     """How many rows a row can meet without a tree, in the time that its place in one takes."""
     return min(d * d // 4, MOST_TREE_COST)
+
+
+def _probed_leaves(tree: Tree) -> Array:
+    return np.linspace(0, len(tree.tiles) - 1, PROBED_LEAVES, dtype=np.intp)
 
 
 def _long_rows_whole(table: Table) -> Table:

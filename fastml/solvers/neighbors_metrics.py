@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._layouts.neighbors import ROW_BITS, Points
+from fastml._layouts.neighbors import ROW_BITS, SQUARABLE, Points
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
@@ -239,28 +239,37 @@ def row_blocks(table: Table) -> list[slice]:
 
 
 def row_lengths(table: Table) -> Array:
-    """The Euclidean norm of each row, taken relative to its largest value."""
+    """The Euclidean norm of each row, whether or not its squares fit in float64."""
     lengths = np.empty(table.shape[0])
 
     def fill(rows: slice) -> None:
         if isinstance(table, Compressed):
             starts = table.indptr[rows.start : rows.stop + 1]
             owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            values, largest = abs(table.data[starts[0] : starts[-1]]), np.zeros(len(starts) - 1)
-            np.maximum.at(largest, owners, values.astype(np.float64))
-            shares = values / np.where(largest, largest, 1)[owners]
-            squares = np.bincount(owners, shares * shares, len(largest))
+            values, units = abs(table.data[starts[0] : starts[-1]]), np.zeros(len(starts) - 1)
+            np.maximum.at(units, owners, values.astype(np.float64))
+            shares = values / np.where(units, units, 1)[owners]
+            squares = np.bincount(owners, shares * shares, len(units))
         else:
-            largest = abs(table[rows]).max(axis=1).astype(np.float64)
-            shares = np.divide(table[rows], np.where(largest, largest, 1)[:, None], order="C")
-            squares = np.einsum("ij,ij->i", shares, shares)
+            units, squares = _scaled_squares(np.ascontiguousarray(table[rows], np.float64))
         with np.errstate(over="ignore"):
-            lengths[rows] = largest * np.sqrt(squares)
+            lengths[rows] = units * np.sqrt(squares)
 
     run_tasks(fill, row_blocks(table))
     if lengths.max() == np.inf:
         raise ValueError("X is too large: the length of a row overflows float64.")
     return lengths
+
+
+def _scaled_squares(rows: Array) -> tuple[Array, Array]:
+    """A unit for each row, and the sum of its squares in that. A power of two changes no bit."""
+    with np.errstate(over="ignore"):
+        units, squares = np.ones(len(rows)), np.einsum("ij,ij->i", rows, rows)
+    if len(lost := np.flatnonzero((squares < 1 / SQUARABLE) | (squares > SQUARABLE))):
+        units[lost] = np.ldexp(0.5, np.frexp(abs(rows[lost]).max(axis=1))[1])
+        shares = rows[lost] / units[lost, None]
+        squares[lost] = np.einsum("ij,ij->i", shares, shares)
+    return units, squares
 
 
 def on_sphere(angles: Array) -> Array:

@@ -23,9 +23,9 @@ from fastml.solvers.neighbors_scan import Scan
 from fastml.solvers.neighbors_tree import (
     all_lanes,
     complete,
+    count_of,
     power_cost,
     power_of_two,
-    size_of,
 )
 
 Keep: TypeAlias = Callable[[Array, Heaps], None]  # takes queries, by number, and their sorted lists
@@ -76,7 +76,7 @@ def pairs_cost(m: int, n: int, d: int, k: int) -> int:
 def by_pairs(points: Points, queries: Points, k: int, keep: Keep, first: int) -> None:
     """`by_tree` without a tree, for the Euclidean distance. The bits are the same."""
     d, cost = points.width, points.width + PAIR_COST
-    m, n = size_of(queries) // d, size_of(points) // d
+    m, n = count_of(queries), count_of(points)
     kernels = kernels_for("neighbors_nearest", max(m, n) * d)
 
     def find(some: slice) -> None:

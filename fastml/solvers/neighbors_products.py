@@ -1,144 +1,118 @@
-"""The k nearest rows in Euclidean space, screened by a float32 matrix product.
+"""The k nearest rows in Euclidean space, screened by float32 products.
 
-About a typical row, |a|^2 - 2 a.b + |b|^2 is within share * (|a|^2 + |b|^2) of the squared distance
-D, and |b|^2 <= 2 |a|^2 + 2 D. So each query has a limit which none of its k nearest can pass. The
-rows within it are measured as a tree measures them, and the result has the same bits.
+A score is within share * (|a|^2 + |b|^2) of D - |a|^2, for the squared distance D, and
+|b|^2 <= 2 |a|^2 + 2 D. So any k scores give a query a limit which none of its k nearest can pass.
+The rows within it are measured as a tree measures them, and the result has the same bits.
 
-A query's scores are laid out in *stacks*. The k-th lowest of the stacks' minima gives the limit,
-and only the few stacks that reach below it are read again.
+The rows are dealt into *stacks*, and the k scores are the lowest of the stacks' minima.
 """
 
+import itertools
 import math
 
 import numpy as np
 
-from fastml._backend import kernels_for
-from fastml._layouts.neighbors import ROW_SHIFT, Heaps, Points
+from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Heaps, Points
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import BLOCK_VALUES, EUCLIDEAN, typical_value
-from fastml.solvers.neighbors_nearest import Keep, lowest, vacant
-from fastml.solvers.neighbors_tree import size_of
+from fastml.solvers.neighbors_nearest import HEAP_VALUES, Keep, lowest, vacant
+from fastml.solvers.neighbors_screen import (
+    BLOCK_SCORES,
+    CALL_VALUES,
+    MOST_COLUMNS,
+    TINY,
+    Screen,
+    vacant_minima,
+    whole_strips,
+)
+from fastml.solvers.neighbors_tree import count_of, pair_distances
 
-ROUNDING = 2.0**-22  # for each column: three float32 roundings, and a margin
-MOST_COLUMNS = 1 << 16  # with more, the bound on the rounding rules out nothing
-TINY, HUGE = 2.0**-90, 2.0**100  # squares in between neither underflow nor overflow
 START_COST = 1 << 19
-PROBES = 15  # rows whose median is the origin; any origin is correct
-BLOCK_SCORES = 1 << 22  # held at once, unless that would leave too few queries to a block
-FEWEST_QUERIES = 128  # that share one reading of the table
-PRODUCT_WORK = 1 << 30  # multiply-adds in one call of BLAS
-TASK_SCORES = 1 << 20
-NEIGHBOUR_SCORES = 32  # take as long as one neighbour, at the least
-CALL_VALUES = 1 << 24  # that one call reads to measure pairs
 SPARE_STACKS = 8  # for each neighbour, so that two of the nearest seldom share one
+FEWEST_STACKS = 50
+SPARE_SLOTS = 32  # in a list, beyond twice k: one that fills up has to be sorted
+FEWEST_SURPLUS = 1 / 16  # a smaller share of the rows is not worth leaving out
 
 
 def products_cost(m: int, n: int, d: int, k: int) -> float:
     """Of m queries, in the values that measuring pair by pair would read in that time."""
     if d > MOST_COLUMNS:
         return math.inf
-    narrowing, screening, ranking = 5 * (m + n) * d, m * n * (d / 8 + 4), m * (k + 8) * (d + 150)
-    return START_COST + narrowing + screening + ranking
+    narrowing, screening = 3 * (m + n) * d, (m + -m % LEAF) * n * (d / 10 + 2)
+    return START_COST + narrowing + screening + m * (k + 8) * (d + 150)
 
 
 def by_products(points: Points, queries: Points, k: int, keep: Keep, first: int) -> None:
     """Search for some queries, which are numbered from `first`."""
-    d = points.width
-    m, n = size_of(queries) // d, size_of(points) // d
-    depth = max(n // max(SPARE_STACKS * k, 3 * math.isqrt(n)), 1)
-    width, frame = -(-n // depth), _frame(points)
-    theirs = _narrowed(points, slice(0, n), *frame)
-    strays = np.flatnonzero(theirs[:, -1] == np.inf)
-    kernels = kernels_for("neighbors_radius", max(m, n) * d)
-    step = min(max(BLOCK_SCORES // max(n, d), min(d, FEWEST_QUERIES)), m)
-    scores = np.empty((step, depth * width), np.float32)
-    scores[:, n:] = np.inf
+    m, d = count_of(queries), points.width
+    screen = Screen(points, m)
+    rows = _first_copies(screen, k)
+    if (n := len(rows)) < count_of(points):
+        screen.keep_only(rows)
+    stacks = min(_prime_from(max(SPARE_STACKS * k, FEWEST_STACKS)), n)
 
     def find(some: slice) -> None:
-        stacks = scores[some].reshape(-1, depth, width)
-        owners, rows = _candidates(stacks, sizes[some], strays, k, d)
-        owners, rows = owners[rows < n], rows[rows < n]
-        numbers = np.arange(some.start, some.stop) + block.start
-        pairs, distances = numbers[owners] << ROW_SHIFT | rows, np.empty(len(rows))
-        for call in spans(len(pairs), CALL_VALUES // d):
-            checkpoint()
-            kernels.measure_pairs(queries, points, 2.0, pairs[call], distances[call])
-        keep(numbers + first, lowest(_padded(np.bincount(owners), distances, rows), k))
+        batch, counts = screen.batch(queries, some), np.zeros(some.stop - some.start, np.int64)
+        minima, lists = vacant_minima(batch, stacks), vacant(len(counts), 2 * k + SPARE_SLOTS)
+        for block in spans(n, whole_strips(max(BLOCK_SCORES // batch.sizes.size, 4 * stacks))):
+            scores, place = screen.scores(batch, block, minima), 0
+            near = rows[block], scores, _limits(minima, batch.sizes, k, screen.share)
+            while place < block.stop - block.start:
+                checkpoint()
+                place = screen.kernels.list_near(
+                    queries, some.start, points, *near, place, CALL_VALUES // d + 1, counts, lists
+                )
+                if counts.max() == lists.rows.shape[1]:
+                    _shorten(lists, counts, k)
+        listed = Heaps(*(part[:, : counts.max()] for part in lists))
+        keep(np.arange(some.start, some.stop) + first, lowest(listed, k))
 
-    for block in spans(m, step):
-        ours = _narrowed(queries, block, frame[0], -2 * frame[1])
-        sizes, count = ours[:, -1].astype(np.float64) / 4, len(ours)
-        ours[:, -1] = 1  # so a score is |b|^2 - 2 a.b
-        with np.errstate(invalid="ignore"):  # BLAS may multiply an infinite size by its padding
-            for rows in spans(n, PRODUCT_WORK // (count * d) + 1):
-                np.matmul(ours, theirs[rows].T, out=scores[:count, rows])
-        run_tasks(find, spans(count, TASK_SCORES // (n + k * NEIGHBOUR_SCORES) + 1))
+    run_tasks(find, screen.batches(m, HEAP_VALUES // (k + SPARE_SLOTS)))
 
 
-def _frame(points: Points) -> tuple[Array, float]:
-    """An origin among the rows, and a power of two that brings their offsets to about 1."""
-    n = size_of(points) // points.width
-    probes = np.sort(_rows(points, np.s_[:: -(-n // PROBES)]), axis=0)
-    origin = probes[len(probes) // 2]
-    return origin, 1 / EUCLIDEAN.unit(typical_value(probes / 2 - origin / 2))
+def _limits(minima: Array, sizes: Array, k: int, share: float) -> Array:
+    """For each query, the highest score that one of its k nearest can have; NaN for a stray."""
+    ranked = minima.transpose(0, 2, 1).copy()
+    ranked.partition(k - 1)
+    kth, slack, growth = ranked[..., k - 1], 3 * share * sizes + TINY, 4 * share / (1 - 2 * share)
+    return np.asarray(kth + 2 * slack + growth * (kth + sizes + slack), np.float32)
 
 
-def _rows(points: Points, some: slice) -> Array:
-    flat = points.wide if len(points.wide) else points.narrow
-    table = flat.reshape(-1, points.width, order="C" if points.column_step == 1 else "F")
-    rows: Array = table[some]
-    return rows / points.lengths[some, None] if len(points.lengths) else rows
+def _shorten(lists: Heaps, counts: Array, k: int) -> None:
+    """Leave each list its k lowest."""
+    lists.distances[:, :k], lists.rows[:, :k] = lowest(lists, k)
+    lists.distances[:, k:], lists.rows[:, k:] = np.inf, ROW_BITS
+    np.minimum(counts, k, out=counts)
 
 
-def _narrowed(points: Points, span: slice, origin: Array, scale: float) -> Array:
-    """Scaled offsets in float32, each followed by its *size*, the sum of its squares.
-
-    A *stray*, which float32 cannot square, becomes zeros of infinite size.
-    """
-    n, d = span.stop - span.start, points.width
-    narrowed = np.empty((n, d + 1), np.float32)
-
-    def fill(some: slice) -> None:
-        rows, sizes = narrowed[some, :d], narrowed[some, d]
-        given = _rows(points, np.s_[span.start + some.start : span.start + some.stop])
-        with np.errstate(over="ignore", invalid="ignore"):
-            np.multiply(given - origin, scale, out=rows)
-            sizes[:] = np.einsum("ij,ij->i", rows, rows)
-        if not sizes.max() < HUGE:
-            strays = ~(sizes < HUGE)
-            rows[strays], sizes[strays] = 0, np.inf
-
-    run_tasks(fill, spans(n, BLOCK_VALUES // d + 1))
-    return narrowed
+def _prime_from(start: int) -> int:
+    """With a prime number of stacks, rows that recur with a period still spread over them all."""
+    numbers = itertools.count(start)
+    return next(n for n in numbers if all(n % i for i in range(2, math.isqrt(n) + 1)))
 
 
-def _candidates(stacks: Array, sizes: Array, strays: Array, k: int, d: int) -> tuple[Array, Array]:
-    """The pairs of a query and a row that may be one of its k nearest, by query."""
-    _, depth, width = stacks.shape
-    minima, share = stacks.min(axis=1), (d + 8) * ROUNDING
-    kth, slack = np.partition(minima, k - 1)[:, k - 1], 3 * share * sizes + TINY
-    growth = 4 * share / (1 - 2 * share)
-    limits = (kth + 2 * slack + growth * (kth + sizes + slack)).astype(np.float32)[:, None]
-    if len(strays):
-        stacks[:, strays // width, strays % width] = minima[:, strays % width] = -np.inf
-    owners, columns = _nonzero(minima <= limits)
-    if depth == 1:
-        return owners, columns
-    chosen, levels = _nonzero(stacks[owners, :, columns] <= limits[owners])
-    return owners[chosen], levels * width + columns[chosen]
+def _first_copies(screen: Screen, k: int) -> Array:
+    """The rows, less some that have k earlier copies: those are nobody's neighbours."""
+    points = screen.points
+    n, d = count_of(points), points.width
+    rows, marks = np.arange(n), screen.table.sizes[:n]
+    if not _repeats(marks, k):
+        return rows
+    with np.errstate(all="ignore"):  # rows of small integers share their sizes, but not such sums
+        marks = np.einsum(
+            "ij,j", screen.table.offsets[:n, :d], np.sin(np.arange(d, dtype="f4") + 1)
+        )
+    if not _repeats(marks, k):
+        return rows
+    keys = np.sort(marks.view(np.uint32).astype(np.int64) << ROW_SHIFT | rows)
+    ranked, alike = keys & ROW_BITS, np.flatnonzero(np.diff(keys >> ROW_SHIFT) == 0)
+    pairs = ranked[alike] << ROW_SHIFT | ranked[alike + 1]
+    firsts = rows.copy()  # the place at which each run of copies begins
+    firsts[alike[pair_distances(points, points, pairs) == 0] + 1] = 0
+    return np.sort(ranked[rows - np.maximum.accumulate(firsts) < k])
 
 
-def _nonzero(mask: Array) -> tuple[Array, Array]:
-    """Several times faster than NumPy's own."""
-    places = np.flatnonzero(mask)
-    lines = places // mask.shape[1]
-    return lines, places - lines * mask.shape[1]
-
-
-def _padded(counts: Array, distances: Array, rows: Array) -> Heaps:
-    """Lists that follow each other and have these lengths, as lines of one length."""
-    lists = vacant(len(counts), counts.max())
-    filled = np.arange(counts.max()) < counts[:, None]
-    lists.distances[filled], lists.rows[filled] = distances, rows
-    return lists
+def _repeats(marks: Array, k: int) -> bool:
+    """Whether many marks follow k equal ones."""
+    ranked = np.sort(marks)
+    return bool(np.count_nonzero(ranked[k:] == ranked[:-k]) > FEWEST_SURPLUS * len(marks))

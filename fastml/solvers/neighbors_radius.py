@@ -1,4 +1,4 @@
-"""All the rows within a radius, by tree or by scan: as lists, or as sums.
+"""All the rows within a radius, by tree, by products or by scan: as lists, or as sums.
 
 The tree's test of a pair is DBSCAN's: it compares powers, and takes no root.
 """
@@ -11,12 +11,21 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Tree
+from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Points, Tree
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
 from fastml.solvers.neighbors_index import Queries, TreeIndex
+from fastml.solvers.neighbors_metrics import Metric
+from fastml.solvers.neighbors_near import near_blocks
 from fastml.solvers.neighbors_scan import Scan
-from fastml.solvers.neighbors_tree import all_lanes, power_cost, run_search
+from fastml.solvers.neighbors_screen import Screen
+from fastml.solvers.neighbors_tree import (
+    all_lanes,
+    count_of,
+    pair_distances,
+    power_cost,
+    run_search,
+)
 
 TASK_PAIRS = 1 << 16  # that one task sorts
 TASK_VALUES = 1 << 22  # that one task reads to measure them
@@ -108,6 +117,28 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, measured: bool) -> Nei
     cost = power_cost(index.metric) * rows.shape[1]
     run_tasks(finish, _whole_lists(indptr, min(TASK_PAIRS, TASK_VALUES // cost + 1)))
     return Neighborhoods(indptr, pairs, distances)
+
+
+def by_products(
+    points: Points, queries: Points, metric: Metric, distance: float, measured: bool, doubts: float
+) -> Neighborhoods:
+    """`by_tree` without a tree, with the same bits. No more than a share may be `doubts`."""
+    m, d, size = count_of(queries), points.width, 0
+    screen, radius = Screen(points, m), metric.radius(distance, d)
+
+    def find(some: slice) -> Neighborhoods:
+        nonlocal size
+        parts = []
+        for block, near in near_blocks(screen, queries, some, radius, 0, doubts):
+            rows, owners = np.divmod(np.flatnonzero(near), near.shape[1])
+            _check_affordable(size := size + len(rows))
+            parts.append(owners + some.start << ROW_SHIFT | rows + block.start)
+        pairs = np.sort(np.concatenate(parts))
+        indptr = pairs.searchsorted(np.arange(some.start, some.stop + 1) << ROW_SHIFT)
+        found = pair_distances(queries, points, pairs) if measured else NO_DISTANCES
+        return Neighborhoods(indptr, pairs & ROW_BITS, metric.distances(found))
+
+    return joined(run_tasks(find, screen.batches(m, m)))
 
 
 def summer(

@@ -46,7 +46,10 @@ class Scan(NamedTuple):
     batch: int  # queries for one task
 
     def near(self, rows: Array) -> Array:
-        return self.scores(rows) <= np.float64(self.limit)  # a Python float would be narrowed
+        scores = self.scores(rows)
+        if scores.dtype == bool:  # true for the rows that are too far
+            return ~scores
+        return scores <= np.float64(self.limit)  # a Python float would be narrowed
 
     def batches(self, rows: Array) -> list[Array]:
         return [rows[span] for span in spans(len(rows), self.batch)]

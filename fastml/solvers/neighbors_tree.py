@@ -40,6 +40,7 @@ CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it
 FEWEST_QUERY_VALUES, MOST_QUERY_VALUES = 1 << 15, 1 << 18
 WANTED_TASKS = 64
 CALL_WORK = 1 << 25  # some 20 ms, in the search's own measure
+PAIR_VALUES = 1 << 20  # that one task reads to measure pairs
 POWER_COST = 64  # how much dearer a pair is when the norm has no exact screen
 MOST_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
 
@@ -82,7 +83,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         unit=unit,
     )
     with minor_step():
-        kernels = kernels_for("neighbors_tree", size_of(points))
+        kernels = kernels_for("neighbors_tree", count_of(points) * d)
     size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
         run_tasks(partial(_split, kernels, tree, size), spans(n, size))
@@ -96,8 +97,21 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
     return tree
 
 
-def size_of(points: Points) -> int:
-    return points.narrow.size + points.wide.size
+def count_of(points: Points) -> int:
+    return (points.narrow.size + points.wide.size) // points.width
+
+
+def pair_distances(queries: Points, points: Points, pairs: Array) -> Array:
+    """The Euclidean distances of some pairs, each a query's number above a row's."""
+    distances = np.empty(len(pairs))
+    with minor_step():
+        kernels = kernels_for("neighbors_radius", count_of(points) * points.width)
+
+    def measure(some: slice) -> None:
+        kernels.measure_pairs(queries, points, 2.0, pairs[some], distances[some])
+
+    run_tasks(measure, spans(len(pairs), PAIR_VALUES // points.width + 1))
+    return distances
 
 
 def places(tree: Tree) -> int:
@@ -122,7 +136,7 @@ def searches(
 ) -> list[Callable[[], Search]]:
     """Cut a search into tasks. Each is made by the thread that runs it, scratch and all."""
     n, d = len(queries.order), tree.tiles.shape[1]
-    norm, radii = _screened(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
+    norm, radii = screened_norm(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
     cost = d * power_cost(metric)
     rows = max(n // WANTED_TASKS, FEWEST_QUERY_VALUES // cost)
     if cost * GROUP > MOST_QUERY_VALUES:
@@ -185,7 +199,7 @@ def power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def _screened(metric: Metric, radius: float, d: int) -> Norm:
+def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
     """A ball, with the norm that brackets the metric's own best, by Hölder's inequality."""
     assert metric.p is not None
     p, unit = metric.p, metric.unit(radius)

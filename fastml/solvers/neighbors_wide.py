@@ -16,8 +16,6 @@ from fastml.solvers.neighbors_scan import Scan, lookup
 
 # Whatever its rows, a tree and one search take a kilobyte a column: 256 rows of float32.
 MOST_ROWS, FEWEST_COLUMNS = 256, 4096
-# With such rows, one symmetric product is quicker than a tree, and not much larger than the table.
-MOST_PRODUCT_ROWS, FEWEST_PRODUCT_COLUMNS = 2048, 256
 BLOCK_VALUES = 1 << 16  # they stay in the cache
 PRODUCT_COLUMNS = 1024  # in a block at least, to repay adding its scores
 
@@ -37,13 +35,6 @@ def is_wide(table: Table, metric: Metric) -> bool:
     n, d = table.shape
     few_and_long = n <= MOST_ROWS and d >= FEWEST_COLUMNS
     return few_and_long and isinstance(table, np.ndarray) and metric.p in (1, 2, math.inf)
-
-
-def suits_product(table: Table, metric: Metric) -> bool:
-    """Whether `wide_scan` is the quickest way to the distances among the rows of a table."""
-    n, d = table.shape
-    few_and_long = n <= min(2 * d, MOST_PRODUCT_ROWS) and d >= FEWEST_PRODUCT_COLUMNS
-    return few_and_long and isinstance(table, np.ndarray) and metric.p == 2
 
 
 def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:

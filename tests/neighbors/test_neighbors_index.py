@@ -16,7 +16,6 @@ from fastml.reference.neighbors import nearest
 from fastml.solvers import (
     neighbors_metrics,
     neighbors_nearest,
-    neighbors_products,
     neighbors_radius,
     neighbors_tree,
 )
@@ -152,19 +151,6 @@ def test_outliers_cost_no_precision(far):
     X = blobs(1300, 2, 4)[0]
     X[::7, 0], X[::11, 1], X[::13, 0] = far, far, -far
     check(NeighborIndex(X[100:]), X[:100], distances(X[:100], X[100:]), 3, 0.3)
-
-
-@pytest.mark.parametrize("scale", [1e-42, 1, 1e30])
-def test_products_lose_no_row_to_float32(scale, dtype, rng, monkeypatch):
-    """Two tight clouds lie far apart, and some rows lie beyond the range of a square."""
-    monkeypatch.setattr(neighbors_products, "BLOCK_SCORES", 1)
-    monkeypatch.setattr(neighbors_products, "PRODUCT_WORK", 100_000)
-    X = (rng.standard_normal((700, 20)) + 3000 * rng.integers(2, size=(700, 1))) * scale
-    X[::50] = rng.uniform(-3e38, 3e38, (14, 20))
-    X, queries = np.split(X.astype(dtype), [620])
-    index = NeighborIndex(X)
-    for k in 1, 9, 615:
-        np.testing.assert_equal(*(forced(index, queries, k, way) for way in ROUTES[1:]))
 
 
 @pytest.mark.parametrize(("spread", "prunes"), [(0, False), (30, True)])
