@@ -1,7 +1,8 @@
 """The passes of DBSCAN. None of them keeps a list of neighbours.
 
 Those that take a search drive it as far as its work allows, and are called again until it is
-over. Their arrays with an item for each row are in the order of the tree.
+over. Their arrays with an item for each row are in the order of the tree. Sets of lanes are
+`Write`, though only `wanted` is written to, so that the walk is compiled for one signature.
 """
 
 from fastml._kernels.atomic import increment_shared, load_shared, replace_shared, store_shared
@@ -17,7 +18,7 @@ WEIGHT_WORK = 128  # of adding one leaf's weights, as the search counts work
 
 @kernel
 def weigh(
-    search: Search, wanted: Write, offered: Read, weights: Read, enough: float, totals: Write
+    search: Search, wanted: Write, offered: Write, weights: Read, enough: float, totals: Write
 ) -> None:
     """Add the weights of each row's neighbours to `totals`, until they are `enough`."""
     cursor = search.cursor[0]
@@ -42,7 +43,7 @@ def weigh(
 
 
 @kernel
-def count_pairs(search: Search, everyone: Read, enough: int, ours: Write, theirs: Write) -> None:
+def count_pairs(search: Search, everyone: Write, enough: int, ours: Write, theirs: Write) -> None:
     """Count neighbours by measuring each pair once, which suits rows that seldom stop early.
 
     A row counts those of its own and earlier leaves in `ours`. Those of later leaves add
@@ -68,7 +69,7 @@ def count_pairs(search: Search, everyone: Read, enough: int, ours: Write, theirs
 
 
 @kernel
-def link(search: Search, core: Read, forest: Forest) -> None:
+def link(search: Search, core: Write, forest: Forest) -> None:
     """Unite the core points that are neighbours. Cells that are one cluster are not searched."""
     cursor, first_group = search.cursor[0], len(forest.node_heads) // 2
     while next_node(search, core):
@@ -94,7 +95,7 @@ def elect(order: Read, core: Read, parents: Write, leaders: Write) -> None:
 
 @kernel
 def adopt(
-    search: Search, wanted: Write, core: Read, theirs: Read, lowest: Read, least: int, ours: Write
+    search: Search, wanted: Write, core: Write, theirs: Read, lowest: Read, least: int, ours: Write
 ) -> None:
     """Lower the leader of each wanted query to that of any core point within reach.
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels_for, minor_step
 from fastml._layouts.dbscan import MIXED, NO_LEADER, Forest
 from fastml._layouts.neighbors import LEAF, Tree
 from fastml._runtime.progress import Advance
@@ -51,6 +51,7 @@ class _Passes(NamedTuple):
     """The passes for one ball. Arrays of rows are in the order of their tree."""
 
     kernels: ModuleType
+    minor_kernels: ModuleType  # for the passes that skip most pairs
     metric: Metric
     radius: float
 
@@ -61,16 +62,17 @@ class _Passes(NamedTuple):
         totals, everyone = np.zeros(len(tree.order)), all_lanes(tree)
         tasks = searches(tree, tree, self.metric, self.radius)
 
-        def weigh(leaves: Array) -> int:
+        def weigh(kernels: ModuleType, leaves: Array) -> int:
             wanted = np.where(leaves, everyone, 0)
-            return run_search(tasks, self.kernels.weigh, wanted, everyone, weights, enough, totals)
+            return run_search(tasks, kernels.weigh, wanted, everyone, weights, enough, totals)
 
         probes = np.zeros(len(everyone), bool)
         if density.weights is None and tree.tiles.shape[1] >= MANY_COLUMNS and len(tasks) > 1:
             probes[: len(tree.tiles) : -(-len(tree.tiles) // PROBED_LEAVES)] = True
-            if weigh(probes) > MOST_PAIRS * probes.sum() * LEAF * scan_work(tree):
+            work = weigh(self.minor_kernels, probes)
+            if work > MOST_PAIRS * probes.sum() * LEAF * scan_work(tree):
                 return self._count_pairs(tree, min(density.min_samples, len(totals)))
-        weigh(~probes)
+        weigh(self.kernels, ~probes)
         return totals
 
     def _count_pairs(self, tree: Tree, enough: int) -> Array:
@@ -87,9 +89,10 @@ class _Passes(NamedTuple):
             leaf_heads=np.full(len(lanes), MIXED, np.int32),
             node_heads=np.full(len(tree.bounds), MIXED, np.int32),
         )
-        run_search(searches(tree, tree, self.metric, self.radius), self.kernels.link, lanes, forest)
+        tasks = searches(tree, tree, self.metric, self.radius)
+        run_search(tasks, self.minor_kernels.link, lanes, forest)
         leaders = np.full(places(tree), NO_LEADER, np.int32)
-        self.kernels.elect(tree.order, lanes, forest.parents, leaders)
+        self.minor_kernels.elect(tree.order, lanes, forest.parents, leaders)
         return leaders
 
     def adopt(self, core: _Core, queries: Tree, wanted: Array) -> Array:
@@ -97,7 +100,7 @@ class _Passes(NamedTuple):
         found = np.full(places(queries), NO_LEADER, np.int32)
         tasks = searches(core.tree, queries, self.metric, self.radius)
         offer = core.lanes, core.leaders, core.lowest, core.least
-        run_search(tasks, self.kernels.adopt, wanted, *offer, found)
+        run_search(tasks, self.minor_kernels.adopt, wanted, *offer, found)
         return found[: len(queries.order)]
 
 
@@ -173,7 +176,10 @@ def _core(tree: Tree, leaders: Array) -> _Core:
 
 
 def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
-    return _Passes(kernels_for("dbscan", table.size), metric, metric.radius(eps, table.shape[1]))
+    with minor_step():
+        minor_kernels = kernels_for("dbscan", table.size)
+    radius = metric.radius(eps, table.shape[1])
+    return _Passes(kernels_for("dbscan", table.size), minor_kernels, metric, radius)
 
 
 def _lonely(blank: Array, eps: float) -> Array:

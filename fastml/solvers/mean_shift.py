@@ -70,8 +70,8 @@ def fit_mean_shift(
             f"No point of X is within bandwidth={bandwidth:g} of a seed. Choose other seeds, or a "
             "larger bandwidth."
         )
-    centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
     with minor_step():
+        centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
         distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
     if not cluster_all:
         labels[distances > bandwidth] = NO_CLUSTER

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels_for, minor_step
 from fastml._layouts.neighbors import (
     LEAF,
     ROW_BITS,
@@ -45,6 +45,8 @@ def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> No
     keep_blanks(queries.blank + first, k, keep)
     if queries.tree is None:
         return
+    with minor_step():
+        seed_heaps = index.kernels("neighbors_nearest", rows).seed_heaps
     listed = min(k, len(index.tree.order))
     wanted, offered = all_lanes(queries.tree), index.first_copies(listed)
     span = power_of_two(-(-listed // LEAF))  # leaves that fill a heap
@@ -57,7 +59,7 @@ def by_tree(index: TreeIndex, rows: Array, k: int, keep: Keep, first: int) -> No
         heaps, seeds = vacant(len(numbers), listed), np.empty((len(numbers), 2), np.int64)
         for call in spans(len(numbers), max(CALL_VALUES // seeding_cost, 1)):
             checkpoint()
-            kernels.seed_heaps(search, call.start, call.stop, span, seeds, heaps)
+            seed_heaps(search, call.start, call.stop, span, seeds, heaps)
         complete(search, kernels.find_nearest, wanted, offered, span, seeds, heaps)
         distances, found = _ascending(heaps)
         lists = Heaps(index.metric.distances(distances), found)
