@@ -80,6 +80,10 @@ CASES = [
     search("neighbors-3d", lambda n: clusters(n, 3, 20, 8.0), "minkowski", 5000, 400_000),
     # One cloud, in which a tree prunes nothing.
     search("neighbors-64d", lambda n: curved_response(n, 64)[0], "minkowski", 3000, 40_000),
+    # Embeddings: long rows of float32, compared by their directions.
+    search(
+        "neighbors-768d", lambda n: clusters(n, 768, 20, 0.3).astype("f4"), "cosine", 500, 20_000
+    ),
     search("neighbors-sparse", lambda n: documents(n)[0], "cosine", 1000, 15_000),
     Case(
         name="neighbors-radius",

@@ -19,11 +19,12 @@ from fastml._kernels.simd import (
     splat,
     total,
 )
-from fastml._layouts.neighbors import LONG_ROW, SQUARABLE, Points, constants
+from fastml._layouts.neighbors import LONG_ROW, Points, constants
 
 SUMS = LONG_ROW // LANES64
 FOLDS = SUMS.bit_length() - 1
 INSIDE, AT_END = constants(False, True)
+SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
 
 
 @inline

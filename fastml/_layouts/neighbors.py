@@ -19,7 +19,6 @@ ROW_SHIFT = 31
 ROW_BITS = 2**ROW_SHIFT - 1  # the part of a sorting key that holds its row
 LONG_ROW = 16  # columns from which a row is measured with vectors: two of the widest
 SHORT_HEAP = 32  # one no longer is kept in descending order, which mispredicts fewer branches
-SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
 STRIP = 12  # rows that a product scores at once, with the most registers
 SUMMED_COLUMNS = 256  # that a product sums apart, so that its rounding hardly grows with more
 STRETCH = 16  # columns between two looks at whether a whole tile is already too far

@@ -18,10 +18,10 @@ from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan_density import Density
 from fastml.solvers.neighbors_metrics import Metric
+from fastml.solvers.neighbors_points import as_points
 from fastml.solvers.neighbors_tree import (
     all_lanes,
     as_lanes,
-    as_points,
     build_tree,
     places,
     run_search,

@@ -4,7 +4,7 @@ Rows are ranked by their float64 distance, and rows at the same distance by thei
 backend or number of threads changes that order. Dense rows under a p-norm, the cosine or the
 haversine distance go into a k-d tree; all else is scanned, sparse rows through an inverted index.
 Euclidean and cosine queries that would not repay a tree meet every row: pair by pair if they are
-few, and otherwise in a matrix product.
+few, and otherwise through float32 products.
 """
 
 import contextlib
@@ -35,12 +35,13 @@ from fastml.solvers.neighbors_metrics import (
     is_graph,
     typical_value,
 )
-from fastml.solvers.neighbors_near import FEWEST_SCREENED, MOST_DOUBTS, TooManyDoubtsError
+from fastml.solvers.neighbors_near import MOST_DOUBTS, TooManyDoubtsError, affords_panels
 from fastml.solvers.neighbors_nearest import PAIR_COST, Keep, by_pairs, pairs_cost
+from fastml.solvers.neighbors_points import as_points
 from fastml.solvers.neighbors_products import by_products, products_cost
 from fastml.solvers.neighbors_radius import Neighborhoods
 from fastml.solvers.neighbors_scan import scanner
-from fastml.solvers.neighbors_tree import as_points, share_near, suits_tree
+from fastml.solvers.neighbors_tree import share_near, suits_tree
 from fastml.solvers.neighbors_wide import is_wide
 
 Route: TypeAlias = Callable[[Points, Points, int, Keep, int], None]
@@ -150,7 +151,7 @@ class NeighborIndex:
         radius = _checks.real("radius", radius, 0, ends="[]")
         if is_graph(queries, self._metric):
             found = neighbors_graph.within(queries, radius)
-        elif self._has_tree or (self._points and self.shape[0] >= FEWEST_SCREENED):
+        elif self._has_tree or (self._points and affords_panels(*self.shape)):
             parts = [self._dense_within(part, radius, measured) for part in dense_parts(queries)]
             found = neighbors_radius.joined(parts)
         else:
@@ -204,7 +205,7 @@ class NeighborIndex:
         n, d = self.shape
         if not self._has_tree:
             return True
-        if d < MANY_COLUMNS or n < FEWEST_SCREENED or (m < LEAF and self._built):
+        if d < MANY_COLUMNS or not affords_panels(n, d) or (m < LEAF and self._built):
             return False
         if self._credit > 0 or n <= _tree_cost(d):
             return True

@@ -11,7 +11,8 @@ from fastml._backend import kernels_for
 from fastml._layouts.neighbors import LEAF, ROW_BITS, Points, Search, Tree
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import Metric, typical_gap
-from fastml.solvers.neighbors_tree import all_lanes, as_lanes, as_points, build_tree, searches
+from fastml.solvers.neighbors_points import as_points
+from fastml.solvers.neighbors_tree import all_lanes, as_lanes, build_tree, searches
 
 # Few queries of a large table are shared among threads too, but none gets less to do than this.
 WANTED_TASKS, FEWEST_TASK_PAIRS = 16, 1 << 24

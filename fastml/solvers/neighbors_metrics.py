@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._layouts.neighbors import ROW_BITS, SQUARABLE, Points
+from fastml._layouts.neighbors import ROW_BITS
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
 
@@ -161,16 +161,6 @@ def _check_options(options: Mapping[str, Any], d: int) -> None:
         raise ValueError("The weights w must not be negative.")
 
 
-def flat_points(values: Array, lengths: Array, width: int, steps: tuple[int, int]) -> Points:
-    """Contiguous values as kernels read them, with the steps to the next row and column."""
-    narrow, wide = (
-        values.ravel("K").view() if values.dtype == dtype else np.empty(0, dtype)
-        for dtype in (np.float32, np.float64)
-    )
-    narrow.flags.writeable = wide.flags.writeable = False  # as a memory map may be
-    return Points(narrow, wide, lengths, width, *steps)
-
-
 def is_graph(table: Table, metric: Metric) -> TypeGuard[Compressed]:
     """Whether it is a sparse matrix of distances, in which only stored entries are neighbours."""
     return metric.name == "precomputed" and isinstance(table, Compressed)
@@ -236,50 +226,3 @@ def row_blocks(table: Table) -> list[slice]:
     """Runs of rows that are short enough for NumPy to make temporary copies of."""
     n = table.shape[0]
     return spans(n, max(n * BLOCK_VALUES // (stored_values(table) + n), 1))
-
-
-def row_lengths(table: Table) -> Array:
-    """The Euclidean norm of each row, whether or not its squares fit in float64."""
-    lengths = np.empty(table.shape[0])
-
-    def fill(rows: slice) -> None:
-        if isinstance(table, Compressed):
-            starts = table.indptr[rows.start : rows.stop + 1]
-            owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            values, units = abs(table.data[starts[0] : starts[-1]]), np.zeros(len(starts) - 1)
-            np.maximum.at(units, owners, values.astype(np.float64))
-            shares = values / np.where(units, units, 1)[owners]
-            squares = np.bincount(owners, shares * shares, len(units))
-        else:
-            units, squares = _scaled_squares(np.ascontiguousarray(table[rows], np.float64))
-        with np.errstate(over="ignore"):
-            lengths[rows] = units * np.sqrt(squares)
-
-    run_tasks(fill, row_blocks(table))
-    if lengths.max() == np.inf:
-        raise ValueError("X is too large: the length of a row overflows float64.")
-    return lengths
-
-
-def _scaled_squares(rows: Array) -> tuple[Array, Array]:
-    """A unit for each row, and the sum of its squares in that. A power of two changes no bit."""
-    with np.errstate(over="ignore"):
-        units, squares = np.ones(len(rows)), np.einsum("ij,ij->i", rows, rows)
-    if len(lost := np.flatnonzero((squares < 1 / SQUARABLE) | (squares > SQUARABLE))):
-        units[lost] = np.ldexp(0.5, np.frexp(abs(rows[lost]).max(axis=1))[1])
-        shares = rows[lost] / units[lost, None]
-        squares[lost] = np.einsum("ij,ij->i", shares, shares)
-    return units, squares
-
-
-def on_sphere(angles: Array) -> Array:
-    """Unit vectors for latitudes and longitudes in radians."""
-    vectors = np.empty((len(angles), 3))
-
-    def fill(rows: slice) -> None:
-        latitude, longitude = angles[rows].astype(np.float64).T
-        width = np.cos(latitude)
-        vectors[rows].T[:] = width * np.cos(longitude), width * np.sin(longitude), np.sin(latitude)
-
-    run_tasks(fill, spans(len(angles), BLOCK_VALUES // 2))
-    return vectors

@@ -12,6 +12,7 @@ from fastml._layouts.neighbors import LEAF, STRIP, Points
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import EUCLIDEAN, Metric, Table
+from fastml.solvers.neighbors_points import as_points, count_of
 from fastml.solvers.neighbors_scan import Scan, lookup
 from fastml.solvers.neighbors_screen import (
     BLOCK_SCORES,
@@ -21,14 +22,15 @@ from fastml.solvers.neighbors_screen import (
     vacant_minima,
     whole_strips,
 )
-from fastml.solvers.neighbors_tree import as_points, count_of, screened_norm
+from fastml.solvers.neighbors_tree import screened_norm
 
 MOST_DOUBTS = 1 / 16  # of the pairs; measuring one takes as long as screening some 30
 RADIUS_ROUNDING = 2.0**-22  # of its square, to float32
 TRIANGLE_TASKS = 8  # at least, since each screens its own square whole
-FEWEST_SCREENED = 2 * LEAF  # the panels of fewer would take more memory than the rows
+# A panel takes the memory of LEAF rows, so a table of fewer than these must not be too wide.
+FEW_ROWS, MOST_PANEL_VALUES = 2 * LEAF, 1 << 20
 FEWEST_COLUMNS = 128  # with fewer, a tree costs little to build, and may prune
-MOST_ROWS, ROWS_PER_COLUMN = 4096, 4  # so a byte for each pair is no larger than the table
+MOST_ROWS, ROWS_PER_COLUMN = 8192, 4  # so a byte for each pair is no larger than the table
 
 
 class TooManyDoubtsError(Exception):
@@ -64,13 +66,15 @@ def near_blocks(
         yield rows, marks.view(bool)
 
 
+def affords_panels(n: int, d: int) -> bool:
+    return n >= FEW_ROWS or LEAF * d <= MOST_PANEL_VALUES
+
+
 def suits_products(table: Table, metric: Metric) -> bool:
     """Whether `own_scan` is likely the quickest way to the neighbours among a table's rows."""
     n, d = table.shape
-    few_and_long = (
-        FEWEST_SCREENED <= n <= min(ROWS_PER_COLUMN * d, MOST_ROWS) and d >= FEWEST_COLUMNS
-    )
-    return few_and_long and isinstance(table, np.ndarray) and metric.p == 2
+    few_and_long = n <= min(ROWS_PER_COLUMN * d, MOST_ROWS) and d >= FEWEST_COLUMNS
+    return few_and_long and affords_panels(n, d) and isinstance(table, np.ndarray) and metric.p == 2
 
 
 def own_scan(table: Array, metric: Metric, distance: float) -> Scan | None:

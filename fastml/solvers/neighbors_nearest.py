@@ -19,14 +19,9 @@ from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors_index import TreeIndex
+from fastml.solvers.neighbors_points import count_of
 from fastml.solvers.neighbors_scan import Scan
-from fastml.solvers.neighbors_tree import (
-    all_lanes,
-    complete,
-    count_of,
-    power_cost,
-    power_of_two,
-)
+from fastml.solvers.neighbors_tree import all_lanes, complete, power_cost, power_of_two
 
 Keep: TypeAlias = Callable[[Array, Heaps], None]  # takes queries, by number, and their sorted lists
 

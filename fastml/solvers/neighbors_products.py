@@ -16,6 +16,7 @@ from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Heaps, Points
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors_nearest import HEAP_VALUES, Keep, lowest, vacant
+from fastml.solvers.neighbors_points import count_of, pair_distances
 from fastml.solvers.neighbors_screen import (
     BLOCK_SCORES,
     CALL_VALUES,
@@ -25,11 +26,10 @@ from fastml.solvers.neighbors_screen import (
     vacant_minima,
     whole_strips,
 )
-from fastml.solvers.neighbors_tree import count_of, pair_distances
 
 START_COST = 1 << 19
 SPARE_STACKS = 8  # for each neighbour, so that two of the nearest seldom share one
-FEWEST_STACKS = 50
+FEWEST_STACKS = 50  # more would take longer to rank than the rows that they spare to measure
 SPARE_SLOTS = 32  # in a list, beyond twice k: one that fills up has to be sorted
 FEWEST_SURPLUS = 1 / 16  # a smaller share of the rows is not worth leaving out
 
@@ -50,18 +50,18 @@ def by_products(points: Points, queries: Points, k: int, keep: Keep, first: int)
     if (n := len(rows)) < count_of(points):
         screen.keep_only(rows)
     stacks = min(_prime_from(max(SPARE_STACKS * k, FEWEST_STACKS)), n)
+    list_near, budget = screen.kernels.list_near, CALL_VALUES // d + 1
 
     def find(some: slice) -> None:
         batch, counts = screen.batch(queries, some), np.zeros(some.stop - some.start, np.int64)
         minima, lists = vacant_minima(batch, stacks), vacant(len(counts), 2 * k + SPARE_SLOTS)
         for block in spans(n, whole_strips(max(BLOCK_SCORES // batch.sizes.size, 4 * stacks))):
             scores, place = screen.scores(batch, block, minima), 0
-            near = rows[block], scores, _limits(minima, batch.sizes, k, screen.share)
+            limits = _limits(minima[..., : len(counts)], batch.sizes, k, screen.share)
+            pairs = queries, some.start, points, rows[block]
             while place < block.stop - block.start:
                 checkpoint()
-                place = screen.kernels.list_near(
-                    queries, some.start, points, *near, place, CALL_VALUES // d + 1, counts, lists
-                )
+                place = list_near(*pairs, scores, limits, place, budget, counts, lists)
                 if counts.max() == lists.rows.shape[1]:
                     _shorten(lists, counts, k)
         listed = Heaps(*(part[:, : counts.max()] for part in lists))
@@ -72,9 +72,10 @@ def by_products(points: Points, queries: Points, k: int, keep: Keep, first: int)
 
 def _limits(minima: Array, sizes: Array, k: int, share: float) -> Array:
     """For each query, the highest score that one of its k nearest can have; NaN for a stray."""
-    ranked = minima.transpose(0, 2, 1).copy()
+    ranked, kth = minima.transpose(0, 2, 1).copy(), np.zeros(sizes.shape)
     ranked.partition(k - 1)
-    kth, slack, growth = ranked[..., k - 1], 3 * share * sizes + TINY, 4 * share / (1 - 2 * share)
+    kth[:, : ranked.shape[1]] = ranked[..., k - 1]  # a lone panel may have lanes left over
+    slack, growth = 3 * share * sizes + TINY, 4 * share / (1 - 2 * share)
     return np.asarray(kth + 2 * slack + growth * (kth + sizes + slack), np.float32)
 
 

@@ -17,15 +17,10 @@ from fastml._typing import Array
 from fastml.solvers.neighbors_index import Queries, TreeIndex
 from fastml.solvers.neighbors_metrics import Metric
 from fastml.solvers.neighbors_near import near_blocks
+from fastml.solvers.neighbors_points import coordinates, count_of, dense_points, pair_distances
 from fastml.solvers.neighbors_scan import Scan
 from fastml.solvers.neighbors_screen import Screen
-from fastml.solvers.neighbors_tree import (
-    all_lanes,
-    count_of,
-    pair_distances,
-    power_cost,
-    run_search,
-)
+from fastml.solvers.neighbors_tree import all_lanes, power_cost, run_search
 
 TASK_PAIRS = 1 << 16  # that one task sorts
 TASK_VALUES = 1 << 22  # that one task reads to measure them
@@ -132,10 +127,12 @@ def by_products(
         for block, near in near_blocks(screen, queries, some, radius, 0, doubts):
             rows, owners = np.divmod(np.flatnonzero(near), near.shape[1])
             _check_affordable(size := size + len(rows))
-            parts.append(owners + some.start << ROW_SHIFT | rows + block.start)
+            parts.append(owners << ROW_SHIFT | rows + block.start)
         pairs = np.sort(np.concatenate(parts))
-        indptr = pairs.searchsorted(np.arange(some.start, some.stop + 1) << ROW_SHIFT)
-        found = pair_distances(queries, points, pairs) if measured else NO_DISTANCES
+        indptr = pairs.searchsorted(np.arange(some.stop - some.start + 1) << ROW_SHIFT)
+        found = NO_DISTANCES
+        if measured:  # under the cosine, a query is divided once, and not for each of its pairs
+            found = pair_distances(dense_points(coordinates(queries, some)), points, pairs)
         return Neighborhoods(indptr, pairs & ROW_BITS, metric.distances(found))
 
     return joined(run_tasks(find, screen.batches(m, m)))

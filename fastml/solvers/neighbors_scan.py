@@ -22,11 +22,10 @@ from fastml.solvers.neighbors_metrics import (
     Table,
     as_dense,
     as_scipy,
-    flat_points,
     row_blocks,
-    row_lengths,
     stored_values,
 )
+from fastml.solvers.neighbors_points import flat_points, row_lengths
 
 BATCH_SCORES = 1 << 17  # they stay in the cache
 BATCH_WORK = 1 << 23  # values read in one task

@@ -4,7 +4,6 @@ About a typical row, the *score* of a row b for a query a is |b|^2 - 2 a.b. With
 within share * (|a|^2 + |b|^2) of the squared distance. Such a square of a length is a *size*.
 """
 
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors_metrics import EUCLIDEAN, typical_value
-from fastml.solvers.neighbors_tree import count_of
+from fastml.solvers.neighbors_points import coordinates, count_of
 
 ROUNDING = 1.25 * 2.0**-24  # for each step of a sum: one float32 rounding, and a margin
 MOST_COLUMNS = 1 << 24  # with more, the bound on the rounding rules out nothing
@@ -46,7 +45,7 @@ class Screen:
 
     def __init__(self, points: Points, m: int) -> None:
         n, d = count_of(points), points.width
-        self.kernels: ModuleType = kernels_for("neighbors_products", max(m, n) * d)
+        self.kernels = kernels_for("neighbors_products", max(m, n) * d)
         self.points = points
         self.share = (min(d, SUMMED_COLUMNS) + 2 * -(-d // SUMMED_COLUMNS) + 8) * ROUNDING
         self.origin, self.scale = _frame(points)
@@ -59,6 +58,7 @@ class Screen:
         run_tasks(fill, spans(n, NARROWED_VALUES // d + 1))
 
     def keep_only(self, rows: Array) -> None:
+        """Score only these rows from now on, which are then known by their places among them."""
         table = _room(len(rows), len(self.origin))
         for kept, whole in zip(table, self.table, strict=True):
             whole.take(rows, axis=0, out=kept[: len(rows)], mode="clip")  # "raise" would buffer
@@ -124,9 +124,6 @@ def _room(n: int, d: int) -> Narrowed:
 
 def _frame(points: Points) -> tuple[Array, float]:
     """An origin among the rows, and a power of two that brings their offsets to about 1."""
-    flat = points.wide if len(points.wide) else points.narrow
-    table = flat.reshape(-1, points.width, order="C" if points.column_step == 1 else "F")
-    some = np.s_[:: -(-len(table) // PROBES)]
-    probes = table[some] / (points.lengths[some, None] if len(points.lengths) else np.float64(1))
+    probes = coordinates(points, np.s_[:: -(-count_of(points) // PROBES)])
     origin = np.sort(probes, axis=0)[len(probes) // 2].copy()
     return origin, 1 / EUCLIDEAN.unit(typical_value(probes / 2 - origin / 2))

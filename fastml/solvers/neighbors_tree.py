@@ -33,14 +33,14 @@ from fastml._layouts.neighbors import (
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import Metric, Table, flat_points, on_sphere, row_lengths
+from fastml.solvers.neighbors_metrics import Metric, Table
+from fastml.solvers.neighbors_points import count_of
 
 CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
 # A search cannot pause while some queries meet one group, so their values are limited.
 FEWEST_QUERY_VALUES, MOST_QUERY_VALUES = 1 << 15, 1 << 18
 WANTED_TASKS = 64
 CALL_WORK = 1 << 25  # some 20 ms, in the search's own measure
-PAIR_VALUES = 1 << 20  # that one task reads to measure pairs
 POWER_COST = 64  # how much dearer a pair is when the norm has no exact screen
 MOST_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
 
@@ -49,19 +49,6 @@ def suits_tree(table: Table, metric: Metric) -> bool:
     if isinstance(table, Compressed) or metric.p is None:
         return False
     return power_cost(metric) == 1 or table.shape[1] <= MOST_POWER_COLUMNS
-
-
-def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
-    """The rows in the space of the metric's norm, and the rows of zeros, which have no cosine."""
-    lengths, blank = np.empty(0), np.empty(0, np.intp)
-    if metric.name == "haversine":
-        table = on_sphere(table)
-    elif metric.name == "cosine":
-        lengths = row_lengths(table)
-        blank = np.flatnonzero(lengths == 0)
-        lengths[blank] = 1
-    n, d = table.shape
-    return flat_points(table, lengths, d, (d, 1) if table.flags.c_contiguous else (1, n)), blank
 
 
 def build_tree(points: Points, rows: Array, unit: float) -> Tree:
@@ -95,23 +82,6 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         np.minimum(children[::2, 0], children[1::2, 0], out=bounds[nodes : 2 * nodes, 0])
         np.maximum(children[::2, 1], children[1::2, 1], out=bounds[nodes : 2 * nodes, 1])
     return tree
-
-
-def count_of(points: Points) -> int:
-    return (points.narrow.size + points.wide.size) // points.width
-
-
-def pair_distances(queries: Points, points: Points, pairs: Array) -> Array:
-    """The Euclidean distances of some pairs, each a query's number above a row's."""
-    distances = np.empty(len(pairs))
-    with minor_step():
-        kernels = kernels_for("neighbors_radius", count_of(points) * points.width)
-
-    def measure(some: slice) -> None:
-        kernels.measure_pairs(queries, points, 2.0, pairs[some], distances[some])
-
-    run_tasks(measure, spans(len(pairs), PAIR_VALUES // points.width + 1))
-    return distances
 
 
 def places(tree: Tree) -> int:

@@ -11,7 +11,8 @@ import numpy as np
 
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors_metrics import ULP, Metric, Table, as_dense, row_lengths
+from fastml.solvers.neighbors_metrics import ULP, Metric, Table, as_dense
+from fastml.solvers.neighbors_points import row_lengths
 from fastml.solvers.neighbors_scan import Scan, lookup
 
 # Whatever its rows, a tree and one search take a kilobyte a column: 256 rows of float32.

@@ -15,8 +15,9 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import UnsupportedOptionError, warn
 from fastml.solvers.kmeans import fit_kmeans
-from fastml.solvers.neighbors_metrics import EUCLIDEAN, as_scipy, checked_table, row_lengths
+from fastml.solvers.neighbors_metrics import EUCLIDEAN, as_scipy, checked_table
 from fastml.solvers.neighbors_pairs import each_block
+from fastml.solvers.neighbors_points import row_lengths
 from fastml.solvers.spectral_embedding import embed
 
 ASSIGNMENTS = ("kmeans", "discretize", "cluster_qr")

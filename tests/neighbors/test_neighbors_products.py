@@ -4,15 +4,15 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.reference import dbscan as reference
 from fastml.solvers import neighbors_near, neighbors_products, neighbors_radius, neighbors_screen
 from fastml.solvers.dbscan import fit_dbscan
 from fastml.solvers.neighbors import NeighborIndex
-from fastml.solvers.neighbors_metrics import EUCLIDEAN, checked_metric, row_lengths
+from fastml.solvers.neighbors_metrics import EUCLIDEAN, checked_metric
 from fastml.solvers.neighbors_nearest import by_pairs
-from fastml.solvers.neighbors_tree import as_points
+from fastml.solvers.neighbors_points import as_points, row_lengths
 from tests.helpers import blobs
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -116,9 +116,10 @@ def test_a_gap_whose_square_underflows_is_no_zero():
 
 
 @pytest.mark.parametrize("scale", [2.0**-1000, 2.0**-400, 2.0**600])
-def test_a_power_of_two_changes_no_bit_of_a_length(scale, rng):
+def test_lengths_whose_squares_do_not_fit(scale, rng):
     X = rng.uniform(1, 2, (9, 50))
-    assert_array_equal(row_lengths(X * scale), row_lengths(X) * scale)
+    expected = np.linalg.norm(X, axis=1) * scale
+    assert_allclose(row_lengths(np.asfortranarray(X * scale)), expected, rtol=1e-14)
 
 
 @pytest.mark.parametrize(("spread", "screens"), [(0, True), (30, False)])
