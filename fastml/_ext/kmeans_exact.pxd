@@ -1,7 +1,8 @@
 # What the search shares with the exact distances. The constants are those of _layouts/kmeans.py.
 
 from cython cimport floating
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
+from libc.stdint cimport int32_t
 
 from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
 
@@ -34,3 +35,16 @@ cdef inline double row_distance(
         gap = load64_first(x + j, d - j) - load64_first(centre + j, d - j)
         even += gap * gap
     return total64(even + odd)
+
+
+cdef inline int32_t nearest_centre(
+    const floating* x, const double[:, ::1] centres, double* least
+) noexcept nogil:
+    cdef Py_ssize_t cluster, label = 0
+    cdef double distance, so_far = INFINITY
+    for cluster in range(centres.shape[0]):
+        distance = row_distance(x, &centres[cluster, 0], centres.shape[1])
+        if distance < so_far:
+            label, so_far = cluster, distance
+    least[0] = so_far
+    return label

@@ -7,6 +7,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
 from fastml._ext.simd cimport prefetch
+from fastml._ext.tables cimport Sparse, index, sparse_of, value
 
 cdef enum:
     LOOK_AHEAD = 8
@@ -51,6 +52,40 @@ def tally(
                 line[d] += sign * weight
                 line[d + 1] += sign
     return clusters_array[:lines], changes_array[:lines], counted
+
+
+def tally_sparse(
+    X, const double[::1] weights, const int32_t[::1] labels, const int32_t[:, ::1] moves
+):
+    cdef Sparse rows = sparse_of(X)
+    cdef Py_ssize_t move, row, side, cluster, line, entry, size = 0, count = 0, counted = 0
+    cdef double weight, sign
+    for move in range(moves.shape[0]):
+        row = moves[move, 0]
+        size += (rows.indptr[row + 1] - rows.indptr[row] + 2) * (1 + (moves[move, 1] >= 0))
+    places_array, changes_array = np.empty(size, np.int64), np.empty((size, 1))
+    cdef int64_t[::1] places = places_array
+    cdef double[:, ::1] changes = changes_array
+    with nogil:
+        for move in range(moves.shape[0]):
+            row = moves[move, 0]
+            weight = weights[row] if weights.shape[0] else 1.0
+            if weight == 0:
+                continue
+            counted += 1
+            for side in range(2):
+                cluster, sign = moves[move, 1] if side else labels[row], 1 - 2 * side
+                if cluster < 0:
+                    continue
+                line = cluster * (rows.width + 2)
+                for entry in range(rows.indptr[row], rows.indptr[row + 1]):
+                    places[count] = line + index(rows, entry)
+                    changes[count, 0] = sign * weight * value(rows.data, entry)
+                    count += 1
+                places[count], changes[count, 0] = line + rows.width, sign * weight
+                places[count + 1], changes[count + 1, 0] = line + rows.width + 1, sign
+                count += 2
+    return places_array[:count], changes_array[:count], counted
 
 
 def add_lines(const int64_t[::1] lines, const double[:, ::1] changes, double[:, ::1] sums):

@@ -6,7 +6,7 @@ from cython cimport floating
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from fastml._ext.kmeans_exact cimport row_distance
+from fastml._ext.kmeans_exact cimport nearest_centre
 
 
 def label_rows(const floating[:, ::1] X, const double[:, ::1] centres, int32_t[::1] labels):
@@ -14,7 +14,7 @@ def label_rows(const floating[:, ::1] X, const double[:, ::1] centres, int32_t[:
     cdef double distance
     with nogil:
         for row in range(X.shape[0]):
-            labels[row] = nearest(&X[row, 0], centres, &distance)
+            labels[row] = nearest_centre(&X[row, 0], centres, &distance)
 
 
 def iterate(
@@ -68,7 +68,7 @@ cdef Py_ssize_t assign(
     inertia[0] = 0
     masses[:] = 0
     for row in range(X.shape[0]):
-        c = nearest(&X[row, 0], centres, &distance)
+        c = nearest_centre(&X[row, 0], centres, &distance)
         weight = weights[row] if weights.shape[0] else 1.0
         moves += weight > 0 and c != labels[row]
         labels[row] = c
@@ -80,16 +80,3 @@ cdef Py_ssize_t assign(
         for j in range(X.shape[1]):
             sums[c, j] += weight * (X[row, j] - anchors[c, j])
     return moves
-
-
-cdef inline int32_t nearest(
-    const floating* x, const double[:, ::1] centres, double* least
-) noexcept nogil:
-    cdef Py_ssize_t cluster, label = 0
-    cdef double distance, so_far = INFINITY
-    for cluster in range(centres.shape[0]):
-        distance = row_distance(x, &centres[cluster, 0], centres.shape[1])
-        if distance < so_far:
-            label, so_far = cluster, distance
-    least[0] = so_far
-    return label

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from fastml._kernels.jit import inline, kernel
+from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import (
     LANES64,
     Vector,
@@ -53,6 +53,16 @@ def row_distance(X: Array, row: Index, centres: Array, cluster: int) -> float:
         gap = load64_first(X, (row, j), d - j) - load64_first(centres, (cluster, j), d - j)
         even += gap * gap
     return float(total(even + odd))
+
+
+@helper
+def nearest_centre(X: Array, row: int, centres: Array) -> tuple[int, float]:
+    label, nearest = 0, np.inf
+    for cluster in range(len(centres)):
+        distance = row_distance(X, row, centres, cluster)
+        if distance < nearest:
+            label, nearest = cluster, distance
+    return label, nearest
 
 
 @kernel

@@ -4,6 +4,7 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item, prefetch
+from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
 LOOK_AHEAD = 8  # rows; those that moved are too scattered for the processor's own prefetching
@@ -52,6 +53,36 @@ def _add_offset(
 ) -> None:
     for j in range(X.shape[1]):
         sums[np.uint64(line), j] += weight * (item(X, (row, j)) - item(centres, (cluster, j)))
+
+
+@kernel
+def tally_sparse(
+    X: Compressed, weights: Read, labels: Read, moves: Read
+) -> tuple[Array, Array, int]:
+    """As `tally`, with sums of x itself. Returns each change with its flat place in the lines."""
+    size = count = counted = 0
+    for move in range(len(moves)):
+        row = moves[move, 0]
+        size += (X.indptr[row + 1] - X.indptr[row] + 2) * (1 + (moves[move, 1] >= 0))
+    places, changes = np.empty(size, np.int64), np.empty((size, 1))
+    for move in range(len(moves)):
+        row = moves[move, 0]
+        weight = weights[row] if len(weights) else 1.0
+        if weight == 0:
+            continue
+        counted += 1
+        for cluster, sign in ((labels[row], 1.0), (moves[move, 1], -1.0)):
+            if cluster < 0:
+                continue
+            line = cluster * (X.width + 2)
+            for entry in range(X.indptr[row], X.indptr[row + 1]):
+                places[np.uint64(count)] = line + item(X.indices, entry)
+                changes[np.uint64(count), 0] = sign * weight * item(X.data, entry)
+                count += 1
+            places[count], changes[count, 0] = line + X.width, sign * weight
+            places[count + 1], changes[count + 1, 0] = line + X.width + 1, sign
+            count += 2
+    return places[:count], changes[:count], counted
 
 
 @kernel

@@ -3,14 +3,14 @@
 import numpy as np
 
 from fastml._kernels.jit import helper, kernel
-from fastml._kernels.kmeans_distances import row_distance
+from fastml._kernels.kmeans_distances import nearest_centre
 from fastml._typing import Array, Read, Write
 
 
 @kernel
 def label_rows(X: Read, centres: Read, labels: Write) -> None:
     for row in range(len(X)):
-        labels[row] = _nearest(X, row, centres)[0]
+        labels[row] = nearest_centre(X, row, centres)[0]
 
 
 @kernel
@@ -66,7 +66,7 @@ def _assign(
     for c in range(len(centres)):
         masses[c] = 0
     for row in range(len(X)):
-        c, distance = _nearest(X, row, centres)
+        c, distance = nearest_centre(X, row, centres)
         weight = weights[row] if len(weights) else 1.0
         moves += weight > 0 and c != labels[row]
         labels[row], inertia = c, inertia + weight * distance
@@ -77,13 +77,3 @@ def _assign(
         for j in range(X.shape[1]):
             sums[c, j] += weight * (X[row, j] - anchors[c, j])
     return moves, inertia
-
-
-@helper
-def _nearest(X: Array, row: int, centres: Array) -> tuple[int, float]:
-    label, nearest = 0, np.inf
-    for cluster in range(len(centres)):
-        distance = row_distance(X, row, centres, cluster)
-        if distance < nearest:
-            label, nearest = cluster, distance
-    return label, nearest

@@ -29,7 +29,7 @@ from fastml.solvers.kmeans_means import Means, recount, tally_step
 from fastml.solvers.kmeans_nearest import Nearest, Step
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
-from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
+from fastml.solvers.kmeans_seeding import SPARSE_WORK, kmeans_plusplus, random_rows
 from fastml.solvers.kmeans_small import is_small, lloyd_at_once
 from fastml.solvers.kmeans_sparse import narrowed, used_columns, widened
 
@@ -104,7 +104,7 @@ def kmeans_blocks(
     X: Matrix, n_clusters: int, sample_weight: Any = None, scan: bool = True
 ) -> Blocks:
     """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
-    work = 8 * n_clusters if sparse.issparse(X) else max(n_clusters // 4, 8)
+    work = SPARSE_WORK * max(n_clusters, 8) if sparse.issparse(X) else max(n_clusters // 4, 8)
     blocks = as_blocks(
         X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters, scan=scan
     )

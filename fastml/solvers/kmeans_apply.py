@@ -1,6 +1,7 @@
 """What fitted centres do for new rows: label them, measure them, and learn from them."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ from fastml.solvers.kmeans_sparse import same_distances, some_rows
 from fastml.solvers.kmeans_sparse_screen import is_worth_screening, screened_labels
 
 FEW_ROWS = 4  # each takes a pass over the centres; checking and laying those out takes more
+# For a vector of narrow rows, in units of one column against one centre: packing a column, ranking
+# a centre, and what the float32 screen costs at the least.
+PACKING_WORK, RANKING_WORK, NARROW_WORK = 8, 2, 160
 
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
@@ -101,6 +105,8 @@ def _measured_labels(blocks: Blocks, centres: Array) -> Array:
     centres = _measurable(centres)
     if is_small(blocks, len(centres)):
         return blocks.collect(lambda block: label_rows(centres, _scanned(block)), np.int32)
+    if _is_narrow(blocks, len(centres)):
+        return blocks.collect(partial(_label_narrow_rows, centres, blocks.size), np.int32)
     nearest = Nearest(blocks, centres)
 
     def task(block: Block) -> Array:
@@ -110,6 +116,18 @@ def _measured_labels(blocks: Blocks, centres: Array) -> Array:
         return bounds.labels
 
     return blocks.collect(task, np.int32)
+
+
+def _is_narrow(blocks: Blocks, n_clusters: int) -> bool:
+    d = blocks.shape[1]
+    return not blocks.is_sparse and (n_clusters + PACKING_WORK) * (d + RANKING_WORK) <= NARROW_WORK
+
+
+def _label_narrow_rows(centres: Array, size: int, block: Block) -> Array:
+    labels = np.empty(len(block), np.int32)
+    if kernels_for("kmeans_narrow", size).label_narrow_rows(block.X, centres, labels):
+        _scanned(block)
+    return labels
 
 
 def _from_few_rows(blocks: Blocks, centres: Array) -> Array | None:

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._backend import kernels_for
-from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.kmeans_nearest import Nearest, Step, arrivals
@@ -104,29 +103,12 @@ def _tally(
     kernels, (k, d) = kernels_for("kmeans_means", blocks.size), centres.shape
 
     def task(block: Block) -> Tally:
-        count = _tally_sparse if blocks.is_sparse else kernels.tally
-        return Tally(*count(block.X, block.weights, centres, *moves_of(block)))
+        if blocks.is_sparse:
+            return Tally(*kernels.tally_sparse(block.X, block.weights, *moves_of(block)))
+        return Tally(*kernels.tally(block.X, block.weights, centres, *moves_of(block)))
 
     merge = partial(_merge, kernels, (k, d + 2))
     return _in_full(kernels, (k, d + 2), blocks.reduce(task, merge))
-
-
-def _tally_sparse(
-    X: Compressed, weights: Array, centres: Array, labels: Array, moves: Array
-) -> tuple[Array, Array, int]:
-    """The moved rows' stored values, each with its place in the lines."""
-    if len(weights):
-        moves = moves[weights[moves[:, 0]] > 0]
-    departures = moves[moves[:, 1] >= 0]
-    rows = np.concatenate([moves[:, 0], departures[:, 0]])
-    lines = np.concatenate([labels[moves[:, 0]], departures[:, 1]], dtype=np.int64) * (X.width + 2)
-    signs = np.repeat([1.0, -1.0], [len(moves), len(departures)])
-    signed = signs * weights[rows] if len(weights) else signs
-    starts, lengths = X.indptr[rows], X.indptr[rows + 1] - X.indptr[rows]
-    entries = np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
-    places = lines.repeat(lengths) + X.indices[entries], lines + X.width, lines + X.width + 1
-    changes = signed.repeat(lengths) * X.data[entries], signed, signs
-    return np.concatenate(places), np.concatenate(changes)[:, None], len(moves)
 
 
 def _merge(kernels: ModuleType, shape: tuple[int, int], total: Tally, part: Tally) -> Tally:

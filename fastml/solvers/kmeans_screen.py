@@ -32,8 +32,8 @@ class Frame(NamedTuple):
 def make_frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
     """A frame about a median of the centres, which an outlying one does not drag along."""
     k, limits = len(centres), np.finfo(blocks.dtype)
-    ninther = _median(*_median(*centres[np.arange(9).reshape(3, 3) * k // 9]))
-    origin = ninther.clip(limits.min, limits.max).astype(blocks.dtype)
+    middle = centres[0] if blocks.is_sparse else _ninther(centres)  # sparse rows need only a scale
+    origin = middle.clip(limits.min, limits.max).astype(blocks.dtype)
     exponent = math.frexp(_spread(centres, origin))[1]
     scale = math.ldexp(1.0, min(-exponent, limits.maxexp - 1))
     size = k if blocks.is_sparse else _group_size(k, most_groups)
@@ -46,6 +46,10 @@ def make_frame(blocks: Blocks, centres: Array, most_groups: int) -> Frame:
         members[group, : len(clusters)] = np.sort(clusters)
         group_of[clusters] = group
     return Frame(origin, scale, members, group_of)
+
+
+def _ninther(centres: Array) -> Array:
+    return _median(*_median(*centres[np.arange(9).reshape(3, 3) * len(centres) // 9]))
 
 
 def _median(a: Array, b: Array, c: Array) -> Array:

@@ -18,7 +18,7 @@ from fastml.solvers.kmeans_distances import Distances
 CACHE_KEY = "kmeans++"
 # The potential of a piece of rows is summed together, and a draw then reads only that piece again.
 PIECE, LEAST_PIECES = 64, 256
-VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 8, 8  # of each trial in a round
+VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 3, 8  # of each trial in a round
 LEAST_TRIALS = 16  # fewer cost about as much: a vector or two, and reading the rows
 CATCH_UP = 8  # centres that a block without its cache measures at a time
 

@@ -35,6 +35,7 @@ def route(request, monkeypatch):
     """Every table is taken for large, or for small."""
     most_work = 0 if request.param == "bounds" else np.inf
     monkeypatch.setattr("fastml.solvers.kmeans_small.MOST_WORK", most_work)
+    monkeypatch.setattr("fastml.solvers.kmeans_apply.NARROW_WORK", 0)
     monkeypatch.setattr("fastml.solvers.kmeans_seeding.ROW_WORK", 400)  # as in `small_blocks`
 
 
@@ -234,6 +235,23 @@ def test_same_bits_on_any_number_of_threads(container):
 def test_more_centres_than_one_group_holds(rng):
     X, centres = rng.normal(size=(200, 2)), rng.normal(size=(2100, 2))
     assert_array_equal(nearest_centres(X, centres), squared_distances(X, centres).argmin(1))
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (1, 9), (2, 2), (3, 5), (7, 2)])
+def test_narrow_rows_get_the_labels_of_the_screen_even_in_ties(d, k, dtype, rng, monkeypatch):
+    X, centres = (
+        (rng.integers(9, size=(777, d)) / 10).astype(dtype),
+        rng.integers(9, size=(k, d)) / 10,
+    )
+    screened = nearest_centres(X, centres)
+    monkeypatch.setattr("fastml.solvers.kmeans_apply.NARROW_WORK", np.inf)
+    assert_array_equal(nearest_centres(X, centres), screened)
+    assert_nearest(X, centres, screened)
+    for value, message in (np.nan, "NaN"), (np.inf, "infinity"):
+        X[-1, -1] = value
+        with pytest.raises(ValueError, match=f"X contains {message}"):
+            nearest_centres(X, centres)
 
 
 def test_rows_far_outside_the_centres(dtype, rng):
