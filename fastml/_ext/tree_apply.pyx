@@ -2,7 +2,7 @@
 
 from cython cimport floating
 from libc.math cimport isnan
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
 
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_layout cimport LEAF, Node, address
@@ -11,7 +11,18 @@ import numpy as np
 
 cdef enum:
     ABREAST = 64
+    PATHS_ABREAST = 16
     CACHE_LINE = 64
+
+ctypedef fused number:
+    float
+    double
+    uint8_t
+    int8_t
+    uint16_t
+    int16_t
+    int32_t
+    int64_t
 
 ctypedef fused index_t:
     int32_t
@@ -20,7 +31,7 @@ ctypedef fused index_t:
 
 def find_leaves(
     nodes,
-    const floating[::1] X,
+    const number[::1] X,
     int64_t row_step,
     int64_t column_step,
     int64_t width,
@@ -31,9 +42,9 @@ def find_leaves(
     cdef const Node* tree = <Node*>address(nodes)
     cdef const Node* node
     cdef int64_t n_nodes = len(nodes), n_lanes = min(<int64_t>ABREAST, rows.shape[0])
-    cdef const floating* values = &X[0]
+    cdef const number* values = &X[0]
     cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
-    cdef int64_t line = CACHE_LINE // sizeof(floating)
+    cdef int64_t line = CACHE_LINE // sizeof(number)
     cdef int64_t[ABREAST] places, starts, reached
     cdef double value
     with nogil:
@@ -98,27 +109,32 @@ def find_sparse_leaves(
     return True
 
 
-def count_steps(const int64_t[::1] parent, int64_t[::1] lengths):
-    cdef int64_t node
+def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, index_t[::1] steps):
+    cdef const Node* tree = <Node*>address(nodes)
+    cdef int64_t n_nodes = len(nodes), first, stop, longest, depth, place, at
+    cdef int64_t index, earlier, later, child
     with nogil:
-        for node in range(1, parent.shape[0]):
-            lengths[node] = lengths[parent[node]] + 1
-
-
-def write_paths(
-    const int64_t[::1] parent,
-    const int64_t[::1] leaves,
-    const int64_t[::1] ends,
-    index_t[::1] steps,
-):
-    cdef int64_t place, node, at
-    with nogil:
-        for place in range(leaves.shape[0]):
-            node, at = leaves[place], ends[place] - 1
-            while node:
-                steps[at] = <index_t>node
-                node, at = parent[node], at - 1
-            steps[at] = 0
+        for first from 0 <= first < leaves.shape[0] by PATHS_ABREAST:
+            stop, longest = min(first + PATHS_ABREAST, leaves.shape[0]), 0
+            for place in range(first, stop):
+                steps[bounds[place]], longest = 0, max(longest, bounds[place + 1] - bounds[place])
+            for depth in range(1, longest):
+                for place in range(first, stop):
+                    at = bounds[place] + depth
+                    if at < bounds[place + 1]:
+                        index = steps[at - 1]
+                        earlier = min(tree[index].left_child, tree[index].right_child)
+                        later = max(tree[index].left_child, tree[index].right_child)
+                        child = earlier + (later - earlier) * (later <= leaves[place])
+                        if not index < child < n_nodes:
+                            with gil:
+                                return False
+                        steps[at] = <index_t>child
+            for place in range(first, stop):
+                if steps[bounds[place + 1] - 1] != leaves[place]:
+                    with gil:
+                        return False
+    return True
 
 
 cdef inline int64_t sparse_leaf(

@@ -11,6 +11,7 @@ from fastml._layouts.tree import LEAF, NODE
 from fastml._typing import Array, Read, Write
 
 ABREAST = 64  # rows that descend together, so that their waits for memory overlap
+PATHS_ABREAST = 16  # more would mostly wait for the longest
 NODE_WORDS = NODE.itemsize // 8  # the first two are its children
 
 
@@ -86,21 +87,32 @@ def find_sparse_leaves(
 
 
 @kernel
-def count_steps(parent: Read, lengths: Write) -> None:
-    """Write how many nodes the path to each node has. The root's length is given."""
-    for node in range(1, len(parent)):
-        lengths[node] = item(lengths, parent[node]) + 1
+def write_paths(nodes: Read, leaves: Read, bounds: Read, steps: Write) -> bool:
+    """Write the path from the root to each leaf, between its bounds. Returns whether all fit.
 
-
-@kernel
-def write_paths(parent: Read, leaves: Read, ends: Read, steps: Write) -> None:
-    """Write the path from the root to each leaf, so that it stops before the leaf's end."""
-    for place in range(len(leaves)):
-        node, at = leaves[place], ends[place] - 1
-        while node:
-            steps[np.uint64(at)] = node
-            node, at = item(parent, node), at - 1
-        steps[np.uint64(at)] = 0
+    In preorder, a leaf lies below the later of two children unless it comes before that one.
+    Several paths grow abreast, as each step waits for the one before.
+    """
+    for first in range(0, len(leaves), PATHS_ABREAST):
+        stop, longest = min(first + PATHS_ABREAST, len(leaves)), 0
+        for place in range(first, stop):
+            steps[bounds[place]], longest = 0, max(longest, bounds[place + 1] - bounds[place])
+        for depth in range(1, longest):
+            for place in range(first, stop):
+                at = item(bounds, place) + depth
+                if at < item(bounds, place + 1):
+                    index = item(steps, at - 1)
+                    node = nodes[np.uint64(index)]
+                    earlier = min(node.left_child, node.right_child)
+                    later = max(node.left_child, node.right_child)
+                    child = earlier + (later - earlier) * (later <= item(leaves, place))
+                    if not _follows(nodes, index, child):
+                        return False
+                    steps[np.uint64(at)] = child
+        for place in range(first, stop):
+            if steps[bounds[place + 1] - 1] != leaves[place]:
+                return False
+    return True
 
 
 @inline

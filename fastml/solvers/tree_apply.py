@@ -2,6 +2,7 @@
 
 from functools import partial
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +20,14 @@ from fastml.solvers.tree_rank import Table, checked_table, flat
 STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
 MOST_ROWS = 1 << 14  # in one task
 MOST_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
+INTEGERS = (
+    np.uint8,
+    np.int8,
+    np.uint16,
+    np.int16,
+    np.int32,
+    np.int64,
+)  # kernels read these as they are
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
@@ -34,8 +43,19 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
     -------
     ndarray of shape (n_samples,)
     """
-    table = checked_table(X, "row")
+    table = checked_rows(X)
     return leaves_of(tree, table, np.arange(table.shape[0]), kernels_for("tree_apply", table.size))
+
+
+def checked_rows(X: Matrix) -> Table:
+    """As `checked_table` by row, but integers stay as they are: a path reads few of them."""
+    if isinstance(X, np.ndarray) and X.dtype == bool:
+        X = X.view(np.uint8)
+    whole = isinstance(X, np.ndarray) and X.dtype in INTEGERS
+    if not (whole and X.flags.forc and X.flags.aligned):
+        return checked_table(X, "row")
+    _checks.table_shape("X", X.shape)
+    return Table(np.asarray(X), X.shape, X.size, np.zeros(X.shape[1], bool))
 
 
 def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Array:
@@ -51,8 +71,8 @@ def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Arr
         # A deep path reads most cache lines of a short row, and they arrive faster together.
         whole_rows = lines.flags.c_contiguous and 2 * d * lines.itemsize <= depth * CACHE_LINE
         find = partial(kernels.find_leaves, nodes, *flat(lines), d, whole_rows)
-    leaves, parts = np.empty(n, np.int64), spans(n, min(max(STEPS_AT_ONCE // depth, 1), MOST_ROWS))
-    if not all(run_tasks(lambda part: find(rows[part], leaves[part]), parts)):
+    leaves = np.empty(n, np.int64)
+    if not all(run_tasks(lambda part: find(rows[part], leaves[part]), _parts(n, depth))):
         raise ValueError("The tree is damaged: a child or a feature is out of range.")
     return leaves
 
@@ -62,18 +82,25 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
 
     The parameters are those of `apply_tree`.
     """
-    table = checked_table(X, "row")
+    table = checked_rows(X)
     n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
-    leaves, parent = leaves_of(tree, table, np.arange(n), kernels), parents(checked_nodes(tree))
-    lengths = np.ones(len(parent), np.int64)
-    kernels.count_steps(parent, lengths)
-    indptr = np.append(0, lengths.take(leaves).cumsum())
+    leaves, nodes = leaves_of(tree, table, np.arange(n), kernels), checked_nodes(tree)
+    lengths = tree.depth.take(leaves).astype(np.int64).clip(0, len(nodes)) + 1
+    indptr = np.append(0, lengths.cumsum())
     _checks.affordable(f"The paths of {n} rows", 16 * indptr[-1])
-    steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(parent)) < 2**31 else np.int64)
-    ends, parts = indptr[1:], spans(n, max(STEPS_AT_ONCE // int(lengths.max()), 1))
-    run_tasks(lambda part: kernels.write_paths(parent, leaves[part], ends[part], steps), parts)
+    steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(nodes)) < 2**31 else np.int64)
+
+    def write(part: slice) -> Any:
+        return kernels.write_paths(nodes, leaves[part], indptr[part.start : part.stop + 1], steps)
+
+    if not all(run_tasks(write, _parts(n, int(lengths.max())))):
+        raise ValueError("The tree is damaged: its depths or its order do not follow its links.")
     lines = np.ones(len(steps), np.int64), steps, indptr.astype(steps.dtype)
-    return sparse.csr_array(lines, shape=(n, len(parent)))
+    return sparse.csr_array(lines, shape=(n, len(nodes)))
+
+
+def _parts(n_rows: int, depth: int) -> list[slice]:
+    return spans(n_rows, min(max(STEPS_AT_ONCE // depth, 1), MOST_ROWS))
 
 
 def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:

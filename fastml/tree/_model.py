@@ -4,12 +4,14 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import is_classifier
 
 from fastml import _checks
-from fastml._estimator import Estimator
+from fastml._estimator import SHORT_FRAME, Estimator
 from fastml._sklearn_private import refuse_sklearn_parts
 from fastml._typing import Array, Matrix
+from fastml.solvers.tree_apply import INTEGERS
 from fastml.solvers.tree_rules import one_for_each_row
 from fastml.tree._labels import targets
 
@@ -25,17 +27,18 @@ class TreeModel(Estimator):
         _checks.choice("criterion", criterion, self._criteria)
 
     def _training_rows(self, X: Matrix, y: Any) -> tuple[Any, Array]:
-        plain = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype.char in "fd"
+        unnamed = type(X) is np.ndarray or (sparse.issparse(X) and X.format in ("csc", "csr"))
+        plain = unnamed and X.ndim == 2 and X.size > 0 and X.dtype.char in "fd"
         if plain and "feature_names_in_" not in vars(self):
             self.n_features_in_ = X.shape[1]  # scikit-learn's validation would outlast a small fit
         else:
-            X = self._training_data(X, accept_sparse=["csc", "csr"])
+            X = self._training_data(X, accept_sparse=["csc", "csr"], **_kept_types(X))
         y = targets(self, y, warn=self._warns_of_one_column)
         # Classes meet their weights before the solver, which checks a real target's values first.
         return X, one_for_each_row(y, X.shape[0]) if is_classifier(self) else y
 
     def _new_rows(self, X: Matrix) -> Any:
-        return self._new_data(X, accept_sparse=["csr", "csc"])
+        return self._new_data(X, accept_sparse=["csr", "csc"], **_kept_types(X))
 
     def _value_shape(self) -> tuple[int, ...]:
         """The shape that a node's values must have, by the fitted attributes."""
@@ -47,3 +50,10 @@ class TreeModel(Estimator):
             raise ValueError(f"n_classes_ does not count the classes of {n_targets} target(s).")
         counts = np.ravel(self.n_classes_)
         return *target_axis, max(_checks.integer("n_classes_", count, 1) for count in counts)
+
+
+def _kept_types(X: Matrix) -> dict[str, Any]:
+    """The option that lets integers reach the solvers, which need not widen them to float64."""
+    is_frame = hasattr(X, "iloc") and len(X) > SHORT_FRAME
+    whole = isinstance(X, np.ndarray) and X.dtype.kind in "biu"
+    return {"dtype": [np.float64, np.float32, *INTEGERS, bool]} if is_frame or whole else {}

@@ -173,6 +173,23 @@ def test_frames_keep_their_names_and_missing_values():
     assert_array_equal(tree.predict(X), [0, 0, 1, 1])
 
 
+@pytest.mark.parametrize("kinds", ["BB", "??", "?b", "Bq", "?d", "hf", ["Int64", "B"]])
+def test_long_frames_of_integers_count_as_their_floats(kinds, rng):
+    X = pd.DataFrame(rng.integers(100, size=(1200, 2)), columns=["dose", "age"])
+    X, y = X.astype(dict(zip(X, kinds, strict=True))), rng.random(1200)
+    tree, floats = DecisionTreeRegressor().fit(X, y), X.astype(float)
+    assert_array_equal(tree.predict(X), DecisionTreeRegressor().fit(floats, y).predict(floats))
+
+
+def test_paths_follow_an_edited_view():
+    X, y = load_iris(return_X_y=True)
+    X = X.astype(np.float32)
+    view = (tree := DecisionTreeClassifier().fit(X, y)).tree_
+    view.children_left[2], view.children_right[2] = view.children_right[2], view.children_left[2]
+    view.children_left[3] = view.children_right[3] = -1
+    assert_array_equal(tree.decision_path(X).toarray(), view.decision_path(X).toarray())
+
+
 def test_refusals_leave_the_tree_as_it_was():
     X, y = [[0], [1]], [0, 1]
     tree = DecisionTreeClassifier()
