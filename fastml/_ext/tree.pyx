@@ -11,14 +11,14 @@ from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_nod
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree_layout cimport (
-    CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, ROW_SHIFT, TIE, TWO_CLASSES, Bud, Fetching, Growth,
-    Index, Limits, Run, Scratch, Target, address, as_fetching, as_growth, as_index, as_limits,
-    as_scratch, as_target,
+    CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, ROW_SHIFT, TIE, TWO_CLASSES, TWO_WEIGHTS, Bud, Fetching,
+    Growth, Index, Limits, Run, Scratch, Target, Values, address, as_fetching, as_growth, as_index,
+    as_limits, as_scratch, as_target, as_values,
 )
 from fastml._ext.tree_median cimport order_rows, scan_medians
 from fastml._ext.tree_partition cimport Side, divide_runs
 from fastml._ext.tree_scan cimport (
-    Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes,
+    Window, scan_class_counts, scan_class_weights, scan_means, scan_two_classes, scan_two_weights,
 )
 
 cdef struct Split:
@@ -144,23 +144,33 @@ def grow(
     return count, height
 
 
-def fetch(growth, index, nodes, draws, fetching, uint32_t[::1] spill):
+def fetch(growth, index, unsorted, nodes, draws, fetching, uint32_t[::1] spill):
     cdef Growth job = as_growth(growth, 0)
     cdef Index source = as_index(index)
+    cdef Values table = as_values(unsorted)
     cdef Fetching bench = as_fetching(fetching)
     cdef const Bud* node = <Bud*>address(nodes)
     cdef Draws wanted = Draws(draws[0], draws[1], draws[2])
     cdef Fetched found
     with nogil:
-        found = fetch_runs(&job, &source, node, wanted, &bench, &spill[0])
+        found = fetch_runs(&job, &source, &table, node, wanted, &bench, &spill[0])
     return found.n_runs
 
 
 def grow_fetching(
-    growth, index, nodes, double[:, ::1] sums, int64_t[::1] stack, int64_t budget, scratch, fetching
+    growth,
+    index,
+    unsorted,
+    nodes,
+    double[:, ::1] sums,
+    int64_t[::1] stack,
+    int64_t budget,
+    scratch,
+    fetching,
 ):
     cdef Growth job = as_growth(growth, sums.shape[1])
     cdef Index source = as_index(index)
+    cdef Values table = as_values(unsorted)
     cdef Scratch room = as_scratch(scratch)
     cdef Fetching bench = as_fetching(fetching)
     cdef Bud* buds = <Bud*>address(nodes)
@@ -172,7 +182,7 @@ def grow_fetching(
         while height > 0 and budget > 0 and count + 2 <= sums.shape[0]:
             height -= 1
             at = stack[height]
-            found = fetch_runs(&job, &source, &buds[at], draws, &bench, room.spill)
+            found = fetch_runs(&job, &source, &table, &buds[at], draws, &bench, room.spill)
             budget -= found.visits + open_rows(&buds[at])
             n_runs = found.n_runs
             best = search_node(
@@ -212,7 +222,7 @@ cdef Split search_node(
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
     cdef Window window
     cdef Run run
-    if target.scan < MEANS:
+    if target.scan < MEANS and (target.scan > TWO_WEIGHTS or growth.monotonic):
         n_present = list_classes(node, sums, target, scratch)
     elif target.scan == MEDIANS:
         order_rows(growth.rows, growth.n_listed, node, target, scratch)
@@ -221,7 +231,7 @@ cdef Split search_node(
         run = runs[drawn[k]]
         window.shortest = min_leaf
         window.longest = min(run.length, node.stop - node.start - min_leaf)
-        if growth.values.indptr:
+        if growth.values.common:
             size = draw_threshold(
                 growth.entries, &growth.values, node, runs, n_runs, drawn[k], &threshold
             )
@@ -241,6 +251,8 @@ cdef Split search_node(
             window = scan_means(window, node, sums, target, 1, scratch)
         elif target.scan == TWO_CLASSES and not window.trend:
             window = scan_two_classes(window, node, sums, target.table)
+        elif target.scan == TWO_WEIGHTS and not window.trend:
+            window = scan_two_weights(window, node, sums, target)
         elif target.scan == CLASS_COUNTS:
             window = scan_class_counts(window, node, n_present, target, scratch)
         elif n_targets > 1:

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.splitmix cimport uniform
-from fastml._ext.tree_layout cimport ROW_SHIFT, Bud, Limits, Run, Values
+from fastml._ext.tree_layout cimport ROW_SHIFT, Bud, Limits, Run, Values, stored_value
 
 cdef enum:
     LEFT_SEED = 1
@@ -101,14 +101,14 @@ cdef inline int64_t draw_threshold(
 
 
 cdef inline double value_of(const Values* values, uint32_t entry, int64_t column) noexcept nogil:
-    cdef int64_t low = values.indptr[column], high = values.indptr[column + 1]
-    cdef int64_t row = entry >> ROW_SHIFT, middle
-    if not values.indices:
-        return values.data[low + row]
+    cdef int64_t row = entry >> ROW_SHIFT, low, middle, high
+    if not values.indptr:
+        return stored_value(values, row * values.row_step + column * values.column_step)
+    low, high = values.indptr[column], values.indptr[column + 1]
     while low < high:
         middle = (low + high) // 2
         if values.indices[middle] == row:
-            return values.data[middle]
+            return stored_value(values, middle)
         if values.indices[middle] < row:
             low = middle + 1
         else:

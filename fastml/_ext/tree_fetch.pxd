@@ -1,19 +1,15 @@
 # Make a node's runs of the columns that it draws. See _kernels/tree_fetch.py.
 
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t
-from libc.string cimport memcpy, memset
+from libc.stdint cimport int32_t, int64_t, uint32_t
+from libc.string cimport memcpy
 
-from fastml._ext.simd cimport LANES64
 from fastml._ext.tree_draw cimport draw_column, first_slot, picked_place
 from fastml._ext.tree_layout cimport (
-    DIGIT_BITS, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, TWO_CLASSES, Bud,
-    Fetching, Growth, Index, Lookup, Run, count_below,
+    PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, TWO_CLASSES, Bud, Fetching, Growth,
+    Index, Lookup, Run, Values,
 )
 from fastml._ext.tree_partition cimport Side, divide_run, offer_run
-
-cdef enum:
-    CODE_SHIFT = 32
-    FEW_KEYS = 40
+from fastml._ext.tree_sort cimport CODE_SHIFT, sort_keys, sort_run
 
 cdef struct Draws:
     int64_t first, stop, last
@@ -25,6 +21,7 @@ cdef struct Fetched:
 cdef inline Fetched fetch_runs(
     const Growth* growth,
     const Index* index,
+    const Values* unsorted,
     const Bud* node,
     Draws draws,
     Fetching* fetching,
@@ -42,17 +39,23 @@ cdef inline Fetched fetch_runs(
         column = draw_column(node.seed, n_draws, fetching.moved, n_columns)
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > draws.first)):
-            whole, entries, before = index.runs[number], growth.entries + used, found.n_runs
-            visits += min(whole.length, n) + 1
-            if whole.length == 0:
-                continue
-            if whole.length <= SIFTED * n + SHORT_RUN:
-                memcpy(entries, index.entries + whole.start, whole.length * sizeof(uint32_t))
-                length = divide_run(entries, whole.length, fetching.outside, spill)
+            entries, before = growth.entries + used, found.n_runs
+            if index.runs:
+                whole = index.runs[number]
+                visits += min(whole.length, n) + 1
+                if whole.length == 0:
+                    continue
+                if whole.length <= SIFTED * n + SHORT_RUN:
+                    memcpy(entries, index.entries + whole.start, whole.length * sizeof(uint32_t))
+                    length = divide_run(entries, whole.length, fetching.outside, spill)
+                else:
+                    length = look_up(index.words, index.lookups[number], rows, n, fetching.keys[0])
+                    line = sort_keys(fetching, length, index.lookups[number].bits)
+                    write_run(fetching.keys[line], length, entries)
             else:
-                length = look_up(index.words, index.lookups[number], rows, n, fetching.keys[0])
-                line = sort_keys(fetching, length, index.lookups[number].bits)
-                write_run(fetching.keys[line], length, entries)
+                whole = Run(0, 0, column, number & 1, unsorted.common[column] != 0)
+                visits += 1
+                length = sort_run(unsorted[0], number, rows, n, fetching, entries, &visits)
             offer_run(growth.entries, whole, used, length, &found)
             used += length * (found.n_runs - before)
     for i in range(n_draws):
@@ -91,41 +94,6 @@ cdef inline int64_t look_up(
         keys[count] = key
         count += key >> CODE_SHIFT != 0
     return count
-
-
-cdef inline int64_t sort_keys(Fetching* fetching, int64_t n, int64_t code_bits) noexcept nogil:
-    cdef int64_t* source = fetching.keys[0]
-    cdef int64_t* target = fetching.keys[1]
-    cdef int32_t* counts = fetching.counts
-    cdef int64_t i, j, below, done, shift, digit, before
-    if code_bits == 1:
-        return 0
-    if n <= FEW_KEYS:
-        for i in range(LANES64):
-            source[n + i] = INT64_MAX
-        for i in range(n):
-            below = 0
-            for j from 0 <= j < n by LANES64:
-                below += count_below(source + j, source[i])
-            target[below] = source[i]
-        return 1
-    cdef int64_t widest = DIGIT_BITS if n >> DIGIT_BITS - 1 else 8
-    cdef int64_t passes = (code_bits + widest - 1) // widest
-    cdef int64_t digit_bits = (code_bits + passes - 1) // passes, mask = (1 << digit_bits) - 1
-    for done in range(passes):
-        shift = CODE_SHIFT + done * digit_bits
-        memset(counts, 0, (mask + 1) * sizeof(int32_t))
-        for i in range(n):
-            counts[source[i] >> shift & mask] += 1
-        before = 0
-        for digit in range(mask + 1):
-            counts[digit], before = before, before + counts[digit]
-        for i in range(n):
-            digit = source[i] >> shift & mask
-            target[counts[digit]] = source[i]
-            counts[digit] += 1
-        source, target = target, source
-    return passes & 1
 
 
 cdef inline void write_run(const int64_t* keys, int64_t n, uint32_t* entries) noexcept nogil:

@@ -18,7 +18,7 @@ cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
 
 cdef enum:
-    TWO_CLASSES, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS
+    TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS
 
 cdef enum:
     CENTRE, SHIFT, POSITIVES, REAL_SUMS
@@ -54,6 +54,7 @@ cdef struct Target:
     const int32_t* labels
     const double* y
     const double* weights
+    const double* signed_weights
     const double* table
     const double* steps
     const uint8_t* small_labels
@@ -64,7 +65,9 @@ cdef struct Limits:
     int64_t max_features, n_features
 
 cdef struct Values:
-    const double* data
+    const float* singles  # one of these two is its data
+    const double* doubles
+    int64_t row_step, column_step
     const int32_t* indices
     const int64_t* indptr
     const double* common
@@ -88,6 +91,7 @@ cdef struct Fetching:
     uint8_t* outside
     int32_t* moved
     int64_t* keys[2]
+    int64_t* listed[2]
     int32_t* counts
     Run* runs
 
@@ -114,7 +118,8 @@ cdef inline void* address(object array) except? NULL:
 
 
 cdef inline Target as_target(object target, int64_t n_sums):
-    criterion, scan, labels, y, weights, table, steps, small_labels, columns = target
+    criterion, scan, labels, y, weights, signed_weights = target[:6]
+    table, steps, small_labels, columns = target[6:]
     return Target(
         criterion,
         len(scan),
@@ -123,6 +128,7 @@ cdef inline Target as_target(object target, int64_t n_sums):
         <int32_t*>address(labels),
         <double*>address(y),
         <double*>address(weights),
+        <double*>address(signed_weights),
         <double*>address(table),
         <double*>address(steps),
         <uint8_t*>address(small_labels),
@@ -136,23 +142,41 @@ cdef inline Limits as_limits(object limits):
     return read
 
 
+cdef inline Values as_values(object values):
+    if values is None:
+        return Values(NULL, NULL, 0, 0, NULL, NULL, NULL)
+    data, row_step, column_step, indices, indptr, common = values
+    cdef void* first = address(data)
+    cdef bint single = data.itemsize == 4
+    return Values(
+        <float*>(first if single else NULL),
+        <double*>(NULL if single else first),
+        row_step,
+        column_step,
+        <int32_t*>address(indices),
+        <int64_t*>address(indptr),
+        <double*>address(common),
+    )
+
+
+cdef inline double stored_value(const Values* values, int64_t at) noexcept nogil:
+    return values.singles[at] if values.singles else values.doubles[at]
+
+
 cdef inline Growth as_growth(object growth, int64_t n_sums):
     cdef Growth read
     read.entries, read.rows = <uint32_t*>address(growth.entries), <int32_t*>address(growth.rows)
     read.n_listed, read.target = len(growth.rows), as_target(growth.target, n_sums)
     read.limits = as_limits(growth.limits)
-    read.values, read.monotonic = Values(NULL, NULL, NULL, NULL), NULL
-    if growth.values is not None:
-        read.values.data = <double*>address(growth.values.data)
-        read.values.indices = <int32_t*>address(growth.values.indices)
-        read.values.indptr = <int64_t*>address(growth.values.indptr)
-        read.values.common = <double*>address(growth.values.common)
+    read.values, read.monotonic = as_values(growth.values), NULL
     if growth.monotonic is not None:
         read.monotonic = <int8_t*>address(growth.monotonic)
     return read
 
 
 cdef inline Index as_index(object index):
+    if index is None:
+        return Index(NULL, NULL, NULL, NULL)
     return Index(
         <uint32_t*>address(index.entries),
         <Run*>address(index.runs),
@@ -167,6 +191,7 @@ cdef inline Fetching as_fetching(object given):
     read.counts, read.runs = <int32_t*>address(given.counts), <Run*>address(given.runs)
     for line in range(2):
         read.keys[line] = <int64_t*>address(given.keys[line])
+        read.listed[line] = <int64_t*>address(given.listed[line])
     return read
 
 

@@ -1,12 +1,12 @@
 """The passes around the sort that turns columns into runs. See _kernels/tree_rank.py."""
 
 from cython cimport floating
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t
-from libc.string cimport memcpy
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_draw cimport first_slot
 from fastml._ext.tree_layout cimport NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address
+from fastml._ext.tree_sort cimport ordered_word
 
 cdef enum:
     BAND = 256
@@ -46,13 +46,12 @@ def pack_keys(
     int64_t mask,
     int64_t[::1] keys,
 ):
-    cdef int64_t lost = 0, j, start, place, word = 0, ordered
+    cdef int64_t lost = 0, j, start, place, ordered
     with nogil:
         for j in range(starts.shape[0]):
             start = starts[j]
             for place in range(counts[j]):
-                memcpy(&word, &values[start + place], sizeof(word))
-                ordered = -(word & INT64_MAX) if word < 0 else word
+                ordered = ordered_word(values[start + place])
                 lost |= ordered & mask
                 keys[start + place] = ordered & ~mask | place
     return lost != 0

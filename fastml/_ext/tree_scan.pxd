@@ -151,6 +151,24 @@ cdef inline double skip(
     return node.loss - through - behind
 
 
+cdef inline Window scan_two_weights(
+    Window window, const Bud* node, const double* sums, const Target* target
+) noexcept nogil:
+    cdef double weight = 0, seconds = 0, inverse = 1 / node.weight, added, share, rest, excess
+    cdef int64_t i
+    for i in range(window.longest):
+        added = target.signed_weights[window.entries[i] >> ROW_SHIFT]
+        weight += fabs(added)
+        seconds += (added + fabs(added)) / 2
+        share, rest = weight * inverse, node.weight - weight
+        excess = seconds - share * sums[1]
+        if 2 * excess * excess < window.bar * share * rest:
+            continue
+        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+            offer(&window, quotient(2 * excess * excess, share * rest), i + 1)
+    return window
+
+
 cdef inline Window scan_class_weights(
     Window window,
     const Bud* node,

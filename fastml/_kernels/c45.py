@@ -70,7 +70,7 @@ def measure_thresholds(
     """
     penalise = side_share > 0
     n, total, none = len(cases.rows), cases.weights.sum(), np.empty(0)
-    target = Target(ENTROPY, (), cases.labels, none, cases.weights, none, none, none, ())
+    target = Target(ENTROPY, (), cases.labels, none, cases.weights, none, none, none, none, ())
     entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
     classes, class_sums = np.empty((2, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):

@@ -30,6 +30,7 @@ from fastml._kernels.tree_scan import (
     scan_class_weights,
     scan_means,
     scan_two_classes,
+    scan_two_weights,
     wide,
 )
 from fastml._layouts.tree import (
@@ -39,6 +40,7 @@ from fastml._layouts.tree import (
     MEDIANS,
     TIE,
     TWO_CLASSES,
+    TWO_WEIGHTS,
     Fetching,
     Growth,
     Index,
@@ -162,16 +164,23 @@ def grow(
 
 @kernel
 def fetch(
-    growth: Growth, index: Index, nodes: Write, draws: Draws, fetching: Fetching, spill: Write
+    growth: Growth,
+    index: Index | None,
+    unsorted: Values | None,
+    nodes: Write,
+    draws: Draws,
+    fetching: Fetching,
+    spill: Write,
 ) -> int:
     """See `fetch_runs`. Returns the number of runs."""
-    return fetch_runs(growth, index, nodes[0], draws, fetching, spill)[0]
+    return fetch_runs(growth, index, unsorted, nodes[0], draws, fetching, spill)[0]
 
 
 @kernel
 def grow_fetching(
     growth: Growth,
-    index: Index,
+    index: Index | None,
+    unsorted: Values | None,
     nodes: Write,
     sums: Write,
     stack: Write,
@@ -186,7 +195,9 @@ def grow_fetching(
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         at = stack[height]
-        n_runs, visits = fetch_runs(growth, index, nodes[at], draws, fetching, scratch.spill)
+        n_runs, visits = fetch_runs(
+            growth, index, unsorted, nodes[at], draws, fetching, scratch.spill
+        )
         budget -= visits + _open_rows(nodes[at])
         runs, drawn = fetching.runs[:n_runs], scratch.drawn[:n_runs]
         split = _search(growth, scan, values, monotonic, nodes[at], sums[at], runs, drawn, scratch)
@@ -221,7 +232,7 @@ def _search(
     n_present = wide(0)
     if len(scan) == MEDIANS:
         order_rows(growth.rows, node, target, scratch)
-    elif len(scan) != MEANS and (len(scan) != TWO_CLASSES or monotonic is not None):
+    elif len(scan) != MEANS and (len(scan) > TWO_WEIGHTS or monotonic is not None):
         n_present = _list_classes(node, sums, target, scratch)
     tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
@@ -244,6 +255,8 @@ def _search(
             gain, size = scan_means(entries, window, node, sums, target, scratch)
         elif len(scan) == TWO_CLASSES and (monotonic is None or not trend):
             gain, size = scan_two_classes(entries, window, node, sums, target)
+        elif len(scan) == TWO_WEIGHTS and (monotonic is None or not trend):
+            gain, size = scan_two_weights(entries, window, node, sums, target)
         elif len(scan) == CLASS_COUNTS:
             gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
         else:

@@ -105,12 +105,12 @@ def draw_threshold(
 
 @helper
 def _value(values: Values, row: int, column: int) -> float:
+    if len(values.indptr) == 0:
+        return np.float64(values.data[row * values.row_step + column * values.column_step])
     low, high = values.indptr[column], values.indptr[column + 1]
-    if len(values.indices) == 0:
-        return float(values.data[low + row])
     while low < high:
         middle = (low + high) // 2
         if values.indices[middle] == row:
-            return float(values.data[middle])
+            return np.float64(values.data[middle])
         low, high = (middle + 1, high) if values.indices[middle] < row else (low, middle)
     return 0.0

@@ -4,14 +4,13 @@ A key is a value's leading bits, as an integer of the same order, above the valu
 column. NumPy sorts such keys with vector instructions, far faster than it finds an `argsort`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastml._kernels.jit import helper, kernel
 from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree_draw import first_slot
 from fastml._kernels.tree_scan import row_at
+from fastml._kernels.tree_sort import ordered_word
 from fastml._layouts.tree import NEW_VALUE, PANEL_WORDS, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
@@ -52,8 +51,7 @@ def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) 
     for j in range(len(starts)):
         column, packed = values[starts[j] :], keys[starts[j] :]
         for place in range(counts[j]):
-            word: Any = np.float64(column[place]).view(np.int64)
-            ordered = -(word & 0x7FFF_FFFF_FFFF_FFFF) if word < 0 else word
+            ordered = ordered_word(column[place])
             lost |= ordered & mask
             packed[place] = ordered & ~mask | place
     return lost != 0

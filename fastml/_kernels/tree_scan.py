@@ -198,6 +198,28 @@ def _skip(
 
 
 @inline
+def scan_two_weights(
+    entries: Array, window: Window, node: Any, sums: Array, target: Target
+) -> tuple[float, int]:
+    """Gini of two weighted classes, as in a forest. One number tells a row's weight and class."""
+    bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
+    weight, seconds, all_seconds = 0.0, 0.0, sums[1]
+    for i in range(window.longest):
+        added = item(target.signed_weights, row_at(entries, window.start + i))
+        weight += abs(added)
+        seconds += (added + abs(added)) / 2
+        share, rest = weight * inverse, node.weight - weight
+        excess = seconds - share * all_seconds
+        if 2 * excess * excess < bar * share * rest:
+            continue
+        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
+            gain = _quotient(2 * excess * excess, share * rest)
+            if gain > bar:
+                bar, best, best_size = gain + window.margin, gain, i + 1
+    return best, best_size
+
+
+@inline
 def scan_class_weights(
     entries: Array,
     window: Window,

@@ -10,7 +10,7 @@ all other rows of the node the other way. So a run may leave out rows that never
 - Any other column has one ascending run of all rows.
 
 A node either inherits its part of every run from its parent, or fetches the runs of the few columns
-that it draws from an `Index`.
+that it draws: from an `Index`, or by sorting its rows' `Values`.
 """
 
 from typing import NamedTuple
@@ -108,7 +108,7 @@ LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
 # argument rules out, or an argument's being None, so a fit compiles little that it does not run.
 Columns = tuple[int, ...]  # `(n_targets,)`; empty for a lone target, whose loops then vanish
 Scan = tuple[int, ...]  # its length, one of these, names the scan that finds a target's splits
-TWO_CLASSES, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS = range(5)
+TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS = range(6)
 
 
 class Target(NamedTuple):
@@ -123,6 +123,7 @@ class Target(NamedTuple):
     labels: Array  # int32
     y: Array
     weights: Array  # empty if all are one
+    signed_weights: Array  # negative in the first class, for the scan of TWO_WEIGHTS
     table: Array  # n log2 n, for unweighted entropy
     steps: Array  # the table's differences, for more than two classes
     small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
@@ -140,11 +141,13 @@ class Limits(NamedTuple):
 
 
 class Values(NamedTuple):
-    """X in CSC form, for drawing thresholds at random."""
+    """X where it lies, read-only: for drawing thresholds, and for nodes that sort their rows."""
 
-    data: Array  # float64
-    indices: Array  # int32; empty if X is dense, and `data` holds its columns whole
-    indptr: Array  # int64
+    data: Array  # float32 or float64: a flat dense X, or what CSC stores
+    row_step: int  # within a dense X
+    column_step: int
+    indices: Array  # int32
+    indptr: Array  # int64; empty if X is dense
     common: Array  # for each column; infinite if it has no common value
 
 
@@ -174,6 +177,7 @@ class Fetching(NamedTuple):
     outside: Array  # uint8 ones, for each row of X, and a word more
     moved: Array  # int32 zeros, for each column: how far a shuffle has moved it
     keys: Array  # int64, two lines of one for each row of the node, and padding
+    listed: Array  # two more such lines, for sorting by values
     counts: Array  # int32, for each digit
     runs: Array  # what was fetched: up to two for each column drawn
 

@@ -1,8 +1,8 @@
 """Random forests (Breiman): the mean of trees that each see a bootstrap sample of the rows, and a
 few columns drawn at each node.
 
-X is ranked once for all trees. A tree follows from its seed alone, so the forest is the same on any
-number of threads or machines.
+X is ranked once for all trees, unless they draw so few rows that each had better rank its own. A
+tree follows from its seed alone, so the forest is the same on any number of threads or machines.
 """
 
 from collections.abc import Sequence
@@ -19,15 +19,17 @@ from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.class_weights import balanced
 from fastml.solvers.forest_bags import Bagging, checked_bagging
-from fastml.solvers.tree import Nursery, Tree, root_seed
+from fastml.solvers.forest_samples import samples_for
+from fastml.solvers.tree import Tree, root_seed
 from fastml.solvers.tree_prune import prune_tree
-from fastml.solvers.tree_rank import Table, checked_table
+from fastml.solvers.tree_rank import Table, training_table
 from fastml.solvers.tree_rules import (
     CLASS_CRITERIA,
     NOTHING,
     Rules,
     checked_rules,
     checked_target,
+    sums_per_target,
 )
 
 SEEDS = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
@@ -62,6 +64,7 @@ class _Plan(NamedTuple):
     bagging: Bagging
     balanced_bags: bool
     ccp_alpha: float
+    n_trees: int  # on all machines, so that each takes the same route
 
 
 def fit_forest(
@@ -105,7 +108,7 @@ max_samples, random_state, verbose
     """
     n_trees = _checks.integer("n_estimators", n_estimators, 1)
     _checks.affordable(f"{n_trees} trees", n_trees * LEAST_TREE_BYTES)
-    table = checked_table(X, "column")
+    table = training_table(X)
     rules = checked_rules(
         table.shape,
         criterion,
@@ -130,6 +133,7 @@ max_samples, random_state, verbose
         checked_bagging(n, weights, bootstrap, max_samples),
         balanced_bags,
         _checks.real("ccp_alpha", ccp_alpha, 0),
+        n_trees,
     )
     with progress("trees", n_trees, _checks.verbosity(verbose)) as advance:
         seeds = _checks.random_state(random_state).randint(SEEDS, size=n_trees)
@@ -138,27 +142,23 @@ max_samples, random_state, verbose
 
 
 def _grow_here(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree]:
-    nursery = Nursery(plan.table, plan.rules, shared=True)
+    bagging, width = plan.bagging, sums_per_target(plan.rules.criterion, plan.y)
+    samples = samples_for(plan.table, plan.y, plan.rules, bagging.n_draws, plan.n_trees)
 
     def grow(seed: int) -> Tree:
         generator = np.random.RandomState(seed)
-        weights = _tree_weights(plan, generator)
+        drawn = bagging.weights if bagging.n_draws is None else bagging.counts(generator)
+        nursery, y, weights = samples.take(drawn)
+        weights = balanced(y, weights) if plan.balanced_bags else weights
         generator.seed(seed)  # so that `fit_tree` with these weights and this seed gives this tree
-        tree = nursery.grow(plan.y, weights, root_seed(generator), _quietly)
+        tree = nursery.grow(y, width, weights, root_seed(generator), _quietly)
         advance()
         return prune_tree(tree, plan.ccp_alpha)
 
     # A thread takes a whole tree. Where memory holds only one, all threads work within that.
-    fitting = min(spare_memory() / nursery.bytes_per_tree(plan.y), len(seeds))
+    fitting = min(spare_memory() / samples.bytes_per_tree, len(seeds))
     at_once = max(int(fitting), 1) if plan.table.size >= LEAST_SHARED else 1
     return run_tasks(grow, seeds, at_once=at_once)
-
-
-def _tree_weights(plan: _Plan, generator: np.random.RandomState) -> Array | None:
-    weights = plan.bagging.weights
-    if plan.bagging.n_draws is not None:
-        weights = plan.bagging.counts(generator).astype(np.float64)
-    return balanced(plan.y, weights) if plan.balanced_bags else weights
 
 
 def _quietly(steps: int = 1, **figures: float) -> None:

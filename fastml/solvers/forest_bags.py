@@ -34,13 +34,13 @@ class Bagging(NamedTuple):
 
     def counts(self, generator: np.random.RandomState) -> Array:
         """How often the tree of this freshly seeded generator takes each row."""
-        counts = np.ones(self.n_rows, np.int64)
+        n, n_draws = self.n_rows, self.n_draws
         if self.weights is None:
-            return counts if self.n_draws is None else _draw(generator, counts, self.n_draws)
+            return np.ones(n, np.int64) if n_draws is None else _draw_evenly(generator, n, n_draws)
         present = self.weights > 0
-        counts *= present
-        if self.n_draws is not None:
-            counts[present] = _draw(generator, self.weights[present], self.n_draws)
+        counts = present.astype(np.int64)
+        if n_draws is not None:
+            counts[present] = _draw(generator, self.weights[present], n_draws)
         return counts
 
 
@@ -80,10 +80,17 @@ def _total(weights: Array) -> float:
 def _draw(generator: np.random.RandomState, weights: Array, n_draws: int) -> Array:
     """How often each row comes up in so many draws with replacement."""
     n, chances = len(weights), weights / weights.max()
+    if chances.min() == 1:
+        return _draw_evenly(generator, n, n_draws)
     if n_draws > DRAWS_PER_ROW * n:
         return generator.multinomial(n_draws, chances / chances.sum())
-    if chances.min() == 1:
-        return np.bincount(generator.randint(n, size=n_draws), minlength=n)
     ends = chances.cumsum()
     points = np.sort(generator.random_sample(n_draws))  # in order, their search stays in the cache
     return np.bincount((ends / ends[-1]).searchsorted(points, "right"), minlength=n)
+
+
+def _draw_evenly(generator: np.random.RandomState, n: int, n_draws: int) -> Array:
+    """As `_draw`, for `n` rows of equal weight."""
+    if n_draws > DRAWS_PER_ROW * n:
+        return generator.multinomial(n_draws, np.full(n, 1 / n))
+    return np.bincount(generator.randint(n, size=n_draws), minlength=n)

@@ -10,18 +10,17 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels_for, minor_step
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Target, Values
+from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Index, Target, Values
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
-from fastml.solvers.tree_rank import Table, checked_table, rank_columns
+from fastml.solvers.tree_rank import Table, as_scipy, flat, rank_columns, training_table
 from fastml.solvers.tree_rules import (
     Rules,
     Units,
@@ -33,10 +32,8 @@ from fastml.solvers.tree_rules import (
     working_limits,
     working_target,
 )
-from fastml.solvers.tree_wide import WideGrower, fetches, index_runs
+from fastml.solvers.tree_wide import NO_RUNS, WideGrower, fetches, index_runs, worth_ranking
 
-GROWING_BYTES = 500  # for each row: two nodes, in the forms that they pass through
-SUM_BYTES = 48  # the same for each of a node's sums
 COPIED = 1 << 23  # entries at a time, so that Ctrl-C need not wait
 RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
 
@@ -106,7 +103,7 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     Tree
         For `apply_tree`, `decision_paths`, `prune_tree` and `pruning_path`.
     """
-    table = checked_table(X, "column")
+    table = training_table(X)
     rules = checked_rules(
         table.shape,
         criterion,
@@ -126,7 +123,8 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     seed = 0 if random_state is None else root_seed(_checks.random_state(random_state))
     n_present = n if weights is None else int(np.count_nonzero(weights))
     with progress("tree", n_present, _checks.verbosity(verbose)) as advance:
-        return Nursery(table, rules, shared=False).grow(y, weights, seed, advance)
+        nursery = Nursery(table, rules, shared=False, ranked=worth_ranking(table, rules, n_present))
+        return nursery.grow(y, sums_per_target(rules.criterion, y), weights, seed, advance)
 
 
 def root_seed(generator: np.random.RandomState) -> int:
@@ -134,28 +132,34 @@ def root_seed(generator: np.random.RandomState) -> int:
 
 
 class Nursery:
-    """X with its columns ranked. It grows one tree, or if `shared`, any number on any threads."""
+    """X, made ready to grow one tree, or if `shared`, any number on any threads."""
 
-    def __init__(self, table: Table, rules: Rules, *, shared: bool) -> None:
+    def __init__(self, table: Table, rules: Rules, *, shared: bool, ranked: bool) -> None:
         self.table, self.rules, self.shared = table, rules, shared
         self.kernels = kernels_for("tree", table.size)
-        with minor_step():
-            ranker = kernels_for("tree_rank", table.size)
-        self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
-        self.values = _values(table, self.common) if rules.at_random else None
+        self.source: Index | Values | None = None  # from which nodes fetch their runs, if they do
         n, d = table.shape
-        self.index = index_runs(ranking, n, ranker) if fetches(d, rules.max_features) else None
+        if ranked:
+            with minor_step():
+                ranker = kernels_for("tree_rank", table.size)
+            self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
+            if fetches(d, rules.max_features):
+                self.source = index_runs(ranking, n, ranker)
+        else:
+            self.entries, self.runs = np.empty(0, np.uint32), NO_RUNS
+            self.common = np.where(table.has_missing, np.inf, 0)
+            self.source = _values(table, self.common)
+        self.values = _values(table, self.common) if rules.at_random else None
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
-    def bytes_per_tree(self, y: Array) -> int:
-        """About what the tree of a checked target needs while it grows."""
-        sums = SUM_BYTES * y.size * sums_per_target(self.rules.criterion, y)
-        return GROWING_BYTES * len(y) + sums + (0 if self.index else self.entries.nbytes)
-
-    def grow(self, y: Array, weights: Array | None, seed: int, advance: Advance) -> Tree:
-        """The tree of a checked target and weights. `advance` counts the finished rows."""
+    def grow(
+        self, y: Array, width: int, weights: Array | None, seed: int, advance: Advance
+    ) -> Tree:
+        """The tree of a checked target and weights, with `width` sums for each target. `advance`
+        counts the finished rows.
+        """
         rules, table = self.rules, self.table
-        target, n_sums, units = working_target(rules.criterion, y, weights)
+        target, n_sums, units = working_target(rules.criterion, y, width, weights)
         limits = working_limits(rules, table.shape, target, units)
         rows = present_rows(target, len(y))
         with self._lent_entries() as entries:
@@ -169,15 +173,15 @@ class Nursery:
 
     def _grower(self, growth: Growth, n_sums: int) -> Grower:
         problem = self.kernels, growth, self.table.shape[0], n_sums
-        return WideGrower(*problem, self.index) if self.index else Grower(*problem)
+        return WideGrower(*problem, self.source) if self.source else Grower(*problem)
 
     @contextmanager
     def _lent_entries(self) -> Iterator[Array]:
-        """Entries that one tree may permute. With an index, none does."""
+        """Entries that one tree may permute. One that fetches its runs does not."""
         if not self.shared:
             yield self.entries
-            del self.entries, self.values, self.index  # as large as X, and the tree needs room now
-        elif self.index:
+            del self.entries, self.source  # as large as X, and the tree needs room now
+        elif self.source:
             yield self.entries
         else:
             try:
@@ -192,11 +196,20 @@ class Nursery:
 
 
 def _values(table: Table, common: Array) -> Values:
-    X, (n, d) = table.X, table.shape
-    if isinstance(X, Compressed):
-        return Values(X.data.astype(float), X.indices.astype(np.int32), X.indptr.copy(), common)
-    columns = np.array(X, np.float64, order="F").ravel("F")
-    return Values(columns, np.empty(0, np.int32), n * np.arange(d + 1), common)
+    if isinstance(X := table.X, Compressed):
+        data, steps, indices, indptr = X.data, (0, 0), X.indices, X.indptr
+    else:
+        data, row_step, column_step = flat(X)
+        steps, indices, indptr = (row_step, column_step), np.empty(0), np.empty(0, np.int64)
+    indices = indices.astype(np.int32, copy=False)
+    return Values(_read_only(data), *steps, _read_only(indices), _read_only(indptr), common)
+
+
+def _read_only(array: Array) -> Array:
+    """So that one compilation serves memory maps and sparse matrices too."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _assemble(
@@ -264,9 +277,7 @@ def _thresholds(buds: Array, splits: Array, X: Array | Compressed, common: Array
     """The drawn thresholds, or those midway between the values on either side of each split."""
     if len(splits) == 0 or not np.isnan(buds["threshold"][splits[0]]):
         return np.asarray(buds["threshold"][splits])
-    lookup: Any = X
-    if isinstance(X, Compressed):
-        lookup = sparse.csc_array((X.data, X.indices, X.indptr), shape=X.shape[::-1])
+    lookup: Any = as_scipy(X) if isinstance(X, Compressed) else X
     columns, last_rows, next_rows = (buds[f][splits] for f in ("column", "last_row", "next_row"))
     # Only missing values lie beyond a whole run whose column has no common value.
     beyond = common.take(columns)

@@ -72,10 +72,31 @@ def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
     return Table(X, X.shape, X.size, has_missing)
 
 
+def training_table(X: Matrix) -> Table:
+    """As `checked_table` by column. float32 holds small integers exactly, in half the room."""
+    small = isinstance(X, np.ndarray) and X.dtype.kind in "biu" and X.itemsize <= 2
+    if not small:
+        return checked_table(X, "column")
+    _checks.table_shape("X", X.shape)
+    _checks.affordable("A copy of X in float32", 4 * X.size)
+    copy = np.empty(X.shape, np.float32, "F" if X.flags.f_contiguous else "C")
+    source, target = (X.T, copy.T) if X.flags.f_contiguous else (X, copy)
+    parts = spans(len(source), max(_checks.SCAN_VALUES // source.shape[1], 1))
+    run_tasks(lambda part: np.copyto(target[part], source[part]), parts)
+    return Table(copy, X.shape, X.size, np.zeros(X.shape[1], bool))
+
+
 def flat(X: Array) -> tuple[Array, int, int]:
     """A contiguous table as one line, with the steps from row to row and column to column."""
     n, d = X.shape
     return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
+
+
+def as_scipy(columns: Compressed) -> sparse.csc_array:
+    """The same memory, for indexing. SciPy would widen the indices to the type of `indptr`."""
+    narrow = columns.indptr[-1] < 2**31
+    indptr = columns.indptr.astype(columns.indices.dtype) if narrow else columns.indptr
+    return sparse.csc_array((columns.data, columns.indices, indptr), shape=columns.shape[::-1])
 
 
 def rank_columns(table: Table, kernels: ModuleType) -> Ranking:

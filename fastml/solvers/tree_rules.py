@@ -154,18 +154,19 @@ def target_count(target: Target) -> int:
     return math.prod(target.columns)
 
 
-def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Target, int, Units]:
+def working_target(
+    criterion: int, y: Array, width: int, weights: Array | None
+) -> tuple[Target, int, Units]:
     """A checked target in working units, how many sums a node keeps of it, and those units."""
     if weights is None or (weights == 1).all():
         weights, weight_unit = NOTHING, 0
     else:
         weights, weight_unit = _scaled(weights)
     columns = (y[0].size,) if y.ndim == 2 else ()
-    width = sums_per_target(criterion, y)
     n_sums = width * y[0].size
-    scan = (0,) * _scan_for(criterion, width, plain=not (columns or len(weights)))
+    scan = (0,) * _scan_for(criterion, width, several=bool(columns), weighted=len(weights) > 0)
     blank = Target(
-        criterion, scan, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NO_BYTES, columns
+        criterion, scan, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NOTHING, NO_BYTES, columns
     )
     if criterion in CLASS_CRITERIA.values():
         return _class_target(blank, y, width), n_sums, Units(0, weight_unit, 0)
@@ -174,21 +175,27 @@ def working_target(criterion: int, y: Array, weights: Array | None) -> tuple[Tar
     return blank._replace(y=y.ravel()), n_sums, units
 
 
-def _scan_for(criterion: int, n_classes: int, *, plain: bool) -> int:
-    """The quickest scan that serves. A `plain` target is a single one, without weights."""
+def _scan_for(criterion: int, n_classes: int, *, several: bool, weighted: bool) -> int:
+    """The quickest scan that serves."""
     if criterion in REGRESSION_CRITERIA.values():
         return layout.MEDIANS if criterion == layout.ABSOLUTE_ERROR else layout.MEANS
-    if plain and n_classes == 2:
+    if several:
+        return layout.CLASS_WEIGHTS
+    if n_classes == 2 and not weighted:
         return layout.TWO_CLASSES
-    return layout.CLASS_COUNTS if plain and criterion == layout.ENTROPY else layout.CLASS_WEIGHTS
+    if criterion == layout.GINI:
+        return layout.TWO_WEIGHTS if n_classes == 2 else layout.CLASS_WEIGHTS
+    return layout.CLASS_WEIGHTS if weighted else layout.CLASS_COUNTS
 
 
 def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:
-    """One target of unweighted rows gets what its quicker scans need."""
+    """A lone target gets what its quicker scans need."""
     if labels.ndim == 2:
         firsts = n_classes * np.arange(labels.shape[1])
         return blank._replace(labels=(labels + firsts.astype(np.int32)).ravel())
     target = blank._replace(labels=labels)
+    if len(target.scan) == layout.TWO_WEIGHTS:
+        return target._replace(signed_weights=target.weights * (2 * labels - 1))
     if target.criterion != layout.ENTROPY or len(target.weights):
         return target
     counts = np.arange(len(labels) + 1.0)

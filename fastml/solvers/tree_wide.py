@@ -1,14 +1,17 @@
 """Grow a tree whose nodes draw few of many columns, without dividing the others.
 
 Each node fetches the runs of its drawn columns from an index of X, and drops them after its split.
+Where the nodes would use little of an index, they sort their own rows' values instead.
 """
 
+import math
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import (
     DIGIT_BITS,
     LOOKUP,
@@ -21,14 +24,19 @@ from fastml._layouts.tree import (
     Growth,
     Index,
     Scratch,
+    Values,
 )
 from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.tree_grow import Grower, Piece, Shoot, run_grouped, winner
-from fastml.solvers.tree_rank import MOST_VALUES, Ranking
+from fastml.solvers.tree_rank import MOST_VALUES, Ranking, Table
+from fastml.solvers.tree_rules import Rules
 
 COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as dividing so many
-FETCH_COST = 3  # of an entry, beside one of the quickest scans
+FETCH_COST, SORT_COST = 3, 12  # of an entry, beside one of the quickest scans
+LOPSIDED = 2  # a row's path is taken to be so many times as long as in a balanced tree
+# Beside ranking a value: its cost if a node sorts it, or passes over it in a sparse column.
+SORTING, PASSING = 2, 1 / 8
 SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
 WORD_BITS = 32
 NO_RUNS = np.empty(0, RUN)
@@ -39,6 +47,21 @@ def fetches(n_features: int, max_features: int) -> bool:
     values have no say: a sparse matrix must give the tree of its dense form.
     """
     return n_features >= COLUMNS_PER_FETCH * max_features
+
+
+def worth_ranking(table: Table, rules: Rules, n_rows: int, n_trees: int = 1) -> bool:
+    """Whether to rank all of X for so many trees of `n_rows` each. If not, each node sorts what it
+    draws. The splits are the same either way.
+    """
+    n, d = table.shape
+    if not fetches(d, rules.max_features):
+        return True
+    most_leaves = rules.max_leaves or n_rows, 2 ** min(rules.max_depth, n_rows.bit_length())
+    leaves = max(min(*most_leaves, n_rows / rules.min_leaf), 1)
+    cost = SORTING * min(rules.max_depth, LOPSIDED * math.log2(leaves)) * n_rows / n
+    if isinstance(table.X, Compressed):
+        cost += PASSING * leaves
+    return n_trees * cost * rules.max_features >= d
 
 
 def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
@@ -87,20 +110,24 @@ class _Finding(NamedTuple):
 
 
 class WideGrower(Grower):
-    """Grows one tree, and only reads the index. Its shoots have no runs."""
+    """Grows one tree, and only reads the `source` of its runs. Its shoots have none."""
 
     def __init__(
-        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, index: Index
+        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, source: Index | Values
     ) -> None:
-        super().__init__(kernels, growth, n_rows, n_sums, FETCH_COST)
-        self.index = index
+        self.sources: tuple[Index | None, Values | None]  # as kernels take them
+        if isinstance(source, Index):
+            self.sources, self.n_entries, cost = (source, None), len(source.entries), FETCH_COST
+        else:
+            self.sources, self.n_entries, cost = (None, source), 2 * len(source.data), SORT_COST
+        super().__init__(kernels, growth, n_rows, n_sums, cost)
 
     def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
         return self._shoot(node, sums, NO_RUNS)
 
     def _shoot(self, node: Array, sums: Array, runs: Array) -> Shoot:
         n, limits = int(node["stop"][0] - node["start"][0]), self.growth.limits
-        visits = n if self.medians else min(n, len(self.index.entries) // limits.n_features + 1)
+        visits = n if self.medians else min(n, self.n_entries // limits.n_features + 1)
         return Shoot(node, sums, runs, n + limits.max_features * visits)
 
     def _descend(
@@ -109,7 +136,7 @@ class WideGrower(Grower):
         growth, scratch, fetching = self._workshop(shoot, self.growth.limits.max_features)
         stack = np.zeros(shoot.n_rows.bit_length() + 2, np.int64)
         count, height = self.kernels.grow_fetching(
-            growth, self.index, nodes, sums, stack, budget, scratch, fetching
+            growth, *self.sources, nodes, sums, stack, budget, scratch, fetching
         )
         return count, dict.fromkeys(stack[:height].tolist(), NO_RUNS)
 
@@ -126,7 +153,9 @@ class WideGrower(Grower):
         """None if all these columns are constant."""
         growth, scratch, fetching = self._workshop(shoot, draws.stop - draws.start)
         wanted = draws.start, draws.stop, draws.stop
-        count = self.kernels.fetch(growth, self.index, shoot.node, wanted, fetching, scratch.spill)
+        count = self.kernels.fetch(
+            growth, *self.sources, shoot.node, wanted, fetching, scratch.spill
+        )
         if count == 0:
             return None
         runs, drawn = fetching.runs[:count], scratch.drawn[:count]
@@ -147,7 +176,7 @@ class WideGrower(Grower):
         """One task's memory for fetching and searching so many columns of the shoot's nodes."""
         n, limits = shoot.n_rows, self.growth.limits
         sifted = min(SIFTED * n + SHORT_RUN, self.n_rows) + PADDING
-        entries = np.empty(min(2 * n_draws * n, len(self.index.entries)) + sifted, np.uint32)
+        entries = np.empty(min(2 * n_draws * n, self.n_entries) + sifted, np.uint32)
         scratch = self._scratch(shoot)._replace(
             spill=np.empty(sifted, np.uint32), drawn=np.arange(2 * n_draws, dtype=np.int32)
         )
@@ -155,6 +184,7 @@ class WideGrower(Grower):
             outside=np.ones(self.n_rows + PADDING, np.uint8),
             moved=np.zeros(limits.n_features, np.int32),
             keys=np.empty((2, n + PADDING), np.int64),
+            listed=np.empty((2, n + PADDING), np.int64),
             counts=np.empty(1 << DIGIT_BITS, np.int32),
             runs=np.empty(2 * n_draws, RUN),
         )

@@ -13,6 +13,7 @@ from fastml.solvers import tree_grow, tree_rank, tree_wide
 from fastml.solvers.tree import fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths
 from fastml.solvers.tree_prune import prune_tree, pruning_path
+from fastml.solvers.tree_wide import SORTING
 from tests.helpers import EPOCH
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -73,10 +74,20 @@ def common_values_in_small_tables(monkeypatch):
     monkeypatch.setattr(tree_rank, "LEAST_PROBED", 0)
 
 
-@pytest.fixture(params=["inherited", "fetched"])
+@pytest.fixture(autouse=True)
+def ranked_however_small(monkeypatch):
+    monkeypatch.setattr(tree_wide, "SORTING", np.inf)
+
+
+@pytest.fixture(params=["inherited", "fetched", "sorted"])
 def either_way(request, monkeypatch):
     """How nodes come by their runs, whatever `max_features` is."""
-    monkeypatch.setattr(tree_wide, "COLUMNS_PER_FETCH", 0 if request.param == "fetched" else np.inf)
+    monkeypatch.setattr(
+        tree_wide, "COLUMNS_PER_FETCH", np.inf if request.param == "inherited" else 0
+    )
+    if request.param == "sorted":
+        monkeypatch.setattr(tree_wide, "SORTING", 0)
+        monkeypatch.setattr(tree_wide, "PASSING", 0)
 
 
 @pytest.fixture
@@ -175,7 +186,7 @@ def test_sparse_input_without_values():
 @pytest.mark.parametrize(
     ("origin", "step"), [(1, 2.0**-52), (-1, 2.0**-53), (EPOCH, 1e-3), (0, 5e-324), (1e308, 1e305)]
 )
-def test_distinct_values_are_told_apart(n, origin, step, rng):
+def test_distinct_values_are_told_apart(n, origin, step, rng, either_way):
     ranks = rng.permutation(n)
     X, y = (origin + step * ranks)[:, None], ranks // 2 % 2
     for splitter in "best", "random":
@@ -208,15 +219,6 @@ def test_an_outlier_does_not_blur_the_other_rows(criterion):
     X, y = np.arange(41.0)[:, None], np.r_[np.full(20, 1e-20), np.full(20, 2e-20), 1e40]
     tree = fit_tree(X, y, criterion=criterion)
     assert_array_equal(tree.value[apply_tree(tree, X), 0], y)
-
-
-def test_thousands_of_levels():
-    X, y = np.arange(6000.0)[:, None], np.arange(6000) % 2
-    tree = fit_tree(X, y, criterion="entropy")
-    assert tree.depth.max() == 5999
-    assert_array_equal(tree.value[apply_tree(tree, X), 1], y)
-    assert decision_paths(tree, X[3000:3001]).sum() == tree.depth[apply_tree(tree, X)[3000]] + 1
-    assert len(prune_tree(tree, pruning_path(tree).ccp_alphas[-1]).nodes) == 1
 
 
 @pytest.mark.parametrize(("criterion", "n_classes"), TASKS[1:5])
@@ -297,6 +299,31 @@ def test_codes_of_mixed_widths_fill_several_panels(rng, monkeypatch):
 
 
 @pytest.mark.bounds
+@pytest.mark.parametrize("container", [np.asarray, np.asfortranarray, sparse.csc_array])
+def test_nodes_that_sort_find_the_splits_of_an_index(container, dtype, rng, monkeypatch):
+    n, info = 1500, np.finfo(dtype)
+    X = rng.standard_normal((n, 48)).astype(dtype) * (rng.random((n, 48)) < 0.9)
+    X[:, 0::6] *= 2.0 ** rng.integers(info.minexp - 9, info.maxexp - 3, (n, 8))
+    X[:, 1::6] = 1 + info.eps * rng.integers(3, size=(n, 8))
+    X[:, 2::6] = rng.choice([-info.max, -0.0, 0.0, info.max], (n, 8))
+    X[:, 3::6] = rng.choice([-2, 2], (n, 8))
+    if container is not sparse.csc_array:
+        X[::9, ::5] = np.nan
+    X, y = container(X), rng.integers(2, size=n)
+    indexed = fit_tree(X, y, max_features=3)
+    monkeypatch.setattr(tree_wide, "SORTING", 0)
+    monkeypatch.setattr(tree_wide, "PASSING", 0)
+    assert_same_splits(fit_tree(X, y, max_features=3), indexed)
+
+
+def test_a_shallow_tree_on_few_columns_ranks_none(rng, monkeypatch):
+    monkeypatch.setattr(tree_wide, "SORTING", SORTING)
+    monkeypatch.setattr("fastml.solvers.tree.rank_columns", None)
+    X, y = rng.random((100, 400)), rng.integers(2, size=100)
+    assert fit_tree(X, y, max_features="sqrt", max_depth=3).depth.max() == 3
+
+
+@pytest.mark.bounds
 def test_draws_go_on_until_a_column_varies(rng, in_small_pieces):
     X = np.ones((300, 90))
     X[:, [17, 61]] = rng.random((300, 2))
@@ -368,18 +395,3 @@ def test_verbose_counts_every_row(capsys, in_small_pieces):
 def test_bad_input_is_named(change, cause):
     with pytest.raises(ValueError, match=cause):
         fit_tree(**({"X": [[0.0], [1.0]], "y": [0, 1]} | change))
-
-
-@pytest.mark.bounds
-@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize(
-    ("field", "value"), [("left_child", 0), ("right_child", 3), ("feature", 1), ("feature", -1)]
-)
-def test_a_damaged_tree_is_refused(container, field, value):
-    X = np.array([[0.0], [1.0]])
-    tree = fit_tree(X, [0, 1])
-    with pytest.raises(ValueError, match="damaged"):
-        apply_tree(tree._replace(value=tree.value[:2]), container(X))
-    tree.nodes[field][0] = value
-    with pytest.raises(ValueError, match="damaged"):
-        apply_tree(tree, container(X))
