@@ -24,7 +24,7 @@ from fastml.solvers.lanczos import (
     uncopied,
 )
 from fastml.solvers.products import product
-from fastml.solvers.svd_rough import rough_cost, screened_eigenpairs
+from fastml.solvers.svd_rough import is_drowned, rough_cost, screened_eigenpairs
 from fastml.solvers.tables import DenseTable, Table
 
 # By the table's item size. An eigenvalue of this share of the largest keeps 8 digits, or float32's.
@@ -45,10 +45,17 @@ class Scatter:
     """Z'Z, where Z is a table less the `drift` of its columns, or less the mean of each row.
 
     These finish a centring that the table's own origin has begun, or sparse values do not allow.
+    The `norms` of Z's columns, in any unit, help to choose a route if they are known.
     """
 
-    def __init__(self, table: Table, drift: Array = NOTHING, centres_rows: bool = False) -> None:
-        self.table, self.drift, self.centres_rows = table, drift, centres_rows
+    def __init__(
+        self,
+        table: Table,
+        drift: Array = NOTHING,
+        centres_rows: bool = False,
+        norms: Array = NOTHING,
+    ) -> None:
+        self.table, self.drift, self.centres_rows, self.norms = table, drift, centres_rows, norms
         self.size = table.shape[1]
         self._matrix: Array | None = None
 
@@ -184,6 +191,8 @@ def _by_screening(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None
         return None
     in_float64 = min(table.gram_cost(), plan.passes * table.pass_cost(plan.width))
     if rough_cost(table, count) + SCREEN_COST > in_float64:
+        return None
+    if len(scatter.norms) and is_drowned(scatter.norms, count):
         return None
     return screened_eigenpairs(table, scatter.times, count, tol)
 

@@ -52,6 +52,15 @@ def rough_cost(table: DenseTable, count: int) -> float:
     return TIME_SHARE * table.gram_cost() + table.pass_cost(3 * count // 2 + SPARE_WIDTH)
 
 
+def is_drowned(norms: Array, count: int) -> bool:
+    """Whether the columns' norms alone show that rounding would hide the last wanted eigenvalue.
+
+    Without the j largest columns, the trace is at least that of the next count - j eigenvalues.
+    """
+    rests = np.sort(norms**2).cumsum()[::-1][:count]
+    return bool((rests / np.arange(count, 0, -1)).min() <= 2 * BAND * ROUNDOFF * rests[0])
+
+
 def screened_eigenpairs(
     table: DenseTable, times: Callable[[Array], Array], count: int, tol: float
 ) -> Eigenpairs | None:

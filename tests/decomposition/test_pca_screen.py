@@ -89,11 +89,18 @@ def test_a_matrix_too_rough_for_the_tolerance_is_corrected(accepted, monkeypatch
     assert accepted == [True, False]
 
 
-@pytest.mark.parametrize("unit", [2.0**-90, 2.0**-68, 2.0**90, 0])
+@pytest.mark.parametrize("unit", [2.0**-90, 2.0**-68, 2.0**90])
 def test_values_without_float32_squares_take_the_float64_route(unit, accepted):
     X = np.float32(with_spectrum(400, 20, SPECTRA["falling"][:20]) * unit)
     assert_leading_pairs(PCA(2).fit(X), X)
     assert accepted == [False]
+
+
+@pytest.mark.parametrize("units", [np.r_[1e4, 1e3, np.ones(38)], np.zeros(40)])
+def test_columns_that_drown_the_others_are_not_screened(units, accepted, rng):
+    X = np.float32(rng.standard_normal((400, 40)) * units)
+    assert_leading_pairs(PCA(4).fit(X), X)
+    assert not accepted
 
 
 def test_the_same_bits_on_any_threads(accepted, rng):
