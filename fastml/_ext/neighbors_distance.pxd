@@ -38,8 +38,9 @@ cdef inline double distance(
         return largest
     sum_ = 0
     for j in range(points.d):
-        sum_ += pow(fabs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest, p)
-    return largest * pow(sum_, 1 / p)
+        gap = fabs(coordinate(queries, a, j) - coordinate(points, b, j))
+        sum_ += min(power(gap / largest, p), 1.0)  # only to keep a square from being fused
+    return largest * (sqrt(sum_) if p == 2 else pow(sum_, 1 / p))
 
 
 cdef inline double power(double gap, double p) noexcept nogil:

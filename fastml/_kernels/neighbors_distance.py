@@ -50,8 +50,9 @@ def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float
         return largest
     sum_ = 0.0
     for j in range(points.width):
-        sum_ += (abs(coordinate(queries, a, j) - coordinate(points, b, j)) / largest) ** p
-    return float(largest * sum_ ** (1 / p))
+        gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
+        sum_ += min(power(gap / largest, p), 1.0)  # only to keep a square from being fused
+    return float(largest * (np.sqrt(sum_) if p == 2 else sum_ ** (1 / p)))
 
 
 @inline

@@ -75,6 +75,18 @@ def test_no_row_is_lost_to_float32(scale, dtype, rng):
         check_within(index, queries, radius)
 
 
+@pytest.mark.parametrize("route", [None, by_pairs, neighbors_products.by_products])
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_every_route_rounds_alike_where_squares_do_not_fit(route, scale, rng):
+    X, queries = rng.standard_normal((2, 60, 41)) * scale
+    gaps = abs(queries[:, None] - X)
+    largest = gaps.max(2)
+    expected = largest * np.sqrt(((gaps / largest[..., None]) ** 2).cumsum(2)[..., -1])
+    index = NeighborIndex(X)
+    with mock.patch.object(index, "_route", return_value=route):
+        assert_array_equal(index.nearest(queries, 30).distances, np.sort(expected)[:, :30])
+
+
 @pytest.mark.parametrize("d", [3, 256, 3000])
 def test_the_bound_holds_where_roundings_add_up(d, rng):
     """Equal columns round the same way at many steps of a sum."""
