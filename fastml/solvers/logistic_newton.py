@@ -26,6 +26,7 @@ LEAST_STEPS, MOST_STEPS = 12, 30  # in a round of BFGS steps
 MEMORY = 12  # the steps that BFGS remembers
 SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
 MOST_TRIALS = 60  # in a line search
+SHARPEST_CUT = 0.1  # the least share of a rejected step that the next trial keeps
 LEAST_GROWTH = 32  # columns that a proximal step may admit
 PROXIMAL_SWEEPS = 300
 
@@ -191,6 +192,7 @@ def _line_search(
             return found if closer else None
         if found.value < point.value - SUFFICIENT_DECREASE * max(promised, 0):
             return found
-        # Far out the loss is linear, so its excess tells how far the step overshot.
-        length *= min(0.5, 2 * point.value / found.value)
+        # Far out the loss is linear, so its excess hints at how far the step overshot. Taken at its
+        # word, it would leave next to nothing of a step that first uses up a wide margin.
+        length *= min(0.5, max(SHARPEST_CUT, 2 * point.value / found.value))
     return None

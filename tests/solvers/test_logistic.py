@@ -80,6 +80,14 @@ def test_a_signal_in_the_difference_of_nearly_equal_columns_is_found(rng):
     assert_allclose(fit.coef, [[-0.2, 0.2]], rtol=0.05)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_wide_margins_do_not_stall_a_weakly_penalised_fit(seed):
+    X, labels = classes_problem(16, 20, 4, seed)
+    X = X * np.logspace(-3, 3, 20)
+    fit = fit_logistic(X, labels, 1e4, tol=1e-8)
+    assert violation(X, labels, fit, 1e4) < 1e-10
+
+
 def test_float32_is_summed_in_float64():
     X, labels = classes_problem(300, 5, 3)
     X = X.astype(np.float32)
