@@ -30,8 +30,8 @@ class LinearModel(Estimator):
             return scores
         X, coef = self._new_rows(X), self._dense_coef()
         dtype = np.result_type(X.dtype, coef.dtype)
-        n_targets = coef.size // X.shape[1]
-        if not sparse.issparse(X) and X.size * (n_targets + SCAN_PRODUCTS) > FEW_PRODUCTS:
+        work = X.size * (coef.size // X.shape[1] + SCAN_PRODUCTS)
+        if not sparse.issparse(X) and work > FEW_PRODUCTS and dtype in (np.float32, np.float64):
             return linear_scores(X, coef, self.intercept_, dtype)
         scores = _sound(X) @ coef.T.astype(np.float64, copy=False)
         return np.asarray(scores + self.intercept_, dtype)

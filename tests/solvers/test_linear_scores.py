@@ -30,6 +30,14 @@ def test_an_offset_does_not_cancel_the_predictions_of_many_float32_rows(rng):
     assert_array_equal(model.predict(X[::2]), model.predict(X)[::2])
 
 
+@pytest.mark.parametrize("dtype", [object, np.longdouble])
+def test_coefficients_that_were_set_by_hand_serve_many_rows(dtype, rng):
+    X = rng.normal(size=(40_000, 3))
+    model = Ridge(fit_intercept=False).fit(X[:9], X[:9, 0])
+    model.coef_ = np.array([1, -2, 0.5], dtype)
+    assert_allclose(model.predict(X).astype(float), X @ [1, -2, 0.5], atol=1e-12)
+
+
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 def test_a_bad_value_is_refused_even_in_a_column_that_has_no_coefficient(value, name, order):
