@@ -2,10 +2,10 @@
 
 from cython cimport floating
 from libc.math cimport isnan
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from fastml._ext.simd cimport prefetch
-from fastml._ext.tree_layout cimport LEAF, Node, address
+from fastml._ext.tree_layout cimport LEAF, Node, address, value_t
 
 import numpy as np
 
@@ -14,16 +14,6 @@ cdef enum:
     PATHS_ABREAST = 16
     CACHE_LINE = 64
 
-ctypedef fused number:
-    float
-    double
-    uint8_t
-    int8_t
-    uint16_t
-    int16_t
-    int32_t
-    int64_t
-
 ctypedef fused index_t:
     int32_t
     int64_t
@@ -31,7 +21,7 @@ ctypedef fused index_t:
 
 def find_leaves(
     nodes,
-    const number[::1] X,
+    const value_t[::1] X,
     int64_t row_step,
     int64_t column_step,
     int64_t width,
@@ -42,9 +32,9 @@ def find_leaves(
     cdef const Node* tree = <Node*>address(nodes)
     cdef const Node* node
     cdef int64_t n_nodes = len(nodes), n_lanes = min(<int64_t>ABREAST, rows.shape[0])
-    cdef const number* values = &X[0]
+    cdef const value_t* values = &X[0]
     cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
-    cdef int64_t line = CACHE_LINE // sizeof(number)
+    cdef int64_t line = CACHE_LINE // sizeof(value_t)
     cdef int64_t[ABREAST] places, starts, reached
     cdef double value
     with nogil:

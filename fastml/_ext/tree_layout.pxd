@@ -2,12 +2,13 @@
 # parse their format at every call.
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 cdef enum:
     NEW_VALUE = 1
     SECOND_CLASS = 2
     ROW_SHIFT = 2
+    INSERTED = 24
     LEAF = -1
     PANEL_WORDS = 16
     SIFTED = 8
@@ -18,13 +19,23 @@ cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
 
 cdef enum:
-    TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS
+    TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, GINI_WEIGHTS, ENTROPY_WEIGHTS, MEANS, MEDIANS
 
 cdef enum:
     CENTRE, SHIFT, POSITIVES, REAL_SUMS
 
 cdef extern from *:
     const double TIE "1e-12"
+
+ctypedef fused value_t:
+    float
+    double
+    uint8_t
+    int8_t
+    uint16_t
+    int16_t
+    int32_t
+    int64_t
 
 cdef struct Run:
     int64_t start
@@ -65,8 +76,9 @@ cdef struct Limits:
     int64_t max_features, n_features
 
 cdef struct Values:
-    const float* singles  # one of these two is its data
-    const double* doubles
+    const void* data
+    Py_UCS4 kind  # NumPy's letter for the data's type, and its size
+    int size
     int64_t row_step, column_step
     const int32_t* indices
     const int64_t* indptr
@@ -144,13 +156,12 @@ cdef inline Limits as_limits(object limits):
 
 cdef inline Values as_values(object values):
     if values is None:
-        return Values(NULL, NULL, 0, 0, NULL, NULL, NULL)
+        return Values(NULL, 0, 0, 0, 0, NULL, NULL, NULL)
     data, row_step, column_step, indices, indptr, common = values
-    cdef void* first = address(data)
-    cdef bint single = data.itemsize == 4
     return Values(
-        <float*>(first if single else NULL),
-        <double*>(NULL if single else first),
+        address(data),
+        data.dtype.kind,
+        data.itemsize,
         row_step,
         column_step,
         <int32_t*>address(indices),
@@ -160,7 +171,14 @@ cdef inline Values as_values(object values):
 
 
 cdef inline double stored_value(const Values* values, int64_t at) noexcept nogil:
-    return values.singles[at] if values.singles else values.doubles[at]
+    cdef const void* data = values.data
+    if values.kind == "f":
+        return (<float*>data)[at] if values.size == 4 else (<double*>data)[at]
+    if values.kind == "u":
+        return (<uint8_t*>data)[at] if values.size == 1 else (<uint16_t*>data)[at]
+    if values.size <= 2:
+        return (<int8_t*>data)[at] if values.size == 1 else (<int16_t*>data)[at]
+    return (<int32_t*>data)[at] if values.size == 4 else (<int64_t*>data)[at]
 
 
 cdef inline Growth as_growth(object growth, int64_t n_sums):

@@ -1,11 +1,12 @@
 """The passes around the sort that turns columns into runs. See _kernels/tree_rank.py."""
 
-from cython cimport floating
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree_draw cimport first_slot
-from fastml._ext.tree_layout cimport NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address
+from fastml._ext.tree_layout cimport (
+    INSERTED, NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address, value_t,
+)
 from fastml._ext.tree_sort cimport ordered_word
 
 cdef enum:
@@ -14,7 +15,7 @@ cdef enum:
 
 
 def gather_columns(
-    const floating[::1] X,
+    const value_t[::1] X,
     int64_t row_step,
     int64_t column_step,
     int64_t first,
@@ -46,14 +47,18 @@ def pack_keys(
     int64_t mask,
     int64_t[::1] keys,
 ):
-    cdef int64_t lost = 0, j, start, place, ordered
+    cdef int64_t lost = 0, j, start, place, ordered, key, hole
     with nogil:
         for j in range(starts.shape[0]):
             start = starts[j]
             for place in range(counts[j]):
                 ordered = ordered_word(values[start + place])
                 lost |= ordered & mask
-                keys[start + place] = ordered & ~mask | place
+                key, hole = ordered & ~mask | place, start + place
+                while counts[j] <= INSERTED and hole > start and keys[hole - 1] > key:
+                    keys[hole] = keys[hole - 1]
+                    hole -= 1
+                keys[hole] = key
     return lost != 0
 
 

@@ -11,7 +11,7 @@ from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree_draw import first_slot
 from fastml._kernels.tree_scan import row_at
 from fastml._kernels.tree_sort import ordered_word
-from fastml._layouts.tree import NEW_VALUE, PANEL_WORDS, ROW_SHIFT
+from fastml._layouts.tree import INSERTED, NEW_VALUE, PANEL_WORDS, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
 BAND = 256  # rows that stay in the cache while each of their columns is read
@@ -46,14 +46,21 @@ def gather_columns(
 
 @kernel
 def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) -> bool:
-    """Write the keys, with places under `mask`. Returns whether any value lost bits."""
+    """Write the keys, with places under `mask`. Returns whether any value lost bits.
+
+    Columns of up to INSERTED values come out sorted.
+    """
     lost = 0
     for j in range(len(starts)):
         column, packed = values[starts[j] :], keys[starts[j] :]
         for place in range(counts[j]):
             ordered = ordered_word(column[place])
             lost |= ordered & mask
-            packed[place] = ordered & ~mask | place
+            key, hole = ordered & ~mask | place, place
+            while counts[j] <= INSERTED and hole > 0 and packed[hole - 1] > key:
+                packed[hole] = packed[hole - 1]
+                hole -= 1
+            packed[hole] = key
     return lost != 0
 
 

@@ -16,6 +16,7 @@ from fastml._kernels.simd import LANES32, bits, count_bits, item, load, lowest_b
 from fastml._layouts.tree import (
     CENTRE,
     ENTROPY,
+    GINI_WEIGHTS,
     NEW_VALUE,
     POISSON,
     POSITIVES,
@@ -242,7 +243,9 @@ def scan_class_weights(
     rounding = 4 * EPSILON * (window.length * n_targets + n_present) * whole
     bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
     weight = square = cross = all_terms = 0.0
-    entropy, changed, n_changed = target.criterion == ENTROPY, scratch.classes[1], 0
+    # Where the type rules entropy out, no call of a logarithm drives the sums out of registers.
+    entropy = len(target.scan) != GINI_WEIGHTS and target.criterion == ENTROPY
+    changed, n_changed = scratch.classes[1], 0
     for i in range(window.longest):
         row = row_at(entries, window.start + i)
         added = weight_of(target.weights, row)

@@ -25,6 +25,7 @@ SECOND_CLASS = 2  # the row's label, where there are two classes
 ROW_SHIFT = 2
 MOST_ROWS = 1 << 30
 PADDING = 64  # spare entries at the end, for vectors to read
+INSERTED = 24  # so few keys are sorted by insertion in less time than a call of NumPy takes
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
 PACKED_CLASSES = 16  # whose counts in a stretch of rows fit the bytes of two words
@@ -108,7 +109,7 @@ LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
 # argument rules out, or an argument's being None, so a fit compiles little that it does not run.
 Columns = tuple[int, ...]  # `(n_targets,)`; empty for a lone target, whose loops then vanish
 Scan = tuple[int, ...]  # its length, one of these, names the scan that finds a target's splits
-TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, CLASS_WEIGHTS, MEANS, MEDIANS = range(6)
+TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, GINI_WEIGHTS, ENTROPY_WEIGHTS, MEANS, MEDIANS = range(7)
 
 
 class Target(NamedTuple):
@@ -143,7 +144,7 @@ class Limits(NamedTuple):
 class Values(NamedTuple):
     """X where it lies, read-only: for drawing thresholds, and for nodes that sort their rows."""
 
-    data: Array  # float32 or float64: a flat dense X, or what CSC stores
+    data: Array  # floats or integers: a flat dense X, or what CSC stores
     row_step: int  # within a dense X
     column_step: int
     indices: Array  # int32

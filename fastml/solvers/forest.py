@@ -22,7 +22,7 @@ from fastml.solvers.forest_bags import Bagging, checked_bagging
 from fastml.solvers.forest_samples import samples_for
 from fastml.solvers.tree import Tree, root_seed
 from fastml.solvers.tree_prune import prune_tree
-from fastml.solvers.tree_rank import Table, training_table
+from fastml.solvers.tree_rank import Table, uncopied_table
 from fastml.solvers.tree_rules import (
     CLASS_CRITERIA,
     NOTHING,
@@ -108,7 +108,7 @@ max_samples, random_state, verbose
     """
     n_trees = _checks.integer("n_estimators", n_estimators, 1)
     _checks.affordable(f"{n_trees} trees", n_trees * LEAST_TREE_BYTES)
-    table = training_table(X)
+    table = uncopied_table(X, "column")
     rules = checked_rules(
         table.shape,
         criterion,

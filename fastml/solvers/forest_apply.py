@@ -11,8 +11,8 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree
-from fastml.solvers.tree_apply import checked_rows, leaves_of
-from fastml.solvers.tree_rank import Table
+from fastml.solvers.tree_apply import leaves_of
+from fastml.solvers.tree_rank import Table, uncopied_table
 
 LEAST_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
 MOST_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
@@ -32,7 +32,7 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
     ndarray of shape (n_samples, n_classes) or (n_samples, 1)
         With several targets, their axis comes second.
     """
-    table = checked_rows(X)
+    table = uncopied_table(X, "row")
     kernels, sums = kernels_for("tree_apply", table.size), _zeros(trees, table)
 
     def add(block: slice) -> None:
@@ -46,7 +46,7 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
 
 def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
     """The leaf that each row reaches in each tree, of shape (n_samples, n_trees)."""
-    table = checked_rows(X)
+    table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
     _checks.affordable(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
     leaves = np.empty((len(trees), n), np.int64)
@@ -65,7 +65,7 @@ def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix)
 
     A row that every tree drew gets NaN.
     """
-    table = checked_rows(X)
+    table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
     sums, voters = _zeros(trees, table), np.zeros(n)
     for tree, drawn in zip(trees, counts, strict=True):

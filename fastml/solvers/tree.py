@@ -20,7 +20,7 @@ from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
-from fastml.solvers.tree_rank import Table, as_scipy, flat, rank_columns, training_table
+from fastml.solvers.tree_rank import Table, as_scipy, flat, rank_columns, uncopied_table
 from fastml.solvers.tree_rules import (
     Rules,
     Units,
@@ -103,7 +103,7 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     Tree
         For `apply_tree`, `decision_paths`, `prune_tree` and `pruning_path`.
     """
-    table = training_table(X)
+    table = uncopied_table(X, "column")
     rules = checked_rules(
         table.shape,
         criterion,

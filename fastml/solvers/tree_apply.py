@@ -15,19 +15,11 @@ from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Tree
-from fastml.solvers.tree_rank import Table, checked_table, flat
+from fastml.solvers.tree_rank import Table, flat, uncopied_table
 
 STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
 MOST_ROWS = 1 << 14  # in one task
 MOST_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
-INTEGERS = (
-    np.uint8,
-    np.int8,
-    np.uint16,
-    np.int16,
-    np.int32,
-    np.int64,
-)  # kernels read these as they are
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
@@ -43,19 +35,8 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
     -------
     ndarray of shape (n_samples,)
     """
-    table = checked_rows(X)
+    table = uncopied_table(X, "row")
     return leaves_of(tree, table, np.arange(table.shape[0]), kernels_for("tree_apply", table.size))
-
-
-def checked_rows(X: Matrix) -> Table:
-    """As `checked_table` by row, but integers stay as they are: a path reads few of them."""
-    if isinstance(X, np.ndarray) and X.dtype == bool:
-        X = X.view(np.uint8)
-    whole = isinstance(X, np.ndarray) and X.dtype in INTEGERS
-    if not (whole and X.flags.forc and X.flags.aligned):
-        return checked_table(X, "row")
-    _checks.table_shape("X", X.shape)
-    return Table(np.asarray(X), X.shape, X.size, np.zeros(X.shape[1], bool))
 
 
 def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Array:
@@ -82,7 +63,7 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
 
     The parameters are those of `apply_tree`.
     """
-    table = checked_rows(X)
+    table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree_apply", table.size)
     leaves, nodes = leaves_of(tree, table, np.arange(n), kernels), checked_nodes(tree)
     lengths = tree.depth.take(leaves).astype(np.int64).clip(0, len(nodes)) + 1

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import MOST_ROWS, PADDING, RUN
+from fastml._layouts.tree import INSERTED, MOST_ROWS, PADDING, RUN
 from fastml._runtime.pool import even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
@@ -21,6 +21,7 @@ TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays un
 PROBED_ROWS = 64  # looked at to find a column's common value, which affects only the speed
 LEAST_PROBED = 1 << 12  # values; in a smaller table the look costs more than it saves
 COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
+INTEGERS = np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64
 
 
 class Table(NamedTuple):
@@ -72,18 +73,15 @@ def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
     return Table(X, X.shape, X.size, has_missing)
 
 
-def training_table(X: Matrix) -> Table:
-    """As `checked_table` by column. float32 holds small integers exactly, in half the room."""
-    small = isinstance(X, np.ndarray) and X.dtype.kind in "biu" and X.itemsize <= 2
-    if not small:
-        return checked_table(X, "column")
+def uncopied_table(X: Matrix, by: Literal["row", "column"]) -> Table:
+    """As `checked_table`, but INTEGERS stay where they lie. Kernels widen those that they read."""
+    if isinstance(X, np.ndarray) and X.dtype == bool:
+        X = X.view(np.uint8)
+    whole = isinstance(X, np.ndarray) and X.dtype in INTEGERS
+    if not (whole and X.flags.forc and X.flags.aligned):
+        return checked_table(X, by)
     _checks.table_shape("X", X.shape)
-    _checks.affordable("A copy of X in float32", 4 * X.size)
-    copy = np.empty(X.shape, np.float32, "F" if X.flags.f_contiguous else "C")
-    source, target = (X.T, copy.T) if X.flags.f_contiguous else (X, copy)
-    parts = spans(len(source), max(_checks.SCAN_VALUES // source.shape[1], 1))
-    run_tasks(lambda part: np.copyto(target[part], source[part]), parts)
-    return Table(copy, X.shape, X.size, np.zeros(X.shape[1], bool))
+    return Table(np.asarray(X), X.shape, X.size, np.zeros(X.shape[1], bool))
 
 
 def flat(X: Array) -> tuple[Array, int, int]:
@@ -143,9 +141,8 @@ def _rank(
     if counts.min() == table.shape[0]:  # one call serves whole columns, however many
         keys.reshape(len(counts), -1).sort()
     else:
-        for start, count in zip(
-            starts[counts > 1].tolist(), counts[counts > 1].tolist(), strict=True
-        ):
+        long = counts > INSERTED
+        for start, count in zip(starts[long].tolist(), counts[long].tolist(), strict=True):
             keys[start : start + count].sort()
     if lossy:
         settled = np.empty(len(starts), bool)

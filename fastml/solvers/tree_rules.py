@@ -179,13 +179,12 @@ def _scan_for(criterion: int, n_classes: int, *, several: bool, weighted: bool) 
     """The quickest scan that serves."""
     if criterion in REGRESSION_CRITERIA.values():
         return layout.MEDIANS if criterion == layout.ABSOLUTE_ERROR else layout.MEANS
-    if several:
-        return layout.CLASS_WEIGHTS
-    if n_classes == 2 and not weighted:
+    two_classes = n_classes == 2 and not several
+    if two_classes and not weighted:
         return layout.TWO_CLASSES
     if criterion == layout.GINI:
-        return layout.TWO_WEIGHTS if n_classes == 2 else layout.CLASS_WEIGHTS
-    return layout.CLASS_WEIGHTS if weighted else layout.CLASS_COUNTS
+        return layout.TWO_WEIGHTS if two_classes else layout.GINI_WEIGHTS
+    return layout.ENTROPY_WEIGHTS if weighted or several else layout.CLASS_COUNTS
 
 
 def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:

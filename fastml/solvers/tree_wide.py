@@ -37,6 +37,7 @@ FETCH_COST, SORT_COST = 3, 12  # of an entry, beside one of the quickest scans
 LOPSIDED = 2  # a row's path is taken to be so many times as long as in a balanced tree
 # Beside ranking a value: its cost if a node sorts it, or passes over it in a sparse column.
 SORTING, PASSING = 2, 1 / 8
+PROBED_ROWS = 8  # looked at to foresee a tree's depth, which affects only the speed
 SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
 WORD_BITS = 32
 NO_RUNS = np.empty(0, RUN)
@@ -58,10 +59,22 @@ def worth_ranking(table: Table, rules: Rules, n_rows: int, n_trees: int = 1) -> 
         return True
     most_leaves = rules.max_leaves or n_rows, 2 ** min(rules.max_depth, n_rows.bit_length())
     leaves = max(min(*most_leaves, n_rows / rules.min_leaf), 1)
-    cost = SORTING * min(rules.max_depth, LOPSIDED * math.log2(leaves)) * n_rows / n
+    # Columns of mostly one value count twice: their splits peel off few rows, and they rank fast.
+    evenness = min(2 * _variety(table), 1)
+    levels = min(rules.max_depth, leaves, LOPSIDED * math.log2(leaves) / evenness**2)
+    cost = SORTING * levels * n_rows / n
     if isinstance(table.X, Compressed):
         cost += PASSING * leaves
     return n_trees * cost * rules.max_features >= d
+
+
+def _variety(table: Table) -> float:
+    """About the share of the columns in which two rows differ; never zero."""
+    X, (n, d) = table.X, table.shape
+    if isinstance(X, Compressed):
+        return (2 * table.size + 1) / (n * d)
+    probe = X[:: -(-n // PROBED_ROWS)]
+    return float(np.count_nonzero(probe[1:] != probe[:-1]) + 1) / (probe[1:].size + 1)
 
 
 def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:

@@ -11,7 +11,7 @@ from fastml import _checks
 from fastml._estimator import SHORT_FRAME, Estimator
 from fastml._sklearn_private import refuse_sklearn_parts
 from fastml._typing import Array, Matrix
-from fastml.solvers.tree_apply import INTEGERS
+from fastml.solvers.tree_rank import INTEGERS
 from fastml.solvers.tree_rules import one_for_each_row
 from fastml.tree._labels import targets
 

@@ -8,6 +8,7 @@ from scipy import sparse
 from fastml.solvers.tree import fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths
 from fastml.solvers.tree_prune import prune_tree, pruning_path
+from fastml.solvers.tree_rank import INTEGERS
 from tests.solvers.test_tree import assert_same_splits
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -32,6 +33,15 @@ def test_integers_count_as_their_floats(kind, order, rng):
     assert_same_splits(tree, fit_tree(floats, y))
     for rows in slice(None), slice(None, None, 2):
         assert_array_equal(apply_tree(tree, X[rows]), apply_tree(tree, floats[rows]))
+
+
+@pytest.mark.parametrize("kind", INTEGERS)
+def test_nodes_sort_integers_as_their_floats(kind, rng, backend):
+    if backend == "numba" and kind is not np.int8:
+        pytest.skip("Numba reads all types by the same line, and compiles each anew.")
+    X, y = rng.integers(-(2**62), 2**62, (90, 200)).astype(kind), rng.integers(2, size=90)
+    options = {"max_features": 4, "max_depth": 3}
+    assert_same_splits(fit_tree(X, y, **options), fit_tree(X.astype(np.float64), y, **options))
 
 
 @pytest.mark.bounds
