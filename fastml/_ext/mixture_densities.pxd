@@ -1,9 +1,10 @@
 # The E-step on one tile: the twin of _kernels/mixture_densities.py.
 
+from cython cimport floating
 from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
 
 from fastml._ext.mixture_panels cimport (
-    MOST_SUMS, MOST_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fill,
+    MOST_SUMS, MOST_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fetch, fill,
 )
 from fastml._ext.simd cimport (
     LANES64, exp64, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
@@ -15,27 +16,39 @@ cdef enum:
     LOG_TERMS = 10
 
 
-cdef inline void score(Densities model, Py_ssize_t length, Tile t) noexcept nogil:
-    cdef Py_ssize_t d = t.d, c, row
+cdef inline void score_matrices(
+    Densities model, Py_ssize_t length, Tile t, const floating* coming
+) noexcept nogil:
+    cdef Py_ssize_t d = t.d, burst = PANEL_ROWS * d // t.k + 1, c, row
     cdef double* triangle
     cdef double* panel
     cdef double* out
-    if model.scales == NULL:
-        for c in range(t.k):
-            triangle = model.triangles + c % model.n_triangles * d * d
-            for row from 0 <= row < length by PANEL_ROWS:
-                panel, out = t.panels + row * d, t.shares + c * t.room + row
-                whiten(panel, d, model.means + c * d, triangle, model.heights[c], out, NULL)
-        return
+    for c in range(t.k):
+        triangle = model.triangles + c % model.n_triangles * d * d
+        for row from 0 <= row < length by PANEL_ROWS:
+            fetch(coming, (c * length + row) // PANEL_ROWS, burst)
+            panel, out = t.panels + row * d, t.shares + c * t.room + row
+            whiten(panel, d, model.means + c * d, triangle, model.heights[c], out, NULL)
+
+
+cdef inline void score_diagonals(
+    Densities model, Py_ssize_t length, Tile t, const floating* coming
+) noexcept nogil:
+    cdef Py_ssize_t d = t.d, groups = (t.k + GROUP - 1) // GROUP, group, c, row
+    cdef Py_ssize_t burst = PANEL_ROWS * d // groups + 1
+    cdef double* panel
     for row from 0 <= row < length by PANEL_ROWS:
         panel = t.panels + row * d
         if model.triangles != NULL:
             whiten(panel, d, model.centre, model.triangles, 0.0, t.picked, t.spare)
             panel = t.spare
-        for c from 0 <= c <= t.k - GROUP by GROUP:
-            score_diagonal(panel, d, &model, c, GROUP, t.shares + row, t.room)
-        for c in range(t.k - t.k % GROUP, t.k):
-            score_diagonal(panel, d, &model, c, 1, t.shares + row, t.room)
+        for group in range(groups):
+            fetch(coming, row // PANEL_ROWS * groups + group, burst)
+            if (group + 1) * GROUP <= t.k:
+                score_diagonal(panel, &model, group * GROUP, GROUP, &t, row)
+            else:
+                for c in range(group * GROUP, t.k):
+                    score_diagonal(panel, &model, c, 1, &t, row)
 
 
 cdef inline void whiten(
@@ -86,24 +99,39 @@ cdef inline void add_column(
 
 
 cdef inline void score_diagonal(
-    const double* panel, Py_ssize_t d, const Densities* model, Py_ssize_t first, int width,
-    double* shares, Py_ssize_t room,
+    const double* panel, const Densities* model, Py_ssize_t first, int width, const Tile* t,
+    Py_ssize_t row,
 ) noexcept nogil:
     cdef vec64[MOST_SUMS] lengths
     cdef vec64 z
-    cdef Py_ssize_t a, j, v
+    cdef Py_ssize_t d = t.d, at = first * t.room + row, a, j, v
     cdef double mean, scale
     fill(lengths, width * VECTORS, 0)
-    for a in range(d):
+    if model.is_round:
+        for a in range(d):
+            for j in range(width):
+                for v in range(VECTORS):
+                    z = load64(panel + a * PANEL_ROWS + v * LANES64)
+                    z -= model.means[(first + j) * d + a]
+                    lengths[j * VECTORS + v] += z * z
         for j in range(width):
-            mean, scale = model.means[(first + j) * d + a], model.scales[(first + j) * d + a]
+            scale = model.scales[first + j]
             for v in range(VECTORS):
-                z = (load64(panel + a * PANEL_ROWS + v * LANES64) - mean) * scale
-                lengths[j * VECTORS + v] += z * z
+                if t.distances != NULL:
+                    store64(t.distances + at + j * t.room + v * LANES64, lengths[j * VECTORS + v])
+                lengths[j * VECTORS + v] = lengths[j * VECTORS + v] * scale * scale
+    else:
+        for a in range(d):
+            for j in range(width):
+                mean = model.means[(first + j) * d + a]
+                scale = model.scales[(first + j) * d + a]
+                for v in range(VECTORS):
+                    z = (load64(panel + a * PANEL_ROWS + v * LANES64) - mean) * scale
+                    lengths[j * VECTORS + v] += z * z
     for j in range(width):
         for v in range(VECTORS):
             z = model.heights[first + j] - 0.5 * lengths[j * VECTORS + v]
-            store64(shares + (first + j) * room + v * LANES64, z)
+            store64(t.shares + at + j * t.room + v * LANES64, z)
 
 
 cdef inline double normalise(Py_ssize_t length, Tile t) noexcept nogil:

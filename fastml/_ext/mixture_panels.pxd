@@ -17,6 +17,7 @@ cdef enum:
     MOST_VECTORS = 4
     MOST_SUMS = 16
     PREFETCHED = 1024
+    CACHE_LINE = 64
 
 # The named tuples of the layout, as pointers. An empty array is NULL.
 cdef struct Densities:
@@ -26,18 +27,19 @@ cdef struct Densities:
     double* triangles
     double* centre
     Py_ssize_t n_triangles
+    bint is_round
 
 cdef struct Moments:
     double* counts
     double* sums
     double* squares
-    bint diagonal
     double negligible_share
 
 cdef struct Tile:
     double* panels
     double* spare
-    double* centred
+    double* band
+    double* distances
     double* shares
     double* log_densities
     double* labels
@@ -48,6 +50,12 @@ cdef struct Tile:
 
 cdef inline Py_ssize_t whole_panels(Py_ssize_t rows) noexcept nogil:
     return (rows + PANEL_ROWS - 1) // PANEL_ROWS * PANEL_ROWS
+
+
+cdef inline void fetch(const floating* X, Py_ssize_t part, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t at, line = CACHE_LINE // sizeof(floating)
+    for at from part * size <= at < (part + 1) * size by line:
+        prefetch(X + at)
 
 
 cdef inline void pack(

@@ -7,7 +7,7 @@ import math
 
 from fastml._kernels.exponential import exp64
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.mixture_panels import PANEL, VECTORS
+from fastml._kernels.mixture_panels import PANEL, VECTORS, fetch
 from fastml._kernels.simd import (
     LANES64,
     Registers,
@@ -21,35 +21,49 @@ from fastml._kernels.simd import (
     store,
     total,
 )
-from fastml._layouts.mixture import Densities, Tile
+from fastml._layouts.mixture import GROUP, Densities, Tile
 from fastml._typing import Read, Write
 
-GROUP = 4  # columns of a triangle, or diagonal components, that share each load of a panel
 SUMS = GROUP * VECTORS
 LOG_TERMS = 10  # the first term left out is below half an ulp
 LN2, SQRT_HALF = math.log(2), math.sqrt(0.5)
 
 
 @helper
-def score(densities: Densities, n_panels: int, tile: Tile) -> None:
-    """Write log(weight * density) to `tile.shares`."""
-    heights, means, scales, triangles, centre = densities
+def score_matrices(densities: Densities, n_panels: int, tile: Tile, coming: Read) -> None:
+    """Write log(weight * density) to `tile.shares`, and fetch as many `coming` rows meanwhile."""
+    heights, means, _, triangles, _ = densities
     k, d = means.shape
-    if len(scales) == 0:
-        for c in range(k):
-            for p in range(n_panels):
-                panel, out = tile.panels[p * d * PANEL :], tile.shares[c, p * PANEL :]
-                _whiten(panel, means[c], triangles[c % len(triangles)], heights[c], out, out[:0])
-        return
+    burst = PANEL * d // k + 1
+    for c in range(k):
+        for p in range(n_panels):
+            fetch(coming, c * n_panels + p, burst)
+            panel, out = tile.panels[p * d * PANEL :], tile.shares[c, p * PANEL :]
+            _whiten(panel, means[c], triangles[c % len(triangles)], heights[c], out, out[:0])
+
+
+@helper
+def score_diagonals(densities: Densities, n_panels: int, tile: Tile, coming: Read) -> None:
+    """As `score_matrices`. It also writes `tile.distances`, if there is room."""
+    _, means, _, triangles, centre = densities
+    k, d = means.shape
+    groups = (k + GROUP - 1) // GROUP
+    burst = PANEL * d // groups + 1
     for p in range(n_panels):
         panel = tile.panels[p * d * PANEL :]
         if len(triangles):
             _whiten(panel, centre, triangles[0], 0.0, tile.picked, tile.spare)
             panel = tile.spare
-        for c in range(0, k - GROUP + 1, GROUP):
-            _score_diagonal(panel, densities, c, GROUP, tile.shares, p * PANEL)
-        for c in range(k - k % GROUP, k):
-            _score_diagonal(panel, densities, c, 1, tile.shares, p * PANEL)
+        for group in range(groups):
+            fetch(coming, p * groups + group, burst)
+            c = group * GROUP
+            if c + GROUP <= k:
+                _score_diagonal(panel, densities, c, GROUP, tile.shares, tile.distances, p * PANEL)
+            else:
+                for odd in range(c, k):
+                    _score_diagonal(
+                        panel, densities, odd, 1, tile.shares, tile.distances, p * PANEL
+                    )
 
 
 @inline
@@ -97,20 +111,39 @@ def _whiten_columns(
 
 @inline
 def _score_diagonal(
-    panel: Read, densities: Densities, first: int, width: int, shares: Write, row: int
+    panel: Read,
+    densities: Densities,
+    first: int,
+    width: int,
+    shares: Write,
+    distances: Write,
+    row: int,
 ) -> None:
     heights, means, scales, _, _ = densities
     lengths = registers(splat(0.0), SUMS)
-    for a in range(means.shape[1]):
+    if scales.shape[1] == 1:  # one scale serves all columns, and can wait
+        for a in range(means.shape[1]):
+            for j in range(width):
+                for v in range(VECTORS):
+                    z = load(panel, a * PANEL + v * LANES64) - item(means, (first + j, a))
+                    lengths[j * VECTORS + v] += z * z
         for j in range(width):
-            mean, scale = item(means, (first + j, a)), item(scales, (first + j, a))
+            scale = item(scales, (first + j, 0))
             for v in range(VECTORS):
-                z = (load(panel, a * PANEL + v * LANES64) - mean) * scale
-                lengths[j * VECTORS + v] += z * z
+                if len(distances):
+                    store(distances, (first + j, row + v * LANES64), lengths[j * VECTORS + v])
+                lengths[j * VECTORS + v] = lengths[j * VECTORS + v] * scale * scale
+    else:
+        for a in range(means.shape[1]):
+            for j in range(width):
+                mean, scale = item(means, (first + j, a)), item(scales, (first + j, a))
+                for v in range(VECTORS):
+                    z = (load(panel, a * PANEL + v * LANES64) - mean) * scale
+                    lengths[j * VECTORS + v] += z * z
     for j in range(width):
+        height = item(heights, first + j)
         for v in range(VECTORS):
-            value = item(heights, first + j) - 0.5 * lengths[j * VECTORS + v]
-            store(shares, (first + j, row + v * LANES64), value)
+            store(shares, (first + j, row + v * LANES64), height - 0.5 * lengths[j * VECTORS + v])
 
 
 @helper

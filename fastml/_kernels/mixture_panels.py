@@ -12,16 +12,28 @@ from fastml._kernels.simd import (
     store,
     transpose,
 )
+from fastml._layouts.aligned import CACHE_LINE
 from fastml._typing import Read, Write
 
 VECTORS = 4 if VECTOR_BYTES == 64 else 2  # four sums for each of these fill half the registers
 PANEL = VECTORS * LANES64
+BAND = 4 if VECTOR_BYTES == 64 else 3  # columns whose BAND^2 products fit in the registers
 PREFETCHED = 1024  # values; the processor does not foresee reads that jump between rows
 
 
 @inline
 def panels_for(rows: int) -> int:
     return (rows + PANEL - 1) // PANEL
+
+
+@inline
+def fetch(X: Read, part: int, size: int) -> None:
+    """Start to bring a `part` of X, of `size` values, into the cache.
+
+    Asked for a whole tile at once, memory would keep the processor waiting.
+    """
+    for at in range(part * size, (part + 1) * size, CACHE_LINE // X.itemsize):
+        prefetch(X, (0, at))
 
 
 @helper

@@ -15,6 +15,8 @@ SCORE, NORMALISE, SUM = 1, 2, 4
 # are lost in the rounding of one whole row, and their products would be slow subnormal numbers.
 NEGLIGIBLE_SHARE = 2.0**-73
 
+GROUP = 4  # rows, columns or components that share each load in the E-step
+MOST_BAND = 4  # columns that the M-step takes together, with the widest vectors
 PIVOT_BAND = 32  # rows of a matrix that are factored in one reading of the rows above them
 
 
@@ -28,13 +30,17 @@ class Densities(NamedTuple):
 
     heights: Array  # (k,)
     means: Array  # (k, d)
-    scales: Array  # (k or 0, d)
+    scales: Array  # (k or 0, d), or (k, 1) if each component is round
     triangles: Array  # (k, 1 or 0, d, d), lower
     centre: Array  # (d,)
 
 
 class Moments(NamedTuple):
-    """Sums over the rows, each weighted by a component's share, about that component's origin."""
+    """Sums over the rows, each weighted by a component's share, about that component's origin.
+
+    If the tile has `distances`, the origins are the means, and `squares` is (k, 1, 1): the sum over
+    all columns, which the E-step has already taken for each row.
+    """
 
     counts: Array  # (k,)
     sums: Array  # (k, d)
@@ -47,7 +53,8 @@ class Tile(NamedTuple):
 
     panels: Array  # (r * d,)
     spare: Array  # (r * d,): panels of whitened or gathered rows
-    centred: Array  # (d, r): the columns about one component's origin
+    band: Array  # (r * MOST_BAND,): a few columns about one component's origin, times its shares
+    distances: Array  # (k or 0, r): squared, from the means of round components
     shares: Array  # (k, r): log(weight * density), then the responsibilities
     log_densities: Array  # (r,), of the whole mixture
     labels: Array  # (r,): the likeliest component

@@ -1,6 +1,5 @@
 """What a fitted mixture says about rows, and rows drawn from it. Each function checks its input."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.blocks import Block, Blocks, dense_table, weigh
 from fastml.solvers.mixture_covariances import principal_axes
+from fastml.solvers.mixture_few import WIDE, few_posteriors
 from fastml.solvers.mixture_model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -21,9 +21,7 @@ from fastml.solvers.mixture_model import (
     diagonals,
     has_matrices,
 )
-from fastml.solvers.mixture_sweep import TOO_FAR, densities_of, mixture_blocks, posteriors
-
-NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
+from fastml.solvers.mixture_sweep import TOO_FAR, densities_of, posterior_blocks, posteriors
 
 
 def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
@@ -36,7 +34,9 @@ def mixture_log_likelihood(
 ) -> tuple[float, float]:
     """The weighted mean of the rows' log densities, and their number or total weight."""
     X = dense_table(X)
-    blocks, densities = _laid_out(checked_mixture(mixture, X.shape[1]), X, sample_weight)
+    if sample_weight is None and X.shape[1] >= WIDE and (tile := few_posteriors(mixture, X)):
+        return float(tile.log_densities.mean()), float(len(X))
+    blocks, densities = _laid_out(mixture, X, sample_weight)
     measure, weights = posteriors(blocks, densities, _log_densities, np.float64), weigh(blocks)
 
     def task(block: Block) -> Array:
@@ -84,34 +84,15 @@ def _collect(
     mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
 ) -> Array:
     X = dense_table(X)
-    mixture = checked_mixture(mixture, X.shape[1])
-    if type(X) is np.ndarray and len(X) == 1 and (tile := _one_row(mixture, X[0])):
-        return np.array(read(tile, 1), dtype)
+    if tile := few_posteriors(mixture, X):
+        return np.array(read(tile, len(X)), dtype, order="C")
     blocks, densities = _laid_out(mixture, X)
     return blocks.collect(posteriors(blocks, densities, read, dtype, *shape), dtype, *shape)
 
 
 def _laid_out(mixture: Mixture, X: Matrix, sample_weight: Any = None) -> tuple[Blocks, Densities]:
-    blocks = mixture_blocks(X, mixture.covariance_type, len(mixture.means), sample_weight)
-    return blocks, densities_of(mixture)
-
-
-def _one_row(mixture: Mixture, x: Array) -> Tile | None:
-    """The E-step without the kernel, whose layout costs more than a row. None if not finite."""
-    kind, weights, means, _, factors = mixture
-    with np.errstate(all="ignore"):
-        if has_matrices(kind):
-            z, roots = np.einsum("...a,...ab->...b", x - means, factors), diagonals(factors)
-        else:
-            roots = factors[:, None].repeat(len(x), 1) if kind == "spherical" else factors
-            z = (x - means) * roots
-        scores = np.log(weights) + np.log(roots).sum(-1) - np.einsum("cj,cj->c", z, z) / 2
-        label = scores.argmax(keepdims=True)
-        shares = np.exp(scores - scores[label])
-    if not math.isfinite(total := shares.sum()):
-        return None
-    log_density = scores[label] + (math.log(total) - len(x) / 2 * math.log(2 * math.pi))
-    return NO_TILE._replace(shares=shares[:, None] / total, log_densities=log_density, labels=label)
+    densities = densities_of(checked_mixture(mixture, X.shape[1]))
+    return posterior_blocks(X, densities, sample_weight), densities
 
 
 def _log_densities(tile: Tile, n: int) -> Array:

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fastml._backend import minor_step
 from fastml._layouts.mixture import Moments
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks
@@ -80,12 +81,13 @@ class Maximiser:
     @cached_property
     def _total_scatter(self) -> Array:
         """About the columns' means, for a row of weight one."""
-        moments = assigned_moments(
-            self.blocks,
-            lambda _, pieces: (np.ones((1, rows.stop - rows.start)) for rows in pieces),
-            self.columns.mean[None],
-            products=True,
-        )
+        with minor_step():
+            moments = assigned_moments(
+                self.blocks,
+                lambda _, pieces: (np.ones((1, rows.stop - rows.start)) for rows in pieces),
+                self.columns.mean[None],
+                products=True,
+            )
         scatter: Array = moments.squares[0] / self.columns.weight
         return scatter
 
@@ -97,6 +99,9 @@ def _about_means(moments: Moments) -> tuple[Array, Array]:
     """
     counts = np.where(moments.counts > 0, moments.counts, 1.0)[:, None]
     shifts, spreads = moments.sums / counts, moments.squares
+    if spreads.shape[2] < shifts.shape[1]:  # one sum for all columns, which each get their part
+        spreads[:, 0] = spreads[:, 0] / counts - np.square(shifts).sum(1, keepdims=True)
+        return shifts, spreads / shifts.shape[1]
     for group in groups_of(spreads):
         across = shifts[group, None]
         spreads[group] /= counts[group, None]

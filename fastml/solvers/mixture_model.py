@@ -1,5 +1,6 @@
 """The parameters of a Gaussian mixture, in scikit-learn's shapes, and the checks of given ones."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,19 @@ def diagonals(matrices: Array) -> Array:
     """A writable view of the diagonal of each matrix."""
     view: Array = np.einsum("...ii->...i", matrices)
     return view
+
+
+def log_heights(mixture: Mixture) -> Array:
+    """log(weight * density) of each component at its own mean."""
+    kind, weights, means, _, factors = mixture
+    d, roots = means.shape[1], diagonals(factors) if has_matrices(kind) else factors
+    with np.errstate(divide="ignore"):
+        logs = np.log(roots, dtype=np.float64)
+        log_roots = d * logs if kind == "spherical" else logs.sum(-1)
+        heights: Array = (
+            np.log(weights, dtype=np.float64) + log_roots - d / 2 * math.log(2 * math.pi)
+        )
+    return heights
 
 
 def groups_of(matrices: Array) -> list[slice]:

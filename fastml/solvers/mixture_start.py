@@ -12,23 +12,27 @@ import numpy as np
 from fastml._backend import minor_step
 from fastml._runtime.pool import spans
 from fastml._typing import Array
-from fastml.solvers.blocks import Block, Blocks
+from fastml.solvers.blocks import LEAST_WORK, Block, Blocks
 from fastml.solvers.kmeans import cluster_blocks
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
 from fastml.solvers.mixture_covariances import variance_floor
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
-from fastml.solvers.mixture_sweep import TILE_VALUES, assigned_moments
+from fastml.solvers.mixture_sweep import LEAST_BLOCK_ROWS, TILE_VALUES, assigned_moments
 
 # scikit-learn's random starts draw for every row in one place. Outside memory, more rows than
 # these draw otherwise, from the same distribution.
 MOST_SHARED_ROWS = 1 << 21
+KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
 
 
 def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mixture:
     """Each cluster of k-means becomes a component."""
     blocks = maximise.blocks
+    # EM's blocks are long, and k-means takes each one in a single call.
+    if (row_work := k * blocks.shape[1] // KMEANS_ALLOWANCE) > LEAST_WORK // LEAST_BLOCK_ROWS:
+        blocks = blocks.recut(0, row_work)
     with minor_step():
         clusters = cluster_blocks(
             blocks, k, random_state=rng, labelled=False, moments=maximise.columns

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._backend import kernels_for
-from fastml._layouts.aligned import aligned_zeros
-from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._backend import kernels_for, minor_step
+from fastml._layouts.aligned import aligned_empty
+from fastml._layouts.mixture import MOST_BAND, NORMALISE, SCORE, SUM, Densities, Moments, Tile
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.blocks import LEAST_WORK, Block, Blocks, add_fields, as_blocks
-from fastml.solvers.mixture_model import Mixture, diagonals, groups_of
+from fastml.solvers.blocks import LEAST_WORK, WANTED_BLOCKS, Block, Blocks, add_fields, as_blocks
+from fastml.solvers.mixture_model import Mixture, groups_of, log_heights
 
 # Yields, for each span of a block's rows in turn, the (k, rows) shares of the components in them.
 Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
@@ -23,7 +24,7 @@ CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
 MATRIX_WORK = 1 << 30  # for one tile and one matrix, as no call can do less
 BLOCK_STRETCH = 4  # times a block's usual work: each also sets up a tile and merges four sums
 LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
-KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
+LEAST_POSTERIOR_ROWS = 128  # nor these reading the mixture
 TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
 TILE_VALUES = 1 << 17  # the most in a tile's columns and shares together, unless a panel has more
 # A mean that lies further out, in standard deviations, would lose 1e-12 of one by being whitened.
@@ -36,9 +37,20 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
     """The rows of a `dense_table` with their weights."""
     d = X.shape[1]
     work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
-    # EM cuts up its own calls, so blocks may be long; but a k-means start takes each one whole.
-    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)
-    row_work = max(row_work, k * d // KMEANS_ALLOWANCE)
+    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)  # EM cuts up its calls
+    if isinstance(X, np.ndarray) and (count := len(X) * row_work / LEAST_WORK) > 1:
+        # Blocks are set up and merged one at a time, so the best number grows as the root of the
+        # work. With a power of two, few cores wait for the last block.
+        count = min(count, 2 * math.sqrt(len(X) * work / BLOCK_STRETCH / LEAST_WORK))
+        if count < WANTED_BLOCKS:
+            row_work = 2 ** round(math.log2(count)) * LEAST_WORK // len(X)
+    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
+
+
+def posterior_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
+    """As `mixture_blocks`, for E-steps alone. With no sums to merge, blocks may be short."""
+    work = len(densities.means) * _component_work(X.shape[1], False) + densities.triangles.size
+    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_POSTERIOR_ROWS)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 
@@ -48,30 +60,26 @@ def densities_of(mixture: Mixture) -> Densities:
     scales, triangles, centre = np.empty((0, d)), np.empty((0, d, d)), np.zeros(d)
     if kind in ("full", "tied"):
         triangles = _transposed(factors.reshape(-1, d, d))
-        log_roots = np.log(diagonals(triangles)).sum(1)
     else:
-        scales = np.broadcast_to(factors.reshape(k, -1), (k, d)).copy()
-        log_roots = np.log(scales).sum(1)
+        scales = _writable(factors.reshape(k, -1))
     if kind == "tied":  # whitening each row once serves all components
         centre = np.average(means, 0, weights)
         whitened = np.einsum("ca,ja->cj", means - centre, triangles[0])  # `@` would wake BLAS
         if np.abs(whitened).max() <= MOST_WHITENED:
-            means, scales = whitened, np.ones((k, d))
-    with np.errstate(divide="ignore"):
-        heights = np.log(weights) + log_roots - d / 2 * math.log(2 * math.pi)
-    return Densities(heights, means.copy(), scales, triangles, centre)
+            means, scales = whitened, np.ones((k, 1))
+    return Densities(log_heights(mixture), _writable(means), scales, triangles, centre)
 
 
 def expected_moments(
     blocks: Blocks, densities: Densities, origins: Array, products: bool
 ) -> Moments:
     """The E-step, and the moments under its responsibilities: all `products`, or only squares."""
-    sweep = _Sweep(blocks, densities, origins, products)
+    sweep = _Sweep(SCORE | NORMALISE | SUM, blocks, densities, origins, products)
 
     def task(block: Block) -> Moments:
         tile, moments = sweep.tile(min(len(block), sweep.best_rows)), sweep.zero_moments()
         for rows in spans(len(block), sweep.rows_per_call(tile)):
-            sweep.run(SCORE | NORMALISE | SUM, block, rows, tile, moments)
+            sweep.run(block, rows, tile, moments)
         return moments
 
     moments = _add_up(blocks, task)
@@ -86,14 +94,14 @@ def assigned_moments(
     """The moments under given responsibilities."""
     (k, d), zeros = origins.shape, np.zeros_like(origins)
     unread = Densities(np.zeros(k), zeros, zeros, np.empty((0, d, d)), zeros[0])
-    sweep = _Sweep(blocks, unread, origins, products)
+    sweep = _Sweep(SUM, blocks, unread, origins, products)
 
     def task(block: Block) -> Moments:
         tile, moments = sweep.tile(len(block)), sweep.zero_moments()
         pieces = spans(len(block), len(tile.weights))
         for rows, shares in zip(pieces, assignment(block, pieces), strict=True):
             tile.shares[:, : shares.shape[1]] = shares
-            sweep.run(SUM, block, rows, tile, moments)
+            sweep.run(block, rows, tile, moments)
         return moments
 
     return _add_up(blocks, task)
@@ -107,13 +115,13 @@ def posteriors(
     *shape: int,
 ) -> Callable[[Block], Array]:
     """A task that takes the E-step, and returns what `read` finds in a tile for so many rows."""
-    sweep = _Sweep(blocks, densities, densities.means, products=False)
+    sweep = _Sweep(SCORE | NORMALISE, blocks, densities, densities.means, products=False)
 
     def task(block: Block) -> Array:
         tile, moments = sweep.tile(len(block)), sweep.zero_moments()
         results = np.empty((len(block), *shape), dtype)
         for rows in spans(len(block), len(tile.weights)):
-            sweep.run(SCORE | NORMALISE, block, rows, tile, moments)
+            sweep.run(block, rows, tile, moments)
             results[rows] = read(tile, rows.stop - rows.start)
         return results
 
@@ -124,13 +132,20 @@ class _Sweep:
     """The kernel with its fixed arguments, in calls that are short enough for Ctrl-C."""
 
     def __init__(
-        self, blocks: Blocks, densities: Densities, origins: Array, products: bool
+        self, steps: int, blocks: Blocks, densities: Densities, origins: Array, products: bool
     ) -> None:
-        self.kernels = kernels_for("mixture", blocks.size)
         self.densities, self.origins, self.products = densities, origins, products
-        k, d = origins.shape
-        self.component_work = _component_work(d, products or len(densities.scales) == 0)
+        self.steps, (k, d), matrices = steps, origins.shape, len(densities.scales) == 0
+        both = bool(steps & SCORE and steps & SUM)
+        is_spherical = densities.scales.shape == (k, 1) and len(densities.triangles) == 0
+        self.by_distance = both and is_spherical and np.array_equal(origins, densities.means)
+        # Only a tied mixture of clusters far apart takes its steps in different kernels.
+        is_mixed = both and matrices != products
+        with minor_step() if is_mixed else nullcontext():
+            self.kernels = kernels_for("mixture", blocks.size)
+        self.component_work = _component_work(d, products or matrices)
         self.row_work = k * self.component_work + densities.triangles[:1].size // 2
+        self.fused_rows = 0 if is_mixed else CALL_WORK // self.row_work  # the most in one call
         fitting = TILE_VALUES // (d + k)
         if products or len(densities.triangles):
             # Each tile goes through all matrices, so wide ones need a longer tile to repay that.
@@ -142,36 +157,40 @@ class _Sweep:
 
     def tile(self, wanted_rows: int) -> Tile:
         k, d = self.origins.shape
-        # An odd number of panels keeps the lines of `shares` and `centred` in different cache sets.
+        # An odd number of panels keeps the lines of `shares` in different cache sets.
         n_panels = -(-min(wanted_rows, self.most_rows) // self.kernels.PANEL) | 1
         rows = n_panels * self.kernels.PANEL
-        ends = list(accumulate([0, d, d, d * self.products, k, 4]))
-        room = aligned_zeros((ends[-1], rows))
-        panels, spare, centred, shares, vectors = (room[a:b] for a, b in pairwise(ends))
-        return Tile(panels.ravel(), spare.ravel(), centred, shares, *vectors)
+        ends = list(accumulate([0, d, d, MOST_BAND, k * self.by_distance, k, 4]))
+        room = aligned_empty(ends[-1], rows)
+        panels, spare, band, distances, shares, vectors = (room[a:b] for a, b in pairwise(ends))
+        return Tile(panels.ravel(), spare.ravel(), band.ravel(), distances, shares, *vectors)
 
     def zero_moments(self) -> Moments:
-        k, d = self.origins.shape
-        squares = np.zeros((k, d if self.products else 1, d))
+        k, d = self.origins.shape if self.steps & SUM else (0, 0)
+        squares = np.zeros((k, d if self.products else 1, 1 if self.by_distance else d))
         return Moments(np.zeros(k), np.zeros((k, d)), squares, np.zeros(1))
 
     def rows_per_call(self, tile: Tile) -> int:
         room = len(tile.weights)
-        return room * max(CALL_WORK // (room * self.row_work), 1)
+        return room * max(self.fused_rows // room, 1)
 
-    def run(self, steps: int, block: Block, rows: slice, tile: Tile, moments: Moments) -> None:
+    def run(self, block: Block, rows: slice, tile: Tile, moments: Moments) -> None:
         """Take the steps on rows that fit in the tile, or are no more than `rows_per_call`."""
         X, weights, room = block.X[rows], block.weights[rows], len(tile.weights)
-        if room * self.row_work <= CALL_WORK:
-            checkpoint()
-            self.kernels.sweep(steps, X, weights, self.densities, self.origins, tile, moments)
+        if room <= self.fused_rows:
+            self._call(self.steps, X, weights, self.densities, self.origins, tile, moments)
             return
         # One tile is too much for a call: take a step at a time, on a few components at a time.
         groups = spans(len(self.origins), max(CALL_WORK // (room * self.component_work), 1))
-        for step in filter(steps.__and__, (SCORE, NORMALISE, SUM)):
+        for step in filter(self.steps.__and__, (SCORE, NORMALISE, SUM)):
             for group in [slice(None)] if step == NORMALISE else groups:
-                checkpoint()
-                self.kernels.sweep(step, X, weights, *self._only(group, tile, moments))
+                self._call(step, X, weights, *self._only(group, tile, moments))
+
+    def _call(self, steps: int, *arguments: Any) -> None:
+        checkpoint()
+        by_matrix = self.products if steps & SUM else len(self.densities.scales) == 0
+        sweep = self.kernels.sweep_matrices if by_matrix else self.kernels.sweep_diagonals
+        sweep(steps, *arguments)
 
     def _only(
         self, group: slice, tile: Tile, moments: Moments
@@ -182,7 +201,7 @@ class _Sweep:
         return (
             Densities(heights[group], means[group], scales[group], triangles, centre),
             self.origins[group],
-            tile._replace(shares=tile.shares[group]),
+            tile._replace(shares=tile.shares[group], distances=tile.distances[group]),
             Moments(counts[group], sums[group], squares[group], log_likelihood),
         )
 
@@ -198,6 +217,11 @@ def _add_up(blocks: Blocks, task: Callable[[Block], Moments]) -> Moments:
     if not np.isfinite(moments.squares.max()):
         raise ValueError("X is too far from the components: its squares overflow float64.")
     return moments
+
+
+def _writable(array: Array) -> Array:
+    """As the kernel is compiled for."""
+    return array if array.flags.carray else array.copy()
 
 
 def _transposed(factors: Array) -> Array:

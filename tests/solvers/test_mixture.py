@@ -106,7 +106,7 @@ def test_the_short_tiles_of_very_wide_rows(backend, kind, monkeypatch):
 @each_kind
 @each_start
 def test_threads_do_not_change_a_bit(backend, kind, init):
-    X, _ = blobs(20_000, 24, 14, spread=1)
+    X, _ = blobs(30_000, 24, 14, spread=1)
     assert len(mixture_sweep.mixture_blocks(X, kind, 14, None).map(len)) > 2
     fits = []
     for n_threads in 1, 2, 5:
@@ -230,3 +230,10 @@ def test_ctrl_c_ends_a_fit(name, n, d, k):
             assert process.communicate(timeout=60)[0] == "interrupted\n"
         finally:
             process.kill()
+
+
+def test_a_start_with_many_wide_components(backend):
+    X, _ = blobs(2000, 700, 100, spread=1)
+    options = {"covariance_type": "spherical", "random_state": 0}
+    start = fit_mixture(X, 100, max_iter=0, **options).mixture
+    assert_allclose(start.weights @ start.means, X.mean(0), atol=1e-12)
