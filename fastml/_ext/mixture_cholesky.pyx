@@ -20,7 +20,8 @@ cdef Py_ssize_t PIVOT_BAND = layout.PIVOT_BAND
 
 
 def eliminate(
-    double[:, :, ::1] uppers, double[:, :, ::1] lowers, Py_ssize_t first, Py_ssize_t last
+    double[:, :, ::1] uppers, double[:, :, ::1] lowers, Py_ssize_t first, Py_ssize_t last,
+    bint prepared,
 ):
     cdef Py_ssize_t d = uppers.shape[1], m, band, end, grouped, top, i
     cdef double* upper
@@ -31,23 +32,35 @@ def eliminate(
             for band from first <= band < last by PIVOT_BAND:
                 end = min(band + PIVOT_BAND, last)
                 grouped = end - end % PIVOTS
-                subtract_rows(upper, lower, d, 0, band, grouped)
+                if not prepared:
+                    subtract_rows(upper, lower, d, 0, band, grouped, 1, 0)
                 for top from band <= top < grouped by PIVOTS:
-                    subtract_rows(upper, lower, d, band, top, top + PIVOTS)
+                    subtract_rows(upper, lower, d, band, top, top + PIVOTS, 1, 0)
                     for i in range(top, top + PIVOTS):
                         finish_row(upper, lower, d, top, i)
                 for i in range(grouped, end):
                     finish_row(upper, lower, d, 0, i)
 
 
+def prepare(
+    double[:, :, ::1] uppers, double[:, :, ::1] lowers, Py_ssize_t first, Py_ssize_t last,
+    Py_ssize_t parts, Py_ssize_t part,
+):
+    cdef Py_ssize_t d = uppers.shape[1], grouped = last - last % PIVOTS, m
+    with nogil:
+        for m in range(uppers.shape[0]):
+            subtract_rows(&uppers[m, 0, 0], &lowers[m, 0, 0], d, 0, first, grouped, parts, part)
+
+
 cdef void subtract_rows(
-    double* upper, double* lower, Py_ssize_t d, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t end
+    double* upper, double* lower, Py_ssize_t d, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t end,
+    Py_ssize_t parts, Py_ssize_t part,
 ) noexcept nogil:
-    cdef Py_ssize_t column, top
-    for column from stop <= column < d by PANEL_ROWS:
+    cdef Py_ssize_t step = parts * PANEL_ROWS, skipped = part * PANEL_ROWS, column, top
+    for column from stop + skipped <= column < d by step:
         for top from stop <= top < end by PIVOTS:
             subtract_panel(upper, d, start, stop, top, upper + column, d - column)
-    for column from 0 <= column < stop by PANEL_ROWS:
+    for column from skipped <= column < stop by step:
         for top from stop <= top < end by PIVOTS:
             subtract_panel(upper, d, max(column, start), stop, top, lower + column, stop - column)
 

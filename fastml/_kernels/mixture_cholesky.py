@@ -5,6 +5,8 @@ LAPACK would do, but its threads spin on through the next E-step, and change the
 
 import math
 
+import numpy as np
+
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.mixture_panels import PANEL, VECTORS
 from fastml._kernels.simd import LANES64, item, load_first, registers, splat, store_first
@@ -16,34 +18,49 @@ SUMS = PIVOTS * VECTORS
 
 
 @kernel
-def eliminate(uppers: Write, lowers: Write, first: int, last: int) -> None:
+def eliminate(uppers: Write, lowers: Write, first: int, last: int, prepared: bool) -> None:
     """Finish the rows from `first`, a multiple of PIVOT_BAND, to `last` in each pair of matrices.
 
     `uppers` go from C to R, above their diagonals; `lowers` from I to the transposed inverse.
     A matrix that is not positive definite ends up with NaN or infinity.
     """
+    whole = np.int64(1), np.int64(0)
     for m in range(len(uppers)):
         upper, lower = uppers[m], lowers[m]
         for band in range(first, last, PIVOT_BAND):
             end = min(band + PIVOT_BAND, last)
             grouped = end - end % PIVOTS
-            _subtract_rows(upper, lower, range(band), grouped)
+            if not prepared:
+                _subtract_rows(upper, lower, range(band), grouped, whole)
             for top in range(band, grouped, PIVOTS):
-                _subtract_rows(upper, lower, range(band, top), top + PIVOTS)
+                _subtract_rows(upper, lower, range(band, top), top + PIVOTS, whole)
                 for i in range(top, top + PIVOTS):
                     _finish_row(upper, lower, range(top, i), i)
             for i in range(grouped, end):
                 _finish_row(upper, lower, range(i), i)
 
 
+@kernel
+def prepare(uppers: Write, lowers: Write, first: int, last: int, parts: int, part: int) -> None:
+    """Do one of some independent parts of the bulk of `eliminate`, for a single band of rows."""
+    for m in range(len(uppers)):
+        _subtract_rows(uppers[m], lowers[m], range(first), last - last % PIVOTS, (parts, part))
+
+
 @helper
-def _subtract_rows(upper: Write, lower: Write, finished: range, end: int) -> None:
-    """Take multiples of the `finished` rows from those that follow, up to `end`."""
+def _subtract_rows(
+    upper: Write, lower: Write, finished: range, end: int, share: tuple[int, int]
+) -> None:
+    """Take multiples of the `finished` rows from those that follow, up to `end`.
+
+    Of every `share[0]` panels of columns, it takes the one numbered `share[1]`.
+    """
+    step, skipped = share[0] * PANEL, share[1] * PANEL
     tops = range(finished.stop, end, PIVOTS)
-    for column in range(finished.stop, len(upper), PANEL):
+    for column in range(finished.stop + skipped, len(upper), step):
         for top in tops:
             _subtract_panel(upper, finished, top, upper, column, len(upper))
-    for column in range(0, finished.stop, PANEL):
+    for column in range(skipped, finished.stop, step):
         reaching = range(max(column, finished.start), finished.stop)
         for top in tops:
             _subtract_panel(upper, reaching, top, lower, column, finished.stop)

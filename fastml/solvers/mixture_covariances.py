@@ -7,6 +7,8 @@ direction as it was. All components are raised to the same level, as they share 
 level of its own would give the narrowest the highest density, and with it the rows of the others.
 """
 
+import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +16,8 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.mixture import PIVOT_BAND
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.blocks import MOST_WORK
 from fastml.solvers.mixture_model import covariance_shape, diagonals, groups_of, has_matrices
 
 AUTO_FLOOR = 1e-6  # scikit-learn's default, for a column whose variance is at least one
@@ -27,6 +28,8 @@ EIGENVALUE_NOISE = 2.0**-46
 HEADROOM = 4.0  # few components have more than this many times the variance of all rows
 MOST_SEPARATION = 2.0**20  # a column's variance over its components': more says nothing of them
 MOST_WIDENING = 2.0**28  # of a variance; a component so much narrower has no near rival for rows
+LEAST_SHARED_COLUMNS = 640  # of a matrix whose bands of rows repay being cut into tasks
+BAND_TASKS = 4  # more would be too short for the pool
 ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
 
 SINGULAR = (
@@ -42,6 +45,8 @@ class Floor(NamedTuple):
     rounded: Array  # the columns whose floor is at least the squared rounding of the mean
 
     def at(self, means: Array) -> Array:
+        if np.spacing(max(means.max(), -means.min())) <= math.sqrt(self.by_column.min()):
+            return np.broadcast_to(self.by_column, means.shape)  # as nearly always
         rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MOST_ROUNDING)
         floors: Array = np.maximum(self.by_column, np.square(rounding))
         return floors
@@ -60,11 +65,16 @@ def variance_floor(reg_covar: float | str, covariance_type: str, variances: Arra
 
 
 def factor_precisions(
-    covariance_type: str, covariances: Array, floors: Array, column_variances: Array
+    covariance_type: str,
+    covariances: Array,
+    floors: Array,
+    column_variances: Array,
+    factors: Array | None = None,
 ) -> Array:
     """The Cholesky factors of the inverses of `covariances`, to which `floors` have been added.
 
     A matrix that is singular within rounding is mended in place, or refused if it has no floor.
+    `factors` are its `inverse_factors`, if those are known.
     """
     variances = diagonals(covariances) if has_matrices(covariance_type) else covariances
     if variances.min() < LEAST_VARIANCE / 2:
@@ -73,7 +83,7 @@ def factor_precisions(
         return np.reciprocal(np.sqrt(variances))
     d = covariances.shape[-1]
     matrices = covariances.reshape(-1, d, d)
-    factors = inverse_factors(matrices)
+    factors = inverse_factors(matrices) if factors is None else factors
     variances, ratios = variances.reshape(-1, d), inflations(variances, factors)
     singular = _reaches_noise(variances, ratios, floors)
     if singular.any() and not floors.any():
@@ -150,10 +160,15 @@ def inverse_factors(matrices: Array) -> Array:
 def _eliminate(matrices: Array, inverses: Array) -> None:
     """Replace each matrix's upper triangle by R, where it is `R.T @ R`, and write inv(R).T."""
     kernels, d = kernels_for("mixture_cholesky", matrices.size), matrices.shape[1]
-    inverses[:] = np.eye(d)
-    for rows in spans(d, PIVOT_BAND * max(MOST_WORK // (PIVOT_BAND * d * d), 1)):
-        checkpoint()
-        kernels.eliminate(matrices, inverses, rows.start, rows.stop)
+    inverses.fill(0)
+    diagonals(inverses)[...] = 1
+    if d < LEAST_SHARED_COLUMNS:
+        kernels.eliminate(matrices, inverses, 0, d, False)
+        return
+    for first, last in ((rows.start, rows.stop) for rows in spans(d, PIVOT_BAND)):
+        prepare = partial(kernels.prepare, matrices, inverses, first, last, BAND_TASKS)
+        run_tasks(prepare, range(BAND_TASKS))
+        kernels.eliminate(matrices, inverses, first, last, True)
 
 
 def inflations(variances: Array, factors: Array) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastml._backend import minor_step
 from fastml._layouts.mixture import Moments
+from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks
 from fastml.solvers.kmeans_distances import checked_moments
@@ -30,6 +31,7 @@ Gather: TypeAlias = Callable[[Array, bool], Moments]
 
 MOST_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
 MOST_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
+MIRRORED_ROWS = 64  # of a matrix at a time, so that reading across them stays in the cache
 LEAST_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
 
 
@@ -54,29 +56,34 @@ class Maximiser:
             origins = means
 
         weights = moments.counts / self.columns.weight
+        factors = None
         if self.kind == "full":
             covariances = _symmetric(spreads, floors)
         elif self.kind == "tied":
             floors = np.average(floors, 0, weights)
             offsets = (taken_about - self.columns.mean) + shifts
-            covariances = self._pooled(gather, weights, means, offsets, floors)
+            covariances, factors = self._pooled(gather, weights, means, offsets, floors)
         else:
             covariances = variances if self.kind == "diag" else variances.mean(1)
-        factors = factor_precisions(self.kind, covariances, floors, self.columns.variance)
+        factors = factor_precisions(self.kind, covariances, floors, self.columns.variance, factors)
         mixture = Mixture(self.kind, np.maximum(weights, LEAST_WEIGHT), means, covariances, factors)
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
 
     def _pooled(
         self, gather: Gather, weights: Array, means: Array, offsets: Array, floor: Array
-    ) -> Array:
-        """The scatter of all rows less that of the means, or by a further pass if that cancels."""
+    ) -> tuple[Array, Array | None]:
+        """The scatter of all rows less that of the means, or by a further pass if that cancels.
+
+        With the first come its `inverse_factors`, which it takes to tell.
+        """
         total = self._total_scatter
         between = np.einsum("ca,cb->ab", weights[:, None] * offsets, offsets)
-        pooled = _symmetric((total - between)[None], floor)
-        if not inflations(total.diagonal(), inverse_factors(pooled)).max() <= MOST_CANCELLATION:
-            _, spreads = _about_means(gather(means, True))
-            pooled = _symmetric(np.einsum("c,cab->ab", weights, spreads)[None], floor)
-        return pooled.squeeze(0)
+        pooled = _symmetric(np.subtract(total, between, out=between)[None], floor)
+        factors = inverse_factors(pooled)
+        if inflations(total.diagonal(), factors).max() <= MOST_CANCELLATION:
+            return pooled[0], factors
+        _, spreads = _about_means(gather(means, True))
+        return _symmetric(np.einsum("c,cab->ab", weights, spreads)[None], floor)[0], None
 
     @cached_property
     def _total_scatter(self) -> Array:
@@ -102,17 +109,25 @@ def _about_means(moments: Moments) -> tuple[Array, Array]:
     if spreads.shape[2] < shifts.shape[1]:  # one sum for all columns, which each get their part
         spreads[:, 0] = spreads[:, 0] / counts - np.square(shifts).sum(1, keepdims=True)
         return shifts, spreads / shifts.shape[1]
-    for group in groups_of(spreads):
+
+    def move(group: slice) -> None:
         across = shifts[group, None]
         spreads[group] /= counts[group, None]
         spreads[group] -= across * (across if spreads.shape[1] == 1 else across.mT)
+
+    run_tasks(move, groups_of(spreads))
     return shifts, spreads
 
 
 def _symmetric(matrices: Array, floors: Array) -> Array:
     """In place, mirror the lower triangles and add `floors` to the diagonals."""
-    lower = np.tri(matrices.shape[-1], dtype=bool)
-    for group in groups_of(matrices):
-        matrices[group] = np.where(lower, matrices[group], matrices[group].mT)
+
+    def mirror(group: slice) -> None:
+        for rows in spans(matrices.shape[1], MIRRORED_ROWS):
+            corner = matrices[group, rows, rows]
+            corner[...] = np.where(np.tri(corner.shape[1], dtype=bool), corner, corner.mT)
+            matrices[group, : rows.start, rows] = matrices[group, rows, : rows.start].mT
+
+    run_tasks(mirror, groups_of(matrices))
     diagonals(matrices)[...] += floors
     return matrices

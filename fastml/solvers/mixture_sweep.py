@@ -24,7 +24,7 @@ CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
 MATRIX_WORK = 1 << 30  # for one tile and one matrix, as no call can do less
 BLOCK_STRETCH = 4  # times a block's usual work: each also sets up a tile and merges four sums
 LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
-LEAST_POSTERIOR_ROWS = 128  # nor these reading the mixture
+LEAST_SHORT_ROWS = 128  # where there are no sums, or where a table would be one block
 TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
 TILE_VALUES = 1 << 17  # the most in a tile's columns and shares together, unless a panel has more
 # A mean that lies further out, in standard deviations, would lose 1e-12 of one by being whitened.
@@ -38,11 +38,11 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
     d = X.shape[1]
     work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
     row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)  # EM cuts up its calls
-    if isinstance(X, np.ndarray) and (count := len(X) * row_work / LEAST_WORK) > 1:
+    if isinstance(X, np.ndarray) and (worth := len(X) * work / BLOCK_STRETCH / LEAST_WORK) > 1:
         # Blocks are set up and merged one at a time, so the best number grows as the root of the
         # work. With a power of two, few cores wait for the last block.
-        count = min(count, 2 * math.sqrt(len(X) * work / BLOCK_STRETCH / LEAST_WORK))
-        if count < WANTED_BLOCKS:
+        allowed = max(len(X) / LEAST_BLOCK_ROWS, min(len(X) // LEAST_SHORT_ROWS, 2), 1)
+        if (count := min(worth, 2 * math.sqrt(worth), allowed)) < WANTED_BLOCKS:
             row_work = 2 ** round(math.log2(count)) * LEAST_WORK // len(X)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
@@ -50,7 +50,7 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
 def posterior_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
     """As `mixture_blocks`, for E-steps alone. With no sums to merge, blocks may be short."""
     work = len(densities.means) * _component_work(X.shape[1], False) + densities.triangles.size
-    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_POSTERIOR_ROWS)
+    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_SHORT_ROWS)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 

@@ -13,7 +13,7 @@ from scipy import special, stats
 import fastml
 from fastml import _backend
 from fastml.reference import mixture as reference
-from fastml.solvers import mixture_sweep
+from fastml.solvers import mixture_covariances, mixture_sweep
 from fastml.solvers.mixture import fit_mixture
 from fastml.solvers.mixture_apply import (
     mixture_labels,
@@ -54,7 +54,8 @@ def assert_same_bits(a, b):
 @pytest.mark.bounds
 @each_kind
 @pytest.mark.parametrize(
-    ("n", "d", "k"), [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (1100, 23, 3)]
+    ("n", "d", "k"),
+    [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (1100, 23, 3), (500, 70, 2)],
 )
 @pytest.mark.parametrize("spread", [0.3, 20], ids=["overlapping", "apart"])
 def test_follows_the_reference(backend, dtype, kind, n, d, k, spread, rng):
@@ -237,3 +238,13 @@ def test_a_start_with_many_wide_components(backend):
     options = {"covariance_type": "spherical", "random_state": 0}
     start = fit_mixture(X, 100, max_iter=0, **options).mixture
     assert_allclose(start.weights @ start.means, X.mean(0), atol=1e-12)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("d", [3, 33, 67, 166])
+def test_a_matrix_factored_in_tasks_gets_the_same_bits(backend, d, monkeypatch, rng):
+    matrices = np.cov(rng.normal(size=(d, 2 * d)))[None]
+    whole = mixture_covariances.inverse_factors(matrices)
+    assert_allclose(whole @ whole.mT, np.linalg.inv(matrices), atol=1e-9)
+    monkeypatch.setattr(mixture_covariances, "LEAST_SHARED_COLUMNS", 1)
+    assert_array_equal(mixture_covariances.inverse_factors(matrices), whole)
