@@ -6,6 +6,7 @@
 
 #define VECTORS (VECTOR_BYTES == 64 ? 4 : 2)
 #define BAND (VECTOR_BYTES == 64 ? 4 : 3)
+#define COPIES (VECTOR_BYTES < 64)
 #define PANEL_ROWS (VECTORS * LANES64)
 
 #endif

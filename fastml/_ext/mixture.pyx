@@ -43,9 +43,9 @@ cdef sweep(
         start(moments.counts), start(moments.sums), start(moments.squares), layout.NEGLIGIBLE_SHARE,
     )
     cdef Tile t = Tile(
-        start(tile.panels), start(tile.spare), start(tile.band), start(tile.distances),
-        start(tile.shares), start(tile.log_densities), start(tile.labels), start(tile.weights),
-        start(tile.picked), len(tile.shares), X.shape[1], len(tile.weights),
+        start(tile.panels), start(tile.spare), start(tile.band), start(tile.centred),
+        start(tile.distances), start(tile.shares), start(tile.log_densities), start(tile.labels),
+        start(tile.weights), start(tile.picked), len(tile.shares), X.shape[1], len(tile.weights),
     )
     cdef double* log_likelihood = start(moments.log_likelihood)
     cdef int64_t[::1] rows = np.empty(t.room, np.int64), crowded = np.empty(t.k, np.int64)

@@ -10,6 +10,7 @@ cdef extern from "mixture.h" nogil:
     enum:
         VECTORS
         BAND
+        COPIES
         PANEL_ROWS
 
 cdef enum:
@@ -39,6 +40,7 @@ cdef struct Tile:
     double* panels
     double* spare
     double* band
+    double* centred
     double* distances
     double* shares
     double* log_densities

@@ -4,7 +4,7 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 
 from fastml._ext.mixture_panels cimport (
-    BAND, MOST_SUMS, PANEL_ROWS, Moments, Tile, fill, pack, whole_panels,
+    BAND, COPIES, MOST_SUMS, PANEL_ROWS, Moments, Tile, fill, pack, whole_panels,
 )
 from fastml._ext.mixture_shares cimport is_crowded, pick, weigh
 from fastml._ext.simd cimport LANES64, load64, splat64, store64, total64, vec64
@@ -17,6 +17,7 @@ cdef struct Triangle:
     Py_ssize_t length, d
     const double* origin
     double* band
+    double* centred
     double* sums
     double* products
 
@@ -33,7 +34,7 @@ cdef inline void add_products(
         if taken == 0:
             continue
         own = Triangle(
-            t.panels, shares, length, d, origins + c * d, t.band, moments.sums + c * d,
+            t.panels, shares, length, d, origins + c * d, t.band, t.centred, moments.sums + c * d,
             moments.squares + c * d * d,
         )
         if not is_crowded(taken, n, (d + 5) // 2):
@@ -77,6 +78,8 @@ cdef inline void add_corner(Triangle own, Py_ssize_t a, int height) noexcept nog
             offsets[i] = load64(columns + i * PANEL_ROWS) - shifts[i]
             weighted = offsets[i] * share
             store64(own.band + row * BAND + i * LANES64, weighted)
+            if COPIES:
+                store64(own.centred + a * own.length + row * BAND + i * LANES64, offsets[i])
             linear[i] += weighted
             for j in range(BAND):
                 if j <= i:
@@ -97,7 +100,10 @@ cdef inline void add_square(Triangle own, Py_ssize_t a, int height, Py_ssize_t b
     fill(square, height * BAND, 0)
     for row from 0 <= row < own.length by LANES64:
         for j in range(BAND):
-            offset = load64(columns + j * PANEL_ROWS) - own.origin[b + j]
+            if COPIES:
+                offset = load64(own.centred + b * own.length + row * BAND + j * LANES64)
+            else:
+                offset = load64(columns + j * PANEL_ROWS) - own.origin[b + j]
             for i in range(height):
                 square[i * BAND + j] += load64(own.band + row * BAND + i * LANES64) * offset
         columns += LANES64 + (0 if (row + LANES64) % PANEL_ROWS else (own.d - 1) * PANEL_ROWS)

@@ -5,8 +5,6 @@ LAPACK would do, but its threads spin on through the next E-step, and change the
 
 import math
 
-import numpy as np
-
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.mixture_panels import PANEL, VECTORS
 from fastml._kernels.simd import LANES64, item, load_first, registers, splat, store_first
@@ -23,8 +21,9 @@ def eliminate(uppers: Write, lowers: Write, first: int, last: int, prepared: boo
 
     `uppers` go from C to R, above their diagonals; `lowers` from I to the transposed inverse.
     A matrix that is not positive definite ends up with NaN or infinity.
+    If `prepared`, the rows are one band, on which all parts of `prepare` have run.
     """
-    whole = np.int64(1), np.int64(0)
+    whole = 1, 0  # the only share of one
     for m in range(len(uppers)):
         upper, lower = uppers[m], lowers[m]
         for band in range(first, last, PIVOT_BAND):

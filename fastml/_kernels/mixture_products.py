@@ -5,6 +5,7 @@ from fastml._kernels.mixture_panels import BAND, PANEL, VECTORS, pack, panels_fo
 from fastml._kernels.mixture_shares import is_crowded, pick, weigh
 from fastml._kernels.simd import (
     LANES64,
+    VECTOR_BYTES,
     item,
     load,
     registers,
@@ -16,6 +17,9 @@ from fastml._layouts.mixture import Moments, Tile
 from fastml._typing import Read, Write
 
 PRODUCTS = BAND * BAND
+# In short panels, a band of columns lies in pieces too small to stream, so it is read from a copy.
+# With long ones, that copy would only push the tile out of the first cache.
+COPIES = VECTOR_BYTES < 64
 
 
 @helper
@@ -32,25 +36,33 @@ def add_products(X: Read, origins: Read, tile: Tile, rows: Write, moments: Momen
             length = pick(shares, rows, tile.picked)
             panels, shares = tile.spare, tile.picked[:length]
             pack(X, rows[:length], panels)
-        _add_triangle(panels, shares, origins[c], tile.band, moments.sums[c], moments.squares[c])
+        _add_triangle(
+            panels, shares, origins[c], tile.band, tile.centred, moments.sums[c], moments.squares[c]
+        )
 
 
 @helper
 def _add_triangle(
-    panels: Read, shares: Read, origin: Read, band: Write, sums: Write, products: Write
+    panels: Read,
+    shares: Read,
+    origin: Read,
+    band: Write,
+    centred: Write,
+    sums: Write,
+    products: Write,
 ) -> None:
     """Add the first moments, and the products of all pairs of columns to a lower triangle."""
     d = len(origin)
     rest = d % BAND
     for a in range(0, d - rest, BAND):
-        _add_band(panels, shares, origin, a, BAND, band, sums, products)
+        _add_band(panels, shares, origin, a, BAND, band, centred, sums, products)
     # Each height is spelled out, so that its loops unroll.
     if rest == 1:
-        _add_band(panels, shares, origin, d - 1, 1, band, sums, products)
+        _add_band(panels, shares, origin, d - 1, 1, band, centred, sums, products)
     elif rest == 2:
-        _add_band(panels, shares, origin, d - 2, 2, band, sums, products)
+        _add_band(panels, shares, origin, d - 2, 2, band, centred, sums, products)
     elif rest == 3:
-        _add_band(panels, shares, origin, d - 3, 3, band, sums, products)
+        _add_band(panels, shares, origin, d - 3, 3, band, centred, sums, products)
 
 
 @inline
@@ -61,11 +73,15 @@ def _add_band(
     a: int,
     height: int,
     band: Write,
+    centred: Write,
     sums: Write,
     products: Write,
 ) -> None:
-    """Add to `height` rows of the triangle, from `a` on: the corner, then whole squares."""
-    d = len(origin)
+    """Add to `height` rows of the triangle, from `a` on: the corner, then whole squares.
+
+    The corner leaves its columns in `band`, and in `centred` if it COPIES, for the squares.
+    """
+    d, length = len(origin), len(shares)
     linear, offsets = registers(splat(0.0), BAND), registers(splat(0.0), BAND)
     shifts, corner = registers(splat(0.0), BAND), registers(splat(0.0), PRODUCTS)
     for i in range(height):
@@ -79,6 +95,8 @@ def _add_band(
             for i in range(height):
                 weighted = offsets[i] * share
                 store(band, row * BAND + i * LANES64, weighted)
+                if COPIES:
+                    store(centred, a * length + row * BAND + i * LANES64, offsets[i])
                 linear[i] += weighted
                 for j in range(height):
                     if j <= i:
@@ -90,11 +108,14 @@ def _add_band(
                 products[a + i, a + j] += total(corner[i * BAND + j])
     for b in range(0, a, BAND):
         square = registers(splat(0.0), PRODUCTS)
-        for first in range(0, len(shares), PANEL):
+        for first in range(0, length, PANEL):
             for v in range(VECTORS):
                 row, start = first + v * LANES64, first * d + b * PANEL + v * LANES64
                 for j in range(BAND):
-                    offset = load(panels, start + j * PANEL) - item(origin, b + j)
+                    if COPIES:
+                        offset = load(centred, b * length + row * BAND + j * LANES64)
+                    else:
+                        offset = load(panels, start + j * PANEL) - item(origin, b + j)
                     for i in range(height):
                         square[i * BAND + j] += load(band, row * BAND + i * LANES64) * offset
         for i in range(height):

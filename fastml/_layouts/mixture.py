@@ -53,7 +53,8 @@ class Tile(NamedTuple):
 
     panels: Array  # (r * d,)
     spare: Array  # (r * d,): panels of whitened or gathered rows
-    band: Array  # (r * MOST_BAND,): a few columns about one component's origin, times its shares
+    band: Array  # (r * MOST_BAND,): a few columns about a component's origin, times its shares
+    centred: Array  # (r * (d + MOST_BAND) or 0,): all columns about that origin, band after band
     distances: Array  # (k or 0, r): squared, from the means of round components
     shares: Array  # (k, r): log(weight * density), then the responsibilities
     log_densities: Array  # (r,), of the whole mixture

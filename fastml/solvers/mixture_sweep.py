@@ -160,10 +160,11 @@ class _Sweep:
         # An odd number of panels keeps the lines of `shares` in different cache sets.
         n_panels = -(-min(wanted_rows, self.most_rows) // self.kernels.PANEL) | 1
         rows = n_panels * self.kernels.PANEL
-        ends = list(accumulate([0, d, d, MOST_BAND, k * self.by_distance, k, 4]))
+        copied = (d + MOST_BAND) * self.products
+        ends = list(accumulate([0, d, d, MOST_BAND, copied, k * self.by_distance, k, 4]))
         room = aligned_empty(ends[-1], rows)
-        panels, spare, band, distances, shares, vectors = (room[a:b] for a, b in pairwise(ends))
-        return Tile(panels.ravel(), spare.ravel(), band.ravel(), distances, shares, *vectors)
+        *flat, distances, shares, vectors = (room[a:b] for a, b in pairwise(ends))
+        return Tile._make([*(each.ravel() for each in flat), distances, shares, *vectors])
 
     def zero_moments(self) -> Moments:
         k, d = self.origins.shape if self.steps & SUM else (0, 0)

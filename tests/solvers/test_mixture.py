@@ -55,7 +55,7 @@ def assert_same_bits(a, b):
 @each_kind
 @pytest.mark.parametrize(
     ("n", "d", "k"),
-    [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (1100, 23, 3), (500, 70, 2)],
+    [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (1100, 23, 3)],
 )
 @pytest.mark.parametrize("spread", [0.3, 20], ids=["overlapping", "apart"])
 def test_follows_the_reference(backend, dtype, kind, n, d, k, spread, rng):
@@ -84,6 +84,12 @@ def test_narrower_vectors(kind, level, monkeypatch):
     with fastml.config_context(backend="cython"):
         for d, spread, dtype in (7, 0.3, np.float32), (11, 20, np.float64), (6, 3, np.float64):
             assert_follows_reference(blobs(601, d, 13, spread, dtype)[0], kind, 13)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("d", [24, 65, 130])
+def test_wide_matrices_follow_the_reference(backend, d):
+    assert_follows_reference(blobs(2 * d, d, 1)[0], "full", 2)
 
 
 @pytest.mark.bounds
