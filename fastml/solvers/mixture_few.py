@@ -25,6 +25,9 @@ from fastml.solvers.mixture_sweep import MOST_WHITENED
 
 WIDE = 64  # columns; in fewer, adding up the lanes of each distance would take most of the time
 FEW_ROWS = 96  # of wide ones. More repay the layout; for matrices, more than they have columns
+# A share is dearer here, in NumPy: it costs as much as laying out so many values of the mixture.
+SHARE_VALUES = 16
+FREE_SHARES = 4096  # cost as much as setting up the usual route
 READ_WORK = 8  # multiply-adds that take as long as reading one value of the mixture
 NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
 
@@ -33,7 +36,7 @@ def few_posteriors(mixture: Mixture, X: Any) -> Tile | None:
     """The shares, log densities and labels of the rows; None if they need the usual route."""
     if type(X) is not np.ndarray or not _is_plain(mixture, d := X.shape[1]):
         return None
-    if len(X) > (1 if d < WIDE else max(FEW_ROWS, d * has_matrices(mixture.covariance_type))):
+    if len(X) > max(_most_rows(mixture), 1):
         return None
     with np.errstate(all="ignore"):
         rows = X.astype(np.float64, copy=False)
@@ -51,6 +54,14 @@ def few_posteriors(mixture: Mixture, X: Any) -> Tile | None:
     return NO_TILE._replace(
         shares=shares / totals, log_densities=peaks + np.log(totals), labels=scores.argmax(0)
     )
+
+
+def _most_rows(mixture: Mixture) -> int:
+    """Beyond these, the usual route is quicker."""
+    kind, _, means, _, factors = mixture
+    k, d = means.shape
+    affordable = (FREE_SHARES + (means.size + factors.size) // SHARE_VALUES) // k
+    return 0 if d < WIDE else min(max(FEW_ROWS, d * has_matrices(kind)), affordable)
 
 
 def _is_plain(mixture: Mixture, d: int) -> bool:
