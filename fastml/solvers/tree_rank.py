@@ -76,7 +76,8 @@ def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
 def uncopied_table(X: Matrix, by: Literal["row", "column"]) -> Table:
     """As `checked_table`, but INTEGERS stay where they lie. Kernels widen those that they read."""
     if isinstance(X, np.ndarray) and X.dtype == bool:
-        X = X.view(np.uint8)
+        # Any byte but zero is true. Pillow's images, for one, hold 255.
+        X = X.view(np.uint8) if X.view(np.uint8).max(initial=0) <= 1 else X.astype(np.uint8)
     whole = isinstance(X, np.ndarray) and X.dtype in INTEGERS
     if not (whole and X.flags.forc and X.flags.aligned):
         return checked_table(X, by)

@@ -35,6 +35,12 @@ def test_integers_count_as_their_floats(kind, order, rng):
         assert_array_equal(apply_tree(tree, X[rows]), apply_tree(tree, floats[rows]))
 
 
+def test_true_counts_as_one_whatever_its_byte():
+    X, y = np.array([[0], [255]], np.uint8).view(bool), np.arange(2)
+    assert fit_tree(X, y).nodes["threshold"][0] == 0.5
+    assert_array_equal(apply_tree(fit_tree(np.array([[0.0], [4.0]]), y), X), [1, 1])
+
+
 @pytest.mark.parametrize("kind", INTEGERS)
 def test_nodes_sort_integers_as_their_floats(kind, rng, backend):
     if backend == "numba" and kind is not np.int8:
