@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from scipy import sparse
+
 from fastml._typing import Array
 
 
@@ -23,3 +26,9 @@ class Compressed(NamedTuple):
 
     def lines(self, span: slice) -> "Compressed":
         return self._replace(indptr=self.indptr[span.start : span.stop + 1])
+
+    def as_csr(self) -> sparse.csr_array:
+        """The lines as SciPy's rows, in the same memory. `indptr` must start at zero."""
+        fits = len(self.data) <= np.iinfo(self.indices.dtype).max
+        indptr = self.indptr.astype(self.indices.dtype if fits else np.int64)  # or both widen
+        return sparse.csr_array((self.data, self.indices, indptr), self.shape)

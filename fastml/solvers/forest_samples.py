@@ -12,7 +12,7 @@ from fastml import _checks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
 from fastml.solvers.tree import Nursery
-from fastml.solvers.tree_rank import Table, as_scipy
+from fastml.solvers.tree_rank import Table
 from fastml.solvers.tree_rules import Rules, sums_per_target
 from fastml.solvers.tree_wide import fetches, worth_ranking
 
@@ -50,7 +50,7 @@ def samples_for(table: Table, y: Array, rules: Rules, n_draws: int | None, n_tre
 
 
 def _copier(table: Table, y: Array, rules: Rules) -> Callable[[Array], Sample]:
-    X: Any = as_scipy(table.X).tocsr() if isinstance(table.X, Compressed) else table.X
+    X: Any = table.X.as_csr().T.tocsr() if isinstance(table.X, Compressed) else table.X
 
     def take(counts: Array) -> Sample:
         rows = np.flatnonzero(counts != 0)  # several times quicker than on the integers

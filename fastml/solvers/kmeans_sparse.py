@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
@@ -49,7 +48,7 @@ def narrowed(blocks: Blocks, columns: Array, n_empty: int = 0) -> Blocks:
 def some_rows(blocks: Blocks, rows: Array) -> Matrix:
     whole = blocks.whole()
     assert whole is not None
-    return sparse.csr_array(whole.X[:3], blocks.shape)[rows]
+    return whole.X.as_csr()[rows]
 
 
 def widened(lines: Array, columns: Array, width: int) -> Array:

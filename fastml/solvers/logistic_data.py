@@ -79,5 +79,5 @@ def _with_constant(value: float, block: Block) -> Block:
     if not isinstance(X, Compressed):
         return replace(block, X=np.hstack([X, np.full((len(block), 1), value, X.dtype)]))
     constant = np.full((len(block), 1), value, X.data.dtype)
-    joined = sparse.hstack([sparse.csc_array(X[:3], X.shape[::-1]), constant], "csc")
+    joined = sparse.hstack([X.as_csr().T, constant], "csc")
     return replace(block, X=_checks.compressed("X", joined, by="column"))

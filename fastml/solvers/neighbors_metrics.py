@@ -186,11 +186,7 @@ def stored_diagonal(graph: Compressed) -> Array:
 
 
 def as_scipy(table: Table) -> Any:
-    if isinstance(table, Compressed):
-        fits = len(table.data) <= np.iinfo(table.indices.dtype).max
-        indptr = table.indptr.astype(table.indices.dtype if fits else np.int64)  # or both widen
-        return sparse.csr_array((table.data, table.indices, indptr), table.shape)
-    return sparse.csr_array(table)
+    return table.as_csr() if isinstance(table, Compressed) else sparse.csr_array(table)
 
 
 def as_dense(table: Table) -> Array:

@@ -20,7 +20,7 @@ from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree_grow import Grower
-from fastml.solvers.tree_rank import Table, as_scipy, flat, rank_columns, uncopied_table
+from fastml.solvers.tree_rank import Table, flat, rank_columns, uncopied_table
 from fastml.solvers.tree_rules import (
     Rules,
     Units,
@@ -277,7 +277,7 @@ def _thresholds(buds: Array, splits: Array, X: Array | Compressed, common: Array
     """The drawn thresholds, or those midway between the values on either side of each split."""
     if len(splits) == 0 or not np.isnan(buds["threshold"][splits[0]]):
         return np.asarray(buds["threshold"][splits])
-    lookup: Any = as_scipy(X) if isinstance(X, Compressed) else X
+    lookup: Any = X.as_csr().T if isinstance(X, Compressed) else X
     columns, last_rows, next_rows = (buds[f][splits] for f in ("column", "last_row", "next_row"))
     # Only missing values lie beyond a whole run whose column has no common value.
     beyond = common.take(columns)

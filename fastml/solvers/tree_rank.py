@@ -91,13 +91,6 @@ def flat(X: Array) -> tuple[Array, int, int]:
     return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
 
 
-def as_scipy(columns: Compressed) -> sparse.csc_array:
-    """The same memory, for indexing. SciPy would widen the indices to the type of `indptr`."""
-    narrow = columns.indptr[-1] < 2**31
-    indptr = columns.indptr.astype(columns.indices.dtype) if narrow else columns.indptr
-    return sparse.csc_array((columns.data, columns.indices, indptr), shape=columns.shape[::-1])
-
-
 def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
     X, (n, d) = table.X, table.shape
     if n > MOST_ROWS:
