@@ -12,7 +12,9 @@ STEMS = sorted({source.stem for source in ROOT.glob("fastml/_ext/*.pyx")} - {"cp
 
 
 def arguments(function):
-    return list(inspect.signature(function).parameters)
+    """Cython 3.1 gives those of a fused function only for its specialisations."""
+    special, *_ = (getattr(function, "__signatures__", None) or {None: function}).values()
+    return list(inspect.signature(special).parameters)
 
 
 @pytest.mark.parametrize("level", import_module("fastml._ext.cpu").levels())
