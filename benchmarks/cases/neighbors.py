@@ -15,6 +15,7 @@ from fastml.reference.dbscan import distances
 from fastml.reference.neighbors import nearest
 
 K = 10
+FLOAT32_BLUR = 1e-6  # of a cosine distance
 Problem = tuple[Any, Any]  # the table and the queries
 
 
@@ -26,6 +27,17 @@ def split(X: Any) -> Problem:
 def all_distances(problem: Problem, metric: str = "minkowski") -> Any:
     table, queries = (rows.toarray() if sparse.issparse(rows) else rows for rows in problem)
     return distances(queries, table, metric)
+
+
+def same_neighbours(_: Problem, found: Any, expected: Any) -> None:
+    """scikit-learn measures float32 rows in float32, and so swaps those that are nearly tied."""
+    if expected[0].dtype == np.float64:
+        np.testing.assert_allclose(found, expected, rtol=1e-9)
+        return
+    np.testing.assert_allclose(found[0], expected[0], rtol=0, atol=FLOAT32_BLUR)
+    is_close = np.diff(expected[0], prepend=-1, append=expected[0][:, -1:]) < 2 * FLOAT32_BLUR
+    is_clear = ~(is_close[:, :-1] | is_close[:, 1:])  # the last may be tied with a row left out
+    np.testing.assert_array_equal(found[1][is_clear], expected[1][is_clear])
 
 
 def search(name: str, make: Callable[[int], Any], metric: str, rows: int, large: int) -> Case:
@@ -41,7 +53,7 @@ def search(name: str, make: Callable[[int], Any], metric: str, rows: int, large:
         fastml=run(fastml.neighbors),
         reference=lambda problem: nearest(all_distances(problem, metric), K),
         sklearn=run(sklearn.neighbors),
-        check=lambda _, found, expected: np.testing.assert_allclose(found, expected, rtol=1e-9),
+        check=same_neighbours,
     )
 
 
