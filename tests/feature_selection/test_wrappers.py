@@ -55,7 +55,10 @@ X, Y = linear()
     [
         SequentialSelector(LinearRegression(), n_features_to_select=1, cv=2),
         RecursiveEliminator(LinearRegression(), step=0.9, cv=2),
-        GeneticSelector(LinearRegression(), population_size=2, n_generations=1, cv=2),
+        # Seeded, since a bad value is met only if a subset draws its column.
+        GeneticSelector(
+            LinearRegression(), population_size=2, n_generations=1, cv=2, random_state=0
+        ),
     ]
 )
 def test_scikit_learns_checks(estimator, check):
