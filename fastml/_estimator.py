@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -19,13 +19,13 @@ from fastml._runtime.config import config_context
 from fastml._runtime.memory import is_lazy, is_mapped
 from fastml._stored import Storable
 from fastml._typing import Matrix
+from fastml._validation.lazy import stand_in, validated_lazy
 from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 NO_TARGET = "no_validation"  # scikit-learn's word for it
 PLAIN_OPTIONS = {"accept_sparse", "ensure_min_samples", "multi_output", "y_numeric"}
-SOME_ROWS = 2  # stand for an unknown number of them
 SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
 
 
@@ -82,35 +82,12 @@ class Estimator(Storable, BaseEstimator):
     def _validated(self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]) -> Any:
         options = _INPUT | {"reset": reset} | options
         if self._by_blocks and is_lazy(X):
-            return self._validated_lazy(X, y, options)
+            return validated_lazy(X, y, partial(validate_data, self, **options))
         _checks.not_lazy(X=X, y=y)
         if not (self._by_blocks and is_mapped(X) and X.dtype.kind in "biuf" and X.ndim == 2):
             return validate_data(self, X, y, **options)
-        checked = validate_data(self, _stand_in(X.shape), y, **options)
+        checked = validate_data(self, stand_in(X.shape), y, **options)
         return (X, checked[1]) if isinstance(checked, tuple) else X
-
-    def _validated_lazy(self, X: Matrix, y: Any, options: dict[str, Any]) -> Any:
-        """Names and shapes are checked on stand-ins, so nothing is computed."""
-        from fastml.solvers.blocks_dask import lazy_array, lazy_table
-
-        table, target = lazy_table(X), y
-        n_rows = SOME_ROWS if math.isnan(sum(table.shape[:1])) else sum(table.shape[:1])
-        if is_lazy(y):
-            y = lazy_array("y", y)
-            target = _stand_in((min(n_rows, SOME_ROWS), *y.shape[1:]))
-        if not (target is None or target is NO_TARGET):
-            n_rows = len(target)  # the solver compares the true lengths
-        rows = _stand_in((n_rows, *table.shape[1:]))
-        if hasattr(X, "columns"):
-            import pandas
-
-            rows = pandas.DataFrame(rows, columns=X.columns, copy=False)
-        checked = validate_data(self, rows, target, **options)
-        if not isinstance(checked, tuple):
-            return table
-        if is_lazy(y):
-            return table, y[:, 0] if y.ndim > checked[1].ndim else y
-        return table, checked[1]
 
 
 _INPUT: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
@@ -189,8 +166,3 @@ def _are_plain(X: Matrix, y: Any, options: dict[str, Any]) -> bool:
         return True
     is_column = type(y) is np.ndarray and y.shape == X.shape[:1] and y.flags.c_contiguous
     return is_column and y.dtype.kind in "biuf" and all(map(math.isfinite, (y.min(), y.max())))
-
-
-def _stand_in(shape: tuple[int, ...]) -> Any:
-    """An array of zeros that takes no memory."""
-    return np.broadcast_to(0.0, shape)

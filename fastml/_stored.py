@@ -4,6 +4,7 @@ Loading checks three things: the format's version, a checksum against accidental
 state's own consistency, since anyone who edits a file can also edit its checksum.
 """
 
+import inspect
 import zlib
 from itertools import takewhile
 from typing import Any
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-# Raise it whenever the meaning of stored state changes, and migrate older states on loading.
-FORMAT_VERSION = 1
+# Raise it in any release that changes stored state, and bring older states along in `_migrate`.
+FORMAT_VERSION = 2
 FORMAT_KEY = "_fastml_format"
 CHECKSUM_KEY = "_fastml_checksum"
 
@@ -31,6 +32,16 @@ class Storable:
         """The attributes to store. A subclass leaves out what it can rebuild."""
         return dict(vars(self))
 
+    def _migrate(self, version: int) -> None:
+        """Bring a model of an older format up to date, so that it answers as it did.
+
+        This gives each parameter that was added since its default. A subclass whose state has
+        changed extends it, and must allow for a model that was never fitted.
+        """
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            if parameter.default is not parameter.empty:
+                vars(self).setdefault(name, parameter.default)
+
     def _check_state(self) -> None:
         """Raise unless the fitted attributes are whole, finite and agree with each other."""
 
@@ -41,16 +52,18 @@ class Storable:
     def __setstate__(self, state: dict[str, Any]) -> None:
         name, state = type(self).__name__, dict(state)
         version, stored_checksum = state.pop(FORMAT_KEY, None), state.pop(CHECKSUM_KEY, None)
-        if version != FORMAT_VERSION:
+        if version not in range(1, FORMAT_VERSION + 1):
             newer = isinstance(version, int) and version > FORMAT_VERSION
             raise ValueError(
-                f"This {name} was stored in format {version!r}, and this fastml reads format "
-                f"{FORMAT_VERSION}.{' Upgrade fastml.' if newer else ''}"
+                f"This {name} was stored in format {version!r}, and this fastml reads formats "
+                f"1 to {FORMAT_VERSION}.{' Upgrade fastml.' if newer else ''}"
             )
         try:
             if stored_checksum != checksum(state):
                 raise ValueError("its numbers do not match their checksum.")
             vars(self).update(state)
+            if version < FORMAT_VERSION:
+                self._migrate(version)
             if any(key.endswith("_") and not key.startswith("_") for key in state):
                 self._check_state()
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as fault:
