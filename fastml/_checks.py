@@ -154,13 +154,7 @@ def table_shape(name: str, shape: tuple[int, ...]) -> None:
 def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Compressed:
     """A non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
     table_shape(name, X.shape)
-    if X.format not in ("csr", "csc"):
-        X = X.tocsr()
-    _check_indices(name, X)  # SciPy's own loops trust them too
-    lines = X.asformat("csr" if by == "row" else "csc")
-    if not lines.has_canonical_format:
-        lines = lines.copy()
-        lines.sum_duplicates()
+    lines = canonical(name, X, "csr" if by == "row" else "csc")
     stored = slice(lines.indptr[-1])
     data = _numbers(name, lines.data[stored])
     return Compressed(
@@ -169,6 +163,79 @@ def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Co
         _frozen(lines.indptr, np.int64),
         X.shape[1 if by == "row" else 0],
     )
+
+
+def canonical(name: str, X: Matrix, form: Literal["csr", "csc"] = "csr") -> Matrix:
+    """Return a sparse matrix in this format, with sound, sorted and distinct indices.
+
+    SciPy remembers that a matrix was sorted even after its indices change, so it is not asked.
+    """
+    sparse_indices(name, X)
+    if X.format not in ("csr", "csc"):
+        X = sparse_indices(name, X.tocsr())
+    lines = X.asformat(form)
+    if not _rises_in_each_line(lines.indices[: lines.indptr[-1]], lines.indptr):
+        lines = lines.copy() if lines is X else lines
+        lines.has_sorted_indices = lines.has_canonical_format = False
+        lines.sum_duplicates()
+    return lines
+
+
+def sparse_indices(name: str, X: Matrix) -> Matrix:
+    """Return a sparse matrix whose indices are in range. SciPy's own loops take that on trust."""
+    if X.format == "coo":
+        sound = all(
+            len(indices) == len(X.data) and _are_below(indices, length)
+            for indices, length in zip(X.coords, X.shape, strict=True)
+        )
+    elif X.format in ("csr", "csc", "bsr"):
+        shape = (1, *X.shape)[-2:]
+        count, width = shape[::-1] if X.format == "csc" else shape
+        if X.format == "bsr":
+            count, width = count // X.blocksize[0], width // X.blocksize[1]
+        starts = X.indptr
+        ordered = starts.shape == (count + 1,) and starts.dtype.kind in "iu" and starts[0] == 0
+        ordered = ordered and (starts[:-1] <= starts[1:]).all()
+        if not ordered or starts[-1] > min(len(X.indices), len(X.data)):
+            raise ValueError(f"The sparse matrix {name} is damaged: its indptr is not valid.")
+        sound = _are_below(X.indices[: starts[-1]], width)
+    else:
+        return X
+    if X.data.ndim != (3 if X.format == "bsr" else 1):
+        raise ValueError(f"The sparse matrix {name} is damaged: its data has the wrong shape.")
+    if not sound:
+        raise ValueError(f"The sparse matrix {name} is damaged: an index is out of range.")
+    return X
+
+
+def dense(name: str, values: Any) -> Any:
+    """Return a sparse matrix as an array, and anything else as it is."""
+    if not sparse.issparse(values):
+        return values
+    affordable(f"A dense copy of {name}", math.prod(values.shape) * values.dtype.itemsize)
+    return sparse_indices(name, values).toarray()
+
+
+def unmasked(values: Any) -> Any:
+    """Return a masked array of numbers as a plain one, with NaN in the cells that were masked."""
+    if not (isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biuf"):
+        return values
+    data = np.asarray(values.data)
+    return (
+        np.where(values.mask, float_type(data.dtype).type("nan"), data)
+        if values.mask.any()
+        else data
+    )
+
+
+def as_array(name: str, values: Any) -> Array:
+    """Return `np.asarray(values)`, but refuse masked cells, which it would take for values."""
+    if type(values) is np.ndarray:
+        return values
+    not_lazy(**{name: values})
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        raise ValueError(f"Input {name} contains masked values. Fill them in, or drop those rows.")
+    return np.asarray(values)
 
 
 def array(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
@@ -209,11 +276,16 @@ def affordable(what: str, n_bytes: float) -> None:
 
 
 def _numbers(name: str, values: Any) -> Array:
-    if type(values) is not np.ndarray:
-        not_lazy(**{name: values})
-    found = np.asarray(values)
+    found = values if type(values) is np.ndarray else as_array(name, unmasked(values))
     real_type(name, found.dtype)
-    return found
+    if found.dtype != object:
+        return found
+    if {np.datetime64, np.timedelta64} & set(map(type, found.flat)):  # these would lose their unit
+        raise ValueError(f"{name} must hold real numbers; got dates or durations.")
+    try:
+        return found.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must hold real numbers, with none missing: {error}") from None
 
 
 def _converted(table: Array, dtype: np.dtype[Any]) -> Array:
@@ -231,12 +303,16 @@ def _frozen(values: Array, dtype: Any) -> Array:
     return view
 
 
-def _check_indices(name: str, X: Matrix) -> None:
-    count, width = X.shape if X.format == "csr" else X.shape[::-1]
-    starts = X.indptr
-    ordered = len(starts) == count + 1 and starts[0] == 0 and (starts[:-1] <= starts[1:]).all()
-    if not ordered or starts[-1] > min(len(X.indices), len(X.data)):
-        raise ValueError(f"The sparse matrix {name} is damaged: its indptr is not valid.")
-    indices = X.indices[: starts[-1]]
-    if indices.size and not 0 <= indices.min() <= indices.max() < width:
-        raise ValueError(f"The sparse matrix {name} is damaged: an index is out of range.")
+def _are_below(indices: Array, stop: int) -> bool:
+    """Return whether all are integers from zero to below `stop`."""
+    if indices.ndim != 1 or indices.dtype.kind not in "iu":
+        return False
+    unsigned = indices.view(indices.dtype.str.replace("i", "u"))  # makes negative ones the largest
+    return not indices.size or int(unsigned.max()) < min(stop, 1 << (8 * indices.itemsize - 1))
+
+
+def _rises_in_each_line(indices: Array, starts: Array) -> bool:
+    rises = np.empty(len(indices) + 1, bool)
+    np.greater(indices[1:], indices[:-1], out=rises[1:-1])
+    rises[starts] = True
+    return np.count_nonzero(rises) == len(rises)

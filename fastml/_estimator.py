@@ -7,26 +7,33 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from fastml import _checks
 from fastml._runtime.config import config_context
 from fastml._runtime.memory import is_lazy, is_mapped
 from fastml._stored import Storable
 from fastml._typing import Matrix
+from fastml._validation import fitted_columns, naming_columns, target
+from fastml._validation.fitted_columns import COLUMN_NOTES
+from fastml._validation.fitted_columns import NO_TARGET as NO_TARGET
+from fastml._validation.frames import array_of, has_only_numbers, is_frame
 from fastml._validation.lazy import stand_in, validated_lazy
+from fastml._validation.numeric import FLOATS, Clock, Numbers, read_numbers
 from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-NO_TARGET = "no_validation"  # scikit-learn's word for it
 PLAIN_OPTIONS = {"accept_sparse", "ensure_min_samples", "multi_output", "y_numeric"}
 SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
+POLARS_NUMBERS = {"Boolean", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
+POLARS_NUMBERS |= {"UInt8", "UInt16", "UInt32"}
 
 
 class Estimator(Storable, BaseEstimator):
@@ -39,23 +46,32 @@ class Estimator(Storable, BaseEstimator):
     def __init_subclass__(cls, **options: Any) -> None:
         score = inspect.getattr_static(cls, "score", None)
         if score in (ClassifierMixin.score, RegressorMixin.score):  # these would gather a Dask y
-            cls.score = _refusing_dask(score)
+            cls.score = _refusing_dask(_reading_y(score))
+        for name, method in list(vars(cls).items()):
+            if not name.startswith("_") and _takes_table(method):
+                setattr(cls, name, naming_columns(method, 1))
         super().__init_subclass__(**options)
 
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         """X (and y, if given) as arrays, noting the columns. Solvers check the values."""
         if not _are_plain(X, y, options):
             return self._validated(X, y, True, options)
-        self.__dict__.pop("feature_names_in_", None)  # all that scikit-learn would do, slowly
-        self.n_features_in_: int = X.shape[1]
+        self._note_unnamed(X)  # all that the general route would do, slowly
         return X if y is NO_TARGET else (X, y)
+
+    def _note_unnamed(self, X: Matrix) -> None:
+        """Note the columns of an array of numbers, and forget those of an earlier fit."""
+        for name in COLUMN_NOTES:
+            self.__dict__.pop(name, None)
+        self.n_features_in_: int = X.shape[1]
 
     def _new_data(self, X: Matrix, **options: Any) -> Any:
         """X as an array, for a fitted estimator that knows its columns."""
         # scikit-learn's checks take most of the time of a short prediction, and pass such rows.
-        if options.keys() <= {"accept_sparse"}:
-            rows = _unnamed(X, vars(self).get("feature_names_in_"))
-            if _is_plain(rows, **options) and rows.shape[1] == vars(self).get("n_features_in_"):
+        state = vars(self)
+        if options.keys() <= {"accept_sparse"} and not state.get("_time_columns"):
+            rows = _unnamed(X, state.get("feature_names_in_"))
+            if _is_plain(rows, **options) and rows.shape[1] == state.get("n_features_in_"):
                 return rows
         check_is_fitted(self)
         return self._validated(X, NO_TARGET, False, options)
@@ -74,23 +90,84 @@ class Estimator(Storable, BaseEstimator):
                     raise ValueError(f"{name} is NaN.")
         if "n_features_in_" not in state:
             return None
+        fitted_columns.check_stored_notes(state)
         n_columns = _checks.integer("n_features_in_", self.n_features_in_, 1)
         if len(state.get("feature_names_in_", range(n_columns))) != n_columns:
             raise ValueError(f"feature_names_in_ must hold {n_columns} names.")
         return n_columns
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            if sparse.issparse(value):  # before any other check lets SciPy read it
+                _checks.sparse_indices(f"{name} of this stored {type(self).__name__}", value)
+        super().__setstate__(state)
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2 and "n_features_in_" in vars(self):
+            self._time_columns = None  # they were not noted
+
     def _validated(self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]) -> Any:
-        options = _INPUT | {"reset": reset} | options
+        """Return X, and y if given, as arrays. Note the columns if `reset`, or else check them."""
+        options = _INPUT | options
         if self._by_blocks and is_lazy(X):
-            return validated_lazy(X, y, partial(validate_data, self, **options))
+            checked = validated_lazy(X, y, partial(self._on_stand_in, reset, options))
+            times = read_numbers(X._meta).times
+            if times and not reset and vars(self).get("_time_columns", {}) is None:
+                raise ValueError("This model does not know the unit of its times. Fit it again.")
+            fitted_columns.check_times(self, times, reset)
+            return checked
         _checks.not_lazy(X=X, y=y)
-        if not (self._by_blocks and is_mapped(X) and X.dtype.kind in "biuf" and X.ndim == 2):
-            return validate_data(self, X, y, **options)
-        checked = validate_data(self, stand_in(X.shape), y, **options)
-        return (X, checked[1]) if isinstance(checked, tuple) else X
+        if options.pop("skip_check_array", False):
+            return self._untouched(X, y, reset, options.get("ensure_2d", True))
+        X = _checks.unmasked(X)
+        if self._by_blocks and is_mapped(X) and X.dtype.kind in "biuf" and X.ndim == 2:
+            checked, times = self._converted(stand_in(X.shape), y, reset, options)
+            checked = (X, checked[1]) if isinstance(checked, tuple) else X
+        else:
+            checked, times = self._converted(X, y, reset, options)
+        fitted_columns.check_times(self, times, reset)
+        return checked
+
+    def _on_stand_in(self, reset: bool, options: dict[str, Any], X: Matrix, y: Any) -> Any:
+        return self._converted(X, y, reset, options)[0]
+
+    def _converted(
+        self, X: Matrix, y: Any, reset: bool, options: dict[str, Any]
+    ) -> tuple[Any, dict[int, str]]:
+        """Return what `_validated` does, and the kind of each column that held times."""
+        fitted_columns.check_names(self, X, y, reset)
+        values, times = _read(X, options, fitted_columns.clock_of(self, reset))
+        if y is None or y is NO_TARGET:
+            checked = values = check_array(values, input_name="X", estimator=self, **options)
+        else:
+            y = target("y", y, numeric=isinstance(self, RegressorMixin))
+            checked = check_X_y(values, y, estimator=self, **options)
+            values = checked[0]
+        fitted_columns.check_width(self, values.shape[1], reset)
+        return checked, times
+
+    def _untouched(self, X: Matrix, y: Any, reset: bool, is_table: bool) -> Any:
+        """Note or check the columns of an X whose values are for someone else to read."""
+        fitted_columns.check_names(self, X, y, reset, count=is_table)
+        if reset:
+            self.__dict__.pop("_time_columns", None)
+        return X if y is None or y is NO_TARGET else (X, y)
 
 
-_INPUT: dict[str, Any] = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_INPUT: dict[str, Any] = {"dtype": FLOATS, "ensure_all_finite": False}
+
+
+def _read(X: Matrix, options: dict[str, Any], clock: Clock) -> Numbers:
+    """Return the numbers in X. With `dtype=None`, values that are not numbers stay as they are."""
+    kept = options["dtype"]
+    if kept is None and not sparse.issparse(X):
+        if not is_frame(X):
+            return Numbers(array_of(X), {})
+        if not has_only_numbers(X):
+            return Numbers(X, {})
+    kept = kept if isinstance(kept, list) else [*FLOATS, np.int64, np.int32, np.bool_]
+    return read_numbers(X, "X", options.get("accept_sparse", False), kept, clock)
 
 
 def atomic(fit: Method) -> Method:
@@ -136,14 +213,46 @@ def _refusing_dask(method: Method) -> Method:
     return cast(Method, guarded)
 
 
+def _reading_y(score: Method) -> Method:
+    """Hand scikit-learn's `score` a target and weights that were read as those of a fit are."""
+
+    @wraps(score)
+    def read(self: Estimator, X: Matrix, y: Any, sample_weight: Any = None) -> Any:
+        return score(self, X, *scored_target(self, y, sample_weight))
+
+    return cast(Method, read)
+
+
+def scored_target(model: Estimator, y: Any, sample_weight: Any) -> tuple[Any, Any]:
+    """Return the y and the weights of a call to `score`, as arrays without missing values."""
+    y = target("y", y, numeric=isinstance(model, RegressorMixin))
+    if sample_weight is None:
+        return y, None
+    return y, target("sample_weight", sample_weight, numeric=True)
+
+
+def _takes_table(method: object) -> bool:
+    """Return whether this is a method whose first argument is X."""
+    if not inspect.isfunction(method):
+        return False
+    code = inspect.unwrap(method).__code__
+    return code.co_argcount > 1 and code.co_varnames[1] == "X"
+
+
 def _unnamed(X: Matrix, names: Any) -> Any:
     """X if no names are due; the values of a short frame that has those names; else None."""
     if names is None:
         return X
-    is_frame = type(X).__name__ == "DataFrame" and hasattr(X, "to_numpy")
-    if is_frame and len(X) <= SHORT_FRAME and list(X.columns) == list(names):
-        values = X.to_numpy()  # scikit-learn keeps float32 only for pandas
-        return values if values.dtype == np.float64 or hasattr(X, "iloc") else None
+    # Wrapping the frame in narwhals would take longer than the prediction.
+    is_pandas = nw.dependencies.is_pandas_dataframe(X)
+    if not (is_pandas or nw.dependencies.is_polars_dataframe(X)):
+        return None
+    if len(X) > SHORT_FRAME or list(X.columns) != list(names):
+        return None
+    if is_pandas:  # its values are floats only if each column holds numbers
+        return X.to_numpy()
+    if {kind.__name__ for kind in set(map(type, X.dtypes))} <= POLARS_NUMBERS:
+        return np.asarray(X.to_numpy(), np.float64)
     return None
 
 

@@ -1,5 +1,14 @@
-"""Labels, subjects and mixed tables as numbers; and folds, and the fits on them."""
+"""Tables, labels and subjects as numbers; and folds, and the fits on them."""
 
-from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers
+from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers, target
+from fastml._validation.numeric import naming_columns, numeric_table
 
-__all__ = ["class_numbers", "column", "has_missing", "subject_numbers"]
+__all__ = [
+    "class_numbers",
+    "column",
+    "has_missing",
+    "naming_columns",
+    "numeric_table",
+    "subject_numbers",
+    "target",
+]

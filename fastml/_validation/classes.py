@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.utils.class_weight import compute_class_weight
+import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import _checks
 from fastml._typing import Array
+from fastml._validation.fitted_columns import as_text
 
 
 def check_labels(y: Array) -> None:
@@ -22,4 +23,18 @@ def checked_class_weight(class_weight: Any, classes: Array) -> Any:
         return _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None))
     for factor in class_weight.values():
         _checks.real("Each value of class_weight", factor, 0)
-    return compute_class_weight(dict(class_weight), classes=classes, y=classes)
+    # Keys that were read from JSON are text, and so are labels that were read without their type.
+    by_text = {as_text(key): key for key in class_weight}
+    keys = {
+        place: label if label in class_weight else by_text[as_text(label)]
+        for place, label in enumerate(classes)
+        if label in class_weight or as_text(label) in by_text
+    }
+    if len(keys) < len(classes) and (unused := class_weight.keys() - keys.values()):
+        raise ValueError(
+            f"The classes, {np.delete(classes, list(keys)).tolist()}, are not in class_weight, "
+            f"whose keys {sorted(unused, key=str)} are not classes of y."
+        )
+    factors = np.ones(len(classes))
+    factors[list(keys)] = [class_weight[key] for key in keys.values()]
+    return factors

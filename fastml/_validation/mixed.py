@@ -1,46 +1,49 @@
-"""Read a table of mixed columns as numbers, without importing the library that it comes from."""
+"""Read a table of mixed columns as numbers, with a number for each category."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from datetime import datetime
+from numbers import Integral, Number
 from typing import Any, NamedTuple
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils import check_array
 
-from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml._validation.columns import is_missing
+from fastml._validation.fitted_columns import as_text
+from fastml._validation.frames import array_of, as_frame, is_missing, missing_in, series_values
+from fastml._validation.frames import is_frame as is_frame
+from fastml._validation.numeric import floats_of
+from fastml._validation.times import times_of
 from fastml.exceptions import InvalidParameterError
 
-POLARS_CATEGORIES = ("String", "Boolean", "Categorical", "Enum", "Binary")
+CATEGORICAL_TYPES = nw.String, nw.Boolean, nw.Categorical, nw.Enum, nw.Binary
 
 
 class Column(NamedTuple):
-    values: Array  # None or NaN where one is missing
+    values: Array  # None, NaN or NaT where one is missing
     categorical: bool  # by its type, or by what it holds if it has none
-
-
-def is_frame(X: Matrix) -> bool:
-    return hasattr(X, "columns") and (hasattr(X, "iloc") or hasattr(X, "get_columns"))
+    name: object = None
 
 
 def as_table(X: Matrix) -> Any:
-    """A frame as it is, and anything else as a 2D array that keeps numbers and strings apart."""
-    _checks.not_lazy(X=X)
-    if is_frame(X):
-        if 0 in X.shape:
-            raise ValueError(f"X is empty: it has shape {X.shape}.")
+    """Return a frame as it is, and anything else as an array that keeps numbers and text apart."""
+    if (frame := as_frame(X)) is not None:
+        if 0 in frame.shape:
+            raise ValueError(f"X is empty: it has shape {frame.shape}.")
         return X
-    X = np.array(X, object) if isinstance(X, list | tuple) else X
+    if isinstance(X, list | tuple) and not any(map(np.ma.isMaskedArray, X[:1])):
+        X = np.array(X, object)
+    elif isinstance(X, np.ndarray | list | tuple):
+        X = array_of(X)
     return check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
 
 
 def columns_of(table: Any) -> list[Column]:
-    if not is_frame(table):
-        return [_by_content(values) for values in table.T]
-    if hasattr(table, "iloc"):
-        return [_from_pandas(series) for _, series in table.items()]
-    return [_from_polars(series) for series in table.get_columns()]
+    """Return the columns of what `as_table` gave."""
+    if (frame := as_frame(table)) is None:
+        return [_column(f"x{j}", values) for j, values in enumerate(table.T)]
+    return list(map(_from_series, frame.iter_columns()))
 
 
 def named_columns(
@@ -76,12 +79,13 @@ def named_columns(
 
 
 def categories_of(column: Column) -> Array:
-    """The distinct values that are not missing, in order."""
-    present = [value for value in set(column.values.tolist()) if not is_missing(value)]
+    """Return the distinct values that are not missing, in order."""
+    present = [value for value in set(_listed(column.values)) if not is_missing(value)]
     try:
         present.sort()
     except TypeError:
         present.sort(key=repr)
+        _refuse_twins(column.name, present)
     return np.fromiter(present, object)
 
 
@@ -90,17 +94,17 @@ def as_numbers(
 ) -> Array:
     """Categories become their places, and missing values and unknown categories become NaN."""
     X = np.empty((len(columns[0].values), len(columns)))
-    for j, ((values, _), known) in enumerate(zip(columns, categories, strict=True)):
+    for j, (column, known) in enumerate(zip(columns, categories, strict=True)):
+        what = f"Column {names[j]!r}"
         if known is not None:
-            places = {category: place for place, category in enumerate(known)}
-            X[:, j] = [places.get(value, np.nan) for value in values.tolist()]
-            continue
-        if values.dtype.kind in "cmM":
-            raise TypeError(f"Column {names[j]!r} is of type {values.dtype}: make it real numbers.")
-        try:
-            X[:, j] = _floats(values)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"Column {names[j]!r} should hold numbers: {error}") from None
+            X[:, j] = _places(what, _listed(column.values), known.tolist())
+        elif (kind := times_of(what, column.values)[1]) is not None:
+            raise TypeError(
+                f"{what} holds {kind}. Convert it to numbers in a unit of your choice, such as "
+                "days since a date."
+            )
+        else:
+            X[:, j] = floats_of(what, column.values)
     return X
 
 
@@ -116,35 +120,58 @@ def rounded(values: Array) -> Array:
     return np.where(abs(values) > largest, values, nearest)
 
 
-def _floats(values: Array) -> Array:
-    try:
-        return values.astype(np.float64, copy=False)
-    except TypeError:  # NumPy takes None for NaN, but not pandas's NA
-        return np.array([np.nan if is_missing(value) else float(value) for value in values])
+def _from_series(series: Any) -> Column:
+    # narwhals guesses the type of pandas's objects from the first few, so all are read here.
+    has_objects = getattr(series.to_native(), "dtype", None) is np.dtype(object)
+    by_type = not has_objects and series.dtype in CATEGORICAL_TYPES
+    return _column(series.name, series_values(series), by_type)
 
 
-def _by_content(values: Array) -> Column:
+def _column(name: object, values: Array, by_type: bool = False) -> Column:
+    """Describe a column. One without values is categorical, so that it takes any value later."""
+    if by_type or (is_missing(values[0]) and missing_in(values).all()):
+        return Column(values, True, name)
     if values.dtype != object:
-        return Column(values, values.dtype.kind in "bSUT")
+        return Column(values, values.dtype.kind in "bSUT", name)
     kinds = set(map(type, values))
-    return Column(values, any(issubclass(kind, str | bytes | bool | np.bool_) for kind in kinds))
+    return Column(values, any(issubclass(k, str | bytes | bool | np.bool_) for k in kinds), name)
 
 
-def _from_pandas(series: Any) -> Column:
-    if isinstance(series.dtype, np.dtype) or series.dtype.kind in "fcmM":
-        return _by_content(series.to_numpy())
-    # Beside a missing value, integers would turn into floats, which merge long codes.
-    if series.dtype.kind in "iu":
-        values = series.to_numpy(object, na_value=None) if series.hasnans else series.to_numpy()
-        return Column(values, False)
-    if series.dtype.name == "category":  # the code of a missing value is -1
-        categories = np.fromiter([*series.cat.categories, None], object)
-        return Column(categories[series.cat.codes.to_numpy()], True)
-    return Column(series.to_numpy(object), True)
+def _listed(values: Array) -> list[Any]:
+    """Return the values as Python objects. `tolist` alone makes integers of nanoseconds."""
+    if values.dtype.kind in "mM":
+        values = values.astype(f"{values.dtype.kind}8[us]")
+    return list(values.tolist())
 
 
-def _from_polars(series: Any) -> Column:
-    categorical = type(series.dtype).__name__ in POLARS_CATEGORIES
-    if categorical or (series.dtype.is_integer() and series.null_count()):
-        return Column(np.fromiter(series.to_list(), object), categorical)
-    return _by_content(series.to_numpy())
+def _places(what: str, values: list[Any], known: list[Any]) -> list[float]:
+    """Return each value's place among the known categories, or NaN if it is not one of them."""
+    places = {category: place for place, category in enumerate(known)}
+    distinct = set(values)
+    unknown = [value for value in distinct.difference(places) if not is_missing(value)]
+    if unknown and known:
+        texts, kinds = {as_text(each): each for each in known}, set(map(_kind, known))
+        is_foreign = distinct.isdisjoint(places) and kinds.isdisjoint(map(_kind, unknown))
+        for value in sorted(unknown, key=repr):
+            twin = texts.get(as_text(value), known[0] if is_foreign else value)
+            if _kind(twin) != _kind(value):
+                raise ValueError(
+                    f"{what} holds {value!r}, and in the fit its categories were of another type, "
+                    f"like {twin!r}. Convert it to the type that it had there."
+                )
+    return [places.get(value, np.nan) for value in values]
+
+
+def _kind(value: object) -> type:
+    """Return the type that a category shares with all that it could equal."""
+    kinds = (kind for kind in (str, Number, datetime) if isinstance(value, kind))
+    return Number if isinstance(value, np.bool_) else next(kinds, type(value))
+
+
+def _refuse_twins(name: object, categories: list[Any]) -> None:
+    texts: dict[str, Any] = {}
+    for value in categories:
+        if (twin := texts.setdefault(as_text(value), value)) is not value:
+            raise ValueError(
+                f"Column {name!r} holds both {twin!r} and {value!r}. Give its values one type."
+            )

@@ -6,6 +6,7 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing  # documented as public, despite its name
 
 from fastml._typing import Array, Matrix
+from fastml._validation.frames import as_frame
 
 
 def take_rows(X: Matrix, rows: Array) -> Any:
@@ -20,11 +21,8 @@ def with_column_of(X: Matrix, donor: Matrix, j: int) -> Any:
     """A copy of X whose column j is that of `donor`, a table of the same kind and shape."""
     if sparse.issparse(X):
         return sparse.hstack([X[:, :j], donor[:, [j]], X[:, j + 1 :]], format="csr")
-    if hasattr(X, "with_columns"):  # polars
-        return X.with_columns(donor.to_series(j))
+    if (frame := as_frame(X)) is not None:
+        return frame.with_columns(as_frame(donor)[:, j]).to_native()
     changed = X.copy()
-    if hasattr(X, "iloc"):
-        changed.isetitem(j, donor.iloc[:, j].set_axis(X.index))
-    else:
-        changed[:, j] = donor[:, j]
+    changed[:, j] = donor[:, j]
     return changed

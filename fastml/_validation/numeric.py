@@ -1,0 +1,202 @@
+"""Read a table, in whatever form a user holds it, as numbers."""
+
+from collections.abc import Callable, Collection, Iterator
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from fastml import _checks
+from fastml._typing import Array, Matrix
+from fastml._validation.frames import (
+    WIDER_THAN_NUMPY,
+    array_of,
+    as_frame,
+    as_series,
+    is_frame,
+    missing_in,
+    series_values,
+)
+from fastml._validation.times import has_times, seconds, times_of
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Clock = Callable[[str, Array], Array]  # turns a column of times into numbers
+
+FLOATS = [np.float64, np.float32]
+FAULTS = {
+    "NaN": (np.isnan, "Fill in the missing values, or drop those rows or that column."),
+    "infinity": (np.isinf, "Replace the infinite values, or drop those rows or that column."),
+}
+
+
+class Numbers(NamedTuple):
+    """A table as numbers."""
+
+    values: Any  # an array or a sparse matrix
+    times: dict[int, str]  # the place of each column that held times, and their kind
+
+
+def numeric_table(X: Matrix, name: str = "X", **options: Any) -> Any:
+    """Return a table as floats, dense or sparse. Its missing values become NaN.
+
+    The options are those of scikit-learn's `check_array`. The solvers check that values are finite.
+    """
+    options = {"accept_sparse": True, "dtype": FLOATS, "ensure_all_finite": False} | options
+    values = read_numbers(X, name, options["accept_sparse"], options["dtype"]).values
+    return check_array(values, input_name=name, **options)
+
+
+def read_numbers(
+    X: Matrix,
+    name: str = "X",
+    accept_sparse: Any = False,
+    kept: Collection[Any] = FLOATS,
+    clock: Clock = seconds,
+) -> Numbers:
+    """Return the numbers in a table or a column, whose shape is left for the caller to check.
+
+    An array of numbers is not copied. A frame becomes float64, unless its columns have NumPy types
+    whose common type is one of `kept`.
+    """
+    if sparse.issparse(X):
+        if X.format not in ("csr", "csc") or not _is_taken(X, accept_sparse, kept):
+            _checks.sparse_indices(name, X)  # SciPy is about to convert it
+        return Numbers(X, {})
+    if (frame := as_frame(X, name)) is not None:
+        if (values := _at_once(frame, accept_sparse, kept)) is not None:
+            return Numbers(values, {})
+        return _joined(_frame_numbers(frame, name, clock), frame.shape)
+    if (series := as_series(X)) is not None:
+        values, kind = _series_numbers(name, series, clock)
+        return Numbers(values, {0: kind} if kind else {})
+    found = array_of(_checks.unmasked(X))
+    if found.dtype.kind in "biufc" or found.ndim not in (1, 2):
+        return Numbers(found, {})
+    table = found[:, None] if found.ndim == 1 else found
+    columns = (
+        _column_numbers(name if found.ndim == 1 else f"Column {j} of {name}", column, clock)
+        for j, column in enumerate(table.T)
+    )
+    values, times = _joined(columns, table.shape)
+    return Numbers(values.reshape(found.shape), times)
+
+
+def floats_of(what: str, values: Array) -> Array:
+    """Return a column that holds no times as float64, with NaN for its missing values."""
+    if values.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported. {what} must hold real numbers.")
+    try:
+        if values.dtype != object or not has_times(values):
+            return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError):
+        pass  # NumPy takes None for NaN, but not pandas's NA
+    try:
+        return np.array(list(map(float, np.where(missing_in(values), np.nan, values.astype("O")))))
+    except (TypeError, ValueError) as error:
+        raise type(error)(
+            f"{what} should hold numbers: {error}. Convert it to numbers, encode it if it holds "
+            "categories (as with sklearn.preprocessing.OneHotEncoder), or leave it out."
+        ) from None
+
+
+def naming_columns(function: Function, place: int = 0) -> Function:
+    """Make a function's error about NaN or infinity in a frame X name the column.
+
+    X is the argument at `place`. Solvers meet such values in passing and know no names, so the
+    column is looked for only after a call has failed.
+    """
+
+    @wraps(function)
+    def named(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except ValueError as error:
+            X = arguments[place] if len(arguments) > place else options.get("X")
+            if message := _with_column(str(error), X):
+                raise ValueError(message) from None
+            raise
+
+    return cast(Function, named)
+
+
+def _with_column(message: str, X: Matrix) -> str | None:
+    fault = next((name for name in FAULTS if message.startswith(f"Input X contains {name}")), None)
+    if fault is None or " in column " in message:
+        return None
+    if (series := as_series(X)) is None and not is_frame(X):
+        return None
+    is_faulty, advice = FAULTS[fault]
+    for column in as_frame(X).iter_columns() if series is None else [series]:
+        try:
+            rows = np.flatnonzero(is_faulty(_series_numbers("", column, seconds)[0]))
+        except (TypeError, ValueError):  # some models take text
+            continue
+        if len(rows):
+            place = f"in column {column.name!r}, first in row {rows[0]}"
+            return f"Input X contains {fault} {place}. {advice}"
+    return None
+
+
+def _is_taken(X: Matrix, accept_sparse: Any, kept: Collection[Any]) -> bool:
+    return X.dtype in kept and (accept_sparse is True or X.format in (accept_sparse or ()))
+
+
+def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any]) -> Any:
+    """Return the values of a frame whose library converts it rightly in one call, or else None."""
+    native = frame.to_native()
+    if not frame.implementation.is_pandas():
+        dtypes = set(frame.schema.values())
+        is_plain = bool(dtypes) and all(map(_is_plain, dtypes)) and nw.UInt64 not in dtypes
+        return np.asarray(frame.to_numpy(), np.float64) if is_plain else None
+    # narwhals tells neither pandas's sparse types nor its nullable ones from those of NumPy.
+    dtypes = set(native.dtypes)
+    if not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):
+        return None
+    if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+        common = np.result_type(*dtypes)
+        return native.to_numpy(common if common in kept else np.float64)
+    fills = (getattr(dtype, "fill_value", None) for dtype in dtypes)
+    if accept_sparse and all(np.isscalar(fill) and fill == 0 for fill in fills):
+        return native.sparse.to_coo()
+    return None
+
+
+def _is_plain(dtype: Any) -> bool:
+    is_number = dtype.is_float() or dtype.is_integer() or dtype == nw.Boolean
+    return bool(is_number and dtype not in WIDER_THAN_NUMPY)
+
+
+def _frame_numbers(frame: Any, name: str, clock: Clock) -> Iterator[tuple[Array, str | None]]:
+    for series in frame.iter_columns():
+        yield _series_numbers(f"Column {series.name!r} of {name}", series, clock)
+
+
+def _series_numbers(what: str, series: Any, clock: Clock) -> tuple[Array, str | None]:
+    dtype = series.dtype
+    if dtype == nw.Decimal:  # a direct cast does not always give the nearest float
+        values = series.cast(nw.String).cast(nw.Float64).to_numpy()
+    else:
+        values = series.to_numpy() if _is_plain(dtype) else series_values(series)
+    return _column_numbers(what, values, clock, zoned=bool(getattr(dtype, "time_zone", None)))
+
+
+def _column_numbers(
+    what: str, values: Array, clock: Clock, *, zoned: bool = False
+) -> tuple[Array, str | None]:
+    if values.dtype.kind in "biuf":
+        return values, None
+    values, kind = times_of(what, values, zoned=zoned)
+    return floats_of(what, values) if kind is None else clock(what, values), kind
+
+
+def _joined(columns: Iterator[tuple[Array, str | None]], shape: tuple[int, ...]) -> Numbers:
+    _checks.affordable("The table in float64", 8 * shape[0] * shape[1])
+    table, times = np.empty(shape, order="F"), {}
+    for j, (values, kind) in enumerate(columns):
+        table[:, j] = values
+        if kind is not None:
+            times[j] = kind
+    return Numbers(table, times)
