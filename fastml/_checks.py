@@ -285,7 +285,7 @@ def _numbers(name: str, values: Any) -> Array:
     try:
         return found.astype(np.float64)
     except (TypeError, ValueError) as error:
-        raise type(error)(f"{name} must hold real numbers, with none missing: {error}") from None
+        raise ValueError(f"{name} must hold real numbers, with none missing: {error}") from None
 
 
 def _converted(table: Array, dtype: np.dtype[Any]) -> Array:

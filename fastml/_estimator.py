@@ -25,7 +25,7 @@ from fastml._validation.fitted_columns import COLUMN_NOTES
 from fastml._validation.fitted_columns import NO_TARGET as NO_TARGET
 from fastml._validation.frames import array_of, has_only_numbers, is_frame
 from fastml._validation.lazy import stand_in, validated_lazy
-from fastml._validation.numeric import FLOATS, Clock, Numbers, read_numbers
+from fastml._validation.numeric import FLOATS, REALS, Clock, Numbers, read_numbers
 from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -68,13 +68,20 @@ class Estimator(Storable, BaseEstimator):
     def _new_data(self, X: Matrix, **options: Any) -> Any:
         """X as an array, for a fitted estimator that knows its columns."""
         # scikit-learn's checks take most of the time of a short prediction, and pass such rows.
-        state = vars(self)
-        if options.keys() <= {"accept_sparse"} and not state.get("_time_columns"):
-            rows = _unnamed(X, state.get("feature_names_in_"))
-            if _is_plain(rows, **options) and rows.shape[1] == state.get("n_features_in_"):
+        if options.keys() <= {"accept_sparse"}:
+            rows = self._plain_rows(X, **options)
+            if rows is not None:
                 return rows
         check_is_fitted(self)
         return self._validated(X, NO_TARGET, False, options)
+
+    def _plain_rows(self, X: Matrix, accept_sparse: Any = False) -> Any:
+        """Return X's values if they are floats that have the columns of the fit, or else None."""
+        state = vars(self)
+        names = state.get("feature_names_in_")
+        rows = X if names is None else _short_values(X, names)
+        fits = _is_plain(rows, accept_sparse) and rows.shape[1] == state.get("n_features_in_")
+        return rows if fits and not state.get("_time_columns") else None
 
     def _stored_columns(self, *report: str) -> int | None:
         """For `_check_state`: the number of columns, if the model knows it.
@@ -166,7 +173,7 @@ def _read(X: Matrix, options: dict[str, Any], clock: Clock) -> Numbers:
             return Numbers(array_of(X), {})
         if not has_only_numbers(X):
             return Numbers(X, {})
-    kept = kept if isinstance(kept, list) else [*FLOATS, np.int64, np.int32, np.bool_]
+    kept = kept if isinstance(kept, list) else REALS
     return read_numbers(X, "X", options.get("accept_sparse", False), kept, clock)
 
 
@@ -239,10 +246,8 @@ def _takes_table(method: object) -> bool:
     return code.co_argcount > 1 and code.co_varnames[1] == "X"
 
 
-def _unnamed(X: Matrix, names: Any) -> Any:
-    """X if no names are due; the values of a short frame that has those names; else None."""
-    if names is None:
-        return X
+def _short_values(X: Matrix, names: Any) -> Any:
+    """Return the values of a short frame that has these names, or else None."""
     # Wrapping the frame in narwhals would take longer than the prediction.
     is_pandas = nw.dependencies.is_pandas_dataframe(X)
     if not (is_pandas or nw.dependencies.is_polars_dataframe(X)):
@@ -252,7 +257,8 @@ def _unnamed(X: Matrix, names: Any) -> Any:
     if is_pandas:  # its values are floats only if each column holds numbers
         return X.to_numpy()
     if {kind.__name__ for kind in set(map(type, X.dtypes))} <= POLARS_NUMBERS:
-        return np.asarray(X.to_numpy(), np.float64)
+        values = X.to_numpy()
+        return values if values.dtype == np.float64 else None
     return None
 
 

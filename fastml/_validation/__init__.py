@@ -1,7 +1,7 @@
 """Tables, labels and subjects as numbers; and folds, and the fits on them."""
 
 from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers, target
-from fastml._validation.numeric import naming_columns, numeric_table
+from fastml._validation.numeric import naming_columns, numeric_table, table_values
 
 __all__ = [
     "class_numbers",
@@ -10,5 +10,6 @@ __all__ = [
     "naming_columns",
     "numeric_table",
     "subject_numbers",
+    "table_values",
     "target",
 ]

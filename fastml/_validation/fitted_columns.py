@@ -71,6 +71,13 @@ def clock_of(model: Any, reset: bool) -> Clock:
     return seconds if reset or vars(model).get("_time_columns", {}) is not None else _as_stored
 
 
+def without_notes(model: Any) -> Any:
+    """Return a shallow copy of a model that takes bare arrays of numbers."""
+    bare = object.__new__(type(model))
+    vars(bare).update({key: value for key, value in vars(model).items() if key not in COLUMN_NOTES})
+    return bare
+
+
 def check_stored_notes(state: dict[str, Any]) -> None:
     """Raise unless the notes in a loaded state describe its columns."""
     places = range(state.get("n_features_in_", 0))

@@ -36,8 +36,12 @@ def as_series(values: Any) -> Any:
 
 
 def has_only_numbers(X: Matrix) -> bool:
-    """Return whether each column of a frame has a type of integers, floats or decimals."""
-    return all(dtype.is_numeric() for dtype in as_frame(X).schema.values())
+    """Return whether each column of a frame has a numeric type. Booleans do not count."""
+    # The libraries' own types answer sooner, and narwhals does not know pandas's sparse ones.
+    if nw.dependencies.is_pandas_dataframe(X):
+        return all(dtype.kind in "iuf" for dtype in set(X.dtypes))
+    dtypes = X.dtypes if nw.dependencies.is_polars_dataframe(X) else as_frame(X).schema.values()
+    return all(dtype.is_numeric() for dtype in set(dtypes))
 
 
 def series_values(series: Any) -> Array:

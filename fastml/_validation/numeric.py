@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from fastml import _checks
+from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 from fastml._validation.frames import (
     WIDER_THAN_NUMPY,
@@ -26,6 +27,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Clock = Callable[[str, Array], Array]  # turns a column of times into numbers
 
 FLOATS = [np.float64, np.float32]
+REALS = [*FLOATS, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
 FAULTS = {
     "NaN": (np.isnan, "Fill in the missing values, or drop those rows or that column."),
     "infinity": (np.isinf, "Replace the infinite values, or drop those rows or that column."),
@@ -49,6 +51,11 @@ def numeric_table(X: Matrix, name: str = "X", **options: Any) -> Any:
     return check_array(values, input_name=name, **options)
 
 
+def table_values(X: Matrix) -> Any:
+    """Return the numbers in a table, for a solver that checks the rest and may take Dask."""
+    return X if is_lazy(X) else read_numbers(X, accept_sparse=True).values
+
+
 def read_numbers(
     X: Matrix,
     name: str = "X",
@@ -58,8 +65,8 @@ def read_numbers(
 ) -> Numbers:
     """Return the numbers in a table or a column, whose shape is left for the caller to check.
 
-    An array of numbers is not copied. A frame becomes float64, unless its columns have NumPy types
-    whose common type is one of `kept`.
+    An array of numbers is not copied. A frame becomes float64, unless the common type of its
+    columns is one of `kept`; float32 is kept only for pandas, as in scikit-learn.
     """
     if sparse.issparse(X):
         if X.format not in ("csr", "csc") or not _is_taken(X, accept_sparse, kept):
@@ -149,8 +156,11 @@ def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any]) -> Any:
     native = frame.to_native()
     if not frame.implementation.is_pandas():
         dtypes = set(frame.schema.values())
-        is_plain = bool(dtypes) and all(map(_is_plain, dtypes)) and nw.UInt64 not in dtypes
-        return np.asarray(frame.to_numpy(), np.float64) if is_plain else None
+        if not dtypes or not all(map(_is_plain, dtypes)) or nw.UInt64 in dtypes:
+            return None
+        values = frame.to_numpy()
+        is_kept = values.dtype.kind in "biu" and values.dtype in kept
+        return values if is_kept else np.asarray(values, np.float64)
     # narwhals tells neither pandas's sparse types nor its nullable ones from those of NumPy.
     dtypes = set(native.dtypes)
     if not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):

@@ -5,16 +5,17 @@ from typing import Any
 from scipy import sparse
 from sklearn.utils import _safe_indexing  # documented as public, despite its name
 
+from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml._validation.frames import as_frame
 
 
 def take_rows(X: Matrix, rows: Array) -> Any:
-    return _safe_indexing(X, rows)
+    return _safe_indexing(_sound(X), rows)
 
 
 def take_columns(X: Matrix, columns: Array) -> Any:
-    return _safe_indexing(X, columns, axis=1)
+    return _safe_indexing(_sound(X), columns, axis=1)
 
 
 def with_column_of(X: Matrix, donor: Matrix, j: int) -> Any:
@@ -26,3 +27,7 @@ def with_column_of(X: Matrix, donor: Matrix, j: int) -> Any:
     changed = X.copy()
     changed[:, j] = donor[:, j]
     return changed
+
+
+def _sound(X: Matrix) -> Matrix:
+    return _checks.sparse_indices("X", X) if sparse.issparse(X) else X

@@ -11,6 +11,8 @@ from fastml._blockwise import rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import naming_columns, table_values
+from fastml._validation.frames import is_frame
 from fastml.solvers.kmeans import fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans_apply import (
     centre_distances,
@@ -96,7 +98,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self._training_data(X, accept_sparse=["csr", "csc"]),
             self.n_clusters,
             sample_weight=sample_weight,
-            init=self.init,
+            init=table_values(self.init) if is_frame(self.init) else self.init,
             n_init=self._starts(),
             max_iter=self.max_iter,
             tol=self.tol,
@@ -213,6 +215,7 @@ def k_means(
     return (*found, model.n_iter_) if wants_n_iter else found
 
 
+@naming_columns
 def kmeans_plusplus(
     X: Matrix,
     n_clusters: int,
@@ -241,6 +244,7 @@ def kmeans_plusplus(
     indices : ndarray of shape (n_clusters,)
         Their places in X.
     """
+    X = table_values(X)
     if x_squared_norms is not None:
         _checks.array(
             "x_squared_norms", x_squared_norms, (None,) if is_lazy(X) else np.shape(X)[:1]

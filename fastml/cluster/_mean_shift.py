@@ -7,6 +7,7 @@ from sklearn.base import ClusterMixin
 from fastml import _checks
 from fastml._estimator import atomic, threads_for
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import naming_columns, table_values
 from fastml.neighbors._indexed import Indexed, check_integers
 from fastml.solvers.mean_shift import NO_CLUSTER, fit_mean_shift, mean_radius
 from fastml.solvers.neighbors import NeighborIndex
@@ -78,7 +79,7 @@ class MeanShift(ClusterMixin, Indexed):
             self.cluster_centers_, self.labels_, self.bandwidth_, self.n_iter_ = fit_mean_shift(
                 self._training_data(X),
                 self.bandwidth,
-                seeds=self.seeds,
+                seeds=None if self.seeds is None else table_values(self.seeds),
                 bin_seeding=self.bin_seeding,
                 min_bin_freq=self.min_bin_freq,
                 cluster_all=self.cluster_all,
@@ -109,6 +110,7 @@ class MeanShift(ClusterMixin, Indexed):
         super()._check_state()
 
 
+@naming_columns
 def estimate_bandwidth(
     X: Matrix,
     *,
@@ -135,4 +137,4 @@ def estimate_bandwidth(
     float
     """
     with threads_for(n_jobs):
-        return mean_radius(X, quantile, n_samples, random_state)
+        return mean_radius(table_values(X), quantile, n_samples, random_state)

@@ -114,6 +114,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         """Cluster the rows of X, or the nodes of a precomputed graph; `y` is not used."""
         _checks.choice("eigen_solver", self.eigen_solver, ("arpack", "lobpcg", "amg", None))
         X = self._training_data(X, accept_sparse=["csr", "csc"], ensure_min_samples=2)
+        X = _checks.canonical("X", X) if sparse.issparse(X) else X
         with threads_for(self.n_jobs), minor_step():
             self.affinity_matrix_ = self._affinities(X)
             self.labels_ = fit_spectral(
@@ -146,7 +147,7 @@ class SpectralClustering(ClusterMixin, Estimator):
             if self.kernel_params:
                 raise UnsupportedOptionError("kernel_params are only for a callable affinity.")
             if self.affinity == "precomputed":
-                return X.tocsr() if sparse.issparse(X) else X
+                return X
             if self.affinity == "rbf":
                 return rbf_affinity(X, self.gamma)
             if metric := GRAPHS.get(self.affinity):

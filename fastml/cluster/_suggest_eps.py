@@ -7,6 +7,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation import naming_columns, table_values
 from fastml.solvers.neighbors import NeighborIndex
 from fastml.solvers.neighbors_metrics import MetricName
 
@@ -21,6 +22,7 @@ class EpsSuggestion(NamedTuple):
     knee: int  # the place on the curve that `eps` was read from
 
 
+@naming_columns
 def suggest_eps(
     X: Matrix,
     min_samples: int = 5,
@@ -56,7 +58,7 @@ def suggest_eps(
     >>> round(found.eps, 6), found.knee
     (1.0, 4)
     """
-    index = NeighborIndex(X, metric=metric, p=p, metric_params=metric_params)
+    index = NeighborIndex(table_values(X), metric=metric, p=p, metric_params=metric_params)
     k = _checks.integer("min_samples", min_samples, 2, index.shape[0])
     distances = np.sort(index.kth_distances(k))
 

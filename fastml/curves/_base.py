@@ -8,6 +8,7 @@ from sklearn.base import RegressorMixin
 from fastml import _checks
 from fastml._estimator import Estimator
 from fastml._typing import Array, Matrix
+from fastml._validation.frames import array_of
 
 
 class Tangent(NamedTuple):
@@ -57,5 +58,6 @@ def require_distinct(x: Array, count: int, what: str) -> None:
 def _as_table(X: Matrix) -> Matrix:
     if hasattr(X, "to_frame") and len(X.shape) == 1:
         return X.to_frame()
-    is_flat = isinstance(X, np.ndarray | list | tuple | range) and np.ndim(X) == 1
-    return np.reshape(X, (-1, 1)) if is_flat else X
+    is_column = hasattr(X, "to_numpy") and not hasattr(X, "columns")  # of Arrow, or pandas.array
+    is_flat = (is_column or isinstance(X, np.ndarray | list | tuple | range)) and np.ndim(X) == 1
+    return np.reshape(array_of(X), (-1, 1)) if is_flat else X

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import table_values
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.nmf import Penalty, checked_factor, fit_nmf, nmf_coefficients
 from fastml.solvers.nmf_start import INITS
@@ -110,6 +111,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def inverse_transform(self, X: Matrix) -> Array:
         """The rows that these dense or sparse coefficients stand for."""
         check_is_fitted(self)
+        X = table_values(X)
         if sparse.issparse(X):
             _checks.compressed("X", X)  # SciPy trusts indices
         else:

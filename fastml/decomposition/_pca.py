@@ -13,6 +13,7 @@ from fastml import _checks
 from fastml._blockwise import map_rows, rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import table_values
 from fastml.solvers.pca import PCAResult, fit_pca
 from fastml.solvers.pca_apply import (
     checked_axes,
@@ -116,7 +117,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def inverse_transform(self, X: Matrix) -> Any:
         """The rows that have these coordinates, and lie in the span of the components."""
         check_is_fitted(self)
-        return map_rows(partial(pca_rows, self._model(), whiten=self.whiten), X)
+        return map_rows(partial(pca_rows, self._model(), whiten=self.whiten), table_values(X))
 
     @rowwise
     def score_samples(self, X: Matrix) -> Array:

@@ -7,10 +7,12 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml._validation import class_numbers, mixed
+from fastml._validation import class_numbers, mixed, naming_columns
+from fastml._validation.frames import as_frame
 from fastml.solvers.information import SplitGains, split_gains
 
 
+@naming_columns
 def information_gain(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:
     """The bits that each column tells about the class.
 
@@ -33,6 +35,7 @@ def information_gain(X: Matrix, y: Any, *, discrete_features: Any = None) -> Arr
     return _gains(X, y, discrete_features).gain
 
 
+@naming_columns
 def gain_ratio(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:
     """The information gain of each column, over the entropy of its split; 0 without a gain.
 
@@ -55,7 +58,7 @@ def _gains(X: Matrix, y: Any, chosen: Any) -> SplitGains:
     _checks.not_lazy(X=X)
     table = X if sparse.issparse(X) else mixed.as_table(X)
     labels = class_numbers("y", y, table.shape[0])[1]
-    names = list(table.columns) if mixed.is_frame(table) else None
+    names = None if (frame := as_frame(table)) is None else frame.columns
     discrete = np.zeros(table.shape[-1], bool)
     if isinstance(chosen, bool | np.bool_):
         discrete[:] = chosen

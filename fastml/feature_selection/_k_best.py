@@ -3,12 +3,15 @@
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import feature_selection
 from sklearn.utils import Tags
 
 from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Matrix
+from fastml._validation import target
+from fastml._validation.numeric import REALS, read_numbers
 from fastml.exceptions import warn
 from fastml.feature_selection._information import gain_ratio, information_gain
 from fastml.feature_selection._selector import _Selector
@@ -51,7 +54,10 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
         self
         """
         if not self._takes_any_column():
-            super().fit(X, y)
+            rows = read_numbers(X, accept_sparse=True, kept=REALS).values
+            rows = _checks.canonical("X", rows) if sparse.issparse(rows) else rows
+            super().fit(rows, None if y is None else target("y", y))
+            self._training_data(X, skip_check_array=True)
             return self
         k = 0 if self.k == "all" else _checks.integer("k", self.k, 0)
         self.scores_, self.pvalues_ = self.score_func(X, y), None

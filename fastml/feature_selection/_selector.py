@@ -3,48 +3,48 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
+from sklearn.utils import get_tags
 
-from fastml._estimator import SHORT_FRAME, Estimator
-from fastml._sklearn_private import OUTPUT_SETTING
+from fastml import _checks
+from fastml._estimator import Estimator
+from fastml._sklearn_private import output_setting
 from fastml._typing import Matrix
-from fastml._validation.mixed import is_frame
+from fastml._validation.frames import array_of, has_only_numbers, is_frame
 from fastml._validation.tables import take_columns
+from fastml.exceptions import warn
 
 
 class _Selector(SelectorMixin, Estimator):
     def transform(self, X: Matrix) -> Any:
-        """The selected columns of X. A frame that has categories stays a frame, to keep them.
-
-        Parameters
-        ----------
-        X : array, sparse matrix or frame of shape (n_samples, n_features)
-
-        Returns
-        -------
-        array, sparse matrix or frame of shape (n_samples, n_selected)
-        """
-        if is_frame(X) and not all(map(is_numeric, set(X.dtypes))):
-            return take_columns(self._new_data(X, skip_check_array=True), self.get_support(True))
+        """The selected columns of X. A frame that has categories stays a frame, to keep them."""
+        support = self.get_support()
+        if not support.any():
+            warn("No features were selected: the data is too noisy, or the selection too strict.")
+        if is_frame(X) and (self._returns_frames() or not has_only_numbers(X)):
+            return take_columns(self._new_data(X, skip_check_array=True), np.flatnonzero(support))
         # Finite floats need none of the conversions that take most of a short call's time.
-        support, rows = self.get_support(), self._floats(X)
-        if isinstance(rows, np.ndarray) and support.any() and np.isfinite(rows).all():
-            return rows[:, support]
-        return super().transform(X)
+        rows = self._plain_rows(X)
+        if rows is None or not np.isfinite(rows).all():
+            finite = not get_tags(self).input_tags.allow_nan
+            rows = self._new_data(X, dtype=None, accept_sparse="csr", ensure_all_finite=finite)
+        if sparse.issparse(rows):
+            _checks.sparse_indices("X", rows)
+        return rows[:, support]
 
-    def _floats(self, X: Matrix) -> Any:
-        """A short X as a checked array, if it is floats and no frame's types are to be kept."""
-        if not (is_frame(X) or type(X) is np.ndarray) or sum(X.shape[:1]) > SHORT_FRAME:
-            return None
-        output = getattr(self, OUTPUT_SETTING, {}).get(
-            "transform", get_config()["transform_output"]
-        )
-        if not is_frame(X):
-            is_float = X.dtype in (np.float32, np.float64)
-        else:
-            is_float = output == "default" and X.to_numpy().dtype == np.float64
-        return self._new_data(X, accept_sparse="csr") if is_float else None
+    def inverse_transform(self, X: Matrix) -> Any:
+        """X with columns of zeros in the places of those that were not selected."""
+        if sparse.issparse(X):
+            _checks.sparse_indices("X", X)
+        elif isinstance(X, np.ndarray):
+            X = array_of(_checks.unmasked(X))
+        return super().inverse_transform(X)
+
+    def _returns_frames(self) -> bool:
+        setting = getattr(self, output_setting(), {})
+        return bool(setting.get("transform", get_config()["transform_output"]) != "default")
 
 
 def is_numeric(dtype: Any) -> bool:

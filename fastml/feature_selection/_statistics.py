@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.utils import check_array
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
-from fastml._validation import class_numbers, column
+from fastml._validation import class_numbers, column, naming_columns, numeric_table, target
 from fastml.solvers.moments import ClassSpreads, class_spreads, correlations
 
 
+@naming_columns
 def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
     """The F test of a one-way analysis of variance, for each column.
 
@@ -37,6 +37,7 @@ def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
     return statistic, special.fdtrc(k - 1, n - k, statistic)
 
 
+@naming_columns
 def t_test(X: Matrix, y: Any, *, equal_var: bool = False) -> tuple[Array, Array]:
     """The two-sided t test between two classes, for each column.
 
@@ -68,6 +69,7 @@ def t_test(X: Matrix, y: Any, *, equal_var: bool = False) -> tuple[Array, Array]
     return statistic, 2 * special.stdtr(np.where(variance > 0, freedom, 1), -statistic)
 
 
+@naming_columns
 def abs_pearson(X: Matrix, y: Any) -> Array:
     """The absolute value of each column's correlation with the target; 0 if either is constant.
 
@@ -84,6 +86,7 @@ def abs_pearson(X: Matrix, y: Any) -> Array:
     return np.asarray(np.nan_to_num(np.abs(_correlations(X, y, centre=True))))
 
 
+@naming_columns
 def f_regression(
     X: Matrix, y: Any, *, center: bool = True, force_finite: bool = True
 ) -> tuple[Array, Array]:
@@ -116,13 +119,6 @@ def f_regression(
     return statistic, p_values
 
 
-def numeric_table(X: Matrix) -> Any:
-    """X as floats, dense or sparse. The solvers check its values."""
-    _checks.not_lazy(X=X)
-    floats = [np.float64, np.float32]
-    return check_array(X, accept_sparse=True, dtype=floats, ensure_all_finite=False, input_name="X")
-
-
 def _spreads(X: Matrix, y: Any) -> ClassSpreads:
     X = numeric_table(X)
     return class_spreads(X, class_numbers("y", y, X.shape[0])[1])
@@ -130,9 +126,9 @@ def _spreads(X: Matrix, y: Any) -> ClassSpreads:
 
 def _correlations(X: Matrix, y: Any, *, centre: bool) -> Array:
     X = numeric_table(X)
-    target = column("y", y, X.shape[0])
-    if isinstance(target[0], str):
-        classes, target = class_numbers("y", target)
+    values = target("y", column("y", y, X.shape[0]))
+    if isinstance(values[0], str):
+        classes, values = class_numbers("y", values)
         if len(classes) > 2:
             raise ValueError(f"y must hold numbers, or two classes; it has {len(classes)} classes.")
-    return correlations(X, target, centre=centre)
+    return correlations(X, target("y", values, numeric=True), centre=centre)

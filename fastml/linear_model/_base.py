@@ -63,7 +63,7 @@ class LinearModel(Estimator):
         return self._new_data(X, accept_sparse=["csr", "csc"])
 
     def _dense_coef(self) -> Array:
-        return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
+        return np.asarray(_checks.dense("coef_", self.coef_))
 
     def _check_state(self) -> None:
         n_columns, coef = self._stored_columns(*self._report), self.coef_
@@ -106,10 +106,7 @@ class LinearRegressor(BlockRegressor, LinearModel):
         X, y = self._training_data(
             X, y, accept_sparse=["csc", "csr"], y_numeric=True, multi_output=multi_output
         )
-        if sparse.issparse(y):
-            _checks.affordable("A dense copy of y", 8 * y.shape[0] * y.shape[1])
-            return X, y.toarray()
-        return X, y
+        return X, _checks.dense("y", y)
 
 
 def _sound(X: Matrix) -> Matrix:

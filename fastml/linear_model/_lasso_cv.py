@@ -11,6 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from fastml._estimator import atomic, threads_for
 from fastml._typing import Matrix, Seed
+from fastml._validation import target
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path, lasso_path
 from fastml.linear_model._products import check_products
@@ -111,7 +112,10 @@ class _CrossValidated(LinearRegressor):
     def _splitter_params(self, sample_weight: Any, params: dict[str, Any]) -> Any:
         if sklearn.get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", sample_weight=sample_weight, **params)
-            return routed.splitter.split
+            found = dict(routed.splitter.split)
+            if found.get("groups") is not None:
+                found["groups"] = target("groups", found["groups"])
+            return found
         if params:
             raise ValueError(
                 f"Passing {', '.join(params)} to fit is only supported if "

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_array
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation import naming_columns, numeric_table, target
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._products import check_products
 from fastml.solvers.lasso import fit_lasso_path
@@ -15,6 +15,7 @@ from fastml.solvers.lasso_multitask import fit_multitask_path
 PATH_OPTIONS = "tol", "max_iter", "sample_weight", "penalty_weights"
 
 
+@naming_columns
 def enet_path(
     X: Matrix,
     y: Any,
@@ -76,10 +77,9 @@ def enet_path(
     if params:
         raise InvalidParameterError(f"Unexpected parameters in params: {', '.join(params)}.")
     _checks.not_lazy(X=X, y=y)
-    floats = {"dtype": [np.float64, np.float32], "accept_sparse": ["csc", "csr"]}
-    X = check_array(X, ensure_all_finite=False, input_name="X", **floats)
-    y = check_array(y, ensure_2d=False, input_name="y", **floats)
-    y = y if isinstance(y, np.ndarray) else y.toarray()
+    X = numeric_table(X, accept_sparse=["csc", "csr"])
+    y = _checks.dense("y", target("y", y, numeric=True))
+    y = numeric_table(y, "y", ensure_2d=False, ensure_all_finite=True)
     check_route(precompute, copy_X, selection, seed)
     check_products(X, y, options.get("sample_weight"), False, precompute, Xy)
     _checks.boolean("check_input", check_input)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import norm
 
 from fastml import _checks
-from fastml._validation import column
+from fastml._validation import column, target
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,10 +49,14 @@ def regression_report(y_true: Any, y_pred: Any) -> RegressionReport:
     -------
     RegressionReport
     """
-    actual = _checks.array("y_true", column("y_true", y_true), (None,))
+    actual = _checks.array("y_true", _numbers("y_true", y_true), (None,))
     n = len(actual)
-    errors = _checks.array("y_pred", column("y_pred", y_pred, n), (n,)) - actual
+    errors = _checks.array("y_pred", _numbers("y_pred", y_pred, n), (n,)) - actual
     offsets = actual - actual[0]  # exactly zero for a constant target
     error, spread = float(norm(errors)), float(norm(offsets - offsets.mean()))
     r2 = 1 - (error / spread) * (error / spread) if spread > 0 else math.nan
     return RegressionReport(error / math.sqrt(n), float(np.abs(errors).mean()), r2, n)
+
+
+def _numbers(name: str, values: Any, n_rows: int | None = None) -> Any:
+    return target(name, column(name, values, n_rows), numeric=True)

@@ -10,6 +10,7 @@ from fastml import _checks
 from fastml._blockwise import BlockClassifier, rowwise
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix
+from fastml._validation import target
 from fastml.solvers.naive_bayes import over_classes
 
 
@@ -54,7 +55,7 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
         first = not hasattr(self, "classes_")
         if classes is None and first:
             raise ValueError("The first partial_fit needs all the classes: pass `classes`.")
-        classes = self.classes_ if classes is None else np.unique(classes)
+        classes = self.classes_ if classes is None else np.unique(target("classes", classes))
         if not (first or np.array_equal(classes, self.classes_)):
             raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
         X, y = self._validated(X, y, first, {"accept_sparse": self._accept_sparse})

@@ -83,8 +83,7 @@ class NeighborsBase(Indexed):
             name, options = (NAMED_POWERS[p], {}) if p in NAMED_POWERS else (name, {"p": p})
         self.effective_metric_, self.effective_metric_params_ = name, dict(options)
         if sparse.issparse(X):
-            _checks.compressed("X", X)  # SciPy would trust its indices
-            self._fit_X = X.tocsr(copy=True)
+            self._fit_X = _checks.sparse_indices("X", X).tocsr(copy=True)
         else:  # later changes to the caller's rows must not part them from their index
             self._fit_X = X if name == "precomputed" else np.array(X, order="C")
         self.n_samples_fit_: int = X.shape[0]

@@ -13,6 +13,7 @@ from fastml import _checks
 from fastml._estimator import atomic
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
+from fastml._validation import target
 from fastml.neighbors._base import NeighborsBase, Weights
 from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
 from fastml.solvers.neighbors_metrics import MetricName
@@ -109,9 +110,11 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
         X, y = self._examples(X, y)
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
-        if y.dtype.kind not in "biu":  # these pass, and the check takes longer than a small fit
-            check_classification_targets(y)
-        columns = [np.unique(column, return_inverse=True) for column in y.reshape(len(y), -1).T]
+        labels = [target("y", column) for column in y.reshape(len(y), -1).T]
+        for column in labels:
+            if column.dtype.kind not in "biu":  # these pass, and the check outlasts a small fit
+                check_classification_targets(column)
+        columns = [np.unique(column, return_inverse=True) for column in labels]
         classes, codes = map(list, zip(*columns, strict=True))
         self.outputs_2d_: bool = y.ndim == 2
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]

@@ -98,7 +98,9 @@ class Perceptron(Estimator):
 
     def _rows_and_targets(self, X: Matrix, y: Any, resumes: bool) -> tuple[Matrix, Array]:
         X, y = self._validated(X, y, not resumes, {"accept_sparse": "csr", "multi_output": True})
-        y = y.toarray() if sparse.issparse(y) else y
+        if sparse.issparse(X):
+            _checks.sparse_indices("X", X)  # SciPy takes the held-out rows
+        y = _checks.dense("y", y)
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
     def _train(self, X: Matrix, y: Array, last: Layer, sample_weight: Any, groups: Any) -> Self:

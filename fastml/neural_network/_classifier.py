@@ -10,6 +10,7 @@ from sklearn.utils.multiclass import is_multilabel, unique_labels
 
 from fastml._estimator import atomic
 from fastml._typing import Array, Matrix
+from fastml._validation import target
 from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
 from fastml.solvers.mlp_network import Network, network_scores
 
@@ -103,7 +104,9 @@ class MLPClassifier(ClassifierMixin, Perceptron):
             raise ValueError("The first partial_fit needs all the classes: pass `classes`.")
         X, y = self._rows_and_targets(X, y, resumes)
         if classes is not None:
-            self._set_classes(unique_labels(y if y.ndim == 2 else classes), resumes)
+            self._set_classes(
+                unique_labels(y if y.ndim == 2 else target("classes", classes)), resumes
+            )
         return self._update(X, *self._encoded(y), sample_weight)
 
     def predict(self, X: Matrix) -> Array:

@@ -7,6 +7,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation.fitted_columns import clock_of
+from fastml._validation.numeric import read_numbers
 from fastml.cluster import EpsSuggestion
 from fastml.plot._axes import Axes, axes, column_names, scatter
 
@@ -45,6 +47,7 @@ def mixture_ellipses(
     pair = _positions(model, columns)
     radius = np.sqrt(-2 * np.log1p(-_checks.real("coverage", coverage, 0, 1, ends="()")))
     labels = None if X is None else model.predict(X)
+    rows = None if X is None else read_numbers(X, clock=clock_of(model, False)).values
     angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
 
     n_columns = -(-len(model.means_) // LEGEND_LINES)
@@ -55,8 +58,8 @@ def mixture_ellipses(
         # Two cosines out of phase: unlike a matrix root, they keep columns in any two units exact.
         phase = np.arccos(np.clip(covariance[0, 1] / spread.prod(), -1, 1))
         outline = mean + radius * spread * np.cos(angles[:, None] + [0, phase])
-        if labels is not None and (labels == k).any():
-            scatter(ax, *np.asarray(X)[labels == k][:, pair].T, color=f"C{k}")
+        if rows is not None and (labels == k).any():
+            scatter(ax, *rows[labels == k][:, pair].T, color=f"C{k}")
         ax.plot(*outline.T, color=f"C{k}", label=f"{k}: {model.weights_[k]:.0%}")
         ax.text(*mean, str(k), ha="center", va="center", weight="bold")  # colours repeat after ten
     names = column_names(model, model.means_.shape[1])

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
-import narwhals
 import numpy as np
 
 from fastml import _checks
 from fastml._typing import Matrix
+from fastml._validation import target
+from fastml._validation.fitted_columns import clock_of, without_notes
+from fastml._validation.numeric import read_numbers
+from fastml._validation.times import DURATIONS
 from fastml.inference import confidence_band
 from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, plain, scatter
 
@@ -99,20 +102,21 @@ def fitted_curve(
     matplotlib Axes
     """
     prediction = _checks.boolean("prediction", prediction)
-    if np.shape(X)[1:] not in ((), (1,)):
-        raise ValueError(f"A curve is drawn over one column; X has shape {np.shape(X)}.")
-    x = _checks.array("X", np.ravel(X), (None,))
+    rows, times = read_numbers(X, clock=clock_of(model, False))
+    if rows.shape[1:] not in ((), (1,)):
+        raise ValueError(f"A curve is drawn over one column; X has shape {rows.shape}.")
+    confidence_band(model, X, y, sample_weight=sample_weight)  # compares X with the fit's column
+    x = _checks.array("X", rows.ravel(), (None,))
     grid = np.linspace(x.min(), x.max(), CURVE_POINTS)
-    at = grid[:, None]
-    if hasattr(model, "feature_names_in_") and not isinstance(X, np.ndarray):
-        library = narwhals.get_native_namespace(narwhals.from_native(X, allow_series=True))
-        at = narwhals.from_dict({model.feature_names_in_[0]: grid}, backend=library).to_native()
-    band = confidence_band(model, X, y, at, confidence, sample_weight=sample_weight)
-
+    band = confidence_band(
+        without_notes(model), x[:, None], y, grid[:, None], confidence, sample_weight=sample_weight
+    )
+    if vars(model).get("_time_columns") and times[0] != DURATIONS:
+        x, grid = ((1e6 * seconds).round().astype("datetime64[us]") for seconds in (x, grid))
     ax, level = axes(ax), f"{100 * confidence:g}%"
     weights = _checks.sample_weight(sample_weight, len(x))
     counted = slice(None) if weights is None else weights > 0
-    scatter(ax, x[counted], np.ravel(y)[counted], color="0.35")
+    scatter(ax, x[counted], target("y", y, numeric=True).ravel()[counted], color="0.35")
     ax.plot(grid, band.fitted, color="C0", label="fit")
     shade = {"color": "C0", "linewidth": 0}
     ax.fill_between(grid, band.low, band.high, alpha=0.35, label=f"{level} confidence", **shade)

@@ -83,8 +83,7 @@ def row_totals(
 
 def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
     """The labels as int32, and the size of each class."""
-    _checks.not_lazy(labels=labels)
-    numbers = np.asarray(labels)
+    numbers = _checks.as_array("labels", labels)
     if numbers.shape != (n_rows,) or numbers.dtype.kind not in "iu":
         raise ValueError(f"labels must be {n_rows} integers, one for each row of X.")
     if 0 <= numbers.min() <= numbers.max() < n_rows:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_consistent_length, column_or_1d, indexable
 from sklearn.utils.validation import check_is_fitted
 
@@ -12,6 +13,8 @@ from fastml import _checks
 from fastml._estimator import Estimator, as_configured
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
+from fastml._validation import target
+from fastml._validation.tables import take_rows
 from fastml.solvers.svm import SupportVectorMachine
 from fastml.solvers.svm_data import CALLED_SHARE, Kernel
 from fastml.solvers.svm_predict import checked_model
@@ -60,6 +63,7 @@ class _SupportVectorEstimator(Estimator):
         """X and y. A callable kernel gets X as it came, which need not hold numbers."""
         if callable(self.kernel):
             X, y = self._training_data(X, y, skip_check_array=True)
+            y = target("y", y, numeric=isinstance(self, RegressorMixin))
             check_consistent_length(X, y)
             return X, column_or_1d(y, warn=True)
         checked: tuple[Matrix, Array] = self._training_data(X, y, accept_sparse=FORMATS)
@@ -125,16 +129,13 @@ class _SupportVectorEstimator(Estimator):
         self._require_fit()
         if sum(self._n_support.tolist()) != len(self.support_):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
-        dual_coef: Matrix = self.dual_coef_
-        if sparse.issparse(dual_coef) and dual_coef.nnz:
-            _checks.compressed("dual_coef_", dual_coef)  # `toarray` trusts the indices
         return SupportVectorMachine(
             Kernel(self._kernel, self._gamma, self._degree, self._coef0),
             getattr(self, "classes_", None),
             self.support_,
             self._n_support,
             self.support_vectors_,
-            dual_coef.toarray() if sparse.issparse(dual_coef) else dual_coef,
+            _checks.dense("dual_coef_", self.dual_coef_),
             self.intercept_,
             self._coef,
             np.atleast_1d(self.n_iter_),
@@ -161,7 +162,7 @@ class _SupportVectorEstimator(Estimator):
         if 2 * n * n <= self._cached_values():
             return self._call_kernel(X, X, (n, n))
         (X,) = indexable(X)
-        return lambda a, b: self._call_kernel(_take(X, a), _take(X, b), (len(a), len(b)))
+        return lambda a, b: self._call_kernel(take_rows(X, a), take_rows(X, b), (len(a), len(b)))
 
     def _kernel_blocks(self, X: Matrix) -> Iterator[Array]:
         n_train, n = self.shape_fit_[0], X.shape[0] if hasattr(X, "shape") else len(X)
@@ -171,7 +172,7 @@ class _SupportVectorEstimator(Estimator):
         (X,) = indexable(X)
         for block in spans(n, 1 + self._cached_values() * 8 // CALLED_SHARE // n_train):
             rows = np.arange(block.start, block.stop)
-            yield self._call_kernel(_take(X, rows), self._fitted_X, (len(rows), n_train))
+            yield self._call_kernel(take_rows(X, rows), self._fitted_X, (len(rows), n_train))
 
     def _cached_values(self) -> int:
         return int(_checks.real("cache_size", self.cache_size, 0, ends="()") * 2**20 / 8)
@@ -180,14 +181,7 @@ class _SupportVectorEstimator(Estimator):
         if not callable(self.kernel):
             raise ValueError("The kernel has changed since the fit: fit again.")
         K = self.kernel(A, B)
-        return _checks.array("kernel matrix", K.toarray() if sparse.issparse(K) else K, shape)
-
-
-def _take(X: Matrix, rows: Array) -> Matrix:
-    """Rows of a data frame, an array or a plain sequence."""
-    if hasattr(X, "iloc"):
-        return X.iloc[rows]
-    return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]
+        return _checks.array("kernel matrix", _checks.dense("kernel matrix", K), shape)
 
 
 def _as_configured_if_sparse(values: Matrix) -> Matrix:

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_sample_weight
 
 from fastml import _checks
 from fastml._typing import Array
 from fastml._validation.classes import check_labels, checked_class_weight
-from fastml._validation.columns import numbered
+from fastml._validation.columns import numbered, target
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from fastml.solvers.class_weights import balanced, balancing_factors, finite_weights, weighted
+from fastml.solvers.class_weights import balanced, balancing_factors, weighted
 from fastml.solvers.tree_rules import one_for_each_row
 
 Classes = Array | list[Array]  # of one target, or of each of several
@@ -25,6 +25,7 @@ def targets(estimator: object, y: Any, *, warn: bool) -> Array:
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
     _checks.not_lazy(y=y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"):
+        y = target("y", y, numeric=isinstance(estimator, RegressorMixin))
         y = check_array(y, ensure_2d=False, dtype=None, input_name="y")
         if y.ndim == 1 or y.shape[1] == 1:
             y = column_or_1d(y, warn=warn)
@@ -52,7 +53,7 @@ def numbered_targets(y: Array) -> tuple[Classes, Array]:
     """`numbered_classes` of one target, or of each of several."""
     if y.ndim == 1:
         return numbered_classes(y)
-    classes, labels = zip(*map(numbered_classes, y.T), strict=True)
+    classes, labels = zip(*(numbered_classes(target("y", own)) for own in y.T), strict=True)
     return list(classes), np.column_stack(labels)
 
 
@@ -80,14 +81,14 @@ def class_weighted(
     class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
 ) -> Array | None:
     """Each row's weight, times what `class_weight` makes of its class in every target."""
-    product = _times_class_factors(class_weight, classes, y, labels, weights)
+    product = _times_class_factors(class_weight, classes, labels, weights)
     if product is not None and not product.any():
         raise ValueError("class_weight leaves every row a weight of zero.")
     return product
 
 
 def _times_class_factors(
-    class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
+    class_weight: Any, classes: Classes, labels: Array, weights: Array | None
 ) -> Array | None:
     if not isinstance(classes, list):
         return weighted(weights, class_factors(class_weight, classes, labels, weights), labels)
@@ -95,13 +96,16 @@ def _times_class_factors(
         name = "class_weight, unless a list of a dict for each target,"
         balances = _checks.choice(name, class_weight, ("balanced", None))
         return balanced(labels, weights) if balances else weights
-    for own, given in zip(classes, class_weight, strict=False):  # the lengths are compared below
+    if len(class_weight) != len(classes):
+        raise ValueError(
+            "For multi-output, number of elements in class_weight should match number of outputs. "
+            f"Got {len(class_weight)} element(s) while having {len(classes)} outputs."
+        )
+    for own, given, column in zip(classes, class_weight, labels.T, strict=True):
         if not isinstance(given, Mapping):
             raise InvalidParameterError(f"A list in class_weight must hold dicts; got {given!r}.")
-        checked_class_weight(given, own)
-    with np.errstate(over="ignore", invalid="ignore"):
-        factors = compute_sample_weight(list(map(dict, class_weight)), y)
-        return finite_weights(factors if weights is None else factors * weights)
+        weights = weighted(weights, checked_class_weight(given, own), column)
+    return weights
 
 
 def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:

@@ -9,8 +9,10 @@ from sklearn.base import is_classifier
 
 from fastml import _checks
 from fastml._estimator import SHORT_FRAME, Estimator
+from fastml._runtime.memory import is_lazy
 from fastml._sklearn_private import refuse_sklearn_parts
 from fastml._typing import Array, Matrix
+from fastml._validation.frames import is_frame
 from fastml.solvers.tree_rank import INTEGERS
 from fastml.solvers.tree_rules import one_for_each_row
 from fastml.tree._labels import targets
@@ -29,8 +31,8 @@ class TreeModel(Estimator):
     def _training_rows(self, X: Matrix, y: Any) -> tuple[Any, Array]:
         unnamed = type(X) is np.ndarray or (sparse.issparse(X) and X.format in ("csc", "csr"))
         plain = unnamed and X.ndim == 2 and X.size > 0 and X.dtype.char in "fd"
-        if plain and "feature_names_in_" not in vars(self):
-            self.n_features_in_ = X.shape[1]  # scikit-learn's validation would outlast a small fit
+        if plain:
+            self._note_unnamed(X)  # scikit-learn's validation would outlast a small fit
         else:
             X = self._training_data(X, accept_sparse=["csc", "csr"], **_kept_types(X))
         y = targets(self, y, warn=self._warns_of_one_column)
@@ -54,6 +56,6 @@ class TreeModel(Estimator):
 
 def _kept_types(X: Matrix) -> dict[str, Any]:
     """The option that lets integers reach the solvers, which need not widen them to float64."""
-    is_frame = hasattr(X, "iloc") and len(X) > SHORT_FRAME
+    is_long = not is_lazy(X) and sum(getattr(X, "shape", ())[:1]) > SHORT_FRAME and is_frame(X)
     whole = isinstance(X, np.ndarray) and X.dtype.kind in "biu"
-    return {"dtype": [np.float64, np.float32, *INTEGERS, bool]} if is_frame or whole else {}
+    return {"dtype": [np.float64, np.float32, *INTEGERS, bool]} if is_long or whole else {}

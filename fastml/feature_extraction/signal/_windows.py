@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from sklearn.utils import check_array
 
 from fastml import _checks
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml._validation import column, has_missing
+from fastml._validation import column, has_missing, numeric_table
+from fastml._validation.frames import as_frame
+from fastml._validation.numeric import read_numbers
 from fastml.feature_extraction.signal._channels import sample_names
 
 BLOCK_VALUES = 1 << 18  # copied or sorted in one task
@@ -68,16 +69,11 @@ def sliding_windows(
     size = _checks.integer("size", size, 1)
     step = size if step is None else _checks.integer("step", step, 1, sys.maxsize)
     mixed = _checks.choice("mixed", mixed, ("majority", "drop", "last", "mean"))
-    frame = nw.from_native(signal, eager_only=True, pass_through=True)
-    if is_frame := isinstance(frame, nw.DataFrame):
-        _refuse_times(frame)
-    samples = check_array(
-        signal,
-        dtype=[np.float64, np.float32],
-        ensure_2d=False,
-        ensure_all_finite=False,
-        input_name="signal",
-    )
+    frame, (values, times) = as_frame(signal, "signal"), read_numbers(signal, "signal")
+    if times:
+        listed = [j if frame is None else frame.columns[j] for j in times]
+        raise ValueError(f"Each column of signal is a channel. Leave out the times: {listed}.")
+    samples = numeric_table(values, "signal", accept_sparse=False, ensure_2d=False)
     n = len(samples)
     labels, groups = _column("labels", labels, n), _column("groups", groups, n)
     order, bounds = _recordings(n, size, groups, _column("sessions", sessions, n))
@@ -86,16 +82,10 @@ def sliding_windows(
     if labels is not None:
         starts, labels = _window_labels(labels[order], starts, size, mixed)
     windows = _copied(samples, order, starts, size)
-    if is_frame:
+    if frame is not None:
         table, names = windows.reshape(len(starts), -1), sample_names(frame.columns, size)
         windows = nw.from_numpy(table, names, backend=frame.implementation).to_native()
     return Windows(windows, labels, None if groups is None else groups[order[starts]])
-
-
-def _refuse_times(frame: nw.DataFrame[Any]) -> None:
-    """polars would turn them into numbers, and so into a channel."""
-    if times := [name for name, dtype in frame.schema.items() if dtype.is_temporal()]:
-        raise ValueError(f"Each column of signal is a channel. Leave out the times: {times}.")
 
 
 def _column(name: str, values: Any, n: int) -> Any:
