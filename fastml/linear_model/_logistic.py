@@ -1,5 +1,6 @@
 """Logistic regression."""
 
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -15,7 +16,18 @@ from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._base import LinearModel
 from fastml.solvers.logistic import fit_logistic
 
-SOLVERS = "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga", "gd"
+SOLVERS = (
+    "auto",
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+    "gd",
+)
 PENALTIES = "deprecated", "l1", "l2", "elasticnet", None
 
 
@@ -28,8 +40,11 @@ class LogisticRegression(BlockClassifier, LinearModel):
     ----------
     penalty : {"l1", "l2", "elasticnet"} or None, optional
         scikit-learn's older way to set `l1_ratio` to one or zero, or `C` to infinity.
+    alpha : float, default=1.0
+        The strength of the penalty, which is 1 / C. Zero means none, and warns on separable data.
     C : float, default=1.0
-        The inverse strength of the penalty. `np.inf` means none, and warns on separable data.
+        The inverse of `alpha`. Set either one: the one that is left at 1 yields to the other, and
+        two other values that contradict each other are refused.
     l1_ratio : float, default=0.0
         The share of the L1 norm in the penalty.
     tol : float, default=1e-4
@@ -62,18 +77,21 @@ class LogisticRegression(BlockClassifier, LinearModel):
     n_iter_ : ndarray of shape (1,)
     loss_curve_ : ndarray
         The mean loss plus the penalty, at the start and after each step.
+    solver_ : {"newton", "gd"}
+        The method that made the fit.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
     """
 
     _by_blocks = True
-    _report = "n_iter_", "loss_curve_"
+    _report = "n_iter_", "loss_curve_", "solver_"
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -90,6 +108,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
         learning_rate: float | None = None,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -120,15 +139,17 @@ class LogisticRegression(BlockClassifier, LinearModel):
         self
         """
         solver = _checks.choice("solver", self.solver, SOLVERS)
-        scaling = _checks.real("intercept_scaling", self.intercept_scaling, 0, ends="()")
+        scaling = _checks.real("intercept_scaling", _given(self.intercept_scaling, 1), 0, ends="()")
         fit_intercept = _checks.boolean("fit_intercept", self.fit_intercept)
-        _checks.boolean("dual", self.dual)
+        _checks.boolean("dual", _given(self.dual, False))
         _checks.random_state(self.random_state)
         if self.learning_rate is not None and solver != "gd":
             raise InvalidParameterError("learning_rate needs solver='gd'.")
         (C, l1_ratio), start = self._strength(), self._start()
-        if self.penalty is None and self.C not in (1, np.inf):
-            warn(f"penalty=None means C=np.inf, so C={self.C} has no effect.")
+        if self.penalty is None and self._inverse_strength() not in (1, np.inf):
+            unused = f"C={self.C}" if self.alpha == 1 else f"alpha={self.alpha}"
+            warn(f"penalty=None means no penalty, so {unused} has no effect.")
+        self.solver_ = "gd" if solver == "gd" else "newton"
         X, y = self._training_data(X, y, accept_sparse=["csc", "csr"])
         self.classes_, labels = encoded_labels(y)
         with threads_for(self.n_jobs):
@@ -141,7 +162,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
                 class_weight=checked_class_weight(self.class_weight, self.classes_),
                 fit_intercept=fit_intercept,
                 intercept_scaling=scaling if solver == "liblinear" and np.inf != C else None,
-                method="gd" if solver == "gd" else "newton",
+                method=self.solver_,
                 learning_rate=self.learning_rate,
                 start=start,
                 tol=self.tol,
@@ -201,16 +222,37 @@ class LogisticRegression(BlockClassifier, LinearModel):
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(penalty), given)
         if given not in (0, l1_ratio):
             raise InvalidParameterError(f"penalty={penalty!r} contradicts l1_ratio={given!r}.")
-        C = _checks.real("C", self.C, 0, ends="(]")
+        C = self._inverse_strength()
         return np.inf if penalty is None else C, l1_ratio
+
+    def _inverse_strength(self) -> float:
+        """C, from whichever of `C` and `alpha` is not at its default."""
+        C = _checks.real("C", _given(self.C, 1), 0, ends="(]")
+        alpha = _checks.real("alpha", self.alpha, 0, ends="[)")
+        inverse = 1 / alpha if alpha else np.inf
+        if 1 not in (C, alpha) and not math.isclose(C, inverse):
+            raise InvalidParameterError(
+                f"alpha={self.alpha} contradicts C={self.C}: alpha is 1 / C, so set only one."
+            )
+        return inverse if C == 1 else C
 
     def _start(self) -> tuple[Array, Array] | None:
         if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "coef_"):
             return self._dense_coef(), self.intercept_
         return None
 
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if "n_iter_" in vars(self):
+            self.solver_ = "gd" if self.solver == "gd" else "newton"
+
     def _check_state(self) -> None:
         super()._check_state()
         n_classes, shape = len(self.classes_), np.shape(self.coef_)
         if n_classes < 2 or shape[:-1] != (1 if n_classes == 2 else n_classes,):
             raise ValueError(f"coef_ of shape {shape} does not go with {n_classes} classes.")
+
+
+def _given(value: Any, default: Any) -> Any:
+    """The value of a parameter, unless it is scikit-learn's placeholder for one that is not set."""
+    return default if isinstance(value, str) and value == "deprecated" else value

@@ -1,9 +1,14 @@
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import linear_model as theirs
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_digits, load_wine
+from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.linear_model import LogisticRegression
@@ -25,6 +30,7 @@ def test_estimator_checks(estimator, check):
         (2, {"solver": "liblinear", "intercept_scaling": 2, "C": 0.1}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")  # scikit-learn's C and liblinear
 def test_equals_scikit_learn(n_classes, options):
     X, labels = classes_problem(150, 4, n_classes)
     y, tight = np.array(["a", "b", "c"])[labels], {"tol": 1e-9, "max_iter": 100_000}
@@ -78,6 +84,10 @@ def test_a_warm_start_continues_from_sparse_coefficients(solver):
         {"class_weight": "even"},
         {"class_weight": {0: -1}},
         {"learning_rate": 0.1},
+        {"alpha": -1},
+        {"alpha": np.inf},
+        {"alpha": 2, "C": 2},
+        {"alpha": 0, "C": 2},
     ],
 )
 def test_a_wrong_parameter_is_named(options):
@@ -85,9 +95,47 @@ def test_a_wrong_parameter_is_named(options):
         LogisticRegression(**options).fit(*classes_problem(20, 3, 2))
 
 
-def test_a_strength_without_a_penalty_warns():
-    with pytest.warns(UserWarning, match="C=3 has no effect"):
-        LogisticRegression(None, C=3).fit(*classes_problem(100, 3, 2))
+@pytest.mark.parametrize("name", ["C", "alpha"])
+def test_a_strength_without_a_penalty_warns(name):
+    with pytest.warns(UserWarning, match=f"{name}=3 has no effect"):
+        LogisticRegression(None, **{name: 3}).fit(*classes_problem(100, 3, 2))
+
+
+@pytest.mark.parametrize(
+    ("options", "C"),
+    [
+        ({"alpha": 8}, 0.125),
+        ({"alpha": 0}, np.inf),
+        ({"alpha": 8, "C": 0.125}, 0.125),
+        ({"alpha": 8, "C": "deprecated", "dual": "deprecated"}, 0.125),
+        ({"solver": "auto", "intercept_scaling": "deprecated"}, 1),
+        ({"solver": "newton-cd"}, 1),
+        ({"solver": "newton-cd-gram"}, 1),
+        (theirs.LogisticRegression().get_params(), 1),
+    ],
+)
+def test_the_parameters_of_newer_scikit_learn(options, C):
+    X, y = classes_problem(100, 3, 2)
+    model = LogisticRegression(**options).fit(X, y)
+    assert_array_equal(model.coef_, LogisticRegression(C=C).fit(X, y).coef_)
+    assert options.items() <= model.get_params().items()
+
+
+def test_searches_over_either_strength_agree():
+    X, y = classes_problem(100, 3, 2)
+    by_C, by_alpha = (
+        GridSearchCV(LogisticRegression(), grid, scoring="neg_log_loss", cv=2).fit(X, y).cv_results_
+        for grid in ({"C": [0.125, 1, 8]}, {"alpha": [8, 1, 0.125]})
+    )
+    assert_array_equal(by_C["mean_test_score"], by_alpha["mean_test_score"])
+    assert len(set(by_C["mean_test_score"])) == 3
+
+
+def test_a_model_stored_without_alpha_keeps_its_strength():
+    stored = Path(__file__).parents[1] / "stored/format1/LogisticRegression.pickle"
+    model = pickle.loads(stored.read_bytes())[0]
+    assert (model.alpha, model.solver_) == (1, "newton")
+    assert clone(model)._strength()[0] == model.C
 
 
 def test_a_damaged_matrix_gets_no_constant_column():
