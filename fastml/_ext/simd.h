@@ -1,5 +1,6 @@
 /* The vector operations of _kernels/simd.py, on the vector types of GCC and Clang.
- * A mask is a vector of the compared type whose true lanes have all their bits set. */
+ * A mask is a vector of the compared type whose true lanes have all their bits set. `select` needs
+ * such a mask. `bits` reads each lane's sign alone, so it takes negative integers too. */
 #ifndef FASTML_SIMD_H
 #define FASTML_SIMD_H
 
@@ -65,7 +66,7 @@ typedef float narrow64 __attribute__((vector_size(VECTOR_BYTES / 2))); /* a vec6
 #define SQRT(width, kind, v) v = X86(sqrt_##kind)(v)
 #else
 #define BITS(width, kind, mask) \
-    ({ int64_t word = 0; EACH_LANE(width) word |= (((ints##width)mask)[lane] & 1) << lane; word; })
+    ({ int64_t word = 0; EACH_LANE(width) word |= (((ints##width)mask)[lane] < 0) << lane; word; })
 #define MINIMUM(width, kind, a, b) select##width(less##width(a, b), a, b)
 #define MAXIMUM(width, kind, a, b) select##width(less##width(b, a), a, b)
 #define SQRT(width, kind, v) EACH_LANE(width) v[lane] = sqrt(v[lane])

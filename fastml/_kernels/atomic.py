@@ -1,4 +1,10 @@
-"""Atomic operations on an int32 of an array that threads share. They order no other access."""
+"""Atomic operations on an int32 of an array that threads share.
+
+They order no other access, so on Arm a thread may see two writes in either order. Use them only
+for facts that stay true once they are written, such as "this row has at least n neighbours" or
+"these two rows are connected". A stale value then costs time, and never changes a result. The end
+of a job orders all of its writes before whatever follows.
+"""
 
 from typing import Any
 
