@@ -5,7 +5,9 @@ state's own consistency, since anyone who edits a file can also edit its checksu
 """
 
 import inspect
+import sys
 import zlib
+from abc import ABCMeta
 from itertools import takewhile
 from typing import Any
 
@@ -18,15 +20,30 @@ FORMAT_KEY = "_fastml_format"
 CHECKSUM_KEY = "_fastml_checksum"
 
 
-class Storable:
-    """A model that is stored under its public name, and checked when it is loaded."""
+class PubliclyNamed(ABCMeta):
+    """Gives each of fastml's classes the name of the public package that exports it.
 
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        path = cls.__module__.split(".")
-        if path[0] == "fastml" and not cls.__name__.startswith("_"):
-            # Pickles name the public module, so private files are free to move.
+    Pickles and skops files hold a class's `__module__`, so private files are then free to move.
+    But `inspect` looks for the source in that module's file, and has no hook. So it alone is told
+    the module that defines the class.
+    """
+
+    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **more: Any):
+        super().__init__(name, bases, body, **more)
+        cls._defined_in, path = cls.__module__, cls.__module__.split(".")
+        if path[0] == "fastml" and not name.startswith("_"):
             cls.__module__ = ".".join(takewhile(lambda part: not part.startswith("_"), path))
+            if "__firstlineno__" in body:  # Python forgets it when the module changes
+                cls.__firstlineno__ = body["__firstlineno__"]
+
+    def __getattribute__(cls, name: str) -> Any:
+        if name == "__module__" and sys._getframe(1).f_globals is vars(inspect):
+            name = "_defined_in"
+        return super().__getattribute__(name)
+
+
+class Storable(metaclass=PubliclyNamed):
+    """A model that is stored under its public name, and checked when it is loaded."""
 
     def _stored_state(self) -> dict[str, Any]:
         """The attributes to store. A subclass leaves out what it can rebuild."""

@@ -2,10 +2,10 @@
 
 from cython cimport floating
 from libc.math cimport isnan
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 
 from fastml._ext.simd cimport prefetch
-from fastml._ext.tree_layout cimport LEAF, Node, address, value_t
+from fastml._ext.tree_layout cimport LEAF, address, value_t
 
 import numpy as np
 
@@ -18,6 +18,17 @@ ctypedef fused index_t:
     int32_t
     int64_t
 
+cdef struct Node:  # the fields with which every layout of a node begins
+    int64_t left_child
+    int64_t right_child
+    int64_t feature
+    double threshold
+
+cdef struct Nodes:
+    const uint8_t* first
+    int64_t count
+    int64_t itemsize
+
 
 def find_leaves(
     nodes,
@@ -29,9 +40,10 @@ def find_leaves(
     const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
-    cdef const Node* tree = <Node*>address(nodes)
+    cdef Nodes tree = as_nodes(nodes)
     cdef const Node* node
-    cdef int64_t n_nodes = len(nodes), n_lanes = min(<int64_t>ABREAST, rows.shape[0])
+    cdef int64_t missing_offset = nodes.dtype.fields["missing_go_to_left"][1]
+    cdef int64_t n_lanes = min(<int64_t>ABREAST, rows.shape[0])
     cdef const value_t* values = &X[0]
     cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
     cdef int64_t line = CACHE_LINE // sizeof(value_t)
@@ -44,21 +56,25 @@ def find_leaves(
         while n_lanes:
             for lane in range(n_lanes - 1, -1, -1):
                 opposite = lane ^ ABREAST // 2
-                prefetch(values + starts[opposite] + tree[reached[opposite]].feature * column_step)
+                column = node_at(tree, reached[opposite]).feature
+                prefetch(values + starts[opposite] + column * column_step)
                 index = reached[lane]
-                node = tree + index
+                node = node_at(tree, index)
                 if node.left_child != LEAF:
                     if not has_feature(node, width):
                         with gil:
                             return False
                     value = values[starts[lane] + node.feature * column_step]
-                    right = node.missing_go_to_left == 0 if isnan(value) else value > node.threshold
+                    if isnan(value):
+                        right = (<const uint8_t*>node)[missing_offset] == 0
+                    else:
+                        right = value > node.threshold
                     child = (<const int64_t*>node)[right]
-                    if not index < child < n_nodes:
+                    if not index < child < tree.count:
                         with gil:
                             return False
                     reached[lane] = child
-                    prefetch(tree + child)
+                    prefetch(node_at(tree, child))
                     continue
                 leaves[places[lane]] = index
                 if waiting < rows.shape[0]:
@@ -82,15 +98,15 @@ def find_sparse_leaves(
     const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
-    cdef const Node* tree = <Node*>address(nodes)
+    cdef Nodes tree = as_nodes(nodes)
     cdef double[::1] dense = np.zeros(width)
-    cdef int64_t n_nodes = len(nodes), place, row, k
+    cdef int64_t place, row, k
     with nogil:
         for place in range(rows.shape[0]):
             row = rows[place]
             for k in range(indptr[row], indptr[row + 1]):
                 dense[indices[k]] = data[k]
-            leaves[place] = sparse_leaf(tree, n_nodes, &dense[0], width)
+            leaves[place] = sparse_leaf(tree, &dense[0], width)
             if leaves[place] < 0:
                 with gil:
                     return False
@@ -100,9 +116,10 @@ def find_sparse_leaves(
 
 
 def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, index_t[::1] steps):
-    cdef const Node* tree = <Node*>address(nodes)
-    cdef int64_t n_nodes = len(nodes), first, stop, longest, depth, place, at
+    cdef Nodes tree = as_nodes(nodes)
+    cdef int64_t first, stop, longest, depth, place, at
     cdef int64_t index, earlier, later, child
+    cdef const Node* node
     with nogil:
         for first from 0 <= first < leaves.shape[0] by PATHS_ABREAST:
             stop, longest = min(first + PATHS_ABREAST, leaves.shape[0]), 0
@@ -113,10 +130,11 @@ def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, ind
                     at = bounds[place] + depth
                     if at < bounds[place + 1]:
                         index = steps[at - 1]
-                        earlier = min(tree[index].left_child, tree[index].right_child)
-                        later = max(tree[index].left_child, tree[index].right_child)
+                        node = node_at(tree, index)
+                        earlier = min(node.left_child, node.right_child)
+                        later = max(node.left_child, node.right_child)
                         child = earlier + (later - earlier) * (later <= leaves[place])
-                        if not index < child < n_nodes:
+                        if not index < child < tree.count:
                             with gil:
                                 return False
                         steps[at] = <index_t>child
@@ -127,22 +145,28 @@ def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, ind
     return True
 
 
-cdef inline int64_t sparse_leaf(
-    const Node* tree, int64_t n_nodes, const double* dense, int64_t width
-) noexcept nogil:
+cdef Nodes as_nodes(nodes):
+    return Nodes(<const uint8_t*>address(nodes), len(nodes), nodes.itemsize)
+
+
+cdef inline const Node* node_at(Nodes tree, int64_t index) noexcept nogil:
+    return <const Node*>(tree.first + index * tree.itemsize)
+
+
+cdef inline int64_t sparse_leaf(Nodes tree, const double* dense, int64_t width) noexcept nogil:
     cdef int64_t index = 0, child
     cdef const Node* node
     cdef bint left
-    while tree[index].left_child != LEAF:
-        node = tree + index
+    while node_at(tree, index).left_child != LEAF:
+        node = node_at(tree, index)
         if not has_feature(node, width):
             return -1
         left = dense[node.feature] <= node.threshold
-        if left and node.left_child == index + 1 < n_nodes:
+        if left and node.left_child == index + 1 < tree.count:
             index += 1
             continue
         child = node.left_child if left else node.right_child
-        if not index < child < n_nodes:
+        if not index < child < tree.count:
             return -1
         index = child
     return index

@@ -52,13 +52,6 @@ cdef struct Bud:
     int32_t start, stop, depth, child, column, last_row, next_row
     uint8_t descending, missing_left, open
 
-cdef struct Node:
-    int64_t left_child, right_child, feature
-    double threshold, impurity
-    int64_t n_node_samples
-    double weighted_n_node_samples
-    uint8_t missing_go_to_left
-
 cdef struct Target:
     int criterion, scan
     int64_t n_targets, n_sums

@@ -1,4 +1,8 @@
-"""Send rows down a fitted tree. Each step checks its node, so a damaged tree does no harm."""
+"""Send rows down a fitted tree. Each step checks its node, so a damaged tree does no harm.
+
+The nodes may lie in scikit-learn's memory, whose records have other fields between these. Only
+the first four words are fixed: the two children, the feature and the threshold.
+"""
 
 from typing import Any
 
@@ -7,12 +11,11 @@ import numpy as np
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item, prefetch
 from fastml._layouts.aligned import CACHE_LINE
-from fastml._layouts.tree import LEAF, NODE
+from fastml._layouts.tree import LEAF
 from fastml._typing import Array, Read, Write
 
 ABREAST = 64  # rows that descend together, so that their waits for memory overlap
 PATHS_ABREAST = 16  # more would mostly wait for the longest
-NODE_WORDS = NODE.itemsize // 8  # the first two are its children
 
 
 @kernel
@@ -34,6 +37,7 @@ def find_leaves(
     """
     n_lanes = waiting = min(ABREAST, len(rows))
     lanes, words = np.zeros((3, ABREAST), np.int64), nodes.view(np.int64)
+    node_words = nodes.itemsize // words.itemsize
     places, starts, reached = lanes[0], lanes[1], lanes[2]
     for lane in range(n_lanes):
         places[lane], starts[lane] = lane, rows[lane] * row_step
@@ -50,7 +54,7 @@ def find_leaves(
                 value = item(X, starts[own] + node.feature * column_step)
                 right = node.missing_go_to_left == 0 if np.isnan(value) else value > node.threshold
                 # The compiler would turn a choice between the two fields into a branch.
-                child = item(words, index * NODE_WORDS + right)
+                child = item(words, index * node_words + right)
                 if not _follows(nodes, index, child):
                     return False
                 reached[own] = child

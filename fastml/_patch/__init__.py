@@ -17,7 +17,8 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
     """Put fastml's estimators under scikit-learn's names, for all later imports.
 
     An estimator made from such a name hands a fit that fastml refuses to scikit-learn, and says so
-    in the log "fastml". Patching again changes nothing.
+    in the log "fastml". Patching again changes nothing. A class to which a later scikit-learn has
+    added a parameter, or another default, is left in place, and the log says so.
 
     Parameters
     ----------
@@ -35,6 +36,7 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
     """
     import sklearn
 
+    from fastml._patch.fallback import log, unknown_parameters
     from fastml._patch.stand_in import stand_in
 
     wanted = PACKAGE_OF if names is None else [names] if isinstance(names, str) else names
@@ -44,6 +46,10 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
     for name in sklearn.__all__:
         getattr(sklearn, name)
     for name, replacement in classes.items():
+        if unknown := unknown_parameters(replacement):
+            message = "%s stays on scikit-learn %s, which has added or changed %s. Upgrade fastml."
+            log.warning(message, name, sklearn.__version__, ", ".join(unknown))
+            continue
         package = import_module(f"sklearn.{PACKAGE_OF[name]}")
         _replaced.setdefault(name, getattr(package, name))
         setattr(package, name, replacement)

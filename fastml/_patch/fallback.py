@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
-from fastml._sklearn_private import OUTPUT_SETTING
+from fastml._patch.listed import OTHER_DEFAULTS
+from fastml._sklearn_private import output_setting
 from fastml._stored import Storable
 from fastml.exceptions import UnsupportedOptionError
 
@@ -43,9 +44,9 @@ class Fallback:
 
     def __setattr__(self, name: str, value: Any) -> None:
         fallback = vars(self).get("fallback_")
-        if fallback is not None and (name in vars(fallback) or name == OUTPUT_SETTING):
+        if fallback is not None and (name in vars(fallback) or name == output_setting()):
             setattr(fallback, name, _their_value(self, name, value))
-            if name not in vars(self) and name != OUTPUT_SETTING:
+            if name not in vars(self) and name != output_setting():
                 return
         super().__setattr__(name, value)
 
@@ -58,9 +59,16 @@ class Fallback:
         elif not isinstance(vars(self)["fallback_"], self._theirs):
             raise ValueError(f"fallback_ is not scikit-learn's {self._theirs.__name__}.")
 
+    def _migrate(self, version: int) -> None:
+        _owner(self)._migrate(self, version)
+
     def _stored_state(self) -> Any:
-        owner: Any = Storable if "fallback_" in vars(self) else self._ours
-        return owner._stored_state(self)
+        return _owner(self)._stored_state(self)
+
+
+def _owner(estimator: Any) -> Any:
+    """The class that knows the estimator's stored state."""
+    return Storable if "fallback_" in vars(estimator) else estimator._ours
 
 
 def learn(estimator: Any, name: str, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -98,7 +106,7 @@ def learn(estimator: Any, name: str, arguments: tuple[Any, ...], options: dict[s
 def _counterpart(estimator: Any) -> Any:
     """scikit-learn's estimator with the same parameters and form of output, unfitted."""
     model = estimator._theirs()
-    for name in vars(estimator).keys() & {*_defaults(estimator._theirs), OUTPUT_SETTING}:
+    for name in vars(estimator).keys() & {*_defaults(estimator._theirs), output_setting()}:
         setattr(model, name, _their_value(estimator, name, vars(estimator)[name]))
     return model
 
@@ -114,10 +122,32 @@ def _unfitted_state(estimator: Any) -> dict[str, Any]:
 
 
 def _their_value(estimator: Any, name: str, value: Any) -> Any:
-    """A default in fastml's own words, such as `reg_covar="auto"`, becomes scikit-learn's."""
-    if isinstance(value, str) and value == _defaults(estimator._ours).get(name):
+    """A parameter at fastml's default takes scikit-learn's, which may be in other words."""
+    if name in _defaults(estimator._ours) and _same(value, _defaults(estimator._ours)[name]):
         return _defaults(estimator._theirs).get(name, value)
     return value
+
+
+def unknown_parameters(stand_in: Any) -> list[str]:
+    """The parameters that the installed scikit-learn has added, or given another default."""
+    ours = _defaults(stand_in._ours)
+    return [
+        name
+        for name, default in _defaults(stand_in._theirs).items()
+        if name not in ours
+        or not any(
+            _same(default, known)
+            for known in (
+                ours[name],
+                "deprecated",
+                *OTHER_DEFAULTS.get((stand_in.__name__, name), ()),
+            )
+        )
+    ]
+
+
+def _same(a: object, b: object) -> bool:
+    return repr(a) == repr(b)  # `==` would compare an array's entries
 
 
 def _added_options(estimator: Any) -> list[str]:
@@ -125,8 +155,7 @@ def _added_options(estimator: Any) -> list[str]:
     return [
         name
         for name, default in _defaults(estimator._ours).items()
-        if name not in _defaults(estimator._theirs)
-        and repr(getattr(estimator, name)) != repr(default)
+        if name not in _defaults(estimator._theirs) and not _same(getattr(estimator, name), default)
     ]
 
 

@@ -33,3 +33,9 @@ PACKAGE_OF = {
     "DecisionTreeClassifier": "tree",
     "DecisionTreeRegressor": "tree",
 }
+
+# Defaults of scikit-learn's that fastml words otherwise. docs/patching.md lists what they mean.
+OTHER_DEFAULTS: dict[tuple[str, str], tuple[object, ...]] = {
+    ("GaussianMixture", "reg_covar"): (1e-6,),
+    ("LogisticRegression", "solver"): ("auto", "lbfgs"),
+}

@@ -10,12 +10,13 @@ from typing import Any
 
 from fastml._patch.fallback import LEARNING, Fallback, learn, log
 from fastml._patch.listed import PACKAGE_OF
+from fastml._stored import PubliclyNamed
 
 _built: dict[str, type] = {}
 _lock = threading.RLock()  # pickle needs there to be one class of each name
 
 
-class StandIn(ABCMeta):
+class StandIn(PubliclyNamed):
     """Lets a class pass for scikit-learn's, in `isinstance` and as a base."""
 
     _ours: type
@@ -53,10 +54,11 @@ def stand_in(name: str) -> type:
         return _built[name]
 
 
-def _build(name: str, ours: Any, theirs: Any) -> type:
+def _build(name: str, ours: Any, theirs: Any) -> Any:
     body = {"__doc__": ours.__doc__, "_ours": ours, "_theirs": theirs}
-    built: type = StandIn(name, (Fallback, ours), body)
-    built.__module__ = "fastml.patched"
+    built: Any = StandIn(name, (Fallback, ours), body)
+    built.__module__, built._defined_in = "fastml.patched", ours._defined_in
+    built.__firstlineno__ = vars(ours).get("__firstlineno__")  # so that `inspect` finds its source
     for method in dir(ours):
         if inspect.isfunction(inspect.getattr_static(built, method, None)):
             setattr(built, method, _routed(built, method))

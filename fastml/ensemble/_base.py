@@ -61,6 +61,7 @@ class Forest(ForestOverrides, TreeModel):
         scored = callable(self.oob_score) or _checks.boolean("oob_score", self.oob_score)
         if scored and not self.bootstrap:
             raise InvalidParameterError("An out-of-bag score needs bootstrap=True.")
+        options = self._tree_options()
         warm = _checks.boolean("warm_start", self.warm_start) and "estimators_" in vars(self)
         with threads_for(self.n_jobs):
             if warm:
@@ -70,7 +71,8 @@ class Forest(ForestOverrides, TreeModel):
             weights = row_weights(sample_weight, X.shape[0])
             y, chances = self._target(y, weights)
             self.n_outputs_ = math.prod(y.shape[1:])
-            self._add_trees(X, y, chances, may_add_none=scored and "oob_score_" not in vars(self))
+            may_add_none = scored and "oob_score_" not in vars(self)
+            self._add_trees(X, y, chances, options, may_add_none)
             for stale in "oob_score_", self._oob_attribute:
                 self.__dict__.pop(stale, None)
             if scored:
@@ -103,6 +105,11 @@ class Forest(ForestOverrides, TreeModel):
         return self.estimator
 
     @property
+    def is_categorical_(self) -> None:
+        """None, since every feature is split as a number."""
+        check_is_fitted(self)
+
+    @property
     def estimators_samples_(self) -> list[Array]:
         """The rows that each tree drew, sorted and with repeats. Each use draws them again."""
         check_is_fitted(self)
@@ -131,7 +138,20 @@ class Forest(ForestOverrides, TreeModel):
         """y and the weights as the solver takes them."""
         return y, weights
 
-    def _add_trees(self, X: Matrix, y: Array, weights: Array | None, may_add_none: bool) -> None:
+    def _tree_options(self) -> dict[str, Any]:
+        """The parameters that every tree takes from the forest."""
+        options = {name: getattr(self, name) for name in self.estimator_params}
+        template = self._tree_class(**options, categorical_features=self.categorical_features)
+        return options | {"criterion": template._checked_criterion()}
+
+    def _add_trees(
+        self,
+        X: Matrix,
+        y: Array,
+        weights: Array | None,
+        options: dict[str, Any],
+        may_add_none: bool,
+    ) -> None:
         n_kept = len(self.estimators_)
         n_new = _checks.integer("n_estimators", self.n_estimators, 1) - n_kept
         if n_new < 0:
@@ -140,9 +160,6 @@ class Forest(ForestOverrides, TreeModel):
             if not may_add_none:
                 warn("The warm start adds no tree: the forest has n_estimators already.")
             return
-        template = self._tree_class(**{name: getattr(self, name) for name in self.estimator_params})
-        options = {name: getattr(template, name) for name in self.estimator_params}
-        self._check_criterion(options["criterion"])
         generator = _checks.random_state(self.random_state)
         # So growing in steps gives the same forest, and no seed returns after trees were dropped.
         generator.randint(SEEDS, size=sum(len(fit["seeds"]) for fit in self._fits))

@@ -1,5 +1,5 @@
 """The random forest estimators. They extend scikit-learn's so that its tools and SHAP accept them,
-and inherit nothing that learns or predicts.
+and inherit no parameter, and nothing that learns or predicts.
 """
 
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class RandomForestClassifier(Forest, sklearn.ensemble.RandomForestClassifier):
     n_estimators : int, default=100
         The number of trees.
     criterion, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
-max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
+max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_features
         As in `fastml.tree.DecisionTreeClassifier`. A row that is drawn twice counts as one row of
         twice the weight.
     max_features : int, float, "sqrt", "log2" or None, default="sqrt"
@@ -120,6 +120,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: Any = None,
+        categorical_features: Any = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -140,6 +141,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
         self.ccp_alpha = ccp_alpha
         self.max_samples = max_samples
         self.monotonic_cst = monotonic_cst
+        self.categorical_features = categorical_features
 
     def predict(self, X: Matrix) -> Array:
         """Return the class of the greatest mean share in each row's leaves."""
@@ -193,7 +195,7 @@ class RandomForestRegressor(Forest, sklearn.ensemble.RandomForestRegressor):
         `metric(y, predicted)`.
     n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
 max_leaf_nodes, min_impurity_decrease, bootstrap, n_jobs, random_state, verbose, warm_start, \
-ccp_alpha, max_samples, monotonic_cst
+ccp_alpha, max_samples, monotonic_cst, categorical_features
         As in `RandomForestClassifier`.
 
     Attributes
@@ -239,6 +241,7 @@ ccp_alpha, max_samples, monotonic_cst
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: Any = None,
+        categorical_features: Any = None,
     ) -> None:
         self.n_estimators = n_estimators
         self.criterion = criterion
@@ -258,6 +261,7 @@ ccp_alpha, max_samples, monotonic_cst
         self.ccp_alpha = ccp_alpha
         self.max_samples = max_samples
         self.monotonic_cst = monotonic_cst
+        self.categorical_features = categorical_features
 
     def predict(self, X: Matrix) -> Array:
         """Return the mean of the values of each row's leaves."""

@@ -1,6 +1,6 @@
 """Send rows down a fitted CART tree."""
 
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -128,9 +128,23 @@ def checked_nodes(tree: Tree) -> Array:
     )
     if nodes.dtype.names != NODE.names or len(lengths) > 1 or 0 in lengths:
         raise ValueError("The tree is damaged: its arrays do not describe the same nodes.")
-    if nodes.dtype is NODE and nodes.flags.c_contiguous and nodes.flags.aligned:
+    in_place = nodes.dtype is NODE or _extends_node(nodes.dtype)
+    if in_place and nodes.flags.c_contiguous and nodes.flags.aligned:
         return nodes
     return np.require(nodes, NODE, ["C", "ALIGNED"]).view(NODE)
+
+
+@cache
+def _extends_node(record: np.dtype[Any]) -> bool:
+    """Whether `record` is NODE with room for more fields after the threshold."""
+    ours: Any = NODE.fields
+    theirs: Any = record.fields
+    return (
+        record.itemsize > NODE.itemsize
+        and record.itemsize % NODE.alignment == 0
+        and all(theirs[name][0] == ours[name][0] for name in ours)
+        and all(theirs[name] == ours[name] for name in list(ours)[:4])
+    )
 
 
 def sound_nodes(tree: Tree) -> Array:

@@ -1,19 +1,21 @@
-"""The CART estimators. They inherit their constructors from scikit-learn's, and nothing that
-learns or predicts.
+"""The CART estimators. They extend scikit-learn's so that its tools and SHAP accept them, and
+inherit no parameter, and nothing that learns or predicts.
 """
 
 from typing import Any, Self
 
 import numpy as np
 import sklearn.tree
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._estimator import as_configured, atomic
+from fastml._layouts.tree import NODE
 from fastml._sklearn_private import TreeOverrides, sklearn_tree
-from fastml._typing import Array, Matrix
+from fastml._typing import Array, Matrix, Seed
+from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree import Tree, fit_tree
 from fastml.solvers.tree_apply import apply_tree, decision_paths, sound_nodes
 from fastml.solvers.tree_prune import prune_tree, pruning_path
@@ -34,6 +36,7 @@ from fastml.tree._state import check_columns_and_classes, check_floats
 class _Cart(TreeOverrides, TreeModel):
     """What the classifier and the regressor share."""
 
+    criterion: str
     _view: Any  # scikit-learn's `Tree` over the same nodes, once it is asked for
     _warns_of_one_column = False
 
@@ -52,13 +55,13 @@ class _Cart(TreeOverrides, TreeModel):
         check_input : bool
             Accepted here and in the other methods. The input is checked either way.
         """
-        self._check_criterion(self.criterion)
+        criterion = self._checked_criterion()
         _checks.real("ccp_alpha", self.ccp_alpha, 0)
         X, y = self._training_rows(X, y)
         tree = fit_tree(
             X,
             *self._target(y, row_weights(sample_weight, X.shape[0])),
-            criterion=self.criterion,
+            criterion=criterion,
             splitter=self.splitter,
             max_depth=self.max_depth,
             min_samples_split=self.min_samples_split,
@@ -112,9 +115,32 @@ class _Cart(TreeOverrides, TreeModel):
             self._tree, self._view = shared._asdict(), view
         return self._view
 
+    @property
+    def is_categorical_(self) -> None:
+        """None, since every feature is split as a number."""
+        check_is_fitted(self)
+
+    def _checked_criterion(self) -> str:
+        """Refuse the options that only scikit-learn has, and return the criterion's name."""
+        if self.categorical_features is not None:
+            raise UnsupportedOptionError(
+                "categorical_features is not supported by CART trees and forests. Encode the "
+                "categories as numbers, or use C45Classifier."
+            )
+        is_alias = isinstance(self.criterion, str) and self.criterion == "friedman_mse"
+        criterion = "squared_error" if is_alias and not is_classifier(self) else self.criterion
+        self._check_criterion(criterion)
+        return criterion
+
     def _stored_state(self) -> dict[str, Any]:
         state = super()._stored_state()
-        return state | {"_view": None} if "_view" in state else state
+        if state.get("_view") is None:
+            return state
+        # The stored nodes must not depend on the layout of this release of scikit-learn.
+        return state | {
+            "_view": None,
+            "_tree": self._tree | {"nodes": self._tree["nodes"].astype(NODE)},
+        }
 
     def _check_state(self) -> None:
         tree = Tree(**self._tree)
@@ -177,6 +203,8 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     monotonic_cst : array of shape (n_features,), optional
         1 where the prediction must never fall as the feature rises, -1 where it must never rise,
         and 0 elsewhere. For one target only, and two classes, of which it binds the second.
+    categorical_features : None
+        Any other value is refused. `C45Classifier` splits on categories.
 
     Attributes
     ----------
@@ -197,6 +225,39 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     """
 
     _criteria = CLASS_CRITERIA
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "gini",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: Seed = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        class_weight: Any = None,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = None,
+    ) -> None:
+        self.criterion = criterion
+        self.splitter = splitter
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.random_state = random_state
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.class_weight = class_weight
+        self.ccp_alpha = ccp_alpha
+        self.monotonic_cst = monotonic_cst
+        self.categorical_features = categorical_features
 
     def predict(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the heaviest class in each row's leaf."""
@@ -231,9 +292,11 @@ class DecisionTreeRegressor(_Cart, sklearn.tree.DecisionTreeRegressor):
     ----------
     criterion : {"squared_error", "absolute_error", "poisson"}, default="squared_error"
         The loss that splits lower. Leaves predict their median under "absolute_error", and else
-        their mean. "poisson" needs y >= 0, and makes no leaf that predicts zero.
+        their mean. "poisson" needs y >= 0, and makes no leaf that predicts zero. "friedman_mse" is
+        another name for "squared_error".
     splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
-max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst
+max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, \
+categorical_features
         As in `DecisionTreeClassifier`.
 
     Attributes
@@ -252,6 +315,37 @@ max_features, random_state, max_leaf_nodes, min_impurity_decrease, ccp_alpha, mo
     """
 
     _criteria = REGRESSION_CRITERIA
+
+    def __init__(
+        self,
+        *,
+        criterion: str = "squared_error",
+        splitter: str = "best",
+        max_depth: int | None = None,
+        min_samples_split: float = 2,
+        min_samples_leaf: float = 1,
+        min_weight_fraction_leaf: float = 0.0,
+        max_features: float | str | None = None,
+        random_state: Seed = None,
+        max_leaf_nodes: int | None = None,
+        min_impurity_decrease: float = 0.0,
+        ccp_alpha: float = 0.0,
+        monotonic_cst: Any = None,
+        categorical_features: Any = None,
+    ) -> None:
+        self.criterion = criterion
+        self.splitter = splitter
+        self.max_depth = max_depth
+        self.min_samples_split = min_samples_split
+        self.min_samples_leaf = min_samples_leaf
+        self.min_weight_fraction_leaf = min_weight_fraction_leaf
+        self.max_features = max_features
+        self.random_state = random_state
+        self.max_leaf_nodes = max_leaf_nodes
+        self.min_impurity_decrease = min_impurity_decrease
+        self.ccp_alpha = ccp_alpha
+        self.monotonic_cst = monotonic_cst
+        self.categorical_features = categorical_features
 
     def predict(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the value of each row's leaf."""

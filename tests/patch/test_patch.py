@@ -71,7 +71,7 @@ def test_parameters_are_scikit_learns_and_the_docs_name_other_defaults(name):
     assert f"`{name}`" in page
     for place, (key, parameter) in enumerate(theirs.items()):
         assert parameter.kind is parameter.KEYWORD_ONLY or list(ours)[place] == key
-        if repr(ours[key].default) != repr(parameter.default):
+        if repr(parameter.default) not in (repr(ours[key].default), "'deprecated'"):
             assert any(f"`{name}`" in row and f"| `{key}` |" in row for row in page.splitlines())
 
 
@@ -83,6 +83,39 @@ def test_every_class_can_fall_back_with_its_defaults(name, monkeypatch):
     assert type(model.fallback_) is THEIRS[name]
     assert model.fallback_.get_params() == THEIRS[name]().get_params()
     assert model.n_features_in_ == 3
+
+
+@pytest.mark.parametrize("change", [{"novelty": 1}, {"eps": 0.25}], ids=["added", "default"])
+def test_a_class_that_a_later_release_has_changed_is_left_in_place(change, monkeypatch, caplog):
+    fastml.unpatch_sklearn()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [inspect.Parameter(name, keyword, default=value) for name, value in change.items()]
+    later = type("DBSCAN", (), {"__signature__": inspect.Signature(parameters)})
+    monkeypatch.setattr(patched.DBSCAN, "_theirs", later)
+    fastml.patch_sklearn()
+    assert (cluster.DBSCAN, cluster.KMeans) == (THEIRS["DBSCAN"], patched.KMeans)
+    assert f"added or changed {next(iter(change))}." in caplog.text
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "RandomForestClassifier"])
+def test_categories_fall_back_where_scikit_learn_has_them(name):
+    codes = np.arange(80)[:, None] % 8
+    model = getattr(patched, name)(max_depth=1, categorical_features=[0], random_state=0)
+    if "categorical_features" in inspect.signature(THEIRS[name]).parameters:
+        assert model.fit(codes, codes[:, 0] % 2).score(codes, codes[:, 0] % 2) == 1
+        assert model.is_categorical_.tolist() == [True]
+    else:
+        with pytest.raises(UnsupportedOptionError, match="categorical_features"):
+            model.fit(codes, codes[:, 0] % 2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_logistic_fallback_takes_the_strength_in_the_words_of_its_release(monkeypatch):
+    monkeypatch.setattr(named("fastml", "LogisticRegression"), "fit", refuse)
+    has_alpha = "alpha" in inspect.signature(THEIRS["LogisticRegression"]).parameters
+    strength = {"alpha": 50} if has_alpha else {"C": 0.02}
+    expected = THEIRS["LogisticRegression"](**strength).fit(X, y).coef_
+    assert_array_equal(linear_model.LogisticRegression(**strength).fit(X, y).coef_, expected)
 
 
 def test_only_the_chosen_names_are_replaced():

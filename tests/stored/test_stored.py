@@ -1,6 +1,7 @@
 """Every estimator survives storage, and damage to a stored one is noticed when it is loaded."""
 
 import copy
+import inspect
 import io
 import pickle
 from functools import cache
@@ -69,7 +70,10 @@ def test_an_unfitted_model_is_stored_too(name):
 
 @pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.stem}")
 def test_a_model_of_any_release_predicts_as_it_did(file, backend):
-    assert_answers(*pickle.loads(file.read_bytes()))
+    model, X, expected = pickle.loads(file.read_bytes())
+    assert_answers(model, X, expected)
+    assert_answers(through_pickle(model, None), X, expected)
+    assert repr(clone(model)) == repr(model)
 
 
 def test_every_estimator_has_a_file_in_the_current_format():
@@ -85,6 +89,18 @@ def test_a_pickle_names_no_private_module_of_fastml(name):
             return super().find_class(module, name)
 
     Names(io.BytesIO(pickle.dumps(fitted(name)[0]))).load()
+
+
+@each_estimator
+def test_a_class_shows_its_source_under_its_public_name(name):
+    assert inspect.getsource(zoo.ESTIMATORS[name]).startswith(f"class {name}(")
+
+
+@each_estimator
+def test_no_constructor_is_inherited_from_another_library(name):
+    """A later release of that library could add a parameter, which fastml would ignore."""
+    constructor = zoo.ESTIMATORS[name].__init__
+    assert constructor is object.__init__ or constructor.__module__.startswith("fastml.")
 
 
 @each_estimator
