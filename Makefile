@@ -2,17 +2,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BACKEND ?= auto
+TESTS ?=
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd fastml/_ext/*.h)
+PYTEST := $(BIN)/pytest -q -n auto --dist loadfile
 
-.PHONY: demo test conformance lint docs bench bench-quick clean
+.PHONY: demo test bounds levels conformance lint docs bench bench-quick clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
-	$(BIN)/pytest -q -n auto --dist loadfile
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n auto --dist loadfile -m bounds -k "not cython"
+	$(PYTEST) -k "$(TESTS)"
+
+bounds: $(VENV)/.test
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) -m bounds -k "not cython"
+
+levels: $(VENV)/.test
+	$(BIN)/python -m tests.levels
 
 conformance: $(VENV)/.test
 	$(BIN)/python -m conformance --backend $(BACKEND)
@@ -42,7 +49,7 @@ $(BIN)/python:
 	$(BIN)/pip install -q "pip>=25.1"
 
 $(VENV)/.built: $(BUILD_INPUTS) | $(BIN)/python
-	$(BIN)/pip install -q -e .
+	FASTML_BUILD_PORTABLE=1 $(BIN)/pip install -q -e .
 	touch $@
 
 $(VENV)/.demo $(VENV)/.test $(VENV)/.lint $(VENV)/.docs $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(VENV)/.built

@@ -1,28 +1,46 @@
-"""Build the Cython kernels, once for each instruction set that the machine may have at run time."""
+"""Build the Cython kernels, once for each instruction set that the machine may have at run time.
+
+Without a compiler that takes them, fastml installs without these modules and runs on Numba. With
+one, a module that fails to compile fails the build.
+"""
 
 import os
 import platform
 import shutil
+import tempfile
+import tomllib
 from pathlib import Path
 
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 SOURCES = Path("fastml/_ext")
 GENERATED = Path("build/cython")
 UTILITIES = "fastml._ext.cython_utilities"  # memory view code, compiled once for all modules
-FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]
-LEVELS = {"baseline": []}
-if platform.machine() in ("x86_64", "AMD64"):
-    LEVELS["v3"] = ["-march=x86-64-v3"]
-    LEVELS["v4"] = ["-march=x86-64-v4", "-mprefer-vector-width=512"]
+SETTINGS = tomllib.loads(Path("pyproject.toml").read_text(encoding="utf-8"))["tool"]["fastml"]
 DIRECTIVES = {
     "language_level": 3,
     "boundscheck": False,
     "wraparound": False,
     "initializedcheck": False,
     "cdivision": True,
+    "freethreading_compatible": True,  # no kernel keeps state between calls
 }
+# What every kernel needs: Python's headers, and the vector types of GCC and Clang.
+TRIAL_PROGRAM = """
+#include <Python.h>
+typedef float vector __attribute__((vector_size(16)));
+vector twice(vector v) { return v + v; }
+"""
+
+
+def levels() -> list[str]:
+    """The instruction sets to build for. Tests ask for the code that other processors run, too."""
+    if platform.machine() not in ("x86_64", "AMD64"):
+        return ["baseline"]
+    return ["baseline", "v3", "v4"] + ["portable"] * bool(os.environ.get("FASTML_BUILD_PORTABLE"))
 
 
 def at_level(module: Extension, level: str) -> Extension:
@@ -37,7 +55,7 @@ def at_level(module: Extension, level: str) -> Extension:
         include_dirs=[str(SOURCES)],
         depends=[str(header) for header in SOURCES.glob("*.h")],
         define_macros=[(f"PyInit_{stem}", f"PyInit_{stem}_{level}")],
-        extra_compile_args=FLAGS + LEVELS[level],
+        extra_compile_args=SETTINGS["c-flags"] + SETTINGS["levels"][level],
     )
 
 
@@ -51,11 +69,35 @@ def extensions() -> list[Extension]:
     )
     modules = []
     for module in translated:
-        portable = module.name in (UTILITIES, "fastml._ext.cpu")
-        modules += [module] if portable else [at_level(module, level) for level in LEVELS]
-    for module in modules:
-        module.optional = True  # without a C compiler the package installs, and runs on Numba
+        built_once = module.name in (UTILITIES, "fastml._ext.cpu")
+        modules += [module] if built_once else [at_level(module, level) for level in levels()]
     return modules
 
 
-setup(ext_modules=extensions(), options={"build_ext": {"parallel": os.cpu_count()}})
+class BuildKernels(build_ext):
+    """Builds on the cores that this process may use, and leaves out what the compiler lacks."""
+
+    def build_extensions(self) -> None:
+        from joblib import cpu_count  # unlike os.cpu_count, it heeds affinity and container quotas
+
+        self.parallel = self.parallel or cpu_count()
+        options = {tuple(module.extra_compile_args) for module in self.extensions}
+        usable = set(filter(self.compiler_takes, options))
+        self.extensions = [
+            module for module in self.extensions if tuple(module.extra_compile_args) in usable
+        ]
+        super().build_extensions()
+
+    def compiler_takes(self, options: tuple[str, ...]) -> bool:
+        with tempfile.TemporaryDirectory() as folder:
+            source = Path(folder, "trial.c")
+            source.write_text(TRIAL_PROGRAM)
+            try:
+                self.compiler.compile([str(source)], folder, extra_postargs=list(options))
+            except (CCompilerError, ExecError, PlatformError) as error:
+                self.warn(f"The kernels with the options {options} are left out: {error}")
+                return False
+        return True
+
+
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildKernels})

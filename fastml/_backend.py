@@ -1,5 +1,6 @@
 """Hands a solver its kernels. Nothing imports Numba or a compiled module before it is needed."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,16 +23,17 @@ def kernels_for(name: str, size: int) -> ModuleType:
     "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
     """
     backend = get_config()["backend"]
-    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get()
+    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get() and _numba_compiles()
     if backend == "numba" or (backend == "auto" and worth_compiling):
         return numba_kernels(name)
-    built = _cython_kernels(name, cython_level())
-    if built is None and backend == "cython":
+    if (level := cython_level()) is not None:
+        return _cython_kernels(name, level)
+    if backend == "cython":
         raise ImportError(
-            f"The Cython kernels {name!r} were not built: reinstall fastml on a machine with GCC "
-            "or Clang, or choose the backend 'numba' or 'auto'."
+            "The Cython kernels were not built: reinstall fastml on a machine with GCC or Clang "
+            "and Python's headers, or choose the backend 'numba' or 'auto'."
         )
-    return built or numba_kernels(name)
+    return numba_kernels(name)
 
 
 @contextmanager
@@ -52,17 +54,28 @@ def numba_kernels(name: str) -> ModuleType:
 
 @cache
 def cython_level() -> str | None:
-    """The best instruction set that was built and that this processor runs; None if none was."""
-    try:
-        levels = import_module("fastml._ext.cpu").levels()
-    except ImportError:
-        return None
-    built = (level for level in levels if find_spec(f"fastml._ext.columns_{level}"))
-    return next(built, None)
+    """The instruction set of the Cython kernels in use, or None if none was built.
+
+    It is the best that was built and that this processor runs, unless FASTML_CYTHON_LEVEL names
+    another.
+    """
+    levels = import_module("fastml._ext.cpu").levels() if find_spec("fastml._ext.cpu") else []
+    built = [level for level in (*levels, "portable") if find_spec(f"fastml._ext.columns_{level}")]
+    if chosen := os.environ.get("FASTML_CYTHON_LEVEL"):
+        if chosen not in built:
+            raise ImportError(
+                f"FASTML_CYTHON_LEVEL is {chosen!r}, but the levels that were built and that this "
+                f"processor runs are {built}."
+            )
+        return chosen
+    return next(iter(built), None)
 
 
 @cache
-def _cython_kernels(name: str, level: str | None) -> ModuleType | None:
-    """Each module's build may fail on its own without failing the installation."""
-    module = f"fastml._ext.{name}_{level}"
-    return import_module(module) if find_spec(module) else None
+def _cython_kernels(name: str, level: str) -> ModuleType:
+    return import_module(f"fastml._ext.{name}_{level}")
+
+
+def _numba_compiles() -> bool:
+    """Coverage tools switch Numba's compiler off, and kernels cannot run without it."""
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")

@@ -19,6 +19,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
 import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
@@ -110,9 +111,14 @@ def _numba_type(argument: Any, read_only: bool) -> Any:
 
 
 def _compile(function: Any, signature: tuple[Any, ...]) -> Callable[..., Any]:
+    if numba.config.DISABLE_JIT:
+        raise RuntimeError(
+            f"NUMBA_DISABLE_JIT is set, and fastml's kernel {function.__name__!r} cannot run "
+            "uncompiled, because kernels use vector instructions. Unset it for this call."
+        )
     target = cpu_target.target_context.codegen().magic_tuple()
-    sources = _sources_digest(function.__module__)
-    identity = repr((sources, signature, target, numba.config.BOUNDSCHECK))
+    compiler = numba.__version__, llvmlite.__version__, numba.config.BOUNDSCHECK
+    identity = repr((_sources_digest(function.__module__), signature, target, compiler))
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
     dispatcher = _dispatcher(named)

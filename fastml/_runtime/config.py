@@ -1,13 +1,13 @@
 """The settings: process-wide defaults, and overrides that belong to one thread or task."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
 from numbers import Integral
-from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastml._runtime.workers import carry_into_workers
 from fastml.exceptions import InvalidParameterError
@@ -21,13 +21,24 @@ class _Keep(Enum):
     KEEP = "keep"
 
 
+class _Overrides(NamedTuple):
+    """The settings of the open contexts, and the thread that opened them.
+
+    On free-threaded Python a new thread inherits the context variables of the one that starts it,
+    and would keep these settings for good.
+    """
+
+    thread: threading.Thread
+    settings: Mapping[str, Any]
+
+
 _process: dict[str, Any] = {}
-_local: ContextVar[Mapping[str, Any]] = ContextVar("fastml", default=MappingProxyType({}))
+_local: ContextVar[_Overrides | None] = ContextVar("fastml", default=None)
 
 
 def get_config() -> dict[str, Any]:
     """Return the settings in force in this thread, `backend` and `n_threads`."""
-    settings = {"backend": None, "n_threads": None, **_process, **_local.get()}
+    settings = {"backend": None, "n_threads": None, **_process, **overrides()}
     if settings["backend"] is None:
         chosen = os.environ.get("FASTML_BACKEND") or "auto"
         settings["backend"] = _checked_backend("FASTML_BACKEND", chosen)
@@ -56,11 +67,26 @@ def config_context(
     *, backend: str | _Keep = _Keep.KEEP, n_threads: int | _Keep | None = _Keep.KEEP
 ) -> Iterator[None]:
     """Change the settings of `set_config` inside a `with` block, unseen by other threads."""
-    token = _local.set({**_local.get(), **_changes(backend, n_threads)})
+    token = _local.set(_own({**overrides(), **_changes(backend, n_threads)}))
     try:
         yield
     finally:
         _local.reset(token)
+
+
+def overrides() -> Mapping[str, Any]:
+    """Return the settings of the contexts that this thread has open."""
+    found = _local.get()
+    return found.settings if found and found.thread is threading.current_thread() else {}
+
+
+def adopt_overrides(settings: Mapping[str, Any]) -> None:
+    """Let a helper thread, in a copy of its caller's context, work under the caller's settings."""
+    _local.set(_own(settings))
+
+
+def _own(settings: Mapping[str, Any]) -> _Overrides:
+    return _Overrides(threading.current_thread(), settings)
 
 
 def _changes(backend: object, n_threads: object) -> dict[str, Any]:
@@ -75,7 +101,7 @@ def _changes(backend: object, n_threads: object) -> dict[str, Any]:
 
 def _chosen_backend() -> dict[str, str]:
     """What a worker must be told. It finds FASTML_BACKEND and its thread limit by itself."""
-    backend = {**_process, **_local.get()}.get("backend")
+    backend = {**_process, **overrides()}.get("backend")
     return {} if backend is None else {"backend": backend}
 
 

@@ -1,24 +1,25 @@
 """How much memory this process could have at best, and where an array's values live."""
 
 import contextlib
-import math
 import mmap
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 SPARE_SHARE = 1 / 4  # of the limit: the rest is for the interpreter, the tasks and the results
+# By the type of a control group's file system. Above memory.high, Linux all but stops a process.
+LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
 
 
 def memory_limit() -> float:
     """The least of the machine's, the container's and the process's limits, in bytes."""
     if sys.platform == "win32":
-        return math.inf
+        return _shared_limit()
     import resource
 
     own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
@@ -47,19 +48,26 @@ def is_lazy(values: object) -> bool:
 
 @cache
 def _shared_limit() -> float:
-    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([machine, *_container_limits(Path("/"))])
+    import psutil
+
+    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
+    if groups.exists():
+        limits += _container_limits(groups.read_text(), psutil.disk_partitions(all=True))
+    return float(min(limits))
 
 
-def _container_limits(root: Path) -> Iterator[int]:
-    """Those of Linux's control groups, version 1 or 2, from this process's own up to the top."""
-    groups = root / "proc/self/cgroup"
-    for line in groups.read_text().splitlines() if groups.exists() else []:
-        _, controllers, path = line.split(":", 2)
-        if controllers not in ("", "memory"):
-            continue
-        name = "memory.limit_in_bytes" if controllers else "memory.max"
-        own = Path(path.lstrip("/"))
-        for group in own, *own.parents:
+def _container_limits(groups: str, mounts: Iterable[Any]) -> Iterator[int]:
+    """The limits of Linux's control groups, version 1 or 2, from this process's own to the top.
+
+    `groups` is the text of /proc/self/cgroup. psutil knows the mounts, but not these limits.
+    """
+    own = {}
+    for line in groups.splitlines():
+        _, controllers, folder = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = Path(folder.lstrip("/"))
+    for mount in (mount for mount in mounts if mount.fstype in own):
+        path = own[mount.fstype]
+        for group, name in product((path, *path.parents), LIMIT_FILES[mount.fstype]):
             with contextlib.suppress(OSError, ValueError):  # not visible from here, or "max"
-                yield int((root / "sys/fs/cgroup" / controllers / group / name).read_text())
+                yield int(Path(mount.mountpoint, group, name).read_text())

@@ -9,6 +9,7 @@ import contextlib
 import contextvars
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from functools import cache
@@ -16,7 +17,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from fastml._runtime.threads import thread_count
+from fastml._runtime.config import adopt_overrides, overrides
+from fastml._runtime.threads import thread_count, unpin
 from fastml._typing import Array
 
 Item = TypeVar("Item")
@@ -104,8 +106,8 @@ class _Job(Generic[Item, Result]):
         items: Sequence[Item],
         absorb: Callable[[Result], None],
     ) -> None:
-        self.task, self.absorb = task, absorb
-        self.waiting = enumerate(items)
+        self.task, self.absorb, self.settings = task, absorb, overrides()
+        self.waiting = deque(enumerate(items))  # unlike an iterator, safe to share without the GIL
         self.early: dict[int, Result] = {}  # results whose predecessors are still running
         self.absorbed = 0
         self.lock = threading.Lock()
@@ -133,14 +135,17 @@ class _Job(Generic[Item, Result]):
 
     def help(self, helper: Future[None]) -> None:
         if helper.set_running_or_notify_cancel():
+            adopt_overrides(self.settings)
             self.work()
             helper.set_result(None)
 
     def work(self) -> None:
         _current_job.set(self)
         try:
-            for index, item in self.waiting:
-                if self.error is not None:
+            while self.error is None:
+                try:
+                    index, item = self.waiting.popleft()
+                except IndexError:
                     return
                 self.hand_over(index, self.task(item))
         except BaseException as error:
@@ -163,4 +168,4 @@ def _join(helpers: list[Future[None]]) -> None:
 @cache
 def _pool(process: int, size: int) -> ThreadPoolExecutor:
     """Each process has its own: a forked child inherits its parent's, but none of the threads."""
-    return ThreadPoolExecutor(size, thread_name_prefix="fastml")
+    return ThreadPoolExecutor(size, thread_name_prefix="fastml", initializer=unpin)

@@ -1,5 +1,7 @@
-"""How many threads a fit may use."""
+"""How many threads a fit may use, and on which cores."""
 
+import contextlib
+import ctypes
 import os
 import sys
 from functools import cache
@@ -12,6 +14,30 @@ def thread_count() -> int:
     """`n_threads` if it is set, else OpenMP's limit for this thread, up to the usable cores."""
     chosen: int | None = get_config()["n_threads"]
     return chosen or min(_openmp_limit(), _usable_cores())
+
+
+def unpin() -> None:
+    """Let this thread run on all of OpenMP's cores, where OpenMP binds its threads.
+
+    Under OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one core as it loads, and
+    every thread that is started afterwards inherits that.
+    """
+    if hasattr(os, "sched_setaffinity") and (cores := _openmp_cores()):
+        with contextlib.suppress(OSError):  # the container has lost those cores since
+            os.sched_setaffinity(0, cores)
+
+
+def _openmp_cores() -> set[int]:
+    """The cores of OpenMP's places. It has none unless it was asked to bind its threads."""
+    cores: set[int] = set()
+    for openmp in (library.dynlib for library in _openmp_libraries()):
+        if not (hasattr(openmp, "omp_get_num_places") and openmp.omp_get_proc_bind()):
+            continue
+        for place in range(openmp.omp_get_num_places()):
+            numbers = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+            openmp.omp_get_place_proc_ids(place, numbers)
+            cores.update(numbers)
+    return cores
 
 
 def _openmp_limit() -> int:
@@ -36,6 +62,14 @@ def _find_openmp(sklearn_loaded: bool) -> list[Any]:
 
 @cache
 def _usable_cores() -> int:
+    """Unlike os.cpu_count, joblib heeds a container's quota, and the calling thread's affinity."""
     import joblib
 
-    return int(joblib.cpu_count())  # unlike os.cpu_count, it heeds affinity and container quotas
+    if not (hasattr(os, "sched_getaffinity") and _openmp_cores()):
+        return int(joblib.cpu_count())
+    pinned = os.sched_getaffinity(0)
+    try:
+        unpin()
+        return int(joblib.cpu_count())
+    finally:
+        os.sched_setaffinity(0, pinned)

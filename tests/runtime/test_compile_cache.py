@@ -40,6 +40,13 @@ def test_concurrent_first_runs_leave_a_cache_that_an_edit_to_a_callee_outdates(i
     assert run_python(codes[0], install) == "-4.0 compiled"
 
 
+def test_another_release_of_numba_gets_files_of_its_own(install):
+    code = MEAN.format(dtype="f8")
+    run_python(code, install)
+    run_python("    import numba; numba.__version__ += '.post1'" + code, install)
+    assert len(list((install / "fastml/_kernels/__pycache__").glob("*.nbi"))) == 2
+
+
 def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
     # A file where a folder should be stops even root, whom permissions do not.
     (install / "fastml/_kernels/__pycache__").touch()

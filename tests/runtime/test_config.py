@@ -1,3 +1,5 @@
+import contextvars
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,6 +46,17 @@ def test_threads_share_set_config_and_keep_their_contexts():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(settings_in, range(1, 5))) == [("numba", n) for n in range(1, 5)]
+
+
+def test_a_thread_that_inherits_context_variables_does_not_inherit_a_context():
+    """Every new thread inherits them on free-threaded Python."""
+    seen = []
+    with fastml.config_context(n_threads=7):
+        arguments = [lambda: seen.append(fastml.get_config()["n_threads"])]
+        thread = threading.Thread(target=contextvars.copy_context().run, args=arguments)
+        thread.start()
+        thread.join()
+    assert seen == [None]
 
 
 @pytest.mark.parametrize(
@@ -96,6 +109,48 @@ def test_threads_follow_openmp_unless_they_are_set():
 def test_omp_num_threads_is_read_where_no_openmp_is_loaded():
     code = "from fastml._runtime.threads import thread_count; print(thread_count())"
     assert run_python(code, OMP_NUM_THREADS="1,4") == "1"
+
+
+@pytest.mark.skipif(
+    not hasattr(os, "sched_getaffinity") or joblib.cpu_count() < 2, reason="needs two Linux cores"
+)
+@pytest.mark.parametrize("binding", [{"OMP_PROC_BIND": "true"}, {"OMP_PLACES": "threads"}], ids=str)
+def test_helpers_leave_the_core_to_which_openmp_binds_the_caller(binding, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    code = """
+        import os, threading, sklearn.cluster
+        from fastml._runtime.pool import run_tasks
+        from fastml._runtime.threads import thread_count
+        together = threading.Barrier(2, timeout=60)
+        cores = run_tasks(lambda _: (together.wait(), len(os.sched_getaffinity(0)))[1], "ab")
+        print(thread_count(), *sorted(cores))
+    """
+    assert run_python(code, **binding) == f"{joblib.cpu_count()} 1 {len(os.sched_getaffinity(0))}"
+
+
+def test_with_numba_switched_off_cython_serves_and_other_kernels_say_why_not():
+    code = """
+        import numpy as np, pytest
+        from fastml.cluster import KMeans
+        from fastml.tree import C45Classifier
+        X = np.arange(300_000.0)[:, None] % 2
+        assert KMeans(2, random_state=0).fit(X).inertia_ == 0
+        with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
+            C45Classifier().fit(X[:8], X[:8, 0])
+    """
+    run_python(code, NUMBA_DISABLE_JIT="1")
+
+
+def test_a_level_of_the_cython_kernels_can_be_chosen_if_it_was_built():
+    code = """
+        from fastml._backend import kernels_for
+        try:
+            print(kernels_for("columns", 1).__name__)
+        except ImportError as error:
+            print(error)
+    """
+    assert run_python(code, FASTML_CYTHON_LEVEL="baseline") == "fastml._ext.columns_baseline"
+    assert run_python(code, FASTML_CYTHON_LEVEL="v9").startswith("FASTML_CYTHON_LEVEL is 'v9'")
 
 
 def test_auto_decides_by_size_alone():

@@ -28,6 +28,13 @@ def test_tasks_run_together_and_merge_in_order():
     assert map_reduce(task, range(9), operator.add) == list(range(9))
 
 
+def test_each_of_many_short_tasks_runs_once():
+    """Without the GIL, threads that share an iterator lose some items and repeat others."""
+    ran = []
+    assert run_tasks(lambda index: ran.append(index) or index, range(20_000)) == list(range(20_000))
+    assert sorted(ran) == list(range(20_000))
+
+
 def test_at_once_limits_the_threads():
     threads = run_tasks(lambda _: time.sleep(0.002) or threading.get_ident(), range(20), at_once=2)
     assert len(set(threads)) <= 2
