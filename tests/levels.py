@@ -11,7 +11,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
-
 from fastml._ext.cpu import levels
 
 NUMBA_FEATURES = {"baseline": "+sse2", "v3": "+avx,+avx2,+fma,+bmi,+bmi2,+popcnt"}

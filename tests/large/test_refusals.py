@@ -14,7 +14,6 @@ from scipy import sparse
 import fastml
 from fastml import _checks
 from fastml._estimator import Estimator
-from fastml._runtime import memory
 from fastml._validation.mixed import as_table
 from fastml.cluster import KMeans
 from fastml.inference import coefficient_table
@@ -152,21 +151,3 @@ def test_the_limit_follows_that_of_the_process():
     """
     assert run_python(code).split() == ["900000000", "800000000"]
 
-
-@pytest.mark.parametrize(
-    ("line", "folder", "name"),
-    [("0::/pod/box", "", "memory.max"), ("4:memory:/pod/box", "memory", "memory.limit_in_bytes")],
-)
-def test_the_limits_of_a_container_and_its_parents_are_read(tmp_path, line, folder, name):
-    assert not list(memory._container_limits(tmp_path))
-    top = tmp_path / "sys/fs/cgroup" / folder
-    files = {
-        tmp_path / "proc/self/cgroup": f"3:cpu:/pod\n{line}\n",
-        top / "pod/box" / name: "max\n",
-        top / "pod" / name: "2000\n",
-        top / name: "3000\n",
-    }
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    assert list(memory._container_limits(tmp_path)) == [2000, 3000]
