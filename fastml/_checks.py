@@ -229,12 +229,14 @@ def unmasked(values: Any) -> Any:
 
 
 def as_array(name: str, values: Any) -> Array:
-    """Return `np.asarray(values)`, but refuse masked cells, which it would take for values."""
+    """Return `np.asarray(values)`, but refuse masked cells and nulls, which it may fill."""
     if type(values) is np.ndarray:
         return values
     not_lazy(**{name: values})
     if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains masked values. Fill them in, or drop those rows.")
+    if isinstance(nulls := getattr(values, "null_count", None), int) and nulls:  # of Arrow
+        raise ValueError(f"Input {name} contains nulls. Fill them in, or drop those rows.")
     return np.asarray(values)
 
 
@@ -315,4 +317,4 @@ def _rises_in_each_line(indices: Array, starts: Array) -> bool:
     rises = np.empty(len(indices) + 1, bool)
     np.greater(indices[1:], indices[:-1], out=rises[1:-1])
     rises[starts] = True
-    return np.count_nonzero(rises) == len(rises)
+    return bool(np.count_nonzero(rises) == len(rises))

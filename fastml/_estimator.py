@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from joblib import effective_n_jobs
 from scipy import sparse
@@ -23,17 +22,14 @@ from fastml._typing import Matrix
 from fastml._validation import fitted_columns, naming_columns, target
 from fastml._validation.fitted_columns import COLUMN_NOTES
 from fastml._validation.fitted_columns import NO_TARGET as NO_TARGET
-from fastml._validation.frames import array_of, has_only_numbers, is_frame
+from fastml._validation.frames import array_of, has_only_numbers, is_frame, short_values
 from fastml._validation.lazy import stand_in, validated_lazy
-from fastml._validation.numeric import FLOATS, REALS, Clock, Numbers, read_numbers
+from fastml._validation.numeric import FLOATS, Clock, Numbers, read_numbers
 from fastml.exceptions import InvalidParameterError
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 PLAIN_OPTIONS = {"accept_sparse", "ensure_min_samples", "multi_output", "y_numeric"}
-SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
-POLARS_NUMBERS = {"Boolean", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
-POLARS_NUMBERS |= {"UInt8", "UInt16", "UInt32"}
 
 
 class Estimator(Storable, BaseEstimator):
@@ -79,7 +75,7 @@ class Estimator(Storable, BaseEstimator):
         """Return X's values if they are floats that have the columns of the fit, or else None."""
         state = vars(self)
         names = state.get("feature_names_in_")
-        rows = X if names is None else _short_values(X, names)
+        rows = X if names is None else short_values(X, names)
         fits = _is_plain(rows, accept_sparse) and rows.shape[1] == state.get("n_features_in_")
         return rows if fits and not state.get("_time_columns") else None
 
@@ -133,7 +129,8 @@ class Estimator(Storable, BaseEstimator):
             checked = (X, checked[1]) if isinstance(checked, tuple) else X
         else:
             checked, times = self._converted(X, y, reset, options)
-        fitted_columns.check_times(self, times, reset)
+        rows = checked[0] if isinstance(checked, tuple) else checked
+        fitted_columns.check_times(self, times, reset, rows)
         return checked
 
     def _on_stand_in(self, reset: bool, options: dict[str, Any], X: Matrix, y: Any) -> Any:
@@ -173,7 +170,7 @@ def _read(X: Matrix, options: dict[str, Any], clock: Clock) -> Numbers:
             return Numbers(array_of(X), {})
         if not has_only_numbers(X):
             return Numbers(X, {})
-    kept = kept if isinstance(kept, list) else REALS
+    kept = kept if isinstance(kept, list) else None
     return read_numbers(X, "X", options.get("accept_sparse", False), kept, clock)
 
 
@@ -243,23 +240,7 @@ def _takes_table(method: object) -> bool:
     if not inspect.isfunction(method):
         return False
     code = inspect.unwrap(method).__code__
-    return code.co_argcount > 1 and code.co_varnames[1] == "X"
-
-
-def _short_values(X: Matrix, names: Any) -> Any:
-    """Return the values of a short frame that has these names, or else None."""
-    # Wrapping the frame in narwhals would take longer than the prediction.
-    is_pandas = nw.dependencies.is_pandas_dataframe(X)
-    if not (is_pandas or nw.dependencies.is_polars_dataframe(X)):
-        return None
-    if len(X) > SHORT_FRAME or list(X.columns) != list(names):
-        return None
-    if is_pandas:  # its values are floats only if each column holds numbers
-        return X.to_numpy()
-    if {kind.__name__ for kind in set(map(type, X.dtypes))} <= POLARS_NUMBERS:
-        values = X.to_numpy()
-        return values if values.dtype == np.float64 else None
-    return None
+    return bool(code.co_argcount > 1 and code.co_varnames[1] == "X")
 
 
 def _is_plain(X: Matrix, accept_sparse: Any = False) -> bool:

@@ -5,8 +5,10 @@ scikit-learn notes names that are strings. `_column_labels` holds any other name
 storage format 1, which noted no such thing and took times as counts of their own unit.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from sklearn.utils.validation import validate_data
 
 from fastml._typing import Array, Matrix
@@ -46,8 +48,11 @@ def check_width(model: Any, n_columns: int, reset: bool) -> None:
         )
 
 
-def check_times(model: Any, times: dict[int, str], reset: bool) -> None:
-    """Note which columns hold times, or refuse a column that holds another kind than in the fit."""
+def check_times(model: Any, times: dict[int, str], reset: bool, rows: Any = None) -> None:
+    """Note which columns hold times, or refuse a column that holds another kind than in the fit.
+
+    A column of `rows` whose values are all missing suits any kind.
+    """
     state = vars(model)
     if reset:
         state.pop("_time_columns", None)
@@ -57,7 +62,12 @@ def check_times(model: Any, times: dict[int, str], reset: bool) -> None:
     fitted = state.get("_time_columns", {})
     if fitted is None or fitted == times or "n_features_in_" not in state:
         return
-    j = min(place for place, _ in fitted.items() ^ times.items())
+    changed = {place for place, _ in fitted.items() ^ times.items()}
+    if isinstance(rows, np.ndarray) and rows.dtype.kind == "f":
+        changed = {place for place in changed if not np.isnan(rows[:, place]).all()}
+    if not changed:
+        return
+    j = min(changed)
     name = state["feature_names_in_"][j] if "feature_names_in_" in state else j
     then, now = fitted.get(j, "numbers"), times.get(j, "numbers")
     raise ValueError(
@@ -78,7 +88,7 @@ def without_notes(model: Any) -> Any:
     return bare
 
 
-def check_stored_notes(state: dict[str, Any]) -> None:
+def check_stored_notes(state: Mapping[str, Any]) -> None:
     """Raise unless the notes in a loaded state describe its columns."""
     places = range(state.get("n_features_in_", 0))
     if len(state.get("_column_labels", places)) != len(places):

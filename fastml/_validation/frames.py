@@ -9,6 +9,10 @@ from fastml import _checks
 from fastml._typing import Array, Matrix
 
 WIDER_THAN_NUMPY = nw.Int128, nw.UInt128
+SHORT_FRAME = 1000  # rows; a longer frame could be converted in vain, or be sparse and huge
+# The types whose values polars hands to NumPy as they are, in any mixture.
+POLARS_NUMBERS = {"Boolean", "Float32", "Float64", "Int8", "Int16", "Int32", "Int64"}
+POLARS_NUMBERS |= {"UInt8", "UInt16", "UInt32"}
 
 
 def is_frame(X: Matrix) -> bool:
@@ -44,15 +48,36 @@ def has_only_numbers(X: Matrix) -> bool:
     return all(dtype.is_numeric() for dtype in set(dtypes))
 
 
+def short_values(X: Matrix, names: Any) -> Any:
+    """Return the values of a short frame that has these names, or None if that is not simple.
+
+    The result holds floats only if every column holds numbers. Wrapping the frame in narwhals
+    would take longer than a short prediction.
+    """
+    is_polars = nw.dependencies.is_polars_dataframe(X)
+    if not (is_polars or nw.dependencies.is_pandas_dataframe(X)):
+        return None
+    if len(X) > SHORT_FRAME or list(X.columns) != list(names):
+        return None
+    if not is_polars:
+        return X.to_numpy()
+    if {kind.__name__ for kind in set(map(type, X.dtypes))} <= POLARS_NUMBERS:  # no dates
+        values = X.to_numpy()
+        return values if values.dtype == np.float64 else None
+    return None
+
+
 def series_values(series: Any) -> Array:
-    """Return a series's values exactly, with missing ones marked as `with_missing` does."""
+    """Return a series's values exactly, with missing ones in a form that `is_missing` knows."""
     native = series.to_native()
     if isinstance(getattr(native, "dtype", None), np.dtype):
         return np.asarray(native)
     dtype = series.dtype
+    if dtype.is_float() or dtype == nw.String:  # these have their own marks for missing values
+        return np.asarray(native)
     if dtype in WIDER_THAN_NUMPY or dtype.is_nested():
         return np.fromiter(series.to_list(), object)
-    if dtype.is_float() or not (missing := series.is_null().to_numpy()).any():
+    if not (missing := series.is_null().to_numpy()).any():
         return np.asarray(series.to_numpy())
     # Beside a null, `to_numpy` turns integers into floats, which merge long codes.
     present = series.drop_nulls().to_numpy()
@@ -76,7 +101,7 @@ def array_of(values: Any) -> Array:
     if is_list and len(values) and np.ma.isMaskedArray(values[0]):
         values = np.ma.array(values)
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        return with_missing(np.asarray(values.data), values.mask)
+        return with_missing(np.asarray(values.data), np.ma.getmaskarray(values))
     found = np.asarray(values)
     if is_list and found.dtype.kind in "SU":  # NumPy would turn NaN into the string "nan"
         objects = np.array(values, object)

@@ -11,10 +11,18 @@ from sklearn.utils import check_array
 
 from fastml._typing import Array, Matrix
 from fastml._validation.fitted_columns import as_text
-from fastml._validation.frames import array_of, as_frame, is_missing, missing_in, series_values
-from fastml._validation.frames import is_frame as is_frame
+from fastml._validation.frames import (
+    POLARS_NUMBERS,
+    array_of,
+    as_frame,
+    as_series,
+    is_frame,
+    is_missing,
+    missing_in,
+    series_values,
+)
 from fastml._validation.numeric import floats_of
-from fastml._validation.times import times_of
+from fastml._validation.times import TIME_TYPES, times_of
 from fastml.exceptions import InvalidParameterError
 
 CATEGORICAL_TYPES = nw.String, nw.Boolean, nw.Categorical, nw.Enum, nw.Binary
@@ -28,10 +36,11 @@ class Column(NamedTuple):
 
 def as_table(X: Matrix) -> Any:
     """Return a frame as it is, and anything else as an array that keeps numbers and text apart."""
-    if (frame := as_frame(X)) is not None:
-        if 0 in frame.shape:
-            raise ValueError(f"X is empty: it has shape {frame.shape}.")
+    if is_frame(X):
+        if 0 in X.shape:
+            raise ValueError(f"X is empty: it has shape {X.shape}.")
         return X
+    as_frame(X)  # refuses Dask and other lazy frames
     if isinstance(X, list | tuple) and not any(map(np.ma.isMaskedArray, X[:1])):
         X = np.array(X, object)
     elif isinstance(X, np.ndarray | list | tuple):
@@ -41,9 +50,14 @@ def as_table(X: Matrix) -> Any:
 
 def columns_of(table: Any) -> list[Column]:
     """Return the columns of what `as_table` gave."""
-    if (frame := as_frame(table)) is None:
+    if isinstance(table, np.ndarray):
         return [_column(f"x{j}", values) for j, values in enumerate(table.T)]
-    return list(map(_from_series, frame.iter_columns()))
+    # Wrapping each series of plain numbers in narwhals would outlast a short prediction.
+    if nw.dependencies.is_polars_dataframe(table):
+        return list(map(_from_polars, table.get_columns()))
+    if nw.dependencies.is_pandas_dataframe(table):
+        return [_from_pandas(name, series) for name, series in table.items()]
+    return list(map(_from_series, as_frame(table).iter_columns()))
 
 
 def named_columns(
@@ -95,9 +109,12 @@ def as_numbers(
     """Categories become their places, and missing values and unknown categories become NaN."""
     X = np.empty((len(columns[0].values), len(columns)))
     for j, (column, known) in enumerate(zip(columns, categories, strict=True)):
+        if known is None and column.values.dtype.kind in "biuf":
+            X[:, j] = column.values
+            continue
         what = f"Column {names[j]!r}"
         if known is not None:
-            X[:, j] = _places(what, _listed(column.values), known.tolist())
+            X[:, j] = _places(what, *_comparable(what, column.values, known))
         elif (kind := times_of(what, column.values)[1]) is not None:
             raise TypeError(
                 f"{what} holds {kind}. Convert it to numbers in a unit of your choice, such as "
@@ -120,16 +137,27 @@ def rounded(values: Array) -> Array:
     return np.where(abs(values) > largest, values, nearest)
 
 
+def _from_pandas(name: object, series: Any) -> Column:
+    if isinstance(series.dtype, np.dtype):  # narwhals would judge objects by the first few
+        return _column(name, series.to_numpy())
+    return _from_series(as_series(series))
+
+
+def _from_polars(series: Any) -> Column:
+    if type(series.dtype).__name__ in POLARS_NUMBERS and not series.null_count():
+        return _column(series.name, series.to_numpy())
+    return _from_series(as_series(series))
+
+
 def _from_series(series: Any) -> Column:
-    # narwhals guesses the type of pandas's objects from the first few, so all are read here.
-    has_objects = getattr(series.to_native(), "dtype", None) is np.dtype(object)
-    by_type = not has_objects and series.dtype in CATEGORICAL_TYPES
-    return _column(series.name, series_values(series), by_type)
+    dtype, values = series.dtype, series_values(series)
+    is_foreign = dtype == nw.Unknown and values.dtype == object  # as pandas's periods are
+    return _column(series.name, values, is_foreign or isinstance(dtype, CATEGORICAL_TYPES))
 
 
 def _column(name: object, values: Array, by_type: bool = False) -> Column:
     """Describe a column. One without values is categorical, so that it takes any value later."""
-    if by_type or (is_missing(values[0]) and missing_in(values).all()):
+    if by_type or (is_missing(values.item(0)) and missing_in(values).all()):
         return Column(values, True, name)
     if values.dtype != object:
         return Column(values, values.dtype.kind in "bSUT", name)
@@ -139,9 +167,25 @@ def _column(name: object, values: Array, by_type: bool = False) -> Column:
 
 def _listed(values: Array) -> list[Any]:
     """Return the values as Python objects. `tolist` alone makes integers of nanoseconds."""
-    if values.dtype.kind in "mM":
+    if _is_nanoseconds(values):
         values = values.astype(f"{values.dtype.kind}8[us]")
     return list(values.tolist())
+
+
+def _is_nanoseconds(values: Array) -> bool:
+    return values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] == "ns"
+
+
+def _comparable(what: str, values: Array, known: Array) -> tuple[list[Any], list[Any]]:
+    """Return a column and its known categories as lists, with any times in one unit and zone."""
+    first = known[0] if len(known) else None
+    if type(first) is int and _is_nanoseconds(values):  # as storage format 1 kept them
+        return values.tolist(), known.tolist()
+    if isinstance(first, TIME_TYPES):
+        values, known = (times_of(what, each)[0] for each in (values, known))
+        if values.dtype.kind == known.dtype.kind != "O":
+            values, known = (each.astype(f"{each.dtype.kind}8[us]") for each in (values, known))
+    return _listed(values), _listed(known)
 
 
 def _places(what: str, values: list[Any], known: list[Any]) -> list[float]:

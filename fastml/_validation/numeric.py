@@ -1,6 +1,7 @@
 """Read a table, in whatever form a user holds it, as numbers."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from functools import wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -27,7 +28,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Clock = Callable[[str, Array], Array]  # turns a column of times into numbers
 
 FLOATS = [np.float64, np.float32]
-REALS = [*FLOATS, np.bool_, *map(np.dtype, np.typecodes["AllInteger"])]
 FAULTS = {
     "NaN": (np.isnan, "Fill in the missing values, or drop those rows or that column."),
     "infinity": (np.isinf, "Replace the infinite values, or drop those rows or that column."),
@@ -46,7 +46,7 @@ def numeric_table(X: Matrix, name: str = "X", **options: Any) -> Any:
 
     The options are those of scikit-learn's `check_array`. The solvers check that values are finite.
     """
-    options = {"accept_sparse": True, "dtype": FLOATS, "ensure_all_finite": False} | options
+    options = {"accept_sparse": True, "dtype": FLOATS, "ensure_all_finite": False, **options}
     values = read_numbers(X, name, options["accept_sparse"], options["dtype"]).values
     return check_array(values, input_name=name, **options)
 
@@ -60,13 +60,14 @@ def read_numbers(
     X: Matrix,
     name: str = "X",
     accept_sparse: Any = False,
-    kept: Collection[Any] = FLOATS,
+    kept: Collection[Any] | None = FLOATS,
     clock: Clock = seconds,
 ) -> Numbers:
     """Return the numbers in a table or a column, whose shape is left for the caller to check.
 
     An array of numbers is not copied. A frame becomes float64, unless the common type of its
-    columns is one of `kept`; float32 is kept only for pandas, as in scikit-learn.
+    columns is listed in `kept`, where float32 counts only for pandas, as in scikit-learn. None
+    keeps any type.
     """
     if sparse.issparse(X):
         if X.format not in ("csr", "csc") or not _is_taken(X, accept_sparse, kept):
@@ -82,6 +83,9 @@ def read_numbers(
     found = array_of(_checks.unmasked(X))
     if found.dtype.kind in "biufc" or found.ndim not in (1, 2):
         return Numbers(found, {})
+    if found.dtype == object and not has_times(found):
+        with suppress(TypeError, ValueError):  # if it fails, the column is found below
+            return Numbers(found.astype(np.float64), {})
     table = found[:, None] if found.ndim == 1 else found
     columns = (
         _column_numbers(name if found.ndim == 1 else f"Column {j} of {name}", column, clock)
@@ -96,8 +100,7 @@ def floats_of(what: str, values: Array) -> Array:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported. {what} must hold real numbers.")
     try:
-        if values.dtype != object or not has_times(values):
-            return values.astype(np.float64, copy=False)
+        return values.astype(np.float64, copy=False)
     except (TypeError, ValueError):
         pass  # NumPy takes None for NaN, but not pandas's NA
     try:
@@ -147,11 +150,12 @@ def _with_column(message: str, X: Matrix) -> str | None:
     return None
 
 
-def _is_taken(X: Matrix, accept_sparse: Any, kept: Collection[Any]) -> bool:
-    return X.dtype in kept and (accept_sparse is True or X.format in (accept_sparse or ()))
+def _is_taken(X: Matrix, accept_sparse: Any, kept: Collection[Any] | None) -> bool:
+    is_kept = kept is None or X.dtype in kept
+    return is_kept and (accept_sparse is True or X.format in (accept_sparse or ()))
 
 
-def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any]) -> Any:
+def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any] | None) -> Any:
     """Return the values of a frame whose library converts it rightly in one call, or else None."""
     native = frame.to_native()
     if not frame.implementation.is_pandas():
@@ -159,19 +163,19 @@ def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any]) -> Any:
         if not dtypes or not all(map(_is_plain, dtypes)) or nw.UInt64 in dtypes:
             return None
         values = frame.to_numpy()
-        is_kept = values.dtype.kind in "biu" and values.dtype in kept
-        return values if is_kept else np.asarray(values, np.float64)
+        is_kept = kept is None or (values.dtype in kept and values.dtype != np.float32)
+        return values if is_kept and values.dtype != object else np.asarray(values, np.float64)
     # narwhals tells neither pandas's sparse types nor its nullable ones from those of NumPy.
     dtypes = set(native.dtypes)
     if not dtypes or any(dtype.kind not in "biuf" for dtype in dtypes):
         return None
     if all(isinstance(dtype, np.dtype) for dtype in dtypes):
         common = np.result_type(*dtypes)
-        return native.to_numpy(common if common in kept else np.float64)
+        return native.to_numpy(common if kept is None or common in kept else np.float64)
     fills = (getattr(dtype, "fill_value", None) for dtype in dtypes)
     if accept_sparse and all(np.isscalar(fill) and fill == 0 for fill in fills):
         return native.sparse.to_coo()
-    return None
+    return native.to_numpy(np.float64, na_value=np.nan)
 
 
 def _is_plain(dtype: Any) -> bool:

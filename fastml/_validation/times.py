@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml._typing import Array
-from fastml._validation.frames import is_missing
+from fastml._validation.frames import is_missing, missing_in, with_missing
 
 DATES, ZONED_DATES, DURATIONS = "dates", "dates with a time zone", "durations"
 TIME_TYPES = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
@@ -24,7 +24,7 @@ def times_of(what: str, values: Array, *, zoned: bool = False) -> tuple[Array, s
             mixed = " and ".join(sorted(kind or "other values" for kind in kinds))
             raise ValueError(f"{what} mixes {mixed}. Give all of its values one type.")
         if not kinds or (kind := kinds.pop()) is None:  # its only times were NaT
-            return values, None
+            return with_missing(values, missing_in(values)), None
         dtype = "timedelta64" if kind == DURATIONS else "datetime64"
         return np.array(list(map(_for_numpy, values)), dtype), kind
     if values.dtype.kind == "M":
@@ -34,7 +34,7 @@ def times_of(what: str, values: Array, *, zoned: bool = False) -> tuple[Array, s
 
 def has_times(values: Array) -> bool:
     """Return whether an array of objects holds any date or duration."""
-    return any(issubclass(kind, TIME_TYPES) for kind in set(map(type, values.flat)))
+    return any(issubclass(kind, TIME_TYPES) for kind in set(map(type, values.ravel("K"))))
 
 
 def seconds(what: str, times: Array) -> Array:
@@ -43,16 +43,16 @@ def seconds(what: str, times: Array) -> Array:
     if times.dtype.kind == "m" and unit in ("Y", "M"):
         raise ValueError(f"{what} holds months or years, whose length varies. Convert it to days.")
     times = times.astype(np.promote_types(times.dtype, f"{times.dtype.kind}8[s]"), copy=False)
-    per_second = np.timedelta64(1, "s") // np.timedelta64(1, np.datetime_data(times.dtype))
+    per_second = np.timedelta64(1, "s") // np.ones((), times.dtype.str.replace("M", "m"))
     # Whole seconds are split off as integers, so that one instant rounds alike in every unit.
-    counts = times.view(np.int64)
+    counts = times.astype(np.int64)
     rest = np.fmod(counts, per_second)
     return np.where(np.isnat(times), np.nan, (counts - rest) // per_second + rest / per_second)
 
 
 def ticks(what: str, times: Array) -> Array:
     """Return times as counts of their own unit, as models in storage format 1 took them."""
-    return np.where(np.isnat(times), np.nan, times.view(np.int64))
+    return np.where(np.isnat(times), np.nan, times.astype(np.int64))
 
 
 def _kind(value: object) -> str | None:

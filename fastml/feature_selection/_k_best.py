@@ -11,7 +11,7 @@ from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Matrix
 from fastml._validation import target
-from fastml._validation.numeric import REALS, read_numbers
+from fastml._validation.numeric import read_numbers
 from fastml.exceptions import warn
 from fastml.feature_selection._information import gain_ratio, information_gain
 from fastml.feature_selection._selector import _Selector
@@ -54,7 +54,7 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
         self
         """
         if not self._takes_any_column():
-            rows = read_numbers(X, accept_sparse=True, kept=REALS).values
+            rows = read_numbers(X, accept_sparse=True, kept=None).values
             rows = _checks.canonical("X", rows) if sparse.issparse(rows) else rows
             super().fit(rows, None if y is None else target("y", y))
             self._training_data(X, skip_check_array=True)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
@@ -23,7 +24,7 @@ class _Selector(SelectorMixin, Estimator):
         support = self.get_support()
         if not support.any():
             warn("No features were selected: the data is too noisy, or the selection too strict.")
-        if is_frame(X) and (self._returns_frames() or not has_only_numbers(X)):
+        if is_frame(X) and (self._keeps_types(X) or not has_only_numbers(X)):
             return take_columns(self._new_data(X, skip_check_array=True), np.flatnonzero(support))
         # Finite floats need none of the conversions that take most of a short call's time.
         rows = self._plain_rows(X)
@@ -42,11 +43,9 @@ class _Selector(SelectorMixin, Estimator):
             X = array_of(_checks.unmasked(X))
         return super().inverse_transform(X)
 
-    def _returns_frames(self) -> bool:
-        setting = getattr(self, output_setting(), {})
-        return bool(setting.get("transform", get_config()["transform_output"]) != "default")
-
-
-def is_numeric(dtype: Any) -> bool:
-    """Of a column of pandas or of polars."""
-    return bool(dtype.kind in "iuf" if hasattr(dtype, "kind") else dtype.is_numeric())
+    def _keeps_types(self, X: Matrix) -> bool:
+        """Return whether X is of pandas and a frame is to come out, as scikit-learn decides it."""
+        output = getattr(self, output_setting(), {}).get(
+            "transform", get_config()["transform_output"]
+        )
+        return output != "default" and bool(nw.dependencies.is_pandas_dataframe(X))

@@ -47,7 +47,7 @@ def mixture_ellipses(
     pair = _positions(model, columns)
     radius = np.sqrt(-2 * np.log1p(-_checks.real("coverage", coverage, 0, 1, ends="()")))
     labels = None if X is None else model.predict(X)
-    rows = None if X is None else read_numbers(X, clock=clock_of(model, False)).values
+    rows: Any = None if X is None else read_numbers(X, clock=clock_of(model, False)).values
     angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
 
     n_columns = -(-len(model.means_) // LEGEND_LINES)
@@ -58,7 +58,7 @@ def mixture_ellipses(
         # Two cosines out of phase: unlike a matrix root, they keep columns in any two units exact.
         phase = np.arccos(np.clip(covariance[0, 1] / spread.prod(), -1, 1))
         outline = mean + radius * spread * np.cos(angles[:, None] + [0, phase])
-        if rows is not None and (labels == k).any():
+        if labels is not None and (labels == k).any():
             scatter(ax, *rows[labels == k][:, pair].T, color=f"C{k}")
         ax.plot(*outline.T, color=f"C{k}", label=f"{k}: {model.weights_[k]:.0%}")
         ax.text(*mean, str(k), ha="center", va="center", weight="bold")  # colours repeat after ten

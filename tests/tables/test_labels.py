@@ -77,7 +77,7 @@ def test_a_missing_target_is_refused(name):
 )
 def test_a_missing_weight_is_refused(name):
     model, X, y = problem(name)
-    for gappy in list(with_a_gap(np.ones(len(y), int)))[:-1]:
+    for gappy in with_a_gap(np.ones(len(y), int)):
         with pytest.raises(ValueError, match="sample_weight"):
             model.fit(X, y, sample_weight=gappy)
 

@@ -222,6 +222,12 @@ def test_a_column_must_hold_the_kind_of_time_that_it_did():
     assert_array_equal(tree.predict(WEIGHTS[:, None]), WEIGHTS)
 
 
+def test_a_missing_date_needs_no_type():
+    tree = DecisionTreeRegressor().fit(pd.DataFrame({"day": [DAYS[0], None]}), [1, 2])
+    for gap in None, np.nan, pd.NaT:
+        assert tree.predict(pd.DataFrame({"day": [gap]})) == 2
+
+
 def test_a_model_of_format_1_takes_times_as_it_did_and_warns():
     dates = pd.DataFrame({"day": DAYS.astype("M8[us]")})
     state = vars(LinearRegression().fit(dates.astype("int64"), WEIGHTS))
@@ -291,6 +297,15 @@ def test_categories_that_changed_their_type_are_refused(library):
             model.predict(given)
     assert model.score(library({"site": np.array(codes, float)}), y) == 1
     assert_array_equal(model.predict_proba(library({"site": [7]})), [[0.5, 0.5]])
+
+
+def test_dates_as_categories_match_in_any_unit():
+    days, y = DAYS[np.arange(30) % 3], np.arange(30) % 3
+    tables = [pd.DataFrame({"day": days.astype(f"M8[{unit}]")}) for unit in ("s", "ns")]
+    tables += [pl.DataFrame({"day": days}), pd.DataFrame({"day": days.astype(object)})]
+    for fitted in tables:
+        model = C45Classifier(categorical_features=["day"]).fit(fitted, y)
+        assert [model.score(table, y) for table in tables] == [1] * 4
 
 
 def test_a_category_in_two_types_is_refused():
