@@ -13,7 +13,13 @@ from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn
 from fastml.solvers.c45_grow import Grower, Rules
-from fastml.solvers.c45_prune import prune_by_estimate, prune_by_validation, rows_at_once
+from fastml.solvers.c45_prune import (
+    cases_at_nodes,
+    prune_by_estimate,
+    prune_by_validation,
+    rows_at_once,
+)
+from fastml.solvers.hold_out import held_out, held_out_subjects
 from fastml.solvers.tree_rank import checked_table
 from fastml.solvers.tree_rules import class_numbers
 
@@ -27,6 +33,7 @@ def fit_c45(
     y: Any,
     sample_weight: Any = None,
     *,
+    groups: Any = None,
     categorical: Any = None,
     criterion: str = "gain_ratio",
     threshold_penalty: bool = True,
@@ -50,6 +57,8 @@ def fit_c45(
         Class numbers from zero up.
     sample_weight : array of shape (n_samples,), optional
         How many cases each row stands for.
+    groups : array of shape (n_samples,), optional
+        Each row's subject, as a number. Reduced-error pruning then holds out whole subjects.
     categorical : boolean array of shape (n_features,), optional
         The columns whose numbers only name categories.
     validation : (X, y, sample_weight or None), optional
@@ -71,12 +80,15 @@ confidence, validation_fraction, random_state, verbose
     )
     if max_leaf_nodes is not None:
         max_leaf_nodes = _checks.integer("max_leaf_nodes", max_leaf_nodes, 2)
+        if max_leaf_nodes > MOST_ROWS:  # no tree is so large
+            max_leaf_nodes = None
     pruning = _checks.choice("pruning", pruning, ("error_based", "reduced_error", None))
     confidence = _checks.real("confidence", confidence, 0, 0.5, ends="(]")
     fraction = _checks.real("validation_fraction", validation_fraction, 0, 1, ends="()")
     generator = _checks.random_state(0 if random_state is None else random_state)
     X = _table(X)
     cases, n_classes = _cases(y, sample_weight, len(X)), int(np.max(y)) + 1
+    subjects = None if groups is None else _checks.array("groups", groups, (len(X),))
     mask = np.zeros(X.shape[1], bool) if categorical is None else np.asarray(categorical)
     if mask.dtype != bool or mask.shape != X.shape[1:]:
         raise ValueError(f"categorical must hold one boolean for each of {X.shape[1]} columns.")
@@ -93,7 +105,7 @@ confidence, validation_fraction, random_state, verbose
         held = _cases(*validation[1:], len(held_X))
         held = _subset(held, held.labels < n_classes)  # every tree is wrong about the others
     elif pruning == "reduced_error":
-        held_X, (cases, held) = X, _hold_out(cases, fraction, generator)
+        held_X, (cases, held) = X, _hold_out(cases, subjects, fraction, generator)
 
     with progress("C4.5 splits", None, _checks.verbosity(verbose)) as advance:
         tree = Grower(X, mask, cases, n_classes, rules).grow(max_leaf_nodes, advance)
@@ -116,6 +128,15 @@ def c45_probabilities(tree: C45Tree, X: Matrix) -> Array:
         lambda rows: add(tree, X[rows], probabilities[rows]), spans(len(X), rows_at_once(tree))
     )
     return probabilities
+
+
+def count_cases(tree: C45Tree, X: Matrix, y: Any, counts: Any = None) -> Array:
+    """The cases of each class at each node, where each row stands for one case, or for `counts`."""
+    X = _table(X, tree.n_features)
+    cases = _cases(y, counts, len(X))
+    if cases.labels.max() >= tree.class_weights.shape[1]:
+        raise ValueError("y holds a class that the tree does not have.")
+    return cases_at_nodes(checked_tree(tree), X, cases)
 
 
 def checked_tree(tree: C45Tree) -> C45Tree:
@@ -162,15 +183,15 @@ def _subset(cases: Cases, chosen: Array) -> Cases:
 
 
 def _hold_out(
-    cases: Cases, fraction: float, generator: np.random.RandomState
+    cases: Cases, subjects: Array | None, fraction: float, generator: np.random.RandomState
 ) -> tuple[Cases, Cases]:
     """Cases to grow on and cases to prune with, in which each class has about the same share."""
-    order = generator.permutation(len(cases.rows))
-    order = order[cases.labels[order].argsort(kind="stable")]
-    held = np.empty(len(order), bool)
-    held[order] = np.diff((np.arange(len(order) + 1) * fraction).astype(np.int64))
+    if subjects is None:
+        held = held_out(cases.labels, fraction, generator)
+    else:
+        held = held_out_subjects(cases.labels, subjects[cases.rows], fraction, generator)
     if not held.any():
         raise ValueError(
-            f"validation_fraction={fraction} holds out none of the {len(order)} sample(s)."
+            f"validation_fraction={fraction} holds out none of the {len(held)} sample(s)."
         )
     return _subset(cases, ~held), _subset(cases, held)

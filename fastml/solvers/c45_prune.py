@@ -77,19 +77,26 @@ def prune_by_estimate(tree: C45Tree, X: Array, cases: Cases, confidence: float) 
 
 def prune_by_validation(tree: C45Tree, X: Array, cases: Cases) -> C45Tree:
     """Replace each subtree by a leaf, unless that makes more errors on the `cases`."""
-    arrived = np.zeros_like(tree.class_weights)
-    leaves, class_weights = _Arrivals(tree, X).of(cases, 0)
-    arrived[leaves] = class_weights
+    arrived = cases_at_nodes(tree, X, cases)
     predicted = tree.class_weights.argmax(axis=1)
     hits = arrived[np.arange(len(arrived)), predicted]
     for node in np.flatnonzero(tree.feature >= 0)[::-1].tolist():
         children = children_of(tree, node)
-        arrived[node] = arrived[children].sum(axis=0)
         as_leaf, as_tree = arrived[node, predicted[node]], hits[children].sum()
         hits[node] = max(as_leaf, as_tree)
         if as_leaf >= as_tree * (1 - TIE):
             tree.feature[node] = -1
     return _compact(tree)
+
+
+def cases_at_nodes(tree: C45Tree, X: Array, cases: Cases) -> Array:
+    """The weight of the `cases` of each class that reaches each node."""
+    arrived = np.zeros_like(tree.class_weights)
+    leaves, class_weights = _Arrivals(tree, X).of(cases, 0)
+    arrived[leaves] = class_weights
+    for node in np.flatnonzero(tree.feature >= 0)[::-1].tolist():
+        arrived[node] = arrived[children_of(tree, node)].sum(axis=0)
+    return arrived
 
 
 def children_of(tree: C45Tree, node: int) -> slice:

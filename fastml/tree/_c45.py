@@ -1,16 +1,17 @@
 """The C4.5 estimator."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import xlogy
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
+from fastml._validation import subject_numbers
 from fastml._validation.mixed import (
     Column,
     as_numbers,
@@ -21,7 +22,7 @@ from fastml._validation.mixed import (
     rounded,
     single_precision,
 )
-from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, fit_c45
+from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, count_cases, fit_c45
 from fastml.solvers.c45_prune import children_of
 from fastml.solvers.class_weights import weighted
 from fastml.tree import _c45_text
@@ -57,6 +58,7 @@ class C45Classifier(ClassifierMixin, Estimator):
         The confidence factor of that limit, up to 0.5. A lower one prunes more.
     validation_fraction : float, default=0.25
         The share of each class that "reduced_error" holds out, unless `fit` is given `X_val`.
+        With `groups` it is a share of the subjects.
     categorical_features : list of str, of int or of bool, optional
         Columns of numbers that only name categories.
     class_weight : dict or "balanced", optional
@@ -70,7 +72,8 @@ class C45Classifier(ClassifierMixin, Estimator):
     ----------
     classes_ : ndarray of shape (n_classes,)
     categories_ : list
-        For each column, its categories, or None if it is numeric.
+        For each column, its categories, or None if it is numeric. A column that had no values has
+        no categories, and whatever it holds later counts as missing.
     tree_ : fastml.solvers.c45.C45Tree
         Its categories are places in `categories_`.
     feature_importances_ : ndarray of shape (n_features,)
@@ -86,6 +89,8 @@ class C45Classifier(ClassifierMixin, Estimator):
     IF x0 = dry THEN walk (2 of 2 cases, 100%)
     IF x0 = wet THEN read (2 of 2 cases, 100%)
     """
+
+    __metadata_request__fit: ClassVar = {"groups": True}  # as scikit-learn's group splitters do
 
     def __init__(
         self,
@@ -122,6 +127,7 @@ class C45Classifier(ClassifierMixin, Estimator):
         X: Matrix,
         y: Any,
         sample_weight: Any = None,
+        groups: Any = None,
         *,
         X_val: Matrix = None,
         y_val: Any = None,
@@ -136,10 +142,12 @@ class C45Classifier(ClassifierMixin, Estimator):
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
             How many cases each row stands for.
+        groups : array of shape (n_samples,), optional
+            Each row's subject. `pruning="reduced_error"` then holds out whole subjects.
         X_val, y_val, sample_weight_val : optional
             The validation set of `pruning="reduced_error"`.
         """
-        table = validate_data(self, as_table(X), skip_check_array=True)
+        table = self._training_data(as_table(X), skip_check_array=True)
         columns, names = columns_of(table), getattr(self, "feature_names_in_", None)
         listed = named_columns(self.categorical_features, names, len(columns))
         self.categories_ = [
@@ -150,10 +158,12 @@ class C45Classifier(ClassifierMixin, Estimator):
         self.classes_, labels = numbered_classes(single_target(self, y, table.shape[0]))
         weights = _checks.sample_weight(sample_weight, len(labels))
         factors = class_factors(self.class_weight, self.classes_, labels, weights)
-        self._tree = fit_c45(
-            as_numbers(columns, self.categories_, self._names()),
+        numbers = self._numbers(columns)
+        tree = fit_c45(
+            numbers,
             labels,
             weighted(weights, factors, labels),
+            groups=None if groups is None else subject_numbers(groups, len(labels)),
             categorical=np.array([known is not None for known in self.categories_]),
             criterion=self.criterion,
             threshold_penalty=self.threshold_penalty,
@@ -166,7 +176,14 @@ class C45Classifier(ClassifierMixin, Estimator):
             validation_fraction=self.validation_fraction,
             random_state=self.random_state,
             verbose=self.verbose,
-        )._asdict()
+        )
+        self._tree = tree._asdict()
+        # A weight that is no whole number cannot be a number of cases, so then the rows count.
+        counts = weights if weights is None or (weights % 1 == 0).all() else np.sign(weights)
+        is_counted = counts is weights and (factors == 1).all() and self.pruning != "reduced_error"
+        self._cases: Array | None = (
+            tree.class_weights.copy() if is_counted else count_cases(tree, numbers, labels, counts)
+        )
         return self
 
     def predict(self, X: Matrix) -> Array:
@@ -226,14 +243,22 @@ class C45Classifier(ClassifierMixin, Estimator):
         tags.input_tags.allow_nan = True
         return tags
 
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2 and "_tree" in vars(self):  # only the weights were stored
+            weights = self._tree["class_weights"]
+            are_cases = self.class_weight is None and np.allclose(weights[0], weights[0].round())
+            self._cases = weights.copy() if are_cases else None
+
     def _check_state(self) -> None:
         tree = checked_tree(C45Tree(**self._tree))
         n, d = len(tree.feature), tree.n_features
         check_columns_and_classes(self, d)
-        check_floats("class_weights", tree.class_weights, (n, len(self.classes_)))
         check_floats("share", tree.share, (n,))
-        if tree.class_weights.min() < 0 or tree.class_weights.sum(axis=1).min() == 0:
-            raise ValueError("a node has no cases.")
+        for tally in tree.class_weights, *([] if self._cases is None else [self._cases]):
+            check_floats("The nodes' cases", tally, (n, len(self.classes_)))
+            if tally.min() < 0 or tally.sum(axis=1).min() == 0:
+                raise ValueError("a node has no cases.")
         precision = self._single_precision
         if len(self.categories_) != d or precision.shape != (d,) or precision.dtype != bool:
             raise ValueError("it does not describe each of its columns.")
@@ -267,10 +292,10 @@ class C45Classifier(ClassifierMixin, Estimator):
     def _columns(self, X: Matrix) -> list[Column]:
         if type(X) is np.ndarray and X.dtype.char in "fd":  # `_new_data` passes these quickly
             return columns_of(self._new_data(X))
-        return columns_of(validate_data(self, as_table(X), reset=False, skip_check_array=True))
+        return columns_of(self._new_data(as_table(X), skip_check_array=True))
 
     def _numbers(self, columns: list[Column]) -> Array:
-        """New rows as the solver takes them.
+        """Rows as the solver takes them.
 
         A threshold is a value of the data, so the same value in another precision would often fall
         on its other side. Where either of the two is float32, both are compared as such.
@@ -286,5 +311,5 @@ class C45Classifier(ClassifierMixin, Estimator):
 
     def _wording(self) -> _c45_text.Wording:
         return _c45_text.Wording(
-            self._names(), self.categories_, self.classes_, self._single_precision
+            self._names(), self.categories_, self.classes_, self._single_precision, self._cases
         )

@@ -18,6 +18,7 @@ class Wording(NamedTuple):
     categories: list[Array | None]
     classes: Array
     single_precision: Array  # the columns whose thresholds are written as float32
+    cases: Array | None  # of each class at each node; without them the weights are shown as such
 
 
 class _Condition(NamedTuple):
@@ -42,7 +43,7 @@ def captions(tree: C45Tree, wording: Wording) -> Iterator[Caption]:
     """One for each node, in reading order."""
     for node, path in _walk(tree):
         test = _phrase(path[-1], wording) if path else "all cases"
-        yield Caption(node, len(path), test, _verdict(tree.class_weights[node], wording))
+        yield Caption(node, len(path), test, _verdict(tree, node, wording))
 
 
 def outline(tree: C45Tree, wording: Wording) -> str:
@@ -52,7 +53,8 @@ def outline(tree: C45Tree, wording: Wording) -> str:
         if tree.feature[node] < 0:
             lines.append(f"{indented}: {verdict}\n")
         elif depth:
-            lines.append(f"{indented} ({_count(tree.class_weights[node].sum())} cases)\n")
+            total = _count(_tally(tree, node, wording).sum())
+            lines.append(f"{indented} ({_with_unit(total, wording)})\n")
     return "".join(lines)
 
 
@@ -69,8 +71,8 @@ def rules(tree: C45Tree, wording: Wording) -> str:
                 )
             tests = " AND ".join(_phrase(condition, wording) for condition in merged.values())
             premise = f"IF {tests} THEN" if tests else "ALWAYS"
-            weights = tree.class_weights[node]
-            found.append((weights.sum(), f"{premise} {_verdict(weights, wording)}\n"))
+            total = _tally(tree, node, wording).sum()
+            found.append((total, f"{premise} {_verdict(tree, node, wording)}\n"))
     return "".join(line for _, line in sorted(found, key=lambda rule: -rule[0]))
 
 
@@ -102,10 +104,20 @@ def _phrase(condition: _Condition, wording: Wording) -> str:
     return f"{low} < {name} <= {high}"
 
 
-def _verdict(class_weights: Array, wording: Wording) -> str:
-    right, total = class_weights.max(), class_weights.sum()
-    label = _word(wording.classes[class_weights.argmax()])
-    return f"{label} ({_count(right)} of {_count(total)} cases, {right / total:.0%})"
+def _verdict(tree: C45Tree, node: int, wording: Wording) -> str:
+    """The class that the node predicts, which class weights can make a minority of its cases."""
+    predicted, tally = tree.class_weights[node].argmax(), _tally(tree, node, wording)
+    right, total = tally[predicted], tally.sum()
+    counted = _with_unit(f"{_count(right)} of {_count(total)}", wording)
+    return f"{_word(wording.classes[predicted])} ({counted}, {right / total:.0%})"
+
+
+def _tally(tree: C45Tree, node: int, wording: Wording) -> Array:
+    return np.asarray((tree.class_weights if wording.cases is None else wording.cases)[node])
+
+
+def _with_unit(amount: str, wording: Wording) -> str:
+    return f"weight {amount}" if wording.cases is None else f"{amount} cases"
 
 
 def _count(weight: float) -> str:

@@ -11,6 +11,8 @@ from scipy import stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
+from fastml._stored import CHECKSUM_KEY, FORMAT_KEY, checksum
+from fastml.solvers import c45
 from fastml.solvers.c45 import c45_probabilities, fit_c45
 from fastml.solvers.c45_prune import children_of, pessimistic_errors
 from fastml.tree import C45Classifier
@@ -177,7 +179,7 @@ def test_reduced_error_pruning_keeps_only_what_helps():
     assert_allclose(grown_on, 0.6 * np.bincount(y), atol=1)
 
 
-@pytest.mark.parametrize("limit", [2, 3, 9, 10_000])
+@pytest.mark.parametrize("limit", [2, 3, 9, 10_000, 2**63, 10**30])
 def test_limits_on_leaves_and_depth(limit):
     X, y = patients(400)
     tree = C45Classifier(pruning=None, categorical_features=CATEGORICAL)
@@ -185,6 +187,69 @@ def test_limits_on_leaves_and_depth(limit):
     assert tree.set_params(max_leaf_nodes=limit).fit(X, y).get_n_leaves() == min(limit, leaves)
     tree.set_params(max_leaf_nodes=None, max_depth=limit)
     assert tree.fit(X, y).get_depth() == min(limit, depth)
+
+
+@pytest.mark.parametrize("n_subjects", [2, 3, 12, 40])
+def test_pruning_holds_out_whole_subjects(n_subjects):
+    """Each subject has a category of its own, so a branch would show a divided subject."""
+    groups = np.tile(np.arange(n_subjects), 5)
+    y = groups % 2
+    cases = c45._cases(y, None, len(y))
+    grown, held = c45._hold_out(cases, groups, 0.25, np.random.RandomState(0))
+    assert not set(groups[grown.rows]) & set(groups[held.rows])
+    assert len(held.rows) == 5 * max(n_subjects // 4, 1)
+    assert n_subjects == 2 or set(grown.labels) == {0, 1}
+    model, X = C45Classifier(pruning="reduced_error"), groups.astype(str)[:, None]
+    tree = model.fit(X, y, groups=X[:, 0]).tree_
+    assert tree.class_weights[0].sum() == len(grown.rows)
+    assert (tree.class_weights[1:].sum(axis=1) == 5).all()
+
+
+CLINIC = pd.DataFrame({"cough": np.repeat(["no", "yes"], [160, 40])})
+FLU = np.where((np.arange(200) < 4) | (np.arange(200) >= 188), "flu", "well")
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"class_weight": "balanced"}, None),
+        ({"class_weight": {"flu": 9}}, None),
+        ({"class_weight": {"flu": 9}, "pruning": "reduced_error"}, None),
+        ({}, np.where(FLU == "flu", 6.25, 0.54)),
+    ],
+)
+def test_the_text_counts_cases_whatever_they_weigh(options, weights):
+    model = C45Classifier(**options).fit(CLINIC, FLU, weights)
+    assert pickle.loads(pickle.dumps(model)).export_rules() == (
+        "IF cough = no THEN well (156 of 160 cases, 98%)\n"
+        "IF cough = yes THEN flu (12 of 40 cases, 30%)\n"
+    )
+    assert "yes: flu (12 of 40 cases, 30%)" in model.export_text()
+
+
+def test_whole_weights_are_cases_beside_class_weights():
+    model = C45Classifier(class_weight={"flu": 9}).fit(CLINIC, FLU, 3)
+    assert "flu (36 of 120 cases, 30%)" in model.export_rules()
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "text"),
+    [(None, "well (184 of 200 cases, 92%)"), ({"flu": 9}, "flu (weight 108 of 136, 79%)")],
+)
+def test_a_model_of_the_first_format_calls_weights_weights(class_weight, text):
+    state = C45Classifier(class_weight=class_weight).fit(CLINIC, FLU)._stored_state()
+    del state["_cases"]
+    model = C45Classifier()
+    model.__setstate__(state | {FORMAT_KEY: 1, CHECKSUM_KEY: checksum(state)})
+    assert text in pickle.loads(pickle.dumps(model)).export_rules()
+
+
+@pytest.mark.parametrize("empty", [None, np.nan, pd.NA, pd.NaT])
+@pytest.mark.parametrize("later", ["frail", 3, np.inf, True, pd.Timestamp("2020"), None])
+def test_a_column_that_was_empty_has_no_effect(empty, later):
+    model = C45Classifier(class_weight="balanced").fit(CLINIC.assign(note=empty), FLU)
+    expected = C45Classifier(class_weight="balanced").fit(CLINIC, FLU).predict_proba(CLINIC)
+    assert_array_equal(model.predict_proba(CLINIC.assign(note=later)), expected)
 
 
 def test_weights_equal_repeats(rng):
@@ -308,6 +373,8 @@ def test_rules_merge_bounds_and_keep_text_as_text(dtype):
         ({"pruning": "reduced_error"}, {"X_val": [[0]], "y_val": ["a"]}, "none of the classes"),
         ({"pruning": "reduced_error"}, {"X_val": [["tall"]], "y_val": [0]}, "'x0'"),
         ({"pruning": "reduced_error"}, {}, "holds out none"),
+        ({"pruning": "reduced_error"}, {"groups": ["a", "a"]}, "two subjects"),
+        ({}, {"groups": ["a", None]}, "missing"),
         ({"pruning": "cost"}, {}, "pruning"),
         ({"confidence": 0.9}, {}, "confidence"),
         ({"categorical_features": ["age"]}, {}, "'age'"),
