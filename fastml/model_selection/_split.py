@@ -9,8 +9,10 @@ from sklearn.utils import indexable
 from fastml import _checks
 from fastml._typing import Array, Seed
 from fastml._validation import class_numbers, subject_numbers
+from fastml._validation.frames import as_frame
 from fastml._validation.splits import n_rows_of
 from fastml._validation.tables import take_rows
+from fastml.solvers.hold_out import rarest_classes
 
 TRAIN, VALIDATION, TEST = range(3)
 
@@ -32,8 +34,9 @@ def train_validation_test_split(
     validation_size, test_size : float or int, default=0.2
         A share or a number of the rows, or with `groups` of the subjects.
     stratify : array of shape (n_samples,), optional
-        Classes, which each part then has in the same proportions, as near as may be. With
-        `groups`, a subject counts for that one of its classes which the fewest subjects have.
+        Classes, which each part then has in the same proportions, as near as may be. Each
+        count is rounded up or down at random, so that it is exact on average. With `groups`, a
+        subject counts for that one of its classes which the fewest subjects have.
     groups : array of shape (n_samples,), optional
         Each row's subject. All rows of a subject go to the same part, in their order.
     shuffle : bool, default=True
@@ -47,7 +50,8 @@ def train_validation_test_split(
     """
     if not arrays or any(array is None for array in arrays):
         raise ValueError("Give at least one array to split, and none that is None.")
-    _checks.not_lazy(**{f"arrays[{i}]": array for i, array in enumerate(arrays)})
+    for i, array in enumerate(arrays):
+        as_frame(array, f"arrays[{i}]")  # refuses a lazy table
     arrays, rng = indexable(*arrays), _checks.random_state(random_state)
     n = n_rows_of(arrays[0])
     units = np.arange(n) if groups is None else _by_appearance(subject_numbers(groups, n))
@@ -64,11 +68,12 @@ def train_validation_test_split(
     strata = np.zeros(n_units, np.intp)
     if stratify is not None:
         classes = class_numbers("stratify", stratify, n)[1]
-        strata = classes if groups is None else _rarest_classes(classes, units)
+        strata = classes if groups is None else rarest_classes(classes, units)
 
-    order = rng.permutation(n_units) if _checks.boolean("shuffle", shuffle) else np.arange(n_units)
+    shuffle = _checks.boolean("shuffle", shuffle)
+    order = rng.permutation(n_units) if shuffle else np.arange(n_units)
     parts = np.empty(n_units, np.intp)
-    parts[order] = _deal(_by_appearance(strata[order]), *sizes)
+    parts[order] = _deal(strata[order], (n_units - sum(sizes), *sizes), rng if shuffle else None)
     rows = order if groups is None else np.arange(n)
     chosen = [rows[parts[units[rows]] == part] for part in (TRAIN, VALIDATION, TEST)]
     return [take_rows(array, part) for array in arrays for part in chosen]
@@ -86,30 +91,54 @@ def _by_appearance(numbers: Array) -> Array:
     return first.argsort().argsort()[places]
 
 
-def _rarest_classes(classes: Array, subjects: Array) -> Array:
-    """For each subject, the rank of its rarest class, by the number of subjects that have it."""
-    k = classes.max() + 1
-    owners, owned = np.divmod(np.unique(subjects * k + classes), k)
-    ranks = np.bincount(owned).argsort(kind="stable").argsort()
-    rarest = np.full(subjects.max() + 1, k)
-    np.minimum.at(rarest, owners, ranks[owned])
-    return rarest
-
-
-def _deal(strata: Array, n_validation: int, n_test: int) -> Array:
+def _deal(strata: Array, sizes: tuple[int, ...], rng: np.random.RandomState | None) -> Array:
     """Each unit's part. Within a stratum the parts follow one another."""
     counts = np.bincount(strata)
-    held_out = _apportion(counts, n_validation + n_test)
-    test = _apportion(held_out, n_test)
-    lengths = np.column_stack([counts - held_out, held_out - test, test]).ravel()
-    parts = np.empty_like(strata)
     in_turn = np.tile([TRAIN, VALIDATION, TEST], len(counts))
-    parts[strata.argsort(kind="stable")] = in_turn.repeat(lengths)
+    parts = np.empty_like(strata)
+    parts[strata.argsort(kind="stable")] = in_turn.repeat(_apportion(counts, sizes, rng).ravel())
     return parts
 
 
-def _apportion(counts: Array, total: int) -> Array:
-    """Whole shares of `total` in proportion to `counts`, by the largest remainders."""
-    shares, remainders = np.divmod(counts * total, counts.sum())
-    shares[(-remainders).argsort(kind="stable")[: total - shares.sum()]] += 1
-    return np.asarray(shares)
+def _apportion(counts: Array, sizes: tuple[int, ...], rng: np.random.RandomState | None) -> Array:
+    """How many units of each stratum go to each part, by unbiased controlled rounding.
+
+    Each exact share is rounded up or down, and the totals of strata and parts are kept. Without
+    `rng` the likelier direction is taken, starting with the rarest stratum's test part.
+    """
+    n = sum(sizes)
+    shares = np.outer(counts, sizes)  # in n-ths of a unit, so all arithmetic is exact
+    commonest_first = (-counts).argsort(kind="stable").tolist()
+    fractional = [
+        dict.fromkeys(stratum for stratum in commonest_first if shares[stratum, part] % n)
+        for part in range(len(sizes))
+    ]
+    while any(fractional):
+        cells = _cycle(fractional)
+        signs, places = np.resize([1, -1], len(cells)), tuple(np.transpose(cells))
+        up, down = (-signs * shares[places] % n).min(), (signs * shares[places] % n).min()
+        draw = 0.5 if rng is None else rng.random_sample()
+        shares[places] += signs * (up if draw * (up + down) <= down else -down)
+        for stratum, part in cells:
+            if shares[stratum, part] % n == 0:
+                del fractional[part][stratum]
+    return np.asarray(shares // n)
+
+
+def _cycle(fractional: list[dict[int, None]]) -> list[tuple[int, int]]:
+    """A closed path of cells (stratum, part) that alternates between strata and parts.
+
+    `fractional` lists each part's strata whose share is not whole. The totals are whole, so such a
+    cell always has another in its stratum, and another in its part.
+    """
+    part = max(part for part, strata in enumerate(fractional) if strata)
+    stratum, cells = -1, list[tuple[int, int]]()
+    while True:
+        stratum = next(other for other in reversed(fractional[part]) if other != stratum)
+        cells.append((stratum, part))
+        if (start := [cell[0] for cell in cells].index(stratum)) < len(cells) - 1:
+            return cells[start + 1 :]
+        part = max(p for p, strata in enumerate(fractional) if p != part and stratum in strata)
+        cells.append((stratum, part))
+        if (start := [cell[1] for cell in cells].index(part)) < len(cells) - 1:
+            return cells[start + (start > 0) :]

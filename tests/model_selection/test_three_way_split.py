@@ -18,7 +18,27 @@ def test_stratified_parts_cover_the_rows_in_proportion(counts, seed):
     assert len(parts[1]) == len(parts[2]) == max(round(0.2 * len(y)), 1)
     for part in parts:
         share = np.array(counts) * len(part) / len(y)
-        assert np.abs(np.bincount(y[part], minlength=len(counts)) - share).max() < 1.5
+        assert np.abs(np.bincount(y[part], minlength=len(counts)) - share).max() < 1
+
+
+@pytest.mark.parametrize("counts", [(2, 48), (3, 1, 7, 39), (1,) * 5 + (15,)])
+@pytest.mark.parametrize("sizes", [(0.2, 0.2), (0.3, 0.1)])
+@pytest.mark.parametrize("rows", [1, 2], ids=["rows", "subjects"])
+def test_each_class_has_its_exact_share_on_average(counts, sizes, rows):
+    y = np.repeat(np.arange(len(counts)), counts).repeat(rows)
+    options = dict(zip(["validation_size", "test_size"], sizes, strict=True))
+    options |= {"stratify": y, "groups": None if rows == 1 else np.arange(len(y)) // rows}
+    found = [
+        [np.bincount(part, minlength=len(counts)) for part in split(y, random_state=s, **options)]
+        for s in range(150)
+    ]
+    expected = np.outer([1 - sum(sizes), *sizes], counts)
+    assert np.abs(np.mean(found, axis=0) / rows - expected).max() < 0.15  # 3.7 standard errors
+
+
+def test_without_shuffling_the_test_gets_the_odd_case():
+    ill = np.arange(50) < 2
+    assert [part.sum() for part in split(ill, stratify=ill, shuffle=False)] == [1, 0, 1]
 
 
 @pytest.mark.parametrize("seed", range(5))
