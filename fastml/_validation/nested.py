@@ -19,6 +19,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_objec
 from sklearn.utils.validation import has_fit_parameter
 
 from fastml._typing import Array, Matrix
+from fastml._validation import hidden_splits
 from fastml._validation.splits import SubjectSplitter
 
 # scikit-learn's estimators that fit their parts on the very rows that they were given.
@@ -35,11 +36,8 @@ KEEP_ROWS = {
     "VotingClassifier",
     "VotingRegressor",
 }
-CHAINS = {"ClassifierChain", "RegressorChain"}  # for which cv=None means no folds at all
 STACKS = {"StackingClassifier", "StackingRegressor"}
 GRIDS = {"param_distributions", "param_grid"}
-HOLD_OUT_SWITCHES = {"early_stopping", "n_iter_no_change", "probability", "validation_fraction"}
-AUTO_STOPPING_ROWS = 10_000  # above it, early_stopping="auto" holds rows out in scikit-learn
 
 
 def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
@@ -52,6 +50,7 @@ def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
         routed = _adapt(model, groups, len(groups))
     with sklearn.config_context(enable_metadata_routing=routed):
         model.fit(X, y, **({"groups": groups} if routed else {}))
+    hidden_splits.refuse_unadapted_parts(model)
     return model
 
 
@@ -75,13 +74,13 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
         part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
     params, takes_groups = part.get_params(deep=False), has_fit_parameter(part, "groups")
     if not takes_groups:
-        _refuse_hidden_split(part, params, n_rows)
+        hidden_splits.refuse_hidden_split(part, params, n_rows)
     elif hasattr(part, "set_fit_request"):
         part.set_fit_request(groups=True)
-    # fastml's selectors adapt their estimator themselves, and networks split only to stop early.
+    # fastml's selectors adapt their estimator themselves. Its models split only if asked to.
     is_ours = takes_groups and part.fit.__module__.startswith("fastml.")
     splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
-    if "cv" in params and not (known_as in CHAINS and params["cv"] is None):
+    if "cv" in params and hidden_splits.uses_cv(part):
         splitters.append("cv")
     for key in splitters:
         part.set_params(**{key: _replacement(params[key], name, _classifies(part), groups)})
@@ -89,7 +88,7 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
     if splitters:
         routed = groups is None
     else:
-        routed = bool(params.get("early_stopping")) if is_ours else takes_groups
+        routed = hidden_splits.holds_out(params) if is_ours else takes_groups
     for key in () if is_ours else params.keys() - splitters:
         keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
         routed |= _adapt(params[key], groups if keeps_rows else None, n_rows)
@@ -129,7 +128,7 @@ def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
                 raise ValueError(f"With groups, the candidates for {key} must be a list.")
             grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in values]
             telling[key] = grid[key]
-        elif parameter in HOLD_OUT_SWITCHES or any(map(_holds_estimator, values)):
+        elif hidden_splits.bears_on_splits(parameter) or any(map(_holds_estimator, values)):
             telling[key] = values
     if not telling:
         return False
@@ -166,22 +165,6 @@ def _classifies(part: Any) -> bool:
     """A selector is no classifier itself, but the model that it wraps may be one."""
     models = part, getattr(part, "estimator", None)
     return any(hasattr(model, "__sklearn_tags__") and is_classifier(model) for model in models)
-
-
-def _refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None:
-    stopping = "early_stopping" if "early_stopping" in params else "n_iter_no_change"
-    value = params.get(stopping) if params.get("validation_fraction") else None
-    stops = n_rows > AUTO_STOPPING_ROWS if isinstance(value, str) else bool(value)
-    if stops:
-        remedy = f"Set {stopping}={False if stopping == 'early_stopping' else None}"
-    elif params.get("probability") is True:
-        remedy = "Use CalibratedClassifierCV instead of probability=True"
-    else:
-        return
-    raise ValueError(
-        f"{type(part).__name__} holds out rows of its own without regard to groups, so it would "
-        f"put a subject on both sides. {remedy}."
-    )
 
 
 def _routes_groups(model: Any) -> bool:

@@ -42,13 +42,36 @@ def folds_of(cv: Any, X: Matrix, y: Any, groups: Any, *, stratify: bool) -> list
     if isinstance(cv, SubjectSplitter):
         return cv.folds(X, y, groups)
     if groups is None:
-        splits = splitters.check_cv(cv, y, classifier=stratify).split(X, y)
+        splits = splitter_of(cv, y, None, stratify=stratify).split(X, y)
         return _checked(splits, np.arange(n_rows_of(X)), "row")
     groups = column("groups", groups, n_rows_of(X))
     subjects = subject_numbers(groups, len(groups))
+    splitter = splitter_of(cv, y, subjects, stratify=stratify)
+    return _checked(_by_subject(splitter, X, y, groups, subjects), subjects, "subject")
+
+
+def splitter_of(cv: Any, y: Any, subjects: Array | None, *, stratify: bool) -> Any:
+    """The splitter that `cv` stands for. With `subjects`, k-fold becomes its version for groups."""
+    if subjects is None:
+        return splitters.check_cv(cv, y, classifier=stratify)
     if cv is None or isinstance(cv, Integral):
-        cv = _k_fold(cv, y, subjects.max() + 1, stratify)
-    return _checked(_by_subject(cv, X, y, groups, subjects), subjects, "subject")
+        if subjects.max() == 0:
+            raise ValueError("groups must name at least two subjects, to keep them apart.")
+        stratify = stratify and _are_classes(y)
+        if cv is None:
+            cv = most_folds(DEFAULT_FOLDS, y, subjects, stratify=stratify)
+        cv = splitters.StratifiedKFold(cv) if stratify else splitters.KFold(cv)
+    if twin := _FOR_GROUPS.get(type(cv)):
+        return twin(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
+    return splitters.check_cv(cv)
+
+
+def most_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
+    """`wanted`, or fewer if the rows or subjects in `units` cannot fill so many folds."""
+    most = len(np.unique(units))
+    if stratify and _are_classes(y):  # scikit-learn wants some class in every fold
+        most = min(most, np.unique(y, return_counts=True)[1].max())
+    return max(min(wanted, int(most)), 2)
 
 
 class SubjectSplitter:
@@ -86,34 +109,46 @@ class SubjectSplitter:
         return f"SubjectSplitter({self.cv!r})"
 
 
-def _k_fold(n_folds: object, y: Any, n_subjects: int, stratify: bool) -> Any:
-    if n_subjects < 2:
-        raise ValueError("groups must name at least two subjects, to keep them apart.")
-    if n_folds is None:
-        n_folds = min(DEFAULT_FOLDS, n_subjects)
-    if stratify and y is not None and type_of_target(y) in ("binary", "multiclass"):
-        return splitters.StratifiedKFold(n_folds)
-    return splitters.KFold(n_folds)
+def _are_classes(y: Any) -> bool:
+    return y is not None and type_of_target(y) in ("binary", "multiclass")
 
 
 def _by_subject(cv: Any, X: Matrix, y: Any, groups: Array, subjects: Array) -> Iterator[Any]:
     kind = type(cv)  # a subclass may mean anything, so it is only checked
-    if kind in (splitters.KFold, splitters.StratifiedKFold):
-        twin = splitters.GroupKFold if kind is splitters.KFold else splitters.StratifiedGroupKFold
-        splitter = twin(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
-        yield from splitter.split(X, y, subjects)
+    if kind is splitters.GroupKFold:
+        yield from cv.split(X, y, subjects)
+    elif kind is splitters.StratifiedGroupKFold:
+        yield from _filled(cv, X, y, subjects)
     elif kind is splitters.RepeatedStratifiedKFold:
         rng, n_folds = _checks.random_state(cv.random_state), cv.get_n_splits() // cv.n_repeats
         for _ in range(cv.n_repeats):
             splitter = splitters.StratifiedGroupKFold(n_folds, shuffle=True, random_state=rng)
-            yield from splitter.split(X, y, subjects)
+            yield from _filled(splitter, X, y, subjects)
     elif kind in _SPLIT_SUBJECTS_AS_ROWS:
         for sides in cv.split(np.arange(subjects.max() + 1)):
             yield [np.isin(subjects, side) for side in sides]
     else:
-        yield from splitters.check_cv(cv).split(X, y, None if kind in _DEAF_TO_GROUPS else groups)
+        yield from cv.split(X, y, None if kind in _DEAF_TO_GROUPS else groups)
 
 
+def _filled(splitter: Any, X: Matrix, y: Any, subjects: Array) -> Iterator[tuple[Array, Array]]:
+    """The splits of a `StratifiedGroupKFold`, which by itself can leave a fold empty.
+
+    An empty fold gets a subject from the fold that has most of them.
+    """
+    n_folds, fold_of = splitter.n_splits, np.empty(subjects.max() + 1, np.intp)
+    for fold, (_, test) in enumerate(splitter.split(X, y, subjects)):
+        fold_of[subjects[test]] = fold
+    for fold in np.setdiff1d(np.arange(n_folds), fold_of):
+        fold_of[np.argmax(fold_of == np.bincount(fold_of).argmax())] = fold
+    by_row = fold_of[subjects]
+    return ((by_row != fold, by_row == fold) for fold in range(n_folds))
+
+
+_FOR_GROUPS = {
+    splitters.KFold: splitters.GroupKFold,
+    splitters.StratifiedKFold: splitters.StratifiedGroupKFold,
+}
 _SPLIT_SUBJECTS_AS_ROWS = (
     splitters.LeaveOneOut,
     splitters.LeavePOut,
@@ -125,6 +160,18 @@ _DEAF_TO_GROUPS = (  # they warn if they are given any
     splitters.StratifiedShuffleSplit,
     splitters.TimeSeriesSplit,
 )
+
+
+def described(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
+    """In words, the splitter that `folds_of` uses for `cv`."""
+    if not (cv is None or isinstance(cv, Integral) or hasattr(cv, "split")):
+        return "the splits given"
+    subjects = None if groups is None else subject_numbers(groups, len(groups))
+    splitter = splitter_of(cv, y, subjects, stratify=stratify)
+    text = " ".join(repr(splitter).split())
+    if text.startswith("<"):  # Python's default, which shows an address
+        text = type(splitter).__name__
+    return text if groups is None else f"{text}, keeping subjects apart"
 
 
 def _checked(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:

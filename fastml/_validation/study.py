@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from fastml._typing import Array, Matrix
-from fastml._validation.columns import column
+from fastml._validation.columns import column, target
 from fastml._validation.nested import fit_clone
 from fastml._validation.splits import Fold, folds_of, n_rows_of
 from fastml._validation.tables import take_columns, take_rows
@@ -27,10 +27,17 @@ class Study(NamedTuple):
         if get_tags(estimator).input_tags.pairwise and getattr(X, "shape", None) != (n, n):
             raise ValueError("X must be a square array, as the estimator takes precomputed values.")
         subjects = None if groups is None else column("groups", groups, n)
-        return cls(estimator, X, column("y", y, n), subjects)
+        y = column("y", y, n)
+        y = target("y", y, numeric=is_regressor(estimator) and y.dtype.kind not in "biuf")
+        return cls(estimator, X, y, subjects)
 
     def folds(self, cv: Any) -> list[Fold]:
         return folds_of(cv, self.X, self.y, self.groups, stratify=is_classifier(self.estimator))
+
+    def on_rows(self, rows: Array) -> "Study":
+        """The same study of some rows only, where the columns of X do not stand for rows."""
+        groups = None if self.groups is None else self.groups[rows]
+        return Study(self.estimator, take_rows(self.X, rows), self.y[rows], groups)
 
     def fit(self, fold: Fold) -> tuple[Any, Matrix, Array]:
         """A clone that is fitted on the training side, then X and y of the test side."""

@@ -1,11 +1,11 @@
 """Cross-validation that ends in one report of all held-out predictions."""
 
+import html
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import check_scoring
 from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -13,7 +13,9 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml._validation import column
-from fastml._validation.splits import Fold
+from fastml._validation.frames import as_frame
+from fastml._validation.scores import FoldScorer
+from fastml._validation.splits import Fold, described
 from fastml._validation.study import Study
 from fastml.exceptions import InvalidParameterError
 from fastml.metrics import DiagnosticReport, RegressionReport, diagnostic_report, regression_report
@@ -34,6 +36,10 @@ class CrossValidation:
         If every row was tested once, `predictions` lines up with y.
     estimators : list or None
         Each fold's fitted clone, if `return_estimator` was set.
+    scoring : str
+        The name of the score, if there is only one.
+    splitter : str
+        The splitter that made the folds.
     """
 
     __module__ = "fastml.model_selection"
@@ -44,17 +50,35 @@ class CrossValidation:
     rows: Array
     folds: Array
     estimators: list[Any] | None
+    scoring: str = "score"
+    splitter: str = "cv"
 
     def __repr__(self) -> str:
-        return f"{self.report!r}\n{self._summary()}"
+        return "\n".join([repr(self.report), *self._summary()])
 
     def _repr_html_(self) -> str | None:
         if isinstance(self.report, DiagnosticReport):
-            return f"{self.report._repr_html_()}<p>{self._summary()}</p>"
+            lines = "<br>".join(map(html.escape, self._summary()))
+            return f"{self.report._repr_html_()}<p>{lines}</p>"
         return None
 
-    def _summary(self) -> str:
-        return f"pooled over {self.folds.max() + 1} folds"
+    def _summary(self) -> list[str]:
+        named = self.scores if isinstance(self.scores, dict) else {self.scoring: self.scores}
+        return [
+            f"pooled over {self.folds.max() + 1} folds of {self.splitter}",
+            *(f"{name}: {_over_folds(scores)}" for name, scores in named.items()),
+        ]
+
+
+def _over_folds(scores: Array) -> str:
+    defined = scores[~np.isnan(scores)]
+    if len(defined) == 0:
+        return "undefined on every fold"
+    with np.errstate(invalid="ignore"):  # a score may be infinite
+        mean, spread = defined.mean(), defined.std()
+    form = ".3g" if 0 < abs(mean) < 0.01 else ".3f"
+    where = "folds" if len(defined) == len(scores) else f"{len(defined)} folds where it is defined"
+    return f"mean {mean:{form}}, standard deviation {spread:{form}} over the {where}"
 
 
 class _Trial(NamedTuple):
@@ -113,9 +137,9 @@ def cross_validate_report(
     if labels is not None and not classifies:
         raise InvalidParameterError("labels has no meaning for a regressor.")
     keep = _checks.boolean("return_estimator", return_estimator)
-    _checks.not_lazy(X=X)
+    as_frame(X)  # refuses a lazy table
     study = Study.of(estimator, indexable(X)[0], y, groups)
-    scorer = None if scoring is None else check_scoring(estimator, scoring)
+    scorer = None if scoring is None else FoldScorer(estimator, scoring)
 
     def report(actual: Array, predicted: Array, units: Array | None) -> Any:
         if classifies:
@@ -140,10 +164,12 @@ def cross_validate_report(
         rows,
         np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])[order],
         [trial.model for trial in trials] if keep else None,
+        scorer.name if scorer else "accuracy" if classifies else "r2",
+        described(cv, study.y, study.groups, stratify=classifies),
     )
 
 
-def _try(study: Study, fold: Fold, scorer: Any, keep: bool) -> _Trial:
+def _try(study: Study, fold: Fold, scorer: FoldScorer | None, keep: bool) -> _Trial:
     model, X, y = study.fit(fold)
     predictions = column("The estimator's prediction", model.predict(X), len(y))
     if scorer is not None:
@@ -163,6 +189,8 @@ def _independent_units(rows: Array, groups: Array | None) -> Array | None:
 
 
 def _gathered(scores: list[Any]) -> Any:
-    if isinstance(scores[0], dict):
-        return {name: _gathered([score[name] for score in scores]) for name in scores[0]}
+    """The folds' scores as an array, or a dict of arrays. One NaN may stand for a whole dict."""
+    if names := next((score for score in scores if isinstance(score, dict)), None):
+        dicts = [each if isinstance(each, dict) else dict.fromkeys(names, each) for each in scores]
+        return {name: _gathered([score[name] for score in dicts]) for name in names}
     return np.array(scores, np.float64)

@@ -10,11 +10,19 @@ from sklearn import model_selection as ms
 from sklearn.cluster import KMeans
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LinearRegression, RidgeClassifier
-from sklearn.metrics import confusion_matrix, r2_score
+from sklearn.metrics import (
+    brier_score_loss,
+    confusion_matrix,
+    log_loss,
+    make_scorer,
+    r2_score,
+    recall_score,
+)
 from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
+from fastml._validation.splits import folds_of
 from fastml.model_selection import cross_validate_report
 from tests.helpers import blobs
 from tests.subjects import Leak, RegressingWitness, Witness, subject_data
@@ -59,6 +67,89 @@ def test_a_class_that_only_one_subject_has():
     found = cross_validate_report(GaussianNB(), X, y, GROUPS, ms.LeaveOneGroupOut(), labels=labels)
     assert found.report.labels.tolist() == labels
     assert (found.report.sensitivity[1], found.report.n_groups, len(found.scores)) == (0, 12, 12)
+
+
+def test_the_text_has_the_scores_and_the_splitter():
+    found = cross_validate_report(GaussianNB(), X, Y, GROUPS, 3, scoring=["f1", "neg_log_loss"])
+    for text in str(found), found._repr_html_():
+        assert "3 folds of StratifiedGroupKFold(n_splits=3" in text
+        for name, scores in found.scores.items():
+            assert f"{name}: mean {scores.mean():.3f}" in text
+    found = cross_validate_report(LinearRegression(), X[:, 1:], X[:, 0], cv=[(Y == 0, Y == 1)])
+    assert f"the splits given\nr2: mean {found.scores[0]:.3f}" in str(found)
+
+
+def by_subject(model, y, scoring):
+    options = {"scoring": scoring, "return_estimator": True}
+    return cross_validate_report(model, X[:, 1:], y, GROUPS, ms.LeaveOneOut(), **options)
+
+
+@pytest.mark.parametrize(
+    "scoring",
+    [
+        "r2",
+        "explained_variance",
+        "d2_absolute_error_score",
+        make_scorer(r2_score),
+        lambda model, X, y: model.score(X, y),
+    ],
+)
+def test_a_constant_target_has_no_share_of_explained_spread(scoring):
+    y = np.where(GROUPS < 2, 0.1 + GROUPS, X[:, 1] + X[:, 2] ** 2)
+    found = by_subject(LinearRegression(), y, {"share": scoring, "error": "neg_max_error"})
+    assert_array_equal(np.isnan(found.scores["share"]), np.arange(12) < 2)
+    assert found.scores["error"][0] == -np.abs(found.predictions - y)[GROUPS == 0].max()
+    assert "over the 10 folds where it is defined" in str(found)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("classes", [[1, 2], [False, True], ["a", "b", "c"]])
+def test_a_loss_of_probabilities_needs_no_class_in_the_fold(classes):
+    y = np.array(classes)[GROUPS % len(classes)]
+    found = by_subject(GaussianNB(), y, ["neg_log_loss", "neg_brier_score", "roc_auc_ovr"])
+    for fold, model in enumerate(found.estimators):
+        shares, actual = model.predict_proba(X[fold == GROUPS, 1:]), y[fold == GROUPS]
+        loss = log_loss(actual, shares, labels=classes)
+        assert found.scores["neg_log_loss"][fold] == pytest.approx(-loss)
+        loss = brier_score_loss(actual, shares, labels=classes, pos_label=classes[-1])
+        assert found.scores["neg_brier_score"][fold] == pytest.approx(-loss)
+    assert "roc_auc_ovr: undefined on every fold" in str(found)
+
+
+def test_probabilities_are_not_credited_to_a_class_that_the_model_lacks():
+    y = np.where(GROUPS == 0, Y + 1, Y)
+    scores = by_subject(GaussianNB(), y, ["neg_log_loss", "accuracy"]).scores
+    assert np.isnan(scores["neg_log_loss"][0])
+    assert np.isfinite(scores["accuracy"]).all()
+
+
+@pytest.mark.parametrize("scoring", ["recall", "average_precision", make_scorer(recall_score)])
+def test_a_subject_without_positives_has_no_recall(scoring):
+    scores = by_subject(GaussianNB(), Y * (GROUPS > 2), scoring).scores
+    assert_array_equal(np.isnan(scores), np.arange(12) <= 2)
+    chosen = make_scorer(recall_score, zero_division=1)
+    assert by_subject(GaussianNB(), Y * (GROUPS > 2), chosen).scores[0] == 1
+
+
+def test_a_scorer_may_fail_only_where_a_class_is_absent():
+    def losses(model, X, y):
+        return {"loss": log_loss(y, model.predict_proba(X))}
+
+    with pytest.warns(UserWarning, match="losses is NaN on a fold that lacks a class"):
+        scores = by_subject(GaussianNB(), Y * (GROUPS > 0), losses).scores
+    assert_array_equal(np.isnan(scores["loss"]), np.arange(12) == 0)
+    with pytest.raises(ValueError, match="multiclass"):
+        by_subject(GaussianNB(), np.arange(72) // 24, "f1")
+
+
+@pytest.mark.parametrize(
+    "cv", [None, ms.StratifiedGroupKFold(5), ms.RepeatedStratifiedKFold(random_state=0)]
+)
+def test_no_fold_of_subjects_is_empty(cv, rng):
+    for n_subjects in [5, 6] * 20:
+        groups = np.repeat(np.arange(n_subjects), rng.integers(5, 25, n_subjects))
+        folds = folds_of(cv, groups, groups % 2, groups, stratify=True)
+        assert_array_equal(np.sort(np.concatenate([f.test for f in folds[:5]])), range(len(groups)))
 
 
 def test_a_fit_that_fails_names_its_fold():

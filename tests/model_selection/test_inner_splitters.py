@@ -1,13 +1,17 @@
 """No splitter inside an estimator may put a subject on both sides."""
 
+import inspect
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import sklearn
 from sklearn import ensemble, linear_model
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.feature_selection import RFECV, SelectFromModel, SequentialFeatureSelector
+from sklearn.feature_selection import RFE, RFECV, SelectFromModel, SequentialFeatureSelector
 from sklearn.model_selection import (
     BaseCrossValidator,
     GridSearchCV,
@@ -17,13 +21,17 @@ from sklearn.model_selection import (
 )
 from sklearn.multiclass import OneVsOneClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import TargetEncoder
+from sklearn.utils import all_estimators
 
 from fastml import neural_network
-from fastml.feature_selection import SequentialSelector
+from fastml._validation import hidden_splits
+from fastml.feature_selection import RecursiveEliminator, SequentialSelector
 from fastml.linear_model import LassoCV
 from fastml.model_selection import cross_validate_report
+from fastml.solvers import c45
+from fastml.tree import C45Classifier
 from tests.subjects import Leak, RegressingWitness, Witness, subject_data
 
 X, Y, GROUPS = subject_data(n_subjects=24)
@@ -189,6 +197,83 @@ def test_networks_stop_early_on_whole_subjects(model, stops, routing, monkeypatc
     assert all(subjects is not None for subjects in calls)
 
 
+PRUNING = C45Classifier(pruning="reduced_error")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        PRUNING,
+        make_pipeline(TargetEncoder(), PRUNING),
+        make_pipeline(SequentialSelector(PRUNING, cv=2), C45Classifier()),
+        make_pipeline(RecursiveEliminator(PRUNING, n_repeats=1, cv=2), PRUNING),
+        search(C45Classifier(), {"pruning": [None, "reduced_error"]}),
+        CalibratedClassifierCV(PRUNING, cv=2),
+        ensemble.BaggingClassifier(PRUNING, n_estimators=2),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_c45_prunes_on_whole_subjects(model, routing, monkeypatch):
+    hold_out, calls = c45._hold_out, []
+
+    def checked_hold_out(cases, subjects, *others):
+        calls.append(subjects)
+        return hold_out(cases, subjects, *others)
+
+    monkeypatch.setattr(c45, "_hold_out", checked_hold_out)
+    cross_validate_report(model, SUBJECTS, Y, GROUPS, cv=2)
+    assert calls
+    assert all(subjects is not None for subjects in calls)
+
+
+class HoldsOut(Witness):
+    def __init__(self, holdout_size=0.2):
+        self.holdout_size = holdout_size
+
+
+class MakesItsOwnSearch(Witness):
+    def fit(self, X, y):
+        self.parts_ = [make_pipeline(linear_model.RidgeCV()).fit(X, y)]
+        return super().fit(X, y)
+
+
+def test_a_hold_out_that_is_switched_off_passes():
+    assert len(cross_validate_report(HoldsOut(None), X, Y, GROUPS, cv=2).scores) == 2
+
+
+def test_scikit_learn_splits_rows_only_where_that_is_known():
+    """A release that fails this needs `nested.py` and `hidden_splits.py` read against it."""
+    root = Path(sklearn.__file__).parent
+    call = re.compile(r"^[^>.#\n]*\b(train_test_split|\w*ShuffleSplit|\w*KFold)\(", re.MULTILINE)
+    files = (file for file in root.rglob("*.py") if not {"tests", "utils"} & {*file.parts[-3:]})
+    assert {file.stem for file in files if call.search(file.read_text("utf-8"))} <= {
+        "_classification_threshold",
+        "_gb",
+        "_multilayer_perceptron",
+        "_split",
+        "_stochastic_gradient",
+        "gradient_boosting",
+    }
+    names = {name for _, kind in all_estimators() for name in inspect.signature(kind).parameters}
+    suspects = set(filter(hidden_splits.SUGGESTS_SPLIT.search, names))
+    assert suspects == hidden_splits.HARMLESS | {"validation_fraction"}
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda model: make_pipeline(make_union(SelectFromModel(model, threshold=0)), model),
+        lambda model: make_pipeline(RFE(model, n_features_to_select=3), model),
+        lambda model: ensemble.VotingRegressor([("a", model)]),
+        TransformedTargetRegressor,
+    ],
+)
+def test_estimators_that_are_trusted_to_keep_their_rows_do(around):
+    Halves.calls = 0
+    cross_validate_report(around(linear_model.RidgeCV(cv=Halves())), X, Y, GROUPS, cv=2)
+    assert Halves.calls >= 2
+
+
 class PassesNothingOn(Witness):
     def __init__(self, inner=None):
         self.inner = inner
@@ -212,6 +297,10 @@ def test_a_stack_of_selecting_pipelines_needs_a_final_estimator_with_folds(routi
     "model",
     [
         ensemble.AdaBoostClassifier(STOPPING),
+        ensemble.AdaBoostClassifier(PRUNING),
+        HoldsOut(),
+        search(HoldsOut(None), {"holdout_size": [0.1]}),
+        make_pipeline(MakesItsOwnSearch()),
         ensemble.VotingClassifier([("a", STOPPING), ("b", PassesNothingOn(STOPPING))]),
         search(Pipeline([("m", Witness())]), {"m": [STOPPING]}),
         search(Pipeline([("m", STOPPING)]), {"m": [STOPPING, Witness()]}),
