@@ -7,7 +7,7 @@ import numpy as np
 from fastml import _checks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array, Seed
-from fastml.feature_selection._engine import SubsetScorer, first_best
+from fastml.feature_selection._engine import SubsetScorer, first_best, merits
 from fastml.feature_selection._wrapper import Path, _Wrapper, feature_count
 
 BYTES_PER_GENE = 32  # the random numbers and ranks of a generation, at their peak
@@ -53,7 +53,8 @@ class GeneticSelector(_Wrapper):
     ----------
     support_ : ndarray of bool, of shape (n_features,)
     score_ : float
-        The mean score of the selected columns. Having been chosen for it, it is optimistic.
+        The mean score of the selected columns, on the very folds that chose them. It is therefore
+        too high, even far too high among many columns, and is no estimate for new data.
     history_ : dict of ndarray
         "n_features", "score", "score_std" and "support", of each generation's fittest.
     best_step_ : int
@@ -109,7 +110,7 @@ class GeneticSelector(_Wrapper):
         for generation in range(1, n_generations + 1):
             population = _ranked(breeder.offspring(population), engine, penalty)
             fittest.append(population[0].copy())
-            advance(score=engine.scores(fittest[-1:])[0].mean)
+            advance(score=merits(engine.scores(fittest[-1:]))[0])
             if not np.array_equal(fittest[-1], fittest[-2]):
                 found_in = generation
             elif generation - found_in == patience:
@@ -167,7 +168,7 @@ class _Breeder(NamedTuple):
 def _ranked(population: Array, engine: SubsetScorer, penalty: float) -> Array:
     """The fittest first. Ties go to the smaller subset, and then to the older."""
     population = population[population.sum(axis=1).argsort(kind="stable")]
-    means = np.array([score.mean for score in engine.scores(population)])
+    means = merits(engine.scores(population))
     fitness = means - penalty * population.sum(axis=1)
     fitness[first_best(fitness)] = np.inf
     return np.asarray(population[(-fitness).argsort(kind="stable")])

@@ -3,19 +3,13 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn.pipeline import Pipeline
 
 from fastml import _checks
 from fastml._runtime.progress import Advance
-from fastml._typing import Array, Matrix, Seed
-from fastml._validation.nested import fit_clone
-from fastml._validation.study import Study
-from fastml._validation.tables import take_columns
+from fastml._typing import Array, Seed
+from fastml.feature_selection import _importance
 from fastml.feature_selection._engine import SubsetScorer
-from fastml.feature_selection._statistics import numeric_table
 from fastml.feature_selection._wrapper import Path, _Wrapper, best_and_smallest, feature_count
-from fastml.solvers.moments import class_spreads
 
 IMPORTANCES = "auto", "coef_", "feature_importances_", "permutation"
 
@@ -23,18 +17,22 @@ IMPORTANCES = "auto", "coef_", "feature_importances_", "permutation"
 class RecursiveEliminator(_Wrapper):
     """Drop the columns that matter least to the estimator, a few at a time.
 
+    The elimination runs once inside each fold, to score each number of columns, and once on all
+    rows, to choose the columns.
+
     Parameters
     ----------
     estimator : estimator
     n_features_to_select : int or float, optional
         A number or a share of the columns, at which to stop. Without it the search runs down to
-        one column, and keeps the best subset on the way; of those that tie, the smallest.
+        one column, and keeps the number that scores best; of those that tie, the smallest.
     step : int or float, default=1
         The columns to drop at once: a number, or a share of those that are left.
     importance : {"auto", "coef_", "feature_importances_", "permutation"}, default="auto"
         A coefficient is multiplied by its column's standard deviation, so units do not matter.
         "permutation" is the held-out score that is lost when the column is shuffled. "auto" takes
-        that where the estimator has no coefficient for each column.
+        that where the estimator has no coefficient for each column. Inside a fold, the shuffles
+        are judged on three folds of its training rows.
     n_repeats : int, default=5
         Shuffles of each column, on each fold.
     random_state : int, RandomState or None
@@ -52,12 +50,16 @@ class RecursiveEliminator(_Wrapper):
     ----------
     support_ : ndarray of bool, of shape (n_features,)
     score_ : float
-        The mean score of the selected columns. Having been chosen for it, it is optimistic.
+        The mean held-out score at the selected number of columns. Each fold eliminates on its own
+        training rows, so this judges the elimination, not the very columns in `support_`. It is a
+        little too high if the number of columns was chosen by it.
     history_ : dict of ndarray
-        "n_features", "score", "score_std" and "support", with an entry for each step.
+        "n_features", "score", "score_std" and "support", with an entry for each step. The
+        scores are those of the folds' own eliminations, and the masks are of the one on all rows.
     best_step_ : int
         The entry that was selected.
     n_subsets_scored_ : int
+        The number of steps, since each fold scores one subset of each size.
     ranking_ : ndarray of shape (n_features,)
         1 for the selected columns, 2 for the last to be dropped before them, and so on.
     """
@@ -101,14 +103,22 @@ class RecursiveEliminator(_Wrapper):
         self._dropped(1)  # checks `step` before any fit
 
         subsets = [np.ones(self.n_features_in_, bool)]
-        while len(columns := np.flatnonzero(subsets[-1])) > least:
-            importances = _read_off(engine.study, columns, source)
-            if importances is None:
-                source = "permutation"
-                importances = engine.permutation_importances(subsets[-1], n_repeats, rng)
-            weakest = columns[(-importances).argsort(kind="stable")[::-1]]
-            subsets.append(subsets[-1].copy())
-            subsets[-1][weakest[: min(self._dropped(len(columns)), len(columns) - least)]] = False
+        in_folds = [subsets[0]] * len(engine.folds)
+        while True:
+            size = int(subsets[-1].sum())
+            n_dropped = min(self._dropped(size), size - least)
+            ranking = _importance.Ranking(source, n_repeats) if n_dropped else None
+            seeds = rng.randint(2**31, size=len(in_folds)).tolist()
+            scores, importances = _importance.in_each_fold(engine, in_folds, ranking, seeds)
+            engine.record(subsets[-1], scores)
+            if ranking is None:
+                break
+            overall, source = _importance.on_all_rows(engine, subsets[-1], ranking, seeds)
+            subsets.append(_without_weakest(subsets[-1], overall, n_dropped))
+            in_folds = [
+                _without_weakest(*each, n_dropped)
+                for each in zip(in_folds, importances, strict=True)
+            ]
             advance()
         return Path(subsets, len(subsets) - 1 if wanted else best_and_smallest(engine, subsets))
 
@@ -118,38 +128,9 @@ class RecursiveEliminator(_Wrapper):
         return _checks.integer("step", self.step, 1)
 
 
-def _read_off(study: Study, columns: Array, source: str) -> Array | None:
-    """The importances that a fit on all rows shows. None asks for permutation."""
-    if source == "permutation":
-        return None
-    X = take_columns(study.X, columns)
-    model, X = _last_step(fit_clone(study.estimator, X, study.y, study.groups), X)
-    values = getattr(model, "coef_" if source == "auto" else source, None)
-    if values is None or np.shape(values)[-1:] != columns.shape:
-        if source == "auto":
-            return None
-        raise ValueError(
-            f"{type(study.estimator).__name__} has no {source} for each column of X. "
-            "Use importance='permutation'."
-        )
-    if source == "feature_importances_":
-        return np.asarray(values, np.float64)
-    coefficients = values.toarray() if sparse.issparse(values) else np.asarray(values, np.float64)
-    spreads = np.sqrt(class_spreads(numeric_table(X), np.zeros(len(study.y), int)).squares[0])
-    return np.asarray(np.linalg.norm(coefficients.reshape(-1, len(columns)) * spreads, axis=0))
-
-
-def _last_step(model: Any, X: Matrix) -> tuple[Any, Matrix]:
-    """A pipeline's model and the X that it sees, as long as each column stays itself."""
-    if not isinstance(model, Pipeline):
-        return model, X
-    if len(model) > 1:
-        names = getattr(model, "feature_names_in_", [f"x{j}" for j in range(X.shape[1])])
-        try:
-            same_columns = np.array_equal(model[:-1].get_feature_names_out(names), names)
-        except AttributeError:  # a step does not say what it makes
-            same_columns = False
-        if not same_columns:
-            return model, X
-        X = model[:-1].transform(X)
-    return _last_step(model[-1], X)
+def _without_weakest(subset: Array, importances: Array, count: int) -> Array:
+    """A copy of `subset` without its `count` least important columns. Of ties, the last go."""
+    weakest = np.flatnonzero(subset)[(-importances).argsort(kind="stable")[::-1]]
+    smaller = subset.copy()
+    smaller[weakest[:count]] = False
+    return smaller

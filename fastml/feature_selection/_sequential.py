@@ -7,7 +7,7 @@ import numpy as np
 from fastml import _checks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
-from fastml.feature_selection._engine import SubsetScorer, first_best
+from fastml.feature_selection._engine import SubsetScorer, first_best, merits
 from fastml.feature_selection._wrapper import Path, _Wrapper, best_and_smallest, feature_count
 
 
@@ -36,7 +36,8 @@ class SequentialSelector(_Wrapper):
     ----------
     support_ : ndarray of bool, of shape (n_features,)
     score_ : float
-        The mean score of the selected columns. Having been chosen for it, it is optimistic.
+        The mean score of the selected columns, on the very folds that chose them. It is therefore
+        too high, even far too high among many columns, and is no estimate for new data.
     history_ : dict of ndarray
         "n_features", "score", "score_std" and "support", with an entry for each step.
     best_step_ : int
@@ -73,15 +74,13 @@ class SequentialSelector(_Wrapper):
 
         subset: Array = np.full(d, not forward)
         subsets = [] if forward else [subset]
-        score = -np.inf if forward else engine.scores(subsets)[0].mean
         while subset.sum() != (wanted or (d if forward else 1)):
             candidates = _neighbours(subset, np.flatnonzero(subset != forward))
-            means = [found.mean for found in engine.scores(candidates)]
-            best = first_best(means)
-            subset, gain, score = candidates[best].copy(), means[best] - score, means[best]
+            subset = candidates[first_best(merits(engine.scores(candidates)))].copy()
             subsets.append(subset)
+            *before, score = merits(engine.scores(subsets[-2:])).tolist()
             advance(score=score)
-            if tol is not None and gain < tol:
+            if tol is not None and before and score - before[0] < tol:
                 return Path(subsets, len(subsets) - 2)
         is_open = wanted is None and tol is None
         return Path(subsets, best_and_smallest(engine, subsets) if is_open else len(subsets) - 1)

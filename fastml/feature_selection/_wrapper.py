@@ -16,12 +16,12 @@ from fastml import _checks
 from fastml._estimator import atomic
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
-from fastml._validation.mixed import is_frame
+from fastml._validation.frames import has_only_numbers, is_frame
 from fastml._validation.splits import SubjectSplitter
 from fastml._validation.study import Study
 from fastml.exceptions import InvalidParameterError
-from fastml.feature_selection._engine import SubsetScorer, first_best
-from fastml.feature_selection._selector import _Selector, is_numeric
+from fastml.feature_selection._engine import Score, SubsetScorer, first_best, merits
+from fastml.feature_selection._selector import _Selector
 
 
 class Path(NamedTuple):
@@ -72,13 +72,14 @@ class _Wrapper(MetaEstimatorMixin, _Selector):
         if groups is None and isinstance(self.cv, SubjectSplitter):
             groups = self.cv.groups  # an outer cross-validation has put them there
         study = Study.of(self.estimator, X, y, groups)
+        names = list(getattr(self, "feature_names_in_", [None] * self.n_features_in_))
         with (
             Parallel(self.n_jobs) as parallel,
             progress("steps", None, _checks.verbosity(self.verbose)) as advance,
         ):
-            engine = SubsetScorer(study, self.cv, self.scoring, parallel)
+            engine = SubsetScorer(study, names, self.cv, self.scoring, parallel)
             subsets, kept = self._search(engine, advance)
-            means, stds = np.array(engine.scores(subsets)).T.copy()
+            means, stds = np.array(list(map(Score.of, engine.scores(subsets)))).T.copy()
         if means[kept] == -np.inf:
             raise ValueError("The selected columns have no finite score on any fold.")
         supports = np.array(subsets)
@@ -96,7 +97,7 @@ class _Wrapper(MetaEstimatorMixin, _Selector):
         """Indexing and checking a frame costs more than a small fit, so one needs a reason."""
         parts = self.estimator.get_params().values()
         return is_frame(X) and (
-            not all(map(is_numeric, X.dtypes))
+            not has_only_numbers(X)
             or any(isinstance(part, ColumnTransformer) for part in parts)  # it may go by names
         )
 
@@ -148,5 +149,5 @@ def feature_count(name: str, value: object, n_features: int) -> int | None:
 def best_and_smallest(engine: SubsetScorer, subsets: list[Array]) -> int:
     """The place of the subset that scores best; of those that tie, the smallest."""
     by_size = np.argsort([subset.sum() for subset in subsets])
-    means = np.array([score.mean for score in engine.scores(subsets)])
+    means = merits(engine.scores(subsets))
     return int(by_size[first_best(means[by_size])])

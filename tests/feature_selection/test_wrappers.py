@@ -83,7 +83,12 @@ def test_a_negative_tol_lets_the_score_fall_a_little():
     assert (found.best_step_, found.history_["n_features"].tolist()) == (3, [5, 4, 3, 2, 1])
 
 
-@every_wrapper
+every_search_of_subsets = pytest.mark.parametrize(
+    "wrapper", [WRAPPERS[name] for name in ("forward", "backward", "genetic")]
+)
+
+
+@every_search_of_subsets
 def test_the_history_holds_cross_validated_scores(wrapper):
     found = wrapper(LinearRegression(), scoring="neg_mean_absolute_error").fit(X, Y)
     history = found.history_
@@ -95,7 +100,7 @@ def test_the_history_holds_cross_validated_scores(wrapper):
     assert_array_equal(found.transform(X), X[:, found.support_])
 
 
-@every_wrapper
+@every_search_of_subsets
 def test_no_subset_is_scored_twice(wrapper):
     fits = Counter()
 
@@ -114,6 +119,29 @@ def test_of_equal_subsets_the_smallest_wins(wrapper):
     y = np.arange(40) % 2
     found = wrapper(GaussianNB()).fit(np.tile(y + 0.01 * X[:40, 0], (3, 1)).T, y)
     assert (found.support_.sum(), found.score_) == (1, 1)
+
+
+def test_each_fold_eliminates_on_its_own_training_rows():
+    X, y = linear(30, 8, seed=1)
+    found = RecursiveEliminator(LinearRegression(), cv=3).fit(X, y)
+    for size, mean, std, _ in zip(*found.history_.values(), strict=True):
+        steps = StandardScaler(), RFE(LinearRegression(), n_features_to_select=size)
+        scores = cross_val_score(make_pipeline(*steps), X, y, cv=3)
+        assert_allclose([mean, std], [scores.mean(), scores.std()])
+    assert found.score_ == found.history_["score"].max()
+    assert found.n_subsets_scored_ == 8
+
+
+@pytest.mark.parametrize("importance", ["coef_", "permutation"])
+def test_a_folds_test_rows_have_no_say_in_its_elimination(importance):
+    """Column 0 tells the target on the test rows alone, so only a leak could keep it."""
+    X, y = linear(60)
+    X[:, 1] = y + 3 * X[:, 2]
+    X[30:, 0], y[30:] = 50 * y[30:], 50 * y[30:]
+    cv = [(np.arange(30), np.arange(30, 60))]
+    options = {"n_features_to_select": 1, "importance": importance, "random_state": 0, "cv": cv}
+    found = RecursiveEliminator(LinearRegression(), **options).fit(X, y)
+    assert found.score_ == pytest.approx(cross_val_score(found.estimator, X[:, [1]], y, cv=cv)[0])
 
 
 def test_elimination_by_coefficients_ignores_units():
@@ -201,7 +229,7 @@ def test_a_report_runs_on_dask_too(cluster):
 @every_wrapper
 @pytest.mark.parametrize("routing", [False, True])
 def test_subjects_stay_apart_wherever_the_wrapper_is(wrapper, routing):
-    _, y, groups = subject_data(n_subjects=16)
+    _, y, groups = subject_data(n_subjects=64, rows=4)
     table = np.c_[groups, groups]  # so that every subset shows the witness the subject
     plain, searching = wrapper(Witness()), wrapper(GridSearchCV(Witness(), {}, cv=2))
     piped = make_pipeline(make_column_transformer((plain, [0, 1])), Witness())
@@ -245,6 +273,41 @@ def test_missing_values_are_the_estimators_business(wrapper):
     holed = np.where(X > 2, np.nan, X)
     found = wrapper(make_pipeline(SimpleImputer(), LinearRegression())).fit(holed, Y)
     assert_array_equal(found.transform(holed), holed[:, found.support_])
+
+
+@every_wrapper
+@pytest.mark.parametrize("scoring", [None, "r2", "explained_variance"])
+def test_a_fold_with_one_target_value_has_no_say(wrapper, scoring):
+    groups = np.arange(80) // 10
+    y = np.where(groups < 2, 0.1 + groups, Y)
+    table = np.c_[X[:, 0], y + 0.1 * X[:, 2]]
+    found = wrapper(LinearRegression(), cv=LeaveOneOut(), scoring=scoring).fit(table, y, groups)
+    assert found.support_[1]
+    assert 0.99 < found.score_ < 1
+    with pytest.raises(ValueError, match="undefined on every fold"):
+        found.fit(table, np.full(80, 0.1), groups)
+
+
+@every_wrapper
+@pytest.mark.parametrize("groups", [np.arange(20) // 4, np.arange(20)], ids=["subjects", "rows"])
+def test_r2_is_pooled_if_no_fold_has_its_own(wrapper, groups):
+    y = 0.1 + groups
+    table = np.c_[X[:20, 0], y + 0.1 * X[:20, 2]]
+    found = wrapper(LinearRegression(), cv=LeaveOneOut()).fit(table, y, groups)
+    options = {"groups": groups, "cv": LeaveOneOut()}
+    pooled = cross_validate_report(found.estimator, found.transform(table), y, **options).report
+    assert found.support_[1]
+    assert found.score_ == pytest.approx(pooled.r2)
+
+
+def test_having_no_score_on_a_hard_fold_is_no_advantage():
+    def scorer(model, X, y):
+        is_hard, is_first = y[0] == Y[0], X[0, 0] in table[:, 0]
+        return [[0.9, 0.8], [0.1, np.nan]][int(is_hard)][int(is_first)]
+
+    table = X[:, :2]
+    found = SequentialSelector(LinearRegression(), n_features_to_select=1, scoring=scorer, cv=2)
+    assert found.fit(table, Y).support_.tolist() == [False, True]
 
 
 def test_folds_without_a_score_are_passed_over():

@@ -1,0 +1,276 @@
+"""Keep an estimator's parameters on their columns, when it is given only some of the columns.
+
+`categorical_features=[2]` means the third column of the whole table. In a subset that column has
+another place, or none. Such parameters are rewritten for each subset, or else refused.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, clone
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor, make_column_selector
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import TargetEncoder
+
+from fastml._typing import Matrix
+from fastml._validation.nested import GRIDS
+from fastml.exceptions import InvalidParameterError
+
+LISTS = {"categorical_features", "discrete_features"}  # of places or names, or masks
+# An entry for each column, in any estimator or in those whose name ends so.
+FOR_EACH_COLUMN = {
+    "alpha": ("NB",),
+    "categories": ("Encoder",),
+    "drop": ("OneHotEncoder",),
+    "max_value": ("IterativeImputer",),
+    "min_categories": ("CategoricalNB",),
+    "min_value": ("IterativeImputer",),
+    "monotonic_cst": ("",),
+    "n_bins": ("KBinsDiscretizer",),
+    "penalty_weights": ("",),
+}
+POINTS = {"init", "knots", "means_init", "seeds"}  # tables with the columns of X
+METRIC_VECTORS = {"V", "w"}
+SUGGESTS_COLUMNS = re.compile(r"(^|_)(features?|columns?|cols?|indices|variables|constraints|cst)$")
+
+
+class Columns(NamedTuple):
+    """The columns that an estimator was written for, and those of them that it will get."""
+
+    names: list[Any]  # None where a column has no name
+    kept: list[int]
+    table: Matrix = None  # the whole of X, for a function that picks columns
+
+
+def counts_columns(estimator: Any) -> bool:
+    """Whether any parameter of `estimator`, at any depth, refers to columns by their places."""
+    return any(_column_parameters(estimator))
+
+
+def for_columns(estimator: Any, columns: Columns) -> Any:
+    """A clone that treats the kept columns as `estimator` treats them among all columns."""
+    model = clone(estimator)
+    _rewrite(model, columns)
+    return model
+
+
+def _rewrite(part: Any, columns: Columns) -> None:
+    if isinstance(part, Pipeline):
+        steps = [step for _, step in part.steps]
+        while steps:
+            _rewrite(step := steps.pop(0), columns)
+            if not _keeps_columns(step):
+                _refuse_any(steps, f"of the output of {type(step).__name__}")
+                return
+    elif isinstance(part, ColumnTransformer):
+        _rewrite_transformers(part, columns)
+    elif _is_estimator(part):
+        for name, value in part.get_params(deep=False).items():
+            if name in GRIDS:
+                _refuse(_in_grids(part, value), "among the candidates of a search")
+            elif _refers_to_columns(type(part).__name__, name, value):
+                part.set_params(**{name: _rewritten(name, value, columns)})
+            elif name == "final_estimator":  # it gets the predictions of a stack
+                _refuse_any([value] if part.passthrough else [], "in a stack's final estimator")
+            elif not (isinstance(part, TransformedTargetRegressor) and name == "transformer"):
+                _rewrite(value, columns)
+    elif isinstance(part, list | tuple):
+        for item in part:
+            _rewrite(item, columns)
+
+
+def _rewrite_transformers(part: ColumnTransformer, columns: Columns) -> None:
+    new_places = {place: new for new, place in enumerate(columns.kept)}
+    transformers, listed, has_output = [], set[int](), False
+    for name, transformer, chosen in part.transformers:
+        chosen = chosen(columns.table) if _picks_by_function(chosen, columns) else chosen
+        if callable(chosen):
+            _refuse_any([transformer, part.remainder], "where a function picks the columns")
+            transformers.append((name, transformer, chosen))
+            has_output = True
+            continue
+        places = _places(f"The transformer {name!r}", chosen, columns.names)
+        listed.update(places)
+        found = [new_places[place] for place in places if place in new_places]
+        _rewrite_on(transformer, places, columns)
+        has_output |= bool(found) and transformer != "drop"
+        is_single = found and isinstance(chosen, str | Integral)  # it then gets a 1D column
+        transformers.append((name, transformer, found[0] if is_single else found))
+    rest = [place for place in range(len(columns.names)) if place not in listed]
+    _rewrite_on(part.remainder, rest, columns)
+    if not (has_output or (part.remainder != "drop" and new_places.keys() - listed)):
+        dropped = [columns.names[place] or place for place in columns.kept]
+        raise InvalidParameterError(
+            f"The ColumnTransformer drops the columns {dropped}, so it cannot score them alone. "
+            "Leave them out of X, or pass them through."
+        )
+    part.set_params(transformers=transformers)
+
+
+def _picks_by_function(chosen: Any, columns: Columns) -> bool:
+    """`make_column_selector` goes by names and types, which hold in any subset."""
+    if not callable(chosen) or isinstance(chosen, make_column_selector):
+        return False
+    if columns.table is None:
+        _refuse(iter(["A function in a ColumnTransformer"]), "inside another ColumnTransformer")
+    return True
+
+
+def _rewrite_on(transformer: Any, places: list[int], columns: Columns) -> None:
+    """Rewrite a transformer that was written for the columns at `places`."""
+    present = set(columns.kept)
+    if kept := [i for i, place in enumerate(places) if place in present]:
+        _rewrite(transformer, Columns([columns.names[place] for place in places], kept))
+
+
+def _rewritten(name: str, value: Any, columns: Columns) -> Any:
+    """The value of a parameter that refers to columns, for those that are kept."""
+    if isinstance(value, partial):
+        options = {
+            key: _rewritten(key, option, columns) if _refers_to_columns("", key, option) else option
+            for key, option in value.keywords.items()
+        }
+        return partial(value.func, *value.args, **options)
+    if name in LISTS:
+        return np.isin(columns.kept, _places(name, value, columns.names))
+    if name == "interaction_cst":
+        allowed = [set(_places(name, list(group), columns.names)) for group in value]
+        found = [[i for i, j in enumerate(columns.kept) if j in group] for group in allowed]
+        return [group for group in found if group] or None
+    if name == "monotonic_cst" and isinstance(value, Mapping):
+        signs = dict(zip(_places(name, list(value), columns.names), value.values(), strict=True))
+        return [signs.get(place, 0) for place in columns.kept]
+    if name == "metric_params" and "VI" not in value:
+        return {
+            key: _entries(f"{name}[{key!r}]", option, columns) if key in METRIC_VECTORS else option
+            for key, option in value.items()
+        }
+    if name in POINTS:
+        return np.transpose(_entries(name, np.transpose(value), columns))
+    if name in FOR_EACH_COLUMN:
+        return _entries(name, value, columns)
+    raise _refusal(name, "in a way that cannot be carried over to a subset")
+
+
+def _entries(name: str, values: Any, columns: Columns) -> Any:
+    if len(values) != len(columns.names):
+        raise InvalidParameterError(
+            f"{name} must have an entry for each of {len(columns.names)} columns; "
+            f"got {len(values)}."
+        )
+    listed = list(values)
+    kept = [listed[place] for place in columns.kept]
+    return kept if isinstance(values, list | tuple) else np.array(kept)
+
+
+def _places(owner: str, chosen: Any, names: list[Any]) -> list[int]:
+    """The places of the columns that a place, a name, a slice, a mask or a list stands for."""
+    everything = range(len(names))
+
+    def place(item: Any) -> int:
+        if isinstance(item, str) and item in names:
+            return names.index(item)
+        if isinstance(item, Integral) and -len(names) <= int(item) < len(names):
+            return everything[int(item)]
+        raise InvalidParameterError(f"{owner} lists {item!r}, which is no column.")
+
+    if isinstance(chosen, slice):
+        start = place(chosen.start) if isinstance(chosen.start, str) else chosen.start
+        stop = place(chosen.stop) + 1 if isinstance(chosen.stop, str) else chosen.stop
+        return list(everything[start : stop : chosen.step])
+    listed = [chosen] if isinstance(chosen, str | Integral) else list(chosen)
+    if listed and all(isinstance(item, bool | np.bool_) for item in listed):
+        mask = _entries(owner, listed, Columns(names, list(everything)))
+        return [j for j in everything if mask[j]]
+    return list(map(place, listed))
+
+
+def _refers_to_columns(owner: str, name: str, value: Any) -> bool:
+    """Whether a parameter of the class named `owner` says something about single columns."""
+    if isinstance(value, partial):
+        return any(_refers_to_columns("", *option) for option in value.keywords.items())
+    if name == "metric_params":
+        return isinstance(value, Mapping) and bool(value.keys() & {*METRIC_VECTORS, "VI"})
+    if isinstance(value, str) or _is_estimator(value) or not np.iterable(value):
+        return False
+    if name in POINTS:
+        return np.asarray(value).ndim == 2
+    if name in LISTS or name == "interaction_cst" or owner.endswith(FOR_EACH_COLUMN.get(name, ())):
+        return True
+    return SUGGESTS_COLUMNS.search(name) is not None and _holds_places(value)
+
+
+def _holds_places(value: Any) -> bool:
+    """Whether there are numbers in `value`. Names alone cannot shift to another column."""
+    if isinstance(value, Integral | np.bool_ | slice):
+        return True
+    return np.iterable(value) and not isinstance(value, str) and any(map(_holds_places, value))
+
+
+def _column_parameters(part: Any, by_name: bool = True) -> Iterator[str]:
+    """The parameters in `part` that refer to columns. Without `by_name`, only those by place."""
+    if isinstance(part, list | tuple):
+        for item in part:
+            yield from _column_parameters(item, by_name)
+    elif _is_estimator(part):
+        owner = type(part).__name__
+        if isinstance(part, ColumnTransformer):
+            chosen = [each[2] for each in part.transformers]
+            if by_name or _holds_places(chosen):
+                yield "ColumnTransformer's list of columns"
+        for name, value in part.get_params(deep=False).items():
+            if name in GRIDS:
+                yield from _in_grids(part, value)
+            elif not _refers_to_columns(owner, name, value):
+                yield from _column_parameters(value, by_name)
+            elif by_name or name not in {*LISTS, "monotonic_cst"} or _holds_places(value):
+                yield f"{owner}'s {name}"
+
+
+def _in_grids(search: Any, grids: Any) -> Iterator[str]:
+    """The candidates of a search that refer to columns."""
+    parts = search.estimator.get_params()
+    for grid in [grids] if isinstance(grids, Mapping) else grids:
+        for key, candidates in grid.items():
+            path, _, name = key.rpartition("__")
+            owner = type(parts.get(path, search.estimator)).__name__
+            for value in candidates if np.iterable(candidates) else ():
+                is_listed = name == "transformers" or _refers_to_columns(owner, name, value)
+                yield from [key] if is_listed else _column_parameters(value)
+
+
+def _keeps_columns(step: Any) -> bool:
+    """Whether a pipeline's step hands on each column in its place."""
+    if isinstance(step, Pipeline):
+        return all(_keeps_columns(inner) for _, inner in step.steps)
+    if isinstance(step, KNNImputer | SimpleImputer):
+        return not step.add_indicator
+    if isinstance(step, TargetEncoder):  # it makes a column for each class
+        return False
+    return step is None or isinstance(step, str | OneToOneFeatureMixin)
+
+
+def _is_estimator(part: Any) -> bool:
+    return hasattr(part, "get_params") and not isinstance(part, type | FrozenEstimator)
+
+
+def _refuse_any(parts: list[Any], where: str) -> None:
+    _refuse(_column_parameters(parts, by_name=False), where)
+
+
+def _refuse(parameters: Iterator[str], where: str) -> None:
+    for parameter in parameters:
+        raise _refusal(parameter, where)
+
+
+def _refusal(parameter: str, where: str) -> InvalidParameterError:
+    return InvalidParameterError(
+        f"{parameter} refers to columns {where}. It would fall on other columns as the selector "
+        "leaves some out. Remove it, or prepare the columns before the selector."
+    )
