@@ -7,6 +7,7 @@ from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.splitmix cimport mix
+from fastml._ext.tree_balance cimport balanced_prefix
 from fastml._ext.tree_describe cimport describe_node, first_listed, value_of_node
 from fastml._ext.tree_draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._ext.tree_fetch cimport Draws, Fetched, fetch_runs, flag_entries
@@ -216,7 +217,7 @@ cdef Split search_node(
     Scratch* scratch,
 ) noexcept nogil:
     cdef const Target* target = &growth.target
-    cdef int64_t n_present = 0
+    cdef int64_t n_present = 0, index
     cdef int64_t min_leaf = growth.limits.min_leaf, n_targets = target.n_targets, k, size
     cdef double tolerance = TIE * node.loss, threshold = NAN
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
@@ -227,19 +228,26 @@ cdef Split search_node(
     elif target.scan == MEDIANS:
         order_rows(growth.rows, growth.n_listed, node, target, scratch)
     window.min_weight, window.gain = growth.limits.min_weight, 0
-    for k in range(n_drawn):
-        run = runs[drawn[k]]
-        window.shortest = min_leaf
-        window.longest = min(run.length, node.stop - node.start - min_leaf)
+    for k in range(n_drawn + 1):
+        if k < n_drawn:
+            index, window.bar = drawn[k], best.gain + tolerance
+            window.shortest, window.longest = min_leaf, node.stop - node.start - min_leaf
+        elif not growth.values.common and best.size and best.gain <= tolerance:
+            index = best.run
+            size = balanced_prefix(growth.entries, target, node, runs, n_runs, &index, min_leaf)
+            window.shortest, window.longest, window.bar = size, size, -1 - node.loss
+        else:
+            break
+        run = runs[index]
+        window.longest = min(run.length, window.longest)
         if growth.values.common:
             size = draw_threshold(
-                growth.entries, &growth.values, node, runs, n_runs, drawn[k], &threshold
+                growth.entries, &growth.values, node, runs, n_runs, index, &threshold
             )
             window.shortest, window.longest = max(min_leaf, size), min(window.longest, size)
         if window.longest < window.shortest:
             continue
         window.entries, window.length, window.size = growth.entries + run.start, run.length, 0
-        window.bar = best.gain + tolerance
         window.margin = -tolerance if run.descending else tolerance
         window.trend = trend_of(growth, run) * (1 - 2 * run.descending)
         # With a constant for one target, the compiler makes scans that have no loop over targets.
@@ -260,7 +268,7 @@ cdef Split search_node(
         else:
             window = scan_class_weights(window, node, sums, n_present, target, 1, scratch)
         if window.size:
-            best = Split(window.gain, drawn[k], window.size, threshold)
+            best = Split(window.gain, index, window.size, threshold)
             if best.gain >= node.loss - tolerance:
                 break
     return best

@@ -16,6 +16,7 @@ import numpy as np
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
 from fastml._kernels.splitmix import mix
+from fastml._kernels.tree_balance import balanced_prefix
 from fastml._kernels.tree_describe import describe_node, first_listed, value_of_node
 from fastml._kernels.tree_draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
 from fastml._kernels.tree_fetch import Draws, fetch_runs, flag_entries
@@ -227,7 +228,10 @@ def _search(
     drawn: Array,
     scratch: Scratch,
 ) -> Split:
-    """Of tied splits, the first column drawn wins, and within it the lowest threshold."""
+    """Of tied splits, the first column drawn wins, and within it the lowest threshold.
+
+    If no split gains anything, one more round tries that column's most even split in its place.
+    """
     entries, target, limits = growth.entries, growth.target, growth.limits
     n_present = wide(0)
     if len(scan) == MEDIANS:
@@ -236,17 +240,26 @@ def _search(
         n_present = _list_classes(node, sums, target, scratch)
     tolerance = TIE * node.loss
     best = (-1 - node.loss, 0, 0, np.nan)
-    for index in drawn:
+    for k in range(len(drawn) + 1):
+        if k < len(drawn):
+            index, bar = wide(drawn[k]), best[0] + tolerance
+            shortest, longest = limits.min_leaf, node.stop - node.start - limits.min_leaf
+        elif values is None and best[2] and best[0] <= tolerance:
+            index, size = balanced_prefix(
+                entries, target.weights, node, runs, wide(best[1]), limits.min_leaf
+            )
+            shortest, longest, bar = size, size, -1 - node.loss
+        else:
+            break
         run, threshold = runs[index], np.nan
-        shortest = limits.min_leaf
-        longest = min(run.length, node.stop - node.start - limits.min_leaf)
+        longest = min(run.length, longest)
         if values is not None:
-            threshold, size = draw_threshold(entries, values, node, runs, wide(index))
+            threshold, size = draw_threshold(entries, values, node, runs, index)
             shortest, longest = max(shortest, size), min(longest, size)
         if longest < shortest:
             continue
         margin = -tolerance if run.descending else tolerance
-        bar, length = best[0] + tolerance, wide(run.length)
+        length = wide(run.length)
         trend = 0 if monotonic is None else item(monotonic, run.column) * (1 - 2 * run.descending)
         window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
         if len(scan) == MEDIANS:
@@ -262,7 +275,7 @@ def _search(
         else:
             gain, size = scan_class_weights(entries, window, node, sums, n_present, target, scratch)
         if size:
-            best = (gain, wide(index), size, threshold)
+            best = (gain, index, size, threshold)
             if gain >= node.loss - tolerance:  # both children are pure
                 break
     return best

@@ -60,8 +60,26 @@ def best_split(
             allowed &= np.minimum(left_weight, weights.sum() - left_weight) >= min_weight
             losses[~allowed] = np.inf
             if losses.min(initial=np.inf) < best.loss:
-                best = Split(losses.min(), feature, values[losses.argmin()], missing_left)
+                low, high = values[losses.argmin() :][:2]
+                best = Split(losses.min(), feature, threshold_between(low, high), missing_left)
     return best
+
+
+def threshold_between(low: float, high: float) -> float:
+    """The midpoint, or a point in the middle half of the gap after which float32 rounds up."""
+    middle = low / 2 + high / 2
+    if not low <= middle < high or np.isinf(middle):
+        return np.inf if np.isinf(high) else low
+    with np.errstate(over="ignore"):
+        nearest = np.float32(middle)
+        if float(nearest) > middle and all(float(np.float32(x)) == x for x in (low, high)):
+            nearest = np.nextafter(nearest, -np.inf)  # no float32 value changes sides
+        for below in nearest, np.nextafter(nearest, -np.inf):
+            halfway = (float(below) + float(np.nextafter(below, np.inf))) / 2
+            last = halfway if np.float32(halfway) == below else np.nextafter(halfway, -np.inf)
+            if low <= last < high and abs(last - middle) <= (high - low) / 4:
+                return float(last)
+    return middle
 
 
 def tree_leaves(X: Array, y: Array, criterion: str, max_depth: int) -> Array:

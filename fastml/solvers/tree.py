@@ -32,6 +32,7 @@ from fastml.solvers.tree_rules import (
     working_limits,
     working_target,
 )
+from fastml.solvers.tree_thresholds import on_float32_boundaries
 from fastml.solvers.tree_wide import NO_RUNS, WideGrower, fetches, index_runs, worth_ranking
 
 COPIED = 1 << 23  # entries at a time, so that Ctrl-C need not wait
@@ -274,16 +275,18 @@ def _right_children(depth: Array, inner: Array) -> Array:
 
 
 def _thresholds(buds: Array, splits: Array, X: Array | Compressed, common: Array) -> Array:
-    """The drawn thresholds, or those midway between the values on either side of each split."""
-    if len(splits) == 0 or not np.isnan(buds["threshold"][splits[0]]):
-        return np.asarray(buds["threshold"][splits])
+    """The drawn thresholds, or those about midway between the values on either side."""
+    if len(splits) == 0:
+        return np.empty(0)
     lookup: Any = X.as_csr().T if isinstance(X, Compressed) else X
     columns, last_rows, next_rows = (buds[f][splits] for f in ("column", "last_row", "next_row"))
     # Only missing values lie beyond a whole run whose column has no common value.
     beyond = common.take(columns)
     beyond[buds["descending"][splits] & np.isinf(beyond)] = -np.inf
     following = np.where(next_rows < 0, beyond, lookup[next_rows, columns])
-    return midway(lookup[last_rows, columns].astype(np.float64), following)
+    last, drawn = lookup[last_rows, columns].astype(np.float64), buds["threshold"][splits]
+    thresholds = midway(last, following) if np.isnan(drawn[0]) else drawn
+    return on_float32_boundaries(thresholds, last, following)
 
 
 def midway(a: Array, b: Array) -> Array:

@@ -111,7 +111,7 @@ def _trends(monotonic_cst: object, n_features: int) -> Array | None:
 def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> Array:
     """Class numbers as int32, or real targets as float64: one for each row, or a line of them."""
     _checks.not_lazy(y=y)
-    y = np.asarray(y)
+    y = _checks.as_array("y", y)
     if y.ndim not in (1, 2) or 0 in y.shape:
         raise ValueError(f"y must have shape ({n_rows},) or ({n_rows}, n_targets); got {y.shape}.")
     if rules.monotonic is not None and y.ndim == 2:
@@ -208,7 +208,7 @@ def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:
 def class_numbers(y: Any, *shape: int) -> Array:
     """An array of int32 from zero up."""
     _checks.not_lazy(y=y)
-    labels = np.asarray(y)
+    labels = _checks.as_array("y", y)
     if labels.shape != shape:
         raise ValueError(f"y must have shape {shape}; got {labels.shape}.")
     if labels.dtype.kind not in "biu" or not 0 <= labels.min() <= labels.max() < 2**31:

@@ -37,7 +37,7 @@ def test_integers_count_as_their_floats(kind, order, rng):
 
 def test_true_counts_as_one_whatever_its_byte():
     X, y = np.array([[0], [255]], np.uint8).view(bool), np.arange(2)
-    assert fit_tree(X, y).nodes["threshold"][0] == 0.5
+    assert fit_tree(X, y).nodes["threshold"][0] == pytest.approx(0.5)
     assert_array_equal(apply_tree(fit_tree(np.array([[0.0], [4.0]]), y), X), [1, 1])
 
 
