@@ -198,6 +198,7 @@ def test_bad_documents_change_nothing(documents, message):
         {"stemmer": True},
         {"stemmer": "english", "analyzer": "char"},
         {"ngram_range": (0, 1)},
+        {"max_features": 0},
     ],
 )
 def test_bad_parameters(options):
@@ -215,3 +216,53 @@ def test_storage():
     model.vocabulary_["pain"] = 99
     with pytest.raises(ValueError, match="damaged"):
         pickle.loads(pickle.dumps(model))
+
+
+@pytest.mark.parametrize("strip_accents", [None, "ascii", "unicode"])
+@pytest.mark.parametrize("mark", "'`\x92\xb4\u02b9\u02bb\u02bc\u2018\u2019\u2032\uff07", ids=ascii)
+def test_a_negation_survives_any_apostrophe(mark, strip_accents):
+    note = "She'd say it ISN'T, and can't".replace("'", mark)
+    assert " ".join(terms(note, strip_accents=strip_accents)) == "she 'd say it is not and cannot"
+
+
+def test_an_apostrophe_that_is_a_letter_stays_in_its_word():
+    assert terms("Hawai\u02bbi") == ["hawai\u02bbi"]
+
+
+def test_apostrophes_beside_the_users_own_steps():
+    assert terms({"note": "isn`t"}, preprocessor=lambda row: row["note"]) == ["is", "not"]
+    assert terms("isn`t", tokenizer=str.split) == ["isn`t"]
+
+
+@pytest.mark.parametrize("kind", [set, frozenset, tuple])
+def test_any_collection_of_stop_words(kind):
+    words = kind(ENGLISH_STOP_WORDS | {"pain"})
+    model = clone(CountVectorizer(stop_words=words)).fit(NOTES[2:])
+    assert model.stop_words == words
+    public = ["fastml.feature_extraction.text.CountVectorizer"]
+    loaded = skops.io.loads(skops.io.dumps(model), trusted=public)
+    assert loaded.build_analyzer()(NOTES[2]) == ["knee", "knee", "swollen"]
+
+
+def test_a_frozen_vocabulary_is_sorted():
+    letters = list("abcdefghij")
+    model = CountVectorizer(vocabulary=frozenset(letters)).fit(NOTES)
+    assert list(model.get_feature_names_out()) == letters
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.float32])
+def test_of_equally_frequent_terms_the_first_are_kept(rng, dtype):
+    words = [f"t{number:03}" for number in range(500)]
+    documents = [" ".join(rng.permutation(words)), "t499 t250"]
+    model = CountVectorizer(max_features=20, dtype=dtype)
+    counts = model.fit_transform(documents)
+    assert list(model.get_feature_names_out()) == [*words[:18], "t250", "t499"]
+    assert_array_equal(counts.toarray(), model.transform(documents).toarray())
+    assert model.max_features == 20
+
+
+def test_every_parameter_of_scikit_learns_class_is_taken():
+    assert CountVectorizer().get_params().keys() == {
+        *text.CountVectorizer().get_params(),
+        "stemmer",
+    }

@@ -1,20 +1,33 @@
 """The CountVectorizer estimator."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from functools import partial
 from typing import Any, Self
 from unicodedata import is_normalized
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.feature_extraction import text
-from sklearn.utils.validation import validate_data
 
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Matrix
+from fastml._validation.fitted_columns import COLUMN_NOTES, NO_TARGET, check_names
+from fastml._validation.frames import array_of, as_frame, as_series, series_values
 from fastml.exceptions import InvalidParameterError, warn
+from fastml.feature_extraction.text._stems import (
+    Stems,
+    record_stems,
+    refuse_changed_stems,
+    warn_of_foreign_stems,
+)
 from fastml.feature_extraction.text._stop_words import ENGLISH_STOP_WORDS
-from fastml.feature_extraction.text._words import Stems, WordAnalyzer, split_words
+from fastml.feature_extraction.text._words import (
+    WordAnalyzer,
+    in_turn,
+    plain_apostrophes,
+    split_words,
+)
 
 
 class CountVectorizer(Estimator, text.CountVectorizer):
@@ -27,8 +40,8 @@ class CountVectorizer(Estimator, text.CountVectorizer):
     stemmer : str or None, default=None
         A Snowball algorithm, such as "english", "porter" or "german": any of
         `Stemmer.algorithms()`. Words are stemmed after stop words are removed, and before n-grams
-        are formed.
-    stop_words : "english", list of str or None, default=None
+        are formed. A stored model does not load where PyStemmer stems its words differently.
+    stop_words : "english", list or set of str, or None, default=None
         "english" is `ENGLISH_STOP_WORDS`, which unlike scikit-learn's list keeps negations,
         numbers, single letters ("vitamin A") and words such as "back" and "system".
     token_pattern : str or None, default=None
@@ -42,7 +55,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
     min_df, max_df : int or float, default=1 and 1.0
         Keep the terms that occur in so many documents; a float is a share of them.
     max_features : int or None, default=None
-        Keep only so many of the most frequent terms.
+        Keep only so many of the most frequent terms; of equally frequent ones, the first in order.
     vocabulary : mapping, iterable or None, default=None
         The terms to count, instead of those found by `fit`. With a stemmer, they are stems.
     input, encoding, decode_error, strip_accents, preprocessor, tokenizer, analyzer, dtype
@@ -59,6 +72,9 @@ class CountVectorizer(Estimator, text.CountVectorizer):
     """
 
     _container = "default"
+    _any_apostrophe = True  # False in a model of format 1, which split words at most such marks
+    _stem_record: dict[str, Any] | None = None
+    _fit_stems: Stems | None = None  # only during a fit, whose words it collects
 
     def __init__(
         self,
@@ -70,7 +86,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         lowercase: bool = True,
         preprocessor: Callable[[Any], str] | None = None,
         tokenizer: Callable[[str], list[str]] | None = None,
-        stop_words: str | list[str] | None = None,
+        stop_words: str | Collection[str] | None = None,
         stemmer: str | None = None,
         token_pattern: str | None = None,
         ngram_range: tuple[int, int] = (1, 1),
@@ -146,43 +162,91 @@ class CountVectorizer(Estimator, text.CountVectorizer):
                     f"A stemmer needs analyzer='word'; got analyzer={self.analyzer!r}."
                 )
             return super().build_analyzer()
+        stems = self._fit_stems
+        if stems is None and self.stemmer is not None:
+            stems = Stems(self.stemmer)
         return WordAnalyzer(
             self.decode,
-            self.build_preprocessor(),
+            self._word_preprocessor(),
             self.build_tokenizer(),
             self.get_stop_words(),
-            None if self.stemmer is None else Stems(self.stemmer),
+            stems,
             self.ngram_range,
         )
 
+    def _word_preprocessor(self) -> Any:
+        preprocess = self.build_preprocessor()
+        if self.build_tokenizer() is not split_words or not self._any_apostrophe:
+            return preprocess
+        # Stripping accents would remove the marks; but a user's function may need no text at all.
+        if self.strip_accents and self.preprocessor is None:
+            return partial(in_turn, plain_apostrophes, preprocess)
+        return partial(in_turn, preprocess, plain_apostrophes)
+
     @atomic
     def _learn(self, raw_documents: Any) -> Matrix:
-        counts = super().fit_transform(self._documents(raw_documents, reset=True))
+        if self.max_features is not None:
+            _checks.integer("max_features", self.max_features, 1)
+        for stale in "_any_apostrophe", "_stem_record":
+            vars(self).pop(stale, None)
+        stems = None if self.stemmer is None else Stems(self.stemmer)
+        counts = self._count_all_terms(self._documents(raw_documents, reset=True), stems)
         _checks.integer("The start of ngram_range", self.ngram_range[0], 1)
         self.vocabulary_: dict[Any, int] = {
             term: int(column) for term, column in self.vocabulary_.items()
         }
+        if self.max_features is not None and not self.fixed_vocabulary_:
+            counts = self._keep_most_frequent(counts)
+        if stems is not None:
+            self._stem_record = record_stems(stems, self.vocabulary_, given=self.fixed_vocabulary_)
         if self.analyzer == "word":
             self._refuse_decomposed_terms()
             self._warn_of_stop_words_that_never_match()
             self._warn_of_terms_that_are_no_stems(counts)
         return counts
 
+    def _count_all_terms(self, documents: Iterator[Any], stems: Stems | None) -> Matrix:
+        """scikit-learn's fit, under parameters that it takes and that leave nothing to chance."""
+        own = {name: vars(self)[name] for name in ("max_features", "stop_words", "vocabulary")}
+        self.max_features, self._fit_stems = None, stems
+        if isinstance(self.stop_words, Set | tuple):
+            self.stop_words = list(self.stop_words)
+        if isinstance(self.vocabulary, frozenset):  # it would number the terms by their hashes
+            self.vocabulary = sorted(self.vocabulary)
+        counts = super().fit_transform(documents)
+        vars(self).update(own)  # after an error, `atomic` does it
+        del self._fit_stems
+        return counts
+
+    def _keep_most_frequent(self, counts: Matrix) -> Matrix:
+        totals = np.bincount(counts.indices, counts.data, counts.shape[1])
+        kept = np.sort(np.argsort(-totals, kind="stable")[: self.max_features])
+        columns = {old: new for new, old in enumerate(kept.tolist())}
+        self.vocabulary_ = {
+            term: columns[old] for term, old in self.vocabulary_.items() if old in columns
+        }
+        return counts[:, kept]
+
     def _documents(self, given: Any, *, reset: bool) -> Iterator[Any]:
         """One document after another. To iterate over a frame would give its columns instead."""
         _checks.not_lazy(raw_documents=given)
         if isinstance(given, str | bytes):
             raise ValueError("Expected an iterable of documents, and got one string.")
-        is_frame = hasattr(given, "columns")
-        if is_frame or (isinstance(given, np.ndarray) and given.ndim == 2):
-            if given.shape[1] != 1:
-                raise ValueError(f"The documents must be one column; got {given.shape[1]}.")
-            if is_frame and (reset or hasattr(self, "feature_names_in_")):
-                validate_data(self, given, reset=reset, skip_check_array=True)
-            given = np.asarray(given, object)[:, 0]
-        if reset and not is_frame:
-            for stale in "n_features_in_", "feature_names_in_":
-                self.__dict__.pop(stale, None)
+        frame = as_frame(given, "raw_documents")
+        is_table = frame is not None or (isinstance(given, np.ndarray) and given.ndim == 2)
+        if is_table and given.shape[1] != 1:
+            raise ValueError(f"The documents must be one column; got {given.shape[1]}.")
+        if reset:
+            for stale in "n_features_in_", *COLUMN_NOTES:
+                vars(self).pop(stale, None)
+        if frame is not None:
+            if reset or hasattr(self, "n_features_in_"):
+                check_names(self, given, NO_TARGET, reset, count=True)
+            given = series_values(frame[:, 0])
+        elif (series := as_series(given)) is not None:
+            given = series_values(series)
+        elif is_table:
+            given = array_of(given)[:, 0]
         takes_any_object = callable(self.analyzer) or self.preprocessor is not None
         return iter(given) if takes_any_object or self.input != "content" else _texts(given)
 
@@ -193,7 +257,9 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         _checks.affordable("A dense frame of the counts", rows * terms * counts.dtype.itemsize)
         names = list(self.get_feature_names_out())
         frame = nw.from_numpy(counts.toarray(), names, backend=self._container).to_native()
-        if self._container == "pandas" and hasattr(documents, "iloc"):
+        if self._container == "pandas" and nw.dependencies.is_pandas_like_index(
+            getattr(documents, "index", None)
+        ):
             frame.index = documents.index
         return frame
 
@@ -207,9 +273,9 @@ class CountVectorizer(Estimator, text.CountVectorizer):
             )
 
     def _warn_of_stop_words_that_never_match(self) -> None:
-        if not isinstance(self.stop_words, list) or self.preprocessor is not None:
+        if self.stop_words is None or isinstance(self.stop_words, str) or self.preprocessor:
             return
-        preprocess, tokenize = self.build_preprocessor(), self.build_tokenizer()
+        preprocess, tokenize = self._word_preprocessor(), self.build_tokenizer()
         listed = set(self.stop_words)
         pieces = {
             piece for word in listed - ENGLISH_STOP_WORDS for piece in tokenize(preprocess(word))
@@ -225,7 +291,29 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         if suspects := [term for term in absent if any(stems[w] != w for w in term.split())]:
             warn(f"With a stemmer, vocabulary must list stems. Never found: {suspects[:10]}.")
 
+    def _stored_state(self) -> dict[str, Any]:
+        state = super()._stored_state()  # skops stores a set, but no frozenset
+        return state | {name: set(v) for name, v in state.items() if isinstance(v, frozenset)}
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2:
+            self._any_apostrophe = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        terms = vars(self).get("vocabulary_", self.vocabulary)
+        if self._stem_record is not None:
+            refuse_changed_stems(self._stem_record, terms)
+        elif self.stemmer is not None and isinstance(terms, Collection):
+            warn_of_foreign_stems(self.stemmer, terms)
+
     def _check_state(self) -> None:
+        if self._stem_record is not None:
+            language, release, stems = map(self._stem_record.get, ("language", "release", "stems"))
+            texts = language, release, *stems.keys(), *stems.values()
+            if not all(isinstance(text, str) for text in texts):
+                raise ValueError("the record of its stems is not text.")
         _checks.boolean("fixed_vocabulary_", self.fixed_vocabulary_)
         self._stored_columns()
         columns = sorted(self.vocabulary_.values())

@@ -12,9 +12,7 @@ from functools import cache
 from itertools import chain
 from typing import Any
 
-import Stemmer
-
-from fastml.exceptions import InvalidParameterError
+from fastml.feature_extraction.text._stems import Stems
 
 # They keep their apostrophe, so that the end of "I'd" is not counted as the D of "vitamin D".
 CLITICS = ("'d", "'ll", "'m", "'re", "'s", "'ve")
@@ -26,6 +24,25 @@ MARKED_PLANES = (0, 1, 14)  # the others hold ideographs, private characters or 
 PLANE = 0x10000
 
 PLAIN_WORD = re.compile(r"\w+", re.ASCII)
+
+# What is typed for an apostrophe: accents, quotation marks, primes, and Windows-1252's read as
+# Latin-1. Those that are letters in some language count only before an English ending.
+APOSTROPHE_SIGNS = "`\x91\x92\xb4\u0384\u055a\u1fbd\u1fbf\u2018\u2019\u201b\u2032\u2035\uff07\uff40"
+APOSTROPHE_LETTERS = "\u02b9\u02bb\u02bc\u02bd\u02be\u02c8\u02ca\u02cb\ua78c"
+ENDINGS = "|".join(ending[1:] for ending in ("'t", *CLITICS))
+APOSTROPHE = re.compile(
+    rf"[{APOSTROPHE_SIGNS}{APOSTROPHE_LETTERS}](?:(?<=[{APOSTROPHE_SIGNS}])|(?=(?i:{ENDINGS})\b))"
+)
+
+
+def plain_apostrophes(text: str) -> str:
+    """The text with ASCII's apostrophe in place of the marks that stand for one."""
+    return text.replace("`", "'") if text.isascii() else APOSTROPHE.sub("'", text)
+
+
+def in_turn(first: Callable[[Any], str], second: Callable[[str], str], document: Any) -> str:
+    """Apply two preprocessors. Unlike a lambda, a `partial` of this function can be pickled."""
+    return second(first(document))
 
 
 def split_words(text: str) -> list[str]:
@@ -52,26 +69,6 @@ def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
     marks = "".join(c for c in map(chr, codes) if unicodedata.category(c)[0] == "M")
     # The look-ahead spares every space and comma a search through the marks.
     return re.compile(rf"\w+(?:(?![\x00-\x7f])(?:[{marks}]+\w*|[{JOINERS}]\w+))*|{CLITIC}")
-
-
-class Stems(dict[str, str]):
-    """The Snowball stem of each word, found when it is first asked for."""
-
-    def __init__(self, language: str) -> None:
-        self.language = language
-        try:
-            self.stemmer = Stemmer.Stemmer(language, 0)  # without a cache of its own
-        except (AttributeError, KeyError, TypeError, UnicodeError):
-            raise InvalidParameterError(
-                f"stemmer must be None or one of {Stemmer.algorithms()}; got {language!r}."
-            ) from None
-
-    def __missing__(self, word: str) -> str:
-        self[word] = stem = str(self.stemmer.stemWord(word)) or word  # Porter's makes "" of "s"
-        return stem
-
-    def __reduce__(self) -> tuple[type, tuple[str]]:
-        return Stems, (self.language,)  # the stemmer itself does not pickle
 
 
 @dataclass
