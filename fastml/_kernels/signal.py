@@ -8,30 +8,40 @@ from fastml._kernels.jit import helper, kernel
 from fastml._kernels.rows import centre
 from fastml._typing import Read, Write
 
+# Both are shares of a window's amplitude. The first allows for sums, and for an offset that has
+# already been taken away. The second protects exact counts that use all of their type's digits.
+LEAST_TOLERANCE, MOST_TOLERANCE = 2.0**-36, 2.0**-10
+
 
 @kernel
-def summarise(windows: Read, prominence: float, shapes: Write, summary: Write) -> None:
+def summarise(
+    windows: Read, prominence: float, rounding: float, shapes: Write, summary: Write
+) -> None:
     """Write each window's shape (see `centre`), and a column of `summary` for it.
 
-    The rows of `summary` are the mean, amplitude, peak-to-peak, standard deviation, zero crossings
-    and peaks.
+    The rows of `summary` are the mean, amplitude, peak-to-peak, standard deviation, zero crossings,
+    peaks, and the tolerance: the share of the amplitude within which two levels are equal. It
+    follows from `rounding`, the relative error of a sample, and is zero if that is.
     """
     for i in range(len(windows)):
         mean, amplitude, span, variance = centre(windows[i], shapes[i])
         summary[0, i], summary[1, i], summary[2, i] = mean, amplitude, span
         summary[3, i] = amplitude * math.sqrt(variance)
-        summary[4, i] = _sign_changes(shapes[i])
-        summary[5, i] = (
-            _prominent_peaks(windows[i], prominence) if prominence else _peaks(windows[i])
-        )
+        tolerance = 0.0
+        if rounding and amplitude > 0:
+            tolerance = min(rounding * (abs(mean) / amplitude + 1), MOST_TOLERANCE)
+            tolerance = max(tolerance, LEAST_TOLERANCE)
+        summary[4, i], summary[6, i] = _sign_changes(shapes[i], tolerance), tolerance
+        drop = prominence - min(tolerance * amplitude, MOST_TOLERANCE * prominence)
+        summary[5, i] = _prominent_peaks(windows[i], drop) if drop else _peaks(windows[i])
 
 
 @helper
-def _sign_changes(x: Read) -> int:
+def _sign_changes(x: Read, tolerance: float) -> int:
     """Zeros are passed over: to touch zero is not to cross it."""
     count, above, below = 0, False, False
     for j in range(len(x)):
-        positive, negative = x[j] > 0, x[j] < 0
+        positive, negative = x[j] > tolerance, x[j] < -tolerance
         count += (above & negative) | (below & positive)
         above, below = positive | (above & (not negative)), negative | (below & (not positive))
     return count

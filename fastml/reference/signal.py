@@ -8,9 +8,11 @@ from fastml._typing import Array
 
 def window_features(x: Array, rate: float, bands: Array) -> list[float]:
     """The default features of one window, in their default order."""
-    x = x.astype(np.float64)
+    x, rounding = x.astype(np.float64), 2 * float(np.finfo(x.dtype).eps)
     centred = x - x.mean()
-    signs = np.sign(centred[centred != 0])
+    amplitude = np.abs(centred).max()
+    tolerance = np.clip(rounding * (abs(x.mean()) / (amplitude or 1) + 1), 2.0**-36, 2.0**-10)
+    signs = np.sign(centred[np.abs(centred) > tolerance * amplitude])
     frequencies, power = signal.periodogram(x, rate, scaling="spectrum")
     frequencies, power = frequencies[1:], power[1:]
     inside = [
@@ -19,13 +21,13 @@ def window_features(x: Array, rate: float, bands: Array) -> list[float]:
     return [
         len(signal.find_peaks(x)[0]),
         float(np.count_nonzero(np.diff(signs))),
-        np.abs(centred).max(),
+        amplitude,
         np.ptp(x),
         x.mean(),
         np.median(x),
         x.var(),
         x.std(),
-        frequencies[power.argmax()],
+        frequencies[np.argmax(power >= power.max() * (1 - 8 * tolerance))],
         stats.entropy(power) / np.log(max(len(power), 2)),
         *(power[band].sum() for band in inside),
     ]

@@ -2,7 +2,8 @@
 
 All but the mean and the median describe a window about its own mean, so a constant offset such as
 gravity changes none of them. The spectrum is the one-sided periodogram, scaled so that its bins sum
-to the window's variance (Parseval).
+to the window's variance (Parseval). Counts and choices take levels that differ only by the
+rounding of the samples for equal, since a change of unit or offset rounds them anew.
 """
 
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ FEATURES = (*SCALAR_FEATURES, "band_powers", "spectrogram")
 
 BLOCK_VALUES = 1 << 16  # a block and its spectrum stay in the cache, yet repay their NumPy calls
 DEFAULT_BANDS = 4
+ROUNDINGS = 2  # a sample's error in epsilons: that of a scaling and a shift, and of the mean
+TIED_POWER = 8  # times the samples' tolerance: the relative error of a bin that may be the highest
 EDGE_SLACK = 1e-9  # in bins: a frequency that rounding puts just below a band's edge lies on it
 
 
@@ -48,6 +51,7 @@ class SignalPlan(NamedTuple):
     bands: Array  # a row of (low, high) for each
     segment: int
     prominence: float
+    roundings: float = ROUNDINGS  # with 0, levels are compared exactly
 
     def band_bins(self) -> list[slice]:
         """The bins from each band's lower edge to below its upper; the last bin is not left out."""
@@ -138,10 +142,11 @@ class _Block:
 
     def __init__(self, windows: Array, plan: SignalPlan) -> None:
         self.windows, self.plan = windows, plan
-        self.shapes, summary = np.empty(windows.shape), np.empty((6, len(windows)))
-        numba_kernels("signal").summarise(windows, plan.prominence, self.shapes, summary)
+        self.shapes, summary = np.empty(windows.shape), np.empty((7, len(windows)))
+        rounding = plan.roundings * float(np.finfo(windows.dtype).eps)
+        numba_kernels("signal").summarise(windows, plan.prominence, rounding, self.shapes, summary)
         self.mean, self.amplitude, self.peak_to_peak = summary[:3]
-        self.standard_deviation, self.zero_crossings, self.peaks = summary[3:]
+        self.standard_deviation, self.zero_crossings, self.peaks, self.tolerance = summary[3:]
 
     @property
     def variance(self) -> Any:
@@ -161,7 +166,11 @@ class _Block:
 
     @property
     def dominant_frequency(self) -> Any:
-        return self.spectrum.argmax(1) * self.plan.sampling_rate / self.plan.size
+        """Of bins that are equally high within rounding, as all of a spike's are, the lowest."""
+        power = self.spectrum
+        highest = power[np.arange(len(power)), power.argmax(1)]
+        bar = highest * (1 - TIED_POWER * self.tolerance)
+        return (power >= bar[:, None]).argmax(1) * self.plan.sampling_rate / self.plan.size
 
     @property
     def spectral_entropy(self) -> Any:

@@ -10,6 +10,7 @@ from scipy import signal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
+from fastml._stored import FORMAT_KEY
 from fastml.feature_extraction.signal import SignalFeatures, sliding_windows
 from fastml.reference.signal import window_features
 from fastml.solvers.signal import FEATURES
@@ -186,3 +187,28 @@ def test_channels_cannot_swap_the_names_of_a_frame(rng):
     with pytest.raises(ValueError, match="in the order"):
         SignalFeatures(channels=["z", "x"]).fit(frame)
     assert SignalFeatures(channels=["x", "up"]).fit(frame).channels_ == ["x", "up"]
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(0.1, 0), (9.81, 0), (0.1, 9.81), (1e-7, -3e-5)])
+def test_ties_fall_alike_in_any_unit_and_offset(rng, dtype, unit, offset):
+    counts = np.r_[rng.integers(-3, 4, (2000, 8)), 3 * np.eye(8, dtype=int)]
+    names = "zero_crossings", "peaks", "dominant_frequency"
+    expected = described(counts, *names, peak_prominence=2)
+    signs = np.sign(8 * counts - counts.sum(1, keepdims=True))
+    assert expected[:, 0].tolist() == [np.count_nonzero(np.diff(s[s != 0])) for s in signs]
+    assert (expected[-8:, 2] == 1 / 8).all()  # a spike's spectrum is flat
+    moved = counts * unit + offset
+    for X in moved, moved - offset:
+        assert_array_equal(described(X.astype(dtype), *names, peak_prominence=2 * unit), expected)
+
+
+def test_counts_that_fill_float32_still_cross_their_mean():
+    assert described(np.float32([[0, 2, 0, 2]]) + 2**23, "zero_crossings") == 3
+
+
+def test_a_model_of_format_1_compares_levels_exactly_until_it_is_fitted_again():
+    X = [[0.1, 0.3, 0.1]]  # the difference rounds to less than 0.2
+    model = SignalFeatures(["peaks"], peak_prominence=0.2).fit(X)
+    model.__setstate__(model.__getstate__() | {FORMAT_KEY: 1})
+    assert pickle.loads(pickle.dumps(model)).transform(X) == 0
+    assert model.fit_transform(X) == 1

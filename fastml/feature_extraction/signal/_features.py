@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import _checks
 from fastml._estimator import Estimator, atomic
 from fastml._typing import Array, Matrix
+from fastml._validation.frames import array_of
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_extraction.signal._channels import channels_in
 from fastml.solvers.signal import SCALAR_FEATURES, SignalPlan, plan_features, window_features
@@ -72,6 +73,8 @@ class SignalFeatures(TransformerMixin, Estimator):
     feature_names_in_ : ndarray of str, if X had column names
     """
 
+    _exact_ties = False  # True in a model of format 1, which let rounding decide them
+
     def __init__(
         self,
         features: Sequence[str | Function | tuple[str, Function]] | None = None,
@@ -92,6 +95,7 @@ class SignalFeatures(TransformerMixin, Estimator):
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
         """Check the settings, and note the windows' shape. Nothing is learnt; `y` is not used."""
+        vars(self).pop("_exact_ties", None)
         X, n_channels = _flattened(X)
         table = _checks.matrix("X", self._training_data(X), any_order=True)
         self.channels_: list[str] = self._channel_names(n_channels)
@@ -148,7 +152,7 @@ class SignalFeatures(TransformerMixin, Estimator):
         return names, functions
 
     def _plan(self) -> SignalPlan:
-        return plan_features(
+        plan = plan_features(
             self.window_size_,
             self._requested()[0],
             sampling_rate=self.sampling_rate,
@@ -156,6 +160,7 @@ class SignalFeatures(TransformerMixin, Estimator):
             segment_size=self.segment_size,
             peak_prominence=self.peak_prominence,
         )
+        return plan._replace(roundings=0) if self._exact_ties else plan
 
     def _channel_names(self, n_channels: int | None) -> list[str]:
         """`n_channels` is None where X's shape does not tell."""
@@ -177,6 +182,11 @@ class SignalFeatures(TransformerMixin, Estimator):
         ):
             raise ValueError(f"channels is {names}, but X holds them in the order {from_frame}.")
         return names
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2:
+            self._exact_ties = True
 
     def _check_state(self) -> None:
         if len(self.channels_) * self.window_size_ != self._stored_columns():
@@ -200,7 +210,7 @@ class SignalFeatures(TransformerMixin, Estimator):
 def _flattened(X: Matrix) -> tuple[Matrix, int | None]:
     """X with a row for each window, and the length of its axis of channels, if it had one."""
     if isinstance(X, list | tuple):
-        X = np.asarray(X)
+        X = array_of(X)
     if isinstance(X, np.ndarray) and X.ndim == 3:
         return X.reshape(len(X), X.shape[1] * X.shape[2]), X.shape[1]
     return X, None
