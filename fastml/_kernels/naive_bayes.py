@@ -10,9 +10,13 @@ from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import (
     LANES64,
     Vector,
+    bits,
     iota,
     item,
     load64_first,
+    maximum,
+    minimum,
+    prefetch,
     select,
     splat,
     store_first,
@@ -20,6 +24,9 @@ from fastml._kernels.simd import (
 )
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
+
+TILE_ROWS = 16  # they stay in the first cache while one vector of columns after another is read
+Four = tuple[Vector, Vector, Vector, Vector]
 
 
 @kernel
@@ -31,6 +38,69 @@ def copy_heaviest_rows(X: Read, labels: Read, weights: Read, origins: Write) -> 
             heaviest[labels[i]] = _weight(weights, i)
             for j in range(X.shape[1]):
                 origins[labels[i], j] = X[i, j]
+
+
+@kernel
+def keep_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None:
+    """Update each column's four lowest distinct values, and those of its negative.
+
+    Both arrays rise, and end in infinities while a column has fewer values. NaN is passed over,
+    and so is a row without weight.
+    """
+    n, d = X.shape
+    for first in range(0, n, TILE_ROWS):
+        for j in range(0, d, LANES64):
+            low, high = _load_four(lowest, j), _load_four(negated, j)
+            few = (
+                bits((low[3] < np.inf) & (iota(low[3]) < d - j)) == 0
+            )  # both ends then hold the same values
+            stop, new = min(first + TILE_ROWS, n), low[0] < low[0]
+            for i in range(first, stop):
+                prefetch(X, (min(i + TILE_ROWS, n - 1), j))
+                x = load64_first(X, (i, j), d - j)
+                new |= _is_new(x, low)
+                if not few:
+                    new |= _is_new(0.0 - x, high)
+            if bits(new):
+                for i in range(first, stop):
+                    if _weight(weights, i) > 0:
+                        x = load64_first(X, (i, j), d - j)
+                        low, high = _inserted(x, low), _inserted(0.0 - x, high)
+                _store_four(lowest, j, low)
+                _store_four(negated, j, high)
+
+
+@inline
+def _is_new(x: Vector, kept: Four) -> Vector:
+    return (x < kept[3]) & (x != kept[0]) & (x != kept[1]) & (x != kept[2])
+
+
+@inline
+def _inserted(x: Vector, kept: Four) -> Four:
+    new = select(_is_new(x, kept), x, np.inf)
+    return (
+        minimum(kept[0], new),
+        minimum(kept[1], maximum(kept[0], new)),
+        minimum(kept[2], maximum(kept[1], new)),
+        minimum(kept[3], maximum(kept[2], new)),
+    )
+
+
+@inline
+def _load_four(kept: Array, j: int) -> Four:
+    left = kept.shape[1] - j
+    return (
+        load64_first(kept, (0, j), left),
+        load64_first(kept, (1, j), left),
+        load64_first(kept, (2, j), left),
+        load64_first(kept, (3, j), left),
+    )
+
+
+@inline
+def _store_four(kept: Array, j: int, vectors: Four) -> None:
+    for k in range(4):
+        store_first(kept, (k, j), vectors[k], kept.shape[1] - j)
 
 
 @kernel

@@ -2,18 +2,24 @@
 
 from typing import Any
 
+import numpy as np
+
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.naive_bayes._base import _NaiveBayes
 from fastml.solvers.naive_bayes import checked_priors
 from fastml.solvers.naive_bayes_gaussian import (
-    ClassMoments,
     GaussianClasses,
     checked_gaussians,
-    class_moments,
-    column_variances,
     gaussian_posterior,
-    merge_moments,
+)
+from fastml.solvers.naive_bayes_smoothing import (
+    Extremes,
+    GaussianSums,
+    checked_extremes,
+    gaussian_sums,
+    merge_sums,
+    smoothed_variances,
 )
 
 
@@ -26,6 +32,7 @@ class GaussianNB(_NaiveBayes):
         The probabilities of the sorted classes. None takes their shares of the rows' weight.
     var_smoothing : float, default=1e-9
         The share of each column's own variance that is added to its variance in every class.
+        Any value above zero also keeps a class's variance at or above `resolution_**2 / 12`.
 
     Attributes
     ----------
@@ -37,7 +44,10 @@ class GaussianNB(_NaiveBayes):
         The means and the smoothed variances. A column that is the same in all training rows has
         no variance, and plays no part in a prediction.
     epsilon_ : ndarray of shape (n_features,)
-        The smoothing in `var_`.
+        What `var_smoothing` has added to `var_`.
+    resolution_ : ndarray of shape (n_features,)
+        The step between a column's values, such as 1 for an indicator or a count. It is 0 for a
+        column that is constant or continuous.
     n_features_in_ : int
     feature_names_in_ : ndarray of str, if X had column names
     """
@@ -46,19 +56,19 @@ class GaussianNB(_NaiveBayes):
         self.priors = priors
         self.var_smoothing = var_smoothing
 
-    def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> ClassMoments:
+    def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> GaussianSums:
         _checks.real("var_smoothing", self.var_smoothing, 0)
-        return class_moments(X, y, sample_weight)
+        return gaussian_sums(X, y, sample_weight)
 
-    def _with_earlier(self, sums: ClassMoments) -> ClassMoments:
-        earlier = ClassMoments(self.classes_, self.class_count_, self.theta_, self._unsmoothed)
-        return merge_moments(earlier, sums)
+    def _with_earlier(self, sums: GaussianSums) -> GaussianSums:
+        moments = self.classes_, self.class_count_, self.theta_, self._unsmoothed
+        return merge_sums(GaussianSums(*moments, self._checked_extremes()), sums)
 
-    def _keep(self, sums: ClassMoments) -> None:
-        self.epsilon_: Array = self.var_smoothing * column_variances(sums)
+    def _keep(self, sums: GaussianSums) -> None:
+        self.var_, self.epsilon_, self.resolution_ = smoothed_variances(sums, self.var_smoothing)
+        self._extremes = np.array(sums.extremes or ())  # empty if they are not known
         self.theta_: Array = sums.means
         self._unsmoothed: Array = sums.variances
-        self.var_: Array = sums.variances + self.epsilon_
         priors = sums.weights / sums.weights.sum() if self.priors is None else self.priors
         self.class_prior_ = checked_priors("priors", priors, len(sums.classes), normalised=True)
 
@@ -68,9 +78,22 @@ class GaussianNB(_NaiveBayes):
             raise ValueError("No class with a prior above zero has had a row to learn from.")
         return gaussian_posterior(GaussianClasses(priors, self.theta_, self.var_), X, output)
 
+    def _checked_extremes(self) -> Extremes | None:
+        if np.shape(self._extremes) == (0,):
+            return None
+        return checked_extremes(self._extremes, self.n_features_in_)
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2 and hasattr(self, "theta_"):
+            # Its rows are gone, so it has no resolution, and gets none from later batches.
+            self._extremes, self.resolution_ = np.empty(0), np.zeros(self.n_features_in_)
+
     def _check_state(self) -> None:
         super()._check_state()
         means = self._check_table("theta_")
         for variances in self.var_, self._unsmoothed:
             checked_gaussians(GaussianClasses(self.class_prior_, means, variances))
-        _checks.array("epsilon_", self.epsilon_, (self.n_features_in_,))
+        for name in "epsilon_", "resolution_":
+            _checks.array(name, getattr(self, name), (self.n_features_in_,))
+        self._checked_extremes()

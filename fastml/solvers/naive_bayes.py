@@ -14,8 +14,9 @@ from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, Blocks, as_blocks
 
-# A named tuple of the sorted classes, and of arrays with an item for each.
-Sums = TypeVar("Sums", bound=tuple[Array, ...])
+# A named tuple of the sorted classes, and of arrays with an item for each. A field that is no array
+# describes all classes together.
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
 Scorer: TypeAlias = Callable[[Block], Array]  # log P(class, row), with a row for each class
 
 OUTPUTS = ("labels", "proba", "log_proba", "joint_log_proba")
@@ -59,14 +60,23 @@ def scoring_blocks(X: Matrix, n_classes: int, n_columns: int, *, scan: bool) -> 
 def block_classes(block: Block) -> tuple[Array, Array, Array]:
     """The block's sorted classes, each row's place among them, and the weight of each class."""
     y: Any = block.y
-    # Sorting all of the objects would compare them in Python many times over.
-    classes = np.unique(np.array(list(set(y)), object) if y.dtype == object else y)
+    classes, labels = _numbered(y)
     if y.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
     _checks.affordable(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
-    labels = classes.searchsorted(y)
     weights = np.bincount(labels, block.weights if len(block.weights) else None, len(classes))
     return classes, labels, weights.astype(np.float64)
+
+
+def _numbered(y: Array) -> tuple[Array, Array]:
+    """The sorted distinct labels, and each one's place among them."""
+    if y.dtype.kind in "biu" and len(y) and 0 <= y.min() <= y.max() < len(y):
+        codes = y.astype(np.intp, copy=False)  # small ones are counted sooner than sorted
+        present = np.bincount(codes) > 0
+        return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1).take(codes)
+    # Sorting all of the objects would compare them in Python many times over.
+    classes = np.unique(np.array(list(set(y)), object) if y.dtype == object else y)
+    return classes, classes.searchsorted(y)
 
 
 def aligned(a: Sums, b: Sums) -> tuple[Sums, Sums]:
@@ -84,8 +94,11 @@ def over_classes(sums: Sums, classes: Array) -> Sums:
         raise ValueError(f"The labels {unknown} in y are not among the classes {classes}.")
     places, fields = classes.searchsorted(sums[0]), [classes]
     for field in sums[1:]:
-        fields.append(np.zeros((len(classes), *field.shape[1:])))
-        fields[-1][places] = field
+        if isinstance(field, np.ndarray):
+            fields.append(np.zeros((len(classes), *field.shape[1:])))
+            fields[-1][places] = field
+        else:
+            fields.append(field)
     return type(sums)(*fields)
 
 

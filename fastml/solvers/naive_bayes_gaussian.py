@@ -1,8 +1,7 @@
 """Gaussian naive Bayes: within a class, the columns are independent and normal.
 
 A block takes each class's moments about one of its rows, so offsets do not cancel, and moments
-merge by the pairwise update of Chan, Golub and LeVeque. Smoothing is a share of each column's own
-variance, so no column's unit or origin changes a prediction.
+merge by the pairwise update of Chan, Golub and LeVeque.
 """
 
 from functools import partial
@@ -14,7 +13,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import numba_kernels
 from fastml._typing import Array, Matrix
-from fastml.solvers.blocks import Block
+from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.moments import row_totals
 from fastml.solvers.naive_bayes import (
     aligned,
@@ -48,9 +47,13 @@ class GaussianClasses(NamedTuple):
 
 def class_moments(X: Matrix, y: Any, sample_weight: Any = None) -> ClassMoments:
     """The weighted mean and variance of each column of a dense X in each class of y."""
+    return gaussian_blocks(X, y, sample_weight).reduce(block_moments, merge_moments)
+
+
+def gaussian_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
+    """Blocks of dense labelled rows, whose finiteness `block_moments` checks."""
     _refuse_sparse(X)
-    blocks = training_blocks(X, y, sample_weight, scan=False)
-    return blocks.reduce(_block_moments, merge_moments)
+    return training_blocks(X, y, sample_weight, scan=False)
 
 
 def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
@@ -104,7 +107,8 @@ def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
     return GaussianClasses(priors, means, variances)
 
 
-def _block_moments(block: Block) -> ClassMoments:
+def block_moments(block: Block) -> ClassMoments:
+    """The moments of the classes that occur in one block."""
     X, (classes, labels, weights) = np.ascontiguousarray(block.X), block_classes(block)
     origins = np.zeros((len(classes), X.shape[1]))
     numba_kernels("naive_bayes").copy_heaviest_rows(X, labels, block.weights, origins)
