@@ -44,7 +44,8 @@ class GaussianMixture(DensityMixin, Estimator):
         EM ends when the mean log-likelihood of a row changes by less than this.
     reg_covar : "auto" or float, default="auto"
         Added to every variance. "auto" adds 1e-6 in a column whose variance is at least one, and
-        1e-6 times the column's variance otherwise. With 0, a singular matrix is an error.
+        1e-6 times the column's variance otherwise. Far outliers are left out of that variance.
+        With 0, a singular matrix is an error.
     max_iter : int, default=100
         The most iterations of a run. With 0 the start itself is returned.
     n_init : int, default=1
@@ -92,6 +93,8 @@ class GaussianMixture(DensityMixin, Estimator):
 
     Notes
     -----
+    `fit` warns if a component sits on one value of a rounded or discrete column.
+
     All arithmetic is float64. The arrays fitted to float32 data are float32, unless rounding them
     would overflow, make a covariance singular or visibly move a mean.
 
@@ -145,6 +148,7 @@ class GaussianMixture(DensityMixin, Estimator):
         if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "converged_"):
             resume = MixtureResult(self._mixture(), self.lower_bound_, [], self.converged_)
         X = self._training_data(X, ensure_min_samples=2)
+        names = vars(self).get("feature_names_in_", vars(self).get("_column_labels"))
         result = fit_mixture(
             X,
             self.n_components,
@@ -162,6 +166,7 @@ class GaussianMixture(DensityMixin, Estimator):
             random_state=self.random_state,
             verbose=self.verbose,
             verbose_interval=self.verbose_interval,
+            column_names=names,
         )
         mixture, precisions = result.mixture, result.mixture.precisions
         narrow = X.dtype == np.float32 and fits_float32(mixture, precisions)

@@ -6,6 +6,7 @@ objective, but for the floor that is added to the variances.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.blocks import UNWEIGHTED, Blocks, dense_table, weigh
+from fastml.solvers.mixture_collapse import warn_of_collapse
 from fastml.solvers.mixture_covariances import from_precisions
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import (
@@ -57,12 +59,14 @@ def fit_mixture(
     random_state: Seed = None,
     verbose: int = 0,
     verbose_interval: int = 10,
+    column_names: Sequence[Any] | None = None,
 ) -> MixtureResult:
     """Fit a mixture of Gaussians to the rows of a dense array, a memory map or a Dask array.
 
     The parameters are those of `fastml.mixture.GaussianMixture`. The best of `n_init` runs is
     kept; `resume` makes one run that goes on from an earlier result. A run ends when the mean
-    log-likelihood changes by less than `tol`. It warns if `max_iter` comes first.
+    log-likelihood changes by less than `tol`. It warns if `max_iter` comes first, and if a
+    component sits on one value of a column, which it calls by its number or by `column_names`.
     """
     k = _checks.integer("n_components", n_components, 1)
     kind = _checks.choice("covariance_type", covariance_type, COVARIANCE_TYPES)
@@ -77,8 +81,10 @@ def fit_mixture(
         f"Fitting {k:,} {kind!r} covariances of {X.shape[1]:,} columns",
         8 * COPIES * max(math.prod(covariance_shape(kind, k, X.shape[1])), k * X.shape[1]),
     )
-    blocks = _in_proportion(mixture_blocks(X, kind, k, sample_weight))
+    blocks, total_weight = _in_proportion(mixture_blocks(X, kind, k, sample_weight))
     n, d = blocks.shape
+    if column_names is not None and len(column_names) != d:
+        raise ValueError(f"column_names must hold {d} names; got {len(column_names)}.")
     if n < k:
         raise ValueError(f"Expected n_samples >= n_components; got {n} rows for {k} components.")
     given = _given_parameters(kind, k, d, weights_init, means_init, precisions_init)
@@ -100,6 +106,9 @@ def fit_mixture(
             f"Best performing initialization did not converge in max_iter={max_iter} iterations: "
             "raise max_iter or tol."
         )
+    if max_iter > 0:
+        variances, n_rows = maximise.columns.variance, max(n, total_weight)
+        warn_of_collapse(best.mixture, maximise.floor, variances, n_rows, column_names)
     return best
 
 
@@ -125,14 +134,14 @@ def _iterate(
     return MixtureResult(mixture, bound, bounds, converged)
 
 
-def _in_proportion(blocks: Blocks) -> Blocks:
-    """Only the proportions of the weights matter, and equal ones are as good as none."""
-    if not blocks.is_weighted:
-        return blocks
+def _in_proportion(blocks: Blocks) -> tuple[Blocks, float]:
+    """The blocks with weights of at most one, or none if they are equal; and the former total."""
     weights = weigh(blocks)
-    if weights.least == weights.most:
-        return blocks.derived(lambda block: replace(block, weights=UNWEIGHTED), weighted=False)
-    return blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
+    if weights.least < weights.most:
+        blocks = blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
+    elif blocks.is_weighted:
+        blocks = blocks.derived(lambda block: replace(block, weights=UNWEIGHTED), weighted=False)
+    return blocks, weights.total
 
 
 def _checked_reg_covar(value: object) -> float | str:

@@ -17,7 +17,9 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks
 from fastml.solvers.kmeans_distances import checked_moments
+from fastml.solvers.mixture_collapse import NEGLIGIBLE, trimmed_variances
 from fastml.solvers.mixture_covariances import (
+    Floor,
     factor_precisions,
     inflations,
     inverse_factors,
@@ -42,6 +44,12 @@ class Maximiser:
         self.blocks, self.kind = blocks, covariance_type
         self.columns = checked_moments(blocks)
         self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
+        self.is_automatic = reg_covar == "auto"
+
+    @cached_property
+    def trimmed_floor(self) -> Floor:
+        """The automatic floor, free of outliers. It takes a pass, so it waits until it matters."""
+        return variance_floor("auto", self.kind, trimmed_variances(self.blocks, self.columns))
 
     def __call__(self, gather: Gather, origins: Array) -> tuple[Mixture, float]:
         """The likeliest mixture under the responsibilities, and the pass's mean log-likelihood."""
@@ -49,8 +57,11 @@ class Maximiser:
             moments = gather(origins, self.kind == "full")
             shifts, spreads = _about_means(moments)
             means, taken_about = origins + shifts, origins
+            variances = diagonals(spreads) if self.kind == "full" else spreads[:, 0]
+            if self.is_automatic and self._floor_matters(variances):
+                self.floor = self.trimmed_floor
             floors = self.floor.at(means)
-            variances = (diagonals(spreads) if self.kind == "full" else spreads[:, 0]) + floors
+            variances = variances + floors
             if (np.square(shifts) / MOST_CANCELLATION <= variances).all():
                 break
             origins = means
@@ -60,7 +71,7 @@ class Maximiser:
         if self.kind == "full":
             covariances = _symmetric(spreads, floors)
         elif self.kind == "tied":
-            floors = np.average(floors, 0, weights)
+            floors = floors.min(0)  # the rounding of one far mean must not widen them all
             offsets = (taken_about - self.columns.mean) + shifts
             covariances, factors = self._pooled(gather, weights, means, offsets, floors)
         else:
@@ -68,6 +79,11 @@ class Maximiser:
         factors = factor_precisions(self.kind, covariances, floors, self.columns.variance, factors)
         mixture = Mixture(self.kind, np.maximum(weights, LEAST_WEIGHT), means, covariances, factors)
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
+
+    def _floor_matters(self, variances: Array) -> bool:
+        """Whether the floor would visibly widen a component, in a column that varies."""
+        widened = NEGLIGIBLE * variances < self.floor.by_column
+        return bool(widened.any(where=self.columns.variance > 0))
 
     def _pooled(
         self, gather: Gather, weights: Array, means: Array, offsets: Array, floor: Array

@@ -16,7 +16,6 @@ from fastml.solvers.blocks import LEAST_WORK, Block, Blocks
 from fastml.solvers.kmeans import cluster_blocks
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_seeding import kmeans_plusplus, random_rows
-from fastml.solvers.mixture_covariances import variance_floor
 from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
 from fastml.solvers.mixture_sweep import LEAST_BLOCK_ROWS, TILE_VALUES, assigned_moments
@@ -87,9 +86,9 @@ def _from_rows(
     """Equal, narrow components on chosen rows: the first E-step gives each its nearest rows."""
     blocks, kind, floor = maximise.blocks, maximise.kind, maximise.floor
     means = blocks.take(choose(blocks, k, rng))
-    if not floor.by_column.any():  # without regularisation they still need a width
-        floor = variance_floor("auto", kind, maximise.columns.variance)
-    variances = floor.at(means).max(0)
+    if maximise.is_automatic or not floor.by_column.any():  # they need a width in any case
+        floor = maximise.trimmed_floor
+    variances = np.sort(floor.at(means), 0)[(k - 1) // 2]  # not that of one far row
     variances = variances.mean(keepdims=True) if kind == "spherical" else variances
     covariances, factors = np.zeros((2, *covariance_shape(kind, *means.shape)))
     for array, values in (covariances, variances), (factors, 1 / np.sqrt(variances)):
