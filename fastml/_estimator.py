@@ -22,7 +22,7 @@ from fastml._typing import Matrix
 from fastml._validation import fitted_columns, naming_columns, target
 from fastml._validation.fitted_columns import COLUMN_NOTES
 from fastml._validation.fitted_columns import NO_TARGET as NO_TARGET
-from fastml._validation.frames import array_of, has_only_numbers, is_frame, short_values
+from fastml._validation.frames import array_of, as_series, has_only_numbers, is_frame, short_values
 from fastml._validation.lazy import stand_in, validated_lazy
 from fastml._validation.numeric import FLOATS, Clock, Numbers, read_numbers
 from fastml.exceptions import InvalidParameterError
@@ -93,7 +93,6 @@ class Estimator(Storable, BaseEstimator):
                     raise ValueError(f"{name} is NaN.")
         if "n_features_in_" not in state:
             return None
-        fitted_columns.check_stored_notes(state)
         n_columns = _checks.integer("n_features_in_", self.n_features_in_, 1)
         if len(state.get("feature_names_in_", range(n_columns))) != n_columns:
             raise ValueError(f"feature_names_in_ must hold {n_columns} names.")
@@ -103,6 +102,7 @@ class Estimator(Storable, BaseEstimator):
         for name, value in state.items():
             if sparse.issparse(value):  # before any other check lets SciPy read it
                 _checks.sparse_indices(f"{name} of this stored {type(self).__name__}", value)
+        fitted_columns.check_stored_notes(type(self).__name__, state)
         super().__setstate__(state)
 
     def _migrate(self, version: int) -> None:
@@ -164,6 +164,8 @@ _INPUT: dict[str, Any] = {"dtype": FLOATS, "ensure_all_finite": False}
 
 def _read(X: Matrix, options: dict[str, Any], clock: Clock) -> Numbers:
     """Return the numbers in X. With `dtype=None`, values that are not numbers stay as they are."""
+    if as_series(X) is not None:
+        return Numbers(X, {})  # scikit-learn refuses it, and tells how to make it a frame
     kept = options["dtype"]
     if kept is None and not sparse.issparse(X):
         if not is_frame(X):

@@ -88,14 +88,14 @@ def without_notes(model: Any) -> Any:
     return bare
 
 
-def check_stored_notes(state: Mapping[str, Any]) -> None:
-    """Raise unless the notes in a loaded state describe its columns."""
-    places = range(state.get("n_features_in_", 0))
-    if len(state.get("_column_labels", places)) != len(places):
-        raise ValueError("it does not have a label for each column.")
-    for place, kind in (state.get("_time_columns") or {}).items():
-        if place not in places or kind not in (DATES, ZONED_DATES, DURATIONS):
-            raise ValueError("its columns of times are not valid.")
+def check_stored_notes(name: str, state: Mapping[str, Any]) -> None:
+    """Raise unless the notes in the state of a stored model describe its columns."""
+    n_columns, times = state.get("n_features_in_", 0), state.get("_time_columns") or {}
+    if "_column_labels" in state and len(state["_column_labels"]) != n_columns:
+        raise ValueError(f"This stored {name} is damaged: it lacks a label for each column.")
+    kinds = DATES, ZONED_DATES, DURATIONS
+    if not all(0 <= place < n_columns and kind in kinds for place, kind in times.items()):
+        raise ValueError(f"This stored {name} is damaged: its columns of times are not valid.")
 
 
 def as_text(label: object) -> str:

@@ -1,5 +1,6 @@
 """What the curves share: their input, and the linear model that touches them at their fit."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import RegressorMixin
 from fastml import _checks
 from fastml._estimator import Estimator
 from fastml._typing import Array, Matrix
+from fastml._validation import naming_columns
 from fastml._validation.frames import array_of
 
 
@@ -35,6 +37,7 @@ class Curve(RegressorMixin, Estimator):
             return x, y, np.ones(len(y))
         return x[..., weights > 0], y[weights > 0], weights[weights > 0]
 
+    @partial(naming_columns, place=1)
     def _new_points(self, X: Matrix) -> Array:
         return self._abscissa(self._new_data(_as_table(X)))
 

@@ -1,5 +1,6 @@
 """What the linear estimators share: their input and their scores."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from fastml import _checks
 from fastml._blockwise import BlockRegressor, rowwise
 from fastml._estimator import Estimator
 from fastml._typing import Array, Matrix
+from fastml._validation import naming_columns
 from fastml.solvers.linear_scores import linear_scores
 
 CSR = sparse.csr_array, sparse.csr_matrix
@@ -55,6 +57,7 @@ class LinearModel(Estimator):
             return np.asarray(values[None].dot(coef.take(columns, -1).T) + self.intercept_)
         return None
 
+    @partial(naming_columns, place=1)
     def _checked_rows(self, X: Matrix) -> Matrix:
         return _sound(self._new_rows(X))
 

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -237,6 +238,24 @@ def test_a_model_of_format_1_takes_times_as_it_did_and_warns():
     with pytest.warns(UserWarning, match="'day' .* unit of its fit"):
         assert_allclose(copy.deepcopy(model).predict(dates), WEIGHTS)
     assert_allclose(model.fit(dates, WEIGHTS).coef_, 0.1 / 86_400)
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [{"_column_labels": ["1", "2"]}, {"_time_columns": {1: "dates"}}, {"_time_columns": {0: "?"}}],
+)
+def test_damaged_notes_on_columns_are_refused_on_loading(notes):
+    model = PCA().fit(WEIGHTS[:, None])
+    vars(model).update(notes)
+    with pytest.raises(ValueError, match="stored PCA is damaged"):
+        pickle.loads(pickle.dumps(model))
+
+
+def test_notes_on_columns_are_stored_as_plain_values():
+    table = pd.DataFrame({1.5: DAYS, 2: DOSES})
+    stored = skops.io.dumps(LinearRegression().fit(table, WEIGHTS))
+    model = skops.io.loads(stored, trusted=[LinearRegression])
+    assert_allclose(model.predict(table), WEIGHTS)
 
 
 def test_a_curve_over_dates_is_drawn_over_dates():
