@@ -14,6 +14,7 @@ from fastml._kernels.simd import (
     iota,
     item,
     load64_first,
+    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -54,15 +55,16 @@ def keep_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None
             few = (
                 bits((low[3] < np.inf) & (iota(low[3]) < d - j)) == 0
             )  # both ends then hold the same values
-            stop, new = min(first + TILE_ROWS, n), low[0] < low[0]
-            for i in range(first, stop):
+            flagged = 0  # a bit for each row that holds a new value, so that this loop never waits
+            for i in range(first, min(first + TILE_ROWS, n)):
                 prefetch(X, (min(i + TILE_ROWS, n - 1), j))
                 x = load64_first(X, (i, j), d - j)
-                new |= _is_new(x, low)
-                if not few:
-                    new |= _is_new(0.0 - x, high)
-            if bits(new):
-                for i in range(first, stop):
+                new = _is_new(x, low) if few else _is_new(x, low) | _is_new(0.0 - x, high)
+                flagged |= (bits(new) != 0) << (i - first)
+            if flagged:
+                while flagged:
+                    i = first + lowest_bit(flagged)
+                    flagged &= flagged - 1
                     if _weight(weights, i) > 0:
                         x = load64_first(X, (i, j), d - j)
                         low, high = _inserted(x, low), _inserted(0.0 - x, high)

@@ -81,10 +81,10 @@ def resolutions(extremes: Extremes) -> Array:
     Gaps in the tails say nothing of a continuous column. So they count only if they are all the
     gaps that there are, or if they lie on a grid.
     """
-    ends = np.array(extremes)
+    inner = np.vstack([end[1:] for end in extremes])
     with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.vstack(np.diff(ends, axis=1))
-        gaps[~(gaps > ROUNDING * np.abs(np.vstack(ends[:, 1:])))] = np.inf
+        gaps = inner - np.vstack([end[:-1] for end in extremes])
+        gaps[~(gaps > ROUNDING * np.abs(inner))] = np.inf
         steps = gaps.min(0)
         multiples = gaps / steps
         on_grid = (np.abs(multiples - multiples.round()) < GRID_SLACK).sum(0) >= GRID_GAPS

@@ -95,7 +95,7 @@ class SignalFeatures(TransformerMixin, Estimator):
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
         """Check the settings, and note the windows' shape. Nothing is learnt; `y` is not used."""
-        vars(self).pop("_exact_ties", None)
+        self.__dict__.pop("_exact_ties", None)
         X, n_channels = _flattened(X)
         table = _checks.matrix("X", self._training_data(X), any_order=True)
         self.channels_: list[str] = self._channel_names(n_channels)

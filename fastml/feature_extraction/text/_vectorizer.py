@@ -71,6 +71,8 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         If the documents came as a frame.
     """
 
+    stop_words: Any
+    vocabulary: Any
     _container = "default"
     _any_apostrophe = True  # False in a model of format 1, which split words at most such marks
     _stem_record: dict[str, Any] | None = None
@@ -188,7 +190,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         if self.max_features is not None:
             _checks.integer("max_features", self.max_features, 1)
         for stale in "_any_apostrophe", "_stem_record":
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         stems = None if self.stemmer is None else Stems(self.stemmer)
         counts = self._count_all_terms(self._documents(raw_documents, reset=True), stems)
         _checks.integer("The start of ngram_range", self.ngram_range[0], 1)
@@ -214,7 +216,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         if isinstance(self.vocabulary, frozenset):  # it would number the terms by their hashes
             self.vocabulary = sorted(self.vocabulary)
         counts = super().fit_transform(documents)
-        vars(self).update(own)  # after an error, `atomic` does it
+        self.__dict__.update(own)  # after an error, `atomic` does it
         del self._fit_stems
         return counts
 
@@ -238,7 +240,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
             raise ValueError(f"The documents must be one column; got {given.shape[1]}.")
         if reset:
             for stale in "n_features_in_", *COLUMN_NOTES:
-                vars(self).pop(stale, None)
+                self.__dict__.pop(stale, None)
         if frame is not None:
             if reset or hasattr(self, "n_features_in_"):
                 check_names(self, given, NO_TARGET, reset, count=True)
@@ -310,8 +312,8 @@ class CountVectorizer(Estimator, text.CountVectorizer):
 
     def _check_state(self) -> None:
         if self._stem_record is not None:
-            language, release, stems = map(self._stem_record.get, ("language", "release", "stems"))
-            texts = language, release, *stems.keys(), *stems.values()
+            record, stems = self._stem_record, self._stem_record["stems"]
+            texts = record["language"], record["release"], *stems, *stems.values()
             if not all(isinstance(text, str) for text in texts):
                 raise ValueError("the record of its stems is not text.")
         _checks.boolean("fixed_vocabulary_", self.fixed_vocabulary_)
