@@ -5,7 +5,6 @@ target. A batch is divided by the weight that so many rows have on average, not 
 gradient is then an unbiased estimate of the whole, and weights count even in batches of one row.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from fastml import _checks
 from fastml._layouts.mlp import OUTPUTS
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.mlp_network import ForwardPass, Multiply, Network, checked_network, checked_rows

@@ -9,7 +9,6 @@ few, and otherwise through float32 products.
 
 import contextlib
 import math
-import threading
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,6 +18,7 @@ from fastml import _checks
 from fastml._backend import minor_step
 from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, Points, Tree
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import ProcessLock
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers import neighbors_graph, neighbors_nearest, neighbors_radius
@@ -104,7 +104,7 @@ class NeighborIndex:
             measure.is_angular or not is_wide(table, measure)
         )
         self._built: TreeIndex | None = None
-        self._building = threading.Lock()
+        self._building = ProcessLock()
         self._points: Points | None = None  # if the rows can be searched without their tree
         if isinstance(table, np.ndarray) and measure.p == 2 and measure.name != "haversine":
             points, blank = as_points(table, measure)

@@ -1,7 +1,6 @@
 """Measure rows against a whole table, a few at a time: the search for all that suits no tree."""
 
 import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
@@ -12,6 +11,7 @@ from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparseRows
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import ProcessLock
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import dense_rows
@@ -65,7 +65,7 @@ def scanner(table: Table, metric: Metric, scale: float) -> Scanner:
     work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
     batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
     if callable(metric.name):
-        scores, batch = partial(_own_scores, _each_row(table), threading.Lock(), metric), 1
+        scores, batch = partial(_own_scores, _each_row(table), ProcessLock(), metric), 1
     elif metric.name == "precomputed":
         return lambda queries, distance: lookup(as_dense(queries), distance)
     elif isinstance(table, Compressed):
@@ -81,7 +81,9 @@ def lookup(distances: Array, limit: float) -> Scan:
     return Scan(distances.__getitem__, limit, np.asarray, batch)
 
 
-def _own_scores(theirs: Any, lock: Any, metric: Metric, queries: Table) -> Callable[[Array], Array]:
+def _own_scores(
+    theirs: Any, lock: ProcessLock, metric: Metric, queries: Table
+) -> Callable[[Array], Array]:
     """Call the user's function on each pair, from one thread at a time."""
     assert callable(metric.name)
     function, ours = partial(metric.name, **metric.options), _each_row(queries)
