@@ -106,6 +106,8 @@ class MDP(Storable):
     @property
     def transitions(self) -> Matrix:
         matrix = outcome_matrix(check_process(self.process))[:, :-1]
+        # SciPy skips the work if its cached flags say that it is done, and they can be stale.
+        matrix.has_sorted_indices = matrix.has_canonical_format = False
         matrix.sum_duplicates()
         return matrix
 

@@ -57,7 +57,8 @@ class ValueIteration(_Planner):
         nothing, and of equally good policies one that ends is preferred.
     tol : float, default=1e-8
         The fit ends when no value can be further from the optimum than `tol` times the largest
-        absolute value, or when only rounding is left.
+        absolute value, or when only rounding is left. States of much smaller value are held to
+        `tol` times their own size.
     max_iter : int, default=100_000
         A fit that reaches so many sweeps before converging issues a ConvergenceWarning.
     verbose : int, default=0

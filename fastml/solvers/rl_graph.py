@@ -50,7 +50,7 @@ class Graph:
         np.copyto(policy, actions, where=depths[:-1] > 0)
         return depths >= 0
 
-    def prefer_ending(self, policy: Array, q: Array, slacks: Iterable[float]) -> None:
+    def prefer_ending(self, policy: Array, q: Array, slacks: Iterable[Array]) -> None:
         """Where `policy` never ends, change it to end by actions within a slack of the best."""
         ending = self.leading_to(self.end, policy[:, None] == np.arange(self.shape[1]))
         for slack in slacks:
@@ -84,6 +84,6 @@ class Graph:
         return depths
 
 
-def near_best(q: Array, slack: float) -> Array:
-    """The actions whose value is within `slack` of their state's best."""
-    return np.asarray(q >= q.max(1, keepdims=True) - slack)
+def near_best(q: Array, slack: Array) -> Array:
+    """The actions whose value is within their state's `slack` of its best."""
+    return np.asarray(q >= (q.max(1) - slack)[:, None])

@@ -25,13 +25,14 @@ from fastml.solvers.rl_process import row_blocks
 Solve = Callable[[Array], Array]
 
 EPSILON = float(np.finfo(np.float64).eps)
+TINY = 1e-290  # smaller values may have lost terms to underflow
 SMALL_CHAIN = 1000  # states; filled in completely, they still take a tenth of a second
 CHEAP_ELIMINATION = 4e9  # multiplications within a band: about half a second, deaf to Ctrl-C
 TRIAL_STEPS, MOST_STEPS = 60, 20_000  # of the Krylov method, in one round of refinement
 KRYLOV_GAIN = 1e-8  # asked of a round: two reach rounding, and one alone could not
-MOST_ROUNDS = 10
+MOST_ROUNDS = 50  # enough to reach values that are 1e-290 of the largest
 ROUNDING = 8 * EPSILON  # of the largest value: a residual that no further round would lessen
-DOUBTFUL = 1e-12  # of the largest value: a residual that rounding does not explain
+DOUBTFUL = 1e-12  # of an equation's terms: a residual that rounding does not explain
 SWAMPED = 1e-3  # of the largest reward: a residual that leaves too few digits, whatever explains it
 
 
@@ -69,23 +70,50 @@ def dot(a: Array, b: Array) -> Any:
 def _refine(
     system: Matrix, rewards: Array, values: Array, solve: Solve, least_gain: float = 2
 ) -> bool:
-    """Correct `values` by solving for their residual while that gains. True if they are exact."""
-    residual = rewards - system @ values
+    """Correct `values` by solving for their residual while that gains. True if they are exact.
+
+    The rounding of the largest values would hide the errors of far smaller ones. So a second stage
+    solves only for the residuals that the terms of their own equations do not explain.
+    """
+    diagonal = system.diagonal()
+
+    def whole(values: Array) -> Array:
+        return np.asarray(rewards - system @ values)
+
+    def unexplained(values: Array) -> Array:
+        residual, sizes = whole(values), abs(values)
+        terms = abs(rewards) + 2 * diagonal * sizes - system @ sizes
+        return np.where(abs(residual) <= DOUBTFUL * terms + TINY, 0, residual)
+
+    left = _correct(values, whole, solve, least_gain, ROUNDING)
+    if not left <= min(DOUBTFUL * abs(values).max(), SWAMPED):
+        return False
+    return _correct(values, unexplained, solve, least_gain, 0) == 0
+
+
+def _correct(
+    values: Array, residual_of: Solve, solve: Solve, least_gain: float, goal: float
+) -> float:
+    """Aim at a residual of `goal` times the largest value. Returns the largest that is left."""
+    residual = residual_of(values)
     for _ in range(MOST_ROUNDS):
+        if (largest := abs(residual).max()) <= goal * abs(values).max():
+            break
         with np.errstate(all="ignore"):  # a method that breaks down gains nothing
-            corrected = values + solve(residual)
-            left = rewards - system @ corrected
-            gain = abs(residual).max() / abs(left).max()
+            corrected = values + largest * solve(residual / largest)
+            left = residual_of(corrected)
+            gain = largest / abs(left).max()
         if gain > 1:
             values[:], residual = corrected, left
-        if not gain >= least_gain or abs(residual).max() <= ROUNDING * abs(values).max():
+        if not gain >= least_gain:
             break
-    return bool(abs(residual).max() <= min(DOUBTFUL * abs(values).max(), SWAMPED))
+    return float(abs(residual).max())
 
 
 def _factorised(system: Matrix) -> Solve:
+    """The diagonal dominates. Other pivots would mix a huge value into unrelated states."""
     try:
-        solve: Solve = splu(system.tocsc()).solve
+        solve: Solve = splu(system.tocsc(), diag_pivot_thresh=0).solve
     except RuntimeError:  # singular: the chance of ending is lost in rounding
         return np.zeros_like
     return solve

@@ -1,12 +1,15 @@
 """The best policy of a known process: solve v = max over actions of r + gamma P v.
 
 Value iteration stops by MacQueen's bounds, and policy iteration is Howard's (Puterman, chapter 6).
+Those bounds are the same for all states, so one huge value would excuse any error in the others.
+So each state's equation is also judged against the size of its own terms (Oettli and Prager).
 
 With gamma = 1 the equation has many solutions once a cycle pays nothing, and a sweep bounds no
 error. There both methods end in policy iteration from a policy with finite values. It changes an
 action only for a real gain, so a new cycle can only be one that pays without bound.
 """
 
+import sys
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -21,11 +24,13 @@ from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.rl_graph import Graph, near_best
-from fastml.solvers.rl_linear import EPSILON, dot
-from fastml.solvers.rl_process import check_process, outcome_matrix, state_blocks
+from fastml.solvers.rl_linear import EPSILON, TINY, dot
+from fastml.solvers.rl_process import check_process, frozen, outcome_matrix, state_blocks
 from fastml.solvers.rl_values import chain_values, check_gamma, policy_chain
 
 TIE = 1e-13  # of the largest value: a smaller gain may be the rounding of an evaluation
+SPREAD = 100  # values within this factor of the largest are judged by the largest
+PATIENCE = 4  # times the sweeps that settled the large values, before policy iteration takes over
 LEAP_PERIOD = 24  # sweeps between two tries at a leap, which costs about one
 UNDISCOUNTED_SWEEPS = 1000  # after so many, an evaluation is a better buy than more sweeps
 
@@ -46,7 +51,8 @@ def fit_value_iteration(
 ) -> Plan:
     """Sweep until no value can be further from the optimum than `tol` times the largest value.
 
-    It warns if `max_iter` sweeps come first, or if gamma is 1 and a return has no bound.
+    States of much smaller value are held to `tol` times their own size. It warns if `max_iter`
+    sweeps come first, or if gamma is 1 and a return has no bound.
     """
     gamma, tol = check_gamma(gamma), _checks.real("tol", tol, 0)
     max_iter, process = _checks.integer("max_iter", max_iter, 1), check_process(process)
@@ -124,7 +130,8 @@ def _with_leaps(sweeps: Iterator[_Sweep], gamma: float) -> Iterator[_Sweep]:
         earlier = sweep.values - sweep.before
         yield (sweep := next(sweeps))
         later, spread = sweep.values - sweep.before, sweep.rise - sweep.fall
-        unit = abs(earlier).max()
+        if not (unit := abs(earlier).max()):
+            continue
         ratio = min(dot(later, earlier / unit) / dot(earlier, earlier / unit), gamma)
         if abs(later - ratio * earlier).max() < (1 - ratio) * spread / 2:
             kept = sweep.values.copy()
@@ -141,17 +148,42 @@ def _discounted_sweeps(
 ) -> Plan:
     """The optimum exceeds each value by between `fall` and `rise` times gamma / (1 - gamma)."""
     ahead, rounding, n_iter = gamma / (1 - gamma), _backup_rounding(process), 0
-    for sweep in islice(_with_leaps(_sweeps(process, gamma), gamma), max_iter):
+    spread, next_check, last_check, n_reached = SPREAD, 0, 0, -1
+    for sweep in islice(_with_leaps(_sweeps(process, gamma), gamma), min(max_iter, sys.maxsize)):
         below, above = ahead * sweep.fall, ahead * sweep.rise
         shift = min(max(0.0, below), above)  # the least that brings the values within the bounds
         largest = max(abs(sweep.low + shift), abs(sweep.high + shift))
         noise = rounding * (largest + ahead * max(abs(sweep.low), abs(sweep.high)))
         bound = max(above - shift, shift - below) + noise
-        converged, n_iter = bound <= max(tol * largest, 2 * noise), n_iter + 1
+        bounded, n_iter = bound <= max(tol * largest, 2 * noise), n_iter + 1
         advance(error=bound)
-        if converged:
-            break
-    return _greedy(_action_values(process, gamma, sweep.values + shift), bound, n_iter, converged)
+        if not (n_iter == max_iter or (bounded and n_iter >= next_check)):
+            continue
+        values = sweep.values + shift
+        plan = _greedy(_action_values(process, gamma, values), bound, n_iter, False)
+        share = spread * tol * (1 - gamma) + SPREAD * rounding
+        if bounded and _holds_in_each_state(process, gamma, values, plan, share):
+            return plan._replace(converged=True)
+        spread, next_check = 1, n_iter + 1 + n_iter // 8
+        if (count := np.count_nonzero(values)) > n_reached:  # rewards still reach further states
+            n_reached, last_check = count, PATIENCE * (n_iter + LEAP_PERIOD)
+        # A value that shrinks towards zero never comes within a share of itself.
+        if last_check < n_iter < max_iter and (
+            exact := _improve(process, gamma, plan.policy, None, max_iter - n_iter, advance)
+        ):
+            return exact._replace(n_iter=n_iter + exact.n_iter)
+    return plan
+
+
+def _holds_in_each_state(
+    process: Process, gamma: float, values: Array, backed_up: Plan, share: float
+) -> bool:
+    """Whether a backup changed no value by more than a share of the terms that add up to it."""
+    changes = abs(backed_up.values - values) - TINY
+    if (changes <= share * abs(backed_up.values)).all():  # the terms are at least as large
+        return True
+    sizes = _term_sizes(process, gamma, backed_up.policy, abs(values))
+    return bool((changes <= share * sizes).all())
 
 
 def _undiscounted_sweeps(process: Process, tol: float, max_iter: int, advance: Advance) -> Plan:
@@ -175,11 +207,13 @@ def _undiscounted_policies(
     safe = graph.end | np.append(resting.any(1), False) & ~graph.leading_to(graph.end)
     policy = resting.argmax(1)
     if guess is not None:
-        safe = graph.steer(policy, safe, near_best(guess, _tie(guess.max(1))))
+        ties = _ties(process, 1.0, guess.argmax(1), abs(guess.max(1)))
+        safe = graph.steer(policy, safe, near_best(guess, ties))
     safe = graph.steer(policy, safe, process.rewards > -np.inf)
     plan = _improve(process, 1.0, policy, resting, max_iter, advance) if safe.all() else None
     if plan is not None:
-        graph.prefer_ending(plan.policy, plan.q, [_tie(plan.values)])
+        ties = _ties(process, 1.0, plan.policy, abs(plan.values))
+        graph.prefer_ending(plan.policy, plan.q, [ties])
     return plan
 
 
@@ -197,14 +231,23 @@ def _improve(
     values, n_iter = chain_values(chain, rewards, gamma), 1
     while np.isfinite(values).all():
         q = _action_values(process, gamma, values)
-        better = _better_policy(policy, q, resting)
+        better = _better_policy(policy, q, resting, TIE * abs(values).max())
+        if (better == policy).all() and (_better_policy(policy, q, resting, 0) != policy).any():
+            # A value is as exact as the rewards that add up to it, however they cancel.
+            mixed = rewards.min() < 0 < rewards.max()
+            sizes = chain_values(chain, abs(rewards), gamma) if mixed else abs(values)
+            ties = np.maximum(
+                *(_ties(process, gamma, each, sizes) for each in (policy, q.argmax(1)))
+            )
+            better = _better_policy(policy, q, resting, ties)
         changed = int(np.count_nonzero(better != policy))
         advance(changed=changed)
         if changed and n_iter < max_iter:
             next_chain, rewards = policy_chain(process, better[:, None] == actions)
             next_values, n_iter = chain_values(next_chain, rewards, gamma), n_iter + 1
             # If the values do not rise, the gains were rounding, and chasing them could cycle.
-            if not np.isfinite(next_values).all() or (next_values - values).sum() > 0:
+            gains = (next_values - values)[better != policy]
+            if not np.isfinite(next_values).all() or gains.sum() > 0:
                 policy, chain, values = better, next_chain, next_values
                 continue
             changed = 0
@@ -219,9 +262,8 @@ def _improve(
     return None
 
 
-def _better_policy(policy: Array, q: Array, resting: Array | None) -> Array:
+def _better_policy(policy: Array, q: Array, resting: Array | None, tie: float | Array) -> Array:
     current, best = q[np.arange(len(q)), policy], q.max(1)
-    tie = _tie(current)
     gaining = best > current + tie
     if resting is None or gaining.any():
         return np.where(gaining, q.argmax(1), policy)
@@ -241,8 +283,16 @@ def _greedy(q: Array, error_bound: float, n_iter: int, converged: bool) -> Plan:
     return Plan(q[np.arange(len(q)), policy], q, policy, error_bound, n_iter, converged)
 
 
-def _tie(values: Array) -> float:
-    return TIE * float(abs(values).max())
+def _term_sizes(process: Process, gamma: float, policy: Array, sizes: Array) -> Array:
+    """The sum of the absolute terms in each state's backup, where the values have these sizes."""
+    unsigned = process._replace(rewards=abs(process.rewards))
+    return np.asarray(_action_values(frozen(unsigned), gamma, sizes)[np.arange(len(sizes)), policy])
+
+
+def _ties(process: Process, gamma: float, policy: Array, sizes: Array) -> Array:
+    """For each state, the gain over the policy's action that may be only rounding."""
+    own = SPREAD * _term_sizes(process, gamma, policy, sizes)
+    return np.asarray(TIE * np.minimum(own, sizes.max()) + TINY)
 
 
 def _backup_rounding(process: Process) -> float:
