@@ -92,14 +92,15 @@ def add_changes(
     double[::1] largest,
 ):
     cdef Py_ssize_t d = offsets.shape[1], c, j
-    cdef vec64 change, most
+    cdef vec64 change, rest, most
     with nogil:
         for c in range(offsets.shape[0]):
             most = splat64(0)
             for j from 0 <= j < d by LANES64:
                 change = load64_first(&changes[c, j], d - j)
                 if centres.shape[0]:
-                    change -= load64_first(&centres[c, j], d - j) * changes[c, d]
+                    rest = splat64(changes[c, 2 * d]) - load64_first(&changes[c, d + j], d - j)
+                    change -= load64_first(&centres[c, j], d - j) * rest
                 store64_first(&offsets[c, j], load64_first(&offsets[c, j], d - j) + change, d - j)
                 most = maximum64(absolute64(change), most)
             largest[c] = greatest64(most)

@@ -9,18 +9,23 @@ from libc.stdint cimport int32_t, int64_t
 from fastml._ext cimport simd
 from fastml._ext.kmeans_exact cimport bound_above, bound_below, row_distance
 from fastml._ext.simd cimport (
+    absolute64,
+    bits64,
     lane64,
+    less64,
     load64,
     load64_first,
     maximum64,
     minimum64,
     prefetch,
+    select64,
     splat64,
     store64,
     vec64,
 )
 
 LANES64 = simd.LANES64
+cdef double TRUSTED_SHARE = 2.0**-12
 
 cdef enum:
     TILE = 8
@@ -93,22 +98,33 @@ def trial_potentials(
                 store64(&potentials[i, column], potential)
 
 
-cdef inline void add_split_square(vec64 centres, vec64 grid, vec64* parts) noexcept nogil:
+cdef inline vec64 add_split_square(vec64 centres, vec64 grid, vec64* parts) noexcept nogil:
     cdef vec64 coarse = (centres * centres + grid) - grid
+    cdef vec64 fine = centres * centres - coarse
     parts[0] += coarse
-    parts[1] += centres * centres - coarse
+    parts[1] += fine
+    return fine
+
+
+cdef inline vec64 non_zeros(vec64 centres) noexcept nogil:
+    return select64(less64(splat64(0), absolute64(centres)), splat64(1), splat64(0))
 
 
 def split_norms(const double[:, :, ::1] panels, double[:, :, ::1] norms):
     cdef Py_ssize_t panel, j
+    cdef vec64 centres, sizes, count
     cdef vec64 parts[2]
     with nogil:
         for panel in range(panels.shape[0]):
-            parts[0] = parts[1] = splat64(0)
+            parts[0] = parts[1] = sizes = count = splat64(0)
             for j in range(panels.shape[1]):
-                add_split_square(load64(&panels[panel, j, 0]), load64(&norms[panel, 0, 0]), parts)
+                centres = load64(&panels[panel, j, 0])
+                sizes += absolute64(add_split_square(centres, load64(&norms[panel, 0, 0]), parts))
+                count += non_zeros(centres)
             store64(&norms[panel, 1, 0], parts[0])
             store64(&norms[panel, 2, 0], parts[1])
+            store64(&norms[panel, 3, 0], sizes * TRUSTED_SHARE)
+            store64(&norms[panel, 4, 0], count)
 
 
 cdef inline vec64 sparse_distances(
@@ -116,9 +132,10 @@ cdef inline vec64 sparse_distances(
     const index* indices,
     const int64_t* span,
     const double* panel,
+    Py_ssize_t width,
     const double* norms,
 ) noexcept nogil:
-    cdef vec64 centres, gap, rest, grid = load64(norms), stored = splat64(0)
+    cdef vec64 centres, gap, rest, distances, doubt, grid = load64(norms), stored = splat64(0)
     cdef vec64 parts[2]
     cdef int64_t entry
     parts[0] = parts[1] = splat64(0)
@@ -128,7 +145,37 @@ cdef inline vec64 sparse_distances(
         stored += gap * gap
         add_split_square(centres, grid, parts)
     rest = (load64(norms + simd.LANES64) - parts[0]) + (load64(norms + 2 * simd.LANES64) - parts[1])
-    return stored + maximum64(rest, splat64(0))
+    distances = stored + maximum64(rest, splat64(0))
+    doubt = load64(norms + 3 * simd.LANES64) - distances
+    if bits64(less64(splat64(0), doubt)):
+        rest = unstored(indices, span, panel, width, norms, doubt)
+        return select64(less64(splat64(0), doubt), stored + rest, distances)
+    return distances
+
+
+cdef inline vec64 unstored(
+    const index* indices,
+    const int64_t* span,
+    const double* panel,
+    Py_ssize_t width,
+    const double* norms,
+    vec64 doubt,
+) noexcept nogil:
+    cdef vec64 centres, missing = load64(norms + 4 * simd.LANES64), squares = splat64(0)
+    cdef int64_t entry
+    cdef Py_ssize_t j
+    for entry in range(span[0], span[1]):
+        missing -= non_zeros(load64(panel + <Py_ssize_t>indices[entry] * simd.LANES64))
+    if not bits64(less64(splat64(0), minimum64(missing, doubt))):
+        return squares
+    entry = span[0]
+    for j in range(width):
+        if entry < span[1] and indices[entry] == j:
+            entry += 1
+        else:
+            centres = load64(panel + j * simd.LANES64)
+            squares += centres * centres
+    return squares
 
 
 def sparse_own_distances(X, panels, norms, labels, out):
@@ -144,13 +191,13 @@ def _sparse_own_distances(
     const int32_t[::1] labels,
     double[::1] out,
 ):
-    cdef Py_ssize_t row, panel
+    cdef Py_ssize_t row, panel, d = panels.shape[1]
     cdef vec64 distances
     with nogil:
         for row in range(out.shape[0]):
             panel = labels[row] // simd.LANES64
             distances = sparse_distances(
-                &data[0], &indices[0], &indptr[row], &panels[panel, 0, 0], &norms[panel, 0, 0]
+                &data[0], &indices[0], &indptr[row], &panels[panel, 0, 0], d, &norms[panel, 0, 0]
             )
             out[row] = lane64(distances, labels[row] % simd.LANES64)
 
@@ -168,7 +215,7 @@ def _sparse_all_distances(
     const double[:, :, ::1] norms,
     double[:, ::1] out,
 ):
-    cdef Py_ssize_t i, panel
+    cdef Py_ssize_t i, panel, d = panels.shape[1]
     cdef const int64_t* span
     cdef vec64 distances
     with nogil:
@@ -176,7 +223,7 @@ def _sparse_all_distances(
             for i in range(rows.shape[0]):
                 span = &indptr[rows[i]]
                 distances = sparse_distances(
-                    &data[0], &indices[0], span, &panels[panel, 0, 0], &norms[panel, 0, 0]
+                    &data[0], &indices[0], span, &panels[panel, 0, 0], d, &norms[panel, 0, 0]
                 )
                 store64(&out[i, panel * simd.LANES64], distances)
 

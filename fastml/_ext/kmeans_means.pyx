@@ -3,6 +3,7 @@
 import numpy as np
 
 from cython cimport floating
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 
@@ -12,6 +13,8 @@ from fastml._ext.tables cimport Sparse, index, sparse_of, value
 cdef enum:
     LOOK_AHEAD = 8
     LINE_VALUES = 8
+
+cdef double NEAR = 2.0**-10
 
 
 def tally(
@@ -55,14 +58,19 @@ def tally(
 
 
 def tally_sparse(
-    X, const double[::1] weights, const int32_t[::1] labels, const int32_t[:, ::1] moves
+    X,
+    const double[::1] weights,
+    const double[:, ::1] centres,
+    const int32_t[::1] labels,
+    const int32_t[:, ::1] moves,
 ):
     cdef Sparse rows = sparse_of(X)
-    cdef Py_ssize_t move, row, side, cluster, line, entry, size = 0, count = 0, counted = 0
-    cdef double weight, sign
+    cdef Py_ssize_t move, row, side, cluster, line, entry, j, size = 0, count = 0, counted = 0
+    cdef Py_ssize_t d = rows.width
+    cdef double weight, sign, x, gap
     for move in range(moves.shape[0]):
         row = moves[move, 0]
-        size += (rows.indptr[row + 1] - rows.indptr[row] + 2) * (1 + (moves[move, 1] >= 0))
+        size += 2 * (rows.indptr[row + 1] - rows.indptr[row] + 1) * (1 + (moves[move, 1] >= 0))
     places_array, changes_array = np.empty(size, np.int64), np.empty((size, 1))
     cdef int64_t[::1] places = places_array
     cdef double[:, ::1] changes = changes_array
@@ -77,13 +85,17 @@ def tally_sparse(
                 cluster, sign = moves[move, 1] if side else labels[row], 1 - 2 * side
                 if cluster < 0:
                     continue
-                line = cluster * (rows.width + 2)
+                line = cluster * (2 * d + 2)
                 for entry in range(rows.indptr[row], rows.indptr[row + 1]):
-                    places[count] = line + index(rows, entry)
-                    changes[count, 0] = sign * weight * value(rows.data, entry)
+                    j, x = index(rows, entry), value(rows.data, entry)
+                    gap = x - centres[cluster, j]
+                    if fabs(gap) < NEAR * fabs(x):
+                        places[count], changes[count, 0], x = line + d + j, sign * weight, gap
+                        count += 1
+                    places[count], changes[count, 0] = line + j, sign * weight * x
                     count += 1
-                places[count], changes[count, 0] = line + rows.width, sign * weight
-                places[count + 1], changes[count + 1, 0] = line + rows.width + 1, sign
+                places[count], changes[count, 0] = line + 2 * d, sign * weight
+                places[count + 1], changes[count + 1, 0] = line + 2 * d + 1, sign
                 count += 2
     return places_array[:count], changes_array[:count], counted
 

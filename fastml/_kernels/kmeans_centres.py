@@ -78,7 +78,7 @@ def split_columns(centres: Read, columns: Read, inside: Write, beyond: Write) ->
 def add_changes(changes: Read, centres: Read, offsets: Write, largest: Write) -> None:
     """Add a tally's sums to `offsets`, and note the largest of each line.
 
-    If there are `centres`, the sums are about zero, and are first moved to them.
+    If there are `centres`, the sums are those of `tally_sparse`: what is about zero is first moved.
     """
     k, d = offsets.shape
     for c in range(k):
@@ -86,7 +86,8 @@ def add_changes(changes: Read, centres: Read, offsets: Write, largest: Write) ->
         for j in range(0, d, LANES64):
             change = load64_first(changes, (c, j), d - j)
             if len(centres):
-                change -= load64_first(centres, (c, j), d - j) * item(changes, (c, d))
+                rest = splat(item(changes, (c, 2 * d))) - load64_first(changes, (c, d + j), d - j)
+                change -= load64_first(centres, (c, j), d - j) * rest
             store_first(offsets, (c, j), load64_first(offsets, (c, j), d - j) + change, d - j)
             most = maximum(absolute(change), most)
         largest[c] = greatest(most)

@@ -9,6 +9,8 @@ from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import (
     LANES64,
     Vector,
+    absolute,
+    greatest,
     item,
     load64,
     load64_first,
@@ -16,6 +18,7 @@ from fastml._kernels.simd import (
     minimum,
     prefetch,
     registers,
+    select,
     splat,
     store,
     total,
@@ -26,6 +29,7 @@ from fastml._typing import Array, Index, Read, Write
 
 TILE = 8  # rows measured at once: enough independent sums to keep two multiply-add units busy
 AHEAD = 512  # values; how far the rows are prefetched
+TRUSTED_SHARE = 2.0**-12  # of the fine parts: their rounding is about 1e-12 of a larger distance
 
 
 @inline
@@ -120,7 +124,9 @@ def trial_potentials(
 
 # A sparse row's distance is a sum over its stored columns, plus |c|^2 less the centre's squares in
 # those columns. That difference cancels, so each square is split in two: a coarse part on a grid on
-# which sums are exact, and a fine remainder. `norms[p]` holds the grid and the two parts of |c|^2.
+# which sums are exact, and a fine remainder. Beside a huge value even the fine sums can swamp a
+# distance, which is then taken column by column. `norms[p]` has five lines: the grid, the two parts
+# of |c|^2, the least distance that they can be trusted with, and the centre's count of non-zeros.
 
 
 @inline
@@ -131,14 +137,20 @@ def _split_square(centres: Vector, grid: Vector) -> tuple[Vector, Vector]:
 
 @kernel
 def split_norms(panels: Read, norms: Write) -> None:
-    """Fill in the two parts of |c|^2, given the grid: a power of two above it."""
+    """Fill in the other lines, given the grid: a power of two above |c|^2."""
     for panel in range(len(panels)):
-        grid, coarse, fine = load64(norms, (panel, 0, 0)), splat(0.0), splat(0.0)
+        grid = load64(norms, (panel, 0, 0))
+        coarse = fine = unsigned = count = splat(0.0)
         for j in range(panels.shape[1]):
-            parts = _split_square(load64(panels, (panel, j, 0)), grid)
+            centres = load64(panels, (panel, j, 0))
+            parts = _split_square(centres, grid)
             coarse, fine = coarse + parts[0], fine + parts[1]
+            unsigned += absolute(parts[1])
+            count += select(absolute(centres) > 0, splat(1.0), splat(0.0))
         store(norms, (panel, 1, 0), coarse)
         store(norms, (panel, 2, 0), fine)
+        store(norms, (panel, 3, 0), unsigned * TRUSTED_SHARE)
+        store(norms, (panel, 4, 0), count)
 
 
 @inline
@@ -150,7 +162,32 @@ def _sparse_distances(X: Compressed, row: int, panels: Array, norms: Array, pane
         gap, parts = centres - item(X.data, entry), _split_square(centres, grid)
         stored, coarse, fine = stored + gap * gap, coarse + parts[0], fine + parts[1]
     rest = (load64(norms, (panel, 1, 0)) - coarse) + (load64(norms, (panel, 2, 0)) - fine)
-    return stored + maximum(rest, 0.0)
+    distances, trusted = stored + maximum(rest, 0.0), load64(norms, (panel, 3, 0))
+    if greatest(trusted - distances) > 0:
+        doubt = trusted - distances
+        return select(doubt > 0, stored + _unstored(X, row, panels, norms, panel, doubt), distances)
+    return distances
+
+
+@helper
+def _unstored(
+    X: Compressed, row: int, panels: Array, norms: Array, panel: int, doubt: Vector
+) -> Vector:
+    """The centres' squares outside a row's columns, in the lanes whose `doubt` is positive."""
+    entry, stop = X.indptr[row], X.indptr[row + 1]
+    missing, squares = load64(norms, (panel, 4, 0)), splat(0.0)
+    for k in range(entry, stop):
+        centres = load64(panels, (panel, item(X.indices, k), 0))
+        missing -= select(absolute(centres) > 0, splat(1.0), splat(0.0))
+    if greatest(minimum(missing, doubt)) <= 0:  # as for copies of a centre, which may be many
+        return squares
+    for j in range(panels.shape[1]):
+        if entry < stop and item(X.indices, entry) == j:
+            entry += 1
+        else:
+            centres = load64(panels, (panel, j, 0))
+            squares += centres * centres
+    return squares
 
 
 @kernel

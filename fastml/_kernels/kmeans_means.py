@@ -9,6 +9,7 @@ from fastml._typing import Array, Read, Write
 
 LOOK_AHEAD = 8  # rows; those that moved are too scattered for the processor's own prefetching
 LINE_VALUES = 8  # in a cache line, at least
+NEAR = 2.0**-10  # of a value: a sum of larger differences loses three digits at most
 
 
 @kernel
@@ -57,13 +58,18 @@ def _add_offset(
 
 @kernel
 def tally_sparse(
-    X: Compressed, weights: Read, labels: Read, moves: Read
+    X: Compressed, weights: Read, centres: Read, labels: Read, moves: Read
 ) -> tuple[Array, Array, int]:
-    """As `tally`, with sums of x itself. Returns each change with its flat place in the lines."""
+    """As `tally`, with sums of x itself. Returns each change with its flat place in the lines.
+
+    A value so near its centre's that the sum would cancel is taken about that, and its weight is
+    added to a second run of d sums, which lies before the weight and the number of rows.
+    """
+    d = X.width
     size = count = counted = 0
     for move in range(len(moves)):
         row = moves[move, 0]
-        size += (X.indptr[row + 1] - X.indptr[row] + 2) * (1 + (moves[move, 1] >= 0))
+        size += 2 * (X.indptr[row + 1] - X.indptr[row] + 1) * (1 + (moves[move, 1] >= 0))
     places, changes = np.empty(size, np.int64), np.empty((size, 1))
     for move in range(len(moves)):
         row = moves[move, 0]
@@ -74,13 +80,18 @@ def tally_sparse(
         for cluster, sign in ((labels[row], 1.0), (moves[move, 1], -1.0)):
             if cluster < 0:
                 continue
-            line = cluster * (X.width + 2)
+            line = cluster * (2 * d + 2)
             for entry in range(X.indptr[row], X.indptr[row + 1]):
-                places[np.uint64(count)] = line + item(X.indices, entry)
-                changes[np.uint64(count), 0] = sign * weight * item(X.data, entry)
+                j, x = item(X.indices, entry), np.float64(item(X.data, entry))
+                gap = x - item(centres, (cluster, j))
+                if abs(gap) < NEAR * abs(x):
+                    places[count], changes[count, 0], x = line + d + j, sign * weight, gap
+                    count += 1
+                places[np.uint64(count)] = line + j
+                changes[np.uint64(count), 0] = sign * weight * x
                 count += 1
-            places[count], changes[count, 0] = line + X.width, sign * weight
-            places[count + 1], changes[count + 1, 0] = line + X.width + 1, sign
+            places[count], changes[count, 0] = line + 2 * d, sign * weight
+            places[count + 1], changes[count + 1, 0] = line + 2 * d + 1, sign
             count += 2
     return places[:count], changes[:count], counted
 

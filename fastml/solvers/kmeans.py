@@ -36,7 +36,9 @@ from fastml.solvers.kmeans_sparse import narrowed, used_columns, widened
 SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
-CENTRE_BYTES = 48  # for each value: the centres before and after a step, their layouts and sums
+MOST_GAIN = 10  # times `tol`: the share of the inertia that one more step may still remove
+RESOLVED = 2.0**-32  # of a centre's values: sums that are worn may blur a smaller cluster
+CENTRE_BYTES = 56  # for each value: the centres before and after a step, their layouts and sums
 
 
 def fit_kmeans(
@@ -56,7 +58,8 @@ def fit_kmeans(
     `init` is "k-means++", "random", an array of centres or a function `(X, n_clusters,
     random_state)` that returns one. The best of `n_init` starts is kept. A run ends when no row
     changes cluster, or when the centres' squared moves sum to at most `tol` times the mean variance
-    of the columns. It warns if `max_iter` comes first, or if a cluster is left empty.
+    of the columns and a further step would remove less than 10 `tol` of the inertia. It warns if
+    `max_iter` comes first, or if a cluster is left empty.
     """
     n_clusters = _checks.integer("n_clusters", n_clusters, 1)
     blocks = kmeans_blocks(X, n_clusters, sample_weight)
@@ -147,12 +150,12 @@ def cluster_blocks(
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
         n_init = 1
-    least_shift = tol * _total_variance(moments or checked_moments(blocks)) / d
+    variance = _total_variance(moments or checked_moments(blocks))
 
     best = None
     for _ in range(n_init):
         with progress("k-means", max_iter, verbose) as advance:
-            result = _lloyd(blocks, start(), max_iter, least_shift, advance, labelled)
+            result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
         if best is None or result.inertia < CLEARLY_LESS * best.inertia:
             best = result
     blocks.forget()
@@ -161,6 +164,43 @@ def cluster_blocks(
         return best
     centres, offsets = (widened(lines, columns, d) for lines in (best.centres, best.offsets))
     return best._replace(centres=centres, offsets=offsets)
+
+
+def _run(
+    blocks: Blocks,
+    centres: Array,
+    max_iter: int,
+    tol: float,
+    variance: float,
+    n_columns: int,
+    advance: Advance,
+    labelled: bool,
+) -> KMeansResult:
+    """Lloyd's iterations, until the centres' moves are small beside the `variance` of the rows.
+
+    One huge value makes that variance so large that any move is small. So the end is checked
+    against the inertia, and a run that fails goes on with the variance within the clusters.
+    """
+    n_iter = 0
+    while True:
+        least_shift = tol * variance / n_columns
+        result = _lloyd(blocks, centres, max_iter - n_iter, least_shift, advance, labelled)
+        n_iter, within = n_iter + result.n_iter, result.inertia / result.cluster_weights.sum()
+        if not (result.converged and 0 < within < variance / 2) or _is_settled(result, tol):
+            return result._replace(n_iter=n_iter)
+        if n_iter >= max_iter:
+            return result._replace(n_iter=n_iter, converged=False)
+        centres, variance = result.centres.astype(np.float64), within
+
+
+def _is_settled(result: KMeansResult, tol: float) -> bool:
+    """Whether moving the centres to their means would gain little, by sums that can be trusted."""
+    weights = result.cluster_weights
+    steps = result.offsets / np.where(weights > 0, weights, 1)[:, None]
+    gain = (weights * np.einsum("cj,cj->c", steps, steps)).sum()
+    if tol > 0 and gain > MOST_GAIN * tol * result.inertia:
+        return False
+    return bool((RESOLVED * magnitude(result.centres)) ** 2 < result.inertia / weights.sum())
 
 
 def _lloyd(

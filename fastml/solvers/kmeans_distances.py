@@ -1,6 +1,5 @@
 """Squared distances from the rows of a block to a set of centres, free of cancellation."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.columns import ColumnMoments, column_moments
@@ -58,7 +58,7 @@ class Distances:
         self.kernels = kernels_for("kmeans_distances", blocks.size)
         if self.is_sparse:
             panels, squares = self._panels, np.einsum("cj,cj->c", centres, centres)
-            self._norms = np.empty((len(panels), 3, panels.shape[2]))
+            self._norms = np.empty((len(panels), 5, panels.shape[2]))
             owners = np.arange(self._norms[:, 0].size).reshape(len(panels), -1)
             self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
             self.kernels.split_norms(panels, self._norms)

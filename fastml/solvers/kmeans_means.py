@@ -24,7 +24,7 @@ MOST_WEAR = 2.0**7
 class Tally(NamedTuple):
     """What some moves change. A line holds a sum, the weight and the row count.
 
-    The sum is of x - centre for dense rows, and of x itself for sparse ones.
+    The sum is of x - centre for dense rows. The kernel `tally_sparse` describes the others.
     """
 
     places: Array | None  # clusters (dense rows) or flat indices (sparse rows); None for all lines
@@ -101,14 +101,13 @@ def _tally(
     blocks: Blocks, centres: Array, moves_of: Callable[[Block], tuple[Array, Array]]
 ) -> Tally:
     kernels, (k, d) = kernels_for("kmeans_means", blocks.size), centres.shape
+    shape = k, (2 * d if blocks.is_sparse else d) + 2
 
     def task(block: Block) -> Tally:
-        if blocks.is_sparse:
-            return Tally(*kernels.tally_sparse(block.X, block.weights, *moves_of(block)))
-        return Tally(*kernels.tally(block.X, block.weights, centres, *moves_of(block)))
+        tally = kernels.tally_sparse if blocks.is_sparse else kernels.tally
+        return Tally(*tally(block.X, block.weights, centres, *moves_of(block)))
 
-    merge = partial(_merge, kernels, (k, d + 2))
-    return _in_full(kernels, (k, d + 2), blocks.reduce(task, merge))
+    return _in_full(kernels, shape, blocks.reduce(task, partial(_merge, kernels, shape)))
 
 
 def _merge(kernels: ModuleType, shape: tuple[int, int], total: Tally, part: Tally) -> Tally:

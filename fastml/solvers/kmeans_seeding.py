@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml import _checks
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Block, Blocks
@@ -20,6 +21,7 @@ CACHE_KEY = "kmeans++"
 PIECE, LEAST_PIECES = 64, 256
 VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 3, 8  # of each trial in a round
 LEAST_TRIALS = 16  # fewer cost about as much: a vector or two, and reading the rows
+TRIAL_BYTES = 24  # for each value of a trial, with its layouts
 CATCH_UP = 8  # centres that a block without its cache measures at a time
 
 
@@ -45,6 +47,8 @@ def kmeans_plusplus(
     A round is one pass, which both applies the row last chosen and weighs the new trials.
     """
     n_trials = n_trials or 2 + int(math.log(n_clusters))
+    size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * LEAST_PIECES)  # and its potentials
+    _checks.affordable(f"{n_trials:,} trials of a centre", size)
     lanes, value_work = max(n_trials, LEAST_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
     blocks = blocks.recut(lanes * value_work, lanes * ROW_WORK)
     starts, masses, _ = _survey(blocks, [])
