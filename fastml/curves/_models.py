@@ -1,7 +1,8 @@
 """The named curves, and how each finds its starts.
 
 Each is linear in its first parameter, whose best value has a closed form. That leaves one or two
-parameters to scan, on a grid that the range of x sets, so the starts do not depend on the units.
+parameters to scan, from the finest spacing of x to its whole range, so that the starts depend
+neither on the units nor on how small a part of the record the curve takes up.
 """
 
 from collections.abc import Callable
@@ -9,21 +10,30 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.breakpoints import Points, local_means
+from fastml.solvers.breakpoints import Points, merged
 from fastml.solvers.nonlinear import Bounds
 
 Number: TypeAlias = float | Array  # a scan passes a column of them
 
-SCANNED_POINTS = 256  # local means that stand for the rows in a scan
+MEANS_PER_E_FOLD = 16  # local means that stand for the rows, as the distance from an end grows
 GRID, ZOOMS = 201, 4  # the values in a scan, and how often it closes in on the best
-WIDTHS, PEAKS = 32, 3  # scanned for a bell, and how many of the best become starts
-MOST_E_FOLDS = 600  # beyond them an exponential leaves the range of float64
+STEEPEST = 40  # e-folds between two rows: a steeper exponential looks the same
+WINDOW = 10  # local means on either side of a bell's peak, each half a sigma wide
+BELLS_AT_ONCE = 1 << 13
+MOST_BELLS = 8  # that become starts: the best, and its close rivals on other peaks
+RIVAL = 0.9  # of the best gain: the grid may have cost a bell the rest
+
+
+class Start(NamedTuple):
+    params: Array  # of the curve as a function of x - origin
+    origin: float = 0.0
 
 
 class Model(NamedTuple):
     function: Callable[..., Array]
-    starts: Callable[[Points, Bounds], list[Array]]  # only a bell has several optima to choose from
+    starts: Callable[[Points, Bounds], list[Start]]  # only a bell has several optima to choose from
 
 
 def michaelis_menten(x: Array, vmax: float, km: Number) -> Array:
@@ -44,68 +54,125 @@ def gaussian(x: Array, amplitude: float, mean: Number, sigma: float) -> Array:
     return np.asarray(amplitude * np.exp(-(((x - mean) / sigma) ** 2) / 2))
 
 
-def _michaelis_menten_starts(points: Points, bounds: Bounds) -> list[Array]:
-    if points.x[0] < 0:
+def moved_exponential(params: Array, by: float) -> Array:
+    """The parameters of the same exponential about an origin that is greater `by` so much."""
+    with np.errstate(over="ignore", divide="ignore"):
+        height = np.sign(params[0]) * np.exp(np.log(abs(params[0])) + params[1] * by)
+    return np.array([height if by else params[0], params[1]])
+
+
+def _michaelis_menten_starts(points: Points, bounds: Bounds) -> list[Start]:
+    """The scan is over the distance of the pole, at -km, below the least x."""
+    first = points.x[0]
+    if first < 0:
         raise ValueError("A Michaelis-Menten curve needs values of x that are not negative.")
-    points = local_means(points, SCANNED_POINTS)
-    low, high = np.log(points.x[points.x > 0][[0, -1]] * [1e-3, 1e3])
-    vmax, log_km = _scan(points, lambda t: michaelis_menten(points.x, 1, np.exp(t)), low, high)
-    return [np.array([vmax, np.exp(log_km)])]
+    reach = 1e-3 * min(points.x[1] - first, first or np.inf), 1e3 * points.x[-1]
+    low, high = np.log(np.clip(np.clip(reach, bounds[0][1] + first, bounds[1][1] + first), *reach))
+    near = _seen_from(points, first)
+    _, vmax, t = _scan(near, lambda t: (near.x + first) / (near.x + np.exp(t)), low, high)
+    return [Start(np.array([vmax, np.exp(t) - first]))]
 
 
-def _exponential_starts(points: Points, bounds: Bounds) -> list[Array]:
-    points = local_means(points, SCANNED_POINTS)
-    middle, width = points.x[[0, -1]].mean(), np.ptp(points.x)
-    reach = np.arcsinh(MOST_E_FOLDS)  # the grid is even near no growth, and geometric far from it
-    height, t = _scan(
-        points, lambda t: exponential((points.x - middle) / width, 1, np.sinh(t)), -reach, reach
-    )
-    rate = np.sinh(t) / width
-    if abs(rate * middle) > MOST_E_FOLDS:
-        raise ValueError("a exp(b x) needs an `a` beyond float64: subtract an origin from x.")
-    return [np.array([height * np.exp(-rate * middle), rate])]
+def _exponential_starts(points: Points, bounds: Bounds) -> list[Start]:
+    """The curve is taken about the end of x at which it is largest, where it cannot overflow."""
+
+    def best_from(end: float, sign: int) -> tuple[float, Start]:
+        near = _seen_from(points, end)
+        width, allowed = near.x[-1], np.sort([sign * side[1] for side in bounds])
+        # The grid is even near no growth, and geometric far from it.
+        low, high = np.arcsinh(width * allowed.clip(0, STEEPEST / near.x[1]))
+        gain, height, t = _scan(near, lambda t: np.exp(-np.sinh(t) * (near.x / width)), low, high)
+        return gain, Start(np.array([height, sign * np.sinh(t) / width]), float(end))
+
+    return [max(best_from(points.x[0], -1), best_from(points.x[-1], 1), key=lambda f: f[0])[1]]
 
 
-def _logarithmic_starts(points: Points, bounds: Bounds) -> list[Array]:
+def _logarithmic_starts(points: Points, bounds: Bounds) -> list[Start]:
     t = logarithmic(points.x, 0, 1)
     t_mean, y_mean = (np.average(each, weights=points.weights) for each in (t, points.y))
     slope = _amplitudes(points._replace(y=points.y - y_mean), t - t_mean)[0]
-    return [np.array([y_mean - slope * t_mean, slope])]
+    return [Start(np.array([y_mean - slope * t_mean, slope]))]
 
 
-def _gaussian_starts(points: Points, bounds: Bounds) -> list[Array]:
-    points = local_means(points, SCANNED_POINTS)
-    x, found = points.x, []
+def _gaussian_starts(points: Points, bounds: Bounds) -> list[Start]:
+    """A matched filter at every doubling of sigma, each on local means of half that width."""
     heights, places, widths = zip(*bounds, strict=True)
-    means = np.append(x, np.linspace(2 * x[0] - x[-1], 2 * x[-1] - x[0], WIDTHS)).clip(*places)
-    sigmas = np.geomspace(np.quantile(np.diff(x), 0.1) / 2, 4 * np.ptp(x), WIDTHS)
-    for sigma in np.unique((sigmas if widths[1] > 0 else -sigmas).clip(*widths)):
-        amplitudes, gains = _amplitudes(points, gaussian(x, 1, means[:, None], sigma))
-        allowed = amplitudes.clip(*heights)
-        share = (allowed / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
-        gains *= np.sqrt(share * (2 - share))  # what is left of the gain at the allowed height
-        best = gains.argmax()
-        found.append((gains[best], allowed[best], means[best], sigma))
-    return [np.array(start) for _, *start in sorted(found, reverse=True)[:PEAKS]]
+    sign = 1 if widths[1] > 0 else -1
+    least, most = np.sort(sign * np.array(widths))
+    middle, widest = points.x[len(points.x) // 2], 4 * np.ptp(points.x)
+    sigma, found = float(np.clip(np.diff(points.x).min() / 2, least, most)), []
+    while True:
+        points = merged(points, np.floor((points.x - middle) / (sigma / 2)))
+        x, gaps = points.x, np.diff(points.x)
+        # A bell on a point that is far from both its neighbours fits as well with a larger sigma.
+        close, is_last = gaps <= 4 * sigma, sigma >= min(most, widest)
+        on_points = x[np.append(close, False) | np.append(False, close) | is_last]
+        between = (x[:-1] + gaps / 2)[close & (gaps > sigma / 1.5)]
+        outside = x[[0, -1], None] + sigma * np.outer([-1, 1], [0, 0.5, 1, 2, 3])
+        means = np.unique(np.concatenate([on_points, between, outside.ravel()]).clip(*places))
+        found += _best_bells(points, means, sign * sigma, heights)
+        if is_last:
+            break
+        sigma = min(max(2 * sigma, gaps.min(initial=widest) / 4), most)
+    found.sort(reverse=True)
+    chosen, rivals = found[:1], [bell for bell in found if bell[0] > RIVAL * found[0][0]]
+    for bell in rivals:
+        if len(chosen) < MOST_BELLS and not any(_is_same_peak(bell, other) for other in chosen):
+            chosen.append(bell)
+    return [Start(np.array(params)) for _, *params in chosen]
+
+
+def _best_bells(
+    points: Points, means: Array, sigma: float, heights: tuple[float, float]
+) -> list[tuple[float, ...]]:
+    """The gain and the parameters of the bells that fit better than those beside them."""
+    size, (allowed, gains) = min(2 * WINDOW + 1, len(points.x)), np.empty((2, len(means)))
+    for some in spans(len(means), BELLS_AT_ONCE):
+        checkpoint()
+        firsts = (points.x.searchsorted(means[some]) - WINDOW).clip(0, len(points.x) - size)
+        near = Points(*(each[firsts[:, None] + np.arange(size)] for each in points))
+        amplitudes, gain = _amplitudes(near, gaussian(near.x, 1, means[some, None], sigma))
+        allowed[some] = amplitudes.clip(*heights)
+        share = (allowed[some] / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
+        gains[some] = gain * np.sqrt(share * (2 - share))  # what is left at the allowed height
+    peaks = np.flatnonzero((gains > np.append(-1, gains[:-1])) & (gains >= np.append(gains[1:], 0)))
+    best = peaks[np.argsort(-gains[peaks], kind="stable")[:MOST_BELLS]]
+    return [(gains[k], allowed[k], means[k], sigma) for k in best]
+
+
+def _is_same_peak(bell: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    narrow, wide = sorted([abs(bell[3]), abs(other[3])])
+    return abs(bell[2] - other[2]) <= wide <= 2 * narrow
+
+
+def _seen_from(points: Points, end: float) -> Points:
+    """Local means by their rising distance from one end of x, finer the nearer they are to it."""
+    x, y, weights = (each if end == points.x[0] else each[::-1] for each in points)
+    distances = np.abs(x - end)
+    with np.errstate(divide="ignore"):
+        keys = np.floor(MEANS_PER_E_FOLD * np.log(distances / distances[-1]))
+    return merged(Points(distances, y, weights), keys)
 
 
 def _scan(
     points: Points, shapes: Callable[[Array], Array], low: float, high: float
-) -> tuple[float, float]:
-    """The amplitude and the parameter, between `low` and `high`, of the shape that fits best."""
+) -> tuple[float, float, float]:
+    """The gain, the amplitude and the parameter, between `low` and `high`, of the best shape."""
     for _ in range(ZOOMS):
         grid = np.linspace(low, high, GRID)
-        amplitudes, gains = _amplitudes(points, shapes(grid[:, None]))
-        best = int(gains.argmax()) if gains.any() else GRID // 2
+        amplitudes, gains = _amplitudes(points, curves := shapes(grid[:, None]))
+        # The gains of close fits differ by less than their rounding.
+        misses = (points.y - amplitudes[:, None] * curves) / (abs(points.y).max() or 1)
+        best = int((misses**2 @ points.weights).argmin()) if gains.any() else GRID // 2
         low, high = grid[max(best - 1, 0)], grid[min(best + 1, GRID - 1)]
-    return float(amplitudes[best]), float(grid[best])
+    return float(gains[best]), float(amplitudes[best]), float(grid[best])
 
 
 def _amplitudes(points: Points, shapes: Array) -> tuple[Array, Array]:
     """Each shape's best multiple, and the root of the squared error that this removes."""
-    lengths = np.sqrt(shapes**2 @ points.weights)
+    lengths = np.sqrt(np.einsum("...i,...i", shapes**2, points.weights))
     lengths = np.where(lengths > np.finfo(float).tiny ** 0.5, lengths, np.inf)
-    along = shapes @ (points.weights * points.y) / lengths
+    along = np.einsum("...i,...i", shapes, points.weights * points.y) / lengths
     return along / lengths, np.abs(along)
 
 

@@ -10,8 +10,8 @@ from fastml import _checks
 from fastml._estimator import atomic
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve, Tangent, require_distinct
-from fastml.curves._models import MODELS
-from fastml.exceptions import InvalidParameterError, warn_unconverged
+from fastml.curves._models import MODELS, Start, moved_exponential
+from fastml.exceptions import InvalidParameterError, warn, warn_unconverged
 from fastml.solvers.breakpoints import distinct_points
 from fastml.solvers.nonlinear import Bounds, Function, descend, idle_parameters, jacobian
 
@@ -44,6 +44,10 @@ class CurveRegressor(Curve):
     ----------
     params_ : ndarray of shape (n_params,)
         In the order of the function's arguments.
+    origin_ : float
+    shifted_params_ : ndarray of shape (n_params,)
+        The same curve as a function of x - `origin_`, which `predict` uses. The origin is zero but
+        for an exponential, whose `a` can lie beyond float64 when x holds years or timestamps.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
@@ -81,9 +85,11 @@ class CurveRegressor(Curve):
         bounds = self._checked_bounds(count)
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, count, f"A curve of {count} parameter(s)")
-        function, starts = self._function_of_params(x), self._starts(x, y, weights, bounds)
+        found = self._starts(x, y, weights, bounds)
+        self.origin_ = found[0].origin
+        function = self._function_of_params(x)
         with np.errstate(all="ignore"):
-            starts = [start for start in starts if np.isfinite(function(start)).all()]
+            starts = [start for start, _ in found if np.isfinite(function(start)).all()]
         if not starts:
             raise ValueError("The model is not finite at its start: give another p0.")
         # From a start that may be far off, each shape of trust region has curves that defeat it.
@@ -102,18 +108,38 @@ class CurveRegressor(Curve):
             warn_unconverged(
                 f"The curve ended where it does not depend on {names}: try another p0."
             )
-        self.params_ = best.params
-        if self.model == "gaussian" and -self.params_[2] <= bounds[1][2]:
-            self.params_[2] = abs(self.params_[2])
+        self.shifted_params_ = params = best.params
+        if self.model == "gaussian" and -params[2] <= bounds[1][2]:
+            params[2] = abs(params[2])
+        self.params_ = self._unshifted_params()
+        if self.origin_ and params[0] and not np.finfo(float).tiny < abs(self.params_[0]) < np.inf:
+            warn(
+                f"The `a` of a exp(b x) is beyond float64, and params_ has {self.params_[0]:g} for "
+                f"it. Predictions are right: they use {params[0]:.6g} exp(b (x - origin_))."
+            )
         return self
 
     def predict(self, X: Matrix) -> Array:
         """The curve at each row of X."""
         x = self._new_points(X)
-        return self._function_of_params(x)(self.params_)
+        return self._function_of_params(x)(self.shifted_params_)
+
+    def _migrate(self, version: int) -> None:
+        super()._migrate(version)
+        if version < 2 and hasattr(self, "params_"):
+            self.origin_, self.shifted_params_ = 0.0, self.params_.copy()
 
     def _check_state(self) -> None:
-        _checks.array("params_", self.params_, (len(self._names()),))
+        _checks.array("shifted_params_", self.shifted_params_, (len(self._names()),))
+        if _checks.real("origin_", self.origin_) and self.model != "exponential":
+            raise ValueError("origin_ must be zero for this curve.")
+        params = self._unshifted_params()
+        if np.shape(self.params_) != params.shape or not np.allclose(self.params_, params, atol=0):
+            raise ValueError("params_ and shifted_params_ must describe the same curve.")
+
+    def _unshifted_params(self) -> Array:
+        params = self.shifted_params_
+        return moved_exponential(params, -self.origin_) if self.origin_ else params.copy()
 
     def _abscissa(self, X: Array) -> Array:
         x = super()._abscissa(X) if X.shape[1] == 1 or not callable(self.model) else X.T
@@ -127,7 +153,9 @@ class CurveRegressor(Curve):
         return MODELS[_checks.choice("model", self.model, MODELS)].function
 
     def _function_of_params(self, x: Array) -> Function:
+        """The curve at x, as a function of the parameters about `origin_`."""
         function, shape = self._function(), x.shape[-1:]
+        x = x - self.origin_ if self.origin_ else x
 
         def values(params: Array) -> Array:
             found = np.asarray(function(x, *params))
@@ -170,23 +198,44 @@ class CurveRegressor(Curve):
             raise InvalidParameterError("Each of the low bounds must be below its high one.")
         return low, high
 
-    def _starts(self, x: Array, y: Array, weights: Array, bounds: Bounds) -> list[Array]:
+    def _starts(self, x: Array, y: Array, weights: Array, bounds: Bounds) -> list[Start]:
+        """They all have the same origin."""
         low, high = bounds
         if self.p0 is not None:
-            start = np.atleast_1d(np.asarray(self.p0, float))
-            if (start < low).any() or (start > high).any():
+            starts = [Start(np.atleast_1d(np.asarray(self.p0, float)))]
+            if (starts[0].params < low).any() or (starts[0].params > high).any():
                 raise InvalidParameterError("p0 must lie within the bounds.")
-            return [start]
-        if callable(self.model):
-            return [np.ones(len(low)).clip(low, high)]
-        starts = MODELS[self.model].starts(distinct_points(x, y, weights / weights.max()), bounds)
-        return [start.clip(low, high) for start in starts]
+        elif callable(self.model):
+            starts = [Start(np.ones(len(low)))]
+        else:
+            points = distinct_points(x, y, weights / weights.max())
+            starts = MODELS[self.model].starts(points, bounds)
+        if self.model == "exponential":
+            starts = [_exponential_start(starts[0], x, bounds)]
+        return [Start(params.clip(low, high), origin) for params, origin in starts]
 
     def _tangent(self, X: Matrix) -> Tangent:
-        function, params = self._function_of_params(self._new_points(X)), self.params_
+        function, params = self._function_of_params(self._new_points(X)), self.shifted_params_
         bounds, fitted = self._checked_bounds(len(params)), function(params)
-        columns = jacobian(function, params, bounds)
+        columns, conversion = jacobian(function, params, bounds), None
         room = np.minimum(params - bounds[0], bounds[1] - params)
         if (room * np.abs(columns).max(0).clip(1e-300) < ON_BOUND * np.ptp(fitted)).any():
             raise ValueError("A parameter lies on its bound, where its estimate is not normal.")
-        return Tangent(self._names(), params, fitted, columns, False)
+        if self.origin_:
+            factor = moved_exponential(np.array([1, params[1]]), -self.origin_)[0]
+            conversion = np.array([[factor, -self.origin_ * float(self.params_[0])], [0, 1]])
+        return Tangent(self._names(), self.params_, fitted, columns, False, conversion)
+
+
+def _exponential_start(start: Start, x: Array, bounds: Bounds) -> Start:
+    """The same curve about its larger end; or about zero, if the bounds limit the size of `a`."""
+    if not np.isin([abs(side[0]) for side in bounds], [0, np.inf]).all():
+        params = moved_exponential(start.params, -start.origin)
+        if start.params[0] and not np.finfo(float).tiny < abs(params[0]) < np.inf:
+            raise ValueError(
+                "a exp(b x) needs an `a` beyond float64, so only its sign can be bounded. Drop "
+                "its other bounds, or subtract an origin from x."
+            )
+        return Start(params)
+    origin = float(x.max() if start.params[1] > 0 else x.min())
+    return Start(moved_exponential(start.params, origin - start.origin), origin)

@@ -11,6 +11,9 @@ from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.breakpoints import best_values, distinct_points, find_breakpoints, knots_of
 
+MOST_SOUGHT = 50  # segments: the search then takes minutes, and grows faster than their cube
+MOST_FIXED = 4000  # breakpoints: their equations are solved as a dense matrix
+
 
 class PiecewiseLinearRegressor(Curve):
     """Straight segments that meet, fitted by least squares to one column.
@@ -18,9 +21,9 @@ class PiecewiseLinearRegressor(Curve):
     Parameters
     ----------
     n_segments : int, optional
-        How many segments to find the breakpoints for. The default is two.
+        How many segments to find the breakpoints for. The default is two, and the most is 50.
     breakpoints : array, optional
-        Fixed breakpoints instead, which must lie inside the range of x.
+        Up to 4,000 fixed breakpoints instead, which must lie inside the range of x.
 
     Attributes
     ----------
@@ -55,9 +58,11 @@ class PiecewiseLinearRegressor(Curve):
         n_segments, breakpoints = self._checked_layout()
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, n_segments + 1, f"A line of {n_segments} segment(s)")
-        level, spread = y[0], np.abs(y - y[0]).max() or 1.0
+        level = np.partition(y, len(y) // 2)[len(y) // 2]  # an outlier would round the others away
+        spread = np.abs(y - level).max() or 1.0
         points = distinct_points(x, (y - level) / spread, weights / weights.max())
         if breakpoints is None:
+            _checks.affordable("The search for breakpoints", 32 * len(points.x) * n_segments)
             unit = 2.0 ** np.frexp(np.ptp(x))[1]  # a power of two, so that scaling is exact
             breakpoints = unit * find_breakpoints(
                 points._replace(x=points.x / unit), n_segments - 1
@@ -95,10 +100,19 @@ class PiecewiseLinearRegressor(Curve):
             None if self.n_segments is None else _checks.integer("n_segments", self.n_segments, 1)
         )
         if self.breakpoints is None:
+            if count is not None and count > MOST_SOUGHT:
+                raise InvalidParameterError(
+                    f"Breakpoints are found for up to {MOST_SOUGHT} segments; got "
+                    f"n_segments={count}. Give fixed breakpoints instead."
+                )
             return count or 2, np.empty(0) if count == 1 else None
         breakpoints = np.sort(
             _checks.array("breakpoints", np.atleast_1d(self.breakpoints), (None,))
         )
+        if len(breakpoints) > MOST_FIXED:
+            raise InvalidParameterError(
+                f"breakpoints may hold up to {MOST_FIXED:,} values; got {len(breakpoints):,}."
+            )
         if count not in (None, len(breakpoints) + 1):
             raise InvalidParameterError(
                 f"n_segments={count} contradicts the {len(breakpoints)} breakpoints: give only one."

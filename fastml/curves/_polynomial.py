@@ -16,6 +16,7 @@ from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.solvers.least_squares import fit_least_squares
 
 LARGEST = Fraction(float(np.finfo(float).max))
+MOST_DEGREE = 200  # the exact conversion to powers then takes a second, and grows with the cube
 
 
 class PolynomialRegressor(Curve):
@@ -24,6 +25,7 @@ class PolynomialRegressor(Curve):
     Parameters
     ----------
     degree : int, default=2
+        At most 200.
 
     Attributes
     ----------
@@ -56,9 +58,10 @@ class PolynomialRegressor(Curve):
         -------
         self
         """
-        degree = _checks.integer("degree", self.degree, 0)
+        degree = _checks.integer("degree", self.degree, 0, MOST_DEGREE)
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, degree + 1, f"A polynomial of degree {degree}")
+        _checks.affordable(f"{degree} powers of {len(x):,} rows", 8 * len(x) * (degree + 1))
         self.nodes_, self.scales_ = _leja_nodes(x, degree)
         fit = fit_least_squares(self._basis(x), y, sample_weight=weights)
         self.newton_ = np.append(fit.intercept, fit.coef[1:])

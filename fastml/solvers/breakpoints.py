@@ -45,14 +45,21 @@ def distinct_points(x: Array, y: Array, weights: Array) -> Points:
 
 def local_means(points: Points, count: int) -> Points:
     """At most `count` means of neighbours, finer where x is dense and where it is sparse."""
-    x, y, weights = points
+    x = points.x
     if len(x) <= count:
         return points
     position = (np.arange(len(x)) / len(x) + (x - x[0]) / (x[-1] - x[0])) / 2
-    which = np.unique((position * count).astype(int), return_inverse=True)[1]
+    return merged(points, (position * count).astype(int))
+
+
+def merged(points: Points, keys: Array) -> Points:
+    """The weighted mean of each run of points that have the same key."""
+    x, y, weights = points
+    begins = np.append(True, keys[1:] != keys[:-1])
+    which, firsts = begins.cumsum() - 1, x[begins]
     totals = np.bincount(which, weights)
-    middles = x[0] + np.bincount(which, weights * (x - x[0])) / totals
-    return distinct_points(middles, np.bincount(which, weights * y) / totals, totals)
+    middles = firsts + np.bincount(which, weights * (x - firsts[which])) / totals
+    return Points(middles, np.bincount(which, weights * y) / totals, totals)
 
 
 def knots_of(points: Points, breakpoints: Array) -> Array:
@@ -152,10 +159,11 @@ def _gauss_newton(points: Points, line: Line) -> Line:
 def _with_best_added(points: Points, others: Array) -> Line:
     basis, residual = _projection(points, others)
     x, roots = points.x, np.sqrt(points.weights)
-    # Sums over a long tail cancel, so each half of the points is searched from its own end.
-    half = len(x) // 2 + 2
-    rising = _best_hinge(x[:half], roots[:half], basis[:half], residual[:half])
-    falling = _best_hinge(*(each[::-1][:half] for each in (x, roots, basis, residual)))
+    # Sums over a long tail cancel, so each half of the range is searched from its own end.
+    below = int(np.searchsorted(x, x[0] / 2 + x[-1] / 2))
+    parts = x, roots, basis, residual
+    rising = _best_hinge(*(each[: below + 1] for each in parts))
+    falling = _best_hinge(*(each[::-1][: len(x) - below + 1] for each in parts))
     spare = np.setdiff1d(x[1 : len(others) + 2], others)[0]  # serves if no place gains anything
     gain, place = max(rising, falling)
     return _line(points, np.append(others, place if gain > 0 else spare))
