@@ -28,6 +28,7 @@ from fastml.solvers.lasso_working_set import (
     report,
 )
 
+MOST_ALPHAS = 1_000_000  # of a grid: each is a fit, so these already take minutes
 NO_SIGNAL_ALPHA = 1e-15  # fills the grid if every alpha gives the same fit, as in scikit-learn
 
 
@@ -164,6 +165,8 @@ def fit_lasso_path(
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     (start,) = checked_starts(data, coef_init, settings)
     (grid,) = alpha_grids(data, settings, alphas, eps, [l1_ratio])
+    size = len(grid) * data.shape[1] * data.dtype.itemsize
+    _checks.affordable(f"The coefficients at {len(grid):,} alphas", size)
     coefs = np.empty((len(grid), data.shape[1]), data.dtype)
     solutions: list[Solution] = []
     with progress("Lasso path", len(grid), verbose) as advance:
@@ -210,7 +213,7 @@ def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Arra
             raise InvalidParameterError(f"alphas must be a count or a list; got {alphas!r}.")
         given = [_checks.real(f"alphas[{i}]", alpha, 0) for i, alpha in enumerate(alphas)]
         return np.array(sorted(given, reverse=True))
-    count = _checks.integer("alphas", alphas, 1)
+    count = _checks.integer("alphas", alphas, 1, MOST_ALPHAS)
     if l1_ratio == 0:
         raise InvalidParameterError(
             "With l1_ratio=0 no alpha zeroes the coefficients, so a grid has nowhere to start. "

@@ -13,6 +13,7 @@ from fastml._backend import kernels_for
 from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.design import Regression
+from fastml.solvers.lasso_active_set import MOST_COLUMNS, fit_active_set, has_lost_digits
 from fastml.solvers.lasso_descent import (
     ANDERSON_STEPS,
     MOST_SWEEPS,
@@ -40,6 +41,10 @@ FEWEST_SWEEPS = 4  # that a descent through the residual can hope for
 ENTRY_COST = 20  # nanoseconds to allocate, merge and mirror an entry of the Gram matrix
 PATIENCE = 30  # sweeps; a descent that takes more is likely to take many more still
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
+DEPENDENT = (
+    "Some columns are too nearly dependent to certify the optimum: look for a row of huge values, "
+    "or raise alpha."
+)
 
 
 class Solution(NamedTuple):
@@ -153,6 +158,21 @@ class WorkingSetSolver:
 
     def solve(self, penalty: Penalty, tol: float, max_iter: int) -> Solution:
         """Descend until the gap is at most `tol` times the objective, or for `max_iter` sweeps."""
+        found = self._descend(penalty, tol, max_iter)
+        if not (max_iter and (found.fault == DEPENDENT or self._hides_a_direction(penalty))):
+            return found
+        if len(self.coef) > MOST_COLUMNS:
+            return found._replace(fault=DEPENDENT)
+        coef, correlations, rss, is_certain = fit_active_set(self.data, self.target, penalty)
+        self._move(np.arange(len(coef)), coef)
+        self._keep(correlations, rss)
+        self._residual = None
+        gap, objective = self.kernels.duality_gap(
+            coef, correlations, self.data.norms, *penalty, rss, ROUNDING * rss**0.5
+        )
+        return Solution(gap, objective, found.sweeps, None if is_certain else DEPENDENT)
+
+    def _descend(self, penalty: Penalty, tol: float, max_iter: int) -> Solution:
         sweeps = rounds = 0
         while True:
             noise = ROUNDING * self._magnitude
@@ -161,7 +181,7 @@ class WorkingSetSolver:
             )
             allowed = tol * min(objective, self.y_squares)
             if gap <= allowed:
-                return Solution(gap, objective, sweeps, self._doubt(penalty, noise, allowed))
+                return Solution(gap, objective, sweeps, self._doubt(penalty, tol, allowed))
             if sweeps >= max_iter:
                 return Solution(gap, objective, sweeps, shortfall(gap, allowed))
             pass_cost = np.inf if self.cache.is_whole else self.data.size / 4
@@ -284,14 +304,26 @@ class WorkingSetSolver:
         """The rounding of an objective that is taken from the Gram matrix."""
         return float(ROUNDING * self._magnitude**2)
 
-    def _doubt(self, penalty: Penalty, noise: float, allowed: float) -> str | None:
+    def _is_unseen(self, penalty: Penalty) -> Array:
+        """For each column, whether its L1 penalty is lost in the rounding of its gradient."""
+        return np.asarray(penalty.l1 < 8 * ROUNDING * self._magnitude * self.data.norms)
+
+    def _hides_a_direction(self, penalty: Penalty) -> bool:
+        """Rounding that is forgiven in one long column is harmless, but not in parallel ones."""
+        unseen = np.flatnonzero(self._is_unseen(penalty))
+        return len(unseen) > 1 and penalty.l1[unseen].any() and has_lost_digits(self.data, unseen)
+
+    def _doubt(self, penalty: Penalty, tol: float, allowed: float) -> str | None:
         """A gap forgives rounding. Say so if that could hide more than is allowed."""
         if self._error <= allowed:
             return None
         if self._magnitude > CANCELLATION * self.y_squares**0.5:
-            return "Some columns are too nearly dependent to certify the optimum: raise alpha."
-        unseen = penalty.l1 * (penalty.l1 < 8 * noise * self.data.norms)
-        if dot(unseen, np.abs(self.coef)) > allowed:
+            return DEPENDENT
+        if (
+            self.rss <= CANCELLATION * ROUNDING * self._error
+        ):  # it is only rounding, and so no measure
+            allowed = min(allowed, tol * penalty.value(self.coef))
+        if dot(penalty.l1 * self._is_unseen(penalty), np.abs(self.coef)) > allowed:
             return "alpha is below the rounding error of the gradient, so it had no effect."
         return None
 

@@ -111,10 +111,14 @@ def test_nearly_equal_columns(backend, form, difference):
     assert found == pytest.approx(lasso_objective(X, y, right, 0, alpha), rel=1e-4, abs=0)
 
 
-def test_columns_too_alike_for_a_certificate_warn(backend, rng):
-    u, v = rng.standard_normal((2, 100))
-    with pytest.warns(ConvergenceWarning):
-        fit_lasso(np.c_[u, u + 1e-8 * v], v, 1e-12)
+def test_columns_too_alike_for_a_gram_matrix(backend, monkeypatch):
+    u, v = np.tile([1.0, -1], 50), np.tile([1.0, 1, -1, -1], 25)
+    X, alpha, difference = np.c_[u, u + 2.0**-27 * v], 1e-12, 2.0**-27
+    size = 1 / difference - 2 * alpha / difference**2
+    assert fit_lasso(X, v, alpha).coef == pytest.approx([-size, size], rel=1e-6)
+    monkeypatch.setattr("fastml.solvers.lasso_working_set.MOST_COLUMNS", 1)
+    with pytest.warns(ConvergenceWarning, match="nearly dependent"):
+        fit_lasso(X, v, alpha)
 
 
 @pytest.mark.parametrize("form", FORMS)
