@@ -22,6 +22,7 @@ from fastml.solvers.neighbors_radius import summer
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
 MOST_MODES = 1024  # whose neighbours are listed at once
 HEAP_SHARE = 1 / 64  # to rank more of the rows than this, it is faster to measure them all
+OUTLYING = 100  # times the median radius: the row of a larger one lies far from all the others
 NO_CLUSTER = -1
 
 
@@ -81,7 +82,10 @@ def fit_mean_shift(
 def mean_radius(
     X: Matrix, quantile: float = 0.3, n_samples: int | None = None, random_state: Seed = 0
 ) -> float:
-    """The mean radius that holds a `quantile` of the rows, over all or `n_samples` of them."""
+    """The mean radius that holds a `quantile` of the rows, over all or `n_samples` of them.
+
+    Outlying rows are left out of the mean, since one fill value would otherwise decide it.
+    """
     quantile = _checks.real("quantile", quantile, 0, 1, ends="[]")
     table, generator = _dense("X", X), _checks.random_state(random_state)
     if n_samples is not None:
@@ -89,7 +93,7 @@ def mean_radius(
         table = table[generator.permutation(len(table))[:n_samples]]
     k = max(int(len(table) * quantile), 1)
     if k <= HEAP_SHARE * len(table):
-        return float(NeighborIndex(table).kth_distances(k).mean())
+        return _mean_without_outliers(NeighborIndex(table).kth_distances(k))
     unit, radii = EUCLIDEAN.unit(typical_gap(table)), np.empty(len(table))
 
     def select(rows: slice, squares: Array) -> None:
@@ -97,7 +101,12 @@ def mean_radius(
         radii[rows] = np.sqrt(squares[:, k - 1])
 
     each_block(table / np.float64(unit), select)
-    return float(radii.mean() * unit)
+    return float(_mean_without_outliers(radii) * unit)
+
+
+def _mean_without_outliers(radii: Array) -> float:
+    median = np.median(radii[radii > 0]) if radii.any() else 0
+    return float(radii[radii / OUTLYING <= median].mean())
 
 
 def _dense(name: str, X: Any) -> Array:

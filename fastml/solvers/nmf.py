@@ -21,7 +21,7 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.blocks import LEAST_WORK, MOST_WORK, WHOLE_TILES, row_spans
 from fastml.solvers.design_rows import NOTHING
-from fastml.solvers.nmf_data import NonNegative
+from fastml.solvers.nmf_data import DOMINANCE, NonNegative
 from fastml.solvers.nmf_start import INITS, starting_factors
 from fastml.solvers.products import can_be_densified, product, squared_residuals
 
@@ -35,6 +35,7 @@ ROW_TIGHTENING = 0.01  # of tol: a row's own sweeps are cheap, so it aims furthe
 ROW_SWEEPS = 10  # for each of max_iter
 LEAST_VIOLATION = 1e-14  # of a row's pulls: rounding leaves about as much
 CANCELLED_SHARE = 1e-7  # of |X|^2: a smaller squared error is measured, not found by subtraction
+ROUNDING = 64  # times the precision of X's type: what its long sums lose
 GRAM_ROWS = 4096  # of a factor, summed in its own type before float64 takes over
 
 
@@ -74,7 +75,9 @@ def fit_nmf(
     """Factorise a dense or sparse X, from `init`: a pair (W, H), None or one of INITS.
 
     It ends when an iteration's violation, the sum of the projected gradients that it meets, is at
-    most `tol` times the first's. W is then solved for H, as by `nmf_coefficients`.
+    most `tol` times the first's. A few huge values can make the first so large that this proves
+    nothing: then the iteration's move must also be small beside the error, or beside the other
+    values. W is then solved for H, as by `nmf_coefficients`.
     """
     k = _checks.integer("n_components", n_components, 1)
     tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 1)
@@ -85,6 +88,7 @@ def fit_nmf(
     start = _start(data, k, init, rng)
     W, H = _Factor(start[0], on_w, data), _Factor(start[1], on_h, data)
 
+    rounding = float(np.finfo(data.dtype).eps) * data.squares**0.5  # of the largest values
     momentum, ceiling, objective, order = FIRST_MOMENTUM, 1.0, np.inf, np.arange(k)
     with progress("NMF", max_iter, verbose) as advance:
         for n_iter in range(1, max_iter + 1):
@@ -92,13 +96,19 @@ def fit_nmf(
             if n_iter > PLAIN_ITERATIONS:
                 W.sweeps, H.sweeps = W.most_sweeps, H.most_sweeps
             previous, pace = objective, momentum * (PLAIN_ITERATIONS < n_iter < max_iter)
+            before = (W.values.copy(), H.values.copy()) if data.is_dominated else None
             violation, objective = _iterate(data, W, H, order, pace)
             if not math.isfinite(violation + objective):
                 raise ValueError(f"The factors overflow {data.dtype}: rescale X or the start.")
             if n_iter == 1:
                 first_violation = violation
+                goal = max(
+                    tol * violation, ROUNDING * rounding * data.squares**0.25 * data.is_dominated
+                )
             advance(objective=objective + data.squares / 2)
-            if violation <= tol * first_violation:
+            if converged := violation <= goal and (
+                before is None or _hardly_moved(data, W, H, before, objective, tol)
+            ):
                 break
             if objective > previous:
                 momentum, ceiling = momentum / SHRINKAGE, momentum
@@ -107,15 +117,24 @@ def fit_nmf(
             else:
                 momentum = min(momentum * GROWTH, ceiling)
                 ceiling = min(ceiling * CEILING_GROWTH, 1.0)
-    if tol > 0 and violation > tol * first_violation:
-        warn_unconverged(
-            f"Maximum number of iterations {max_iter} reached: the violation is "
-            f"{violation / first_violation:.2g} of the first, and tol is {tol:g}. Raise max_iter."
-        )
     components = np.ascontiguousarray(H.values.T, np.float64)
     pulls = data.times(components.T)
-    _settle(product(components, components.T), pulls, on_w, W.values, tol, max_iter)
+    _settle(product(components, components.T), pulls, on_w, W.values, tol, max_iter, data)
     error = _error(data, W.values, components, pulls)
+    if data.is_dominated and rounding > max(data.bulk, error / ROUNDING) / DOMINANCE:
+        warn_unconverged(
+            f"The rounding of X's largest values, up to {data.largest:.3g}, hides its typical "
+            f"ones, near {data.typical:.3g}, in {data.dtype}. Replace any fill values, or scale X."
+        )
+    elif tol > 0 and not converged:
+        cause = (
+            f"the violation is {violation / first_violation:.2g} of the first, and tol is {tol:g}"
+            if violation > goal
+            else f"the fit to the values far below {data.largest:.3g} still changes"
+        )
+        warn_unconverged(
+            f"Maximum number of iterations {max_iter} reached: {cause}. Raise max_iter."
+        )
     return NMFResult(W.values, components.astype(data.dtype, copy=False), error, n_iter)
 
 
@@ -128,7 +147,7 @@ def nmf_coefficients(
     H = checked_factor("H", H, (None, data.shape[1]))
     _checks.affordable("The coefficients", 16 * data.shape[0] * len(H))
     W = np.zeros((data.shape[0], len(H)), data.dtype)
-    worst = _settle(product(H, H.T), data.times(H.T), _checked(on_w), W, tol, max_iter)
+    worst = _settle(product(H, H.T), data.times(H.T), _checked(on_w), W, tol, max_iter, data)
     if worst > tol > 0:
         warn_unconverged(
             f"Maximum number of iterations {max_iter} reached: a row's violation is {worst:.2g} "
@@ -200,12 +219,38 @@ def _iterate(
     return math.fsum([violation, *violations.values()]), misfit + W.cost() + H.cost()
 
 
+def _hardly_moved(
+    data: NonNegative,
+    W: _Factor,
+    H: _Factor,
+    before: tuple[Array, Array],
+    objective: float,
+    tol: float,
+) -> bool:
+    """Whether an iteration changed WH by little, beside the error or beside X's typical values."""
+    squares = sum(
+        _inner(_gram(factor.values - old), other.gram)
+        for factor, other, old in zip((W, H), (H, W), before, strict=True)
+    )
+    noise = ROUNDING * float(np.finfo(data.dtype).eps) * data.squares
+    return bool(squares <= tol * max(2 * objective + data.squares - noise, tol * data.bulk**2))
+
+
 def _settle(
-    gram: Array, pulls: Array, penalty: Penalty, W: Array, tol: float, max_iter: int
+    gram: Array,
+    pulls: Array,
+    penalty: Penalty,
+    W: Array,
+    tol: float,
+    max_iter: int,
+    data: NonNegative,
 ) -> float:
     """Solve the rows of W in place. Returns the largest violation, relative to its row's pulls."""
     gram, order, settle = _ridged(gram, penalty), np.arange(len(gram)), numba_kernels("nmf").settle
     goal, row_work = max(tol * ROW_TIGHTENING, LEAST_VIOLATION), SWEEP_WORK * gram.size
+    squares = gram.diagonal()
+    if data.is_dominated or (squares[squares > 0] < squares.max() / DOMINANCE**2).any():
+        goal = LEAST_VIOLATION  # one huge pull would excuse any error in the other coefficients
 
     def task(rows: slice) -> float:
         sizes, own = pulls[rows].sum(1), pulls[rows] - penalty.l1

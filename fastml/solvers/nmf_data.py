@@ -1,6 +1,5 @@
 """A checked table without negative values, as a non-negative factorisation takes it."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.products import product, sparse_product
@@ -15,10 +15,16 @@ from fastml.solvers.tables import DenseTable, SparseTable, Table, table_blocks
 
 # A value times a factor must stay a normal number, with room for sums, and so must its square.
 RANGES = {4: (1e-18, 1e18), 8: (1e-140, 1e140)}  # of the largest value, by item size
+DOMINANCE = 100  # a root mean square of so many typical values is made by a few huge ones
+PROBES = 1000  # values, which only have to show the order of magnitude of the others
 
 
 class NonNegative:
-    """Rows, with the `mean`, the `largest` and the sum of `squares` of all their values."""
+    """Rows, with the `mean`, the `largest` and the sum of `squares` of all their values.
+
+    Where a few huge values make those sums, the table `is_dominated`. Then only the `typical` value
+    that is not zero, and the norm `bulk` of a table of such values, tell the size of the rest.
+    """
 
     def __init__(self, X: Matrix) -> None:
         self._given = X
@@ -43,6 +49,9 @@ class NonNegative:
         self.mean = float(sums.sum()) / self.shape[0] / self.shape[1]
         if self.largest > RANGES[self.dtype.itemsize][1]:
             raise ValueError(f"X is too large: its products would overflow {self.dtype}.")
+        self.typical, share = _typical(values)
+        self.bulk = self.typical * (share * self.size) ** 0.5
+        self.is_dominated = 0 < DOMINANCE * self.bulk < self.squares**0.5
 
     @cached_property
     def table(self) -> Table:
@@ -60,6 +69,16 @@ class NonNegative:
     def times(self, B: Array) -> Array:
         """X @ B, without the copies that `table` may make."""
         return (sparse_product if isinstance(self.rows, Compressed) else product)(self.rows, B)
+
+
+def _typical(values: Array) -> tuple[float, float]:
+    """The median of the values that are not zero, and their share, among evenly spread probes."""
+    if len(values) > PROBES:  # a fixed stride could stay in one column
+        values = values[(np.arange(PROBES) * 0.5**0.5 % 1 * len(values)).astype(np.intp)]
+    stored = np.sort(values[values > 0])
+    if not len(stored):
+        return 0.0, 0.0
+    return float(stored[(len(stored) - 1) // 2]), len(stored) / len(values)
 
 
 def _summary(values: Array) -> tuple[float, float, float, float]:

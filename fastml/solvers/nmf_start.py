@@ -26,7 +26,8 @@ def starting_factors(
         H = size * np.abs(rng.standard_normal((k, d)))
         return size * np.abs(rng.standard_normal((n, k))), H.T
     factors, unit = _dominant_halves(data, k), data.largest**0.5
-    fill = 0 if init == "nndsvd" else data.mean / (unit or 1)
+    level = min(data.mean, data.typical) if data.is_dominated else data.mean
+    fill = 0 if init == "nndsvd" else level / (unit or 1)
     for factor in factors[0], factors[1].T:
         zeros = factor < NEGLIGIBLE * unit
         if init == "nndsvdar":
