@@ -22,6 +22,8 @@ from fastml.solvers.mlp_settings import Training
 
 DEFAULTS, FRESH = Training(), DescentState()
 
+LBFGS_COPIES = 32  # of the parameters: SciPy's ten pairs of corrections, and its work space
+
 
 class MLPResult(NamedTuple):
     """What `fit_mlp` or `update_mlp` found."""
@@ -124,6 +126,8 @@ def _multiply_in_scipy(a: Array, b: Array, out: Array) -> None:
 
 def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
     """In float64 whatever X is: a line search needs the digits."""
+    size = len(objective.parameters)
+    _checks.affordable(f"L-BFGS on {size:,} parameters", LBFGS_COPIES * 8 * size)
     decay = training.alpha / (len(objective.rows) * objective.mean_weight)
     coefs, losses = objective.parameters[: objective.n_coefs], []
 

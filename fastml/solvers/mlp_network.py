@@ -113,6 +113,11 @@ class ForwardPass:
         work = sum(inputs * units for inputs, units in pairwise(widths))
         fitting = min(MOST_WORK // (work + 1), MOST_UNITS // sum(widths))
         self.chunk = min(max(fitting, LEAST_ROWS), most_rows)
+        hidden = sum(widths[1:-1])  # in training, they have a second buffer for their deltas
+        _checks.affordable(
+            f"The units of {self.chunk:,} rows",
+            self.chunk * (sum(widths) + hidden) * dtype.itemsize,
+        )
         self.buffers = [np.empty((self.chunk, width), dtype) for width in widths]
         self.activations = [HIDDEN[network.activation]] * (len(widths) - 2) + [IDENTITY]
 

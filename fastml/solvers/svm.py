@@ -5,17 +5,20 @@ coefficient has its target's sign and at most the size C times its weight. For r
 targets are y, and the coefficient may have either sign.
 """
 
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm_data import BlockKernel, Kernel, TrainingData, checked_kernel
 from fastml.solvers.svm_dual import Problem, UnboundedError
+from fastml.solvers.svm_pairs import MOST_ROWS
 from fastml.solvers.svm_training import Solutions, Training
+
+PAIR_BYTES = 512  # for each pair of classes: its results in a fit, and its decisions in predictions
 
 
 class SupportVectorMachine(NamedTuple):
@@ -85,6 +88,8 @@ def fit_svm(
     ------
     ValueError
         If C is infinite and two classes cannot be separated.
+    MemoryError
+        At once, if there are too many pairs of classes for this process.
     """
     C = _checks.real("C", C, 0, ends="(]")
     classes, labels = _encode(y)
@@ -102,7 +107,8 @@ def fit_svm(
         )
     classes, starts = classes[counts > 0], np.append(0, counts[counts > 0].cumsum())
     rows = present[labels[present].argsort(kind="stable")]
-    first, second = np.array([*zip(*combinations(range(len(classes)), 2), strict=True)])
+    _check_room(X, checked_kernel(kernel), counts[counts > 0])
+    first, second = np.triu_indices(len(classes), 1)
 
     training = Training(tol, max_iter, cache_size, verbose)
     data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, training.budget)
@@ -167,6 +173,17 @@ def fit_svr(
         ) from None
     model = _model(data, None, rows, np.array([0, len(rows)]), solutions)
     return model._replace(intercept=model.intercept + level)
+
+
+def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
+    """The rows of small classes are likely to be support, with a coefficient against each class."""
+    k, support = len(counts), int(np.minimum(counts, MOST_ROWS // 2).sum())
+    n_pairs, has_weights = k * (k - 1) // 2, kernel.name == "linear" and not sparse.issparse(X)
+    width = max(np.shape(X)[1:], default=0) if has_weights else 0  # type: ignore[arg-type]
+    _checks.affordable(
+        f"A classifier for each of the {n_pairs:,} pairs of {k:,} classes",
+        n_pairs * (PAIR_BYTES + 8 * width) + 8 * k * support,
+    )
 
 
 def _encode(y: Any) -> tuple[Array, Array]:

@@ -33,6 +33,8 @@ LEAST_ROWS, LEAST_ROWS_PER_COLUMN = 1000, 8  # with fewer, SMO alone is quicker
 MOST_COLUMNS = 512  # the Hessian costs their square for each row
 NARROWING = 0.2  # of the width, from stage to stage
 NARROWEST = 1e-6  # of the first width; beyond it the coefficients would be mostly rounding
+MOST_SPREAD = 100  # times the median target: a larger one must not set the narrowest width
+LEAST_PIVOT = 1e-12  # of its diagonal entry: a smaller one is mostly the rounding of squares
 MOST_STEPS = 50  # in a stage; it takes about five unless hardly any row lies within the width
 LENGTH_TOLERANCE = 0.01  # relative, of a line search
 USUAL_TOL = 1e-3  # of the targets; asking for less must not make the dual give up sooner
@@ -88,7 +90,9 @@ class _Primal:
     def narrow(self, tol: float) -> Array | None:
         """The coefficients of the last stage that reached its minimum."""
         width, last = 2 * float(np.abs(self.problem.target).max()), None
-        narrowest = max(tol, NARROWEST * width)
+        sizes = np.abs(self.problem.target)
+        typical = np.median(sizes[sizes > 0]) if width else 0
+        narrowest = max(tol, NARROWEST * min(width, MOST_SPREAD * typical))
         while width > narrowest and (coef := self.minimise(width)) is not None:
             last, width = coef, NARROWING * width
         return last
@@ -104,7 +108,7 @@ class _Primal:
         """The coefficients at this width's minimum; None if it was not reached."""
         rows, stiffness = self.problem.rows, self.bound / width
         for _ in range(MOST_STEPS):
-            coef = self._coefficients(self.residual, stiffness)
+            coef = self.coefficients(self.residual, stiffness)
             changed = np.flatnonzero(coef != self.coef)
             self.pull += combination(self.table, rows[changed], coef[changed] - self.coef[changed])
             self.coef = coef
@@ -121,7 +125,7 @@ class _Primal:
             self.residual -= length * shift
         return None
 
-    def _coefficients(self, residual: Array, stiffness: Array) -> Array:
+    def coefficients(self, residual: Array, stiffness: Array) -> Array:
         excess = residual - residual.clip(-self.epsilon, self.epsilon) if self.epsilon else residual
         coef = excess * stiffness
         np.maximum(coef, self.problem.lower, out=coef)
@@ -131,38 +135,44 @@ class _Primal:
         """For the weights, then the intercept. Only the rows within the width have curvature."""
         d, loops = len(self.weights), self.table.loops
 
-        def curvature(span: slice) -> Array:
+        def columns_of(span: slice) -> Array:
             taken = self.table.take(self.problem.rows[band[span]])
             columns = np.ones((d + 1, max(1, taken.shape[0])))
             columns[:d, : taken.shape[0]] = (taken.toarray() if sparse.issparse(taken) else taken).T
             columns *= np.sqrt(stiffness[band[span]]) if len(band) else 0
+            return columns
+
+        def curvature(span: slice) -> Array:
+            columns = columns_of(span)
             transposed = DenseTable(loops, columns, np.zeros(columns.shape[1]))
             return symmetric_matrix(PRODUCTS, transposed, np.arange(d + 1))
 
         blocks = spans(max(1, len(band)), SCAN_VALUES // d)
         hessian = map_reduce(curvature, blocks, np.ndarray.__iadd__)
-        hessian[range(d), range(d)] += 1
-        hessian[d, d] = hessian[d, d] or stiffness.max()  # flat: the line search finds the length
+        # Without a row in the band the intercept's is flat, and the line search finds the length.
+        own = np.append(np.ones(d), 0 if hessian[d, d] else stiffness.max())
+        hessian[range(d + 1), range(d + 1)] += own
         system = FreeSystem(np.arange(d + 1), np.zeros((d + 1, d + 1)), 0.0)
-        if not self.loops.newton.factorise(complete_gram(hessian), system, 0, d + 1):
-            return None
+        is_whole = self.loops.newton.factorise(complete_gram(hessian), system, 0, d + 1)
+        upper = system.factor
+        if not (is_whole and (upper.diagonal() ** 2 > LEAST_PIVOT * hessian.diagonal()).all()):
+            upper = np.diag(np.sqrt(own))  # a row of huge values: factorise without squares
+            for span in blocks:
+                checkpoint()
+                rows = np.vstack([columns_of(span).T, upper])
+                upper = linalg.qr(rows, mode="r", check_finite=False)[0][: d + 1]
         descent = np.append(self.pull - self.weights, self.coef.sum())
-        step = linalg.cho_solve((system.factor.T, True), descent, check_finite=False)
+        step = linalg.cho_solve((upper.T, True), descent, check_finite=False)
         return np.asarray(step) if np.isfinite(step).all() else None
 
     def _line_search(self, step: Array, shift: Array, stiffness: Array) -> float:
         """The length, up to one, at which the objective stops falling."""
-
-        def slope(length: float) -> float:
-            checkpoint()
-            coef = self._coefficients(self.residual - length * shift, stiffness)
-            return float(
-                ((self.weights + length * step) * step).sum() - np.einsum("i,i", coef, shift)
-            )
-
-        if not slope(1.0) > 0 > slope(0.0):
+        along = step, shift, stiffness
+        if not _slope(1.0, self, *along) > 0 > _slope(0.0, self, *along):
             return 1.0
-        return float(optimize.brentq(slope, 0, 1, xtol=1e-300, rtol=LENGTH_TOLERANCE, disp=False))
+        # SciPy holds its function in a reference cycle, so a closure would keep X alive.
+        options = {"xtol": 1e-300, "rtol": LENGTH_TOLERANCE, "maxiter": 1000, "disp": False}
+        return float(optimize.brentq(_slope, 0, 1, (self, *along), **options))
 
     def _feasible(self, band: Array, values: Array) -> Array | None:
         """The coefficients with these values in the band, which share out what the sum is off."""
@@ -174,3 +184,10 @@ class _Primal:
             return None
         coef[band] = (values - excess * room / room.sum()).clip(lower, upper)
         return coef
+
+
+def _slope(length: float, primal: _Primal, step: Array, shift: Array, stiffness: Array) -> float:
+    """The objective's derivative along a step, at some length of it."""
+    checkpoint()
+    coef = primal.coefficients(primal.residual - length * shift, stiffness)
+    return float(((primal.weights + length * step) * step).sum() - np.einsum("i,i", coef, shift))
