@@ -10,10 +10,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import type_of_target
 
 from fastml import _checks
-from fastml._estimator import Estimator, Method
+from fastml._estimator import Estimator, Method, scored_target
 from fastml._runtime.memory import is_lazy, is_mapped
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
+from fastml._validation import target
+from fastml._validation.fitted_columns import COLUMN_NOTES
+from fastml._validation.lazy import lazy_numbers, lazy_target
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.blocks import MOST_VALUES, ROW_VALUES, Block, as_blocks, result_array
 from fastml.solvers.columns import column_moments
@@ -45,9 +48,9 @@ def rowwise(method: Method) -> Method:
 def map_rows(function: Callable[[Array], Array], X: Matrix) -> Any:
     """`function(X)`, for one that treats each row alone: lazily on Dask, and by pieces on a map."""
     if is_lazy(X):
-        from fastml.solvers.blocks_dask import as_promised, lazy_table, map_chunks
+        from fastml.solvers.blocks_lazy import as_promised, map_chunks
 
-        X = lazy_table(X)
+        X = lazy_numbers(X)
         _checks.table_shape("X", X.shape)
         typed, like = partial(as_promised, X.dtype), function(_any_row(X))
         return map_chunks(lambda chunk: _by_pieces(function, typed(chunk)), X, like)
@@ -59,10 +62,12 @@ def encoded_labels(y: Any) -> tuple[Array, Any]:
     if not is_lazy(y):
         classes = _distinct(y)
         return classes, _places(classes, y)
-    from fastml.solvers.blocks_dask import chunk_results, map_chunks
+    from fastml.solvers.blocks_lazy import chunks_of
 
-    classes = _distinct(np.concatenate(chunk_results(_distinct, y)))
-    return classes, map_chunks(partial(_places, classes), y, like=_places(classes, classes))
+    y = lazy_target(y)
+    found = [each for each in chunks_of(y).results(_distinct) if len(each)]
+    classes = _distinct(target("y", np.concatenate(found)) if found else [])
+    return classes, y.then(partial(_places, classes), like=_places(classes, classes))
 
 
 class BlockClassifier(ClassifierMixin):
@@ -72,7 +77,8 @@ class BlockClassifier(ClassifierMixin):
         """The weighted share of the rows whose class is predicted rightly."""
         if not (self._by_blocks and is_lazy(X)):
             _checks.not_lazy(y=y, sample_weight=sample_weight)
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, *scored_target(self, y, sample_weight)))
+        y = lazy_target(y) if is_lazy(y) else target("y", y)
         return float(_outcomes(self, X, y, sample_weight, _hits, 1).mean[0])
 
 
@@ -83,8 +89,9 @@ class BlockRegressor(RegressorMixin):
         """The weighted coefficient of determination, R^2; its mean, for several targets."""
         if not (self._by_blocks and is_lazy(X)):
             _checks.not_lazy(y=y, sample_weight=sample_weight)
-            return float(super().score(X, y, sample_weight))
-        n_targets = 1 if np.ndim(y) == 1 else np.shape(y)[1]
+            return float(super().score(X, *scored_target(self, y, sample_weight)))
+        y = lazy_target(y) if is_lazy(y) else target("y", y, numeric=True)
+        n_targets = 1 if y.ndim == 1 else y.shape[1]
         _, means, variances = _outcomes(self, X, y, sample_weight, _misses, 2 * n_targets)
         spread, error = variances[:n_targets], (variances + means**2)[n_targets:]
         # As in scikit-learn, a constant target scores one if it is met, and zero if not.
@@ -114,12 +121,13 @@ def _hits(truth: Array, found: Array) -> Array:
 
 
 def _misses(truth: Array, found: Array) -> Array:
-    return np.hstack([truth, np.subtract(truth, found, dtype=np.float64, casting="unsafe")])
+    truth = _checks.array("y", truth, truth.shape)
+    return np.hstack([truth, truth - found])
 
 
 def _detached(estimator: Estimator, method: Callable[..., Array]) -> Callable[[Array], Array]:
     """The method for bare rows, on a model without its column names and its training labels."""
-    kind, left_out = type(estimator), ("feature_names_in_", "labels_")
+    kind, left_out = type(estimator), (*COLUMN_NOTES, "labels_")
     state = {name: value for name, value in vars(estimator).items() if name not in left_out}
 
     def call(X: Array) -> Array:

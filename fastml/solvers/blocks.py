@@ -120,8 +120,8 @@ class Blocks(ABC):
         """The blocks' results, which have an item of `shape` for each row. On Dask it is lazy."""
 
     @abstractmethod
-    def whole(self) -> Block | None:
-        """All rows as one block; None if they would have to be gathered or copied."""
+    def whole(self, *, may_copy: bool = False) -> Block | None:
+        """All rows as one block; None if they would have to be gathered, or copied unasked."""
 
     @abstractmethod
     def forget(self) -> None:
@@ -234,8 +234,8 @@ class LocalBlocks(Blocks):
         self.map(fill)
         return whole
 
-    def whole(self) -> Block | None:
-        if not (self.in_memory or (self._in_place and self.mapped is not None)):
+    def whole(self, *, may_copy: bool = False) -> Block | None:
+        if not (self.in_memory or may_copy or (self._in_place and self.mapped is not None)):
             return None
         if self.in_memory and len(self._blocks) == 1:
             return self._blocks[0]
@@ -280,7 +280,7 @@ class LocalBlocks(Blocks):
         if self.in_memory:
             X = _checks.matrix("X", X, any_order=cut.any_order, scan=cut.scan)
         else:
-            X = np.asarray(X)
+            X = np.asarray(_checks.unmasked(X))
             _checks.real_type("X", X.dtype)
             _checks.table_shape("X", X.shape)
         self.shape, self.dtype, self.size = X.shape, _checks.float_type(X.dtype), X.size
@@ -316,7 +316,7 @@ def weigh(blocks: Blocks) -> Weights:
 def dense_table(X: Matrix) -> Any:
     """X with a known number of columns, for a solver that needs it to size its blocks."""
     if is_lazy(X):
-        from fastml.solvers.blocks_dask import lazy_table
+        from fastml.solvers.blocks_lazy import lazy_table
 
         X = lazy_table(X)
     elif not is_mapped(X):
@@ -335,8 +335,7 @@ def in_kernel_form(any_order: bool, block: Block) -> Block:
 
 def checked_y(y: Any, n_rows: int) -> Array:
     """Targets or labels of any type, with an item for each row."""
-    _checks.not_lazy(y=y)
-    found = np.asarray(y)
+    found = _checks.as_array("y", y)
     if found.shape[:1] != (n_rows,):
         raise ValueError(f"y must have shape {(n_rows, *found.shape[1:])}; got {found.shape}.")
     return _checks.finite("y", found) if found.dtype.kind == "f" else found

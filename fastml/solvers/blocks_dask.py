@@ -1,7 +1,7 @@
 """`Blocks` over a Dask array. A pass is one task for each chunk, and only its results travel.
 
 Every task can be run again from the graph alone, and the caches only save time. So Dask recovers
-from a lost worker by itself. Only this file and its parcels know Dask, which is optional.
+from a lost worker by itself. Only the files `blocks_*.py` know Dask, which is optional.
 """
 
 import copy
@@ -12,21 +12,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import accumulate, pairwise
-from numbers import Real
 from typing import Any, Self
 from uuid import uuid4
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
-from dask.base import get_scheduler
-from dask.core import flatten
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from fastml import _checks
-from fastml._runtime.memory import SPARE_SHARE, is_lazy, spare_memory
+from fastml._runtime.memory import SPARE_SHARE, memory_limit, spare_memory
 from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import (
     UNWEIGHTED,
@@ -37,7 +30,17 @@ from fastml.solvers.blocks import (
     checked_y,
     in_kernel_form,
 )
+from fastml.solvers.blocks_aligned import aligned_chunks
+from fastml.solvers.blocks_lazy import (
+    Chunks,
+    LazyRows,
+    as_promised,
+    is_frame,
+    lazy_table,
+    scheduler,
+)
 from fastml.solvers.blocks_parcel import Parcel
+from fastml.solvers.blocks_shuffle import checksum, shuffle_outputs
 
 FAN_IN = 16  # results that one task merges; no more than so many reach the client
 HELD_SHARE = 1 / 2  # of the workers' memory: beyond it they would start to spill a table to disk
@@ -55,18 +58,15 @@ class DaskBlocks(Blocks):
         self._cut, self._era = Cut(**options), uuid4()
         X = lazy_table(X)
         _checks.table_shape("X", X.shape)
-        X = _measured(X)
-        _checks.table_shape("X", X.shape)
-        self.shape, self.dtype, self.size = X.shape, _checks.float_type(X.dtype), X.size
+        table, *others = aligned_chunks(X, sample_weight, y)
+        self.shape, self.dtype = (sum(table.lengths), X.shape[1]), _checks.float_type(X.dtype)
+        self.size = math.prod(self.shape)
         self.is_weighted = sample_weight is not None
         self._changes = (
             partial(_typed, self.dtype),
             partial(in_kernel_form, self._cut.any_order),
         )
-        weights = _aligned("sample_weight", sample_weight, X.chunks[0])
-        if weights is not None and weights.ndim != 1:
-            raise ValueError(f"sample_weight must have shape {X.shape[:1]}; got {weights.shape}.")
-        self._chunks = _Chunks(X, weights, _aligned("y", y, X.chunks[0]))
+        self._chunks = _Chunks(X, table, others)
         self.row_room = self._chunks.spare / self.shape[0]
         self._check_values()
 
@@ -100,13 +100,15 @@ class DaskBlocks(Blocks):
         return found
 
     def collect(self, task: Callable[[Block], Array], dtype: Any, *shape: int) -> Any:
+        """The task gets neither weights nor y."""
+
         def on_chunk(chunk: Block) -> Array:
             parts = [task(block) for block in self._blocks_of(chunk)]
             return np.concatenate(parts, dtype=dtype, casting="unsafe")
 
-        return self._chunks.lazy_array(on_chunk, dtype, shape)
+        return self._chunks.lazy_array(on_chunk, np.empty((0, *shape), dtype))
 
-    def whole(self) -> None:
+    def whole(self, *, may_copy: bool = False) -> None:
         return None
 
     def forget(self) -> None:
@@ -146,6 +148,8 @@ class DaskBlocks(Blocks):
 class _Caches(dict[str, Any]):
     """Those of a chunk's blocks. They never travel: it is cheaper to rebuild them."""
 
+    checksum: int | None = None  # of the rows that they describe, if those might change places
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Caches, ()
 
@@ -153,31 +157,35 @@ class _Caches(dict[str, Any]):
 class _Chunks:
     """The graph of X's chunks, each with a companion: its weights, its y and its caches."""
 
-    def __init__(self, X: Any, weights: Any, y: Any) -> None:
-        self.arrays, self.ends = (X, weights, y), list(accumulate(X.chunks[0], initial=0))
-        self.rows, self.width = [slice(*ends) for ends in pairwise(self.ends)], X.shape[1]
-        self.get = get_scheduler(collections=[X])
+    def __init__(self, X: LazyRows, table: Chunks, others: list[Chunks | None]) -> None:
+        self.table, self.keys, self.width, self.get = table, table.keys, X.shape[1], scheduler()
+        self.ends = list(accumulate(table.lengths, initial=0))
+        self.rows = [slice(*ends) for ends in pairwise(self.ends)]
         client = getattr(self.get, "__self__", None)
-        self.spare = spare_memory()
-        is_held = False
+        self.spare, is_held = spare_memory(), False
         if client is not None:
-            memory = _cluster_memory(client)
-            is_held = X.nbytes <= HELD_SHARE * memory
-            X = X.persist() if is_held else X
+            memory, n_bytes = _cluster_memory(client), self.ends[-1] * self.width * X.dtype.itemsize
+            is_held = n_bytes <= HELD_SHARE * memory
             # Chunks that are read anew land on any worker, and would not meet their caches again.
-            self.spare = SPARE_SHARE * (memory - X.nbytes) if is_held else 0.0
-        self.graph, self.keys = _graph_of(X), _keys_of(X)
+            self.spare = SPARE_SHARE * (memory - n_bytes) if is_held else 0.0
+        self.may_reorder = not is_held and bool(is_frame(X.source) or shuffle_outputs(table.graph))
+
+        self.graph = dict(table.graph)
+        for other in filter(None, others):
+            if client is None or is_held or other.is_joined:
+                self.graph |= other.graph
+            else:  # a column is small enough to be held where X is not
+                self.graph |= _held(client, other.graph, other.keys)
         name = f"fastml-companion-{uuid4().hex}"
         self.companions = [(name, number) for number in range(len(self.rows))]
-        graph = self.graph | _graph_of(weights) | _graph_of(y)
         for number, key in enumerate(self.companions):
+            parts = [other and TaskRef(other.keys[number]) for other in others]
             beside = [TaskRef(self.keys[number])] * is_held  # which puts it on the chunk's worker
-            graph[key] = self._companion(key, number, *beside)
-        if client is None:
-            self.graph = graph
-        else:
-            futures = client.get(graph, self.companions, sync=False)
-            self.graph |= zip(self.companions, futures, strict=True)
+            self.graph[key] = Task(
+                key, _checked_companion, table.lengths[number], *parts, _Caches(), *beside
+            )
+        if is_held:
+            self.graph = _held(client, self.graph, self.keys + self.companions)
 
     def fold(
         self,
@@ -195,7 +203,8 @@ class _Chunks:
         keys = [(f"fastml-pass-{token}", number) for number in numbers]
         for key in keys:
             chunk = TaskRef(self.keys[key[1]]), TaskRef(self.companions[key[1]])
-            graph[key] = Task(key, _run, run, self.rows[key[1]], self.width, *chunk)
+            place = self.rows[key[1]], self.width
+            graph[key] = Task(key, _run, run, *place, *chunk, self.may_reorder)
         while len(keys) > FAN_IN:
             join = Parcel(lambda *parts: pickle.dumps(reduce(merge, map(pickle.loads, parts))))
             groups = [keys[first : first + FAN_IN] for first in range(0, len(keys), FAN_IN)]
@@ -204,93 +213,40 @@ class _Chunks:
                 graph[key] = Task(key, join, *map(TaskRef, group))
         return reduce(merge, map(pickle.loads, self.get(graph, keys)))
 
-    def lazy_array(self, task: Callable[[Block], Array], dtype: Any, shape: tuple[int, ...]) -> Any:
-        """It stands on the arrays as they were given, so it holds nothing on the workers."""
-        X, name, run, layer = self.arrays[0], f"fastml-rows-{uuid4().hex}", Parcel(task), {}
-        for number, rows in enumerate(self.rows):
-            key = (name, number, *[0] * len(shape))
-            chunk = TaskRef((X.name, number, 0)), self._companion(None, number)
-            layer[key] = Task(key, _run, run, rows, self.width, *chunk)
-        given = [array for array in self.arrays if array is not None]
-        graph = HighLevelGraph.from_collections(name, layer, given)
-        meta = np.empty((0, *shape), dtype)
-        return da.Array(graph, name, (X.chunks[0], *((n,) for n in shape)), meta=meta)
-
-    def _companion(self, key: Any, number: int, *beside: Any) -> Any:
-        parts = [
-            None if array is None else TaskRef((array.name, number, *[0] * (array.ndim - 1)))
-            for array in self.arrays[1:]
+    def lazy_array(self, task: Callable[[Block], Array], like: Array) -> Any:
+        """It stands on X as it was given, so it holds nothing on the workers."""
+        run = Parcel(task)
+        calls = [
+            (_run, run, rows, self.width, TaskRef(key))
+            for key, rows in zip(self.keys, self.rows, strict=True)
         ]
-        rows, caches = self.rows[number], _Caches() if key else None
-        return Task(key, _checked_companion, rows.stop - rows.start, *parts, caches, *beside)
+        return self.table.followed_by(calls).as_array(like)
 
 
-def lazy_array(name: str, values: Any) -> Any:
-    """A Dask array, frame or series as a Dask array that is split along its rows alone."""
-    if hasattr(type(values), "to_dask_array"):
-        values = values.to_dask_array()
-    elif not isinstance(values, da.Array):
-        raise TypeError(f"{name} must be a Dask array or frame; got {type(values).__name__}.")
-    elif values.ndim > 1 and type(chunk := meta_from_array(values)) not in (np.ndarray, np.memmap):
-        raise TypeError(f"The chunks of {name} must be NumPy arrays; got {type(chunk).__name__}.")
-    if math.isnan(sum(values.shape[1:])):
-        values = values.copy().compute_chunk_sizes()
-    return values.rechunk(dict.fromkeys(range(1, values.ndim), -1)) if values.ndim > 1 else values
-
-
-def lazy_table(X: Matrix) -> Any:
-    """As `lazy_array`, for rows of numbers."""
-    X = lazy_array("X", X)
-    _checks.real_type("X", X.dtype)
-    return X
-
-
-def as_promised(dtype: np.dtype[Any], X: Array) -> Array:
-    """Dask does not check that a chunk has its array's type, and kernels are chosen by that."""
-    if _checks.float_type(X.dtype) == (dtype := _checks.float_type(dtype)):
-        return X
-    if not np.can_cast(X.dtype, dtype):
-        raise ValueError(
-            f"A chunk of X holds {X.dtype}, where its array promises {dtype}. Give map_blocks or "
-            "from_delayed the true dtype."
-        )
-    return X.astype(dtype)
-
-
-def map_chunks(function: Callable[[Array], Array], values: Any, like: Array) -> Any:
-    """A lazy array of the function's results, which are `like` this one but for their length."""
-    empty, run, shape = like[:0], Parcel(function), like.shape[1:]
-    name, layer = f"fastml-rows-{uuid4().hex}", {}
-    for number, chunk in enumerate(_keys_of(values)):
-        key = (name, number, *[0] * len(shape))
-        layer[key] = Task(key, _run_unless_empty, run, empty, TaskRef(chunk))
-    graph = HighLevelGraph.from_collections(name, layer, [values])
-    return da.Array(graph, name, (values.chunks[0], *((n,) for n in shape)), meta=empty)
-
-
-def chunk_results(function: Callable[[Array], Result], values: Any) -> list[Result]:
-    """The function's small result for each chunk, in order."""
-    run, name, graph = Parcel(function), f"fastml-pass-{uuid4().hex}", _graph_of(values)
-    keys = [(name, number) for number in range(values.numblocks[0])]
-    for key, chunk in zip(keys, _keys_of(values), strict=True):
-        graph[key] = Task(key, run, TaskRef(chunk))
-    return list(get_scheduler(collections=[values])(graph, keys))
-
-
-def _run(task: Parcel, rows: slice, width: int, X: Any, companion: tuple[Any, ...]) -> Any:
-    weights, y, caches = companion
-    X, shape = np.asarray(X), (rows.stop - rows.start, width)
+def _run(
+    task: Parcel,
+    rows: slice,
+    width: int,
+    X: Any,
+    companion: tuple[Any, ...] | None = None,
+    may_reorder: bool = False,
+) -> Any:
+    weights, y, caches = companion or (UNWEIGHTED, None, _Caches())
+    X, shape = np.asarray(_checks.unmasked(X)), (rows.stop - rows.start, width)
     if X.shape != shape:
         raise ValueError(f"A chunk of X has shape {X.shape}, where its array promises {shape}.")
-    return task(Block(rows, X, weights, y, {} if caches is None else caches))
+    if caches.checksum is not None and caches.checksum != (found := checksum(X)):
+        caches.clear()
+        caches.checksum = found
+    result = task(Block(rows, X, weights, y, caches))
+    if may_reorder and caches.checksum is None:
+        is_used = any(cache for cache in caches.values() if isinstance(cache, dict))
+        caches.checksum = checksum(X) if is_used else None
+    return result
 
 
 def _typed(dtype: np.dtype[Any], block: Block) -> Block:
     return replace(block, X=as_promised(dtype, block.X))
-
-
-def _run_unless_empty(function: Parcel, empty: Array, chunk: Any) -> Any:
-    return function(np.asarray(chunk)) if len(chunk) else empty
 
 
 def _checked_companion(n_rows: int, weights: Any, y: Any, caches: Any, *_: Any) -> tuple[Any, ...]:
@@ -298,42 +254,17 @@ def _checked_companion(n_rows: int, weights: Any, y: Any, caches: Any, *_: Any) 
     return weights, None if y is None else checked_y(y, n_rows), caches
 
 
-def _measured(values: Any) -> Any:
-    """The array with chunks of known lengths, of which none is zero unless all are."""
-    if math.isnan(values.shape[0]):
-        values = values.copy().compute_chunk_sizes()
-    filled = np.flatnonzero(values.chunks[0]).tolist()
-    return values.blocks[filled] if 0 < len(filled) < values.numblocks[0] else values
-
-
-def _aligned(name: str, values: Any, lengths: tuple[int, ...]) -> Any:
-    """y or the weights, in chunks of the same rows as those of X."""
-    n_rows = sum(lengths)
-    if values is None:
-        return None
-    if isinstance(values, Real):
-        return da.full(n_rows, float(values), chunks=(lengths,))
-    values = lazy_array(name, values) if is_lazy(values) else np.asarray(values)
-    values = _measured(values) if is_lazy(values) and values.ndim else values
-    if values.shape[:1] != (n_rows,):
-        raise ValueError(
-            f"{name} must have shape {(n_rows, *values.shape[1:])}; got {values.shape}."
-        )
-    chunks = (lengths, *values.shape[1:])
-    return values.rechunk(chunks) if is_lazy(values) else da.from_array(values, chunks, name=False)
-
-
-def _graph_of(array: Any) -> dict[Any, Any]:
-    return {} if array is None else dict(dask.optimize(array)[0].__dask_graph__())
-
-
-def _keys_of(array: Any) -> list[Any]:
-    return list(flatten(array.__dask_keys__()))
+def _held(client: Any, graph: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
+    """Start to compute the keys, and return a graph that finds them on the workers."""
+    return dict(zip(keys, client.get(graph, keys, sync=False), strict=True))
 
 
 def _cluster_memory(client: Any) -> float:
-    """The workers' limits together. The scheduler may describe only a few of the workers."""
-    limits = [worker["memory_limit"] for worker in client.scheduler_info()["workers"].values()]
-    if not limits or not all(limits):  # no worker has started yet, or nothing limits them
-        return math.inf
-    return float(sum(limits) / len(limits) * len(client.nthreads()))
+    """Return the workers' limits together, which is zero if none has started yet.
+
+    The scheduler may describe only a few of the workers. One without a limit of its own is taken
+    to have the memory of this process.
+    """
+    workers = client.scheduler_info()["workers"].values()
+    limits = [worker["memory_limit"] or memory_limit() for worker in workers]
+    return float(sum(limits) / max(len(limits), 1) * len(client.nthreads()))

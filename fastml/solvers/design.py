@@ -9,7 +9,7 @@ it cannot dwarf the spread. All sums are divided by the total weight.
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,12 +17,13 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
-from fastml._runtime.memory import is_lazy
+from fastml._runtime.memory import is_lazy, memory_limit
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.blocks import Block, Blocks, as_blocks, weigh
 from fastml.solvers.design_rows import WIDE_TASK, DenseRows, Rows, SparseRows, WideRows
+from fastml.solvers.design_sizes import DOMINANCE, usual_sizes
 
 Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by column
 Result = TypeVar("Result")
@@ -55,10 +56,14 @@ def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores:
 
 def regression_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
     """`design_blocks` with one target or several."""
-    if not is_lazy(y):
-        y = np.asarray(y)
+    if is_lazy(y):
+        from fastml.solvers.blocks_lazy import lazy_array
+
+        y = lazy_array("y", y)
         _checks.real_type("y", y.dtype)
-        y = y.astype(np.float64) if y.dtype == object else y
+        y = y.then(_real_targets, np.empty((0, *y.shape[1:])))
+    else:
+        y = _real_targets(y)
     if y.ndim not in (1, 2):
         raise ValueError(f"y must have shape (n_rows,) or (n_rows, n_targets); got {y.shape}.")
     n_targets = 1 if y.ndim == 1 else y.shape[1]
@@ -83,6 +88,7 @@ class Design:
         self.shape, self.size, self.dtype = blocks.shape, blocks.size, blocks.dtype
         self.is_sparse, self._kernels = blocks.is_sparse, kernels_for("design", blocks.size)
         self.weight, self.lightest = weights.total, weights.least_positive
+        self._heaviest_row = weights.heaviest_row
         self._choose_origin(weights.heaviest_row)
         self._survey()
 
@@ -90,15 +96,33 @@ class Design:
     def has_all_rows(self) -> bool:
         return self._whole is not None
 
+    def has_room_for(self, copies: int) -> bool:
+        """Return whether the table is on this machine, and so many float64 copies of it fit."""
+        return not self.blocks.is_lazy and 8 * copies * self.size <= memory_limit()
+
     @cached_property
     def all_rows(self) -> Rows:
-        """For the methods that go through a table by its columns, or keep a value for each row."""
-        if self._whole is None:
+        """For the methods that go through a table by its columns, or keep a value for each row.
+
+        Unless `has_all_rows`, this converts a memory map whole, as it would an array in memory.
+        """
+        whole = self._whole or self.blocks.whole(may_copy=True)
+        if whole is None:
             raise UnsupportedOptionError(
                 "This fit has too many columns for a Gram matrix, so it needs all of X in one "
-                "place: in memory, or in a contiguous memory map of floats."
+                "place: in memory, or in a memory map."
             )
-        return self._rows(self._whole)
+        return self._rows(whole)
+
+    @cached_property
+    def usual_sizes(self) -> Array:
+        """The size of each column's usual values, in the block of the heaviest row."""
+        return self.blocks.at([self._heaviest_row], partial(usual_sizes, self.norms))[0]
+
+    @property
+    def is_dominated(self) -> Array:
+        """For each column, whether a few huge values make up its norm."""
+        return np.asarray(self.norms / DOMINANCE > self.usual_sizes)
 
     @property
     def table(self) -> Table:
@@ -307,6 +331,12 @@ def mirrored(lower: Array) -> Array:
         corner = square[band, band]
         np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
     return lower
+
+
+def _real_targets(y: Any) -> Array:
+    values = _checks.as_array("y", y)
+    _checks.real_type("y", values.dtype)
+    return values.astype(np.float64) if values.dtype == object else values
 
 
 def _typical_row(block: Block, row: int) -> Array:

@@ -10,14 +10,14 @@ import dask.array as da
 import joblib
 import numpy as np
 import pytest
-from distributed import Client
+from distributed import Client, Future
 from sklearn.base import clone
 
 import fastml
 from benchmarks.workers import local_cluster
 from fastml.cluster import KMeans
 from fastml.decomposition import PCA
-from fastml.linear_model import LogisticRegression
+from fastml.linear_model import LinearRegression, LogisticRegression
 from fastml.naive_bayes import GaussianNB
 from fastml.solvers import blocks_dask
 from tests import by_blocks
@@ -102,6 +102,28 @@ def test_only_small_statistics_travel(client, monkeypatch, name):
     clone(MODELS[name]).fit(lazy, y, weights)
     assert sizes
     assert max(sizes) < len(X) / 4 / 4  # a quarter of a byte for each row of a chunk
+
+
+@pytest.mark.parametrize(("step", "held_share"), [("sort_values", 0.5), ("merge", 0)])
+def test_workers_keep_shuffled_rows_together(client, monkeypatch, tmp_path, step, held_share):
+    frames = pytest.importorskip("tests.large.frames", exc_type=ImportError)  # it needs pyarrow
+    monkeypatch.setattr(blocks_dask, "HELD_SHARE", held_share)
+    rows, columns = frames.table(), frames.COLUMNS
+    expected = LinearRegression().fit(rows[columns], rows.y, rows.w)
+    frame = frames.SHUFFLES[step](frames.from_parquet(tmp_path))
+    assert_same_fit(LinearRegression().fit(frame[columns], frame.y, frame.w), expected)
+    frame = frames.shuffled(step)
+    X, y = frame[columns].values, frame.y.values
+    assert_same_fit(LinearRegression().fit(X, y, frame.w), expected)
+    with pytest.raises(ValueError, match="same Dask frame"):
+        LinearRegression().fit(X, rows.y)
+
+
+def test_a_cluster_without_workers_holds_nothing():
+    with local_cluster(n_workers=0) as empty, Client(empty):
+        blocks = blocks_dask.DaskBlocks(da.ones((10**9, 10**3)), work_per_value=1, scan=False)
+        assert blocks.row_room == 0
+        assert not any(isinstance(task, Future) for task in blocks._chunks.graph.values())
 
 
 def test_the_workers_let_go_of_the_table_after_the_fit(client):

@@ -121,7 +121,7 @@ def vast(*shape, dtype=float):
         (lambda: GaussianMixture(2).fit(np.ones((3, 100_000))), "100,000 columns.* 800.0 GB"),
         (lambda: GaussianMixture().fit(da.ones((10**6, 10**5))), "100,000 columns.* 400.0 GB"),
         (lambda: Ridge().fit(da.ones((10**6, 10**5)), da.ones(10**6)), "320.0 GB"),
-        (lambda: KMeans(50).fit(sparse.eye_array(50, 10**7, format="csr")), "centres.* 24.0 GB"),
+        (lambda: KMeans(50).fit(sparse.eye_array(50, 10**7, format="csr")), "centres.* 28.0 GB"),
         (lambda: Ridge().fit(sparse.eye_array(10**5), sparse.eye_array(10**5)), "of y.* 80.0 GB"),
         (lambda: _checks.matrix("X", vast(10**6, 10**4, dtype="i1")), "copy of X.* 80.0 GB"),
         (
@@ -150,4 +150,3 @@ def test_the_limit_follows_that_of_the_process():
             print(memory_limit())
     """
     assert run_python(code).split() == ["900000000", "800000000"]
-
