@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._typing import Array
+from fastml.solvers.lapack import eigh
 from fastml.solvers.products import product
 
 EPS = float(np.finfo(np.float64).eps)
@@ -64,7 +65,7 @@ def product_cost(size: int, width: int) -> float:
 
 def eigenpairs(matrix: Array) -> Eigenpairs:
     """All those of a symmetric matrix, from its upper triangle."""
-    values, vectors = np.linalg.eigh(matrix, "U")
+    values, vectors = eigh(matrix)
     return Eigenpairs(values[::-1].copy(), vectors[:, ::-1].copy())
 
 

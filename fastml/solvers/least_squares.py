@@ -13,6 +13,7 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
+from fastml.solvers import lapack
 from fastml.solvers.design import Regression, regression_blocks
 from fastml.solvers.lasso_descent import Penalty
 from fastml.solvers.lasso_working_set import MOST_GRAM_COLUMNS, WorkingSetSolver, gram_cache, report
@@ -22,6 +23,8 @@ from fastml.solvers.least_squares_sparse import by_conjugate_gradients
 # A sparse table is factorised up to these sizes, which take about a second.
 MOST_SPARSE_COLUMNS, MOST_SPARSE_QR_WORK, MOST_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
 MATRICES = 4  # that a factorisation holds at once
+CANCELLED = 1e-10  # of a sum of squares: a smaller rest may be the rounding of huge values
+DROWNING = 1e12  # times a column's usual values: a larger norm leaves them under four digits
 DEFAULT_MAX_ITER = 15_000
 
 
@@ -83,18 +86,23 @@ def fit_least_squares(
     data = Regression(blocks, centre)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
     with progress("Least squares", None, verbose) as advance:
-        if positive:
+        solved = None if positive else _factorised(data, ridges)
+        may_cancel = solved is None or _may_cancel(data, solved)
+        if may_cancel:
+            _check_resolved(data, DROWNING)
+        if positive:  # which sees only the Gram matrix, and so half the digits
+            _check_resolved(data, DROWNING**0.5, targets=False)
             solved = _by_coordinate_descent(data, ridges, tol, max_iter)
-        elif factorised := _factorised(data, ridges):
-            solved = factorised
-        else:
+        elif solved is None:
             solved = by_conjugate_gradients(data, ridges, tol, max_iter, advance)
         advance()
     coef, rank, singular_values = data.narrowed(solved.coef), None, None
     if solved.root is not None and not ridges.any():
         rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)
         singular_values[:rank] = np.linalg.svdvals(solved.root) * data.weight**0.5
-    intercept, target = data.intercepts(coef), slice(None) if np.ndim(y) == 2 else 0
+    # The intercept makes up for the coefficients' rounding at the mean, unless no row is near it.
+    anchored = np.where(data.is_dominated, solved.coef, coef) if may_cancel else coef
+    intercept, target = data.intercepts(anchored), slice(None) if np.ndim(y) == 2 else 0
     return LeastSquaresResult(
         coef[target], intercept[target], solved.method, rank, singular_values, solved.n_iter
     )
@@ -119,6 +127,36 @@ def _factorised(data: Regression, ridges: Array) -> Solved | None:
         return solved
     too_big = data.is_sparse and n * d * data.shape[1] > MOST_SPARSE_QR_WORK
     return None if too_big else by_qr(data, columns, ridges)
+
+
+def _may_cancel(data: Regression, solved: Solved) -> bool:
+    """Return whether huge values may cancel each other, in X or between X and a target."""
+    if solved.method != "cholesky":
+        return True
+    if data.shape[0] < np.count_nonzero(data.norms) and not data.blocks.is_lazy:
+        return False  # they would have made the rows look dependent
+    explained = np.einsum("kj,kj->k", solved.coef, data.y_correlations)
+    return bool((explained > (1 - CANCELLED) * data.y_squares).any())
+
+
+def _check_resolved(data: Regression, ratio: float, *, targets: bool = True) -> None:
+    """Refuse huge values that cancel each other, if their rounding drowns the usual values."""
+    columns = np.flatnonzero(data.norms / ratio > data.usual_sizes)
+    if not len(columns):
+        return
+    norms = data.norms[columns]
+    squares, directions = lapack.eigh(data.gram(columns) / norms / norms[:, None])
+    if squares[0] > CANCELLED:
+        along = data.y_correlations[:, columns] / norms @ directions
+        explained = (along**2 / squares).sum(1)
+        if not (targets and (explained > (1 - CANCELLED) * data.y_squares).any()):
+            return
+    raise ValueError(
+        f"Some rows hold values over {ratio:g} times the usual ones in the columns "
+        f"{columns[:10].tolist()} of X{', and in y' * bool(squares[0] > CANCELLED)}. Beside those, "
+        "float64 loses the other rows. If they stand for missing values, replace them or drop "
+        "those rows."
+    )
 
 
 def _by_coordinate_descent(data: Regression, ridges: Array, tol: float, max_iter: int) -> Solved:

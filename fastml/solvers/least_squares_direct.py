@@ -16,6 +16,7 @@ from scipy import linalg
 from fastml._runtime.config import config_context
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
+from fastml.solvers import lapack
 from fastml.solvers.blocks import MOST_VALUES
 from fastml.solvers.design import Design, Regression
 from fastml.solvers.design_rows import Rows
@@ -24,9 +25,11 @@ WORST_CONDITION = 1e10  # of normal equations: a refinement then still gains fou
 REFINED_FROM = (1e2, 1e6, 1e8)  # each condition number passed calls for one more refinement
 FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
 COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
+LONGEST_TAIL = 1e5  # times its usual values: a skewed column has no larger norm
 SUMMED_ROUNDING = 4  # times one column's resolution: that of a sum of a few hundred like it
 QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
 QR_PANEL = 16
+SVD_COPIES = 6  # of a wide table, that its decomposition holds at once
 COMBINATIONS = 16  # of the columns, whose values in a block's rows are held at a time
 
 
@@ -89,10 +92,12 @@ def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
     if solved := _normal_equations(data, columns, ridges, gram, None, limit):
         return solved
     norms = data.norms[columns]
-    squares, directions = linalg.eigh(gram / norms / norms[:, None], driver="evd")
+    squares, directions = lapack.eigh(gram / norms / norms[:, None])
     directions, singular = directions.T[::-1], np.sqrt(squares[::-1].clip(0))
-    noise = _noise(data, columns, singular, directions)
+    noise = _noise(data, columns, norms, singular, directions)
     suspect = singular < np.maximum(noise, singular[0] * WORST_CONDITION**-0.5)
+    if (np.abs(directions[suspect][:, data.is_dominated[columns]]) > COARSEST_RESOLUTION).any():
+        return None  # columns that share a huge value only look alike
     # The Gram matrix cannot tell a tiny singular value from zero, but the data can: regress each
     # suspect combination on the sound directions, and see what is left of it.
     squares, correlations = _combined(data, columns, directions[suspect] / norms)
@@ -109,11 +114,11 @@ def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
 
 def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
     """For a tall table of any conditioning."""
-    d, norms = len(columns), data.norms[columns]
+    d, norms = len(columns), _units(data, columns)
     whole = triangular_factor(data, columns)
     upper, projected = whole[:d, :d], whole[:d, d:]
-    _, singular, directions = linalg.svd(upper / norms)
-    noise = _noise(data, columns, singular, directions)
+    _, singular, directions = lapack.svd(upper / norms)
+    noise = _noise(data, columns, norms, singular, directions)
     null = singular < noise
     basis = _row_space(directions[null], norms, noise[null] / singular[~null].min())
     coef = np.zeros(data.y_correlations.shape)
@@ -126,7 +131,8 @@ def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
 def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved | None:
     """For a wide table, whose solution is a combination of its rows.
 
-    A memory map is read a band of columns at a time. None if its rows are too nearly dependent.
+    A memory map is read a band of columns at a time. If its rows are too nearly dependent for that,
+    it is copied, and None means that there is no room to.
     """
     roots = np.full(data.shape[0], data.weight**-0.5)
     if data.blocks.is_weighted:
@@ -141,7 +147,10 @@ def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved | None:
     for ridge, targets in _groups(ridges):
         factor = Cholesky(mended, ridge)
         if factor.condition > limit:
-            return None if bands.whole is None else _by_svd(data, columns, ridges, bands.whole, Y)
+            if bands.whole is None and not data.has_room_for(SVD_COPIES):
+                return None
+            Z = np.hstack(list(bands)) if bands.whole is None else bands.whole
+            return _by_svd(data, columns, ridges, Z, Y)
         dual = factor.solve(Y.T[targets])
         for _ in range(factor.refinements):
             fitted = sum(dual @ Z @ Z.T for Z in bands)
@@ -177,8 +186,9 @@ def triangular_factor(data: Regression, columns: Array) -> Array:
 
 def has_full_rank(data: Design, columns: Array, upper: Array) -> bool:
     """Whether the columns, whose triangular factor is `upper`, are independent."""
-    _, singular, directions = linalg.svd(upper / data.norms[columns])
-    return bool((singular >= _noise(data, columns, singular, directions)).all())
+    norms = _units(data, columns)
+    _, singular, directions = lapack.svd(upper / norms)
+    return bool((singular >= _noise(data, columns, norms, singular, directions)).all())
 
 
 def redundant_columns(data: Design) -> Array:
@@ -217,9 +227,9 @@ def _normal_equations(
 
 def _by_svd(data: Regression, columns: Array, ridges: Array, Z: Array, Y: Array) -> Solved:
     """Find the rank on columns of unit length, and the least norm in the columns' own units."""
-    norms = data.norms[columns]
-    left, singular, directions = linalg.svd(Z / norms, full_matrices=False)
-    kept = singular >= _noise(data, columns, singular, directions)
+    norms = _units(data, columns)
+    left, singular, directions = lapack.svd(Z / norms)
+    kept = singular >= _noise(data, columns, norms, singular, directions)
     root = (singular[:, None] * directions * norms)[kept]
     order = np.argsort(-norms)  # with pivoting, it keeps the small columns accurate too
     basis, upper, pivots = linalg.qr(root.T[order], mode="economic", pivoting=True)
@@ -263,16 +273,30 @@ def _echelon(vectors: Array) -> tuple[Array, Array]:
     return reduced[places], np.argsort(places)[:count]
 
 
-def _resolution(data: Design, columns: Array) -> Array:
-    """The rounding error of each column's stored values, relative to its spread."""
+def _resolution(data: Design, columns: Array, most: Array | float = np.inf) -> Array:
+    """The rounding error of each column's values, of a size up to `most`, over its spread."""
     norms, means = data.norms[columns], (data.origin + data.drift)[columns]
-    relative = float(np.finfo(data.dtype).eps) * np.hypot(means, norms) / norms
+    relative = float(np.finfo(data.dtype).eps) * np.minimum(np.hypot(means, norms), most) / norms
     return np.asarray(np.minimum(relative, COARSEST_RESOLUTION))
 
 
-def _noise(data: Design, columns: Array, singular: Array, directions: Array) -> Array:
-    """For each direction, the singular value that rounding alone could give it."""
-    stored = np.linalg.norm(directions * _resolution(data, columns), axis=1)
+def _units(data: Design, columns: Array) -> Array:
+    """Return the lengths in which the columns' rank is judged: in general, their norms.
+
+    A few huge values would make the rest of their column smaller than the float32 rounding of
+    other columns. Such a column gets a shorter unit, as far as float64 has digits to spare.
+    """
+    norms, spare = data.norms[columns], FACTORISATION_NOISE / float(np.finfo(data.dtype).eps)
+    return np.minimum(norms, np.maximum(LONGEST_TAIL * data.usual_sizes[columns], spare * norms))
+
+
+def _noise(data: Design, columns: Array, units: Array, singular: Array, directions: Array) -> Array:
+    """For each direction, the singular value that rounding alone could give it.
+
+    The rounding of a few huge values stays in their own rows, and hides nothing in the others.
+    """
+    resolution = _resolution(data, columns, LONGEST_TAIL * data.usual_sizes[columns])
+    stored = np.linalg.norm(directions * (resolution * data.norms[columns] / units), axis=1)
     return np.asarray(stored + FACTORISATION_NOISE * singular[0])
 
 

@@ -5,6 +5,9 @@ would end at the least norm in the scaled columns. So plain steps come first, wh
 space of X, and scaled steps mend what those could not reach.
 """
 
+from collections.abc import Callable
+from functools import cached_property
+
 import numpy as np
 
 from fastml._runtime.pool import checkpoint
@@ -16,6 +19,7 @@ from fastml.solvers.lasso_descent import ROUNDING, dot
 from fastml.solvers.least_squares_direct import Solved
 
 MOST_PLAIN_STEPS = 2000  # columns in like units need far fewer
+CAP = 100  # times the median: no value counts for more in a tolerance
 
 
 def by_conjugate_gradients(
@@ -42,7 +46,8 @@ class _Iteration:
         self.data, self.ridge, self.tol, self.steps = data, ridge, tol, 0
         self.varies = data.norms > 0
         self.inverse_diagonal = self.varies / np.where(self.varies, data.norms**2 + ridge, 1)
-        self.coef, self.residual = np.zeros(data.shape[1]), data.all_rows.y[:, target].copy()
+        self.y = data.all_rows.y[:, target]
+        self.coef, self.residual = np.zeros(data.shape[1]), self.y.copy()
         self.pull = data.y_correlations[target] * self.varies
         self.y_squares = float(data.y_squares[target])
 
@@ -66,15 +71,46 @@ class _Iteration:
             advance()
 
     def converged(self) -> bool:
-        """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks."""
-        rss, norms = self._mean_square(self.residual), self.data.norms
-        noise = ROUNDING * (self.y_squares**0.5 + dot(np.abs(self.coef), norms))
-        excess = (np.abs(self.pull) - noise * norms).clip(0)
+        """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks.
+
+        A few huge values would make any step look small, so the test must also pass without them.
+        """
+        return self._passes(self.data.norms, np.abs, self.y_squares, self.y_squares) and (
+            self._passes(self._usual_norms, _capped, *self._usual_y_squares)
+        )
+
+    def _passes(
+        self, norms: Array, size: Callable[[Array], Array], y_squares: float, y_spread: float
+    ) -> bool:
+        data, rss = self.data, self._mean_square(size(self.residual))
+        noise = (y_squares**0.5 + size(self.coef * norms).sum()) * norms + rss**0.5 * data.norms
+        excess = (np.abs(self.pull) - ROUNDING * noise).clip(0)
         if self.ridge:
-            objective = rss + self.ridge * dot(self.coef, self.coef)
+            coef = size(self.coef)
+            objective = rss + self.ridge * dot(coef, coef)
             return dot(excess, excess) <= self.tol**2 * self.ridge * objective
-        fitted = rss <= self.tol**2 * self.y_squares and self.data.shape[1] > self.data.shape[0]
-        return fitted or dot(excess * self.inverse_diagonal, excess) <= self.tol**2 * rss
+        if data.shape[1] > data.shape[0] and rss <= self.tol**2 * y_spread:
+            return True
+        excess /= np.where(self.varies, norms, 1)
+        return dot(excess, excess) <= self.tol**2 * rss
+
+    @cached_property
+    def _usual_norms(self) -> Array:
+        return np.where(self.data.is_dominated, self.data.usual_sizes, self.data.norms)
+
+    @cached_property
+    def _usual_y_squares(self) -> tuple[float, float]:
+        """The mean square of the capped target: as it is, and about its median."""
+        return self._mean_square(_capped(self.y)), self._mean_square(
+            _capped(self.y - np.median(self.y))
+        )
 
     def _mean_square(self, values: Array) -> float:
         return dot(self.data.all_rows.weighted(values), values) / self.data.weight
+
+
+def _capped(values: Array) -> Array:
+    """Return the magnitudes, with those far above the median of all but the zeros cut down."""
+    magnitudes = np.abs(values)
+    others = magnitudes[magnitudes > 0]
+    return magnitudes.clip(max=CAP * np.median(others)) if len(others) else magnitudes

@@ -17,6 +17,12 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.blocks import Block, as_blocks
 from fastml.solvers.design import Design, design_blocks
 from fastml.solvers.lanczos import EPS
+from fastml.solvers.pca_dominant import (
+    restored_components,
+    restored_values,
+    shrinking_factors,
+    shrunk,
+)
 from fastml.solvers.products import (
     READ_WORK,
     can_be_densified,
@@ -59,24 +65,34 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
     if not np.isfinite(total):
         raise ValueError("X is too large: its squares overflow float64.")
 
+    factors, least = shrinking_factors(data), 1
+    if factors is not None:
+        data, least = shrunk(data, factors), np.count_nonzero(factors < 1)
+        X = sparse.csc_array(data.table[:3], data.shape) if data.is_sparse else X
     scatter = _scatter(X, data)
-    pairs = right_vectors(scatter, max(count, 1), tol)
+    pairs = right_vectors(scatter, max(count, least), tol)
+    values = pairs.values if factors is None else restored_values(factors, pairs.values)
     if n_components == "mle":
-        count = likeliest_dimension(pairs.values, n)
+        count = likeliest_dimension(values, n)
     elif not isinstance(n_components, Integral | None):
-        explained = pairs.values[:count].cumsum()
+        explained = values[:count].cumsum()
         count = min(int(explained.searchsorted(n_components * total, "right")) + 1, count)
-    kept = pairs.first(count)
-    components = _signed((left_vectors(scatter, kept) if scatter.centres_rows else kept.vectors).T)
+    kept = pairs.first(count if factors is None else max(count, least))
+    components = (left_vectors(scatter, kept) if scatter.centres_rows else kept.vectors).T
 
-    others, rest = min(n, d) - count, max(total - kept.values.sum(), 0)
+    others, whole = min(n, d) - count, n * float((data.norms**2).sum())
+    rest = max(whole - kept.values.sum(), 0)
     if len(pairs.values) == scatter.size:
-        rest = pairs.values[count:].sum()
-    elif others and rest < CANCELLED_SHARE * total and can_be_densified(data.shape, data.size):
-        rest = _unexplained(X, data, components)
+        rest = pairs.values[len(components) :].sum()
+    elif others and rest < CANCELLED_SHARE * whole and can_be_densified(data.shape, data.size):
+        rest = _unexplained(X, data, np.ascontiguousarray(components))
+    if factors is not None:
+        rest += values[count : len(components)].sum()
+        components = restored_components(factors, components[:count])
+    components = _signed(components)
     noise = float(rest / others / (n - 1)) if others else 0.0
     components = np.ascontiguousarray(components, data.dtype)
-    return PCAResult(mean, components, kept.values / (n - 1), total / (n - 1), noise, n)
+    return PCAResult(mean, components, values[:count] / (n - 1), total / (n - 1), noise, n)
 
 
 def project(X: Array | Compressed, mean: Array, components: Array) -> Array:
@@ -128,7 +144,7 @@ def _most_components(n_components: Any, n: int, d: int) -> int:
 
 def _scatter(X: Matrix, data: Design) -> Scatter:
     """That of the centred table, or of its transpose if that is smaller and within reach."""
-    transposed = data.shape[0] < data.shape[1] and data.has_all_rows
+    transposed = data.shape[0] < data.shape[1] and (data.has_all_rows or data.has_room_for(1))
     whole: Any = data.table if transposed or data.is_sparse else None
     if not data.is_sparse:
         if transposed:
@@ -140,7 +156,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
         columns.data.flags.writeable = False  # as kernels know it
-    if columns is not whole or not (X.format == "csr" and X.has_canonical_format):
+    if columns is not whole or X.format != "csr":
         X = sparse.csc_array(columns[:3], data.shape)  # whose rows will need no sorting
     rows = _checks.compressed("X", X)
     if transposed:

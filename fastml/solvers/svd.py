@@ -23,6 +23,7 @@ from fastml.solvers.lanczos import (
     product_cost,
     uncopied,
 )
+from fastml.solvers.lapack import check_eigh
 from fastml.solvers.products import product
 from fastml.solvers.svd_rough import is_drowned, rough_cost, screened_eigenpairs
 from fastml.solvers.tables import DenseTable, Table
@@ -58,13 +59,24 @@ class Scatter:
         self.table, self.drift, self.centres_rows, self.norms = table, drift, centres_rows, norms
         self.size = table.shape[1]
         self._matrix: Array | None = None
+        self.squares = NOTHING  # the most that `matrix`'s diagonal held, which sets its rounding
 
     def times(self, B: Array) -> Array:
         """Z'Z @ B, by a pass over the rows."""
         if not len(self.drift):
             return self._centred(self.table.through(self._centred(B), None))
         offsets = np.einsum("j,jk", self.drift, B)
-        return self.table.through(B, lambda _, P: np.subtract(P, offsets, out=P))
+        if isinstance(self.table, DenseTable):  # whose drift is a mere rounding error
+            return self.table.through(B, lambda _, P: np.subtract(P, offsets, out=P))
+        sums = {}
+
+        def centre(rows: slice, P: Array) -> None:
+            sums[rows.start] = np.einsum("ik->k", np.subtract(P, offsets, out=P))
+
+        # Those sums are zero but for rounding, which the columns' means would turn into variance.
+        images = self.table.through(B, centre)
+        images -= np.outer(self.drift, sum(sums[start] for start in sorted(sums)))
+        return images
 
     def scores(self, B: Array) -> Array:
         """Z @ B."""
@@ -74,9 +86,11 @@ class Scatter:
     def matrix(self) -> Array:
         if self._matrix is None:
             gram = self.table.gram()
+            uncentred = gram.diagonal().copy()
             if len(self.drift):
                 gram -= np.outer(self.table.shape[0] * self.drift, self.drift)
             self._matrix = self._centred(self._centred(gram).T)
+            self.squares = np.maximum(uncentred, self._matrix.diagonal())
         return self._matrix
 
     def _centred(self, B: Array) -> Array:
@@ -119,16 +133,19 @@ def left_vectors(scatter: Scatter, right: Eigenpairs) -> Array:
 def _by_factorisation(scatter: Scatter, count: int) -> Eigenpairs:
     size, share = scatter.size, SOUND_SHARE[scatter.table.dtype.itemsize]
     _checks.affordable(f"A covariance matrix of side {size:,}", 8 * FACTORISATION_COPIES * size**2)
+    check_eigh(size)
     matrix = scatter.matrix()
     varies = matrix.diagonal() > 0
     live = int(varies.sum())
-    values, vectors, sound = _graded(matrix[np.ix_(varies, varies)], count + 1, share)
+    values, vectors, sound = _graded(
+        matrix[np.ix_(varies, varies)], scatter.squares[varies], count + 1, share
+    )
     if live < size:  # a constant column is an axis of its own, with a value of exactly zero
         vectors, narrow = np.zeros((size, size)), vectors
         vectors[varies, :live], vectors[~varies, np.arange(live, size)] = narrow, 1
         values = np.append(values, np.zeros(size - live))
     if sound < count and live - sound >= PROBED_DIRECTIONS:
-        scales = _scales(matrix, vectors[:, sound:live])
+        scales = _scales(matrix.diagonal(), vectors[:, sound:live])
         level = _mean_value(scatter, vectors[:, sound:live] / np.sqrt(scales))
         if abs(level) * len(scales) < NULL_SHARE:  # the rank is `sound`, so any basis will do
             values[sound:live], sound = abs(level) * scales, live
@@ -137,7 +154,9 @@ def _by_factorisation(scatter: Scatter, count: int) -> Eigenpairs:
             break
         head, tail = Eigenpairs(values, vectors).first(sound), vectors[:, sound:live]
         measured = _measured(scatter, head, tail)
-        values[sound:live], rotation, gained = _graded(measured, count - sound, share)
+        values[sound:live], rotation, gained = _graded(
+            measured, measured.diagonal(), count - sound, share
+        )
         vectors[:, sound:live], sound = tail @ rotation, sound + gained
     return Eigenpairs(values, vectors).first(size if sound > count or sound == live else count)
 
@@ -149,9 +168,9 @@ def _mean_value(scatter: Scatter, directions: Array) -> float:
     return float(np.einsum("jk,jk", probes, scatter.times(probes)) / PROBES / count)
 
 
-def _scales(matrix: Array, vectors: Array) -> Array:
+def _scales(diagonal: Array, vectors: Array) -> Array:
     """What each vector's value would be if nothing cancelled between the columns."""
-    return np.asarray(np.einsum("j,jk,jk->k", np.abs(matrix.diagonal()), vectors, vectors))
+    return np.asarray(np.einsum("j,jk,jk->k", np.abs(diagonal), vectors, vectors))
 
 
 def _measured(scatter: Scatter, head: Eigenpairs, tail: Array) -> Array:
@@ -165,15 +184,15 @@ def _measured(scatter: Scatter, head: Eigenpairs, tail: Array) -> Array:
     return measured
 
 
-def _graded(matrix: Array, count: int, share: float) -> tuple[Array, Array, int]:
+def _graded(matrix: Array, diagonal: Array, count: int, share: float) -> tuple[Array, Array, int]:
     """All eigenpairs, and how many of the first are sound: `count`, if the matrix holds so many.
 
-    An entry's rounding follows the scales of its own row and column. So where those differ widely,
-    the matrix knows more of its small eigenvalues than one factorisation brings out.
+    An entry's rounding follows the `diagonal` of its own row and column. So where that varies
+    widely, the matrix knows more of its small eigenvalues than one factorisation brings out.
     """
     (values, vectors), sound = eigenpairs(matrix), 0
     while sound < len(values):
-        scales = _scales(matrix, vectors[:, sound:])
+        scales = _scales(diagonal, vectors[:, sound:])
         gained = _leading(values[sound:] > share * np.maximum(scales, values[sound]))
         sound += gained
         if not gained or sound >= min(count, len(values)):
@@ -223,7 +242,10 @@ def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
         more = leading_eigenpairs(times, found, wanted, tol, cost, 2 * budget)
         if more is None:
             return None
-        kept = _trusted(more.values, found.values, tol, SOUND_SHARE[table.dtype.itemsize])
+        share = SOUND_SHARE[table.dtype.itemsize]
+        kept = _trusted(more.values, found.values, tol, share)
+        if passes_left < 0:  # the matrix was used
+            kept = min(kept, _leading(more.values > share * scatter.squares.max()))
         vectors = np.hstack([found.vectors, more.vectors[:, :kept]])
         found = Eigenpairs(np.append(found.values, more.values[:kept]), vectors)
         passes_left = np.inf

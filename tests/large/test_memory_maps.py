@@ -7,8 +7,8 @@ from sklearn.base import clone
 
 import fastml
 from fastml.cluster import KMeans
-from fastml.exceptions import UnsupportedOptionError
-from fastml.linear_model import Lasso, LinearRegression, Ridge
+from fastml.decomposition import PCA
+from fastml.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from fastml.mixture import GaussianMixture
 from fastml.solvers.kmeans import cluster_blocks, kmeans_blocks
 from tests.by_blocks import METHODS, MODELS, assert_same_fit, assert_same_rows, problem
@@ -122,15 +122,32 @@ def test_a_wide_map_is_not_copied(mapped, rng, model, kind):
 
 
 @pytest.mark.parametrize("n_columns", [60, 4200])
-def test_a_wide_map_with_dependent_rows_gets_the_answer_of_least_norm(mapped, rng, n_columns):
-    X, y = np.tile(rng.standard_normal((10, n_columns)), (2, 1)), rng.standard_normal(20)
-    assert_same_fit(LinearRegression().fit(mapped(X), y), LinearRegression().fit(X, y), 1e-5)
+@pytest.mark.parametrize("has_room", [True, False])
+@pytest.mark.parametrize("kind", ["f8", "i1"])
+def test_a_wide_map_with_dependent_rows_gets_the_answer_of_least_norm(
+    mapped, monkeypatch, rng, kind, has_room, n_columns
+):
+    X = np.tile(rng.integers(9, size=(10, n_columns)), (2, 1)).astype(kind)
+    y = rng.standard_normal(20)
+    if not has_room:
+        monkeypatch.setattr("fastml.solvers.design.memory_limit", lambda: 0)
+    found, expected = LinearRegression().fit(mapped(X), y), LinearRegression().fit(X, y)
+    assert_same_fit(found, expected, 1e-12 if has_room else 1e-5)
+    assert found.rank_ == 9 or not has_room
 
 
-def test_a_fit_that_would_need_a_converted_copy_is_refused(mapped, rng):
-    X = np.tile(rng.integers(9, size=(10, 4200)), (2, 1))
-    with pytest.raises(UnsupportedOptionError, match="all of X in one place"):
-        LinearRegression().fit(mapped(X), rng.standard_normal(20))
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[:, ::2]], ids=["integers", "view"])
+@pytest.mark.parametrize(
+    "model", [ElasticNet(50, l1_ratio=1e-5), Ridge(1e4, positive=True), PCA()], ids=repr
+)
+def test_a_wide_map_is_converted_where_memory_would_be(mapped, monkeypatch, rng, model, view):
+    monkeypatch.setattr("fastml.solvers.lasso_working_set.MOST_GRAM_COLUMNS", 50)
+    monkeypatch.setattr("fastml._checks.memory_limit", lambda: 1e7)  # too little for d x d
+    X, y = rng.integers(3, size=(20, 2000)), rng.standard_normal(20)
+    X = mapped(X if view == np.s_[:] else X.astype(float))[view]
+    found, expected = clone(model).fit(X, y), clone(model).fit(np.array(X), y)
+    method = "predict" if hasattr(model, "predict") else "transform"
+    assert_allclose(getattr(found, method)(X), getattr(expected, method)(X), atol=1e-3)
 
 
 def test_the_qr_route_reads_a_map_by_blocks(mapped, rng):
