@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.base import clone
 
+from fastml import config_context
 from tests.stored import zoo
 
 OF_TABLES = [
@@ -43,7 +44,8 @@ def test_the_rows_die_with_the_model(name, options, is_sparse, rng):
     gc.collect(0)
     gc.disable()
     try:
-        zoo.answers(model.fit(X, y), X)
+        with config_context(n_threads=1):  # a pool thread may hold its last task for a moment
+            zoo.answers(model.fit(X, y), X)
         del model, X, y
         assert [ref() is None for ref in held] == [True] * 3
     finally:

@@ -309,9 +309,11 @@ class WorkingSetSolver:
         return np.asarray(penalty.l1 < 8 * ROUNDING * self._magnitude * self.data.norms)
 
     def _hides_a_direction(self, penalty: Penalty) -> bool:
-        """Rounding that is forgiven in one long column is harmless, but not in parallel ones."""
+        """Rounding that is forgiven is harmless, unless huge values have made columns parallel."""
         unseen = np.flatnonzero(self._is_unseen(penalty))
-        return len(unseen) > 1 and penalty.l1[unseen].any() and has_lost_digits(self.data, unseen)
+        if len(unseen) < 2 or not penalty.l1[unseen].any():
+            return False
+        return bool(self.data.is_dominated[unseen].any()) and has_lost_digits(self.data, unseen)
 
     def _doubt(self, penalty: Penalty, tol: float, allowed: float) -> str | None:
         """A gap forgives rounding. Say so if that could hide more than is allowed."""

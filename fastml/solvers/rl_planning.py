@@ -165,7 +165,7 @@ def _discounted_sweeps(
         if bounded and _holds_in_each_state(process, gamma, values, plan, share):
             return plan._replace(converged=True)
         spread, next_check = 1, n_iter + 1 + n_iter // 8
-        if (count := np.count_nonzero(values)) > n_reached:  # rewards still reach further states
+        if (count := int(np.count_nonzero(values))) > n_reached:  # rewards reach further states
             n_reached, last_check = count, PATIENCE * (n_iter + LEAP_PERIOD)
         # A value that shrinks towards zero never comes within a share of itself.
         if last_check < n_iter < max_iter and (

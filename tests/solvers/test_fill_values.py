@@ -83,6 +83,12 @@ def test_lasso_warns_where_float64_cannot_hold_the_fit(backend, columns, rng):
         fit_lasso(X, y, 0.1)
 
 
+def test_equal_columns_are_not_taken_for_fill_values(backend, rng):
+    X, y = linear_table(rng)
+    coef = fit_lasso(np.c_[X, X[:, 0]], y, 1e-15).coef
+    assert coef[0] + coef[6] == pytest.approx(fit_lasso(X, y, 0).coef[0])
+
+
 @pytest.mark.filterwarnings("ignore:Solver terminated early")
 @pytest.mark.parametrize("n", [300, 1200])
 @pytest.mark.parametrize("columns", [slice(None), slice(1)])
