@@ -2,8 +2,9 @@
 
 import contextlib
 import mmap
+import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -19,7 +20,9 @@ LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "m
 def memory_limit() -> float:
     """The least of the machine's, the container's and the process's limits, in bytes."""
     if sys.platform == "win32":
-        return _shared_limit()
+        import psutil
+
+        return float(psutil.virtual_memory().total)
     import resource
 
     own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
@@ -48,26 +51,27 @@ def is_lazy(values: object) -> bool:
 
 @cache
 def _shared_limit() -> float:
-    import psutil
+    limits, proc = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")], Path("/proc/self")
+    if (proc / "cgroup").exists():
+        limits += _container_limits(
+            *(os.fsdecode((proc / name).read_bytes()) for name in ("cgroup", "mounts"))
+        )
+    return min(limits)
 
-    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
-    if groups.exists():
-        limits += _container_limits(groups.read_text(), psutil.disk_partitions(all=True))
-    return float(min(limits))
 
-
-def _container_limits(groups: str, mounts: Iterable[Any]) -> Iterator[int]:
+def _container_limits(groups: str, mounts: str) -> Iterator[int]:
     """The limits of Linux's control groups, version 1 or 2, from this process's own to the top.
 
-    `groups` is the text of /proc/self/cgroup. psutil knows the mounts, but not these limits.
+    The arguments are the texts of /proc/self/cgroup and /proc/self/mounts. psutil does not read
+    these limits.
     """
     own = {}
     for line in groups.splitlines():
         _, controllers, folder = line.split(":", 2)
         if not controllers or "memory" in controllers.split(","):
             own["cgroup" if controllers else "cgroup2"] = Path(folder.lstrip("/"))
-    for mount in (mount for mount in mounts if mount.fstype in own):
-        path = own[mount.fstype]
-        for group, name in product((path, *path.parents), LIMIT_FILES[mount.fstype]):
+    for _, mount_point, kind, *_ in (line.split(" ") for line in mounts.split("\n") if line):
+        visible = (own[kind], *own[kind].parents) if kind in own else ()
+        for group, name in product(visible, LIMIT_FILES.get(kind, ())):
             with contextlib.suppress(OSError, ValueError):  # not visible from here, or "max"
-                yield int(Path(mount.mountpoint, group, name).read_text())
+                yield int(Path(mount_point, group, name).read_text())

@@ -1,9 +1,7 @@
 """The limits on memory that the system, a container or the process has."""
 
-import math
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from fastml._runtime import memory
@@ -22,11 +20,12 @@ def test_the_limits_of_a_container_and_its_parents_are_read(tmp_path, line, fsty
     for group, text in {"pod/box": "max\n", "pod": "2000\n", "other": "5\n", "": "3000\n"}.items():
         (tmp_path / group).mkdir(parents=True, exist_ok=True)
         (tmp_path / group / name).write_text(text)
-    mounts = [SimpleNamespace(fstype=kind, mountpoint=tmp_path) for kind in ("ext4", fstype)]
+    mounts = f"/dev/vda / ext4 rw 0 0\n{fstype} {tmp_path} {fstype} rw,nosuid 0 0\n"
     assert list(memory._container_limits(f"3:cpu:/other\n{line}\n", mounts)) == [2000, 3000]
     assert not list(memory._container_limits("3:cpu:/other\n", mounts))
 
 
 def test_windows_has_a_limit_too(monkeypatch):
+    psutil = pytest.importorskip("psutil")
     monkeypatch.setattr(memory, "sys", SimpleNamespace(platform="win32"))
-    assert 0 < memory.memory_limit() <= psutil.virtual_memory().total < math.inf
+    assert memory.memory_limit() == psutil.virtual_memory().total
