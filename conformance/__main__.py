@@ -70,7 +70,7 @@ def main() -> int:
     options = parser.parse_args()
     os.environ["FASTML_BACKEND"] = options.backend
 
-    listed, verdicts = Listed.read(), {}
+    listed, verdicts = Listed.read(sklearn.__version__), {}
     for run in run_tests(options.k):
         verdict = verdicts[run.test] = listed.judge(run)
         if verdict.kind == "fault" or (options.v and run.outcome.startswith("failed")):

@@ -68,22 +68,25 @@ class Verdict(NamedTuple):
 
 
 class Listed:
-    """listed.toml, and which of its lines have been used."""
+    """The lines of listed.toml for one release of scikit-learn, and which have been used."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, release: str) -> None:
         groups = tomllib.loads(text)
         self.absent_estimators = set(groups.pop("absent_estimators"))
         self.entries = [
             Entry(kind, group["reason"], group.get("deprecated", False), test)
             for kind in groups
             for group in groups[kind]
+            if _parts(group.get("since", "0"))
+            <= _parts(release)
+            <= _parts(group.get("until", release))
             for test in group["tests"]
         ]
         self.unused = {entry.test for entry in self.entries} | self.absent_estimators
 
     @classmethod
-    def read(cls) -> "Listed":
-        return cls(Path(__file__).with_name("listed.toml").read_text(encoding="utf-8"))
+    def read(cls, release: str) -> "Listed":
+        return cls(Path(__file__).with_name("listed.toml").read_text(encoding="utf-8"), release)
 
     def judge(self, run: Run) -> Verdict:
         entry = next((entry for entry in self.entries if entry.covers(run.test)), None)
@@ -104,6 +107,11 @@ class Listed:
         if run.outcome == "passed without reaching fastml" and run.seen.others:
             return Verdict("absent")
         return Verdict("fault", f"it {run.outcome}, and is not listed")
+
+
+def _parts(release: str) -> list[int]:
+    """The major and the minor number of a release such as "1.10.2"."""
+    return [int(part) for part in release.split(".")[:2]]
 
 
 def summary(verdicts: dict[str, Verdict]) -> str:

@@ -1,5 +1,6 @@
 """Put fastml's classes under scikit-learn's names, with no fallback, and see whose code runs."""
 
+import fnmatch
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,16 +21,11 @@ FUNCTIONS = {
 }
 LEARNING_PACKAGES = ("cluster", "ensemble", "linear_model", "mixture", "svm", "tree")
 
-# Where scikit-learn's estimators find their solvers. A name that has gone stops the run.
+# Where scikit-learn's estimators find their solvers. A pattern that fits no name stops the run.
 SOLVERS = {
     "cluster._dbscan": ["dbscan_inner"],
     "cluster._kmeans": ["_kmeans_plusplus", "_kmeans_single_elkan", "_kmeans_single_lloyd"],
-    "linear_model._cd_fast": [
-        "enet_coordinate_descent",
-        "enet_coordinate_descent_gram",
-        "enet_coordinate_descent_multi_task",
-        "sparse_enet_coordinate_descent",
-    ],
+    "linear_model._cd_fast": ["*enet_coordinate_descent*"],
     "mixture._gaussian_mixture": ["_estimate_gaussian_parameters", "_estimate_log_gaussian_prob"],
     "svm._libsvm": ["decision_function", "fit", "predict"],
     "svm._libsvm_sparse": ["libsvm_sparse_predict", "libsvm_sparse_train"],
@@ -68,10 +64,11 @@ class Witness:
             for name in {"fit", "partial_fit"}.intersection(dir(learner)):
                 if inspect.isfunction(inspect.getattr_static(learner, name)):
                     setattr(learner, name, self._their_fit(getattr(learner, name)))
-        for path, names in SOLVERS.items():
+        for path, patterns in SOLVERS.items():
             module = import_module(f"sklearn.{path}")
-            for name in names:
-                setattr(module, name, self._their_solver(name, getattr(module, name)))
+            for pattern in patterns:
+                for name in fnmatch.filter(dir(module), pattern) or [pattern]:
+                    setattr(module, name, self._their_solver(name, getattr(module, name)))
         for name, package in (PACKAGE_OF | FUNCTIONS).items():
             setattr(import_module(f"sklearn.{package}"), name, self._watched(ours[name]))
 

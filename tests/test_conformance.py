@@ -41,13 +41,25 @@ RAN = Seen(fastml_ran=True)
     ],
 )
 def test_verdicts(run, kind):
-    assert Listed(LIST).judge(run).kind == kind
+    assert Listed(LIST, "1.9.1").judge(run).kind == kind
 
 
 def test_entries_without_a_test_are_left_over():
-    listed = Listed(LIST)
+    listed = Listed(LIST, "1.9.1")
     listed.judge(Run("a.py::helper"))
     assert listed.unused == {"NuSVC", "a.py::refused[*-SVC]", "a.py::worded"}
+
+
+@pytest.mark.parametrize(("release", "tests"), [("1.9.1", {"old"}), ("1.10.0", {"new"})])
+def test_an_entry_can_belong_to_some_releases(release, tests):
+    text = """
+    absent_estimators = []
+    private = [
+        {reason = "", until = "1.9", tests = ["old"]},
+        {reason = "", since = "1.10", tests = ["new"]},
+    ]
+    """
+    assert Listed(text, release).unused == tests
 
 
 def test_differences_and_wording_count_as_not_passed():
