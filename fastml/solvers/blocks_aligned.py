@@ -19,6 +19,7 @@ from fastml.solvers.blocks_lazy import (
 from fastml.solvers.blocks_shuffle import (
     checksum,
     index_checksum,
+    interleaving_merges,
     shuffle_outputs,
     with_reversed_shuffles,
 )
@@ -60,7 +61,7 @@ def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
     if shape != wanted:
         raise ValueError(f"{name} must have shape {wanted}; got {shape}.")
     chunks = chunks or chunks_in_memory(values, table.lengths)
-    if not (_are_shuffled_alike(table, chunks) or all(map(_has_fixed_order, (table, chunks)))):
+    if not _are_in_one_order(table, chunks):
         raise ValueError(
             f"The rows of X cannot be matched with those of {name}: a Dask shuffle, such as that "
             "of merge, set_index or sort_values, leaves rows in an order that Dask does not "
@@ -68,6 +69,12 @@ def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
             "fit(frame[columns], frame[target]), or persist the frame before you take them from it."
         )
     return chunks.recut(table.lengths)._replace(is_joined=False)
+
+
+def _are_in_one_order(first: Chunks, other: Chunks) -> bool:
+    if interleaving_merges(first.graph) != interleaving_merges(other.graph):
+        return False
+    return _are_shuffled_alike(first, other) or all(map(_has_fixed_order, (first, other)))
 
 
 def _are_shuffled_alike(first: Chunks, other: Chunks) -> bool:

@@ -25,6 +25,7 @@ SHUFFLES = (
     *("hashjoinp2p-", "broadcastjoin-"),
 )
 STORE, BARRIER = "zpartd", "barrier"  # the files of a shuffle, and the end of all writing to them
+MERGE = "blockwisemerge-"  # needs no shuffle
 SORT = "set_partitions_pre-"  # deals the rows by ranges of their key, and not by its hash
 SOURCE = "_fastml_source"  # a column that numbers the partition that each row came from
 
@@ -36,6 +37,19 @@ def shuffle_outputs(graph: Mapping[Any, Any]) -> dict[str, list[Any]]:
         if _name(key).startswith(SHUFFLES) and isinstance(key, tuple) and len(key) == 2:
             outputs.setdefault(key[0], []).append(key)
     return {name: sorted(keys) for name, keys in outputs.items()}
+
+
+def interleaving_merges(graph: Graph) -> list[int]:
+    """Return the numbers of partitions of the merges that have one partition on their left.
+
+    Each result follows the order of that one, so the order of all rows depends on how many
+    partitions Dask plans for the other side.
+    """
+    lefts: dict[str, list[Any]] = {}
+    for name, task in _all_tasks(graph):
+        if name.startswith(MERGE) and isinstance(task, Task) and task.args:
+            lefts.setdefault(name, []).append(getattr(task.args[0], "key", None))
+    return sorted(len(keys) for keys in lefts.values() if len(keys) > 1 == len(set(keys) - {None}))
 
 
 def with_stable_shuffles(graph: Graph, keys: list[Any]) -> Graph:
@@ -68,7 +82,7 @@ def with_reversed_shuffles(graph: Graph, keys: list[Any]) -> tuple[Graph, list[A
     The changed tasks get new keys, or a cluster could take them for those that it knows.
     """
     graph, name = graph | convert_legacy_graph(graph), f"fastml-reversed-{uuid4().hex}"
-    sorts = any(each.startswith(SORT) for each in _all_names(graph))
+    sorts = any(each.startswith(SORT) for each, _ in _all_tasks(graph))
     opposite = {
         key: other
         for outputs in shuffle_outputs(graph).values()
@@ -143,10 +157,10 @@ def _name(key: Any) -> str:
     return str(key[0] if isinstance(key, tuple) else key)
 
 
-def _all_names(graph: Mapping[Any, Any]) -> Iterator[str]:
-    """Yield the name of each task, and of those that Dask has fused into it."""
+def _all_tasks(graph: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield each task after its name, and also those that Dask has fused into it."""
     for key, task in graph.items():
-        yield _name(key)
+        yield _name(key), task
         for argument in getattr(task, "args", ()):
             if isinstance(argument, dict):
-                yield from _all_names(argument)
+                yield from _all_tasks(argument)

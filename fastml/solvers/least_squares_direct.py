@@ -287,7 +287,7 @@ def _units(data: Design, columns: Array) -> Array:
     other columns. Such a column gets a shorter unit, as far as float64 has digits to spare.
     """
     norms, spare = data.norms[columns], FACTORISATION_NOISE / float(np.finfo(data.dtype).eps)
-    return np.minimum(norms, np.maximum(LONGEST_TAIL * data.usual_sizes[columns], spare * norms))
+    return np.asarray((LONGEST_TAIL * data.usual_sizes[columns]).clip(spare * norms, norms))
 
 
 def _noise(data: Design, columns: Array, units: Array, singular: Array, directions: Array) -> Array:

@@ -67,7 +67,7 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
 
     factors, least = shrinking_factors(data), 1
     if factors is not None:
-        data, least = shrunk(data, factors), np.count_nonzero(factors < 1)
+        data, least = shrunk(data, factors), int((factors < 1).sum())
         X = sparse.csc_array(data.table[:3], data.shape) if data.is_sparse else X
     scatter = _scatter(X, data)
     pairs = right_vectors(scatter, max(count, least), tol)

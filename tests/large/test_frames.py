@@ -120,6 +120,17 @@ def test_arrays_that_dask_planned_in_different_ways_are_refused(tmp_path):
         LinearRegression().fit(X, y)
 
 
+def test_a_merge_with_one_partition_keeps_the_order_of_its_left_side(tmp_path):
+    frame, sites = from_parquet(tmp_path), dd.from_pandas(pd.DataFrame({"site": range(20)}), 1)
+    columns = [*COLUMNS, "w", "id"]
+    kept, interleaved = frame.merge(sites, on="site"), sites.merge(frame, on="site")
+    expected = LinearRegression().fit(TABLE[columns], TABLE.y)
+    assert_same_fit(LinearRegression().fit(kept[columns].values, kept.y.values), expected)
+    assert_same_fit(LinearRegression().fit(interleaved[columns], interleaved.y), expected)
+    with pytest.raises(ValueError, match="same Dask frame"):
+        LinearRegression().fit(interleaved[columns].values, interleaved.y.values)
+
+
 @pytest.mark.parametrize("method", ["disk", "tasks"])
 @pytest.mark.parametrize("step", SHUFFLES)
 def test_rows_that_were_taken_apart_are_refused(step, method):
