@@ -65,6 +65,10 @@ def parts(frame, model=None):
     return frame[COLUMNS], frame["label" if model and is_classifier(model) else "y"], frame.w
 
 
+def reordered(partition):
+    return partition.sample(frac=1, random_state=next(SEEDS))
+
+
 def assert_fit_of_table(found):
     expected = clone(found).fit(*parts(TABLE, found))
     vars(expected).pop("labels_", None)
@@ -182,9 +186,7 @@ def test_a_seed_and_the_lazy_results_do_not_depend_on_chance(step):
 
 @pytest.mark.parametrize("name", ["kmeans", "least-squares"])
 def test_partitions_may_change_their_order_in_every_pass(name):
-    frame = dd.from_pandas(TABLE, 2).map_partitions(
-        lambda part: part.sample(frac=1, random_state=next(SEEDS)), meta=TABLE
-    )
+    frame = dd.from_pandas(TABLE, 2).map_partitions(reordered, meta=TABLE)
     assert_fit_of_table(clone(MODELS[name]).fit(*parts(frame)))
 
 
