@@ -1,7 +1,6 @@
 """The classes that stand under scikit-learn's names: fastml's own, with a fallback."""
 
 import inspect
-import threading
 from abc import ABCMeta
 from collections.abc import Callable
 from functools import wraps
@@ -10,10 +9,11 @@ from typing import Any
 
 from fastml._patch.fallback import LEARNING, Fallback, learn, log
 from fastml._patch.listed import PACKAGE_OF
+from fastml._runtime.locks import ProcessLock
 from fastml._stored import PubliclyNamed
 
 _built: dict[str, type] = {}
-_lock = threading.RLock()  # pickle needs there to be one class of each name
+_lock = ProcessLock()  # pickle needs there to be one class of each name
 
 
 class StandIn(PubliclyNamed):

@@ -165,7 +165,7 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
         self.n_classes_: Any = list(map(len, classes)) if y.ndim == 2 else len(classes)
         if self._balances_bags():
             return labels, weights
-        return labels, class_weighted(self.class_weight, classes, y, labels, weights)
+        return labels, class_weighted(self.class_weight, classes, labels, weights)
 
     def _balances_bags(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"

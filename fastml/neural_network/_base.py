@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -36,6 +36,8 @@ def unless_lbfgs(method: Method) -> Method:
 
 class Perceptron(Estimator):
     """A subclass turns y into targets, and scores into predictions."""
+
+    __metadata_request__fit: ClassVar = {"groups": True}  # as scikit-learn's group splitters do
 
     def __init__(
         self,

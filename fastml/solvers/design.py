@@ -9,7 +9,7 @@ it cannot dwarf the spread. All sums are divided by the total weight.
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
 from fastml._runtime.memory import is_lazy, memory_limit
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix

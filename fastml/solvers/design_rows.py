@@ -6,7 +6,6 @@ and out as the rows of one array.
 
 import operator
 from abc import ABC, abstractmethod
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +16,7 @@ from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import Strided, strided
 from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import checkpoint, even_spans, map_reduce, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import MOST_WORK, Block

@@ -6,10 +6,10 @@ space of X, and scaled steps mend what those could not reach.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance
 from fastml._typing import Array

@@ -6,13 +6,13 @@ about the new means. So no covariance loses more than a bounded number of digits
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from fastml._backend import minor_step
 from fastml._layouts.mixture import Moments
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.blocks import Blocks

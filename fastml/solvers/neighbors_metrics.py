@@ -123,7 +123,7 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
     elif metric.p is None:
         table = _checks.matrix(name, X)
     else:
-        table = _checks.matrix(name, _narrowed(np.asarray(X)), any_order=True)
+        table = _checks.matrix(name, _narrowed(_checks.as_array(name, X)), any_order=True)
     n, d = table.shape
     if not callable(metric.name):
         _check_options(metric.options, d)

@@ -7,7 +7,6 @@ rounding of the samples for equal, since a change of unit or offset rounds them 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from scipy import fft
 
 from fastml import _checks
 from fastml._backend import numba_kernels
+from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError

@@ -188,7 +188,7 @@ def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
 
 def _encode(y: Any) -> tuple[Array, Array]:
     _checks.not_lazy(y=y)
-    labels = np.asarray(y)
+    labels = _checks.as_array("y", y)
     if labels.ndim != 1 or not len(labels):
         raise ValueError(f"y must hold one label for each row; got shape {labels.shape}.")
     if labels.dtype.kind == "f":

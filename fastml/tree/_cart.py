@@ -278,7 +278,7 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         classes, labels = numbered_targets(y)
         self._name_classes(classes)
-        return labels, class_weighted(self.class_weight, classes, y, labels, weights)
+        return labels, class_weighted(self.class_weight, classes, labels, weights)
 
     def _name_classes(self, classes: Classes) -> None:
         self.classes_, several = classes, isinstance(classes, list)

@@ -78,7 +78,7 @@ def logarithms(shares: Any) -> Any:
 
 
 def class_weighted(
-    class_weight: Any, classes: Classes, y: Array, labels: Array, weights: Array | None
+    class_weight: Any, classes: Classes, labels: Array, weights: Array | None
 ) -> Array | None:
     """Each row's weight, times what `class_weight` makes of its class in every target."""
     product = _times_class_factors(class_weight, classes, labels, weights)
