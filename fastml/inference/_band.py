@@ -1,5 +1,6 @@
 """Intervals for a least-squares model's values, by the delta method."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation import naming_columns
 from fastml.curves._base import Curve
 from fastml.inference._least_squares import tangent_at, uncertainty
 from fastml.linear_model import LogisticRegression
@@ -34,6 +36,7 @@ class Band(NamedTuple):
     prediction_high: Array
 
 
+@partial(naming_columns, place=1)
 def confidence_band(
     model: Any,
     X: Matrix,
@@ -67,8 +70,9 @@ def confidence_band(
     if not isinstance(model, LinearModel | Curve) or isinstance(model, LogisticRegression):
         raise TypeError(f"model must be a linear regression or a curve of fastml; got {model!r}.")
     check_is_fitted(model)
+    _checks.not_lazy(X=X, y=y)
     tangent = tangent_at(model, X)
-    data, root, scale, freedom = uncertainty(tangent, y, sample_weight)
+    data, root, scale, freedom, _ = uncertainty(model, tangent, y, sample_weight)
     wanted = tangent if at is None else tangent_at(model, at)
     _checks.affordable("The band", 16 * len(wanted.fitted) * len(root))
     columns = wanted.columns.toarray() if sparse.issparse(wanted.columns) else wanted.columns

@@ -8,23 +8,16 @@ from sklearn.utils.validation import column_or_1d
 
 from fastml import _checks
 from fastml._typing import Array, Matrix
+from fastml._validation import target
 from fastml.curves._base import Curve, Tangent
+from fastml.inference._refusals import LONGEST_STEP, PENALISED, dependence, not_the_fit
 from fastml.linear_model import ElasticNet, LinearRegression, Ridge
 from fastml.linear_model._base import LinearModel
 from fastml.solvers.design import Design, regression
 from fastml.solvers.least_squares_direct import has_full_rank, triangular_factor
 
-MOST_GAIN = 1e-3  # of the loss: if one Newton step removes more, the model is not these data's fit
-# Residuals are rounding below so much of y's range (a coefficient's, in float32) and of its size.
-RANGE_ROUNDING, SIZE_ROUNDING = 1e-6, 1e-12
-DEPENDENT = "The columns are constant or dependent, so some coefficients are not identified."
-NOT_THE_FIT = (
-    "The model is not the fit of these data: pass the X, y and weights that fit was given."
-)
-PENALISED = (
-    "{} is penalised or constrained. That biases its coefficients, so the usual standard errors "
-    "and p-values would be wrong. Use {}, or bootstrap."
-)
+ARITHMETIC = 2.0**-50  # of the terms of a fitted value: what computing it and y may be off by
+SOLVER_ERROR = 1e-9  # of the terms' spread: what a solver may leave of an exact fit's residual
 
 
 class Uncertainty(NamedTuple):
@@ -34,6 +27,7 @@ class Uncertainty(NamedTuple):
     root: Array
     scale: float  # also the standard error of the fit at the columns' means
     degrees_of_freedom: float
+    is_exact: bool  # only rounding is left in the residual, and `scale` is zero
 
 
 def tangent_at(model: LinearModel | Curve, X: Matrix) -> Tangent:
@@ -50,8 +44,12 @@ def tangent_at(model: LinearModel | Curve, X: Matrix) -> Tangent:
     return Tangent(coefficient_names(model), estimate, fitted, X, model.fit_intercept)
 
 
-def uncertainty(tangent: Tangent, y: Any, sample_weight: Any) -> Uncertainty:
-    y = _checks.array("y", column_or_1d(y), tangent.fitted.shape)
+def uncertainty(
+    model: LinearModel | Curve, tangent: Tangent, y: Any, sample_weight: Any
+) -> Uncertainty:
+    """The covariance of a model's estimates. It refuses data that the model is not the fit of."""
+    given = target("y", y, numeric=True)
+    y = _checks.array("y", column_or_1d(given), tangent.fitted.shape)
     columns = np.arange(tangent.columns.shape[1])
     table = tangent.columns if len(columns) else np.zeros((len(y), 1))  # a mean has no columns
     data = regression(table, y - tangent.fitted, sample_weight, tangent.has_intercept)
@@ -59,17 +57,39 @@ def uncertainty(tangent: Tangent, y: Any, sample_weight: Any) -> Uncertainty:
     if freedom <= 0:
         raise ValueError("Standard errors need more rows, or more weight, than parameters.")
     whole = triangular_factor(data, columns)
-    upper, variance = whole[:-1, :-1], whole[-1, -1] ** 2
+    upper, variance, projection = whole[:-1, :-1], whole[-1, -1] ** 2, whole[:-1, -1]
     if len(columns) and not (data.norms.all() and has_full_rank(data, columns, upper)):
-        raise ValueError(DEPENDENT)
-    gain = data.y_mean[0] ** 2 + (whole[:-1, -1] ** 2).sum()
-    size = np.abs(y).max()
-    rounding = RANGE_ROUNDING * (np.ptp(y) if data.centre else size) + SIZE_ROUNDING * size
-    if tangent.is_smooth and gain > MOST_GAIN * variance + rounding**2:
-        raise ValueError(NOT_THE_FIT)
+        noun = "parameter" if isinstance(model, Curve) else "column"
+        raise dependence(upper.T @ upper, data.norms, tangent.names[-len(columns) :], noun)
+    # The loss has a kink wherever a breakpoint meets a row, so the step leaves breakpoints alone.
+    moved = len(columns) if tangent.is_smooth else (len(columns) + 1) // 2
+    gain = data.y_mean[0] ** 2 + (projection[:moved] ** 2).sum()
+    scale = np.sqrt((variance + (projection[moved:] ** 2).sum()) / freedom)
+    rounding, slack = _rounding(model, tangent, data, given, sample_weight)
+    if gain**0.5 > LONGEST_STEP * scale + slack:
+        raise not_the_fit()
+    is_exact = bool(variance**0.5 <= rounding or gain**0.5 > scale)
     root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
-    variance = variance if tangent.is_smooth else variance + gain
-    return Uncertainty(data, root, np.sqrt(variance / freedom), freedom)
+    return Uncertainty(data, root, 0.0 if is_exact else scale, freedom, is_exact)
+
+
+def _rounding(
+    model: LinearModel | Curve, tangent: Tangent, data: Design, y: Array, sample_weight: Any
+) -> tuple[float, float]:
+    """How far rounding alone may put y from an exact fit, and the model from the optimum."""
+    weights = _checks.sample_weight(sample_weight, len(y))
+    values = y.ravel().astype(float)
+    size = np.average(np.abs(values), weights=weights)
+    spread = np.average(np.abs(values - np.average(values, weights=weights)), weights=weights)
+    terms, precision = size, 0.0
+    if tangent.conversion is None:
+        slopes = np.abs(tangent.estimate[int(tangent.has_intercept) :])
+        terms += slopes @ np.hypot(data.norms, data.origin + data.drift)
+    if isinstance(model, LinearModel):
+        spread, precision = spread + slopes @ data.norms, float(np.finfo(model.coef_.dtype).eps)
+    stored = float(np.finfo(_checks.float_type(y.dtype)).eps) * size + precision * (terms - size)
+    rounding = ARITHMETIC * terms + stored / 2
+    return rounding, ARITHMETIC * terms + max(precision, SOLVER_ERROR) * spread
 
 
 def coefficient_names(model: LinearModel) -> list[str]:

@@ -21,7 +21,7 @@ class CoefficientTable:
     names : list of str
     estimate, std_error : ndarray
     statistic, p_value : ndarray
-        Of the two-sided test that the coefficient is zero.
+        Of the two-sided test that the coefficient is zero. NaN if the fit is exact.
     low, high : ndarray
         The ends of the confidence interval.
     confidence : float
@@ -29,6 +29,10 @@ class CoefficientTable:
         Those of Student's t; infinite for a logistic model, whose statistic is normal.
     odds_ratio, odds_low, odds_high : ndarray or None
         For a logistic model, the exponentials of `estimate`, `low` and `high`.
+    odds_of : list or None
+        For a logistic model, the class whose odds each row describes.
+    odds_against : label or None
+        The class that they are the odds against, which is the first of the model's `classes_`.
     """
 
     names: list[str]
@@ -43,12 +47,20 @@ class CoefficientTable:
     odds_ratio: Array | None = None
     odds_low: Array | None = None
     odds_high: Array | None = None
+    odds_of: list[Any] | None = None
+    odds_against: Any = None
 
     def to_frame(self) -> Any:
-        """The table as a pandas DataFrame, indexed by name."""
+        """The table as a pandas DataFrame, indexed by name.
+
+        That of a logistic model ends with the columns `odds_of` and `odds_against`.
+        """
         import pandas
 
-        return pandas.DataFrame(self._columns(), index=self.names)
+        frame = pandas.DataFrame(self._columns(), index=self.names)
+        if self.odds_of is None:
+            return frame
+        return frame.assign(odds_of=self.odds_of, odds_against=self.odds_against)
 
     def __repr__(self) -> str:
         columns = self._columns()
@@ -57,7 +69,14 @@ class CoefficientTable:
             cells.append([printable(name), *(f"{value:.5g}" for value in values)])
         freedom = self.degrees_of_freedom
         law = "z tests" if np.isinf(freedom) else f"t tests on {freedom:g} degrees of freedom"
-        return f"{as_text(cells)}\n{100 * self.confidence:g}% intervals; {law}"
+        lines = [as_text(cells), f"{100 * self.confidence:g}% intervals; {law}"]
+        if self.odds_of is not None:
+            outcomes = ", ".join(map(repr, dict.fromkeys(self.odds_of)))
+            each = "each of " if len(set(self.odds_of)) > 1 else ""
+            lines.append(f"Odds of {each}{outcomes} against {self.odds_against!r}")
+        if not self.std_error.any():
+            lines.append("The fit is exact but for rounding, so there is no noise to test against.")
+        return "\n".join(lines)
 
     def _columns(self) -> dict[str, Array]:
         titles = COLUMNS if self.odds_ratio is None else COLUMNS + ODDS_COLUMNS

@@ -48,7 +48,8 @@ class LogisticRegression(BlockClassifier, LinearModel):
     l1_ratio : float, default=0.0
         The share of the L1 norm in the penalty.
     tol : float, default=1e-4
-        The fit ends within about tol^2 of the least objective, relatively.
+        The fit ends when the objective's relative distance from its minimum is estimated to be at
+        most tol^2, and a duality gap proves it to be at most tol.
     fit_intercept : bool, default=True
     intercept_scaling : float, default=1
         With "liblinear", the intercept is penalised as a column of this constant would be.
@@ -168,6 +169,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
                 tol=self.tol,
                 max_iter=self.max_iter,
                 verbose=self.verbose,
+                column_names=getattr(self, "feature_names_in_", None),
             )
         self.coef_, self.intercept_ = fit.coef, fit.intercept
         self.n_iter_, self.loss_curve_ = np.array([fit.n_iter], np.int32), fit.loss_curve

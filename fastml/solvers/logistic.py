@@ -3,10 +3,11 @@
     C sum(weight * -log p(class | x)) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2,
 
 and reports that objective over C times the total weight, as a mean loss plus a penalty. A fit ends
-when the objective's estimated distance from its minimum is at most tol^2 of its value.
+when the objective's estimated distance from its minimum is at most tol^2 of its value, and a
+duality gap proves that the distance is at most tol of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -19,22 +20,18 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.design import Design
 from fastml.solvers.lasso import checked_l1_ratio
 from fastml.solvers.lasso_descent import ROUNDING
-from fastml.solvers.least_squares_direct import redundant_columns
-from fastml.solvers.logistic_data import classification
+from fastml.solvers.logistic_data import classification, float32_redundant_columns
+from fastml.solvers.logistic_far_rows import drawn_in
 from fastml.solvers.logistic_newton import FREE_COST, Step, inverse_hessian, newton_steps
-from fastml.solvers.logistic_objective import MOST_HESSIAN_VALUES, Objective, Point, inner
+from fastml.solvers.logistic_objective import Objective, Point, inner
+from fastml.solvers.logistic_stopping import StoppingRule
 
 ABSENT = -1000.0  # a class without weight scores so far below the mean: its probability is zero
-BLIND_MARGIN = 1e-6  # columns that agree in three digits make a blind estimate this much too small
-SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
-SEPARATION_STEPS = 4  # Newton's steps shrink at once near a minimum, so these tell there is none
-UNBOUNDED_STEP = 0.9  # in log odds. If Newton's step is below one in all rows, a minimum exists
+PLATEAU = 1e-9  # of the objective: two rounds that gain less, and do not end the fit, are on one
+MOST_ROUNDS = 50  # before the fit looks for far rows in any case
+FAR_SCORE = 1e3  # a start whose scores spread or miss by more has met far rows
 PARAMETER_COPIES = 8  # that even the first step holds
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
-SEPARABLE = (
-    "The classes are separable, wholly or in part, so the likelihood has no maximum and some "
-    "coefficients are arbitrary. Give a finite C."
-)
 
 
 class LogisticResult(NamedTuple):
@@ -63,6 +60,7 @@ def fit_logistic(
     tol: float = 1e-4,
     max_iter: int = 100,
     verbose: int = 0,
+    column_names: Sequence[object] | None = None,
 ) -> LogisticResult:
     """Fit a binary or multinomial logistic regression.
 
@@ -91,6 +89,8 @@ def fit_logistic(
         The most rounds of "newton", or steps of "gd". A fit that needs more warns.
     verbose : int
         If positive, show a progress bar.
+    column_names : sequence of str, optional
+        What a warning calls the columns. By default it gives their numbers.
 
     Returns
     -------
@@ -117,88 +117,64 @@ def fit_logistic(
     )
     strength = 1 / C / data.weight
     if strength == 0:
-        hold_redundant_columns(data)
+        data.norms[float32_redundant_columns(data)] = 0
     objective = Objective(data, priors[priors > 0], strength * l1_ratio, strength * (1 - l1_ratio))
-    first = objective.at(_first_theta(objective, start, priors))
+    rule = StoppingRule(tol, column_names)
+    objective, first = _first_point(objective, start, priors, method)
     if method == "gd":
         steps = _gradient_steps(objective, first, learning_rate)
     else:
-        steps = newton_steps(objective, first)
-    last, curve, fault = _follow(steps, objective, tol, max_iter, verbose)
+        steps = _newton_steps(objective, first, rule)
+    last, curve, fault = _follow(steps, rule, max_iter, verbose)
     if fault:
         warn_unconverged(fault)
     theta = last.point.theta
     if method == "newton" and not fault:
-        theta = _polished(objective, last.point)
+        theta = _polished(last.objective, last.point, rule.newton_step)
     n_iter = min(last.round, max_iter)
-    coef, intercept = _model(data, theta, priors)
+    coef, intercept = _model(last.objective.data, theta, priors)
     if constant:
         coef, intercept = coef[:, :-1], intercept + constant * coef[:, -1]
     return LogisticResult(coef, intercept, n_iter, np.array(curve), not fault)
 
 
-def hold_redundant_columns(data: Design) -> None:
-    """Make constants of the float32 columns that others explain but for their rounding.
-
-    Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
-    """
-    n_rows, n_columns = data.shape
-    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_HESSIAN_VALUES:
-        data.norms[redundant_columns(data)] = 0
-
-
-def is_separable(objective: Objective, point: Point) -> bool:
-    """Whether an unpenalised loss, nearly level at `point`, falls for ever along some ray.
-
-    False if the Hessian, which tells, is too large.
-    """
-    if objective.hessian_cost(np.flatnonzero(objective.norms), objective.n_scores) == np.inf:
-        return False
-    for _ in range(SEPARATION_STEPS):
-        step = inverse_hessian(objective, point.theta, objective.n_scores)(point.gradient)
-        if objective.largest_change(step) < UNBOUNDED_STEP:
-            return False
-        point = objective.at(point.theta - step)
-    return True
-
-
 def _follow(
-    steps: Iterator[Step], objective: Objective, tol: float, max_iter: int, verbose: int
+    steps: Iterator[Step], rule: StoppingRule, max_iter: int, verbose: int
 ) -> tuple[Step, list[float], str | None]:
     """Take steps until one may be the last. Returns it, the loss curve, and any fault."""
-    data, curve = objective.data, []
-    unsure = not objective.is_penalised  # whether there is a minimum at all
+    curve, fault = [], "The fit stalled: rounding hides the way to its minimum."
     with progress("Logistic regression", None, verbose) as advance:
         for step in steps:
-            value = step.point.value
-            curve.append(value)
-            advance(loss=value)
-            if unsure and value * data.weight < data.lightest * np.log(2) / 2:
-                return step, curve, SEPARABLE  # so small a loss leaves no row on a wrong side
-            if unsure and step.remaining <= max(tol, SEPARATION_TOL) ** 2 * value:
-                if is_separable(objective, step.point):
-                    return step, curve, SEPARABLE
-                unsure = False
-            if step.remaining <= tol**2 * value and _is_credible(step, objective, tol):
-                return step, curve, None
+            curve.append(step.point.value)
+            advance(loss=step.point.value)
+            if rule.ends_at(step, is_last=step.round > max_iter):
+                return step, curve, rule.fault
             if step.round > max_iter:
-                return step, curve, f"The fit did not reach tol={tol:g} in {max_iter} iterations."
-    at_rounding = step.remaining <= 64 * ROUNDING * value
-    return step, curve, None if at_rounding else "The fit stalled: no step lowers its objective."
+                fault = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
+                return step, curve, rule.fault or fault
+    is_done = rule.ends_at(step._replace(remaining=0.0), is_last=True)
+    return step, curve, rule.fault or (None if is_done else fault)
 
 
-def _is_credible(step: Step, objective: Objective, tol: float) -> bool:
-    """Whether a small estimate of the remaining distance may be believed.
-
-    A signal in the difference of two similar columns barely shows in the gradient. So a blind
-    estimate must be smaller still, unless the penalty bounds what the gradient could hide.
-    """
-    value = step.point.value
-    if not step.is_blind or step.remaining <= max(BLIND_MARGIN * tol**2, ROUNDING) * value:
-        return True
-    slope, l1, l2 = objective.slope(step.point)[:, :-1], objective.l1[0], objective.l2[0]
-    # The distance is at most |slope|^2 / (2 l2), and at most 2 value max|slope| / l1.
-    return bool(inner(slope, slope) < tol * l2 * value or np.abs(slope).max() < tol**0.5 * l1)
+def _newton_steps(objective: Objective, point: Point, rule: StoppingRule) -> Iterator[Step]:
+    """Plain rounds, and then careful ones if those stall, drag on or misjudge the end."""
+    number, is_careful = 1, False
+    while True:
+        has_stalled = rule.was_misled = False
+        values: dict[int, float] = {}  # at the start of each round
+        for step in newton_steps(objective, point, number, is_careful):
+            yield step
+            value = values.setdefault(step.round, step.point.value)
+            is_level = values.get(step.round - 2, np.inf) - value < PLATEAU * value
+            if rule.was_misled or is_level or len(values) > MOST_ROUNDS:
+                break
+        else:
+            has_stalled = True
+        nearer = drawn_in(step.objective, step.point)
+        if has_stalled and is_careful and not nearer:
+            return
+        objective, point = nearer or (step.objective, step.point)
+        number, is_careful = step.round + 1, True
 
 
 def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None) -> Iterator[Step]:
@@ -207,7 +183,7 @@ def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None
     scale, rate = varies / np.where(varies, objective.norms**2, 1), fixed_rate or 1.0
     for number in count(1):
         slope = objective.slope(point)
-        yield Step(point, number, inner(slope * diagonal, slope))
+        yield Step(objective, point, number, inner(slope * diagonal, slope))
         while True:
             theta = point.theta - rate * scale * (point.gradient - objective.l2 * point.theta)
             theta -= theta.clip(-rate * scale * objective.l1, rate * scale * objective.l1)
@@ -222,30 +198,41 @@ def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None
         point, rate = found, fixed_rate or RATE_GROWTH * rate
 
 
-def _polished(objective: Objective, point: Point) -> Array:
-    """One more Newton step doubles the correct digits: take it where it is as good as free."""
+def _polished(objective: Objective, point: Point, step: Array | None) -> Array:
+    """One more Newton step doubles the correct digits: take it if it is known, or nearly free."""
     free, together = np.flatnonzero(objective.norms), objective.n_scores
-    if (
-        not (objective.is_smooth and len(free))
-        or objective.hessian_cost(free, together) > FREE_COST
-    ):
+    if not (objective.is_smooth and len(free)):
         return point.theta
-    theta = point.theta - inverse_hessian(objective, point.theta, together)(point.gradient)
+    if step is None:
+        if objective.hessian_cost(free, together) > FREE_COST:
+            return point.theta
+        step = -inverse_hessian(objective, point.theta, together)(point.gradient)
+    theta = point.theta + (step - step.mean(0) if together > 1 else step)
     return theta if objective.at(theta).value <= point.value * (1 + ROUNDING) else point.theta
 
 
-def _first_theta(objective: Objective, start: tuple[Any, Any] | None, priors: Array) -> Array:
+def _first_point(
+    objective: Objective, start: tuple[Any, Any] | None, priors: Array, method: str
+) -> tuple[Objective, Point]:
+    """Where the fit starts, and the objective on columns whose centres suit that place."""
     if start is None:
-        return objective.null_model()
+        return objective, objective.at(objective.null_model())
     data, n_scores = objective.data, 1 if len(priors) == 2 else len(priors)
     coef = _checks.array("The initial coefficients", start[0], (n_scores, data.shape[1]))
     intercept = _checks.array("The initial intercepts", start[1], (n_scores,))
-    theta: Array = np.column_stack([coef, intercept + data.mean_scores(coef)])
+    theta = np.column_stack([coef, intercept + data.mean_scores(coef * (data.norms == 0))])
     theta *= objective.norms > 0
     if n_scores > 1:
         theta = theta[priors > 0]
         theta = np.diff(theta, axis=0) if len(theta) == 2 else theta
-    return theta - theta.mean(0) if len(theta) > 1 and objective.is_smooth else theta
+    theta = theta - theta.mean(0) if len(theta) > 1 and objective.is_smooth else theta
+    given = objective.about(data.origin * (data.norms == 0), data.drift * (data.norms == 0))
+    if method == "gd" or (np.abs(theta) * objective.norms)[:, :-1].max() <= FAR_SCORE:
+        return objective, objective.at(objective.converted(theta, given))
+    moved, theta = given.recentred(theta)
+    if (point := moved.at(theta)).value > FAR_SCORE:  # a far row is on the wrong side
+        return objective, objective.at(objective.null_model())
+    return moved, point
 
 
 def _model(data: Design, theta: Array, priors: Array) -> tuple[Array, Array]:

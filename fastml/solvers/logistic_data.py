@@ -1,5 +1,6 @@
 """The data of logistic regression: a design whose targets number the classes that have weight."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,6 +15,9 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.blocks import Block, Blocks
 from fastml.solvers.design import PASS_WORK, Design, design_blocks
+from fastml.solvers.least_squares_direct import redundant_columns
+
+MOST_GRAM_VALUES = 1 << 24  # 128 MB
 
 
 def classification(
@@ -26,7 +30,7 @@ def classification(
 ) -> tuple[Design, Array]:
     """The checked data, with a last column of `constant` if given, and all classes' priors."""
     centre = _checks.boolean("fit_intercept", fit_intercept)
-    labels = labels if is_lazy(labels) else np.asarray(labels)
+    labels = labels if is_lazy(labels) else _checks.as_array("labels", labels)
     if labels.ndim != 1 or labels.dtype.kind not in "biu":
         raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
     blocks = design_blocks(X, sample_weight, labels)
@@ -41,6 +45,25 @@ def classification(
     if constant is not None:
         blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
     return Design(blocks, centre), totals / totals.sum()
+
+
+def float32_redundant_columns(data: Design) -> Array:
+    """The float32 columns that others explain but for their rounding.
+
+    Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
+    """
+    n_rows, n_columns = data.shape
+    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_GRAM_VALUES:
+        return redundant_columns(data)
+    return np.empty(0, np.intp)
+
+
+def about(data: Design, origin: Array, drift: Array) -> Design:
+    """The same data, with its columns centred at origin + drift and not at their means."""
+    moved = copy.copy(data)
+    moved.origin, moved.drift = origin, drift
+    vars(moved).pop("all_rows", None)  # they were cached with the old origin
+    return moved
 
 
 def _class_totals(most_classes: int, block: Block) -> Array:

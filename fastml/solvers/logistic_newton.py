@@ -5,9 +5,15 @@ class, or its diagonal. Limited-memory BFGS steps then correct that curvature fo
 the next Hessian would take (Nocedal and Wright, Numerical Optimization, chapter 7). With an L1
 term, a Hessian gives a proximal Newton step on a working set (Lee, Sun and Saunders, 2014), and
 BFGS steps keep to an orthant (Andrew and Gao, 2007). Each of these is blind to the columns' units.
+
+Where values of very different sizes share a column, the objective can be level to all its digits
+far from the minimum. Careful rounds then centre and scale the columns afresh, and search each line
+by the sign of its derivative.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -29,47 +35,57 @@ MOST_TRIALS = 60  # in a line search
 SHARPEST_CUT = 0.1  # the least share of a rejected step that the next trial keeps
 LEAST_GROWTH = 32  # columns that a proximal step may admit
 PROXIMAL_SWEEPS = 300
+LEVEL = 0.25  # of the derivative at the start of a careful search: where less is left, it may end
 
 
 class Step(NamedTuple):
+    objective: Objective  # in whose coordinates the point lies
     point: Point
     round: int
     remaining: float  # twice the estimated distance of the value from the minimum
-    is_blind: bool = False  # the estimate knows too little of how the columns correlate
 
 
-def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
+def newton_steps(
+    objective: Objective, point: Point, first_round: int = 1, is_careful: bool = False
+) -> Iterator[Step]:
     """Yield the start and each point after it, until rounding stops the descent."""
     if not objective.norms.any():
-        yield Step(point, 1, 0.0)
+        yield Step(objective, point, first_round, 0.0)
         return
-    diagonal = objective.inverse_diagonal()
-    bfgs = _Bfgs(lambda slope: slope * diagonal, point.theta.size)
-    is_blind, spent_at, number = True, 0, 0
-    while True:
-        number += 1
-        free = _free_parameters(objective, point)
+    bfgs, noise, is_blind, spent_at, remaining = _Bfgs(objective), None, True, 0, 0.0
+    for number in count(first_round):
+        free = free_parameters(objective, point)
         spent = (objective.passes - spent_at) * objective.pass_cost
-        is_needed = is_blind and not objective.is_penalised  # or nothing could vouch for the end
+        is_needed = (is_blind or is_careful) and not objective.is_penalised
         together, cost = _affordable_hessian(objective, free, spent, is_needed)
         steps = int(np.clip(2 * cost / objective.pass_cost, LEAST_STEPS, MOST_STEPS))
-        if together:
+        if is_careful:
+            objective, theta = objective.recentred(point.theta)
+            point, bfgs, noise = objective.at(theta), _Bfgs(objective), objective.noise(theta) / 2
+        elif is_blind and bfgs.count and not together and objective.l2[0]:
+            # The diagonal shrinks as rows become certain. Only an L2 term keeps it from vanishing.
+            bfgs.first = partial(
+                np.multiply, objective.recentred(point.theta)[0].inverse_diagonal()
+            )
+        diagonal, start = objective.inverse_diagonal(), point
+        if together and not is_careful:
             spent_at = objective.passes
         if together and not objective.is_smooth:
+            # The last step's estimate will do, so that no Hessian is taken only to end the fit.
+            slope = _slope(objective, point, noise)
+            yield Step(objective, point, number, max(remaining, inner(slope * diagonal, slope)))
             direction, steps = _proximal_direction(objective, point, free), 0
-            slope = objective.slope(point)
-            remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
-            yield Step(point, number, remaining, bool(np.delete(slope, free, axis=1).any()))
-            if (found := _line_search(objective, point, direction, None)) is None:
+            remaining = -inner(slope, direction)
+            if (found := _search(objective, point, direction, None, noise)) is None:
                 return
             point = found
         elif together:
             bfgs.first, bfgs.count = inverse_hessian(objective, point.theta, together), 0
             is_blind = False
             if cost <= FREE_COST and together == objective.n_scores:
-                steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST))
+                steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST)) + 2 * is_careful
         for _ in range(steps):
-            slope, orthant = objective.slope(point), None
+            slope, orthant = _slope(objective, point, noise), None
             if objective.is_smooth:
                 direction = -bfgs.solve(slope)
             else:
@@ -78,9 +94,9 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
                 direction = -bfgs.solve(slope, moving)
                 direction[(point.theta == 0) & (objective.l1 > 0) & (direction * slope > 0)] = 0
             remaining = max(-inner(slope, direction), inner(slope * diagonal, slope))
-            yield Step(point, number, remaining, is_blind)
-            if (found := _line_search(objective, point, direction, orthant)) is None:
-                if not bfgs.count:
+            yield Step(objective, point, number, remaining)
+            if (found := _search(objective, point, direction, orthant, noise)) is None:
+                if point is start if is_careful else not bfgs.count:
                     return
                 bfgs.count = 0
                 break
@@ -91,8 +107,7 @@ def newton_steps(objective: Objective, point: Point) -> Iterator[Step]:
 def inverse_hessian(objective: Objective, theta: Array, together: int) -> Inverse:
     """The inverse of the Hessian's diagonal blocks, which hold `together` classes each."""
     free, blocks = np.flatnonzero(objective.norms), []
-    # Where all probabilities have rounded to zero or one, there is no curvature but this floor.
-    l2 = np.tile((objective.l2 + (ROUNDING * objective.norms) ** 2)[free], together)
+    l2 = np.tile(objective.least_curvature()[free], together)
     for classes in np.arange(objective.n_scores).reshape(-1, together):
         hessian = objective.hessian(theta, free, classes)
         factor = DampedFactor(hessian, l2, np.arange(len(l2)), objective.data.size)
@@ -111,8 +126,10 @@ def inverse_hessian(objective: Objective, theta: Array, together: int) -> Invers
 class _Bfgs:
     """An inverse Hessian: `first`, corrected by the latest steps and their changes of gradient."""
 
-    def __init__(self, first: Inverse, size: int) -> None:
-        self.first, self.count = first, 0
+    def __init__(self, objective: Objective) -> None:
+        diagonal, size = objective.inverse_diagonal(), objective.n_scores * len(objective.norms)
+        self.first: Inverse = partial(np.multiply, diagonal)
+        self.count = 0
         self.pairs, self.everything = np.empty((MEMORY, 2, size)), np.ones(size)
 
     def remember(self, before: Point, after: Point) -> None:
@@ -137,7 +154,7 @@ class _Bfgs:
         return step
 
 
-def _free_parameters(objective: Objective, point: Point) -> Array:
+def free_parameters(objective: Objective, point: Point) -> Array:
     """The columns of theta that may move: with an L1 term, the support and the worst violators."""
     if objective.is_smooth:
         return np.flatnonzero(objective.norms)
@@ -172,20 +189,69 @@ def _proximal_direction(objective: Objective, point: Point, free: Array) -> Arra
     descent = GramDescent(hessian, start, pull, 2 * point.value, penalty, objective.data.size)
     descent.run(Goal(ROUNDING, 0, 0, PROXIMAL_SWEEPS, ROUNDING * point.value**0.5))
     direction[:, free] = (descent.coef - start).reshape(count, -1)
+    if count > 1:  # a common shift changes nothing, and a large one would cost the scores' digits
+        direction[:, -1] -= direction[:, -1].mean()
     return direction
 
 
-def _line_search(
-    objective: Objective, point: Point, direction: Array, orthant: Array | None
+def _slope(objective: Objective, point: Point, noise: Array | None) -> Array:
+    """The slope, without the entries that are within `noise` of zero."""
+    slope = objective.slope(point)
+    return slope if noise is None else slope * (np.abs(slope) > noise)
+
+
+def _search(
+    objective: Objective, point: Point, direction: Array, orthant: Array | None, noise: Array | None
 ) -> Point | None:
-    """Shorten the step until the value falls enough; None if rounding hides any progress."""
-    slope, blur, length = objective.slope(point), ROUNDING * point.value, 1.0
-    for _ in range(MOST_TRIALS):
+    """A better point along `direction`, or None. Careful rounds give the gradient's `noise`."""
+
+    def along(length: float) -> Point:
         theta = point.theta + length * direction
         if orthant is not None:
             theta[(theta * orthant < 0) & (objective.l1 > 0)] = 0
-        promised = -inner(slope, theta - point.theta)
-        found = objective.at(theta)
+        return objective.at(theta)
+
+    if noise is None:
+        return _backtrack(objective, point, along)
+    return _bisect(objective, point, along, noise)
+
+
+def _bisect(
+    objective: Objective, point: Point, along: Callable[[float], Point], noise: Array
+) -> Point | None:
+    """Find where the derivative along the line changes its sign, which the value cannot show.
+
+    A row that is nearly certain allows Newton's step only one unit of its log odds. So a step
+    that leaves much of the derivative is doubled for as long as the descent lasts.
+    """
+    blur = ROUNDING * point.value
+    slope, ceiling = _slope(objective, point, noise), point.value + blur
+    best, low, high, length = None, 0.0, np.inf, 1.0
+    for _ in range(MOST_TRIALS if slope.any() else 0):
+        found = along(length)
+        move = found.theta - point.theta
+        before, after = inner(slope, move), inner(_slope(objective, found, noise), move)
+        if not before < 0:
+            break
+        is_level = found.value <= ceiling and abs(after) <= -LEVEL * before
+        if is_level and (high < np.inf or length == 1 or after == 0):
+            return found
+        if after < 0 and found.value <= ceiling:
+            best, low = found, length
+        elif length == 1 and found.value < point.value + SUFFICIENT_DECREASE * before - blur:
+            return found
+        else:
+            high = length
+        length = 2 * low if high == np.inf else (low + high) / 2 if low else SHARPEST_CUT * high
+    return best
+
+
+def _backtrack(objective: Objective, point: Point, along: Callable[[float], Point]) -> Point | None:
+    """Shorten the step until the value falls enough; None if rounding hides any progress."""
+    slope, blur, length = objective.slope(point), ROUNDING * point.value, 1.0
+    for _ in range(MOST_TRIALS):
+        found = along(length)
+        promised = -inner(slope, found.theta - point.theta)
         if abs(promised) <= blur and found.value <= point.value + blur:
             scale, new_slope = objective.inverse_diagonal(), objective.slope(found)
             closer = inner(new_slope * scale, new_slope) < inner(slope * scale, slope)

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
-from sklearn.exceptions import NotFittedError
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from fastml import linear_model as lm
 from fastml.curves import CurveRegressor, PiecewiseLinearRegressor, PolynomialRegressor
-from fastml.inference import coefficient_table
+from fastml.inference import coefficient_table, confidence_band
 from tests.helpers import EPOCH
 from tests.linear import FORMS, classes_problem, counts, linear_problem
 
@@ -170,3 +170,158 @@ def test_a_dependence_rounded_to_float32_is_refused():
     X = (np.c_[X, X.sum(1)] + 1000).astype(np.float32)
     with pytest.raises(ValueError, match="not identified"):
         table_of(lm.LogisticRegression(C=np.inf), X, y)
+
+
+def rising(n, rng):
+    x = rng.uniform(1, 10, n)
+    return x[:, None], 5 * x / (2 + x) + 0.5 * rng.standard_normal(n)
+
+
+EVERY_KIND = [
+    lm.LinearRegression(),
+    lm.Ridge(alpha=0),
+    lm.LogisticRegression(alpha=0),
+    lm.LogisticRegression(C=np.inf, solver="gd", max_iter=1000),
+    PolynomialRegressor(2),
+    PiecewiseLinearRegressor(2),
+    PiecewiseLinearRegressor(breakpoints=[4]),
+    CurveRegressor("michaelis_menten"),
+]
+
+
+@pytest.mark.parametrize("model", EVERY_KIND, ids=str)
+def test_rows_and_weights_that_the_model_never_saw_are_refused(model, rng):
+    X, y = rising(5000, rng)
+    is_logistic = isinstance(model, lm.LogisticRegression)
+    y = np.digitize(y, [3, 4]) if is_logistic else y
+    seen, weights = (X[:4000], y[:4000]), counts(4000)
+    assert coefficient_table(model.fit(*seen), *seen).std_error.all()
+    for report in [coefficient_table] if is_logistic else [coefficient_table, confidence_band]:
+        for rows, given in ((X, y), None), ((X[:3000], y[:3000]), None), (seen, weights):
+            with pytest.raises(ValueError, match="not the fit"):
+                report(model, *rows, sample_weight=given)
+    with pytest.raises(ValueError, match="not the fit"):
+        coefficient_table(model.fit(*seen, weights), *seen)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("model", [lm.LinearRegression(), lm.LogisticRegression(alpha=0)], ids=str)
+def test_a_large_fit_is_accepted_with_its_own_rows(model, dtype):
+    X, y = linear_problem(100_000, 30, noise=2, dtype=dtype)
+    y = y > 2 if isinstance(model, lm.LogisticRegression) else y
+    assert table_of(model, X, y, np.full(len(y), 100)).std_error.all()
+
+
+@pytest.mark.parametrize("offset", [0, 1e3, EPOCH])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_an_exact_linear_fit_has_no_p_values(offset, dtype, rng):
+    X = (rng.standard_normal((40, 3)) * [max(offset / 1e3, 1), 1, 1] + [offset, 0, 0]).astype(dtype)
+    found = table_of(lm.LinearRegression(), X, 0.3 * X[:, 0] + 1)
+    assert np.isnan([found.p_value, found.statistic]).all()
+    assert not found.std_error.any()
+    assert "exact" in str(found)
+
+
+@pytest.mark.parametrize(
+    ("model", "curve"),
+    [
+        (PolynomialRegressor(3), lambda x: 0.1 * x**2),
+        (PolynomialRegressor(1), lambda x: 0 * x + 0.1),
+        (PiecewiseLinearRegressor(2), lambda x: bent(x, 1, 2, -1, 4.1)),
+        (CurveRegressor("exponential"), lambda x: 3 * np.exp(0.2 * x)),
+        (CurveRegressor("gaussian"), lambda x: 3 * np.exp(-((x - 4) ** 2) / 7)),
+    ],
+    ids=["polynomial", "constant", "piecewise", "exponential", "gaussian"],
+)
+def test_an_exact_curve_has_no_p_values(model, curve):
+    x = np.linspace(0, 10, 30)
+    assert np.isnan(table_of(model, x, curve(x)).p_value).all()
+    band = confidence_band(model, x, curve(x))
+    assert_allclose(band.prediction_high, curve(x), atol=1e-7)
+
+
+def test_faint_noise_is_still_tested(rng):
+    X, noise = rng.standard_normal((50, 2)), rng.standard_normal(50)
+    loud, faint = (table_of(lm.LinearRegression(), X, X[:, 0] + s * noise) for s in (1, 1e-11))
+    assert_allclose(faint.p_value[2], loud.p_value[2], rtol=1e-2)
+
+
+def test_odds_ratios_say_whose_odds_they_are():
+    X, labels = classes_problem(200, 1, 3)
+    y = pd.Series(pd.Categorical.from_codes(labels, ["well", "mild", "ill"]))
+    found = table_of(lm.LogisticRegression(alpha=0), X, y)
+    assert (found.odds_of, found.odds_against) == (["mild", "mild", "well", "well"], "ill")
+    assert "Odds of each of 'mild', 'well' against 'ill'" in str(found)
+    assert found.to_frame().loc["well: x0", ["odds_of", "odds_against"]].tolist() == ["well", "ill"]
+    found = table_of(lm.LogisticRegression(alpha=0), X, (y == "ill").astype("boolean"))
+    assert "Odds of True against False" in str(found)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("model", [lm.LinearRegression(), lm.LogisticRegression(alpha=0)], ids=str)
+def test_dependent_and_constant_columns_are_named(model, n_classes):
+    X, y = classes_problem(100, 3, n_classes)
+    X = pd.DataFrame(X, columns=["a", "b", "c"])
+    with pytest.raises(ValueError, match="among columns 'a', 'c' and 'total',"):
+        table_of(model, X.assign(total=X.a + 1e3 * X.c), y)
+    with pytest.raises(ValueError, match="no variation in column 'site',"):
+        table_of(model, X.assign(site=7), y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("kind", ["whole", "dummy", "reference"])
+def test_separating_columns_are_named(kind, n_classes):
+    X, y = classes_problem(200, 2, n_classes)
+    X, rare = pd.DataFrame(X, columns=["a", "b"]), (y == 0) & (np.arange(200) < 30)
+    if kind == "whole":
+        X, names = X.assign(leak=y + X.a / 100), "column 'leak'"
+    elif kind == "dummy":
+        X, names = X.assign(rare=rare), "column 'rare'"
+    else:  # the category that has no column is the one with a single outcome
+        X = X.assign(u=~rare & (X.index % 2 == 0), v=~rare & (X.index % 2 == 1))
+        names = "columns '[uv]' and '[uv]'"
+    with pytest.warns(ConvergenceWarning, match=f"separable.* along {names}[.]"):
+        model = lm.LogisticRegression(alpha=0).fit(X, y)
+    with pytest.raises(ValueError, match=f"separable.* along {names}[.]"):
+        coefficient_table(model, X, y)
+
+
+@pytest.mark.parametrize("size", [1e9, 1e20])
+def test_a_far_row_on_its_own_side_changes_no_error(size, rng):
+    X = rng.standard_normal((200, 2))
+    y = X[:, 0] + rng.logistic(size=200) > 0
+    X[0, 0], y[0], model = size, True, lm.LogisticRegression(alpha=0)
+    assert_allclose(table_of(model, X, y).std_error, table_of(model, X[1:], y[1:]).std_error, 1e-6)
+
+
+@pytest.mark.parametrize("origin", [2010, EPOCH])
+@pytest.mark.filterwarnings("ignore:The `a` of a exp")
+@pytest.mark.parametrize(
+    ("model", "curve", "unmoved"),
+    [
+        (CurveRegressor("exponential"), lambda x: 3 * np.exp(0.2 * x), [1]),
+        (CurveRegressor("gaussian"), lambda x: 3 * np.exp(-((x - 4) ** 2) / 7), [0, 1, 2]),
+        (PolynomialRegressor(3), lambda x: x**2, [3]),
+        (PiecewiseLinearRegressor(2), lambda x: bent(x, 1, 2, -1, 4.1), [1, 2, 3]),
+    ],
+    ids=["exponential", "gaussian", "polynomial", "piecewise"],
+)
+def test_the_errors_of_curves_do_not_depend_on_the_origin(model, curve, unmoved, origin, rng):
+    x = np.arange(40) / 4
+    y = curve(x) + rng.normal(0, 0.1, 40)
+    near, far = (table_of(model, t, y).std_error[unmoved] for t in (x, x + origin))
+    assert_allclose(far, near, rtol=1e-4)
+    near, far = (confidence_band(model.fit(t, y), t, y).std_error for t in (x, x + origin))
+    assert_allclose(far, near, rtol=1e-4)
+
+
+@pytest.mark.parametrize("model", [lm.LinearRegression(), lm.LogisticRegression(alpha=0)], ids=str)
+def test_missing_values_are_refused_as_in_a_fit(model):
+    X, y = classes_problem(50, 2, 2)
+    X = pd.DataFrame(X, columns=["a", "b"])
+    hidden = np.arange(50) == 3
+    assert table_of(model, X, y, 2).std_error.all()
+    with pytest.raises(ValueError, match="y contains NaN"):
+        coefficient_table(model, X, np.ma.array(y, mask=hidden))
+    with pytest.raises(ValueError, match="'b'"):
+        coefficient_table(model, X.assign(b=X.b.mask(hidden)), y)

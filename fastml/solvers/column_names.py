@@ -1,0 +1,17 @@
+"""How a message lists some columns of a table."""
+
+from collections.abc import Iterable, Sequence
+
+MOST_LISTED = 8
+
+
+def listed(
+    columns: Iterable[int], names: Sequence[object] | None = None, noun: str = "column"
+) -> str:
+    """Words such as "columns 'age' and 'dose'". A column without a name goes by its number."""
+    words = [str(j) if names is None or j >= len(names) else repr(str(names[j])) for j in columns]
+    if len(words) == 1:
+        return f"{noun} {words[0]}"
+    if len(words) > MOST_LISTED:
+        words[MOST_LISTED - 1 :] = [f"{len(words) - MOST_LISTED + 1:,} more"]
+    return f"{noun}s {', '.join(words[:-1])} and {words[-1]}"
