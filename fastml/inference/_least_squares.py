@@ -9,6 +9,7 @@ from sklearn.utils.validation import column_or_1d
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml._validation import target
+from fastml.curves import CurveRegressor
 from fastml.curves._base import Curve, Tangent
 from fastml.inference._refusals import LONGEST_STEP, PENALISED, dependence, not_the_fit
 from fastml.linear_model import ElasticNet, LinearRegression, Ridge
@@ -17,6 +18,7 @@ from fastml.solvers.design import Design, regression
 from fastml.solvers.least_squares_direct import has_full_rank, triangular_factor
 
 ARITHMETIC = 2.0**-50  # of the terms of a fitted value: what computing it and y may be off by
+DERIVATIVE_ERROR = 1e-8  # of a numerical derivative: it can hide a dependence
 SOLVER_ERROR = 1e-9  # of the terms' spread: what a solver may leave of an exact fit's residual
 
 
@@ -52,29 +54,42 @@ def uncertainty(
     y = _checks.array("y", column_or_1d(given), tangent.fitted.shape)
     columns = np.arange(tangent.columns.shape[1])
     table = tangent.columns if len(columns) else np.zeros((len(y), 1))  # a mean has no columns
+    units = np.ones(len(columns))
+    if is_numerical := isinstance(model, CurveRegressor):  # its derivatives may have any size
+        units = 2.0 ** (np.frexp(np.abs(table).max(0))[1] - 1)
+        table = table / units
     data = regression(table, y - tangent.fitted, sample_weight, tangent.has_intercept)
     freedom = data.weight - len(tangent.estimate)
     if freedom <= 0:
         raise ValueError("Standard errors need more rows, or more weight, than parameters.")
     whole = triangular_factor(data, columns)
     upper, variance, projection = whole[:-1, :-1], whole[-1, -1] ** 2, whole[:-1, -1]
-    if len(columns) and not (data.norms.all() and has_full_rank(data, columns, upper)):
+    if len(columns) and not (
+        data.norms.all()
+        and has_full_rank(data, columns, upper)
+        and not (is_numerical and np.linalg.cond(upper / data.norms) > 1 / DERIVATIVE_ERROR)
+    ):
         noun = "parameter" if isinstance(model, Curve) else "column"
         raise dependence(upper.T @ upper, data.norms, tangent.names[-len(columns) :], noun)
     # The loss has a kink wherever a breakpoint meets a row, so the step leaves breakpoints alone.
     moved = len(columns) if tangent.is_smooth else (len(columns) + 1) // 2
     gain = data.y_mean[0] ** 2 + (projection[:moved] ** 2).sum()
     scale = np.sqrt((variance + (projection[moved:] ** 2).sum()) / freedom)
-    rounding, slack = _rounding(model, tangent, data, given, sample_weight)
+    rounding, slack = _rounding(model, tangent, data, units, given, sample_weight)
     if gain**0.5 > LONGEST_STEP * scale + slack:
         raise not_the_fit()
     is_exact = bool(variance**0.5 <= rounding or gain**0.5 > scale)
     root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
-    return Uncertainty(data, root, 0.0 if is_exact else scale, freedom, is_exact)
+    return Uncertainty(data, root / units[:, None], 0.0 if is_exact else scale, freedom, is_exact)
 
 
 def _rounding(
-    model: LinearModel | Curve, tangent: Tangent, data: Design, y: Array, sample_weight: Any
+    model: LinearModel | Curve,
+    tangent: Tangent,
+    data: Design,
+    units: Array,
+    y: Array,
+    sample_weight: Any,
 ) -> tuple[float, float]:
     """How far rounding alone may put y from an exact fit, and the model from the optimum."""
     weights = _checks.sample_weight(sample_weight, len(y))
@@ -83,7 +98,7 @@ def _rounding(
     spread = np.average(np.abs(values - np.average(values, weights=weights)), weights=weights)
     terms, precision = size, 0.0
     if tangent.conversion is None:
-        slopes = np.abs(tangent.estimate[int(tangent.has_intercept) :])
+        slopes = np.abs(tangent.estimate[int(tangent.has_intercept) :]) * units
         terms += slopes @ np.hypot(data.norms, data.origin + data.drift)
     if isinstance(model, LinearModel):
         spread, precision = spread + slopes @ data.norms, float(np.finfo(model.coef_.dtype).eps)

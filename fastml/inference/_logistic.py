@@ -82,7 +82,7 @@ def _refuse_separation(objective: Objective, point: Point, names: list[str]) -> 
         if not separation.widens_margins(objective, point.theta, step):
             return True
         if (ray := separation.separating_ray(objective, point, step)) is not None:
-            columns = separation.ray_columns(objective, ray)
+            columns = separation.columns_to_name(objective, ray)
         elif not len(columns := separation.separating_columns(objective)):
             return False
     raise ValueError(separation.separation_message(columns, names))

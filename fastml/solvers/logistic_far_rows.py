@@ -22,6 +22,7 @@ from fastml.solvers.logistic_objective import Objective, Point, wrong_class_prob
 
 FARTHEST = 1e10  # in spreads of a column. Moving a row there costs about 1e-9 of the objective
 CERTAIN = 1e-3  # of the objective: a row that errs with a smaller probability may be a far one
+LEAST_GAP = 1e-6  # of the objective: no smaller gap is proved once rows have been moved
 MOST_MARGIN = 40  # in log odds, of a row whose loss counts: its entropy is this times that loss
 
 
@@ -51,11 +52,12 @@ def drawn_in(objective: Objective, point: Point) -> tuple[Objective, Point] | No
 
 
 def drawing_error(objective: Objective, point: Point) -> float:
-    """What the gap of a problem from `drawn_in` may lack of the original problem's gap."""
+    """What the gap of a problem from `drawn_in` may lack of the original's, beyond `LEAST_GAP`."""
     if objective.original is None:
         return 0.0
     original = objective.original.about(objective.data.origin, objective.data.drift)
-    return MOST_MARGIN * abs(original.at(point.theta).value - point.value)
+    change = abs(original.at(point.theta).value - point.value)
+    return max(MOST_MARGIN * change - LEAST_GAP * point.value, 0.0)
 
 
 def swamped_columns(objective: Objective, theta: Array) -> Array:
@@ -80,7 +82,7 @@ def _without_certain_rows(
         block, origin, kernels_for("design", size), size
     )
     is_uncertain = wrong_class_probabilities(coef, intercepts, least, rows)[0].any(0)
-    return replace(block, weights=rows.weighted(is_uncertain.astype(np.float64)))
+    return replace(block, weights=rows.weighted(np.asarray(is_uncertain, np.float64)))
 
 
 def _distances(origin: Array, reach: Array, block: Block) -> Array:

@@ -76,7 +76,9 @@ def newton_gap(objective: Objective, point: Point, free: Array, goal: float) -> 
 def _gap_after(objective: Objective, point: Point, step: Array) -> tuple[float, Array]:
     """The gap at the probabilities to first order in `step`, and their X'(q - y)."""
     data, theta = objective.data, point.theta
-    task = partial(_dual_sums, *objective.uncentred(np.vstack([theta, step])))
+    task = partial(
+        _dual_sums, *objective.uncentred(np.vstack([theta, step])), objective.mean_weight
+    )
     divergence, *moments = data.means(task)
     gradient, noise, spread = objective.gradient_and_noise(*moments)
     if (noise[:-1] > OFF_CENTRE * GRADIENT_ROUNDING * spread)[data.norms > 0].any():
@@ -106,7 +108,9 @@ def _dual_value(objective: Objective, entropy: float, slopes: Array) -> float:
     return float(max(entropy - conjugate, entropy * l1 / steepest))
 
 
-def _dual_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float | Array, ...]:
+def _dual_sums(
+    coef: Array, intercepts: Array, mean_weight: float, rows: Rows
+) -> tuple[float | Array, ...]:
     """A bound on the divergence of q from p, and the moments of q - y.
 
     The first half of the parameters is the model, and the second half a step.
@@ -121,4 +125,4 @@ def _dual_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float | Arra
     divergence = rows.weighted((p * (ratios - 1) * (ratios - 1)).sum(0)).sum()
     errors = p * ratios * ~is_own
     errors -= is_own * errors.sum(0)
-    return divergence, *error_moments(errors, rows)
+    return divergence, *error_moments(errors, mean_weight, rows)

@@ -58,6 +58,7 @@ class Objective:
         self.is_movable = (
             data.centre & (data.norms > 0) & ((data.origin != 0) | (not data.is_sparse))
         )
+        self.mean_weight = data.weight / data.shape[0]
         self.original: Objective | None = None
         self._null_slopes: Array | None = None
 
@@ -93,16 +94,15 @@ class Objective:
         The third result is each column's spread on the scale of that rounding, about the best
         origin that it could have.
         """
-        rows = self.data.shape[0] / self.data.weight
         squares = np.append(second + size * self.data.drift**2, size)
         spread = (second - first * (first / (size or 1)) * self.is_movable).clip(0)
-        noise = GRADIENT_ROUNDING * np.sqrt(rows) * np.sqrt(squares)
-        return self._gradient(sums, totals), noise, np.sqrt(rows) * np.sqrt(spread)
+        noise = GRADIENT_ROUNDING * np.sqrt(squares)
+        return self._gradient(sums, totals), noise, np.sqrt(spread)
 
     def noise(self, theta: Array) -> Array:
         """For each column of theta, how much rounding may add to the gradient."""
-        moments = self.data.means(partial(_own_error_moments, *self.uncentred(theta)))
-        return self.gradient_and_noise(*moments)[1]
+        task = partial(_own_error_moments, *self.uncentred(theta), self.mean_weight)
+        return self.gradient_and_noise(*self.data.means(task))[1]
 
     def recentred(self, theta: Array) -> tuple[Self, Array]:
         """This objective and `theta`, on columns centred and scaled by the rows that have a loss.
@@ -223,10 +223,11 @@ def relative_scores(scores: Array, rows: Rows) -> tuple[Array, Array]:
     return scores - (scores * is_own).sum(0), is_own
 
 
-def error_moments(errors: Array, rows: Rows) -> tuple[Array, ...]:
+def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
     """The gradient's sums for the errors of all classes, then moments by the squared errors."""
-    errors = rows.weighted(errors[1:] if len(errors) == 2 else errors)
-    sizes, squares = (errors * errors).max(0), np.zeros(len(rows.origin))
+    errors, squares = errors[1:] if len(errors) == 2 else errors, np.zeros(len(rows.origin))
+    sizes = rows.weighted(rows.weighted((errors * errors).max(0)) / mean_weight)
+    errors = rows.weighted(errors)
     sums = rows.correlations(np.vstack([sizes, errors]), squares)
     return sums[1:], errors.sum(1), sums[0], squares, sizes.sum()
 
@@ -240,9 +241,11 @@ def wrong_class_probabilities(
     return p * ((p >= negligible) & ~is_own), is_own
 
 
-def _own_error_moments(coef: Array, intercepts: Array, rows: Rows) -> tuple[Array, ...]:
+def _own_error_moments(
+    coef: Array, intercepts: Array, mean_weight: float, rows: Rows
+) -> tuple[Array, ...]:
     errors, is_own = wrong_class_probabilities(coef, intercepts, 0, rows)
-    return error_moments(errors - is_own * errors.sum(0), rows)
+    return error_moments(errors - is_own * errors.sum(0), mean_weight, rows)
 
 
 def _moments_by_error(

@@ -28,7 +28,7 @@ MAIN_PART = 0.25  # likewise, where the ray is a whole model
 
 def widens_margins(objective: Objective, theta: Array, step: Array) -> bool:
     """Whether Newton's `step` is too long to show that a minimum exists."""
-    return _margin_changes(objective, theta, step, step)[0] >= UNBOUNDED_STEP
+    return bool(_margin_changes(objective, theta, step, step)[0] >= UNBOUNDED_STEP)
 
 
 def separating_ray(objective: Objective, point: Point, step: Array) -> Array | None:
@@ -57,10 +57,11 @@ def separating_ray(objective: Objective, point: Point, step: Array) -> Array | N
 def separating_columns(objective: Objective) -> Array:
     """The columns that alone set a class apart, ties aside. This test needs no Hessian."""
     data, count = objective.data, len(objective.priors)
-    highest = data.reduce(partial(_extremes, count), np.maximum)  # of X, and of -X
+    highest = data.reduce(partial(_extremes, count), _greater)  # of X, and of -X
     # What the other classes reach is the greatest value, or for its own class the runner-up.
-    second, first = np.sort(highest, axis=1)[:, -2:].transpose(1, 0, 2)[:, :, None]
-    others, own = np.where(highest == first, second, first), -highest[::-1]
+    ranked = np.sort(highest, axis=1)
+    first, second, own = ranked[:, -1:], ranked[:, -2:-1], -highest[::-1]
+    others: Array = np.where(highest == first, second, first)
     is_apart = others <= own if data.centre else (others <= 0) & (own >= 0)
     return np.flatnonzero(is_apart.any((0, 1)) & (data.norms > 0))
 
@@ -70,6 +71,12 @@ def ray_columns(objective: Objective, ray: Array, least: float = LEAST_PART) -> 
     slopes = np.abs(ray[0, :-1]) if len(ray) == 1 else np.ptp(ray[:, :-1], axis=0)
     parts = slopes * objective.data.norms
     return np.argsort(-parts, kind="stable")[: np.count_nonzero(parts >= least * parts.max())]
+
+
+def columns_to_name(objective: Objective, ray: Array) -> Array:
+    """Those that separate alone, if any do. A ray may also hold a harmless dependence."""
+    alone = separating_columns(objective)
+    return alone if len(alone) else ray_columns(objective, ray)
 
 
 def separation_message(columns: Array, names: Sequence[object] | None) -> str:
@@ -110,7 +117,7 @@ def _margin_changes(objective: Objective, theta: Array, step: Array, ray: Array)
     Where `step` changes a margin by more than one, the second is relative to that change.
     """
     task = partial(_changes_in_rows, *objective.uncentred(np.vstack([theta, step, ray])))
-    return np.asarray(objective.data.reduce(task, np.maximum))
+    return np.asarray(objective.data.reduce(task, _greater))
 
 
 def _changes_in_rows(coef: Array, intercepts: Array, rows: Rows) -> Array:
@@ -120,3 +127,7 @@ def _changes_in_rows(coef: Array, intercepts: Array, rows: Rows) -> Array:
     matters = counted & (model > UNDERFLOW) & (np.abs(ray - step) <= np.abs(step) / 2)
     narrowing = ray / np.abs(step).clip(1)
     return np.array([(-ray).max(where=matters, initial=0), narrowing.max(where=counted, initial=0)])
+
+
+def _greater(a: Array, b: Array) -> Array:
+    return np.asarray(np.maximum(a, b))

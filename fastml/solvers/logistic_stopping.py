@@ -17,6 +17,7 @@ from fastml.solvers.logistic_newton import (
 )
 from fastml.solvers.logistic_separation import (
     MAIN_PART,
+    columns_to_name,
     ray_columns,
     separates_all_rows,
     separating_columns,
@@ -101,7 +102,7 @@ class StoppingRule:
         may_separate = has_hessian and not (objective.is_penalised or self._has_minimum)
         if may_separate and widens_margins(objective, point.theta, newton_step):
             if (ray := separating_ray(objective, point, newton_step)) is not None:
-                self._separate(ray_columns(objective, ray))
+                self._separate(columns_to_name(objective, ray))
                 # A far row may still hold back the columns that have no part in the separation.
                 if not widens_margins(objective, point.theta, newton_step - ray):
                     return True

@@ -325,3 +325,17 @@ def test_missing_values_are_refused_as_in_a_fit(model):
         coefficient_table(model, X, np.ma.array(y, mask=hidden))
     with pytest.raises(ValueError, match="'b'"):
         coefficient_table(model, X.assign(b=X.b.mask(hidden)), y)
+
+
+def test_a_function_of_calendar_years_has_the_same_error_of_its_rate(rng):
+    x = np.linspace(1, 10, 30)
+    y = 3 * np.exp(0.2 * x) + rng.normal(0, 0.1, 30)
+    near = table_of(CurveRegressor("exponential"), x, y)
+    start = near.estimate * [np.exp(-2010 * near.estimate[1]), 1]
+    far = table_of(CurveRegressor(lambda x, a, b: a * np.exp(b * x), start), x + 2010, y)
+    assert far.std_error[1] == pytest.approx(near.std_error[1], rel=1e-3)
+
+
+def test_parameters_that_act_as_one_are_named(rng):
+    with pytest.raises(ValueError, match="among parameters 'a' and 'b',"):
+        table_of(CurveRegressor(lambda x, a, b, c: a * b * x + c), *rising(30, rng))

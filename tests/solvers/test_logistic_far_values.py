@@ -232,3 +232,11 @@ def test_a_fill_value_in_rows_of_both_classes(C, largest):
     indicator = fit_logistic(np.c_[np.arange(200) < 20, X[:, 2:]], labels, np.inf)
     alone = fit_logistic(X[:, 1:], labels, np.inf)
     assert alone.loss_curve[-1] == pytest.approx(indicator.loss_curve[-1])
+
+
+@pytest.mark.parametrize("weight", [1e-200, 1e200])
+@pytest.mark.parametrize("tol", [0, 1e-4])
+def test_the_proof_holds_at_any_total_weight_and_tolerance(weight, tol):
+    X, labels = problem(2, CELLS["both"], 1e20)
+    fit = fit_logistic(X, labels, np.inf, sample_weight=np.full(200, weight), tol=tol)
+    assert_optimal(fit, X, labels, CELLS["both"], np.inf)
