@@ -28,11 +28,12 @@ DIRECTIVES = {
     "cdivision": True,
     "freethreading_compatible": True,  # no kernel keeps state between calls
 }
-# What every kernel needs: Python's headers, and the vector types of GCC and Clang.
+# What every kernel needs: Python's headers, and the vector extensions of GCC 9 or Clang.
 TRIAL_PROGRAM = """
 #include <Python.h>
 typedef float vector __attribute__((vector_size(16)));
-vector twice(vector v) { return v + v; }
+typedef int integers __attribute__((vector_size(16)));
+vector converted(integers v) { return __builtin_convertvector(v, vector); }
 """
 
 
@@ -93,7 +94,8 @@ class BuildKernels(build_ext):
             source = Path(folder, "trial.c")
             source.write_text(TRIAL_PROGRAM)
             try:
-                self.compiler.compile([str(source)], folder, extra_postargs=list(options))
+                objects = self.compiler.compile([str(source)], folder, extra_postargs=list(options))
+                self.compiler.link_shared_object(objects, "trial.so", folder)
             except (CCompilerError, ExecError, PlatformError) as error:
                 self.warn(f"The kernels with the options {options} are left out: {error}")
                 return False

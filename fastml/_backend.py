@@ -23,7 +23,7 @@ def kernels_for(name: str, size: int) -> ModuleType:
     "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
     """
     backend = get_config()["backend"]
-    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get() and _numba_compiles()
+    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get() and numba_compiles()
     if backend == "numba" or (backend == "auto" and worth_compiling):
         return numba_kernels(name)
     if (level := cython_level()) is not None:
@@ -76,6 +76,6 @@ def _cython_kernels(name: str, level: str) -> ModuleType:
     return import_module(f"fastml._ext.{name}_{level}")
 
 
-def _numba_compiles() -> bool:
+def numba_compiles() -> bool:
     """Coverage tools switch Numba's compiler off, and kernels cannot run without it."""
     return os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")

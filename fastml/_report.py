@@ -2,8 +2,9 @@
 
 import platform
 from importlib.metadata import version
+from types import ModuleType
 
-from fastml._backend import cython_level, kernels_for, numba_kernels
+from fastml._backend import cython_level, kernels_for, numba_compiles, numba_kernels
 from fastml._runtime.config import config_context, get_config
 from fastml._runtime.threads import thread_count
 from fastml._version import __version__
@@ -20,10 +21,16 @@ def show_config() -> None:
         "numba": f"{version('numba')}, {8 * simd.VECTOR_BYTES}-bit vectors",
         "cython": _describe_cython(),
         "threads": thread_count(),
-        "cache folder": jit.cache_folder() or "none is writable, so each process compiles anew",
+        "cache folder": _describe_cache(jit),
     }
     for name, fact in facts.items():
         print(f"{name:>12}: {fact}")
+
+
+def _describe_cache(jit: ModuleType) -> str:
+    if not numba_compiles():
+        return "none, since NUMBA_DISABLE_JIT is set"
+    return jit.cache_folder() or "none is writable, so each process compiles anew"
 
 
 def _describe_cython() -> str:

@@ -7,7 +7,8 @@ state's own consistency, since anyone who edits a file can also edit its checksu
 import inspect
 import sys
 import zlib
-from abc import ABCMeta
+from collections.abc import Callable
+from functools import wraps
 from itertools import takewhile
 from typing import Any
 
@@ -20,30 +21,19 @@ FORMAT_KEY = "_fastml_format"
 CHECKSUM_KEY = "_fastml_checksum"
 
 
-class PubliclyNamed(ABCMeta):
-    """Gives each of fastml's classes the name of the public package that exports it.
-
-    Pickles and skops files hold a class's `__module__`, so private files are then free to move.
-    But `inspect` looks for the source in that module's file, and has no hook. So it alone is told
-    the module that defines the class.
-    """
-
-    def __init__(cls, name: str, bases: tuple[type, ...], body: dict[str, Any], **more: Any):
-        super().__init__(name, bases, body, **more)
-        cls._defined_in, path = cls.__module__, cls.__module__.split(".")
-        if path[0] == "fastml" and not name.startswith("_"):
-            cls.__module__ = ".".join(takewhile(lambda part: not part.startswith("_"), path))
-            if "__firstlineno__" in body:  # Python forgets it when the module changes
-                cls.__firstlineno__ = body["__firstlineno__"]
-
-    def __getattribute__(cls, name: str) -> Any:
-        if name == "__module__" and sys._getframe(1).f_globals is vars(inspect):
-            name = "_defined_in"
-        return super().__getattribute__(name)
-
-
-class Storable(metaclass=PubliclyNamed):
+class Storable:
     """A model that is stored under its public name, and checked when it is loaded."""
+
+    _defined_in: str  # the module that holds the class's source
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        path = cls.__module__.split(".")
+        if path[0] == "fastml" and not cls.__name__.startswith("_"):
+            # Stored models name the public module, so private files are free to move.
+            cls._defined_in, line = cls.__module__, vars(cls).get("__firstlineno__")
+            cls.__module__ = ".".join(takewhile(lambda part: not part.startswith("_"), path))
+            cls.__firstlineno__ = line  # Python forgets it when the module changes
 
     def _stored_state(self) -> dict[str, Any]:
         """The attributes to store. A subclass leaves out what it can rebuild."""
@@ -55,9 +45,11 @@ class Storable(metaclass=PubliclyNamed):
         This gives each parameter that was added since its default. A subclass whose state has
         changed extends it, and must allow for a model that was never fitted.
         """
-        for name, parameter in inspect.signature(type(self)).parameters.items():
-            if parameter.default is not parameter.empty:
-                vars(self).setdefault(name, parameter.default)
+        for kind in type(self).__mro__:  # a user's subclass need not repeat the parameters
+            if issubclass(kind, Storable):
+                for name, parameter in inspect.signature(kind).parameters.items():
+                    if parameter.default is not parameter.empty:
+                        vars(self).setdefault(name, parameter.default)
 
     def _check_state(self) -> None:
         """Raise unless the fitted attributes are whole, finite and agree with each other."""
@@ -110,3 +102,19 @@ def checksum(value: Any, total: int = 0) -> int:
         little_endian = value.astype(value.dtype.newbyteorder("<"), copy=False)
         return zlib.crc32(np.ravel(little_endian).data, total)
     return total
+
+
+def _knowing_public_names(getfile: Callable[[Any], str]) -> Callable[[Any], str]:
+    """Extend `inspect.getfile`, which looks for a class's source in its public module."""
+
+    @wraps(getfile)
+    def find(object: Any) -> str:
+        is_ours = isinstance(object, type) and issubclass(object, Storable)
+        module = vars(object).get("_defined_in") if is_ours else None
+        return getfile(sys.modules[module] if module else object)
+
+    return find
+
+
+# `inspect.getsource` and IPython's `??` go through this function, and offer classes no hook.
+inspect.getfile = _knowing_public_names(inspect.getfile)  # type: ignore[assignment]

@@ -10,13 +10,12 @@ from typing import Any
 from fastml._patch.fallback import LEARNING, Fallback, learn, log
 from fastml._patch.listed import PACKAGE_OF
 from fastml._runtime.locks import ProcessLock
-from fastml._stored import PubliclyNamed
 
 _built: dict[str, type] = {}
 _lock = ProcessLock()  # pickle needs there to be one class of each name
 
 
-class StandIn(PubliclyNamed):
+class StandIn(ABCMeta):
     """Lets a class pass for scikit-learn's, in `isinstance` and as a base."""
 
     _ours: type

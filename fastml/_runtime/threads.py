@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -25,6 +26,28 @@ def unpin() -> None:
     if hasattr(os, "sched_setaffinity") and (cores := _openmp_cores()):
         with contextlib.suppress(OSError):  # the container has lost those cores since
             os.sched_setaffinity(0, cores)
+
+
+@contextlib.contextmanager
+def _unpinned() -> Iterator[None]:
+    """Within this, joblib counts all of OpenMP's cores, and not only the calling thread's."""
+    if not (hasattr(os, "sched_getaffinity") and _openmp_cores()):
+        yield
+        return
+    pinned = os.sched_getaffinity(0)
+    try:
+        unpin()
+        yield
+    finally:
+        os.sched_setaffinity(0, pinned)
+
+
+def threads_of(n_jobs: int) -> int:
+    """Return the number of threads that `n_jobs` means to joblib."""
+    import joblib
+
+    with _unpinned():
+        return int(joblib.effective_n_jobs(n_jobs))
 
 
 def _openmp_cores() -> set[int]:
@@ -65,11 +88,5 @@ def _usable_cores() -> int:
     """Unlike os.cpu_count, joblib heeds a container's quota, and the calling thread's affinity."""
     import joblib
 
-    if not (hasattr(os, "sched_getaffinity") and _openmp_cores()):
+    with _unpinned():
         return int(joblib.cpu_count())
-    pinned = os.sched_getaffinity(0)
-    try:
-        unpin()
-        return int(joblib.cpu_count())
-    finally:
-        os.sched_setaffinity(0, pinned)

@@ -120,7 +120,8 @@ def test_helpers_leave_the_core_to_which_openmp_binds_the_caller(binding, monkey
     code = """
         import os, threading, sklearn.cluster
         from fastml._runtime.pool import run_tasks
-        from fastml._runtime.threads import thread_count
+        from fastml._runtime.threads import thread_count, threads_of
+        assert threads_of(-1) == thread_count()
         together = threading.Barrier(2, timeout=60)
         cores = run_tasks(lambda _: (together.wait(), len(os.sched_getaffinity(0)))[1], "ab")
         print(thread_count(), *sorted(cores))
@@ -130,7 +131,8 @@ def test_helpers_leave_the_core_to_which_openmp_binds_the_caller(binding, monkey
 
 def test_with_numba_switched_off_cython_serves_and_other_kernels_say_why_not():
     code = """
-        import numpy as np, pytest
+        import fastml, numpy as np, pytest
+        fastml.show_config()
         from fastml.cluster import KMeans
         from fastml.tree import C45Classifier
         X = np.arange(300_000.0)[:, None] % 2

@@ -96,6 +96,18 @@ def test_a_class_shows_its_source_under_its_public_name(name):
     assert inspect.getsource(zoo.ESTIMATORS[name]).startswith(f"class {name}(")
 
 
+def test_a_users_subclass_of_format_1_gets_the_parameters_of_its_base():
+    class Shallow(zoo.ESTIMATORS["DecisionTreeRegressor"]):
+        def __init__(self, max_depth=1):
+            super().__init__(max_depth=max_depth)
+
+    state = Shallow().__getstate__() | {FORMAT_KEY: 1}
+    del state["categorical_features"]
+    model = Shallow.__new__(Shallow)
+    model.__setstate__(state)
+    assert model.fit([[0], [1], [2]], [1, 2, 9]).predict([[0]]) == 1.5
+
+
 @each_estimator
 def test_no_constructor_is_inherited_from_another_library(name):
     """A later release of that library could add a parameter, which fastml would ignore."""
