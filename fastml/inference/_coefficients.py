@@ -67,7 +67,9 @@ def coefficient_table(
         root = _uncentred(data, linalg.block_diag(root, 1.0)[-len(root) - 1 :])
     with np.errstate(over="ignore", invalid="ignore"):  # a converted parameter may be infinite
         root = root if tangent.conversion is None else tangent.conversion @ root
-    errors = np.zeros(len(root)) if is_exact else np.hypot.reduce(np.abs(root), axis=1) * scale
+        errors = np.zeros(len(root)) if is_exact else np.hypot.reduce(np.abs(root), axis=1) * scale
+    if not is_exact:  # an error beyond float64 is unknown, and must not pass for certainty
+        errors[(errors < np.finfo(float).tiny) | np.isinf(errors)] = np.nan
     return _wald(tangent.names, tangent.estimate, errors, confidence, freedom)
 
 

@@ -78,7 +78,8 @@ def uncertainty(
     rounding, slack = _rounding(model, tangent, data, units, given, sample_weight)
     if gain**0.5 > LONGEST_STEP * scale + slack:
         raise not_the_fit()
-    is_exact = bool(variance**0.5 <= rounding or gain**0.5 > scale)
+    # What the solver left of its step may pass for a residual too.
+    is_exact = bool(variance**0.5 <= max(rounding, slack * (gain**0.5 > scale)))
     root = linalg.solve_triangular(upper, np.eye(len(upper)))  # of the inverse of the Gram matrix
     return Uncertainty(data, root / units[:, None], 0.0 if is_exact else scale, freedom, is_exact)
 

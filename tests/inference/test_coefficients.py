@@ -339,3 +339,25 @@ def test_a_function_of_calendar_years_has_the_same_error_of_its_rate(rng):
 def test_parameters_that_act_as_one_are_named(rng):
     with pytest.raises(ValueError, match="among parameters 'a' and 'b',"):
         table_of(CurveRegressor(lambda x, a, b, c: a * b * x + c), *rising(30, rng))
+
+
+@pytest.mark.parametrize("rate", [0.5, -0.5])
+def test_a_height_beyond_float64_has_no_standard_error(rate, rng):
+    years = np.arange(1990.0, 2020)
+    y = np.exp(rate * (years - 2005)) * rng.normal(1, 0.01, 30)
+    with pytest.warns(UserWarning, match="beyond float64"):
+        model = CurveRegressor("exponential").fit(years, y)
+    table = coefficient_table(model, years, y)
+    near = coefficient_table(CurveRegressor("exponential").fit(years - 2005, y), years - 2005, y)
+    assert np.isnan([table.std_error[0], table.low[0], table.p_value[0]]).all()
+    assert table.std_error[1] == pytest.approx(near.std_error[1], rel=1e-4)
+
+
+def test_heavy_weights_do_not_make_a_float32_fit_exact(rng):
+    X = rng.normal(size=(200, 2)).astype(np.float32)
+    y, weights = X @ [1.1, 2.3] + rng.normal(0, 1e-3, 200), np.full(200, 1e9)
+    narrow, wide = (
+        coefficient_table(lm.LinearRegression().fit(Z, y, weights), Z, y, sample_weight=weights)
+        for Z in (X, X.astype(float))
+    )
+    assert_allclose(narrow.std_error, wide.std_error, rtol=1e-3)
