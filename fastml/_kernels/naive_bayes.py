@@ -52,9 +52,8 @@ def keep_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None
     for first in range(0, n, TILE_ROWS):
         for j in range(0, d, LANES64):
             low, high = _load_four(lowest, j), _load_four(negated, j)
-            few = (
-                bits((low[3] < np.inf) & (iota(low[3]) < d - j)) == 0
-            )  # both ends then hold the same values
+            # With fewer than four values, both ends hold the same ones.
+            few = bits((low[3] < np.inf) & (iota(low[3]) < d - j)) == 0
             flagged = 0  # a bit for each row that holds a new value, so that this loop never waits
             for i in range(first, min(first + TILE_ROWS, n)):
                 prefetch(X, (min(i + TILE_ROWS, n - 1), j))

@@ -6,11 +6,11 @@ results: a rounding error for a dense column, and the whole mean for one with im
 it cannot dwarf the spread. All sums are divided by the total weight.
 """
 
+import copy
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -115,10 +115,17 @@ class Design:
             )
         return self._rows(whole)
 
+    def about(self, origin: Array, drift: Array) -> Self:
+        """Return the same data, with its columns centred at origin + drift, not at their means."""
+        moved = copy.copy(self)
+        moved.origin, moved.drift = origin, drift
+        vars(moved).pop("all_rows", None)  # they were cached with the old origin
+        return moved
+
     @cached_property
     def usual_sizes(self) -> Array:
         """The size of each column's usual values, in the block of the heaviest row."""
-        return self.blocks.at([self._heaviest_row], partial(usual_sizes, self.norms))[0]
+        return usual_sizes(self.blocks, self.norms, self._heaviest_row)
 
     @property
     def is_dominated(self) -> Array:
@@ -184,6 +191,13 @@ class Design:
     def mean_scores(self, coef: Array) -> Array:
         """The mean of X @ coef if the columns are centred, which the intercept must make up."""
         return np.asarray(np.einsum("...j,j", coef, self.origin) + self.offsets(coef))
+
+    def anchored(self, coef: Array, narrow: Array) -> Array:
+        """Return the coefficients from which to take the intercept, given their `narrowed` form.
+
+        The intercept makes up for their rounding at a column's mean, unless no row is near it.
+        """
+        return coef if self.dtype == np.float64 else np.where(self.is_dominated, coef, narrow)
 
     def narrowed(self, coef: Any) -> Array:
         """Coefficients in X's float type."""

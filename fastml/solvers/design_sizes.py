@@ -2,20 +2,53 @@
 
 A column's norm tells how large its rounding is only if no fill value, such as 999999999, makes up
 all of that norm. The sizes here are medians of a few values. They set thresholds, and never enter
-a result.
+a result. A median is also tiny where values fade towards zero, as the tails of a bell do. Those
+fill the orders of magnitude below the norm, which a fill value leaves empty.
 """
+
+from functools import partial
 
 import numpy as np
 
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
-from fastml.solvers.blocks import Block
+from fastml.solvers.blocks import Block, Blocks
 
 PROBES = 32  # values of each column
 DOMINANCE = 1e3  # a norm of so many usual values is made by a few huge ones
+LONGEST_TAIL = 1e5  # times its usual values: a skewed column has no larger norm
 
 
-def usual_sizes(norms: Array, block: Block) -> Array:
+def usual_sizes(blocks: Blocks, norms: Array, row: int) -> Array:
+    """Return the size of each column's usual values, from the block that holds `row`."""
+    sizes: Array = blocks.at([row], partial(_median_sizes, norms))[0]
+    if len(far := np.flatnonzero(norms / DOMINANCE**2 > sizes)):
+        fading = far[blocks.reduce(partial(_column_bands, far, norms[far]), np.logical_or).all(0)]
+        sizes[fading] = norms[fading]
+    return sizes
+
+
+def in_bands(magnitudes: Array, norms: Array | float) -> Array:
+    """Return two masks: of the values one factor of `DOMINANCE` below the norm, and two."""
+    tops = norms, norms / DOMINANCE
+    return np.array([(top / DOMINANCE <= magnitudes) & (magnitudes < top) for top in tops])
+
+
+def _column_bands(columns: Array, norms: Array, block: Block) -> Array:
+    """Return for each of the two bands and each column whether it holds a value with weight."""
+    X, counted = block.X, block.weights > 0 if len(block.weights) else np.ones(len(block), bool)
+    if not isinstance(X, Compressed):
+        return np.asarray(in_bands(np.abs(X[:, columns][counted]), norms).any(1))
+    stored = X.as_csr()[columns].tocoo()
+    bands, places = np.nonzero(
+        in_bands(np.abs(stored.data), norms[stored.row]) & counted[stored.col]
+    )
+    found = np.zeros((2, len(columns)), bool)
+    found[bands, stored.row[places]] = True
+    return found
+
+
+def _median_sizes(norms: Array, block: Block) -> Array:
     """Return the median magnitude of each column's values other than zero.
 
     It is infinite if none was seen, or if the column is sparse and its norm dwarfs no value.

@@ -321,9 +321,8 @@ class WorkingSetSolver:
             return None
         if self._magnitude > CANCELLATION * self.y_squares**0.5:
             return DEPENDENT
-        if (
-            self.rss <= CANCELLATION * ROUNDING * self._error
-        ):  # it is only rounding, and so no measure
+        # A residual that is only rounding is no measure of what to allow.
+        if self.rss <= CANCELLATION * ROUNDING * self._error:
             allowed = min(allowed, tol * penalty.value(self.coef))
         if dot(penalty.l1 * self._is_unseen(penalty), np.abs(self.coef)) > allowed:
             return "alpha is below the rounding error of the gradient, so it had no effect."

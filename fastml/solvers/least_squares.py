@@ -100,8 +100,7 @@ def fit_least_squares(
     if solved.root is not None and not ridges.any():
         rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)
         singular_values[:rank] = np.linalg.svdvals(solved.root) * data.weight**0.5
-    # The intercept makes up for the coefficients' rounding at the mean, unless no row is near it.
-    anchored = np.where(data.is_dominated, solved.coef, coef) if may_cancel else coef
+    anchored = data.anchored(solved.coef, coef) if may_cancel else coef
     intercept, target = data.intercepts(anchored), slice(None) if np.ndim(y) == 2 else 0
     return LeastSquaresResult(
         coef[target], intercept[target], solved.method, rank, singular_values, solved.n_iter

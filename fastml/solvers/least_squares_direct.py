@@ -20,12 +20,12 @@ from fastml.solvers import lapack
 from fastml.solvers.blocks import MOST_VALUES
 from fastml.solvers.design import Design, Regression
 from fastml.solvers.design_rows import Rows
+from fastml.solvers.design_sizes import LONGEST_TAIL
 
 WORST_CONDITION = 1e10  # of normal equations: a refinement then still gains four digits
 REFINED_FROM = (1e2, 1e6, 1e8)  # each condition number passed calls for one more refinement
 FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
 COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
-LONGEST_TAIL = 1e5  # times its usual values: a skewed column has no larger norm
 SUMMED_ROUNDING = 4  # times one column's resolution: that of a sum of a few hundred like it
 QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
 QR_PANEL = 16

@@ -142,7 +142,7 @@ def _follow(
     steps: Iterator[Step], rule: StoppingRule, max_iter: int, verbose: int
 ) -> tuple[Step, list[float], str | None]:
     """Take steps until one may be the last. Returns it, the loss curve, and any fault."""
-    curve, fault = [], "The fit stalled: rounding hides the way to its minimum."
+    curve = []
     with progress("Logistic regression", None, verbose) as advance:
         for step in steps:
             curve.append(step.point.value)
@@ -153,7 +153,7 @@ def _follow(
                 fault = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
                 return step, curve, rule.fault or fault
     is_done = rule.ends_at(step._replace(remaining=0.0), is_last=True)
-    return step, curve, rule.fault or (None if is_done else fault)
+    return step, curve, rule.fault or (None if is_done else rule.stall(step.objective.data))
 
 
 def _newton_steps(objective: Objective, point: Point, rule: StoppingRule) -> Iterator[Step]:
@@ -240,7 +240,7 @@ def _model(data: Design, theta: Array, priors: Array) -> tuple[Array, Array]:
     if len(theta) == 1 and len(priors) > 2:
         theta = np.vstack([-theta, theta]) / 2
     coef = data.narrowed(theta[:, :-1])
-    intercept = theta[:, -1] - data.mean_scores(coef)
+    intercept = theta[:, -1] - data.mean_scores(data.anchored(theta[:, :-1], coef))
     if len(theta) == 1:
         return coef, intercept
     all_coef = np.tile(coef.mean(0), (len(priors), 1))

@@ -1,6 +1,5 @@
 """The data of logistic regression: a design whose targets number the classes that have weight."""
 
-import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,14 +55,6 @@ def float32_redundant_columns(data: Design) -> Array:
     if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_GRAM_VALUES:
         return redundant_columns(data)
     return np.empty(0, np.intp)
-
-
-def about(data: Design, origin: Array, drift: Array) -> Design:
-    """The same data, with its columns centred at origin + drift and not at their means."""
-    moved = copy.copy(data)
-    moved.origin, moved.drift = origin, drift
-    vars(moved).pop("all_rows", None)  # they were cached with the old origin
-    return moved
 
 
 def _class_totals(most_classes: int, block: Block) -> Array:

@@ -17,7 +17,6 @@ from fastml._typing import Array
 from fastml.solvers.design import SMALLEST_NORM, Design, mirrored
 from fastml.solvers.design_rows import DenseRows, Rows
 from fastml.solvers.lasso_descent import ROUNDING, Penalty, dot
-from fastml.solvers.logistic_data import about
 
 MOST_HESSIAN_VALUES = 1 << 24  # 128 MB
 GRADIENT_ROUNDING = 2.0**-43  # of the sum of the sizes of a gradient's terms
@@ -136,7 +135,7 @@ class Objective:
     def about(self, origin: Array, drift: Array) -> Self:
         """This objective, on columns centred at origin + drift."""
         moved = copy.copy(self)
-        moved.data = about(self.data, origin, drift)
+        moved.data = self.data.about(origin, drift)
         moved.shift = self.shift + (origin - self.data.origin) + (drift - self.data.drift)
         return moved
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from fastml._typing import Array
 from fastml.solvers.column_names import listed
+from fastml.solvers.design import Design
 from fastml.solvers.logistic_far_rows import drawing_error, swamped_columns
 from fastml.solvers.logistic_gap import gradient_gap, newton_gap
 from fastml.solvers.logistic_newton import (
@@ -29,6 +30,7 @@ from fastml.solvers.logistic_separation import (
 LEAST_GAP = 1e-10  # of the objective: rounding can hide a smaller one
 SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
 GAP_PASSES = 4  # what `newton_gap` costs besides its Hessian
+STALLED = "The fit stalled: rounding hides the way to its minimum."
 SWAMPED = (
     "The fit cannot reach its optimum: {} hold huge values in the same rows, and rounding then "
     "hides their other values. If those stand for missing values, replace them."
@@ -92,6 +94,15 @@ class StoppingRule:
             goal = min(goal, max(max(self.tol**1.5, LEAST_GAP) * point.value, 4 * step.remaining))
         return self._ends_by_newton_gap(step, free, goal, has_hessian, is_last) and (
             is_near or bool(self.fault)
+        )
+
+    def stall(self, data: Design) -> str:
+        """Return the warning for a fit that can take no further step."""
+        if not len(columns := np.flatnonzero(data.is_dominated)):
+            return STALLED
+        return (
+            f"{STALLED} There are huge values in {listed(columns, self._names)}. If those stand "
+            "for missing values, replace them."
         )
 
     def _ends_by_newton_gap(

@@ -22,7 +22,9 @@ from fastml.solvers.neighbors_radius import summer
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
 MOST_MODES = 1024  # whose neighbours are listed at once
 HEAP_SHARE = 1 / 64  # to rank more of the rows than this, it is faster to measure them all
-OUTLYING = 100  # times the median radius: the row of a larger one lies far from all the others
+# A radius that is so many times the next smaller one begins the outliers, if they are few or many.
+FEW_GAP, MANY_GAP = 100, 1e4
+FEW = 0.1  # of the rows: more may be a wide cluster beside a tight one
 NO_CLUSTER = -1
 
 
@@ -105,8 +107,13 @@ def mean_radius(
 
 
 def _mean_without_outliers(radii: Array) -> float:
-    median = np.median(radii[radii > 0]) if radii.any() else 0
-    return float(radii[radii / OUTLYING <= median].mean())
+    """Leave out the radii above a wide gap. A long tail has none, and counts in full."""
+    rising = np.sort(radii[radii > 0])
+    upper = rising[(len(rising) - 1) // 2 :]
+    n_above = np.arange(len(upper) - 1, 0, -1)
+    gaps = np.where(n_above <= max(FEW * len(radii), 1), FEW_GAP, MANY_GAP)
+    limit = upper[:-1][upper[1:] / gaps > upper[:-1]].min(initial=np.inf)
+    return float(radii[radii <= limit].mean())
 
 
 def _dense(name: str, X: Any) -> Array:

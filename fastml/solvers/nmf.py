@@ -121,7 +121,8 @@ def fit_nmf(
     pulls = data.times(components.T)
     _settle(product(components, components.T), pulls, on_w, W.values, tol, max_iter, data)
     error = _error(data, W.values, components, pulls)
-    if data.is_dominated and rounding > max(data.bulk, error / ROUNDING) / DOMINANCE:
+    is_hidden = data.is_dominated and rounding > max(data.bulk, error / ROUNDING) / DOMINANCE
+    if is_hidden and not data.fades:
         warn_unconverged(
             f"The rounding of X's largest values, up to {data.largest:.3g}, hides its typical "
             f"ones, near {data.typical:.3g}, in {data.dtype}. Replace any fill values, or scale X."
@@ -232,8 +233,17 @@ def _hardly_moved(
         _inner(_gram(factor.values - old), other.gram)
         for factor, other, old in zip((W, H), (H, W), before, strict=True)
     )
-    noise = ROUNDING * float(np.finfo(data.dtype).eps) * data.squares
-    return bool(squares <= tol * max(2 * objective + data.squares - noise, tol * data.bulk**2))
+    precision = ROUNDING * float(np.finfo(data.dtype).eps)
+    error, noise = 2 * objective + data.squares, precision * data.squares
+    if squares <= tol * max(error - noise, tol * data.bulk**2):
+        return True
+    if squares <= precision * noise and data.fades:
+        return True  # the move is rounding, and no fill value has made that large
+    if squares > tol * (error + noise) or not can_be_densified(data.shape, data.size):
+        return False
+    # The objective's rounding leaves it open, so the error is measured.
+    factors = (np.ascontiguousarray(each, np.float64) for each in (W.values, H.values.T))
+    return bool(squares <= tol * squared_residuals(data.rows, NOTHING, *factors).sum())
 
 
 def _settle(

@@ -10,6 +10,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
+from fastml.solvers.design_sizes import in_bands
 from fastml.solvers.products import product, sparse_product
 from fastml.solvers.tables import DenseTable, SparseTable, Table, table_blocks
 
@@ -52,6 +53,16 @@ class NonNegative:
         self.typical, share = _typical(values)
         self.bulk = self.typical * (share * self.size) ** 0.5
         self.is_dominated = 0 < DOMINANCE * self.bulk < self.squares**0.5
+
+    @cached_property
+    def fades(self) -> bool:
+        """Whether the values fall towards zero without the gap that lies below a fill value."""
+        values = self.rows.data if isinstance(self.rows, Compressed) else self.rows.ravel("K")
+        norm = (self.squares / self.size) ** 0.5
+        found = run_tasks(
+            lambda span: in_bands(values[span], norm).any(1), spans(self.size, _checks.SCAN_VALUES)
+        )
+        return bool(np.any(found, 0).all())
 
     @cached_property
     def table(self) -> Table:

@@ -7,6 +7,7 @@ X's unit, and so does whatever fills their zeros.
 import numpy as np
 
 from fastml._typing import Array
+from fastml.solvers.design_sizes import LONGEST_TAIL
 from fastml.solvers.nmf_data import NonNegative
 from fastml.solvers.svd import Scatter, left_vectors, right_vectors
 
@@ -26,7 +27,9 @@ def starting_factors(
         H = size * np.abs(rng.standard_normal((k, d)))
         return size * np.abs(rng.standard_normal((n, k))), H.T
     factors, unit = _dominant_halves(data, k), data.largest**0.5
-    level = min(data.mean, data.typical) if data.is_dominated else data.mean
+    level = data.mean
+    if data.is_dominated:
+        level = min(level, data.typical * (LONGEST_TAIL if data.fades else 1))
     fill = 0 if init == "nndsvd" else level / (unit or 1)
     for factor in factors[0], factors[1].T:
         zeros = factor < NEGLIGIBLE * unit

@@ -240,3 +240,14 @@ def test_the_proof_holds_at_any_total_weight_and_tolerance(weight, tol):
     X, labels = problem(2, CELLS["both"], 1e20)
     fit = fit_logistic(X, labels, np.inf, sample_weight=np.full(200, weight), tol=tol)
     assert_optimal(fit, X, labels, CELLS["both"], np.inf)
+
+
+def test_a_float32_intercept_suits_the_usual_rows(rng):
+    """Two classes share a huge value, so the column's mean is far from every row."""
+    X = rng.normal(size=(600, 3)).astype(np.float32)
+    labels = (X @ rng.normal(size=(3, 4)) + rng.gumbel(size=(600, 4))).argmax(1)
+    X[:2, 0], labels[:2] = 1e12, np.argsort([X[labels == k, 0].mean() for k in range(4)])[-2:]
+    with pytest.warns(ConvergenceWarning, match="huge values in column 0"):
+        fit = fit_logistic(X, labels)
+    shares = special.softmax(X[2:] @ fit.coef.T.astype(float) + fit.intercept, 1).mean(0)
+    assert_allclose(shares, np.bincount(labels[2:]) / 598, atol=0.01)
