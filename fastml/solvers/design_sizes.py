@@ -6,6 +6,7 @@ a result. A median is also tiny where values fade towards zero, as the tails of 
 fill the orders of magnitude below the norm, which a fill value leaves empty.
 """
 
+import operator
 from functools import partial
 
 import numpy as np
@@ -23,7 +24,8 @@ def usual_sizes(blocks: Blocks, norms: Array, row: int) -> Array:
     """Return the size of each column's usual values, from the block that holds `row`."""
     sizes: Array = blocks.at([row], partial(_median_sizes, norms))[0]
     if len(far := np.flatnonzero(norms / DOMINANCE**2 > sizes)):
-        fading = far[blocks.reduce(partial(_column_bands, far, norms[far]), np.logical_or).all(0)]
+        bands = blocks.reduce(partial(_column_bands, far, norms[far]), operator.or_)
+        fading = far[bands.all(0)]
         sizes[fading] = norms[fading]
     return sizes
 
