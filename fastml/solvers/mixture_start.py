@@ -20,8 +20,8 @@ from fastml.solvers.mixture_maximise import Maximiser
 from fastml.solvers.mixture_model import Mixture, covariance_shape, diagonals, has_matrices
 from fastml.solvers.mixture_sweep import LEAST_BLOCK_ROWS, TILE_VALUES, assigned_moments
 
-# scikit-learn's random starts draw for every row in one place. Outside memory, more rows than
-# these draw otherwise, from the same distribution.
+# scikit-learn's random starts draw for every row in one place. A Dask table of more rows than
+# these draws otherwise, from the same distribution.
 MOST_SHARED_ROWS = 1 << 21
 KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
 
@@ -103,7 +103,7 @@ def _any_rows(blocks: Blocks, k: int, rng: np.random.RandomState) -> Array:
 
 
 def _is_vast(blocks: Blocks) -> bool:
-    return not blocks.in_memory and blocks.shape[0] > MOST_SHARED_ROWS
+    return blocks.is_lazy and blocks.shape[0] > MOST_SHARED_ROWS
 
 
 STARTS: dict[str, Callable[[Maximiser, int, np.random.RandomState], Mixture]] = {

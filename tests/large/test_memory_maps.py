@@ -100,9 +100,19 @@ def test_seeding_without_room_draws_the_same_rows(mapped, monkeypatch):
 
 
 @pytest.mark.parametrize("init", ["random", "random_from_data"])
-def test_random_starts_of_a_vast_table_repeat(mapped, monkeypatch, init):
+def test_random_starts_of_a_vast_map_are_those_in_memory(mapped, monkeypatch, init):
     monkeypatch.setattr("fastml.solvers.mixture_start.MOST_SHARED_ROWS", 100)
-    X = mapped(blobs(4000, 5, 3)[0])
+    X, model = (
+        blobs(4000, 5, 3)[0],
+        GaussianMixture(3, init_params=init, max_iter=0, random_state=0),
+    )
+    assert_allclose(clone(model).fit(mapped(X)).means_, model.fit(X).means_)
+
+
+@pytest.mark.parametrize("init", ["random", "random_from_data"])
+def test_random_starts_of_a_vast_dask_array_repeat(monkeypatch, init):
+    monkeypatch.setattr("fastml.solvers.mixture_start.MOST_SHARED_ROWS", 100)
+    X = pytest.importorskip("dask.array").from_array(blobs(4000, 5, 3)[0], chunks=(1500, -1))
     means = [
         GaussianMixture(3, init_params=init, max_iter=0, random_state=seed).fit(X).means_
         for seed in (0, 0, 1)
