@@ -37,7 +37,7 @@ READ_CLASSES_OFF_Y = {  # to tell which class each column of probabilities belon
     "log_loss",
     "top_k_accuracy_score",
 }
-RATIOS = {"f1_score", "fbeta_score", "precision_score", "recall_score"}
+RATIOS = {"f1_score", "fbeta_score", "jaccard_score", "precision_score", "recall_score"}
 NEED_CARE = NEED_EVERY_CLASS | NEED_TWO_CLASSES | READ_CLASSES_OFF_Y | RATIOS
 NUDGE = 2.0**-20
 
@@ -112,7 +112,10 @@ class FoldScorer:
         is_averaged = self.metric == "precision_score" and re.search("average=(macro|weigh)", text)
         if self.metric in RATIOS and "zero_division=" not in text and not is_averaged:
             with sklearn.config_context(enable_metadata_routing=True):  # or it takes no options
-                return self.scorer(model, X, y, zero_division=math.nan)
+                if self.metric != "jaccard_score":  # which takes only 0 and 1
+                    return self.scorer(model, X, y, zero_division=math.nan)
+                low, high = (self.scorer(model, X, y, zero_division=each) for each in (0, 1))
+                return low if low == high else math.nan
         return self.scorer(model, X, y)
 
 

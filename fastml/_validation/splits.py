@@ -4,6 +4,7 @@ A splitter of rows is replaced by its counterpart for subjects. Whatever has no 
 it is, and every fold of every splitter is then checked, so the promise rests on the check alone.
 """
 
+import re
 from collections.abc import Iterator
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -168,7 +169,7 @@ def described(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
         return "the splits given"
     subjects = None if groups is None else subject_numbers(groups, len(groups))
     splitter = splitter_of(cv, y, subjects, stratify=stratify)
-    text = " ".join(repr(splitter).split())
+    text = re.sub(r" at 0x[0-9A-F]+", "", " ".join(repr(splitter).split()))  # of a RandomState
     if text.startswith("<"):  # Python's default, which shows an address
         text = type(splitter).__name__
     return text if groups is None else f"{text}, keeping subjects apart"

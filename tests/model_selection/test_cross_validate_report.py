@@ -244,3 +244,16 @@ def test_refusals(options, message):
         cross_validate_report(
             **{"estimator": Witness(), "X": X, "y": Y, "groups": GROUPS} | options
         )
+
+
+def test_jaccards_index_of_a_fold_without_positives_is_undefined():
+    y = np.array([0, 1, 0, 1, 0, 1, 0, 1, 0, 0, 0, 0])
+    X = (y + np.linspace(0, 0.1, 12))[:, None]
+    result = cross_validate_report(GaussianNB(), X, y, cv=ms.KFold(3), scoring="jaccard")
+    assert_array_equal(result.scores, [1, 1, np.nan])
+
+
+def test_the_splitter_is_printed_without_an_address():
+    cv = ms.KFold(2, shuffle=True, random_state=np.random.RandomState(0))
+    result = cross_validate_report(LinearRegression(), np.eye(8), np.arange(8), cv=cv)
+    assert result.splitter == "KFold(n_splits=2, random_state=RandomState(MT19937), shuffle=True)"
