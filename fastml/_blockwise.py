@@ -15,7 +15,7 @@ from fastml._runtime.memory import is_lazy, is_mapped
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml._validation import target
-from fastml._validation.fitted_columns import COLUMN_NOTES
+from fastml._validation.fitted_columns import without_notes
 from fastml._validation.lazy import lazy_numbers, lazy_target
 from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.blocks import MOST_VALUES, ROW_VALUES, Block, as_blocks, result_array
@@ -127,8 +127,8 @@ def _misses(truth: Array, found: Array) -> Array:
 
 def _detached(estimator: Estimator, method: Callable[..., Array]) -> Callable[[Array], Array]:
     """The method for bare rows, on a model without its column names and its training labels."""
-    kind, left_out = type(estimator), (*COLUMN_NOTES, "labels_")
-    state = {name: value for name, value in vars(estimator).items() if name not in left_out}
+    kind, state = type(estimator), vars(without_notes(estimator))
+    state.pop("labels_", None)
 
     def call(X: Array) -> Array:
         model: Any = object.__new__(kind)  # one that was put together by hand might not unpickle

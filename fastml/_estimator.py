@@ -141,6 +141,7 @@ class Estimator(Storable, BaseEstimator):
     ) -> tuple[Any, dict[int, str]]:
         """Return what `_validated` does, and the kind of each column that held times."""
         fitted_columns.check_names(self, X, y, reset)
+        X = X if reset else fitted_columns.in_stored_units(self, X)
         values, times = _read(X, options, fitted_columns.clock_of(self, reset))
         if y is None or y is NO_TARGET:
             checked = values = check_array(values, input_name="X", estimator=self, **options)

@@ -97,7 +97,9 @@ def subject_numbers(groups: Any, n_rows: int) -> Array:
 
 def _labels(name: str, values: Any) -> Array:
     if (frame := as_frame(values, name)) is None:
-        return array_of(values)
+        found = array_of(values)
+        # scikit-learn's metrics do not take NumPy's strings of variable width.
+        return found.astype(object) if found.dtype.kind == "T" else found
     columns = list(map(series_values, frame.iter_columns()))
     if len({each.dtype.kind in "biuf" or each.dtype for each in columns}) > 1:
         columns = [each.astype(object) for each in columns]  # or numbers would become text

@@ -8,6 +8,7 @@ storage format 1, which noted no such thing and took times as counts of their ow
 from collections.abc import Mapping
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import validate_data
 
@@ -79,6 +80,15 @@ def check_times(model: Any, times: dict[int, str], reset: bool, rows: Any = None
 def clock_of(model: Any, reset: bool) -> Clock:
     """Return the function that turns times into numbers for this model."""
     return seconds if reset or vars(model).get("_time_columns", {}) is not None else _as_stored
+
+
+def in_stored_units(model: Any, X: Matrix) -> Matrix:
+    """Return X, but for a model of storage format 1 give a frame of times alone one common unit."""
+    if vars(model).get("_time_columns", {}) is not None or (frame := as_frame(X)) is None:
+        return X
+    dtypes = set(frame.schema.values())
+    only_times = set(map(type, dtypes)) in ({nw.Datetime}, {nw.Duration})
+    return frame.to_numpy() if only_times and len(dtypes) > 1 else X
 
 
 def without_notes(model: Any) -> Any:

@@ -1,5 +1,6 @@
 """Read the frames and series of any library that narwhals knows, column by column."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -98,7 +99,7 @@ def array_of(values: Any) -> Array:
     if (series := as_series(values)) is not None:
         return series_values(series)
     is_list = isinstance(values, list | tuple)
-    if is_list and len(values) and np.ma.isMaskedArray(values[0]):
+    if is_list and has_masked_rows(values):
         values = np.ma.array(values)
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
         return with_missing(np.asarray(values.data), np.ma.getmaskarray(values))
@@ -107,7 +108,16 @@ def array_of(values: Any) -> Array:
         objects = np.array(values, object)
         if not all(issubclass(kind, str | bytes) for kind in set(map(type, objects.flat))):
             return objects
+    if is_list and found.dtype.kind == "m":  # NumPy would turn integers into durations
+        objects = np.array(values, object)
+        if {np.timedelta64} < set(map(type, objects.flat)):
+            return objects
     return found
+
+
+def has_masked_rows(rows: Sequence[Any]) -> bool:
+    """Return whether a list holds a masked array, whose mask `np.asarray` would drop."""
+    return any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, rows)))
 
 
 def is_missing(value: object) -> bool:

@@ -16,6 +16,7 @@ from fastml._validation.frames import (
     array_of,
     as_frame,
     as_series,
+    has_masked_rows,
     is_frame,
     is_missing,
     missing_in,
@@ -41,7 +42,7 @@ def as_table(X: Matrix) -> Any:
             raise ValueError(f"X is empty: it has shape {X.shape}.")
         return X
     as_frame(X)  # refuses Dask and other lazy frames
-    if isinstance(X, list | tuple) and not any(map(np.ma.isMaskedArray, X[:1])):
+    if isinstance(X, list | tuple) and not has_masked_rows(X):
         X = np.array(X, object)
     elif isinstance(X, np.ndarray | list | tuple):
         X = array_of(X)
@@ -203,7 +204,22 @@ def _places(what: str, values: list[Any], known: list[Any]) -> list[float]:
                     f"{what} holds {value!r}, and in the fit its categories were of another type, "
                     f"like {twin!r}. Convert it to the type that it had there."
                 )
+        _refuse_other_precision(what, unknown, known)
     return [places.get(value, np.nan) for value in values]
+
+
+def _refuse_other_precision(what: str, unknown: list[Any], known: list[Any]) -> None:
+    """Raise if a value misses its category only because one of the two was rounded to float32."""
+    new, old = (
+        np.array([each for each in values if isinstance(each, float | np.floating)], np.float64)
+        for values in (unknown, known)
+    )
+    twins = np.r_[new[np.isin(rounded(new), old)], new[np.isin(new, rounded(old))]]
+    if fractions := [twin for twin in twins.tolist() if not twin.is_integer()]:
+        raise ValueError(
+            f"{what} holds {min(fractions)!r}, which is a category of the fit in another "
+            "precision. Convert it to the type that it had there."
+        )
 
 
 def _kind(value: object) -> type:

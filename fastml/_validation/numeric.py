@@ -22,7 +22,7 @@ from fastml._validation.frames import (
     missing_in,
     series_values,
 )
-from fastml._validation.times import has_times, seconds, times_of
+from fastml._validation.times import has_times, seconds, since_midnight, times_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Clock = Callable[[str, Array], Array]  # turns a column of times into numbers
@@ -136,18 +136,36 @@ def _with_column(message: str, X: Matrix) -> str | None:
     fault = next((name for name in FAULTS if message.startswith(f"Input X contains {name}")), None)
     if fault is None or " in column " in message:
         return None
+    is_faulty, advice = FAULTS[fault]
+    find = _faulty_lazy_column if is_lazy(X) else _faulty_column
+    place = find(X, is_faulty)
+    return place and f"Input X contains {fault} in column {place}. {advice}"
+
+
+def _faulty_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
+    """Return the name of a frame's first column that has such a value, and that value's row."""
     if (series := as_series(X)) is None and not is_frame(X):
         return None
-    is_faulty, advice = FAULTS[fault]
     for column in as_frame(X).iter_columns() if series is None else [series]:
         try:
             rows = np.flatnonzero(is_faulty(_series_numbers("", column, seconds)[0]))
         except (TypeError, ValueError):  # some models take text
             continue
         if len(rows):
-            place = f"in column {column.name!r}, first in row {rows[0]}"
-            return f"Input X contains {fault} {place}. {advice}"
+            return f"{column.name!r}, first in row {rows[0]}"
     return None
+
+
+def _faulty_lazy_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
+    """Return the name of such a column of a Dask frame, whose rows have no fixed places."""
+    if not hasattr(X, "columns"):
+        return None
+    found = X.map_partitions(
+        lambda part: is_faulty(read_numbers(part).values).any(axis=0, keepdims=True),
+        meta=np.empty((0, len(X.columns)), bool),
+    )
+    places = np.flatnonzero(found.compute().any(axis=0))
+    return repr(list(X.columns)[places[0]]) if len(places) else None
 
 
 def _is_taken(X: Matrix, accept_sparse: Any, kept: Collection[Any] | None) -> bool:
@@ -194,6 +212,10 @@ def _series_numbers(what: str, series: Any, clock: Clock) -> tuple[Array, str | 
         values = series.cast(nw.String).cast(nw.Float64).to_numpy()
     else:
         values = series.to_numpy() if _is_plain(dtype) else series_values(series)
+    if dtype == nw.Date:  # an empty column has no value to tell by
+        values = values.astype("datetime64[D]")
+    elif dtype == nw.Time:
+        values = since_midnight(values)
     return _column_numbers(what, values, clock, zoned=bool(getattr(dtype, "time_zone", None)))
 
 

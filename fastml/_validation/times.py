@@ -37,6 +37,17 @@ def has_times(values: Array) -> bool:
     return any(issubclass(kind, TIME_TYPES) for kind in set(map(type, values.ravel("K"))))
 
 
+def since_midnight(times: Array) -> Array:
+    """Return times of day as durations, in nanoseconds, which is how polars counts them."""
+    microseconds = [
+        None
+        if is_missing(t)
+        else ((t.hour * 60 + t.minute) * 60 + t.second) * 10**6 + t.microsecond
+        for t in times
+    ]
+    return np.array(microseconds, "timedelta64[us]").astype("timedelta64[ns]")
+
+
 def seconds(what: str, times: Array) -> Array:
     """Return durations in seconds, and dates in seconds since 1970 began. NaT becomes NaN."""
     unit = np.datetime_data(times.dtype)[0]

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.feature_selection import SelectorMixin
-from sklearn.utils import get_tags
+from sklearn.utils import check_array, get_tags
 
 from fastml import _checks
 from fastml._estimator import Estimator
 from fastml._sklearn_private import output_setting
-from fastml._typing import Matrix
-from fastml._validation.frames import array_of, has_only_numbers, is_frame
+from fastml._typing import Array, Matrix
+from fastml._validation.frames import array_of, as_frame, has_only_numbers, is_frame, missing_in
+from fastml._validation.numeric import read_numbers
 from fastml._validation.tables import take_columns
 from fastml.exceptions import warn
 
@@ -38,10 +39,14 @@ class _Selector(SelectorMixin, Estimator):
     def inverse_transform(self, X: Matrix) -> Any:
         """X with columns of zeros in the places of those that were not selected."""
         if sparse.issparse(X):
-            _checks.sparse_indices("X", X)
-        elif isinstance(X, np.ndarray):
-            X = array_of(_checks.unmasked(X))
-        return super().inverse_transform(X)
+            return super().inverse_transform(_checks.sparse_indices("X", X))
+        support, finite = self.get_support(), not get_tags(self).input_tags.allow_nan
+        rows = check_array(_values(X), dtype=None, ensure_all_finite=finite, input_name="X")
+        if rows.shape[1] != support.sum():
+            raise ValueError(f"X has {rows.shape[1]} columns, and {support.sum()} were selected.")
+        restored = np.zeros((len(rows), len(support)), rows.dtype)
+        restored[:, support] = rows
+        return restored
 
     def _keeps_types(self, X: Matrix) -> bool:
         """Return whether X is of pandas and a frame is to come out, as scikit-learn decides it."""
@@ -49,3 +54,14 @@ class _Selector(SelectorMixin, Estimator):
             "transform", get_config()["transform_output"]
         )
         return output != "default" and bool(nw.dependencies.is_pandas_dataframe(X))
+
+
+def _values(X: Matrix) -> Array:
+    """Return a table as an array. A frame that has text or times becomes one of objects."""
+    if (frame := as_frame(X)) is None:
+        return array_of(_checks.unmasked(X))
+    dtypes = frame.schema.values()
+    if has_only_numbers(X) or all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes):
+        return np.asarray(read_numbers(X, kept=None).values)
+    values = np.column_stack([np.fromiter(each.to_list(), object) for each in frame.iter_columns()])
+    return np.where(missing_in(values), np.nan, values)

@@ -283,3 +283,21 @@ def test_query_planning_for_arrays_changes_nothing():
         print((clusters.labels_.compute() == clusters.predict(X)).all())
     """
     assert run_python(code).strip() == "True"
+
+
+def test_arrow_dates_count_as_dates_in_the_fit():
+    days = pd.Series(pd.date_range("2024-01-01", periods=30).date).astype("date32[pyarrow]")
+    diary = pd.DataFrame({"day": days, "y": 2.0 * np.arange(30)})
+    frame = dd.from_pandas(diary, 3)
+    model = LinearRegression().fit(frame[["day"]], frame["y"])
+    assert_allclose(model.predict(diary[["day"]]), diary["y"], atol=1e-6)
+
+
+@pytest.mark.parametrize(("value", "fault"), [(np.nan, "NaN"), (np.inf, "infinity")])
+@pytest.mark.parametrize("model", [LinearRegression(), KMeans(2)], ids=repr)
+def test_a_fit_names_the_column_that_is_not_finite(model, value, fault):
+    rows = pd.DataFrame(np.arange(90.0).reshape(30, 3), columns=["age", "dose", "y"])
+    rows.loc[25, "dose"] = value
+    frame = dd.from_pandas(rows, 3)
+    with pytest.raises(ValueError, match=f"contains {fault} in column 'dose'"):
+        clone(model).fit(frame[["age", "dose"]], frame["y"])

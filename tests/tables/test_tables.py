@@ -229,11 +229,16 @@ def test_a_missing_date_needs_no_type():
         assert tree.predict(pd.DataFrame({"day": [gap]})) == 2
 
 
+def in_format_1(model):
+    state = {**vars(model), FORMAT_KEY: 1, CHECKSUM_KEY: checksum(vars(model))}
+    loaded = object.__new__(type(model))
+    loaded.__setstate__(state)
+    return loaded
+
+
 def test_a_model_of_format_1_takes_times_as_it_did_and_warns():
     dates = pd.DataFrame({"day": DAYS.astype("M8[us]")})
-    state = vars(LinearRegression().fit(dates.astype("int64"), WEIGHTS))
-    model = LinearRegression.__new__(LinearRegression)
-    model.__setstate__(state | {FORMAT_KEY: 1, CHECKSUM_KEY: checksum(state)})
+    model = in_format_1(LinearRegression().fit(dates.astype("int64"), WEIGHTS))
     assert_allclose(model.predict(dates.astype("int64")), WEIGHTS)
     with pytest.warns(UserWarning, match="'day' .* unit of its fit"):
         assert_allclose(copy.deepcopy(model).predict(dates), WEIGHTS)
@@ -336,3 +341,62 @@ def test_a_category_in_two_types_is_refused():
 def test_a_column_that_was_empty_takes_anything(empty):
     model = C45Classifier().fit(pd.DataFrame({"age": range(40), "note": empty}), np.arange(40) > 19)
     assert model.predict(pd.DataFrame({"age": [35, 5], "note": "frail"})).tolist() == [True, False]
+
+
+def test_a_mask_counts_in_any_row_of_a_list():
+    rows = [np.array([0.0]), np.array([1.0]), np.ma.array([9.0], mask=True)]
+    assert_array_equal(numeric_table(rows), [[0], [1], [np.nan]])
+    model = C45Classifier().fit(np.repeat([[0.0], [1.0]], 5, axis=0), np.repeat([0, 1], 5))
+    assert_allclose(model.predict_proba(rows)[2], [0.5, 0.5])
+
+
+def test_integers_beside_durations_in_a_list_stay_numbers():
+    rows = [[np.timedelta64(1, "D"), 7], [np.timedelta64(2, "h"), 8]]
+    assert_array_equal(numeric_table(rows), [[86_400, 7], [7_200, 8]])
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, pa.table])
+def test_times_of_day_are_seconds_since_midnight(library):
+    frame = library({"at": [datetime.time(1, 2, 3, 500_000), None]})
+    assert_array_equal(numeric_table(frame), [[3723.5], [np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("frame", "counts"),
+    [
+        (pl.DataFrame({"a": [datetime.time(0, 0, 2)], "b": [3]}), [2e9, 3]),
+        (pd.DataFrame({"a": np.array([2], "M8[s]"), "b": np.array([3], "M8[ms]")}), [2e3, 3]),
+    ],
+)
+def test_a_model_of_format_1_counts_times_as_it_did(frame, counts):
+    model = in_format_1(LinearRegression(fit_intercept=False).fit(np.eye(2), np.eye(2)))
+    with pytest.warns(UserWarning, match="stored by fastml 0.1.0"):
+        assert_allclose(model.predict(frame), [counts], atol=1e-3)
+
+
+@pytest.mark.parametrize(("fitted", "given"), [("f8", "f4"), ("f4", "f8")])
+def test_c45_refuses_categories_in_another_precision(fitted, given):
+    doses, y = np.repeat([[0.1], [0.2]], 5, axis=0), np.repeat([0, 1], 5)
+    model = C45Classifier(categorical_features=[0]).fit(doses.astype(fitted), y)
+    assert_allclose(model.predict_proba(np.array([[0.3]], given)), [[0.5, 0.5]])
+    with pytest.raises(ValueError, match=r"Column 'x0' holds 0\.1.* in another precision"):
+        model.predict(doses.astype(given))
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_selector_restores_dates_beside_numbers(library):
+    days = [datetime.datetime(2024, 1, day) for day in (1, 2, 8, 9)]
+    frame = library({"day": days, "noise": [1, 2, 2, 1], "dose": [1.0, 2.0, 8.0, 9.0]})
+    selector = SelectKBest(k=2).fit(frame, [0, 0, 1, 1])
+    assert selector.inverse_transform(selector.transform(frame))[2].tolist() == [days[2], 0, 8]
+
+
+def test_a_selector_restores_the_missing_values_that_it_took():
+    X = np.array([[0, 1], [0, 2], [1, 1], [1, 2], [np.nan, 1]])
+    selector = SelectKBest(information_gain, k=1).fit(X, [0, 0, 1, 1, 1])
+    assert_array_equal(selector.inverse_transform(selector.transform(X)), X * [1, 0])
+
+
+def test_labels_may_be_numpys_strings_of_variable_width():
+    X, y = np.repeat([[0.0], [1.0]], 5, axis=0), np.repeat(["no", "yes"], 5).astype("T")
+    assert C45Classifier().fit(X, y).score(X, y) == 1
