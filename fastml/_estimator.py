@@ -8,15 +8,16 @@ from functools import partial, wraps
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
-from joblib import effective_n_jobs
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import metadata_routing
 from sklearn.utils.validation import check_array, check_is_fitted, check_X_y
 
 from fastml import _checks
 from fastml._runtime.config import config_context
 from fastml._runtime.memory import is_lazy, is_mapped
+from fastml._runtime.threads import threads_of
 from fastml._stored import Storable
 from fastml._typing import Matrix
 from fastml._validation import fitted_columns, naming_columns, target
@@ -30,9 +31,11 @@ from fastml.exceptions import InvalidParameterError
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 PLAIN_OPTIONS = {"accept_sparse", "ensure_min_samples", "multi_output", "y_numeric"}
+# From scikit-learn 1.10 on, this lets `sample_weight` be routed as it is to that library's classes.
+AutoRequestMixin: Any = getattr(metadata_routing, "AutoRequestMixin", type("NoAutoRequest", (), {}))
 
 
-class Estimator(Storable, BaseEstimator):
+class Estimator(Storable, AutoRequestMixin, BaseEstimator):
     """The base of fastml's estimators. Fitted state is plain arrays and scalars."""
 
     # Whether its solver sees the rows only through `Blocks`. If so, a memory map or a Dask array
@@ -198,7 +201,7 @@ def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
         return nullcontext()
     if _checks.integer("n_jobs", n_jobs) == 0:
         raise InvalidParameterError("n_jobs must not be 0.")
-    return config_context(n_threads=effective_n_jobs(n_jobs))
+    return config_context(n_threads=threads_of(cast(int, n_jobs)))
 
 
 def as_configured(rows: Matrix) -> Any:

@@ -25,6 +25,7 @@ class Storable:
     """A model that is stored under its public name, and checked when it is loaded."""
 
     _defined_in: str  # the module that holds the class's source
+    __firstlineno__: int | None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -19,11 +19,12 @@ from sklearn.ensemble import (
     BaggingRegressor,
     StackingClassifier,
 )
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from fastml.cluster import KMeans
+from fastml.feature_selection import SelectKBest
 from fastml.linear_model import Lasso, LogisticRegression, Ridge
 from fastml.mixture import GaussianMixture
 from fastml.naive_bayes import GaussianNB
@@ -132,3 +133,22 @@ def test_set_output(transformer, library, frame):
     with sklearn.config_context(transform_output=library):
         alone = clone(transformer)
         assert list(alone.fit_transform(table).columns) == list(alone.get_feature_names_out())
+
+
+@pytest.mark.skipif(
+    "enable_metadata_auto_requests" not in sklearn.get_config(), reason="needs scikit-learn 1.10"
+)
+def test_weights_are_requested_automatically_where_that_is_switched_on():
+    weights, scores = 1.0 + 9 * (y == 0), []
+    with sklearn.config_context(enable_metadata_routing=True, enable_metadata_auto_requests=True):
+        for kind in Ridge, sklearn.linear_model.Ridge:
+            scores.append(cross_val_score(kind(), X, TARGET, params={"sample_weight": weights}))
+    assert_allclose(*scores)
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_selector_refuses_infinity_whatever_its_output(output):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    selector = SelectKBest(k=2).set_output(transform=output).fit(frame, y)
+    with pytest.raises(ValueError, match="infinity"):
+        selector.transform(frame.assign(b=np.inf))

@@ -26,6 +26,8 @@ class _Selector(SelectorMixin, Estimator):
         if not support.any():
             warn("No features were selected: the data is too noisy, or the selection too strict.")
         if is_frame(X) and (self._keeps_types(X) or not has_only_numbers(X)):
+            if has_only_numbers(X) and not get_tags(self).input_tags.allow_nan:
+                _checks.finite("X", self._new_data(X))
             return take_columns(self._new_data(X, skip_check_array=True), np.flatnonzero(support))
         # Finite floats need none of the conversions that take most of a short call's time.
         rows = self._plain_rows(X)
