@@ -9,14 +9,6 @@ from libc.stdint cimport int32_t
 from fastml._ext.kmeans_exact cimport nearest_centre
 
 
-def label_rows(const floating[:, ::1] X, const double[:, ::1] centres, int32_t[::1] labels):
-    cdef Py_ssize_t row
-    cdef double distance
-    with nogil:
-        for row in range(X.shape[0]):
-            labels[row] = nearest_centre(&X[row, 0], centres, &distance)
-
-
 def iterate(
     const floating[:, ::1] X,
     const double[::1] weights,

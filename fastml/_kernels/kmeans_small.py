@@ -8,12 +8,6 @@ from fastml._typing import Array, Read, Write
 
 
 @kernel
-def label_rows(X: Read, centres: Read, labels: Write) -> None:
-    for row in range(len(X)):
-        labels[row] = nearest_centre(X, row, centres)[0]
-
-
-@kernel
 def iterate(
     X: Read,
     weights: Read,

@@ -23,7 +23,6 @@ from fastml.solvers.kmeans_means import Means
 from fastml.solvers.kmeans_nearest import Nearest
 from fastml.solvers.kmeans_refill import refill
 from fastml.solvers.kmeans_result import KMeansResult
-from fastml.solvers.kmeans_small import is_small, label_rows
 from fastml.solvers.kmeans_sparse import same_distances, some_rows
 from fastml.solvers.kmeans_sparse_screen import is_worth_screening, screened_labels
 
@@ -103,8 +102,6 @@ def _measured_labels(blocks: Blocks, centres: Array) -> Array:
     if (squares := _from_few_rows(blocks, centres)) is not None:
         return np.asarray(squares.argmin(1), np.int32)
     centres = _measurable(centres)
-    if is_small(blocks, len(centres)):
-        return blocks.collect(lambda block: label_rows(centres, _scanned(block)), np.int32)
     if _is_narrow(blocks, len(centres)):
         return blocks.collect(partial(_label_narrow_rows, centres, blocks.size), np.int32)
     nearest = Nearest(blocks, centres)

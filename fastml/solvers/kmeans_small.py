@@ -19,12 +19,6 @@ def is_small(blocks: Blocks, n_clusters: int) -> bool:
     )
 
 
-def label_rows(centres: Array, block: Block) -> Array:
-    labels = np.empty(len(block), np.int32)
-    kernels_for("kmeans_small", block.X.size).label_rows(block.X, centres, labels)
-    return labels
-
-
 def lloyd_at_once(
     blocks: Blocks, start: Array, max_iter: int, least_shift: float
 ) -> KMeansResult | None:

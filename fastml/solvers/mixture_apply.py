@@ -11,7 +11,7 @@ from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.blocks import Block, Blocks, dense_table, weigh
 from fastml.solvers.mixture_covariances import principal_axes
-from fastml.solvers.mixture_few import WIDE, few_posteriors
+from fastml.solvers.mixture_few import few_posteriors
 from fastml.solvers.mixture_model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -34,7 +34,7 @@ def mixture_log_likelihood(
 ) -> tuple[float, float]:
     """The weighted mean of the rows' log densities, and their number or total weight."""
     X = dense_table(X)
-    if sample_weight is None and X.shape[1] >= WIDE and (tile := few_posteriors(mixture, X)):
+    if sample_weight is None and (tile := few_posteriors(mixture, X)):
         return float(tile.log_densities.mean()), float(len(X))
     blocks, densities = _laid_out(mixture, X, sample_weight)
     measure, weights = posteriors(blocks, densities, _log_densities, np.float64), weigh(blocks)

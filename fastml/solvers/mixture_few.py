@@ -1,4 +1,4 @@
-"""The E-step on a few rows, where checking and laying out the mixture would cost more than they.
+"""The E-step on a few wide rows, where checking and laying out the mixture would cost more.
 
 Only shapes are checked beforehand. Any other fault of the mixture or the rows gives a distance or a
 height that is not finite; the answer is then None, and the usual route says what is wrong.
@@ -34,15 +34,13 @@ NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
 
 def few_posteriors(mixture: Mixture, X: Any) -> Tile | None:
     """The shares, log densities and labels of the rows; None if they need the usual route."""
-    if type(X) is not np.ndarray or not _is_plain(mixture, d := X.shape[1]):
+    if type(X) is not np.ndarray or X.shape[1] < WIDE or not _is_plain(mixture, X.shape[1]):
         return None
     if len(X) > max(_most_rows(mixture), 1):
         return None
     with np.errstate(all="ignore"):
         rows = X.astype(np.float64, copy=False)
-        distances = (
-            _wide_distances(mixture, rows) if d >= WIDE else _narrow_distances(mixture, rows)
-        )
+        distances = _distances(mixture, rows)
         if distances is None:
             return None
         scores = log_heights(mixture)[:, None] - distances / 2
@@ -61,7 +59,7 @@ def _most_rows(mixture: Mixture) -> int:
     kind, _, means, _, factors = mixture
     k, d = means.shape
     affordable = (FREE_SHARES + (means.size + factors.size) // SHARE_VALUES) // k
-    return 0 if d < WIDE else min(max(FEW_ROWS, d * has_matrices(kind)), affordable)
+    return min(max(FEW_ROWS, d * has_matrices(kind)), affordable)
 
 
 def _is_plain(mixture: Mixture, d: int) -> bool:
@@ -81,19 +79,7 @@ def _is_plain(mixture: Mixture, d: int) -> bool:
     )
 
 
-def _narrow_distances(mixture: Mixture, row: Array) -> Array | None:
-    kind, _, means, _, factors = mixture
-    if not has_matrices(kind):
-        z = (row - means) * factors.reshape(len(means), -1)
-    elif (factors * np.tri(row.size, k=-1)).any():
-        return None
-    else:
-        z = np.einsum("...a,...ab->...b", row - means, factors)
-    distances: Array = np.einsum("cj,cj->c", z, z)[:, None]
-    return distances
-
-
-def _wide_distances(mixture: Mixture, rows: Array) -> Array | None:
+def _distances(mixture: Mixture, rows: Array) -> Array | None:
     """The squared distance of each row from each mean, in the units of that component."""
     kind, (k, d) = mixture.covariance_type, mixture.means.shape
     means, factors = map(np.ascontiguousarray, (mixture.means, mixture.precisions_cholesky))

@@ -149,9 +149,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     if not data.is_sparse:
         if transposed:
             return Scatter(DenseTable(table_blocks(whole.T, data.origin)), centres_rows=True)
-        return Scatter(
-            DenseTable(data.blocks.recut(PASS_WORK), data.origin), data.drift, norms=data.norms
-        )
+        return Scatter(DenseTable(data.blocks.recut(PASS_WORK), data.origin), data.drift)
     columns = whole
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))

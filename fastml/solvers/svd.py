@@ -25,7 +25,6 @@ from fastml.solvers.lanczos import (
 )
 from fastml.solvers.lapack import check_eigh
 from fastml.solvers.products import product
-from fastml.solvers.svd_rough import is_drowned, rough_cost, screened_eigenpairs
 from fastml.solvers.tables import DenseTable, Table
 
 # By the table's item size. An eigenvalue of this share of the largest keeps 8 digits, or float32's.
@@ -37,7 +36,6 @@ ORTHOGONAL_SHARE = 1e-4  # left vectors of smaller eigenvalues lose over 4 digit
 PROBES = 8  # random mixtures of directions; they seldom show under a tenth of what these hold
 PROBED_DIRECTIONS = 4 * PROBES  # fewer are measured in about the time of a probe
 NULL_SHARE = 1e-25  # of the scale of its columns: a direction's value below it is their rounding
-SCREEN_COST = 2e6  # nanoseconds that a float32 screen must save, to be worth its further steps
 COLUMNS = 96  # whose products with the rows are held at a time
 FACTORISATION_COPIES = 5  # of the scatter, with LAPACK's work space
 
@@ -46,17 +44,10 @@ class Scatter:
     """Z'Z, where Z is a table less the `drift` of its columns, or less the mean of each row.
 
     These finish a centring that the table's own origin has begun, or sparse values do not allow.
-    The `norms` of Z's columns, in any unit, help to choose a route if they are known.
     """
 
-    def __init__(
-        self,
-        table: Table,
-        drift: Array = NOTHING,
-        centres_rows: bool = False,
-        norms: Array = NOTHING,
-    ) -> None:
-        self.table, self.drift, self.centres_rows, self.norms = table, drift, centres_rows, norms
+    def __init__(self, table: Table, drift: Array = NOTHING, centres_rows: bool = False) -> None:
+        self.table, self.drift, self.centres_rows = table, drift, centres_rows
         self.size = table.shape[1]
         self._matrix: Array | None = None
         self.squares = NOTHING  # the most that `matrix`'s diagonal held, which sets its rounding
@@ -104,11 +95,7 @@ def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
     If the route is an iteration, it ends at a relative residual of `tol`; zero is the usual one.
     """
     tol = tol or RESIDUAL[scatter.table.dtype.itemsize]
-    values, vectors = (
-        _by_screening(scatter, count, tol)
-        or _by_lanczos(scatter, count, tol)
-        or _by_factorisation(scatter, count)
-    )
+    values, vectors = _by_lanczos(scatter, count, tol) or _by_factorisation(scatter, count)
     order = np.argsort(-values, kind="stable")
     return Eigenpairs(values[order].clip(0), vectors[:, order])
 
@@ -201,19 +188,6 @@ def _graded(matrix: Array, diagonal: Array, count: int, share: float) -> tuple[A
         values[sound:], rotation = eigenpairs(tail.T @ matrix @ tail)
         vectors[:, sound:] = tail @ rotation
     return values, vectors, sound
-
-
-def _by_screening(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
-    """None where float64 products promise to be cheaper, or prove necessary."""
-    table, plan = scatter.table, plan_for(count)
-    if scatter.centres_rows or not isinstance(table, DenseTable) or tol < RESIDUAL[4]:
-        return None
-    in_float64 = min(table.gram_cost(), plan.passes * table.pass_cost(plan.width))
-    if rough_cost(table, count) + SCREEN_COST > in_float64:
-        return None
-    if len(scatter.norms) and is_drowned(scatter.norms, count):
-        return None
-    return screened_eigenpairs(table, scatter.times, count, tol)
 
 
 def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:

@@ -29,7 +29,7 @@ def wide_mixture(kind, d, k, dtype, spread=0.1):
 
 @pytest.mark.bounds
 @each_kind
-@pytest.mark.parametrize(("n", "d", "k"), [(1, 5, 3), (1, 64, 1), (6, 67, 5), (51, 101, 10)])
+@pytest.mark.parametrize(("n", "d", "k"), [(1, 64, 1), (6, 67, 5), (51, 101, 10)])
 @pytest.mark.parametrize("work", [1, 1 << 28], ids=["in pieces", "whole"])
 def test_a_few_rows_get_what_they_get_among_many(backend, dtype, kind, n, d, k, work, monkeypatch):
     monkeypatch.setattr(mixture_few, "LEAST_WORK", work)
