@@ -4,7 +4,8 @@ VENV ?= .venv
 BACKEND ?= auto
 TESTS ?=
 BIN := $(VENV)/bin
-BUILD_INPUTS := pyproject.toml setup.py $(wildcard fastml/_ext/*.pyx fastml/_ext/*.pxd fastml/_ext/*.h)
+CYTHON_SOURCES := $(shell find fastml/_ext -name '*.pyx' -o -name '*.pxd')
+BUILD_INPUTS := pyproject.toml setup.py $(CYTHON_SOURCES) $(shell find fastml/_ext -name '*.h')
 PYTEST := $(BIN)/pytest -q -n auto --dist loadfile
 
 .PHONY: demo test bounds levels conformance lint docs bench bench-quick clean
@@ -27,7 +28,7 @@ conformance: $(VENV)/.test
 lint: $(VENV)/.lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint fastml/_ext/*.pyx fastml/_ext/*.pxd
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/cython-lint $(CYTHON_SOURCES)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
@@ -42,7 +43,8 @@ bench-quick: $(VENV)/.bench
 	$(BIN)/asv check --python=same
 
 clean:
-	rm -rf $(VENV) build docs/api .asv *.egg-info fastml/_ext/*.so
+	rm -rf $(VENV) build docs/api .asv *.egg-info
+	find fastml/_ext -name '*.so' -delete
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

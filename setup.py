@@ -54,14 +54,15 @@ def at_level(module: Extension, level: str) -> Extension:
         f"{module.name}_{level}",
         [str(source)],
         include_dirs=[str(SOURCES)],
-        depends=[str(header) for header in SOURCES.glob("*.h")],
+        depends=[str(header) for header in SOURCES.rglob("*.h")],
         define_macros=[(f"PyInit_{stem}", f"PyInit_{stem}_{level}")],
         extra_compile_args=SETTINGS["c-flags"] + SETTINGS["levels"][level],
     )
 
 
 def extensions() -> list[Extension]:
-    wanted = [Extension(f"fastml._ext.{pyx.stem}", [str(pyx)]) for pyx in SOURCES.glob("*.pyx")]
+    sources = sorted(SOURCES.rglob("*.pyx"))
+    wanted = [Extension(".".join(pyx.with_suffix("").parts), [str(pyx)]) for pyx in sources]
     translated = cythonize(
         [*wanted, Extension(UTILITIES, [], extra_compile_args=["-O2", "-g0"])],
         build_dir=str(GENERATED),

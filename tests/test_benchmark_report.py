@@ -14,7 +14,7 @@ from benchmarks.report.page import CHART, PAGE, write_page
 from benchmarks.report.results import Results
 from benchmarks.report.studies import studies_of
 from benchmarks.report.tables import SECTIONS
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="the report reads /proc"),

@@ -7,7 +7,7 @@ import pytest
 from conformance.verdict import Listed, Run, Verdict, summary
 from conformance.witness import Seen
 from conformance.wording import noting_other_words
-from tests.helpers import run_python
+from tests.support.helpers import run_python
 
 LIST = """
 absent_estimators = ["NuSVC"]

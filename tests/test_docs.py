@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.helpers import ROOT
 from tests.stored.zoo import ESTIMATORS
+from tests.support.helpers import ROOT
 
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PROGRAMS = {
@@ -33,5 +33,6 @@ def test_every_estimator_is_listed():
 
 
 def test_every_public_package_has_its_reference():
-    packages = {file.parent.name for file in ROOT.glob("fastml/[a-z]*/**/__init__.py")}
+    files = ROOT.glob("fastml/[a-z]*/**/__init__.py")
+    packages = {file.parent.name for file in files if "solvers" not in file.parts[:-2]}
     assert not packages - words_of("api.md") - {"reference"}

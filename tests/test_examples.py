@@ -6,7 +6,7 @@ import runpy
 import numpy as np
 import pytest
 
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from fastml.linear_model import Lasso
 from fastml.mixture import GaussianMixture
 from fastml.svm import SVC
 from fastml.tree import DecisionTreeClassifier
-from tests.helpers import blobs, run_python
+from tests.support.helpers import blobs, run_python
 
 # Each with enough rows for its work to be shared among threads.
 SIX = {

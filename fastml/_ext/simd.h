@@ -204,7 +204,7 @@ INLINE vec32 tags32(vec32 v, int32_t mask) {
     return __builtin_convertvector((ints32)v & mask, vec32);
 }
 
-/* ---- exp, as in _kernels/exponential.py */
+/* ---- exp, as in _kernels/simd/exponential.py */
 
 INLINE vec64 exponential64(vec64 x) {
     static const double taylor[] = {1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040,

@@ -35,7 +35,7 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
 # Without reference counts, passing or slicing an array costs no atomic operation.
 INNER_OPTIONS = {**OPTIONS, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 # Kernels import from kernels and layouts in this one form, so that the cache can follow them.
-IMPORTED = re.compile(r"^from (fastml\._(?:kernels|layouts)\.\w+) import", re.MULTILINE)
+IMPORTED = re.compile(r"^from (fastml\._(?:kernels|layouts)(?:\.\w+)+) import", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:

@@ -1,4 +1,4 @@
-"""What the tree kernels read and write. `_ext/tree_layout.pxd` repeats these records for Cython.
+"""What the tree kernels read and write. `_ext/tree/layout.pxd` repeats these records for Cython.
 
 A *run* lists rows in the order of one column, and every split sends a prefix of a run one way and
 all other rows of the node the other way. So a run may leave out rows that never enter a prefix:

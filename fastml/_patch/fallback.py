@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
 
+from fastml._base.sklearn_private import output_setting
+from fastml._base.stored import Storable
 from fastml._patch.listed import OTHER_DEFAULTS
-from fastml._sklearn_private import output_setting
-from fastml._stored import Storable
 from fastml.exceptions import UnsupportedOptionError
 
 log = logging.getLogger("fastml")

@@ -1,15 +1,1 @@
-"""Tables, labels and subjects as numbers; and folds, and the fits on them."""
-
-from fastml._validation.columns import class_numbers, column, has_missing, subject_numbers, target
-from fastml._validation.numeric import naming_columns, numeric_table, table_values
-
-__all__ = [
-    "class_numbers",
-    "column",
-    "has_missing",
-    "naming_columns",
-    "numeric_table",
-    "subject_numbers",
-    "table_values",
-    "target",
-]
+"""The one private path that stored models name, and that must therefore stay."""

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import ClusterMixin
 
-from fastml._estimator import atomic, threads_for
+from fastml._base.estimator import atomic, threads_for
 from fastml._layouts.dbscan import NOISE
 from fastml._typing import Array, Matrix
 from fastml.neighbors._indexed import SPARSE_FORMATS, Indexed, check_integers, check_route

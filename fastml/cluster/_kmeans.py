@@ -7,20 +7,21 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 
 from fastml import _checks
-from fastml._blockwise import rowwise
-from fastml._estimator import Estimator, atomic
+from fastml._base.blockwise import rowwise
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs import naming_columns, table_values
+from fastml._base.inputs.frames import is_frame
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation import naming_columns, table_values
-from fastml._validation.frames import is_frame
-from fastml.solvers.kmeans import fit_kmeans, seed_kmeans
-from fastml.solvers.kmeans_apply import (
+from fastml.solvers.kmeans import (
+    KMeansResult,
     centre_distances,
+    fit_kmeans,
     kmeans_inertia,
     nearest_centres,
+    seed_kmeans,
     update_kmeans,
 )
-from fastml.solvers.kmeans_result import KMeansResult
 
 STARTS_WITHOUT_PLUSPLUS = 10  # what n_init="auto" means for a start that is a matter of luck
 

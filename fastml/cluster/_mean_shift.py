@@ -5,9 +5,9 @@ from typing import Any, Self
 from sklearn.base import ClusterMixin
 
 from fastml import _checks
-from fastml._estimator import atomic, threads_for
+from fastml._base.estimator import atomic, threads_for
+from fastml._base.inputs import naming_columns, table_values
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation import naming_columns, table_values
 from fastml.neighbors._indexed import Indexed, check_integers
 from fastml.solvers.mean_shift import NO_CLUSTER, fit_mean_shift, mean_radius
 from fastml.solvers.neighbors import NeighborIndex

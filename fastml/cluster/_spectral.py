@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 
 from fastml import _checks
 from fastml._backend import minor_step
-from fastml._estimator import Estimator, atomic, threads_for
+from fastml._base.estimator import Estimator, atomic, threads_for
 from fastml._typing import Matrix, Seed
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import kneighbors_graph

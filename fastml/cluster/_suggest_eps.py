@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._base.inputs import naming_columns, table_values
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns, table_values
-from fastml.solvers.neighbors import NeighborIndex
-from fastml.solvers.neighbors_metrics import MetricName
+from fastml.solvers.neighbors import MetricName, NeighborIndex
 
 MARGIN = 1e-8  # above the rounding of any distance, so that the row at the knee is a core point
 

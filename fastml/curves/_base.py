@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastml import _checks
-from fastml._estimator import Estimator
+from fastml._base.estimator import Estimator
+from fastml._base.inputs import naming_columns
+from fastml._base.inputs.frames import array_of
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns
-from fastml._validation.frames import array_of
 
 
 class Tangent(NamedTuple):

@@ -12,8 +12,7 @@ import numpy as np
 
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.breakpoints import Points, merged
-from fastml.solvers.nonlinear import Bounds
+from fastml.solvers.curves import Bounds, Points, merged
 
 Number: TypeAlias = float | Array  # a scan passes a column of them
 

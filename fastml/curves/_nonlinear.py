@@ -7,13 +7,19 @@ from typing import Any, Self
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.curves._models import MODELS, Start, moved_exponential
 from fastml.exceptions import InvalidParameterError, warn, warn_unconverged
-from fastml.solvers.breakpoints import distinct_points
-from fastml.solvers.nonlinear import Bounds, Function, descend, idle_parameters, jacobian
+from fastml.solvers.curves import (
+    Bounds,
+    Function,
+    descend,
+    distinct_points,
+    idle_parameters,
+    jacobian,
+)
 
 ON_BOUND = 1e-8  # of the fitted range; the solver keeps just inside the bounds
 TIE = 1e-9  # errors this close are equal, and the descent that converged wins

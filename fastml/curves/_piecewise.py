@@ -5,11 +5,11 @@ from typing import Any, Self
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.breakpoints import best_values, distinct_points, find_breakpoints, knots_of
+from fastml.solvers.curves import best_values, distinct_points, find_breakpoints, knots_of
 
 MOST_SOUGHT = 50  # segments: the search then takes minutes, and grows faster than their cube
 MOST_FIXED = 4000  # breakpoints: their equations are solved as a dense matrix

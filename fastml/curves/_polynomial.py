@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve, Tangent, require_distinct
-from fastml.solvers.least_squares import fit_least_squares
+from fastml.solvers.linear import fit_least_squares
 
 LARGEST = Fraction(float(np.finfo(float).max))
 MOST_DEGREE = 200  # the exact conversion to powers then takes a second, and grows with the cube

@@ -9,12 +9,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs import table_values
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation import table_values
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.nmf import Penalty, checked_factor, fit_nmf, nmf_coefficients
-from fastml.solvers.nmf_start import INITS
+from fastml.solvers.decomposition import INITS, Penalty, checked_factor, fit_nmf, nmf_coefficients
 
 LOSSES = ("frobenius", "kullback-leibler", "itakura-saito")
 SPARSE = ("csr", "csc")

@@ -10,13 +10,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._blockwise import map_rows, rowwise
-from fastml._estimator import Estimator, atomic
+from fastml._base.blockwise import map_rows, rowwise
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs import table_values
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation import table_values
-from fastml.solvers.pca import PCAResult, fit_pca
-from fastml.solvers.pca_apply import (
+from fastml.solvers.decomposition import (
+    PCAResult,
     checked_axes,
+    fit_pca,
     pca_covariance,
     pca_log_densities,
     pca_rows,

@@ -9,16 +9,19 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import as_configured, atomic, threads_for
-from fastml._sklearn_private import ForestOverrides
+from fastml._base.estimator import as_configured, atomic, threads_for
+from fastml._base.sklearn_private import ForestOverrides
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
-from fastml.solvers.forest import SEEDS, fit_forest
-from fastml.solvers.forest_apply import forest_leaves, forest_values, out_of_bag_values
-from fastml.solvers.forest_bags import Bagging
-from fastml.solvers.tree import Tree
-from fastml.solvers.tree_apply import decision_paths
-from fastml.solvers.tree_rules import one_for_each_row
+from fastml.solvers.forest import (
+    SEEDS,
+    Bagging,
+    fit_forest,
+    forest_leaves,
+    forest_values,
+    out_of_bag_values,
+)
+from fastml.solvers.tree import Tree, decision_paths, one_for_each_row
 from fastml.tree._labels import row_weights, targets
 from fastml.tree._model import TreeModel
 from fastml.tree._state import check_columns_and_classes

@@ -11,8 +11,7 @@ from sklearn.metrics import r2_score
 
 from fastml._typing import Array, Matrix, Seed
 from fastml.ensemble._base import Forest
-from fastml.solvers.tree import Tree
-from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA
+from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._labels import (
     Classes,

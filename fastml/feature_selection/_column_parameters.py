@@ -18,8 +18,8 @@ from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 
+from fastml._crossval.nested import GRIDS
 from fastml._typing import Matrix
-from fastml._validation.nested import GRIDS
 from fastml.exceptions import InvalidParameterError
 
 LISTS = {"categorical_features", "discrete_features"}  # of places or names, or masks

@@ -12,11 +12,11 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.utils.parallel import Parallel, delayed
 
+from fastml._base.inputs.tables import take_columns
+from fastml._crossval.scores import FoldScorer, is_constant
+from fastml._crossval.splits import Fold
+from fastml._crossval.study import Study
 from fastml._typing import Array
-from fastml._validation.scores import FoldScorer, is_constant
-from fastml._validation.splits import Fold
-from fastml._validation.study import Study
-from fastml._validation.tables import take_columns
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_selection._column_parameters import Columns, counts_columns, for_columns
 

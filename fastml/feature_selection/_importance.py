@@ -8,14 +8,14 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from fastml._base.inputs import numeric_table
+from fastml._base.inputs.tables import take_rows, with_column_of
+from fastml._crossval.nested import fit_clone
+from fastml._crossval.splits import Fold, most_folds
+from fastml._crossval.study import Study
+from fastml._linalg.class_moments import class_spreads
 from fastml._typing import Array, Matrix
-from fastml._validation import numeric_table
-from fastml._validation.nested import fit_clone
-from fastml._validation.splits import Fold, most_folds
-from fastml._validation.study import Study
-from fastml._validation.tables import take_rows, with_column_of
 from fastml.feature_selection._engine import Score, SubsetScorer, check_defined
-from fastml.solvers.moments import class_spreads
 
 INNER_FOLDS = 3  # of a fold's training rows, on which shuffles are judged
 

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._base.inputs import class_numbers, mixed, naming_columns
+from fastml._base.inputs.frames import as_frame
 from fastml._typing import Array, Matrix
-from fastml._validation import class_numbers, mixed, naming_columns
-from fastml._validation.frames import as_frame
-from fastml.solvers.information import SplitGains, split_gains
+from fastml.solvers.features import SplitGains, split_gains
 
 
 @naming_columns

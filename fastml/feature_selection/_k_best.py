@@ -8,10 +8,10 @@ from sklearn import feature_selection
 from sklearn.utils import Tags
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
+from fastml._base.inputs import target
+from fastml._base.inputs.numeric import read_numbers
 from fastml._typing import Matrix
-from fastml._validation import target
-from fastml._validation.numeric import read_numbers
 from fastml.exceptions import warn
 from fastml.feature_selection._information import gain_ratio, information_gain
 from fastml.feature_selection._selector import _Selector

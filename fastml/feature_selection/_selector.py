@@ -10,12 +10,12 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_array, get_tags
 
 from fastml import _checks
-from fastml._estimator import Estimator
-from fastml._sklearn_private import output_setting
+from fastml._base.estimator import Estimator
+from fastml._base.inputs.frames import array_of, as_frame, has_only_numbers, is_frame, missing_in
+from fastml._base.inputs.numeric import read_numbers
+from fastml._base.inputs.tables import take_columns
+from fastml._base.sklearn_private import output_setting
 from fastml._typing import Array, Matrix
-from fastml._validation.frames import array_of, as_frame, has_only_numbers, is_frame, missing_in
-from fastml._validation.numeric import read_numbers
-from fastml._validation.tables import take_columns
 from fastml.exceptions import warn
 
 

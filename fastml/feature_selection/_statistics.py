@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from fastml import _checks
+from fastml._base.inputs import class_numbers, column, naming_columns, numeric_table, target
+from fastml._linalg.class_moments import ClassSpreads, class_spreads, correlations
 from fastml._typing import Array, Matrix
-from fastml._validation import class_numbers, column, naming_columns, numeric_table, target
-from fastml.solvers.moments import ClassSpreads, class_spreads, correlations
 
 
 @naming_columns

@@ -13,12 +13,12 @@ from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
+from fastml._base.inputs.frames import has_only_numbers, is_frame
+from fastml._crossval.splits import SubjectSplitter
+from fastml._crossval.study import Study
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
-from fastml._validation.frames import has_only_numbers, is_frame
-from fastml._validation.splits import SubjectSplitter
-from fastml._validation.study import Study
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_selection._engine import Score, SubsetScorer, first_best, merits
 from fastml.feature_selection._selector import _Selector

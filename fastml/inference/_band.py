@@ -8,8 +8,8 @@ from scipy import sparse, stats
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
+from fastml._base.inputs import naming_columns
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns
 from fastml.curves._base import Curve
 from fastml.inference._least_squares import tangent_at, uncertainty
 from fastml.linear_model import LogisticRegression

@@ -13,15 +13,15 @@ from scipy import linalg, stats
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
+from fastml._base.inputs import naming_columns
+from fastml._linalg.design_matrix import Design
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns
 from fastml.curves._base import Curve
 from fastml.inference._least_squares import coefficient_names, tangent_at, uncertainty
 from fastml.inference._logistic import covariance_root
 from fastml.inference._table import CoefficientTable
 from fastml.linear_model import LogisticRegression
 from fastml.linear_model._base import LinearModel
-from fastml.solvers.design import Design
 
 
 @partial(naming_columns, place=1)

@@ -7,15 +7,15 @@ from scipy import linalg
 from sklearn.utils.validation import column_or_1d
 
 from fastml import _checks
+from fastml._base.inputs import target
+from fastml._linalg.design_matrix import Design, regression
+from fastml._linalg.factorisation import has_full_rank, triangular_factor
 from fastml._typing import Array, Matrix
-from fastml._validation import target
 from fastml.curves import CurveRegressor
 from fastml.curves._base import Curve, Tangent
 from fastml.inference._refusals import LONGEST_STEP, PENALISED, dependence, not_the_fit
 from fastml.linear_model import ElasticNet, LinearRegression, Ridge
 from fastml.linear_model._base import LinearModel
-from fastml.solvers.design import Design, regression
-from fastml.solvers.least_squares_direct import has_full_rank, triangular_factor
 
 ARITHMETIC = 2.0**-50  # of the terms of a fitted value: what computing it and y may be off by
 DERIVATIVE_ERROR = 1e-8  # of a numerical derivative: it can hide a dependence

@@ -6,17 +6,21 @@ import numpy as np
 from scipy import linalg
 from sklearn.utils.validation import column_or_1d
 
+from fastml._base.inputs import target
+from fastml._linalg.design_matrix import Design
+from fastml._linalg.factorisation import Cholesky
 from fastml._typing import Array, Matrix
-from fastml._validation import target
 from fastml.inference._least_squares import coefficient_names
 from fastml.inference._refusals import LONGEST_STEP, PENALISED, dependence, not_the_fit
 from fastml.linear_model import LogisticRegression
-from fastml.solvers import logistic_separation as separation
-from fastml.solvers.design import Design
-from fastml.solvers.least_squares_direct import Cholesky
-from fastml.solvers.logistic_data import classification, float32_redundant_columns
-from fastml.solvers.logistic_newton import inverse_hessian
-from fastml.solvers.logistic_objective import Objective, Point
+from fastml.solvers.linear import (
+    Objective,
+    Point,
+    classification,
+    float32_redundant_columns,
+    inverse_hessian,
+    separation,
+)
 
 WORST_CONDITION = 1e13  # of the information, which then leaves three digits
 LONGEST_EXCUSED_STEP = 0.5  # in standard errors, whatever the model's tolerance allows

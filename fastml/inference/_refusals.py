@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
+from fastml._data.column_names import listed
 from fastml._typing import Array
-from fastml.solvers.column_names import listed
 
 # In standard errors. Rows that add a share s to a fit of p parameters move it by about sqrt(p s).
 LONGEST_STEP = 0.01

@@ -8,11 +8,11 @@ from scipy import sparse
 from sklearn.utils import Tags
 
 from fastml import _checks
-from fastml._blockwise import BlockRegressor, rowwise
-from fastml._estimator import Estimator
+from fastml._base.blockwise import BlockRegressor, rowwise
+from fastml._base.estimator import Estimator
+from fastml._base.inputs import naming_columns
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns
-from fastml.solvers.linear_scores import linear_scores
+from fastml.solvers.linear import linear_scores
 
 CSR = sparse.csr_array, sparse.csr_matrix
 FEW_PRODUCTS = 1 << 19  # NumPy takes so many sooner than a kernel is set up

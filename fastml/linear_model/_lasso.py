@@ -7,13 +7,12 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils import metadata_routing
 
 from fastml import _checks
-from fastml._estimator import as_configured, atomic
+from fastml._base.estimator import as_configured, atomic
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path
 from fastml.linear_model._products import check_products
-from fastml.solvers.lasso import fit_lasso
-from fastml.solvers.lasso_constrained import fit_constrained_lasso
+from fastml.solvers.linear import fit_constrained_lasso, fit_lasso
 
 
 class _SparseRegressor(MultiOutputMixin, LinearRegressor):

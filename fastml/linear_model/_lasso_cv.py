@@ -9,13 +9,13 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
-from fastml._estimator import atomic, threads_for
+from fastml._base.estimator import atomic, threads_for
+from fastml._base.inputs import target
 from fastml._typing import Matrix, Seed
-from fastml._validation import target
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_route, enet_path, lasso_path
 from fastml.linear_model._products import check_products
-from fastml.solvers.lasso_cv import fit_lasso_cv
+from fastml.solvers.linear import fit_lasso_cv
 
 
 class _CrossValidated(LinearRegressor):

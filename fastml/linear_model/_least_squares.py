@@ -5,10 +5,10 @@ from typing import Any, Self
 from sklearn.base import MultiOutputMixin
 
 from fastml import _checks
-from fastml._estimator import atomic, threads_for
+from fastml._base.estimator import atomic, threads_for
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
-from fastml.solvers.least_squares import fit_least_squares
+from fastml.solvers.linear import fit_least_squares
 
 RIDGE_SOLVERS = "auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"
 

@@ -8,13 +8,13 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._blockwise import BlockClassifier, encoded_labels, rowwise
-from fastml._estimator import as_configured, atomic, threads_for
+from fastml._base.blockwise import BlockClassifier, encoded_labels, rowwise
+from fastml._base.estimator import as_configured, atomic, threads_for
+from fastml._base.inputs.classes import checked_class_weight
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation.classes import checked_class_weight
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._base import LinearModel
-from fastml.solvers.logistic import fit_logistic
+from fastml.solvers.linear import fit_logistic
 
 SOLVERS = (
     "auto",

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._base.inputs import naming_columns, numeric_table, target
 from fastml._typing import Array, Matrix
-from fastml._validation import naming_columns, numeric_table, target
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._products import check_products
-from fastml.solvers.lasso import fit_lasso_path
-from fastml.solvers.lasso_multitask import fit_multitask_path
+from fastml.solvers.linear import fit_lasso_path, fit_multitask_path
 
 PATH_OPTIONS = "tol", "max_iter", "sample_weight", "penalty_weights"
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._linalg.design_matrix import Regression, regression
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.design import Regression, regression
 
 # What long sums may lose of an entry, as a share of the product of its two columns' lengths.
 SLACK32, SLACK64 = 1e-4, 1e-7

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._base.inputs import class_numbers
 from fastml._typing import Array
-from fastml._validation import class_numbers
 
 
 class Outcomes(NamedTuple):

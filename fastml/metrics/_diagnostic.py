@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._base.inputs import subject_numbers
 from fastml._typing import Seed
-from fastml._validation import subject_numbers
 from fastml.metrics._counts import counts_of, outcomes_of, ratio
 from fastml.metrics._intervals import bootstrap, wilson
 from fastml.metrics._report import DiagnosticReport

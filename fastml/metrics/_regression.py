@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import norm
 
 from fastml import _checks
-from fastml._validation import column, target
+from fastml._base.inputs import column, target
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,24 +9,23 @@ from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._blockwise import rowwise
-from fastml._estimator import Estimator, atomic
+from fastml._base.blockwise import rowwise
+from fastml._base.estimator import Estimator, atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.mixture import MixtureResult, fit_mixture
-from fastml.solvers.mixture_apply import (
+from fastml.solvers.mixture import (
+    COVARIANCE_TYPES,
+    Mixture,
+    MixtureResult,
+    checked_mixture,
+    count_parameters,
+    covariance_shape,
+    fit_mixture,
+    fits_float32,
     mixture_labels,
     mixture_log_densities,
     mixture_log_likelihood,
     mixture_responsibilities,
     sample_mixture,
-)
-from fastml.solvers.mixture_model import (
-    COVARIANCE_TYPES,
-    Mixture,
-    checked_mixture,
-    count_parameters,
-    covariance_shape,
-    fits_float32,
 )
 
 

@@ -10,13 +10,13 @@ from sklearn.utils import indexable
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastml import _checks
+from fastml._base.inputs import column
+from fastml._base.inputs.frames import as_frame
+from fastml._crossval.scores import FoldScorer
+from fastml._crossval.splits import Fold, described
+from fastml._crossval.study import Study
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
-from fastml._validation import column
-from fastml._validation.frames import as_frame
-from fastml._validation.scores import FoldScorer
-from fastml._validation.splits import Fold, described
-from fastml._validation.study import Study
 from fastml.exceptions import InvalidParameterError
 from fastml.metrics import DiagnosticReport, RegressionReport, diagnostic_report, regression_report
 

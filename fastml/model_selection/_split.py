@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils import indexable
 
 from fastml import _checks
+from fastml._base.inputs import class_numbers, subject_numbers
+from fastml._base.inputs.frames import as_frame
+from fastml._base.inputs.tables import take_rows
+from fastml._crossval.splits import n_rows_of
+from fastml._data.hold_out import rarest_classes
 from fastml._typing import Array, Seed
-from fastml._validation import class_numbers, subject_numbers
-from fastml._validation.frames import as_frame
-from fastml._validation.splits import n_rows_of
-from fastml._validation.tables import take_rows
-from fastml.solvers.hold_out import rarest_classes
 
 TRAIN, VALIDATION, TEST = range(3)
 

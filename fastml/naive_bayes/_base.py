@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
 from fastml import _checks
-from fastml._blockwise import BlockClassifier, rowwise
-from fastml._estimator import Estimator, atomic
+from fastml._base.blockwise import BlockClassifier, rowwise
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs import target
 from fastml._typing import Array, Matrix
-from fastml._validation import target
 from fastml.solvers.naive_bayes import over_classes
 
 

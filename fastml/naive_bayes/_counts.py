@@ -10,13 +10,14 @@ from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.naive_bayes._base import _NaiveBayes
-from fastml.solvers.naive_bayes import checked_priors, logarithm
-from fastml.solvers.naive_bayes_counts import (
+from fastml.solvers.naive_bayes import (
     ClassCounts,
     bernoulli_log_probabilities,
     bernoulli_posterior,
     checked_logarithms,
+    checked_priors,
     class_counts,
+    logarithm,
     merge_counts,
     multinomial_log_probabilities,
     multinomial_posterior,

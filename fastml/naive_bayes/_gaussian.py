@@ -7,16 +7,14 @@ import numpy as np
 from fastml import _checks
 from fastml._typing import Array, Matrix
 from fastml.naive_bayes._base import _NaiveBayes
-from fastml.solvers.naive_bayes import checked_priors
-from fastml.solvers.naive_bayes_gaussian import (
-    GaussianClasses,
-    checked_gaussians,
-    gaussian_posterior,
-)
-from fastml.solvers.naive_bayes_smoothing import (
+from fastml.solvers.naive_bayes import (
     Extremes,
+    GaussianClasses,
     GaussianSums,
     checked_extremes,
+    checked_gaussians,
+    checked_priors,
+    gaussian_posterior,
     gaussian_sums,
     merge_sums,
     smoothed_variances,

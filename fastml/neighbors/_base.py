@@ -11,12 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import as_configured, threads_for
+from fastml._base.estimator import as_configured, threads_for
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.neighbors._indexed import Indexed, check_route
-from fastml.solvers.neighbors import Nearest, NeighborIndex
-from fastml.solvers.neighbors_metrics import MetricName, checked_metric
+from fastml.solvers.neighbors import MetricName, Nearest, NeighborIndex, checked_metric
 
 Mode: TypeAlias = Literal["connectivity", "distance"]
 Weights: TypeAlias = str | Callable[[Array], Array] | None

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import NO_TARGET, Estimator
+from fastml._base.estimator import NO_TARGET, Estimator
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 

@@ -6,14 +6,12 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from fastml import _checks
-from fastml._estimator import atomic, threads_for
+from fastml._base.estimator import atomic, threads_for
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.neighbors._base import MODES, Mode, NeighborsBase
 from fastml.neighbors._indexed import SPARSE_FORMATS
-from fastml.solvers.neighbors import NeighborIndex
-from fastml.solvers.neighbors_metrics import MetricName
-from fastml.solvers.neighbors_radius import Neighborhoods
+from fastml.solvers.neighbors import MetricName, Neighborhoods, NeighborIndex
 
 
 class NearestNeighbors(NeighborsBase):

@@ -10,13 +10,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
+from fastml._base.inputs import target
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
-from fastml._validation import target
 from fastml.neighbors._base import NeighborsBase, Weights
 from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
-from fastml.solvers.neighbors_metrics import MetricName
+from fastml.solvers.neighbors import MetricName
 
 BLOCK_VOTES = 1 << 18  # a prediction keeps no more at once, however many classes there are
 

@@ -12,14 +12,21 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.metaestimators import available_if
 
 from fastml import _checks
-from fastml._estimator import Estimator, Method
+from fastml._base.estimator import Estimator, Method
+from fastml._base.inputs import subject_numbers
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation import subject_numbers
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.mlp import MLPResult, fit_mlp, update_mlp
-from fastml.solvers.mlp_descent import DescentState
-from fastml.solvers.mlp_network import Network, checked_network, initial_network, network_scores
-from fastml.solvers.mlp_settings import Training
+from fastml.solvers.mlp import (
+    DescentState,
+    MLPResult,
+    Network,
+    Training,
+    checked_network,
+    fit_mlp,
+    initial_network,
+    network_scores,
+    update_mlp,
+)
 
 
 class Layer(NamedTuple):

@@ -8,11 +8,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import is_multilabel, unique_labels
 
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
+from fastml._base.inputs import target
 from fastml._typing import Array, Matrix
-from fastml._validation import target
 from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
-from fastml.solvers.mlp_network import Network, network_scores
+from fastml.solvers.mlp import Network, network_scores
 
 
 class MLPClassifier(ClassifierMixin, Perceptron):

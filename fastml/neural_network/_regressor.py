@@ -8,10 +8,10 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix, Seed
 from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
-from fastml.solvers.mlp_network import Network, network_scores
+from fastml.solvers.mlp import Network, network_scores
 
 OUTPUT_FOR_LOSS = {"squared_error": "identity", "poisson": "exp"}
 

@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
+from fastml._base.inputs.fitted_columns import clock_of
+from fastml._base.inputs.numeric import read_numbers
 from fastml._typing import Array, Matrix
-from fastml._validation.fitted_columns import clock_of
-from fastml._validation.numeric import read_numbers
 from fastml.cluster import EpsSuggestion
 from fastml.plot._axes import Axes, axes, column_names, scatter
 

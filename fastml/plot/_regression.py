@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._base.inputs import target
+from fastml._base.inputs.fitted_columns import clock_of, without_notes
+from fastml._base.inputs.numeric import read_numbers
+from fastml._base.inputs.times import DURATIONS
 from fastml._typing import Matrix
-from fastml._validation import target
-from fastml._validation.fitted_columns import clock_of, without_notes
-from fastml._validation.numeric import read_numbers
-from fastml._validation.times import DURATIONS
 from fastml.inference import confidence_band
 from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, plain, scatter
 

@@ -5,8 +5,7 @@ import numpy as np
 from fastml import _checks
 from fastml._typing import Array
 from fastml.plot._axes import Axes, axes, plain
-from fastml.solvers.c45 import C45Tree, checked_tree
-from fastml.solvers.c45_prune import children_of
+from fastml.solvers.c45 import C45Tree, checked_tree, children_of
 from fastml.tree import C45Classifier
 from fastml.tree._c45_text import Caption, captions
 

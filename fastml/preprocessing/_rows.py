@@ -6,9 +6,9 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._base.estimator import Estimator, atomic
 from fastml._typing import Array, Matrix
-from fastml.solvers.rows import standardise_rows
+from fastml.solvers.features import standardise_rows
 
 
 class RowStandardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):

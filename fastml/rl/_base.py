@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from fastml._estimator import Estimator
+from fastml._base.estimator import Estimator
 from fastml._typing import Array
 from fastml.rl._numbering import check_ranges, numbers_of, values_of
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml._layouts.rl import Process
 from fastml.rl._numbering import count_of, parts_of, values_of
-from fastml.solvers.rl_build import process_from_outcomes
+from fastml.solvers.rl import process_from_outcomes
 
 # These wrappers of Gymnasium's watch the steps, or limit their number, and change none.
 WATCHERS = {

@@ -5,13 +5,18 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Seed
 from fastml.rl._base import Tabular
 from fastml.rl._gymnasium import Numbered
 from fastml.rl._mdp import MDP
-from fastml.solvers.rl_learning import Learned, fit_monte_carlo_control, fit_q_learning
-from fastml.solvers.rl_monte_carlo import Estimates, fit_monte_carlo_evaluation
+from fastml.solvers.rl import (
+    Estimates,
+    Learned,
+    fit_monte_carlo_control,
+    fit_monte_carlo_evaluation,
+    fit_q_learning,
+)
 
 Result = TypeVar("Result", Learned, Estimates)
 

@@ -4,13 +4,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from fastml._base.stored import Storable
 from fastml._layouts.rl import Process
-from fastml._stored import Storable
 from fastml._typing import Array, Matrix
 from fastml.rl._gymnasium import Numbered
 from fastml.rl._numbering import check_ranges, plain_ranges
-from fastml.solvers.rl_build import process_from_arrays, process_from_outcomes
-from fastml.solvers.rl_process import check_process, frozen, outcome_matrix
+from fastml.solvers.rl import (
+    check_process,
+    frozen,
+    outcome_matrix,
+    process_from_arrays,
+    process_from_outcomes,
+)
 
 
 class MDP(Storable):

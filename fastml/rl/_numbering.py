@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastml._typing import Array
-from fastml.solvers.rl_process import floats
+from fastml.solvers.rl import floats
 
 
 def plain_ranges(count: int) -> Array:

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array
 from fastml.rl._base import Tabular
 from fastml.rl._mdp import MDP, known_model
-from fastml.solvers.rl_planning import Plan, fit_policy_iteration, fit_value_iteration
-from fastml.solvers.rl_values import policy_values
+from fastml.solvers.rl import Plan, fit_policy_iteration, fit_value_iteration, policy_values
 
 
 def evaluate_policy(mdp: MDP, policy: Any, gamma: float) -> Array:

@@ -5,75 +5,123 @@ The names listed here are public. Each checks all that it is given, and none nee
 
 from fastml._layouts.c45 import C45Tree
 from fastml._layouts.rl import Process
+from fastml._linalg.class_moments import correlations
+from fastml.solvers._stored_names import open_stored_results
 from fastml.solvers.c45 import c45_probabilities, fit_c45
 from fastml.solvers.dbscan import DBSCANResult, dbscan_predictor, fit_dbscan, predict_dbscan
-from fastml.solvers.forest import Forest, fit_forest
-from fastml.solvers.forest_apply import forest_values
-from fastml.solvers.information import SplitGains, split_gains
-from fastml.solvers.kmeans import fit_kmeans, seed_kmeans
-from fastml.solvers.kmeans_apply import (
+from fastml.solvers.decomposition import (
+    NMFResult,
+    PCAResult,
+    Penalty,
+    fit_nmf,
+    fit_pca,
+    nmf_coefficients,
+    pca_covariance,
+    pca_log_densities,
+    pca_rows,
+    pca_scores,
+)
+from fastml.solvers.features import (
+    SignalPlan,
+    SplitGains,
+    plan_features,
+    split_gains,
+    standardise_rows,
+    window_features,
+)
+from fastml.solvers.forest import Forest, fit_forest, forest_values
+from fastml.solvers.kmeans import (
+    KMeansResult,
     centre_distances,
+    fit_kmeans,
     kmeans_inertia,
     nearest_centres,
+    seed_kmeans,
     update_kmeans,
 )
-from fastml.solvers.kmeans_result import KMeansResult
-from fastml.solvers.lasso import LassoPath, LassoResult, fit_lasso, fit_lasso_path
-from fastml.solvers.lasso_constrained import ConstrainedLassoResult, fit_constrained_lasso
-from fastml.solvers.lasso_cv import LassoCVResult, fit_lasso_cv
-from fastml.solvers.least_squares import LeastSquaresResult, fit_least_squares
-from fastml.solvers.logistic import LogisticResult, fit_logistic
+from fastml.solvers.linear import (
+    ConstrainedLassoResult,
+    LassoCVResult,
+    LassoPath,
+    LassoResult,
+    LeastSquaresResult,
+    LogisticResult,
+    fit_constrained_lasso,
+    fit_lasso,
+    fit_lasso_cv,
+    fit_lasso_path,
+    fit_least_squares,
+    fit_logistic,
+)
 from fastml.solvers.mean_shift import MeanShiftResult, fit_mean_shift, mean_radius
-from fastml.solvers.mixture import MixtureResult, fit_mixture
-from fastml.solvers.mixture_apply import (
+from fastml.solvers.mixture import (
+    Mixture,
+    MixtureResult,
+    fit_mixture,
     mixture_labels,
     mixture_log_densities,
     mixture_log_likelihood,
     mixture_responsibilities,
     sample_mixture,
 )
-from fastml.solvers.mixture_model import Mixture
-from fastml.solvers.mlp import MLPResult, fit_mlp, update_mlp
-from fastml.solvers.mlp_descent import DescentState
-from fastml.solvers.mlp_network import Network, initial_network, network_scores
-from fastml.solvers.mlp_settings import Training
-from fastml.solvers.moments import correlations
-from fastml.solvers.naive_bayes_counts import (
+from fastml.solvers.mlp import (
+    DescentState,
+    MLPResult,
+    Network,
+    Training,
+    fit_mlp,
+    initial_network,
+    network_scores,
+    update_mlp,
+)
+from fastml.solvers.naive_bayes import (
     ClassCounts,
+    ClassMoments,
+    GaussianClasses,
     bernoulli_log_probabilities,
     bernoulli_posterior,
     class_counts,
+    class_moments,
+    gaussian_posterior,
     merge_counts,
+    merge_moments,
     multinomial_log_probabilities,
     multinomial_posterior,
 )
-from fastml.solvers.naive_bayes_gaussian import (
-    ClassMoments,
-    GaussianClasses,
-    class_moments,
-    gaussian_posterior,
-    merge_moments,
+from fastml.solvers.neighbors import Nearest, Neighborhoods, NeighborIndex
+from fastml.solvers.rl import (
+    Environment,
+    Estimates,
+    Learned,
+    Plan,
+    fit_monte_carlo_control,
+    fit_monte_carlo_evaluation,
+    fit_policy_iteration,
+    fit_q_learning,
+    fit_value_iteration,
+    policy_values,
+    process_from_arrays,
+    process_from_outcomes,
 )
-from fastml.solvers.neighbors import Nearest, NeighborIndex
-from fastml.solvers.neighbors_radius import Neighborhoods
-from fastml.solvers.nmf import NMFResult, Penalty, fit_nmf, nmf_coefficients
-from fastml.solvers.pca import PCAResult, fit_pca
-from fastml.solvers.pca_apply import pca_covariance, pca_log_densities, pca_rows, pca_scores
-from fastml.solvers.rl_build import process_from_arrays, process_from_outcomes
-from fastml.solvers.rl_learning import Learned, fit_monte_carlo_control, fit_q_learning
-from fastml.solvers.rl_monte_carlo import Estimates, fit_monte_carlo_evaluation
-from fastml.solvers.rl_planning import Plan, fit_policy_iteration, fit_value_iteration
-from fastml.solvers.rl_play import Environment
-from fastml.solvers.rl_values import policy_values
-from fastml.solvers.rows import standardise_rows
-from fastml.solvers.signal import SignalPlan, plan_features, window_features
 from fastml.solvers.spectral import SpectralResult, fit_spectral, rbf_affinity
-from fastml.solvers.svm import SupportVectorMachine, fit_svm, fit_svr
-from fastml.solvers.svm_data import Kernel
-from fastml.solvers.svm_predict import Votes, svm_decision, svm_votes
-from fastml.solvers.tree import Tree, fit_tree
-from fastml.solvers.tree_apply import apply_tree, decision_paths
-from fastml.solvers.tree_prune import PruningPath, prune_tree, pruning_path
+from fastml.solvers.svm import (
+    Kernel,
+    SupportVectorMachine,
+    Votes,
+    fit_svm,
+    fit_svr,
+    svm_decision,
+    svm_votes,
+)
+from fastml.solvers.tree import (
+    PruningPath,
+    Tree,
+    apply_tree,
+    decision_paths,
+    fit_tree,
+    prune_tree,
+    pruning_path,
+)
 
 __all__ = [
     "C45Tree",
@@ -187,3 +235,5 @@ __all__ = [
     "update_mlp",
     "window_features",
 ]
+
+open_stored_results(__name__)

@@ -13,11 +13,16 @@ from fastml import _checks
 from fastml._backend import minor_step
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
-from fastml.solvers.neighbors import NeighborIndex
-from fastml.solvers.neighbors_index import index_tree
-from fastml.solvers.neighbors_metrics import EUCLIDEAN, as_dense, checked_table, typical_gap
-from fastml.solvers.neighbors_pairs import each_block
-from fastml.solvers.neighbors_radius import summer
+from fastml.solvers.neighbors import (
+    EUCLIDEAN,
+    NeighborIndex,
+    as_dense,
+    checked_table,
+    each_block,
+    index_tree,
+    summer,
+    typical_gap,
+)
 
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
 MOST_MODES = 1024  # whose neighbours are listed at once

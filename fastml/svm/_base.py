@@ -10,15 +10,18 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d, indexable
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, as_configured
+from fastml._base.estimator import Estimator, as_configured
+from fastml._base.inputs import target
+from fastml._base.inputs.tables import take_rows
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
-from fastml._validation import target
-from fastml._validation.tables import take_rows
-from fastml.solvers.svm import SupportVectorMachine
-from fastml.solvers.svm_data import CALLED_SHARE, Kernel
-from fastml.solvers.svm_predict import checked_model
-from fastml.solvers.svm_table import checked_rows
+from fastml.solvers.svm import (
+    CALLED_SHARE,
+    Kernel,
+    SupportVectorMachine,
+    checked_model,
+    checked_rows,
+)
 
 KernelOption = str | Callable[[Any, Any], Any]
 

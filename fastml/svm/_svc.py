@@ -6,13 +6,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from fastml import _checks
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
+from fastml._base.inputs.classes import check_labels, checked_class_weight
+from fastml._data.weights import balancing_factors
 from fastml._typing import Array, Matrix, Seed
-from fastml._validation.classes import check_labels, checked_class_weight
 from fastml.exceptions import UnsupportedOptionError, warn
-from fastml.solvers.class_weights import balancing_factors
-from fastml.solvers.svm import fit_svm, row_weights
-from fastml.solvers.svm_predict import svm_decision, svm_votes
+from fastml.solvers.svm import fit_svm, row_weights, svm_decision, svm_votes
 from fastml.svm._base import KernelOption, _SupportVectorEstimator
 
 CALIBRATION = "For probabilities use CalibratedClassifierCV(SVC(), ensemble=False)."

@@ -4,10 +4,9 @@ from typing import Any, Self
 
 from sklearn.base import RegressorMixin
 
-from fastml._estimator import atomic
+from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
-from fastml.solvers.svm import fit_svr
-from fastml.solvers.svm_predict import svm_decision
+from fastml.solvers.svm import fit_svr, svm_decision
 from fastml.svm._base import KernelOption, _SupportVectorEstimator
 
 

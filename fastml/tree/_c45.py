@@ -9,10 +9,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
-from fastml._typing import Array, Matrix, Seed
-from fastml._validation import subject_numbers
-from fastml._validation.mixed import (
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs import subject_numbers
+from fastml._base.inputs.mixed import (
     Column,
     as_numbers,
     as_table,
@@ -22,9 +21,16 @@ from fastml._validation.mixed import (
     rounded,
     single_precision,
 )
-from fastml.solvers.c45 import C45Tree, c45_probabilities, checked_tree, count_cases, fit_c45
-from fastml.solvers.c45_prune import children_of
-from fastml.solvers.class_weights import weighted
+from fastml._data.weights import weighted
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.c45 import (
+    C45Tree,
+    c45_probabilities,
+    checked_tree,
+    children_of,
+    count_cases,
+    fit_c45,
+)
 from fastml.tree import _c45_text
 from fastml.tree._labels import class_factors, numbered_classes, single_target
 from fastml.tree._state import check_columns_and_classes, check_floats
@@ -74,7 +80,7 @@ class C45Classifier(ClassifierMixin, Estimator):
     categories_ : list
         For each column, its categories, or None if it is numeric. A column that had no values has
         no categories, and whatever it holds later counts as missing.
-    tree_ : fastml.solvers.c45.C45Tree
+    tree_ : fastml.solvers.c45.fit.C45Tree
         Its categories are places in `categories_`.
     feature_importances_ : ndarray of shape (n_features,)
     n_features_in_ : int

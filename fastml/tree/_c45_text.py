@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._typing import Array
-from fastml.solvers.c45 import C45Tree
-from fastml.solvers.c45_prune import children_of
+from fastml.solvers.c45 import C45Tree, children_of
 
 PLAIN = re.compile(r"[\w.+\-/%]+")  # other names are quoted, so that none can pass for syntax
 

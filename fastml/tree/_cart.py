@@ -11,15 +11,23 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import as_configured, atomic
+from fastml._base.estimator import as_configured, atomic
+from fastml._base.sklearn_private import TreeOverrides, sklearn_tree
 from fastml._layouts.tree import NODE
-from fastml._sklearn_private import TreeOverrides, sklearn_tree
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.tree import Tree, fit_tree
-from fastml.solvers.tree_apply import apply_tree, decision_paths, sound_nodes
-from fastml.solvers.tree_prune import prune_tree, pruning_path
-from fastml.solvers.tree_rules import CLASS_CRITERIA, REGRESSION_CRITERIA, feature_count
+from fastml.solvers.tree import (
+    CLASS_CRITERIA,
+    REGRESSION_CRITERIA,
+    Tree,
+    apply_tree,
+    decision_paths,
+    feature_count,
+    fit_tree,
+    prune_tree,
+    pruning_path,
+    sound_nodes,
+)
 from fastml.tree._labels import (
     Classes,
     by_target,

@@ -8,12 +8,12 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array, column_or_1d
 
 from fastml import _checks
+from fastml._base.inputs.classes import check_labels, checked_class_weight
+from fastml._base.inputs.columns import numbered, target
+from fastml._data.weights import balanced, balancing_factors, weighted
 from fastml._typing import Array
-from fastml._validation.classes import check_labels, checked_class_weight
-from fastml._validation.columns import numbered, target
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from fastml.solvers.class_weights import balanced, balancing_factors, weighted
-from fastml.solvers.tree_rules import one_for_each_row
+from fastml.solvers.tree import one_for_each_row
 
 Classes = Array | list[Array]  # of one target, or of each of several
 

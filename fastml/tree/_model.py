@@ -8,13 +8,12 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from fastml import _checks
-from fastml._estimator import Estimator
+from fastml._base.estimator import Estimator
+from fastml._base.inputs.frames import SHORT_FRAME, is_frame
+from fastml._base.sklearn_private import refuse_sklearn_parts
 from fastml._runtime.memory import is_lazy
-from fastml._sklearn_private import refuse_sklearn_parts
 from fastml._typing import Array, Matrix
-from fastml._validation.frames import SHORT_FRAME, is_frame
-from fastml.solvers.tree_rank import INTEGERS
-from fastml.solvers.tree_rules import one_for_each_row
+from fastml.solvers.tree import INTEGERS, one_for_each_row
 from fastml.tree._labels import targets
 
 

@@ -14,10 +14,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.cluster import DBSCAN, dbscan
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from fastml.solvers import dbscan_tree
-from tests.helpers import blobs
-from tests.interrupts import ended_by_ctrl_c
-from tests.neighbors.tools import assert_refused_on_loading, stored_copies
+from fastml.solvers.dbscan import kdtree
+from tests.support.helpers import blobs
+from tests.support.interrupts import ended_by_ctrl_c
+from tests.support.neighbors import assert_refused_on_loading, stored_copies
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -255,7 +255,7 @@ def test_bad_input_changes_nothing(metric, X, message):
 
 
 def test_sparse_rows_meet_dense_core_points_a_few_at_a_time(monkeypatch):
-    monkeypatch.setattr("fastml.solvers.neighbors_metrics.DENSE_VALUES", 1)
+    monkeypatch.setattr("fastml.solvers.neighbors.metrics.DENSE_VALUES", 1)
     X = blobs(400, 3, 4, spread=9)[0].clip(-1) + 1
     model = DBSCAN(eps=1).fit(X[:60])
     assert_array_equal(model.predict(sparse.csr_array(X)), model.predict(X))
@@ -264,8 +264,8 @@ def test_sparse_rows_meet_dense_core_points_a_few_at_a_time(monkeypatch):
 
 def test_core_points_are_indexed_once(monkeypatch):
     X = blobs(300, 2, 3)[0]
-    model, builds, build = DBSCAN().fit(X), [], dbscan_tree.adopter
-    monkeypatch.setattr(dbscan_tree, "adopter", lambda *given: builds.append(1) or build(*given))
+    model, builds, build = DBSCAN().fit(X), [], kdtree.adopter
+    monkeypatch.setattr(kdtree, "adopter", lambda *given: builds.append(1) or build(*given))
     assert [model.predict(row[None])[0] for row in X] == model.labels_.tolist()
     assert len(builds) == 1
     assert (model.set_params(eps=100).predict(X) == 0).all()

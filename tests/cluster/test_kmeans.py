@@ -10,8 +10,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastml import config_context
 from fastml.cluster import KMeans, k_means, kmeans_plusplus
 from fastml.reference.kmeans import squared_distances
-from tests.helpers import EPOCH, blobs
-from tests.interrupts import ended_by_ctrl_c
+from tests.support.helpers import EPOCH, blobs
+from tests.support.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.usefixtures("backend")
 DRAWS = "a seed draws other starting rows from repeated rows than from weighted ones"

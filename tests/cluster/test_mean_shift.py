@@ -14,9 +14,9 @@ from fastml import _backend
 from fastml.cluster import MeanShift, estimate_bandwidth
 from fastml.exceptions import InvalidParameterError
 from fastml.reference import neighbors as reference
-from tests.helpers import EPOCH, blobs
-from tests.interrupts import ended_by_ctrl_c
-from tests.neighbors.tools import assert_refused_on_loading, stored_copies
+from tests.support.helpers import EPOCH, blobs
+from tests.support.interrupts import ended_by_ctrl_c
+from tests.support.neighbors import assert_refused_on_loading, stored_copies
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -118,7 +118,7 @@ def test_labelling_compiles_nothing(monkeypatch):
     monkeypatch.setattr(_backend, "SMALL_INPUT", 500)
     with fastml.config_context(backend="auto"):
         MeanShift(bandwidth=1).fit(blobs(300, 2, 3)[0])
-    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors_radius"}
+    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors.radius"}
 
 
 def test_threads_change_nothing(backend):

@@ -15,10 +15,10 @@ from fastml.cluster import SpectralClustering
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import kneighbors_graph
 from fastml.reference import spectral as reference
-from fastml.solvers import spectral_embedding
-from fastml.solvers.spectral import fit_spectral, rbf_affinity
-from tests.helpers import EPOCH, blobs
-from tests.neighbors.tools import assert_refused_on_loading, stored_copies
+from fastml.solvers.spectral import embedding
+from fastml.solvers.spectral.clustering import fit_spectral, rbf_affinity
+from tests.support.helpers import EPOCH, blobs
+from tests.support.neighbors import assert_refused_on_loading, stored_copies
 
 pytestmark = pytest.mark.filterwarnings("ignore:The graph is not fully connected")
 
@@ -43,7 +43,7 @@ ROUTES = {
 def container(request, monkeypatch):
     """Sends graphs down one route to their eigenvectors."""
     for name, value in ROUTES[request.param].items():
-        monkeypatch.setattr(spectral_embedding, name, value)
+        monkeypatch.setattr(embedding, name, value)
     return np.asarray if "dense" in request.param else sparse.csr_array
 
 
@@ -118,8 +118,8 @@ def test_a_graph_that_is_all_but_disconnected(kind):
 
 
 def test_eigenvectors_that_do_not_converge_cause_a_warning(monkeypatch):
-    monkeypatch.setattr(spectral_embedding, "_highest", stall)
-    monkeypatch.setattr(spectral_embedding, "MOST_SWEEPS", 1)
+    monkeypatch.setattr(embedding, "_highest", stall)
+    monkeypatch.setattr(embedding, "MOST_SWEEPS", 1)
     with pytest.warns(ConvergenceWarning, match="eigenvectors"):
         fit_spectral(sparse.csr_array(nearest_graph(blobs(300, 2, 1)[0])), 3)
 

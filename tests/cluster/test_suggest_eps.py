@@ -7,7 +7,7 @@ from sklearn.neighbors import kneighbors_graph
 
 from fastml.cluster import DBSCAN, suggest_eps
 from fastml.reference.dbscan import distances
-from tests.helpers import EPOCH, blobs
+from tests.support.helpers import EPOCH, blobs
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -12,8 +12,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.curves import CurveRegressor, PiecewiseLinearRegressor, PolynomialRegressor
 from fastml.curves._models import MODELS
-from tests.helpers import EPOCH
-from tests.linear import counts
+from tests.support.helpers import EPOCH
+from tests.support.linear import counts
 
 
 class FirstColumn:

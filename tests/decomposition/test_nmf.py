@@ -15,8 +15,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastml import config_context
 from fastml.decomposition import NMF, PCA
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.nmf import PLAIN_ITERATIONS
-from tests.interrupts import ended_by_ctrl_c
+from fastml.solvers.decomposition.nmf import PLAIN_ITERATIONS
+from tests.support.interrupts import ended_by_ctrl_c
 
 
 def parts(n=75, d=21, k=4, noise=0.2):

@@ -12,9 +12,10 @@ from scipy import sparse, stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import config_context
+from fastml._linalg import eigen as lanczos
+from fastml._linalg import svd
 from fastml.decomposition import PCA
-from fastml.solvers import lanczos, svd
-from tests.helpers import EPOCH
+from tests.support.helpers import EPOCH
 
 FIGURES = "explained_variance_", "explained_variance_ratio_", "singular_values_", "noise_variance_"
 

@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 
 from fastml.decomposition import NMF, PCA
 from fastml.exceptions import UnsupportedOptionError
-from tests.helpers import EPOCH
-from tests.large.test_memory_maps import peak_memory
-from tests.out_of_core import mapped, pickling_scheduler
+from tests.data.test_memory_maps import peak_memory
+from tests.support.helpers import EPOCH
+from tests.support.out_of_core import mapped, pickling_scheduler
 
 
 def table(n, d):
@@ -34,7 +34,7 @@ def test_a_map_gives_the_fit_of_memory(shape, kind, order, tmp_path):
 
 
 def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastml.solvers.blocks.MOST_VALUES", 1 << 16)
+    monkeypatch.setattr("fastml._data.blocks.MOST_VALUES", 1 << 16)
     X = table(200_000, 20).astype(np.int16)
     X[:, 0] = X[:, 1] + X[:, 2]  # so that the rows are measured again
     PCA().fit(mapped(X[:50_000], tmp_path))  # compiles
@@ -60,8 +60,8 @@ def test_a_dask_array_gives_the_fit_of_memory(shape, wanted):
 
 
 def test_few_components_of_many_columns_are_iterated_on_dask(monkeypatch):
-    monkeypatch.setattr("fastml.solvers.tables.DenseTable.gram_cost", lambda _: 1e12)
-    monkeypatch.setattr("fastml.solvers.tables.DenseTable.gram", None)
+    monkeypatch.setattr("fastml._linalg.operators.DenseTable.gram_cost", lambda _: 1e12)
+    monkeypatch.setattr("fastml._linalg.operators.DenseTable.gram", None)
     X = table(400, 200)
     with dask.config.set(scheduler=pickling_scheduler):
         assert_same_fit(PCA(3).fit(da.from_array(X, (200, -1))), PCA(3).fit(X))

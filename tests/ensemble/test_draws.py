@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
-from fastml.solvers import forest_samples
+from fastml.solvers.forest import samples
 
 X = np.random.default_rng(0).random((60, 2))
 y = X[:, 0] > 0.5
@@ -51,7 +51,7 @@ def test_copies_of_small_samples_give_the_same_trees(
     X, y, weights = container(X), rng.integers(4, size=400), rng.integers(3, size=400)
     forest = Forest(5, max_features="sqrt", random_state=0, **options)
     copied = list(forest.fit(X, y, weights))
-    monkeypatch.setattr(forest_samples, "COPIED_SHARE", 0)
+    monkeypatch.setattr(samples, "COPIED_SHARE", 0)
     for ours, expected in zip(copied, forest.fit(X, y, weights), strict=True):
         assert_array_equal(
             ours.tree_.__getstate__()["nodes"], expected.tree_.__getstate__()["nodes"]

@@ -14,11 +14,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
-from fastml.solvers import forest as forest_solver
-from fastml.solvers import tree_apply
+from fastml.solvers.forest import fit as forest_solver
+from fastml.solvers.tree import predict as tree_apply
 from fastml.tree import DecisionTreeClassifier
-from tests.helpers import EPOCH, blobs, run_python
-from tests.interrupts import ended_by_ctrl_c
+from tests.support.helpers import EPOCH, blobs, run_python
+from tests.support.interrupts import ended_by_ctrl_c
 
 each_forest = pytest.mark.parametrize("Forest", [RandomForestClassifier, RandomForestRegressor])
 DRAWS = "A bootstrap of weighted rows equals one of repeated rows only in distribution."

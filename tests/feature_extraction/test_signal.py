@@ -10,11 +10,11 @@ from scipy import signal
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
-from fastml._stored import FORMAT_KEY
+from fastml._base.stored import FORMAT_KEY
 from fastml.feature_extraction.signal import SignalFeatures, sliding_windows
 from fastml.reference.signal import window_features
-from fastml.solvers.signal import FEATURES
-from tests.helpers import EPOCH
+from fastml.solvers.features.signal import FEATURES
+from tests.support.helpers import EPOCH
 
 
 def described(X, *features, **options):

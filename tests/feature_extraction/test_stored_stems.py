@@ -5,7 +5,7 @@ import pickle
 import pytest
 import Stemmer
 
-from fastml._stored import CHECKSUM_KEY, FORMAT_KEY, checksum
+from fastml._base.stored import CHECKSUM_KEY, FORMAT_KEY, checksum
 from fastml.feature_extraction.text import CountVectorizer
 from fastml.feature_extraction.text._stems import CHANGED_STEMS
 

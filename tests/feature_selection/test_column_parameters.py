@@ -27,7 +27,7 @@ from fastml.linear_model import Lasso, Ridge
 from fastml.naive_bayes import MultinomialNB
 from fastml.neighbors import KNeighborsRegressor
 from fastml.tree import C45Classifier, DecisionTreeRegressor
-from tests.subjects import RegressingWitness
+from tests.support.subjects import RegressingWitness
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame({"a": RNG.random(120), "b": RNG.integers(4, size=120), "c": RNG.random(120)})

@@ -15,6 +15,7 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastml
+from fastml._linalg.class_moments import class_spreads
 from fastml.feature_selection import (
     SelectFromModel,
     SelectKBest,
@@ -26,9 +27,8 @@ from fastml.feature_selection import (
     t_test,
 )
 from fastml.linear_model import Lasso
-from fastml.solvers.information import split_gains
-from fastml.solvers.moments import class_spreads
-from tests.helpers import EPOCH
+from fastml.solvers.features.information import split_gains
+from tests.support.helpers import EPOCH
 
 FILTERS = [abs_pearson, f_classif, f_regression, gain_ratio, information_gain, t_test]
 LAYOUTS = {
@@ -163,8 +163,8 @@ def test_threads_change_no_bit_and_input_stays(score, monkeypatch):
     X, target = X / 3, y.astype(float)
     expected = score(X, target)
     X.flags.writeable = target.flags.writeable = False
-    monkeypatch.setattr("fastml.solvers.moments.TASK_VALUES", 600)
-    monkeypatch.setattr("fastml.solvers.information.TASK_ENTRIES", 600)
+    monkeypatch.setattr("fastml._linalg.class_moments.TASK_VALUES", 600)
+    monkeypatch.setattr("fastml.solvers.features.information.TASK_ENTRIES", 600)
     for layout in LAYOUTS.values():
         found = []
         for n_threads in 1, 2, 5:

@@ -30,7 +30,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from fastml.feature_selection import GeneticSelector, RecursiveEliminator, SequentialSelector
 from fastml.model_selection import cross_validate_report
 from fastml.tree import C45Classifier
-from tests.subjects import Leak, Witness, subject_data
+from tests.support.subjects import Leak, Witness, subject_data
 
 WRAPPERS = {
     "forward": partial(SequentialSelector, cv=2),

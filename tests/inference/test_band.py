@@ -6,8 +6,8 @@ from scipy import optimize, stats
 from fastml import linear_model as lm
 from fastml.curves import CurveRegressor, PiecewiseLinearRegressor, PolynomialRegressor
 from fastml.inference import confidence_band
-from tests.helpers import EPOCH
-from tests.linear import FORMS, counts, linear_problem
+from tests.support.helpers import EPOCH
+from tests.support.linear import FORMS, counts, linear_problem
 
 
 @pytest.mark.parametrize("form", FORMS)

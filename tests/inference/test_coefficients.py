@@ -10,8 +10,8 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from fastml import linear_model as lm
 from fastml.curves import CurveRegressor, PiecewiseLinearRegressor, PolynomialRegressor
 from fastml.inference import coefficient_table, confidence_band
-from tests.helpers import EPOCH
-from tests.linear import FORMS, classes_problem, counts, linear_problem
+from tests.support.helpers import EPOCH
+from tests.support.linear import FORMS, classes_problem, counts, linear_problem
 
 
 def table_of(model, X, y, sample_weight=None):

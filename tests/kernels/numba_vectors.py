@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from fastml._kernels import simd, tree_partition
-from fastml._kernels.exponential import exp64
+from fastml._kernels import simd
 from fastml._kernels.jit import kernel
 from fastml._kernels.simd import LANES32, LANES64
+from fastml._kernels.simd.exponential import exp64
+from fastml._kernels.tree import partition
 from fastml._typing import Read, Write
 
 
@@ -115,6 +116,6 @@ def keys_below(keys: Read, key: int):
 @kernel
 def compressed(words: Read, marks: Read, out: Write, flagged: int, lanes: int):
     vector = simd.load(words, 0)
-    kept = simd.bits((tree_partition._gather(marks, vector >> 2, lanes) & 1) != 0)
-    packed = tree_partition._compress(vector, flagged, kept)
+    kept = simd.bits((partition._gather(marks, vector >> 2, lanes) & 1) != 0)
+    packed = partition._compress(vector, flagged, kept)
     simd.store_first(out, 0, packed, simd.count_bits(kept))

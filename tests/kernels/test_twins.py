@@ -6,9 +6,16 @@ from importlib import import_module
 
 import pytest
 
-from tests.helpers import ROOT
+from tests.support.helpers import ROOT
 
-STEMS = sorted({source.stem for source in ROOT.glob("fastml/_ext/*.pyx")} - {"cpu"})
+EXT = ROOT / "fastml/_ext"
+STEMS = sorted(
+    {".".join(pyx.relative_to(EXT).with_suffix("").parts) for pyx in EXT.rglob("*.pyx")} - {"cpu"}
+)
+
+
+def test_the_twins_are_found():
+    assert {"kmeans.assign", "linalg.gram", "svm.smo", "tree.split"} <= set(STEMS)
 
 
 def arguments(function):
@@ -32,12 +39,12 @@ def test_twins_have_the_same_kernels_and_arguments(stem, level):
 
 @pytest.mark.parametrize(
     "name",
-    ["kmeans_exact.pxd", *(f"{stem}.pyx" for stem in STEMS if re.match("kmeans(?!_small)", stem))],
+    sorted({source.name for source in EXT.glob("kmeans/*.p[xy][dx]")} - {"small.pyx"}),
 )
 def test_the_twins_of_kmeans_have_the_same_constants(name):
     """Cython needs them as literals, so it cannot import them."""
-    source = ROOT / "fastml/_ext" / name
-    stem = "kmeans_distances" if source.stem == "kmeans_exact" else source.stem
+    source = EXT / "kmeans" / name
+    stem = "kmeans.distances" if source.stem == "exact" else f"kmeans.{source.stem}"
     known, text = vars(import_module(f"fastml._kernels.{stem}")), source.read_text()
     found = {
         constant: eval(value, dict(known))

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.helpers import ROOT
 from tests.kernels import numba_vectors
+from tests.support.helpers import ROOT
 
 pytestmark = pytest.mark.bounds
 

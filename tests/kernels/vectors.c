@@ -1,6 +1,6 @@
 /* Each operation of the Cython kernels' headers, as a function that ctypes can call.
  * test_vectors.py has the same functions in Numba, and says what each must give. */
-#include "tree.h"
+#include "tree/tree.h"
 
 int vector_bytes(void) { return VECTOR_BYTES; }
 int can_compress(void) { return CAN_COMPRESS; }

@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fastml import config_context
 from fastml.linear_model import ElasticNet, LassoCV, LogisticRegression, Ridge
-from tests.interrupts import ended_by_ctrl_c
+from tests.support.interrupts import ended_by_ctrl_c
 
 ENDLESS = {"tol": 0, "max_iter": 10**9}
 

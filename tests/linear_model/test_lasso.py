@@ -9,7 +9,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import linear_model as ours
 from fastml.exceptions import UnsupportedOptionError
-from tests.linear import counts, linear_problem
+from tests.support.linear import counts, linear_problem
 
 TIGHT = {"tol": 1e-11, "max_iter": 100_000}
 

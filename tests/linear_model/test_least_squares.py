@@ -5,7 +5,7 @@ from sklearn import linear_model as theirs
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import linear_model as ours
-from tests.linear import counts, linear_problem
+from tests.support.linear import counts, linear_problem
 
 
 def expected_failures(estimator):

@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.linear_model import LogisticRegression
-from tests.linear import classes_problem, counts
+from tests.support.linear import classes_problem, counts
 
 
 @parametrize_with_checks([LogisticRegression()])

@@ -20,7 +20,7 @@ from fastml.metrics import (
     sensitivity_score,
     specificity_score,
 )
-from tests.helpers import EPOCH, blobs
+from tests.support.helpers import EPOCH, blobs
 
 RATIOS = "sensitivity", "specificity", "precision", "npv"
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 
 from fastml.mixture import GaussianMixture
-from fastml.solvers.mixture_model import COVARIANCE_TYPES
+from fastml.solvers.mixture.model import COVARIANCE_TYPES
 
 pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.filterwarnings("error::UserWarning")]
 each_type = pytest.mark.parametrize("kind", COVARIANCE_TYPES)

@@ -14,9 +14,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml.mixture import GaussianMixture
-from fastml.solvers.mixture_start import STARTS
-from tests.helpers import blobs
-from tests.mixture_tools import as_matrices, each_kind, each_start, may_stop_early
+from fastml.solvers.mixture.init import STARTS
+from tests.support.helpers import blobs
+from tests.support.mixture import as_matrices, each_kind, each_start, may_stop_early
 
 FITTED = "weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"
 X, _ = blobs(300, 3, 4, spread=2)

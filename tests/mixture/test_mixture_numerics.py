@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.mixture import GaussianMixture
-from tests.helpers import EPOCH, blobs
-from tests.mixture_tools import as_matrices, each_kind, each_start, may_stop_early, start_on_rows
+from tests.support.helpers import EPOCH, blobs
+from tests.support.mixture import as_matrices, each_kind, each_start, may_stop_early, start_on_rows
 
 pytestmark = pytest.mark.usefixtures("backend")
 

@@ -22,10 +22,10 @@ from sklearn.naive_bayes import GaussianNB, MultinomialNB
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
-from fastml._validation.splits import folds_of
+from fastml._crossval.splits import folds_of
 from fastml.model_selection import cross_validate_report
-from tests.helpers import blobs
-from tests.subjects import Leak, RegressingWitness, Witness, subject_data
+from tests.support.helpers import blobs
+from tests.support.subjects import Leak, RegressingWitness, Witness, subject_data
 
 X, Y, GROUPS = subject_data()
 

@@ -14,7 +14,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import config_context
 from fastml.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
-from tests.helpers import EPOCH, blobs
+from tests.support.helpers import EPOCH, blobs
 
 KINDS = [GaussianNB, MultinomialNB, BernoulliNB]
 ANSWERS = "predict_proba", "predict_log_proba", "predict_joint_log_proba"

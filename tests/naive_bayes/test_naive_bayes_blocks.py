@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
-from tests.helpers import blobs
-from tests.large.test_memory_maps import peak_memory
-from tests.out_of_core import mapped, pickling_scheduler
+from tests.data.test_memory_maps import peak_memory
+from tests.support.helpers import blobs
+from tests.support.out_of_core import mapped, pickling_scheduler
 
 each_kind = pytest.mark.parametrize("kind", [GaussianNB, MultinomialNB, BernoulliNB])
 
@@ -30,7 +30,7 @@ def test_a_map_gives_the_fit_of_memory(kind, dtype, order, tmp_path):
 
 
 def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastml.solvers.blocks.MOST_VALUES", 1 << 16)  # both files reach it
+    monkeypatch.setattr("fastml._data.blocks.MOST_VALUES", 1 << 16)  # both files reach it
     X, y = table(400_000, 20)
     fit, peaks = GaussianNB().fit, []
     for step in 100, 4, 1:  # the first compiles

@@ -8,10 +8,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 
-from fastml._stored import CHECKSUM_KEY, FORMAT_KEY, checksum
+from fastml._base.stored import CHECKSUM_KEY, FORMAT_KEY, checksum
 from fastml.naive_bayes import GaussianNB
-from fastml.solvers.naive_bayes_smoothing import gaussian_sums
-from tests.helpers import EPOCH
+from fastml.solvers.naive_bayes.smoothing import gaussian_sums
+from tests.support.helpers import EPOCH
 
 
 def with_rare_levels(rng, n=2000):

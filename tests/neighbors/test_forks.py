@@ -10,7 +10,7 @@ import pytest
 from fastml._runtime.locks import cached_property
 from fastml.cluster import DBSCAN
 from fastml.neighbors import NearestNeighbors
-from fastml.solvers import neighbors
+from fastml.solvers.neighbors import index as neighbors
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork"),

@@ -18,9 +18,9 @@ from fastml import patched
 from fastml.cluster import DBSCAN
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
-from fastml.solvers import neighbors_index
-from tests.helpers import blobs
-from tests.neighbors.tools import assert_refused_on_loading, stored_copies
+from fastml.solvers.neighbors import kdtree_index
+from tests.support.helpers import blobs
+from tests.support.neighbors import assert_refused_on_loading, stored_copies
 
 KINDS = [NearestNeighbors, KNeighborsClassifier, KNeighborsRegressor]
 
@@ -153,7 +153,7 @@ def test_one_index_serves_many_threads(monkeypatch):
     X, y = blobs(400, 3, 4, spread=1)
     model = KNeighborsClassifier().fit(X, y)
     expected = model.predict(X)
-    monkeypatch.setattr(neighbors_index, "typical_gap", None)  # no index can be built without it
+    monkeypatch.setattr(kdtree_index, "typical_gap", None)  # no index can be built without it
     with ThreadPoolExecutor(6) as pool:
         assert_array_equal(np.ravel(list(pool.map(model.predict, X[:, None]))), expected)
 

@@ -21,8 +21,8 @@ import fastml
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.model_selection import cross_validate_report
 from fastml.neural_network import MLPClassifier, MLPRegressor
-from tests.helpers import blobs
-from tests.interrupts import ended_by_ctrl_c
+from tests.support.helpers import blobs
+from tests.support.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

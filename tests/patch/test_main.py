@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from fastml.__main__ import main
-from tests.helpers import ROOT, run_python
+from tests.support.helpers import ROOT, run_python
 
 PROGRAM = """
 import atexit, pickle, sys

@@ -28,7 +28,7 @@ import fastml.svm
 from fastml import patched
 from fastml._patch.listed import PACKAGE_OF
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from tests.helpers import ROOT, blobs, run_python
+from tests.support.helpers import ROOT, blobs, run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore:The `probability` parameter:FutureWarning")
 

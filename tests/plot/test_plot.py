@@ -20,8 +20,8 @@ from fastml.linear_model import LinearRegression
 from fastml.metrics import diagnostic_report
 from fastml.mixture import GaussianMixture
 from fastml.tree import C45Classifier
-from tests.helpers import blobs
-from tests.linear import linear_problem
+from tests.support.helpers import blobs
+from tests.support.linear import linear_problem
 
 FORMULA = r"_$\nosuchcommand$"  # hidden from a legend by its first sign, and a broken formula
 

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml.preprocessing import RowStandardizer
-from tests.helpers import EPOCH
+from tests.support.helpers import EPOCH
 
 
 def standardised(X):

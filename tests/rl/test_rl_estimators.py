@@ -21,9 +21,9 @@ from fastml.rl import (
     QLearning,
     ValueIteration,
 )
-from tests.helpers import ROOT
-from tests.interrupts import ended_by_ctrl_c
-from tests.rl_tools import random_arrays
+from tests.support.helpers import ROOT
+from tests.support.interrupts import ended_by_ctrl_c
+from tests.support.rl import random_arrays
 
 PROBLEM = MDP(*random_arrays(5, 3), [4])
 MODELS = [

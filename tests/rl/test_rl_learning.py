@@ -16,9 +16,9 @@ from fastml.rl import (
     ValueIteration,
     evaluate_policy,
 )
-from fastml.solvers import rl_play
-from fastml.solvers.rl_learning import fit_q_learning
-from tests.rl_tools import Scripted, random_arrays, share_of_optimum, toy
+from fastml.solvers.rl import play
+from fastml.solvers.rl.learning import fit_q_learning
+from tests.support.rl import Scripted, random_arrays, share_of_optimum, toy
 
 learners = pytest.mark.parametrize("learner", [QLearning, MonteCarloControl])
 visits = pytest.mark.parametrize("first_visit", [True, False], ids=["first", "every"])
@@ -70,7 +70,7 @@ def test_learning_from_a_live_environment():
 @pytest.mark.parametrize("rate", ["auto", "mean", 1.0])
 def test_the_updates_are_the_textbooks(live, method, rate, monkeypatch):
     """A ring with one action leaves nothing to chance. Its episodes are cut short in mid-call."""
-    monkeypatch.setattr(rl_play, "CALL_STEPS", 5)
+    monkeypatch.setattr(play, "CALL_STEPS", 5)
     mdp = MDP.from_outcomes([(s, 0, 1, (s + 1) % 3, s * s - 1) for s in range(3)], start=0)
     env = Scripted(spaces.Discrete(3), ONE, 0, lambda s, _: ((s + 1) % 3, s * s - 1, False, False))
     game = reference.Game(mdp.transitions, mdp.rewards, mdp.start)
@@ -239,7 +239,7 @@ def test_each_outcome_pays_its_own_reward_however_far_from_zero():
 @pytest.mark.bounds
 @visits
 def test_first_and_every_visit_average_what_they_should(first_visit, monkeypatch):
-    monkeypatch.setattr(rl_play, "CALL_STEPS", 5)
+    monkeypatch.setattr(play, "CALL_STEPS", 5)
     loop = MDP.from_outcomes([(0, 0, 0.8, 0, 1, False), (0, 0, 0.2, 0, 1, True)])
     model = MonteCarloEvaluation([0], 1, first_visit=first_visit, n_episodes=50, random_state=0)
     lengths = model.fit(loop).episode_lengths_

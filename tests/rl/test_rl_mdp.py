@@ -9,8 +9,8 @@ from gymnasium.spaces import Discrete
 from scipy import sparse
 
 from fastml.rl import MDP, ValueIteration
-from fastml.solvers.rl_planning import fit_value_iteration
-from tests.rl_tools import Scripted, random_arrays, toy
+from fastml.solvers.rl.planning import fit_value_iteration
+from tests.support.rl import Scripted, random_arrays, toy
 
 FORMS = {
     "cube": lambda table: table,

@@ -14,8 +14,8 @@ from benchmarks.rl_problems import scattered, slippery_grid
 from fastml import config_context
 from fastml.reference import rl as reference
 from fastml.rl import MDP, PolicyIteration, ValueIteration, evaluate_policy
-from fastml.solvers import rl_graph, rl_linear, rl_process
-from tests.rl_tools import random_arrays, toy
+from fastml.solvers.rl import graph, linear, process
+from tests.support.rl import random_arrays, toy
 
 planners = pytest.mark.parametrize("planner", [ValueIteration, PolicyIteration])
 
@@ -23,10 +23,10 @@ planners = pytest.mark.parametrize("planner", [ValueIteration, PolicyIteration])
 @pytest.fixture
 def short_calls(monkeypatch):
     """Small problems then take many tasks, and their searches stop and resume."""
-    monkeypatch.setattr(rl_process, "BLOCK_ENTRIES", 37)
-    monkeypatch.setattr(rl_graph, "SEARCH_EDGES", 5)
-    monkeypatch.setattr(rl_linear, "SEARCH_EDGES", 5)
-    monkeypatch.setattr(rl_linear, "SMALL_CHAIN", 0)
+    monkeypatch.setattr(process, "BLOCK_ENTRIES", 37)
+    monkeypatch.setattr(graph, "SEARCH_EDGES", 5)
+    monkeypatch.setattr(linear, "SEARCH_EDGES", 5)
+    monkeypatch.setattr(linear, "SMALL_CHAIN", 0)
 
 
 def optimum(mdp, gamma):
@@ -246,7 +246,7 @@ def ring(n):
 )
 def test_large_chains_are_solved_to_rounding(make, gamma, may_eliminate, monkeypatch):
     if not may_eliminate:
-        monkeypatch.setattr(rl_linear, "CHEAP_ELIMINATION", 0)
+        monkeypatch.setattr(linear, "CHEAP_ELIMINATION", 0)
     mdp = make()
     policy, identity = np.full(mdp.rewards.shape, 1 / mdp.n_actions), sparse.eye_array(mdp.n_states)
     chain = sparse.kron(identity, policy[:1]) @ mdp.transitions

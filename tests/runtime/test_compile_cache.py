@@ -7,12 +7,12 @@ import shutil
 import pytest
 
 from fastml._kernels.jit import IMPORTED
-from tests.helpers import ROOT, output_of, run_python, start_python
+from tests.support.helpers import ROOT, output_of, run_python, start_python
 
 MEAN = """
     import numba.core.event, numpy as np
-    from fastml.solvers.blocks import LocalBlocks
-    from fastml.solvers.columns import column_moments
+    from fastml._data.blocks import LocalBlocks
+    from fastml._linalg.column_moments import column_moments
     X = np.arange(9, dtype="{dtype}")[:, None]
     with numba.core.event.install_recorder("numba:compile") as compiles:
         mean = column_moments(LocalBlocks(X, work_per_value=1)).mean[0]
@@ -35,7 +35,7 @@ def test_concurrent_first_runs_leave_a_cache_that_an_edit_to_a_callee_outdates(i
         assert output_of(process).startswith("4.0")
     assert [run_python(code, install) for code in codes[:2]] == ["4.0 cached"] * 2
 
-    callee = install / "fastml/_kernels/vector_types.py"
+    callee = install / "fastml/_kernels/simd/vector_types.py"
     callee.write_text(callee.read_text().replace('"add", "fadd"', '"add", "fsub"'))
     assert run_python(codes[0], install) == "-4.0 compiled"
 
@@ -44,12 +44,13 @@ def test_another_release_of_numba_gets_files_of_its_own(install):
     code = MEAN.format(dtype="f8")
     run_python(code, install)
     run_python("    import numba; numba.__version__ += '.post1'" + code, install)
-    assert len(list((install / "fastml/_kernels/__pycache__").glob("*.nbi"))) == 2
+    assert len(list((install / "fastml/_kernels/linalg/__pycache__").glob("*.nbi"))) == 2
 
 
 def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
     # A file where a folder should be stops even root, whom permissions do not.
-    (install / "fastml/_kernels/__pycache__").touch()
+    for folder in "fastml/_kernels", "fastml/_kernels/linalg":
+        (install / folder / "__pycache__").touch()
     code = MEAN.format(dtype="f8") + "    import fastml; fastml.show_config()"
     output = run_python(code, install, HOME=os.devnull, XDG_CACHE_HOME=os.devnull)
     assert output.startswith("4.0 compiled")
@@ -59,7 +60,7 @@ def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
 def test_a_cache_that_cannot_be_read_is_done_without(install):
     code = MEAN.format(dtype="f8")
     run_python(code, install)
-    (index,) = (install / "fastml/_kernels/__pycache__").glob("*.nbi")
+    (index,) = (install / "fastml/_kernels/linalg/__pycache__").glob("*.nbi")
     index.write_bytes(b"")
     assert run_python(code, install) == "4.0 compiled"
     index.unlink()
@@ -71,7 +72,7 @@ def test_a_cache_that_cannot_be_read_is_done_without(install):
 def test_a_child_forked_during_a_compilation_can_compile(install):
     code = """
         import os, signal, threading, numba.core.event, numpy as np
-        from fastml._kernels.columns import add_moments
+        from fastml._kernels.linalg.column_moments import add_moments
 
         def total(dtype):
             sums = np.zeros(1)
@@ -93,7 +94,7 @@ def test_a_child_forked_during_a_compilation_can_compile(install):
 
 
 def test_the_cache_follows_every_import_among_kernels_and_layouts():
-    for file in [*ROOT.glob("fastml/_kernels/*.py"), *ROOT.glob("fastml/_layouts/*.py")]:
+    for file in [*ROOT.glob("fastml/_kernels/**/*.py"), *ROOT.glob("fastml/_layouts/*.py")]:
         source = file.read_text(encoding="utf-8")
         imported = re.findall(r"^ *(?:from|import) (fastml\S*|\.\S*)", source, re.MULTILINE)
         assert [name for name in imported if name != "fastml._typing"] == IMPORTED.findall(source)

@@ -8,7 +8,7 @@ import pytest
 
 import fastml
 from fastml._runtime.pool import checkpoint, map_reduce, run_tasks
-from tests.helpers import run_python
+from tests.support.helpers import run_python
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 from examples.quantiser import Quantiser
 from fastml import solvers
-from tests.helpers import ROOT, run_python
+from tests.support.helpers import ROOT, run_python
 
 
 def test_the_page_names_every_public_name():

@@ -15,7 +15,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 import fastml
-from fastml._stored import FORMAT_KEY, FORMAT_VERSION, checksum
+from fastml._base.stored import FORMAT_KEY, FORMAT_VERSION, checksum
 from tests.stored import zoo
 
 each_estimator = pytest.mark.parametrize("name", zoo.ESTIMATORS)

@@ -13,9 +13,9 @@ import numpy as np
 from scipy import sparse
 
 import fastml
-from fastml._stored import FORMAT_VERSION, Storable
+from fastml._base.stored import FORMAT_VERSION, Storable
 from fastml.linear_model import LinearRegression
-from tests.helpers import blobs
+from tests.support.helpers import blobs
 
 FOLDER = Path(__file__).parent
 METHODS = (

@@ -15,12 +15,12 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml.reference.svm import kernel_matrix
-from fastml.solvers.svm import fit_svm, fit_svr
-from fastml.solvers.svm_data import Kernel
-from fastml.solvers.svm_predict import svm_decision, svm_votes
+from fastml.solvers.svm.data import Kernel
+from fastml.solvers.svm.fit import fit_svm, fit_svr
+from fastml.solvers.svm.predict import svm_decision, svm_votes
 from fastml.svm import SVC, SVR
-from tests.helpers import blobs, run_python
-from tests.svm.certificates import curved, dense
+from tests.support.helpers import blobs, run_python
+from tests.support.svm import curved, dense
 
 
 @parametrize_with_checks([SVC(), SVC(kernel="linear"), SVC(kernel="precomputed"), SVR()])

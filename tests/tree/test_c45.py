@@ -11,12 +11,12 @@ from scipy import stats
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
-from fastml._stored import CHECKSUM_KEY, FORMAT_KEY, checksum
-from fastml.solvers import c45
-from fastml.solvers.c45 import c45_probabilities, fit_c45
-from fastml.solvers.c45_prune import children_of, pessimistic_errors
+from fastml._base.stored import CHECKSUM_KEY, FORMAT_KEY, checksum
+from fastml.solvers.c45 import fit as c45
+from fastml.solvers.c45.fit import c45_probabilities, fit_c45
+from fastml.solvers.c45.prune import children_of, pessimistic_errors
 from fastml.tree import C45Classifier
-from tests.helpers import EPOCH
+from tests.support.helpers import EPOCH
 
 CATEGORICAL = np.array([True, False, True, False, False])
 

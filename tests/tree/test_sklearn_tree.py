@@ -9,13 +9,13 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.tree import _tree, export_text
 
-from fastml import _sklearn_private
+from fastml._base import sklearn_private
 from fastml._layouts.tree import NODE
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.tree_apply import checked_nodes
+from fastml.solvers.tree.predict import checked_nodes
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from tests.helpers import blobs
+from tests.support.helpers import blobs
 
 X, y = blobs(200, 3, 3, spread=1)
 X[::7, 0] = np.nan
@@ -58,9 +58,9 @@ def test_edits_take_effect_without_a_copy_and_are_stored_in_fastmls_layout(backe
 
 @pytest.fixture
 def later_release(monkeypatch):
-    _sklearn_private._check_tree_layout.cache_clear()
+    sklearn_private._check_tree_layout.cache_clear()
     yield monkeypatch
-    _sklearn_private._check_tree_layout.cache_clear()
+    sklearn_private._check_tree_layout.cache_clear()
 
 
 class Misread(_tree.Tree):

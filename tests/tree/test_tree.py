@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.exceptions import UnsupportedOptionError
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from tests.helpers import EPOCH, blobs, run_python
+from tests.support.helpers import EPOCH, blobs, run_python
 
 
 @parametrize_with_checks([DecisionTreeClassifier(), DecisionTreeRegressor()])

@@ -15,7 +15,7 @@ from sklearn.base import clone
 
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
 from fastml.tree import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor
-from tests.helpers import blobs
+from tests.support.helpers import blobs
 
 X, y = blobs(120, 3, 3, spread=1)
 X[:, 2] = y * (X[:, 2] > -1)

@@ -10,12 +10,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs.frames import array_of
 from fastml._typing import Array, Matrix
-from fastml._validation.frames import array_of
 from fastml.exceptions import InvalidParameterError
 from fastml.feature_extraction.signal._channels import channels_in
-from fastml.solvers.signal import SCALAR_FEATURES, SignalPlan, plan_features, window_features
+from fastml.solvers.features import SCALAR_FEATURES, SignalPlan, plan_features, window_features
 
 Function = Callable[[Array], Any]
 DEFAULT_FEATURES = (*SCALAR_FEATURES, "band_powers")

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fastml import _checks
+from fastml._base.inputs import column, has_missing, numeric_table
+from fastml._base.inputs.frames import as_frame
+from fastml._base.inputs.numeric import read_numbers
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml._validation import column, has_missing, numeric_table
-from fastml._validation.frames import as_frame
-from fastml._validation.numeric import read_numbers
 from fastml.feature_extraction.signal._channels import sample_names
 
 BLOCK_VALUES = 1 << 18  # copied or sorted in one task

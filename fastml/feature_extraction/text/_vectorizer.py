@@ -10,10 +10,10 @@ import numpy as np
 from sklearn.feature_extraction import text
 
 from fastml import _checks
-from fastml._estimator import Estimator, atomic
+from fastml._base.estimator import Estimator, atomic
+from fastml._base.inputs.fitted_columns import COLUMN_NOTES, NO_TARGET, check_names
+from fastml._base.inputs.frames import array_of, as_frame, as_series, series_values
 from fastml._typing import Matrix
-from fastml._validation.fitted_columns import COLUMN_NOTES, NO_TARGET, check_names
-from fastml._validation.frames import array_of, as_frame, as_series, series_values
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.feature_extraction.text._stems import (
     Stems,

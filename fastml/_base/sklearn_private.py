@@ -1,0 +1,151 @@
+"""The one file that touches scikit-learn's private names.
+
+`plot_tree`, `export_text` and SHAP accept only subclasses of scikit-learn's trees and forests, with
+its own `Tree` in `tree_`. Such a subclass inherits private methods, which are replaced here.
+
+Any release may change a private layout. So each is tried on a small example before its first use,
+and a change gives an error that says so. Fits and predictions depend on none of them.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.preprocessing import StandardScaler
+
+from fastml._layouts.tree import LEAF, NODE, UNDEFINED
+from fastml._runtime.pool import run_tasks
+from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
+from fastml.solvers.tree import Tree, partial_dependence, sound_nodes
+
+# What scikit-learn 1.10 added to a node for splits on categories, and its codes for other nodes.
+CATEGORY_FIELDS = {"left_cat_bitset", "split_kind"}
+SPLIT_LEAF, SPLIT_NUMERIC, NOT_CATEGORICAL = -1, 0, -1
+
+
+@cache
+def output_setting() -> str:
+    """Return the name of the private attribute in which `set_output` keeps its choice."""
+    added = vars(StandardScaler().set_output(transform="default")).keys() - vars(StandardScaler())
+    if len(added) != 1:
+        raise RuntimeError(_changed("how it keeps the choice of set_output"))
+    return str(added.pop())
+
+
+def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
+    """Return scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory.
+
+    An unknown layout raises AttributeError, so that tools which merely list a model's attributes,
+    as a notebook does, pass over `tree_`.
+    """
+    try:
+        _check_tree_layout()
+    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as fault:
+        layout = "the layout of its trees, so this tree cannot be given to its tools as tree_"
+        raise AttributeError(_changed(layout)) from fault
+    return _shared_tree(tree, n_classes)
+
+
+def _shared_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
+    from sklearn.tree import _tree
+
+    given, nodes = sound_nodes(tree), np.zeros(len(tree.nodes), _tree.NODE_DTYPE)
+    ours, theirs = list(NODE.names or ()), set(nodes.dtype.names or ())
+    if theirs.difference(ours) not in (set(), CATEGORY_FIELDS):
+        raise ValueError(f"A node has the fields {sorted(theirs)}.")
+    for field in ours:
+        nodes[field] = given[field]
+    values = np.ascontiguousarray(_by_target(tree), np.float64)
+    n_targets = values.shape[1]
+    shape = [tree.n_features, np.full(n_targets, n_classes, np.intp), n_targets]
+    if "split_kind" in theirs:
+        nodes["split_kind"] = np.where(nodes["left_child"] == LEAF, SPLIT_LEAF, SPLIT_NUMERIC)
+        shape.append(np.full(tree.n_features, NOT_CATEGORICAL, np.intp))
+    view = _tree.Tree(*shape)
+    state = {"max_depth": int(tree.depth.max()), "node_count": len(nodes)}
+    view.__setstate__(state | {"nodes": nodes, "values": values})
+    shared = view.__getstate__()["nodes"][ours]
+    return view, tree._replace(nodes=shared, value=view.value.reshape(tree.value.shape))
+
+
+@cache
+def _check_tree_layout() -> None:
+    """Raise unless scikit-learn reads a small tree as fastml does, and the two share its memory."""
+    leaf = (LEAF, LEAF, UNDEFINED, UNDEFINED, 0, 1, 1, 0)
+    nodes = np.array([(1, 2, 1, 0.5, 0.25, 2, 2, 1), leaf, leaf], NODE)
+    stump = Tree(nodes, np.array([[5.0], [4], [6]]), np.array([1.0, 0, 0]), np.array([0, 1, 1]), 2)
+    view, shared = _shared_tree(stump, 1)
+    rows = np.array([[9, 0.5], [0, 1], [9, np.nan]], np.float32)
+    if view.predict(rows).ravel().tolist() != [4, 6, 4]:
+        raise ValueError("Rows reach other leaves.")
+    view.threshold[0] = view.value[0] = 7
+    if not shared.nodes["threshold"][0] == shared.value[0, 0] == 7:
+        raise ValueError("An edit of the nodes is lost.")
+
+
+def _changed(what: str) -> str:
+    return (
+        f"scikit-learn {sklearn.__version__} has changed {what}. "
+        "Upgrade fastml, or install scikit-learn 1.9 or 1.10."
+    )
+
+
+def _by_target(tree: Tree) -> Array:
+    """The values with an axis of targets, even if there is only one."""
+    return tree.value.reshape(len(tree.value), -1, tree.value.shape[-1])
+
+
+def refuse_sklearn_parts(*options: object) -> None:
+    """scikit-learn's trees also take parts of its builder for `criterion` and `splitter`."""
+    bases = (base for option in options for base in type(option).__mro__)
+    if any(base.__module__.startswith("sklearn.tree.") for base in bases):
+        raise UnsupportedOptionError("criterion and splitter must be names, not such objects.")
+
+
+class TreeOverrides:
+    """Keeps scikit-learn's builder and its cast to float32 out of reach of its own tools."""
+
+    fit: Any
+    _new_rows: Any
+    _fitted_tree: Any
+
+    def _fit(
+        self,
+        X: Matrix,
+        y: Any,
+        sample_weight: Any = None,
+        check_input: bool = True,
+        missing_values_in_feature_mask: Any = None,
+        categorical_counts: Any = None,
+    ) -> Any:
+        if categorical_counts is not None:
+            raise UnsupportedOptionError("fastml's CART trees do not split on categories.")
+        return self.fit(X, y, sample_weight)
+
+    def _validate_X_predict(self, X: Matrix, check_input: bool) -> Any:
+        return self._new_rows(X)
+
+    def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
+        grid, features = np.asarray(grid, np.float64), np.asarray(target_features)
+        tree = self._fitted_tree()
+        alone = (tree._replace(value=own) for own in _by_target(tree).swapaxes(0, 1))
+        means = np.array([partial_dependence(own, grid, features) for own in alone])
+        return means.reshape(*tree.value.shape[1:-1], -1)
+
+
+class ForestOverrides:
+    """The same for a forest."""
+
+    estimators_: list[TreeOverrides]
+    _new_rows: Any
+
+    def _validate_X_predict(self, X: Matrix) -> Any:
+        return self._new_rows(X)
+
+    def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
+        def of_tree(tree: TreeOverrides) -> Array:
+            return tree._compute_partial_dependence_recursion(grid, target_features)
+
+        return np.asarray(np.mean(run_tasks(of_tree, self.estimators_), axis=0))

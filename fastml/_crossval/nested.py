@@ -1,0 +1,179 @@
+"""Fit an estimator so that its own splitters, at any depth, keep subjects apart too.
+
+Every `cv` in a clone is replaced by a `SubjectSplitter`. Where the estimators above it hand their
+rows on unchanged, the splitter is told the subjects beforehand. Elsewhere, as inside a grid search,
+they travel by metadata routing, which is switched on for this one fit. A splitter that they do not
+reach raises, every estimator on their way must pass them on, and a split that an estimator makes
+without a splitter is refused unless its `fit` takes them.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import ParameterGrid, ShuffleSplit
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
+from sklearn.utils.validation import has_fit_parameter
+
+from fastml._crossval import hidden_splits
+from fastml._crossval.splits import SubjectSplitter
+from fastml._typing import Array, Matrix
+
+# scikit-learn's estimators that fit their parts on the very rows that they were given.
+KEEP_ROWS = {
+    "ColumnTransformer",
+    "FeatureUnion",
+    "MultiOutputClassifier",
+    "MultiOutputRegressor",
+    "OneVsRestClassifier",
+    "Pipeline",
+    "RFE",
+    "SelectFromModel",
+    "TransformedTargetRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+}
+STACKS = {"StackingClassifier", "StackingRegressor"}
+GRIDS = {"param_distributions", "param_grid"}
+
+
+def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
+    """A fitted clone of `estimator`, in which no subject of `groups` was on both sides."""
+    model = clone(estimator)
+    if groups is None:
+        model.fit(X, y)
+        return model
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = _adapt(model, groups, len(groups))
+    with sklearn.config_context(enable_metadata_routing=routed):
+        model.fit(X, y, **({"groups": groups} if routed else {}))
+    hidden_splits.refuse_unadapted_parts(model)
+    return model
+
+
+def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
+    """Replace the splitters in `part`, and say whether it needs `groups` routed to it.
+
+    `groups` is None where the rows that `part` will see are not known.
+    """
+    if isinstance(part, dict):
+        part = list(part.values())
+    if isinstance(part, list | tuple) or (isinstance(part, np.ndarray) and part.dtype == object):
+        return sum(_adapt(item, groups, n_rows) for item in part) > 0
+    if not hasattr(part, "get_params") or isinstance(part, type | FrozenEstimator):
+        return False
+
+    name = type(part).__name__
+    known_as = name if type(part).__module__.startswith("sklearn.") else None
+    if known_as == "StackingRegressor" and part.final_estimator is None:
+        from sklearn.linear_model import RidgeCV
+
+        part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
+    params, takes_groups = part.get_params(deep=False), has_fit_parameter(part, "groups")
+    if not takes_groups:
+        hidden_splits.refuse_hidden_split(part, params, n_rows)
+    elif hasattr(part, "set_fit_request"):
+        part.set_fit_request(groups=True)
+    # fastml's selectors adapt their estimator themselves. Its models split only if asked to.
+    is_ours = takes_groups and part.fit.__module__.startswith("fastml.")
+    splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
+    if "cv" in params and hidden_splits.uses_cv(part):
+        splitters.append("cv")
+    for key in splitters:
+        part.set_params(**{key: _replacement(params[key], name, _classifies(part), groups)})
+
+    if splitters:
+        routed = groups is None
+    else:
+        routed = hidden_splits.holds_out(params) if is_ours else takes_groups
+    for key in () if is_ours else params.keys() - splitters:
+        keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
+        routed |= _adapt(params[key], groups if keeps_rows else None, n_rows)
+    for key in GRIDS & params.keys():
+        for grid in [params[key]] if isinstance(params[key], dict) else params[key]:
+            routed |= _adapt_grid(part, grid, n_rows)
+    if not routed:
+        return False
+    if not _routes_groups(part):
+        raise ValueError(
+            f"A part of this {name} splits its rows again, and groups cannot be routed to that "
+            "part, so it would put a subject on both sides."
+        )
+    if known_as in STACKS and not _routes_groups(part.final_estimator):
+        raise ValueError(
+            f"A part of this {name} needs groups to keep subjects apart, and scikit-learn then "
+            "gives them to the final estimator too. Choose one with a cv, which takes them."
+        )
+    if "error_score" in params:
+        part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
+    return True
+
+
+def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
+    """A search sets these values on its estimator later, so each outcome needs the same care."""
+    telling = {}  # the parameters that bear on how the estimator splits
+    for key, candidates in grid.items():
+        parameter, is_listed = key.rpartition("__")[2], isinstance(candidates, Iterable)
+        if parameter in GRIDS:
+            raise ValueError(
+                f"{key} sets the candidates of another search, whose splits could then divide a "
+                "subject unseen. Give those candidates to the inner search itself."
+            )
+        values = list(candidates) if is_listed else [True]
+        if parameter == "cv" or any(hasattr(value, "get_n_splits") for value in values):
+            if not is_listed:
+                raise ValueError(f"With groups, the candidates for {key} must be a list.")
+            grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in values]
+            telling[key] = grid[key]
+        elif hidden_splits.bears_on_splits(parameter) or any(map(_holds_estimator, values)):
+            telling[key] = values
+    if not telling:
+        return False
+    models = [
+        clone(search.estimator).set_params(**clone(setting, safe=False))
+        for setting in ParameterGrid(telling)
+    ]
+    routed = _adapt(models, None, n_rows)
+    # A search routes to every candidate what its estimator asks for before any is set.
+    if routed and not all(map(_routes_groups, [search.estimator, *models])):
+        raise ValueError(
+            f"Candidates of this {type(search).__name__} need groups to keep subjects apart, which "
+            "they get only if its estimator and all its candidates take them. Run one search for "
+            "each kind, with such a candidate as its estimator."
+        )
+    return routed
+
+
+def _holds_estimator(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_estimator, value))
+    return hasattr(value, "get_params")
+
+
+def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
+    if isinstance(cv, str):  # "prefit"
+        return cv
+    if isinstance(cv, float):  # the share that TunedThresholdClassifierCV holds out
+        cv = ShuffleSplit(1, test_size=cv, random_state=0)
+    return SubjectSplitter(cv, owner, stratify, groups)
+
+
+def _classifies(part: Any) -> bool:
+    """A selector is no classifier itself, but the model that it wraps may be one."""
+    models = part, getattr(part, "estimator", None)
+    return any(hasattr(model, "__sklearn_tags__") and is_classifier(model) for model in models)
+
+
+def _routes_groups(model: Any) -> bool:
+    try:
+        routing = get_routing_for_object(model)
+        if not isinstance(routing, MetadataRouter):
+            return bool(routing.consumes("fit", ["groups"]))
+        # A router's `consumes` overlooks the routers that it reaches through fit_transform.
+        routing.validate_metadata(method="fit", params={"groups": True})
+    except (NotImplementedError, TypeError):  # a part refuses all routing, or none takes groups
+        return False
+    return True

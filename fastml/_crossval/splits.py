@@ -1,0 +1,200 @@
+"""Turn any `cv` into folds that put no row, and no subject, on both sides.
+
+A splitter of rows is replaced by its counterpart for subjects. Whatever has no counterpart runs as
+it is, and every fold of every splitter is then checked, so the promise rests on the check alone.
+"""
+
+import re
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import model_selection as splitters
+from sklearn.utils.metadata_routing import MetadataRequest
+from sklearn.utils.multiclass import type_of_target
+
+from fastml import _checks
+from fastml._base.inputs.columns import column, subject_numbers
+from fastml._typing import Array, Matrix
+
+DEFAULT_FOLDS = 5  # as in scikit-learn
+
+
+class Fold(NamedTuple):
+    """Most folds train on all other rows. Listing those for every subject could fill the memory."""
+
+    test: Array
+    n_rows: int
+    listed: Array | None = None  # the training rows, unless they are all the others, in order
+
+    @property
+    def train(self) -> Array:
+        return np.delete(np.arange(self.n_rows), self.test) if self.listed is None else self.listed
+
+
+def n_rows_of(X: Matrix) -> int:
+    """X may be a table, or a list of documents."""
+    return int(X.shape[0]) if hasattr(X, "shape") else len(X)
+
+
+def folds_of(cv: Any, X: Matrix, y: Any, groups: Any, *, stratify: bool) -> list[Fold]:
+    """The checked folds of `cv`. `stratify` says what a number of folds stands for."""
+    if isinstance(cv, SubjectSplitter):
+        return cv.folds(X, y, groups)
+    if groups is None:
+        splits = splitter_of(cv, y, None, stratify=stratify).split(X, y)
+        return _checked(splits, np.arange(n_rows_of(X)), "row")
+    groups = column("groups", groups, n_rows_of(X))
+    subjects = subject_numbers(groups, len(groups))
+    splitter = splitter_of(cv, y, subjects, stratify=stratify)
+    return _checked(_by_subject(splitter, X, y, groups, subjects), subjects, "subject")
+
+
+def splitter_of(cv: Any, y: Any, subjects: Array | None, *, stratify: bool) -> Any:
+    """The splitter that `cv` stands for. With `subjects`, k-fold becomes its version for groups."""
+    if subjects is None:
+        return splitters.check_cv(cv, y, classifier=stratify)
+    if cv is None or isinstance(cv, Integral):
+        if subjects.max() == 0:
+            raise ValueError("groups must name at least two subjects, to keep them apart.")
+        stratify = stratify and _are_classes(y)
+        if cv is None:
+            cv = most_folds(DEFAULT_FOLDS, y, subjects, stratify=stratify)
+        cv = splitters.StratifiedKFold(cv) if stratify else splitters.KFold(cv)
+    if twin := _FOR_GROUPS.get(type(cv)):
+        return twin(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
+    return splitters.check_cv(cv)
+
+
+def most_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
+    """`wanted`, or fewer if the rows or subjects in `units` cannot fill so many folds."""
+    most = len(np.unique(units))
+    if stratify and _are_classes(y):  # scikit-learn wants some class in every fold
+        most = min(most, np.unique(y, return_counts=True)[1].max())
+    return max(min(wanted, int(most)), 2)
+
+
+class SubjectSplitter:
+    """Stands in for an estimator's own `cv`, and never splits without knowing the subjects.
+
+    `groups` are those of the rows that the estimator will be fitted on, if these are known
+    beforehand. If not, they must arrive through scikit-learn's metadata routing.
+    """
+
+    __module__ = "fastml._validation.splits"  # the name that stored models hold
+
+    def __init__(self, cv: Any, owner: str, stratify: bool, groups: Array | None) -> None:
+        self.cv: Any = cv.cv if isinstance(cv, SubjectSplitter) else cv
+        self.owner, self.stratify, self.groups = owner, stratify, groups
+
+    def folds(self, X: Matrix, y: Any, groups: Any) -> list[Fold]:
+        groups = self.groups if groups is None else groups
+        if groups is None:
+            raise ValueError(
+                f"{self.owner} splits its rows again, and the estimators around it do not pass "
+                "groups on to it, so it would put a subject on both sides."
+            )
+        return folds_of(self.cv, X, y, groups, stratify=self.stratify)
+
+    def split(self, X: Matrix, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        return ((fold.train, fold.test) for fold in self.folds(X, y, groups))
+
+    def get_n_splits(self, X: Matrix = None, y: Any = None, groups: Any = None) -> int:
+        return len(self.folds(X, y, groups))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        request = MetadataRequest(owner=self.owner)
+        request.split.add_request(param="groups", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        return f"SubjectSplitter({self.cv!r})"
+
+
+def _are_classes(y: Any) -> bool:
+    return y is not None and type_of_target(y) in ("binary", "multiclass")
+
+
+def _by_subject(cv: Any, X: Matrix, y: Any, groups: Array, subjects: Array) -> Iterator[Any]:
+    kind = type(cv)  # a subclass may mean anything, so it is only checked
+    if kind is splitters.GroupKFold:
+        yield from cv.split(X, y, subjects)
+    elif kind is splitters.StratifiedGroupKFold:
+        yield from _filled(cv, X, y, subjects)
+    elif kind is splitters.RepeatedStratifiedKFold:
+        rng, n_folds = _checks.random_state(cv.random_state), cv.get_n_splits() // cv.n_repeats
+        for _ in range(cv.n_repeats):
+            splitter = splitters.StratifiedGroupKFold(n_folds, shuffle=True, random_state=rng)
+            yield from _filled(splitter, X, y, subjects)
+    elif kind in _SPLIT_SUBJECTS_AS_ROWS:
+        for sides in cv.split(np.arange(subjects.max() + 1)):
+            yield [np.isin(subjects, side) for side in sides]
+    else:
+        yield from cv.split(X, y, None if kind in _DEAF_TO_GROUPS else groups)
+
+
+def _filled(splitter: Any, X: Matrix, y: Any, subjects: Array) -> Iterator[tuple[Array, Array]]:
+    """The splits of a `StratifiedGroupKFold`, which by itself can leave a fold empty.
+
+    An empty fold gets a subject from the fold that has most of them.
+    """
+    n_folds, fold_of = splitter.n_splits, np.empty(subjects.max() + 1, np.intp)
+    for fold, (_, test) in enumerate(splitter.split(X, y, subjects)):
+        fold_of[subjects[test]] = fold
+    for fold in np.setdiff1d(np.arange(n_folds), fold_of):
+        fold_of[np.argmax(fold_of == np.bincount(fold_of).argmax())] = fold
+    by_row = fold_of[subjects]
+    return ((by_row != fold, by_row == fold) for fold in range(n_folds))
+
+
+_FOR_GROUPS = {
+    splitters.KFold: splitters.GroupKFold,
+    splitters.StratifiedKFold: splitters.StratifiedGroupKFold,
+}
+_SPLIT_SUBJECTS_AS_ROWS = (
+    splitters.LeaveOneOut,
+    splitters.LeavePOut,
+    splitters.RepeatedKFold,
+    splitters.ShuffleSplit,
+)
+_DEAF_TO_GROUPS = (  # they warn if they are given any
+    splitters.PredefinedSplit,
+    splitters.StratifiedShuffleSplit,
+    splitters.TimeSeriesSplit,
+)
+
+
+def described(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
+    """In words, the splitter that `folds_of` uses for `cv`."""
+    if not (cv is None or isinstance(cv, Integral) or hasattr(cv, "split")):
+        return "the splits given"
+    subjects = None if groups is None else subject_numbers(groups, len(groups))
+    splitter = splitter_of(cv, y, subjects, stratify=stratify)
+    text = re.sub(r" at 0x[0-9A-F]+", "", " ".join(repr(splitter).split()))  # of a RandomState
+    if text.startswith("<"):  # Python's default, which shows an address
+        text = type(splitter).__name__
+    return text if groups is None else f"{text}, keeping subjects apart"
+
+
+def _checked(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:
+    """The splits as arrays of rows. `units` numbers what may not be on both sides."""
+    rows, folds = np.arange(len(units)), list[Fold]()
+    for train, test in splits:
+        if len(train) and len(test):
+            try:
+                train, test = rows[np.asarray(train)], rows[np.asarray(test)]
+            except IndexError as fault:
+                raise ValueError(f"Fold {len(folds)} of cv does not index X: {fault}.") from None
+        if not (len(train) and len(test)):
+            raise ValueError(f"Fold {len(folds)} of cv has an empty side.")
+        if np.isin(units[test], units[train], kind="table").any():
+            raise ValueError(
+                f"Fold {len(folds)} of cv has the {unit} of a test row on its training side too."
+                + " Use a splitter of groups, or a number of folds." * (unit == "subject")
+            )
+        fold = Fold(test, len(rows))
+        folds.append(fold if np.array_equal(fold.train, train) else fold._replace(listed=train))
+    if not folds:
+        raise ValueError("cv gave no folds. A generator of splits can be used only once.")
+    return folds

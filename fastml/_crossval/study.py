@@ -1,0 +1,56 @@
+"""The data and the folds of one cross-validation, and the fit of an estimator on a fold."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
+
+from fastml._base.inputs.columns import column, target
+from fastml._base.inputs.tables import take_columns, take_rows
+from fastml._crossval.nested import fit_clone
+from fastml._crossval.splits import Fold, folds_of, n_rows_of
+from fastml._typing import Array, Matrix
+
+
+class Study(NamedTuple):
+    """An unfitted estimator, and the rows to try it on."""
+
+    estimator: Any
+    X: Matrix
+    y: Array
+    groups: Array | None
+
+    @classmethod
+    def of(cls, estimator: Any, X: Matrix, y: Any, groups: Any) -> "Study":
+        n = n_rows_of(X)
+        if get_tags(estimator).input_tags.pairwise and getattr(X, "shape", None) != (n, n):
+            raise ValueError("X must be a square array, as the estimator takes precomputed values.")
+        subjects = None if groups is None else column("groups", groups, n)
+        y = column("y", y, n)
+        y = target("y", y, numeric=is_regressor(estimator) and y.dtype.kind not in "biuf")
+        return cls(estimator, X, y, subjects)
+
+    def folds(self, cv: Any) -> list[Fold]:
+        return folds_of(cv, self.X, self.y, self.groups, stratify=is_classifier(self.estimator))
+
+    def on_rows(self, rows: Array) -> "Study":
+        """The same study of some rows only, where the columns of X do not stand for rows."""
+        groups = None if self.groups is None else self.groups[rows]
+        return Study(self.estimator, take_rows(self.X, rows), self.y[rows], groups)
+
+    def fit(self, fold: Fold) -> tuple[Any, Matrix, Array]:
+        """A clone that is fitted on the training side, then X and y of the test side."""
+        rows = fold.train
+        train, test = take_rows(self.X, rows), take_rows(self.X, fold.test)
+        if get_tags(self.estimator).input_tags.pairwise:  # the columns stand for rows too
+            train, test = take_columns(train, rows), take_columns(test, rows)
+        groups = None if self.groups is None else self.groups[rows]
+        try:
+            model = fit_clone(self.estimator, train, self.y[rows], groups)
+        except ValueError as fault:  # such as a class that only the held-out subject has
+            fault.add_note(
+                f"The fold holds out the rows {np.array2string(fold.test, threshold=9)}."
+            )
+            raise
+        return model, test, self.y[fold.test]

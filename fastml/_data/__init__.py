@@ -1,0 +1,1 @@
+"""The rows of a table as solvers see them: in blocks, wherever they lie, and with their weights."""

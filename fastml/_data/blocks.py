@@ -1,0 +1,354 @@
+"""The rows of a table as blocks: map a task over them, and merge the small results.
+
+A solver that sees its data only through `Blocks` does not know where the rows live: in memory, in
+a file or on Dask's workers. Boundaries follow from the data's shape alone and results merge in
+order, so the bits are the same on any number of threads.
+"""
+
+import copy
+import math
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.design import Strided, strided
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.memory import is_mapped, spare_memory
+from fastml._runtime.pool import map_reduce, run_tasks, spans
+from fastml._typing import Array, Matrix
+
+Result = TypeVar("Result")
+
+# Work is counted in multiply-adds of a vectorised kernel, some ten to forty a nanosecond.
+LEAST_WORK = 1 << 22  # a smaller block would not repay its call from Python
+MOST_WORK = 1 << 28  # a larger one would keep Ctrl-C waiting
+WANTED_BLOCKS = 32  # enough to keep many cores evenly busy
+WHOLE_TILES = 64  # rows; a multiple of every register tile
+# For a table outside memory:
+MOST_VALUES = 1 << 21  # in a block, so that what its task converts or computes stays small
+ROW_VALUES = 8  # what a task may compute for each row, whatever the columns
+LEAST_CACHE = 12  # bytes a row; with less room than this, only the first blocks keep a cache
+UNWEIGHTED = np.empty(0)
+
+
+@dataclass
+class Block:
+    """Consecutive rows. Tasks read them and write only to `cache`."""
+
+    rows: slice  # their place in the whole table
+    X: Any  # a C-ordered array (or with `any_order`, rows of a Fortran one), or Compressed rows
+    weights: Array  # float64; empty if all are one
+    y: Any  # an array, or None
+    # Per-row state between passes. It may be lost or stale: a task must be able to rebuild it.
+    cache: dict[str, Any] = field(default_factory=dict)
+    _view: Strided | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+    @property
+    def view(self) -> Strided:
+        """Dense rows as the kernels of linear models take them."""
+        self._view = self._view or strided(self.X)
+        return self._view
+
+    def part(self, span: slice, cache: dict[str, Any]) -> "Block":
+        """Some of the rows, counted from the first of this block."""
+        return Block(
+            slice(self.rows.start + span.start, self.rows.start + span.stop),
+            self.X.lines(span) if isinstance(self.X, Compressed) else self.X[span],
+            self.weights[span],
+            None if self.y is None else self.y[span],
+            cache,
+        )
+
+
+Change: TypeAlias = Callable[[Block], Block]
+
+
+class Cut(NamedTuple):
+    """How a solver wants its rows."""
+
+    work_per_value: int  # what one pass costs for each stored value,
+    work_per_row: int = 0  # and for each row besides
+    least_rows: int = 1  # blocks are not much shorter, whatever they then cost
+    any_order: bool = False  # as for `_checks.matrix`
+    scan: bool = True  # likewise
+    by_column: bool = False  # a sparse table is one block, which is stored by column
+
+
+class Blocks(ABC):
+    """All that a block-wise solver may ask of its data.
+
+    A task may run in another process: it captures no per-row array, and changes nothing captured.
+    """
+
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    size: int  # stored values
+    is_weighted: bool
+    is_sparse: bool = False
+    in_memory: bool = False
+    is_lazy: bool = False
+    row_room: float = math.inf  # bytes that the caches may hold for each row
+    mapped: Array | None = None  # the memory map as it was given, if the table is one
+    _changes: tuple[Change, ...] = ()
+
+    @abstractmethod
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        """Fold the blocks' results in order. `merge` is associative, and may reuse its first."""
+
+    @abstractmethod
+    def map(self, task: Callable[[Block], Result]) -> list[Result]:
+        """Each block's small result."""
+
+    @abstractmethod
+    def at(self, indices: Iterable[int], task: Callable[[Block], Result]) -> list[Result]:
+        """As `map`, for only the blocks that hold any of a few rows."""
+
+    @abstractmethod
+    def collect(self, task: Callable[[Block], Array], dtype: Any, *shape: int) -> Array:
+        """The blocks' results, which have an item of `shape` for each row. On Dask it is lazy."""
+
+    @abstractmethod
+    def whole(self, *, may_copy: bool = False) -> Block | None:
+        """All rows as one block; None if they would have to be gathered, or copied unasked."""
+
+    @abstractmethod
+    def forget(self) -> None:
+        """Let go of the caches."""
+
+    @abstractmethod
+    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+        """The same rows, in blocks for passes of another cost. They start without caches."""
+
+    def take(self, indices: Array) -> Array:
+        """A few rows, as a dense float64 array."""
+        taken, wanted = np.empty((len(indices), self.shape[1])), indices.tolist()
+
+        def task(block: Block) -> tuple[list[int], Array]:
+            start, stop = block.rows.start, block.rows.stop
+            places = [place for place, row in enumerate(wanted) if start <= row < stop]
+            return places, dense_rows(block.X, indices[places] - start)
+
+        for places, rows in self.at(wanted, task):
+            taken[places] = rows
+        return taken
+
+    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
+        """The same rows, with each block passed through `change`.
+
+        Say so if that gives X another number of columns, or adds or removes the weights.
+        """
+        other = copy.copy(self)
+        other._changes = (*self._changes, change)
+        other.is_weighted = self.is_weighted if weighted is None else weighted
+        if n_columns:
+            other.shape, other.mapped = (self.shape[0], n_columns), None
+            other.size = self.size if self.is_sparse else math.prod(other.shape)
+        return other
+
+    def _spans(self, cut: Cut, length: int) -> list[slice]:
+        """The blocks of a run of rows."""
+        n_rows, n_columns = self.shape
+        row_work = cut.work_per_value * self.size / n_rows + cut.work_per_row
+        step = _block_rows(n_rows, row_work, cut.least_rows)
+        if not self.in_memory:
+            most_rows = max(MOST_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
+            step = min(step, most_rows if most_rows < WHOLE_TILES else _whole_tiles(most_rows))
+        return spans(length, step)
+
+    def _prepared(self, block: Block) -> Block:
+        """A block of a table outside memory, made for one task and then let go."""
+        if block.rows.stop * LEAST_CACHE > self.shape[0] * self.row_room:
+            block = replace(block, cache={})
+        for change in self._changes:
+            block = change(block)
+        return block
+
+
+class LocalBlocks(Blocks):
+    """`Blocks` on the thread pool. A memory map is never converted whole, but a block at a time."""
+
+    def __init__(self, X: Matrix, sample_weight: Any = None, y: Any = None, **options: Any) -> None:
+        cut = Cut(**options)
+        self.is_sparse = sparse.issparse(X) or isinstance(X, Compressed)
+        self.in_memory = self.is_sparse or not is_mapped(X)
+        table = self._checked_table(X, cut)
+        n_rows = self.shape[0]
+        weights = _checks.sample_weight(sample_weight, n_rows)
+        self.is_weighted = weights is not None
+        y = None if y is None else checked_y(y, n_rows)
+        rows = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
+        in_place = self.in_memory or _checks.is_ready(table, cut.any_order)
+        cut = cut if in_place else cut._replace(least_rows=1)  # or a wide block's copy is large
+        self._rows, self._cut, self._in_place = rows, cut, in_place
+        self._blocks = self._cut_up()
+        if self.in_memory:
+            return
+        self.mapped, self.row_room = table, spare_memory() / n_rows
+        if not in_place:
+            self._changes = (partial(in_kernel_form, cut.any_order),)
+        if cut.scan and table.dtype.kind == "f":
+            run_tasks(lambda block: _checks.finite("X", block.X).size, self._blocks)
+
+    def reduce(
+        self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
+    ) -> Result:
+        return map_reduce(self._on_prepared(task), self._blocks, merge)
+
+    def map(self, task: Callable[[Block], Result]) -> list[Result]:
+        return run_tasks(self._on_prepared(task), self._blocks)
+
+    def at(self, indices: Iterable[int], task: Callable[[Block], Result]) -> list[Result]:
+        step, run = len(self._blocks[0]), self._on_prepared(task)
+        return [run(self._blocks[number]) for number in sorted({row // step for row in indices})]
+
+    def collect(self, task: Callable[[Block], Array], dtype: Any, *shape: int) -> Array:
+        whole = result_array((self.shape[0], *shape), dtype)
+
+        def fill(block: Block) -> None:
+            whole[block.rows] = task(block)
+
+        self.map(fill)
+        return whole
+
+    def whole(self, *, may_copy: bool = False) -> Block | None:
+        if not (self.in_memory or may_copy or (self._in_place and self.mapped is not None)):
+            return None
+        if self.in_memory and len(self._blocks) == 1:
+            return self._blocks[0]
+        return self._prepared(self._rows)
+
+    def forget(self) -> None:
+        for block in self._blocks:
+            block.cache.clear()
+
+    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
+        other = super().derived(change, n_columns=n_columns, weighted=weighted)
+        if self.in_memory:  # where there is room, once serves all passes
+            other._blocks = run_tasks(change, self._blocks)
+        return other
+
+    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+        other = copy.copy(self)
+        other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
+        other._rows = replace(self._rows, cache={})
+        other._blocks = other._cut_up()
+        if self.in_memory and self._changes:
+            other._blocks = run_tasks(self._prepared, other._blocks)
+        return other
+
+    def _cut_up(self) -> list[Block]:
+        rows = self._rows
+        cuts = [] if self.is_sparse and self._cut.by_column else self._spans(self._cut, len(rows))
+        return [rows.part(span, {}) for span in cuts] if len(cuts) > 1 else [rows]
+
+    def _on_prepared(self, task: Callable[[Block], Result]) -> Callable[[Block], Result]:
+        return task if self.in_memory else lambda block: task(self._prepared(block))
+
+    def _checked_table(self, X: Matrix, cut: Cut) -> Any:
+        """X as its blocks are cut from it. Notes its shape, type and size."""
+        if self.is_sparse:
+            by_column = cut.by_column
+            if not isinstance(X, Compressed):
+                X = _checks.compressed("X", X, "column" if by_column else "row")
+            self.shape = X.shape[::-1] if by_column else X.shape
+            self.dtype, self.size = X.data.dtype, X.data.size
+            return X
+        if self.in_memory:
+            X = _checks.matrix("X", X, any_order=cut.any_order, scan=cut.scan)
+        else:
+            X = np.asarray(_checks.unmasked(X))
+            _checks.real_type("X", X.dtype)
+            _checks.table_shape("X", X.shape)
+        self.shape, self.dtype, self.size = X.shape, _checks.float_type(X.dtype), X.size
+        return X
+
+
+class Weights(NamedTuple):
+    """The rows' weights in brief."""
+
+    total: float
+    least: float
+    least_positive: float
+    most: float
+    heaviest_row: int  # the first of them
+
+
+def weigh(blocks: Blocks) -> Weights:
+    def task(block: Block) -> Weights:
+        w, heaviest = block.weights, int(block.weights.argmax())
+        lightest = least if (least := w.min()) > 0 else w.min(where=w > 0, initial=np.inf)
+        return Weights(float(w.sum()), least, lightest, w[heaviest], block.rows.start + heaviest)
+
+    def merge(a: Weights, b: Weights) -> Weights:
+        least = min(a.least, b.least), min(a.least_positive, b.least_positive)
+        return Weights(a.total + b.total, *least, *(b if b.most > a.most else a)[3:])
+
+    if not blocks.is_weighted:
+        return Weights(float(blocks.shape[0]), 1.0, 1.0, 1.0, 0)
+    with np.errstate(over="ignore"):
+        return blocks.reduce(task, merge)
+
+
+def in_kernel_form(any_order: bool, block: Block) -> Block:
+    """The block with its rows as floats, in an order that kernels can read."""
+    X = block.X
+    if any_order and abs(X.strides[0]) < abs(X.strides[1]) and not _checks.is_ready(X, True):
+        return replace(block, X=X.astype(_checks.float_type(X.dtype), "F"))  # saves a transposition
+    return replace(block, X=_checks.matrix("X", X, any_order=any_order, scan=False))
+
+
+def checked_y(y: Any, n_rows: int) -> Array:
+    """Targets or labels of any type, with an item for each row."""
+    found = _checks.as_array("y", y)
+    if found.shape[:1] != (n_rows,):
+        raise ValueError(f"y must have shape {(n_rows, *found.shape[1:])}; got {found.shape}.")
+    return _checks.finite("y", found) if found.dtype.kind == "f" else found
+
+
+def result_array(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Room for a result with an item for each row, if there can be any."""
+    _checks.affordable(f"A result of shape {shape}", math.prod(shape) * np.dtype(dtype).itemsize)
+    return np.empty(shape, dtype)
+
+
+def row_spans(n_rows: int, row_work: float, least_rows: int = 1) -> list[slice]:
+    """Cut rows that cost `row_work` each into tasks of a good size."""
+    return spans(n_rows, _block_rows(n_rows, row_work, least_rows))
+
+
+def _block_rows(n_rows: int, row_work: float, least_rows: int) -> int:
+    work = min(max(n_rows * row_work / WANTED_BLOCKS, LEAST_WORK), MOST_WORK)
+    even_share = n_rows / -(-n_rows // least_rows) if n_rows else 1
+    return _whole_tiles(int(max(work / max(row_work, 1), even_share)))
+
+
+def _whole_tiles(n_rows: int) -> int:
+    return -(-n_rows // WHOLE_TILES) * WHOLE_TILES
+
+
+def dense_rows(X: Array | Compressed, indices: Array) -> Array:
+    """The chosen rows of a dense or compressed table, as a dense float64 array."""
+    if not isinstance(X, Compressed):
+        return np.asarray(X[indices], np.float64)
+    rows = np.zeros((len(indices), X.width))
+    for row, index in zip(rows, indices, strict=True):
+        stored = slice(X.indptr[index], X.indptr[index + 1])
+        row[X.indices[stored]] = X.data[stored]
+    return rows
+
+
+def add_fields(total: Any, part: Any) -> Any:
+    """A `merge` for named tuples of sums; the arrays of `total` grow in place."""
+    return type(total)._make(map(operator.iadd, total, part))

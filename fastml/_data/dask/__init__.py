@@ -1,0 +1,1 @@
+"""Blocks over Dask collections. Importing a module of this package imports Dask."""

@@ -1,0 +1,254 @@
+"""Squared distances from rows to centres by direct float64 differences."""
+
+import numpy as np
+
+from cython cimport floating
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t
+
+from fastml._ext cimport simd
+from fastml._ext.kmeans.exact cimport bound_above, bound_below, row_distance
+from fastml._ext.simd cimport (
+    absolute64,
+    bits64,
+    lane64,
+    less64,
+    load64,
+    load64_first,
+    maximum64,
+    minimum64,
+    prefetch,
+    select64,
+    splat64,
+    store64,
+    vec64,
+)
+
+LANES64 = simd.LANES64
+cdef double TRUSTED_SHARE = 2.0**-12
+
+cdef enum:
+    TILE = 8
+    AHEAD = 512
+
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+
+def own_distances(
+    const floating[:, ::1] X,
+    const double[:, ::1] centres,
+    const int32_t[::1] labels,
+    double[::1] out,
+):
+    cdef Py_ssize_t row, d = X.shape[1]
+    with nogil:
+        for row in range(X.shape[0]):
+            prefetch(&X[row + 1 + AHEAD // d, 0])
+            out[row] = row_distance(&X[row, 0], &centres[labels[row], 0], d)
+
+
+def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, double[:, ::1] out):
+    cdef Py_ssize_t n = X.shape[0], d = X.shape[1], first, row, r, j, panel
+    cdef Py_ssize_t whole = d - d % simd.LANES64, ahead = max(TILE, AHEAD // d)
+    cdef double[:, ::1] points = np.empty((TILE, d + LANES64))
+    cdef vec64 centres, gap
+    cdef vec64 sums[TILE]
+    with nogil:
+        for first from 0 <= first < n by TILE:
+            for r in range(TILE):
+                row = min(first + r, n - 1)
+                for j from 0 <= j < whole by simd.LANES64:
+                    store64(&points[r, j], load64(&X[row, j]))
+                if whole < d:
+                    store64(&points[r, whole], load64_first(&X[row, whole], d - whole))
+            for panel in range(panels.shape[0]):
+                for r in range(TILE):
+                    sums[r] = splat64(0)
+                for j in range(d):
+                    prefetch(&X[first + ahead, j * TILE])
+                    centres = load64(&panels[panel, j, 0])
+                    for r in range(TILE):
+                        gap = centres - points[r, j]
+                        sums[r] += gap * gap
+                for r in range(TILE):
+                    store64(&out[min(first + r, n - 1), panel * simd.LANES64], sums[r])
+
+
+def trial_potentials(
+    const double[:, ::1] distances,
+    const double[::1] weights,
+    Py_ssize_t piece,
+    double[::1] closest,
+    double[:, ::1] potentials,
+):
+    cdef Py_ssize_t n = closest.shape[0], row, i, column
+    cdef vec64 potential, nearest
+    with nogil:
+        for row in range(n):
+            closest[row] = min(closest[row], distances[row, 0])
+        for i in range(potentials.shape[0]):
+            for column from 0 <= column < distances.shape[1] by simd.LANES64:
+                potential = splat64(0)
+                for row in range(i * piece, min((i + 1) * piece, n)):
+                    nearest = minimum64(load64(&distances[row, column]), splat64(closest[row]))
+                    potential += nearest * (weights[row] if weights.shape[0] else 1.0)
+                store64(&potentials[i, column], potential)
+
+
+cdef inline vec64 add_split_square(vec64 centres, vec64 grid, vec64* parts) noexcept nogil:
+    cdef vec64 coarse = (centres * centres + grid) - grid
+    cdef vec64 fine = centres * centres - coarse
+    parts[0] += coarse
+    parts[1] += fine
+    return fine
+
+
+cdef inline vec64 non_zeros(vec64 centres) noexcept nogil:
+    return select64(less64(splat64(0), absolute64(centres)), splat64(1), splat64(0))
+
+
+def split_norms(const double[:, :, ::1] panels, double[:, :, ::1] norms):
+    cdef Py_ssize_t panel, j
+    cdef vec64 centres, sizes, count
+    cdef vec64 parts[2]
+    with nogil:
+        for panel in range(panels.shape[0]):
+            parts[0] = parts[1] = sizes = count = splat64(0)
+            for j in range(panels.shape[1]):
+                centres = load64(&panels[panel, j, 0])
+                sizes += absolute64(add_split_square(centres, load64(&norms[panel, 0, 0]), parts))
+                count += non_zeros(centres)
+            store64(&norms[panel, 1, 0], parts[0])
+            store64(&norms[panel, 2, 0], parts[1])
+            store64(&norms[panel, 3, 0], sizes * TRUSTED_SHARE)
+            store64(&norms[panel, 4, 0], count)
+
+
+cdef inline vec64 sparse_distances(
+    const floating* data,
+    const index* indices,
+    const int64_t* span,
+    const double* panel,
+    Py_ssize_t width,
+    const double* norms,
+) noexcept nogil:
+    cdef vec64 centres, gap, rest, distances, doubt, grid = load64(norms), stored = splat64(0)
+    cdef vec64 parts[2]
+    cdef int64_t entry
+    parts[0] = parts[1] = splat64(0)
+    for entry in range(span[0], span[1]):
+        centres = load64(panel + <Py_ssize_t>indices[entry] * simd.LANES64)
+        gap = centres - <double>data[entry]
+        stored += gap * gap
+        add_split_square(centres, grid, parts)
+    rest = (load64(norms + simd.LANES64) - parts[0]) + (load64(norms + 2 * simd.LANES64) - parts[1])
+    distances = stored + maximum64(rest, splat64(0))
+    doubt = load64(norms + 3 * simd.LANES64) - distances
+    if bits64(less64(splat64(0), doubt)):
+        rest = unstored(indices, span, panel, width, norms, doubt)
+        return select64(less64(splat64(0), doubt), stored + rest, distances)
+    return distances
+
+
+cdef inline vec64 unstored(
+    const index* indices,
+    const int64_t* span,
+    const double* panel,
+    Py_ssize_t width,
+    const double* norms,
+    vec64 doubt,
+) noexcept nogil:
+    cdef vec64 centres, missing = load64(norms + 4 * simd.LANES64), squares = splat64(0)
+    cdef int64_t entry
+    cdef Py_ssize_t j
+    for entry in range(span[0], span[1]):
+        missing -= non_zeros(load64(panel + <Py_ssize_t>indices[entry] * simd.LANES64))
+    if not bits64(less64(splat64(0), minimum64(missing, doubt))):
+        return squares
+    entry = span[0]
+    for j in range(width):
+        if entry < span[1] and indices[entry] == j:
+            entry += 1
+        else:
+            centres = load64(panel + j * simd.LANES64)
+            squares += centres * centres
+    return squares
+
+
+def sparse_own_distances(X, panels, norms, labels, out):
+    _sparse_own_distances(X.data, X.indices, X.indptr, panels, norms, labels, out)
+
+
+def _sparse_own_distances(
+    const floating[::1] data,
+    const index[::1] indices,
+    const int64_t[::1] indptr,
+    const double[:, :, ::1] panels,
+    const double[:, :, ::1] norms,
+    const int32_t[::1] labels,
+    double[::1] out,
+):
+    cdef Py_ssize_t row, panel, d = panels.shape[1]
+    cdef vec64 distances
+    with nogil:
+        for row in range(out.shape[0]):
+            panel = labels[row] // simd.LANES64
+            distances = sparse_distances(
+                &data[0], &indices[0], &indptr[row], &panels[panel, 0, 0], d, &norms[panel, 0, 0]
+            )
+            out[row] = lane64(distances, labels[row] % simd.LANES64)
+
+
+def sparse_all_distances(X, rows, panels, norms, out):
+    _sparse_all_distances(X.data, X.indices, X.indptr, rows, panels, norms, out)
+
+
+def _sparse_all_distances(
+    const floating[::1] data,
+    const index[::1] indices,
+    const int64_t[::1] indptr,
+    const int32_t[::1] rows,
+    const double[:, :, ::1] panels,
+    const double[:, :, ::1] norms,
+    double[:, ::1] out,
+):
+    cdef Py_ssize_t i, panel, d = panels.shape[1]
+    cdef const int64_t* span
+    cdef vec64 distances
+    with nogil:
+        for panel in range(panels.shape[0]):
+            for i in range(rows.shape[0]):
+                span = &indptr[rows[i]]
+                distances = sparse_distances(
+                    &data[0], &indices[0], span, &panels[panel, 0, 0], d, &norms[panel, 0, 0]
+                )
+                store64(&out[i, panel * simd.LANES64], distances)
+
+
+def settle_rows(
+    const double[:, ::1] distances,
+    Py_ssize_t k,
+    const int32_t[::1] rows,
+    double scale,
+    int32_t[::1] labels,
+    float[::1] upper,
+    float[:, ::1] lower,
+    int32_t[:, ::1] moves,
+):
+    cdef Py_ssize_t i, row, cluster, label, count = 0
+    cdef double nearest, second
+    with nogil:
+        for i in range(rows.shape[0]):
+            row, label, nearest, second = rows[i], 0, INFINITY, INFINITY
+            for cluster in range(k):
+                second = min(second, max(nearest, distances[i, cluster]))
+                if distances[i, cluster] < nearest:
+                    label, nearest = cluster, distances[i, cluster]
+            upper[row], lower[0, row] = bound_above(nearest, scale), bound_below(second, scale)
+            moves[count, 0], moves[count, 1] = row, labels[row]
+            count += label != labels[row]
+            labels[row] = label
+    return count

@@ -1,0 +1,182 @@
+# The E-step on one tile: the twin of _kernels/mixture/e_step.py.
+
+from cython cimport floating
+from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
+
+from fastml._ext.mixture.panels cimport (
+    MOST_SUMS, MOST_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fetch, fill,
+)
+from fastml._ext.simd cimport (
+    LANES64, exp64, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
+)
+
+
+cdef enum:
+    GROUP = 4
+    LOG_TERMS = 10
+
+
+cdef inline void score_matrices(
+    Densities model, Py_ssize_t length, Tile t, const floating* coming
+) noexcept nogil:
+    cdef Py_ssize_t d = t.d, burst = PANEL_ROWS * d // t.k + 1, c, row
+    cdef double* triangle
+    cdef double* panel
+    cdef double* out
+    for c in range(t.k):
+        triangle = model.triangles + c % model.n_triangles * d * d
+        for row from 0 <= row < length by PANEL_ROWS:
+            fetch(coming, (c * length + row) // PANEL_ROWS, burst)
+            panel, out = t.panels + row * d, t.shares + c * t.room + row
+            whiten(panel, d, model.means + c * d, triangle, model.heights[c], out, NULL)
+
+
+cdef inline void score_diagonals(
+    Densities model, Py_ssize_t length, Tile t, const floating* coming
+) noexcept nogil:
+    cdef Py_ssize_t d = t.d, groups = (t.k + GROUP - 1) // GROUP, group, c, row
+    cdef Py_ssize_t burst = PANEL_ROWS * d // groups + 1
+    cdef double* panel
+    for row from 0 <= row < length by PANEL_ROWS:
+        panel = t.panels + row * d
+        if model.triangles != NULL:
+            whiten(panel, d, model.centre, model.triangles, 0.0, t.picked, t.spare)
+            panel = t.spare
+        for group in range(groups):
+            fetch(coming, row // PANEL_ROWS * groups + group, burst)
+            if (group + 1) * GROUP <= t.k:
+                score_diagonal(panel, &model, group * GROUP, GROUP, &t, row)
+            else:
+                for c in range(group * GROUP, t.k):
+                    score_diagonal(panel, &model, c, 1, &t, row)
+
+
+cdef inline void whiten(
+    const double* panel, Py_ssize_t d, const double* origin, const double* triangle,
+    double height, double* out, double* whitened,
+) noexcept nogil:
+    cdef vec64[MOST_VECTORS] lengths
+    cdef Py_ssize_t j, v
+    fill(lengths, VECTORS, 0)
+    for j in range(d % GROUP):
+        whiten_columns(panel, d, origin, triangle + j * d, j, 1, lengths, whitened)
+    for j from d % GROUP <= j < d by GROUP:
+        whiten_columns(panel, d, origin, triangle + j * d, j, GROUP, lengths, whitened)
+    for v in range(VECTORS):
+        store64(out + v * LANES64, height - 0.5 * lengths[v])
+
+
+cdef inline void whiten_columns(
+    const double* panel, Py_ssize_t d, const double* origin, const double* lines,
+    Py_ssize_t first, int width, vec64* lengths, double* whitened,
+) noexcept nogil:
+    cdef vec64[MOST_SUMS] z
+    cdef Py_ssize_t a, i
+    fill(z, width * VECTORS, 0)
+    for a in range(first + 1):
+        add_column(panel, d, origin, lines, a, 0, width, z)
+    if width == GROUP:  # spelled out, as GCC would not unroll a loop this large
+        add_column(panel, d, origin, lines, first + 1, 1, GROUP, z)
+        add_column(panel, d, origin, lines, first + 2, 2, GROUP, z)
+        add_column(panel, d, origin, lines, first + 3, 3, GROUP, z)
+    for i in range(width * VECTORS):
+        lengths[i % VECTORS] += z[i] * z[i]
+    if whitened != NULL:
+        for i in range(width * VECTORS):
+            store64(whitened + first * PANEL_ROWS + i * LANES64, z[i])
+
+
+cdef inline void add_column(
+    const double* panel, Py_ssize_t d, const double* origin, const double* lines, Py_ssize_t a,
+    int first_line, int width, vec64* z,
+) noexcept nogil:
+    cdef vec64 offset
+    cdef int j, v
+    for v in range(VECTORS):
+        offset = load64(panel + a * PANEL_ROWS + v * LANES64) - origin[a]
+        for j in range(first_line, width):
+            z[j * VECTORS + v] += offset * lines[j * d + a]
+
+
+cdef inline void score_diagonal(
+    const double* panel, const Densities* model, Py_ssize_t first, int width, const Tile* t,
+    Py_ssize_t row,
+) noexcept nogil:
+    cdef vec64[MOST_SUMS] lengths
+    cdef vec64 z
+    cdef Py_ssize_t d = t.d, at = first * t.room + row, a, j, v
+    cdef double mean, scale
+    fill(lengths, width * VECTORS, 0)
+    if model.is_round:
+        for a in range(d):
+            for j in range(width):
+                for v in range(VECTORS):
+                    z = load64(panel + a * PANEL_ROWS + v * LANES64)
+                    z -= model.means[(first + j) * d + a]
+                    lengths[j * VECTORS + v] += z * z
+        for j in range(width):
+            scale = model.scales[first + j]
+            for v in range(VECTORS):
+                if t.distances != NULL:
+                    store64(t.distances + at + j * t.room + v * LANES64, lengths[j * VECTORS + v])
+                lengths[j * VECTORS + v] = lengths[j * VECTORS + v] * scale * scale
+    else:
+        for a in range(d):
+            for j in range(width):
+                mean = model.means[(first + j) * d + a]
+                scale = model.scales[(first + j) * d + a]
+                for v in range(VECTORS):
+                    z = (load64(panel + a * PANEL_ROWS + v * LANES64) - mean) * scale
+                    lengths[j * VECTORS + v] += z * z
+    for j in range(width):
+        for v in range(VECTORS):
+            z = model.heights[first + j] - 0.5 * lengths[j * VECTORS + v]
+            store64(t.shares + at + j * t.room + v * LANES64, z)
+
+
+cdef inline double normalise(Py_ssize_t length, Tile t) noexcept nogil:
+    cdef vec64[MOST_VECTORS] peaks, labels, sums
+    cdef vec64 zero = splat64(0), likelihood = zero, value, weight
+    cdef Py_ssize_t row, c, v, lane
+    cdef double* at
+    for row from 0 <= row < length by PANEL_ROWS:
+        fill(peaks, VECTORS, -INFINITY)
+        fill(labels, VECTORS, 0)
+        fill(sums, VECTORS, 0)
+        for c in range(t.k):
+            for v in range(VECTORS):
+                value = load64(t.shares + c * t.room + row + v * LANES64)
+                labels[v] = select64(less64(peaks[v], value), splat64(c), labels[v])
+                peaks[v] = maximum64(value, peaks[v])
+        for c in range(t.k):
+            for v in range(VECTORS):
+                at = t.shares + c * t.room + row + v * LANES64
+                value = exp64(maximum64(load64(at) - peaks[v], splat64(-INFINITY)))
+                store64(at, value)
+                sums[v] += value
+        for v in range(VECTORS):
+            lane = row + v * LANES64
+            value, weight = peaks[v] + logarithm(sums[v]), load64(t.weights + lane)
+            store64(t.labels + lane, labels[v])
+            store64(t.log_densities + lane, value)
+            likelihood += select64(less64(zero, weight), weight * value, zero)
+            sums[v] = splat64(1) / sums[v]
+        for c in range(t.k):
+            for v in range(VECTORS):
+                at = t.shares + c * t.room + row + v * LANES64
+                store64(at, load64(at) * sums[v])
+    return total64(likelihood)
+
+
+cdef inline vec64 logarithm(vec64 x) noexcept nogil:
+    cdef vec64 halvings = splat64(0), series = splat64(0), large, t
+    cdef int step, power, term
+    for step in range(5):
+        power = 16 >> step
+        large = less64(splat64((1 << power) * M_SQRT1_2), x)
+        x = select64(large, x * (1.0 / (1 << power)), x)
+        halvings = select64(large, halvings + <double>power, halvings)
+    t = (x - 1.0) / (x + 1.0)
+    for term in range(LOG_TERMS):
+        series = series * (t * t) + 2.0 / (2 * (LOG_TERMS - term) - 1)
+    return series * t + halvings * M_LN2

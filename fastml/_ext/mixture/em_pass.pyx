@@ -1,0 +1,75 @@
+"""One sweep of EM for Gaussian mixtures: the twin of _kernels/mixture/em_pass.py."""
+
+import numpy as np
+
+from cython cimport floating
+from libc.stdint cimport int64_t
+
+from fastml._ext.mixture.e_step cimport normalise, score_diagonals, score_matrices
+from fastml._ext.mixture.panels cimport PANEL_ROWS, Densities, Moments, Tile, pack, whole_panels
+from fastml._ext.mixture.m_step_matrices cimport add_products
+from fastml._ext.mixture.m_step_variances cimport add_squares
+
+from fastml._layouts import mixture as layout
+
+PANEL = PANEL_ROWS
+cdef int SCORE = layout.SCORE, NORMALISE = layout.NORMALISE, SUM = layout.SUM
+
+
+def sweep_matrices(
+    int steps, const floating[:, ::1] X, const double[::1] weights, densities,
+    const double[:, ::1] origins, tile, moments,
+):
+    sweep(True, steps, X, weights, densities, origins, tile, moments)
+
+
+def sweep_diagonals(
+    int steps, const floating[:, ::1] X, const double[::1] weights, densities,
+    const double[:, ::1] origins, tile, moments,
+):
+    sweep(False, steps, X, weights, densities, origins, tile, moments)
+
+
+cdef sweep(
+    bint matrices, int steps, const floating[:, ::1] X, const double[::1] weights, densities,
+    const double[:, ::1] origins, tile, moments,
+):
+    cdef Densities model = Densities(
+        start(densities.heights), start(densities.means), start(densities.scales),
+        start(densities.triangles), start(densities.centre), len(densities.triangles),
+        densities.scales.shape[1] == 1,
+    )
+    cdef Moments sums = Moments(
+        start(moments.counts), start(moments.sums), start(moments.squares), layout.NEGLIGIBLE_SHARE,
+    )
+    cdef Tile t = Tile(
+        start(tile.panels), start(tile.spare), start(tile.band), start(tile.centred),
+        start(tile.distances), start(tile.shares), start(tile.log_densities), start(tile.labels),
+        start(tile.weights), start(tile.picked), len(tile.shares), X.shape[1], len(tile.weights),
+    )
+    cdef double* log_likelihood = start(moments.log_likelihood)
+    cdef int64_t[::1] rows = np.empty(t.room, np.int64), crowded = np.empty(t.k, np.int64)
+    cdef Py_ssize_t first, n, length, i
+    with nogil:
+        for first from 0 <= first < X.shape[0] by t.room:
+            n = min(t.room, X.shape[0] - first)
+            length = whole_panels(n)
+            for i in range(length):
+                rows[i] = min(i, n - 1)
+                t.weights[i] = 0.0 if i >= n else weights[first + i] if weights.shape[0] else 1.0
+            pack(&X[first, 0], t.d, &rows[0], length, t.panels)
+            if steps & SCORE and matrices:
+                score_matrices(model, length, t, &X[first, 0] + n * t.d)
+            elif steps & SCORE:
+                score_diagonals(model, length, t, &X[first, 0] + n * t.d)
+            if steps & NORMALISE:
+                log_likelihood[0] += normalise(length, t)
+            if steps & SUM and matrices:
+                add_products(&X[first, 0], n, &origins[0, 0], t, &rows[0], sums)
+            elif steps & SUM:
+                add_squares(&X[first, 0], n, &origins[0, 0], t, &rows[0], &crowded[0], sums)
+
+
+cdef double* start(array) except? NULL:
+    cdef double[::1] flat = array.reshape(-1)
+    return &flat[0] if flat.shape[0] else NULL

@@ -1,0 +1,189 @@
+"""Screen Euclidean distances by float32 products."""
+
+from libc.math cimport INFINITY, NAN, fabs
+from libc.stdint cimport int64_t, uint32_t
+
+from fastml._ext.neighbors.distance cimport coordinates, distance, is_within
+from fastml._ext.neighbors.layout cimport (
+    LEAF, STRIP, SUMMED_COLUMNS, Norm, Points, as_norm, as_points, coordinate,
+)
+from fastml._ext.simd cimport (
+    LANES32, LANES64, bits32, count_bits, less32, less_equal32, load32, load32_first, load64,
+    lowest_bit, minimum32, splat32, splat64, store32, store64, total64, transpose32, vec32, vec64,
+)
+
+
+cdef extern from *:
+    """
+    #define TILE_ROWS (VECTOR_BYTES == 64 ? 12 : 6)
+    #define HUGE_SIZE 0x1p100
+    #define ROUNDING 0x1p-51
+    #define TINY 0x1p-1020
+    """
+    enum:
+        TILE_ROWS
+    const double HUGE_SIZE, ROUNDING, TINY
+
+
+def narrow_rows(points, Py_ssize_t first, const double[::1] origin, double scale, out):
+    cdef Points table = as_points(points)
+    cdef float[:, ::1] offsets = out.offsets
+    cdef float[::1] sizes = out.sizes
+    cdef Py_ssize_t d = table.d, whole = d - d % LANES64 if table.column_step == 1 else 0, i, j
+    cdef vec64 squares, some
+    cdef double size, offset
+    with nogil:
+        for i in range(offsets.shape[0]):
+            squares = splat64(0)
+            for j from 0 <= j < whole by LANES64:
+                some = coordinates(&table, first + i, j, False) - load64(&origin[j])
+                some = some * splat64(scale)
+                store64(&offsets[i, j], some)
+                squares = squares + some * some
+            size = total64(squares)
+            for j in range(whole, d):
+                offset = (coordinate(&table, first + i, j) - origin[j]) * scale
+                offsets[i, j] = offset
+                size += offset * offset
+            sizes[i] = size if size < HUGE_SIZE else NAN
+
+
+def fill_panels(const float[:, ::1] offsets, float[:, :, ::1] panels):
+    cdef Py_ssize_t d = panels.shape[1], last = offsets.shape[0] - 1, top, j, k
+    cdef vec32[LEAF] square
+    with nogil:
+        for top from 0 <= top < panels.shape[0] * LEAF by LANES32:
+            for j from 0 <= j < d by LANES32:
+                for k in range(LANES32):
+                    square[k] = load32_first(&offsets[min(top + k, last), j], d - j)
+                transpose32(square)
+                for k in range(LANES32):
+                    if j + k < d:
+                        store32(&panels[top // LEAF, j + k, top % LEAF], square[k])
+
+
+def score_panels(
+    const float[:, :, ::1] panels, table, Py_ssize_t first, Py_ssize_t begin, Py_ssize_t end,
+    float[:, :, ::1] scores, float[:, :, ::1] minima,
+):
+    cdef const float[:, ::1] offsets = table.offsets
+    cdef const float[::1] sizes = table.sizes
+    cdef Py_ssize_t stacks = minima.shape[1] - STRIP, top, stack, panel, lane
+    with nogil:
+        for top from begin <= top < end by TILE_ROWS:
+            stack = top % stacks
+            for panel in range(panels.shape[0]):
+                for lane from 0 <= lane < LEAF by 2 * LANES32:
+                    score_tile(
+                        &panels[panel, 0, lane], panels.shape[1], &offsets[top, 0],
+                        offsets.shape[1], &sizes[top], &scores[panel, top - first, lane],
+                        &minima[panel, stack, lane],
+                    )
+
+
+def list_near(
+    queries, Py_ssize_t first_query, points, const int64_t[::1] rows,
+    const float[:, :, ::1] scores, const float[:, ::1] limits, Py_ssize_t begin,
+    Py_ssize_t budget, int64_t[::1] counts, lists,
+):
+    cdef Points ours = as_points(queries), theirs = as_points(points)
+    cdef double[:, ::1] distances = lists.distances
+    cdef int64_t[:, ::1] listed = lists.rows
+    cdef Py_ssize_t place = begin, panel, query, slot
+    cdef int64_t lanes
+    with nogil:
+        while place < rows.shape[0] and budget > 0:
+            for panel in range(scores.shape[0]):
+                lanes = near_lanes(&scores[panel, place, 0], &limits[panel, 0])
+                lanes &= first_lanes(counts.shape[0] - panel * LEAF)
+                while lanes:
+                    query = panel * LEAF + lowest_bit(lanes)
+                    lanes &= lanes - 1
+                    slot = counts[query]
+                    distances[query, slot] = distance(
+                        &ours, first_query + query, &theirs, rows[place], 2
+                    )
+                    listed[query, slot], counts[query] = rows[place], slot + 1
+                    budget = budget - 1 if slot + 1 < listed.shape[1] else 0
+            place += 1
+    return place
+
+
+def mark_within(
+    queries, Py_ssize_t first_query, Py_ssize_t stop_query, points, Py_ssize_t first_row, norm,
+    const float[:, :, ::1] scores, const float[::1] slacks, const float[:, :, ::1] limits,
+    Py_ssize_t begin, Py_ssize_t end, uint32_t[:, ::1] lanes,
+):
+    cdef Points ours = as_points(queries), theirs = as_points(points)
+    cdef Norm ball = as_norm(norm)
+    cdef Py_ssize_t doubts = 0, place, panel, first, lane
+    cdef int64_t sure, far, doubtful
+    cdef vec32 score, slack
+    with nogil:
+        for place in range(begin, end):
+            for panel in range(scores.shape[0]):
+                first, slack, sure, far = first_query + panel * LEAF, splat32(slacks[place]), 0, 0
+                for lane from 0 <= lane < LEAF by LANES32:
+                    score = load32(&scores[panel, place, lane])
+                    sure |= bits32(
+                        less_equal32(score + slack, load32(&limits[0, panel, lane]))
+                    ) << lane
+                    far |= bits32(less32(load32(&limits[1, panel, lane]), score - slack)) << lane
+                doubtful = ~(sure | far) & first_lanes(stop_query - first)
+                doubts += count_bits(doubtful)
+                while doubtful:
+                    lane = lowest_bit(doubtful)
+                    doubtful &= doubtful - 1
+                    if is_inside(&ours, first + lane, &theirs, first_row + place, &ball):
+                        sure |= <int64_t>1 << lane
+                lanes[place, panel] = sure
+    return doubts
+
+
+cdef inline void score_tile(
+    const float* panel, Py_ssize_t d, const float* offsets, Py_ssize_t step, const float* sizes,
+    float* scores, float* minima,
+) noexcept nogil:
+    cdef vec32[STRIP] fronts, backs
+    cdef vec32 front, back, value
+    cdef Py_ssize_t start, stop, j, k, at
+    for start from 0 <= start < d by SUMMED_COLUMNS:
+        stop = min(start + SUMMED_COLUMNS, d)
+        for k in range(TILE_ROWS):
+            fronts[k] = backs[k] = splat32(0)
+        for j in range(start, stop):
+            front, back = load32(panel + j * LEAF), load32(panel + j * LEAF + LANES32)
+            for k in range(TILE_ROWS):
+                value = splat32(offsets[k * step + j])
+                fronts[k] = fronts[k] + front * value
+                backs[k] = backs[k] + back * value
+        for k in range(TILE_ROWS):
+            at = k * LEAF
+            front = load32(scores + at) if start else splat32(sizes[k])
+            back = load32(scores + at + LANES32) if start else splat32(sizes[k])
+            store32(scores + at, front - (fronts[k] + fronts[k]))
+            store32(scores + at + LANES32, back - (backs[k] + backs[k]))
+    for k in range(2 * TILE_ROWS):
+        at = k // 2 * LEAF + k % 2 * LANES32
+        store32(minima + at, minimum32(load32(scores + at), load32(minima + at)))
+
+
+cdef inline bint is_inside(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, const Norm* norm
+) noexcept nogil:
+    cdef double found = distance(queries, a, points, b, 2), radius = norm.radius * norm.unit
+    if found == 0 or (points.d + 8) * ROUNDING * radius + TINY < fabs(found - radius) < INFINITY:
+        return found <= radius
+    return is_within(queries, a, points, b, norm)
+
+
+cdef inline int64_t first_lanes(Py_ssize_t count) noexcept nogil:
+    return (<int64_t>1 << min(count, <Py_ssize_t>LEAF)) - 1
+
+
+cdef inline int64_t near_lanes(const float* scores, const float* limits) noexcept nogil:
+    cdef int64_t far = 0
+    cdef Py_ssize_t lane
+    for lane from 0 <= lane < LEAF by LANES32:
+        far |= bits32(less32(load32(limits + lane), load32(scores + lane))) << lane
+    return ~far

@@ -1,0 +1,286 @@
+"""The k nearest rows: a radius search whose radii shrink as rows are found."""
+
+from libc.math cimport INFINITY, isnan
+from libc.stdint cimport int64_t
+
+import numpy as np
+
+from fastml._ext.neighbors.distance cimport distance
+from fastml._ext.neighbors.layout cimport (
+    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, Tree, address, as_points, as_search,
+    coordinate,
+)
+from fastml._ext.neighbors.dual_tree cimport (
+    BOX_COLUMNS, LANE, POWER_WORK, block, box_gaps, next_node, next_pair, screen_rows,
+    screening_limits,
+)
+from fastml._ext.simd cimport (
+    LANES32, bits32, count_bits, less32, load32, lowest_bit, splat32, store32, vec32,
+)
+
+cdef enum:
+    HEAP_WORK = 256
+    SHORT_HEAP = 32
+
+cdef struct Heaps:
+    double* distances
+    int64_t* rows
+    Py_ssize_t count, k
+
+
+def seed_heaps(
+    search, Py_ssize_t begin, Py_ssize_t end, Py_ssize_t span, int64_t[:, ::1] seeds, heaps
+):
+    cdef Search walk = as_search(search)
+    cdef Heaps kept = as_heaps(heaps)
+    cdef double[::1] point = np.empty(walk.tree.d)
+    cdef Py_ssize_t n = walk.tree.n, heap, place, a, j, first, leaf, b
+    cdef int64_t lanes
+    cdef double reach
+    with nogil:
+        for heap in range(begin, end):
+            place = walk.cursor.start * LEAF + heap
+            a = walk.queries.order[place]
+            for j in range(walk.tree.d):
+                point[j] = coordinate(&walk.queries.points, a, j)
+            first = min(leaf_about(&walk, &point[0]) // span * span, (n - kept.k) // LEAF)
+            seeds[heap, 0], seeds[heap, 1] = first, best_lanes(&walk, first, kept.k)
+            for leaf in range(first, min(first + span, (n + LEAF - 1) // LEAF)):
+                lanes = seeds[heap, 1] & present_lanes(&walk.tree, leaf)
+                while lanes:
+                    b = walk.tree.order[leaf * LEAF + lowest_bit(lanes)]
+                    lanes &= lanes - 1
+                    measure_and_offer(&walk, &kept, heap, a, b)
+            reach = kept.distances[heap * kept.k] / walk.tree.unit
+            walk.radii[place // LEAF] = max(walk.radii[place // LEAF], reach)
+
+
+def find_nearest(
+    search, const int64_t[::1] wanted, const int64_t[::1] offered, Py_ssize_t span,
+    const int64_t[:, ::1] seeds, heaps,
+):
+    cdef Search walk = as_search(search)
+    cdef Heaps kept = as_heaps(heaps)
+    cdef Cursor* cursor = walk.cursor
+    cdef float[LEAF] outers
+    cdef Py_ssize_t limited = -1, lane
+    cdef int64_t rows
+    with nogil:
+        for lane in range(LEAF):
+            outers[lane] = 0
+        while cursor.work > 0:
+            if next_pair(&walk, &wanted[0], &offered[0]):
+                if limited != cursor.leaf:
+                    limited = cursor.leaf
+                    for lane in range(leaf_size(&walk, &kept)):
+                        outers[lane] = outer(&walk, &kept, lane)
+                rows = screen_rows(&walk, wanted[cursor.leaf] & near_rows(&walk, outers))
+                if meet(&walk, rows, offered[cursor.other], span, &seeds[0, 0], outers, &kept):
+                    shrink_radius(&walk, &kept)
+            elif next_node(&walk, &wanted[0]):
+                limited = -1
+                if cursor.leaves and not offers_rows(&walk, &offered[0]):
+                    cursor.leaves = 0
+            else:
+                break
+
+
+def offer_all(const double[:, ::1] distances, heaps):
+    cdef Heaps kept = as_heaps(heaps)
+    cdef Py_ssize_t heap, row
+    cdef double found
+    with nogil:
+        for heap in range(distances.shape[0]):
+            for row in range(distances.shape[1]):
+                found = distances[heap, row]
+                if not found > kept.distances[heap * kept.k]:
+                    offer(&kept, heap, INFINITY if isnan(found) else found, row)
+
+
+def offer_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):
+    cdef Points ours = as_points(queries), theirs = as_points(points)
+    cdef Heaps kept = as_heaps(heaps)
+    cdef Py_ssize_t heap, row
+    with nogil:
+        for row in range(begin, end):
+            for heap in range(kept.count):
+                offer(&kept, heap, distance(&ours, first + heap, &theirs, row, 2), row)
+
+
+cdef Heaps as_heaps(heaps) except *:
+    count, k = heaps.rows.shape
+    return Heaps(<double*>address(heaps.distances), <int64_t*>address(heaps.rows), count, k)
+
+
+cdef inline Py_ssize_t leaf_about(Search* search, const double* point) noexcept nogil:
+    cdef Tree* tree = &search.tree
+    cdef Py_ssize_t d = tree.d, node = 1, nearest = 0, group, j, lane
+    cdef float* box = block(search, GROUP_BOX)
+    cdef float least = INFINITY
+    while node < tree.first_group:
+        node = 2 * node + (gap(tree, 2 * node + 1, point) < gap(tree, 2 * node, point))
+    group = node - tree.first_group
+    for j in range(d):
+        box[j * LEAF] = (point[j] - tree.origins[group * d + j]) * (1 / tree.unit)
+        box[(d + j) * LEAF] = box[j * LEAF]
+    cdef const float* lows = tree.boxes + 2 * group * d * LEAF
+    screen_point(search, lows, lows + d * LEAF)
+    for lane in range(min(<Py_ssize_t>LEAF, (tree.n + LEAF - 1) // LEAF - group * LEAF)):
+        nearest = lane if search.screened[lane] < least else nearest
+        least = min(least, search.screened[lane])
+    return group * LEAF + nearest
+
+
+cdef inline int64_t best_lanes(Search* search, Py_ssize_t leaf, Py_ssize_t k) noexcept nogil:
+    cdef const float* tile = search.tree.tiles + leaf * search.tree.d * LEAF
+    cdef int64_t present = present_lanes(&search.tree, leaf), lanes = 0, nearer
+    cdef Py_ssize_t lane, first
+    cdef vec32 own
+    screen_point(search, tile, tile)
+    for lane in range(LEAF):
+        own, nearer = splat32(search.screened[lane]), 0
+        for first from 0 <= first < LEAF by LANES32:
+            nearer |= bits32(less32(load32(search.screened + first), own)) << first
+        lanes |= <int64_t>(count_bits(nearer & present) < k) << lane
+    return lanes
+
+
+cdef inline int64_t present_lanes(Tree* tree, Py_ssize_t leaf) noexcept nogil:
+    return LANE(min(tree.n - leaf * LEAF, <Py_ssize_t>LEAF)) - 1
+
+
+cdef inline void screen_point(Search* search, const float* lows, const float* highs) noexcept nogil:
+    cdef const float* point = block(search, GROUP_BOX)
+    cdef Py_ssize_t first
+    for first from 0 <= first < LEAF by LANES32:
+        store32(search.screened + first, box_gaps(search, lows + first, highs + first, point))
+
+
+cdef inline double gap(Tree* tree, Py_ssize_t node, const double* point) noexcept nogil:
+    cdef const double* bounds = tree.bounds + node * 2 * tree.d
+    cdef double sum_ = 0
+    cdef Py_ssize_t j
+    for j in range(tree.d):
+        sum_ += max(bounds[j] - point[j], point[j] - bounds[tree.d + j], 0.0)
+    return sum_
+
+
+cdef inline bint offers_rows(Search* search, const int64_t* offered) noexcept nogil:
+    cdef Py_ssize_t first = (search.cursor.node - search.tree.first_group) * LEAF, leaf
+    cdef int64_t lanes = 0
+    for leaf in range(first, first + LEAF):
+        lanes |= offered[leaf]
+    return lanes != 0
+
+
+cdef inline Py_ssize_t first_heap(Search* search) noexcept nogil:
+    return (search.cursor.leaf - search.cursor.start) * LEAF
+
+
+cdef inline Py_ssize_t leaf_size(Search* search, Heaps* heaps) noexcept nogil:
+    return min(<Py_ssize_t>LEAF, heaps.count - first_heap(search))
+
+
+cdef inline float outer(Search* search, Heaps* heaps, Py_ssize_t lane) noexcept nogil:
+    cdef double reach = heaps.distances[(first_heap(search) + lane) * heaps.k] / search.tree.unit
+    cdef double magnitude = search.queries.magnitudes[search.cursor.leaf] + search.cursor.shift
+    return screening_limits(search, reach, magnitude).outer
+
+
+cdef inline int64_t near_rows(Search* search, const float* outers) noexcept nogil:
+    cdef Py_ssize_t d = search.tree.d, other = search.cursor.other, first
+    cdef const float* queries = block(search, LEAF_ROWS)
+    cdef const float* box = search.tree.boxes + other // LEAF * 2 * d * LEAF + other % LEAF
+    cdef int64_t far = 0
+    cdef vec32 gaps
+    if d <= BOX_COLUMNS:
+        for first from 0 <= first < LEAF by LANES32:
+            gaps = box_gaps(search, queries + first, queries + first, box)
+            far |= bits32(less32(load32(outers + first), gaps)) << first
+    return ~far
+
+
+cdef inline bint meet(
+    Search* search, int64_t rows, int64_t offered, Py_ssize_t span, const int64_t* seeds,
+    float* outers, Heaps* heaps,
+) noexcept nogil:
+    cdef Cursor* cursor = search.cursor
+    cdef Py_ssize_t lane, heap, first, column, a
+    cdef const float* screened
+    cdef int64_t columns
+    cdef bint met = False
+    while rows:
+        lane = lowest_bit(rows)
+        rows &= rows - 1
+        heap, columns, screened = first_heap(search) + lane, offered, search.screened + lane * LEAF
+        for first from 0 <= first < LEAF by LANES32:
+            columns &= ~(bits32(less32(splat32(outers[lane]), load32(screened + first))) << first)
+        if 0 <= cursor.other - seeds[2 * heap] < span:
+            columns &= ~seeds[2 * heap + 1]
+        a, met = search.queries.order[cursor.leaf * LEAF + lane], met | (columns != 0)
+        while columns:
+            column = lowest_bit(columns)
+            columns &= columns - 1
+            if not screened[column] > outers[lane]:
+                measure_and_offer(
+                    search, heaps, heap, a, search.tree.order[cursor.other * LEAF + column]
+                )
+                outers[lane] = outer(search, heaps, lane)
+                cursor.work -= HEAP_WORK + POWER_WORK * search.tree.d
+    return met
+
+
+cdef inline void shrink_radius(Search* search, Heaps* heaps) noexcept nogil:
+    cdef Py_ssize_t first = first_heap(search), farthest = 0, lane
+    cdef double reach = 0, top
+    for lane in range(leaf_size(search, heaps)):
+        top = heaps.distances[(first + lane) * heaps.k]
+        farthest, reach = lane if top > reach else farthest, max(reach, top)
+    search.radii[search.cursor.leaf] = reach / search.tree.unit
+    search.cursor.outer = outer(search, heaps, farthest)
+
+
+cdef inline void measure_and_offer(
+    Search* search, Heaps* heaps, Py_ssize_t heap, Py_ssize_t a, Py_ssize_t b
+) noexcept nogil:
+    cdef double found = distance(&search.queries.points, a, &search.tree.points, b, search.norm.p)
+    offer(heaps, heap, found, b)
+
+
+cdef inline void offer(Heaps* heaps, Py_ssize_t heap, double found, int64_t row) noexcept nogil:
+    cdef Py_ssize_t top = heap * heaps.k
+    if precedes(found, row, heaps.distances[top], heaps.rows[top]):
+        if heaps.k <= SHORT_HEAP:
+            insert(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
+        else:
+            replace_top(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
+
+
+cdef inline int precedes(
+    double ours, int64_t our_row, double theirs, int64_t their_row
+) noexcept nogil:
+    return (ours < theirs) | (ours == theirs) & (our_row < their_row)
+
+
+cdef inline void insert(
+    double* distances, int64_t* rows, Py_ssize_t size, double found, int64_t row
+) noexcept nogil:
+    cdef Py_ssize_t slot = 1
+    while slot < size and precedes(found, row, distances[slot], rows[slot]):
+        distances[slot - 1], rows[slot - 1] = distances[slot], rows[slot]
+        slot += 1
+    distances[slot - 1], rows[slot - 1] = found, row
+
+
+cdef inline void replace_top(
+    double* distances, int64_t* rows, Py_ssize_t size, double found, int64_t row
+) noexcept nogil:
+    cdef Py_ssize_t slot = 0, left, right, child
+    while 2 * slot + 1 < size:
+        left, right = 2 * slot + 1, min(2 * slot + 2, size - 1)
+        child = left + precedes(distances[left], rows[left], distances[right], rows[right])
+        if not precedes(found, row, distances[child], rows[child]):
+            break
+        distances[slot], rows[slot] = distances[child], rows[child]
+        slot = child
+    distances[slot], rows[slot] = found, row

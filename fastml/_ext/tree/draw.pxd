@@ -1,0 +1,116 @@
+# A node's random choices. See _kernels/tree/draw.py.
+
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+
+from fastml._ext.splitmix cimport uniform
+from fastml._ext.tree.layout cimport ROW_SHIFT, Bud, Limits, Run, Values, stored_value
+
+cdef enum:
+    LEFT_SEED = 1
+    RIGHT_SEED = 2
+    COLUMN_DRAWS = 3
+
+
+cdef inline int64_t twin_of(const Run* runs, int64_t n_runs, int64_t index) noexcept nogil:
+    cdef int64_t other = index - 1 if runs[index].descending else index + 1
+    return other if 0 <= other < n_runs and runs[other].column == runs[index].column else index
+
+
+cdef inline int64_t draw_runs(
+    const Bud* node, const Run* runs, int64_t n_runs, const Limits* limits, int32_t* drawn
+) noexcept nogil:
+    cdef int32_t* heads = drawn + n_runs
+    cdef int64_t n_columns = 0, count = 0, index, wanted, seen, k, pick, head
+    cdef double chance
+    for index in range(n_runs):
+        heads[n_columns] = index
+        n_columns += twin_of(runs, n_runs, index) >= index
+    wanted = n_columns
+    if limits.max_features < limits.n_features:
+        wanted = 0
+        for seen in range(n_columns):
+            chance = uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
+            wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
+        wanted = min(max(wanted, 1), n_columns)
+    for k in range(wanted):
+        pick = picked_place(node.seed, k, n_columns)
+        head, heads[pick] = heads[pick], heads[k]
+        for index in range(head, twin_of(runs, n_runs, head) + 1):
+            drawn[count] = index
+            count += 1
+    return count
+
+
+cdef inline int64_t draw_column(
+    uint64_t seed, int64_t k, int32_t* moved, int64_t n_columns
+) noexcept nogil:
+    cdef int64_t pick = picked_place(seed, k, n_columns), column = pick + moved[pick]
+    moved[pick] = k + moved[k] - pick
+    return column
+
+
+cdef inline int64_t picked_place(uint64_t seed, int64_t k, int64_t n_columns) noexcept nogil:
+    return k + <int64_t>(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
+
+
+cdef inline int64_t first_slot(int64_t row, int64_t slots) noexcept nogil:
+    return (row * 0x9E3779B1LL & 0xFFFFFFFFLL) * slots >> 32
+
+
+cdef inline int64_t draw_threshold(
+    const uint32_t* entries,
+    const Values* values,
+    const Bud* node,
+    const Run* runs,
+    int64_t n_runs,
+    int64_t index,
+    double* drawn,
+) noexcept nogil:
+    """Writes the threshold to `drawn`, and returns the prefix."""
+    cdef Run run = runs[index]
+    cdef int64_t twin = twin_of(runs, n_runs, index), n = node.stop - node.start
+    cdef int64_t listed = 0, size = 0, each, end, beyond, middle
+    cdef double common = values.common[run.column], low = INFINITY, high = -INFINITY
+    cdef double value, share, threshold
+    cdef bint descending
+    for each in range(min(index, twin), max(index, twin) + 1):
+        listed += runs[each].length
+        for end in range(2):
+            value = value_of(
+                values, entries[runs[each].start + end * (runs[each].length - 1)], run.column
+            )
+            low, high = min(low, value), max(high, value)
+    if listed < n and not run.has_missing:
+        low, high = min(low, common), max(high, common)
+    share = uniform(node.seed, -2 * <int64_t>run.column - 1)
+    threshold = low * (1 - share) + high * share
+    threshold = threshold if low <= threshold < high else low
+    descending = threshold >= common
+    if run.has_missing and run.length < n and low < high:
+        descending = uniform(node.seed, -2 * <int64_t>run.column - 2) < 0.5
+    beyond = run.length if run.descending == descending else 0
+    while size < beyond:
+        middle = (size + beyond) // 2
+        if (value_of(values, entries[run.start + middle], run.column) > threshold) == descending:
+            size = middle + 1
+        else:
+            beyond = middle
+    drawn[0] = threshold if low < high else INFINITY
+    return size
+
+
+cdef inline double value_of(const Values* values, uint32_t entry, int64_t column) noexcept nogil:
+    cdef int64_t row = entry >> ROW_SHIFT, low, middle, high
+    if not values.indptr:
+        return stored_value(values, row * values.row_step + column * values.column_step)
+    low, high = values.indptr[column], values.indptr[column + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if values.indices[middle] == row:
+            return stored_value(values, middle)
+        if values.indices[middle] < row:
+            low = middle + 1
+        else:
+            high = middle
+    return 0

@@ -1,0 +1,1 @@
+"""Numba kernels for C4.5."""

@@ -1,0 +1,84 @@
+"""Distances of a few wide rows, from means and factors that are read as they are stored.
+
+Lanes run across columns, so nothing is laid out first. The rows are float64, the model of any type.
+"""
+
+from fastml._kernels.jit import kernel
+from fastml._kernels.mixture.panels import PANEL, VECTORS
+from fastml._kernels.simd import (
+    LANES64,
+    absolute,
+    item,
+    load64_first,
+    load_first,
+    registers,
+    splat,
+    store_first,
+    total,
+)
+from fastml._layouts.mixture import GROUP
+from fastml._typing import Read, Write
+
+SUMS = GROUP * VECTORS
+
+
+@kernel
+def are_upper(factors: Read) -> bool:
+    """Whether all matrices are zero below their diagonals."""
+    sums = registers(splat(0.0), VECTORS)
+    for m in range(len(factors)):
+        for a in range(factors.shape[1]):
+            for first in range(0, a, PANEL):
+                for v in range(VECTORS):
+                    j = first + v * LANES64
+                    sums[v] += absolute(load64_first(factors, (m, a, j), a - j))
+    for v in range(1, VECTORS):
+        sums[0] += sums[v]
+    return bool(total(sums[0]) == 0)
+
+
+@kernel
+def whiten(rows: Read, factors: Read, out: Write) -> None:
+    """Write `rows @ factors`, for stacks of rows and of upper triangular matrices."""
+    k, n, d = rows.shape
+    for m in range(k):
+        for column in range(0, d, PANEL):
+            for top in range(0, n, GROUP):
+                z = registers(splat(0.0), SUMS)
+                for a in range(min(column + PANEL, d)):
+                    for v in range(VECTORS):
+                        j = column + v * LANES64
+                        line = load64_first(factors, (m, a, j), d - j)
+                        for i in range(GROUP):
+                            z[i * VECTORS + v] += line * item(rows, (m, min(top + i, n - 1), a))
+                for i in range(GROUP):
+                    for v in range(VECTORS):
+                        j = column + v * LANES64
+                        store_first(out, (m, min(top + i, n - 1), j), z[i * VECTORS + v], d - j)
+
+
+@kernel
+def measure(rows: Read, means: Read, scales: Read, out: Write) -> None:
+    """Write |scales[c] * (rows[i] - means[c])|^2 to `out[c, i]`. No scales means ones."""
+    (n, d), k = rows.shape, len(means)
+    for first in range(0, k, GROUP):
+        for top in range(0, n, VECTORS):
+            lengths = registers(splat(0.0), SUMS)
+            for a in range(0, d, LANES64):
+                for j in range(GROUP):
+                    at = min(first + j, k - 1), a
+                    mean = load64_first(means, at, d - a)
+                    if len(scales):
+                        scale = load64_first(scales, at, d - a)
+                        for i in range(VECTORS):
+                            z = (load_first(rows, (min(top + i, n - 1), a), d - a) - mean) * scale
+                            lengths[j * VECTORS + i] += z * z
+                    else:
+                        for i in range(VECTORS):
+                            z = load_first(rows, (min(top + i, n - 1), a), d - a) - mean
+                            lengths[j * VECTORS + i] += z * z
+            for j in range(GROUP):
+                for i in range(VECTORS):
+                    out[min(first + j, k - 1), min(top + i, n - 1)] = total(
+                        lengths[j * VECTORS + i]
+                    )

@@ -1,0 +1,186 @@
+"""Screen Euclidean distances by float32 products.
+
+`solvers/neighbors/brute_euclidean.py` has the bound on their rounding.
+
+A *panel* holds LEAF queries, one in each lane. `scores` and `minima` have a block for each panel.
+"""
+
+import numpy as np
+
+from fastml._kernels.jit import inline, kernel
+from fastml._kernels.neighbors.distance import INSIDE, coordinates, distance, is_within
+from fastml._kernels.neighbors.kdtree import coordinate
+from fastml._kernels.simd import (
+    LANES32,
+    LANES64,
+    VECTOR_BYTES,
+    bits,
+    count_bits,
+    item,
+    load,
+    load_first,
+    lowest_bit,
+    minimum,
+    registers,
+    splat,
+    store,
+    total,
+    transpose,
+)
+from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Heaps, Narrowed, Norm, Points
+from fastml._typing import Read, Write
+
+TILE_ROWS = STRIP if VECTOR_BYTES == 64 else STRIP // 2  # their sums fill 3/4 of the registers
+SUMS = 2 * TILE_ROWS
+HUGE = 2.0**100  # products of rows with a smaller size do not overflow
+ROUNDING, TINY = 2.0**-51, 2.0**-1020  # of a float64 distance: for each column, and by underflow
+
+
+@kernel
+def narrow_rows(points: Points, first: int, origin: Read, scale: float, out: Narrowed) -> None:
+    """Write the scaled offsets of the rows from `first` on."""
+    d, offsets = points.width, out.offsets
+    whole = d - d % LANES64 if points.column_step == 1 else 0
+    for i in range(len(offsets)):
+        squares = splat(0.0)
+        for j in range(0, whole, LANES64):
+            some = (coordinates(points, first + i, j, INSIDE) - load(origin, j)) * scale
+            store(offsets, (i, j), some)
+            squares = squares + some * some
+        size = total(squares)
+        for j in range(whole, d):
+            offsets[i, j] = offset = (coordinate(points, first + i, j) - item(origin, j)) * scale
+            size += offset * offset
+        out.sizes[i] = size if size < HUGE else np.nan
+
+
+@kernel
+def fill_panels(offsets: Read, panels: Write) -> None:
+    """Transpose rows into panels. The last row fills the lanes that are left over."""
+    d, square = panels.shape[1], registers(splat(np.float32(0)), LANES32)
+    for top in range(0, len(panels) * LEAF, LANES32):
+        for j in range(0, d, LANES32):
+            for k in range(LANES32):
+                square[k] = load_first(offsets, (min(top + k, len(offsets) - 1), j), d - j)
+            transpose(square)
+            for k in range(LANES32):
+                if j + k < d:
+                    store(panels, (top // LEAF, j + k, top % LEAF), square[k])
+
+
+@kernel
+def score_panels(
+    panels: Read, table: Narrowed, first: int, begin: int, end: int, scores: Write, minima: Write
+) -> None:
+    """Score whole strips of rows, and lower the minima. `scores` begin at the row `first`."""
+    d, stacks = panels.shape[1], minima.shape[1] - STRIP
+    for top in range(begin, end, TILE_ROWS):
+        stack = top % stacks
+        for panel in range(len(panels)):
+            for lane in range(0, LEAF, 2 * LANES32):
+                for start in range(0, d, SUMMED_COLUMNS):
+                    sums, stop = registers(splat(np.float32(0)), SUMS), start + SUMMED_COLUMNS
+                    for j in range(start, min(stop, d)):
+                        front = load(panels, (panel, j, lane))
+                        back = load(panels, (panel, j, lane + LANES32))
+                        for k in range(TILE_ROWS):
+                            value = item(table.offsets, (top + k, j))
+                            sums[2 * k] = sums[2 * k] + front * value
+                            sums[2 * k + 1] = sums[2 * k + 1] + back * value
+                    for k in range(SUMS):
+                        row, column = top + k // 2, lane + k % 2 * LANES32
+                        at, lowest = (panel, row - first, column), (panel, stack + k // 2, column)
+                        score = load(scores, at) if start else splat(item(table.sizes, row))
+                        score = score - (sums[k] + sums[k])
+                        store(scores, at, score)
+                        if stop >= d:
+                            store(minima, lowest, minimum(score, load(minima, lowest)))
+
+
+@kernel
+def list_near(
+    queries: Points,
+    first_query: int,
+    points: Points,
+    rows: Read,
+    scores: Read,
+    limits: Read,
+    begin: int,
+    budget: int,
+    counts: Write,
+    lists: Heaps,
+) -> int:
+    """Measure and list the `rows` whose scores are not above the limits, from the place `begin`.
+
+    It pauses when a list is full or `budget` pairs are measured, and returns the next place.
+    """
+    for place in range(begin, len(rows)):
+        for panel in range(len(scores)):
+            lanes = _near_lanes(scores, limits, panel, place)
+            lanes &= (1 << min(len(counts) - panel * LEAF, LEAF)) - 1
+            while lanes:
+                query, row = panel * LEAF + lowest_bit(lanes), item(rows, place)
+                lanes &= lanes - 1
+                slot = item(counts, query)
+                found = distance(queries, first_query + query, points, row, 2.0)
+                lists.distances[query, slot], lists.rows[query, slot] = found, row
+                counts[query] = slot + 1
+                budget = budget - 1 if slot + 1 < lists.rows.shape[1] else 0
+        if budget <= 0:
+            return place + 1
+    return len(rows)
+
+
+@kernel
+def mark_within(
+    queries: Points,
+    first_query: int,
+    stop_query: int,
+    points: Points,
+    first_row: int,
+    norm: Norm,
+    scores: Read,
+    slacks: Read,
+    limits: Read,
+    begin: int,
+    end: int,
+    lanes: Write,
+) -> int:
+    """For some places and each panel, write the lanes of the queries within the norm's ball.
+
+    A score may be off by the slack of its row. Up to `limits[0]` it is then surely inside, and
+    above `limits[1]` outside. Returns how many pairs were in doubt.
+    """
+    doubts = 0
+    for place in range(begin, end):
+        for panel in range(len(scores)):
+            first, slack, sure, far = first_query + panel * LEAF, item(slacks, place), 0, 0
+            for lane in range(0, LEAF, LANES32):
+                score = load(scores, (panel, place, lane))
+                sure |= bits(score + slack <= load(limits, (0, panel, lane))) << lane
+                far |= bits(score - slack > load(limits, (1, panel, lane))) << lane
+            doubtful = ~(sure | far) & (1 << min(stop_query - first, LEAF)) - 1
+            doubts += count_bits(doubtful)
+            while doubtful:
+                lane = lowest_bit(doubtful)
+                doubtful &= doubtful - 1
+                sure |= _is_inside(queries, first + lane, points, first_row + place, norm) << lane
+            lanes[place, panel] = sure
+    return doubts
+
+
+@inline
+def _is_inside(queries: Points, a: int, points: Points, b: int, norm: Norm) -> bool:
+    """`is_within`, which is slow, asked only about a distance that is all but the radius."""
+    found, radius = distance(queries, a, points, b, 2.0), norm.radius * norm.unit
+    if found == 0 or (points.width + 8) * ROUNDING * radius + TINY < abs(found - radius) < np.inf:
+        return found <= radius
+    return is_within(queries, a, points, b, norm.p, norm.unit, norm.radius)
+
+
+@inline
+def _near_lanes(scores: Read, limits: Read, panel: int, place: int) -> int:
+    far = 0
+    for lane in range(0, LEAF, LANES32):
+        far |= bits(load(scores, (panel, place, lane)) > load(limits, (panel, lane))) << lane
+    return ~far

@@ -1,0 +1,122 @@
+"""The float64 distance of two rows, with the same bits on every backend and processor.
+
+So the order of each sum is fixed, whatever the width of a vector, and no product is fused with it.
+"""
+
+import numpy as np
+
+from fastml._kernels.jit import helper, inline
+from fastml._kernels.neighbors.kdtree import coordinate
+from fastml._kernels.simd import (
+    LANES64,
+    Vector,
+    absolute,
+    bits,
+    load64,
+    load64_first,
+    maximum,
+    registers,
+    splat,
+    total,
+)
+from fastml._layouts.neighbors import LONG_ROW, Points, constants
+
+SUMS = LONG_ROW // LANES64
+FOLDS = SUMS.bit_length() - 1
+INSIDE, AT_END = constants(False, True)
+SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
+
+
+@inline
+def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
+    """The p-norm of a difference. Rows of LONG_ROW columns or more must be contiguous.
+
+    Powers that may not fit are taken relative to the largest gap.
+    """
+    if p == 2:
+        if points.width < LONG_ROW:
+            sum_, equal = _short_squares(queries, a, points, b), False
+        else:
+            sum_, equal = _long_squares(queries, a, points, b)
+        if 1 / SQUARABLE < sum_ < SQUARABLE or equal:
+            return float(np.sqrt(sum_))
+    largest = sum_ = 0.0
+    for j in range(points.width):
+        gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
+        largest, sum_ = max(largest, gap), sum_ + gap
+    if p == 1:
+        return sum_
+    if p == np.inf or not 0 < largest < np.inf:
+        return largest
+    sum_ = 0.0
+    for j in range(points.width):
+        gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
+        sum_ += min(power(gap / largest, p), 1.0)  # only to keep a square from being fused
+    return float(largest * (np.sqrt(sum_) if p == 2 else sum_ ** (1 / p)))
+
+
+@inline
+def power(gap: float, p: float) -> float:
+    """What a gap in one column contributes to a p-norm."""
+    return float(gap * gap if p == 2 else gap if p == 1 or p == np.inf else gap**p)
+
+
+@helper
+def is_within(
+    queries: Points, a: int, points: Points, b: int, p: float, unit: float, radius: float
+) -> bool:
+    """The textbook's test, rounded step by step as scikit-learn's trees round it."""
+    limit, sum_ = power(radius, p), 0.0
+    for j in range(points.width):
+        term = power(abs(coordinate(queries, a, j) - coordinate(points, b, j)) / unit, p)
+        if term > limit:  # this second use also keeps the product and the sum from being fused
+            return False
+        sum_ += term
+    return p == np.inf or sum_ <= limit
+
+
+@inline
+def _short_squares(queries: Points, a: int, points: Points, b: int) -> float:
+    """Summed from the left."""
+    sum_ = 0.0
+    for j in range(points.width):
+        gap = coordinate(queries, a, j) - coordinate(points, b, j)
+        sum_ += min(gap * gap, SQUARABLE)  # which also keeps the product from being fused
+    return sum_
+
+
+@inline
+def _long_squares(queries: Points, a: int, points: Points, b: int) -> tuple[float, bool]:
+    """Column j goes to sum j % LONG_ROW, and those sums are folded in half until one is left.
+
+    Also whether the rows are equal, which a sum that may have underflowed does not tell.
+    """
+    zero = largest = splat(0.0)
+    sums, whole = registers(zero, SUMS), points.width - points.width % LONG_ROW
+    for start in range(0, whole, LONG_ROW):
+        for k in range(SUMS):
+            j = start + k * LANES64
+            gaps = coordinates(queries, a, j, INSIDE) - coordinates(points, b, j, INSIDE)
+            sums[k] = sums[k] + maximum(gaps * gaps, zero)  # only to keep them from being fused
+            largest = maximum(largest, absolute(gaps))
+    if whole < points.width:
+        for k in range(SUMS):
+            j = whole + k * LANES64
+            gaps = coordinates(queries, a, j, AT_END) - coordinates(points, b, j, AT_END)
+            sums[k] = sums[k] + maximum(gaps * gaps, zero)
+            largest = maximum(largest, absolute(gaps))
+    for fold in range(1, FOLDS + 1):
+        for k in range(SUMS >> fold):
+            sums[k] = sums[k] + sums[k + (SUMS >> fold)]
+    return float(total(sums[0])), not bits(largest > zero)
+
+
+@inline
+def coordinates(points: Points, row: int, j: int, at_end: bool) -> Vector:
+    """A vector of coordinates from column j on. `at_end`, it has zeros beyond the row."""
+    at, left = row * points.row_step + j, points.width - j
+    if len(points.wide):
+        values = load64_first(points.wide, at, left) if at_end else load64(points.wide, at)
+    else:
+        values = load64_first(points.narrow, at, left) if at_end else load64(points.narrow, at)
+    return values / points.lengths[row] if len(points.lengths) else values

@@ -1,0 +1,369 @@
+"""Kernel values between many rows of a table (the targets) and a few rows (the sources).
+
+TILE targets at a time are transposed into a panel, so that lanes run across targets and no sum
+crosses lanes. Dense and sparse rows add their products in the order of the columns.
+
+`dense_values` and `sparse_values` write `out`, from column `first` on. Given no `coef`, they store
+k(source s, target t) in `out[s, t]`; else they add the sum over s of `coef[s, o]` k(s, t) to
+`out[o, t]`. `panel` and `values` are their aligned scratch space.
+"""
+
+from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.simd import (
+    LANES64,
+    VECTOR_BYTES,
+    Vector,
+    absolute,
+    item,
+    load,
+    load64_first,
+    load_first,
+    minimum,
+    prefetch,
+    registers,
+    select,
+    splat,
+    store,
+    store_first,
+    total,
+)
+from fastml._kernels.simd.exponential import exp64
+from fastml._layouts.sparse import Compressed
+from fastml._layouts.svm import POLYNOMIAL, RBF, SIGMOID, KernelFunction, LocalGram
+from fastml._typing import Array, Read, Write
+
+VECTORS = 8  # independent sums, enough to hide the latency of a multiply-add
+TILE = VECTORS * LANES64
+STRIP, GROUP = 4 if VECTOR_BYTES == 64 else 2, 6  # a register tile: vectors by sources
+STRIP_SUMS = STRIP * GROUP
+BATCH = 4 * GROUP  # sources whose values stay in the first cache between the stages
+NORMS = BATCH  # the row of `values` that holds the targets' squared norms
+BAND = 32  # columns transposed together: their part of the panel stays in the first cache
+LINE = 8  # values in a cache line, at least
+# Beyond this gamma |x|^2, the formula |x|^2 - 2 x . y + |y|^2 could lose more than 1e-12 of k.
+FAR = 2048.0
+SMALL_ARGUMENT = 0.01  # below it tanh takes four terms of its series, as 1 - exp would cancel
+
+
+@kernel
+def dense_values(
+    X: Read,
+    rows: Read,
+    origin: Read,
+    sources: Read,
+    norms: Read,
+    function: KernelFunction,
+    coef: Read,
+    out: Write,
+    first: int,
+    panel: Write,
+    values: Write,
+) -> None:
+    """The targets are `X[rows] - origin`. The sources are centred, with these squared `norms`."""
+    for start in range(0, len(rows), TILE):
+        count = _pack(X, rows[start:], origin, panel, values[NORMS])
+        for low in range(0, len(sources), BATCH):
+            size = min(BATCH, len(sources) - low)
+            for s in range(0, size, GROUP):
+                _group_products(panel, sources, low + s, values[s : s + GROUP])
+            for s in range(size):
+                if function.kind != RBF:
+                    apply(function, values[s])
+                elif function.gamma * norms[low + s] <= FAR:
+                    _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
+                else:
+                    _compare(function, panel, sources[low + s], values[s])
+            _deliver(values[:size], coef, low, out, first + start, count)
+
+
+@kernel
+def sparse_values(
+    X: Compressed,
+    rows: Read,
+    S: Compressed,
+    sources: Read,
+    norms: Read,
+    function: KernelFunction,
+    coef: Read,
+    out: Write,
+    first: int,
+    panel: Write,
+    values: Write,
+    slots: Write,
+) -> None:
+    """The targets are `X[rows]` and the sources `S[sources]`, with these squared `norms`.
+
+    `slots` says which row of the panel holds each column; row 0 stands for those that the tile
+    lacks. It must be zero on entry, and the panel longer than any one target.
+    """
+    start = 0
+    while start < len(rows):
+        count = _scatter(X, rows[start:], slots, panel, values[NORMS])
+        tile = rows[start : start + count]
+        for low in range(0, len(sources), BATCH):
+            size = min(BATCH, len(sources) - low)
+            for s in range(size):
+                _sparse_products(panel, slots, S, sources[low + s], values[s])
+            for s in range(size):
+                if function.kind != RBF:
+                    apply(function, values[s])
+                elif function.gamma * norms[low + s] <= FAR:
+                    _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
+                else:
+                    for t in range(count):
+                        values[s, t] = _sparse_distance(X, tile[t], S, sources[low + s])
+                    apply(function, values[s])
+            _deliver(values[:size], coef, low, out, first + start, count)
+        for row in tile:
+            for p in range(X.indptr[row], X.indptr[row + 1]):
+                slots[item(X.indices, p)] = 0
+        start += count
+
+
+@kernel
+def add_stored_rows(K: Read, sources: Read, coef: Read, columns: Read, out: Write) -> None:
+    """Add `coef @ K[sources][:, columns]` to `out`."""
+    for s in range(len(sources)):
+        row = K[sources[s]]
+        for t in range(len(columns)):
+            out[t] += coef[s] * item(row, columns[t])
+
+
+@kernel
+def project(X: Read, rows: Read, origin: Read, weights: Read, out: Write) -> None:
+    """Store `(X[rows] - origin) @ weights` in `out`."""
+    d = X.shape[1]
+    for t in range(len(rows)):
+        ahead, sums = rows[min(t + VECTORS, len(rows) - 1)], splat(0.0)
+        for k in range(0, d, LANES64):
+            prefetch(X, (ahead, k))
+            centred = load64_first(X, (rows[t], k), d - k) - load_first(origin, k, d - k)
+            sums += centred * load_first(weights, k, d - k)
+        out[t] = total(sums)
+
+
+@kernel
+def sparse_project(X: Compressed, rows: Read, weights: Read, out: Write) -> None:
+    """Store `X[rows] @ weights` in `out`."""
+    for t, row in enumerate(rows):
+        product = 0.0
+        for p in range(X.indptr[row], X.indptr[row + 1]):
+            product += item(X.data, p) * item(weights, item(X.indices, p))
+        out[t] = product
+
+
+@kernel
+def sparse_norms(X: Compressed, rows: Read, out: Write) -> None:
+    """Store the squared norms of `X[rows]` in `out`."""
+    for t, row in enumerate(rows):
+        squares = 0.0
+        for p in range(X.indptr[row], X.indptr[row + 1]):
+            squares += item(X.data, p) * item(X.data, p)
+        out[t] = squares
+
+
+@kernel
+def start_local_gram(X: Read, rows: Read, origin: Read, gram: LocalGram) -> None:
+    """Write the panels and the diagonal of `gram`."""
+    fill_panels(X, rows, origin, gram)
+
+
+@kernel
+def gather_local_gram(K: Read, rows: Read, gram: LocalGram) -> None:
+    """Write all of `gram` from `K[rows][:, rows]`."""
+    gather(K, rows, gram)
+
+
+@helper
+def gather(K: Array, rows: Array, gram: LocalGram) -> None:
+    n = len(rows)
+    for i in range(n):
+        row, out = K[rows[i]], gram.matrix[i]
+        for j in range(n):
+            out[j] = item(row, rows[j])
+        out[n:] = 0.0
+        gram.slots[i], gram.diagonal[i] = i, out[i]
+    gram.diagonal[n:] = 0.0
+
+
+@helper
+def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
+    for tile in range(len(gram.panels)):
+        diagonal = gram.diagonal[tile * TILE :]
+        _pack(X, rows[tile * TILE :], origin, gram.panels[tile], diagonal)
+        if gram.function.kind == RBF:
+            _zero(diagonal)
+        apply(gram.function, diagonal)
+
+
+@helper
+def compute_row(gram: LocalGram, i: int, row: Array) -> None:
+    """Write row `i` of the local kernel matrix."""
+    point = gram.panels[i // TILE, :, i % TILE]
+    for tile in range(len(gram.panels)):
+        _compare(gram.function, gram.panels[tile], point, row[tile * TILE :])
+
+
+@helper
+def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> int:
+    """Transpose the first TILE rows, or all followed by zeros, and return how many they are."""
+    count, d = min(TILE, len(rows)), X.shape[1]
+    if count < TILE:
+        panel[:] = 0.0
+    for low in range(0, d, BAND):
+        band, shift = panel[low : low + BAND], origin[low : low + BAND]
+        for t in range(count):
+            row, ahead = X[rows[t], low:], rows[min(t + TILE, len(rows) - 1)]
+            for k in range(0, len(band), LINE):
+                prefetch(X, (ahead, low + k))
+            for k in range(len(band)):
+                band[k, t] = row[k] - shift[k]
+    for lane in range(0, TILE, LANES64):
+        squares = splat(0.0)
+        for k in range(d):
+            squares += load(panel, (k, lane)) * load(panel, (k, lane))
+        store(norms, lane, squares)
+    return count
+
+
+@inline
+def _group_products(panel: Array, sources: Array, low: int, out: Array) -> None:
+    """The panel's products with GROUP sources; the last source stands in for missing ones."""
+    last = len(sources) - 1
+    for lane in range(0, TILE, STRIP * LANES64):
+        sums = registers(splat(0.0), STRIP_SUMS)
+        for k in range(len(panel)):
+            for s in range(GROUP):
+                value = item(sources, (min(low + s, last), k))
+                for v in range(STRIP):
+                    sums[s * STRIP + v] += load(panel, (k, lane + v * LANES64)) * value
+        for s in range(GROUP):
+            for v in range(STRIP):
+                store(out, (s, lane + v * LANES64), sums[s * STRIP + v])
+
+
+@inline
+def _compare(function: KernelFunction, panel: Array, point: Array, out: Array) -> None:
+    """The kernel values of one point with a panel; for RBF by differences, which cannot cancel."""
+    sums = registers(splat(0.0), VECTORS)
+    if function.kind == RBF:
+        for k in range(len(panel)):
+            for v in range(VECTORS):
+                difference = load(panel, (k, v * LANES64)) - point[k]
+                sums[v] += difference * difference
+    else:
+        for k in range(len(panel)):
+            for v in range(VECTORS):
+                sums[v] += load(panel, (k, v * LANES64)) * point[k]
+    for v in range(VECTORS):
+        store(out, v * LANES64, sums[v])
+    apply(function, out)
+
+
+@helper
+def _scatter(X: Compressed, rows: Array, slots: Array, panel: Array, norms: Array) -> int:
+    """Spread up to TILE rows over the panel, as many as surely fit, and return how many."""
+    count = used = 0
+    _zero(norms)
+    _zero(panel[0])
+    for row in rows[:TILE]:
+        if min(used + X.indptr[row + 1] - X.indptr[row], X.width) >= len(panel):
+            break
+        for p in range(X.indptr[row], X.indptr[row + 1]):
+            column, value = item(X.indices, p), item(X.data, p)
+            if item(slots, column) == 0:
+                used += 1
+                slots[column] = used
+                _zero(panel[used])
+            panel[item(slots, column), count] = value
+            norms[count] += value * value
+        count += 1
+    return count
+
+
+@inline
+def _zero(values: Array) -> None:
+    for lane in range(0, TILE, LANES64):
+        store(values, lane, splat(0.0))
+
+
+@inline
+def _sparse_products(panel: Array, slots: Array, S: Compressed, source: int, out: Array) -> None:
+    sums = registers(splat(0.0), VECTORS)
+    for p in range(item(S.indptr, source), item(S.indptr, source + 1)):
+        slot, value = item(slots, item(S.indices, p)), item(S.data, p)
+        for v in range(VECTORS):
+            sums[v] += load(panel, (slot, v * LANES64)) * value
+    for v in range(VECTORS):
+        store(out, v * LANES64, sums[v])
+
+
+@helper
+def _sparse_distance(A: Compressed, a: int, B: Compressed, b: int) -> float:
+    """The squared distance between two rows, by differences."""
+    p, q, squares = A.indptr[a], B.indptr[b], 0.0
+    while p < A.indptr[a + 1] or q < B.indptr[b + 1]:
+        left = A.indices[p] if p < A.indptr[a + 1] else A.width
+        right = B.indices[q] if q < B.indptr[b + 1] else A.width
+        difference = (A.data[p] if left <= right else 0.0) - (B.data[q] if right <= left else 0.0)
+        squares += difference * difference
+        p, q = p + (left <= right), q + (right <= left)
+    return squares
+
+
+@inline
+def _rbf_of_products(gamma: float, norm: float, norms: Array, values: Array) -> None:
+    for lane in range(0, TILE, LANES64):
+        exponent = load(values, lane) * (2 * gamma) - (load(norms, lane) + norm) * gamma
+        store(values, lane, exp64(minimum(0.0, exponent)))
+
+
+@helper
+def apply(function: KernelFunction, values: Array) -> None:
+    """Turn a tile of products, or for RBF of squared distances, into kernel values."""
+    for lane in range(0, TILE, LANES64):
+        x = load(values, lane)
+        if function.kind == RBF:
+            x = exp64(x * -function.gamma)
+        elif function.kind == POLYNOMIAL:
+            x = _power(x * function.gamma + function.coef0, function.degree)
+        elif function.kind == SIGMOID:
+            x = _tanh(x * function.gamma + function.coef0)
+        store(values, lane, x)
+
+
+@inline
+def _power(base: Vector, exponent: int) -> Vector:
+    result = splat(1.0)
+    while exponent:
+        if exponent & 1:
+            result *= base
+        base *= base
+        exponent >>= 1
+    return result
+
+
+@inline
+def _tanh(x: Vector) -> Vector:
+    decay, square = exp64(absolute(x) * -2.0), x * x
+    size = (1.0 - decay) / (1.0 + decay)
+    series = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
+    return select(absolute(x) < SMALL_ARGUMENT, series, select(x < 0.0, -size, size))
+
+
+@inline
+def _deliver(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
+    """Store or add up the values of the sources from `low` on, for `count` targets."""
+    if coef.size == 0:
+        for s in range(len(values)):
+            for lane in range(0, count, LANES64):
+                store_first(out, (low + s, first + lane), load(values, (s, lane)), count - lane)
+        return
+    for output in range(coef.shape[1]):
+        sums = registers(splat(0.0), VECTORS)
+        for s in range(len(values)):
+            for v in range(VECTORS):
+                sums[v] += load(values, (s, v * LANES64)) * item(coef, (low + s, output))
+        for v in range(VECTORS):
+            place, left = (output, first + v * LANES64), count - v * LANES64
+            store_first(out, place, load_first(out, place, left) + sums[v], left)

@@ -1,0 +1,116 @@
+"""A node's random choices: the columns to search, their order, and thresholds if those are drawn.
+
+All follow from the node's seed, and none depends on how a column is divided into runs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._kernels.jit import helper, inline
+from fastml._kernels.splitmix import uniform
+from fastml._kernels.tree.scan import row_at
+from fastml._layouts.tree import Limits, Values
+from fastml._typing import Array
+
+LEFT_SEED, RIGHT_SEED, COLUMN_DRAWS = 1, 2, 3  # places in a node's stream; thresholds run down
+
+
+@inline
+def twin_of(runs: Array, index: int) -> int:
+    """The other run of the same column, or `index` if the node has none."""
+    other = index - 1 if runs[index].descending else index + 1
+    return other if 0 <= other < len(runs) and runs[other].column == runs[index].column else index
+
+
+@helper
+def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
+    """Write the runs to search to the front of `drawn`, in random order, and count them.
+
+    `max_features` columns are drawn from all of X's, and one more if all those are constant here.
+    """
+    heads, n_columns = drawn[len(runs) :], 0
+    for index in range(len(runs)):
+        heads[n_columns] = index
+        n_columns += twin_of(runs, index) >= index
+    wanted = n_columns
+    if limits.max_features < limits.n_features:
+        wanted = 0
+        for seen in range(n_columns):
+            chance = uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
+            wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
+        wanted = min(max(wanted, 1), n_columns)
+    count = 0
+    for k in range(wanted):
+        pick = picked_place(node.seed, k, n_columns)
+        head, heads[pick] = heads[pick], heads[k]
+        for index in range(head, twin_of(runs, head) + 1):
+            drawn[count] = index
+            count += 1
+    return count
+
+
+@inline
+def draw_column(seed: Any, k: int, moved: Array) -> int:
+    """Step `k` of a Fisher-Yates shuffle of all columns, in which place p holds p + moved[p]."""
+    pick = picked_place(seed, k, len(moved))
+    column, moved[pick] = pick + moved[pick], k + moved[k] - pick
+    return int(column)
+
+
+@inline
+def picked_place(seed: Any, k: int, n_columns: int) -> int:
+    return k + int(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
+
+
+@inline
+def first_slot(row: int, slots: int) -> int:
+    """Where the search for a row begins in a hash table (Fibonacci hashing)."""
+    return (row * 0x9E3779B1 & 0xFFFFFFFF) * slots >> 32
+
+
+@helper
+def draw_threshold(
+    entries: Array, values: Values, node: Any, runs: Array, index: int
+) -> tuple[float, int]:
+    """A threshold between the column's extremes, and the prefix that it cuts from this run.
+
+    The prefix is empty if the split is for the column's other run to make.
+    """
+    run, twin, n = runs[index], twin_of(runs, index), node.stop - node.start
+    common, low, high, listed = values.common[run.column], np.inf, -np.inf, 0
+    for each in runs[min(index, twin) : max(index, twin) + 1]:
+        listed += each.length
+        for end in each.start, each.start + each.length - 1:
+            value = _value(values, row_at(entries, end), run.column)
+            low, high = min(low, value), max(high, value)
+    if listed < n and not run.has_missing:
+        low, high = min(low, common), max(high, common)
+    share = uniform(node.seed, -2 * run.column - 1)
+    threshold = low * (1 - share) + high * share
+    threshold = threshold if low <= threshold < high else low
+    descending = threshold >= common
+    if run.has_missing and run.length < n and low < high:
+        descending = uniform(node.seed, -2 * run.column - 2) < 0.5
+    size, beyond = 0, run.length if run.descending == descending else 0
+    while size < beyond:
+        middle = (size + beyond) // 2
+        value = _value(values, row_at(entries, run.start + middle), run.column)
+        if (value > threshold) == descending:
+            size = middle + 1
+        else:
+            beyond = middle
+    return threshold if low < high else np.inf, size
+
+
+@helper
+def _value(values: Values, row: int, column: int) -> float:
+    if len(values.indptr) == 0:
+        return np.float64(values.data[row * values.row_step + column * values.column_step])
+    low, high = values.indptr[column], values.indptr[column + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if values.indices[middle] == row:
+            return np.float64(values.data[middle])
+        low, high = (middle + 1, high) if values.indices[middle] < row else (low, middle)
+    return 0.0

@@ -1,0 +1,363 @@
+"""The steps that split one node of a CART tree, and the loop that grows a small subtree whole.
+
+`nodes` are BUD records. `sums` has a line for each: its class weights, or its CENTRE and so on,
+for one target after another.
+A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
+Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
+of that step. For the same reason a constant argument is made `wide`, or it would get its own.
+Fields of `growth` that decide what is compiled are passed apart too: Numba heeds only arguments.
+The steps are inlined: a call would copy every field of `growth` and `scratch`, for every node.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._kernels.jit import inline, kernel
+from fastml._kernels.simd import item
+from fastml._kernels.splitmix import mix
+from fastml._kernels.tree.balance import balanced_prefix
+from fastml._kernels.tree.describe import describe_node, first_listed, value_of_node
+from fastml._kernels.tree.draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
+from fastml._kernels.tree.fetch import Draws, fetch_runs, flag_entries
+from fastml._kernels.tree.median import order_rows, scan_medians
+from fastml._kernels.tree.partition import divide_runs
+from fastml._kernels.tree.scan import (
+    BITS_PER_NAT,
+    Window,
+    count_targets,
+    row_at,
+    scan_class_counts,
+    scan_class_weights,
+    scan_means,
+    scan_two_classes,
+    scan_two_weights,
+    wide,
+)
+from fastml._layouts.tree import (
+    CLASS_COUNTS,
+    ENTROPY,
+    MEANS,
+    MEDIANS,
+    TIE,
+    TWO_CLASSES,
+    TWO_WEIGHTS,
+    Fetching,
+    Growth,
+    Index,
+    Limits,
+    Scan,
+    Scratch,
+    Target,
+    Values,
+)
+from fastml._typing import Array, Read, Write
+
+Split = tuple[float, int, int, float]
+
+
+@kernel
+def flag_labels(entries: Write, runs: Read, labels: Read) -> None:
+    """See `flag_entries`."""
+    for run in runs:
+        flag_entries(entries, run.start, run.start + run.length, labels)
+
+
+@kernel
+def describe(rows: Write, target: Target, limits: Limits, nodes: Write, sums: Write) -> None:
+    """Fill in the first node's weight, loss and sums, and whether it is open."""
+    describe_node(rows, target, target.scan, limits, nodes[0], sums[0])
+
+
+@kernel
+def draw(nodes: Write, runs: Write, limits: Limits, drawn: Write) -> int:
+    """See `draw_runs`."""
+    return draw_runs(nodes[0], runs, limits, drawn)
+
+
+@kernel
+def search(
+    growth: Growth, nodes: Write, sums: Write, runs: Write, drawn: Write, scratch: Scratch
+) -> Split:
+    """The first node's best split on the drawn runs. It writes to `scratch` alone."""
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
+    return _search(growth, scan, values, monotonic, nodes[0], sums[0], runs, drawn, scratch)
+
+
+@kernel
+def branch(
+    growth: Growth, nodes: Write, sums: Write, runs: Write, split: Split, scratch: Scratch
+) -> bool:
+    """Split the first node into the next two, if the split will do, and mark the rows' sides."""
+    return _branch(growth, growth.monotonic, nodes, sums, wide(0), wide(1), runs, split, scratch)
+
+
+@kernel
+def divide(
+    entries: Write,
+    runs: Write,
+    n_left: int,
+    n_right: int,
+    goes_right: Write,
+    spill: Write,
+    left: Write,
+    right: Write,
+) -> tuple[int, int]:
+    """See `divide_runs`."""
+    return divide_runs(entries, runs, n_left, n_right, goes_right, spill, left, right)
+
+
+@kernel
+def grow(
+    growth: Growth,
+    nodes: Write,
+    sums: Write,
+    stack: Write,
+    stacked_runs: Write,
+    budget: int,
+    scratch: Scratch,
+) -> tuple[int, int]:
+    """Grow the first node depth first, until `nodes` is full or `budget` entries are visited.
+
+    A line of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
+    goes on top, so the stack stays logarithmic. Returns the number of nodes and the stack's height.
+    """
+    count, height = wide(1), 1
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
+    while height > 0 and budget > 0 and count + 2 <= len(nodes):
+        height -= 1
+        index, first, end = stack[height, 0], stack[height, 1], stack[height, 2]
+        node, runs = nodes[index], stacked_runs[first:end]
+        n = node.stop - node.start
+        budget -= n
+        for run in runs:
+            budget -= n if len(scan) == MEDIANS else run.length
+        drawn = scratch.drawn[: draw_runs(node, runs, growth.limits, scratch.drawn)]
+        split = _search(growth, scan, values, monotonic, node, sums[index], runs, drawn, scratch)
+        if not _branch(growth, monotonic, nodes, sums, index, count, runs, split, scratch):
+            continue
+        left, right = count, count + 1
+        count += 2
+        n_left, n_right = _open_rows(nodes[left]), _open_rows(nodes[right])
+        if n_left + n_right == 0:
+            continue
+        left_at, right_at = (first, end) if n_left >= n_right else (end, first)
+        n_left_runs, n_right_runs = divide_runs(
+            growth.entries,
+            runs,
+            n_left,
+            n_right,
+            scratch.goes_right,
+            scratch.spill,
+            stacked_runs[left_at:],
+            stacked_runs[right_at:],
+        )
+        children = (
+            (left, left_at, left_at + n_left_runs),
+            (right, right_at, right_at + n_right_runs),
+        )
+        for child in children if n_left >= n_right else children[::-1]:
+            if nodes[child[0]].open:
+                stack[height, 0], stack[height, 1], stack[height, 2] = child
+                height += 1
+    return count, height
+
+
+@kernel
+def fetch(
+    growth: Growth,
+    index: Index | None,
+    unsorted: Values | None,
+    nodes: Write,
+    draws: Draws,
+    fetching: Fetching,
+    spill: Write,
+) -> int:
+    """See `fetch_runs`. Returns the number of runs."""
+    return fetch_runs(growth, index, unsorted, nodes[0], draws, fetching, spill)[0]
+
+
+@kernel
+def grow_fetching(
+    growth: Growth,
+    index: Index | None,
+    unsorted: Values | None,
+    nodes: Write,
+    sums: Write,
+    stack: Write,
+    budget: int,
+    scratch: Scratch,
+    fetching: Fetching,
+) -> tuple[int, int]:
+    """As `grow`, for nodes that fetch their runs. `scratch.drawn` counts up from zero."""
+    count, height = wide(1), 1
+    scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
+    draws = wide(0), growth.limits.max_features, growth.limits.n_features
+    while height > 0 and budget > 0 and count + 2 <= len(nodes):
+        height -= 1
+        at = stack[height]
+        n_runs, visits = fetch_runs(
+            growth, index, unsorted, nodes[at], draws, fetching, scratch.spill
+        )
+        budget -= visits + _open_rows(nodes[at])
+        runs, drawn = fetching.runs[:n_runs], scratch.drawn[:n_runs]
+        split = _search(growth, scan, values, monotonic, nodes[at], sums[at], runs, drawn, scratch)
+        if _branch(growth, monotonic, nodes, sums, at, count, runs, split, scratch):
+            larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
+            for child in count + larger, count + 1 - larger:
+                stack[height] = child
+                height += nodes[child].open
+            count += 2
+    return count, height
+
+
+@inline
+def _open_rows(node: Any) -> Any:
+    return node.stop - node.start if node.open else 0
+
+
+@inline
+def _search(
+    growth: Growth,
+    scan: Scan,
+    values: Values | None,
+    monotonic: Array | None,
+    node: Any,
+    sums: Array,
+    runs: Array,
+    drawn: Array,
+    scratch: Scratch,
+) -> Split:
+    """Of tied splits, the first column drawn wins, and within it the lowest threshold.
+
+    If no split gains anything, one more round tries that column's most even split in its place.
+    """
+    entries, target, limits = growth.entries, growth.target, growth.limits
+    n_present = wide(0)
+    if len(scan) == MEDIANS:
+        order_rows(growth.rows, node, target, scratch)
+    elif len(scan) != MEANS and (len(scan) > TWO_WEIGHTS or monotonic is not None):
+        n_present = _list_classes(node, sums, target, scratch)
+    tolerance = TIE * node.loss
+    best = (-1 - node.loss, 0, 0, np.nan)
+    for k in range(len(drawn) + 1):
+        if k < len(drawn):
+            index, bar = wide(drawn[k]), best[0] + tolerance
+            shortest, longest = limits.min_leaf, node.stop - node.start - limits.min_leaf
+        elif values is None and best[2] and best[0] <= tolerance:
+            index, size = balanced_prefix(
+                entries, target.weights, node, runs, wide(best[1]), limits.min_leaf
+            )
+            shortest, longest, bar = size, size, -1 - node.loss
+        else:
+            break
+        run, threshold = runs[index], np.nan
+        longest = min(run.length, longest)
+        if values is not None:
+            threshold, size = draw_threshold(entries, values, node, runs, index)
+            shortest, longest = max(shortest, size), min(longest, size)
+        if longest < shortest:
+            continue
+        margin = -tolerance if run.descending else tolerance
+        length = wide(run.length)
+        trend = 0 if monotonic is None else item(monotonic, run.column) * (1 - 2 * run.descending)
+        window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
+        if len(scan) == MEDIANS:
+            gain, size = scan_medians(entries, window, node, count_targets(target), scratch)
+        elif len(scan) == MEANS:
+            gain, size = scan_means(entries, window, node, sums, target, scratch)
+        elif len(scan) == TWO_CLASSES and (monotonic is None or not trend):
+            gain, size = scan_two_classes(entries, window, node, sums, target)
+        elif len(scan) == TWO_WEIGHTS and (monotonic is None or not trend):
+            gain, size = scan_two_weights(entries, window, node, sums, target)
+        elif len(scan) == CLASS_COUNTS:
+            gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
+        else:
+            gain, size = scan_class_weights(entries, window, node, sums, n_present, target, scratch)
+        if size:
+            best = (gain, index, size, threshold)
+            if gain >= node.loss - tolerance:  # both children are pure
+                break
+    return best
+
+
+@inline
+def _list_classes(node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
+    """Lay out what all scans of a node's classes share. Returns how many it holds."""
+    n_present = 0
+    for label, weight in enumerate(sums):
+        scratch.classes[1, label] = 0
+        scratch.classes[2, label] = 0 if len(target.weights) else weight
+        if weight > 0:
+            scratch.classes[0, n_present] = label
+            chi_square = BITS_PER_NAT * node.weight / weight
+            scratch.class_sums[1, label] = chi_square if target.criterion == ENTROPY else 1
+            n_present += 1
+    return n_present
+
+
+@inline
+def _branch(
+    growth: Growth,
+    monotonic: Array | None,
+    nodes: Array,
+    sums: Array,
+    index: int,
+    child: int,
+    runs: Array,
+    split: Split,
+    scratch: Scratch,
+) -> bool:
+    node, (gain, chosen, size, threshold) = nodes[index], split
+    node.open, gain = False, min(max(gain, 0.0), node.loss)
+    if size == 0 or gain + TIE * node.loss < growth.limits.min_gain:
+        return False
+    entries, run, twin = growth.entries, runs[chosen], runs[twin_of(runs, chosen)]
+    rows = growth.rows[node.start : node.stop]
+    node.gain, node.threshold, node.child = gain, threshold, child
+    node.column, node.descending = run.column, run.descending
+    node.last_row, node.next_row = row_at(entries, run.start + size - 1), -1
+    if size < run.length:
+        node.next_row = row_at(entries, run.start + size)
+    elif twin.start != run.start and not run.has_missing and size + twin.length == len(rows):
+        node.next_row = row_at(entries, twin.start + twin.length - 1)
+
+    goes_right = scratch.goes_right
+    for row in rows:
+        goes_right[np.uint32(row)] = not run.descending
+    for i in range(run.start, run.start + size):
+        goes_right[row_at(entries, i)] = run.descending
+    middle, target = 0, growth.target
+    for k in range(count_targets(target) if len(target.scan) == MEDIANS else 1):
+        first = first_listed(growth.rows, target, node, k)
+        listed = growth.rows[first : first + len(rows)]
+        middle = node.start + _divide_rows(listed, goes_right, scratch.spill)
+    left, right = nodes[child], nodes[child + 1]
+    left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
+    right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
+    for new in range(child, child + 2):
+        nodes[new].depth = node.depth + 1
+        nodes[new].lower, nodes[new].upper = node.lower, node.upper
+        describe_node(growth.rows, target, target.scan, growth.limits, nodes[new], sums[new])
+    if monotonic is not None and item(monotonic, run.column):
+        trend = item(monotonic, run.column)  # no leaf of one child may pass a leaf of the other
+        both = value_of_node(target, left, sums[child])
+        both += value_of_node(target, right, sums[child + 1])
+        border = min(max(both / 2, node.lower), node.upper)
+        nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
+    met_missing = run.has_missing and run.length < len(rows)
+    node.missing_left = run.descending if met_missing else left.weight > right.weight
+    return True
+
+
+@inline
+def _divide_rows(rows: Array, goes_right: Array, spill: Array) -> int:
+    left = right = 0
+    for row in rows:
+        side = wide(goes_right[np.uint32(row)])
+        rows[np.uint64(left)] = spill[np.uint64(right)] = row
+        left += 1 - side
+        right += side
+    for i in range(right):
+        rows[np.uint64(left + i)] = spill[i]
+    return left

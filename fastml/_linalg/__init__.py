@@ -1,0 +1,1 @@
+"""Linear algebra that does not know which model it serves."""

@@ -1,0 +1,205 @@
+"""Rows of a linear model's data, dense or sparse, and the products that solvers take with them.
+
+Every product is with X - origin, and is formed without a centred copy of X. Several vectors go in
+and out as the rows of one array.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml._backend import kernels_for
+from fastml._data.blocks import MOST_WORK, Block
+from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.design import Strided, strided
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.locks import cached_property
+from fastml._runtime.pool import checkpoint, even_spans, map_reduce, run_tasks, spans
+from fastml._typing import Array
+
+NOTHING = np.empty(0)
+GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
+WIDE_TASK = 1 << 20  # values, which take half a millisecond
+SPARSE_TASK = 1 << 19  # stored values, which take a third of a millisecond
+SPARSE_PRODUCTS = 1 << 22  # those of one call of SciPy's matrix product, which take 20 ms
+
+
+class Rows(ABC):
+    """Consecutive rows with their weights (empty if all are one) and their targets."""
+
+    def __init__(self, block: Block, origin: Array, kernels: ModuleType, size: int) -> None:
+        self.X, self.weights, self.origin = block.X, block.weights, origin
+        self.y: Any = block.y
+        self.n_rows, self.kernels, self.size = len(block), kernels, size
+
+    @abstractmethod
+    def add_scores(self, coef: Array, scores: Array) -> Array:
+        """Add coef @ X' to `scores`, and return them."""
+
+    @abstractmethod
+    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+        """R @ X. `squares`, if given, holds zeros and gets R[0] @ X^2."""
+
+    @abstractmethod
+    def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
+        """The lower triangle of the columns' weighted Gram matrix, without its `known` first rows.
+
+        What lies above the diagonal is undefined.
+        """
+
+    @abstractmethod
+    def dense(self, rows: slice) -> Array:
+        """Some of the rows, as a new float64 array."""
+
+    def residual_correlations(self, coef: Array, residuals: Array) -> Array:
+        """Subtract coef @ X' from `residuals`, and return their weighted correlations."""
+        return self.correlations(self.weighted(self.add_scores(-coef, residuals)))
+
+    def weighted(self, R: Array) -> Array:
+        return R * self.weights if len(self.weights) else R
+
+
+class DenseRows(Rows):
+    """A block of a dense table in either memory order."""
+
+    def __init__(self, block: Block, origin: Array, kernels: ModuleType, size: int) -> None:
+        super().__init__(block, origin, kernels, size)
+        self.view = block.view
+
+    def add_scores(self, coef: Array, scores: Array) -> Array:
+        self.kernels.add_scores(self.view, self.origin, coef, scores)
+        return scores
+
+    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+        sums = np.zeros((len(R), len(self.origin)))
+        self.kernels.add_correlations(self.view, self.origin, R, sums, squares)
+        return sums
+
+    def residual_correlations(self, coef: Array, residuals: Array) -> Array:
+        sums = np.zeros(coef.shape)
+        self.kernels.add_residual_correlations(
+            self.view, self.origin, coef, self.weights, residuals, sums
+        )
+        return sums
+
+    def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
+        kernels = kernels_for("linalg.gram", self.size)
+        count, strip = len(columns), kernels.STRIP
+        strips, skipped = -(-count // strip), known - known % strip
+        panel = aligned_zeros((strips, min(GRAM_BAND, self.n_rows), strip))
+        gram = aligned_zeros((strips * strip - skipped, strips * strip))
+        for rows in spans(self.n_rows, GRAM_BAND * -(-2 * MOST_WORK // (gram.size * GRAM_BAND))):
+            checkpoint()
+            kernels.add_gram(
+                self.view,
+                self.origin,
+                columns,
+                weights,
+                rows.start,
+                rows.stop,
+                skipped,
+                panel,
+                gram,
+            )
+        return gram[known - skipped : count - skipped, :count]
+
+    def dense(self, rows: slice) -> Array:
+        return np.asarray(self.X[rows] - self.origin)
+
+
+class WideRows(DenseRows):
+    """All rows of a wide Fortran table. Threads share its columns, and each reads in one run."""
+
+    def add_scores(self, coef: Array, scores: Array) -> Array:
+        def task(part: tuple[slice, Strided]) -> Array:
+            (span, view), own = part, np.zeros(scores.shape)
+            self.kernels.add_scores(view, self.origin[span], coef[:, span].copy(), own)
+            return own
+
+        scores += map_reduce(task, self._parts, operator.iadd)
+        return scores
+
+    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+        def task(part: tuple[slice, Strided]) -> Array:
+            span, view = part
+            sums = np.zeros((len(R), view.n_columns))
+            self.kernels.add_correlations(view, self.origin[span], R, sums, squares[span])
+            return sums
+
+        return np.hstack(run_tasks(task, self._parts))
+
+    residual_correlations = Rows.residual_correlations
+
+    @cached_property
+    def _parts(self) -> list[tuple[slice, Strided]]:
+        cuts = spans(len(self.origin), WIDE_TASK // self.n_rows + 1)
+        return [(span, strided(self.X[:, span])) for span in cuts]
+
+
+class SparseRows(Rows):
+    """All rows of a sparse table, stored by column.
+
+    The origin moves stored values only, so it is zero unless a column has a value in every row
+    that has weight.
+    """
+
+    X: Compressed
+
+    def add_scores(self, coef: Array, scores: Array) -> Array:
+        def add(k: int) -> None:
+            for span in self._spans:
+                checkpoint()
+                columns = self.X.lines(span)
+                self.kernels.add_sparse_scores(columns, self.origin[span], coef[k, span], scores[k])
+
+        run_tasks(add, range(len(coef)), at_once=len(self._spans))
+        return scores
+
+    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+        sums = np.empty((len(R), len(self.origin)))
+
+        def fill(span: slice) -> None:
+            columns, origin = self.X.lines(span), self.origin[span]
+            for k, r in enumerate(R):
+                wanted = NOTHING if k else squares[span]
+                self.kernels.sparse_correlations(columns, origin, r, sums[k, span], wanted)
+
+        run_tasks(fill, self._spans)
+        return sums
+
+    def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
+        chosen = self._shifted(columns)
+        if len(weights):
+            chosen.data *= np.sqrt(weights)[chosen.indices]
+        by_row, new = chosen.tocsr(), chosen.T[known:]
+        gram = np.empty((len(columns) - known, len(columns)))
+
+        def fill(span: slice) -> None:
+            (new[span] @ by_row).toarray(out=gram[span])
+
+        per_task = SPARSE_PRODUCTS * self.n_rows // (chosen.nnz + self.n_rows)
+        run_tasks(fill, even_spans(np.diff(new.indptr), max(per_task, 1)))
+        return gram
+
+    def dense(self, rows: slice) -> Array:
+        return np.asarray(self._by_row[rows].toarray())
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        return even_spans(np.diff(self.X.indptr), SPARSE_TASK)
+
+    @cached_property
+    def _by_row(self) -> Any:
+        return self._shifted(np.arange(len(self.origin))).tocsr()
+
+    def _shifted(self, columns: Array) -> Any:
+        """A float64 copy of some columns, as a SciPy matrix."""
+        starts, counts = self.X.indptr[columns], np.diff(self.X.indptr)[columns]
+        indptr = np.append(0, counts.cumsum())
+        stored = np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])
+        data = self.X.data[stored] - np.repeat(self.origin[columns], counts)
+        return sparse.csc_array((data, self.X.indices[stored], indptr), (self.n_rows, len(columns)))

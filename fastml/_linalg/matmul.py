@@ -1,0 +1,97 @@
+"""Products of a large matrix and a thin one, on the thread pool.
+
+Each row of a result is summed by one task, in an order that follows from the shapes alone.
+"""
+
+import numpy as np
+
+from fastml._backend import numba_kernels
+from fastml._data.blocks import MOST_WORK, dense_rows, row_spans
+from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.design import strided
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_rows import NOTHING
+from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
+from fastml._typing import Array
+
+READ_WORK = 16  # copying a value takes as long as so many multiply-adds
+TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
+CALL_WORK = 2 * MOST_WORK  # only a task of few and very long rows is cut into several calls
+SPARSE_WORK = 1 << 21  # in a task, of multiply-adds that each wait for their operand
+# NumPy takes the products that BLAS would keep on one thread, so small fits compile none of these.
+SMALL_PRODUCT = 1 << 18  # multiply-adds
+FEW_ROWS = 4  # with no more than these, to reorder the thin matrix would cost more than the product
+RESIDUAL_VALUES = 1 << 17  # held at a time, inside the L2 cache
+MOST_ZEROS = 1 << 28  # which take about a second to visit
+
+
+def product(
+    A: Array,
+    B: Array,
+    row_origin: Array = NOTHING,
+    column_origin: Array = NOTHING,
+    *,
+    in_task: bool = False,
+) -> Array:
+    """(A - origins) @ B in the type of B. A is part of a table in either order, or a transpose.
+
+    Say so if it is `in_task`: no other thread would take the pieces, so they can be larger.
+    """
+    (n_rows, depth), width = A.shape, B.shape[1]
+    if A.size * width <= SMALL_PRODUCT or (n_rows <= FEW_ROWS and not B.flags.c_contiguous):
+        return np.asarray(shifted(A, row_origin, column_origin).astype(B.dtype, copy=False) @ B)
+    B, result = np.ascontiguousarray(B), aligned_zeros((n_rows, width), B.dtype)
+    add_product, work = numba_kernels("linalg.matmul").add_product, width + READ_WORK
+
+    def fill(rows: slice) -> None:
+        for inner in spans(depth, CALL_WORK // ((rows.stop - rows.start) * work) + 1):
+            checkpoint()
+            part, origins = A[rows, inner], (row_origin[rows], column_origin[inner])
+            part = part.copy() if part.shape[1] == 1 else part  # `strided` takes it as contiguous
+            add_product(strided(part), *origins, B[inner], result[rows])
+
+    least_rows = (MOST_WORK if in_task else TASK_WORK) // (depth * work) + 1
+    run_tasks(fill, row_spans(n_rows, depth * work, least_rows))
+    return result
+
+
+def sparse_product(A: Compressed, B: Array) -> Array:
+    """A @ B in the type of B."""
+    B, result = np.ascontiguousarray(B), aligned_zeros((A.shape[0], B.shape[1]), B.dtype)
+    multiply = numba_kernels("linalg.matmul").sparse_product
+    cuts = even_spans(np.diff(A.indptr), SPARSE_WORK // (B.shape[1] + READ_WORK) + 1)
+    run_tasks(lambda rows: multiply(A.lines(rows), B, result[rows]), cuts)
+    return result
+
+
+def squared_residuals(X: Array | Compressed, origin: Array, left: Array, right: Array) -> Array:
+    """|x - origin - left @ right|^2 for each row, by float64 differences, which do not cancel."""
+    squares, right = np.empty(X.shape[0]), np.ascontiguousarray(right, np.float64)
+
+    def fill(rows: slice) -> None:
+        if isinstance(X, Compressed):
+            dense = dense_rows(X, np.arange(rows.start, rows.stop))
+        else:
+            dense = X[rows]
+        residuals = product(left[rows], right, in_task=True)
+        residuals -= shifted(dense, NOTHING, origin)
+        squares[rows] = np.einsum("ij,ij->i", residuals, residuals)
+
+    run_tasks(fill, spans(len(squares), RESIDUAL_VALUES // X.shape[1] + READ_WORK))
+    return squares
+
+
+def can_be_densified(shape: tuple[int, int], n_stored: int) -> bool:
+    """Whether there is time to go through all values of a table, its implicit zeros too."""
+    return shape[0] * shape[1] - n_stored <= MOST_ZEROS
+
+
+def shifted(A: Array, row_origin: Array, column_origin: Array) -> Array:
+    """A less its origins, of which an empty one is zero."""
+    A = A - row_origin[:, None] if len(row_origin) else A
+    return A - column_origin if len(column_origin) else A
+
+
+def dot(a: Array, b: Array) -> float:
+    """Without BLAS, whose threads would compete with ours and decide the last bits."""
+    return float(np.einsum("i,i", a, b))

@@ -1,0 +1,170 @@
+"""A table A, dense or sparse, as factorisations see it: through its products with thin matrices.
+
+A is the data less an origin, which is subtracted from each value before it is multiplied, so that
+an offset cannot cancel. Costs are rough nanoseconds, and only choose between routes.
+"""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import reduce
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from fastml._backend import kernels_for
+from fastml._data.blocks import UNWEIGHTED, Block, Blocks, row_spans
+from fastml._data.sources import as_blocks
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_matrix import mirrored
+from fastml._linalg.design_rows import NOTHING, DenseRows, SparseRows
+from fastml._linalg.matmul import READ_WORK, SMALL_PRODUCT, product, shifted, sparse_product
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+
+Change: TypeAlias = Callable[[slice, Array], object] | None  # rewrites the products of some rows
+
+PASS_WORK = 64  # for each value: two thin products
+CACHED_VALUES = 1 << 19  # rows of so many values are still in the cache for their second product
+LEAST_ROWS = 256  # a shorter block would spend its time on merging its result
+GRAM_ROWS, LEAST_GRAM_ROWS = 4, 2  # times the columns: the same, for a Gram matrix
+GRAM_BLOCKS = 4  # with fewer such blocks, BLAS keeps the cores busier
+BLAS_ROWS = 2048  # in one call, which also mirrors its result
+CALL_COST = 3e4  # of a pass's calls from Python
+CHANGE_WORK = 64  # for each product of a sparse row
+
+
+class Table(ABC):
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    @abstractmethod
+    def times(self, B: Array) -> Array:
+        """A @ B, in the type of B."""
+
+    @abstractmethod
+    def through(self, B: Array, change: Change) -> Array:
+        """A' @ P, where P is A @ B as `change` leaves it."""
+
+    @abstractmethod
+    def gram(self) -> Array:
+        """A' @ A in float64."""
+
+    @abstractmethod
+    def gram_cost(self) -> float: ...
+
+    @abstractmethod
+    def pass_cost(self, width: int) -> float:
+        """That of `through`, for a B with so many columns."""
+
+
+def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
+    """Dense rows for a `DenseTable`, not yet scanned for NaN."""
+    n_rows, n_columns = np.shape(X) if np.ndim(X) == 2 else (0, 0)  # `as_blocks` says what is wrong
+    gram_rows = int(min(GRAM_ROWS * n_columns, (n_rows + GRAM_BLOCKS - 1) / GRAM_BLOCKS))
+    least = max(LEAST_ROWS, 0 if is_squat(n_rows, n_columns) else gram_rows)
+    return as_blocks(
+        X, None, row_origin, work_per_value=PASS_WORK, least_rows=least, any_order=True, scan=False
+    )
+
+
+class DenseTable(Table):
+    """Blocks less the `origin` of the columns, and less their `y`, if any, as that of the rows."""
+
+    def __init__(self, blocks: Blocks, origin: Array = NOTHING) -> None:
+        self.blocks, self.origin = blocks, origin
+        self.shape, self.dtype = blocks.shape, blocks.dtype
+
+    def times(self, B: Array) -> Array:
+        origin, B = self.origin, np.ascontiguousarray(B)
+        return self.blocks.collect(
+            lambda block: product(block.X, B, _row_origin(block), origin, in_task=True),
+            B.dtype,
+            B.shape[1],
+        )
+
+    def through(self, B: Array, change: Change) -> Array:
+        origin, B = self.origin, np.ascontiguousarray(B)
+
+        def task(block: Block) -> Array:
+            total = np.zeros(B.shape)
+            for span in spans(len(block), max(CACHED_VALUES // len(B), LEAST_ROWS)):
+                X, shifts = block.X[span], _row_origin(block)[span]
+                rows = slice(block.rows.start + span.start, block.rows.start + span.stop)
+                products = product(X, B, shifts, origin, in_task=True)
+                if change:
+                    change(rows, products)
+                total += product(X.T, products, origin, shifts, in_task=True)
+            return total
+
+        return self.blocks.reduce(task, operator.iadd)
+
+    def gram(self) -> Array:
+        whole, size, d = self.blocks.whole(), self.blocks.size, self.shape[1]
+        by_blas = is_squat(*self.shape) or size * d <= SMALL_PRODUCT
+        if whole is not None and (by_blas or whole.y is not None):
+            return self._gram_by_blas(whole)
+        origin = self.origin if len(self.origin) else np.zeros(d)
+        blocks = self.blocks.recut(min(READ_WORK + d // 4, PASS_WORK))
+
+        def task(block: Block) -> Array:
+            rows = DenseRows(block, origin, kernels_for("linalg.design_matrix", size), size)
+            return rows.gram(np.arange(d), UNWEIGHTED)
+
+        return mirrored(blocks.reduce(task, operator.iadd))
+
+    def gram_cost(self) -> float:
+        return self.blocks.size * (0.3 + 0.007 * self.shape[1])
+
+    def pass_cost(self, width: int) -> float:
+        return CALL_COST + self.blocks.size * (0.3 + 0.016 * width)
+
+    def _gram_by_blas(self, whole: Block) -> Array:
+        """NumPy's, as in the factorisation that follows: SciPy's would bring threads of its own."""
+
+        def part(rows: slice) -> Array:
+            A = np.asarray(shifted(whole.X[rows], _row_origin(whole)[rows], self.origin), float)
+            return np.asarray(A.T @ A)
+
+        step = max(CACHED_VALUES // self.shape[1], BLAS_ROWS)
+        return reduce(operator.iadd, map(part, spans(len(whole), step)))
+
+
+class SparseTable(Table):
+    """The same values by row and by column, so that no product scatters its results."""
+
+    def __init__(self, rows: Compressed, columns: Compressed) -> None:
+        self.rows, self.columns = rows, columns
+        self.shape, self.dtype = rows.shape, rows.data.dtype
+
+    def times(self, B: Array) -> Array:
+        return sparse_product(self.rows, B)
+
+    def through(self, B: Array, change: Change) -> Array:
+        products = self.times(B)
+        if change:
+            cuts = row_spans(len(products), CHANGE_WORK * B.shape[1])
+            run_tasks(lambda rows: change(rows, products[rows]), cuts)
+        return sparse_product(self.columns, products)
+
+    def gram(self) -> Array:
+        (n, d), size = self.shape, self.rows.data.size
+        whole = Block(slice(0, n), self.columns, UNWEIGHTED, None)
+        rows = SparseRows(whole, np.zeros(d), kernels_for("linalg.design_matrix", size), size)
+        return mirrored(rows.gram(np.arange(d), UNWEIGHTED))
+
+    def gram_cost(self) -> float:
+        lengths = np.diff(self.rows.indptr).astype(np.float64)
+        return float((lengths * (40 + 2 * lengths)).sum()) + 5.0 * self.shape[1] ** 2
+
+    def pass_cost(self, width: int) -> float:
+        return CALL_COST + (0.5 + 0.1 * width) * self.rows.data.size + 2 * width * sum(self.shape)
+
+
+def _row_origin(block: Block) -> Array:
+    return NOTHING if block.y is None else np.asarray(block.y)
+
+
+def is_squat(n_rows: int, n_columns: int) -> bool:
+    """False if the number of rows is NaN, as that of a Dask array may be."""
+    return n_rows < GRAM_BLOCKS * LEAST_GRAM_ROWS * n_columns

@@ -1,0 +1,52 @@
+"""The information that each column gives about the class, as C4.5 measures it at its root.
+
+A discrete column has a branch for each value, and a numeric one two, at its best threshold. Rows
+whose value is missing gain nothing, and are one more branch in the split information. The columns
+are sorted by the tree's own ranking.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._backend import kernels_for, numba_kernels
+from fastml._linalg.class_moments import checked_labels
+from fastml._runtime.pool import even_spans, run_tasks
+from fastml._typing import Array, Matrix
+from fastml.solvers.tree import checked_table, rank_columns
+
+TASK_ENTRIES = 1 << 19  # a few milliseconds' worth
+TABLE_BITS = 50  # of the largest entry: float64 gets every entry right to within one unit
+
+
+class SplitGains(NamedTuple):
+    """In bits, for each column."""
+
+    gain: Array
+    information: Array  # the entropy of the branch that a row takes
+
+
+def split_gains(X: Matrix, labels: Any, discrete: Any = False) -> SplitGains:
+    """The gains of a dense or sparse X about classes that are numbered from 0 without gaps.
+
+    `discrete` is a mask of the columns, or one truth for all. A dense X may hold NaN.
+    """
+    table = checked_table(X, "column")
+    n, d = table.shape
+    labels, counts = checked_labels(labels, n)
+    discrete = np.ascontiguousarray(np.broadcast_to(discrete, d), bool)
+    entries, runs, _ = rank_columns(table, kernels_for("tree.rank", table.size))
+
+    sizes = np.arange(n + 1)
+    bits = sizes * np.log2(sizes.clip(1))
+    scale = 2.0 ** (TABLE_BITS - int(bits[-1]).bit_length())
+    fixed = np.rint(bits * scale).astype(np.int64)
+    kernels, found = numba_kernels("features.information"), np.empty((d, 2))
+
+    def measure(span: slice) -> None:
+        own = runs[2 * span.start : 2 * span.stop]
+        kernels.measure_columns(entries, own, discrete[span], labels, counts, fixed, found[span])
+
+    work = runs["length"].reshape(d, 2).sum(axis=1) + len(counts)
+    run_tasks(measure, even_spans(work, TASK_ENTRIES))
+    return SplitGains(*(found / (scale * n)).T.copy())

@@ -1,0 +1,32 @@
+"""Each row's z-scores, (x - mean) / standard deviation, with that row's own two moments."""
+
+from typing import NoReturn
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import numba_kernels
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+
+BLOCK_VALUES = 1 << 18  # a task of about 0.2 ms
+
+
+def standardise_rows(X: Matrix) -> Array:
+    """A copy of X in which each row has mean 0 and variance 1. A constant row becomes zeros."""
+    X = _checks.matrix("X", X, scan=False)
+    kernels, (n, d) = numba_kernels("features.rows"), X.shape
+    scores: Array = np.empty(X.shape, X.dtype)
+
+    def standardise(rows: slice) -> None:
+        if not kernels.standardise_rows(X[rows], np.empty(d), scores[rows]):
+            refuse_values(X[rows])
+
+    run_tasks(standardise, spans(n, max(BLOCK_VALUES // d, 1)))
+    return scores
+
+
+def refuse_values(X: Array) -> NoReturn:
+    """Name the reason why these rows gave a result that is not finite."""
+    _checks.finite("X", X)
+    raise ValueError(f"X has values so large that a result overflows {X.dtype}.")

@@ -1,0 +1,211 @@
+"""Features of windows of a signal, for a cache-sized block of windows at a time.
+
+All but the mean and the median describe a window about its own mean, so a constant offset such as
+gravity changes none of them. The spectrum is the one-sided periodogram, scaled so that its bins sum
+to the window's variance (Parseval). Counts and choices take levels that differ only by the
+rounding of the samples for equal, since a change of unit or offset rounds them anew.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from fastml import _checks
+from fastml._backend import numba_kernels
+from fastml._runtime.locks import cached_property
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.features.rows import refuse_values
+
+# One number each, and then those with a column for each band or each cell.
+SCALAR_FEATURES = (
+    "peaks",
+    "zero_crossings",
+    "amplitude",
+    "peak_to_peak",
+    "mean",
+    "median",
+    "variance",
+    "standard_deviation",
+    "dominant_frequency",
+    "spectral_entropy",
+)
+FEATURES = (*SCALAR_FEATURES, "band_powers", "spectrogram")
+
+BLOCK_VALUES = 1 << 16  # a block and its spectrum stay in the cache, yet repay their NumPy calls
+DEFAULT_BANDS = 4
+ROUNDINGS = 2  # a sample's error in epsilons: that of a scaling and a shift, and of the mean
+TIED_POWER = 8  # times the samples' tolerance: the relative error of a bin that may be the highest
+EDGE_SLACK = 1e-9  # in bins: a frequency that rounding puts just below a band's edge lies on it
+
+
+class SignalPlan(NamedTuple):
+    """What to compute, for windows of one length. Made by `plan_features`."""
+
+    features: tuple[str, ...]
+    size: int
+    sampling_rate: float
+    bands: Array  # a row of (low, high) for each
+    segment: int
+    prominence: float
+    roundings: float = ROUNDINGS  # with 0, levels are compared exactly
+
+    def band_bins(self) -> list[slice]:
+        """The bins from each band's lower edge to below its upper; the last bin is not left out."""
+        edges = self.bands * (self.size / self.sampling_rate)
+        bins = np.ceil(np.minimum(edges, self.size) - EDGE_SLACK).astype(int)
+        bins[edges[:, 1] >= self.size / 2 - EDGE_SLACK, 1] = self.size // 2 + 1
+        return [slice(max(low, 1), high) for low, high in bins.tolist()]
+
+    def hop(self) -> int:
+        """The samples from one segment of the spectrogram to the next."""
+        return self.segment - self.segment // 2
+
+    def columns(self, feature: str) -> list[str]:
+        """The names of a feature's columns."""
+        if feature == "band_powers":
+            return [f"band_power_{low:g}-{high:g}Hz" for low, high in self.bands]
+        if feature == "spectrogram":
+            times = range((self.size - self.segment) // self.hop() + 1)
+            frequencies = fft.rfftfreq(self.segment, 1 / self.sampling_rate)
+            return [f"spectrogram_{time}_{hertz:g}Hz" for time in times for hertz in frequencies]
+        return [feature]
+
+
+def plan_features(
+    size: int,
+    features: Sequence[str],
+    *,
+    sampling_rate: float = 1.0,
+    bands: Any = None,
+    segment_size: int | None = None,
+    peak_prominence: float = 0.0,
+) -> SignalPlan:
+    """Check the settings for windows of `size` samples. They are those of `SignalFeatures`."""
+    size = _checks.integer("size", size, 1)
+    rate = _checks.real("sampling_rate", sampling_rate, 0, ends="()")
+    quarters = np.linspace(0, rate / 2, DEFAULT_BANDS + 1)
+    if segment_size is None:
+        segment_size = min(max(size // 4, 2), size)
+    plan = SignalPlan(
+        tuple(_checks.choice("A feature's name", name, FEATURES) for name in features),
+        size,
+        rate,
+        np.c_[quarters[:-1], quarters[1:]] if bands is None else _checked_bands(bands),
+        _checks.integer("segment_size", segment_size, min(2, size), size),
+        _checks.real("peak_prominence", peak_prominence, 0),
+    )
+    if bands is not None:
+        for (low, high), bins in zip(plan.bands, plan.band_bins(), strict=True):
+            if bins.start >= bins.stop:
+                raise InvalidParameterError(
+                    f"The band from {low:g} to {high:g} Hz holds none of the frequencies of these "
+                    f"windows, which at sampling_rate={rate:g} run to {rate / 2:g} Hz in steps of "
+                    f"{rate / size:g}."
+                )
+    return plan
+
+
+def _checked_bands(bands: Any) -> Array:
+    edges = _checks.array("bands", bands, (None, 2))
+    if not len(edges) or (edges[:, 0] < 0).any() or (edges[:, 0] >= edges[:, 1]).any():
+        raise InvalidParameterError(f"bands must be pairs with 0 <= low < high; got {bands!r}.")
+    return edges
+
+
+def window_features(windows: Matrix, plan: SignalPlan) -> Array:
+    """A row for each window, with the columns of the plan's features, in the windows' dtype."""
+    windows = _checks.matrix("X", windows, scan=False)
+    if windows.shape[1] != plan.size:
+        raise ValueError(f"The plan is for windows of {plan.size} samples; got {windows.shape[1]}.")
+    ends = np.cumsum([0, *(len(plan.columns(name)) for name in plan.features)]).tolist()
+    _checks.affordable("The features", len(windows) * ends[-1] * windows.itemsize)
+    table = np.empty((len(windows), ends[-1]), windows.dtype)
+
+    def describe(rows: slice) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = _Block(windows[rows], plan)
+            for name, start, end in zip(plan.features, ends, ends[1:], strict=False):
+                table[rows, start:end] = getattr(block, name).reshape(-1, end - start)
+        if not (np.isfinite(block.mean).all() and np.isfinite(table[rows]).all()):
+            refuse_values(windows[rows])
+
+    run_tasks(describe, spans(len(windows), max(BLOCK_VALUES // plan.size, 1)))
+    return table
+
+
+class _Block:
+    """Some windows. Each feature is an attribute, and what is not asked for is not computed."""
+
+    def __init__(self, windows: Array, plan: SignalPlan) -> None:
+        self.windows, self.plan = windows, plan
+        self.shapes, summary = np.empty(windows.shape), np.empty((7, len(windows)))
+        rounding = plan.roundings * float(np.finfo(windows.dtype).eps)
+        numba_kernels("features.signal").summarise(
+            windows, plan.prominence, rounding, self.shapes, summary
+        )
+        self.mean, self.amplitude, self.peak_to_peak = summary[:3]
+        self.standard_deviation, self.zero_crossings, self.peaks, self.tolerance = summary[3:]
+
+    @property
+    def variance(self) -> Any:
+        return self.standard_deviation**2
+
+    @property
+    def median(self) -> Any:
+        ordered, size = np.sort(self.windows), self.plan.size  # vectorised, unlike np.median
+        return ordered[:, (size - 1) // 2] / 2 + ordered[:, size // 2] / 2
+
+    @cached_property
+    def spectrum(self) -> Array:
+        """The power of the shapes in each bin, times size^2 / 2."""
+        power = _power(self.shapes)
+        power[:, 0] = 0  # it holds only the rounding of the mean
+        return power
+
+    @property
+    def dominant_frequency(self) -> Any:
+        """Of bins that are equally high within rounding, as all of a spike's are, the lowest."""
+        power = self.spectrum
+        highest = power[np.arange(len(power)), power.argmax(1)]
+        bar = highest * (1 - TIED_POWER * self.tolerance)
+        return (power >= bar[:, None]).argmax(1) * self.plan.sampling_rate / self.plan.size
+
+    @property
+    def spectral_entropy(self) -> Any:
+        tiny = np.finfo(np.float64).tiny  # makes 0 log 0 zero
+        power, totals = self.spectrum, np.maximum(self.spectrum.sum(1), tiny)
+        logs = np.log(np.maximum(power, tiny))
+        nats = (np.log(totals) - np.einsum("ij,ij->i", power, logs) / totals) * (totals > tiny)
+        return np.clip(nats / np.log(max(self.plan.size // 2, 2)), 0, 1)
+
+    @property
+    def band_powers(self) -> Any:
+        sums = np.stack([self.spectrum[:, bins].sum(1) for bins in self.plan.band_bins()], 1)
+        return sums * (2 * (self.amplitude[:, None] / self.plan.size) ** 2)
+
+    @property
+    def spectrogram(self) -> Any:
+        plan = self.plan
+        segments = np.lib.stride_tricks.sliding_window_view(self.shapes, plan.segment, axis=1)
+        segments = segments[:, :: plan.hop()]
+        hann = np.sin(np.pi * np.arange(plan.segment) / plan.segment) ** 2
+        tapered = segments - segments.mean(2, keepdims=True)
+        tapered *= hann
+        scale = 2 / (plan.sampling_rate * (hann @ hann or 1))
+        return _power(tapered) * (scale * self.amplitude[:, None, None] ** 2)
+
+
+def _power(samples: Array) -> Array:
+    """Squared Fourier coefficients, halved in the bins that have no mirror image."""
+    coefficients = fft.rfft(samples, workers=1)
+    parts = coefficients.view(np.float64)
+    parts *= parts
+    power: Array = coefficients.real + coefficients.imag
+    power[..., 0] /= 2
+    if samples.shape[-1] % 2 == 0:
+        power[..., -1] /= 2
+    return power

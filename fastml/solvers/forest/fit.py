@@ -1,0 +1,191 @@
+"""Random forests (Breiman): the mean of trees that each see a bootstrap sample of the rows, and a
+few columns drawn at each node.
+
+X is ranked once for all trees, unless they draw so few rows that each had better rank its own. A
+tree follows from its seed alone, so the forest is the same on any number of threads or machines.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import joblib.parallel
+import numpy as np
+
+from fastml import _checks
+from fastml._data.weights import balanced
+from fastml._runtime.config import config_context, get_config
+from fastml._runtime.memory import spare_memory
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.progress import Advance, progress
+from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.forest.bootstrap import Bagging, checked_bagging
+from fastml.solvers.forest.samples import samples_for
+from fastml.solvers.tree import (
+    CLASS_CRITERIA,
+    NOTHING,
+    Rules,
+    Table,
+    Tree,
+    checked_rules,
+    checked_target,
+    prune_tree,
+    root_seed,
+    sums_per_target,
+    uncopied_table,
+)
+
+SEEDS = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
+LEAST_SHARED = 1 << 12  # values; smaller trees spend their time in Python, where threads only queue
+LEAST_TREE_BYTES = 1000  # a stump's arrays
+
+
+class Forest(NamedTuple):
+    """A fitted forest.
+
+    Attributes
+    ----------
+    trees : list of Tree
+        For `forest_values`, or one by one for `apply_tree`.
+    seeds : ndarray of shape (n_estimators,)
+        The `random_state` of each tree.
+    bagging : Bagging
+        `bagging.counts(numpy.random.RandomState(seed))` is how often a tree drew each row.
+    """
+
+    trees: list[Tree]
+    seeds: Array
+    bagging: Bagging
+
+
+class _Plan(NamedTuple):
+    """All that a machine needs to grow trees from their seeds."""
+
+    table: Table
+    y: Array
+    rules: Rules
+    bagging: Bagging
+    balanced_bags: bool
+    ccp_alpha: float
+    n_trees: int  # on all machines, so that each takes the same route
+
+
+def fit_forest(
+    X: Matrix,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    n_estimators: int = 100,
+    criterion: str = "gini",
+    max_depth: int | None = None,
+    min_samples_split: float = 2,
+    min_samples_leaf: float = 1,
+    min_weight_fraction_leaf: float = 0.0,
+    max_features: float | str | None = "sqrt",
+    max_leaf_nodes: int | None = None,
+    min_impurity_decrease: float = 0.0,
+    monotonic_cst: Any = None,
+    ccp_alpha: float = 0.0,
+    bootstrap: bool = True,
+    max_samples: float | None = None,
+    balanced_bags: bool = False,
+    random_state: Seed = None,
+    verbose: int = 0,
+) -> Forest:
+    """Grow a classification or regression forest, on Dask if that is joblib's active backend.
+
+    Parameters
+    ----------
+    X, y, sample_weight, criterion
+        As in `fit_tree`. With `bootstrap`, the weights are the rows' chances to be drawn.
+    balanced_bags : bool
+        Give each class the same total weight within each tree's sample.
+    n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
+max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, ccp_alpha, bootstrap, \
+max_samples, random_state, verbose
+        As in `fastml.ensemble.RandomForestClassifier`.
+
+    Returns
+    -------
+    Forest
+    """
+    n_trees = _checks.integer("n_estimators", n_estimators, 1)
+    _checks.affordable(f"{n_trees} trees", n_trees * LEAST_TREE_BYTES)
+    table = uncopied_table(X, "column")
+    rules = checked_rules(
+        table.shape,
+        criterion,
+        "best",
+        max_depth,
+        min_samples_split,
+        min_samples_leaf,
+        min_weight_fraction_leaf,
+        max_features,
+        max_leaf_nodes,
+        min_impurity_decrease,
+        monotonic_cst,
+    )
+    if _checks.boolean("balanced_bags", balanced_bags) and criterion not in CLASS_CRITERIA:
+        raise ValueError(f"balanced_bags needs classes, and criterion={criterion!r} has none.")
+    n = table.shape[0]
+    weights = _checks.sample_weight(sample_weight, n)
+    plan = _Plan(
+        table,
+        checked_target(rules, y, weights, n),
+        rules,
+        checked_bagging(n, weights, bootstrap, max_samples),
+        balanced_bags,
+        _checks.real("ccp_alpha", ccp_alpha, 0),
+        n_trees,
+    )
+    with progress("trees", n_trees, _checks.verbosity(verbose)) as advance:
+        seeds = _checks.random_state(random_state).randint(SEEDS, size=n_trees)
+        grow = _grow_on_dask if _dask_is_active() else _grow_here
+        return Forest(grow(plan, seeds.tolist(), advance), seeds, plan.bagging)
+
+
+def _grow_here(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree]:
+    bagging, width = plan.bagging, sums_per_target(plan.rules.criterion, plan.y)
+    samples = samples_for(plan.table, plan.y, plan.rules, bagging.n_draws, plan.n_trees)
+
+    def grow(seed: int) -> Tree:
+        generator = np.random.RandomState(seed)
+        drawn = bagging.weights if bagging.n_draws is None else bagging.counts(generator)
+        nursery, y, weights = samples.take(drawn)
+        weights = balanced(y, weights) if plan.balanced_bags else weights
+        generator.seed(seed)  # so that `fit_tree` with these weights and this seed gives this tree
+        tree = nursery.grow(y, width, weights, root_seed(generator), _quietly)
+        advance()
+        return prune_tree(tree, plan.ccp_alpha)
+
+    # A thread takes a whole tree. Where memory holds only one, all threads work within that.
+    fitting = min(spare_memory() / samples.bytes_per_tree, len(seeds))
+    at_once = max(int(fitting), 1) if plan.table.size >= LEAST_SHARED else 1
+    return run_tasks(grow, seeds, at_once=at_once)
+
+
+def _quietly(steps: int = 1, **figures: float) -> None:
+    """Stands for a progress bar where there is none."""
+
+
+def _dask_is_active() -> bool:
+    backend = joblib.parallel.get_active_backend()[0]
+    return type(backend) is joblib.parallel.BACKENDS.get("dask")
+
+
+def _grow_on_dask(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree]:
+    """Each of the cluster's threads ranks X once, and grows an equal share of the trees."""
+    shares = spans(len(seeds), -(-len(seeds) // max(joblib.effective_n_jobs(-1), 1)))
+    # X travels as arguments of its own, which joblib sends to each worker once.
+    X, rest = plan.table.X, plan._replace(table=plan.table._replace(X=NOTHING))
+    task, backend = joblib.delayed(_grow_on_worker), get_config()["backend"]
+    spread = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
+    trees: list[Tree] = []
+    for grown in spread(task(X, rest, seeds[share], backend) for share in shares):
+        trees += grown
+        advance(len(grown))
+    return trees
+
+
+def _grow_on_worker(X: Any, plan: _Plan, seeds: Sequence[int], backend: str) -> list[Tree]:
+    with config_context(backend=backend, n_threads=1):
+        return _grow_here(plan._replace(table=plan.table._replace(X=X)), seeds, _quietly)

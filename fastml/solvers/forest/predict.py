@@ -1,0 +1,90 @@
+"""Send rows down all trees of a forest. Each row's sum runs over the trees in their order."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.threads import thread_count
+from fastml._typing import Array, Matrix
+from fastml.solvers.tree import Table, Tree, leaves_of, uncopied_table
+
+LEAST_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
+MOST_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
+
+
+def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
+    """The mean of the values of the leaves that each row reaches.
+
+    Parameters
+    ----------
+    trees : sequence of Tree
+    X : array or sparse matrix of shape (n_samples, n_features)
+        In a dense array, NaN is a missing value.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_classes) or (n_samples, 1)
+        With several targets, their axis comes second.
+    """
+    table = uncopied_table(X, "row")
+    kernels, sums = kernels_for("tree.predict", table.size), _zeros(trees, table)
+
+    def add(block: slice) -> None:
+        own, rows = sums[block], np.arange(block.start, block.stop)
+        for tree in trees:
+            own += tree.value.take(leaves_of(tree, table, rows, kernels), axis=0)
+
+    run_tasks(add, _blocks(table))
+    return np.divide(sums, len(trees), out=sums)
+
+
+def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
+    """The leaf that each row reaches in each tree, of shape (n_samples, n_trees)."""
+    table = uncopied_table(X, "row")
+    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
+    _checks.affordable(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
+    leaves = np.empty((len(trees), n), np.int64)
+
+    def find(block: slice) -> None:
+        rows = np.arange(block.start, block.stop)
+        for line, tree in zip(leaves, trees, strict=True):
+            line[block] = leaves_of(tree, table, rows, kernels)
+
+    run_tasks(find, _blocks(table))
+    return leaves.T
+
+
+def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix) -> Array:
+    """As `forest_values` for the training rows, over the trees whose count of the row is zero.
+
+    A row that every tree drew gets NaN.
+    """
+    table = uncopied_table(X, "row")
+    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
+    sums, voters = _zeros(trees, table), np.zeros(n)
+    for tree, drawn in zip(trees, counts, strict=True):
+        unseen = np.flatnonzero(drawn == 0)
+        sums[unseen] += tree.value.take(leaves_of(tree, table, unseen, kernels), axis=0)
+        voters[unseen] += 1
+    return np.asarray(sums.T / np.where(voters, voters, np.nan)).T
+
+
+def _zeros(trees: Sequence[Tree], table: Table) -> Array:
+    shapes = {tree.value.shape[1:] for tree in trees}
+    if len(shapes) != 1 or len(shape := shapes.pop()) not in (1, 2):
+        raise ValueError("A forest needs at least one tree, and the same classes in all of them.")
+    n, width = table.shape[0], math.prod(shape)
+    _checks.affordable(f"{width} values for each of {n} rows", 8 * n * width)
+    return np.zeros((n, *shape))
+
+
+def _blocks(table: Table) -> list[slice]:
+    """Rows do not affect each other, so these may follow the threads."""
+    n = table.shape[0]
+    if n <= LEAST_ROWS:
+        return [slice(0, n)]
+    return spans(n, min(max(-(-n // thread_count()), LEAST_ROWS), MOST_ROWS))

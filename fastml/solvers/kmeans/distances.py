@@ -1,0 +1,102 @@
+"""Squared distances from the rows of a block to a set of centres, free of cancellation."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._backend import kernels_for
+from fastml._data.blocks import Block, Blocks
+from fastml._layouts.aligned import aligned_empty
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.column_moments import ColumnMoments, column_moments
+from fastml._runtime.locks import cached_property
+from fastml._typing import Array
+
+LARGEST_VALUE = 1e150  # sums of squares of anything larger may overflow
+LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
+MOMENTS_WORK = 8  # for each value
+
+
+def magnitude(values: Array) -> float:
+    """The largest absolute value, found without a copy."""
+    return float(max(values.max(initial=0), -values.min(initial=0)))
+
+
+def check_measurable(largest: float) -> None:
+    if largest > LARGEST_VALUE:
+        raise ValueError("X or the centres are too large: their squares overflow float64.")
+
+
+def largest_value(blocks: Blocks) -> float:
+    def task(block: Block) -> float:
+        X = block.X
+        return magnitude(X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X)
+
+    return max(blocks.map(task))
+
+
+def checked_moments(blocks: Blocks) -> ColumnMoments:
+    """Those of the columns, unless the rows are too small to be told apart."""
+    moments = column_moments(blocks.recut(MOMENTS_WORK))
+    if moments.variance.max() < LEAST_VALUE**2 and 0 < largest_value(blocks) < LEAST_VALUE:
+        raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
+    return moments
+
+
+def squared_gaps(centres: Array, others: Array) -> Array:
+    """From each centre to its counterpart in `others`, or to the only one there."""
+    gaps, places = np.empty(len(centres)), np.arange(len(centres), dtype=np.int32) % len(others)
+    kernels_for("kmeans.distances", centres.size).own_distances(centres, others, places, gaps)
+    return gaps
+
+
+class Distances:
+    """Measures dense or compressed rows against float64 `centres`, inside a block's task."""
+
+    def __init__(self, blocks: Blocks, centres: Array) -> None:
+        self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
+        self.kernels = kernels_for("kmeans.distances", blocks.size)
+        if self.is_sparse:
+            panels, squares = self._panels, np.einsum("cj,cj->c", centres, centres)
+            self._norms = np.empty((len(panels), 5, panels.shape[2]))
+            owners = np.arange(self._norms[:, 0].size).reshape(len(panels), -1)
+            self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
+            self.kernels.split_norms(panels, self._norms)
+
+    @cached_property
+    def _panels(self) -> Array:
+        (k, d), lanes = self.centres.shape, self.kernels.LANES64
+        panels = aligned_empty(-(-k // lanes) * d, lanes).reshape(-1, d, lanes)
+        kernels = kernels_for("kmeans.centres", self.blocks.size)  # with the same lanes
+        kernels.lay_out_panels(self.centres, panels)
+        return panels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A Dask worker lays the centres out anew, for the width of its own vectors."""
+        return Distances, (self.blocks, self.centres)
+
+    def to_all(self, X: Any, rows: Array | None = None) -> Array:
+        """A column for each centre, then some of padding. For all rows, or for `rows`."""
+        count = X.shape[0] if rows is None else len(rows)
+        out = np.empty((count, len(self._panels) * self.kernels.LANES64))
+        if self.is_sparse:
+            rows = np.arange(count, dtype=np.int32) if rows is None else rows
+            self.kernels.sparse_all_distances(X, rows, self._panels, self._norms, out)
+        else:
+            self.kernels.all_distances(X if rows is None else X[rows], self._panels, out)
+        return out
+
+    def to_one(self, X: Any, rows: Array, centre: int) -> Array:
+        """From some rows to one of the centres."""
+        if self.is_sparse:
+            return self.to_all(X, rows)[:, centre]
+        return self.to_own(X[rows], np.full(len(rows), centre, np.int32))
+
+    def to_own(self, X: Array | Compressed, labels: Array) -> Array:
+        """From each row to the centre of its label."""
+        out = np.empty(len(labels))
+        if self.is_sparse:
+            self.kernels.sparse_own_distances(X, self._panels, self._norms, labels, out)
+        else:
+            self.kernels.own_distances(X, self.centres, labels, out)
+        return out

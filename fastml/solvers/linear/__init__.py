@@ -1,0 +1,40 @@
+"""Linear models: `least_squares` with ridge, the `lasso` with the elastic net, and `logistic`.
+
+All three read their data as a `Design`, whose columns are centred without a copy. `scores` computes
+their predictions.
+"""
+
+from fastml.solvers.linear.lasso.constrained import ConstrainedLassoResult, fit_constrained_lasso
+from fastml.solvers.linear.lasso.cv import LassoCVResult, fit_lasso_cv
+from fastml.solvers.linear.lasso.fit import LassoPath, LassoResult, fit_lasso, fit_lasso_path
+from fastml.solvers.linear.lasso.multitask import fit_multitask_path
+from fastml.solvers.linear.least_squares.fit import LeastSquaresResult, fit_least_squares
+from fastml.solvers.linear.logistic import separation
+from fastml.solvers.linear.logistic.data import classification, float32_redundant_columns
+from fastml.solvers.linear.logistic.fit import LogisticResult, fit_logistic
+from fastml.solvers.linear.logistic.newton import inverse_hessian
+from fastml.solvers.linear.logistic.objective import Objective, Point
+from fastml.solvers.linear.scores import linear_scores
+
+__all__ = [
+    "ConstrainedLassoResult",
+    "LassoCVResult",
+    "LassoPath",
+    "LassoResult",
+    "LeastSquaresResult",
+    "LogisticResult",
+    "Objective",
+    "Point",
+    "classification",
+    "fit_constrained_lasso",
+    "fit_lasso",
+    "fit_lasso_cv",
+    "fit_lasso_path",
+    "fit_least_squares",
+    "fit_logistic",
+    "fit_multitask_path",
+    "float32_redundant_columns",
+    "inverse_hessian",
+    "linear_scores",
+    "separation",
+]

@@ -1,0 +1,268 @@
+"""Coordinate descent on a working set: through its Gram matrix, or through the residual.
+
+Both minimise (rss + sum l2 w^2) / 2 + sum l1 |w|. Every few sweeps they try Anderson's
+extrapolation (Bertrand and Massias, 2021), and keep it if it lowers the objective. Where the
+Gram matrix is at hand, Newton steps on the support finish what sweeps cannot, however alike the
+columns are. Costs are rough nanoseconds; they choose a route and never the answer's precision.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._backend import kernels_for
+from fastml._data.blocks import UNWEIGHTED
+from fastml._layouts.design import strided
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_matrix import Regression
+from fastml._linalg.matmul import dot
+from fastml._runtime.pool import checkpoint, even_spans, spans
+from fastml._typing import Array
+
+ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
+ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
+LEAST_SWEEPS, MOST_SWEEPS = 3, 100  # between Newton steps, whatever those cost
+CALL_COST = 20_000  # of a sweep and its gap, in Python
+NEWTON_COST = 0.015  # times the cube of the support's size, with the walk past its zeros
+DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
+MOST_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
+GATHERED_ROWS = 64  # transposed at a time, inside the cache
+FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
+SWEEP_VALUES = 1 << 22  # those read in one call of a sweep over the residual
+
+
+class Penalty(NamedTuple):
+    l1: Array
+    l2: Array
+    positive: bool
+
+    def of(self, columns: Array | slice) -> "Penalty":
+        return Penalty(self.l1[columns], self.l2[columns], self.positive)
+
+    def value(self, coef: Array) -> float:
+        return dot(self.l1 * np.sign(coef) + self.l2 / 2 * coef, coef)
+
+
+class Goal(NamedTuple):
+    """When a descent may stop."""
+
+    tol: float  # at a gap of this much of the objective,
+    rough_gap: float  # or at this gap,
+    rough_cost: float  # once it has cost this much
+    most_sweeps: int
+    noise: float  # the rounding error of the correlation of a column of unit norm
+
+
+class DampedFactor:
+    """The Cholesky factor of gram + diag(l2) on `support`, which may be singular."""
+
+    def __init__(self, gram: Array, l2: Array, support: Array, size: int) -> None:
+        self.kernels, count = kernels_for("linear.lasso_newton", size), len(support)
+        self._upper = np.zeros((count, count + self.kernels.PADDING))
+        self._per_call = FACTOR_WORK // (count**2 + 1) + 1
+        for rows in spans(count, 4 * self._per_call):
+            checkpoint()
+            self.kernels.factorise(gram, l2, support, rows.start, rows.stop, self._upper)
+
+    def walk(self, signs: Array, pull: Array, values: Array) -> None:
+        """Move `values` to the minimum. One with a sign stops at zero, and leaves the factor."""
+        while not self.kernels.walk(signs, self._per_call // 2 + 1, self._upper, pull, values):
+            checkpoint()
+
+    def solve(self, pull: Array) -> Array:
+        step = np.zeros(len(pull))
+        self.walk(np.zeros(len(pull)), pull.copy(), step)
+        return step
+
+
+class Descent(ABC):
+    """`coef` and `state`, an affine function of it from which the gradient follows cheaply."""
+
+    def __init__(self, coef: Array, state: Array, norms: Array, penalty: Penalty, size: int):
+        self.coef, self.state, self.norms, self.penalty = coef, state, norms, penalty
+        self.kernels = kernels_for("linear.coordinate_descent", size)
+        self.cost = 0.0
+        self._history: list[tuple[Array, Array]] = []
+
+    def run(self, goal: Goal) -> int:
+        """Descend, and return the number of sweeps."""
+        sweeps = 0
+        while sweeps < goal.most_sweeps:
+            checkpoint()
+            sweeps += self._advance(goal.most_sweeps - sweeps)
+            gap, objective = self._gap(goal.noise)
+            if gap <= goal.tol * objective or (
+                gap <= goal.rough_gap and self.cost >= goal.rough_cost
+            ):
+                break
+        return sweeps
+
+    @abstractmethod
+    def _advance(self, most_sweeps: int) -> int:
+        """Take a sweep or a few, and return how many."""
+
+    @abstractmethod
+    def _gap(self, noise: float) -> tuple[float, float]:
+        """The duality gap within the working set, and the objective."""
+
+    @abstractmethod
+    def _rss(self, coef: Array, state: Array) -> float: ...
+
+    def _extrapolate(self) -> None:
+        """Note the iterate; with enough of them, try the mixture whose step would be shortest."""
+        self._history.append((self.coef.copy(), self.state.copy()))
+        if len(self._history) <= ANDERSON_STEPS:
+            return
+        coefs, states = (np.array(each) for each in zip(*self._history, strict=True))
+        self._history.clear()
+        steps = np.diff(coefs, axis=0) * self.norms
+        products = np.einsum("aj,bj->ab", steps, steps)
+        if not products.trace() > 0:
+            return
+        mixture = np.linalg.solve(
+            products / products.trace() + ROUNDING * np.eye(ANDERSON_STEPS), np.ones(ANDERSON_STEPS)
+        )
+        mixture /= mixture.sum()
+        coef = self.coef + np.einsum("a,aj", mixture, coefs[1:] - self.coef)
+        state = self.state + np.einsum("a,aj", mixture, states[1:] - self.state)
+        allowed = not self.penalty.positive or coef.min() >= 0
+        if allowed and self._objective(coef, state) < self._objective(self.coef, self.state):
+            self.coef, self.state = coef, state
+
+    def _objective(self, coef: Array, state: Array) -> float:
+        return self._rss(coef, state) / 2 + self.penalty.value(coef)
+
+
+class GramDescent(Descent):
+    """Descent on any convex quadratic. The state is the columns' correlations with the residual.
+
+    The leading rows and columns of `gram` are the Hessian, and `rss` is twice the smooth part of
+    the objective at the start. `size` chooses the backend.
+    """
+
+    def __init__(
+        self, gram: Array, coef: Array, correlations: Array, rss: float, penalty: Penalty, size: int
+    ) -> None:
+        norms = np.sqrt(np.maximum(gram.diagonal()[: len(coef)], 0))
+        super().__init__(coef.copy(), correlations.copy(), norms, penalty, size)
+        self.gram, self._start = gram, (coef, correlations, rss)
+        self._size = size
+        self._plain_sweeps = self._newton_steps = 0
+
+    @property
+    def rss(self) -> float:
+        return self._rss(self.coef, self.state)
+
+    def _advance(self, most_sweeps: int) -> int:
+        active = np.count_nonzero(self.coef) + 1
+        sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
+        # Each Newton step that did not finish the descent is evidence that sweeps will not either.
+        due = max(
+            min(newton_cost / sweep_cost, MOST_SWEEPS) / (1 + self._newton_steps) ** 2, LEAST_SWEEPS
+        )
+        sweeps = min(LEAST_SWEEPS if due == LEAST_SWEEPS and active > 1 else 1, most_sweeps)
+        self.kernels.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
+        self.cost += sweeps * sweep_cost
+        self._plain_sweeps += sweeps
+        if self._plain_sweeps >= due:
+            self._newton()
+            self.cost, self._plain_sweeps = self.cost + newton_cost, 0
+            self._newton_steps += 1
+            self._history.clear()
+        else:
+            self._extrapolate()
+        return sweeps
+
+    def _newton(self) -> None:
+        """Minimise over the support with its signs held, dropping coefficients that reach zero."""
+        support = self.coef.nonzero()[0]
+        values, (l1, l2, positive) = self.coef[support], self.penalty.of(support)
+        signs = np.sign(values) if positive else np.sign(values) * (l1 > 0)
+        factor = DampedFactor(self.gram, self.penalty.l2, support, self._size)
+        factor.walk(signs, self.state[support] - l1 * signs - l2 * values, values)
+        factor.kernels.move(self.gram, support, values, self.coef, self.state)
+
+    def _gap(self, noise: float) -> tuple[float, float]:
+        gap: tuple[float, float] = self.kernels.duality_gap(
+            self.coef, self.state, self.norms, *self.penalty, self.rss, noise
+        )
+        return gap
+
+    def _rss(self, coef: Array, state: Array) -> float:
+        first_coef, first_correlations, rss = self._start
+        return max(rss - dot(coef - first_coef, first_correlations + state), 0.0)
+
+
+class ResidualDescent(Descent):
+    """Descent that reads the columns themselves. The state is y - (X - origin) @ coef."""
+
+    def __init__(
+        self, data: Regression, columns: Array, coef: Array, residual: Array, penalty: Penalty
+    ) -> None:
+        super().__init__(coef, residual, data.norms[columns], penalty, data.size)
+        self.origin, self.drift = data.origin[columns], data.drift[columns]
+        self.shares = UNWEIGHTED if data.weights is None else data.weights / data.weight
+        self._X, self._places = _swept_table(data, columns)
+        self._sweep_cost = residual_sweep_cost(data, columns)
+        self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
+        self._spans = even_spans(data.column_sizes(columns), SWEEP_VALUES)
+        self._met = np.empty(len(columns))
+
+    @property
+    def rss(self) -> float:
+        return self._rss(self.coef, self.state)
+
+    def _advance(self, most_sweeps: int) -> int:
+        self._before, offset = self.coef.copy(), dot(self.drift, self.coef)
+        for span in self._spans:
+            checkpoint()
+            moments = self.origin[span], self.drift[span], self.norms[span]
+            offset = self._sweep(
+                *(self._X, self._places[span], *moments, *self.penalty.of(span), self.shares),
+                *(offset, self.coef[span], self._met[span], self.state),
+            )
+        self.cost += self._sweep_cost
+        self._extrapolate()
+        return 1
+
+    def _gap(self, noise: float) -> tuple[float, float]:
+        """An estimate that costs no pass, from the correlations that the last sweep met."""
+        gap: tuple[float, float] = self.kernels.duality_gap(
+            self._before, self._met, self.norms, *self.penalty, self.rss, noise
+        )
+        return gap
+
+    def _rss(self, coef: Array, state: Array) -> float:
+        residual = state + dot(self.drift, coef)
+        if len(self.shares):
+            return dot(residual * self.shares, residual)
+        return dot(residual, residual) / len(residual)
+
+
+def residual_sweep_cost(data: Regression, columns: Array) -> float:
+    X = data.table
+    if isinstance(X, Compressed):
+        return CALL_COST + SPARSE_VALUE_COST * float(data.column_sizes(columns).sum())
+    contiguous = X.flags.f_contiguous or _may_gather(data, columns)
+    value_cost = DENSE_VALUE_COST if contiguous else STRIDED_VALUE_COST
+    return CALL_COST + value_cost * len(X) * len(columns)
+
+
+def _may_gather(data: Regression, columns: Array) -> bool:
+    few = len(columns) <= MOST_GATHERED * data.shape[1]
+    return few and len(columns) * data.dtype.itemsize <= data.blocks.row_room
+
+
+def _swept_table(data: Regression, columns: Array) -> tuple[Any, Array]:
+    """A table that has the columns, and their places in it: contiguous, if they are few."""
+    X = data.table
+    if isinstance(X, Compressed):
+        return X, columns
+    if X.flags.f_contiguous or not _may_gather(data, columns):
+        return strided(X), columns
+    gathered = np.empty((len(X), len(columns)), X.dtype, order="F")
+    for rows in spans(len(X), GATHERED_ROWS):
+        checkpoint()
+        gathered[rows] = X[rows].take(columns, axis=1)
+    return strided(gathered), np.arange(len(columns))

@@ -1,0 +1,277 @@
+"""The lasso and the elastic net: at one alpha, and along a path.
+
+They minimise, over the coefficients w and an intercept b that is not penalised,
+
+    mean((y - X w - b)^2) / 2 + alpha sum_j p_j (l1_ratio |w_j| + (1 - l1_ratio) w_j^2 / 2),
+
+where the mean is weighted and p holds the penalty weights (Friedman, Hastie and Tibshirani, 2010).
+A fit ends when its duality gap is at most `tol` times its objective.
+"""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._linalg.design_matrix import Regression, regression
+from fastml._runtime.progress import progress
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+from fastml.solvers.linear.lasso.descent import Penalty
+from fastml.solvers.linear.lasso.working_set import (
+    GramCache,
+    Solution,
+    WorkingSetSolver,
+    gram_cache,
+    report,
+)
+
+MOST_ALPHAS = 1_000_000  # of a grid: each is a fit, so these already take minutes
+NO_SIGNAL_ALPHA = 1e-15  # fills the grid if every alpha gives the same fit, as in scikit-learn
+
+
+class LassoResult(NamedTuple):
+    """For a 2-D y, each field has a first axis for the targets."""
+
+    coef: Array  # of X's float type
+    intercept: Any
+    dual_gap: Any  # bounds how far the objective lies above its minimum
+    n_iter: Any  # sweeps over working sets
+
+
+class LassoPath(NamedTuple):
+    """Each field has a first axis for the alphas, which fall."""
+
+    alphas: Array
+    coefs: Array
+    intercepts: Array
+    dual_gaps: Array
+    n_iters: Array
+
+
+class Settings(NamedTuple):
+    """The checked options that all the solvers of this family share."""
+
+    penalty_weights: Array
+    positive: bool
+    tol: float
+    max_iter: int
+
+    def penalty(self, alpha: float, l1_ratio: float) -> Penalty:
+        weights = self.penalty_weights
+        return Penalty(alpha * l1_ratio * weights, alpha * (1 - l1_ratio) * weights, self.positive)
+
+    def solve(self, solver: WorkingSetSolver, alpha: float, l1_ratio: float) -> Solution:
+        return solver.solve(self.penalty(alpha, l1_ratio), self.tol, self.max_iter)
+
+
+def fit_lasso(
+    X: Matrix,
+    y: Any,
+    alpha: float = 1.0,
+    *,
+    l1_ratio: float = 1.0,
+    sample_weight: Any = None,
+    penalty_weights: Any = None,
+    fit_intercept: bool = True,
+    positive: bool = False,
+    coef_init: Any = None,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    verbose: int = 0,
+) -> LassoResult:
+    """Fit the lasso, or with `l1_ratio` below one the elastic net, to each target.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_rows, n_columns)
+        A dense float array is read in place, in either memory order; so is any memory map, or a
+        Dask array.
+    y : array of shape (n_rows,) or (n_rows, n_targets)
+    alpha : float
+        The strength of the penalty.
+    l1_ratio : float
+        The share of the L1 norm in the penalty.
+    sample_weight : array of shape (n_rows,), optional
+    penalty_weights : array of shape (n_columns,), optional
+        Multiplies each column's penalty; zero leaves a column unpenalised.
+    fit_intercept : bool
+    positive : bool
+        Keep the coefficients from being negative.
+    coef_init : array shaped like the coefficients, optional
+        Where to start.
+    tol : float
+        The largest duality gap, relative to the objective.
+    max_iter : int
+        The most sweeps for each target. A fit that needs more warns.
+    verbose : int
+        If positive, show a progress bar.
+
+    Returns
+    -------
+    LassoResult
+    """
+    alpha, l1_ratio = _checks.real("alpha", alpha, 0), checked_l1_ratio(l1_ratio)
+    verbose = _checks.verbosity(verbose)
+    data = regression(X, y, sample_weight, fit_intercept)
+    settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
+    starts = checked_starts(data, coef_init, settings)
+    cache, coefs, solutions = gram_cache(data, 1 + 4 * (len(starts) - 1)), [], []
+    with progress("Lasso", len(starts), verbose) as advance:
+        for target, start in enumerate(starts):
+            solver = WorkingSetSolver(cache, target, start)
+            solutions.append(settings.solve(solver, alpha, l1_ratio))
+            coefs.append(solver.coef)
+            advance(gap=solutions[-1].gap)
+    result = lasso_result(data, coefs, solutions)
+    return result if np.ndim(y) == 2 else LassoResult._make(field[0] for field in result)
+
+
+def fit_lasso_path(
+    X: Matrix,
+    y: Any,
+    alphas: Any = 100,
+    *,
+    eps: float = 1e-3,
+    l1_ratio: float = 1.0,
+    sample_weight: Any = None,
+    penalty_weights: Any = None,
+    fit_intercept: bool = True,
+    positive: bool = False,
+    coef_init: Any = None,
+    tol: float = 1e-4,
+    max_iter: int = 1000,
+    verbose: int = 0,
+) -> LassoPath:
+    """Fit one target at falling alphas, each fit starting from the last.
+
+    Parameters
+    ----------
+    alphas : int or array
+        The alphas, or how many to space geometrically from the smallest that zeroes all penalised
+        coefficients down to `eps` times that.
+    eps : float
+
+    The others are those of `fit_lasso`.
+
+    Returns
+    -------
+    LassoPath
+    """
+    l1_ratio, verbose = checked_l1_ratio(l1_ratio), _checks.verbosity(verbose)
+    data = regression(X, one_target(y), sample_weight, fit_intercept)
+    settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
+    (start,) = checked_starts(data, coef_init, settings)
+    (grid,) = alpha_grids(data, settings, alphas, eps, [l1_ratio])
+    size = len(grid) * data.shape[1] * data.dtype.itemsize
+    _checks.affordable(f"The coefficients at {len(grid):,} alphas", size)
+    coefs = np.empty((len(grid), data.shape[1]), data.dtype)
+    solutions: list[Solution] = []
+    with progress("Lasso path", len(grid), verbose) as advance:
+        for coef, solution in follow_path(
+            gram_cache(data, len(grid)), settings, grid, l1_ratio, start
+        ):
+            coefs[len(solutions)] = coef
+            solutions.append(solution)
+            advance(gap=solution.gap)
+    return LassoPath(grid, *lasso_result(data, coefs, solutions))
+
+
+def follow_path(
+    cache: GramCache, settings: Settings, alphas: Array, l1_ratio: float, start: Array | None = None
+) -> Iterator[tuple[Array, Solution]]:
+    """The coefficients at each alpha, valid until the next are asked for."""
+    solver = WorkingSetSolver(cache, 0, start, on_path=True)
+    for alpha in alphas.tolist():
+        solution = settings.solve(solver, alpha, l1_ratio)
+        yield solver.coef, solution
+
+
+def lasso_result(data: Regression, coefs: Any, solutions: list[Solution]) -> LassoResult:
+    """Gather the solutions, and warn if any fell short."""
+    report(solutions)
+    coef = data.narrowed(coefs)
+    gaps, _, sweeps, _ = zip(*solutions, strict=True)
+    return LassoResult(coef, data.intercepts(coef), np.array(gaps), np.array(sweeps))
+
+
+def alpha_grids(
+    data: Regression, settings: Settings, alphas: Any, eps: float, l1_ratios: list[float]
+) -> list[Array]:
+    """The falling alphas of a path, for each ratio."""
+    largest = largest_alpha(data, settings) if isinstance(alphas, Integral) else 0.0
+    return [alpha_grid(alphas, eps, largest, l1_ratio) for l1_ratio in l1_ratios]
+
+
+def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Array:
+    """The given alphas in falling order, or so many from `largest / l1_ratio` down."""
+    eps = _checks.real("eps", eps, 0, ends="()")
+    if not isinstance(alphas, Integral):
+        if np.ndim(np.asarray(alphas, object)) != 1 or not len(alphas):
+            raise InvalidParameterError(f"alphas must be a count or a list; got {alphas!r}.")
+        given = [_checks.real(f"alphas[{i}]", alpha, 0) for i, alpha in enumerate(alphas)]
+        return np.array(sorted(given, reverse=True))
+    count = _checks.integer("alphas", alphas, 1, MOST_ALPHAS)
+    if l1_ratio == 0:
+        raise InvalidParameterError(
+            "With l1_ratio=0 no alpha zeroes the coefficients, so a grid has nowhere to start. "
+            "Give a list of alphas."
+        )
+    if largest == 0:
+        return np.full(count, NO_SIGNAL_ALPHA)
+    return np.geomspace(largest / l1_ratio, eps * largest / l1_ratio, count)
+
+
+def largest_alpha(data: Regression, settings: Settings, target: int = 0) -> float:
+    """The smallest alpha at which the lasso's penalised coefficients are all zero."""
+    weights, correlations = settings.penalty_weights, null_correlations(data, settings, target)
+    pull = correlations if settings.positive else np.abs(correlations)
+    return float((pull[weights > 0] / weights[weights > 0]).max(initial=0))
+
+
+def null_correlations(data: Regression, settings: Settings, target: int) -> Array:
+    """The correlations with the residual that the unpenalised columns alone leave."""
+    free, solver = settings.penalty_weights == 0, WorkingSetSolver(GramCache(data), target)
+    if free.any():
+        barred = Penalty(
+            np.where(free, 0, np.finfo(float).max), np.zeros(len(free)), settings.positive
+        )
+        solver.solve(barred, settings.tol, settings.max_iter)
+    return solver.correlations
+
+
+def one_target(y: Any) -> Any:
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must be one target, a 1D array; got shape {np.shape(y)}.")
+    return y
+
+
+def checked_l1_ratio(l1_ratio: object) -> float:
+    return _checks.real("l1_ratio", l1_ratio, 0, 1, ends="[]")
+
+
+def checked_settings(
+    data: Regression, penalty_weights: Any, positive: bool, tol: float, max_iter: int
+) -> Settings:
+    weights = np.ones(data.shape[1])
+    if penalty_weights is not None:
+        weights = _checks.array("penalty_weights", penalty_weights, weights.shape)
+        if weights.min() < 0:
+            raise InvalidParameterError("penalty_weights must not be negative.")
+    return Settings(
+        weights,
+        _checks.boolean("positive", positive),
+        _checks.real("tol", tol, 0),
+        _checks.integer("max_iter", max_iter, 1),
+    )
+
+
+def checked_starts(data: Regression, coef_init: Any, settings: Settings) -> Array:
+    """A feasible start for each target."""
+    shape = data.y_correlations.shape
+    if coef_init is None:
+        return np.zeros(shape)
+    starts = _checks.array("The initial coefficients", np.atleast_2d(coef_init), shape)
+    return starts.clip(0) if settings.positive else starts

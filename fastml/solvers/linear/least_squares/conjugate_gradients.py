@@ -1,0 +1,117 @@
+"""Least squares on a large sparse table, by conjugate gradients (Hestenes and Stiefel's CGLS).
+
+Scaling the columns to unit length makes the iteration blind to their units, but without a ridge it
+would end at the least norm in the scaled columns. So plain steps come first, which stay in the row
+space of X, and scaled steps mend what those could not reach.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastml._linalg.design_matrix import Regression
+from fastml._linalg.factorisation import Solved
+from fastml._linalg.matmul import dot
+from fastml._runtime.locks import cached_property
+from fastml._runtime.pool import checkpoint
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.exceptions import warn_unconverged
+from fastml.solvers.linear.lasso.descent import ROUNDING
+
+MOST_PLAIN_STEPS = 2000  # columns in like units need far fewer
+CAP = 100  # times the median: no value counts for more in a tolerance
+
+
+def by_conjugate_gradients(
+    data: Regression, ridges: Array, tol: float, max_iter: int, advance: Advance
+) -> Solved:
+    """Solve for each target, and warn if one falls short."""
+    runs = [_Iteration(data, target, ridge, tol) for target, ridge in enumerate(ridges.tolist())]
+    for run in runs:
+        if not run.ridge:
+            run.descend(np.ones(data.shape[1]), min(MOST_PLAIN_STEPS, max_iter // 2), advance)
+            if not run.converged() and np.count_nonzero(data.norms) > data.shape[0]:
+                warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
+        run.descend(run.inverse_diagonal, max_iter, advance)
+    if not all(run.converged() for run in runs):
+        warn_unconverged(f"Conjugate gradients did not reach tol={tol:g} in {max_iter} steps.")
+    steps = np.array([run.steps for run in runs])
+    return Solved(np.array([run.coef for run in runs]), "sparse_cg", None, steps)
+
+
+class _Iteration:
+    """One target's coefficients, their residual, and `pull`: minus the gradient."""
+
+    def __init__(self, data: Regression, target: int, ridge: float, tol: float) -> None:
+        self.data, self.ridge, self.tol, self.steps = data, ridge, tol, 0
+        self.varies = data.norms > 0
+        self.inverse_diagonal = self.varies / np.where(self.varies, data.norms**2 + ridge, 1)
+        self.y = data.all_rows.y[:, target]
+        self.coef, self.residual = np.zeros(data.shape[1]), self.y.copy()
+        self.pull = data.y_correlations[target] * self.varies
+        self.y_squares = float(data.y_squares[target])
+
+    def descend(self, preconditioner: Array, most_steps: int, advance: Advance) -> None:
+        data, rows = self.data, self.data.all_rows
+        direction, previous = np.zeros_like(self.coef), 1.0
+        while self.steps < most_steps and not self.converged():
+            checkpoint()
+            descent = preconditioner * self.pull
+            slope = dot(descent, self.pull)
+            direction, previous = descent + slope / previous * direction, slope
+            start = np.full((1, data.shape[0]), -data.offsets(direction))
+            change = rows.add_scores(direction[None], start)[0]
+            curvature = self._mean_square(change) + self.ridge * dot(direction, direction)
+            self.coef += slope / curvature * direction
+            self.residual -= slope / curvature * change
+            weighted = rows.weighted(self.residual)
+            correlations = rows.correlations(weighted[None])[0] - data.drift * weighted.sum()
+            self.pull = correlations * self.varies / data.weight - self.ridge * self.coef
+            self.steps += 1
+            advance()
+
+    def converged(self) -> bool:
+        """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks.
+
+        A few huge values would make any step look small, so the test must also pass without them.
+        """
+        return self._passes(self.data.norms, np.abs, self.y_squares, self.y_squares) and (
+            self._passes(self._usual_norms, _capped, *self._usual_y_squares)
+        )
+
+    def _passes(
+        self, norms: Array, size: Callable[[Array], Array], y_squares: float, y_spread: float
+    ) -> bool:
+        data, rss = self.data, self._mean_square(size(self.residual))
+        noise = (y_squares**0.5 + size(self.coef * norms).sum()) * norms + rss**0.5 * data.norms
+        excess = (np.abs(self.pull) - ROUNDING * noise).clip(0)
+        if self.ridge:
+            coef = size(self.coef)
+            objective = rss + self.ridge * dot(coef, coef)
+            return dot(excess, excess) <= self.tol**2 * self.ridge * objective
+        if data.shape[1] > data.shape[0] and rss <= self.tol**2 * y_spread:
+            return True
+        excess /= np.where(self.varies, norms, 1)
+        return dot(excess, excess) <= self.tol**2 * rss
+
+    @cached_property
+    def _usual_norms(self) -> Array:
+        return np.where(self.data.is_dominated, self.data.usual_sizes, self.data.norms)
+
+    @cached_property
+    def _usual_y_squares(self) -> tuple[float, float]:
+        """The mean square of the capped target: as it is, and about its median."""
+        return self._mean_square(_capped(self.y)), self._mean_square(
+            _capped(self.y - np.median(self.y))
+        )
+
+    def _mean_square(self, values: Array) -> float:
+        return dot(self.data.all_rows.weighted(values), values) / self.data.weight
+
+
+def _capped(values: Array) -> Array:
+    """Return the magnitudes, with those far above the median of all but the zeros cut down."""
+    magnitudes = np.abs(values)
+    others = magnitudes[magnitudes > 0]
+    return magnitudes.clip(max=CAP * np.median(others)) if len(others) else magnitudes

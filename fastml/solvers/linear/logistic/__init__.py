@@ -1,0 +1,1 @@
+"""Logistic regression by Newton's method (`newton`), which ends on a `duality_gap`."""

@@ -1,0 +1,97 @@
+"""The data of logistic regression: a design whose targets number the classes that have weight."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._data.blocks import Block, Blocks
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_matrix import PASS_WORK, Design, design_blocks
+from fastml._linalg.factorisation import redundant_columns
+from fastml._runtime.memory import is_lazy
+from fastml._typing import Array, Matrix
+from fastml.exceptions import InvalidParameterError
+
+MOST_GRAM_VALUES = 1 << 24  # 128 MB
+
+
+def classification(
+    X: Matrix,
+    labels: Any,
+    sample_weight: Any,
+    fit_intercept: bool,
+    class_weight: Any = None,
+    constant: float | None = None,
+) -> tuple[Design, Array]:
+    """The checked data, with a last column of `constant` if given, and all classes' priors."""
+    centre = _checks.boolean("fit_intercept", fit_intercept)
+    labels = labels if is_lazy(labels) else _checks.as_array("labels", labels)
+    if labels.ndim != 1 or labels.dtype.kind not in "biu":
+        raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
+    blocks = design_blocks(X, sample_weight, labels)
+    totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
+    blocks = blocks.recut(PASS_WORK * max(len(totals) - 1, 1))  # a score for each class but one
+    if class_weight is not None:
+        blocks, totals = _with_class_weights(blocks, totals, class_weight)
+    if np.count_nonzero(totals) < 2:
+        raise ValueError("Logistic regression needs two classes with weight; got only one class.")
+    numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
+    blocks = blocks.derived(lambda block: replace(block, y=numbers[_labels(block)]))
+    if constant is not None:
+        blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
+    return Design(blocks, centre), totals / totals.sum()
+
+
+def float32_redundant_columns(data: Design) -> Array:
+    """The float32 columns that others explain but for their rounding.
+
+    Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
+    """
+    n_rows, n_columns = data.shape
+    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_GRAM_VALUES:
+        return redundant_columns(data)
+    return np.empty(0, np.intp)
+
+
+def _class_totals(most_classes: int, block: Block) -> Array:
+    if not 0 <= block.y.min() <= block.y.max() < most_classes:
+        raise ValueError("labels must number the classes from zero.")
+    weights = block.weights if len(block.weights) else None
+    return np.bincount(_labels(block), weights)
+
+
+def _labels(block: Block) -> Array:
+    return np.asarray(block.y, np.intp)
+
+
+def _add_padded(a: Array, b: Array) -> Array:
+    short, long = sorted((a, b), key=len)
+    long[: len(short)] += short
+    return long
+
+
+def _with_class_weights(blocks: Blocks, totals: Array, class_weight: Any) -> tuple[Blocks, Array]:
+    if np.ndim(class_weight) == 0:
+        _checks.choice("class_weight", class_weight, ["balanced", None])
+        factors = totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1)
+    elif (factors := _checks.array("class_weight", class_weight, totals.shape)).min() < 0:
+        raise InvalidParameterError("class_weight must hold numbers that are at least 0.")
+
+    def change(block: Block) -> Block:
+        weights = factors[_labels(block)]
+        return replace(block, weights=weights * block.weights if len(block.weights) else weights)
+
+    return blocks.derived(change, weighted=True), totals * factors
+
+
+def _with_constant(value: float, block: Block) -> Block:
+    X = block.X
+    if not isinstance(X, Compressed):
+        return replace(block, X=np.hstack([X, np.full((len(block), 1), value, X.dtype)]))
+    constant = np.full((len(block), 1), value, X.data.dtype)
+    joined = sparse.hstack([X.as_csr().T, constant], "csc")
+    return replace(block, X=_checks.compressed("X", joined, by="column"))

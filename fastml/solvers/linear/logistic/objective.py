@@ -1,0 +1,297 @@
+"""The objective of logistic regression, with its gradient and its curvature.
+
+The parameters are one array with a row for each class, or a single row for two classes. Its last
+column holds the intercepts of the centred columns. Costs are rough nanoseconds.
+"""
+
+import copy
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy import special
+
+from fastml._backend import numba_kernels
+from fastml._linalg.design_matrix import SMALLEST_NORM, Design, mirrored
+from fastml._linalg.design_rows import DenseRows, Rows
+from fastml._linalg.matmul import dot
+from fastml._typing import Array
+from fastml.solvers.linear.lasso.descent import ROUNDING, Penalty
+
+MOST_HESSIAN_VALUES = 1 << 24  # 128 MB
+GRADIENT_ROUNDING = 2.0**-43  # of the sum of the sizes of a gradient's terms
+MOST_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
+SETTLED = 1e3  # times a column's spread: about an origin as near, its variance is accurate
+
+
+class Point(NamedTuple):
+    theta: Array
+    value: float  # the weighted mean loss, plus the penalty
+    gradient: Array  # of all but the L1 term
+
+
+class Objective:
+    """`priors` are the classes' shares of the weight; `l1` and `l2` weigh the penalty's terms.
+
+    Attributes
+    ----------
+    norms : ndarray
+        The scale of each column of theta, which is zero where a parameter stays zero.
+    shift : ndarray
+        How far `recentred` has moved each column's centre from its mean.
+    original : Objective or None
+        That of the data as they were given, if far rows have been drawn in since.
+    """
+
+    def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
+        self.data, self.priors, self.is_smooth = data, priors, l1 == 0
+        self.is_penalised = l1 > 0 or l2 > 0
+        self.n_scores = 1 if len(priors) == 2 else len(priors)
+        self.norms = np.append(data.norms, float(data.centre))
+        penalised = np.append(np.ones(data.shape[1]), 0)
+        self.l1, self.l2 = l1 * penalised, l2 * penalised
+        per_value = 3 * self.n_scores if data.is_sparse else (1 + self.n_scores) / 8
+        self.pass_cost = per_value * data.size + 3 * self.n_scores * data.shape[0]
+        self.passes, self.shift, self.negligible = 0, np.zeros(data.shape[1]), 0.0
+        # The origin of a sparse column with implicit zeros must stay zero.
+        self.is_movable = (
+            data.centre & (data.norms > 0) & ((data.origin != 0) | (not data.is_sparse))
+        )
+        self.mean_weight = data.weight / data.shape[0]
+        self.original: Objective | None = None
+        self._null_slopes: Array | None = None
+
+    def null_model(self) -> Array:
+        """The best parameters that use no column."""
+        theta, logs = np.zeros((self.n_scores, len(self.norms))), np.log(self.priors)
+        if self.data.centre:
+            theta[:, -1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
+        return theta
+
+    def null_slopes(self) -> Array:
+        """The loss's gradient in the coefficients at the null model."""
+        if self._null_slopes is None:
+            self.at(self.null_model())
+        return np.asarray(self._null_slopes)
+
+    def at(self, theta: Array) -> Point:
+        self.passes += 1
+        loss, sums, totals = self.data.means(partial(_loss_and_sums, *self.uncentred(theta)))
+        gradient = self._gradient(sums, totals)
+        if self._null_slopes is None and np.array_equal(theta, self.null_model()):
+            self._null_slopes = gradient[:, :-1]
+        return Point(theta, loss + self.penalty(theta), gradient + self.l2 * theta)
+
+    def penalty(self, theta: Array) -> float:
+        return sum(map(Penalty(self.l1, self.l2, False).value, theta))
+
+    def gradient_and_noise(
+        self, sums: Array, totals: Array, first: Array, second: Array, size: Array
+    ) -> tuple[Array, Array, Array]:
+        """From the means of `error_moments`: the gradient, and its rounding in each column.
+
+        The third result is each column's spread on the scale of that rounding, about the best
+        origin that it could have.
+        """
+        squares = np.append(second + size * self.data.drift**2, size)
+        spread = (second - first * (first / (size or 1)) * self.is_movable).clip(0)
+        noise = GRADIENT_ROUNDING * np.sqrt(squares)
+        return self._gradient(sums, totals), noise, np.sqrt(spread)
+
+    def noise(self, theta: Array) -> Array:
+        """For each column of theta, how much rounding may add to the gradient."""
+        task = partial(_own_error_moments, *self.uncentred(theta), self.mean_weight)
+        return self.gradient_and_noise(*self.data.means(task))[1]
+
+    def recentred(self, theta: Array) -> tuple[Self, Array]:
+        """This objective and `theta`, on columns centred and scaled by the rows that have a loss.
+
+        A far row sets its column's mean and norm. Once its class is certain they say nothing of
+        the curvature, and taking such a mean off the other values would erase their digits.
+        """
+        moved = self
+        for _ in range(MOST_CENTRINGS):
+            data, before = moved.data, moved
+            task = partial(_moments_by_error, *moved.uncentred(theta), self.negligible)
+            total, sums, squares = data.means(task)
+            if not total > 0:
+                break
+            offset = sums / total * (data.centre & (data.norms > 0))
+            variance = (squares / total - offset**2).clip(0)
+            origin = data.origin + offset * self.is_movable
+            origin[np.abs(origin) < ROUNDING * np.abs(data.origin)] = 0  # all that is left of it
+            drift = offset - (origin - data.origin)
+            drift[self.is_movable] = 0
+            moved = before.about(origin, drift)
+            theta = moved.converted(theta, before)
+            # The chance of another class, on average, is the sum of the classes' curvatures.
+            relative = np.append(variance, 1) * total / (self.priors * (1 - self.priors)).sum()
+            known = (self.norms > 0) & (relative > SMALLEST_NORM**2)
+            moved.norms = np.where(known, np.sqrt(relative), self.norms)
+            if (np.abs(offset) <= SETTLED * np.sqrt(variance))[self.is_movable].all():
+                break
+        return moved, theta
+
+    def about(self, origin: Array, drift: Array) -> Self:
+        """This objective, on columns centred at origin + drift."""
+        moved = copy.copy(self)
+        moved.data = self.data.about(origin, drift)
+        moved.shift = self.shift + (origin - self.data.origin) + (drift - self.data.drift)
+        return moved
+
+    def converted(self, theta: Array, source: "Objective") -> Array:
+        """Parameters of `source`, whose columns have other centres, as those of this objective."""
+        shift = (self.data.origin - source.data.origin) + (self.data.drift - source.data.drift)
+        return np.column_stack([theta[:, :-1], theta[:, -1] + (theta[:, :-1] * shift).sum(1)])
+
+    def ignoring(self, negligible: float) -> Self:
+        """A copy whose Hessian and centres take a wrong class that is less probable for absent."""
+        other = copy.copy(self)
+        other.negligible = negligible
+        return other
+
+    def slope(self, point: Point) -> Array:
+        """The subgradient of least norm, which is zero at the optimum alone."""
+        if self.is_smooth:
+            return point.gradient
+        at_zero: Array = point.gradient - point.gradient.clip(-self.l1, self.l1)
+        signs = np.sign(point.theta)
+        return np.asarray(np.where(signs == 0, at_zero, point.gradient + self.l1 * signs))
+
+    def inverse_diagonal(self) -> Array:
+        """That of the Hessian at the null model, averaged over the classes."""
+        diagonal = (self.priors * (1 - self.priors)).mean() * self.norms**2 + self.l2
+        return np.asarray((self.norms > 0) / np.where(self.norms > 0, diagonal, 1))
+
+    def least_curvature(self) -> Array:
+        """The penalty's, and a floor for where all probabilities have rounded to zero or one."""
+        return np.asarray(self.l2 + (ROUNDING * self.norms) ** 2)
+
+    def hessian(self, theta: Array, free: Array, classes: Array) -> Array:
+        """The loss's Hessian in theta[classes][:, free], flattened. `free` rises."""
+        columns, size = free[free < self.data.shape[1]], len(free)
+        if not (theta[:, :-1].any() or self.shift.any() or self.negligible):  # even curvature
+            gram = np.eye(size)
+            gram[: len(columns), : len(columns)] = self.data.gram(columns)
+            odds = probabilities(theta[:, -1:])[classes, 0]
+            return np.kron(np.diag(odds) - np.outer(odds, odds), gram)
+        hessian = np.empty((len(classes), size, len(classes), size))
+        pairs = list(combinations_with_replacement(range(len(classes)), 2))
+        task = partial(
+            _curvatures, *self.uncentred(theta), self.negligible, columns, classes[pairs]
+        )
+        drift = self.data.drift[columns]
+        for (a, b), lower in zip(pairs, self.data.means(task), strict=True):
+            block = mirrored(lower)
+            block[:-1] -= drift[:, None] * block[-1]
+            block[:, :-1] -= block[:, -1:] * drift
+            hessian[a, :, b] = hessian[b, :, a] = block[:size, :size] * (1 if a == b else -1)
+        return hessian.reshape(len(classes) * size, -1)
+
+    def hessian_cost(self, free: Array, together: int) -> float:
+        """Of the Hessians of all classes, `together` at a time; infinite if they would not fit."""
+        count, size = self.n_scores // together, together * len(free)
+        if count * size**2 > MOST_HESSIAN_VALUES:
+            return np.inf
+        gram = self.data.gram_cost(free[free < self.data.shape[1]]) + self.pass_cost / self.n_scores
+        return count * (together * (together + 1) / 2 * gram + size**3 / 100 + 10 * size**2)
+
+    def uncentred(self, theta: Array) -> tuple[Array, Array]:
+        """The coefficients and intercepts that go with X - origin."""
+        coef = np.ascontiguousarray(theta[:, :-1])
+        return coef, theta[:, -1] - self.data.offsets(coef)
+
+    def _gradient(self, sums: Array, totals: Array) -> Array:
+        gradient = np.column_stack([sums - totals[:, None] * self.data.drift, totals])
+        return np.asarray(gradient * (self.norms > 0))
+
+
+def inner(a: Array, b: Array) -> float:
+    return dot(a.ravel(), b.ravel())
+
+
+def probabilities(scores: Array) -> Array:
+    """Those of the classes that have a row of scores."""
+    return np.asarray(special.expit(scores) if len(scores) == 1 else special.softmax(scores, 0))
+
+
+def relative_scores(scores: Array, rows: Rows) -> tuple[Array, Array]:
+    """Each class's log odds against the row's own class, and a mask of the own classes."""
+    scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
+    is_own = np.arange(len(scores))[:, None] == rows.y
+    return scores - (scores * is_own).sum(0), is_own
+
+
+def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
+    """The gradient's sums for the errors of all classes, then moments by the squared errors."""
+    errors, squares = errors[1:] if len(errors) == 2 else errors, np.zeros(len(rows.origin))
+    sizes = rows.weighted(rows.weighted((errors * errors).max(0)) / mean_weight)
+    errors = rows.weighted(errors)
+    sums = rows.correlations(np.vstack([sizes, errors]), squares)
+    return sums[1:], errors.sum(1), sums[0], squares, sizes.sum()
+
+
+def wrong_class_probabilities(
+    coef: Array, intercepts: Array, negligible: float, rows: Rows
+) -> tuple[Array, Array]:
+    """The probabilities of the classes that are not the row's own, and a mask of the own ones."""
+    scores, is_own = relative_scores(_scores(coef, intercepts, rows), rows)
+    p = special.softmax(scores, 0)
+    return p * ((p >= negligible) & ~is_own), is_own
+
+
+def _own_error_moments(
+    coef: Array, intercepts: Array, mean_weight: float, rows: Rows
+) -> tuple[Array, ...]:
+    errors, is_own = wrong_class_probabilities(coef, intercepts, 0, rows)
+    return error_moments(errors - is_own * errors.sum(0), mean_weight, rows)
+
+
+def _moments_by_error(
+    coef: Array, intercepts: Array, negligible: float, rows: Rows
+) -> tuple[Array, ...]:
+    weights = rows.weighted(wrong_class_probabilities(coef, intercepts, negligible, rows)[0].sum(0))
+    squares = np.zeros(len(rows.origin))
+    return weights.sum(), rows.correlations(weights[None], squares)[0], squares
+
+
+def _scores(coef: Array, intercepts: Array, rows: Rows) -> Array:
+    return rows.add_scores(coef, np.repeat(intercepts[:, None], rows.n_rows, axis=1))
+
+
+def _loss_and_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float, Array, Array]:
+    kernels, totals = numba_kernels("linear.logistic"), np.zeros(len(coef))
+    if isinstance(rows, DenseRows):
+        sums = np.zeros(coef.shape)
+        model = rows.view, rows.origin, coef, intercepts
+        return kernels.add_gradient(*model, rows.y, rows.weights, sums, totals), sums, totals
+    errors = _scores(coef, intercepts, rows)
+    loss = kernels.to_errors(rows.y, rows.weights, errors, totals)
+    return loss, rows.correlations(errors), totals
+
+
+def _curvatures(
+    coef: Array, intercepts: Array, negligible: float, columns: Array, pairs: Array, rows: Rows
+) -> tuple[Array, ...]:
+    """For each pair of classes, the Gram matrix of the columns and a constant, without its sign."""
+    scores = _scores(coef, intercepts, rows)
+    # Subtracting a probability from one would lose the curvature of a row that is nearly certain.
+    if len(scores) == 1:
+        odds = np.exp(-np.abs(scores))
+        p = 1 / (1 + odds)
+        rest = odds * p
+    else:
+        p = special.softmax(scores, 0)
+        p[p < negligible] = 0
+        is_top = p > 0.5
+        rest = np.where(is_top, (p * ~is_top).sum(0), 1 - p)
+    rest[rest < negligible] = 0
+    blocks = np.zeros((len(pairs), len(columns) + 1, len(columns) + 1))
+    for block, (a, b) in zip(blocks, pairs, strict=True):
+        weights = rows.weighted(p[a] * (rest[a] if a == b else p[b]))
+        if len(columns):
+            block[:-1, :-1] = rows.gram(columns, weights)
+            block[-1, :-1] = rows.correlations(weights[None])[0, columns]
+        block[-1, -1] = weights.sum()
+    return tuple(blocks)

@@ -1,0 +1,133 @@
+"""Separation: a ray along which no row's loss rises and some fall, so that there is no minimum.
+
+Near the infimum, Newton's step still widens the margins of the separated rows by one or more. It
+does the same for a row with one huge value, though. Only a part of the step that leaves the other
+rows unmoved is a proof (Albert and Anderson, 1984).
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from fastml._data.column_names import listed
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_rows import Rows
+from fastml._typing import Array
+from fastml.solvers.linear.lasso.descent import DampedFactor
+from fastml.solvers.linear.logistic.objective import Objective, Point, inner, relative_scores
+
+UNBOUNDED_STEP = 0.9  # in log odds. If Newton's step is below one in all rows, a minimum exists
+UNDERFLOW = -700.0  # the log odds of a class that adds nothing to any sum
+NEGLIGIBLE = 1e-6, 0.05  # the range of the probability below which a class may be ruled out
+FLAT = 1e-11  # of the Hessian's diagonal: a direction with less curvature has none
+LEAK = 1e-4  # of a step: what its projection may leave by rounding
+LEAST_PART = 1e-3  # of the largest column's part in a ray: a smaller one goes unnamed
+MAIN_PART = 0.25  # likewise, where the ray is a whole model
+
+
+def widens_margins(objective: Objective, theta: Array, step: Array) -> bool:
+    """Whether Newton's `step` is too long to show that a minimum exists."""
+    return bool(_margin_changes(objective, theta, step, step)[0] >= UNBOUNDED_STEP)
+
+
+def separating_ray(objective: Objective, point: Point, step: Array) -> Array | None:
+    """The part of Newton's `step` that separates classes, or None if it has no such part."""
+    data, step = objective.data, step - step.mean(0) if len(step) > 1 else step
+    # A class whose log odds the step lowers by one is no more probable than the decrement allows.
+    most_probable = -inner(point.gradient, step) * data.weight / data.lightest
+    negligible = float(np.clip(10 * most_probable, *NEGLIGIBLE))
+    rest, theta = objective.ignoring(negligible).recentred(point.theta)
+    free, count = np.flatnonzero(objective.norms), objective.n_scores
+    hessian = rest.hessian(theta, free, np.arange(count))
+    step = rest.converted(step, objective)
+    # A constant column's curvature is the rounding of its drift's, which was taken off.
+    damping = FLAT * (hessian.diagonal() + np.tile(np.append(rest.data.drift, 0)[free] ** 2, count))
+    factor, ray = DampedFactor(hessian, damping, np.arange(len(damping)), rest.data.size), 0 * step
+    ray[:, free] = step[:, free]
+    for _ in range(2):
+        ray[:, free] -= factor.solve(hessian @ ray[:, free].ravel()).reshape(count, -1)
+    if (np.abs(ray) * rest.norms).max() < LEAK * (np.abs(step) * rest.norms).max():
+        return None
+    gain, loss = _margin_changes(rest, theta, step, ray)
+    ray = objective.converted(ray, rest)
+    return ray if gain >= UNBOUNDED_STEP / 2 and loss <= LEAK else None
+
+
+def separating_columns(objective: Objective) -> Array:
+    """The columns that alone set a class apart, ties aside. This test needs no Hessian."""
+    data, count = objective.data, len(objective.priors)
+    highest = data.reduce(partial(_extremes, count), _greater)  # of X, and of -X
+    # What the other classes reach is the greatest value, or for its own class the runner-up.
+    ranked = np.sort(highest, axis=1)
+    first, second, own = ranked[:, -1:], ranked[:, -2:-1], -highest[::-1]
+    others: Array = np.where(highest == first, second, first)
+    is_apart = others <= own if data.centre else (others <= 0) & (own >= 0)
+    return np.flatnonzero(is_apart.any((0, 1)) & (data.norms > 0))
+
+
+def ray_columns(objective: Objective, ray: Array, least: float = LEAST_PART) -> Array:
+    """The columns whose part in `ray` is at least so much of the largest, from that one down."""
+    slopes = np.abs(ray[0, :-1]) if len(ray) == 1 else np.ptp(ray[:, :-1], axis=0)
+    parts = slopes * objective.data.norms
+    return np.argsort(-parts, kind="stable")[: np.count_nonzero(parts >= least * parts.max())]
+
+
+def columns_to_name(objective: Objective, ray: Array) -> Array:
+    """Those that separate alone, if any do. A ray may also hold a harmless dependence."""
+    alone = separating_columns(objective)
+    return alone if len(alone) else ray_columns(objective, ray)
+
+
+def separation_message(columns: Array, names: Sequence[object] | None) -> str:
+    return (
+        f"The classes are separable, wholly or in part, along {listed(columns, names)}. So the "
+        "likelihood has no maximum, and some coefficients are arbitrary."
+    )
+
+
+def separates_all_rows(objective: Objective, point: Point) -> bool:
+    """Whether the loss is so small that no row can lie on a wrong side."""
+    return bool(point.value * objective.data.weight < objective.data.lightest * np.log(2) / 2)
+
+
+def _extremes(n_classes: int, rows: Rows) -> Array:
+    """Within each class, each column's greatest value and that of its negative."""
+    X, highest = rows.X, np.full((2, n_classes + 1, len(rows.origin)), -np.inf)
+    labels = rows.y.astype(np.intp)
+    if len(rows.weights):
+        labels[rows.weights == 0] = n_classes
+    if isinstance(X, Compressed):
+        places = labels[X.indices], np.arange(len(rows.origin)).repeat(np.diff(X.indptr))
+        stored = np.zeros(highest.shape[1:], np.intp)
+        np.add.at(stored, places, 1)
+        highest[:, stored < np.bincount(labels, minlength=n_classes + 1)[:, None]] = 0
+        np.maximum.at(highest[0], places, X.data)
+        np.maximum.at(highest[1], places, -X.data)
+    else:
+        for label in np.unique(labels):
+            members = X[labels == label]
+            highest[:, label] = members.max(0), -members.min(0)
+    return highest[:, :-1]
+
+
+def _margin_changes(objective: Objective, theta: Array, step: Array, ray: Array) -> Array:
+    """The most that `ray` widens a margin as `step` does, and the most that it narrows any.
+
+    Where `step` changes a margin by more than one, the second is relative to that change.
+    """
+    task = partial(_changes_in_rows, *objective.uncentred(np.vstack([theta, step, ray])))
+    return np.asarray(objective.data.reduce(task, _greater))
+
+
+def _changes_in_rows(coef: Array, intercepts: Array, rows: Rows) -> Array:
+    scores = rows.add_scores(coef, np.repeat(intercepts[:, None], rows.n_rows, axis=1))
+    model, step, ray = (relative_scores(each, rows)[0] for each in np.split(scores, 3))
+    counted = rows.weights > 0 if len(rows.weights) else True
+    matters = counted & (model > UNDERFLOW) & (np.abs(ray - step) <= np.abs(step) / 2)
+    narrowing = ray / np.abs(step).clip(1)
+    return np.array([(-ray).max(where=matters, initial=0), narrowing.max(where=counted, initial=0)])
+
+
+def _greater(a: Array, b: Array) -> Array:
+    return np.asarray(np.maximum(a, b))

@@ -1,0 +1,132 @@
+"""When a logistic fit may end: at a small duality gap, or at a proof that there is no minimum."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fastml._data.column_names import listed
+from fastml._linalg.design_matrix import Design
+from fastml._typing import Array
+from fastml.solvers.linear.logistic.duality_gap import gradient_gap, newton_gap
+from fastml.solvers.linear.logistic.far_rows import drawing_error, swamped_columns
+from fastml.solvers.linear.logistic.newton import (
+    EAGER_PASSES,
+    FREE_COST,
+    LEAST_STEPS,
+    Step,
+    free_parameters,
+)
+from fastml.solvers.linear.logistic.separation import (
+    MAIN_PART,
+    columns_to_name,
+    ray_columns,
+    separates_all_rows,
+    separating_columns,
+    separating_ray,
+    separation_message,
+    widens_margins,
+)
+
+LEAST_GAP = 1e-10  # of the objective: rounding can hide a smaller one
+SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
+GAP_PASSES = 4  # what `newton_gap` costs besides its Hessian
+STALLED = "The fit stalled: rounding hides the way to its minimum."
+SWAMPED = (
+    "The fit cannot reach its optimum: {} hold huge values in the same rows, and rounding then "
+    "hides their other values. If those stand for missing values, replace them."
+)
+REMEDY = "Give a finite C, or a positive alpha."
+
+
+class StoppingRule:
+    """Judges a fit's steps. A step's own estimate only says when a proof is worth trying.
+
+    Attributes
+    ----------
+    fault : str or None
+        The warning to give, if the classes are separable or float64 cannot hold the optimum.
+    newton_step : ndarray or None
+        That from the last point, if the proof computed it.
+    was_misled : bool
+        Whether an estimate has promised an end that the best available gap denied. The solver
+        clears it once it has changed its course.
+    """
+
+    def __init__(self, tol: float, column_names: Sequence[object] | None) -> None:
+        self.tol, self._names = tol, column_names
+        self.fault: str | None = None
+        self.newton_step: Array | None = None
+        self.was_misled, self._has_minimum = False, False
+        self._due: float | None = None  # the number of passes after which to try `newton_gap`
+
+    def ends_at(self, step: Step, is_last: bool) -> bool:
+        """Whether the fit may end at `step`. If that is the last one, no proof is too dear."""
+        objective, point = step.objective, step.point
+        data, goal = objective.data, max(self.tol, LEAST_GAP) * point.value
+        may_separate = not (objective.is_penalised or self._has_minimum)
+        if may_separate and separates_all_rows(objective, point):
+            return self._separate(ray_columns(objective, point.theta, MAIN_PART))
+        is_near = step.remaining <= self.tol**2 * point.value
+        if not (is_near or (may_separate and step.remaining <= SEPARATION_TOL**2 * point.value)):
+            return False
+        goal -= drawing_error(objective, point)
+        self.newton_step = None
+        if gradient_gap(objective, point) <= goal:
+            return True
+        free = free_parameters(objective, point)
+        cost = objective.hessian_cost(free, objective.n_scores)
+        budget = max(FREE_COST, max(EAGER_PASSES, objective.passes) * objective.pass_cost)
+        has_hessian = cost <= budget or (cost < np.inf and not objective.is_penalised)
+        if has_hessian:
+            wait = GAP_PASSES + cost / objective.pass_cost
+        else:
+            free, wait = free[free == data.shape[1]], max(LEAST_STEPS, objective.passes / 2)
+        if self._due is None:
+            if may_separate and not has_hessian and len(columns := separating_columns(objective)):
+                return self._separate(columns)
+            # A few more steps often bring the free gap down for less than the other one costs.
+            is_wanted_now = cost <= FREE_COST or not objective.is_penalised
+            self._due = objective.passes + (0 if is_wanted_now else wait)
+        if objective.passes < self._due and not is_last:
+            return False
+        self._due = objective.passes + wait
+        if has_hessian and not is_last:  # this gap is nearly the distance, so ask more of it
+            goal = min(goal, max(max(self.tol**1.5, LEAST_GAP) * point.value, 4 * step.remaining))
+        return self._ends_by_newton_gap(step, free, goal, has_hessian, is_last) and (
+            is_near or bool(self.fault)
+        )
+
+    def stall(self, data: Design) -> str:
+        """Return the warning for a fit that can take no further step."""
+        if not len(columns := np.flatnonzero(data.is_dominated)):
+            return STALLED
+        return (
+            f"{STALLED} There are huge values in {listed(columns, self._names)}. If those stand "
+            "for missing values, replace them."
+        )
+
+    def _ends_by_newton_gap(
+        self, step: Step, free: Array, goal: float, has_hessian: bool, is_last: bool
+    ) -> bool:
+        objective, point = step.objective, step.point
+        gap, newton_step = newton_gap(objective, point, free, goal)
+        may_separate = has_hessian and not (objective.is_penalised or self._has_minimum)
+        if may_separate and widens_margins(objective, point.theta, newton_step):
+            if (ray := separating_ray(objective, point, newton_step)) is not None:
+                self._separate(columns_to_name(objective, ray))
+                # A far row may still hold back the columns that have no part in the separation.
+                if not widens_margins(objective, point.theta, newton_step - ray):
+                    return True
+            gap = gap if is_last else np.inf
+        if not gap <= goal:
+            self.was_misled = True
+            return False
+        if len(columns := swamped_columns(objective, point.theta)):
+            self.fault = SWAMPED.format(listed(columns, self._names))
+        self._has_minimum, self._due = True, objective.passes
+        self.newton_step = newton_step if has_hessian else None
+        return True
+
+    def _separate(self, columns: Array) -> bool:
+        self.fault = f"{separation_message(columns, self._names)} {REMEDY}"
+        return True

@@ -1,0 +1,150 @@
+"""What the naive Bayes models share: sums by class, and Bayes' rule on the classes' scores.
+
+A model is a function of sums over the rows of each class. Each block finds its own classes, so one
+pass suffices and nothing is kept for a row. Blocks and the batches of a stream merge alike.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from fastml import _checks
+from fastml._data.blocks import Block, Blocks
+from fastml._data.sources import as_blocks
+from fastml._typing import Array, Matrix
+
+# A named tuple of the sorted classes, and of arrays with an item for each. A field that is no array
+# describes all classes together.
+Sums = TypeVar("Sums", bound=tuple[Any, ...])
+Scorer: TypeAlias = Callable[[Block], Array]  # log P(class, row), with a row for each class
+
+OUTPUTS = ("labels", "proba", "log_proba", "joint_log_proba")
+VALUE_WORK = 64  # reading a value, and copying it if its table is in Fortran order
+SCORE_WORK, ROW_WORK = 8, 256  # for each class: a value's part in a score, and Bayes' rule
+LEAST_VALUES = 1 << 18  # a smaller block would not repay its few dozen NumPy calls
+LEAST_ROWS = 256  # a shorter one would spend its time on merging the sums of its classes
+PRIOR_SUM_TOLERANCE = 1e-5  # scikit-learn's
+
+
+def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blocks:
+    """Blocks of labelled rows. Without `scan` the tasks see to the finiteness of dense ones."""
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must have one label for each row; got shape {np.shape(y)}.")
+    least_rows = max(LEAST_VALUES // max((1, *np.shape(X)[1:])), LEAST_ROWS)
+    return as_blocks(
+        X,
+        sample_weight,
+        y,
+        work_per_value=VALUE_WORK,
+        least_rows=least_rows,
+        any_order=True,
+        scan=scan,
+    )
+
+
+def scoring_blocks(X: Matrix, n_classes: int, n_columns: int, *, scan: bool) -> Blocks:
+    """Blocks of new rows for a model of this size."""
+    blocks = as_blocks(
+        X,
+        work_per_value=VALUE_WORK + SCORE_WORK * n_classes,
+        work_per_row=ROW_WORK * n_classes,
+        any_order=True,
+        scan=scan,
+    )
+    if blocks.shape[1] != n_columns:
+        raise ValueError(f"X has {blocks.shape[1]} columns, and the model has {n_columns}.")
+    return blocks
+
+
+def block_classes(block: Block) -> tuple[Array, Array, Array]:
+    """The block's sorted classes, each row's place among them, and the weight of each class."""
+    y: Any = block.y
+    classes, labels = _numbered(y)
+    if y.dtype.kind == "f" and (classes % 1).any():
+        raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
+    _checks.affordable(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
+    weights = np.bincount(labels, block.weights if len(block.weights) else None, len(classes))
+    return classes, labels, weights.astype(np.float64)
+
+
+def _numbered(y: Array) -> tuple[Array, Array]:
+    """The sorted distinct labels, and each one's place among them."""
+    if y.dtype.kind in "biu" and len(y) and 0 <= y.min() <= y.max() < len(y):
+        codes = y.astype(np.intp, copy=False)  # small ones are counted sooner than sorted
+        present = np.bincount(codes) > 0
+        return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1).take(codes)
+    # Sorting all of the objects would compare them in Python many times over.
+    classes = np.unique(np.array(list(set(y)), object) if y.dtype == object else y)
+    return classes, classes.searchsorted(y)
+
+
+def aligned(a: Sums, b: Sums) -> tuple[Sums, Sums]:
+    """Both over the classes of either, with zeros for those that one lacks."""
+    if np.array_equal(a[0], b[0]):
+        return a, b
+    classes = np.union1d(a[0], b[0])
+    return over_classes(a, classes), over_classes(b, classes)
+
+
+def over_classes(sums: Sums, classes: Array) -> Sums:
+    """The sums with an item for each of the sorted `classes`, which must include their own."""
+    known = set(classes.tolist())
+    if unknown := [label for label in sums[0].tolist() if label not in known]:
+        raise ValueError(f"The labels {unknown} in y are not among the classes {classes}.")
+    places, fields = classes.searchsorted(sums[0]), [classes]
+    for field in sums[1:]:
+        if isinstance(field, np.ndarray):
+            fields.append(np.zeros((len(classes), *field.shape[1:])))
+            fields[-1][places] = field
+        else:
+            fields.append(field)
+    return type(sums)(*fields)
+
+
+def checked_priors(name: str, priors: Any, n_classes: int, *, normalised: bool) -> Array:
+    """One number for each class: none negative, not all zero, and if `normalised` of sum one."""
+    if np.shape(priors) != (n_classes,):
+        raise ValueError(f"Number of priors must match number of classes, which is {n_classes}.")
+    checked = _checks.array(name, priors, (n_classes,))
+    if normalised and abs(checked.sum() - 1) > PRIOR_SUM_TOLERANCE:
+        raise ValueError("The sum of the priors should be 1.")
+    if checked.min() < 0 or not checked.any():
+        raise ValueError("Priors must be non-negative, and not all zero.")
+    return checked.copy()
+
+
+def logarithm(values: Array) -> Array:
+    """Minus infinity at zero, without a warning."""
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.log(values))
+
+
+def posterior(blocks: Blocks, score: Scorer, n_classes: int, output: str) -> Array:
+    """One of OUTPUTS for each row. A label is the place of the first of the likeliest classes."""
+    task = partial(_block_posterior, score, _checks.choice("output", output, OUTPUTS))
+    if output == "labels":
+        return blocks.collect(task, np.intp)
+    return blocks.collect(task, np.float64, n_classes)
+
+
+def _block_posterior(score: Scorer, output: str, block: Block) -> Array:
+    scores = score(block)
+    best = scores.max(0)
+    if not (best < np.inf if output == "joint_log_proba" else np.isfinite(best)).all():
+        if isinstance(block.X, np.ndarray):
+            _checks.finite("X", block.X)
+        raise ValueError(
+            "A row of X is impossible in every class: its values are too large for float64, or "
+            "the model has no smoothing and has never seen its like."
+        )
+    if output == "labels":
+        return np.asarray(scores.argmax(0))
+    if output == "proba":
+        np.exp(scores - best, out=scores)
+        scores /= scores.sum(0)
+    elif output == "log_proba":
+        scores -= best
+        scores -= np.log(np.exp(scores).sum(0))
+    return scores.T

@@ -1,0 +1,199 @@
+"""Build a k-d tree of dense rows, and run searches through it on the thread pool.
+
+Each cell is split along its widest column (Friedman, Bentley and Finkel, 1977), at a power of two
+so that the tree needs no pointers. The boxes are measured afterwards: the splits decide how fast a
+search is, never what it finds. `_layouts/neighbors.py` describes the result.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels_for, minor_step
+from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.neighbors import (
+    CHEBYSHEV,
+    CURSOR,
+    EUCLIDEAN,
+    GROUP,
+    LEAF,
+    MANHATTAN,
+    ROW_BITS,
+    SCRATCH_BLOCKS,
+    STRETCH,
+    Norm,
+    Points,
+    Search,
+    Tree,
+)
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._typing import Array
+from fastml.solvers.neighbors.metrics import Metric, Table
+from fastml.solvers.neighbors.points import count_of
+
+CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
+# A search cannot pause while some queries meet one group, so their values are limited.
+FEWEST_QUERY_VALUES, MOST_QUERY_VALUES = 1 << 15, 1 << 18
+WANTED_TASKS = 64
+CALL_WORK = 1 << 25  # some 20 ms, in the search's own measure
+POWER_COST = 64  # how much dearer a pair is when the norm has no exact screen
+MOST_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
+
+
+def suits_tree(table: Table, metric: Metric) -> bool:
+    if isinstance(table, Compressed) or metric.p is None:
+        return False
+    return power_cost(metric) == 1 or table.shape[1] <= MOST_POWER_COLUMNS
+
+
+def build_tree(points: Points, rows: Array, unit: float) -> Tree:
+    """A tree of some rows, at least one. Trees that are to meet need the same `unit`."""
+    n, d = len(rows), points.width
+    groups = -(-n // GROUP)
+    _checks.affordable("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
+    bounds = np.empty((2 * power_of_two(groups), 2, d))
+    bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
+    tree = Tree(
+        points,
+        order=rows.astype(np.int64),
+        tiles=aligned_zeros((-(-n // LEAF), d, LEAF), np.float32),
+        boxes=aligned_zeros((2 * groups, d, LEAF), np.float32),
+        magnitudes=np.zeros((groups, LEAF)),
+        uniform=np.empty(groups * LEAF, bool),
+        origins=np.empty((groups, d)),
+        bounds=bounds,
+        unit=unit,
+    )
+    with minor_step():
+        kernels = kernels_for("neighbors.kdtree", count_of(points) * d)
+    size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
+    while size > cached:
+        run_tasks(partial(_split, kernels, tree, size), spans(n, size))
+        size //= 2
+    run_tasks(partial(_finish, kernels, tree, size), spans(n, size))
+    nodes = len(bounds) // 2
+    while nodes := nodes // 2:
+        children = bounds[2 * nodes : 4 * nodes]
+        np.minimum(children[::2, 0], children[1::2, 0], out=bounds[nodes : 2 * nodes, 0])
+        np.maximum(children[::2, 1], children[1::2, 1], out=bounds[nodes : 2 * nodes, 1])
+    return tree
+
+
+def places(tree: Tree) -> int:
+    """The length of an array with an item for each lane of each leaf of each group."""
+    return len(tree.origins) * GROUP
+
+
+def as_lanes(tree: Tree, chosen: Array) -> Array:
+    """One truth value for each place, as a word of lanes for each leaf."""
+    packed = np.packbits(chosen[: len(tree.order)], bitorder="little")
+    words = np.zeros(places(tree) // LEAF, "<u4")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words.astype(np.int64)
+
+
+def all_lanes(tree: Tree) -> Array:
+    return as_lanes(tree, np.ones(len(tree.order), bool))
+
+
+def searches(
+    tree: Tree, queries: Tree, metric: Metric, radius: float, most_rows: int = ROW_BITS
+) -> list[Callable[[], Search]]:
+    """Cut a search into tasks. Each is made by the thread that runs it, scratch and all."""
+    n, d = len(queries.order), tree.tiles.shape[1]
+    norm, radii = screened_norm(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
+    cost = d * power_cost(metric)
+    rows = max(n // WANTED_TASKS, FEWEST_QUERY_VALUES // cost)
+    if cost * GROUP > MOST_QUERY_VALUES:
+        rows = min(rows, MOST_QUERY_VALUES // cost)
+
+    def start(leaves: slice) -> Search:
+        cursor = np.zeros(1, CURSOR)
+        cursor["home"], cursor["start"] = leaves.start // LEAF, leaves.start
+        cursor["stop"] = leaves.stop
+        scratch = aligned_zeros((SCRATCH_BLOCKS, d, LEAF), np.float32)
+        screened = aligned_zeros((LEAF, LEAF), np.float32)
+        return Search(tree, queries, norm, radii, cursor, scratch, screened)
+
+    step = power_of_two(min(rows, most_rows) // LEAF)
+    return [partial(start, leaves) for leaves in spans(len(queries.tiles), step)]
+
+
+def complete(search: Search, kernel: Callable[..., None], *arguments: object) -> int:
+    """Call `kernel(search, *arguments)` until the search is over. Returns the work done."""
+    cursor, work = search.cursor[0], 0
+    while cursor["home"] * LEAF < cursor["stop"]:
+        checkpoint()
+        cursor["work"] = CALL_WORK
+        kernel(search, *arguments)
+        work += CALL_WORK - int(cursor["work"])
+    return work
+
+
+def run_search(
+    tasks: list[Callable[[], Search]], kernel: Callable[..., None], *arguments: object
+) -> int:
+    return sum(run_tasks(lambda start: complete(start(), kernel, *arguments), tasks))
+
+
+def share_near(tree: Tree, leaves: Array, radii: Array) -> float:
+    """The mean share of all leaves whose boxes come within a Euclidean radius of some leaves'."""
+    d, count = tree.points.width, len(tree.tiles)
+    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is near
+        origins = (tree.origins - tree.origins[0])[:, :, None] / tree.unit
+        lows, highs = (
+            (tree.boxes[end::2] + origins).transpose(0, 2, 1).reshape(-1, d)[:count]
+            for end in (0, 1)
+        )
+        gaps = (np.maximum(lows - highs[leaf], lows[leaf] - highs).clip(0) for leaf in leaves)
+        distances = np.array([np.linalg.norm(gap, axis=1) for gap in gaps])
+        return 1 - float(np.mean(distances > radii[:, None] / tree.unit))
+
+
+def scan_work(tree: Tree) -> int:
+    """The work of a query that prunes nothing."""
+    return len(tree.tiles) * int(tree.tiles.shape[1] + STRETCH)
+
+
+def power_cost(metric: Metric) -> int:
+    return 1 if metric.p in (1, 2, math.inf) else POWER_COST
+
+
+def power_of_two(count: int) -> int:
+    """The lowest that is not below `count`."""
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
+    """A ball, with the norm that brackets the metric's own best, by Hölder's inequality."""
+    assert metric.p is not None
+    p, unit = metric.p, metric.unit(radius)
+    screen, q = (MANHATTAN, 1) if p < 4 / 3 else (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
+    ratio = math.exp(max((1 / q - 1 / p) * math.log(d), -700))
+    return Norm(p, unit, radius / unit, screen, min(ratio, 1.0), max(ratio, 1.0))
+
+
+def _split(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
+    """Halve the cells of `size` places in a span. The last may be short."""
+    keys, half = tree.order[span], size // 2
+    whole = len(keys) // size * size
+    if len(keys) - whole <= half:
+        keys = keys[:whole]
+    kernels.pack_keys(tree.points, tree.unit, size, keys)
+    if whole:
+        keys[:whole].reshape(-1, size).partition(half)
+    if len(keys) > whole:
+        keys[whole:].partition(half)
+
+
+def _finish(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
+    while size > LEAF:
+        _split(kernels, tree, size, span)
+        size //= 2
+    tree.order[span] &= ROW_BITS
+    kernels.fill_groups(tree, span.start // GROUP, -(-span.stop // GROUP))

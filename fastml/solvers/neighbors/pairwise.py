@@ -1,0 +1,49 @@
+"""The squared Euclidean distances between all the rows of a table, a block of rows at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastml._layouts.sparse import Compressed
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array
+from fastml.solvers.neighbors.brute_generic import BATCH_SCORES, scanner
+from fastml.solvers.neighbors.metrics import EUCLIDEAN, Table, typical_value
+
+MOST_DIRECT_COLUMNS = 12  # with more, a matrix product is faster than direct differences
+PRODUCT_WORK = 1 << 29  # multiply-adds in one call of BLAS
+PRODUCT_SCORES = 1 << 21
+CANCELLED = 1e-4  # a result below this share of its terms has lost too many digits
+
+
+def each_block(table: Table, use: Callable[[slice, Array], None]) -> None:
+    """Call `use(rows, squares)` for each run of rows, from any thread. It may change `squares`."""
+    from scipy.spatial.distance import cdist
+
+    n, d = table.shape
+    if isinstance(table, Compressed):
+        scan = scanner(table, EUCLIDEAN, typical_value(table))(table, np.inf)
+
+        def scanned(rows: slice) -> None:
+            use(rows, scan.distances(scan.scores(np.arange(rows.start, rows.stop))) ** 2)
+
+        run_tasks(scanned, spans(n, scan.batch))
+        return
+    X = np.ascontiguousarray(table, np.float64)
+    if d <= MOST_DIRECT_COLUMNS:
+        blocks = spans(n, BATCH_SCORES // n + 1)
+        run_tasks(lambda rows: use(rows, cdist(X[rows], X, "sqeuclidean")), blocks)
+        return
+    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is measured again
+        centred = X - np.median(X[:: n // 64 + 1], axis=0)
+        sizes = np.einsum("ij,ij->i", centred, centred)
+        for rows in spans(n, min(PRODUCT_WORK // d, PRODUCT_SCORES) // n + 1):
+            squares = -2 * centred[rows] @ centred.T
+            squares += sizes
+            squares += sizes[rows, None]
+            lost = ~(squares > CANCELLED * sizes[rows, None])
+            np.fill_diagonal(squares[:, rows], 0)
+            np.fill_diagonal(lost[:, rows], False)
+            for row in np.flatnonzero(lost.any(axis=1)):
+                squares[row, lost[row]] = cdist(X[rows][[row]], X[lost[row]], "sqeuclidean")[0]
+            use(rows, squares)

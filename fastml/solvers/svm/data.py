@@ -1,0 +1,193 @@
+"""The kernel's parameters and the training data, checked and put in the form that suits them."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._data.blocks import LocalBlocks
+from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
+from fastml._linalg.column_moments import column_moments
+from fastml._runtime.pool import map_reduce, spans
+from fastml._typing import Array, Matrix
+from fastml.solvers.svm.kernel_matrix import CalledGram, ComputedGram, Gram, StoredGram
+from fastml.solvers.svm.smo import NotFiniteError
+from fastml.solvers.svm.tables import (
+    SCAN_VALUES,
+    SPARSE_WORK,
+    SparseTable,
+    checked_rows,
+    compress,
+    origin_for,
+    table_of,
+    without_empty_columns,
+)
+
+BlockKernel: TypeAlias = Callable[[Array, Array], Array]
+
+KINDS = {"linear": LINEAR, "poly": POLYNOMIAL, "rbf": RBF, "sigmoid": SIGMOID}
+COMPRESSED_ROWS = 4096  # fewer rows would not repay the search for zeros
+DENSITY_ROWS = 128  # that show how many values differ from the origin
+# Sparse input this small, and within this part of the budget, is quicker as a dense table.
+DENSE_BYTES, DENSE_SHARE = 1 << 19, 64
+CALLED_SHARE = 64  # a called kernel's block takes this part of the budget: it has temporaries too
+
+
+class Kernel(NamedTuple):
+    """A kernel, with the names and meanings of scikit-learn's SVC.
+
+    "linear" is x . y, "poly" (gamma x . y + coef0)^degree, "rbf" exp(-gamma |x - y|^2), and
+    "sigmoid" tanh(gamma x . y + coef0); with "precomputed", X holds the kernel's values. `gamma`
+    may be "auto", 1 / d, or "scale", 1 / (d var(X)) with the rows' weights.
+    """
+
+    name: str = "rbf"
+    gamma: float | str = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+
+    def function(self) -> KernelFunction:
+        return KernelFunction(KINDS[self.name], float(self.gamma), self.coef0, self.degree)
+
+
+def checked_kernel(kernel: Kernel) -> Kernel:
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be a Kernel, such as Kernel('linear'); got {kernel!r}.")
+    return Kernel(
+        _checks.choice("kernel", kernel.name, (*KINDS, "precomputed")),
+        _checks.choice("gamma", kernel.gamma, ("scale", "auto"))
+        if isinstance(kernel.gamma, str)
+        else _checks.real("gamma", kernel.gamma, 0),
+        _checks.integer("degree", kernel.degree, 0, 2**63 - 1),
+        _checks.real("coef0", kernel.coef0),
+    )
+
+
+class TrainingData:
+    """X, of which only the `present` rows count, as a `gram`. `budget` is in bytes."""
+
+    gram: Gram
+
+    def __init__(
+        self,
+        X: Matrix | BlockKernel,
+        kernel: Kernel,
+        n_rows: int,
+        present: Array,
+        weights: Array | None,
+        budget: int,
+    ) -> None:
+        self.n_rows, self.calls_python = n_rows, kernel.name == "precomputed" and callable(X)
+        self.kernel = kernel._replace(gamma=0.0)
+        if kernel.name == "precomputed":
+            self.size = n_rows**2
+            loops = kernels_for("svm.kernel_matrix", self.size)
+            self.gram = (
+                CalledGram(loops, X, budget // CALLED_SHARE)
+                if callable(X)
+                else StoredGram(loops, _checked_square(X, n_rows))
+            )
+            return
+        given, X = X, checked_rows("X", X)
+        if X.shape[0] != n_rows:
+            raise ValueError(f"X has {X.shape[0]} rows, but y has {n_rows}.")
+        # A copy that only changed the order of the values need not outlive the table.
+        self.X = given if type(given) is np.ndarray and given.dtype == X.dtype else X
+        self.size, small = X.size, min(DENSE_BYTES, budget // DENSE_SHARE)
+        if sparse.issparse(X) and 8 * n_rows * X.shape[1] <= small:
+            X = X.toarray()
+        if kernel.name != "linear":
+            self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, X, present, weights))
+        function, loops = self.kernel.function(), kernels_for("svm.kernel_matrix", self.size)
+        self.columns, (narrow,) = without_empty_columns(X)
+        origin = origin_for(function, narrow, present)
+        self.table = (
+            SparseTable(loops, compress(narrow, origin), origin)
+            if _is_mostly_at(origin, narrow)
+            else table_of(loops, narrow, origin)
+        )
+        self.gram = ComputedGram(self.table, function)
+
+    def weight_vectors(
+        self, rows: Array, coef: Matrix, known: dict[int, Array]
+    ) -> tuple[Matrix, Array]:
+        """`coef @ X[rows]` for a CSC array, and the product of that with the origin.
+
+        The `known` lines of the result are taken as given.
+        """
+        table = self.table
+        # Each block gives a whole result, so one with fewer rows than that would save nothing.
+        blocks = spans(max(1, len(rows)), max(SCAN_VALUES // table.row_values, coef.shape[0]))
+        weights = map_reduce(
+            lambda block: coef[:, block].tocsr() @ table.take(rows[block]), blocks, operator.add
+        )
+        if sparse.issparse(weights) and (known or not sparse.issparse(self.X)):
+            weights = weights.toarray("C")
+        for pair, line in known.items():
+            weights[pair] = line
+        if not sparse.issparse(self.X):
+            return weights, np.einsum("ij,j->i", weights, table.origin)
+        weights = sparse.csr_array(weights).sorted_indices()
+        columns = weights.indices if self.columns is None else self.columns[weights.indices]
+        parts, shape = (weights.data, columns, weights.indptr), (coef.shape[0], self.X.shape[1])
+        return sparse.csr_array(parts, shape), weights @ table.origin
+
+    def release(self, support: Array) -> Matrix:
+        """The support vectors. They take the place of the table, so that X has one copy at most."""
+        if self.kernel.name == "precomputed":
+            return np.empty((0, 0))
+        del self.gram, self.table
+        return self.X[support]
+
+
+def _checked_square(K: Matrix, n_rows: int) -> Array:
+    if sparse.issparse(K):
+        raise TypeError("Sparse precomputed kernels are not supported.")
+    matrix = _checks.matrix("X", K, any_order=True)
+    if matrix.shape != (n_rows, n_rows):
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix with a row for each of the {n_rows} "
+            f"targets; got shape {matrix.shape}."
+        )
+    return matrix if matrix.flags.c_contiguous else matrix.T
+
+
+def _is_mostly_at(origin: Array, X: Matrix) -> bool:
+    """Whether a dense table is cheaper compressed, as one of indicator columns is."""
+    if sparse.issparse(X) or len(X) < COMPRESSED_ROWS:
+        return False
+    sample = X[:: len(X) // DENSITY_ROWS]
+    return bool(SPARSE_WORK * np.count_nonzero(sample != origin) < sample.size)
+
+
+def _gamma(gamma: float | str, X: Matrix, present: Array, weights: Array | None) -> float:
+    if not isinstance(gamma, str):
+        return gamma
+    if gamma == "auto":
+        return 1 / int(X.shape[1])
+    if len(present) < X.shape[0]:
+        given, weights = weights, np.zeros(X.shape[0])
+        weights[present] = 1 if given is None else given[present]
+    try:
+        variance = _variance(X, None if weights is None else weights / weights.max())
+    except ValueError:
+        raise NotFiniteError from None
+    scale = 1 / (int(X.shape[1]) * variance) if variance else 1.0
+    if scale == math.inf:
+        raise ValueError("The variance of X underflows float64, so gamma='scale' fails. Scale X.")
+    return scale
+
+
+def _variance(X: Matrix, weights: Array | None) -> float:
+    """Of all the values together: the variance within columns and that between them."""
+    _, (narrow,) = without_empty_columns(X)
+    _, means, variances = column_moments(LocalBlocks(narrow, weights, work_per_value=16))
+    d, empty = X.shape[1], X.shape[1] - len(means)
+    shift = 0.0 if empty else means[0]  # so that a constant table gives exactly zero
+    mean = (means - shift).sum() / d
+    return float(variances.sum() + ((means - shift - mean) ** 2).sum() + empty * mean**2) / int(d)

@@ -1,0 +1,91 @@
+"""The decisions of a few rows, one at a time: the tiles of `tables.py` would stay nearly empty.
+
+Nothing of the model is copied or scanned beforehand. The kernels check the vectors as they read
+them, and whatever is unusual is left to the tiles, which convert it or name the fault.
+"""
+
+from collections.abc import Iterator
+from types import ModuleType
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._data.blocks import WHOLE_TILES
+from fastml._typing import Array, Matrix
+from fastml.solvers.svm.fit import SupportVectorMachine
+
+FEW_ROWS = 8  # with more, the tiles repay their preparation
+SLOTS_PER_ENTRY = 16  # of a sparse point's hash table, so that a search seldom takes a second step
+
+
+def point_decisions(model: SupportVectorMachine, X: Matrix) -> Array | None:
+    """The decisions without intercepts, of shape (pairs, rows); None if the tiles must give them.
+
+    The shapes of the model and of X must have been checked, and a dense X's form.
+    """
+    one_product = model.kernel.name == "precomputed" and len(model.intercept) == 1  # quick as it is
+    if X.shape[0] > FEW_ROWS or one_product or not len(model.support):
+        return None
+    loops = kernels_for("svm.few_rows", np.size(model.compared_vectors()))
+    # A regression has no second class.
+    starts = np.zeros(len(model.dual_coef) + 2, np.int64)
+    starts[1 : 1 + len(model.n_support)] = model.n_support
+    starts, decisions = starts.cumsum(), np.zeros((X.shape[0], len(model.intercept)))
+    for out, values in zip(decisions, _values(loops, model, X), strict=False):
+        if values is None:
+            return None
+        if model.kernel.name == "linear":
+            out[:] = values[: len(out)]
+        else:
+            loops.add_decisions(values, model.dual_coef, starts, out)
+    return decisions.T
+
+
+def _values(loops: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterator[Array | None]:
+    """Each row's kernel values with the vectors."""
+    if model.kernel.name == "precomputed":
+        yield from _checks.finite("X", X).take(model.support, 1).astype(np.float64)
+        return
+    vectors = model.compared_vectors()
+    function, padded = model.kernel.function(), -(-vectors.shape[0] // WHOLE_TILES) * WHOLE_TILES
+    if _is_plain_csr(vectors):
+        parts = vectors.data, vectors.indices, vectors.indptr, int(vectors.shape[1])
+        for columns, x in _sparse_rows(X):
+            values, slots = np.zeros(padded), 1 << (SLOTS_PER_ENTRY * len(x)).bit_length()
+            table = np.full(slots, -1, np.int32), np.zeros(slots)
+            sound = loops.sparse_point(columns, x, *parts, function, values, *table)
+            yield values if sound else None
+    elif (
+        isinstance(vectors, np.ndarray)
+        and _checks.is_ready(vectors, False)
+        and not sparse.issparse(X)
+    ):
+        for x in np.asarray(X, np.float64):
+            values = np.zeros(padded)
+            yield values if loops.dense_point(x, vectors, function, values) else None
+    else:
+        yield None
+
+
+def _sparse_rows(X: Matrix) -> Iterator[tuple[Array, Array]]:
+    """The columns and the values of each row's entries."""
+    if sparse.issparse(X):
+        lines = _checks.compressed("X", X)
+        runs = map(slice, lines.indptr[:-1], lines.indptr[1:])
+        rows = ((lines.indices[run], lines.data[run]) for run in runs)
+    else:
+        rows = ((np.flatnonzero(x), x[x != 0]) for x in _checks.finite("X", X))
+    return ((columns.astype(np.int32), x.astype(np.float64)) for columns, x in rows)
+
+
+def _is_plain_csr(vectors: Matrix) -> bool:
+    """Whether its arrays have the types and lengths that the kernel takes on trust."""
+    if not (sparse.issparse(vectors) and vectors.format == "csr" and vectors.shape[1] < 2**31):
+        return False
+    parts = (vectors.data, np.float64), (vectors.indices, np.int32), (vectors.indptr, np.int32)
+    return len(vectors.indptr) == vectors.shape[0] + 1 and all(
+        part.dtype == dtype and part.ndim == 1 and part.flags.c_contiguous and part.flags.aligned
+        for part, dtype in parts
+    )

@@ -1,0 +1,228 @@
+"""Support vector machines: classification, one class against one, and epsilon-regression.
+
+Both are the dual problem of `smo.py`. For two classes the targets are 1 and -1, and a row's
+coefficient has its target's sign and at most the size C times its weight. For regression the
+targets are y, and the coefficient may have either sign.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._layouts.svm import ClassPairs
+from fastml._typing import Array, Matrix
+from fastml.solvers.svm.class_pairs import MOST_ROWS
+from fastml.solvers.svm.data import BlockKernel, Kernel, TrainingData, checked_kernel
+from fastml.solvers.svm.smo import Problem, UnboundedError
+from fastml.solvers.svm.training import Solutions, Training
+
+PAIR_BYTES = 512  # for each pair of classes: its results in a fit, and its decisions in predictions
+
+
+class SupportVectorMachine(NamedTuple):
+    """A fitted model, in the layout of scikit-learn's attributes."""
+
+    kernel: Kernel  # with gamma as a number
+    classes: Array | None  # those that have weight; None for regression
+    support: Array  # the rows of X that have a coefficient, ordered by class
+    n_support: Array  # how many of them each class has
+    vectors: Matrix  # those rows; empty for a precomputed kernel
+    dual_coef: Array  # (classes - 1, len(support)): each row's coefficients against the others
+    intercept: Array  # for each pair of classes
+    coef: Matrix | None  # (pairs, columns): the weight vectors of a linear kernel
+    n_iter: Array  # SMO steps for each pair
+    converged: bool
+
+    def compared_vectors(self) -> Matrix:
+        """What a new row is compared with: a linear kernel needs only its weight vectors."""
+        return self.coef if self.kernel.name == "linear" else self.vectors
+
+
+def fit_svm(
+    X: Matrix | BlockKernel,
+    y: Any,
+    *,
+    C: float = 1.0,
+    kernel: Kernel = Kernel(),  # noqa: B008 (immutable)
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    tol: float = 1e-3,
+    max_iter: int = -1,
+    cache_size: float = 200,
+    verbose: int = 0,
+) -> SupportVectorMachine:
+    """Fit a support vector classifier for each pair of classes.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        For the precomputed kernel, its (n, n) matrix, or a function that gives the block of that
+        matrix for two arrays of row numbers.
+    y : array of shape (n,)
+        The labels.
+    C : float
+        The price of violating the margin; infinity gives the hard margin.
+    kernel : Kernel
+        The kernel's name and parameters.
+    sample_weight : array of shape (n,), optional
+        Multiplies C. A row whose weight is not positive is absent.
+    class_weight : array with an entry for each sorted distinct label, optional
+        Multiplies C. A class without weight is absent.
+    tol : float
+        The greatest violation of the optimality conditions, in units of the margin.
+    max_iter : int
+        The most SMO steps for a pair of classes, or -1 for no limit of the caller's.
+    cache_size : float
+        Megabytes for kernel values.
+    verbose : int
+        Above zero, show a progress bar.
+
+    Returns
+    -------
+    SupportVectorMachine
+        With two classes a positive decision means the second; with more, the first of each pair.
+
+    Raises
+    ------
+    ValueError
+        If C is infinite and two classes cannot be separated.
+    MemoryError
+        At once, if there are too many pairs of classes for this process.
+    """
+    C = _checks.real("C", C, 0, ends="(]")
+    classes, labels = _encode(y)
+    weights = row_weights(sample_weight, len(labels))
+    shares = np.ones(len(labels)) if weights is None else weights
+    if class_weight is not None:
+        shares = shares * _checks.array("class_weight", class_weight, classes.shape)[labels]
+    present = np.flatnonzero(shares > 0)
+    counts = np.bincount(labels[present], minlength=len(classes))
+    if np.count_nonzero(counts) < 2:
+        raise ValueError(
+            "y holds 1 class, and a classifier needs two."
+            if len(classes) == 1
+            else "The weights leave only 1 class, and a classifier needs two."
+        )
+    classes, starts = classes[counts > 0], np.append(0, counts[counts > 0].cumsum())
+    rows = present[labels[present].argsort(kind="stable")]
+    _check_room(X, checked_kernel(kernel), counts[counts > 0])
+    first, second = np.triu_indices(len(classes), 1)
+
+    training = Training(tol, max_iter, cache_size, verbose)
+    data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, training.budget)
+    try:
+        solutions = training.classify(
+            data, ClassPairs(rows, C * shares[rows], starts, first, second)
+        )
+    except UnboundedError:
+        raise ValueError(
+            "C=inf asks for a hard margin, but the classes cannot be separated with this kernel, "
+            "or only by a margin too thin to find in float64. Choose a finite C or, if the columns "
+            "have very different units, scale them."
+        ) from None
+    model = _model(data, classes, rows, starts, solutions)
+    if len(classes) > 2:
+        return model
+    return model._replace(
+        dual_coef=-model.dual_coef,
+        intercept=0 - model.intercept,
+        coef=None if model.coef is None else -model.coef,
+    )
+
+
+def fit_svr(
+    X: Matrix | BlockKernel,
+    y: Any,
+    *,
+    C: float = 1.0,
+    epsilon: float = 0.1,
+    kernel: Kernel = Kernel(),  # noqa: B008 (immutable)
+    sample_weight: Any = None,
+    tol: float = 1e-3,
+    max_iter: int = -1,
+    cache_size: float = 200,
+    verbose: int = 0,
+) -> SupportVectorMachine:
+    """Fit a support vector regression, in which errors up to `epsilon` cost nothing.
+
+    The other parameters are those of `fit_svm`; `epsilon` and `tol` are in the units of y.
+
+    Raises
+    ------
+    ValueError
+        If C is infinite and no function of the kernel comes within `epsilon` of every target.
+    """
+    C = _checks.real("C", C, 0, ends="(]")
+    epsilon = _checks.real("epsilon", epsilon, 0)
+    y = _checks.array("y", y, (None,))
+    weights = row_weights(sample_weight, len(y))
+    rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    training = Training(tol, max_iter, cache_size, verbose)
+    data = TrainingData(X, checked_kernel(kernel), len(y), rows, weights, training.budget)
+    bound = np.full(len(y), C) if weights is None else C * weights[rows]
+    level = float(np.partition(y[rows], len(rows) // 2)[len(rows) // 2])  # an offset would cancel
+    problem = Problem(rows, y[rows] - level, -bound, bound)
+    try:
+        solutions = training.regress(data, problem, epsilon)
+    except UnboundedError:
+        raise ValueError(
+            "C=inf asks for a fit within epsilon of every target, but this kernel has none that "
+            "can be found in float64. Choose a finite C or a larger epsilon."
+        ) from None
+    model = _model(data, None, rows, np.array([0, len(rows)]), solutions)
+    return model._replace(intercept=model.intercept + level)
+
+
+def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
+    """The rows of small classes are likely to be support, with a coefficient against each class."""
+    k, support = len(counts), int(np.minimum(counts, MOST_ROWS // 2).sum())
+    n_pairs, has_weights = k * (k - 1) // 2, kernel.name == "linear" and not sparse.issparse(X)
+    width = max(np.shape(X)[1:], default=0) if has_weights else 0  # type: ignore[arg-type]
+    _checks.affordable(
+        f"A classifier for each of the {n_pairs:,} pairs of {k:,} classes",
+        n_pairs * (PAIR_BYTES + 8 * width) + 8 * k * support,
+    )
+
+
+def _encode(y: Any) -> tuple[Array, Array]:
+    _checks.not_lazy(y=y)
+    labels = _checks.as_array("y", y)
+    if labels.ndim != 1 or not len(labels):
+        raise ValueError(f"y must hold one label for each row; got shape {labels.shape}.")
+    if labels.dtype.kind == "f":
+        _checks.finite("y", labels)
+    classes = np.unique(labels)
+    return classes, classes.searchsorted(labels)
+
+
+def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """As in scikit-learn, a negative weight counts as zero."""
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = _checks.array("sample_weight", sample_weight, (n_rows,)).clip(0)
+    if not weights.any():
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
+    return weights
+
+
+def _model(
+    data: TrainingData, classes: Array | None, rows: Array, starts: Array, solutions: Solutions
+) -> SupportVectorMachine:
+    """`rows` are ordered by class, and the classes begin at `starts`."""
+    support, ends = rows[solutions.support], solutions.support.searchsorted(starts)
+    return SupportVectorMachine(
+        data.kernel,
+        classes,
+        support.astype(np.int32 if data.n_rows < 2**31 else np.int64),
+        (ends[1:] - ends[:-1]).astype(np.int32),
+        data.release(support),
+        solutions.dual_coef,
+        solutions.intercept,
+        solutions.weights,
+        solutions.steps,
+        solutions.converged,
+    )

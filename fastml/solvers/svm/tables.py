@@ -1,0 +1,249 @@
+"""Tables of rows, dense or sparse, between which kernel values are computed in float64.
+
+Where the kernel allows it, rows are taken about an origin inside the data, so that offsets do not
+cancel. The origin is a median: it is a value of the data, so whole numbers stay exact, outliers do
+not move it, and a column that is mostly one value becomes mostly zero.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._data.blocks import row_spans
+from fastml._layouts.aligned import aligned_empty
+from fastml._layouts.sparse import Compressed
+from fastml._layouts.svm import LINEAR, RBF, KernelFunction
+from fastml._runtime.pool import map_reduce, run_tasks, spans
+from fastml._typing import Array, Matrix
+
+ORIGIN_ROWS = 31  # any origin gives the same model, so a few rows may choose it
+VALUE_WORK = 24  # multiply-adds that turn a product into a kernel value
+SPARSE_WORK = 3  # what a stored value costs, where a dense one costs 1
+STREAM_WORK = 16  # multiply-adds in the time that a value takes to come from memory
+SOURCE_VALUES = 1 << 19  # in the sources of one call, which every tile of targets reads again
+MOST_SOURCES = 4096  # in one call, which then stays short on a single tile
+PANEL_ROWS = 4096  # of a sparse panel: columns that one tile may hold
+SCAN_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
+STORE = np.empty((0, 0))  # in the place of coefficients: keep the kernel values themselves
+
+Loop = Callable[[Array, int], None]
+
+
+class DenseTable:
+    """The rows of an array, less an origin. The array is never copied."""
+
+    def __init__(self, loops: ModuleType, X: Array, origin: Array) -> None:
+        self.loops, self.X, self.origin = loops, X, origin
+        self.row_values = self.row_work = X.shape[1]
+
+    def loop(
+        self, other: "DenseTable", sources: Array, function: KernelFunction, coef: Array, out: Array
+    ) -> Loop:
+        """The call that compares some of these rows with the `sources` of another table."""
+        centred, loops = other.take(sources), self.loops
+        norms, d = np.einsum("ij,ij->i", centred, centred), self.X.shape[1]
+
+        def call(rows: Array, first: int) -> None:
+            scratch = aligned_empty(d + loops.BATCH + 1, loops.TILE)
+            panel, values = scratch[:d], scratch[d:]
+            loops.dense_values(
+                self.X, rows, self.origin, centred, norms, function, coef, out, first, panel, values
+            )
+
+        return call
+
+    def take(self, rows: Array) -> Matrix:
+        return self.X.take(rows, 0) - self.origin
+
+    def project(self, rows: Array, weights: Array, out: Array) -> None:
+        """Store `table[rows] @ weights` in `out`."""
+        self.loops.project(self.X, rows, self.origin, weights, out)
+
+
+class SparseTable:
+    """Compressed rows of float64, from which the origin is already taken."""
+
+    def __init__(self, loops: ModuleType, X: Matrix, origin: Array) -> None:
+        self.loops, self.X, self.origin = loops, X, origin
+        if X.shape[1] >= 2**31:
+            raise ValueError("X has 2^31 columns or more in use, which is too many.")
+        columns, starts = np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int64)
+        self.lines = Compressed(_frozen(X.data), _frozen(columns), _frozen(starts), X.shape[1])
+        self.row_values = 1 + X.nnz // X.shape[0]
+        self.row_work = SPARSE_WORK * self.row_values
+        self.panel_rows = 1 + min(X.shape[1], max(PANEL_ROWS, np.diff(X.indptr).max()))
+
+    def loop(
+        self,
+        other: "SparseTable",
+        sources: Array,
+        function: KernelFunction,
+        coef: Array,
+        out: Array,
+    ) -> Loop:
+        """The call that compares some of these rows with the `sources` of another table."""
+        loops, norms = self.loops, np.empty(len(sources))
+        loops.sparse_norms(other.lines, sources, norms)
+
+        def call(rows: Array, first: int) -> None:
+            scratch = aligned_empty(self.panel_rows + loops.BATCH + 1, loops.TILE)
+            panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
+            work = (out, first, panel, values, np.zeros(self.lines.width, np.int32))
+            loops.sparse_values(
+                self.lines, rows, other.lines, sources, norms, function, coef, *work
+            )
+
+        return call
+
+    def take(self, rows: Array) -> Matrix:
+        return self.X[rows]
+
+    def project(self, rows: Array, weights: Array, out: Array) -> None:
+        """Store `table[rows] @ weights` in `out`."""
+        self.loops.sparse_project(self.lines, rows, weights, out)
+
+
+Table = DenseTable | SparseTable
+
+
+def evaluate(
+    function: KernelFunction,
+    table: Any,
+    rows: Array,
+    other: Table,
+    sources: Array,
+    coef: Array,
+    out: Array,
+) -> None:
+    """With K the kernel between `other[sources]` and `table[rows]`, add `coef.T @ K` to `out`.
+
+    If `coef` is STORE, store K there instead. Both tables are of one kind, with one origin.
+    """
+    most = min(MOST_SOURCES, 1 + SOURCE_VALUES // other.row_values)
+    value_work = max(table.row_work, other.row_work) + VALUE_WORK + coef.shape[1]
+    for chunk in spans(len(sources), most):
+        part = (STORE, out[chunk]) if coef is STORE else (coef[chunk], out)
+        loop = table.loop(other, sources[chunk], function, *part)
+        tasks = row_spans(len(rows), (chunk.stop - chunk.start) * value_work)
+        run_tasks(partial(_run_span, loop, rows), tasks)
+
+
+def combination(table: Table, rows: Array, coef: Array) -> Array:
+    """`coef @ table[rows]`."""
+
+    def part(span: slice) -> Array:
+        taken = table.take(rows[span])
+        if sparse.issparse(taken):
+            return np.asarray(coef[span] @ taken)
+        return np.asarray(np.einsum("i,ij->j", coef[span], taken))
+
+    blocks = spans(max(1, len(rows)), 1 + SCAN_VALUES // table.row_values)
+    return map_reduce(part, blocks, np.ndarray.__iadd__)
+
+
+def projection(table: Table, rows: Array, weights: Array) -> Array:
+    """`table[rows] @ weights`."""
+    out = np.empty(len(rows))
+    tasks = row_spans(len(rows), STREAM_WORK * table.row_values)
+    run_tasks(lambda span: table.project(rows[span], weights, out[span]), tasks)
+    return out
+
+
+def _frozen(values: Array) -> Array:
+    """A read-only view, so that one compilation serves every table."""
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def _run_span(loop: Loop, rows: Array, span: slice) -> None:
+    loop(rows[span], span.start)
+
+
+def table_of(loops: ModuleType, X: Matrix, origin: Array) -> Table:
+    """The table of a checked array or CSR matrix."""
+    if not sparse.issparse(X):
+        return DenseTable(loops, X, origin)
+    return SparseTable(loops, compress(X, origin) if origin.any() else X, origin)
+
+
+def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:
+    """The point about which these rows are taken: zero if a shift would change the model."""
+    origin = np.zeros(X.shape[1])
+    if function.kind not in (LINEAR, RBF):
+        return origin
+    sample = X[rows[:: 1 + len(rows) // ORIGIN_ROWS]]
+    if not sparse.issparse(X):
+        sample.sort(axis=0)
+        origin[:] = sample[len(sample) // 2]
+        return origin
+    # A shift costs a copy, and would fill a column that is mostly empty: only offsets get one.
+    columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
+    if len(columns):
+        sample = np.sort(sample[:, columns].toarray(), axis=0)
+        low, median, high = (sample[len(sample) * eighths // 8] for eighths in (1, 4, 7))
+        origin[columns] = np.where(np.abs(median) > high - low, median, 0)
+    return origin
+
+
+def compress(X: Matrix, origin: Array) -> Matrix:
+    """`X - origin` as a CSR array of float64, made in blocks so that it is the only copy."""
+    if sparse.issparse(X):
+        return _shifted(X, origin)
+    n, d = X.shape
+    blocks = spans(n, 1 + SCAN_VALUES // d)
+    counts = run_tasks(lambda block: np.count_nonzero(X[block] != origin, axis=1), blocks)
+    starts = np.cumsum(np.concatenate([[0], *counts]))
+    index = sparse.get_index_dtype(maxval=max(starts[-1], d))
+    data, columns = np.empty(starts[-1]), np.empty(starts[-1], index)
+
+    def fill(block: slice) -> None:
+        stored = slice(starts[block.start], starts[block.stop])
+        places = np.flatnonzero(X[block] != origin)
+        columns[stored] = places % d
+        data[stored] = X[block].take(places) - origin[columns[stored]]
+
+    run_tasks(fill, blocks)
+    return sparse.csr_array((data, columns, starts.astype(index)), X.shape)
+
+
+def _shifted(X: Matrix, origin: Array) -> Matrix:
+    n, shift = X.shape[0], sparse.csr_array(origin[None])
+    most = X.nnz + n * shift.nnz - np.count_nonzero((origin != 0)[X.indices])
+    index = sparse.get_index_dtype(maxval=max(most, *X.shape))
+    data, columns, starts = np.empty(most), np.empty(most, index), np.zeros(n + 1, index)
+    for block in spans(n, 1 + SCAN_VALUES * n // (1 + most)):
+        part, first = X[block] - shift[np.zeros(block.stop - block.start, int)], starts[block.start]
+        data[first : first + part.nnz], columns[first : first + part.nnz] = part.data, part.indices
+        starts[block.start : block.stop + 1] = first + part.indptr
+    return sparse.csr_array((data, columns, starts), X.shape)
+
+
+def checked_rows(name: str, X: Matrix) -> Matrix:
+    """A checked array, or a canonical CSR array of float64."""
+    if not sparse.issparse(X):
+        return _checks.matrix(name, X)
+    lines = _checks.compressed(name, X)
+    index = sparse.get_index_dtype(maxval=max(len(lines.data), *X.shape))
+    parts = (
+        np.asarray(lines.data, np.float64),
+        np.asarray(lines.indices, index),
+        np.asarray(lines.indptr, index),
+    )
+    return sparse.csr_array(parts, X.shape)
+
+
+def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]]:
+    """The columns in use and the CSR matrices of those, if arrays as wide would outweigh them."""
+    width = matrices[0].shape[1]
+    if not sparse.issparse(matrices[0]) or width <= max(PANEL_ROWS, *(X.nnz for X in matrices)):
+        return None, list(matrices)
+    columns = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]))
+    narrow = [(X.data, columns.searchsorted(X.indices), X.indptr) for X in matrices]
+    shaped = (sparse.csr_array(parts, (len(parts[2]) - 1, len(columns))) for parts in narrow)
+    return columns, [checked_rows("X", X) for X in shaped]

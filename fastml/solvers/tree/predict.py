@@ -1,0 +1,181 @@
+"""Send rows down a fitted CART tree."""
+
+from functools import cache, partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _checks
+from fastml._backend import kernels_for
+from fastml._layouts.aligned import CACHE_LINE
+from fastml._layouts.sparse import Compressed
+from fastml._layouts.tree import LEAF, NODE
+from fastml._runtime.pool import run_tasks, spans
+from fastml._typing import Array, Matrix
+from fastml.solvers.tree.cart import Tree
+from fastml.solvers.tree.rank import Table, flat, uncopied_table
+
+STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
+MOST_ROWS = 1 << 14  # in one task
+MOST_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
+
+
+def apply_tree(tree: Tree, X: Matrix) -> Array:
+    """The leaf that each row reaches, as an index into `tree.nodes` and `tree.value`.
+
+    Parameters
+    ----------
+    tree : Tree
+    X : array or sparse matrix of shape (n_samples, n_features)
+        In a dense array, NaN is a missing value.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+    """
+    table = uncopied_table(X, "row")
+    return leaves_of(
+        tree, table, np.arange(table.shape[0]), kernels_for("tree.predict", table.size)
+    )
+
+
+def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Array:
+    """As `apply_tree`, for some rows of a checked table. `rows` is int64, and within range."""
+    nodes, lines, n, d = checked_nodes(tree), table.X, len(rows), table.shape[1]
+    if d != tree.n_features:
+        raise ValueError(f"X has {d} features, but the tree was fitted on {tree.n_features}.")
+    # A short job does not repay a pass over the depths.
+    depth = 1 if n * len(nodes) < STEPS_AT_ONCE else max(int(tree.depth.max()), 1)
+    if isinstance(lines, Compressed):
+        find = partial(kernels.find_sparse_leaves, nodes, *lines)
+    else:
+        # A deep path reads most cache lines of a short row, and they arrive faster together.
+        whole_rows = lines.flags.c_contiguous and 2 * d * lines.itemsize <= depth * CACHE_LINE
+        find = partial(kernels.find_leaves, nodes, *flat(lines), d, whole_rows)
+    leaves = np.empty(n, np.int64)
+    if not all(run_tasks(lambda part: find(rows[part], leaves[part]), _parts(n, depth))):
+        raise ValueError("The tree is damaged: a child or a feature is out of range.")
+    return leaves
+
+
+def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
+    """The nodes that each row passes through, as ones in a matrix of shape (n_samples, n_nodes).
+
+    The parameters are those of `apply_tree`.
+    """
+    table = uncopied_table(X, "row")
+    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
+    leaves, nodes = leaves_of(tree, table, np.arange(n), kernels), checked_nodes(tree)
+    lengths = tree.depth.take(leaves).astype(np.int64).clip(0, len(nodes)) + 1
+    indptr = np.append(0, lengths.cumsum())
+    _checks.affordable(f"The paths of {n} rows", 16 * indptr[-1])
+    steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(nodes)) < 2**31 else np.int64)
+
+    def write(part: slice) -> Any:
+        return kernels.write_paths(nodes, leaves[part], indptr[part.start : part.stop + 1], steps)
+
+    if not all(run_tasks(write, _parts(n, int(lengths.max())))):
+        raise ValueError("The tree is damaged: its depths or its order do not follow its links.")
+    lines = np.ones(len(steps), np.int64), steps, indptr.astype(steps.dtype)
+    return sparse.csr_array(lines, shape=(n, len(nodes)))
+
+
+def _parts(n_rows: int, depth: int) -> list[slice]:
+    return spans(n_rows, min(max(STEPS_AT_ONCE // depth, 1), MOST_ROWS))
+
+
+def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
+    """The mean prediction at each point of a grid over some features (Friedman's traversal).
+
+    At a split on any other feature a point goes both ways, in the shares of the training weight.
+    Those shares are the same for all points, so the leaves are first summed into their *branches*:
+    the root, and the children of splits on `features`.
+    """
+    nodes, place = sound_nodes(tree), np.full(tree.n_features, -1)
+    place[features] = np.arange(len(features))
+    weight, is_leaf = nodes["weighted_n_node_samples"], nodes["left_child"] == LEAF
+    share, branch, n_branches = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64), 1
+    share[0], level, forks = 1, np.zeros(1, np.int64), []
+    while len(level := level[~is_leaf[level]]):
+        children = np.stack([nodes["left_child"][level], nodes["right_child"][level]])
+        on_grid = place[nodes["feature"][level]] >= 0
+        share[children] = share[level] * np.where(on_grid, 1, weight[children] / weight[level])
+        new = n_branches + np.arange(2 * on_grid.sum()).reshape(2, -1)
+        branch[children], branch[children[:, on_grid]] = branch[level], new
+        if new.size:
+            forks.append((nodes.take(level[on_grid]), branch[level[on_grid]], new))
+        level, n_branches = children.ravel(), n_branches + new.size
+    totals = np.bincount(branch, share * is_leaf * tree.value[:, 0], n_branches)
+
+    def means(points: Array) -> Array:
+        reached = np.ones((n_branches, len(points)), bool)
+        for splits, above, (left, right) in forks:
+            values = points.T[place[splits["feature"]]]
+            goes_left = values <= splits["threshold"][:, None]
+            goes_left |= np.isnan(values) & (splits["missing_go_to_left"][:, None] != 0)
+            reached[left], reached[right] = reached[above] & goes_left, reached[above] & ~goes_left
+        return np.asarray(np.einsum("b,bp->p", totals, reached))
+
+    parts = spans(len(grid), max(MOST_MARKS // n_branches, 1))
+    return np.concatenate([means(grid[part]) for part in parts])
+
+
+def checked_nodes(tree: Tree) -> Array:
+    """The nodes as kernels take them. Their links are checked by whoever follows them."""
+    nodes = np.asarray(tree.nodes)
+    lengths = (
+        {len(nodes), len(tree.value), len(tree.gain), len(tree.depth)} if nodes.ndim == 1 else {0}
+    )
+    if nodes.dtype.names != NODE.names or len(lengths) > 1 or 0 in lengths:
+        raise ValueError("The tree is damaged: its arrays do not describe the same nodes.")
+    in_place = nodes.dtype is NODE or _extends_node(nodes.dtype)
+    if in_place and nodes.flags.c_contiguous and nodes.flags.aligned:
+        return nodes
+    return np.require(nodes, NODE, ["C", "ALIGNED"]).view(NODE)
+
+
+@cache
+def _extends_node(record: np.dtype[Any]) -> bool:
+    """Whether `record` is NODE with room for more fields after the threshold."""
+    ours: Any = NODE.fields
+    theirs: Any = record.fields
+    return (
+        record.itemsize > NODE.itemsize
+        and record.itemsize % NODE.alignment == 0
+        and all(theirs[name][0] == ours[name][0] for name in ours)
+        and all(theirs[name] == ours[name] for name in list(ours)[:4])
+    )
+
+
+def sound_nodes(tree: Tree) -> Array:
+    """As `checked_nodes`, for code that trusts the links, features and depths that it reads."""
+    nodes = checked_nodes(tree)
+    inner = np.flatnonzero(nodes["left_child"] != LEAF)
+    features, depth = nodes["feature"][inner], tree.depth
+    parents(nodes)
+    if ((features < 0) | (features >= tree.n_features)).any():
+        raise ValueError("The tree is damaged: a feature is out of range.")
+    children = np.stack([nodes["left_child"][inner], nodes["right_child"][inner]])
+    if np.bincount(children.ravel()).max(initial=0) > 1:
+        raise ValueError("The tree is damaged: a node has two parents.")
+    if (
+        depth.ndim != 1
+        or depth.dtype.kind != "i"
+        or depth[0]
+        or (depth[children] != depth[inner] + 1).any()
+    ):
+        raise ValueError("The tree is damaged: its depths do not follow its links.")
+    return nodes
+
+
+def parents(nodes: Array) -> Array:
+    """Each node's parent, which comes before it; the root is its own."""
+    inner = np.flatnonzero(nodes["left_child"] != LEAF)
+    children = np.stack([nodes["left_child"][inner], nodes["right_child"][inner]])
+    if not ((inner < children) & (children < len(nodes))).all():
+        raise ValueError("The tree is damaged: a child is out of range.")
+    parent = np.zeros(len(nodes), np.int64)
+    parent[children] = inner
+    return parent
