@@ -21,7 +21,7 @@ Option = TypeVar("Option")
 
 SCAN_VALUES = 1 << 19  # values tested in one task: its mask stays in the cache
 TRIFLE = 1 << 20  # bytes that are not worth asking the system about
-LEAST_ROWS = 16  # copied in one task: whole cache lines of a column of a Fortran-ordered table
+MIN_ROWS = 16  # copied in one task: whole cache lines of a column of a Fortran-ordered table
 
 
 def integer(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
@@ -293,7 +293,7 @@ def _numbers(name: str, values: Any) -> Array:
 def _converted(table: Array, dtype: np.dtype[Any]) -> Array:
     """A C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
     copy: Array = np.empty(table.shape, dtype)
-    step = max(SCAN_VALUES // table.shape[1], LEAST_ROWS)
+    step = max(SCAN_VALUES // table.shape[1], MIN_ROWS)
     run_tasks(lambda rows: np.copyto(copy[rows], table[rows], "unsafe"), spans(len(table), step))
     return copy
 

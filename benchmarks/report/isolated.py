@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-MOST_RUNS, ENOUGH_SECONDS = 5, 0.4
+MAX_RUNS, ENOUGH_SECONDS = 5, 0.4
 PEER_SECONDS = 20  # for a run of another library
 OWN_SECONDS = 180  # for preparing or compiling; only a hang takes so long
 
@@ -38,7 +38,7 @@ def measure(
     limit: float,
     *,
     compiles: bool = False,
-    runs: int = MOST_RUNS,
+    runs: int = MAX_RUNS,
     start: str = "fork",
 ) -> tuple[Figure, Any]:
     """The shortest of a few runs, and the answer. What `compiles` first runs once, untimed."""

@@ -14,7 +14,7 @@ from fastml._base.estimator import Estimator, Method, scored_target
 from fastml._base.inputs import target
 from fastml._base.inputs.fitted_columns import without_notes
 from fastml._base.inputs.lazy import lazy_numbers, lazy_target
-from fastml._data.blocks import MOST_VALUES, ROW_VALUES, Block, result_array
+from fastml._data.blocks import MAX_VALUES, ROW_VALUES, Block, result_array
 from fastml._data.sources import as_blocks
 from fastml._linalg.column_moments import column_moments
 from fastml._runtime.memory import is_lazy, is_mapped
@@ -147,7 +147,7 @@ def _by_pieces(function: Callable[[Array], Array], X: Array) -> Array:
     def result(rows: slice) -> Array:
         return function(_checks.matrix("X", X[rows], any_order=True, scan=False))
 
-    first, *others = spans(len(X), MOST_VALUES // (X.shape[1] + ROW_VALUES) + 1)
+    first, *others = spans(len(X), MAX_VALUES // (X.shape[1] + ROW_VALUES) + 1)
     found = result(first)
     if not others:
         return found

@@ -27,14 +27,14 @@ from fastml._typing import Array, Matrix
 Result = TypeVar("Result")
 
 # Work is counted in multiply-adds of a vectorised kernel, some ten to forty a nanosecond.
-LEAST_WORK = 1 << 22  # a smaller block would not repay its call from Python
-MOST_WORK = 1 << 28  # a larger one would keep Ctrl-C waiting
+MIN_WORK = 1 << 22  # a smaller block would not repay its call from Python
+MAX_WORK = 1 << 28  # a larger one would keep Ctrl-C waiting
 WANTED_BLOCKS = 32  # enough to keep many cores evenly busy
 WHOLE_TILES = 64  # rows; a multiple of every register tile
 # For a table outside memory:
-MOST_VALUES = 1 << 21  # in a block, so that what its task converts or computes stays small
+MAX_VALUES = 1 << 21  # in a block, so that what its task converts or computes stays small
 ROW_VALUES = 8  # what a task may compute for each row, whatever the columns
-LEAST_CACHE = 12  # bytes a row; with less room than this, only the first blocks keep a cache
+MIN_CACHE = 12  # bytes a row; with less room than this, only the first blocks keep a cache
 UNWEIGHTED = np.empty(0)
 
 
@@ -163,13 +163,13 @@ class Blocks(ABC):
         row_work = cut.work_per_value * self.size / n_rows + cut.work_per_row
         step = _block_rows(n_rows, row_work, cut.least_rows)
         if not self.in_memory:
-            most_rows = max(MOST_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
+            most_rows = max(MAX_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
             step = min(step, most_rows if most_rows < WHOLE_TILES else _whole_tiles(most_rows))
         return spans(length, step)
 
     def _prepared(self, block: Block) -> Block:
         """A block of a table outside memory, made for one task and then let go."""
-        if block.rows.stop * LEAST_CACHE > self.shape[0] * self.row_room:
+        if block.rows.stop * MIN_CACHE > self.shape[0] * self.row_room:
             block = replace(block, cache={})
         for change in self._changes:
             block = change(block)
@@ -329,7 +329,7 @@ def row_spans(n_rows: int, row_work: float, least_rows: int = 1) -> list[slice]:
 
 
 def _block_rows(n_rows: int, row_work: float, least_rows: int) -> int:
-    work = min(max(n_rows * row_work / WANTED_BLOCKS, LEAST_WORK), MOST_WORK)
+    work = min(max(n_rows * row_work / WANTED_BLOCKS, MIN_WORK), MAX_WORK)
     even_share = n_rows / -(-n_rows // least_rows) if n_rows else 1
     return _whole_tiles(int(max(work / max(row_work, 1), even_share)))
 

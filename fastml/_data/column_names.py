@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-MOST_LISTED = 8
+MAX_LISTED = 8
 
 
 def listed(
@@ -12,6 +12,6 @@ def listed(
     words = [str(j) if names is None or j >= len(names) else repr(str(names[j])) for j in columns]
     if len(words) == 1:
         return f"{noun} {words[0]}"
-    if len(words) > MOST_LISTED:
-        words[MOST_LISTED - 1 :] = [f"{len(words) - MOST_LISTED + 1:,} more"]
+    if len(words) > MAX_LISTED:
+        words[MAX_LISTED - 1 :] = [f"{len(words) - MAX_LISTED + 1:,} more"]
     return f"{noun}s {', '.join(words[:-1])} and {words[-1]}"

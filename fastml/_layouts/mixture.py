@@ -16,7 +16,7 @@ SCORE, NORMALISE, SUM = 1, 2, 4
 NEGLIGIBLE_SHARE = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
-MOST_BAND = 4  # columns that the M-step takes together, with the widest vectors
+MAX_BAND = 4  # columns that the M-step takes together, with the widest vectors
 PIVOT_BAND = 32  # rows of a matrix that are factored in one reading of the rows above them
 
 
@@ -53,8 +53,8 @@ class Tile(NamedTuple):
 
     panels: Array  # (r * d,)
     spare: Array  # (r * d,): panels of whitened or gathered rows
-    band: Array  # (r * MOST_BAND,): a few columns about a component's origin, times its shares
-    centred: Array  # (r * (d + MOST_BAND) or 0,): all columns about that origin, band after band
+    band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its shares
+    centred: Array  # (r * (d + MAX_BAND) or 0,): all columns about that origin, band after band
     distances: Array  # (k or 0, r): squared, from the means of round components
     shares: Array  # (k, r): log(weight * density), then the responsibilities
     log_densities: Array  # (r,), of the whole mixture

@@ -23,7 +23,7 @@ from fastml._typing import Array
 NEW_VALUE = 1  # the value differs from the previous entry's, so a prefix may end before it
 SECOND_CLASS = 2  # the row's label, where there are two classes
 ROW_SHIFT = 2
-MOST_ROWS = 1 << 30
+MAX_ROWS = 1 << 30
 PADDING = 64  # spare entries at the end, for vectors to read
 INSERTED = 24  # so few keys are sorted by insertion in less time than a call of NumPy takes
 

@@ -31,7 +31,7 @@ Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by colu
 Result = TypeVar("Result")
 
 PASS_WORK = 8  # reading a value from memory takes as long as so many multiply-adds
-LEAST_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
+MIN_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds a product, and a value
 GRAM_BYTES = 16  # for each entry: the total, and a block's part
 NEGLIGIBLE_DRIFT = 2.0**-27  # of a column's norm: its square is lost in rounding
@@ -49,7 +49,7 @@ def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores:
         sample_weight,
         y,
         work_per_value=PASS_WORK * n_scores,
-        least_rows=LEAST_ROWS,
+        least_rows=MIN_ROWS,
         any_order=True,
         scan=False,
         by_column=True,

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._backend import kernels_for
-from fastml._data.blocks import MOST_WORK, Block
+from fastml._data.blocks import MAX_WORK, Block
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import Strided, strided
 from fastml._layouts.sparse import Compressed
@@ -92,7 +92,7 @@ class DenseRows(Rows):
         strips, skipped = -(-count // strip), known - known % strip
         panel = aligned_zeros((strips, min(GRAM_BAND, self.n_rows), strip))
         gram = aligned_zeros((strips * strip - skipped, strips * strip))
-        for rows in spans(self.n_rows, GRAM_BAND * -(-2 * MOST_WORK // (gram.size * GRAM_BAND))):
+        for rows in spans(self.n_rows, GRAM_BAND * -(-2 * MAX_WORK // (gram.size * GRAM_BAND))):
             checkpoint()
             kernels.add_gram(
                 self.view,

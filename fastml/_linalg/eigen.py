@@ -16,12 +16,12 @@ from fastml._typing import Array
 
 EPS = float(np.finfo(np.float64).eps)
 ROUNDING = 16 * EPS  # of a product, relative to its size: no residual need be smaller
-MOST_ROUNDS = 8  # of orthogonalisation; two suffice unless the columns are dependent
+MAX_ROUNDS = 8  # of orthogonalisation; two suffice unless the columns are dependent
 SOME_PASSES = 10  # what even one eigenpair takes on a spectrum that falls well
 BEST_GAIN = 50  # a step seldom shrinks the worst residual by more
 USUAL_RESIDUAL = 1e-8  # in float64
 SAME_VALUE = 100  # times the residual: closer eigenvalues may be copies of one
-MOST_PASSES = 2000  # a spectrum that needs more is better factorised
+MAX_PASSES = 2000  # a spectrum that needs more is better factorised
 
 
 class Eigenpairs(NamedTuple):
@@ -90,7 +90,7 @@ def leading_eigenpairs(
     block = orthonormal(rng.standard_normal((size, width)), basis[:locked], rng)
     filled, wait = 0, count // width + 1  # steps until the residuals are looked at
     near = 0  # an image has only rounding along earlier vectors, which `orthonormal` takes out
-    for _ in range(int(min(budget / step_cost, MOST_PASSES))):
+    for _ in range(int(min(budget / step_cost, MAX_PASSES))):
         own[filled : filled + width], filled = block.T, filled + width
         used, last, image = basis[: locked + filled], slice(filled - width, filled), times(block)
         overlaps = np.zeros((len(used), width))
@@ -131,7 +131,7 @@ def orthonormal(columns: Array, basis: Array, rng: np.random.Generator) -> Array
     Random directions make up for those that are missing (Stathopoulos and Wu's SVQB, 2002).
     """
     columns = columns / (np.abs(columns).max() or 1)
-    for number in range(MOST_ROUNDS):
+    for number in range(MAX_ROUNDS):
         if number:
             columns -= product(basis.T, product(basis, columns))
         values, rotation = np.linalg.eigh(product(columns.T, columns))

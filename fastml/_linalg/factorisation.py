@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from fastml._data.blocks import MOST_VALUES
+from fastml._data.blocks import MAX_VALUES
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Design, Regression
 from fastml._linalg.design_rows import Rows
@@ -74,7 +74,7 @@ class _Bands:
         if X is None:
             yield np.asarray(self.whole)
             return
-        for span in spans(len(self.columns), MOST_VALUES // len(X) + 1):
+        for span in spans(len(self.columns), MAX_VALUES // len(X) + 1):
             some = self.columns[span]
             yield self._scaled(X[:, some] - self.data.origin[some], some)
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastml._typing import Array
 from fastml.exceptions import UnsupportedOptionError
 
-MOST_32_BIT = 2**31 - 1
+MAX_32_BIT = 2**31 - 1
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:
@@ -31,7 +31,7 @@ def check_eigh(side: int) -> None:
 
 
 def _check_count(shape: tuple[int, ...], count: int) -> None:
-    if count <= MOST_32_BIT:
+    if count <= MAX_32_BIT:
         return
     from numpy.testing import HAS_LAPACK64  # slow to import
 

@@ -6,7 +6,7 @@ Each row of a result is summed by one task, in an order that follows from the sh
 import numpy as np
 
 from fastml._backend import numba_kernels
-from fastml._data.blocks import MOST_WORK, dense_rows, row_spans
+from fastml._data.blocks import MAX_WORK, dense_rows, row_spans
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
@@ -16,13 +16,13 @@ from fastml._typing import Array
 
 READ_WORK = 16  # copying a value takes as long as so many multiply-adds
 TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
-CALL_WORK = 2 * MOST_WORK  # only a task of few and very long rows is cut into several calls
+CALL_WORK = 2 * MAX_WORK  # only a task of few and very long rows is cut into several calls
 SPARSE_WORK = 1 << 21  # in a task, of multiply-adds that each wait for their operand
 # NumPy takes the products that BLAS would keep on one thread, so small fits compile none of these.
 SMALL_PRODUCT = 1 << 18  # multiply-adds
 FEW_ROWS = 4  # with no more than these, to reorder the thin matrix would cost more than the product
 RESIDUAL_VALUES = 1 << 17  # held at a time, inside the L2 cache
-MOST_ZEROS = 1 << 28  # which take about a second to visit
+MAX_ZEROS = 1 << 28  # which take about a second to visit
 
 
 def product(
@@ -50,7 +50,7 @@ def product(
             part = part.copy() if part.shape[1] == 1 else part  # `strided` takes it as contiguous
             add_product(strided(part), *origins, B[inner], result[rows])
 
-    least_rows = (MOST_WORK if in_task else TASK_WORK) // (depth * work) + 1
+    least_rows = (MAX_WORK if in_task else TASK_WORK) // (depth * work) + 1
     run_tasks(fill, row_spans(n_rows, depth * work, least_rows))
     return result
 
@@ -83,7 +83,7 @@ def squared_residuals(X: Array | Compressed, origin: Array, left: Array, right: 
 
 def can_be_densified(shape: tuple[int, int], n_stored: int) -> bool:
     """Whether there is time to go through all values of a table, its implicit zeros too."""
-    return shape[0] * shape[1] - n_stored <= MOST_ZEROS
+    return shape[0] * shape[1] - n_stored <= MAX_ZEROS
 
 
 def shifted(A: Array, row_origin: Array, column_origin: Array) -> Array:

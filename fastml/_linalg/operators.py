@@ -26,8 +26,8 @@ Change: TypeAlias = Callable[[slice, Array], object] | None  # rewrites the prod
 
 PASS_WORK = 64  # for each value: two thin products
 CACHED_VALUES = 1 << 19  # rows of so many values are still in the cache for their second product
-LEAST_ROWS = 256  # a shorter block would spend its time on merging its result
-GRAM_ROWS, LEAST_GRAM_ROWS = 4, 2  # times the columns: the same, for a Gram matrix
+MIN_ROWS = 256  # a shorter block would spend its time on merging its result
+GRAM_ROWS, MIN_GRAM_ROWS = 4, 2  # times the columns: the same, for a Gram matrix
 GRAM_BLOCKS = 4  # with fewer such blocks, BLAS keeps the cores busier
 BLAS_ROWS = 2048  # in one call, which also mirrors its result
 CALL_COST = 3e4  # of a pass's calls from Python
@@ -62,7 +62,7 @@ def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
     """Dense rows for a `DenseTable`, not yet scanned for NaN."""
     n_rows, n_columns = np.shape(X) if np.ndim(X) == 2 else (0, 0)  # `as_blocks` says what is wrong
     gram_rows = int(min(GRAM_ROWS * n_columns, (n_rows + GRAM_BLOCKS - 1) / GRAM_BLOCKS))
-    least = max(LEAST_ROWS, 0 if is_squat(n_rows, n_columns) else gram_rows)
+    least = max(MIN_ROWS, 0 if is_squat(n_rows, n_columns) else gram_rows)
     return as_blocks(
         X, None, row_origin, work_per_value=PASS_WORK, least_rows=least, any_order=True, scan=False
     )
@@ -88,7 +88,7 @@ class DenseTable(Table):
 
         def task(block: Block) -> Array:
             total = np.zeros(B.shape)
-            for span in spans(len(block), max(CACHED_VALUES // len(B), LEAST_ROWS)):
+            for span in spans(len(block), max(CACHED_VALUES // len(B), MIN_ROWS)):
                 X, shifts = block.X[span], _row_origin(block)[span]
                 rows = slice(block.rows.start + span.start, block.rows.start + span.stop)
                 products = product(X, B, shifts, origin, in_task=True)
@@ -167,4 +167,4 @@ def _row_origin(block: Block) -> Array:
 
 def is_squat(n_rows: int, n_columns: int) -> bool:
     """False if the number of rows is NaN, as that of a Dask array may be."""
-    return n_rows < GRAM_BLOCKS * LEAST_GRAM_ROWS * n_columns
+    return n_rows < GRAM_BLOCKS * MIN_GRAM_ROWS * n_columns

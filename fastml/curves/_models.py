@@ -21,7 +21,7 @@ GRID, ZOOMS = 201, 4  # the values in a scan, and how often it closes in on the 
 STEEPEST = 40  # e-folds between two rows: a steeper exponential looks the same
 WINDOW = 10  # local means on either side of a bell's peak, each half a sigma wide
 BELLS_AT_ONCE = 1 << 13
-MOST_BELLS = 8  # that become starts: the best, and its close rivals on other peaks
+MAX_BELLS = 8  # that become starts: the best, and its close rivals on other peaks
 RIVAL = 0.9  # of the best gain: the grid may have cost a bell the rest
 
 
@@ -116,7 +116,7 @@ def _gaussian_starts(points: Points, bounds: Bounds) -> list[Start]:
     found.sort(reverse=True)
     chosen, rivals = found[:1], [bell for bell in found if bell[0] > RIVAL * found[0][0]]
     for bell in rivals:
-        if len(chosen) < MOST_BELLS and not any(_is_same_peak(bell, other) for other in chosen):
+        if len(chosen) < MAX_BELLS and not any(_is_same_peak(bell, other) for other in chosen):
             chosen.append(bell)
     return [Start(np.array(params)) for _, *params in chosen]
 
@@ -135,7 +135,7 @@ def _best_bells(
         share = (allowed[some] / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
         gains[some] = gain * np.sqrt(share * (2 - share))  # what is left at the allowed height
     peaks = np.flatnonzero((gains > np.append(-1, gains[:-1])) & (gains >= np.append(gains[1:], 0)))
-    best = peaks[np.argsort(-gains[peaks], kind="stable")[:MOST_BELLS]]
+    best = peaks[np.argsort(-gains[peaks], kind="stable")[:MAX_BELLS]]
     return [(gains[k], allowed[k], means[k], sigma) for k in best]
 
 

@@ -11,8 +11,8 @@ from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.curves import best_values, distinct_points, find_breakpoints, knots_of
 
-MOST_SOUGHT = 50  # segments: the search then takes minutes, and grows faster than their cube
-MOST_FIXED = 4000  # breakpoints: their equations are solved as a dense matrix
+MAX_SOUGHT = 50  # segments: the search then takes minutes, and grows faster than their cube
+MAX_FIXED = 4000  # breakpoints: their equations are solved as a dense matrix
 
 
 class PiecewiseLinearRegressor(Curve):
@@ -100,18 +100,18 @@ class PiecewiseLinearRegressor(Curve):
             None if self.n_segments is None else _checks.integer("n_segments", self.n_segments, 1)
         )
         if self.breakpoints is None:
-            if count is not None and count > MOST_SOUGHT:
+            if count is not None and count > MAX_SOUGHT:
                 raise InvalidParameterError(
-                    f"Breakpoints are found for up to {MOST_SOUGHT} segments; got "
+                    f"Breakpoints are found for up to {MAX_SOUGHT} segments; got "
                     f"n_segments={count}. Give fixed breakpoints instead."
                 )
             return count or 2, np.empty(0) if count == 1 else None
         breakpoints = np.sort(
             _checks.array("breakpoints", np.atleast_1d(self.breakpoints), (None,))
         )
-        if len(breakpoints) > MOST_FIXED:
+        if len(breakpoints) > MAX_FIXED:
             raise InvalidParameterError(
-                f"breakpoints may hold up to {MOST_FIXED:,} values; got {len(breakpoints):,}."
+                f"breakpoints may hold up to {MAX_FIXED:,} values; got {len(breakpoints):,}."
             )
         if count not in (None, len(breakpoints) + 1):
             raise InvalidParameterError(

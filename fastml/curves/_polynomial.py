@@ -16,7 +16,7 @@ from fastml.curves._base import Curve, Tangent, require_distinct
 from fastml.solvers.linear import fit_least_squares
 
 LARGEST = Fraction(float(np.finfo(float).max))
-MOST_DEGREE = 200  # the exact conversion to powers then takes a second, and grows with the cube
+MAX_DEGREE = 200  # the exact conversion to powers then takes a second, and grows with the cube
 
 
 class PolynomialRegressor(Curve):
@@ -58,7 +58,7 @@ class PolynomialRegressor(Curve):
         -------
         self
         """
-        degree = _checks.integer("degree", self.degree, 0, MOST_DEGREE)
+        degree = _checks.integer("degree", self.degree, 0, MAX_DEGREE)
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, degree + 1, f"A polynomial of degree {degree}")
         _checks.affordable(f"{degree} powers of {len(x):,} rows", 8 * len(x) * (degree + 1))

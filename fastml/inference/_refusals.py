@@ -12,7 +12,7 @@ from fastml._typing import Array
 LONGEST_STEP = 0.01
 NULL_EIGENVALUE = 1e-13  # of the largest; so is any within `SPREAD` times the smallest
 SPREAD = 100
-LEAST_PART = 1e-3  # of a column in a dependence: a smaller one goes unnamed
+MIN_PART = 1e-3  # of a column in a dependence: a smaller one goes unnamed
 PENALISED = (
     "{} is penalised or constrained. That biases its coefficients, so the usual standard errors "
     "and p-values would be wrong. Use {}, or bootstrap."
@@ -40,6 +40,6 @@ def dependence(
         values, vectors = linalg.eigh(information / scale / scale[:, None])
         null = vectors[:, values <= max(SPREAD * values[0], NULL_EIGENVALUE * values[-1])]
         parts = np.linalg.norm(null, axis=1).reshape(-1, len(norms)).max(0)[: len(names)]
-        columns = np.flatnonzero(parts >= LEAST_PART * parts.max())
+        columns = np.flatnonzero(parts >= MIN_PART * parts.max())
         fault = f"There is a linear dependence among {listed(columns, names, noun)}"
     return ValueError(f"{fault}, so some coefficients are not identified.")

@@ -23,7 +23,7 @@ from fastml.solvers.naive_bayes import (
     multinomial_posterior,
 )
 
-LEAST_ALPHA = 1e-10  # unless it is forced, as in scikit-learn
+MIN_ALPHA = 1e-10  # unless it is forced, as in scikit-learn
 
 
 class _CountingNaiveBayes(_NaiveBayes):
@@ -72,10 +72,10 @@ class _CountingNaiveBayes(_NaiveBayes):
             alpha = _checks.real("alpha", self.alpha, 0)
         if np.min(alpha) < 0:
             raise InvalidParameterError("All values in alpha must be at least 0.")
-        if _checks.boolean("force_alpha", self.force_alpha) or np.min(alpha) >= LEAST_ALPHA:
+        if _checks.boolean("force_alpha", self.force_alpha) or np.min(alpha) >= MIN_ALPHA:
             return alpha
-        warn(f"alpha is raised to {LEAST_ALPHA:g}. Pass force_alpha=True to keep it as it is.")
-        return np.asarray(np.maximum(alpha, LEAST_ALPHA))
+        warn(f"alpha is raised to {MIN_ALPHA:g}. Pass force_alpha=True to keep it as it is.")
+        return np.asarray(np.maximum(alpha, MIN_ALPHA))
 
     def _check_state(self) -> None:
         super()._check_state()

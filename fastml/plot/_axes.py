@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 Axes: TypeAlias = Any  # matplotlib's, which is optional
 
 LETTER_INCHES = 0.08  # of average text, in matplotlib's default font
-MOST_POINTS = 5_000  # as vector graphics; more are drawn as pixels, to keep a PDF small
+MAX_POINTS = 5_000  # as vector graphics; more are drawn as pixels, to keep a PDF small
 
 
 def axes(ax: Axes, inches: tuple[float, float] | None = None) -> Axes:
@@ -38,4 +38,4 @@ def column_names(model: Any, n_columns: int, given: Iterable[object] | None = No
 def scatter(ax: Axes, x: Any, y: Any, **style: Any) -> None:
     """Points that shrink as they crowd."""
     area = min(max(6_000 / len(x), 1), 18)
-    ax.scatter(x, y, s=area, alpha=0.6, linewidths=0, rasterized=len(x) > MOST_POINTS, **style)
+    ax.scatter(x, y, s=area, alpha=0.6, linewidths=0, rasterized=len(x) > MAX_POINTS, **style)

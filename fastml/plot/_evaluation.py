@@ -9,7 +9,7 @@ from fastml.feature_selection import GeneticSelector, RecursiveEliminator, Seque
 from fastml.metrics import DiagnosticReport
 from fastml.plot._axes import LETTER_INCHES, Axes, axes, plain
 
-MOST_CLASSES = 60  # beyond them a cell has no room for its count
+MAX_CLASSES = 60  # beyond them a cell has no room for its count
 CELL_INCHES, CELL_LETTERS = 0.5, 5
 SLANT = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}  # for names wider than a cell
 
@@ -31,9 +31,9 @@ def confusion_matrix(report: Any, *, ax: Axes = None) -> Axes:
     if not isinstance(report, DiagnosticReport):
         raise TypeError(f"Pass the report of a classifier; got {type(report).__name__}.")
     names = [plain(label) for label in report.labels]
-    if len(names) > MOST_CLASSES:
+    if len(names) > MAX_CLASSES:
         raise ValueError(
-            f"The report has {len(names)} classes, and at most {MOST_CLASSES} are drawn: choose "
+            f"The report has {len(names)} classes, and at most {MAX_CLASSES} are drawn: choose "
             "some with `labels`."
         )
     shares = report.confusion_matrix / np.maximum(report.support, 1)[:, None]

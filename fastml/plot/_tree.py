@@ -10,8 +10,8 @@ from fastml.tree import C45Classifier
 from fastml.tree._c45_text import Caption, captions
 
 # What is drawn by default, and the most that can be: a figure is at most 65,536 pixels long.
-USUAL_LINES, MOST_LINES = 40, 1_000
-USUAL_DEPTH, MOST_DEPTH = 5, 50
+USUAL_LINES, MAX_LINES = 40, 1_000
+USUAL_DEPTH, MAX_DEPTH = 5, 50
 FONT_POINTS = 9
 LINE_INCHES, LETTER_INCHES = 0.5, 0.075
 GAP_LETTERS = 5  # between two columns of boxes
@@ -72,15 +72,15 @@ def _depth_to_draw(tree: C45Tree, nodes: list[Caption], max_depth: int | None) -
     depths = [caption.depth for caption in nodes]
     branches = tree.n_children[[caption.node for caption in nodes]]
     # The ends of the picture when it stops below each depth: a test turns one into its branches.
-    ends = 1 + np.cumsum(np.bincount(depths, np.maximum(branches - 1, 0), MOST_DEPTH))
+    ends = 1 + np.cumsum(np.bincount(depths, np.maximum(branches - 1, 0), MAX_DEPTH))
     if max_depth is None:
         depth = int(np.clip(np.count_nonzero(ends <= USUAL_LINES), 1, USUAL_DEPTH))
     else:
-        depth = _checks.integer("max_depth", max_depth, 1, MOST_DEPTH)
-    if ends[depth - 1] > MOST_LINES:
+        depth = _checks.integer("max_depth", max_depth, 1, MAX_DEPTH)
+    if ends[depth - 1] > MAX_LINES:
         raise ValueError(
             f"To depth {depth} the tree has {ends[depth - 1]:,.0f} ends, and at most "
-            f"{MOST_LINES:,} are drawn. Lower max_depth, or use export_text."
+            f"{MAX_LINES:,} are drawn. Lower max_depth, or use export_text."
         )
     return depth
 

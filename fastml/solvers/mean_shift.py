@@ -25,7 +25,7 @@ from fastml.solvers.neighbors import (
 )
 
 SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
-MOST_MODES = 1024  # whose neighbours are listed at once
+MAX_MODES = 1024  # whose neighbours are listed at once
 HEAP_SHARE = 1 / 64  # to rank more of the rows than this, it is faster to measure them all
 # A radius that is so many times the next smaller one begins the outliers, if they are few or many.
 FEW_GAP, MANY_GAP = 100, 1e4
@@ -168,7 +168,7 @@ def _distinct(modes: Array, counts: Array, bandwidth: float) -> Array:
     index, kept = NeighborIndex(modes), list[int]()
     undecided = np.ones(len(modes), bool)
     # Thousands of seeds may share a mode, so many lists are made at once only when many are kept.
-    while len(batch := np.flatnonzero(undecided)[: min(len(kept) + 1, MOST_MODES)]):
+    while len(batch := np.flatnonzero(undecided)[: min(len(kept) + 1, MAX_MODES)]):
         near = index.within(modes[batch], bandwidth, distances=False)
         for mode, start, stop in zip(batch, near.indptr, near.indptr[1:], strict=False):
             if undecided[mode]:

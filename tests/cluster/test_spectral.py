@@ -32,7 +32,7 @@ ROUTES = {
     "direct": {"FEW_NODES": np.inf},
     "factor": {"FEW_NODES": 0, "FACTOR_COST": np.inf},
     "lanczos": {"FEW_NODES": 0, "FACTOR_COST": 0},
-    "lanczos gives up": {"FEW_NODES": 0, "FACTOR_COST": 0, "MOST_RESTARTS": 1},
+    "lanczos gives up": {"FEW_NODES": 0, "FACTOR_COST": 0, "MAX_RESTARTS": 1},
     "dense": {"FEW_NODES": 0},
     "factor gives up": {"FEW_NODES": 0, "FACTOR_COST": np.inf, "_highest": stall},
     "dense gives up": {"FEW_NODES": 0, "_highest": stall},
@@ -119,7 +119,7 @@ def test_a_graph_that_is_all_but_disconnected(kind):
 
 def test_eigenvectors_that_do_not_converge_cause_a_warning(monkeypatch):
     monkeypatch.setattr(embedding, "_highest", stall)
-    monkeypatch.setattr(embedding, "MOST_SWEEPS", 1)
+    monkeypatch.setattr(embedding, "MAX_SWEEPS", 1)
     with pytest.warns(ConvergenceWarning, match="eigenvectors"):
         fit_spectral(sparse.csr_array(nearest_graph(blobs(300, 2, 1)[0])), 3)
 

@@ -27,7 +27,7 @@ LAYOUTS = {  # the file's type and order, and the view of it that is fitted
 def mapped(tmp_path, monkeypatch):
     """Puts an array in a read-only file. Blocks are small, so that a small file has many."""
     for module in "_data.blocks", "_base.blockwise", "_linalg.factorisation":
-        monkeypatch.setattr(f"fastml.{module}.MOST_VALUES", 1 << 13)
+        monkeypatch.setattr(f"fastml.{module}.MAX_VALUES", 1 << 13)
 
     def store(values):
         path = tmp_path / f"{len(list(tmp_path.iterdir()))}.npy"
@@ -101,7 +101,7 @@ def test_seeding_without_room_draws_the_same_rows(mapped, monkeypatch):
 
 @pytest.mark.parametrize("init", ["random", "random_from_data"])
 def test_random_starts_of_a_vast_map_are_those_in_memory(mapped, monkeypatch, init):
-    monkeypatch.setattr("fastml.solvers.mixture.init.MOST_SHARED_ROWS", 100)
+    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SHARED_ROWS", 100)
     X, model = (
         blobs(4000, 5, 3)[0],
         GaussianMixture(3, init_params=init, max_iter=0, random_state=0),
@@ -111,7 +111,7 @@ def test_random_starts_of_a_vast_map_are_those_in_memory(mapped, monkeypatch, in
 
 @pytest.mark.parametrize("init", ["random", "random_from_data"])
 def test_random_starts_of_a_vast_dask_array_repeat(monkeypatch, init):
-    monkeypatch.setattr("fastml.solvers.mixture.init.MOST_SHARED_ROWS", 100)
+    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SHARED_ROWS", 100)
     X = pytest.importorskip("dask.array").from_array(blobs(4000, 5, 3)[0], chunks=(1500, -1))
     means = [
         GaussianMixture(3, init_params=init, max_iter=0, random_state=seed).fit(X).means_
@@ -151,7 +151,7 @@ def test_a_wide_map_with_dependent_rows_gets_the_answer_of_least_norm(
     "model", [ElasticNet(50, l1_ratio=1e-5), Ridge(1e4, positive=True), PCA()], ids=repr
 )
 def test_a_wide_map_is_converted_where_memory_would_be(mapped, monkeypatch, rng, model, view):
-    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MOST_GRAM_COLUMNS", 50)
+    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MAX_GRAM_COLUMNS", 50)
     monkeypatch.setattr("fastml._checks.memory_limit", lambda: 1e7)  # too little for d x d
     X, y = rng.integers(3, size=(20, 2000)), rng.standard_normal(20)
     X = mapped(X if view == np.s_[:] else X.astype(float))[view]

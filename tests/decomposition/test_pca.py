@@ -161,7 +161,7 @@ def test_iteration_finds_the_leading_components(spectrum, shape, form):
 
 def test_a_search_that_does_not_end_gives_way_to_a_factorisation(monkeypatch):
     monkeypatch.setattr(svd, "eigh_cost", lambda size: 1e12)
-    monkeypatch.setattr(lanczos, "MOST_PASSES", 2)
+    monkeypatch.setattr(lanczos, "MAX_PASSES", 2)
     X = falling(300, 200)
     assert_is_the_svd(PCA(4).fit(X), X)
 

@@ -34,7 +34,7 @@ def test_a_map_gives_the_fit_of_memory(shape, kind, order, tmp_path):
 
 
 def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastml._data.blocks.MOST_VALUES", 1 << 16)
+    monkeypatch.setattr("fastml._data.blocks.MAX_VALUES", 1 << 16)
     X = table(200_000, 20).astype(np.int16)
     X[:, 0] = X[:, 1] + X[:, 2]  # so that the rows are measured again
     PCA().fit(mapped(X[:50_000], tmp_path))  # compiles

@@ -53,6 +53,6 @@ def test_the_twins_of_kmeans_have_the_same_constants(name):
         constant: float.fromhex(value) if "x" in value else float(value)
         for constant, value in re.findall(r'const double (\w+) "(.+)"', text)
     }
-    found.pop("MOST_LANES", None)  # it sizes C's arrays
+    found.pop("MAX_LANES", None)  # it sizes C's arrays
     assert found
     assert found == {constant: known[constant] for constant in found}

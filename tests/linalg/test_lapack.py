@@ -28,7 +28,7 @@ def test_they_go_to_a_lapack_of_64_bits_or_are_refused(monkeypatch, name, shape)
 
 def test_pca_refuses_before_it_sums_its_matrix(monkeypatch, rng):
     monkeypatch.setattr(np.testing, "HAS_LAPACK64", False)
-    monkeypatch.setattr(lapack, "MOST_32_BIT", 100)
+    monkeypatch.setattr(lapack, "MAX_32_BIT", 100)
     monkeypatch.delattr("fastml._linalg.svd.Scatter.matrix")
     with pytest.raises(UnsupportedOptionError, match="10 x 10"):
         PCA().fit(rng.random((50, 10)))

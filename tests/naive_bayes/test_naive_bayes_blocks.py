@@ -30,7 +30,7 @@ def test_a_map_gives_the_fit_of_memory(kind, dtype, order, tmp_path):
 
 
 def test_a_fit_in_place_needs_no_more_memory_for_more_rows(tmp_path, monkeypatch):
-    monkeypatch.setattr("fastml._data.blocks.MOST_VALUES", 1 << 16)  # both files reach it
+    monkeypatch.setattr("fastml._data.blocks.MAX_VALUES", 1 << 16)  # both files reach it
     X, y = table(400_000, 20)
     fit, peaks = GaussianNB().fit, []
     for step in 100, 4, 1:  # the first compiles

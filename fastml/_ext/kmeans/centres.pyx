@@ -20,12 +20,12 @@ from fastml._ext.simd cimport (
 
 cdef enum:
     TILE_CENTRES = 4
-    MOST_LANES = 8
+    MAX_LANES = 8
 
 
 def lay_out_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
     cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], panel, j, i
-    cdef vec64[MOST_LANES] square
+    cdef vec64[MAX_LANES] square
     with nogil:
         for panel in range(panels.shape[0]):
             for j from 0 <= j < d by LANES64:
@@ -117,7 +117,7 @@ def move_centres(
 ):
     cdef Py_ssize_t d = centres.shape[1], c, j
     cdef double weight, divisor
-    cdef float[MOST_LANES] rounded
+    cdef float[MAX_LANES] rounded
     cdef vec64 old, new, offset, most_step, most_value
     with nogil:
         for c in range(centres.shape[0]):

@@ -9,7 +9,7 @@ cdef enum:
     VECTORS = 3
     TARGETS = 4
     SUMS = VECTORS * TARGETS
-    MOST_LANES = 8
+    MAX_LANES = 8
 
 STRIP = VECTORS * LANES64
 
@@ -45,7 +45,7 @@ cdef void pack(
     Py_ssize_t band,
 ) noexcept nogil:
     cdef Py_ssize_t start = first * X.row_step + column * X.column_step, i, j, lane, at
-    cdef vec64[MOST_LANES] square
+    cdef vec64[MAX_LANES] square
     if X.row_step == 1:
         for j in range(width):
             for i from 0 <= i < count by LANES64:
@@ -98,7 +98,7 @@ cdef void unpack(
     const double* sums, Py_ssize_t band, Py_ssize_t count, Py_ssize_t n_targets, floating* scores
 ) noexcept nogil:
     cdef Py_ssize_t i, k, lane
-    cdef vec64[MOST_LANES] square
+    cdef vec64[MAX_LANES] square
     for i from 0 <= i < count by LANES64:
         if n_targets == 1:
             store64_first(&scores[i], load64(&sums[i]), count - i)

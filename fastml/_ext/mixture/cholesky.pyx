@@ -14,7 +14,7 @@ cdef extern from "mixture/mixture.h":
 
 cdef enum:
     PIVOTS = 4
-    MOST_SUMS = 16
+    MAX_SUMS = 16
 
 cdef Py_ssize_t PIVOT_BAND = layout.PIVOT_BAND
 
@@ -69,7 +69,7 @@ cdef void subtract_panel(
     const double* upper, Py_ssize_t d, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t top,
     double* panel, Py_ssize_t width,
 ) noexcept nogil:
-    cdef vec64[MOST_SUMS] sums
+    cdef vec64[MAX_SUMS] sums
     cdef vec64 values
     cdef Py_ssize_t p, i, v, left
     cdef double* at

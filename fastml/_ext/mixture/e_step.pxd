@@ -4,7 +4,7 @@ from cython cimport floating
 from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
 
 from fastml._ext.mixture.panels cimport (
-    MOST_SUMS, MOST_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fetch, fill,
+    MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fetch, fill,
 )
 from fastml._ext.simd cimport (
     LANES64, exp64, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
@@ -55,7 +55,7 @@ cdef inline void whiten(
     const double* panel, Py_ssize_t d, const double* origin, const double* triangle,
     double height, double* out, double* whitened,
 ) noexcept nogil:
-    cdef vec64[MOST_VECTORS] lengths
+    cdef vec64[MAX_VECTORS] lengths
     cdef Py_ssize_t j, v
     fill(lengths, VECTORS, 0)
     for j in range(d % GROUP):
@@ -70,7 +70,7 @@ cdef inline void whiten_columns(
     const double* panel, Py_ssize_t d, const double* origin, const double* lines,
     Py_ssize_t first, int width, vec64* lengths, double* whitened,
 ) noexcept nogil:
-    cdef vec64[MOST_SUMS] z
+    cdef vec64[MAX_SUMS] z
     cdef Py_ssize_t a, i
     fill(z, width * VECTORS, 0)
     for a in range(first + 1):
@@ -102,7 +102,7 @@ cdef inline void score_diagonal(
     const double* panel, const Densities* model, Py_ssize_t first, int width, const Tile* t,
     Py_ssize_t row,
 ) noexcept nogil:
-    cdef vec64[MOST_SUMS] lengths
+    cdef vec64[MAX_SUMS] lengths
     cdef vec64 z
     cdef Py_ssize_t d = t.d, at = first * t.room + row, a, j, v
     cdef double mean, scale
@@ -135,7 +135,7 @@ cdef inline void score_diagonal(
 
 
 cdef inline double normalise(Py_ssize_t length, Tile t) noexcept nogil:
-    cdef vec64[MOST_VECTORS] peaks, labels, sums
+    cdef vec64[MAX_VECTORS] peaks, labels, sums
     cdef vec64 zero = splat64(0), likelihood = zero, value, weight
     cdef Py_ssize_t row, c, v, lane
     cdef double* at

@@ -5,7 +5,7 @@ Whole vectors and the last, partial ones have a loop each, as only the second ne
 
 from cython cimport floating
 
-from fastml._ext.mixture.panels cimport MOST_SUMS, MOST_VECTORS, PANEL_ROWS, VECTORS, fill
+from fastml._ext.mixture.panels cimport MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, fill
 from fastml._ext.simd cimport (
     LANES64, absolute64, load64, load64_first, store64_first, total64, vec64,
 )
@@ -16,7 +16,7 @@ cdef enum:
 
 
 def are_upper(const floating[:, :, ::1] factors):
-    cdef vec64[MOST_VECTORS] sums
+    cdef vec64[MAX_VECTORS] sums
     cdef Py_ssize_t m, a, j, v
     cdef const floating* line
     with nogil:
@@ -55,7 +55,7 @@ cdef inline void whiten_panel(
     const double* rows, Py_ssize_t last, const floating* lines, Py_ssize_t d, Py_ssize_t column,
     Py_ssize_t width, double* out,
 ) noexcept nogil:
-    cdef vec64[MOST_SUMS] z
+    cdef vec64[MAX_SUMS] z
     cdef vec64 line
     cdef Py_ssize_t a, i, v, j
     fill(z, GROUP * VECTORS, 0)
@@ -77,8 +77,8 @@ def measure(
     cdef Py_ssize_t n = rows.shape[0], d = rows.shape[1], k = means.shape[0], first, top, a, i, j
     cdef Py_ssize_t whole = d - d % LANES64
     cdef Py_ssize_t[GROUP] starts
-    cdef const double* chosen[MOST_VECTORS]
-    cdef vec64[MOST_SUMS] lengths
+    cdef const double* chosen[MAX_VECTORS]
+    cdef vec64[MAX_SUMS] lengths
     cdef const floating* centres = &means[0, 0]
     cdef const floating* factors = &scales[0, 0] if scales.shape[0] else NULL
     with nogil:

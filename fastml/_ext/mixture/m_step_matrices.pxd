@@ -4,7 +4,7 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 
 from fastml._ext.mixture.panels cimport (
-    BAND, COPIES, MOST_SUMS, PANEL_ROWS, Moments, Tile, fill, pack, whole_panels,
+    BAND, COPIES, MAX_SUMS, PANEL_ROWS, Moments, Tile, fill, pack, whole_panels,
 )
 from fastml._ext.mixture.responsibilities cimport is_crowded, pick, weigh
 from fastml._ext.simd cimport LANES64, load64, splat64, store64, total64, vec64
@@ -64,7 +64,7 @@ cdef inline void add_band(Triangle own, Py_ssize_t a, int height) noexcept nogil
 
 
 cdef inline void add_corner(Triangle own, Py_ssize_t a, int height) noexcept nogil:
-    cdef vec64[MOST_SUMS] linear, offsets, shifts, corner
+    cdef vec64[MAX_SUMS] linear, offsets, shifts, corner
     cdef vec64 share, weighted
     cdef Py_ssize_t row, i, j
     cdef const double* columns = own.panels + a * PANEL_ROWS
@@ -93,7 +93,7 @@ cdef inline void add_corner(Triangle own, Py_ssize_t a, int height) noexcept nog
 
 
 cdef inline void add_square(Triangle own, Py_ssize_t a, int height, Py_ssize_t b) noexcept nogil:
-    cdef vec64[MOST_SUMS] square
+    cdef vec64[MAX_SUMS] square
     cdef vec64 offset
     cdef Py_ssize_t row, i, j
     cdef const double* columns = own.panels + b * PANEL_ROWS

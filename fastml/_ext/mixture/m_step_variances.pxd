@@ -4,7 +4,7 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 
 from fastml._ext.mixture.panels cimport (
-    BAND, MOST_SUMS, PANEL_ROWS, VECTORS, Moments, Tile, fill, pack, whole_panels,
+    BAND, MAX_SUMS, PANEL_ROWS, VECTORS, Moments, Tile, fill, pack, whole_panels,
 )
 from fastml._ext.mixture.responsibilities cimport is_crowded, pick, weigh
 from fastml._ext.simd cimport LANES64, less64, load64, select64, splat64, total64, vec64
@@ -66,7 +66,7 @@ cdef inline void add_band(
     const double* panels, const double* shares, Py_ssize_t length, Py_ssize_t d,
     const double* origin, Py_ssize_t first, int width, double* sums, double* squares,
 ) noexcept nogil:
-    cdef vec64[MOST_SUMS] linear, quadratic
+    cdef vec64[MAX_SUMS] linear, quadratic
     cdef vec64 share, offset, weighted
     cdef Py_ssize_t row, v, j
     fill(linear, 2 * width, 0)

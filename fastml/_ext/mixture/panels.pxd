@@ -14,9 +14,9 @@ cdef extern from "mixture/mixture.h" nogil:
         PANEL_ROWS
 
 cdef enum:
-    MOST_LANES = 8
-    MOST_VECTORS = 4
-    MOST_SUMS = 16
+    MAX_LANES = 8
+    MAX_VECTORS = 4
+    MAX_SUMS = 16
     PREFETCHED = 1024
     CACHE_LINE = 64
 
@@ -64,7 +64,7 @@ cdef inline void pack(
     const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
 ) noexcept nogil:
     cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCHED // d), first, a, i
-    cdef vec64[MOST_LANES] square
+    cdef vec64[MAX_LANES] square
     cdef const floating* values
     cdef double* lanes
     for first from 0 <= first < length by LANES64:

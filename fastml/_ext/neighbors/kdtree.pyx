@@ -9,14 +9,14 @@ from fastml._ext.neighbors.layout cimport (
 )
 
 cdef enum:
-    FEWEST_PROBES = 16
-    MOST_PROBES = 128
+    MIN_PROBES = 16
+    MAX_PROBES = 128
 
 
 cdef Py_ssize_t widest_column(
     const Points* points, double unit, const int64_t* keys, Py_ssize_t size, Py_ssize_t pivot
 ) noexcept nogil:
-    cdef Py_ssize_t probes = min(max(size // 16, <Py_ssize_t>FEWEST_PROBES), MOST_PROBES, size)
+    cdef Py_ssize_t probes = min(max(size // 16, <Py_ssize_t>MIN_PROBES), MAX_PROBES, size)
     cdef Py_ssize_t stride = size // probes, widest = 0, j, probe
     cdef double scale = 1 / unit, most = 0, origin, offset, sum_, squares, spread
     for j in range(points.d):

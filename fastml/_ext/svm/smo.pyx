@@ -31,7 +31,7 @@ from fastml._ext.svm.tiles cimport STORED, WIDTH, Function, compare, fill_panels
 
 
 cdef double ROUNDING = 2 * DBL_EPSILON
-cdef double LEAST_CURVATURE = 1e-300
+cdef double MIN_CURVATURE = 1e-300
 
 
 cdef struct Variables:
@@ -254,7 +254,7 @@ cdef const double* provide_row(Rows* rows, Py_ssize_t i) noexcept nogil:
 
 cdef inline vec64 curvature(double own, vec64 others, vec64 cross) noexcept nogil:
     cdef vec64 both = others + own
-    return maximum64(both - cross * 2.0, absolute64(both) * ROUNDING + LEAST_CURVATURE)
+    return maximum64(both - cross * 2.0, absolute64(both) * ROUNDING + MIN_CURVATURE)
 
 
 cdef inline Choice best_partner(

@@ -14,7 +14,7 @@ cdef enum:
     BLOCK = 32
     CORNERS = 4
     STRETCHES = 64
-    LEAST_STRETCH = 12
+    MIN_STRETCH = 12
 
 cdef extern from *:
     const double SERIES_BELOW "1e-4"
@@ -97,7 +97,7 @@ cdef inline Window scan_class_counts(
     cdef const int32_t* totals = scratch.classes[2]
     cdef const double* steps = target.steps
     cdef int64_t n = node.stop - node.start, done = 0, first, i, k, label, count
-    cdef bint skips = n >= STRETCHES * LEAST_STRETCH and target.small_labels != NULL
+    cdef bint skips = n >= STRETCHES * MIN_STRETCH and target.small_labels != NULL
     cdef double gain = 0, skipped
     for k in range(n_present):
         inside[scratch.classes[0][k]] = 0

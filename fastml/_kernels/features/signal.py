@@ -10,7 +10,7 @@ from fastml._typing import Read, Write
 
 # Both are shares of a window's amplitude. The first allows for sums, and for an offset that has
 # already been taken away. The second protects exact counts that use all of their type's digits.
-LEAST_TOLERANCE, MOST_TOLERANCE = 2.0**-36, 2.0**-10
+MIN_TOLERANCE, MAX_TOLERANCE = 2.0**-36, 2.0**-10
 
 
 @kernel
@@ -29,10 +29,10 @@ def summarise(
         summary[3, i] = amplitude * math.sqrt(variance)
         tolerance = 0.0
         if rounding and amplitude > 0:
-            tolerance = min(rounding * (abs(mean) / amplitude + 1), MOST_TOLERANCE)
-            tolerance = max(tolerance, LEAST_TOLERANCE)
+            tolerance = min(rounding * (abs(mean) / amplitude + 1), MAX_TOLERANCE)
+            tolerance = max(tolerance, MIN_TOLERANCE)
         summary[4, i], summary[6, i] = _sign_changes(shapes[i], tolerance), tolerance
-        drop = prominence - min(tolerance * amplitude, MOST_TOLERANCE * prominence)
+        drop = prominence - min(tolerance * amplitude, MAX_TOLERANCE * prominence)
         summary[5, i] = _prominent_peaks(windows[i], drop) if drop else _peaks(windows[i])
 
 

@@ -7,7 +7,7 @@ from fastml._kernels.simd import item
 from fastml._layouts.neighbors import GROUP, LEAF, ROW_BITS, Points, Tree
 from fastml._typing import Read, Write
 
-FEWEST_PROBES, MOST_PROBES = 16, 128  # rows that choose a cell's column; any choice is correct
+MIN_PROBES, MAX_PROBES = 16, 128  # rows that choose a cell's column; any choice is correct
 ALL_BUT_SIGN = 2**63 - 1
 
 
@@ -20,7 +20,7 @@ def coordinate(points: Points, row: int, j: int) -> float:
 
 @helper
 def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
-    probes = min(max(len(keys) // 16, FEWEST_PROBES), MOST_PROBES, len(keys))
+    probes = min(max(len(keys) // 16, MIN_PROBES), MAX_PROBES, len(keys))
     stride, scale = len(keys) // probes, 1 / unit
     widest, most = 0, 0.0
     for j in range(points.width):

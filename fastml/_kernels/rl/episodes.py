@@ -16,7 +16,7 @@ from fastml._layouts.rl import EVERY_VISIT, FOLLOW_POLICY, Q_LEARNING, TIED, Age
 from fastml._typing import Array, Read, Write
 
 OVER = -1  # in place of an action, when the episode has ended
-LEAST_FINITE = float(np.finfo(np.float64).min)
+MIN_FINITE = float(np.finfo(np.float64).min)
 
 
 @operation
@@ -57,7 +57,7 @@ def _choose(agent: Agent, run: Any, state: int) -> int:
     leader, drawn = agent.leaders[np.uint64(state)], int(_uniform(run) * n_actions)
     action: int = _either(exploring, drawn, leader.action)
     if action == TIED or item(table, (state, action)) == -np.inf:
-        least = LEAST_FINITE if exploring else leader.value
+        least = MIN_FINITE if exploring else leader.value
         action = drawn
         while item(table, (state, action)) < least:
             action = int(_uniform(run) * n_actions)

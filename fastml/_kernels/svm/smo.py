@@ -41,7 +41,7 @@ from fastml._layouts.svm import (
 from fastml._typing import Array, Read, Write
 
 ROUNDING = 2 * sys.float_info.epsilon  # relative; what is smaller is noise
-LEAST_CURVATURE = 1e-300  # keeps a step finite where the kernel is zero
+MIN_CURVATURE = 1e-300  # keeps a step finite where the kernel is zero
 LOWEST = -sys.float_info.max  # above the `up` of a variable that cannot rise, or of padding
 
 
@@ -203,7 +203,7 @@ def _provide_row(gram: LocalGram, i: int, filled: int) -> int:
 def _curvature(own: float, others: Vector, cross: Vector) -> Vector:
     """Along pairs. Duplicates and indefinite kernels get the least that rounding could hide."""
     both = others + own
-    return maximum(both - cross * 2.0, absolute(both) * ROUNDING + LEAST_CURVATURE)
+    return maximum(both - cross * 2.0, absolute(both) * ROUNDING + MIN_CURVATURE)
 
 
 @inline

@@ -31,7 +31,7 @@ from fastml._typing import Array
 
 BLOCK = 32  # entries whose flags are read as one word
 CORNERS = 4  # a block with more candidates than these is bounded before it is searched
-STRETCHES, LEAST_STRETCH = 64, 12  # in a node; longer ones rarely pass, shorter ones do not pay
+STRETCHES, MIN_STRETCH = 64, 12  # in a node; longer ones rarely pass, shorter ones do not pay
 EPSILON = 2.0**-52
 BITS_PER_NAT = 1 / math.log(2)
 SERIES_BELOW = 1e-4  # where three terms of the Poisson divergence are more exact than its formula
@@ -141,7 +141,7 @@ def scan_class_counts(
         inside[np.uint64(scratch.classes[0, k])] = 0
     n, bar, best, best_size, gain = node.stop - node.start, window.bar, 0.0, 0, 0.0
     done = wide(0)
-    skips = n >= STRETCHES * LEAST_STRETCH and len(target.small_labels) > 0
+    skips = n >= STRETCHES * MIN_STRETCH and len(target.small_labels) > 0
     while done < window.longest:
         first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
         if skips:

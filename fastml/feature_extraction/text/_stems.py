@@ -21,7 +21,7 @@ CHANGED_STEMS = {
 }
 SHARED_STEMS = {"inter", "intern"}  # both releases give them to other words, such as "interns"
 ENGLISH = ("english", "en", "eng")
-MOST_SHOWN = 5
+MAX_SHOWN = 5
 
 
 class Stems(dict[str, str]):
@@ -75,7 +75,7 @@ def refuse_changed_stems(record: dict[str, Any], terms: Iterable[str]) -> None:
     if changes:
         raise ValueError(
             f"This CountVectorizer would miscount words, because the installed PyStemmer "
-            f"{version('PyStemmer')} stems {'; '.join(changes[:MOST_SHOWN])}. {remedy}"
+            f"{version('PyStemmer')} stems {'; '.join(changes[:MAX_SHOWN])}. {remedy}"
         )
 
 

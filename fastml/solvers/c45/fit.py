@@ -8,7 +8,7 @@ from fastml import _checks
 from fastml._backend import numba_kernels
 from fastml._data.hold_out import held_out, held_out_subjects
 from fastml._layouts.c45 import C45Tree, Cases
-from fastml._layouts.tree import MOST_ROWS
+from fastml._layouts.tree import MAX_ROWS
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
@@ -24,7 +24,7 @@ from fastml.solvers.tree import checked_table, class_numbers
 
 __all__ = ["C45Tree", "c45_probabilities", "fit_c45"]
 
-MOST_WEIGHT = 1e150  # in all; the search squares it
+MAX_WEIGHT = 1e150  # in all; the search squares it
 
 
 def fit_c45(
@@ -79,7 +79,7 @@ confidence, validation_fraction, random_state, verbose
     )
     if max_leaf_nodes is not None:
         max_leaf_nodes = _checks.integer("max_leaf_nodes", max_leaf_nodes, 2)
-        if max_leaf_nodes > MOST_ROWS:  # no tree is so large
+        if max_leaf_nodes > MAX_ROWS:  # no tree is so large
             max_leaf_nodes = None
     pruning = _checks.choice("pruning", pruning, ("error_based", "reduced_error", None))
     confidence = _checks.real("confidence", confidence, 0, 0.5, ends="(]")
@@ -164,15 +164,15 @@ def _table(X: Matrix, n_features: int | None = None) -> Array:
     n, d = checked_table(X, "row").shape
     if n_features not in (None, d):
         raise ValueError(f"X has {d} features, but the tree is fitted on {n_features}.")
-    if n > MOST_ROWS:
-        raise ValueError(f"A tree takes at most {MOST_ROWS} rows; got {n}.")
+    if n > MAX_ROWS:
+        raise ValueError(f"A tree takes at most {MAX_ROWS} rows; got {n}.")
     return np.asarray(X)
 
 
 def _cases(y: Any, sample_weight: Any, n: int) -> Cases:
     weights = _checks.sample_weight(1.0 if sample_weight is None else sample_weight, n)
     assert weights is not None
-    if weights.max() > MOST_WEIGHT / n:
+    if weights.max() > MAX_WEIGHT / n:
         raise ValueError("sample_weight is too large: C4.5 counts weights as cases.")
     return _subset(Cases(np.arange(n), class_numbers(y, n), weights), weights > 0)
 

@@ -14,13 +14,13 @@ import numpy as np
 from fastml._typing import Array
 
 SEARCH_POINTS = 400  # starts are compared on so many local means; the best go on with all rows
-LEAST_FINALISTS, FINAL_POINTS = 3, 100_000  # more go on while they read no more points in all
+MIN_FINALISTS, FINAL_POINTS = 3, 100_000  # more go on while they read no more points in all
 PAIR_GRID = 128  # the places at which pairs of breakpoints are tried
 ALL_PAIRS_UP_TO = 5  # breakpoints; of more, only neighbours move in pairs
 RANDOM_STARTS = 6
 PROGRESS = 1e-10  # a move must lower the error by this much of itself
 DEPENDENT = 1e-12  # a hinge with less of its square outside the present basis adds nothing
-MOST_ROUNDS = 100  # of a descent; near a minimum Gauss-Newton needs one
+MAX_ROUNDS = 100  # of a descent; near a minimum Gauss-Newton needs one
 STEP_LENGTHS = 1.0, 0.5, 0.2, 0.05
 
 
@@ -92,7 +92,7 @@ def find_breakpoints(points: Points, count: int) -> Array:
     coarse = local_means(points, max(SEARCH_POINTS, 20 * count))
     found = sorted((_explore(coarse, start) for start in _starts(coarse, count)), key=_error)
     different = [found[0]] + [b for a, b in pairwise(found) if b.error > a.error * (1 + 1e-6)]
-    finalists = different[: max(LEAST_FINALISTS, FINAL_POINTS // len(points.x))]
+    finalists = different[: max(MIN_FINALISTS, FINAL_POINTS // len(points.x))]
     lines = (_descend(points, _line(points, each.breakpoints)) for each in finalists)
     return min(lines, key=_error).breakpoints
 
@@ -114,7 +114,7 @@ def _explore(points: Points, line: Line) -> Line:
     pairs = list(
         combinations(range(count), 2) if count <= ALL_PAIRS_UP_TO else pairwise(range(count))
     )
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         moves = (_with_best_pair(points, np.delete(line.breakpoints, pair)) for pair in pairs)
         moved = min((_gauss_newton(points, move) for move in moves), key=_error)
         if not _improves(moved, line):
@@ -125,7 +125,7 @@ def _explore(points: Points, line: Line) -> Line:
 
 def _descend(points: Points, line: Line) -> Line:
     """Go on until no breakpoint alone has a better place anywhere."""
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         before = line = _gauss_newton(points, line)
         for j in range(len(line.breakpoints)):
             line = min(line, _with_best_added(points, np.delete(line.breakpoints, j)), key=_error)
@@ -137,7 +137,7 @@ def _descend(points: Points, line: Line) -> Line:
 def _gauss_newton(points: Points, line: Line) -> Line:
     """Move the breakpoints towards where the segments' separate least-squares lines meet."""
     x, y, weights = points
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         at, size = line.breakpoints, len(line.breakpoints) + 1
         segment = np.searchsorted(at, x)
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -19,8 +19,8 @@ TOLERANCE = 1e-14  # on the relative changes of the error and the parameters
 PROGRESS = 1e-9  # a run that lowers the error by less of itself is the last
 NO_EFFECT = 1e-8  # on the fit, relative to y
 FIRST_STEP = 6e-6  # the cube root of the precision, which is best for a central difference
-MOST_BEND = 1e-4  # of a second difference beside the first: its square is the derivative's error
-LEAST_CHANGE = 1e-9  # of the values: a smaller one would be mostly rounding
+MAX_BEND = 1e-4  # of a second difference beside the first: its square is the derivative's error
+MIN_CHANGE = 1e-9  # of the values: a smaller one would be mostly rounding
 STEP_FACTOR, STEP_TRIALS = 30.0, 12
 
 
@@ -115,7 +115,7 @@ def _derivative(function: Function, params: Array, values: Array, j: int, bounds
         return function(np.where(np.arange(len(params)) == j, value, params))
 
     step, trend = FIRST_STEP * (abs(params[j]) or 1.0), 0
-    rounding = LEAST_CHANGE * abs(values).max()
+    rounding = MIN_CHANGE * abs(values).max()
     for _ in range(STEP_TRIALS):
         left, right = max(params[j] - step, low), min(params[j] + step, high)
         before, after = at(left), at(right)
@@ -124,7 +124,7 @@ def _derivative(function: Function, params: Array, values: Array, j: int, bounds
         change, bend = abs(after - before).max(), abs(after - 2 * middle + before).max()
         if change <= rounding and bend <= rounding:
             wanted = 1
-        elif not bend <= MOST_BEND * change < np.inf:
+        elif not bend <= MAX_BEND * change < np.inf:
             wanted = -1 if step > STEP_FACTOR * np.spacing(abs(params[j])) else 0
         else:
             wanted = 0

@@ -8,7 +8,7 @@ from fastml._typing import Array
 
 # Fifty weights of 0.1 make 5 in some orders of addition and not in others. Here they always do.
 SUM_TOLERANCE = 1e-12
-MOST_SAMPLES = 10**308  # float64 holds no more
+MAX_SAMPLES = 10**308  # float64 holds no more
 
 
 class Density(NamedTuple):
@@ -18,7 +18,7 @@ class Density(NamedTuple):
     @property
     def enough(self) -> float:
         """The total weight of neighbours that makes a row dense."""
-        return float(min(self.min_samples, MOST_SAMPLES)) * (1 - SUM_TOLERANCE)
+        return float(min(self.min_samples, MAX_SAMPLES)) * (1 - SUM_TOLERANCE)
 
     def core(self, dense: Array, rows: Array | slice = np.s_[:]) -> Array:
         """Which of these rows, dense or not, are core points."""

@@ -31,10 +31,10 @@ from fastml.solvers.neighbors import (
 
 # With so many columns boxes prune little, and a search costs what its leaves hold. It then pays to
 # give the core points a tree of their own, unless they are most of the rows.
-MANY_COLUMNS, MOST_CORE = 16, 0.75
+MANY_COLUMNS, MAX_CORE = 16, 0.75
 # And if a few leaves, stopping early, still meet over half of all rows, it pays to give up stopping
 # and measure each pair once. The search counts its overheads too, hence the margin.
-PROBED_LEAVES, MOST_PAIRS = 16, 0.65
+PROBED_LEAVES, MAX_PAIRS = 16, 0.65
 
 
 class _Core(NamedTuple):
@@ -70,7 +70,7 @@ class _Passes(NamedTuple):
         if density.weights is None and tree.tiles.shape[1] >= MANY_COLUMNS and len(tasks) > 1:
             probes[: len(tree.tiles) : -(-len(tree.tiles) // PROBED_LEAVES)] = True
             work = weigh(self.minor_kernels, probes)
-            if work > MOST_PAIRS * probes.sum() * LEAF * scan_work(tree):
+            if work > MAX_PAIRS * probes.sum() * LEAF * scan_work(tree):
                 return self._count_pairs(tree, min(density.min_samples, len(totals)))
         weigh(self.kernels, ~probes)
         return totals
@@ -130,7 +130,7 @@ def cluster(
     if not core.any():
         return dense, leaders
 
-    if d >= MANY_COLUMNS and core.mean() < MOST_CORE:
+    if d >= MANY_COLUMNS and core.mean() < MAX_CORE:
         unit = tree.unit
         del tree
         tree = build_tree(points, order[core], unit)

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import numba_kernels
-from fastml._data.blocks import LEAST_WORK, MOST_WORK, WHOLE_TILES, row_spans
+from fastml._data.blocks import MAX_WORK, MIN_WORK, WHOLE_TILES, row_spans
 from fastml._linalg.design_rows import NOTHING
 from fastml._linalg.matmul import can_be_densified, product, squared_residuals
 from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
@@ -26,14 +26,14 @@ from fastml.solvers.decomposition.nmf_data import DOMINANCE, NonNegative
 from fastml.solvers.decomposition.nmf_init import INITS, starting_factors
 
 PLAIN_ITERATIONS = 5  # with one sweep and no momentum, while the components choose their parts
-MOST_SWEEPS = 10  # in a turn; later ones gain little before the other factor has moved
+MAX_SWEEPS = 10  # in a turn; later ones gain little before the other factor has moved
 SWEEP_SHARE = 0.25  # of the cost of a pass over X, for a turn's further sweeps
 SWEEP_WORK = 2  # for each entry of a row's Gram matrix, in a product's multiply-adds
 # Ang and Gillis's rule: the momentum grows towards a ceiling, which a failure brings down to it.
 FIRST_MOMENTUM, GROWTH, CEILING_GROWTH, SHRINKAGE = 0.5, 1.1, 1.02, 1.5
 ROW_TIGHTENING = 0.01  # of tol: a row's own sweeps are cheap, so it aims further
 ROW_SWEEPS = 10  # for each of max_iter
-LEAST_VIOLATION = 1e-14  # of a row's pulls: rounding leaves about as much
+MIN_VIOLATION = 1e-14  # of a row's pulls: rounding leaves about as much
 CANCELLED_SHARE = 1e-7  # of |X|^2: a smaller squared error is measured, not found by subtraction
 ROUNDING = 64  # times the precision of X's type: what its long sums lose
 GRAM_ROWS = 4096  # of a factor, summed in its own type before float64 takes over
@@ -173,7 +173,7 @@ class _Factor:
         k, self.sweeps = len(self.gram), 1
         sweep_cost = self.values.size * (0.1 + 0.02 * k)  # in the nanoseconds of `pass_cost`
         self.most_sweeps = int(
-            min(1 + SWEEP_SHARE * data.table.pass_cost(k) / sweep_cost, MOST_SWEEPS)
+            min(1 + SWEEP_SHARE * data.table.pass_cost(k) / sweep_cost, MAX_SWEEPS)
         )
 
     def turn(self, rows: slice, pulls: Array, gram: Array, order: Array, momentum: float) -> float:
@@ -191,7 +191,7 @@ class _Factor:
                 step(gram, pulls[some], order, sweeps, momentum, values[some], plain[some])
             )
 
-        if len(pulls) * row_work <= LEAST_WORK:
+        if len(pulls) * row_work <= MIN_WORK:
             return task(slice(None))
         return sum(run_tasks(task, row_spans(len(pulls), row_work)))
 
@@ -265,16 +265,16 @@ def _settle(
         np.arange(len(gram)),
         numba_kernels("decomposition.nmf").settle,
     )
-    goal, row_work = max(tol * ROW_TIGHTENING, LEAST_VIOLATION), SWEEP_WORK * gram.size
+    goal, row_work = max(tol * ROW_TIGHTENING, MIN_VIOLATION), SWEEP_WORK * gram.size
     squares = gram.diagonal()
     if data.is_dominated or (squares[squares > 0] < squares.max() / DOMINANCE**2).any():
-        goal = LEAST_VIOLATION  # one huge pull would excuse any error in the other coefficients
+        goal = MIN_VIOLATION  # one huge pull would excuse any error in the other coefficients
 
     def task(rows: slice) -> float:
         sizes, own = pulls[rows].sum(1), pulls[rows] - penalty.l1
         factor = np.multiply(W[rows], sizes[:, None] > 0, dtype=np.float64)
         goals, violations = goal * sizes, np.full(len(own), np.inf)
-        left, at_once = ROW_SWEEPS * max_iter, MOST_WORK // (len(own) + WHOLE_TILES) // row_work + 1
+        left, at_once = ROW_SWEEPS * max_iter, MAX_WORK // (len(own) + WHOLE_TILES) // row_work + 1
         while left > 0 and (violations > goals).any():
             checkpoint()
             settle(gram, own, order, min(at_once, left), goals, violations, factor)

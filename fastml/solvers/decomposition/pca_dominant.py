@@ -18,7 +18,7 @@ from fastml._typing import Array
 
 # A gap is the ratio of a column's norm to that of all smaller ones together. These count in bits.
 WIDEST_RANGE = 32  # of the norms, that the solver holds; gaps are shrunk to share as much
-LEAST_GAP, ENOUGH_GAP = 14, 26  # to shrink a gap leaves an error of its inverse square
+MIN_GAP, ENOUGH_GAP = 14, 26  # to shrink a gap leaves an error of its inverse square
 ERROR = 1e-8
 
 
@@ -30,13 +30,13 @@ def shrinking_factors(data: Design) -> Array | None:
     live = live[np.argsort(-data.norms[live])]
     norms = data.norms[live]
     gaps = np.log2(norms[:-1]) - np.log2(np.hypot.accumulate(norms[:0:-1])[::-1])
-    ends = np.flatnonzero(gaps[: data.shape[0] - 1] > LEAST_GAP) + 1
+    ends = np.flatnonzero(gaps[: data.shape[0] - 1] > MIN_GAP) + 1
     if not len(ends):
         return None
     large, norms = live[: ends[-1]], norms[: ends[-1]]
     gram = data.gram(large) / norms / norms[:, None]
     for count, end in reversed(list(enumerate(ends, 1))):
-        kept = np.clip(WIDEST_RANGE // count, LEAST_GAP, ENOUGH_GAP)
+        kept = np.clip(WIDEST_RANGE // count, MIN_GAP, ENOUGH_GAP)
         exponents = (gaps[:end] - kept).clip(0).astype(int)
         # Large columns that cancel each other leave less of a gap than their norms show.
         if exponents.any() and 4.0**-kept < ERROR * lapack.eigh(gram[:end, :end])[0][0]:

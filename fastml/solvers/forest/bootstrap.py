@@ -10,7 +10,7 @@ from fastml import _checks
 from fastml._typing import Array
 from fastml.exceptions import InvalidParameterError, warn
 
-MOST_DRAWS = 2**53  # counts stay exact as float64
+MAX_DRAWS = 2**53  # counts stay exact as float64
 DRAWS_PER_ROW = 8  # beyond these, drawing each row's count is quicker than making the draws
 FEW_DRAWS = 10
 ROUNDING = 1e-14  # of a sum that NumPy takes pairwise
@@ -56,10 +56,10 @@ def checked_bagging(
     if max_samples is None:
         return Bagging(n_rows, weights, n_present)
     if isinstance(max_samples, Integral):
-        return Bagging(n_rows, weights, _checks.integer("max_samples", max_samples, 1, MOST_DRAWS))
+        return Bagging(n_rows, weights, _checks.integer("max_samples", max_samples, 1, MAX_DRAWS))
     share = _checks.real("max_samples", max_samples, 0, ends="()")
     wanted = share * (n_rows if weights is None else _total(weights))
-    if wanted > MOST_DRAWS:
+    if wanted > MAX_DRAWS:
         raise ValueError(f"max_samples={share} of the total weight is {wanted:g} draws: too many.")
     if wanted < min(FEW_DRAWS, share * n_present):
         warn(

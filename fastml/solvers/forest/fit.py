@@ -35,8 +35,8 @@ from fastml.solvers.tree import (
 )
 
 SEEDS = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
-LEAST_SHARED = 1 << 12  # values; smaller trees spend their time in Python, where threads only queue
-LEAST_TREE_BYTES = 1000  # a stump's arrays
+MIN_SHARED = 1 << 12  # values; smaller trees spend their time in Python, where threads only queue
+MIN_TREE_BYTES = 1000  # a stump's arrays
 
 
 class Forest(NamedTuple):
@@ -109,7 +109,7 @@ max_samples, random_state, verbose
     Forest
     """
     n_trees = _checks.integer("n_estimators", n_estimators, 1)
-    _checks.affordable(f"{n_trees} trees", n_trees * LEAST_TREE_BYTES)
+    _checks.affordable(f"{n_trees} trees", n_trees * MIN_TREE_BYTES)
     table = uncopied_table(X, "column")
     rules = checked_rules(
         table.shape,
@@ -159,7 +159,7 @@ def _grow_here(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree
 
     # A thread takes a whole tree. Where memory holds only one, all threads work within that.
     fitting = min(spare_memory() / samples.bytes_per_tree, len(seeds))
-    at_once = max(int(fitting), 1) if plan.table.size >= LEAST_SHARED else 1
+    at_once = max(int(fitting), 1) if plan.table.size >= MIN_SHARED else 1
     return run_tasks(grow, seeds, at_once=at_once)
 
 

@@ -12,8 +12,8 @@ from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import Table, Tree, leaves_of, uncopied_table
 
-LEAST_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
-MOST_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
+MIN_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
+MAX_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
 
 
 def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
@@ -85,6 +85,6 @@ def _zeros(trees: Sequence[Tree], table: Table) -> Array:
 def _blocks(table: Table) -> list[slice]:
     """Rows do not affect each other, so these may follow the threads."""
     n = table.shape[0]
-    if n <= LEAST_ROWS:
+    if n <= MIN_ROWS:
         return [slice(0, n)]
-    return spans(n, min(max(-(-n // thread_count()), LEAST_ROWS), MOST_ROWS))
+    return spans(n, min(max(-(-n // thread_count()), MIN_ROWS), MAX_ROWS))

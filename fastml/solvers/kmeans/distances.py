@@ -13,7 +13,7 @@ from fastml._runtime.locks import cached_property
 from fastml._typing import Array
 
 LARGEST_VALUE = 1e150  # sums of squares of anything larger may overflow
-LEAST_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
+MIN_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 MOMENTS_WORK = 8  # for each value
 
 
@@ -38,7 +38,7 @@ def largest_value(blocks: Blocks) -> float:
 def checked_moments(blocks: Blocks) -> ColumnMoments:
     """Those of the columns, unless the rows are too small to be told apart."""
     moments = column_moments(blocks.recut(MOMENTS_WORK))
-    if moments.variance.max() < LEAST_VALUE**2 and 0 < largest_value(blocks) < LEAST_VALUE:
+    if moments.variance.max() < MIN_VALUE**2 and 0 < largest_value(blocks) < MIN_VALUE:
         raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
     return moments
 

@@ -14,7 +14,7 @@ from fastml._typing import Array
 from fastml.solvers.kmeans.assign import Nearest
 from fastml.solvers.kmeans.update import Means
 
-LEAST_REMAINDER = 1e-9  # of a cluster's weight; anything less is what rounding leaves of nothing
+MIN_REMAINDER = 1e-9  # of a cluster's weight; anything less is what rounding leaves of nothing
 
 
 def refill(blocks: Blocks, nearest: Nearest, means: Means) -> Array | None:
@@ -31,7 +31,7 @@ def refill(blocks: Blocks, nearest: Nearest, means: Means) -> Array | None:
 
     centres, left, wanted = means.means(), means.weights.copy(), len(empty)
     for point, donor, weight in zip(points, donors, copies, strict=True):
-        if left[donor] - weight > LEAST_REMAINDER * means.weights[donor]:
+        if left[donor] - weight > MIN_REMAINDER * means.weights[donor]:
             left[donor] -= weight
             centres[donor] += (centres[donor] - point) * (weight / left[donor])
             centres[empty.pop(0)] = point

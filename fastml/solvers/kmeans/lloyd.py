@@ -37,7 +37,7 @@ from fastml.solvers.kmeans.update import Means, recount, tally_step
 SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
 CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
-MOST_GAIN = 10  # times `tol`: the share of the inertia that one more step may still remove
+MAX_GAIN = 10  # times `tol`: the share of the inertia that one more step may still remove
 RESOLVED = 2.0**-32  # of a centre's values: sums that are worn may blur a smaller cluster
 CENTRE_BYTES = 56  # for each value: the centres before and after a step, their layouts and sums
 
@@ -199,7 +199,7 @@ def _is_settled(result: KMeansResult, tol: float) -> bool:
     weights = result.cluster_weights
     steps = result.offsets / np.where(weights > 0, weights, 1)[:, None]
     gain = (weights * np.einsum("cj,cj->c", steps, steps)).sum()
-    if tol > 0 and gain > MOST_GAIN * tol * result.inertia:
+    if tol > 0 and gain > MAX_GAIN * tol * result.inertia:
         return False
     return bool((RESOLVED * magnitude(result.centres)) ** 2 < result.inertia / weights.sum())
 

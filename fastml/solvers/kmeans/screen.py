@@ -12,7 +12,7 @@ from fastml._typing import Array
 from fastml.solvers.kmeans.distances import squared_gaps
 
 UNIT_ROUNDOFF = 2.0**-24
-MOST_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
+MAX_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
 LARGEST_GROUP = 1024  # a centre's place in its group overwrites up to ten bits of its score
 SPLIT_ROUNDS = 3  # of balanced 2-means; groups need only be roughly compact
 
@@ -68,13 +68,13 @@ def _group_size(k: int, most_groups: int) -> int:
 def make_screen(centres: Array, frame: Frame) -> Screen:
     d, places = centres.shape[1], frame.members.shape[1]
     # In roundoffs of |z|^2 + |c|^2: 2d for the multiply-adds, d for |z|^2, and the inputs' own.
-    error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MOST_ERROR)
+    error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MAX_ERROR)
     place_mask = (1 << (places - 1).bit_length()) - 1
     shrink = 1 - 2 * (place_mask + 1) * UNIT_ROUNDOFF - 2 * ROUNDING
     # |z - c|^2 <= score + 2 error (|z|^2 + |c|^2), where |c|^2 <= 2|z|^2 + 2|z - c|^2.
     grow = 1 / (shrink * (1 - 4 * error))
     slack = 6 * error * grow / (1 - error)
-    if error == MOST_ERROR or frame.origin.dtype.type(frame.scale) == 0:
+    if error == MAX_ERROR or frame.origin.dtype.type(frame.scale) == 0:
         shrink = 0.0  # the scores prove nothing: no lower bound holds, and differences decide all
 
     tiles = np.zeros((frame.members.size // TILE_CENTRES, (d + 1) * TILE_CENTRES), np.float32)

@@ -18,9 +18,9 @@ from fastml.solvers.kmeans.distances import Distances
 
 CACHE_KEY = "kmeans++"
 # The potential of a piece of rows is summed together, and a draw then reads only that piece again.
-PIECE, LEAST_PIECES = 64, 256
+PIECE, MIN_PIECES = 64, 256
 VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 3, 8  # of each trial in a round
-LEAST_TRIALS = 16  # fewer cost about as much: a vector or two, and reading the rows
+MIN_TRIALS = 16  # fewer cost about as much: a vector or two, and reading the rows
 TRIAL_BYTES = 24  # for each value of a trial, with its layouts
 CATCH_UP = 8  # centres that a block without its cache measures at a time
 
@@ -47,9 +47,9 @@ def kmeans_plusplus(
     A round is one pass, which both applies the row last chosen and weighs the new trials.
     """
     n_trials = n_trials or 2 + int(math.log(n_clusters))
-    size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * LEAST_PIECES)  # and its potentials
+    size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * MIN_PIECES)  # and its potentials
     _checks.affordable(f"{n_trials:,} trials of a centre", size)
-    lanes, value_work = max(n_trials, LEAST_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
+    lanes, value_work = max(n_trials, MIN_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
     blocks = blocks.recut(lanes * value_work, lanes * ROW_WORK)
     starts, masses, _ = _survey(blocks, [])
     rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))
@@ -81,7 +81,7 @@ class _Round:
 
     def __init__(self, blocks: Blocks, chosen: Array, trials: Array) -> None:
         self.chosen, self.measure, self.n_trials = chosen, partial(Distances, blocks), len(trials)
-        self.piece = min(math.ceil(blocks.shape[0] / LEAST_PIECES), PIECE)
+        self.piece = min(math.ceil(blocks.shape[0] / MIN_PIECES), PIECE)
         self.distances = self.measure(
             np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
         )

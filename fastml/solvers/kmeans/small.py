@@ -7,16 +7,14 @@ from fastml._data.blocks import Block, Blocks
 from fastml._typing import Array
 from fastml.solvers.kmeans.result import KMeansResult
 
-MOST_WORK = 1 << 20  # multiply-adds in a pass: about the fixed cost of one with bounds
+MAX_WORK = 1 << 20  # multiply-adds in a pass: about the fixed cost of one with bounds
 PAIR_WORK = 32  # what a distance costs beyond its columns
-MOST_ITERATIONS = 300  # in one call, for Ctrl-C's sake
+MAX_ITERATIONS = 300  # in one call, for Ctrl-C's sake
 
 
 def is_small(blocks: Blocks, n_clusters: int) -> bool:
     n, d = blocks.shape
-    return (
-        not (blocks.is_sparse or blocks.is_lazy) and n * n_clusters * (d + PAIR_WORK) <= MOST_WORK
-    )
+    return not (blocks.is_sparse or blocks.is_lazy) and n * n_clusters * (d + PAIR_WORK) <= MAX_WORK
 
 
 def lloyd_at_once(
@@ -29,7 +27,7 @@ def lloyd_at_once(
             return None
         centres, labels = start.copy(), np.full(len(block), -1, np.int32)
         masses, offsets = np.empty(len(start)), np.empty_like(start)
-        limit = min(max_iter, MOST_ITERATIONS)
+        limit = min(max_iter, MAX_ITERATIONS)
         n_iter, converged, inertia = kernels_for("kmeans.small", blocks.size).iterate(
             block.X, block.weights, limit, least_shift, centres, labels, masses, offsets
         )

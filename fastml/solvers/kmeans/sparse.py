@@ -12,8 +12,8 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.kmeans.distances import LARGEST_VALUE
 
-LEAST_VALUES = 1 << 15  # of the centres; fewer are laid out sooner than the columns are found
-MOST_SHARE = 0.75  # of the columns; leaving out fewer would not repay renumbering the rest
+MIN_VALUES = 1 << 15  # of the centres; fewer are laid out sooner than the columns are found
+MAX_SHARE = 0.75  # of the columns; leaving out fewer would not repay renumbering the rest
 TASK_VALUES = 1 << 19
 LOW_BITS = (1 << 27) - 1  # without them, a float64 has an exact square
 
@@ -21,13 +21,13 @@ LOW_BITS = (1 << 27) - 1  # without them, a float64 has an exact square
 def used_columns(blocks: Blocks, n_clusters: int) -> Array | None:
     """The columns that hold values, and the first. None if all may as well be kept."""
     d = blocks.shape[1]
-    if not blocks.is_sparse or n_clusters * d < max(blocks.size, LEAST_VALUES):
+    if not blocks.is_sparse or n_clusters * d < max(blocks.size, MIN_VALUES):
         return None
     whole, used = blocks.whole(), np.zeros(d, bool)
     assert whole is not None
     used[whole.X.indices] = used[0] = True
     columns = np.flatnonzero(used)
-    return columns if len(columns) <= MOST_SHARE * d else None
+    return columns if len(columns) <= MAX_SHARE * d else None
 
 
 def narrowed(blocks: Blocks, columns: Array, n_empty: int = 0) -> Blocks:

@@ -18,7 +18,7 @@ from fastml.solvers.kmeans.assign import Nearest, Step, arrivals
 
 # Once what has passed through a cluster outweighs what it holds by this much, two digits
 # of its sums have cancelled, and they are taken afresh.
-MOST_WEAR = 2.0**7
+MAX_WEAR = 2.0**7
 
 
 class Tally(NamedTuple):
@@ -76,7 +76,7 @@ class Means:
             old, targets, self.weights, narrow, self.offsets, self.centres, largest
         )
         self.travel += self.peak_weights * largest[0]
-        limit = MOST_WEAR * self.weights
+        limit = MAX_WEAR * self.weights
         return not ((self.travel > limit * largest[1]) | (self.peak_weights > limit)).any()
 
 

@@ -19,8 +19,8 @@ from fastml.solvers.mixture.model import Mixture, diagonals, has_matrices
 OUTLYING = 1e4
 PROBED_SHARE = 128  # one row in so many is looked at first, which affects only the speed
 NEGLIGIBLE = 1e-3  # a share of a variance
-LEAST_ROWS = 1.5  # a component of one row has no spread in any column, however finely measured
-MOST_NAMED = 5
+MIN_ROWS = 1.5  # a component of one row has no spread in any column, however finely measured
+MAX_NAMED = 5
 
 
 def trimmed_variances(blocks: Blocks, columns: ColumnMoments) -> Array:
@@ -90,11 +90,11 @@ def warn_of_collapse(
     if kind == "spherical":
         floors = floors.mean(1, keepdims=True)
     collapsed = (variances <= floors * (1 + NEGLIGIBLE)) & (floors < NEGLIGIBLE * column_variances)
-    collapsed &= weights[:, None] * n_rows >= LEAST_ROWS
+    collapsed &= weights[:, None] * n_rows >= MIN_ROWS
     if not len(columns := np.flatnonzero(collapsed.any(0))):
         return
     found = []
-    for j in columns[:MOST_NAMED].tolist():
+    for j in columns[:MAX_NAMED].tolist():
         c = (weights * collapsed[:, j]).argmax()
         name = j if names is None else names[j]
         found.append(f"column {name!r} (component {c}, at {means[c, j]:.6g})")

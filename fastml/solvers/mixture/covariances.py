@@ -21,14 +21,14 @@ from fastml._typing import Array
 from fastml.solvers.mixture.model import covariance_shape, diagonals, groups_of, has_matrices
 
 AUTO_FLOOR = 1e-6  # scikit-learn's default, for a column whose variance is at least one
-LEAST_VARIANCE = 1e-300  # sums of its inverse are still finite
-MOST_ROUNDING = 1e150  # only a component without rows lies so far out; its square is still finite
+MIN_VARIANCE = 1e-300  # sums of its inverse are still finite
+MAX_ROUNDING = 1e150  # only a component without rows lies so far out; its square is still finite
 # Times the number of columns, this is well above the rounding of a correlation's eigenvalues.
 EIGENVALUE_NOISE = 2.0**-46
 HEADROOM = 4.0  # few components have more than this many times the variance of all rows
-MOST_SEPARATION = 2.0**20  # a column's variance over its components': more says nothing of them
-MOST_WIDENING = 2.0**28  # of a variance; a component so much narrower has no near rival for rows
-LEAST_SHARED_COLUMNS = 640  # of a matrix whose bands of rows repay being cut into tasks
+MAX_SEPARATION = 2.0**20  # a column's variance over its components': more says nothing of them
+MAX_WIDENING = 2.0**28  # of a variance; a component so much narrower has no near rival for rows
+MIN_SHARED_COLUMNS = 640  # of a matrix whose bands of rows repay being cut into tasks
 BAND_TASKS = 4  # more would be too short for the pool
 ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
 
@@ -47,7 +47,7 @@ class Floor(NamedTuple):
     def at(self, means: Array) -> Array:
         if np.spacing(max(means.max(), -means.min())) <= math.sqrt(self.by_column.min()):
             return np.broadcast_to(self.by_column, means.shape)  # as nearly always
-        rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MOST_ROUNDING)
+        rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MAX_ROUNDING)
         floors: Array = np.maximum(self.by_column, np.square(rounding))
         return floors
 
@@ -61,7 +61,7 @@ def variance_floor(reg_covar: float | str, covariance_type: str, variances: Arra
         return Floor(np.full(len(variances), reg_covar), rounded)
     # A constant column has no scale of its own, and borrows that of the widest.
     scales = np.where(varying, variances, variances.max() or 1.0)
-    return Floor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), LEAST_VARIANCE), varying)
+    return Floor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), MIN_VARIANCE), varying)
 
 
 def factor_precisions(
@@ -77,7 +77,7 @@ def factor_precisions(
     `factors` are its `inverse_factors`, if those are known.
     """
     variances = diagonals(covariances) if has_matrices(covariance_type) else covariances
-    if variances.min() < LEAST_VARIANCE / 2:
+    if variances.min() < MIN_VARIANCE / 2:
         raise ValueError(SINGULAR)
     if not has_matrices(covariance_type):
         return np.reciprocal(np.sqrt(variances))
@@ -114,10 +114,10 @@ def _common_widths(variances: Array, collinear: Array, column_variances: Array) 
     They follow the data where they can, so that likelihoods compare between iterations and fits.
     """
     widest = variances[collinear].max(0)
-    telling = column_variances / MOST_SEPARATION <= widest
+    telling = column_variances / MAX_SEPARATION <= widest
     common = np.maximum(widest, HEADROOM * column_variances * telling)
     with np.errstate(over="ignore"):
-        widths: Array = np.clip(common, variances, MOST_WIDENING * variances)
+        widths: Array = np.clip(common, variances, MAX_WIDENING * variances)
     return widths
 
 
@@ -162,7 +162,7 @@ def _eliminate(matrices: Array, inverses: Array) -> None:
     kernels, d = kernels_for("mixture.cholesky", matrices.size), matrices.shape[1]
     inverses.fill(0)
     diagonals(inverses)[...] = 1
-    if d < LEAST_SHARED_COLUMNS:
+    if d < MIN_SHARED_COLUMNS:
         kernels.eliminate(matrices, inverses, 0, d, False)
         return
     for first, last in ((rows.start, rows.stop) for rows in spans(d, PIVOT_BAND)):

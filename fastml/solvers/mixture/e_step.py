@@ -9,10 +9,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml._backend import kernels_for, minor_step
-from fastml._data.blocks import LEAST_WORK, WANTED_BLOCKS, Block, Blocks, add_fields
+from fastml._data.blocks import MIN_WORK, WANTED_BLOCKS, Block, Blocks, add_fields
 from fastml._data.sources import as_blocks
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.mixture import MOST_BAND, NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._layouts.mixture import MAX_BAND, NORMALISE, SCORE, SUM, Densities, Moments, Tile
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.mixture.model import Mixture, groups_of, log_heights
@@ -24,12 +24,12 @@ SHARE_WORK = 40  # multiply-adds that take as long as one responsibility, with i
 CALL_WORK = 1 << 30  # in one call of the kernel: Ctrl-C waits for it
 MATRIX_WORK = 1 << 30  # for one tile and one matrix, as no call can do less
 BLOCK_STRETCH = 4  # times a block's usual work: each also sets up a tile and merges four sums
-LEAST_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
-LEAST_SHORT_ROWS = 128  # where there are no sums, or where a table would be one block
+MIN_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
+MIN_SHORT_ROWS = 128  # where there are no sums, or where a table would be one block
 TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
 TILE_VALUES = 1 << 17  # the most in a tile's columns and shares together, unless a panel has more
 # A mean that lies further out, in standard deviations, would lose 1e-12 of one by being whitened.
-MOST_WHITENED = 1e4
+MAX_WHITENED = 1e4
 
 TOO_FAR = "X is too far from the components: its squared distances to all of them overflow float64."
 
@@ -38,20 +38,20 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
     """The rows of a `dense_table` with their weights."""
     d = X.shape[1]
     work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
-    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_BLOCK_ROWS)  # EM cuts up its calls
-    if isinstance(X, np.ndarray) and (worth := len(X) * work / BLOCK_STRETCH / LEAST_WORK) > 1:
+    row_work = min(work // BLOCK_STRETCH, MIN_WORK // MIN_BLOCK_ROWS)  # EM cuts up its calls
+    if isinstance(X, np.ndarray) and (worth := len(X) * work / BLOCK_STRETCH / MIN_WORK) > 1:
         # Blocks are set up and merged one at a time, so the best number grows as the root of the
         # work. With a power of two, few cores wait for the last block.
-        allowed = max(len(X) / LEAST_BLOCK_ROWS, min(len(X) // LEAST_SHORT_ROWS, 2), 1)
+        allowed = max(len(X) / MIN_BLOCK_ROWS, min(len(X) // MIN_SHORT_ROWS, 2), 1)
         if (count := min(worth, 2 * math.sqrt(worth), allowed)) < WANTED_BLOCKS:
-            row_work = 2 ** round(math.log2(count)) * LEAST_WORK // len(X)
+            row_work = 2 ** round(math.log2(count)) * MIN_WORK // len(X)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 
 def posterior_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
     """As `mixture_blocks`, for E-steps alone. With no sums to merge, blocks may be short."""
     work = len(densities.means) * _component_work(X.shape[1], False) + densities.triangles.size
-    row_work = min(work // BLOCK_STRETCH, LEAST_WORK // LEAST_SHORT_ROWS)
+    row_work = min(work // BLOCK_STRETCH, MIN_WORK // MIN_SHORT_ROWS)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 
@@ -66,7 +66,7 @@ def densities_of(mixture: Mixture) -> Densities:
     if kind == "tied":  # whitening each row once serves all components
         centre = np.average(means, 0, weights)
         whitened = np.einsum("ca,ja->cj", means - centre, triangles[0])  # `@` would wake BLAS
-        if np.abs(whitened).max() <= MOST_WHITENED:
+        if np.abs(whitened).max() <= MAX_WHITENED:
             means, scales = whitened, np.ones((k, 1))
     return Densities(log_heights(mixture), _writable(means), scales, triangles, centre)
 
@@ -150,7 +150,7 @@ class _Sweep:
         fitting = TILE_VALUES // (d + k)
         if products or len(densities.triangles):
             # Each tile goes through all matrices, so wide ones need a longer tile to repay that.
-            longest = min(LEAST_BLOCK_ROWS, max(MATRIX_WORK // (d * d), 1))
+            longest = min(MIN_BLOCK_ROWS, max(MATRIX_WORK // (d * d), 1))
             self.best_rows = min(max(4 * d, TILE_ROWS), longest)
         else:  # only a band of columns has to stay in the first cache
             self.best_rows = min(2 * TILE_ROWS, fitting)
@@ -161,8 +161,8 @@ class _Sweep:
         # An odd number of panels keeps the lines of `shares` in different cache sets.
         n_panels = -(-min(wanted_rows, self.most_rows) // self.kernels.PANEL) | 1
         rows = n_panels * self.kernels.PANEL
-        copied = (d + MOST_BAND) * self.products
-        ends = list(accumulate([0, d, d, MOST_BAND, copied, k * self.by_distance, k, 4]))
+        copied = (d + MAX_BAND) * self.products
+        ends = list(accumulate([0, d, d, MAX_BAND, copied, k * self.by_distance, k, 4]))
         room = aligned_empty(ends[-1], rows)
         *flat, distances, shares, vectors = (room[a:b] for a, b in pairwise(ends))
         return Tile._make([*(each.ravel() for each in flat), distances, shares, *vectors])

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastml._backend import kernels_for, minor_step
-from fastml._data.blocks import LEAST_WORK, MOST_WORK
+from fastml._data.blocks import MAX_WORK, MIN_WORK
 from fastml._layouts.mixture import GROUP, Tile
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.mixture.e_step import MOST_WHITENED
+from fastml.solvers.mixture.e_step import MAX_WHITENED
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -98,7 +98,7 @@ def _distances(mixture: Mixture, rows: Array) -> Array | None:
         rows, means = z[: len(rows)], z[len(rows) :]
         return (
             _measured(kernels, rows, means, means[:0])
-            if np.abs(means).max() <= MOST_WHITENED
+            if np.abs(means).max() <= MAX_WHITENED
             else None
         )
 
@@ -115,7 +115,7 @@ def _whitened(kernels: ModuleType, rows: Array, factors: Array) -> Array:
     z = np.full(rows.shape, np.nan)
     if kernels.are_upper(factors):
         # A stack of several matrices is one small task, so each piece is contiguous.
-        pieces = spans(rows.shape[1], GROUP * max(MOST_WORK // (GROUP * factors.size), 1))
+        pieces = spans(rows.shape[1], GROUP * max(MAX_WORK // (GROUP * factors.size), 1))
         run_tasks(lambda piece: kernels.whiten(rows[:, piece], factors, z[:, piece]), pieces)
     return z
 
@@ -131,4 +131,4 @@ def _measured(kernels: ModuleType, rows: Array, means: Array, scales: Array) -> 
 
 def _per_task(n: int, size: int) -> int:
     """How many parts of the mixture, of `size` values each, make a task on n rows."""
-    return max(LEAST_WORK // ((n + READ_WORK) * size), 1)
+    return max(MIN_WORK // ((n + READ_WORK) * size), 1)

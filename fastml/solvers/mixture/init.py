@@ -10,17 +10,17 @@ from functools import partial
 import numpy as np
 
 from fastml._backend import minor_step
-from fastml._data.blocks import LEAST_WORK, Block, Blocks
+from fastml._data.blocks import MIN_WORK, Block, Blocks
 from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.kmeans import Nearest, cluster_blocks, kmeans_plusplus, random_rows
-from fastml.solvers.mixture.e_step import LEAST_BLOCK_ROWS, TILE_VALUES, assigned_moments
+from fastml.solvers.mixture.e_step import MIN_BLOCK_ROWS, TILE_VALUES, assigned_moments
 from fastml.solvers.mixture.m_step import Maximiser
 from fastml.solvers.mixture.model import Mixture, covariance_shape, diagonals, has_matrices
 
 # scikit-learn's random starts draw for every row in one place. A Dask table of more rows than
 # these draws otherwise, from the same distribution.
-MOST_SHARED_ROWS = 1 << 21
+MAX_SHARED_ROWS = 1 << 21
 KMEANS_ALLOWANCE = 16  # times a block's usual work, which k-means does in about 60 ms
 
 
@@ -28,7 +28,7 @@ def _from_kmeans(maximise: Maximiser, k: int, rng: np.random.RandomState) -> Mix
     """Each cluster of k-means becomes a component."""
     blocks = maximise.blocks
     # EM's blocks are long, and k-means takes each one in a single call.
-    if (row_work := k * blocks.shape[1] // KMEANS_ALLOWANCE) > LEAST_WORK // LEAST_BLOCK_ROWS:
+    if (row_work := k * blocks.shape[1] // KMEANS_ALLOWANCE) > MIN_WORK // MIN_BLOCK_ROWS:
         blocks = blocks.recut(0, row_work)
     with minor_step():
         clusters = cluster_blocks(
@@ -101,7 +101,7 @@ def _any_rows(blocks: Blocks, k: int, rng: np.random.RandomState) -> Array:
 
 
 def _is_vast(blocks: Blocks) -> bool:
-    return blocks.is_lazy and blocks.shape[0] > MOST_SHARED_ROWS
+    return blocks.is_lazy and blocks.shape[0] > MAX_SHARED_ROWS
 
 
 STARTS: dict[str, Callable[[Maximiser, int, np.random.RandomState], Mixture]] = {

@@ -31,10 +31,10 @@ from fastml.solvers.mixture.model import Mixture, diagonals, groups_of
 # One pass under fixed responsibilities: (origins, all products or only squares) -> moments.
 Gather: TypeAlias = Callable[[Array, bool], Moments]
 
-MOST_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
-MOST_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
+MAX_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
+MAX_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
 MIRRORED_ROWS = 64  # of a matrix at a time, so that reading across them stays in the cache
-LEAST_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
+MIN_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
 
 
 class Maximiser:
@@ -53,7 +53,7 @@ class Maximiser:
 
     def __call__(self, gather: Gather, origins: Array) -> tuple[Mixture, float]:
         """The likeliest mixture under the responsibilities, and the pass's mean log-likelihood."""
-        for _ in range(MOST_PASSES):
+        for _ in range(MAX_PASSES):
             moments = gather(origins, self.kind == "full")
             shifts, spreads = _about_means(moments)
             means, taken_about = origins + shifts, origins
@@ -62,7 +62,7 @@ class Maximiser:
                 self.floor = self.trimmed_floor
             floors = self.floor.at(means)
             variances = variances + floors
-            if (np.square(shifts) / MOST_CANCELLATION <= variances).all():
+            if (np.square(shifts) / MAX_CANCELLATION <= variances).all():
                 break
             origins = means
 
@@ -77,7 +77,7 @@ class Maximiser:
         else:
             covariances = variances if self.kind == "diag" else variances.mean(1)
         factors = factor_precisions(self.kind, covariances, floors, self.columns.variance, factors)
-        mixture = Mixture(self.kind, np.maximum(weights, LEAST_WEIGHT), means, covariances, factors)
+        mixture = Mixture(self.kind, np.maximum(weights, MIN_WEIGHT), means, covariances, factors)
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
 
     def _floor_matters(self, variances: Array) -> bool:
@@ -96,7 +96,7 @@ class Maximiser:
         between = np.einsum("ca,cb->ab", weights[:, None] * offsets, offsets)
         pooled = _symmetric(np.subtract(total, between, out=between)[None], floor)
         factors = inverse_factors(pooled)
-        if inflations(total.diagonal(), factors).max() <= MOST_CANCELLATION:
+        if inflations(total.diagonal(), factors).max() <= MAX_CANCELLATION:
             return pooled[0], factors
         _, spreads = _about_means(gather(means, True))
         return _symmetric(np.einsum("c,cab->ab", weights, spreads)[None], floor)[0], None

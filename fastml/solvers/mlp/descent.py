@@ -17,7 +17,7 @@ from fastml.solvers.mlp.settings import Training
 
 MOMENTS = {"sgd": 1, "adam": 2}  # for each parameter: a velocity, or a mean and a mean square
 # learning_rate="adaptive" divides a stalled rate by the first until it reaches the second.
-RATE_CUT, LEAST_RATE = 5.0, 1e-6
+RATE_CUT, MIN_RATE = 5.0, 1e-6
 
 
 class DescentState(NamedTuple):
@@ -91,7 +91,7 @@ class Descent:
         self.state = state._replace(best_merit=max(best, merit), stale_epochs=stale)
         if stale <= training.n_iter_no_change:
             return False
-        if self._schedule != "adaptive" or self._rate <= LEAST_RATE:
+        if self._schedule != "adaptive" or self._rate <= MIN_RATE:
             return True
         self.state = self.state._replace(rate_factor=state.rate_factor / RATE_CUT, stale_epochs=0)
         return False

@@ -20,9 +20,9 @@ from fastml.solvers.mlp.matmul import multiply
 Multiply = Callable[[Array, Array, Array], object]  # writes a @ b to the third array
 
 # Rows pass through the network in chunks.
-LEAST_ROWS = 256  # fewer would not repay packing the weights
-MOST_WORK = 1 << 29  # multiply-adds of a forward pass; more would keep Ctrl-C waiting
-MOST_UNITS = 1 << 19  # so that a chunk's units stay in the cache
+MIN_ROWS = 256  # fewer would not repay packing the weights
+MAX_WORK = 1 << 29  # multiply-adds of a forward pass; more would keep Ctrl-C waiting
+MAX_UNITS = 1 << 19  # so that a chunk's units stay in the cache
 TRAINING_COPIES = 6  # of the parameters: given, current, best, gradient and two moments
 
 
@@ -111,8 +111,8 @@ class ForwardPass:
         if isinstance(X, Compressed):
             widths[0] = 0  # sparse rows are read where they lie
         work = sum(inputs * units for inputs, units in pairwise(widths))
-        fitting = min(MOST_WORK // (work + 1), MOST_UNITS // sum(widths))
-        self.chunk = min(max(fitting, LEAST_ROWS), most_rows)
+        fitting = min(MAX_WORK // (work + 1), MAX_UNITS // sum(widths))
+        self.chunk = min(max(fitting, MIN_ROWS), most_rows)
         hidden = sum(widths[1:-1])  # in training, they have a second buffer for their deltas
         _checks.affordable(
             f"The units of {self.chunk:,} rows",

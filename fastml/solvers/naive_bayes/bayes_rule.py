@@ -23,8 +23,8 @@ Scorer: TypeAlias = Callable[[Block], Array]  # log P(class, row), with a row fo
 OUTPUTS = ("labels", "proba", "log_proba", "joint_log_proba")
 VALUE_WORK = 64  # reading a value, and copying it if its table is in Fortran order
 SCORE_WORK, ROW_WORK = 8, 256  # for each class: a value's part in a score, and Bayes' rule
-LEAST_VALUES = 1 << 18  # a smaller block would not repay its few dozen NumPy calls
-LEAST_ROWS = 256  # a shorter one would spend its time on merging the sums of its classes
+MIN_VALUES = 1 << 18  # a smaller block would not repay its few dozen NumPy calls
+MIN_ROWS = 256  # a shorter one would spend its time on merging the sums of its classes
 PRIOR_SUM_TOLERANCE = 1e-5  # scikit-learn's
 
 
@@ -32,7 +32,7 @@ def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blo
     """Blocks of labelled rows. Without `scan` the tasks see to the finiteness of dense ones."""
     if np.ndim(y) != 1:
         raise ValueError(f"y must have one label for each row; got shape {np.shape(y)}.")
-    least_rows = max(LEAST_VALUES // max((1, *np.shape(X)[1:])), LEAST_ROWS)
+    least_rows = max(MIN_VALUES // max((1, *np.shape(X)[1:])), MIN_ROWS)
     return as_blocks(
         X,
         sample_weight,

@@ -26,7 +26,7 @@ KEPT = 4  # values at each end of a column, as in the kernel
 ROUNDING = 2.0**-50  # of a value: a smaller gap or spread is an error of arithmetic
 GRID_SLACK = 1e-3  # in steps: how far a gap may be from a whole number of them, as in float32
 GRID_GAPS = 3  # of the six, so many must be whole numbers of steps
-MOST_WIDENING = 1e6  # of the narrowest class's variance; by default it then gains a thousandth
+MAX_WIDENING = 1e6  # of the narrowest class's variance; by default it then gains a thousandth
 
 
 class Extremes(NamedTuple):
@@ -71,7 +71,7 @@ def smoothed_variances(sums: GaussianSums, share: float) -> tuple[Array, Array, 
         # A huge value in one class must not widen all the others.
         spread = (variances > np.square(ROUNDING * sums.means)) & (sums.weights[:, None] > 0)
         narrowest = variances.min(0, where=spread, initial=np.inf)
-        added = share * np.minimum(scales, MOST_WIDENING * narrowest)
+        added = share * np.minimum(scales, MAX_WIDENING * narrowest)
     return variances + added, added, steps
 
 

@@ -18,7 +18,7 @@ from fastml.solvers.neighbors.metrics import EUCLIDEAN, typical_value
 from fastml.solvers.neighbors.points import coordinates, count_of
 
 ROUNDING = 1.25 * 2.0**-24  # for each step of a sum: one float32 rounding, and a margin
-MOST_COLUMNS = 1 << 24  # with more, the bound on the rounding rules out nothing
+MAX_COLUMNS = 1 << 24  # with more, the bound on the rounding rules out nothing
 TINY = 2.0**-90  # more than underflow can take from a score
 PROBES = 7  # rows whose median is the origin; any origin is correct
 LINE = 16  # float32 values in a cache line
@@ -27,7 +27,7 @@ NARROWED_VALUES = 1 << 19  # in one task
 CALL_WORK = 1 << 29  # multiply-adds in one call
 CALL_VALUES = 1 << 25  # that one call reads to measure pairs
 BLOCK_SCORES = 1 << 20  # that one task holds
-FEWEST_QUERIES = 128  # that share one reading of a table too large for a block
+MIN_QUERIES = 128  # that share one reading of a table too large for a block
 TASK_WORK = 1 << 25  # fewer do not repay the start of a task
 SCORE_WORK = 16  # of writing a score and reading it again, in multiply-adds
 CACHED_VALUES = 1 << 17  # of the panels that meet each strip of rows in turn
@@ -68,7 +68,7 @@ class Screen:
         """Cut m queries into tasks of whole panels, of about `most` if that is work enough."""
         n, step = self.table.offsets.shape
         wanted = max(min(most, -(-m // thread_count())), TASK_WORK // (n * (step + SCORE_WORK)))
-        room = min(max(BLOCK_SCORES // n, FEWEST_QUERIES), CACHED_VALUES // step)
+        room = min(max(BLOCK_SCORES // n, MIN_QUERIES), CACHED_VALUES // step)
         return spans(m, max(min(-(-wanted // LEAF), room // LEAF), 1) * LEAF)
 
     def batch(self, queries: Points, some: slice) -> Batch:

@@ -30,8 +30,8 @@ from fastml.solvers.neighbors.points import flat_points, row_lengths
 BATCH_SCORES = 1 << 17  # they stay in the cache
 BATCH_WORK = 1 << 23  # values read in one task
 POWER_COST = 8  # of a value that is raised to a power, against a plain one
-FEWEST_QUERIES = 4  # that share the cost of converting a dense table
-LEAST_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
+MIN_QUERIES = 4  # that share the cost of converting a dense table
+MIN_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
 # Scikit-learn's Bray-Curtis divides the Manhattan distance by |a| + |b|, and SciPy's by |a + b|.
 SCIPY_NAMES = {"matching": "hamming", "braycurtis": "cityblock"}
 
@@ -71,7 +71,7 @@ def scanner(table: Table, metric: Metric, scale: float) -> Scanner:
     elif isinstance(table, Compressed):
         return _sparse_scanner(table, metric, scale, batch)
     else:
-        scores, batch = partial(_scipy_scores, table, metric), max(batch, FEWEST_QUERIES)
+        scores, batch = partial(_scipy_scores, table, metric), max(batch, MIN_QUERIES)
     return lambda queries, distance: Scan(scores(queries), distance, np.asarray, batch)
 
 
@@ -134,7 +134,7 @@ def _scipy_scores(table: Array, metric: Metric, queries: Table) -> Callable[[Arr
 
 def _mend_powers(distances: Array, ours: Array, theirs: Array, p: float, w: Any = 1) -> None:
     """Measure again, relative to their largest gaps, the pairs whose powers did not fit."""
-    lost = ~((distances > LEAST_POWER ** (1 / p)) & (distances < math.inf))
+    lost = ~((distances > MIN_POWER ** (1 / p)) & (distances < math.inf))
     with np.errstate(over="ignore"):
         for row in np.flatnonzero(lost.any(axis=1)):
             gaps = abs(theirs[lost[row]] - ours[row]) * np.power(w, 1 / p)

@@ -43,18 +43,18 @@ from fastml.solvers.neighbors.metrics import (
 )
 from fastml.solvers.neighbors.points import as_points
 from fastml.solvers.neighbors.radius import Neighborhoods
-from fastml.solvers.neighbors.radius_products import MOST_DOUBTS, TooManyDoubtsError, affords_panels
+from fastml.solvers.neighbors.radius_products import MAX_DOUBTS, TooManyDoubtsError, affords_panels
 
 Route: TypeAlias = Callable[[Points, Points, int, Keep, int], None]
 
-MOST_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
+MAX_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
 FEW_ROWS = 24  # measuring them costs any query less than its place in a tree
 SMALL_SEARCH = 1 << 20  # values, read in the time that a search of a tree takes to start
-MOST_TREE_COST = 2048  # see `_tree_cost`
+MAX_TREE_COST = 2048  # see `_tree_cost`
 TREE_CALLS = 8  # reading a table from memory so often costs as much as building its tree
 MANY_NEIGHBOURS = 1 / 32  # a larger share of the rows is selected faster than heaps collect it
 # With so many columns, a product beats a tree that has to search more than this share of itself.
-MANY_COLUMNS, MOST_SEARCHED = 40, 0.5
+MANY_COLUMNS, MAX_SEARCHED = 40, 0.5
 PROBED_LEAVES = 8
 
 
@@ -93,9 +93,9 @@ class NeighborIndex:
         table = checked_table("X", X, measure, square=True)
         table = _long_rows_whole(table)
         self.shape: tuple[int, int] = table.shape[0], table.shape[1]
-        if isinstance(table, Compressed) and MOST_SPARSE_POWER < (measure.p or 0) < math.inf:
+        if isinstance(table, Compressed) and MAX_SPARSE_POWER < (measure.p or 0) < math.inf:
             raise UnsupportedOptionError(
-                f"An index of sparse rows takes p up to {MOST_SPARSE_POWER}, or infinity; got "
+                f"An index of sparse rows takes p up to {MAX_SPARSE_POWER}, or infinity; got "
                 f"p={measure.p}, whose powers could overflow. Make X dense."
             )
         if measure.name == "cosine" and isinstance(table, np.ndarray) and _is_blank(table):
@@ -193,7 +193,7 @@ class NeighborIndex:
         self._spend_credit(len(rows))
         if self._points and self._screens(len(rows), radius):
             asking, blank = self._as_points(rows)
-            doubts = MOST_DOUBTS if self._has_tree else 1
+            doubts = MAX_DOUBTS if self._has_tree else 1
             if not len(blank):
                 with contextlib.suppress(TooManyDoubtsError):
                     return neighbors_radius.by_products(
@@ -211,7 +211,7 @@ class NeighborIndex:
         if self._credit > 0 or n <= _tree_cost(d):
             return True
         tree, radii = self._tree().tree, np.full(PROBED_LEAVES, self._metric.radius(distance, d))
-        return share_near(tree, _probed_leaves(tree), radii) >= MOST_SEARCHED
+        return share_near(tree, _probed_leaves(tree), radii) >= MAX_SEARCHED
 
     def _as_points(self, rows: Array) -> tuple[Points, Array]:
         if rows is self._table and self._points:
@@ -254,7 +254,7 @@ class NeighborIndex:
         if d < MANY_COLUMNS or m < LEAF or not products_pay:
             return None
         if self._prunes is None:
-            self._prunes = self._share_searched(k) < MOST_SEARCHED
+            self._prunes = self._share_searched(k) < MAX_SEARCHED
         return None if self._prunes else route
 
     def _share_searched(self, k: int) -> float:
@@ -285,7 +285,7 @@ class NeighborIndex:
 
 def _tree_cost(d: int) -> int:
     """How many rows a row can meet without a tree, in the time that its place in one takes."""
-    return min(d * d // 4, MOST_TREE_COST)
+    return min(d * d // 4, MAX_TREE_COST)
 
 
 def _probed_leaves(tree: Tree) -> Array:

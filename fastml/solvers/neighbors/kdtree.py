@@ -38,17 +38,17 @@ from fastml.solvers.neighbors.points import count_of
 
 CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
 # A search cannot pause while some queries meet one group, so their values are limited.
-FEWEST_QUERY_VALUES, MOST_QUERY_VALUES = 1 << 15, 1 << 18
+MIN_QUERY_VALUES, MAX_QUERY_VALUES = 1 << 15, 1 << 18
 WANTED_TASKS = 64
 CALL_WORK = 1 << 25  # some 20 ms, in the search's own measure
 POWER_COST = 64  # how much dearer a pair is when the norm has no exact screen
-MOST_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
+MAX_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
 
 
 def suits_tree(table: Table, metric: Metric) -> bool:
     if isinstance(table, Compressed) or metric.p is None:
         return False
-    return power_cost(metric) == 1 or table.shape[1] <= MOST_POWER_COLUMNS
+    return power_cost(metric) == 1 or table.shape[1] <= MAX_POWER_COLUMNS
 
 
 def build_tree(points: Points, rows: Array, unit: float) -> Tree:
@@ -108,9 +108,9 @@ def searches(
     n, d = len(queries.order), tree.tiles.shape[1]
     norm, radii = screened_norm(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
     cost = d * power_cost(metric)
-    rows = max(n // WANTED_TASKS, FEWEST_QUERY_VALUES // cost)
-    if cost * GROUP > MOST_QUERY_VALUES:
-        rows = min(rows, MOST_QUERY_VALUES // cost)
+    rows = max(n // WANTED_TASKS, MIN_QUERY_VALUES // cost)
+    if cost * GROUP > MAX_QUERY_VALUES:
+        rows = min(rows, MAX_QUERY_VALUES // cost)
 
     def start(leaves: slice) -> Search:
         cursor = np.zeros(1, CURSOR)

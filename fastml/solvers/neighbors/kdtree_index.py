@@ -15,7 +15,7 @@ from fastml.solvers.neighbors.metrics import Metric, typical_gap
 from fastml.solvers.neighbors.points import as_points
 
 # Few queries of a large table are shared among threads too, but none gets less to do than this.
-WANTED_TASKS, FEWEST_TASK_PAIRS = 16, 1 << 24
+WANTED_TASKS, MIN_TASK_PAIRS = 16, 1 << 24
 
 
 class Queries(NamedTuple):
@@ -47,7 +47,7 @@ class TreeIndex(NamedTuple):
     def searches(
         self, queries: Tree, radius: float, most_rows: int = ROW_BITS
     ) -> list[Callable[[], Search]]:
-        share = max(len(queries.order) // WANTED_TASKS, FEWEST_TASK_PAIRS // self.table.size)
+        share = max(len(queries.order) // WANTED_TASKS, MIN_TASK_PAIRS // self.table.size)
         return searches(self.tree, queries, self.metric, radius, min(share, most_rows))
 
 

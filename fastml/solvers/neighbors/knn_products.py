@@ -18,7 +18,7 @@ from fastml._typing import Array
 from fastml.solvers.neighbors.brute_euclidean import (
     BLOCK_SCORES,
     CALL_VALUES,
-    MOST_COLUMNS,
+    MAX_COLUMNS,
     TINY,
     Screen,
     vacant_minima,
@@ -29,14 +29,14 @@ from fastml.solvers.neighbors.points import count_of, pair_distances
 
 START_COST = 1 << 19
 SPARE_STACKS = 8  # for each neighbour, so that two of the nearest seldom share one
-FEWEST_STACKS = 50  # more would take longer to rank than the rows that they spare to measure
+MIN_STACKS = 50  # more would take longer to rank than the rows that they spare to measure
 SPARE_SLOTS = 32  # in a list, beyond twice k: one that fills up has to be sorted
-FEWEST_SURPLUS = 1 / 16  # a smaller share of the rows is not worth leaving out
+MIN_SURPLUS = 1 / 16  # a smaller share of the rows is not worth leaving out
 
 
 def products_cost(m: int, n: int, d: int, k: int) -> float:
     """Of m queries, in the values that measuring pair by pair would read in that time."""
-    if d > MOST_COLUMNS:
+    if d > MAX_COLUMNS:
         return math.inf
     narrowing, screening = 3 * (m + n) * d, (m + -m % LEAF) * n * (d / 10 + 2)
     return START_COST + narrowing + screening + m * (k + 8) * (d + 150)
@@ -49,7 +49,7 @@ def by_products(points: Points, queries: Points, k: int, keep: Keep, first: int)
     rows = _first_copies(screen, k)
     if (n := len(rows)) < count_of(points):
         screen.keep_only(rows)
-    stacks = min(_prime_from(max(SPARE_STACKS * k, FEWEST_STACKS)), n)
+    stacks = min(_prime_from(max(SPARE_STACKS * k, MIN_STACKS)), n)
     list_near, budget = screen.kernels.list_near, CALL_VALUES // d + 1
 
     def find(some: slice) -> None:
@@ -116,4 +116,4 @@ def _first_copies(screen: Screen, k: int) -> Array:
 def _repeats(marks: Array, k: int) -> bool:
     """Whether many marks follow k equal ones."""
     ranked = np.sort(marks)
-    return bool(np.count_nonzero(ranked[k:] == ranked[:-k]) > FEWEST_SURPLUS * len(marks))
+    return bool(np.count_nonzero(ranked[k:] == ranked[:-k]) > MIN_SURPLUS * len(marks))

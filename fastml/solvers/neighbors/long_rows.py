@@ -16,7 +16,7 @@ from fastml.solvers.neighbors.metrics import ULP, Metric, Table, as_dense
 from fastml.solvers.neighbors.points import row_lengths
 
 # Whatever its rows, a tree and one search take a kilobyte a column: 256 rows of float32.
-MOST_ROWS, FEWEST_COLUMNS = 256, 4096
+MAX_ROWS, MIN_COLUMNS = 256, 4096
 BLOCK_VALUES = 1 << 16  # they stay in the cache
 PRODUCT_COLUMNS = 1024  # in a block at least, to repay adding its scores
 
@@ -34,7 +34,7 @@ class _Rows(NamedTuple):
 
 def is_wide(table: Table, metric: Metric) -> bool:
     n, d = table.shape
-    few_and_long = n <= MOST_ROWS and d >= FEWEST_COLUMNS
+    few_and_long = n <= MAX_ROWS and d >= MIN_COLUMNS
     return few_and_long and isinstance(table, np.ndarray) and metric.p in (1, 2, math.inf)
 
 
@@ -48,7 +48,7 @@ def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> 
     ours = theirs if queries is table else _as_rows(queries, metric)
     scores = np.empty((queries.shape[0], table.shape[0]))
     with np.errstate(over="ignore", invalid="ignore"):  # what overflows is in doubt
-        for rows in spans(len(scores), len(scores) if ours is theirs else MOST_ROWS):
+        for rows in spans(len(scores), len(scores) if ours is theirs else MAX_ROWS):
             scores[rows], sizes = _summed_scores(ours, rows, theirs, p, unit)
             if p < math.inf:  # the largest gap is not rounded
                 sure = abs(scores[rows] - limit) > sizes * ((table.shape[1] + 8) * 4 * ULP)

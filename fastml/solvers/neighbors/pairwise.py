@@ -10,7 +10,7 @@ from fastml._typing import Array
 from fastml.solvers.neighbors.brute_generic import BATCH_SCORES, scanner
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, Table, typical_value
 
-MOST_DIRECT_COLUMNS = 12  # with more, a matrix product is faster than direct differences
+MAX_DIRECT_COLUMNS = 12  # with more, a matrix product is faster than direct differences
 PRODUCT_WORK = 1 << 29  # multiply-adds in one call of BLAS
 PRODUCT_SCORES = 1 << 21
 CANCELLED = 1e-4  # a result below this share of its terms has lost too many digits
@@ -30,7 +30,7 @@ def each_block(table: Table, use: Callable[[slice, Array], None]) -> None:
         run_tasks(scanned, spans(n, scan.batch))
         return
     X = np.ascontiguousarray(table, np.float64)
-    if d <= MOST_DIRECT_COLUMNS:
+    if d <= MAX_DIRECT_COLUMNS:
         blocks = spans(n, BATCH_SCORES // n + 1)
         run_tasks(lambda rows: use(rows, cdist(X[rows], X, "sqeuclidean")), blocks)
         return

@@ -24,13 +24,13 @@ from fastml.solvers.neighbors.kdtree import screened_norm
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, Metric, Table
 from fastml.solvers.neighbors.points import as_points, count_of
 
-MOST_DOUBTS = 1 / 16  # of the pairs; measuring one takes as long as screening some 30
+MAX_DOUBTS = 1 / 16  # of the pairs; measuring one takes as long as screening some 30
 RADIUS_ROUNDING = 2.0**-22  # of its square, to float32
 TRIANGLE_TASKS = 8  # at least, since each screens its own square whole
 # A panel takes the memory of LEAF rows, so a table of fewer than these must not be too wide.
-FEW_ROWS, MOST_PANEL_VALUES = 2 * LEAF, 1 << 20
-FEWEST_COLUMNS = 128  # with fewer, a tree costs little to build, and may prune
-MOST_ROWS, ROWS_PER_COLUMN = 8192, 4  # so a byte for each pair is no larger than the table
+FEW_ROWS, MAX_PANEL_VALUES = 2 * LEAF, 1 << 20
+MIN_COLUMNS = 128  # with fewer, a tree costs little to build, and may prune
+MAX_ROWS, ROWS_PER_COLUMN = 8192, 4  # so a byte for each pair is no larger than the table
 
 
 class TooManyDoubtsError(Exception):
@@ -67,13 +67,13 @@ def near_blocks(
 
 
 def affords_panels(n: int, d: int) -> bool:
-    return n >= FEW_ROWS or LEAF * d <= MOST_PANEL_VALUES
+    return n >= FEW_ROWS or LEAF * d <= MAX_PANEL_VALUES
 
 
 def suits_products(table: Table, metric: Metric) -> bool:
     """Whether `own_scan` is likely the quickest way to the neighbours among a table's rows."""
     n, d = table.shape
-    few_and_long = n <= min(ROWS_PER_COLUMN * d, MOST_ROWS) and d >= FEWEST_COLUMNS
+    few_and_long = n <= min(ROWS_PER_COLUMN * d, MAX_ROWS) and d >= MIN_COLUMNS
     return few_and_long and affords_panels(n, d) and isinstance(table, np.ndarray) and metric.p == 2
 
 
@@ -83,7 +83,7 @@ def own_scan(table: Array, metric: Metric, distance: float) -> Scan | None:
     screen, radius, far = Screen(points, n), metric.radius(distance, d), np.empty((n, n), bool)
 
     def fill(some: slice) -> None:
-        for rows, near in near_blocks(screen, points, some, radius, some.start, MOST_DOUBTS):
+        for rows, near in near_blocks(screen, points, some, radius, some.start, MAX_DOUBTS):
             far[rows, some] = apart = ~near
             far[some, rows] = apart.T
 

@@ -11,7 +11,7 @@ from fastml._layouts.rl import Process
 from fastml._typing import Array, Matrix
 from fastml.solvers.rl.process import (
     LARGEST_REWARD,
-    MOST_STATES,
+    MAX_STATES,
     SUM_TOLERANCE,
     floats,
     indices,
@@ -69,7 +69,7 @@ def process_from_outcomes(
             f"terminated as an optional sixth column; got shape {rows.shape}."
         )
     limits = [
-        MOST_STATES if count is None else _checks.integer(name, count, 1, MOST_STATES)
+        MAX_STATES if count is None else _checks.integer(name, count, 1, MAX_STATES)
         for name, count in (("n_states", n_states), ("n_actions", n_actions))
     ]
     states, successors = indices("States", rows[:, [0, 3]].T, limits[0])

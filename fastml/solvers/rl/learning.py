@@ -25,7 +25,7 @@ FADING = {Q_LEARNING: 0.03, FIRST_VISIT: 0.01, EVERY_VISIT: 0.01}
 AVERAGED_TABLES, AVERAGED_SHARE = 16, 0.4
 # Shares of the largest value, in turn, by which an action that ends may trail one that never does.
 ENDING_SLACKS = 0.05 * 0.25 ** np.arange(20, -1, -1)
-MOST_SIZE = 10  # times a state's own value: a larger one elsewhere widens its slack no further
+MAX_SIZE = 10  # times a state's own value: a larger one elsewhere widens its slack no further
 
 
 class Learned(NamedTuple):
@@ -110,7 +110,7 @@ def _learn(
 
     values, policy, cut = q.max(1), q.argmax(1), episodes["last"] < len(q)
     if gamma == 1:  # waiting costs nothing, so it looks as good as the way to the goal
-        sizes = np.minimum(abs(values).max(), MOST_SIZE * abs(values))
+        sizes = np.minimum(abs(values).max(), MAX_SIZE * abs(values))
         Graph(world.outcomes()).prefer_ending(policy, q, (each * sizes for each in ENDING_SLACKS))
         if cut.all():
             warn_unconverged("No episode ended, and with gamma=1 the values may not converge.")

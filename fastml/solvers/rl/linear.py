@@ -28,9 +28,9 @@ EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-290  # smaller values may have lost terms to underflow
 SMALL_CHAIN = 1000  # states; filled in completely, they still take a tenth of a second
 CHEAP_ELIMINATION = 4e9  # multiplications within a band: about half a second, deaf to Ctrl-C
-TRIAL_STEPS, MOST_STEPS = 60, 20_000  # of the Krylov method, in one round of refinement
+TRIAL_STEPS, MAX_STEPS = 60, 20_000  # of the Krylov method, in one round of refinement
 KRYLOV_GAIN = 1e-8  # asked of a round: two reach rounding, and one alone could not
-MOST_ROUNDS = 50  # enough to reach values that are 1e-290 of the largest
+MAX_ROUNDS = 50  # enough to reach values that are 1e-290 of the largest
 ROUNDING = 8 * EPSILON  # of the largest value: a residual that no further round would lessen
 DOUBTFUL = 1e-12  # of an equation's terms: a residual that rounding does not explain
 SWAMPED = 1e-3  # of the largest reward: a residual that leaves too few digits, whatever explains it
@@ -56,7 +56,7 @@ def solve_chain(diagonal: Array, moves: Matrix, rewards: Array) -> Array:
         solved = (
             refine(partial(krylov, TRIAL_STEPS), least_gain=KRYLOV_GAIN**-0.5)
             or (_band_work(system) <= CHEAP_ELIMINATION and refine(_factorised(system)))
-            or refine(partial(krylov, MOST_STEPS))
+            or refine(partial(krylov, MAX_STEPS))
         )
     values[order] = unit * values if solved else np.nan
     return values
@@ -96,7 +96,7 @@ def _correct(
 ) -> float:
     """Aim at a residual of `goal` times the largest value. Returns the largest that is left."""
     residual = residual_of(values)
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ROUNDS):
         if (largest := abs(residual).max()) <= goal * abs(values).max():
             break
         with np.errstate(all="ignore"):  # a method that breaks down gains nothing

@@ -26,7 +26,7 @@ from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.rl.process import (
     LARGEST_REWARD,
-    MOST_STATES,
+    MAX_STATES,
     check_process,
     outcome_matrix,
     state_blocks,
@@ -137,8 +137,8 @@ class _Simulated(World):
 class _Live(World):
     def __init__(self, environment: Environment, remember_moves: bool) -> None:
         self.environment = environment
-        n_states = _checks.integer("The number of states", environment.n_states, 1, MOST_STATES)
-        n_actions = _checks.integer("The number of actions", environment.n_actions, 1, MOST_STATES)
+        n_states = _checks.integer("The number of states", environment.n_states, 1, MAX_STATES)
+        n_actions = _checks.integer("The number of actions", environment.n_actions, 1, MAX_STATES)
         tables = f"Tables of {n_states:,} states x {n_actions:,} actions"
         _checks.affordable(tables, BYTES_PER_PAIR * n_states * n_actions)
         self.available = np.ones((n_states, n_actions), bool)

@@ -18,7 +18,7 @@ from fastml._typing import Array, Matrix
 SUM_TOLERANCE = 1e-6  # admits probabilities that were rounded to float32; they are then rescaled
 RESCALED_TOLERANCE = 1e-10  # what rounding can leave of that in a sum of a million terms
 LARGEST_REWARD = 1e140  # returns must have squares
-MOST_STATES = 2**31 - 2  # states and the end are numbered in int32
+MAX_STATES = 2**31 - 2  # states and the end are numbered in int32
 BLOCK_ENTRIES = 1 << 18  # visited in one task: about a millisecond of a sweep
 
 

@@ -21,7 +21,7 @@ from fastml.solvers.spectral.embedding import embed
 ASSIGNMENTS = ("kmeans", "discretize", "cluster_qr")
 ASYMMETRY = 1e-10  # as a share of the largest affinity, more than rounding would leave
 MIRROR_ROWS = 256  # a square of these and its mirror image stay in the cache
-MOST_ROTATIONS = 100  # the cut falls with each, and as a rule stands still after a few
+MAX_ROTATIONS = 100  # the cut falls with each, and as a rule stands still after a few
 
 
 class SpectralResult(NamedTuple):
@@ -157,7 +157,7 @@ def _discretize(embedding: Array, generator: np.random.RandomState) -> Array:
         overlaps += abs(directions @ axes[-1])
         axes.append(directions[overlaps.argmin()])
     labels: Array = (directions @ np.transpose(axes)).argmax(axis=1)
-    for _ in range(MOST_ROTATIONS):
+    for _ in range(MAX_ROTATIONS):
         sums = np.array([np.bincount(labels, column, k) for column in directions.T])
         labels, before = (directions @ _nearest_rotation(sums)).argmax(axis=1), labels
         if np.array_equal(labels, before):

@@ -28,11 +28,11 @@ Eigenpairs: TypeAlias = tuple[Array, Array]
 SHIFT = 1e-5  # makes L invertible, and keeps its inverse well within float64
 FEW_NODES, MANY_VECTORS = 256, 1 / 8  # for so few nodes, or such a share, a direct method is faster
 FACTOR_COST = 600  # see `_is_thin`; graphs of points in a plane lie far below it, in space near it
-MOST_RESTARTS = 300  # of the iteration on L itself, before L is factored after all
-MOST_INVERSE_RESTARTS = 20  # of that on the inverse, which as a rule needs a few
+MAX_RESTARTS = 300  # of the iteration on L itself, before L is factored after all
+MAX_INVERSE_RESTARTS = 20  # of that on the inverse, which as a rule needs a few
 SPARE_VECTORS = 24  # in a basis, beyond twice those wanted
-LEAST_SHIFT = 1e-12  # the last resort: it sets tiny eigenvalues apart, and is still above rounding
-MOST_SWEEPS, RESIDUAL = 200, 1e-12  # of that last resort
+MIN_SHIFT = 1e-12  # the last resort: it sets tiny eigenvalues apart, and is still above rounding
+MAX_SWEEPS, RESIDUAL = 200, 1e-12  # of that last resort
 ROUGH = 1e-4  # the tolerance of the look for an eigenvalue that was passed over
 DISTINCT = 1e-12  # an eigenvalue must be better by this share to replace another
 NOISE = 1e-8  # a smaller entry of a unit eigenvector has lost half its digits
@@ -116,7 +116,7 @@ def _lowest(laplacian: Any, known: Array, k: int, tol: float, start: Array) -> E
             return 3 - values, vectors
     with contextlib.suppress(ArpackNoConvergence):
         inverse = _sparse_inverse(laplacian, SHIFT) if is_sparse else _dense_inverse(laplacian)
-        values, vectors = _highest(inverse, known, k, tol, start, MOST_INVERSE_RESTARTS)
+        values, vectors = _highest(inverse, known, k, tol, start, MAX_INVERSE_RESTARTS)
         return 1 / values - SHIFT, vectors
     if is_sparse:
         return _by_sweeps(laplacian, known, k, max(tol, RESIDUAL), start)
@@ -133,9 +133,9 @@ def _direct(laplacian: Any, known: Array, k: int) -> Eigenpairs:
 
 def _by_sweeps(laplacian: Any, known: Array, k: int, tol: float, start: Array) -> Eigenpairs:
     """Inverse iteration on a whole basis, which does not mind eigenvalues that are nearly equal."""
-    inverse, size = _sparse_inverse(laplacian, LEAST_SHIFT), _basis_size(k, known)
+    inverse, size = _sparse_inverse(laplacian, MIN_SHIFT), _basis_size(k, known)
     basis = np.column_stack([np.roll(start, steps) for steps in range(size)])
-    for _ in range(MOST_SWEEPS):
+    for _ in range(MAX_SWEEPS):
         basis = inverse(basis - known @ (known.T @ basis))
         basis = np.linalg.qr(np.hstack([known, basis]))[0][:, known.shape[1] :]
         values, rotation = np.linalg.eigh(basis.T @ (laplacian @ basis))
@@ -204,13 +204,13 @@ def _all_highest(operator: Operator, known: Array, k: int, tol: float, start: Ar
 
     One start finds one copy. An inverse sets the copies apart by its rounding, but L does not.
     """
-    values, vectors = _highest(operator, known, k, tol, start, MOST_RESTARTS)
+    values, vectors = _highest(operator, known, k, tol, start, MAX_RESTARTS)
     while True:
         start, found = np.roll(start, 1), np.hstack([known, vectors])
-        value, vector = _highest(operator, found, 1, ROUGH, start, MOST_RESTARTS)
+        value, vector = _highest(operator, found, 1, ROUGH, start, MAX_RESTARTS)
         if value[0] <= values[-1] * (1 + max(tol, DISTINCT)):
             return values, vectors
-        value, vector = _highest(operator, found, 1, tol, vector[:, 0], MOST_RESTARTS)
+        value, vector = _highest(operator, found, 1, tol, vector[:, 0], MAX_RESTARTS)
         values, vectors = np.r_[values[:-1], value], np.hstack([vectors[:, :-1], vector])
         ranked = np.argsort(-values, kind="stable")
         values, vectors = values[ranked], vectors[:, ranked]

@@ -23,8 +23,8 @@ from fastml.solvers.svm.kernel_matrix import (
 )
 from fastml.solvers.svm.smo import CALL_WORK, STEP_WORK, Limits
 
-LEAST_PAIRS = 4  # fewer are cheap enough one by one
-MOST_ROWS = 400  # in a pair; a larger one repays its calls from Python
+MIN_PAIRS = 4  # fewer are cheap enough one by one
+MAX_ROWS = 400  # in a pair; a larger one repays its calls from Python
 STEPS_PER_ROW = 50  # a pair that needs more is better served by Newton's method
 ENTRY_COST = 4  # an entry of the whole kernel matrix takes as long as packing so many values
 LOOK_UP = KernelFunction(STORED, 0.0, 0.0, 0)
@@ -46,10 +46,10 @@ def solve_small_pairs(
     n_pairs, shape = len(sizes), (len(pairs.starts) - 2, len(pairs.rows))
     steps, gap = np.zeros(n_pairs, np.int64), np.full(n_pairs, math.inf)
     results = PairResults(np.empty((0, 0)), np.zeros(n_pairs), steps, gap)
-    small = sizes[sizes <= min(MOST_ROWS, limits.capacity)]
+    small = sizes[sizes <= min(MAX_ROWS, limits.capacity)]
     # `dual_coef` has room for every row, though few of a large class may prove to be support.
     wasteful = len(small) < n_pairs and math.prod(shape) > limits.capacity**2
-    if len(small) < LEAST_PAIRS or wasteful:
+    if len(small) < MIN_PAIRS or wasteful:
         return results
     largest = int(small.max())
     width = -(-largest // gram.loops.TILE) * gram.loops.TILE

@@ -13,7 +13,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
-from fastml.solvers.svm.class_pairs import MOST_ROWS
+from fastml.solvers.svm.class_pairs import MAX_ROWS
 from fastml.solvers.svm.data import BlockKernel, Kernel, TrainingData, checked_kernel
 from fastml.solvers.svm.smo import Problem, UnboundedError
 from fastml.solvers.svm.training import Solutions, Training
@@ -177,7 +177,7 @@ def fit_svr(
 
 def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
     """The rows of small classes are likely to be support, with a coefficient against each class."""
-    k, support = len(counts), int(np.minimum(counts, MOST_ROWS // 2).sum())
+    k, support = len(counts), int(np.minimum(counts, MAX_ROWS // 2).sum())
     n_pairs, has_weights = k * (k - 1) // 2, kernel.name == "linear" and not sparse.issparse(X)
     width = max(np.shape(X)[1:], default=0) if has_weights else 0  # type: ignore[arg-type]
     _checks.affordable(

@@ -28,7 +28,7 @@ from fastml.solvers.svm.tables import (
 
 BLOCK_VALUES = 1 << 18  # decision values at a time, so that many classes need little memory
 # A block costs a call for each class, so it has this many rows if its values stay this few.
-WANTED_ROWS, MOST_VALUES = 256, 1 << 21
+WANTED_ROWS, MAX_VALUES = 256, 1 << 21
 GATHERED_VALUES = 1 << 16  # of a stored matrix, copied at a time
 BLOCKS_PER_THREAD = 3
 DAMAGED = "The model's support, vectors and coefficients do not agree."
@@ -86,7 +86,7 @@ def _map_decisions(
             return [finished(decisions)]
     X, n_pairs = checked_rows("X", X), len(model.intercept)
     fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
-    rows = max(BLOCK_VALUES // n_pairs, min(WANTED_ROWS, MOST_VALUES // n_pairs), 1)
+    rows = max(BLOCK_VALUES // n_pairs, min(WANTED_ROWS, MAX_VALUES // n_pairs), 1)
     blocks = spans(X.shape[0], -(-rows // WHOLE_TILES) * WHOLE_TILES)
     # Too few blocks for the threads are taken in turn, and the threads share each.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()

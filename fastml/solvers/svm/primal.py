@@ -29,20 +29,20 @@ from fastml.solvers.svm.tables import (
     projection,
 )
 
-LEAST_ROWS, LEAST_ROWS_PER_COLUMN = 1000, 8  # with fewer, SMO alone is quicker
-MOST_COLUMNS = 512  # the Hessian costs their square for each row
+MIN_ROWS, MIN_ROWS_PER_COLUMN = 1000, 8  # with fewer, SMO alone is quicker
+MAX_COLUMNS = 512  # the Hessian costs their square for each row
 NARROWING = 0.2  # of the width, from stage to stage
 NARROWEST = 1e-6  # of the first width; beyond it the coefficients would be mostly rounding
-MOST_SPREAD = 100  # times the median target: a larger one must not set the narrowest width
-LEAST_PIVOT = 1e-12  # of its diagonal entry: a smaller one is mostly the rounding of squares
-MOST_STEPS = 50  # in a stage; it takes about five unless hardly any row lies within the width
+MAX_SPREAD = 100  # times the median target: a larger one must not set the narrowest width
+MIN_PIVOT = 1e-12  # of its diagonal entry: a smaller one is mostly the rounding of squares
+MAX_STEPS = 50  # in a stage; it takes about five unless hardly any row lies within the width
 LENGTH_TOLERANCE = 0.01  # relative, of a line search
 USUAL_TOL = 1e-3  # of the targets; asking for less must not make the dual give up sooner
 SETTLED = 1e-3  # of the width: a step that moves no residual further ends a stage
 
 
 def suits_primal(table: Table, problem: Problem, limits: Limits) -> bool:
-    least_rows = max(LEAST_ROWS, LEAST_ROWS_PER_COLUMN * len(table.origin))
+    least_rows = max(MIN_ROWS, MIN_ROWS_PER_COLUMN * len(table.origin))
     return len(problem.rows) >= least_rows and _has_room(table, limits)
 
 
@@ -74,7 +74,7 @@ def better_plane(
 
 
 def _has_room(table: Table, limits: Limits) -> bool:
-    return len(table.origin) <= min(MOST_COLUMNS, limits.capacity // 2)
+    return len(table.origin) <= min(MAX_COLUMNS, limits.capacity // 2)
 
 
 class _Primal:
@@ -92,7 +92,7 @@ class _Primal:
         width, last = 2 * float(np.abs(self.problem.target).max()), None
         sizes = np.abs(self.problem.target)
         typical = np.median(sizes[sizes > 0]) if width else 0
-        narrowest = max(tol, NARROWEST * min(width, MOST_SPREAD * typical))
+        narrowest = max(tol, NARROWEST * min(width, MAX_SPREAD * typical))
         while width > narrowest and (coef := self.minimise(width)) is not None:
             last, width = coef, NARROWING * width
         return last
@@ -107,7 +107,7 @@ class _Primal:
     def minimise(self, width: float) -> Array | None:
         """The coefficients at this width's minimum; None if it was not reached."""
         rows, stiffness = self.problem.rows, self.bound / width
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             coef = self.coefficients(self.residual, stiffness)
             changed = np.flatnonzero(coef != self.coef)
             self.pull += combination(self.table, rows[changed], coef[changed] - self.coef[changed])
@@ -155,7 +155,7 @@ class _Primal:
         system = FreeSystem(np.arange(d + 1), np.zeros((d + 1, d + 1)), 0.0)
         is_whole = self.loops.newton.factorise(complete_gram(hessian), system, 0, d + 1)
         upper = system.factor
-        if not (is_whole and (upper.diagonal() ** 2 > LEAST_PIVOT * hessian.diagonal()).all()):
+        if not (is_whole and (upper.diagonal() ** 2 > MIN_PIVOT * hessian.diagonal()).all()):
             upper = np.diag(np.sqrt(own))  # a row of huge values: factorise without squares
             for span in blocks:
                 checkpoint()

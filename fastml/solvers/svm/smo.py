@@ -38,7 +38,7 @@ AIM = 0.999  # of `tol`, which leaves room for the rounding of the residuals
 RECOMPUTATIONS = 4  # of the residuals, if rounding may have hidden a gap above `tol`
 HOPELESS = 10  # times `tol`: a recomputed gap above it that has not halved is rounding itself
 UNBOUNDED = 1e-3  # rounding of a residual, relative to the targets, at which a hard margin is lost
-LEAST_DIAGONAL = 1e-280  # so that this test also sees a kernel that is zero
+MIN_DIAGONAL = 1e-280  # so that this test also sees a kernel that is zero
 
 STEP_WORK = 8  # multiply-adds of Newton's method in the time that SMO spends on a variable
 CALL_WORK = 1 << 26  # of those in one call, so that Ctrl-C is seen
@@ -230,7 +230,7 @@ class DualSolver:
 
     def _check_bounded(self, gram: LocalGram, variables: Variables) -> None:
         if self.hard_limit < math.inf:
-            diagonal = np.abs(gram.diagonal[: len(variables.coef)]) + LEAST_DIAGONAL
+            diagonal = np.abs(gram.diagonal[: len(variables.coef)]) + MIN_DIAGONAL
             if not (np.abs(variables.coef) * diagonal).sum() <= self.hard_limit:
                 raise UnboundedError
 

@@ -26,7 +26,7 @@ VALUE_WORK = 24  # multiply-adds that turn a product into a kernel value
 SPARSE_WORK = 3  # what a stored value costs, where a dense one costs 1
 STREAM_WORK = 16  # multiply-adds in the time that a value takes to come from memory
 SOURCE_VALUES = 1 << 19  # in the sources of one call, which every tile of targets reads again
-MOST_SOURCES = 4096  # in one call, which then stays short on a single tile
+MAX_SOURCES = 4096  # in one call, which then stays short on a single tile
 PANEL_ROWS = 4096  # of a sparse panel: columns that one tile may hold
 SCAN_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
 STORE = np.empty((0, 0))  # in the place of coefficients: keep the kernel values themselves
@@ -124,7 +124,7 @@ def evaluate(
 
     If `coef` is STORE, store K there instead. Both tables are of one kind, with one origin.
     """
-    most = min(MOST_SOURCES, 1 + SOURCE_VALUES // other.row_values)
+    most = min(MAX_SOURCES, 1 + SOURCE_VALUES // other.row_values)
     value_work = max(table.row_work, other.row_work) + VALUE_WORK + coef.shape[1]
     for chunk in spans(len(sources), most):
         part = (STORE, out[chunk]) if coef is STORE else (coef[chunk], out)

@@ -26,8 +26,8 @@ from fastml.solvers.svm.primal import better_plane, is_beyond_dual, primal_start
 from fastml.solvers.svm.smo import DualSolution, DualSolver, Limits, Loops, Problem, UnboundedError
 from fastml.solvers.svm.tables import Table
 
-MOST_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
-LEAST_CAPACITY = 8  # a working set needs a few variables of either side
+MAX_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
+MIN_CAPACITY = 8  # a working set needs a few variables of either side
 BYTES_PER_ENTRY = 20  # of a local matrix: itself, its Cholesky factor, and scratch space
 WORKING_SET = 1024  # a larger one would save less on the other rows than its own matrix costs
 LINEAR_WORKING_SET = 4  # times sqrt(n): its matrix then costs about one pass over the rows
@@ -35,7 +35,7 @@ SERIAL_WORK = 1 << 20  # rows squared times columns; a problem with less would q
 PARALLEL_ROWS = 4096  # a problem with more can keep the threads busy by itself
 PAIRS_PER_THREAD = 4  # with fewer, the threads that finish first would idle for long
 # With no max_iter. Far beyond a sound problem's need, but finite.
-LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
+MIN_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
 LAST_TRY = 10  # steps a row, for a problem that rounding is all but sure to keep from `tol`
 TRIAL_STEPS = 1000, 7000  # of SMO alone, in two turns; together they cost about a primal start
 FEW_SUPPORT = 250  # with more, the first turn was spent on gathering them, and many may follow
@@ -150,11 +150,11 @@ class Training:
 
     def _limits(self, data: TrainingData, largest: int) -> Limits:
         fitting = math.isqrt(self.budget // BYTES_PER_ENTRY)
-        capacity = min(max(fitting, LEAST_CAPACITY), MOST_CAPACITY)
+        capacity = min(max(fitting, MIN_CAPACITY), MAX_CAPACITY)
         working_set = min(WORKING_SET, capacity)
         if data.kernel.name == "linear":
             working_set = min(working_set, LINEAR_WORKING_SET * math.isqrt(largest))
-        own_limit = max(LEAST_STEP_LIMIT, STEP_LIMIT_PER_ROW * largest)
+        own_limit = max(MIN_STEP_LIMIT, STEP_LIMIT_PER_ROW * largest)
         most_steps = own_limit if self.max_iter < 0 else self.max_iter
         return Limits(self.tol, most_steps, capacity, working_set)
 

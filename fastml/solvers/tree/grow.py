@@ -30,8 +30,8 @@ from fastml._typing import Array
 from fastml.solvers.tree.options import target_count
 
 # Work is counted in entries visited, which take from one to some tens of nanoseconds.
-LEAST_SHARED = 1 << 16  # a smaller node is quicker on one thread
-MOST_AT_ONCE = 1 << 22  # more in one call would keep Ctrl-C waiting
+MIN_SHARED = 1 << 16  # a smaller node is quicker on one thread
+MAX_AT_ONCE = 1 << 22  # more in one call would keep Ctrl-C waiting
 WANTED_TASKS = 16  # for each step, to keep many cores evenly busy
 SUBTREE_BUDGET = 1 << 24
 LOOKAHEAD_BUDGET = 1 << 16  # best-first growth may discard a piece, so it gets what a call costs
@@ -77,7 +77,7 @@ class Grower:
         takes_logs = target.criterion == ENTROPY and len(target.table) == 0
         self.cost = overhead + self.n_targets * (8 if self.medians or takes_logs else 1)
         self.cost += n_sums // 8 if target.criterion == GINI else 0
-        self.most_at_once = max(MOST_AT_ONCE // self.cost, 1)
+        self.most_at_once = max(MAX_AT_ONCE // self.cost, 1)
         # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
 
@@ -211,7 +211,7 @@ class Grower:
         return pieces
 
     def _step(self, work: int) -> int:
-        return min(max(work // self.n_tasks, LEAST_SHARED), self.most_at_once)
+        return min(max(work // self.n_tasks, MIN_SHARED), self.most_at_once)
 
     def _searches(self, shoot: Shoot, step: int) -> list[tuple[Shoot, Array]]:
         drawn = np.empty(2 * len(shoot.runs), np.int32)

@@ -30,7 +30,7 @@ from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.tree.grow import Grower, Piece, Shoot, run_grouped, winner
 from fastml.solvers.tree.options import Rules
-from fastml.solvers.tree.rank import MOST_VALUES, Ranking, Table
+from fastml.solvers.tree.rank import MAX_VALUES, Ranking, Table
 
 COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as dividing so many
 FETCH_COST, SORT_COST = 3, 12  # of an entry, beside one of the quickest scans
@@ -81,7 +81,7 @@ def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
     """Give each long run its codes, in a panel or a hash table: whichever takes less room."""
     long = np.flatnonzero(ranking.runs["length"] > SHORT_RUN)
     entries, runs = ranking.entries, ranking.runs.take(long)
-    groups, n_values = even_spans(runs["length"], MOST_VALUES), np.empty(len(runs), np.int64)
+    groups, n_values = even_spans(runs["length"], MAX_VALUES), np.empty(len(runs), np.int64)
     run_tasks(lambda span: kernels.count_values(entries, runs[span], n_values[span]), groups)
 
     bits = np.frexp(n_values)[1]
@@ -104,13 +104,13 @@ def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
 
     def write(blocks: slice) -> None:
         own = slice(bounds[blocks.start], bounds[blocks.stop])
-        for span in even_spans(runs["length"][own], MOST_VALUES):
+        for span in even_spans(runs["length"][own], MAX_VALUES):
             checkpoint()
             kernels.write_codes(entries, runs[own][span], found[own][span], words)
 
     # The runs of a panel share words, so no two tasks may write to one block.
     bounds = np.append(np.flatnonzero(opens), len(runs))
-    run_tasks(write, even_spans(sizes[opens], MOST_VALUES))
+    run_tasks(write, even_spans(sizes[opens], MAX_VALUES))
     return Index(entries, ranking.runs, lookups, words)
 
 

@@ -18,8 +18,8 @@ from fastml.solvers.tree.cart import Tree
 from fastml.solvers.tree.rank import Table, flat, uncopied_table
 
 STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
-MOST_ROWS = 1 << 14  # in one task
-MOST_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
+MAX_ROWS = 1 << 14  # in one task
+MAX_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
@@ -83,7 +83,7 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
 
 
 def _parts(n_rows: int, depth: int) -> list[slice]:
-    return spans(n_rows, min(max(STEPS_AT_ONCE // depth, 1), MOST_ROWS))
+    return spans(n_rows, min(max(STEPS_AT_ONCE // depth, 1), MAX_ROWS))
 
 
 def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
@@ -118,7 +118,7 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
             reached[left], reached[right] = reached[above] & goes_left, reached[above] & ~goes_left
         return np.asarray(np.einsum("b,bp->p", totals, reached))
 
-    parts = spans(len(grid), max(MOST_MARKS // n_branches, 1))
+    parts = spans(len(grid), max(MAX_MARKS // n_branches, 1))
     return np.concatenate([means(grid[part]) for part in parts])
 
 

@@ -10,16 +10,16 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import INSERTED, MOST_ROWS, PADDING, RUN
+from fastml._layouts.tree import INSERTED, MAX_ROWS, PADDING, RUN
 from fastml._runtime.pool import even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
-MOST_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10 MB of scratch
-LEAST_VALUES = 1 << 15  # fewer would not repay a task
+MAX_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10 MB of scratch
+MIN_VALUES = 1 << 15  # fewer would not repay a task
 WANTED_TASKS = 16
 TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays under X's own size
 PROBED_ROWS = 64  # looked at to find a column's common value, which affects only the speed
-LEAST_PROBED = 1 << 12  # values; in a smaller table the look costs more than it saves
+MIN_PROBED = 1 << 12  # values; in a smaller table the look costs more than it saves
 COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
 INTEGERS = np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64
 
@@ -93,8 +93,8 @@ def flat(X: Array) -> tuple[Array, int, int]:
 
 def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
     X, (n, d) = table.X, table.shape
-    if n > MOST_ROWS:
-        raise ValueError(f"A tree takes at most {MOST_ROWS} rows; got {n}.")
+    if n > MAX_ROWS:
+        raise ValueError(f"A tree takes at most {MAX_ROWS} rows; got {n}.")
     if isinstance(X, Compressed):
         sizes, common = np.diff(X.indptr), np.zeros(d)
     else:
@@ -104,7 +104,7 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
     runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
     runs["descending"][:, 1] = True
     ranking = Ranking(np.empty(room, np.uint32), runs.ravel(), common)
-    step = min(max(table.size // WANTED_TASKS, LEAST_VALUES), MOST_VALUES)
+    step = min(max(table.size // WANTED_TASKS, MIN_VALUES), MAX_VALUES)
     groups = even_spans(sizes, step)
     at_once = max(len(groups) // TASKS_PER_THREAD, 2)
     shelf = _Shelf()
@@ -114,7 +114,7 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
 
 def _common_values(X: Array, has_missing: Array) -> Array:
     """The least, middle or greatest value of each column's probe, if it is frequent there."""
-    if X.size < LEAST_PROBED:
+    if X.size < MIN_PROBED:
         return np.full(X.shape[1], np.inf)
     probe = np.sort(X[:: -(-len(X) // PROBED_ROWS)], axis=0)
     candidates = probe[[0, len(probe) // 2, -1]]

@@ -11,7 +11,7 @@ from fastml._typing import Array
 
 # Of the gap between the two values. So a threshold can always move if the gap spans two steps of
 # float32, and stays central in a column that is too fine for float32.
-MOST_MOVEMENT = 0.25
+MAX_MOVEMENT = 0.25
 
 
 def on_float32_boundaries(thresholds: Array, a: Array, b: Array) -> Array:
@@ -19,7 +19,7 @@ def on_float32_boundaries(thresholds: Array, a: Array, b: Array) -> Array:
     low, high = np.minimum(a, b), np.maximum(a, b)
 
     def is_near(boundaries: Array) -> Array:
-        near = np.abs(boundaries - thresholds) <= MOST_MOVEMENT * (high - low)
+        near = np.abs(boundaries - thresholds) <= MAX_MOVEMENT * (high - low)
         return np.asarray(near & (low <= boundaries) & (boundaries < high))
 
     with np.errstate(over="ignore", under="ignore", invalid="ignore"):

@@ -69,7 +69,7 @@ def test_few_rows(n, rng):
 @pytest.mark.parametrize("most_pairs", [0, np.inf], ids=["each_pair_once", "stopping_early"])
 @pytest.mark.parametrize("core_share", [0.3, 0.9])
 def test_routes_for_many_columns(most_pairs, core_share, monkeypatch):
-    monkeypatch.setattr(kdtree, "MOST_PAIRS", most_pairs)
+    monkeypatch.setattr(kdtree, "MAX_PAIRS", most_pairs)
     X = blobs(1100, 40, 5)[0]
     distances = cdist(X, X)
     assert is_varied(check(X, distances, telling_eps(distances, 6, core_share), 6))
@@ -306,7 +306,7 @@ def test_pauses_change_nothing(monkeypatch):
     X = blobs(5000, 2, 6)[0]
     expected = fit_dbscan(X, 0.15).labels
     monkeypatch.setattr(neighbors_tree, "CALL_WORK", 1)
-    monkeypatch.setattr(neighbors_tree, "FEWEST_QUERY_VALUES", 1)
+    monkeypatch.setattr(neighbors_tree, "MIN_QUERY_VALUES", 1)
     monkeypatch.setattr(neighbors_tree, "CACHED_VALUES", 1)
     assert_array_equal(fit_dbscan(X, 0.15).labels, expected)
 

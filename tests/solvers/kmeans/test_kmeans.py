@@ -34,7 +34,7 @@ containers = pytest.mark.parametrize(
 def route(request, monkeypatch):
     """Every table is taken for large, or for small."""
     most_work = 0 if request.param == "bounds" else np.inf
-    monkeypatch.setattr("fastml.solvers.kmeans.small.MOST_WORK", most_work)
+    monkeypatch.setattr("fastml.solvers.kmeans.small.MAX_WORK", most_work)
     monkeypatch.setattr("fastml.solvers.kmeans.predict.NARROW_WORK", 0)
     monkeypatch.setattr("fastml.solvers.kmeans.seeding.ROW_WORK", 400)  # as in `small_blocks`
 
@@ -267,7 +267,7 @@ def test_centres_too_far_apart_for_a_float32_scale():
 
 
 def test_more_columns_than_the_screen_can_bound(monkeypatch):
-    monkeypatch.setattr("fastml.solvers.kmeans.screen.MOST_ERROR", 0.0)
+    monkeypatch.setattr("fastml.solvers.kmeans.screen.MAX_ERROR", 0.0)
     X = blobs(600, 130, 12, spread=1)[0]
     assert_array_equal(fit_kmeans(X, 70, init=X[:70], tol=0).labels, kmeans(X, X[:70], tol=0)[1])
 

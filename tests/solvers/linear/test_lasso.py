@@ -26,7 +26,7 @@ from tests.support.linear import FORMS, counts, lasso_objective, lasso_violation
 @pytest.fixture(params=["gram", "residual"])
 def route(request, monkeypatch):
     if request.param == "residual":
-        monkeypatch.setattr(working_set, "MOST_GRAM_COLUMNS", 0)
+        monkeypatch.setattr(working_set, "MAX_GRAM_COLUMNS", 0)
 
 
 @pytest.mark.bounds
@@ -121,7 +121,7 @@ def test_columns_too_alike_for_a_gram_matrix(backend, monkeypatch):
     X, alpha, difference = np.c_[u, u + 2.0**-27 * v], 1e-12, 2.0**-27
     size = 1 / difference - 2 * alpha / difference**2
     assert fit_lasso(X, v, alpha).coef == pytest.approx([-size, size], rel=1e-6)
-    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MOST_COLUMNS", 1)
+    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MAX_COLUMNS", 1)
     with pytest.warns(ConvergenceWarning, match="nearly dependent"):
         fit_lasso(X, v, alpha)
 

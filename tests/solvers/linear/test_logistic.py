@@ -34,7 +34,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr(logistic_newton, "FREE_COST", 0)
         monkeypatch.setattr(logistic_newton, "EAGER_PASSES", 0)
     if request.param == "diagonal":
-        monkeypatch.setattr(objective, "MOST_HESSIAN_VALUES", 0)
+        monkeypatch.setattr(objective, "MAX_HESSIAN_VALUES", 0)
 
 
 @pytest.mark.bounds

@@ -32,8 +32,8 @@ def wide_mixture(kind, d, k, dtype, spread=0.1):
 @pytest.mark.parametrize(("n", "d", "k"), [(1, 64, 1), (6, 67, 5), (51, 101, 10)])
 @pytest.mark.parametrize("work", [1, 1 << 28], ids=["in pieces", "whole"])
 def test_a_few_rows_get_what_they_get_among_many(backend, dtype, kind, n, d, k, work, monkeypatch):
-    monkeypatch.setattr(few_rows, "LEAST_WORK", work)
-    monkeypatch.setattr(few_rows, "MOST_WORK", work)
+    monkeypatch.setattr(few_rows, "MIN_WORK", work)
+    monkeypatch.setattr(few_rows, "MAX_WORK", work)
     X, mixture = wide_mixture(kind, d, k, dtype)
     assert few_rows.few_posteriors(mixture, X[:n])
     assert not few_rows.few_posteriors(mixture, X)

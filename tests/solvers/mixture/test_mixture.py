@@ -253,5 +253,5 @@ def test_a_matrix_factored_in_tasks_gets_the_same_bits(backend, d, monkeypatch, 
     matrices = np.cov(rng.normal(size=(d, 2 * d)))[None]
     whole = mixture_covariances.inverse_factors(matrices)
     assert_allclose(whole @ whole.mT, np.linalg.inv(matrices), atol=1e-9)
-    monkeypatch.setattr(mixture_covariances, "LEAST_SHARED_COLUMNS", 1)
+    monkeypatch.setattr(mixture_covariances, "MIN_SHARED_COLUMNS", 1)
     assert_array_equal(mixture_covariances.inverse_factors(matrices), whole)

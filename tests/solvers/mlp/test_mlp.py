@@ -107,7 +107,7 @@ def test_chunks_add_up_to_the_batch(rng, monkeypatch, layout):
     X, y = rng.normal(size=(700, 4)), rng.normal(size=700)
     network = initial_network([4, 5, 1], random_state=0)
     whole = Objective(X, y, network)
-    monkeypatch.setattr("fastml.solvers.mlp.network.MOST_UNITS", 1)
+    monkeypatch.setattr("fastml.solvers.mlp.network.MAX_UNITS", 1)
     cut = Objective(layout(X), y, network)
     assert cut.evaluate(cut.rows) == pytest.approx(whole.evaluate(whole.rows))
     assert_allclose(cut.gradient, whole.gradient)

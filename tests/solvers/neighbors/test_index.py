@@ -262,7 +262,8 @@ def test_pauses_change_nothing(monkeypatch):
     monkeypatch.setattr(knn, "PAIR_CALL_VALUES", 10_000)
     monkeypatch.setattr(knn, "HEAP_VALUES", 1)
     monkeypatch.setattr(neighbors_radius, "TASK_PAIRS", 7)
-    check(NeighborIndex(X), queries, cdist(queries, X), 9)
+    # On Arm, `cdist` fuses a square with its sum, which orders near ties otherwise.
+    check(NeighborIndex(X), queries, np.sqrt(((queries[:, None] - X) ** 2).sum(axis=2)), 9)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

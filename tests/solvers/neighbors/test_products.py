@@ -41,7 +41,7 @@ def check_within(index, queries, radius):
     for screens in False, True:
         with (
             mock.patch.object(index, "_screens", return_value=screens),
-            mock.patch("fastml.solvers.neighbors.index.MOST_DOUBTS", 1),
+            mock.patch("fastml.solvers.neighbors.index.MAX_DOUBTS", 1),
         ):
             found.append(index.within(queries, radius))
     np.testing.assert_equal(*found)

@@ -71,7 +71,7 @@ def assert_same_splits(a, b):
 
 @pytest.fixture(autouse=True)
 def common_values_in_small_tables(monkeypatch):
-    monkeypatch.setattr(rank, "LEAST_PROBED", 0)
+    monkeypatch.setattr(rank, "MIN_PROBED", 0)
 
 
 @pytest.fixture(autouse=True)
@@ -95,10 +95,10 @@ def in_small_pieces(monkeypatch):
     """Makes a few hundred rows take every route that millions do."""
 
     def shrink():
-        for name, size in {"LEAST_SHARED": 150, "SUBTREE_BUDGET": 600, "PIECE_NODES": 9}.items():
+        for name, size in {"MIN_SHARED": 150, "SUBTREE_BUDGET": 600, "PIECE_NODES": 9}.items():
             monkeypatch.setattr(grow, name, size)
         monkeypatch.setattr(grow, "LOOKAHEAD_BUDGET", 100)
-        monkeypatch.setattr(rank, "LEAST_VALUES", 500)
+        monkeypatch.setattr(rank, "MIN_VALUES", 500)
 
     return shrink
 
@@ -291,7 +291,7 @@ def test_codes_of_every_width_and_in_hash_tables(rng, monkeypatch):
 @pytest.mark.bounds
 def test_codes_of_mixed_widths_fill_several_panels(rng, monkeypatch):
     monkeypatch.setattr(grow_wide, "COLUMNS_PER_FETCH", 0)
-    monkeypatch.setattr(grow_wide, "MOST_VALUES", 2000)
+    monkeypatch.setattr(grow_wide, "MAX_VALUES", 2000)
     X = rng.integers(rng.choice([2, 3, 12, 200, 10**6], 200), size=(400, 200)) - 1.0
     y = rng.standard_normal(400)
     tree = fit_tree(X, y, criterion="squared_error", min_samples_leaf=8)

@@ -27,7 +27,7 @@ def three_targets(n, criterion, rng, missing=True):
 
 @pytest.fixture(autouse=True)
 def common_values_in_small_tables(monkeypatch):
-    monkeypatch.setattr(rank, "LEAST_PROBED", 0)
+    monkeypatch.setattr(rank, "MIN_PROBED", 0)
 
 
 @pytest.mark.bounds
@@ -48,7 +48,7 @@ def test_limits_hold_and_pieces_and_threads_change_nothing(criterion, rng, monke
     limits = {"criterion": criterion, "min_samples_leaf": 9, "min_weight_fraction_leaf": 0.04}
     whole = fit_tree(X, Y, weights, **limits)
     assert_optimal(whole, X, Y, weights, criterion, 9, 0.04 * weights.sum())
-    for name, size in {"LEAST_SHARED": 150, "SUBTREE_BUDGET": 1, "PIECE_NODES": 9}.items():
+    for name, size in {"MIN_SHARED": 150, "SUBTREE_BUDGET": 1, "PIECE_NODES": 9}.items():
         monkeypatch.setattr(grow, name, size)
     for n_threads in 1, 2, 5:
         with fastml.config_context(n_threads=n_threads):

@@ -108,8 +108,8 @@ def test_the_even_split_depends_on_neither_layout_nor_copies(rng, monkeypatch, c
     X = (rng.integers(-9, 9, (150, 3)) * (rng.random((150, 3)) < 0.5)).repeat(2, 0) * 1.0
     y, copies = np.arange(300) % 2, rng.integers(1, 4, 150).repeat(2)
     trees = [fit_tree(X.repeat(copies, 0), y.repeat(copies))]
-    monkeypatch.setattr(rank, "LEAST_PROBED", 0)
-    monkeypatch.setattr(grow, "LEAST_SHARED", 50)
+    monkeypatch.setattr(rank, "MIN_PROBED", 0)
+    monkeypatch.setattr(grow, "MIN_SHARED", 50)
     with fastml.config_context(n_threads=3):
         trees += [fit_tree(table, y, sample_weight=copies) for table in (X, sparse.csc_array(X))]
     for tree in trees[1:]:

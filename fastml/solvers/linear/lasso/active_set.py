@@ -18,7 +18,7 @@ from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import Penalty
 
 EPS = float(np.finfo(float).eps)
-MOST_COLUMNS = 2000  # each step costs their square
+MAX_COLUMNS = 2000  # each step costs their square
 LOST = 1e-9  # an eigenvalue of the correlation matrix that keeps too few digits
 STEPS_PER_COLUMN = 10  # a column seldom enters more than twice
 DOUBTFUL = 0.01  # of a penalty, or of the residual: rounding that is larger decides the fit
@@ -36,7 +36,7 @@ def has_lost_digits(data: Regression, columns: Array) -> bool:
 
     Of very many columns, only the longest are judged.
     """
-    columns = columns[np.argsort(-data.norms[columns], kind="stable")[:MOST_COLUMNS]]
+    columns = columns[np.argsort(-data.norms[columns], kind="stable")[:MAX_COLUMNS]]
     norms = data.norms[columns]
     squares = linalg.eigvalsh(data.gram(columns) / norms / norms[:, None])
     return bool(np.count_nonzero(squares > LOST) < min(len(columns), data.shape[0] - 1))

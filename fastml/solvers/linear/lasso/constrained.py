@@ -31,7 +31,7 @@ from fastml.solvers.linear.lasso.working_set import (
 DESCENT = 0.25  # alpha falls by this factor until the norm passes the radius,
 DESCENTS = 18  # so many times: any smaller alpha is lost in rounding, and zero is tried
 KINK_NARROWINGS = 16  # ends that still differ in support have the radius at a kink between them
-MOST_NARROWINGS = 100  # every other one halves the bracket, so it has collapsed by then
+MAX_NARROWINGS = 100  # every other one halves the bracket, so it has collapsed by then
 EXPECTED_SOLVES = 12
 
 
@@ -110,7 +110,7 @@ def _search(
     inside, outside = _bracket(solve, largest_alpha(cache.data, settings, target), radius)
     if outside is None:
         return outcome(inside, solutions[-1])
-    for narrowing in range(MOST_NARROWINGS):
+    for narrowing in range(MAX_NARROWINGS):
         share = (radius - inside.norm) / (outside.norm - inside.norm)
         alpha = inside.alpha + share * (outside.alpha - inside.alpha)
         coef = inside.coef + share * (outside.coef - inside.coef)

@@ -22,11 +22,11 @@ from fastml._typing import Array
 
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
-LEAST_SWEEPS, MOST_SWEEPS = 3, 100  # between Newton steps, whatever those cost
+MIN_SWEEPS, MAX_SWEEPS = 3, 100  # between Newton steps, whatever those cost
 CALL_COST = 20_000  # of a sweep and its gap, in Python
 NEWTON_COST = 0.015  # times the cube of the support's size, with the walk past its zeros
 DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
-MOST_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
+MAX_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
 GATHERED_ROWS = 64  # transposed at a time, inside the cache
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
 SWEEP_VALUES = 1 << 22  # those read in one call of a sweep over the residual
@@ -159,9 +159,9 @@ class GramDescent(Descent):
         sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
         # Each Newton step that did not finish the descent is evidence that sweeps will not either.
         due = max(
-            min(newton_cost / sweep_cost, MOST_SWEEPS) / (1 + self._newton_steps) ** 2, LEAST_SWEEPS
+            min(newton_cost / sweep_cost, MAX_SWEEPS) / (1 + self._newton_steps) ** 2, MIN_SWEEPS
         )
-        sweeps = min(LEAST_SWEEPS if due == LEAST_SWEEPS and active > 1 else 1, most_sweeps)
+        sweeps = min(MIN_SWEEPS if due == MIN_SWEEPS and active > 1 else 1, most_sweeps)
         self.kernels.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
         self.cost += sweeps * sweep_cost
         self._plain_sweeps += sweeps
@@ -250,7 +250,7 @@ def residual_sweep_cost(data: Regression, columns: Array) -> float:
 
 
 def _may_gather(data: Regression, columns: Array) -> bool:
-    few = len(columns) <= MOST_GATHERED * data.shape[1]
+    few = len(columns) <= MAX_GATHERED * data.shape[1]
     return few and len(columns) * data.dtype.itemsize <= data.blocks.row_room
 
 

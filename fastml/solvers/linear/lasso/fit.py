@@ -28,7 +28,7 @@ from fastml.solvers.linear.lasso.working_set import (
     report,
 )
 
-MOST_ALPHAS = 1_000_000  # of a grid: each is a fit, so these already take minutes
+MAX_ALPHAS = 1_000_000  # of a grid: each is a fit, so these already take minutes
 NO_SIGNAL_ALPHA = 1e-15  # fills the grid if every alpha gives the same fit, as in scikit-learn
 
 
@@ -213,7 +213,7 @@ def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Arra
             raise InvalidParameterError(f"alphas must be a count or a list; got {alphas!r}.")
         given = [_checks.real(f"alphas[{i}]", alpha, 0) for i, alpha in enumerate(alphas)]
         return np.array(sorted(given, reverse=True))
-    count = _checks.integer("alphas", alphas, 1, MOST_ALPHAS)
+    count = _checks.integer("alphas", alphas, 1, MAX_ALPHAS)
     if l1_ratio == 0:
         raise InvalidParameterError(
             "With l1_ratio=0 no alpha zeroes the coefficients, so a grid has nowhere to start. "

@@ -32,8 +32,8 @@ from fastml.solvers.linear.lasso.fit import (
 )
 from fastml.solvers.linear.lasso.working_set import (
     INNER_TOL,
-    LEAST_GROWTH,
-    MOST_GRAM_COLUMNS,
+    MAX_GRAM_COLUMNS,
+    MIN_GROWTH,
     ROUGH_GAP,
     GramCache,
     Solution,
@@ -118,10 +118,10 @@ class _Solver:
     def _working_set(self, penalty: Penalty) -> Array:
         active, excess = self.coef.any(0), _lengths(self.correlations) - penalty.l1
         asking = np.flatnonzero((excess > 0) & ~active & (self.data.norms > 0))
-        room = min(max(active.sum(), LEAST_GROWTH), MOST_GRAM_COLUMNS - active.sum())
+        room = min(max(active.sum(), MIN_GROWTH), MAX_GRAM_COLUMNS - active.sum())
         if room < min(len(asking), 1):
             raise UnsupportedOptionError(
-                f"A multi-task path selects at most {MOST_GRAM_COLUMNS} columns: raise alpha."
+                f"A multi-task path selects at most {MAX_GRAM_COLUMNS} columns: raise alpha."
             )
         admitted = asking[np.argsort(-excess[asking] / self.data.norms[asking])[:room]]
         return np.append(np.flatnonzero(active), admitted)

@@ -14,10 +14,10 @@ from fastml._linalg.design_matrix import Regression
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
-from fastml.solvers.linear.lasso.active_set import MOST_COLUMNS, fit_active_set, has_lost_digits
+from fastml.solvers.linear.lasso.active_set import MAX_COLUMNS, fit_active_set, has_lost_digits
 from fastml.solvers.linear.lasso.descent import (
     ANDERSON_STEPS,
-    MOST_SWEEPS,
+    MAX_SWEEPS,
     ROUNDING,
     Goal,
     GramDescent,
@@ -26,18 +26,18 @@ from fastml.solvers.linear.lasso.descent import (
     residual_sweep_cost,
 )
 
-MOST_GRAM_COLUMNS = 4096  # a matrix of 128 MB
+MAX_GRAM_COLUMNS = 4096  # a matrix of 128 MB
 COLUMNS_PER_PASS = 40  # the whole Gram matrix costs a pass over X for each so many columns
 PASSES_PER_ROUND = 2  # of working sets: for their Gram matrix, and for the gap
 HARD_ROUNDS = 4  # are left if most columns ask to enter, and more the longer that has lasted
 OUTSIDE_ROUNDS = 7  # are risked for a table outside memory, whose passes cost more
-LEAST_GROWTH = 128  # columns admitted in a round, if so many ask
+MIN_GROWTH = 128  # columns admitted in a round, if so many ask
 RESERVE = 128  # columns nearest to entering that a path holds, so that a bound can clear the rest
 SPARE = 1.1  # the Gram matrix may hold this many times the columns that are wanted
 NEARLY = 0.95  # a column that reaches this much of its threshold is admitted along with others
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's goals, relative to the fit's and to its first gap
 FREE_COST = 2e6  # nanoseconds that are not worth saving
-FEWEST_SWEEPS = 4  # that a descent through the residual can hope for
+MIN_SWEEPS = 4  # that a descent through the residual can hope for
 ENTRY_COST = 20  # nanoseconds to allocate, merge and mirror an entry of the Gram matrix
 PATIENCE = 30  # sweeps; a descent that takes more is likely to take many more still
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
@@ -85,7 +85,7 @@ class GramCache:
     def whole_is_cheaper(self, rounds: int) -> bool:
         """Whether the rest of the matrix costs less than the passes of so many rounds."""
         n_rows, n_columns = self.data.shape
-        if self.data.is_sparse or n_columns > min(n_rows, MOST_GRAM_COLUMNS):
+        if self.data.is_sparse or n_columns > min(n_rows, MAX_GRAM_COLUMNS):
             return False
         missing = n_columns - len(self.columns) ** 2 / n_columns
         return missing <= COLUMNS_PER_PASS * PASSES_PER_ROUND * rounds
@@ -95,12 +95,12 @@ class GramCache:
         new = wanted[~self.holds[wanted]]
         if not len(new):
             return
-        if len(self.columns) + len(new) > min(SPARE * len(wanted), MOST_GRAM_COLUMNS):
+        if len(self.columns) + len(new) > min(SPARE * len(wanted), MAX_GRAM_COLUMNS):
             self._evict(np.isin(self.columns, wanted, kind="table"))
         known, count = len(self.columns), len(self.columns) + len(new)
         if count > len(self.matrix):
             old, room = self.matrix, max(count * 9 // 8, len(self.matrix) * 3 // 2)
-            room = min(room, len(self.holds), MOST_GRAM_COLUMNS)
+            room = min(room, len(self.holds), MAX_GRAM_COLUMNS)
             self.matrix = np.empty((room, room))
             self.matrix[:known, :known] = old[:known, :known]
         self.columns, self.holds[new] = np.append(self.columns, new), True
@@ -151,7 +151,7 @@ class WorkingSetSolver:
         # So many more columns cost a round less than the pass that a further round would take.
         n_columns = len(self.coef)
         cheap = n_columns // 32 if self.data.is_sparse else int((8 * n_columns) ** 0.5)
-        self._least_growth = max(cheap, LEAST_GROWTH)
+        self._least_growth = max(cheap, MIN_GROWTH)
         if start is not None and start.any():
             self._move(np.arange(n_columns), np.where(self.data.norms > 0, start, 0.0))
             self._measure()
@@ -161,7 +161,7 @@ class WorkingSetSolver:
         found = self._descend(penalty, tol, max_iter)
         if not (max_iter and (found.fault == DEPENDENT or self._hides_a_direction(penalty))):
             return found
-        if len(self.coef) > MOST_COLUMNS:
+        if len(self.coef) > MAX_COLUMNS:
             return found._replace(fault=DEPENDENT)
         coef, correlations, rss, is_certain = fit_active_set(self.data, self.target, penalty)
         self._move(np.arange(len(coef)), coef)
@@ -220,7 +220,7 @@ class WorkingSetSolver:
     def _suits_gram(self, columns: Array, sweeps: int) -> bool:
         """Whether their Gram matrix fits, and is worth its cost after so many residual sweeps."""
         n_rows, count = self.data.shape[0], len(columns)
-        if count > MOST_GRAM_COLUMNS:
+        if count > MAX_GRAM_COLUMNS:
             return False
         if count <= n_rows / 4 and not self.data.is_sparse:
             return True  # its sweeps are far shorter than those over the residual
@@ -231,7 +231,7 @@ class WorkingSetSolver:
             return True
         cost = self.data.gram_cost(columns, new) + ENTRY_COST * count**2
         spent = self._residual_cost * (1 + sweeps / PATIENCE)
-        least = FEWEST_SWEEPS * residual_sweep_cost(self.data, columns)
+        least = MIN_SWEEPS * residual_sweep_cost(self.data, columns)
         return cost <= FREE_COST + max(spent, least)
 
     def _descend_by_gram(self, wanted: Array, penalty: Penalty, goal: Goal, allowed: float) -> int:
@@ -273,7 +273,7 @@ class WorkingSetSolver:
                 rows.add_scores(-self.coef[None], self._residual[None])
         start = self.coef[columns], self._residual
         descent = ResidualDescent(data, columns, *start, penalty.of(columns))
-        sweeps = descent.run(goal._replace(most_sweeps=min(goal.most_sweeps, MOST_SWEEPS)))
+        sweeps = descent.run(goal._replace(most_sweeps=min(goal.most_sweeps, MAX_SWEEPS)))
         self._move(columns, descent.coef)
         self._residual_cost += descent.cost
         # Extrapolation magnifies the residual's rounding, so after it the residual is made anew.

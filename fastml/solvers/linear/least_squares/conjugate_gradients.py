@@ -19,7 +19,7 @@ from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.lasso.descent import ROUNDING
 
-MOST_PLAIN_STEPS = 2000  # columns in like units need far fewer
+MAX_PLAIN_STEPS = 2000  # columns in like units need far fewer
 CAP = 100  # times the median: no value counts for more in a tolerance
 
 
@@ -30,7 +30,7 @@ def by_conjugate_gradients(
     runs = [_Iteration(data, target, ridge, tol) for target, ridge in enumerate(ridges.tolist())]
     for run in runs:
         if not run.ridge:
-            run.descend(np.ones(data.shape[1]), min(MOST_PLAIN_STEPS, max_iter // 2), advance)
+            run.descend(np.ones(data.shape[1]), min(MAX_PLAIN_STEPS, max_iter // 2), advance)
             if not run.converged() and np.count_nonzero(data.norms) > data.shape[0]:
                 warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
         run.descend(run.inverse_diagonal, max_iter, advance)

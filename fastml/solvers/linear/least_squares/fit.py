@@ -18,7 +18,7 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import Penalty
 from fastml.solvers.linear.lasso.working_set import (
-    MOST_GRAM_COLUMNS,
+    MAX_GRAM_COLUMNS,
     WorkingSetSolver,
     gram_cache,
     report,
@@ -26,7 +26,7 @@ from fastml.solvers.linear.lasso.working_set import (
 from fastml.solvers.linear.least_squares.conjugate_gradients import by_conjugate_gradients
 
 # A sparse table is factorised up to these sizes, which take about a second.
-MOST_SPARSE_COLUMNS, MOST_SPARSE_QR_WORK, MOST_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
+MAX_SPARSE_COLUMNS, MAX_SPARSE_QR_WORK, MAX_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
 MATRICES = 4  # that a factorisation holds at once
 CANCELLED = 1e-10  # of a sum of squares: a smaller rest may be the rounding of huge values
 DROWNING = 1e12  # times a column's usual values: a larger norm leaves them under four digits
@@ -119,17 +119,17 @@ def _factorised(data: Regression, ridges: Array) -> Solved | None:
     if d == 0:
         return Solved(np.zeros(data.y_correlations.shape), "cholesky", np.empty((0, 1)))
     if d > n and data.blocks.in_memory:
-        too_big = data.is_sparse and n * data.shape[1] > MOST_DENSIFIED_VALUES
+        too_big = data.is_sparse and n * data.shape[1] > MAX_DENSIFIED_VALUES
         return None if too_big else by_dual(data, columns, ridges)
     if d > n:  # what the rows' products cannot solve without a copy of X, the columns' may
         solved = None if data.blocks.is_lazy else by_dual(data, columns, ridges)
-        if solved or d > MOST_GRAM_COLUMNS:
+        if solved or d > MAX_GRAM_COLUMNS:
             return solved
-    if data.is_sparse and d > MOST_SPARSE_COLUMNS:
+    if data.is_sparse and d > MAX_SPARSE_COLUMNS:
         return None
     if solved := by_gram(data, columns, ridges):
         return solved
-    too_big = data.is_sparse and n * d * data.shape[1] > MOST_SPARSE_QR_WORK
+    too_big = data.is_sparse and n * d * data.shape[1] > MAX_SPARSE_QR_WORK
     return None if too_big else by_qr(data, columns, ridges)
 
 

@@ -16,7 +16,7 @@ from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 
-MOST_GRAM_VALUES = 1 << 24  # 128 MB
+MAX_GRAM_VALUES = 1 << 24  # 128 MB
 
 
 def classification(
@@ -52,7 +52,7 @@ def float32_redundant_columns(data: Design) -> Array:
     Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
     """
     n_rows, n_columns = data.shape
-    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MOST_GRAM_VALUES:
+    if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MAX_GRAM_VALUES:
         return redundant_columns(data)
     return np.empty(0, np.intp)
 

@@ -24,7 +24,7 @@ from fastml.solvers.linear.logistic.objective import (
 )
 
 REFINEMENTS = 3  # of a Newton step, against what it leaves of the gradient
-LEAST_CONTRACTION = 0.5  # a refinement that leaves more of the gap is the last
+MIN_CONTRACTION = 0.5  # a refinement that leaves more of the gap is the last
 OFF_CENTRE = 1e4  # so many times a column's spread: an origin further off costs too many digits
 
 
@@ -67,7 +67,7 @@ def newton_gap(objective: Objective, point: Point, free: Array, goal: float) -> 
     for _ in range(REFINEMENTS):
         step[moving] -= factor.solve(slope[moving])
         gap, gradient = _gap_after(objective, point, step)
-        if gap <= goal or LEAST_CONTRACTION * last < gap < np.inf:
+        if gap <= goal or MIN_CONTRACTION * last < gap < np.inf:
             break
         slope, last = gradient + objective.l2 * (theta + step) + objective.l1 * np.sign(theta), gap
     return gap, step

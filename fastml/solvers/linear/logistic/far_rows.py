@@ -22,8 +22,8 @@ from fastml.solvers.linear.logistic.objective import Objective, Point, wrong_cla
 
 FARTHEST = 1e10  # in spreads of a column. Moving a row there costs about 1e-9 of the objective
 CERTAIN = 1e-3  # of the objective: a row that errs with a smaller probability may be a far one
-LEAST_GAP = 1e-6  # of the objective: no smaller gap is proved once rows have been moved
-MOST_MARGIN = 40  # in log odds, of a row whose loss counts: its entropy is this times that loss
+MIN_GAP = 1e-6  # of the objective: no smaller gap is proved once rows have been moved
+MAX_MARGIN = 40  # in log odds, of a row whose loss counts: its entropy is this times that loss
 
 
 def drawn_in(objective: Objective, point: Point) -> tuple[Objective, Point] | None:
@@ -52,12 +52,12 @@ def drawn_in(objective: Objective, point: Point) -> tuple[Objective, Point] | No
 
 
 def drawing_error(objective: Objective, point: Point) -> float:
-    """What the gap of a problem from `drawn_in` may lack of the original's, beyond `LEAST_GAP`."""
+    """What the gap of a problem from `drawn_in` may lack of the original's, beyond `MIN_GAP`."""
     if objective.original is None:
         return 0.0
     original = objective.original.about(objective.data.origin, objective.data.drift)
     change = abs(original.at(point.theta).value - point.value)
-    return max(MOST_MARGIN * change - LEAST_GAP * point.value, 0.0)
+    return max(MAX_MARGIN * change - MIN_GAP * point.value, 0.0)
 
 
 def swamped_columns(objective: Objective, theta: Array) -> Array:

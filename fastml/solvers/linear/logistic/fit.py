@@ -28,7 +28,7 @@ from fastml.solvers.linear.logistic.stopping import StoppingRule
 
 ABSENT = -1000.0  # a class without weight scores so far below the mean: its probability is zero
 PLATEAU = 1e-9  # of the objective: two rounds that gain less, and do not end the fit, are on one
-MOST_ROUNDS = 50  # before the fit looks for far rows in any case
+MAX_ROUNDS = 50  # before the fit looks for far rows in any case
 FAR_SCORE = 1e3  # a start whose scores spread or miss by more has met far rows
 PARAMETER_COPIES = 8  # that even the first step holds
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
@@ -166,7 +166,7 @@ def _newton_steps(objective: Objective, point: Point, rule: StoppingRule) -> Ite
             yield step
             value = values.setdefault(step.round, step.point.value)
             is_level = values.get(step.round - 2, np.inf) - value < PLATEAU * value
-            if rule.was_misled or is_level or len(values) > MOST_ROUNDS:
+            if rule.was_misled or is_level or len(values) > MAX_ROUNDS:
                 break
         else:
             has_stalled = True

@@ -28,12 +28,12 @@ Inverse = Callable[[Array], Array]
 FREE_COST = 3e6  # nanoseconds that are not worth saving
 STEP_COST = 1e5  # of a step in Python, besides its pass
 EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy problems
-LEAST_STEPS, MOST_STEPS = 12, 30  # in a round of BFGS steps
+MIN_STEPS, MAX_STEPS = 12, 30  # in a round of BFGS steps
 MEMORY = 12  # the steps that BFGS remembers
 SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
-MOST_TRIALS = 60  # in a line search
+MAX_TRIALS = 60  # in a line search
 SHARPEST_CUT = 0.1  # the least share of a rejected step that the next trial keeps
-LEAST_GROWTH = 32  # columns that a proximal step may admit
+MIN_GROWTH = 32  # columns that a proximal step may admit
 PROXIMAL_SWEEPS = 300
 LEVEL = 0.25  # of the derivative at the start of a careful search: where less is left, it may end
 
@@ -58,7 +58,7 @@ def newton_steps(
         spent = (objective.passes - spent_at) * objective.pass_cost
         is_needed = (is_blind or is_careful) and not objective.is_penalised
         together, cost = _affordable_hessian(objective, free, spent, is_needed)
-        steps = int(np.clip(2 * cost / objective.pass_cost, LEAST_STEPS, MOST_STEPS))
+        steps = int(np.clip(2 * cost / objective.pass_cost, MIN_STEPS, MAX_STEPS))
         if is_careful:
             objective, theta = objective.recentred(point.theta)
             point, bfgs, noise = objective.at(theta), _Bfgs(objective), objective.noise(theta) / 2
@@ -160,7 +160,7 @@ def free_parameters(objective: Objective, point: Point) -> Array:
         return np.flatnonzero(objective.norms)
     held = (point.theta.any(0) | (objective.l1 == 0)) & (objective.norms > 0)
     violation = np.abs(objective.slope(point)).max(0)
-    asking, room = np.flatnonzero((violation > 0) & ~held), max(held.sum(), LEAST_GROWTH)
+    asking, room = np.flatnonzero((violation > 0) & ~held), max(held.sum(), MIN_GROWTH)
     held[asking[np.argsort(-violation[asking] / objective.norms[asking])[:room]]] = True
     return np.flatnonzero(held)
 
@@ -227,7 +227,7 @@ def _bisect(
     blur = ROUNDING * point.value
     slope, ceiling = _slope(objective, point, noise), point.value + blur
     best, low, high, length = None, 0.0, np.inf, 1.0
-    for _ in range(MOST_TRIALS if slope.any() else 0):
+    for _ in range(MAX_TRIALS if slope.any() else 0):
         found = along(length)
         move = found.theta - point.theta
         before, after = inner(slope, move), inner(_slope(objective, found, noise), move)
@@ -249,7 +249,7 @@ def _bisect(
 def _backtrack(objective: Objective, point: Point, along: Callable[[float], Point]) -> Point | None:
     """Shorten the step until the value falls enough; None if rounding hides any progress."""
     slope, blur, length = objective.slope(point), ROUNDING * point.value, 1.0
-    for _ in range(MOST_TRIALS):
+    for _ in range(MAX_TRIALS):
         found = along(length)
         promised = -inner(slope, found.theta - point.theta)
         if abs(promised) <= blur and found.value <= point.value + blur:

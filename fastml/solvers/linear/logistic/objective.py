@@ -19,9 +19,9 @@ from fastml._linalg.matmul import dot
 from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import ROUNDING, Penalty
 
-MOST_HESSIAN_VALUES = 1 << 24  # 128 MB
+MAX_HESSIAN_VALUES = 1 << 24  # 128 MB
 GRADIENT_ROUNDING = 2.0**-43  # of the sum of the sizes of a gradient's terms
-MOST_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
+MAX_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
 SETTLED = 1e3  # times a column's spread: about an origin as near, its variance is accurate
 
 
@@ -111,7 +111,7 @@ class Objective:
         the curvature, and taking such a mean off the other values would erase their digits.
         """
         moved = self
-        for _ in range(MOST_CENTRINGS):
+        for _ in range(MAX_CENTRINGS):
             data, before = moved.data, moved
             task = partial(_moments_by_error, *moved.uncentred(theta), self.negligible)
             total, sums, squares = data.means(task)
@@ -192,7 +192,7 @@ class Objective:
     def hessian_cost(self, free: Array, together: int) -> float:
         """Of the Hessians of all classes, `together` at a time; infinite if they would not fit."""
         count, size = self.n_scores // together, together * len(free)
-        if count * size**2 > MOST_HESSIAN_VALUES:
+        if count * size**2 > MAX_HESSIAN_VALUES:
             return np.inf
         gram = self.data.gram_cost(free[free < self.data.shape[1]]) + self.pass_cost / self.n_scores
         return count * (together * (together + 1) / 2 * gram + size**3 / 100 + 10 * size**2)

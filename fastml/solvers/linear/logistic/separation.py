@@ -22,7 +22,7 @@ UNDERFLOW = -700.0  # the log odds of a class that adds nothing to any sum
 NEGLIGIBLE = 1e-6, 0.05  # the range of the probability below which a class may be ruled out
 FLAT = 1e-11  # of the Hessian's diagonal: a direction with less curvature has none
 LEAK = 1e-4  # of a step: what its projection may leave by rounding
-LEAST_PART = 1e-3  # of the largest column's part in a ray: a smaller one goes unnamed
+MIN_PART = 1e-3  # of the largest column's part in a ray: a smaller one goes unnamed
 MAIN_PART = 0.25  # likewise, where the ray is a whole model
 
 
@@ -66,7 +66,7 @@ def separating_columns(objective: Objective) -> Array:
     return np.flatnonzero(is_apart.any((0, 1)) & (data.norms > 0))
 
 
-def ray_columns(objective: Objective, ray: Array, least: float = LEAST_PART) -> Array:
+def ray_columns(objective: Objective, ray: Array, least: float = MIN_PART) -> Array:
     """The columns whose part in `ray` is at least so much of the largest, from that one down."""
     slopes = np.abs(ray[0, :-1]) if len(ray) == 1 else np.ptp(ray[:, :-1], axis=0)
     parts = slopes * objective.data.norms

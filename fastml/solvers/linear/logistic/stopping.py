@@ -12,7 +12,7 @@ from fastml.solvers.linear.logistic.far_rows import drawing_error, swamped_colum
 from fastml.solvers.linear.logistic.newton import (
     EAGER_PASSES,
     FREE_COST,
-    LEAST_STEPS,
+    MIN_STEPS,
     Step,
     free_parameters,
 )
@@ -27,7 +27,7 @@ from fastml.solvers.linear.logistic.separation import (
     widens_margins,
 )
 
-LEAST_GAP = 1e-10  # of the objective: rounding can hide a smaller one
+MIN_GAP = 1e-10  # of the objective: rounding can hide a smaller one
 SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
 GAP_PASSES = 4  # what `newton_gap` costs besides its Hessian
 STALLED = "The fit stalled: rounding hides the way to its minimum."
@@ -62,7 +62,7 @@ class StoppingRule:
     def ends_at(self, step: Step, is_last: bool) -> bool:
         """Whether the fit may end at `step`. If that is the last one, no proof is too dear."""
         objective, point = step.objective, step.point
-        data, goal = objective.data, max(self.tol, LEAST_GAP) * point.value
+        data, goal = objective.data, max(self.tol, MIN_GAP) * point.value
         may_separate = not (objective.is_penalised or self._has_minimum)
         if may_separate and separates_all_rows(objective, point):
             return self._separate(ray_columns(objective, point.theta, MAIN_PART))
@@ -80,7 +80,7 @@ class StoppingRule:
         if has_hessian:
             wait = GAP_PASSES + cost / objective.pass_cost
         else:
-            free, wait = free[free == data.shape[1]], max(LEAST_STEPS, objective.passes / 2)
+            free, wait = free[free == data.shape[1]], max(MIN_STEPS, objective.passes / 2)
         if self._due is None:
             if may_separate and not has_hessian and len(columns := separating_columns(objective)):
                 return self._separate(columns)
@@ -91,7 +91,7 @@ class StoppingRule:
             return False
         self._due = objective.passes + wait
         if has_hessian and not is_last:  # this gap is nearly the distance, so ask more of it
-            goal = min(goal, max(max(self.tol**1.5, LEAST_GAP) * point.value, 4 * step.remaining))
+            goal = min(goal, max(max(self.tol**1.5, MIN_GAP) * point.value, 4 * step.remaining))
         return self._ends_by_newton_gap(step, free, goal, has_hessian, is_last) and (
             is_near or bool(self.fault)
         )
