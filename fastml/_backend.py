@@ -18,7 +18,7 @@ _in_minor_step = ContextVar("fastml_minor_step", default=False)
 
 
 def kernels_for(name: str, size: int) -> ModuleType:
-    """The kernel module `name` of the chosen backend, for an input of `size` stored values.
+    """Return the kernel module `name` of the chosen backend, for an input of `size` stored values.
 
     "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
     """
@@ -48,13 +48,13 @@ def minor_step() -> Iterator[None]:
 
 @cache
 def numba_kernels(name: str) -> ModuleType:
-    """The kernel module `name` in Numba: for loops outside the six, which have no Cython twin."""
+    """Return the kernel module `name` in Numba. This serves the loops that have no Cython twin."""
     return import_module(f"fastml._kernels.{name}")
 
 
 @cache
 def cython_level() -> str | None:
-    """The instruction set of the Cython kernels in use, or None if none was built.
+    """Return the instruction set of the Cython kernels in use, or None if none was built.
 
     It is the best that was built and that this processor runs, unless FASTML_CYTHON_LEVEL names
     another.
@@ -81,5 +81,5 @@ def _cython_kernels(name: str, level: str) -> ModuleType:
 
 
 def numba_compiles() -> bool:
-    """Coverage tools switch Numba's compiler off, and kernels cannot run without it."""
+    """Return whether Numba's compiler is on. Coverage tools switch it off."""
     return os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")

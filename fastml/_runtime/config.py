@@ -37,7 +37,13 @@ _local: ContextVar[_Overrides | None] = ContextVar("fastml", default=None)
 
 
 def get_config() -> dict[str, Any]:
-    """Return the settings in force in this thread, `backend` and `n_threads`."""
+    """Return the settings that are in force in this thread.
+
+    Returns
+    -------
+    dict
+        The values of `backend` and `n_threads`, as `set_config` takes them.
+    """
     settings = {"backend": None, "n_threads": None, **_process, **overrides()}
     if settings["backend"] is None:
         chosen = os.environ.get("FASTML_BACKEND") or "auto"
@@ -66,7 +72,20 @@ def set_config(
 def config_context(
     *, backend: str | _Keep = _Keep.KEEP, n_threads: int | _Keep | None = _Keep.KEEP
 ) -> Iterator[None]:
-    """Change the settings of `set_config` inside a `with` block, unseen by other threads."""
+    """Change the settings of `set_config` inside a `with` block, unseen by other threads.
+
+    Parameters
+    ----------
+    backend, n_threads
+        As for `set_config`. A setting that is not given stays as it is.
+
+    Examples
+    --------
+    >>> import fastml
+    >>> with fastml.config_context(n_threads=1):
+    ...     fastml.get_config()["n_threads"]
+    1
+    """
     token = _local.set(_own({**overrides(), **_changes(backend, n_threads)}))
     try:
         yield

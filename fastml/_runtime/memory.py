@@ -18,7 +18,7 @@ LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "m
 
 
 def memory_limit() -> float:
-    """The least of the machine's, the container's and the process's limits, in bytes."""
+    """Return the least of the machine's, the container's and the process's limits, in bytes."""
     if sys.platform == "win32":
         import psutil
 
@@ -30,12 +30,12 @@ def memory_limit() -> float:
 
 
 def spare_memory() -> float:
-    """The bytes that a fit of data outside memory may spend on state that only saves time."""
+    """Return the bytes that a fit outside memory may spend on state that only saves time."""
     return SPARE_SHARE * memory_limit()
 
 
 def is_mapped(values: object) -> bool:
-    """Whether `values` is a memory map, or any view of one."""
+    """Return whether `values` is a memory map, or any view of one."""
     owner: Any = values if isinstance(values, np.ndarray) else None
     while owner is not None and not isinstance(owner, mmap.mmap):
         owner = getattr(owner, "obj" if isinstance(owner, memoryview) else "base", None)
@@ -43,7 +43,7 @@ def is_mapped(values: object) -> bool:
 
 
 def is_lazy(values: object) -> bool:
-    """Whether `values` is a Dask collection. There is none unless Dask has been imported."""
+    """Return whether `values` is a Dask collection, without importing Dask."""
     if not hasattr(type(values), "__dask_graph__") or "dask" not in sys.modules:
         return False
     return bool(sys.modules["dask"].is_dask_collection(values))
@@ -60,7 +60,7 @@ def _shared_limit() -> float:
 
 
 def _container_limits(groups: str, mounts: str) -> Iterator[int]:
-    """The limits of Linux's control groups, version 1 or 2, from this process's own to the top.
+    """Yield the limits of Linux's control groups (v1 or v2), from this process's own to the top.
 
     The arguments are the texts of /proc/self/cgroup and /proc/self/mounts. psutil does not read
     these limits.

@@ -98,7 +98,7 @@ def _run(
 
 
 class _Job(Generic[Item, Result]):
-    """Tasks that several threads take in turn."""
+    """A list of tasks, from which several threads take one at a time."""
 
     def __init__(
         self,
@@ -167,5 +167,5 @@ def _join(helpers: list[Future[None]]) -> None:
 
 @cache
 def _pool(process: int, size: int) -> ThreadPoolExecutor:
-    """Each process has its own: a forked child inherits its parent's, but none of the threads."""
+    """Return this process's pool. A forked child inherits its parent's, but none of the threads."""
     return ThreadPoolExecutor(size, thread_name_prefix="fastml", initializer=unpin)

@@ -12,7 +12,7 @@ from fastml._runtime.config import get_config
 
 
 def thread_count() -> int:
-    """`n_threads` if it is set, else OpenMP's limit for this thread, up to the usable cores."""
+    """Return `n_threads` if it is set, or else OpenMP's limit, up to the usable cores."""
     chosen: int | None = get_config()["n_threads"]
     return chosen or min(_openmp_limit(), _usable_cores())
 
@@ -51,7 +51,7 @@ def threads_of(n_jobs: int) -> int:
 
 
 def _openmp_cores() -> set[int]:
-    """The cores of OpenMP's places. It has none unless it was asked to bind its threads."""
+    """Return the cores of OpenMP's places. It has none unless it binds its threads."""
     cores: set[int] = set()
     for openmp in (library.dynlib for library in _openmp_libraries()):
         if not (hasattr(openmp, "omp_get_num_places") and openmp.omp_get_proc_bind()):
@@ -64,7 +64,7 @@ def _openmp_cores() -> set[int]:
 
 
 def _openmp_limit() -> int:
-    """joblib, Dask and threadpoolctl all tell native code its share of the cores through OpenMP."""
+    """Return OpenMP's limit, by which joblib, Dask and threadpoolctl share out the cores."""
     if libraries := _openmp_libraries():
         return int(min(library.num_threads for library in libraries))
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
@@ -85,7 +85,7 @@ def _find_openmp(sklearn_loaded: bool) -> list[Any]:
 
 @cache
 def _usable_cores() -> int:
-    """Unlike os.cpu_count, joblib heeds a container's quota, and the calling thread's affinity."""
+    """Count the cores within a container's quota and the affinity, which os.cpu_count ignores."""
     import joblib
 
     with _unpinned():
