@@ -18,7 +18,7 @@ from fastml._layouts.tree import LEAF, NODE, UNDEFINED
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.tree import Tree, partial_dependence, sound_nodes
+from fastml.solvers.tree import Tree, partial_dependence, validated_nodes
 
 # What scikit-learn 1.10 added to a node for splits on categories, and its codes for other nodes.
 CATEGORY_FIELDS = {"left_cat_bitset", "split_kind"}
@@ -51,7 +51,7 @@ def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
 def _shared_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
     from sklearn.tree import _tree
 
-    given, nodes = sound_nodes(tree), np.zeros(len(tree.nodes), _tree.NODE_DTYPE)
+    given, nodes = validated_nodes(tree), np.zeros(len(tree.nodes), _tree.NODE_DTYPE)
     ours, theirs = list(NODE.names or ()), set(nodes.dtype.names or ())
     if theirs.difference(ours) not in (set(), CATEGORY_FIELDS):
         raise ValueError(f"A node has the fields {sorted(theirs)}.")
@@ -93,19 +93,22 @@ def _changed(what: str) -> str:
 
 
 def _by_target(tree: Tree) -> Array:
-    """The values with an axis of targets, even if there is only one."""
+    """Return the values with an axis of targets, even if there is only one."""
     return tree.value.reshape(len(tree.value), -1, tree.value.shape[-1])
 
 
 def refuse_sklearn_parts(*options: object) -> None:
-    """scikit-learn's trees also take parts of its builder for `criterion` and `splitter`."""
+    """Refuse the criterion and splitter objects that scikit-learn's trees take besides names."""
     bases = (base for option in options for base in type(option).__mro__)
     if any(base.__module__.startswith("sklearn.tree.") for base in bases):
         raise UnsupportedOptionError("criterion and splitter must be names, not such objects.")
 
 
 class TreeOverrides:
-    """Keeps scikit-learn's builder and its cast to float32 out of reach of its own tools."""
+    """Replaces the private methods of a tree that scikit-learn's tools call.
+
+    The inherited ones would run scikit-learn's builder, or cast X to float32.
+    """
 
     fit: Any
     _new_rows: Any
@@ -136,7 +139,7 @@ class TreeOverrides:
 
 
 class ForestOverrides:
-    """The same for a forest."""
+    """Replaces the private methods of a forest that scikit-learn's tools call."""
 
     estimators_: list[TreeOverrides]
     _new_rows: Any

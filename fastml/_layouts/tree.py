@@ -10,7 +10,7 @@ all other rows of the node the other way. So a run may leave out rows that never
 - Any other column has one ascending run of all rows.
 
 A node either inherits its part of every run from its parent, or fetches the runs of the few columns
-that it draws: from an `Index`, or by sorting its rows' `Values`.
+that it draws: from a `RunIndex`, or by sorting its rows' `FeatureValues`.
 """
 
 from typing import NamedTuple
@@ -19,16 +19,16 @@ import numpy as np
 
 from fastml._typing import Array
 
-# An entry of a run is a uint32: the row, and below it two flags.
+# An entry of a run is a uint32 that holds the row's number above two flag bits.
 NEW_VALUE = 1  # the value differs from the previous entry's, so a prefix may end before it
 SECOND_CLASS = 2  # the row's label, where there are two classes
 ROW_SHIFT = 2
 MAX_ROWS = 1 << 30
 PADDING = 64  # spare entries at the end, for vectors to read
-INSERTED = 24  # so few keys are sorted by insertion in less time than a call of NumPy takes
+MAX_INSERTION_SORT = 24  # insertion sort of so few keys is faster than a call of NumPy
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
-PACKED_CLASSES = 16  # whose counts in a stretch of rows fit the bytes of two words
+PACKED_CLASSES = 16  # so many classes' counts in a segment of rows fit the bytes of two words
 # A node's sums for a real target. It predicts CENTRE + SHIFT, kept apart so that no offset cancels.
 CENTRE, SHIFT, POSITIVES, REAL_SUMS = range(4)
 # Gains closer than this share of the node's loss tie, so that rounding does not pick the split.
@@ -36,7 +36,7 @@ TIE = 1e-12
 
 RUN = np.dtype(
     [
-        ("start", "i8"),  # of its entries
+        ("start", "i8"),  # the position of its first entry
         ("length", "i4"),
         ("column", "i4"),  # a node's runs are ordered by column, the ascending one first
         ("descending", "?"),
@@ -45,27 +45,27 @@ RUN = np.dtype(
     align=True,
 )
 
-# Where the codes of a run lie in `Index.words`. A row's code numbers its value along the run, from
-# one up, and is zero if the run leaves the row out.
+# Where the codes of a run lie in `RunIndex.words`. A row's code numbers its value along the run,
+# from one up, and is zero if the run leaves the row out.
 LOOKUP = np.dtype(
     [
         ("start", "i8"),
-        ("slots", "i8"),  # of a hash table of pairs (code, row); 0 if the codes lie in a panel
-        ("shift", "i4"),  # of a code within its word of a panel
-        ("bits", "i4"),  # of the greatest code
+        ("slots", "i8"),  # in a hash table of (code, row); 0 if the codes lie in a panel
+        ("shift", "i4"),  # the position of a code within its word of a panel
+        ("bits", "i4"),  # the width of the greatest code
     ],
     align=True,
 )
 # A panel packs the codes of several runs into one cache line for each row. A small subtree then
 # finds its rows' codes in the cache, whichever columns its nodes draw.
 PANEL_WORDS = 16
-# A node of n rows sifts a run of up to SIFTED * n + SHORT_RUN entries, which is quicker than
-# sorting its rows by their codes. So short runs need no codes.
-SIFTED, SHORT_RUN = 8, 32
-DIGIT_BITS = 11  # in one pass of that sort, at most: the counts stay in the first cache
+# A node of n rows filters its rows out of a run of up to FILTER_RATIO * n + SHORT_RUN entries,
+# which is faster than sorting them by their codes. So short runs need no codes.
+FILTER_RATIO, SHORT_RUN = 8, 32
+DIGIT_BITS = 11  # the widest digit of that radix sort, so that its counts stay in the L1 cache
 
 # A node of a growing tree.
-BUD = np.dtype(
+NODE_RECORD = np.dtype(
     [
         ("seed", "u8"),  # follows from the path to it, so the order of growth changes nothing
         ("weight", "f8"),
@@ -74,13 +74,13 @@ BUD = np.dtype(
         ("threshold", "f8"),  # NaN unless it was drawn at random
         ("lower", "f8"),  # the bounds that monotonic constraints put on its value
         ("upper", "f8"),
-        ("start", "i4"),  # it owns `Growth.rows[start:stop]`
+        ("start", "i4"),  # it owns `GrowthState.rows[start:stop]`
         ("stop", "i4"),
         ("depth", "i4"),
         ("child", "i4"),  # the left one, with the right one behind it; 0 if there is none
         ("column", "i4"),
-        ("last_row", "i4"),  # of the prefix
-        ("next_row", "i4"),  # -1 if the common value follows the prefix, or only missing ones do
+        ("last_row", "i4"),  # the last row of the split's prefix
+        ("next_row", "i4"),  # the row after it; -1 if the common value or only NaN follows
         ("descending", "?"),
         ("missing_left", "?"),
         ("open", "?"),  # it may be split, and has not been searched
@@ -112,11 +112,11 @@ Scan = tuple[int, ...]  # its length, one of these, names the scan that finds a 
 TWO_CLASSES, TWO_WEIGHTS, CLASS_COUNTS, GINI_WEIGHTS, ENTROPY_WEIGHTS, MEANS, MEDIANS = range(7)
 
 
-class Target(NamedTuple):
-    """What is predicted. Arrays that the criterion has no use for are empty.
+class TreeTarget(NamedTuple):
+    """The target and weights that a tree is fitted to. Arrays that go unused are empty.
 
     `labels` and `y` hold all targets of one row, and then those of the next. A node has equally
-    many sums for each target, and a label is the place of its class among all of these.
+    many sums for each target, and a label is the index of its class among all of these sums.
     """
 
     criterion: int
@@ -125,13 +125,15 @@ class Target(NamedTuple):
     y: Array
     weights: Array  # empty if all are one
     signed_weights: Array  # negative in the first class, for the scan of TWO_WEIGHTS
-    table: Array  # n log2 n, for unweighted entropy
-    steps: Array  # the table's differences, for more than two classes
+    xlogx: Array  # n log2 n for each count n, for unweighted entropy
+    xlogx_steps: Array  # the differences of `xlogx`, for more than two classes
     small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
     columns: Columns
 
 
-class Limits(NamedTuple):
+class GrowthLimits(NamedTuple):
+    """The conditions under which a node may be split, in the kernels' working units."""
+
     max_depth: int
     min_split: int  # rows
     min_leaf: int
@@ -141,29 +143,31 @@ class Limits(NamedTuple):
     n_features: int
 
 
-class Values(NamedTuple):
-    """X where it lies, read-only: for drawing thresholds, and for nodes that sort their rows."""
+class FeatureValues(NamedTuple):
+    """A read-only view of X, for drawing thresholds and for nodes that sort their own rows."""
 
     data: Array  # floats or integers: a flat dense X, or what CSC stores
-    row_step: int  # within a dense X
+    row_step: int  # the strides of a dense X, in elements
     column_step: int
     indices: Array  # int32
     indptr: Array  # int64; empty if X is dense
     common: Array  # for each column; infinite if it has no common value
 
 
-class Growth(NamedTuple):
-    """One tree's problem. Splitting a node permutes its part of `entries` and of `rows`."""
+class GrowthState(NamedTuple):
+    """The state of one growing tree. A split permutes the node's part of `entries` and `rows`."""
 
     entries: Array
-    rows: Array  # int32. The absolute error lists them once for each target, each node in its order
-    target: Target
-    limits: Limits
-    values: Values | None  # None if the best thresholds are wanted
+    # The rows, as int32. The absolute error lists them once for each target, and sorts each node's
+    # rows by that target.
+    rows: Array
+    target: TreeTarget
+    limits: GrowthLimits
+    values: FeatureValues | None  # given only for the random splitter
     monotonic: Array | None  # int8: how the value must move as each column rises
 
 
-class Index(NamedTuple):
+class RunIndex(NamedTuple):
     """The runs of all of X's rows, and their codes. Growth only reads it, so trees may share it."""
 
     entries: Array
@@ -172,27 +176,27 @@ class Index(NamedTuple):
     words: Array  # uint32
 
 
-class Fetching(NamedTuple):
-    """One task's memory for fetching runs. Each fetch leaves the first two as it found them."""
+class FetchWorkspace(NamedTuple):
+    """One task's memory for fetching runs. Each fetch restores `outside` and `moved`."""
 
     outside: Array  # uint8 ones, for each row of X, and a word more
     moved: Array  # int32 zeros, for each column: how far a shuffle has moved it
-    keys: Array  # int64, two lines of one for each row of the node, and padding
-    listed: Array  # two more such lines, for sorting by values
+    keys: Array  # int64, shape (2, rows of the node + PADDING)
+    listed: Array  # the same shape, for sorting by values
     counts: Array  # int32, for each digit
-    runs: Array  # what was fetched: up to two for each column drawn
+    runs: Array  # the fetched runs: up to two for each column drawn
 
 
-class Scratch(NamedTuple):
+class SplitWorkspace(NamedTuple):
     """One task's working memory. Nothing in it outlives the work on a node."""
 
     goes_right: Array  # uint8, for each row of X, and a word more
-    spill: Array  # uint32, for each row of the node, and padding
+    right_buffer: Array  # uint32, for each row of the node, and padding
     drawn: Array  # int32, two for each run
-    classes: Array  # int32, three lines of one for each of a node's sums
-    class_sums: Array  # float64, four such lines
+    classes: Array  # int32, shape (3, n_sums)
+    class_sums: Array  # float64, shape (4, n_sums)
     # These four serve the absolute error alone.
-    places: Array  # int32, a line for each target of one for each row of X
-    links: Array  # int32, three lines of one for each row of the node, and one more
-    ordered: Array  # float64, two lines for each target of one for each row of the node
-    peeled: Array  # float64, four such lines
+    places: Array  # int32, shape (n_targets, rows of X): each row's rank by target within the node
+    links: Array  # int32, shape (3, rows of the node + 1): a linked list and a queue of rows
+    ordered: Array  # float64, shape (2 * n_targets, rows of the node): sorted targets and weights
+    removals: Array  # float64, shape (4, rows of the node): losses and medians as rows are removed

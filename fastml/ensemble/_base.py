@@ -14,7 +14,7 @@ from fastml._base.sklearn_private import ForestOverrides
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.solvers.forest import (
-    SEEDS,
+    SEED_LIMIT,
     Bagging,
     fit_forest,
     forest_leaves,
@@ -27,8 +27,11 @@ from fastml.tree._model import TreeModel
 from fastml.tree._state import check_columns_and_classes
 
 
-class Forest(ForestOverrides, TreeModel):
-    """A subclass names its tree, and says what its target and its out-of-bag score are."""
+class ForestModel(ForestOverrides, TreeModel):
+    """The base class of both forests.
+
+    A subclass names its class of tree, encodes its target, and defines its out-of-bag score.
+    """
 
     _tree_class: ClassVar[Any]
     _oob_attribute: ClassVar[str]
@@ -59,7 +62,11 @@ class Forest(ForestOverrides, TreeModel):
             In dense input, NaN is a missing value.
         y : array of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array of shape (n_samples,), optional
-            Each row's chance to be drawn; without `bootstrap`, its weight in every tree.
+            Rows are drawn in proportion to it. Without `bootstrap`, it weights them in every tree.
+
+        Returns
+        -------
+        self
         """
         scored = callable(self.oob_score) or _checks.boolean("oob_score", self.oob_score)
         if scored and not self.bootstrap:
@@ -68,14 +75,14 @@ class Forest(ForestOverrides, TreeModel):
         warm = _checks.boolean("warm_start", self.warm_start) and "estimators_" in vars(self)
         with threads_for(self.n_jobs):
             if warm:
-                X, y = self._more_rows(X, y)
+                X, y = self._warm_start_rows(X, y)
             else:
                 (X, y), self.estimators_, self._fits = self._training_rows(X, y), [], []
             weights = row_weights(sample_weight, X.shape[0])
-            y, chances = self._target(y, weights)
+            y, draw_weights = self._target(y, weights)
             self.n_outputs_ = math.prod(y.shape[1:])
             may_add_none = scored and "oob_score_" not in vars(self)
-            self._add_trees(X, y, chances, options, may_add_none)
+            self._add_trees(X, y, draw_weights, options, may_add_none)
             for stale in "oob_score_", self._oob_attribute:
                 self.__dict__.pop(stale, None)
             if scored:
@@ -103,7 +110,7 @@ class Forest(ForestOverrides, TreeModel):
 
     @property
     def estimator_(self) -> Any:
-        """The same, once the forest is fitted."""
+        """An unfitted tree of the forest's kind, available once the forest is fitted."""
         check_is_fitted(self)
         return self.estimator
 
@@ -129,8 +136,8 @@ class Forest(ForestOverrides, TreeModel):
             total += tree.feature_importances_
         return total / (total.sum() or 1)
 
-    def _more_rows(self, X: Matrix, y: Any) -> tuple[Any, Array]:
-        """The input of a warm start."""
+    def _warm_start_rows(self, X: Matrix, y: Any) -> tuple[Any, Array]:
+        """Check the input of a warm start against the fitted columns and targets."""
         X = self._new_rows(X)
         y = one_for_each_row(targets(self, y, warn=True), X.shape[0])
         if math.prod(y.shape[1:]) != self.n_outputs_:
@@ -138,11 +145,11 @@ class Forest(ForestOverrides, TreeModel):
         return X, y
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        """y and the weights as the solver takes them."""
+        """Return y and the weights as the solver takes them."""
         return y, weights
 
     def _tree_options(self) -> dict[str, Any]:
-        """The parameters that every tree takes from the forest."""
+        """Return the parameters that every tree takes from the forest."""
         options = {name: getattr(self, name) for name in self.estimator_params}
         template = self._tree_class(**options, categorical_features=self.categorical_features)
         return options | {"criterion": template._checked_criterion()}
@@ -165,7 +172,7 @@ class Forest(ForestOverrides, TreeModel):
             return
         generator = _checks.random_state(self.random_state)
         # So growing in steps gives the same forest, and no seed returns after trees were dropped.
-        generator.randint(SEEDS, size=sum(len(fit["seeds"]) for fit in self._fits))
+        generator.randint(SEED_LIMIT, size=sum(len(fit["seeds"]) for fit in self._fits))
         forest = fit_forest(
             X,
             y,
@@ -179,7 +186,7 @@ class Forest(ForestOverrides, TreeModel):
             **options,
         )
         self.estimators_ = self.estimators_ + [
-            self._member(tree, random_state=seed, **options)
+            self._wrap_tree(tree, random_state=seed, **options)
             for tree, seed in zip(forest.trees, forest.seeds.tolist(), strict=True)
         ]
         self._fits = [*self._fits, {"seeds": forest.seeds, "bagging": forest.bagging._asdict()}]
@@ -187,11 +194,14 @@ class Forest(ForestOverrides, TreeModel):
     def _balances_bags(self) -> bool:
         return False
 
-    def _member(self, tree: Tree, **options: Any) -> Any:
-        return self._tree_class(**options)._adopt(tree)
+    def _wrap_tree(self, tree: Tree, **options: Any) -> Any:
+        return self._tree_class(**options)._set_tree(tree)
 
     def _counts(self) -> Iterator[Array]:
-        """How often each tree drew each row. Seeds identify the trees, as users edit their list."""
+        """Yield how often each tree drew each row.
+
+        Trees are identified by their seeds, because users may edit `estimators_`.
+        """
         baggings = {seed: fit["bagging"] for fit in self._fits for seed in fit["seeds"].tolist()}
         generator = np.random.RandomState()
         for tree in self.estimators_:
@@ -211,7 +221,7 @@ class Forest(ForestOverrides, TreeModel):
                 "their estimates are NaN, and oob_score_ leaves them out. Use more trees."
             )
         rows = unseen if weights is None else unseen & (weights > 0)
-        predicted = self._keep_out_of_bag(values)[rows]
+        predicted = self._store_out_of_bag(values)[rows]
         if not rows.any():
             self.oob_score_ = np.nan
         elif callable(self.oob_score):
@@ -231,7 +241,7 @@ class Forest(ForestOverrides, TreeModel):
             return forest_values(self._trees(), self._new_rows(X))
 
     def _check_state(self) -> None:
-        """Each tree has checked its own nodes."""
+        """Check that the trees fit the forest. Each tree has checked its own nodes already."""
         if {type(tree) for tree in self.estimators_} != {self._tree_class}:
             raise TypeError(f"estimators_ must be a list of {self._tree_class.__name__}.")
         shape = self._value_shape()
@@ -246,8 +256,7 @@ class Forest(ForestOverrides, TreeModel):
             _checks.integer("n_draws", 1 if n_draws is None else n_draws, 1)
         if vars(self).keys() & {"oob_score_", self._oob_attribute}:
             estimates = getattr(self, self._oob_attribute)
-            whole = "oob_score_" in vars(self) and not np.isinf(estimates).any()
-            if not whole or estimates.size != self._fits[-1]["bagging"]["n_rows"] * math.prod(
-                shape
-            ):
+            complete = "oob_score_" in vars(self) and not np.isinf(estimates).any()
+            size = self._fits[-1]["bagging"]["n_rows"] * math.prod(shape)
+            if not complete or estimates.size != size:
                 raise ValueError("its out-of-bag results are not whole.")

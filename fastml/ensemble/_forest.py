@@ -10,32 +10,32 @@ import sklearn.ensemble
 from sklearn.metrics import r2_score
 
 from fastml._typing import Array, Matrix, Seed
-from fastml.ensemble._base import Forest
+from fastml.ensemble._base import ForestModel
 from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from fastml.tree._labels import (
     Classes,
     by_target,
     class_weighted,
-    likeliest,
-    logarithms,
+    log_probabilities,
+    most_probable,
     numbered_targets,
 )
 
 Metric = Callable[[Array, Array], float]
 
 
-def _same(a: Classes, b: Classes) -> bool:
+def _same_classes(a: Classes, b: Classes) -> bool:
     return all(map(np.array_equal, a, b)) if isinstance(a, list) else np.array_equal(a, b)
 
 
 def _accuracy(labels: Array, predicted: Array, sample_weight: Array | None) -> float:
-    """A row counts as right if all of its targets are."""
+    """Return the weighted accuracy, in which a row is right only if all of its targets are."""
     right = (labels == predicted).reshape(len(labels), -1).all(axis=1)
     return float(np.average(right, weights=sample_weight))
 
 
-class RandomForestClassifier(Forest, sklearn.ensemble.RandomForestClassifier):
+class RandomForestClassifier(ForestModel, sklearn.ensemble.RandomForestClassifier):
     """The mean of classification trees, each grown with exact splits on a sample of the rows.
 
     Parameters
@@ -52,7 +52,8 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
         Draw each tree's rows with replacement. Otherwise every tree takes all rows.
     oob_score : bool or callable, default=False
         Score each row by the trees that did not draw it: by accuracy, weighted by `sample_weight`,
-        or by `metric(y, predicted)`, which gets places in `classes_`.
+        or by `metric(y, predicted)`, which gets indices into `classes_` for the rows that have
+        weight. With several targets, a row is right only if all of its classes are.
     n_jobs : int, optional
         The number of threads. None follows fastml's `n_threads`.
     random_state : int or RandomState, optional
@@ -60,20 +61,24 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
     verbose : int, default=0
         Show a bar of the finished trees.
     warm_start : bool, default=False
-        Keep the trees of the last fit, and add more up to `n_estimators`.
+        Keep the trees of the last fit, and add more up to `n_estimators`. With an integer
+        `random_state` and the same data, the result is the forest of a single fit, up to rounding
+        in `feature_importances_`.
     class_weight : dict, list of dicts, "balanced" or "balanced_subsample", optional
         Multiplies the rows' weights. "balanced" gives each class the same total weight, and
         "balanced_subsample" does so within each tree's sample, after it is drawn. Several targets
         take a dict each, and their factors multiply.
     max_samples : int or float, optional
         The draws for each tree; a float is a share of the total weight. None is one draw for each
-        row that has weight.
+        row that has weight, whatever the weights' unit.
 
     Attributes
     ----------
     estimators_ : list of DecisionTreeClassifier
-        Their classes are places in `classes_`.
+        Their classes are indices into `classes_`.
     estimators_samples_ : list of ndarray
+        The rows that each tree drew. Refitting a tree with their counts as weights gives that
+        tree again.
     classes_ : ndarray of shape (n_classes,)
     n_classes_ : int
         With several targets, these two are lists.
@@ -84,6 +89,10 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    References
+    ----------
+    L. Breiman, "Random Forests", Machine Learning 45(1), 5-32, 2001.
 
     Examples
     --------
@@ -143,22 +152,22 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
         self.categorical_features = categorical_features
 
     def predict(self, X: Matrix) -> Array:
-        """Return the class of the greatest mean share in each row's leaves."""
-        shares = self._values(X)
-        return likeliest(self.classes_, shares)
+        """Return the class of greatest mean probability over the trees."""
+        probabilities = self._values(X)
+        return most_probable(self.classes_, probabilities)
 
     def predict_proba(self, X: Matrix) -> Any:
-        """Return the mean shares of `classes_` in each row's leaves; a list, if y had columns."""
-        shares = self._values(X)
-        return by_target(self.classes_, shares)
+        """Return the mean of the trees' class probabilities, as a list if y had columns."""
+        probabilities = self._values(X)
+        return by_target(self.classes_, probabilities)
 
     def predict_log_proba(self, X: Matrix) -> Any:
         """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
-        return logarithms(self.predict_proba(X))
+        return log_probabilities(self.predict_proba(X))
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         classes, labels = numbered_targets(y)
-        if self.estimators_ and not _same(classes, self.classes_):
+        if self.estimators_ and not _same_classes(classes, self.classes_):
             raise ValueError(f"A warm start needs the classes {self.classes_}; y has {classes}.")
         self.classes_ = classes
         self.n_classes_: Any = list(map(len, classes)) if y.ndim == 2 else len(classes)
@@ -169,18 +178,18 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
     def _balances_bags(self) -> bool:
         return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
 
-    def _member(self, tree: Tree, **options: Any) -> Any:
-        member = super()._member(tree, **options)
+    def _wrap_tree(self, tree: Tree, **options: Any) -> Any:
+        estimator = super()._wrap_tree(tree, **options)
         places = [np.arange(float(count)) for count in np.ravel(self.n_classes_)]
-        member._name_classes(places if self.n_outputs_ > 1 else places[0])
-        return member
+        estimator._set_classes(places if self.n_outputs_ > 1 else places[0])
+        return estimator
 
-    def _keep_out_of_bag(self, values: Array) -> Array:
+    def _store_out_of_bag(self, values: Array) -> Array:
         self.oob_decision_function_ = np.moveaxis(values, -1, 1)
         return np.asarray(values.argmax(axis=-1))
 
 
-class RandomForestRegressor(Forest, sklearn.ensemble.RandomForestRegressor):
+class RandomForestRegressor(ForestModel, sklearn.ensemble.RandomForestRegressor):
     """The mean of regression trees, each grown with exact splits on a sample of the rows.
 
     Parameters
@@ -191,7 +200,7 @@ class RandomForestRegressor(Forest, sklearn.ensemble.RandomForestRegressor):
         How many features are drawn for each node; a float is a share of all.
     oob_score : bool or callable, default=False
         Score each row by the trees that did not draw it: by R², weighted by `sample_weight`, or by
-        `metric(y, predicted)`.
+        `metric(y, predicted)`. With several targets, R² is the mean of theirs.
     n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
 max_leaf_nodes, min_impurity_decrease, bootstrap, n_jobs, random_state, verbose, warm_start, \
 ccp_alpha, max_samples, monotonic_cst, categorical_features
@@ -208,6 +217,10 @@ ccp_alpha, max_samples, monotonic_cst, categorical_features
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    References
+    ----------
+    L. Breiman, "Random Forests", Machine Learning 45(1), 5-32, 2001.
 
     Examples
     --------
@@ -266,6 +279,6 @@ ccp_alpha, max_samples, monotonic_cst, categorical_features
         """Return the mean of the values of each row's leaves."""
         return self._values(X)[..., 0]
 
-    def _keep_out_of_bag(self, values: Array) -> Array:
+    def _store_out_of_bag(self, values: Array) -> Array:
         self.oob_prediction_ = values[..., 0]
         return self.oob_prediction_

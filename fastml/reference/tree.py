@@ -20,7 +20,7 @@ class Split(NamedTuple):
 
 
 def prefix_losses(y: Array, weights: Array, criterion: str) -> Array:
-    """Weight times impurity of the first row, of the first two, and so on; a mean over targets."""
+    """Return the weight times the impurity of every prefix of the rows, averaged over targets."""
     if y.ndim == 2:
         return np.asarray(np.mean([prefix_losses(own, weights, criterion) for own in y.T], axis=0))
     total = weights.cumsum()
@@ -45,7 +45,7 @@ def prefix_losses(y: Array, weights: Array, criterion: str) -> Array:
 def best_split(
     X: Array, y: Array, weights: Array, criterion: str, min_leaf: int = 1, min_weight: float = 0
 ) -> Split:
-    """The split of least loss. Missing values go to either side, or alone to the right."""
+    """Return the split of least loss. Missing values go to either side, or alone to the right."""
     best, sizes = Split(np.inf), np.arange(1, len(y))
     for feature, column in enumerate(X.T):
         for missing_left in (False, True)[: 1 + int(np.isnan(column).any())]:
@@ -66,7 +66,7 @@ def best_split(
 
 
 def threshold_between(low: float, high: float) -> float:
-    """The midpoint, or a point in the middle half of the gap after which float32 rounds up."""
+    """Return a rounding boundary of float32 in the middle half of the gap, or else the midpoint."""
     middle = low / 2 + high / 2
     if not low <= middle < high or np.isinf(middle):
         return np.inf if np.isinf(high) else low
@@ -84,13 +84,13 @@ def threshold_between(low: float, high: float) -> float:
 
 def tree_leaves(X: Array, y: Array, criterion: str, max_depth: int) -> Array:
     """Grow a tree, and return a number for the leaf of each row."""
-    leaves, waiting = np.zeros(len(y), int), [(np.arange(len(y)), 0)]
-    while waiting:
-        rows, depth = waiting.pop()
+    leaves, stack = np.zeros(len(y), int), [(np.arange(len(y)), 0)]
+    while stack:
+        rows, depth = stack.pop()
         leaves[rows] = rows[0]
         if depth < max_depth and np.ptp(y[rows]) > 0:
             split = best_split(X[rows], y[rows], np.ones(len(rows)), criterion)
             if split.loss < np.inf:
                 left = split.goes_left(X[rows])
-                waiting += [(rows[left], depth + 1), (rows[~left], depth + 1)]
+                stack += [(rows[left], depth + 1), (rows[~left], depth + 1)]
     return leaves

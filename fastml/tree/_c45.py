@@ -48,6 +48,7 @@ class C45Classifier(ClassifierMixin, Estimator):
         "gain_ratio" divides a test's gain by the information in its branches' sizes, and takes the
         best ratio among the tests of at least average gain.
     max_depth : int, optional
+        The most tests on a path from the root. None sets no limit.
     max_leaf_nodes : int, optional
         Take the tests of greatest total gain first, as long as their branches fit.
     min_branch_weight : float, default=2.0
@@ -57,9 +58,9 @@ class C45Classifier(ClassifierMixin, Estimator):
         pays for the bits that name it among the candidates, and each side must hold a tenth of the
         mean class's cases, or 25.
     pruning : {"error_based", "reduced_error", None}, default="error_based"
-        "error_based" replaces a subtree by a leaf or by its heaviest branch where an upper limit of
-        the error rate favours that. "reduced_error" keeps only the subtrees that beat a leaf on
-        validation cases.
+        "error_based" replaces a subtree by a leaf or by its heaviest branch, unless the subtree is
+        expected to make 0.1 errors fewer. A leaf's error rate is taken as its exact binomial upper
+        limit. "reduced_error" keeps only the subtrees that beat a leaf on validation cases.
     confidence : float, default=0.25
         The confidence factor of that limit, up to 0.5. A lower one prunes more.
     validation_fraction : float, default=0.25
@@ -80,12 +81,29 @@ class C45Classifier(ClassifierMixin, Estimator):
     categories_ : list
         For each column, its categories, or None if it is numeric. A column that had no values has
         no categories, and whatever it holds later counts as missing.
-    tree_ : fastml.solvers.c45.fit.C45Tree
-        Its categories are places in `categories_`.
+    tree_ : fastml.solvers.C45Tree
+        Its categories are indices into `categories_`.
     feature_importances_ : ndarray of shape (n_features,)
     n_features_in_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    Notes
+    -----
+    A threshold is a value that occurs in the data. A column that is float32, in training or in
+    prediction, is compared in float32, so 0.7 meets the rule `dose <= 0.7` in either type.
+
+    Text, rules and plots count all training cases, held-out ones too, without `class_weight`. A
+    whole `sample_weight` counts as so many cases; if any weight is fractional, each row counts
+    once. A model that release 0.1.0 fitted with class weights or fractional weights holds no
+    counts of cases, so it prints weights and calls them so.
+
+    References
+    ----------
+    J. R. Quinlan, "C4.5: Programs for Machine Learning", Morgan Kaufmann, 1993.
+
+    J. R. Quinlan, "Improved Use of Continuous Attributes in C4.5", Journal of Artificial
+    Intelligence Research 4, 77-90, 1996.
 
     Examples
     --------
@@ -152,6 +170,10 @@ class C45Classifier(ClassifierMixin, Estimator):
             Each row's subject. `pruning="reduced_error"` then holds out whole subjects.
         X_val, y_val, sample_weight_val : optional
             The validation set of `pruning="reduced_error"`.
+
+        Returns
+        -------
+        self
         """
         table = self._training_data(as_table(X), skip_check_array=True)
         columns, names = columns_of(table), getattr(self, "feature_names_in_", None)
@@ -193,19 +215,19 @@ class C45Classifier(ClassifierMixin, Estimator):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """Return the likeliest class of each row."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[likeliest])
+        """Return the most probable class of each row."""
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[most_probable])
 
     def predict_proba(self, X: Matrix) -> Array:
         """Return the probabilities of `classes_`. A category that a node never met is missing."""
         tree, columns = self.tree_, self._columns(X)
-        narrowed = np.flatnonzero(single_precision(columns) & ~self._single_precision)
-        if len(narrowed):  # see `_numbers`
-            cuts = np.where(
-                np.isin(tree.feature, narrowed), rounded(tree.threshold), tree.threshold
+        float32_columns = np.flatnonzero(single_precision(columns) & ~self._single_precision)
+        if len(float32_columns):  # see `_numbers`
+            thresholds = np.where(
+                np.isin(tree.feature, float32_columns), rounded(tree.threshold), tree.threshold
             )
-            tree = tree._replace(threshold=cuts)
+            tree = tree._replace(threshold=thresholds)
         return c45_probabilities(tree, self._numbers(columns))
 
     def get_depth(self) -> int:
@@ -261,27 +283,27 @@ class C45Classifier(ClassifierMixin, Estimator):
         n, d = len(tree.feature), tree.n_features
         check_columns_and_classes(self, d)
         check_floats("share", tree.share, (n,))
-        for tally in tree.class_weights, *([] if self._cases is None else [self._cases]):
-            check_floats("The nodes' cases", tally, (n, len(self.classes_)))
-            if tally.min() < 0 or tally.sum(axis=1).min() == 0:
+        for counts_by_class in tree.class_weights, *([] if self._cases is None else [self._cases]):
+            check_floats("The nodes' cases", counts_by_class, (n, len(self.classes_)))
+            if counts_by_class.min() < 0 or counts_by_class.sum(axis=1).min() == 0:
                 raise ValueError("a node has no cases.")
         precision = self._single_precision
         if len(self.categories_) != d or precision.shape != (d,) or precision.dtype != bool:
             raise ValueError("it does not describe each of its columns.")
         for node in np.flatnonzero(tree.feature >= 0).tolist():
-            known, cut = self.categories_[tree.feature[node]], tree.threshold[node]
+            known, threshold = self.categories_[tree.feature[node]], tree.threshold[node]
             if known is None:
-                fitting = np.isfinite(cut) and tree.n_children[node] == 2
+                valid = np.isfinite(threshold) and tree.n_children[node] == 2
             else:
                 places = tree.category[children_of(tree, node)]
-                fitting = np.isnan(cut) and (np.diff(np.r_[-1, places, len(known)]) > 0).all()
-            if not fitting:
+                valid = np.isnan(threshold) and (np.diff(np.r_[-1, places, len(known)]) > 0).all()
+            if not valid:
                 raise ValueError(f"the test of node {node} does not suit its column.")
 
     def _validation(
         self, X: Matrix, y: Any, weights: Any, factors: Array
     ) -> tuple[Array, Array, Array | None] | None:
-        """The validation set as the solver takes it. Classes unknown to the tree share a number."""
+        """Return the validation set as the solver takes it. Unknown classes share one number."""
         if X is None and y is None and weights is None:
             return None
         if X is None or y is None:
@@ -301,7 +323,7 @@ class C45Classifier(ClassifierMixin, Estimator):
         return columns_of(self._new_data(as_table(X), skip_check_array=True))
 
     def _numbers(self, columns: list[Column]) -> Array:
-        """Rows as the solver takes them.
+        """Return the columns as one array of numbers, as the solver takes them.
 
         A threshold is a value of the data, so the same value in another precision would often fall
         on its other side. Where either of the two is float32, both are compared as such.

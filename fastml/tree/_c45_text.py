@@ -1,4 +1,4 @@
-"""A C4.5 tree in words: as captions, as an outline, or as one rule for each leaf."""
+"""Write a C4.5 tree as text: as captions, as an outline, or as one rule for each leaf."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,13 @@ PLAIN = re.compile(r"[\w.+\-/%]+")  # other names are quoted, so that none can p
 
 
 class Wording(NamedTuple):
+    """The names and counts with which a tree is written out."""
+
     features: Sequence[str]
     categories: list[Array | None]
     classes: Array
     single_precision: Array  # the columns whose thresholds are written as float32
-    cases: Array | None  # of each class at each node; without them the weights are shown as such
+    cases: Array | None  # the counts of each class at each node; if None, weights are shown
 
 
 class _Condition(NamedTuple):
@@ -30,35 +32,39 @@ class _Condition(NamedTuple):
 
 
 class Caption(NamedTuple):
-    """What is said of one node."""
+    """The text that describes one node."""
 
     node: int
     depth: int
-    test: str  # that leads to it
-    verdict: str  # its likeliest class, and the cases for it
+    test: str  # the condition that leads to it
+    prediction: str  # its most probable class, with its counts of cases
 
 
 def captions(tree: C45Tree, wording: Wording) -> Iterator[Caption]:
-    """One for each node, in reading order."""
+    """Yield a caption for each node, in preorder."""
     for node, path in _walk(tree):
-        test = _phrase(path[-1], wording) if path else "all cases"
-        yield Caption(node, len(path), test, _verdict(tree, node, wording))
+        test = _condition_text(path[-1], wording) if path else "all cases"
+        yield Caption(node, len(path), test, _prediction(tree, node, wording))
 
 
 def outline(tree: C45Tree, wording: Wording) -> str:
+    """Return the tree as an indented outline."""
     lines = []
-    for node, depth, test, verdict in captions(tree, wording):
+    for node, depth, test, prediction in captions(tree, wording):
         indented = "|   " * (depth - 1) + test
         if tree.feature[node] < 0:
-            lines.append(f"{indented}: {verdict}\n")
+            lines.append(f"{indented}: {prediction}\n")
         elif depth:
-            total = _count(_tally(tree, node, wording).sum())
+            total = _format_count(_class_counts(tree, node, wording).sum())
             lines.append(f"{indented} ({_with_unit(total, wording)})\n")
     return "".join(lines)
 
 
 def rules(tree: C45Tree, wording: Wording) -> str:
-    """The rules that cover most cases come first. A column's bounds merge into one range."""
+    """Return a rule for each leaf, with those that cover most cases first.
+
+    The bounds on one column merge into one range.
+    """
     found = []
     for node, path in _walk(tree):
         if tree.feature[node] < 0:
@@ -68,34 +74,36 @@ def rules(tree: C45Tree, wording: Wording) -> str:
                 merged[new.feature] = new._replace(
                     low=max(old.low, new.low), high=min(old.high, new.high)
                 )
-            tests = " AND ".join(_phrase(condition, wording) for condition in merged.values())
+            tests = " AND ".join(
+                _condition_text(condition, wording) for condition in merged.values()
+            )
             premise = f"IF {tests} THEN" if tests else "ALWAYS"
-            total = _tally(tree, node, wording).sum()
-            found.append((total, f"{premise} {_verdict(tree, node, wording)}\n"))
+            total = _class_counts(tree, node, wording).sum()
+            found.append((total, f"{premise} {_prediction(tree, node, wording)}\n"))
     return "".join(line for _, line in sorted(found, key=lambda rule: -rule[0]))
 
 
 def _walk(tree: C45Tree) -> Iterator[tuple[int, tuple[_Condition, ...]]]:
-    """Each node in reading order, with the conditions that lead to it."""
+    """Yield each node in preorder, with the conditions that lead to it."""
     waiting: list[tuple[int, tuple[_Condition, ...]]] = [(0, ())]
     while waiting:
         node, path = waiting.pop()
         yield node, path
         if (feature := int(tree.feature[node])) < 0:
             continue
-        children, cut = children_of(tree, node), tree.threshold[node]
-        if np.isnan(cut):
+        children, threshold = children_of(tree, node), tree.threshold[node]
+        if np.isnan(threshold):
             tests = [_Condition(feature, category) for category in tree.category[children]]
         else:
-            tests = [_Condition(feature, high=cut), _Condition(feature, low=cut)]
+            tests = [_Condition(feature, high=threshold), _Condition(feature, low=threshold)]
         waiting += [(i, (*path, test)) for i, test in enumerate(tests, children.start)][::-1]
 
 
-def _phrase(condition: _Condition, wording: Wording) -> str:
+def _condition_text(condition: _Condition, wording: Wording) -> str:
     feature, category, *bounds = condition
-    name, categories = _word(wording.features[feature]), wording.categories[feature]
+    name, categories = _quoted(wording.features[feature]), wording.categories[feature]
     if categories is not None:
-        return f"{name} = {_word(categories[int(category)])}"
+        return f"{name} = {_quoted(categories[int(category)])}"
     kind = np.float32 if wording.single_precision[feature] else np.float64
     low, high = (str(kind(bound)).removesuffix(".0") for bound in bounds)
     if np.isinf(bounds).any():
@@ -103,15 +111,18 @@ def _phrase(condition: _Condition, wording: Wording) -> str:
     return f"{low} < {name} <= {high}"
 
 
-def _verdict(tree: C45Tree, node: int, wording: Wording) -> str:
-    """The class that the node predicts, which class weights can make a minority of its cases."""
-    predicted, tally = tree.class_weights[node].argmax(), _tally(tree, node, wording)
-    right, total = tally[predicted], tally.sum()
-    counted = _with_unit(f"{_count(right)} of {_count(total)}", wording)
-    return f"{_word(wording.classes[predicted])} ({counted}, {right / total:.0%})"
+def _prediction(tree: C45Tree, node: int, wording: Wording) -> str:
+    """Describe the predicted class, which class weights can make a minority of the node's cases."""
+    predicted, counts_by_class = (
+        tree.class_weights[node].argmax(),
+        _class_counts(tree, node, wording),
+    )
+    right, total = counts_by_class[predicted], counts_by_class.sum()
+    counted = _with_unit(f"{_format_count(right)} of {_format_count(total)}", wording)
+    return f"{_quoted(wording.classes[predicted])} ({counted}, {right / total:.0%})"
 
 
-def _tally(tree: C45Tree, node: int, wording: Wording) -> Array:
+def _class_counts(tree: C45Tree, node: int, wording: Wording) -> Array:
     return np.asarray((tree.class_weights if wording.cases is None else wording.cases)[node])
 
 
@@ -119,9 +130,9 @@ def _with_unit(amount: str, wording: Wording) -> str:
     return f"weight {amount}" if wording.cases is None else f"{amount} cases"
 
 
-def _count(weight: float) -> str:
+def _format_count(weight: float) -> str:
     return f"{weight:.1f}".removesuffix(".0") if weight >= 1 else f"{weight:.2g}"
 
 
-def _word(name: Any) -> str:
+def _quoted(name: Any) -> str:
     return str(name) if PLAIN.fullmatch(str(name)) else repr(str(name))

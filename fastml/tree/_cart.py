@@ -26,14 +26,14 @@ from fastml.solvers.tree import (
     fit_tree,
     prune_tree,
     pruning_path,
-    sound_nodes,
+    validated_nodes,
 )
 from fastml.tree._labels import (
     Classes,
     by_target,
     class_weighted,
-    likeliest,
-    logarithms,
+    log_probabilities,
+    most_probable,
     numbered_targets,
     row_weights,
 )
@@ -62,6 +62,10 @@ class _Cart(TreeOverrides, TreeModel):
             A weight of k counts as k copies of the row, and a weight of zero as its absence.
         check_input : bool
             Accepted here and in the other methods. The input is checked either way.
+
+        Returns
+        -------
+        self
         """
         criterion = self._checked_criterion()
         _checks.real("ccp_alpha", self.ccp_alpha, 0)
@@ -81,7 +85,7 @@ class _Cart(TreeOverrides, TreeModel):
             monotonic_cst=self.monotonic_cst,
             random_state=self.random_state,
         )
-        return self._adopt(prune_tree(tree, self.ccp_alpha))
+        return self._set_tree(prune_tree(tree, self.ccp_alpha))
 
     def apply(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the index of the leaf that each row reaches."""
@@ -152,7 +156,7 @@ class _Cart(TreeOverrides, TreeModel):
 
     def _check_state(self) -> None:
         tree = Tree(**self._tree)
-        nodes = sound_nodes(tree)
+        nodes = validated_nodes(tree)
         check_columns_and_classes(self, tree.n_features)
         _checks.integer("max_features_", self.max_features_, 1)
         check_floats("the tree's values", tree.value, (len(nodes), *self._value_shape()))
@@ -162,15 +166,15 @@ class _Cart(TreeOverrides, TreeModel):
         if any(np.isnan(field).any() for field in numbers) or self._view is not None:
             raise ValueError("its nodes hold NaN, or it has a second copy of them.")
 
-    def _adopt(self, tree: Tree) -> Self:
-        """Become the estimator of a grown tree. A classifier's classes are set apart."""
+    def _set_tree(self, tree: Tree) -> Self:
+        """Store a grown tree as the fitted state. A classifier's classes are set separately."""
         self._tree, self._view = tree._asdict(), None
         self.n_features_in_, self.n_outputs_ = tree.n_features, tree.value[0, ..., 0].size
         self.max_features_ = feature_count(self.max_features, tree.n_features)
         return self
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        """y and the weights as the solver takes them."""
+        """Return y and the weights as the solver takes them."""
         return y, weights
 
     def _fitted_tree(self) -> Tree:
@@ -189,6 +193,7 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     splitter : {"best", "random"}, default="best"
         "random" tries one threshold of each feature, drawn uniformly from its range in the node.
     max_depth : int, optional
+        The most splits on a path from the root. None sets no limit.
     min_samples_split : int or float, default=2
         The fewest rows of a node that is split; a float is a share of all rows.
     min_samples_leaf : int or float, default=1
@@ -207,10 +212,13 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         Multiplies the rows' weights. "balanced" gives each class the same total weight. Several
         targets take a dict each, and their factors multiply.
     ccp_alpha : float, default=0.0
-        The price of a leaf in cost-complexity pruning.
+        The cost of a leaf in cost-complexity pruning.
     monotonic_cst : array of shape (n_features,), optional
         1 where the prediction must never fall as the feature rises, -1 where it must never rise,
         and 0 elsewhere. For one target only, and two classes, of which it binds the second.
+        A split on a constrained feature must leave its children's values in that order. Their
+        midpoint then bounds all values below them, and a node's value is clipped to its bounds.
+        A missing value has no place in the order.
     categorical_features : None
         Any other value is refused. `C45Classifier` splits on categories.
 
@@ -221,9 +229,16 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     n_classes_ : int or ndarray of shape (n_outputs,)
     feature_importances_ : ndarray of shape (n_features,)
     tree_ : scikit-learn's Tree
+        It is built on first use and left out of pickles. `decision_path` follows edits that cut
+        off or swap children, and refuses a tree whose nodes have changed their depths.
     max_features_, n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    References
+    ----------
+    L. Breiman, J. Friedman, R. Olshen and C. Stone, "Classification and Regression Trees",
+    Wadsworth, 1984.
 
     Examples
     --------
@@ -268,27 +283,27 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         self.categorical_features = categorical_features
 
     def predict(self, X: Matrix, check_input: bool = True) -> Array:
-        """Return the heaviest class in each row's leaf."""
-        leaves, shares = self.apply(X), self._fitted_tree().value
-        if len(leaves) > len(shares):
-            return likeliest(self.classes_, shares).take(leaves, axis=0)
-        return likeliest(self.classes_, shares.take(leaves, axis=0))
+        """Return the class of greatest weight in each row's leaf."""
+        leaves, probabilities = self.apply(X), self._fitted_tree().value
+        if len(leaves) > len(probabilities):
+            return most_probable(self.classes_, probabilities).take(leaves, axis=0)
+        return most_probable(self.classes_, probabilities.take(leaves, axis=0))
 
     def predict_proba(self, X: Matrix, check_input: bool = True) -> Any:
-        """Return the shares of `classes_` in each row's leaf; a list, if y had columns."""
-        shares = self._fitted_tree().value.take(self.apply(X), axis=0)
-        return by_target(self.classes_, shares)
+        """Return the class probabilities in each row's leaf, as a list if y had columns."""
+        probabilities = self._fitted_tree().value.take(self.apply(X), axis=0)
+        return by_target(self.classes_, probabilities)
 
     def predict_log_proba(self, X: Matrix) -> Any:
         """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
-        return logarithms(self.predict_proba(X))
+        return log_probabilities(self.predict_proba(X))
 
     def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
         classes, labels = numbered_targets(y)
-        self._name_classes(classes)
+        self._set_classes(classes)
         return labels, class_weighted(self.class_weight, classes, labels, weights)
 
-    def _name_classes(self, classes: Classes) -> None:
+    def _set_classes(self, classes: Classes) -> None:
         self.classes_, several = classes, isinstance(classes, list)
         self.n_classes_ = np.array(list(map(len, classes))) if several else len(classes)
 
@@ -311,9 +326,16 @@ categorical_features
     ----------
     feature_importances_ : ndarray of shape (n_features,)
     tree_ : scikit-learn's Tree
+        It is built on first use and left out of pickles. `decision_path` follows edits that cut
+        off or swap children, and refuses a tree whose nodes have changed their depths.
     max_features_, n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    References
+    ----------
+    L. Breiman, J. Friedman, R. Olshen and C. Stone, "Classification and Regression Trees",
+    Wadsworth, 1984.
 
     Examples
     --------

@@ -1,4 +1,4 @@
-"""The target and the row weights, as every tree takes them."""
+"""Check and encode the targets and row weights of trees and forests."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +19,10 @@ Classes = Array | list[Array]  # of one target, or of each of several
 
 
 def targets(estimator: object, y: Any, *, warn: bool) -> Array:
-    """y as one finite column or a table of several. A table of one is flattened, and may `warn`."""
+    """Return y as one finite column, or a table of several.
+
+    A table of one column is flattened, with a warning if `warn` is true.
+    """
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
@@ -33,7 +36,7 @@ def targets(estimator: object, y: Any, *, warn: bool) -> Array:
 
 
 def single_target(estimator: object, y: Any, n_rows: int) -> Array:
-    """y as one finite column, as long as X."""
+    """Return y as one finite column of `n_rows` values, and refuse several targets."""
     column = targets(estimator, y, warn=True)
     if column.ndim == 2:
         raise UnsupportedOptionError(
@@ -44,43 +47,47 @@ def single_target(estimator: object, y: Any, n_rows: int) -> Array:
 
 
 def numbered_classes(y: Array) -> tuple[Array, Array]:
-    """The sorted classes, and each row's place among them."""
+    """Return the sorted classes, and each row's index among them."""
     check_labels(y)
     return numbered("y", y)
 
 
 def numbered_targets(y: Array) -> tuple[Classes, Array]:
-    """`numbered_classes` of one target, or of each of several."""
+    """Return the classes and class numbers of one target, or of each of several."""
     if y.ndim == 1:
         return numbered_classes(y)
     classes, labels = zip(*(numbered_classes(target("y", own)) for own in y.T), strict=True)
     return list(classes), np.column_stack(labels)
 
 
-def by_target(classes: Classes, shares: Array) -> Any:
-    """The shares of one target's classes as they are, or a list of each target's."""
+def by_target(classes: Classes, probabilities: Array) -> Any:
+    """Return one target's probabilities as they are, or a list with an array for each target."""
     if not isinstance(classes, list):
-        return shares
-    return [shares[:, k, : len(own)].copy() for k, own in enumerate(classes)]
+        return probabilities
+    return [probabilities[:, k, : len(own)].copy() for k, own in enumerate(classes)]
 
 
-def likeliest(classes: Classes, shares: Array) -> Array:
-    """The class of the greatest share, for each row and target."""
+def most_probable(classes: Classes, probabilities: Array) -> Array:
+    """Return the most probable class for each row and target."""
     if not isinstance(classes, list):
-        return np.asarray(classes[shares.argmax(axis=1)])
-    return np.column_stack(list(map(likeliest, classes, by_target(classes, shares))))
+        return np.asarray(classes[probabilities.argmax(axis=1)])
+    return np.column_stack(list(map(most_probable, classes, by_target(classes, probabilities))))
 
 
-def logarithms(shares: Any) -> Any:
-    """Those of an array, or of each in a list."""
+def log_probabilities(probabilities: Any) -> Any:
+    """Return the logarithm of an array, or of each array in a list."""
     with np.errstate(divide="ignore"):
-        return list(map(np.log, shares)) if isinstance(shares, list) else np.log(shares)
+        return (
+            list(map(np.log, probabilities))
+            if isinstance(probabilities, list)
+            else np.log(probabilities)
+        )
 
 
 def class_weighted(
     class_weight: Any, classes: Classes, labels: Array, weights: Array | None
 ) -> Array | None:
-    """Each row's weight, times what `class_weight` makes of its class in every target."""
+    """Return each row's weight times the `class_weight` of its class in every target."""
     product = _times_class_factors(class_weight, classes, labels, weights)
     if product is not None and not product.any():
         raise ValueError("class_weight leaves every row a weight of zero.")
@@ -109,7 +116,7 @@ def _times_class_factors(
 
 
 def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:
-    """What `class_weight` makes of each class."""
+    """Return the factor that `class_weight` gives each class."""
     factors = checked_class_weight(class_weight, classes)
     if isinstance(factors, np.ndarray):
         return factors
@@ -117,7 +124,7 @@ def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Arr
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """Checked weights. scikit-learn's trees take negative ones, so those are a refused option."""
+    """Check the weights. scikit-learn's trees take negative ones, so those are a refused option."""
     if isinstance(sample_weight, np.ndarray) and sample_weight.ndim != 1:
         sample_weight = check_array(sample_weight, ensure_2d=False, dtype=float)
     weights = _checks.sample_weight(sample_weight, n_rows, signed=True)

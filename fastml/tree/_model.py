@@ -18,7 +18,7 @@ from fastml.tree._labels import targets
 
 
 class TreeModel(Estimator):
-    """It takes NaN, sparse matrices and one target or several."""
+    """A base class that reads X, which may be sparse or hold NaN, and one target or several."""
 
     _criteria: ClassVar[Collection[str]]
     _warns_of_one_column: ClassVar[bool]  # as scikit-learn's forests do, and its trees do not
@@ -42,7 +42,7 @@ class TreeModel(Estimator):
         return self._new_data(X, accept_sparse=["csr", "csc"], **_kept_types(X))
 
     def _value_shape(self) -> tuple[int, ...]:
-        """The shape that a node's values must have, by the fitted attributes."""
+        """Return the shape that a node's values must have, according to the fitted attributes."""
         n_targets = _checks.integer("n_outputs_", self.n_outputs_, 1)
         target_axis = () if n_targets == 1 else (n_targets,)
         if not is_classifier(self):
@@ -54,7 +54,7 @@ class TreeModel(Estimator):
 
 
 def _kept_types(X: Matrix) -> dict[str, Any]:
-    """The option that lets integers reach the solvers, which need not widen them to float64."""
+    """Return the `dtype` option that lets integers reach the solvers without a float64 copy."""
     is_long = not is_lazy(X) and sum(getattr(X, "shape", ())[:1]) > SHORT_FRAME and is_frame(X)
     whole = isinstance(X, np.ndarray) and X.dtype.kind in "biu"
     return {"dtype": [np.float64, np.float32, *INTEGERS, bool]} if is_long or whole else {}

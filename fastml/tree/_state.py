@@ -9,7 +9,7 @@ from fastml import _checks
 
 
 def check_columns_and_classes(model: Any, n_features: int) -> None:
-    """The model's columns are those of its nodes, and a classifier has each target's classes."""
+    """Raise unless the model has its nodes' columns and, as a classifier, each target's classes."""
     if model._stored_columns() != n_features:
         raise ValueError(f"n_features_in_ must be {n_features}, as in its nodes.")
     if not is_classifier(model):

@@ -50,8 +50,9 @@ def test_copies_of_small_samples_give_the_same_trees(
         X[::30, 1] = np.nan
     X, y, weights = container(X), rng.integers(4, size=400), rng.integers(3, size=400)
     forest = Forest(5, max_features="sqrt", random_state=0, **options)
+    monkeypatch.setattr(samples, "choose_route", lambda *_: "copy")
     copied = list(forest.fit(X, y, weights))
-    monkeypatch.setattr(samples, "COPIED_SHARE", 0)
+    monkeypatch.setattr(samples, "choose_route", lambda *_: "weights")
     for ours, expected in zip(copied, forest.fit(X, y, weights), strict=True):
         assert_array_equal(
             ours.tree_.__getstate__()["nodes"], expected.tree_.__getstate__()["nodes"]

@@ -335,7 +335,7 @@ def test_dask_workers_grow_the_same_forest(monkeypatch):
     X, y = blobs(400, 150, 3, spread=0.3)
     forest = RandomForestClassifier(25, oob_score=True, class_weight="balanced", random_state=0)
     expected, tables = clone(forest).fit(X, y), (X, sparse.csr_array(X))
-    monkeypatch.setattr(forest_solver, "samples_for", None)  # this process can grow no tree
+    monkeypatch.setattr(forest_solver, "make_sampler", None)  # this process can grow no tree
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, **options) as cluster,

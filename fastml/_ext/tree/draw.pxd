@@ -4,7 +4,9 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.splitmix cimport uniform
-from fastml._ext.tree.layout cimport ROW_SHIFT, Bud, Limits, Run, Values, stored_value
+from fastml._ext.tree.layout cimport (
+    ROW_SHIFT, FeatureValues, GrowthLimits, NodeRecord, Run, stored_value,
+)
 
 cdef enum:
     LEFT_SEED = 1
@@ -12,20 +14,24 @@ cdef enum:
     COLUMN_DRAWS = 3
 
 
-cdef inline int64_t twin_of(const Run* runs, int64_t n_runs, int64_t index) noexcept nogil:
+cdef inline int64_t paired_run(const Run* runs, int64_t n_runs, int64_t index) noexcept nogil:
     cdef int64_t other = index - 1 if runs[index].descending else index + 1
     return other if 0 <= other < n_runs and runs[other].column == runs[index].column else index
 
 
 cdef inline int64_t draw_runs(
-    const Bud* node, const Run* runs, int64_t n_runs, const Limits* limits, int32_t* drawn
+    const NodeRecord* node,
+    const Run* runs,
+    int64_t n_runs,
+    const GrowthLimits* limits,
+    int32_t* drawn,
 ) noexcept nogil:
-    cdef int32_t* heads = drawn + n_runs
-    cdef int64_t n_columns = 0, count = 0, index, wanted, seen, k, pick, head
+    cdef int32_t* first_runs = drawn + n_runs
+    cdef int64_t n_columns = 0, count = 0, index, wanted, seen, k, pick, first_run
     cdef double chance
     for index in range(n_runs):
-        heads[n_columns] = index
-        n_columns += twin_of(runs, n_runs, index) >= index
+        first_runs[n_columns] = index
+        n_columns += paired_run(runs, n_runs, index) >= index
     wanted = n_columns
     if limits.max_features < limits.n_features:
         wanted = 0
@@ -34,9 +40,9 @@ cdef inline int64_t draw_runs(
             wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
         wanted = min(max(wanted, 1), n_columns)
     for k in range(wanted):
-        pick = picked_place(node.seed, k, n_columns)
-        head, heads[pick] = heads[pick], heads[k]
-        for index in range(head, twin_of(runs, n_runs, head) + 1):
+        pick = shuffle_position(node.seed, k, n_columns)
+        first_run, first_runs[pick] = first_runs[pick], first_runs[k]
+        for index in range(first_run, paired_run(runs, n_runs, first_run) + 1):
             drawn[count] = index
             count += 1
     return count
@@ -45,12 +51,12 @@ cdef inline int64_t draw_runs(
 cdef inline int64_t draw_column(
     uint64_t seed, int64_t k, int32_t* moved, int64_t n_columns
 ) noexcept nogil:
-    cdef int64_t pick = picked_place(seed, k, n_columns), column = pick + moved[pick]
+    cdef int64_t pick = shuffle_position(seed, k, n_columns), column = pick + moved[pick]
     moved[pick] = k + moved[k] - pick
     return column
 
 
-cdef inline int64_t picked_place(uint64_t seed, int64_t k, int64_t n_columns) noexcept nogil:
+cdef inline int64_t shuffle_position(uint64_t seed, int64_t k, int64_t n_columns) noexcept nogil:
     return k + <int64_t>(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
 
 
@@ -60,8 +66,8 @@ cdef inline int64_t first_slot(int64_t row, int64_t slots) noexcept nogil:
 
 cdef inline int64_t draw_threshold(
     const uint32_t* entries,
-    const Values* values,
-    const Bud* node,
+    const FeatureValues* values,
+    const NodeRecord* node,
     const Run* runs,
     int64_t n_runs,
     int64_t index,
@@ -69,12 +75,12 @@ cdef inline int64_t draw_threshold(
 ) noexcept nogil:
     """Writes the threshold to `drawn`, and returns the prefix."""
     cdef Run run = runs[index]
-    cdef int64_t twin = twin_of(runs, n_runs, index), n = node.stop - node.start
+    cdef int64_t paired = paired_run(runs, n_runs, index), n = node.stop - node.start
     cdef int64_t listed = 0, size = 0, each, end, beyond, middle
     cdef double common = values.common[run.column], low = INFINITY, high = -INFINITY
     cdef double value, share, threshold
     cdef bint descending
-    for each in range(min(index, twin), max(index, twin) + 1):
+    for each in range(min(index, paired), max(index, paired) + 1):
         listed += runs[each].length
         for end in range(2):
             value = value_of(
@@ -100,7 +106,9 @@ cdef inline int64_t draw_threshold(
     return size
 
 
-cdef inline double value_of(const Values* values, uint32_t entry, int64_t column) noexcept nogil:
+cdef inline double value_of(
+    const FeatureValues* values, uint32_t entry, int64_t column
+) noexcept nogil:
     cdef int64_t row = entry >> ROW_SHIFT, low, middle, high
     if not values.indptr:
         return stored_value(values, row * values.row_step + column * values.column_step)

@@ -3,12 +3,12 @@
 from libc.stdint cimport int32_t, int64_t, uint32_t
 from libc.string cimport memcpy
 
-from fastml._ext.tree.draw cimport draw_column, first_slot, picked_place
+from fastml._ext.tree.draw cimport draw_column, first_slot, shuffle_position
 from fastml._ext.tree.layout cimport (
-    PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, SIFTED, TWO_CLASSES, Bud, Fetching, Growth,
-    Index, Lookup, Run, Values,
+    FILTER_RATIO, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, TWO_CLASSES, FeatureValues,
+    FetchWorkspace, GrowthState, Lookup, NodeRecord, Run, RunIndex,
 )
-from fastml._ext.tree.partition cimport Side, divide_run, offer_run
+from fastml._ext.tree.partition cimport Side, divide_run, record_run
 from fastml._ext.tree.sort cimport CODE_SHIFT, sort_keys, sort_run
 
 cdef struct Draws:
@@ -19,24 +19,24 @@ cdef struct Fetched:
 
 
 cdef inline Fetched fetch_runs(
-    const Growth* growth,
-    const Index* index,
-    const Values* unsorted,
-    const Bud* node,
+    const GrowthState* growth,
+    const RunIndex* index,
+    const FeatureValues* unsorted,
+    const NodeRecord* node,
     Draws draws,
-    Fetching* fetching,
-    uint32_t* spill,
+    FetchWorkspace* workspace,
+    uint32_t* right_buffer,
 ) noexcept nogil:
     cdef const int32_t* rows = growth.rows + node.start
     cdef int64_t n = node.stop - node.start, n_columns = growth.limits.n_features
     cdef int64_t n_draws = 0, used = 0, visits = 0, i, column, number, length, line, before
-    cdef Side found = Side(n, fetching.runs, 0)
+    cdef Side found = Side(n, workspace.runs, 0)
     cdef uint32_t* entries
     cdef Run whole
     for i in range(n):
-        fetching.outside[rows[i]] = 0
+        workspace.outside[rows[i]] = 0
     while n_draws < (draws.stop if found.n_runs else draws.last):
-        column = draw_column(node.seed, n_draws, fetching.moved, n_columns)
+        column = draw_column(node.seed, n_draws, workspace.moved, n_columns)
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > draws.first)):
             entries, before = growth.entries + used, found.n_runs
@@ -45,23 +45,23 @@ cdef inline Fetched fetch_runs(
                 visits += min(whole.length, n) + 1
                 if whole.length == 0:
                     continue
-                if whole.length <= SIFTED * n + SHORT_RUN:
+                if whole.length <= FILTER_RATIO * n + SHORT_RUN:
                     memcpy(entries, index.entries + whole.start, whole.length * sizeof(uint32_t))
-                    length = divide_run(entries, whole.length, fetching.outside, spill)
+                    length = divide_run(entries, whole.length, workspace.outside, right_buffer)
                 else:
-                    length = look_up(index.words, index.lookups[number], rows, n, fetching.keys[0])
-                    line = sort_keys(fetching, length, index.lookups[number].bits)
-                    write_run(fetching.keys[line], length, entries)
+                    length = look_up(index.words, index.lookups[number], rows, n, workspace.keys[0])
+                    line = sort_keys(workspace, length, index.lookups[number].bits)
+                    write_run(workspace.keys[line], length, entries)
             else:
                 whole = Run(0, 0, column, number & 1, unsorted.common[column] != 0)
                 visits += 1
-                length = sort_run(unsorted[0], number, rows, n, fetching, entries, &visits)
-            offer_run(growth.entries, whole, used, length, &found)
+                length = sort_run(unsorted[0], number, rows, n, workspace, entries, &visits)
+            record_run(growth.entries, whole, used, length, &found)
             used += length * (found.n_runs - before)
     for i in range(n_draws):
-        fetching.moved[picked_place(node.seed, i, n_columns)] = 0
+        workspace.moved[shuffle_position(node.seed, i, n_columns)] = 0
     for i in range(n):
-        fetching.outside[rows[i]] = 1
+        workspace.outside[rows[i]] = 1
     if growth.target.scan == TWO_CLASSES:
         flag_entries(growth.entries, used, growth.target.labels)
     return Fetched(found.n_runs, visits)

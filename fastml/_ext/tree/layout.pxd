@@ -8,10 +8,10 @@ cdef enum:
     NEW_VALUE = 1
     SECOND_CLASS = 2
     ROW_SHIFT = 2
-    INSERTED = 24
+    MAX_INSERTION_SORT = 24
     LEAF = -1
     PANEL_WORDS = 16
-    SIFTED = 8
+    FILTER_RATIO = 8
     SHORT_RUN = 32
     DIGIT_BITS = 11
 
@@ -46,29 +46,29 @@ cdef struct Lookup:
     int64_t start, slots
     int32_t shift, bits
 
-cdef struct Bud:
+cdef struct NodeRecord:
     uint64_t seed
     double weight, loss, gain, threshold, lower, upper
     int32_t start, stop, depth, child, column, last_row, next_row
     uint8_t descending, missing_left, open
 
-cdef struct Target:
+cdef struct TreeTarget:
     int criterion, scan
     int64_t n_targets, n_sums
     const int32_t* labels
     const double* y
     const double* weights
     const double* signed_weights
-    const double* table
-    const double* steps
+    const double* xlogx
+    const double* xlogx_steps
     const uint8_t* small_labels
 
-cdef struct Limits:
+cdef struct GrowthLimits:
     int64_t max_depth, min_split, min_leaf
     double min_weight, min_gain
     int64_t max_features, n_features
 
-cdef struct Values:
+cdef struct FeatureValues:
     const void* data
     Py_UCS4 kind  # NumPy's letter for the data's type, and its size
     int size
@@ -77,22 +77,22 @@ cdef struct Values:
     const int64_t* indptr
     const double* common
 
-cdef struct Growth:
+cdef struct GrowthState:
     uint32_t* entries
     int32_t* rows
     int64_t n_listed
-    Target target
-    Limits limits
-    Values values
+    TreeTarget target
+    GrowthLimits limits
+    FeatureValues values
     const int8_t* monotonic
 
-cdef struct Index:
+cdef struct RunIndex:
     const uint32_t* entries
     const Run* runs
     const Lookup* lookups
     const uint32_t* words
 
-cdef struct Fetching:
+cdef struct FetchWorkspace:
     uint8_t* outside
     int32_t* moved
     int64_t* keys[2]
@@ -100,16 +100,16 @@ cdef struct Fetching:
     int32_t* counts
     Run* runs
 
-cdef struct Scratch:
+cdef struct SplitWorkspace:
     uint8_t* goes_right
-    uint32_t* spill
+    uint32_t* right_buffer
     int32_t* drawn
     int32_t* classes[3]
     double* class_sums[4]
     int32_t* places
     int32_t* links[3]
     double* ordered
-    double* peeled[4]
+    double* removals[4]
     int64_t places_width, ordered_width
 
 
@@ -122,10 +122,10 @@ cdef inline void* address(object array) except? NULL:
     return first
 
 
-cdef inline Target as_target(object target, int64_t n_sums):
+cdef inline TreeTarget as_target(object target, int64_t n_sums):
     criterion, scan, labels, y, weights, signed_weights = target[:6]
-    table, steps, small_labels, columns = target[6:]
-    return Target(
+    xlogx, xlogx_steps, small_labels, columns = target[6:]
+    return TreeTarget(
         criterion,
         len(scan),
         columns[0] if columns else 1,
@@ -134,24 +134,24 @@ cdef inline Target as_target(object target, int64_t n_sums):
         <double*>address(y),
         <double*>address(weights),
         <double*>address(signed_weights),
-        <double*>address(table),
-        <double*>address(steps),
+        <double*>address(xlogx),
+        <double*>address(xlogx_steps),
         <uint8_t*>address(small_labels),
     )
 
 
-cdef inline Limits as_limits(object limits):
-    cdef Limits read
+cdef inline GrowthLimits as_limits(object limits):
+    cdef GrowthLimits read
     read.max_depth, read.min_split, read.min_leaf, read.min_weight, read.min_gain = limits[:5]
     read.max_features, read.n_features = limits[5:]
     return read
 
 
-cdef inline Values as_values(object values):
+cdef inline FeatureValues as_values(object values):
     if values is None:
-        return Values(NULL, 0, 0, 0, 0, NULL, NULL, NULL)
+        return FeatureValues(NULL, 0, 0, 0, 0, NULL, NULL, NULL)
     data, row_step, column_step, indices, indptr, common = values
-    return Values(
+    return FeatureValues(
         address(data),
         data.dtype.kind,
         data.itemsize,
@@ -163,7 +163,7 @@ cdef inline Values as_values(object values):
     )
 
 
-cdef inline double stored_value(const Values* values, int64_t at) noexcept nogil:
+cdef inline double stored_value(const FeatureValues* values, int64_t at) noexcept nogil:
     cdef const void* data = values.data
     if values.kind == "f":
         return (<float*>data)[at] if values.size == 4 else (<double*>data)[at]
@@ -174,8 +174,8 @@ cdef inline double stored_value(const Values* values, int64_t at) noexcept nogil
     return (<int32_t*>data)[at] if values.size == 4 else (<int64_t*>data)[at]
 
 
-cdef inline Growth as_growth(object growth, int64_t n_sums):
-    cdef Growth read
+cdef inline GrowthState as_growth(object growth, int64_t n_sums):
+    cdef GrowthState read
     read.entries, read.rows = <uint32_t*>address(growth.entries), <int32_t*>address(growth.rows)
     read.n_listed, read.target = len(growth.rows), as_target(growth.target, n_sums)
     read.limits = as_limits(growth.limits)
@@ -185,10 +185,10 @@ cdef inline Growth as_growth(object growth, int64_t n_sums):
     return read
 
 
-cdef inline Index as_index(object index):
+cdef inline RunIndex as_index(object index):
     if index is None:
-        return Index(NULL, NULL, NULL, NULL)
-    return Index(
+        return RunIndex(NULL, NULL, NULL, NULL)
+    return RunIndex(
         <uint32_t*>address(index.entries),
         <Run*>address(index.runs),
         <Lookup*>address(index.lookups),
@@ -196,8 +196,8 @@ cdef inline Index as_index(object index):
     )
 
 
-cdef inline Fetching as_fetching(object given):
-    cdef Fetching read
+cdef inline FetchWorkspace as_workspace(object given):
+    cdef FetchWorkspace read
     read.outside, read.moved = <uint8_t*>address(given.outside), <int32_t*>address(given.moved)
     read.counts, read.runs = <int32_t*>address(given.counts), <Run*>address(given.runs)
     for line in range(2):
@@ -206,10 +206,10 @@ cdef inline Fetching as_fetching(object given):
     return read
 
 
-cdef inline Scratch as_scratch(object given):
-    cdef Scratch scratch
+cdef inline SplitWorkspace as_scratch(object given):
+    cdef SplitWorkspace scratch
     scratch.goes_right = <uint8_t*>address(given.goes_right)
-    scratch.spill = <uint32_t*>address(given.spill)
+    scratch.right_buffer = <uint32_t*>address(given.right_buffer)
     scratch.drawn = <int32_t*>address(given.drawn)
     scratch.places, scratch.places_width = <int32_t*>address(given.places), given.places.shape[1]
     scratch.ordered, scratch.ordered_width = <double*>address(given.ordered), given.ordered.shape[1]
@@ -218,7 +218,7 @@ cdef inline Scratch as_scratch(object given):
         scratch.links[line] = <int32_t*>address(given.links[line])
     for line in range(4):
         scratch.class_sums[line] = <double*>address(given.class_sums[line])
-        scratch.peeled[line] = <double*>address(given.peeled[line])
+        scratch.removals[line] = <double*>address(given.removals[line])
     return scratch
 
 

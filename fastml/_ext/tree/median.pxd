@@ -4,16 +4,18 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.tree.describe cimport first_listed, y_of
-from fastml._ext.tree.layout cimport ROW_SHIFT, TIE, Bud, Scratch, Target
-from fastml._ext.tree.scan cimport Window, against, heavy_enough, may_end, offer, weight_of
+from fastml._ext.tree.layout cimport ROW_SHIFT, TIE, NodeRecord, SplitWorkspace, TreeTarget
+from fastml._ext.tree.scan cimport (
+    ScanWindow, is_candidate, meets_min_weight, update_best, violates_monotonic, weight_of,
+)
 
 
 cdef inline void order_rows(
     const int32_t* all_rows,
     int64_t n_listed,
-    const Bud* node,
-    const Target* target,
-    Scratch* scratch,
+    const NodeRecord* node,
+    const TreeTarget* target,
+    SplitWorkspace* scratch,
 ) noexcept nogil:
     cdef const int32_t* rows
     cdef int64_t k, place
@@ -25,17 +27,17 @@ cdef inline void order_rows(
             ordered_line(scratch, 2 * k + 1)[place] = weight_of(target, rows[place])
 
 
-cdef inline Window scan_medians(
-    Window window, const Bud* node, int64_t n_targets, Scratch* scratch
+cdef inline ScanWindow scan_medians(
+    ScanWindow window, const NodeRecord* node, int64_t n_targets, SplitWorkspace* scratch
 ) noexcept nogil:
     cdef int64_t n = node.stop - node.start, length = window.length, outside, i, k, place, size
     cdef const int32_t* places
     cdef int32_t* following = scratch.links[1]
     cdef int32_t* queue = scratch.links[2]
-    cdef double* rest_changes = scratch.peeled[0]
-    cdef double* prefix_changes = scratch.peeled[1]
-    cdef double* rest_medians = scratch.peeled[2]
-    cdef double* prefix_medians = scratch.peeled[3]
+    cdef double* rest_changes = scratch.removals[0]
+    cdef double* prefix_changes = scratch.removals[1]
+    cdef double* rest_medians = scratch.removals[2]
+    cdef double* prefix_medians = scratch.removals[3]
     cdef const double* weights = ordered_line(scratch, 2 * n_targets - 1)
     cdef double weight = 0
     for i in range(n):
@@ -44,7 +46,9 @@ cdef inline Window scan_medians(
         places, outside = scratch.places + k * scratch.places_width, 0
         for i in range(length):
             queue[i] = places[window.entries[i] >> ROW_SHIFT]
-        peel(node, k, min(length, n - 1), scratch, window.trend, rest_changes, rest_medians)
+        remove_rows(
+            node, k, min(length, n - 1), scratch, window.direction, rest_changes, rest_medians
+        )
         for place in range(n):
             following[place] = 0
         for i in range(length):
@@ -54,28 +58,28 @@ cdef inline Window scan_medians(
             outside += following[place] == 0
         for i in range(length):
             queue[n - 1 - i] = places[window.entries[i] >> ROW_SHIFT]
-        peel(node, k, n - 1, scratch, window.trend, prefix_changes, prefix_medians)
+        remove_rows(node, k, n - 1, scratch, window.direction, prefix_changes, prefix_medians)
     for size in range(1, window.longest + 1):
         weight += weights[queue[n - size]]
-        if may_end(&window, size) & heavy_enough(weight, node.weight - weight, &window):
-            if window.trend and against(
+        if is_candidate(&window, size) & meets_min_weight(weight, node.weight - weight, &window):
+            if window.direction and violates_monotonic(
                 prefix_medians[n - size], rest_medians[size], &window, node
             ):
                 continue
-            offer(&window, -node.loss - rest_changes[size] - prefix_changes[n - size], size)
+            update_best(&window, -node.loss - rest_changes[size] - prefix_changes[n - size], size)
     return window
 
 
-cdef inline double* ordered_line(Scratch* scratch, int64_t line) noexcept nogil:
+cdef inline double* ordered_line(SplitWorkspace* scratch, int64_t line) noexcept nogil:
     return scratch.ordered + line * scratch.ordered_width
 
 
-cdef inline void peel(
-    const Bud* node,
+cdef inline void remove_rows(
+    const NodeRecord* node,
     int64_t k,
     int64_t count,
-    Scratch* scratch,
-    int64_t trend,
+    SplitWorkspace* scratch,
+    int64_t direction,
     double* changes,
     double* medians,
 ) noexcept nogil:
@@ -112,7 +116,7 @@ cdef inline void peel(
             median, at_median = step, weights[step]
             below -= at_median
         changes[i + 1] += change
-        if trend:
+        if direction:
             half, other = total * (1 - TIE) / 2, median
             if below >= half and preceding[median] >= 0:
                 other = preceding[median]

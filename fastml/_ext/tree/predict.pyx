@@ -10,8 +10,8 @@ from fastml._ext.tree.layout cimport LEAF, address, value_t
 import numpy as np
 
 cdef enum:
-    ABREAST = 64
-    PATHS_ABREAST = 16
+    INTERLEAVED_ROWS = 64
+    INTERLEAVED_PATHS = 16
     CACHE_LINE = 64
 
 ctypedef fused index_t:
@@ -43,19 +43,19 @@ def find_leaves(
     cdef Nodes tree = as_nodes(nodes)
     cdef const Node* node
     cdef int64_t missing_offset = nodes.dtype.fields["missing_go_to_left"][1]
-    cdef int64_t n_lanes = min(<int64_t>ABREAST, rows.shape[0])
+    cdef int64_t n_lanes = min(<int64_t>INTERLEAVED_ROWS, rows.shape[0])
     cdef const value_t* values = &X[0]
     cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
     cdef int64_t line = CACHE_LINE // sizeof(value_t)
-    cdef int64_t[ABREAST] places, starts, reached
+    cdef int64_t[INTERLEAVED_ROWS] places, starts, reached
     cdef double value
     with nogil:
-        for lane in range(ABREAST):
+        for lane in range(INTERLEAVED_ROWS):
             places[lane], reached[lane] = lane, 0
             starts[lane] = rows[lane] * row_step if lane < n_lanes else 0
         while n_lanes:
             for lane in range(n_lanes - 1, -1, -1):
-                opposite = lane ^ ABREAST // 2
+                opposite = lane ^ INTERLEAVED_ROWS // 2
                 column = node_at(tree, reached[opposite]).feature
                 prefetch(values + starts[opposite] + column * column_step)
                 index = reached[lane]
@@ -121,8 +121,8 @@ def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, ind
     cdef int64_t index, earlier, later, child
     cdef const Node* node
     with nogil:
-        for first from 0 <= first < leaves.shape[0] by PATHS_ABREAST:
-            stop, longest = min(first + PATHS_ABREAST, leaves.shape[0]), 0
+        for first from 0 <= first < leaves.shape[0] by INTERLEAVED_PATHS:
+            stop, longest = min(first + INTERLEAVED_PATHS, leaves.shape[0]), 0
             for place in range(first, stop):
                 steps[bounds[place]], longest = 0, max(longest, bounds[place + 1] - bounds[place])
             for depth in range(1, longest):

@@ -5,13 +5,13 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree.draw cimport first_slot
 from fastml._ext.tree.layout cimport (
-    INSERTED, NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address, value_t,
+    MAX_INSERTION_SORT, NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address, value_t,
 )
 from fastml._ext.tree.sort cimport ordered_word
 
 cdef enum:
-    BAND = 256
-    MOVES = 8
+    ROW_BLOCK = 256
+    MAX_MOVES = 8
 
 
 def gather_columns(
@@ -24,17 +24,17 @@ def gather_columns(
     int32_t[:, ::1] rows,
     int64_t[::1] counts,
 ):
-    cdef int64_t width = values.shape[0], n = values.shape[1], band, i, j, count, at
+    cdef int64_t width = values.shape[0], n = values.shape[1], block, i, j, count, at
     cdef double value, skipped
     with nogil:
         counts[:] = 0
-        for band from 0 <= band < n by BAND:
+        for block from 0 <= block < n by ROW_BLOCK:
             for j in range(width):
                 count, skipped = counts[j], common[j]
-                for i in range(band, min(band + BAND, n)):
+                for i in range(block, min(block + ROW_BLOCK, n)):
                     at = i * row_step + (first + j) * column_step
                     value = X[at]
-                    prefetch(&X[min(at + BAND * row_step, X.shape[0] - 1)])
+                    prefetch(&X[min(at + ROW_BLOCK * row_step, X.shape[0] - 1)])
                     values[j, count], rows[j, count] = value, i
                     count += (value < skipped) | (value > skipped)
                 counts[j] = count
@@ -55,29 +55,31 @@ def pack_keys(
                 ordered = ordered_word(values[start + place])
                 lost |= ordered & mask
                 key, hole = ordered & ~mask | place, start + place
-                while counts[j] <= INSERTED and hole > start and keys[hole - 1] > key:
+                while counts[j] <= MAX_INSERTION_SORT and hole > start and keys[hole - 1] > key:
                     keys[hole] = keys[hole - 1]
                     hole -= 1
                 keys[hole] = key
     return lost != 0
 
 
-def settle_keys(
+def resolve_ties(
     const double[::1] values,
     const int64_t[::1] starts,
     const int64_t[::1] counts,
     int64_t mask,
     int64_t[::1] keys,
-    uint8_t[::1] settled,
+    uint8_t[::1] resolved,
 ):
     cdef int64_t j
     with nogil:
         for j in range(starts.shape[0]):
-            settled[j] = settle(&values[starts[j]], &keys[starts[j]], counts[j], mask)
+            resolved[j] = resolve_column(&values[starts[j]], &keys[starts[j]], counts[j], mask)
 
 
-cdef bint settle(const double* values, int64_t* keys, int64_t n, int64_t mask) noexcept nogil:
-    cdef int64_t moves = MOVES * n, i, key, hole
+cdef bint resolve_column(
+    const double* values, int64_t* keys, int64_t n, int64_t mask
+) noexcept nogil:
+    cdef int64_t moves = MAX_MOVES * n, i, key, hole
     for i in range(1, n):
         key, hole = keys[i], i
         while hole > 0 and (keys[hole - 1] ^ key) & ~mask == 0:

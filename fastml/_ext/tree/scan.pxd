@@ -6,48 +6,48 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
 from fastml._ext.tree.layout cimport (
-    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT, Bud,
-    Scratch, Target, lanes_with, load_words,
+    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT,
+    NodeRecord, SplitWorkspace, TreeTarget, lanes_with, load_words,
 )
 
 cdef enum:
     BLOCK = 32
     CORNERS = 4
-    STRETCHES = 64
-    MIN_STRETCH = 12
+    N_SEGMENTS = 64
+    MIN_SEGMENT = 12
 
 cdef extern from *:
     const double SERIES_BELOW "1e-4"
     const int64_t ONE "INT64_C(1)"
 
 # It holds the scan's result too: the `gain` and the `size` of the best prefix so far.
-cdef struct Window:
+cdef struct ScanWindow:
     const uint32_t* entries
-    int64_t length, shortest, longest, trend
-    double bar, margin, min_weight, gain
+    int64_t length, shortest, longest, direction
+    double gain_to_beat, margin, min_weight, gain
     int64_t size
 
 
-cdef inline double weight_of(const Target* target, int64_t row) noexcept nogil:
+cdef inline double weight_of(const TreeTarget* target, int64_t row) noexcept nogil:
     return target.weights[row] if target.weights else 1.0
 
 
-cdef inline bint may_end(const Window* window, int64_t size) noexcept nogil:
+cdef inline bint is_candidate(const ScanWindow* window, int64_t size) noexcept nogil:
     cdef bint between_values = (size == window.length) | (window.entries[size] & NEW_VALUE)
     return between_values & (size >= window.shortest)
 
 
-cdef inline void offer(Window* window, double gain, int64_t size) noexcept nogil:
-    if gain > window.bar:
-        window.bar, window.gain, window.size = gain + window.margin, gain, size
+cdef inline void update_best(ScanWindow* window, double gain, int64_t size) noexcept nogil:
+    if gain > window.gain_to_beat:
+        window.gain_to_beat, window.gain, window.size = gain + window.margin, gain, size
 
 
-cdef inline Window scan_two_classes(
-    Window window, const Bud* node, const double* sums, const double* table
+cdef inline ScanWindow scan_two_classes(
+    ScanWindow window, const NodeRecord* node, const double* sums, const double* xlogx
 ) noexcept nogil:
-    cdef int64_t n = node.stop - node.start, seconds = <int64_t>sums[1], count = 0
-    cdef int64_t done, lane, labels, ends, size, added, last, inside
-    cdef double least, loss
+    cdef int64_t n = node.stop - node.start, second_class = <int64_t>sums[1], count = 0
+    cdef int64_t done, lane, labels, ends, size, added, last, in_prefix
+    cdef double min_loss, loss
     for done from 0 <= done < window.longest by BLOCK:
         labels = ends = 0
         for lane from 0 <= lane < BLOCK by LANES32:
@@ -60,79 +60,91 @@ cdef inline Window scan_two_classes(
         ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
         added = count_bits(labels)
         if count_bits(ends) > CORNERS and done > 0 and done + size < n:
-            least = min(
-                two_class_loss(done, count, n, seconds, table),
-                two_class_loss(done + added, count + added, n, seconds, table),
-                two_class_loss(done + size - added, count, n, seconds, table),
-                two_class_loss(done + size, count + added, n, seconds, table),
+            min_loss = min(
+                two_class_loss(done, count, n, second_class, xlogx),
+                two_class_loss(done + added, count + added, n, second_class, xlogx),
+                two_class_loss(done + size - added, count, n, second_class, xlogx),
+                two_class_loss(done + size, count + added, n, second_class, xlogx),
             )
-            if node.loss - least <= window.bar:
+            if node.loss - min_loss <= window.gain_to_beat:
                 ends = 0
         while ends:
             last = lowest_bit(ends)
-            inside = count + count_bits(labels & (2 * ONE << last) - 1)
-            loss = two_class_loss(done + last + 1, inside, n, seconds, table)
-            offer(&window, node.loss - loss, done + last + 1)
+            in_prefix = count + count_bits(labels & (2 * ONE << last) - 1)
+            loss = two_class_loss(done + last + 1, in_prefix, n, second_class, xlogx)
+            update_best(&window, node.loss - loss, done + last + 1)
             ends &= ends - 1
         count += added
     return window
 
 
 cdef inline double two_class_loss(
-    int64_t size, int64_t inside, int64_t n, int64_t seconds, const double* table
+    int64_t size, int64_t in_prefix, int64_t n, int64_t second_class, const double* xlogx
 ) noexcept nogil:
-    cdef int64_t rest = n - size, outside = seconds - inside
-    cdef double prefix, mixed
-    if table:
-        prefix = table[size] - table[inside] - table[size - inside]
-        return prefix + (table[rest] - table[outside] - table[rest - outside])
-    mixed = <double>(inside * (size - inside)) * rest + <double>(outside * (rest - outside)) * size
-    return 2 * mixed / (size * rest)
+    cdef int64_t rest = n - size, in_rest = second_class - in_prefix
+    cdef double prefix, impure
+    if xlogx:
+        prefix = xlogx[size] - xlogx[in_prefix] - xlogx[size - in_prefix]
+        return prefix + (xlogx[rest] - xlogx[in_rest] - xlogx[rest - in_rest])
+    impure = (
+        <double>(in_prefix * (size - in_prefix)) * rest
+        + <double>(in_rest * (rest - in_rest)) * size
+    )
+    return 2 * impure / (size * rest)
 
 
-cdef inline Window scan_class_counts(
-    Window window, const Bud* node, int64_t n_present, const Target* target, Scratch* scratch
+cdef inline ScanWindow scan_class_counts(
+    ScanWindow window,
+    const NodeRecord* node,
+    int64_t n_present,
+    const TreeTarget* target,
+    SplitWorkspace* scratch,
 ) noexcept nogil:
-    cdef int32_t* inside = scratch.classes[1]
+    cdef int32_t* in_prefix = scratch.classes[1]
     cdef const int32_t* totals = scratch.classes[2]
-    cdef const double* steps = target.steps
+    cdef const double* xlogx_steps = target.xlogx_steps
     cdef int64_t n = node.stop - node.start, done = 0, first, i, k, label, count
-    cdef bint skips = n >= STRETCHES * MIN_STRETCH and target.small_labels != NULL
+    cdef bint skips = n >= N_SEGMENTS * MIN_SEGMENT and target.small_labels != NULL
     cdef double gain = 0, skipped
     for k in range(n_present):
-        inside[scratch.classes[0][k]] = 0
+        in_prefix[scratch.classes[0][k]] = 0
     while done < window.longest:
-        first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
+        first, done = done, min(done + (min(n // N_SEGMENTS, 255) if skips else n), window.longest)
         if skips:
-            skipped = skip(window.entries, first, done, node, window.bar, target, inside, totals)
+            skipped = skip_segment(
+                window.entries, first, done, node, window.gain_to_beat, target, in_prefix, totals
+            )
             if not isnan(skipped):
                 gain = skipped
                 continue
         for i in range(first, done):
             label = target.labels[window.entries[i] >> ROW_SHIFT]
-            count = inside[label]
-            inside[label] = count + 1
-            gain += steps[count] - steps[totals[label] - 1 - count] - (steps[i] - steps[n - 1 - i])
-            if gain > window.bar and may_end(&window, i + 1):
-                offer(&window, gain, i + 1)
+            count = in_prefix[label]
+            in_prefix[label] = count + 1
+            gain += (
+                xlogx_steps[count] - xlogx_steps[totals[label] - 1 - count]
+                - (xlogx_steps[i] - xlogx_steps[n - 1 - i])
+            )
+            if gain > window.gain_to_beat and is_candidate(&window, i + 1):
+                update_best(&window, gain, i + 1)
     return window
 
 
-cdef inline double skip(
+cdef inline double skip_segment(
     const uint32_t* entries,
     int64_t first,
     int64_t stop,
-    const Bud* node,
-    double bar,
-    const Target* target,
-    int32_t* inside,
+    const NodeRecord* node,
+    double gain_to_beat,
+    const TreeTarget* target,
+    int32_t* in_prefix,
     const int32_t* totals,
 ) noexcept nogil:
-    cdef const double* table = target.table
+    cdef const double* xlogx = target.xlogx
     cdef uint64_t both = 0, high = 0, low, one, label
     cdef int64_t i, c, count
-    cdef double before = table[first], through = table[stop]
-    cdef double behind = table[node.stop - node.start - stop]
+    cdef double before = xlogx[first], through = xlogx[stop]
+    cdef double behind = xlogx[node.stop - node.start - stop]
     for i in range(first, stop):
         label = target.small_labels[entries[i] >> ROW_SHIFT]
         one = <uint64_t>1 << 8 * (label & 7)
@@ -140,46 +152,46 @@ cdef inline double skip(
         high += one & -(label >> 3)
     low = both - high
     for c in range(target.n_sums):
-        count = inside[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
-        before -= table[inside[c]]
-        through -= table[count]
-        behind -= table[totals[c] - count]
-    if node.loss - before - behind > bar:
+        count = in_prefix[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
+        before -= xlogx[in_prefix[c]]
+        through -= xlogx[count]
+        behind -= xlogx[totals[c] - count]
+    if node.loss - before - behind > gain_to_beat:
         return NAN
     for c in range(target.n_sums):
-        inside[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
+        in_prefix[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
     return node.loss - through - behind
 
 
-cdef inline Window scan_two_weights(
-    Window window, const Bud* node, const double* sums, const Target* target
+cdef inline ScanWindow scan_two_weights(
+    ScanWindow window, const NodeRecord* node, const double* sums, const TreeTarget* target
 ) noexcept nogil:
-    cdef double weight = 0, seconds = 0, inverse = 1 / node.weight, added, share, rest, excess
+    cdef double weight = 0, second_class = 0, inverse = 1 / node.weight, added, share, rest, excess
     cdef int64_t i
     for i in range(window.longest):
         added = target.signed_weights[window.entries[i] >> ROW_SHIFT]
         weight += fabs(added)
-        seconds += (added + fabs(added)) / 2
+        second_class += (added + fabs(added)) / 2
         share, rest = weight * inverse, node.weight - weight
-        excess = seconds - share * sums[1]
-        if 2 * excess * excess < window.bar * share * rest:
+        excess = second_class - share * sums[1]
+        if 2 * excess * excess < window.gain_to_beat * share * rest:
             continue
-        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
-            offer(&window, quotient(2 * excess * excess, share * rest), i + 1)
+        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
+            update_best(&window, quotient(2 * excess * excess, share * rest), i + 1)
     return window
 
 
-cdef inline Window scan_class_weights(
-    Window window,
-    const Bud* node,
+cdef inline ScanWindow scan_class_weights(
+    ScanWindow window,
+    const NodeRecord* node,
     const double* sums,
     int64_t n_present,
-    const Target* target,
+    const TreeTarget* target,
     int64_t n_targets,
-    Scratch* scratch,
+    SplitWorkspace* scratch,
 ) noexcept nogil:
     cdef const int32_t* present = scratch.classes[0]
-    cdef double* inside = scratch.class_sums[0]
+    cdef double* in_prefix = scratch.class_sums[0]
     cdef const double* scales = scratch.class_sums[1]
     cdef double* stale = scratch.class_sums[2]
     cdef double* terms = scratch.class_sums[3]
@@ -190,7 +202,7 @@ cdef inline Window scan_class_weights(
     cdef bint entropy = target.criterion == ENTROPY
     for k in range(n_present):
         c = present[k]
-        inside[c] = stale[c] = terms[c] = 0
+        in_prefix[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
     rounding = 4 * DBL_EPSILON * (window.length * n_targets + n_present) * whole
     for i in range(window.longest):
@@ -199,45 +211,48 @@ cdef inline Window scan_class_weights(
         for k in range(n_targets):
             label = target.labels[row * n_targets + k]
             scaled = scales[label] * added
-            square += scaled * (2 * inside[label] + added)
+            square += scaled * (2 * in_prefix[label] + added)
             cross += scaled * sums[label]
-            inside[label] += added
+            in_prefix[label] += added
             if entropy and not stale[label]:
                 stale[label], changed[n_changed] = 1, label
                 n_changed += 1
         weight += added
         share, rest = weight * inverse, node.weight - weight
-        if square + share * (share * whole - 2 * cross) + rounding < window.bar * share * rest:
+        if (
+            square + share * (share * whole - 2 * cross) + rounding
+            < window.gain_to_beat * share * rest
+        ):
             continue
-        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
-            if window.trend and against(
-                inside[1] / weight, (sums[1] - inside[1]) / rest, &window, node
+        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
+            if window.direction and violates_monotonic(
+                in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, &window, node
             ):
                 continue
             gain = 0
             if entropy:
                 for k in range(n_changed):
                     c = changed[k]
-                    term = information(inside[c], sums[c])
+                    term = binary_entropy(in_prefix[c], sums[c])
                     all_terms += term - terms[c]
                     stale[c], terms[c] = 0, term
-                gain, n_changed = n_targets * information(weight, node.weight) - all_terms, 0
+                gain, n_changed = n_targets * binary_entropy(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = present[k]
-                    gain += (inside[c] - share * sums[c]) * (inside[c] - share * sums[c])
+                    gain += (in_prefix[c] - share * sums[c]) * (in_prefix[c] - share * sums[c])
                 gain = quotient(gain, share * rest)
-            offer(&window, gain, i + 1)
+            update_best(&window, gain, i + 1)
     return window
 
 
-cdef inline Window scan_means(
-    Window window,
-    const Bud* node,
+cdef inline ScanWindow scan_means(
+    ScanWindow window,
+    const NodeRecord* node,
     const double* sums,
-    const Target* target,
+    const TreeTarget* target,
     int64_t n_targets,
-    Scratch* scratch,
+    SplitWorkspace* scratch,
 ) noexcept nogil:
     cdef bint poisson = target.criterion == POISSON
     cdef double* excess = scratch.class_sums[0]
@@ -261,11 +276,11 @@ cdef inline Window scan_means(
         weight += added
         rest = node.weight - weight
         spread = weight * inverse * rest
-        if square < window.bar * spread:
+        if square < window.gain_to_beat * spread:
             continue
-        if may_end(&window, i + 1) and heavy_enough(weight, rest, &window):
+        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
             mean = mean_of(sums, 0)
-            if window.trend and against(
+            if window.direction and violates_monotonic(
                 mean + excess[0] / weight, mean - excess[0] / rest, &window, node
             ):
                 continue
@@ -273,7 +288,7 @@ cdef inline Window scan_means(
                 gain = poisson_gain(weight, rest, sums, n_targets, excess, positives)
             else:
                 gain = quotient(square, spread)
-            offer(&window, gain, i + 1)
+            update_best(&window, gain, i + 1)
     return window
 
 
@@ -291,7 +306,10 @@ cdef inline double poisson_gain(
         if not 0 < positives[k] < sums[REAL_SUMS * k + POSITIVES]:
             return -INFINITY
         mean = mean_of(sums, k)
-        gain += divergence(mean * weight, excess[k]) + divergence(mean * rest, -excess[k])
+        gain += (
+            poisson_divergence(mean * weight, excess[k])
+            + poisson_divergence(mean * rest, -excess[k])
+        )
     return gain
 
 
@@ -299,14 +317,16 @@ cdef inline double mean_of(const double* sums, int64_t k) noexcept nogil:
     return sums[REAL_SUMS * k + CENTRE] + sums[REAL_SUMS * k + SHIFT]
 
 
-cdef inline bint heavy_enough(double weight, double rest, const Window* window) noexcept nogil:
+cdef inline bint meets_min_weight(
+    double weight, double rest, const ScanWindow* window
+) noexcept nogil:
     return min(weight, max(rest, 0.0)) >= window.min_weight
 
 
-cdef inline bint against(
-    double prefix, double rest, const Window* window, const Bud* node
+cdef inline bint violates_monotonic(
+    double prefix, double rest, const ScanWindow* window, const NodeRecord* node
 ) noexcept nogil:
-    if window.trend > 0:
+    if window.direction > 0:
         return not node.lower <= prefix <= rest <= node.upper
     return not node.lower <= rest <= prefix <= node.upper
 
@@ -315,16 +335,16 @@ cdef inline double quotient(double numerator, double denominator) noexcept nogil
     return numerator / denominator if denominator > 0 else 0.0
 
 
-cdef inline double surprise(double part, double whole) noexcept nogil:
+cdef inline double entropy_term(double part, double whole) noexcept nogil:
     cdef double share = part / whole
     return -part * log2(share) if share > 0 else 0.0
 
 
-cdef inline double information(double part, double whole) noexcept nogil:
-    return surprise(part, whole) + surprise(whole - part, whole)
+cdef inline double binary_entropy(double part, double whole) noexcept nogil:
+    return entropy_term(part, whole) + entropy_term(whole - part, whole)
 
 
-cdef inline double divergence(double expected, double excess) noexcept nogil:
+cdef inline double poisson_divergence(double expected, double excess) noexcept nogil:
     cdef double ratio = quotient(excess, expected)
     if fabs(ratio) < SERIES_BELOW:
         return excess * ratio * (1.0 / 2 - ratio * (1.0 / 6 - ratio / 12))

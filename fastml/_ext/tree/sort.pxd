@@ -5,23 +5,25 @@ from libc.string cimport memcpy, memset
 
 from fastml._ext.simd cimport LANES64, lowest_bit
 from fastml._ext.tree.layout cimport (
-    DIGIT_BITS, ROW_SHIFT, Fetching, Values, count_below, stored_value,
+    DIGIT_BITS, ROW_SHIFT, FeatureValues, FetchWorkspace, count_below, stored_value,
 )
 
 cdef enum:
     CODE_SHIFT = 32
     CODE_BITS = 31
-    FEW_KEYS = 40
+    MAX_PAIRWISE_SORT = 40
 
 
-cdef inline int64_t sort_keys(Fetching* fetching, int64_t n, int64_t code_bits) noexcept nogil:
-    cdef int64_t* source = fetching.keys[0]
-    cdef int64_t* target = fetching.keys[1]
-    cdef int32_t* counts = fetching.counts
+cdef inline int64_t sort_keys(
+    FetchWorkspace* workspace, int64_t n, int64_t code_bits
+) noexcept nogil:
+    cdef int64_t* source = workspace.keys[0]
+    cdef int64_t* target = workspace.keys[1]
+    cdef int32_t* counts = workspace.counts
     cdef int64_t i, j, below, done, shift, digit, before
     if code_bits == 1:
         return 0
-    if n <= FEW_KEYS:
+    if n <= MAX_PAIRWISE_SORT:
         for i in range(LANES64):
             source[n + i] = INT64_MAX
         for i in range(n):
@@ -50,18 +52,18 @@ cdef inline int64_t sort_keys(Fetching* fetching, int64_t n, int64_t code_bits) 
 
 
 cdef inline int64_t sort_run(
-    Values values,
+    FeatureValues values,
     int64_t number,
     const int32_t* rows,
     int64_t n,
-    Fetching* fetching,
+    FetchWorkspace* workspace,
     uint32_t* entries,
     int64_t* visits,
 ) noexcept nogil:
     """Returns the run's length, and adds the number of values that were read to `visits`."""
     cdef int64_t column = number >> 1, first = 0, stop = n, count = 0, i, row, at
-    cdef int64_t* words = fetching.listed[0]
-    cdef int64_t* listed = fetching.listed[1]
+    cdef int64_t* words = workspace.listed[0]
+    cdef int64_t* listed = workspace.listed[1]
     cdef double sign = 1 - 2 * (number & 1), common = values.common[column], value
     cdef bint dense = not values.indptr
     if not dense:
@@ -71,8 +73,8 @@ cdef inline int64_t sort_run(
         at = row * values.row_step + column * values.column_step if dense else i
         value = sign * stored_value(&values, at)
         words[count], listed[count] = ordered_word(value), row
-        count += (value < common) & (fetching.outside[row] == 0)
-    sort_listed(fetching, count)
+        count += (value < common) & (workspace.outside[row] == 0)
+    sort_listed(workspace, count)
     for i in range(count):
         entries[i] = listed[i] << ROW_SHIFT | (i == 0 or words[i] != words[i - 1])
     visits[0] += stop - first
@@ -85,9 +87,9 @@ cdef inline int64_t ordered_word(double value) noexcept nogil:
     return -(word & INT64_MAX) if word < 0 else word
 
 
-cdef inline void sort_listed(Fetching* fetching, int64_t n) noexcept nogil:
-    cdef const int64_t* words = fetching.listed[0]
-    cdef int64_t** keys = fetching.keys
+cdef inline void sort_listed(FetchWorkspace* workspace, int64_t n) noexcept nogil:
+    cdef const int64_t* words = workspace.listed[0]
+    cdef int64_t** keys = workspace.keys
     cdef int64_t varying = 0, shift, width, mask, line, field, i
     for i in range(n):
         varying |= words[i] ^ words[0]
@@ -98,9 +100,9 @@ cdef inline void sort_listed(Fetching* fetching, int64_t n) noexcept nogil:
         mask = (<int64_t>1 << width) - 1
         for i in range(n):
             keys[0][i] = ((words[i] ^ ~INT64_MAX) >> shift & mask) << CODE_SHIFT | i
-        line = sort_keys(fetching, n, width)
+        line = sort_keys(workspace, n, width)
         for field in range(2):
             for i in range(n):
-                keys[1 - line][i] = fetching.listed[field][<uint32_t>keys[line][i]]
-            memcpy(fetching.listed[field], keys[1 - line], n * sizeof(int64_t))
+                keys[1 - line][i] = workspace.listed[field][<uint32_t>keys[line][i]]
+            memcpy(workspace.listed[field], keys[1 - line], n * sizeof(int64_t))
         varying &= ~(<uint64_t>mask << shift)

@@ -10,29 +10,30 @@ import numpy as np
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.splitmix import uniform
 from fastml._kernels.tree.scan import row_at
-from fastml._layouts.tree import Limits, Values
+from fastml._layouts.tree import FeatureValues, GrowthLimits
 from fastml._typing import Array
 
-LEFT_SEED, RIGHT_SEED, COLUMN_DRAWS = 1, 2, 3  # places in a node's stream; thresholds run down
+# Positions in a node's stream of random numbers. Thresholds use the negative positions.
+LEFT_SEED, RIGHT_SEED, COLUMN_DRAWS = 1, 2, 3
 
 
 @inline
-def twin_of(runs: Array, index: int) -> int:
-    """The other run of the same column, or `index` if the node has none."""
+def paired_run(runs: Array, index: int) -> int:
+    """Return the other run of the same column, or `index` if the node has none."""
     other = index - 1 if runs[index].descending else index + 1
     return other if 0 <= other < len(runs) and runs[other].column == runs[index].column else index
 
 
 @helper
-def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
+def draw_runs(node: Any, runs: Array, limits: GrowthLimits, drawn: Array) -> int:
     """Write the runs to search to the front of `drawn`, in random order, and count them.
 
     `max_features` columns are drawn from all of X's, and one more if all those are constant here.
     """
-    heads, n_columns = drawn[len(runs) :], 0
+    first_runs, n_columns = drawn[len(runs) :], 0
     for index in range(len(runs)):
-        heads[n_columns] = index
-        n_columns += twin_of(runs, index) >= index
+        first_runs[n_columns] = index
+        n_columns += paired_run(runs, index) >= index
     wanted = n_columns
     if limits.max_features < limits.n_features:
         wanted = 0
@@ -42,9 +43,9 @@ def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
         wanted = min(max(wanted, 1), n_columns)
     count = 0
     for k in range(wanted):
-        pick = picked_place(node.seed, k, n_columns)
-        head, heads[pick] = heads[pick], heads[k]
-        for index in range(head, twin_of(runs, head) + 1):
+        pick = shuffle_position(node.seed, k, n_columns)
+        first_run, first_runs[pick] = first_runs[pick], first_runs[k]
+        for index in range(first_run, paired_run(runs, first_run) + 1):
             drawn[count] = index
             count += 1
     return count
@@ -52,34 +53,38 @@ def draw_runs(node: Any, runs: Array, limits: Limits, drawn: Array) -> int:
 
 @inline
 def draw_column(seed: Any, k: int, moved: Array) -> int:
-    """Step `k` of a Fisher-Yates shuffle of all columns, in which place p holds p + moved[p]."""
-    pick = picked_place(seed, k, len(moved))
+    """Take step `k` of a Fisher-Yates shuffle of all columns, and return the column drawn.
+
+    Position p holds column p + moved[p], so zeros stand for the unshuffled order.
+    """
+    pick = shuffle_position(seed, k, len(moved))
     column, moved[pick] = pick + moved[pick], k + moved[k] - pick
     return int(column)
 
 
 @inline
-def picked_place(seed: Any, k: int, n_columns: int) -> int:
+def shuffle_position(seed: Any, k: int, n_columns: int) -> int:
+    """Return the position that step `k` of the shuffle swaps with position `k`."""
     return k + int(uniform(seed, COLUMN_DRAWS + k) * (n_columns - k))
 
 
 @inline
 def first_slot(row: int, slots: int) -> int:
-    """Where the search for a row begins in a hash table (Fibonacci hashing)."""
+    """Return the slot at which the search for a row begins in a hash table (Fibonacci hashing)."""
     return (row * 0x9E3779B1 & 0xFFFFFFFF) * slots >> 32
 
 
 @helper
 def draw_threshold(
-    entries: Array, values: Values, node: Any, runs: Array, index: int
+    entries: Array, values: FeatureValues, node: Any, runs: Array, index: int
 ) -> tuple[float, int]:
-    """A threshold between the column's extremes, and the prefix that it cuts from this run.
+    """Draw a threshold within the column's range, and return it with the length of its prefix.
 
-    The prefix is empty if the split is for the column's other run to make.
+    The length is zero if the split belongs to the column's other run.
     """
-    run, twin, n = runs[index], twin_of(runs, index), node.stop - node.start
+    run, paired, n = runs[index], paired_run(runs, index), node.stop - node.start
     common, low, high, listed = values.common[run.column], np.inf, -np.inf, 0
-    for each in runs[min(index, twin) : max(index, twin) + 1]:
+    for each in runs[min(index, paired) : max(index, paired) + 1]:
         listed += each.length
         for end in each.start, each.start + each.length - 1:
             value = _value(values, row_at(entries, end), run.column)
@@ -104,7 +109,8 @@ def draw_threshold(
 
 
 @helper
-def _value(values: Values, row: int, column: int) -> float:
+def _value(values: FeatureValues, row: int, column: int) -> float:
+    """Return one element of a dense or CSC X as float64."""
     if len(values.indptr) == 0:
         return np.float64(values.data[row * values.row_step + column * values.column_step])
     low, high = values.indptr[column], values.indptr[column + 1]

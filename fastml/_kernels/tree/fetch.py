@@ -1,6 +1,6 @@
-"""Make a node's runs of the columns that it draws, and touch no other column.
+"""Build a node's runs for the columns that it draws, without reading any other column.
 
-A large node sifts its rows out of the index's run. A small one looks up its rows' codes and sorts
+A large node filters its rows out of the index's run. A small one looks up its rows' codes and sorts
 them, as keys that hold a code above an entry. Without an index, a node sorts its rows' values.
 """
 
@@ -10,21 +10,21 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.simd import LANES32, item, load, store
-from fastml._kernels.tree.draw import draw_column, first_slot, picked_place
-from fastml._kernels.tree.partition import divide_run, offer_run
-from fastml._kernels.tree.scan import row_at, wide
+from fastml._kernels.tree.draw import draw_column, first_slot, shuffle_position
+from fastml._kernels.tree.partition import divide_run, record_run
+from fastml._kernels.tree.scan import as_int64, row_at
 from fastml._kernels.tree.sort import CODE_SHIFT, sort_keys, sort_run
 from fastml._layouts.tree import (
+    FILTER_RATIO,
     PANEL_WORDS,
     ROW_SHIFT,
     SECOND_CLASS,
     SHORT_RUN,
-    SIFTED,
     TWO_CLASSES,
-    Fetching,
-    Growth,
-    Index,
-    Values,
+    FeatureValues,
+    FetchWorkspace,
+    GrowthState,
+    RunIndex,
 )
 from fastml._typing import Array
 
@@ -33,28 +33,29 @@ Draws = tuple[int, int, int]
 
 @helper
 def fetch_runs(
-    growth: Growth,
-    index: Index | None,
-    unsorted: Values | None,
+    growth: GrowthState,
+    index: RunIndex | None,
+    unsorted: FeatureValues | None,
     node: Any,
     draws: Draws,
-    fetching: Fetching,
-    spill: Array,
+    workspace: FetchWorkspace,
+    right_buffer: Array,
 ) -> tuple[int, int]:
-    """Write the runs that can split the node to `fetching.runs` and `growth.entries`.
+    """Write the runs that can split the node to `workspace.runs` and `growth.entries`.
 
-    Their columns are the node's draws from `first` to `stop`, and on towards `last` while all are
-    constant. They come from whichever of `index` and `unsorted` is given. Returns the number of
-    runs, and of the entries that were visited.
+    `draws` is (first, stop, last). The columns are the node's draws from `first` to `stop`, and
+    further ones up to `last` for as long as all are constant. The runs come from whichever of
+    `index` and `unsorted` is given. Returns the number of runs, and the number of entries that were
+    visited.
     """
     (first, stop, last), entries, target = draws, growth.entries, growth.target
-    rows, n = growth.rows[node.start : node.stop], wide(node.stop - node.start)
+    rows, n = growth.rows[node.start : node.stop], as_int64(node.stop - node.start)
     for row in rows:
-        fetching.outside[np.uint32(row)] = 0
-    n_draws = n_runs = used = visits = length = wide(0)
+        workspace.outside[np.uint32(row)] = 0
+    n_draws = n_runs = used = visits = length = as_int64(0)
     has_missing = False
     while n_draws < (stop if n_runs else last):
-        column = draw_column(node.seed, n_draws, fetching.moved)
+        column = draw_column(node.seed, n_draws, workspace.moved)
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > first)):
             if index is not None:
@@ -62,27 +63,29 @@ def fetch_runs(
                 visits, has_missing = visits + min(whole.length, n) + 1, whole.has_missing
                 if whole.length == 0:
                     continue
-                if whole.length <= SIFTED * n + SHORT_RUN:
+                if whole.length <= FILTER_RATIO * n + SHORT_RUN:
                     for i in range(0, whole.length, LANES32):
                         store(entries, used + i, load(index.entries, whole.start + i))
-                    length = divide_run(entries, used, used + whole.length, fetching.outside, spill)
+                    length = divide_run(
+                        entries, used, used + whole.length, workspace.outside, right_buffer
+                    )
                 else:
                     lookup = index.lookups[np.uint64(number)]
-                    length = _look_up(index.words, lookup, rows, fetching.keys[0])
-                    line = sort_keys(fetching, length, lookup.bits)
-                    _write_run(fetching.keys[line], length, entries, used)
+                    length = _look_up(index.words, lookup, rows, workspace.keys[0])
+                    line = sort_keys(workspace, length, lookup.bits)
+                    _write_run(workspace.keys[line], length, entries, used)
             if unsorted is not None:
-                length, read = sort_run(unsorted, number, rows, fetching, entries, used)
+                length, read = sort_run(unsorted, number, rows, workspace, entries, used)
                 visits, has_missing = visits + read + 1, item(unsorted.common, column) != 0
             kind = column, number & 1 == 1, has_missing
-            if offer_run(entries, used, length, kind, n, fetching.runs[n_runs]):
+            if record_run(entries, used, length, kind, n, workspace.runs[n_runs]):
                 n_runs, used = n_runs + 1, used + length
     for k in range(n_draws):
-        fetching.moved[picked_place(node.seed, k, len(fetching.moved))] = 0
+        workspace.moved[shuffle_position(node.seed, k, len(workspace.moved))] = 0
     for row in rows:
-        fetching.outside[np.uint32(row)] = 1
+        workspace.outside[np.uint32(row)] = 1
     if len(target.scan) == TWO_CLASSES:
-        flag_entries(entries, wide(0), used, target.labels)
+        flag_entries(entries, as_int64(0), used, target.labels)
     return n_runs, visits
 
 
@@ -97,18 +100,19 @@ def flag_entries(entries: Array, start: int, stop: int, labels: Array) -> None:
 def _look_up(words: Array, lookup: Any, rows: Array, keys: Array) -> int:
     """Write the keys of the rows that have a code, and count them."""
     start, slots, count = lookup.start, lookup.slots, 0
-    shift, mask = wide(lookup.shift), (1 << wide(lookup.bits)) - 1
+    shift, mask = as_int64(lookup.shift), (1 << as_int64(lookup.bits)) - 1
     for i in range(len(rows)):
-        row = wide(item(rows, i))
+        row = as_int64(item(rows, i))
         if slots:
             slot = first_slot(row, slots)
             while item(words, start + 2 * slot) and item(words, start + 2 * slot + 1) != row:
                 slot = slot + 1 if slot + 1 < slots else 0
-            code = wide(item(words, start + 2 * slot))
+            code = as_int64(item(words, start + 2 * slot))
         else:
-            code = wide(item(words, start + row * PANEL_WORDS)) >> shift & mask
+            code = as_int64(item(words, start + row * PANEL_WORDS)) >> shift & mask
         keys[i] = code << CODE_SHIFT | row << ROW_SHIFT
-    # In the loop above, a store whose place hung on a code would hold up the next rows' loads.
+    # This is a second loop, because a store whose address depends on a code would delay later
+    # loads.
     for i in range(len(rows)):
         key = keys[np.uint64(count)] = item(keys, i)
         count += key >> CODE_SHIFT != 0
@@ -117,6 +121,7 @@ def _look_up(words: Array, lookup: Any, rows: Array, keys: Array) -> int:
 
 @inline
 def _write_run(keys: Array, n: int, entries: Array, start: int) -> None:
+    """Turn `n` sorted keys into the entries of a run, from `start` on."""
     previous = 0
     for i in range(n):
         key = item(keys, i)

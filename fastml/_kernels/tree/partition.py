@@ -1,4 +1,4 @@
-"""Divide a node's runs between its children, in place, keeping their order."""
+"""Partition a node's runs between its children, in place, keeping their order."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from fastml._kernels.simd import (
     store_first,
 )
 from fastml._kernels.simd.vector_types import VectorType, call_llvm
-from fastml._kernels.tree.scan import wide
+from fastml._kernels.tree.scan import as_int64
 from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
 from fastml._typing import Array
 
@@ -33,29 +33,29 @@ def divide_runs(
     n_left: int,
     n_right: int,
     goes_right: Array,
-    spill: Array,
+    right_buffer: Array,
     left: Array,
     right: Array,
 ) -> tuple[int, int]:
-    """Write and count the runs that can still split each child. Either list may be `runs`.
+    """Write the runs that can still split each child to `left` and `right`, and count them.
 
-    A child of no rows is not wanted, and gets no runs.
+    Either of those may be `runs` itself. A child whose size is given as zero gets no runs.
     """
     n_left_runs = n_right_runs = 0
     for index in range(len(runs)):
         run = runs[index]
         start, length, kind = run.start, run.length, (run.column, run.descending, run.has_missing)
-        kept = divide_run(entries, start, start + length, goes_right, spill)
-        n_left_runs += offer_run(entries, start, kept, kind, n_left, left[n_left_runs])
-        n_right_runs += offer_run(
+        kept = divide_run(entries, start, start + length, goes_right, right_buffer)
+        n_left_runs += record_run(entries, start, kept, kind, n_left, left[n_left_runs])
+        n_right_runs += record_run(
             entries, start + kept, length - kept, kind, n_right, right[n_right_runs]
         )
     return n_left_runs, n_right_runs
 
 
 @inline
-def offer_run(entries: Array, start: int, length: int, kind: Any, n: int, run: Any) -> Any:
-    """Describe a run of a node of `n` rows, and say if it has a split that no other run has."""
+def record_run(entries: Array, start: int, length: int, kind: Any, n: int, run: Any) -> Any:
+    """Fill in a run of a node of `n` rows, and return whether it offers a split of its own."""
     run.start, run.length = start, length
     run.column, run.descending, run.has_missing = kind
     if length != n:
@@ -69,52 +69,56 @@ def offer_run(entries: Array, start: int, length: int, kind: Any, n: int, run: A
 
 
 @inline
-def _divide_singly(entries: Array, start: int, stop: int, goes_right: Array, spill: Array) -> int:
-    """Each entry is written to both sides, and one side advances: there is no branch to miss.
+def _divide_scalar(
+    entries: Array, start: int, stop: int, goes_right: Array, right_buffer: Array
+) -> int:
+    """Partition one run an entry at a time, and return how many entries go left.
 
-    A flag of an entry that goes one way is owed to the next entry that goes the other way.
+    Each entry is written to both sides and only one side advances, so there is no branch to
+    mispredict. The NEW_VALUE flag of an entry that goes one way is carried to the next entry that
+    goes the other way.
     """
-    left, right, owed_left, owed_right = start, 0, 0, 0
+    left, right, carry_left, carry_right = start, 0, 0, 0
     for i in range(start, stop):
-        entry = wide(item(entries, i))
-        side = wide(item(goes_right, entry >> ROW_SHIFT))
-        to_left, to_right = entry | owed_left, entry | owed_right
-        entries[np.uint64(left)], spill[np.uint64(right)] = to_left, to_right
-        owed_left, owed_right = to_left & side, to_right & (side ^ 1)
+        entry = as_int64(item(entries, i))
+        side = as_int64(item(goes_right, entry >> ROW_SHIFT))
+        to_left, to_right = entry | carry_left, entry | carry_right
+        entries[np.uint64(left)], right_buffer[np.uint64(right)] = to_left, to_right
+        carry_left, carry_right = to_left & side, to_right & (side ^ 1)
         left += side ^ 1
         right += side
-    _copy_back(entries, left, spill, right)
+    _copy_back(entries, left, right_buffer, right)
     return left - start
 
 
 @inline
 def _divide_by_vectors(
-    entries: Array, start: int, stop: int, goes_right: Array, spill: Array
+    entries: Array, start: int, stop: int, goes_right: Array, right_buffer: Array
 ) -> int:
-    """As `_divide_singly`. An addition carries each owed flag across the other side's lanes."""
-    left, right, owed_left, owed_right = start, wide(0), 0, 0
+    """Partition one run by vectors. An addition carries each flag across the other side's lanes."""
+    left, right, carry_left, carry_right = start, as_int64(0), 0, 0
     for i in range(start, stop, LANES32):
         vector, lanes = load(entries, i), (1 << min(stop - i, LANES32)) - 1
         rights = bits((_gather(goes_right, vector >> ROW_SHIFT, lanes) & 1) != 0)
         lefts, flags = lanes ^ rights, bits((vector & NEW_VALUE) != 0)
-        owed_left += (flags & rights) + (ALL_LANES ^ lefts)
-        owed_right += (flags & lefts) + (ALL_LANES ^ rights)
-        store_first(entries, left, _compress(vector, owed_left, lefts), count_bits(lefts))
-        store(spill, right, _compress(vector, owed_right, rights))
-        owed_left, owed_right = owed_left >> LANES32, owed_right >> LANES32
+        carry_left += (flags & rights) + (ALL_LANES ^ lefts)
+        carry_right += (flags & lefts) + (ALL_LANES ^ rights)
+        store_first(entries, left, _compress(vector, carry_left, lefts), count_bits(lefts))
+        store(right_buffer, right, _compress(vector, carry_right, rights))
+        carry_left, carry_right = carry_left >> LANES32, carry_right >> LANES32
         left += count_bits(lefts)
         right += count_bits(rights)
-    _copy_back(entries, left, spill, right)
+    _copy_back(entries, left, right_buffer, right)
     return left - start
 
 
 @inline
-def _copy_back(entries: Array, start: int, spill: Array, count: int) -> None:
+def _copy_back(entries: Array, start: int, right_buffer: Array, count: int) -> None:
     for i in range(0, count, LANES32):
-        store_first(entries, start + i, load(spill, i), count - i)
+        store_first(entries, start + i, load(right_buffer, i), count - i)
 
 
-divide_run = _divide_by_vectors if VECTOR_BYTES == 64 else _divide_singly
+divide_run = _divide_by_vectors if VECTOR_BYTES == 64 else _divide_scalar
 
 
 def _as_mask(builder: Any, word: Any) -> Any:
@@ -123,7 +127,7 @@ def _as_mask(builder: Any, word: Any) -> Any:
 
 @operation
 def _gather(_: Any, array: Any, offsets: Any, lanes: Any) -> Any:
-    """The four bytes at each of the offsets in the chosen `lanes`, and zeros. AVX-512 only."""
+    """Load four bytes at each offset in the chosen `lanes`, and zero the rest. AVX-512 only."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         base = context.make_array(array)(context, builder, values[0]).data

@@ -14,8 +14,8 @@ from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.tree import LEAF
 from fastml._typing import Array, Read, Write
 
-ABREAST = 64  # rows that descend together, so that their waits for memory overlap
-PATHS_ABREAST = 16  # more would mostly wait for the longest
+INTERLEAVED_ROWS = 64  # so many rows descend together, so that their waits for memory overlap
+INTERLEAVED_PATHS = 16  # more would mostly wait for the longest
 
 
 @kernel
@@ -29,21 +29,21 @@ def find_leaves(
     rows: Read,
     leaves: Write,
 ) -> bool:
-    """Write the leaves of these rows of the flat X. Returns whether their paths are sound.
+    """Write the leaves of these rows of the flat X. Returns whether their paths are valid.
 
     A row that reaches its leaf hands its lane to the next, so none waits for a deeper one. A lane's
     node is prefetched a round before its step, and its value half a round before. With `whole_rows`
     all of a row is prefetched as it enters.
     """
-    n_lanes = waiting = min(ABREAST, len(rows))
-    lanes, words = np.zeros((3, ABREAST), np.int64), nodes.view(np.int64)
+    n_lanes = waiting = min(INTERLEAVED_ROWS, len(rows))
+    lanes, words = np.zeros((3, INTERLEAVED_ROWS), np.int64), nodes.view(np.int64)
     node_words = nodes.itemsize // words.itemsize
     places, starts, reached = lanes[0], lanes[1], lanes[2]
     for lane in range(n_lanes):
         places[lane], starts[lane] = lane, rows[lane] * row_step
     while n_lanes:
         for lane in range(n_lanes - 1, -1, -1):
-            own, opposite = np.uint64(lane), np.uint64(lane ^ ABREAST // 2)
+            own, opposite = np.uint64(lane), np.uint64(lane ^ INTERLEAVED_ROWS // 2)
             feature = nodes[np.uint64(reached[opposite])].feature
             prefetch(X, starts[opposite] + feature * column_step)
             index = reached[own]
@@ -55,7 +55,7 @@ def find_leaves(
                 right = node.missing_go_to_left == 0 if np.isnan(value) else value > node.threshold
                 # The compiler would turn a choice between the two fields into a branch.
                 child = item(words, index * node_words + right)
-                if not _follows(nodes, index, child):
+                if not _is_valid_child(nodes, index, child):
                     return False
                 reached[own] = child
                 prefetch(nodes, child)
@@ -77,7 +77,7 @@ def find_leaves(
 def find_sparse_leaves(
     nodes: Read, data: Read, indices: Read, indptr: Read, width: int, rows: Read, leaves: Write
 ) -> bool:
-    """As `find_leaves`, for compressed rows."""
+    """Write the leaves of these rows of a CSR matrix. Returns whether their paths are valid."""
     dense = np.zeros(width)
     for place, row in enumerate(rows):
         for k in range(indptr[row], indptr[row + 1]):
@@ -95,10 +95,10 @@ def write_paths(nodes: Read, leaves: Read, bounds: Read, steps: Write) -> bool:
     """Write the path from the root to each leaf, between its bounds. Returns whether all fit.
 
     In preorder, a leaf lies below the later of two children unless it comes before that one.
-    Several paths grow abreast, as each step waits for the one before.
+    Several paths are interleaved, as each step waits for the one before.
     """
-    for first in range(0, len(leaves), PATHS_ABREAST):
-        stop, longest = min(first + PATHS_ABREAST, len(leaves)), 0
+    for first in range(0, len(leaves), INTERLEAVED_PATHS):
+        stop, longest = min(first + INTERLEAVED_PATHS, len(leaves)), 0
         for place in range(first, stop):
             steps[bounds[place]], longest = 0, max(longest, bounds[place + 1] - bounds[place])
         for depth in range(1, longest):
@@ -110,7 +110,7 @@ def write_paths(nodes: Read, leaves: Read, bounds: Read, steps: Write) -> bool:
                     earlier = min(node.left_child, node.right_child)
                     later = max(node.left_child, node.right_child)
                     child = earlier + (later - earlier) * (later <= item(leaves, place))
-                    if not _follows(nodes, index, child):
+                    if not _is_valid_child(nodes, index, child):
                         return False
                     steps[np.uint64(at)] = child
         for place in range(first, stop):
@@ -121,8 +121,10 @@ def write_paths(nodes: Read, leaves: Read, bounds: Read, steps: Write) -> bool:
 
 @inline
 def _sparse_leaf(nodes: Array, dense: Array) -> int:
-    """Negative if the path is damaged. Most values are zero, so a path mostly goes on to the next
-    node. Where that step is a branch of its own, the processor runs ahead of the comparison.
+    """Return the leaf of one row, or -1 if its path is damaged.
+
+    Most values are zero, so a path mostly goes on to the next node. That step is a branch of its
+    own, so that the processor can predict it and run ahead of the comparison.
     """
     index = 0
     while nodes[np.uint64(index)].left_child != LEAF:
@@ -134,7 +136,7 @@ def _sparse_leaf(nodes: Array, dense: Array) -> int:
             index += 1
             continue
         child = node.left_child if left else node.right_child
-        if not _follows(nodes, index, child):
+        if not _is_valid_child(nodes, index, child):
             return -1
         index = child
     return index
@@ -146,5 +148,5 @@ def _has_feature(node: Any, width: int) -> Any:
 
 
 @inline
-def _follows(nodes: Array, index: int, child: int) -> Any:
+def _is_valid_child(nodes: Array, index: int, child: int) -> Any:
     return (index < child) & (child < len(nodes))

@@ -11,11 +11,11 @@ from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree.draw import first_slot
 from fastml._kernels.tree.scan import row_at
 from fastml._kernels.tree.sort import ordered_word
-from fastml._layouts.tree import INSERTED, NEW_VALUE, PANEL_WORDS, ROW_SHIFT
+from fastml._layouts.tree import MAX_INSERTION_SORT, NEW_VALUE, PANEL_WORDS, ROW_SHIFT
 from fastml._typing import Array, Read, Write
 
-BAND = 256  # rows that stay in the cache while each of their columns is read
-MOVES = 8  # for each key, before settling by insertion is given up
+ROW_BLOCK = 256  # rows that stay in the cache while each of their columns is read
+MAX_MOVES = 8  # moves for each key, after which the insertion sort of ties gives up
 
 
 @kernel
@@ -32,13 +32,13 @@ def gather_columns(
     """List each column of the flat X from `first` on, without its NaNs and its common value."""
     width, n = values.shape
     counts[:] = 0
-    for band in range(0, n, BAND):
+    for block in range(0, n, ROW_BLOCK):
         for j in range(width):
             count, skipped = counts[j], common[j]
-            for i in range(band, min(band + BAND, n)):
+            for i in range(block, min(block + ROW_BLOCK, n)):
                 at = i * row_step + (first + j) * column_step
                 value = np.float64(item(X, at))
-                prefetch(X, min(at + BAND * row_step, len(X) - 1))
+                prefetch(X, min(at + ROW_BLOCK * row_step, len(X) - 1))
                 values[j, np.uint64(count)], rows[j, np.uint64(count)] = value, i
                 count += (value < skipped) | (value > skipped)
             counts[j] = count
@@ -48,7 +48,7 @@ def gather_columns(
 def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) -> bool:
     """Write the keys, with places under `mask`. Returns whether any value lost bits.
 
-    Columns of up to INSERTED values come out sorted.
+    Columns of up to MAX_INSERTION_SORT values are sorted here too.
     """
     lost = 0
     for j in range(len(starts)):
@@ -57,7 +57,7 @@ def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) 
             ordered = ordered_word(column[place])
             lost |= ordered & mask
             key, hole = ordered & ~mask | place, place
-            while counts[j] <= INSERTED and hole > 0 and packed[hole - 1] > key:
+            while counts[j] <= MAX_INSERTION_SORT and hole > 0 and packed[hole - 1] > key:
                 packed[hole] = packed[hole - 1]
                 hole -= 1
             packed[hole] = key
@@ -65,17 +65,22 @@ def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) 
 
 
 @kernel
-def settle_keys(
-    values: Read, starts: Read, counts: Read, mask: int, keys: Write, settled: Write
+def resolve_ties(
+    values: Read, starts: Read, counts: Read, mask: int, keys: Write, resolved: Write
 ) -> None:
-    """Order the sorted keys that differ only in lost bits, in columns where they are few."""
+    """Order the sorted keys that tie only because they lost bits, by their full values.
+
+    `resolved` is False for a column with too many such ties, which the caller must sort again.
+    """
     for j in range(len(starts)):
-        settled[j] = _settle(values[starts[j] :], keys[starts[j] : starts[j] + counts[j]], mask)
+        resolved[j] = _resolve_column(
+            values[starts[j] :], keys[starts[j] : starts[j] + counts[j]], mask
+        )
 
 
 @helper
-def _settle(values: Array, keys: Array, mask: int) -> bool:
-    moves = MOVES * len(keys)
+def _resolve_column(values: Array, keys: Array, mask: int) -> bool:
+    moves = MAX_MOVES * len(keys)
     for i in range(1, len(keys)):
         key, hole = keys[i], i
         while hole > 0 and (keys[hole - 1] ^ key) & ~mask == 0:

@@ -1,9 +1,10 @@
-"""The best prefix of one run, for each criterion, at a constant cost for each row.
+"""Find the best prefix of one run, for each criterion, at a constant cost for each row.
 
-Every scan tries the prefixes of `shortest` to `longest` rows that end between two values, and
-returns the greatest gain above `bar` with its prefix's length, or a length of zero. After each
-find the bar moves to that gain plus `margin`, whose sign decides which of two tied prefixes wins.
-The gains of several targets add up.
+Every scan tries the prefixes of `shortest` to `longest` rows that end between two distinct values.
+It returns the greatest gain above `gain_to_beat` with its prefix's length, or a length of zero.
+After each improvement, `gain_to_beat` becomes that gain plus `margin`, whose sign decides which of
+two tied prefixes wins. A prefix is skipped only where a bound shows that it cannot win. The gains
+of several targets add up.
 """
 
 import math
@@ -24,37 +25,39 @@ from fastml._layouts.tree import (
     ROW_SHIFT,
     SECOND_CLASS,
     SHIFT,
-    Scratch,
-    Target,
+    SplitWorkspace,
+    TreeTarget,
 )
 from fastml._typing import Array
 
 BLOCK = 32  # entries whose flags are read as one word
 CORNERS = 4  # a block with more candidates than these is bounded before it is searched
-STRETCHES, MIN_STRETCH = 64, 12  # in a node; longer ones rarely pass, shorter ones do not pay
+# A node is cut into so many segments of at least so many rows. Longer segments can rarely be
+# skipped, and shorter ones do not repay the test.
+N_SEGMENTS, MIN_SEGMENT = 64, 12
 EPSILON = 2.0**-52
 BITS_PER_NAT = 1 / math.log(2)
-SERIES_BELOW = 1e-4  # where three terms of the Poisson divergence are more exact than its formula
+SERIES_BELOW = 1e-4  # below this ratio, a three-term series is more exact than the formula
 
-wide: Any = np.int64  # Numba's `int` keeps a narrow or unsigned type as it is
+as_int64: Any = np.int64  # Numba's `int` keeps a shorter or unsigned type as it is
 
 
-class Window(NamedTuple):
+class ScanWindow(NamedTuple):
     """The part of a run to search, and what a prefix must achieve."""
 
     start: int
     length: int
     shortest: int
     longest: int
-    bar: float
+    gain_to_beat: float
     margin: float
     min_weight: float
-    trend: int  # the sign that the rest's value less the prefix's must have; 0 if it is free
+    direction: int  # the required sign of the rest's value minus the prefix's; 0 if it is free
 
 
 @inline
 def row_at(entries: Array, index: int) -> Any:
-    return wide(item(entries, index)) >> ROW_SHIFT
+    return as_int64(item(entries, index)) >> ROW_SHIFT
 
 
 @inline
@@ -63,28 +66,29 @@ def weight_of(weights: Array, row: int) -> Any:
 
 
 @inline
-def count_targets(target: Target) -> int:
+def count_targets(target: TreeTarget) -> int:
     return (target.columns + (1,))[0]
 
 
 @inline
-def may_end(entries: Array, window: Window, size: int) -> Any:
-    """Whether the first `size` entries are a prefix to try."""
+def is_candidate(entries: Array, window: ScanWindow, size: int) -> Any:
+    """Return whether the first `size` entries are long enough, and end between two values."""
     between_values = (size == window.length) | (item(entries, window.start + size) & NEW_VALUE != 0)
     return between_values & (size >= window.shortest)
 
 
 @inline
 def scan_two_classes(
-    entries: Array, window: Window, node: Any, sums: Array, target: Target
+    entries: Array, window: ScanWindow, node: Any, sums: Array, target: TreeTarget
 ) -> tuple[float, int]:
-    """Unweighted rows of two classes, by blocks of flags.
+    """Scan unweighted rows of two classes, counting the labels of 32 entries at a time.
 
-    The gain is convex in the prefix's class counts. So no prefix within a stretch of one class is
-    best (Fayyad and Irani), and none within a block beats the corners of the block's box.
+    The gain is convex in the prefix's class counts. So no prefix that ends among rows of one class
+    is best (Fayyad and Irani, 1992), and none within a block beats the four corners of the box that
+    the block's counts span.
     """
-    n, seconds, table = node.stop - node.start, int(sums[1]), target.table
-    bar, best, best_size, count = window.bar, 0.0, 0, wide(0)
+    n, second_class, xlogx = node.stop - node.start, int(sums[1]), target.xlogx
+    gain_to_beat, best, best_size, count = window.gain_to_beat, 0.0, 0, as_int64(0)
     for done in range(0, window.longest, BLOCK):
         labels = ends = 0
         for lane in range(0, BLOCK, LANES32):
@@ -98,150 +102,168 @@ def scan_two_classes(
         ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
         added = count_bits(labels)
         if count_bits(ends) > CORNERS and done > 0 and done + size < n:
-            least = min(
-                _two_class_loss(done, count, n, seconds, table),
-                _two_class_loss(done + added, count + added, n, seconds, table),
-                _two_class_loss(done + size - added, count, n, seconds, table),
-                _two_class_loss(done + size, count + added, n, seconds, table),
+            min_loss = min(
+                _two_class_loss(done, count, n, second_class, xlogx),
+                _two_class_loss(done + added, count + added, n, second_class, xlogx),
+                _two_class_loss(done + size - added, count, n, second_class, xlogx),
+                _two_class_loss(done + size, count + added, n, second_class, xlogx),
             )
-            if node.loss - least <= bar:
+            if node.loss - min_loss <= gain_to_beat:
                 ends = 0
         while ends:
             last = lowest_bit(ends)
-            inside = count + count_bits(labels & (2 << last) - 1)
-            gain = node.loss - _two_class_loss(done + last + 1, inside, n, seconds, table)
-            if gain > bar:
-                bar, best, best_size = gain + window.margin, gain, done + last + 1
+            in_prefix = count + count_bits(labels & (2 << last) - 1)
+            gain = node.loss - _two_class_loss(done + last + 1, in_prefix, n, second_class, xlogx)
+            if gain > gain_to_beat:
+                gain_to_beat, best, best_size = gain + window.margin, gain, done + last + 1
             ends &= ends - 1
         count += added
     return best, best_size
 
 
 @inline
-def _two_class_loss(size: int, inside: int, n: int, seconds: int, table: Array) -> Any:
-    """The loss of both sides, if `inside` of a prefix's `size` rows are of the second class."""
-    rest, outside = n - size, seconds - inside
-    if len(table):
-        prefix = item(table, size) - item(table, inside) - item(table, size - inside)
-        return prefix + (item(table, rest) - item(table, outside) - item(table, rest - outside))
-    mixed = float(inside * (size - inside)) * rest + float(outside * (rest - outside)) * size
-    return 2 * mixed / (size * rest)
+def _two_class_loss(size: int, in_prefix: int, n: int, second_class: int, xlogx: Array) -> Any:
+    """Return both sides' loss, if `in_prefix` of the first `size` rows are of class two."""
+    rest, in_rest = n - size, second_class - in_prefix
+    if len(xlogx):
+        prefix = item(xlogx, size) - item(xlogx, in_prefix) - item(xlogx, size - in_prefix)
+        return prefix + (item(xlogx, rest) - item(xlogx, in_rest) - item(xlogx, rest - in_rest))
+    impure = float(in_prefix * (size - in_prefix)) * rest + float(in_rest * (rest - in_rest)) * size
+    return 2 * impure / (size * rest)
 
 
 @inline
 def scan_class_counts(
-    entries: Array, window: Window, node: Any, n_present: int, target: Target, scratch: Scratch
+    entries: Array,
+    window: ScanWindow,
+    node: Any,
+    n_present: int,
+    target: TreeTarget,
+    scratch: SplitWorkspace,
 ) -> tuple[float, int]:
-    """Entropy of unweighted rows: each row changes four terms of the form n log n by one step.
+    """Scan unweighted rows for entropy. Each row changes four n log n terms, read from a table.
 
-    In a large node a stretch of rows is first only counted, and is skipped if it cannot win.
+    In a large node with up to 16 classes, each segment of rows is first only counted, and is
+    skipped if no split within it can win.
     """
-    inside, totals, steps = scratch.classes[1], scratch.classes[2], target.steps
+    in_prefix, totals, xlogx_steps = scratch.classes[1], scratch.classes[2], target.xlogx_steps
     for k in range(n_present):
-        inside[np.uint64(scratch.classes[0, k])] = 0
-    n, bar, best, best_size, gain = node.stop - node.start, window.bar, 0.0, 0, 0.0
-    done = wide(0)
-    skips = n >= STRETCHES * MIN_STRETCH and len(target.small_labels) > 0
+        in_prefix[np.uint64(scratch.classes[0, k])] = 0
+    n, gain_to_beat, best, best_size, gain = (
+        node.stop - node.start,
+        window.gain_to_beat,
+        0.0,
+        0,
+        0.0,
+    )
+    done = as_int64(0)
+    skips = n >= N_SEGMENTS * MIN_SEGMENT and len(target.small_labels) > 0
     while done < window.longest:
-        first, done = done, min(done + (min(n // STRETCHES, 255) if skips else n), window.longest)
+        first, done = done, min(done + (min(n // N_SEGMENTS, 255) if skips else n), window.longest)
         if skips:
-            skipped = _skip(entries, window.start, first, done, node, bar, target, inside, totals)
+            skipped = _skip_segment(
+                entries, window.start, first, done, node, gain_to_beat, target, in_prefix, totals
+            )
             if not np.isnan(skipped):
                 gain = skipped
                 continue
         for i in range(first, done):
             label = np.uint32(item(target.labels, row_at(entries, window.start + i)))
-            count = wide(inside[label])
-            inside[label] = count + 1
-            within_class = item(steps, count) - item(steps, totals[label] - 1 - count)
-            gain += within_class - (item(steps, i) - item(steps, n - 1 - i))
-            if gain > bar and may_end(entries, window, i + 1):
-                bar, best, best_size = gain + window.margin, gain, i + 1
+            count = as_int64(in_prefix[label])
+            in_prefix[label] = count + 1
+            within_class = item(xlogx_steps, count) - item(xlogx_steps, totals[label] - 1 - count)
+            gain += within_class - (item(xlogx_steps, i) - item(xlogx_steps, n - 1 - i))
+            if gain > gain_to_beat and is_candidate(entries, window, i + 1):
+                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
 @inline
-def _skip(
+def _skip_segment(
     entries: Array,
     start: int,
     first: int,
     stop: int,
     node: Any,
-    bar: float,
-    target: Target,
-    inside: Array,
+    gain_to_beat: float,
+    target: TreeTarget,
+    in_prefix: Array,
     totals: Array,
 ) -> Any:
-    """Count a stretch into `inside` and return the gain behind it; NaN if it must be searched.
+    """Try to skip the entries from `first` to `stop`, and return NaN if they must be searched.
 
-    More rows never lower a loss, so no split within it loses less than the rows on either side.
-    Its counts are the bytes of two words, as counting in memory makes each row wait for the last.
+    Otherwise add their class counts to `in_prefix`, and return the gain of the prefix that ends at
+    `stop`. More rows never lower a loss, so no split within the segment loses less than the rows on
+    either side of it do. The counts are kept in the bytes of two words, because counting in memory
+    would make each row wait for the last.
     """
     both = high = 0
     for i in range(first, stop):
-        label = wide(item(target.small_labels, row_at(entries, start + i)))
+        label = as_int64(item(target.small_labels, row_at(entries, start + i)))
         one = 1 << 8 * (label & 7)
         both += one
         high += one & -(label >> 3)
-    table, low = target.table, both - high
-    before, through = item(table, first), item(table, stop)
-    behind = item(table, node.stop - node.start - stop)
-    for c in range(len(inside)):
-        count = inside[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
-        before -= item(table, inside[c])
-        through -= item(table, count)
-        behind -= item(table, totals[c] - count)
-    if node.loss - before - behind > bar:
+    xlogx, low = target.xlogx, both - high
+    before, through = item(xlogx, first), item(xlogx, stop)
+    behind = item(xlogx, node.stop - node.start - stop)
+    for c in range(len(in_prefix)):
+        count = in_prefix[c] + ((high if c >> 3 else low) >> 8 * (c & 7) & 255)
+        before -= item(xlogx, in_prefix[c])
+        through -= item(xlogx, count)
+        behind -= item(xlogx, totals[c] - count)
+    if node.loss - before - behind > gain_to_beat:
         return np.nan
-    for c in range(len(inside)):
-        inside[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
+    for c in range(len(in_prefix)):
+        in_prefix[c] += (high if c >> 3 else low) >> 8 * (c & 7) & 255
     return node.loss - through - behind
 
 
 @inline
 def scan_two_weights(
-    entries: Array, window: Window, node: Any, sums: Array, target: Target
+    entries: Array, window: ScanWindow, node: Any, sums: Array, target: TreeTarget
 ) -> tuple[float, int]:
-    """Gini of two weighted classes, as in a forest. One number tells a row's weight and class."""
-    bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
-    weight, seconds, all_seconds = 0.0, 0.0, sums[1]
+    """Scan two weighted classes for Gini, as in a forest. A weight's sign gives the row's class."""
+    gain_to_beat, best, best_size, inverse = window.gain_to_beat, 0.0, 0, 1 / node.weight
+    weight, second_class, all_second_class = 0.0, 0.0, sums[1]
     for i in range(window.longest):
         added = item(target.signed_weights, row_at(entries, window.start + i))
         weight += abs(added)
-        seconds += (added + abs(added)) / 2
+        second_class += (added + abs(added)) / 2
         share, rest = weight * inverse, node.weight - weight
-        excess = seconds - share * all_seconds
-        if 2 * excess * excess < bar * share * rest:
+        excess = second_class - share * all_second_class
+        if 2 * excess * excess < gain_to_beat * share * rest:
             continue
-        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
+        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
             gain = _quotient(2 * excess * excess, share * rest)
-            if gain > bar:
-                bar, best, best_size = gain + window.margin, gain, i + 1
+            if gain > gain_to_beat:
+                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
 @inline
 def scan_class_weights(
     entries: Array,
-    window: Window,
+    window: ScanWindow,
     node: Any,
     sums: Array,
     n_present: int,
-    target: Target,
+    target: TreeTarget,
     scratch: Any,
 ) -> tuple[float, int]:
-    """Any weights, classes and targets. A running chi-square screens the prefixes, and the few that
-    pass are measured afresh: it equals the Gini gain, and bounds the information gain from above.
+    """Scan classes with any weights and any number of targets, for Gini or entropy.
+
+    A running chi-square screens the prefixes: it equals the Gini gain, and bounds the information
+    gain from above. The few prefixes that pass are measured from their class weights.
     """
     present, lines = scratch.classes[0, :n_present], scratch.class_sums
-    inside, scales, stale, terms = lines[0], lines[1], lines[2], lines[3]
+    in_prefix, scales, stale, terms = lines[0], lines[1], lines[2], lines[3]
     whole, n_targets = 0.0, count_targets(target)
     for k in range(n_present):
         c = np.uint32(present[k])
-        inside[c] = stale[c] = terms[c] = 0
+        in_prefix[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
     rounding = 4 * EPSILON * (window.length * n_targets + n_present) * whole
-    bar, best, best_size, inverse = window.bar, 0.0, 0, 1 / node.weight
+    gain_to_beat, best, best_size, inverse = window.gain_to_beat, 0.0, 0, 1 / node.weight
     weight = square = cross = all_terms = 0.0
     # Where the type rules entropy out, no call of a logarithm drives the sums out of registers.
     entropy = len(target.scan) != GINI_WEIGHTS and target.criterion == ENTROPY
@@ -252,44 +274,53 @@ def scan_class_weights(
         for k in range(n_targets):
             label = np.uint32(item(target.labels, row * n_targets + k))
             scaled = scales[label] * added
-            square += scaled * (2 * inside[label] + added)
+            square += scaled * (2 * in_prefix[label] + added)
             cross += scaled * sums[label]
-            inside[label] += added
+            in_prefix[label] += added
             if entropy and not stale[label]:
                 stale[label], changed[n_changed] = 1, label
                 n_changed += 1
         weight += added
         share, rest = weight * inverse, node.weight - weight
-        if square + share * (share * whole - 2 * cross) + rounding < bar * share * rest:
+        if square + share * (share * whole - 2 * cross) + rounding < gain_to_beat * share * rest:
             continue
-        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
-            if window.trend and against(
-                inside[1] / weight, (sums[1] - inside[1]) / rest, window, node
+        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
+            if window.direction and violates_monotonic(
+                in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, window, node
             ):
                 continue
             gain = 0.0
             if entropy:
                 for k in range(n_changed):
                     c = np.uint32(changed[k])
-                    term = information(inside[c], sums[c])
+                    term = binary_entropy(in_prefix[c], sums[c])
                     all_terms += term - terms[c]
                     stale[c], terms[c] = 0, term
-                gain, n_changed = n_targets * information(weight, node.weight) - all_terms, 0
+                gain, n_changed = n_targets * binary_entropy(weight, node.weight) - all_terms, 0
             else:
                 for k in range(n_present):
                     c = np.uint32(present[k])
-                    gain += (inside[c] - share * sums[c]) ** 2
+                    gain += (in_prefix[c] - share * sums[c]) ** 2
                 gain = _quotient(gain, share * rest)
-            if gain > bar:
-                bar, best, best_size = gain + window.margin, gain, i + 1
+            if gain > gain_to_beat:
+                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
 @inline
 def scan_means(
-    entries: Array, window: Window, node: Any, sums: Array, target: Target, scratch: Scratch
+    entries: Array,
+    window: ScanWindow,
+    node: Any,
+    sums: Array,
+    target: TreeTarget,
+    scratch: SplitWorkspace,
 ) -> tuple[float, int]:
-    """Squared error, or the Poisson deviance, whose gain is at most the former's over the mean."""
+    """Scan real targets for the squared error or the Poisson deviance.
+
+    The sums run about the node's mean, so the target's origin does not matter. The Poisson gain is
+    at most the squared error's gain divided by the mean, which screens the prefixes.
+    """
     poisson, n_targets, lines = (
         target.criterion == POISSON,
         count_targets(target),
@@ -298,7 +329,13 @@ def scan_means(
     excess, positives, scales = lines[0], lines[1], lines[2]
     for k in range(n_targets):
         excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
-    bar, best, best_size, weight, inverse = window.bar, 0.0, 0, 0.0, 1 / node.weight
+    gain_to_beat, best, best_size, weight, inverse = (
+        window.gain_to_beat,
+        0.0,
+        0,
+        0.0,
+        1 / node.weight,
+    )
     for i in range(window.longest):
         row = row_at(entries, window.start + i)
         added, square = weight_of(target.weights, row), 0.0
@@ -313,18 +350,20 @@ def scan_means(
         weight += added
         rest = node.weight - weight
         spread = weight * inverse * rest
-        if square < bar * spread:
+        if square < gain_to_beat * spread:
             continue
-        if may_end(entries, window, i + 1) and heavy_enough(weight, rest, window):
-            mean, moved = mean_of(sums, wide(0)), item(excess, 0)
-            if window.trend and against(mean + moved / weight, mean - moved / rest, window, node):
+        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
+            mean, moved = mean_of(sums, as_int64(0)), item(excess, 0)
+            if window.direction and violates_monotonic(
+                mean + moved / weight, mean - moved / rest, window, node
+            ):
                 continue
             if poisson:
                 gain = _poisson_gain(weight, rest, sums, excess, positives)
             else:
                 gain = _quotient(square, spread)
-            if gain > bar:
-                bar, best, best_size = gain + window.margin, gain, i + 1
+            if gain > gain_to_beat:
+                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
@@ -335,7 +374,7 @@ def _poisson_gain(weight: float, rest: float, sums: Array, excess: Array, positi
         if not 0 < item(positives, k) < item(sums, REAL_SUMS * k + POSITIVES):
             return -np.inf  # no side may predict zero
         mean, moved = mean_of(sums, k), item(excess, k)
-        gain += divergence(mean * weight, moved) + divergence(mean * rest, -moved)
+        gain += poisson_divergence(mean * weight, moved) + poisson_divergence(mean * rest, -moved)
     return gain
 
 
@@ -345,39 +384,39 @@ def mean_of(sums: Array, k: int) -> Any:
 
 
 @inline
-def heavy_enough(weight: float, rest: float, window: Window) -> Any:
+def meets_min_weight(weight: float, rest: float, window: ScanWindow) -> Any:
     return min(weight, max(rest, 0.0)) >= window.min_weight
 
 
 @inline
-def against(prefix: float, rest: float, window: Window, node: Any) -> Any:
-    """Whether sides of these values break a monotonic constraint."""
-    low, high = (prefix, rest) if window.trend > 0 else (rest, prefix)
+def violates_monotonic(prefix: float, rest: float, window: ScanWindow, node: Any) -> Any:
+    """Return whether a prefix and a rest of these values break the monotonic constraint."""
+    low, high = (prefix, rest) if window.direction > 0 else (rest, prefix)
     return not (node.lower <= low) & (low <= high) & (high <= node.upper)
 
 
 @inline
 def _quotient(numerator: float, denominator: float) -> float:
-    """Zero where a side's weight is lost in the rounding of the node's."""
+    """Divide, or return zero where a side's weight is lost in the rounding of the node's."""
     return numerator / denominator if denominator > 0 else 0.0
 
 
 @inline
-def surprise(part: float, whole: float) -> float:
-    """The term of `part` in the entropy of `whole`, in bits and times the weight of the whole."""
+def entropy_term(part: float, whole: float) -> float:
+    """Return -part * log2(part / whole), the term of one class in a weighted entropy."""
     share = part / whole
     return -part * math.log2(share) if share > 0 else 0.0
 
 
 @helper
-def information(part: float, whole: float) -> float:
-    """The bits that tell `part` from the rest of `whole`."""
-    return surprise(part, whole) + surprise(whole - part, whole)
+def binary_entropy(part: float, whole: float) -> float:
+    """Return the entropy in bits of dividing `whole` into `part` and the rest, times `whole`."""
+    return entropy_term(part, whole) + entropy_term(whole - part, whole)
 
 
 @helper
-def divergence(expected: float, excess: float) -> float:
-    """Half the Poisson deviance of a count that lies `excess` above what is expected."""
+def poisson_divergence(expected: float, excess: float) -> float:
+    """Return half the Poisson deviance of a count that lies `excess` above what is `expected`."""
     ratio = _quotient(excess, expected)
     if abs(ratio) < SERIES_BELOW:
         return excess * ratio * (1 / 2 - ratio * (1 / 6 - ratio / 12))

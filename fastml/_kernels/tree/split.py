@@ -1,12 +1,14 @@
-"""The steps that split one node of a CART tree, and the loop that grows a small subtree whole.
+"""The steps that split one node of a CART tree, and the loops that grow a small subtree whole.
 
-`nodes` are BUD records. `sums` has a line for each: its class weights, or its CENTRE and so on,
-for one target after another.
-A split is a tuple: its gain, its run, the length of its prefix, and its threshold if that is drawn.
-Arrays that a step only reads are still declared `Write`, so that all kernels share one compilation
-of that step. For the same reason a constant argument is made `wide`, or it would get its own.
-Fields of `growth` that decide what is compiled are passed apart too: Numba heeds only arguments.
-The steps are inlined: a call would copy every field of `growth` and `scratch`, for every node.
+`nodes` are NODE_RECORD records. `sums` has a row for each, which holds its class weights, or its
+CENTRE, SHIFT and POSITIVES, for one target after another. A split is a tuple of its gain, its run,
+the length of its prefix, and its threshold if that was drawn at random.
+
+Some choices here serve Numba. Arrays that a step only reads are still declared `Write`, so that all
+kernels share one compilation of that step. For the same reason a constant argument goes through
+`as_int64`. Fields of `growth` that decide what is compiled are also passed separately, because
+Numba prunes branches only by arguments. The steps are inlined, since a call would copy every field
+of `growth` and `scratch` for every node.
 """
 
 from typing import Any
@@ -18,13 +20,14 @@ from fastml._kernels.simd import item
 from fastml._kernels.splitmix import mix
 from fastml._kernels.tree.balance import balanced_prefix
 from fastml._kernels.tree.describe import describe_node, first_listed, value_of_node
-from fastml._kernels.tree.draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, twin_of
+from fastml._kernels.tree.draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
 from fastml._kernels.tree.fetch import Draws, fetch_runs, flag_entries
 from fastml._kernels.tree.median import order_rows, scan_medians
 from fastml._kernels.tree.partition import divide_runs
 from fastml._kernels.tree.scan import (
     BITS_PER_NAT,
-    Window,
+    ScanWindow,
+    as_int64,
     count_targets,
     row_at,
     scan_class_counts,
@@ -32,7 +35,6 @@ from fastml._kernels.tree.scan import (
     scan_means,
     scan_two_classes,
     scan_two_weights,
-    wide,
 )
 from fastml._layouts.tree import (
     CLASS_COUNTS,
@@ -42,14 +44,14 @@ from fastml._layouts.tree import (
     TIE,
     TWO_CLASSES,
     TWO_WEIGHTS,
-    Fetching,
-    Growth,
-    Index,
-    Limits,
+    FeatureValues,
+    FetchWorkspace,
+    GrowthLimits,
+    GrowthState,
+    RunIndex,
     Scan,
-    Scratch,
-    Target,
-    Values,
+    SplitWorkspace,
+    TreeTarget,
 )
 from fastml._typing import Array, Read, Write
 
@@ -58,38 +60,55 @@ Split = tuple[float, int, int, float]
 
 @kernel
 def flag_labels(entries: Write, runs: Read, labels: Read) -> None:
-    """See `flag_entries`."""
+    """Copy each row's label, zero or one, into its entries in these runs."""
     for run in runs:
         flag_entries(entries, run.start, run.start + run.length, labels)
 
 
 @kernel
-def describe(rows: Write, target: Target, limits: Limits, nodes: Write, sums: Write) -> None:
+def describe(
+    rows: Write, target: TreeTarget, limits: GrowthLimits, nodes: Write, sums: Write
+) -> None:
     """Fill in the first node's weight, loss and sums, and whether it is open."""
     describe_node(rows, target, target.scan, limits, nodes[0], sums[0])
 
 
 @kernel
-def draw(nodes: Write, runs: Write, limits: Limits, drawn: Write) -> int:
-    """See `draw_runs`."""
+def draw(nodes: Write, runs: Write, limits: GrowthLimits, drawn: Write) -> int:
+    """Write the first node's randomly drawn runs to `drawn`, and return their number."""
     return draw_runs(nodes[0], runs, limits, drawn)
 
 
 @kernel
 def search(
-    growth: Growth, nodes: Write, sums: Write, runs: Write, drawn: Write, scratch: Scratch
+    growth: GrowthState,
+    nodes: Write,
+    sums: Write,
+    runs: Write,
+    drawn: Write,
+    scratch: SplitWorkspace,
 ) -> Split:
-    """The first node's best split on the drawn runs. It writes to `scratch` alone."""
+    """Return the first node's best split on the drawn runs. Only `scratch` is written to."""
     scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
     return _search(growth, scan, values, monotonic, nodes[0], sums[0], runs, drawn, scratch)
 
 
 @kernel
 def branch(
-    growth: Growth, nodes: Write, sums: Write, runs: Write, split: Split, scratch: Scratch
+    growth: GrowthState,
+    nodes: Write,
+    sums: Write,
+    runs: Write,
+    split: Split,
+    scratch: SplitWorkspace,
 ) -> bool:
-    """Split the first node into the next two, if the split will do, and mark the rows' sides."""
-    return _branch(growth, growth.monotonic, nodes, sums, wide(0), wide(1), runs, split, scratch)
+    """Split the first node into the next two, and mark each row's side in `scratch.goes_right`.
+
+    Returns False, and leaves the node a leaf, if the split is empty or gains too little.
+    """
+    return _branch(
+        growth, growth.monotonic, nodes, sums, as_int64(0), as_int64(1), runs, split, scratch
+    )
 
 
 @kernel
@@ -99,30 +118,30 @@ def divide(
     n_left: int,
     n_right: int,
     goes_right: Write,
-    spill: Write,
+    right_buffer: Write,
     left: Write,
     right: Write,
 ) -> tuple[int, int]:
-    """See `divide_runs`."""
-    return divide_runs(entries, runs, n_left, n_right, goes_right, spill, left, right)
+    """Partition the runs between two children, and return how many runs each child gets."""
+    return divide_runs(entries, runs, n_left, n_right, goes_right, right_buffer, left, right)
 
 
 @kernel
 def grow(
-    growth: Growth,
+    growth: GrowthState,
     nodes: Write,
     sums: Write,
     stack: Write,
     stacked_runs: Write,
     budget: int,
-    scratch: Scratch,
+    scratch: SplitWorkspace,
 ) -> tuple[int, int]:
     """Grow the first node depth first, until `nodes` is full or `budget` entries are visited.
 
-    A line of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
+    A row of `stack` is an open node and the range of its runs in `stacked_runs`. The smaller child
     goes on top, so the stack stays logarithmic. Returns the number of nodes and the stack's height.
     """
-    count, height = wide(1), 1
+    count, height = as_int64(1), 1
     scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
@@ -148,7 +167,7 @@ def grow(
             n_left,
             n_right,
             scratch.goes_right,
-            scratch.spill,
+            scratch.right_buffer,
             stacked_runs[left_at:],
             stacked_runs[right_at:],
         )
@@ -165,42 +184,45 @@ def grow(
 
 @kernel
 def fetch(
-    growth: Growth,
-    index: Index | None,
-    unsorted: Values | None,
+    growth: GrowthState,
+    index: RunIndex | None,
+    unsorted: FeatureValues | None,
     nodes: Write,
     draws: Draws,
-    fetching: Fetching,
-    spill: Write,
+    workspace: FetchWorkspace,
+    right_buffer: Write,
 ) -> int:
-    """See `fetch_runs`. Returns the number of runs."""
-    return fetch_runs(growth, index, unsorted, nodes[0], draws, fetching, spill)[0]
+    """Fetch the runs of the first node's drawn columns, and return their number."""
+    return fetch_runs(growth, index, unsorted, nodes[0], draws, workspace, right_buffer)[0]
 
 
 @kernel
 def grow_fetching(
-    growth: Growth,
-    index: Index | None,
-    unsorted: Values | None,
+    growth: GrowthState,
+    index: RunIndex | None,
+    unsorted: FeatureValues | None,
     nodes: Write,
     sums: Write,
     stack: Write,
     budget: int,
-    scratch: Scratch,
-    fetching: Fetching,
+    scratch: SplitWorkspace,
+    workspace: FetchWorkspace,
 ) -> tuple[int, int]:
-    """As `grow`, for nodes that fetch their runs. `scratch.drawn` counts up from zero."""
-    count, height = wide(1), 1
+    """Grow the first node as `grow` does, but let each node fetch its own runs.
+
+    `stack` holds only nodes, and `scratch.drawn` must be 0, 1, 2 and so on.
+    """
+    count, height = as_int64(1), 1
     scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
-    draws = wide(0), growth.limits.max_features, growth.limits.n_features
+    draws = as_int64(0), growth.limits.max_features, growth.limits.n_features
     while height > 0 and budget > 0 and count + 2 <= len(nodes):
         height -= 1
         at = stack[height]
         n_runs, visits = fetch_runs(
-            growth, index, unsorted, nodes[at], draws, fetching, scratch.spill
+            growth, index, unsorted, nodes[at], draws, workspace, scratch.right_buffer
         )
         budget -= visits + _open_rows(nodes[at])
-        runs, drawn = fetching.runs[:n_runs], scratch.drawn[:n_runs]
+        runs, drawn = workspace.runs[:n_runs], scratch.drawn[:n_runs]
         split = _search(growth, scan, values, monotonic, nodes[at], sums[at], runs, drawn, scratch)
         if _branch(growth, monotonic, nodes, sums, at, count, runs, split, scratch):
             larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
@@ -218,22 +240,23 @@ def _open_rows(node: Any) -> Any:
 
 @inline
 def _search(
-    growth: Growth,
+    growth: GrowthState,
     scan: Scan,
-    values: Values | None,
+    values: FeatureValues | None,
     monotonic: Array | None,
     node: Any,
     sums: Array,
     runs: Array,
     drawn: Array,
-    scratch: Scratch,
+    scratch: SplitWorkspace,
 ) -> Split:
-    """Of tied splits, the first column drawn wins, and within it the lowest threshold.
+    """Return a node's best split, by scanning each drawn run.
 
-    If no split gains anything, one more round tries that column's most even split in its place.
+    Of tied splits, the first column drawn wins, and within it the lowest threshold. If no split
+    gains anything, one more round tries that column's most even split in its place.
     """
     entries, target, limits = growth.entries, growth.target, growth.limits
-    n_present = wide(0)
+    n_present = as_int64(0)
     if len(scan) == MEDIANS:
         order_rows(growth.rows, node, target, scratch)
     elif len(scan) != MEANS and (len(scan) > TWO_WEIGHTS or monotonic is not None):
@@ -242,13 +265,13 @@ def _search(
     best = (-1 - node.loss, 0, 0, np.nan)
     for k in range(len(drawn) + 1):
         if k < len(drawn):
-            index, bar = wide(drawn[k]), best[0] + tolerance
+            index, gain_to_beat = as_int64(drawn[k]), best[0] + tolerance
             shortest, longest = limits.min_leaf, node.stop - node.start - limits.min_leaf
         elif values is None and best[2] and best[0] <= tolerance:
             index, size = balanced_prefix(
-                entries, target.weights, node, runs, wide(best[1]), limits.min_leaf
+                entries, target.weights, node, runs, as_int64(best[1]), limits.min_leaf
             )
-            shortest, longest, bar = size, size, -1 - node.loss
+            shortest, longest, gain_to_beat = size, size, -1 - node.loss
         else:
             break
         run, threshold = runs[index], np.nan
@@ -259,16 +282,20 @@ def _search(
         if longest < shortest:
             continue
         margin = -tolerance if run.descending else tolerance
-        length = wide(run.length)
-        trend = 0 if monotonic is None else item(monotonic, run.column) * (1 - 2 * run.descending)
-        window = Window(run.start, length, shortest, longest, bar, margin, limits.min_weight, trend)
+        length = as_int64(run.length)
+        direction = (
+            0 if monotonic is None else item(monotonic, run.column) * (1 - 2 * run.descending)
+        )
+        window = ScanWindow(
+            run.start, length, shortest, longest, gain_to_beat, margin, limits.min_weight, direction
+        )
         if len(scan) == MEDIANS:
             gain, size = scan_medians(entries, window, node, count_targets(target), scratch)
         elif len(scan) == MEANS:
             gain, size = scan_means(entries, window, node, sums, target, scratch)
-        elif len(scan) == TWO_CLASSES and (monotonic is None or not trend):
+        elif len(scan) == TWO_CLASSES and (monotonic is None or not direction):
             gain, size = scan_two_classes(entries, window, node, sums, target)
-        elif len(scan) == TWO_WEIGHTS and (monotonic is None or not trend):
+        elif len(scan) == TWO_WEIGHTS and (monotonic is None or not direction):
             gain, size = scan_two_weights(entries, window, node, sums, target)
         elif len(scan) == CLASS_COUNTS:
             gain, size = scan_class_counts(entries, window, node, n_present, target, scratch)
@@ -282,8 +309,8 @@ def _search(
 
 
 @inline
-def _list_classes(node: Any, sums: Array, target: Target, scratch: Scratch) -> int:
-    """Lay out what all scans of a node's classes share. Returns how many it holds."""
+def _list_classes(node: Any, sums: Array, target: TreeTarget, scratch: SplitWorkspace) -> int:
+    """List a node's classes in `scratch`, with their counts and scales, and return their number."""
     n_present = 0
     for label, weight in enumerate(sums):
         scratch.classes[1, label] = 0
@@ -298,7 +325,7 @@ def _list_classes(node: Any, sums: Array, target: Target, scratch: Scratch) -> i
 
 @inline
 def _branch(
-    growth: Growth,
+    growth: GrowthState,
     monotonic: Array | None,
     nodes: Array,
     sums: Array,
@@ -306,21 +333,22 @@ def _branch(
     child: int,
     runs: Array,
     split: Split,
-    scratch: Scratch,
+    scratch: SplitWorkspace,
 ) -> bool:
+    """Split node `index` into nodes `child` and `child + 1`, and return whether it was split."""
     node, (gain, chosen, size, threshold) = nodes[index], split
     node.open, gain = False, min(max(gain, 0.0), node.loss)
     if size == 0 or gain + TIE * node.loss < growth.limits.min_gain:
         return False
-    entries, run, twin = growth.entries, runs[chosen], runs[twin_of(runs, chosen)]
+    entries, run, paired = growth.entries, runs[chosen], runs[paired_run(runs, chosen)]
     rows = growth.rows[node.start : node.stop]
     node.gain, node.threshold, node.child = gain, threshold, child
     node.column, node.descending = run.column, run.descending
     node.last_row, node.next_row = row_at(entries, run.start + size - 1), -1
     if size < run.length:
         node.next_row = row_at(entries, run.start + size)
-    elif twin.start != run.start and not run.has_missing and size + twin.length == len(rows):
-        node.next_row = row_at(entries, twin.start + twin.length - 1)
+    elif paired.start != run.start and not run.has_missing and size + paired.length == len(rows):
+        node.next_row = row_at(entries, paired.start + paired.length - 1)
 
     goes_right = scratch.goes_right
     for row in rows:
@@ -331,7 +359,7 @@ def _branch(
     for k in range(count_targets(target) if len(target.scan) == MEDIANS else 1):
         first = first_listed(growth.rows, target, node, k)
         listed = growth.rows[first : first + len(rows)]
-        middle = node.start + _divide_rows(listed, goes_right, scratch.spill)
+        middle = node.start + _divide_rows(listed, goes_right, scratch.right_buffer)
     left, right = nodes[child], nodes[child + 1]
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
@@ -340,24 +368,25 @@ def _branch(
         nodes[new].lower, nodes[new].upper = node.lower, node.upper
         describe_node(growth.rows, target, target.scan, growth.limits, nodes[new], sums[new])
     if monotonic is not None and item(monotonic, run.column):
-        trend = item(monotonic, run.column)  # no leaf of one child may pass a leaf of the other
+        direction = item(monotonic, run.column)  # no leaf of one child may pass a leaf of the other
         both = value_of_node(target, left, sums[child])
         both += value_of_node(target, right, sums[child + 1])
         border = min(max(both / 2, node.lower), node.upper)
-        nodes[child + (trend < 0)].upper = nodes[child + (trend > 0)].lower = border
+        nodes[child + (direction < 0)].upper = nodes[child + (direction > 0)].lower = border
     met_missing = run.has_missing and run.length < len(rows)
     node.missing_left = run.descending if met_missing else left.weight > right.weight
     return True
 
 
 @inline
-def _divide_rows(rows: Array, goes_right: Array, spill: Array) -> int:
+def _divide_rows(rows: Array, goes_right: Array, right_buffer: Array) -> int:
+    """Move the rows that go left to the front, in their order, and return their number."""
     left = right = 0
     for row in rows:
-        side = wide(goes_right[np.uint32(row)])
-        rows[np.uint64(left)] = spill[np.uint64(right)] = row
+        side = as_int64(goes_right[np.uint32(row)])
+        rows[np.uint64(left)] = right_buffer[np.uint64(right)] = row
         left += 1 - side
         right += side
     for i in range(right):
-        rows[np.uint64(left + i)] = spill[i]
+        rows[np.uint64(left + i)] = right_buffer[i]
     return left

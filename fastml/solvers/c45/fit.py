@@ -13,7 +13,7 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn
-from fastml.solvers.c45.grow import Grower, Rules
+from fastml.solvers.c45.grow import C45Builder, C45Options
 from fastml.solvers.c45.prune import (
     cases_at_nodes,
     prune_by_estimate,
@@ -24,7 +24,7 @@ from fastml.solvers.tree import checked_table, class_numbers
 
 __all__ = ["C45Tree", "c45_probabilities", "fit_c45"]
 
-MAX_WEIGHT = 1e150  # in all; the search squares it
+MAX_WEIGHT = 1e150  # the limit on the total weight, which the search squares
 
 
 def fit_c45(
@@ -69,9 +69,9 @@ confidence, validation_fraction, random_state, verbose
     Returns
     -------
     C45Tree
-        For `c45_probabilities`.
+        The fitted tree, for `c45_probabilities`.
     """
-    rules = Rules(
+    options = C45Options(
         _checks.choice("criterion", criterion, ("gain_ratio", "information_gain")) == "gain_ratio",
         _checks.boolean("threshold_penalty", threshold_penalty),
         _checks.real("min_branch_weight", min_branch_weight, 0, ends="()"),
@@ -91,7 +91,7 @@ confidence, validation_fraction, random_state, verbose
     mask = np.zeros(X.shape[1], bool) if categorical is None else np.asarray(categorical)
     if mask.dtype != bool or mask.shape != X.shape[1:]:
         raise ValueError(f"categorical must hold one boolean for each of {X.shape[1]} columns.")
-    if cases.weights.sum() < 2 * rules.min_weight <= len(cases.rows):
+    if cases.weights.sum() < 2 * options.min_weight <= len(cases.rows):
         warn(
             "C4.5 counts weights as cases, and these add up to less than twice min_branch_weight, "
             "so the tree is one leaf. Scale them up."
@@ -107,17 +107,29 @@ confidence, validation_fraction, random_state, verbose
         held_X, (cases, held) = X, _hold_out(cases, subjects, fraction, generator)
 
     with progress("C4.5 splits", None, _checks.verbosity(verbose)) as advance:
-        tree = Grower(X, mask, cases, n_classes, rules).grow(max_leaf_nodes, advance)
+        tree = C45Builder(X, mask, cases, n_classes, options).grow(max_leaf_nodes, advance)
     if pruning == "error_based":
         return prune_by_estimate(tree, X, cases, confidence)
     return prune_by_validation(tree, held_X, held) if pruning else tree
 
 
 def c45_probabilities(tree: C45Tree, X: Matrix) -> Array:
-    """The probability of each class, of shape (n_samples, n_classes).
+    """Predict the probability of each class with a C4.5 tree.
 
     Where a row's value is NaN, or is a category that the node never met, the row follows all
     branches in the proportions of the training cases.
+
+    Parameters
+    ----------
+    tree : C45Tree
+        A fitted tree.
+    X : array of shape (n_samples, n_features)
+        Categories are numbered as they were in `fit_c45`.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_classes)
+        The probabilities, which sum to one in each row.
     """
     tree = checked_tree(tree)
     X = _table(X, tree.n_features)
@@ -130,7 +142,7 @@ def c45_probabilities(tree: C45Tree, X: Matrix) -> Array:
 
 
 def count_cases(tree: C45Tree, X: Matrix, y: Any, counts: Any = None) -> Array:
-    """The cases of each class at each node, where each row stands for one case, or for `counts`."""
+    """Count the cases of each class at each node. A row is one case, or `counts` of them."""
     X = _table(X, tree.n_features)
     cases = _cases(y, counts, len(X))
     if cases.labels.max() >= tree.class_weights.shape[1]:
@@ -139,20 +151,23 @@ def count_cases(tree: C45Tree, X: Matrix, y: Any, counts: Any = None) -> Array:
 
 
 def checked_tree(tree: C45Tree) -> C45Tree:
-    """The tree as kernels take it: each node but the root has one parent, which comes before it."""
+    """Return the tree as kernels take it, or raise if it is damaged.
+
+    Each node but the root must have one parent, which comes before it.
+    """
     kinds = np.int64, np.float64, np.int64, np.int64, np.float64, np.float64, np.float64
     arrays = [np.require(a, kind, ["C", "W"]) for a, kind in zip(tree, kinds, strict=False)]
     feature, threshold, first, count, category, class_weights, share = arrays
     n = len(feature)
     shapes = {a.shape for a in (feature, threshold, first, count, category, share)}
-    sound = n > 0 and shapes == {(n,)} and class_weights.ndim == 2 and len(class_weights) == n
-    if sound:
+    valid = n > 0 and shapes == {(n,)} and class_weights.ndim == 2 and len(class_weights) == n
+    if valid:
         inner = np.flatnonzero(feature >= 0)
         inner = inner[first[inner].argsort()]
         bounds = np.r_[first[inner], n]
-        sound = bounds[0] == 1 and (np.diff(bounds) == count[inner]).all()
-        sound &= (count[inner] >= 2).all() and (first[inner] > inner).all()
-    if not sound or feature.max() >= tree.n_features:
+        valid = bounds[0] == 1 and (np.diff(bounds) == count[inner]).all()
+        valid &= (count[inner] >= 2).all() and (first[inner] > inner).all()
+    if not valid or feature.max() >= tree.n_features:
         raise ValueError("The tree is damaged: its arrays do not describe a tree on its columns.")
     return C45Tree(
         feature, threshold, first, count, category, class_weights, share, int(tree.n_features)
@@ -184,7 +199,7 @@ def _subset(cases: Cases, chosen: Array) -> Cases:
 def _hold_out(
     cases: Cases, subjects: Array | None, fraction: float, generator: np.random.RandomState
 ) -> tuple[Cases, Cases]:
-    """Cases to grow on and cases to prune with, in which each class has about the same share."""
+    """Split the cases into a set to grow on and a set to prune with, stratified by class."""
     if subjects is None:
         held = held_out(cases.labels, fraction, generator)
     else:

@@ -18,15 +18,18 @@ from fastml._layouts.tree import TIE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
-from fastml.solvers.tree import midway
+from fastml.solvers.tree import midpoint
 
 VALUES_AT_ONCE = 1 << 17  # in one task, at some tens of nanoseconds each
-MANY_VALUES = 0.3  # categories for each case; such a column would inflate the average gain
-SIDE_SHARE = 0.1  # of the mean class's weight, which each side of a penalised threshold must hold
+# A column with so many categories for each case is left out of the average gain, which it would
+# inflate.
+MANY_VALUES = 0.3
+# Each side of a penalised threshold must hold this share of the mean class's weight.
+SIDE_SHARE = 0.1
 
 
-class Rules(NamedTuple):
-    """How a test is chosen, and when growth stops."""
+class C45Options(NamedTuple):
+    """The checked options that say how a test is chosen, and when growth stops."""
 
     gain_ratio: bool
     threshold_penalty: bool
@@ -34,8 +37,8 @@ class Rules(NamedTuple):
     max_depth: float
 
 
-class Fork:
-    """A node's cases, divided by a test. `branches` has each one's branch, or -1 for all."""
+class CasePartition:
+    """A node's cases, divided by a test. `branches` has each case's branch, or -1 if unknown."""
 
     def __init__(self, cases: Cases, branches: Array, n_branches: int, n_classes: int) -> None:
         groups, self.cases = branches + 1, cases
@@ -49,62 +52,62 @@ class Fork:
         self.ends = np.bincount(groups, minlength=n_branches + 1).cumsum()
 
     def cases_of(self, branch: int) -> Cases:
-        """Built on demand, since every branch repeats the undecided cases."""
-        undecided, start, stop = self.ends[0], self.ends[branch], self.ends[branch + 1]
-        places = np.concatenate([self.order[:undecided], self.order[start:stop]])
+        """Build a branch's cases on demand, since every branch repeats the unknown ones."""
+        n_unknown, start, stop = self.ends[0], self.ends[branch], self.ends[branch + 1]
+        places = np.concatenate([self.order[:n_unknown], self.order[start:stop]])
         cases = Cases(*(field.take(places) for field in self.cases))
-        cases.weights[:undecided] *= self.shares[branch]
+        cases.weights[:n_unknown] *= self.shares[branch]
         return cases
 
-    def cases_beside(self, branch: int) -> Cases:
-        """All that `cases_of` leaves out."""
-        undecided, start, stop = self.ends[0], self.ends[branch], self.ends[branch + 1]
+    def cases_outside(self, branch: int) -> Cases:
+        """Return the cases, and the parts of cases, that do not go down this branch."""
+        n_unknown, start, stop = self.ends[0], self.ends[branch], self.ends[branch + 1]
         places = np.concatenate([self.order[:start], self.order[stop:]])
         cases = Cases(*(field.take(places) for field in self.cases))
-        cases.weights[:undecided] *= 1 - self.shares[branch]
+        cases.weights[:n_unknown] *= 1 - self.shares[branch]
         return cases
 
 
 def branches_of(values: Array, threshold: float, categories: Array) -> Array:
-    """The branch of each value at a test; -1 if it is missing or is none of the categories."""
+    """Return each value's branch at a test, or -1 if it is missing or is none of the categories."""
     if not np.isnan(threshold):
         return np.where(np.isnan(values), -1, values > threshold)
     places = categories[:-1].searchsorted(values)
     return np.where(categories[places] == values, places, -1)
 
 
-class _Leaf(NamedTuple):
-    """One that may be split."""
+class _OpenLeaf(NamedTuple):
+    """A leaf that may still be split."""
 
     node: int
     depth: int
     cases: Cases
 
 
-class Grower:
+class C45Builder:
     """Grows one tree on the `cases`, which are rows of X that have weight."""
 
     def __init__(
-        self, X: Array, categorical: Array, cases: Cases, n_classes: int, rules: Rules
+        self, X: Array, categorical: Array, cases: Cases, n_classes: int, options: C45Options
     ) -> None:
-        self.X, self.n_classes, self.rules = X, n_classes, rules
-        self.kernels, self.root = numba_kernels("c45.split"), _Leaf(0, 0, cases)
+        self.X, self.n_classes, self.options = X, n_classes, options
+        self.kernels, self.root = numba_kernels("c45.split"), _OpenLeaf(0, 0, cases)
         self.columns = np.r_[np.flatnonzero(categorical), np.flatnonzero(~categorical)]
         self.n_categorical = int(categorical.sum())
         self.codes = np.empty(X.T.shape, np.int32)
         self.values = run_tasks(self._encode, range(X.shape[1]))
         sizes = np.array([len(values) for values in self.values])
-        self.most_categories = int(sizes[: self.n_categorical].max(initial=0))
+        self.max_categories = int(sizes[: self.n_categorical].max(initial=0))
         self.many_valued = (sizes >= MANY_VALUES * cases.weights.sum()) & categorical[self.columns]
         self.tests: dict[int, tuple[int, float, int, int]] = {}
         self.n_nodes = 1
         root = np.bincount(cases.labels, cases.weights, n_classes)[None]
-        self.families = [(np.full(1, np.nan), root, np.ones(1))]
-        self.side_share = rules.threshold_penalty * SIDE_SHARE / int(np.count_nonzero(root))
+        self.sibling_groups = [(np.full(1, np.nan), root, np.ones(1))]
+        self.side_share = options.threshold_penalty * SIDE_SHARE / int(np.count_nonzero(root))
 
     def grow(self, max_leaves: int | None, advance: Advance) -> C45Tree:
-        """`advance` counts the splits."""
-        roots = [self.root] if self._may_split(self.families[0][1], 0)[0] else []
+        """Grow the tree, best first if `max_leaves` is given. `advance` counts the splits."""
+        roots = [self.root] if self._may_split(self.sibling_groups[0][1], 0)[0] else []
         if max_leaves is None:
             self._grow_depth_first(iter(roots), advance)
         else:
@@ -113,65 +116,68 @@ class Grower:
         fields = np.full(n, -1), np.full(n, np.nan), np.zeros(n, np.int64), np.zeros(n, np.int64)
         for field, values in zip(fields, zip(*self.tests.values(), strict=True), strict=False):
             field[list(self.tests)] = values
-        category, class_weights, share = map(np.concatenate, zip(*self.families, strict=True))
+        category, class_weights, share = map(np.concatenate, zip(*self.sibling_groups, strict=True))
         return C45Tree(*fields, category, class_weights, share, self.X.shape[1])
 
-    def _grow_depth_first(self, leaves: Iterator[_Leaf], advance: Advance) -> None:
-        waiting = [leaves]
-        while waiting:
-            if (leaf := next(waiting[-1], None)) is None:
-                waiting.pop()
-            elif (line := self._choose(tests := self._measure(leaf.cases), np.inf)) is not None:
-                waiting.append(self._split(leaf, line, tests[line]))
+    def _grow_depth_first(self, leaves: Iterator[_OpenLeaf], advance: Advance) -> None:
+        stack = [leaves]
+        while stack:
+            if (leaf := next(stack[-1], None)) is None:
+                stack.pop()
+            elif (index := self._choose(tests := self._measure(leaf.cases), np.inf)) is not None:
+                stack.append(self._split(leaf, index, tests[index]))
                 advance()
 
-    def _grow_best_first(self, leaves: Iterator[_Leaf], max_leaves: int, advance: Advance) -> None:
+    def _grow_best_first(
+        self, leaves: Iterator[_OpenLeaf], max_leaves: int, advance: Advance
+    ) -> None:
         """Take the test that gains most bits in all, among those whose branches still fit."""
-        frontier: list[tuple[float, int, int, _Leaf, Array]] = []
-        spare = max_leaves - 1
+        frontier: list[tuple[float, int, int, _OpenLeaf, Array]] = []
+        leaves_left = max_leaves - 1
 
-        def offer(leaf: _Leaf, tests: Array) -> None:
-            if (line := self._choose(tests, spare + 1)) is not None:
-                bits = tests["gain"][line] * leaf.cases.weights.sum()
-                heapq.heappush(frontier, (-bits, leaf.node, line, leaf, tests))
+        def push(leaf: _OpenLeaf, tests: Array) -> None:
+            if (index := self._choose(tests, leaves_left + 1)) is not None:
+                bits = tests["gain"][index] * leaf.cases.weights.sum()
+                heapq.heappush(frontier, (-bits, leaf.node, index, leaf, tests))
 
-        while spare:
+        while leaves_left:
             for leaf in leaves:
-                offer(leaf, self._measure(leaf.cases))
+                push(leaf, self._measure(leaf.cases))
             if not frontier:
                 return
-            _, _, line, leaf, tests = heapq.heappop(frontier)
-            if tests["branches"][line] > spare + 1:
-                offer(leaf, tests)
+            _, _, index, leaf, tests = heapq.heappop(frontier)
+            if tests["branches"][index] > leaves_left + 1:
+                push(leaf, tests)
             else:
-                leaves = self._split(leaf, line, tests[line])
-                spare -= tests["branches"][line] - 1
+                leaves = self._split(leaf, index, tests[index])
+                leaves_left -= tests["branches"][index] - 1
                 advance()
 
-    def _encode(self, line: int) -> Array:
+    def _encode(self, index: int) -> Array:
         """Number a column's distinct values in `codes`, and return them."""
         rows = self.root.cases.rows
-        column = self.X[rows, self.columns[line]]
+        column = self.X[rows, self.columns[index]]
         values, codes = np.unique(column, return_inverse=True)
-        self.codes[line, rows] = np.where(np.isnan(column), MISSING, codes)
+        self.codes[index, rows] = np.where(np.isnan(column), MISSING, codes)
         return np.asarray(values[~np.isnan(values)])
 
     def _measure(self, cases: Cases) -> Array:
+        """Return the best test on each column, as TEST records in the order of `self.columns`."""
         tests, first_numeric = np.zeros(len(self.codes), TEST), self.n_categorical
-        shared = self.n_classes, self.rules.min_weight
+        shared = self.n_classes, self.options.min_weight
 
-        def measure(lines: slice) -> None:
-            middle = min(max(first_numeric, lines.start), lines.stop)
-            categorical, numeric = slice(lines.start, middle), slice(middle, lines.stop)
-            if lines.start < middle:
+        def measure(indices: slice) -> None:
+            middle = min(max(first_numeric, indices.start), indices.stop)
+            categorical, numeric = slice(indices.start, middle), slice(middle, indices.stop)
+            if indices.start < middle:
                 self.kernels.measure_categories(
                     self.codes[categorical],
                     cases,
-                    self.most_categories,
+                    self.max_categories,
                     *shared,
                     tests[categorical],
                 )
-            if middle < lines.stop:
+            if middle < indices.stop:
                 keys = self.codes[numeric].take(cases.rows, axis=1).astype(np.int64) << PLACE_BITS
                 keys |= np.arange(len(cases.rows))
                 keys.sort()
@@ -182,37 +188,44 @@ class Grower:
         run_tasks(measure, spans(len(tests), max(VALUES_AT_ONCE // len(cases.rows), 1)))
         return tests
 
-    def _choose(self, tests: Array, most_branches: float) -> int | None:
-        """The line of the best test. Of tests that tie, the first wins."""
+    def _choose(self, tests: Array, max_branches: float) -> int | None:
+        """Return the index of the best test (the first, if they tie), or None if none fits."""
         branches = tests["branches"]
-        lines = np.flatnonzero((branches > 0) & (branches <= most_branches))
-        if len(lines) == 0:
+        indices = np.flatnonzero((branches > 0) & (branches <= max_branches))
+        if len(indices) == 0:
             return None
-        merits = gains = tests["gain"][lines]
-        if self.rules.gain_ratio:
-            usual = gains[~self.many_valued[lines]]
+        scores = gains = tests["gain"][indices]
+        if self.options.gain_ratio:
+            usual = gains[~self.many_valued[indices]]
             average = usual.mean() if len(usual) else gains.mean()
-            merits = np.where(gains >= average - TIE, gains / tests["information"][lines], -1)
-        return int(lines[(merits >= merits.max() - TIE).argmax()])
+            scores = np.where(gains >= average - TIE, gains / tests["information"][indices], -1)
+        return int(indices[(scores >= scores.max() - TIE).argmax()])
 
-    def _split(self, leaf: _Leaf, line: int, test: Any) -> Iterator[_Leaf]:
+    def _split(self, leaf: _OpenLeaf, index: int, test: Any) -> Iterator[_OpenLeaf]:
         """Give a leaf its children, and return those that may be split in turn."""
-        values, codes = self.values[line], self.codes[line].take(leaf.cases.rows)
-        if line < self.n_categorical:
+        values, codes = self.values[index], self.codes[index].take(leaf.cases.rows)
+        if index < self.n_categorical:
             threshold, categories = np.nan, values[np.unique(codes[codes != MISSING])]
         else:  # a value that occurs in the data is easier to read than a midpoint
-            middle = midway(values[test["low"]], values[test["high"]])
+            middle = midpoint(values[test["low"]], values[test["high"]])
             threshold = float(values[values.searchsorted(middle, "right") - 1])
             categories = np.full(2, np.nan)
         branches = branches_of(np.where(codes < 0, np.nan, values[codes]), threshold, categories)
-        fork, first = Fork(leaf.cases, branches, len(categories), self.n_classes), self.n_nodes
-        self.tests[leaf.node] = self.columns[line], threshold, first, len(categories)
-        self.families.append((categories, fork.class_weights, fork.shares))
+        partition, first = (
+            CasePartition(leaf.cases, branches, len(categories), self.n_classes),
+            self.n_nodes,
+        )
+        self.tests[leaf.node] = self.columns[index], threshold, first, len(categories)
+        self.sibling_groups.append((categories, partition.class_weights, partition.shares))
         self.n_nodes += len(categories)
-        growing = np.flatnonzero(self._may_split(fork.class_weights, leaf.depth + 1)).tolist()
-        return (_Leaf(first + branch, leaf.depth + 1, fork.cases_of(branch)) for branch in growing)
+        growing = np.flatnonzero(self._may_split(partition.class_weights, leaf.depth + 1)).tolist()
+        return (
+            _OpenLeaf(first + branch, leaf.depth + 1, partition.cases_of(branch))
+            for branch in growing
+        )
 
     def _may_split(self, class_weights: Array, depth: int) -> Array:
-        heavy = class_weights.sum(axis=1) >= 2 * self.rules.min_weight * (1 - TIE)
+        """Return whether each node is impure, heavy enough and shallow enough to split."""
+        heavy = class_weights.sum(axis=1) >= 2 * self.options.min_weight * (1 - TIE)
         mixed = np.count_nonzero(class_weights, axis=1) > 1
-        return np.asarray(heavy & mixed & (depth < self.rules.max_depth))
+        return np.asarray(heavy & mixed & (depth < self.options.max_depth))

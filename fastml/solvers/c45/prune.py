@@ -13,28 +13,34 @@ from fastml._layouts.c45 import C45Tree, Cases
 from fastml._layouts.tree import TIE
 from fastml._runtime.pool import spans
 from fastml._typing import Array
-from fastml.solvers.c45.grow import Fork, branches_of
+from fastml.solvers.c45.grow import CasePartition, branches_of
 
-SLACK = 0.1  # estimated errors that C4.5 gives up for a simpler tree
+PRUNING_TOLERANCE = 0.1  # estimated errors that C4.5 gives up for a simpler tree
 STEPS_AT_ONCE = 1 << 24  # nodes that one call's cases could visit, were all their values missing
 
 
 def pessimistic_errors(class_weights: Array, confidence: float) -> Array:
-    """Each line's weight times the upper limit of its binomial error rate at `confidence`."""
-    total, right = class_weights.sum(axis=-1), class_weights.max(axis=-1)
-    rate = special.betaincinv(total - right + 1, right, 1 - confidence)
-    return np.asarray(np.where(right > 0, total * rate, 0))
+    """Return each node's weight times the upper confidence limit of its binomial error rate."""
+    total, correct = class_weights.sum(axis=-1), class_weights.max(axis=-1)
+    rate = special.betaincinv(total - correct + 1, correct, 1 - confidence)
+    return np.asarray(np.where(correct > 0, total * rate, 0))
 
 
 def prune_by_estimate(tree: C45Tree, X: Array, cases: Cases, confidence: float) -> C45Tree:
-    """Replace each subtree by a leaf or by its heaviest branch, if that should err less."""
-    arrivals = _Arrivals(tree, X)
+    """Replace each subtree by a leaf or by its heaviest branch, where estimated errors allow.
 
-    def added_errors(top: int, cases: Cases) -> float:
-        """What further cases add to a pruned subtree's errors. Its leaves hold its own already,
-        and sending those down again would make a deep tree cubic.
+    This is error-based pruning. The simpler tree wins unless it is expected to make over
+    PRUNING_TOLERANCE more errors. Error rates are exact binomial upper limits at `confidence`.
+    """
+    router = _CaseRouter(tree, X)
+
+    def added_errors(root: int, cases: Cases) -> float:
+        """Return what further cases add to a pruned subtree's estimated errors.
+
+        Its leaves hold its own cases already. Sending those down again would take cubic time in a
+        deep tree.
         """
-        leaves, added = arrivals.of(cases, top)
+        leaves, added = router.route(cases, root)
         own = tree.class_weights[leaves]
         before, after = pessimistic_errors(np.stack([own, own + added]), confidence)
         return float((after - before).sum())
@@ -45,19 +51,23 @@ def prune_by_estimate(tree: C45Tree, X: Array, cases: Cases, confidence: float) 
             children = children_of(tree, node)
             values, categories = X[cases.rows, tree.feature[node]], tree.category[children]
             branches = branches_of(values, tree.threshold[node], categories)
-            fork = Fork(cases, branches, len(categories), tree.class_weights.shape[1])
-            tree.class_weights[children], tree.share[children] = fork.class_weights, fork.shares
-            errors = pessimistic_errors(fork.class_weights, confidence)
+            partition = CasePartition(cases, branches, len(categories), tree.class_weights.shape[1])
+            tree.class_weights[children], tree.share[children] = (
+                partition.class_weights,
+                partition.shares,
+            )
+            errors = pessimistic_errors(partition.class_weights, confidence)
             for branch in np.flatnonzero(tree.feature[children] >= 0).tolist():
-                errors[branch] = yield children.start + branch, fork.cases_of(branch)
+                errors[branch] = yield children.start + branch, partition.cases_of(branch)
             as_tree = float(errors.sum())
             as_leaf = as_branch = float(pessimistic_errors(tree.class_weights[node], confidence))
-            branch = int((fork.shares >= fork.shares.max() - TIE).argmax())
+            branch = int((partition.shares >= partition.shares.max() - TIE).argmax())
             if tree.feature[heaviest := children.start + branch] >= 0:
-                as_branch = errors[branch] + added_errors(heaviest, fork.cases_beside(branch))
-            if as_leaf <= min(as_tree, as_branch) + SLACK:
+                as_branch = errors[branch] + added_errors(heaviest, partition.cases_outside(branch))
+            if as_leaf <= min(as_tree, as_branch) + PRUNING_TOLERANCE:
                 tree.feature[node] = -1
-            elif as_branch <= as_tree + SLACK:  # raise it, and prune it anew with all the cases
+            # Subtree raising: prune the branch again with all the cases.
+            elif as_branch <= as_tree + PRUNING_TOLERANCE:
                 for field in tree.feature, tree.threshold, tree.first_child, tree.n_children:
                     field[node] = field[heaviest]
             else:
@@ -90,9 +100,9 @@ def prune_by_validation(tree: C45Tree, X: Array, cases: Cases) -> C45Tree:
 
 
 def cases_at_nodes(tree: C45Tree, X: Array, cases: Cases) -> Array:
-    """The weight of the `cases` of each class that reaches each node."""
+    """Return the weight of the `cases` of each class that reaches each node."""
     arrived = np.zeros_like(tree.class_weights)
-    leaves, class_weights = _Arrivals(tree, X).of(cases, 0)
+    leaves, class_weights = _CaseRouter(tree, X).route(cases, 0)
     arrived[leaves] = class_weights
     for node in np.flatnonzero(tree.feature >= 0)[::-1].tolist():
         arrived[node] = arrived[children_of(tree, node)].sum(axis=0)
@@ -105,22 +115,23 @@ def children_of(tree: C45Tree, node: int) -> slice:
 
 
 def rows_at_once(tree: C45Tree) -> int:
+    """Return how many rows one kernel call may send down the tree."""
     return max(STEPS_AT_ONCE // len(tree.feature), 1)
 
 
-class _Arrivals:
+class _CaseRouter:
     """Sends cases down subtrees, at a cost that does not grow with the rest of the tree."""
 
     def __init__(self, tree: C45Tree, X: Array) -> None:
         self.tree, self.X, self.arrived = tree, X, np.zeros_like(tree.class_weights)
         self.leaves = np.empty(len(tree.feature), np.int64)
 
-    def of(self, cases: Cases, top: int) -> tuple[Array, Array]:
-        """The leaves that the cases reach from `top`, and their class weights in each."""
+    def route(self, cases: Cases, root: int) -> tuple[Array, Array]:
+        """Return the leaves that the cases reach from `root`, and their class weights in each."""
         count, send = 0, numba_kernels("c45.split").send_cases
         for span in spans(len(cases.rows), rows_at_once(self.tree)):
             some = Cases(*(field[span] for field in cases))
-            count = send(self.tree, self.X, top, some, self.arrived, self.leaves, count)
+            count = send(self.tree, self.X, root, some, self.arrived, self.leaves, count)
         leaves = self.leaves[:count]
         class_weights = self.arrived[leaves]
         self.arrived[leaves] = 0
@@ -128,7 +139,7 @@ class _Arrivals:
 
 
 def _compact(tree: C45Tree) -> C45Tree:
-    """The nodes that can still be reached, in breadth-first order."""
+    """Return the tree without its unreachable nodes, in breadth-first order."""
     kept = [0]
     for node in kept:
         if tree.feature[node] >= 0:

@@ -16,20 +16,20 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.tree import checked_table, rank_columns
 
 TASK_ENTRIES = 1 << 19  # a few milliseconds' worth
-TABLE_BITS = 50  # of the largest entry: float64 gets every entry right to within one unit
+TABLE_BITS = 50  # the width of the largest n log2 n, so that float64 gets each to within one unit
 
 
 class SplitGains(NamedTuple):
-    """In bits, for each column."""
+    """The information gain and the split information of each column, in bits."""
 
     gain: Array
     information: Array  # the entropy of the branch that a row takes
 
 
 def split_gains(X: Matrix, labels: Any, discrete: Any = False) -> SplitGains:
-    """The gains of a dense or sparse X about classes that are numbered from 0 without gaps.
+    """Measure each column of a dense or sparse X against classes numbered from 0 without gaps.
 
-    `discrete` is a mask of the columns, or one truth for all. A dense X may hold NaN.
+    `discrete` is a mask of the columns, or one boolean for all of them. A dense X may hold NaN.
     """
     table = checked_table(X, "column")
     n, d = table.shape

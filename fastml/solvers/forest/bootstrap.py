@@ -11,9 +11,9 @@ from fastml._typing import Array
 from fastml.exceptions import InvalidParameterError, warn
 
 MAX_DRAWS = 2**53  # counts stay exact as float64
-DRAWS_PER_ROW = 8  # beyond these, drawing each row's count is quicker than making the draws
+DRAWS_PER_ROW = 8  # with more, one multinomial draw of the counts is faster than single draws
 FEW_DRAWS = 10
-ROUNDING = 1e-14  # of a sum that NumPy takes pairwise
+ROUNDING = 1e-14  # the relative error of NumPy's pairwise sum
 
 
 class Bagging(NamedTuple):
@@ -23,7 +23,7 @@ class Bagging(NamedTuple):
     ----------
     n_rows : int
     weights : ndarray of shape (n_rows,) or None
-        A row's chance in each draw is in proportion to its weight.
+        A row's probability in each draw is proportional to its weight.
     n_draws : int or None
         None if there is no bootstrap, and every tree takes all rows with their weights.
     """
@@ -33,10 +33,12 @@ class Bagging(NamedTuple):
     n_draws: int | None
 
     def counts(self, generator: np.random.RandomState) -> Array:
-        """How often the tree of this freshly seeded generator takes each row."""
+        """Return how often a tree takes each row, given a generator fresh from its seed."""
         n, n_draws = self.n_rows, self.n_draws
         if self.weights is None:
-            return np.ones(n, np.int64) if n_draws is None else _draw_evenly(generator, n, n_draws)
+            return (
+                np.ones(n, np.int64) if n_draws is None else _draw_uniformly(generator, n, n_draws)
+            )
         present = self.weights > 0
         counts = present.astype(np.int64)
         if n_draws is not None:
@@ -47,6 +49,7 @@ class Bagging(NamedTuple):
 def checked_bagging(
     n_rows: int, weights: Array | None, bootstrap: object, max_samples: object
 ) -> Bagging:
+    """Check `bootstrap` and `max_samples`, and work out the number of draws for each tree."""
     weights = None if weights is None else weights.copy()  # it outlives the fit
     if not _checks.boolean("bootstrap", bootstrap):
         if max_samples is not None:
@@ -70,7 +73,7 @@ def checked_bagging(
 
 
 def _total(weights: Array) -> float:
-    """Their sum; a whole number if it is one but for rounding, which would cost a draw."""
+    """Return the total weight, rounded if it is nearly whole, so that rounding costs no draw."""
     with np.errstate(over="ignore"):
         total = float(weights.sum())
     whole = float(np.rint(total))
@@ -78,19 +81,19 @@ def _total(weights: Array) -> float:
 
 
 def _draw(generator: np.random.RandomState, weights: Array, n_draws: int) -> Array:
-    """How often each row comes up in so many draws with replacement."""
-    n, chances = len(weights), weights / weights.max()
-    if chances.min() == 1:
-        return _draw_evenly(generator, n, n_draws)
+    """Return how often each row comes up in `n_draws` weighted draws with replacement."""
+    n, probabilities = len(weights), weights / weights.max()
+    if probabilities.min() == 1:
+        return _draw_uniformly(generator, n, n_draws)
     if n_draws > DRAWS_PER_ROW * n:
-        return generator.multinomial(n_draws, chances / chances.sum())
-    ends = chances.cumsum()
-    points = np.sort(generator.random_sample(n_draws))  # in order, their search stays in the cache
+        return generator.multinomial(n_draws, probabilities / probabilities.sum())
+    ends = probabilities.cumsum()
+    points = np.sort(generator.random_sample(n_draws))  # sorted, so the search stays in the cache
     return np.bincount((ends / ends[-1]).searchsorted(points, "right"), minlength=n)
 
 
-def _draw_evenly(generator: np.random.RandomState, n: int, n_draws: int) -> Array:
-    """As `_draw`, for `n` rows of equal weight."""
+def _draw_uniformly(generator: np.random.RandomState, n: int, n_draws: int) -> Array:
+    """Return how often each of `n` equally likely rows comes up in `n_draws` draws."""
     if n_draws > DRAWS_PER_ROW * n:
         return generator.multinomial(n_draws, np.full(n, 1 / n))
     return np.bincount(generator.randint(n, size=n_draws), minlength=n)

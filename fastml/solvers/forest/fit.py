@@ -1,7 +1,6 @@
-"""Random forests (Breiman): the mean of trees that each see a bootstrap sample of the rows, and a
-few columns drawn at each node.
+"""Grow the trees of a random forest, on threads or on a Dask cluster.
 
-X is ranked once for all trees, unless they draw so few rows that each had better rank its own. A
+X is sorted once for all trees, unless they draw so few rows that each is faster sorting its own. A
 tree follows from its seed alone, so the forest is the same on any number of threads or machines.
 """
 
@@ -19,14 +18,14 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.forest.bootstrap import Bagging, checked_bagging
-from fastml.solvers.forest.samples import samples_for
+from fastml.solvers.forest.samples import make_sampler
 from fastml.solvers.tree import (
     CLASS_CRITERIA,
-    NOTHING,
-    Rules,
-    Table,
+    NO_FLOATS,
+    FeatureTable,
     Tree,
-    checked_rules,
+    TreeOptions,
+    checked_options,
     checked_target,
     prune_tree,
     root_seed,
@@ -34,9 +33,9 @@ from fastml.solvers.tree import (
     uncopied_table,
 )
 
-SEEDS = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
-MIN_SHARED = 1 << 12  # values; smaller trees spend their time in Python, where threads only queue
-MIN_TREE_BYTES = 1000  # a stump's arrays
+SEED_LIMIT = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
+MIN_PARALLEL_VALUES = 1 << 12  # trees on fewer values spend their time in Python, under the GIL
+MIN_TREE_BYTES = 1000  # the size of a stump's arrays
 
 
 class Forest(NamedTuple):
@@ -45,7 +44,7 @@ class Forest(NamedTuple):
     Attributes
     ----------
     trees : list of Tree
-        For `forest_values`, or one by one for `apply_tree`.
+        The fitted trees, for `forest_values` or, one by one, for `apply_tree`.
     seeds : ndarray of shape (n_estimators,)
         The `random_state` of each tree.
     bagging : Bagging
@@ -57,12 +56,12 @@ class Forest(NamedTuple):
     bagging: Bagging
 
 
-class _Plan(NamedTuple):
+class _ForestProblem(NamedTuple):
     """All that a machine needs to grow trees from their seeds."""
 
-    table: Table
+    table: FeatureTable
     y: Array
-    rules: Rules
+    options: TreeOptions
     bagging: Bagging
     balanced_bags: bool
     ccp_alpha: float
@@ -96,7 +95,7 @@ def fit_forest(
     Parameters
     ----------
     X, y, sample_weight, criterion
-        As in `fit_tree`. With `bootstrap`, the weights are the rows' chances to be drawn.
+        As in `fit_tree`. With `bootstrap`, rows are drawn in proportion to their weights.
     balanced_bags : bool
         Give each class the same total weight within each tree's sample.
     n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
@@ -107,11 +106,12 @@ max_samples, random_state, verbose
     Returns
     -------
     Forest
+        The trees, with their seeds and the way that they drew their rows.
     """
     n_trees = _checks.integer("n_estimators", n_estimators, 1)
     _checks.affordable(f"{n_trees} trees", n_trees * MIN_TREE_BYTES)
     table = uncopied_table(X, "column")
-    rules = checked_rules(
+    options = checked_options(
         table.shape,
         criterion,
         "best",
@@ -128,43 +128,46 @@ max_samples, random_state, verbose
         raise ValueError(f"balanced_bags needs classes, and criterion={criterion!r} has none.")
     n = table.shape[0]
     weights = _checks.sample_weight(sample_weight, n)
-    plan = _Plan(
+    problem = _ForestProblem(
         table,
-        checked_target(rules, y, weights, n),
-        rules,
+        checked_target(options, y, weights, n),
+        options,
         checked_bagging(n, weights, bootstrap, max_samples),
         balanced_bags,
         _checks.real("ccp_alpha", ccp_alpha, 0),
         n_trees,
     )
     with progress("trees", n_trees, _checks.verbosity(verbose)) as advance:
-        seeds = _checks.random_state(random_state).randint(SEEDS, size=n_trees)
-        grow = _grow_on_dask if _dask_is_active() else _grow_here
-        return Forest(grow(plan, seeds.tolist(), advance), seeds, plan.bagging)
+        seeds = _checks.random_state(random_state).randint(SEED_LIMIT, size=n_trees)
+        grow = _grow_on_dask if _dask_is_active() else _grow_locally
+        return Forest(grow(problem, seeds.tolist(), advance), seeds, problem.bagging)
 
 
-def _grow_here(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree]:
-    bagging, width = plan.bagging, sums_per_target(plan.rules.criterion, plan.y)
-    samples = samples_for(plan.table, plan.y, plan.rules, bagging.n_draws, plan.n_trees)
+def _grow_locally(problem: _ForestProblem, seeds: Sequence[int], advance: Advance) -> list[Tree]:
+    """Grow and prune a tree for each seed, on this process's threads."""
+    bagging, width = problem.bagging, sums_per_target(problem.options.criterion, problem.y)
+    sampler = make_sampler(
+        problem.table, problem.y, problem.options, bagging.n_draws, problem.n_trees
+    )
 
     def grow(seed: int) -> Tree:
         generator = np.random.RandomState(seed)
         drawn = bagging.weights if bagging.n_draws is None else bagging.counts(generator)
-        nursery, y, weights = samples.take(drawn)
-        weights = balanced(y, weights) if plan.balanced_bags else weights
+        builder, y, weights = sampler.take(drawn)
+        weights = balanced(y, weights) if problem.balanced_bags else weights
         generator.seed(seed)  # so that `fit_tree` with these weights and this seed gives this tree
-        tree = nursery.grow(y, width, weights, root_seed(generator), _quietly)
+        tree = builder.grow(y, width, weights, root_seed(generator), _no_progress)
         advance()
-        return prune_tree(tree, plan.ccp_alpha)
+        return prune_tree(tree, problem.ccp_alpha)
 
     # A thread takes a whole tree. Where memory holds only one, all threads work within that.
-    fitting = min(spare_memory() / samples.bytes_per_tree, len(seeds))
-    at_once = max(int(fitting), 1) if plan.table.size >= MIN_SHARED else 1
+    n_in_memory = min(spare_memory() / sampler.bytes_per_tree, len(seeds))
+    at_once = max(int(n_in_memory), 1) if problem.table.size >= MIN_PARALLEL_VALUES else 1
     return run_tasks(grow, seeds, at_once=at_once)
 
 
-def _quietly(steps: int = 1, **figures: float) -> None:
-    """Stands for a progress bar where there is none."""
+def _no_progress(steps: int = 1, **figures: float) -> None:
+    """Do nothing, in place of a progress bar."""
 
 
 def _dask_is_active() -> bool:
@@ -172,20 +175,24 @@ def _dask_is_active() -> bool:
     return type(backend) is joblib.parallel.BACKENDS.get("dask")
 
 
-def _grow_on_dask(plan: _Plan, seeds: Sequence[int], advance: Advance) -> list[Tree]:
-    """Each of the cluster's threads ranks X once, and grows an equal share of the trees."""
+def _grow_on_dask(problem: _ForestProblem, seeds: Sequence[int], advance: Advance) -> list[Tree]:
+    """Give each of the cluster's threads an equal share of the trees. Each sorts X once."""
     shares = spans(len(seeds), -(-len(seeds) // max(joblib.effective_n_jobs(-1), 1)))
     # X travels as arguments of its own, which joblib sends to each worker once.
-    X, rest = plan.table.X, plan._replace(table=plan.table._replace(X=NOTHING))
+    X, rest = problem.table.X, problem._replace(table=problem.table._replace(X=NO_FLOATS))
     task, backend = joblib.delayed(_grow_on_worker), get_config()["backend"]
-    spread = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
+    parallel = joblib.Parallel(n_jobs=-1, batch_size=1, return_as="generator")
     trees: list[Tree] = []
-    for grown in spread(task(X, rest, seeds[share], backend) for share in shares):
+    for grown in parallel(task(X, rest, seeds[share], backend) for share in shares):
         trees += grown
         advance(len(grown))
     return trees
 
 
-def _grow_on_worker(X: Any, plan: _Plan, seeds: Sequence[int], backend: str) -> list[Tree]:
+def _grow_on_worker(
+    X: Any, problem: _ForestProblem, seeds: Sequence[int], backend: str
+) -> list[Tree]:
     with config_context(backend=backend, n_threads=1):
-        return _grow_here(plan._replace(table=plan.table._replace(X=X)), seeds, _quietly)
+        return _grow_locally(
+            problem._replace(table=problem.table._replace(X=X)), seeds, _no_progress
+        )

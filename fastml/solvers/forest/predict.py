@@ -10,25 +10,27 @@ from fastml._backend import kernels_for
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
-from fastml.solvers.tree import Table, Tree, leaves_of, uncopied_table
+from fastml.solvers.tree import FeatureTable, Tree, leaves_of, uncopied_table
 
 MIN_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
 MAX_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
 
 
 def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
-    """The mean of the values of the leaves that each row reaches.
+    """Average, over the trees, the values of the leaves that each row reaches.
 
     Parameters
     ----------
     trees : sequence of Tree
+        Fitted trees with the same classes, such as `Forest.trees`.
     X : array or sparse matrix of shape (n_samples, n_features)
         In a dense array, NaN is a missing value.
 
     Returns
     -------
     ndarray of shape (n_samples, n_classes) or (n_samples, 1)
-        With several targets, their axis comes second.
+        The class probabilities or the predicted target. With several targets, their axis comes
+        second.
     """
     table = uncopied_table(X, "row")
     kernels, sums = kernels_for("tree.predict", table.size), _zeros(trees, table)
@@ -43,7 +45,7 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
 
 
 def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
-    """The leaf that each row reaches in each tree, of shape (n_samples, n_trees)."""
+    """Return the leaf that each row reaches in each tree, with shape (n_samples, n_trees)."""
     table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
     _checks.affordable(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
@@ -59,21 +61,21 @@ def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
 
 
 def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix) -> Array:
-    """As `forest_values` for the training rows, over the trees whose count of the row is zero.
+    """Average each training row's leaf values over the trees that did not draw the row.
 
-    A row that every tree drew gets NaN.
+    `counts` says how often each tree drew each row. A row that every tree drew gets NaN.
     """
     table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
-    sums, voters = _zeros(trees, table), np.zeros(n)
+    sums, n_oob_trees = _zeros(trees, table), np.zeros(n)
     for tree, drawn in zip(trees, counts, strict=True):
         unseen = np.flatnonzero(drawn == 0)
         sums[unseen] += tree.value.take(leaves_of(tree, table, unseen, kernels), axis=0)
-        voters[unseen] += 1
-    return np.asarray(sums.T / np.where(voters, voters, np.nan)).T
+        n_oob_trees[unseen] += 1
+    return np.asarray(sums.T / np.where(n_oob_trees, n_oob_trees, np.nan)).T
 
 
-def _zeros(trees: Sequence[Tree], table: Table) -> Array:
+def _zeros(trees: Sequence[Tree], table: FeatureTable) -> Array:
     shapes = {tree.value.shape[1:] for tree in trees}
     if len(shapes) != 1 or len(shape := shapes.pop()) not in (1, 2):
         raise ValueError("A forest needs at least one tree, and the same classes in all of them.")
@@ -82,8 +84,8 @@ def _zeros(trees: Sequence[Tree], table: Table) -> Array:
     return np.zeros((n, *shape))
 
 
-def _blocks(table: Table) -> list[slice]:
-    """Rows do not affect each other, so these may follow the threads."""
+def _blocks(table: FeatureTable) -> list[slice]:
+    """Cut the rows into tasks. Rows are independent, so the cuts may depend on the threads."""
     n = table.shape[0]
     if n <= MIN_ROWS:
         return [slice(0, n)]

@@ -1,60 +1,76 @@
-"""How a tree of a forest comes by its sample: as weights on all of X, or as a copy of its rows.
+"""Give each tree of a forest its sample, as weights on all of X or as a copy of its rows.
 
-Both ways give the same splits.
+Both routes give the same splits.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
-from fastml.solvers.tree import Nursery, Rules, Table, fetches, sums_per_target, worth_ranking
+from fastml.solvers.tree import FeatureTable, TreeBuilder, TreeOptions, fetches, sums_per_target
 
 GROWING_BYTES = 500  # for each row: two nodes, in the forms that they pass through
 SUM_BYTES = 48  # the same for each of a node's sums
 RANKING_BYTES = 32  # for each value of a copy: itself, its entry and the sort's scratch
 DRAWING_BYTES = 48  # for each row of X, while a weighted sample is drawn
-COPIED_SHARE = 1 / 8  # of X is ranked in the time that a tree takes to drop the other rows' entries
+# This share of X is sorted in the time that a tree takes to drop the other rows' entries.
+MAX_COPIED_SHARE = 1 / 8
 
-Sample = tuple[Nursery, Array, Array | None]  # with its target and its weights
-
-
-class Samples(NamedTuple):
-    take: Callable[[Any], Sample]  # from the weights or counts of all of X's rows, if there are any
-    bytes_per_tree: float  # about, while it grows
+Sample = tuple[TreeBuilder, Array, Array | None]  # a builder, a target and weights
 
 
-def samples_for(table: Table, y: Array, rules: Rules, n_draws: int | None, n_trees: int) -> Samples:
-    """The quicker way for so many trees. Without `n_draws` each takes all rows."""
+class TreeSampler(NamedTuple):
+    """Turns the rows that a tree drew into the input that it is grown on."""
+
+    take: Callable[[Any], Sample]  # it takes the weights or counts of all of X's rows, or None
+    bytes_per_tree: float  # an estimate of the memory that a growing tree needs
+
+
+def choose_route(
+    table: FeatureTable, options: TreeOptions, n_rows: int, n_trees: int
+) -> Literal["weights", "copy"]:
+    """Return the faster way for `n_trees` trees to get samples of up to `n_rows` rows."""
     (n, d), size = table.shape, table.size
-    n_rows, fetching = min(n_draws or n, n), fetches(d, rules.max_features)
     share = n_rows / n
-    growing = GROWING_BYTES * n + SUM_BYTES * y.size * sums_per_target(rules.criterion, y)
     # A tree that fetches from a shared index pays its part of that, and about a rank for each row.
-    if share <= COPIED_SHARE and (not fetching or share * size + d <= size / n_trees + n):
-        needed = share * (growing + RANKING_BYTES * size) + DRAWING_BYTES * n
-        return Samples(_copier(table, y, rules), needed)
-    ranked = worth_ranking(table, rules, n_rows, n_trees)
-    nursery = Nursery(table, rules, shared=True, ranked=ranked)
+    beats_index = not fetches(d, options.max_features) or share * size + d <= size / n_trees + n
+    return "copy" if share <= MAX_COPIED_SHARE and beats_index else "weights"
+
+
+def make_sampler(
+    table: FeatureTable, y: Array, options: TreeOptions, n_draws: int | None, n_trees: int
+) -> TreeSampler:
+    """Prepare X for `n_trees` trees of `n_draws` draws each. With None, each takes all rows."""
+    n, d = table.shape
+    n_rows = min(n_draws or n, n)
+    growing = GROWING_BYTES * n + SUM_BYTES * y.size * sums_per_target(options.criterion, y)
+    if choose_route(table, options, n_rows, n_trees) == "copy":
+        needed = n_rows / n * (growing + RANKING_BYTES * table.size) + DRAWING_BYTES * n
+        return TreeSampler(_copier(table, y, options), needed)
+    builder = TreeBuilder(table, options, n_rows, n_trees, shared=True)
 
     def take(weights: Array | None) -> Sample:
-        return nursery, y, None if weights is None else weights.astype(np.float64, copy=False)
+        return builder, y, None if weights is None else weights.astype(np.float64, copy=False)
 
-    return Samples(take, growing + (0 if fetching else nursery.entries.nbytes))
+    return TreeSampler(
+        take, growing + (0 if fetches(d, options.max_features) else builder.entries.nbytes)
+    )
 
 
-def _copier(table: Table, y: Array, rules: Rules) -> Callable[[Array], Sample]:
+def _copier(table: FeatureTable, y: Array, options: TreeOptions) -> Callable[[Array], Sample]:
+    """Return a function that copies the rows which a tree drew, and sorts only those."""
     X: Any = table.X.as_csr().T.tocsr() if isinstance(table.X, Compressed) else table.X
 
     def take(counts: Array) -> Sample:
         rows = np.flatnonzero(counts != 0)  # several times quicker than on the integers
         copy = X[rows]
         lines = copy if isinstance(copy, np.ndarray) else _checks.compressed("X", copy, "column")
-        own = Table(lines, copy.shape, copy.size, table.has_missing)
-        nursery = Nursery(own, rules, shared=True, ranked=worth_ranking(own, rules, len(rows)))
-        return nursery, y[rows], counts[rows].astype(np.float64)
+        own = FeatureTable(lines, copy.shape, copy.size, table.has_missing)
+        builder = TreeBuilder(own, options, len(rows), shared=True)
+        return builder, y[rows], counts[rows].astype(np.float64)
 
     return take

@@ -1,19 +1,59 @@
-"""CART (Breiman, Friedman, Olshen and Stone, 1984), with the best of all thresholds at each split.
+"""CART decision trees, in which each split is the best of all thresholds.
 
-`cart` is the entry. `rank` sorts each column once, `grow` splits the nodes, and `prune` cuts the
-tree back.
+The source is Breiman, Friedman, Olshen and Stone, "Classification and Regression Trees" (1984). A
+node is split where its loss (weight times impurity) falls most. Each column is sorted once, in its
+own precision, into *runs* of rows, and every split sends a prefix of a run to one child. A column's
+most common value and its missing values need not be scanned. `_layouts/tree.py` defines runs.
 
-Routes: where a node draws few of many columns, `grow_wide` reads only those.
+Files
+-----
+- `cart`: the entry point `fit_tree`, the `TreeBuilder` that forests share, and the fitted `Tree`.
+- `options`: checks the options and the target, scales them, and picks the scan for the criterion.
+- `rank`: sorts the columns into runs.
+- `grow`: schedules the splitting of nodes on threads, depth first or best first.
+- `grow_wide`: the same for nodes that draw few of many columns, and the choice of route.
+- `thresholds`: moves thresholds to the rounding boundaries of float32.
+- `prune`, `predict`: cost-complexity pruning; leaves, decision paths and partial dependence.
+
+The search for a node's best split is in `_kernels/tree/split.py`, and the criteria are in `scan.py`
+and `median.py` beside it. Gains within 1e-12 of the node's loss tie. The seed then picks the
+column, and within a column the lowest threshold wins. If no split gains anything, as is common
+under the absolute error with tied targets, the threshold that divides the weight most evenly wins.
+
+Routes
+------
+`grow_wide.choose_route` decides how a node gets its runs:
+
+- "partition", if `max_features` is more than an eighth of the columns. A split partitions every
+  run between the children and keeps its order, so a level of the tree costs one pass over X.
+- "index", otherwise. A node fetches only the columns that it draws, from a read-only index. It
+  filters its rows out of a run that is up to about 8 times as long as the node. From a longer run
+  it looks up its rows' ranks, which are packed by bits or hashed, and radix-sorts them.
+- "node_sort", in place of "index" where the trees are too shallow or the columns too many to
+  repay sorting all of X. Each node sorts its own rows' values, and finds the same splits.
+
+`rank.choose_route` takes "skip_common" for a dense X of 4,096 values or more. It leaves a value out
+of a column's runs if it fills an eighth of a sample of up to 64 rows. Smaller tables take
+"all_values".
+
+Memory
+------
+Runs take 4 bytes for each value other than its column's common one, and 8 in a column with missing
+values. Sorting needs 20 bytes for each value of the columns being sorted. The index adds up to 4
+bytes for each dense value, and up to 16 for each stored value of a sparse column. Contiguous
+integers and booleans are read in place, but uint32 and uint64 are copied to float64. A fitted node
+takes 76 bytes, and 8 for each class or real target; each of several targets takes as much as the
+one with most classes. Assembling the tree needs about twice that.
 """
 
-from fastml.solvers.tree.cart import Nursery, Tree, fit_tree, midway, root_seed
-from fastml.solvers.tree.grow_wide import fetches, worth_ranking
+from fastml.solvers.tree.cart import Tree, TreeBuilder, fit_tree, midpoint, root_seed
+from fastml.solvers.tree.grow_wide import fetches
 from fastml.solvers.tree.options import (
     CLASS_CRITERIA,
-    NOTHING,
+    NO_FLOATS,
     REGRESSION_CRITERIA,
-    Rules,
-    checked_rules,
+    TreeOptions,
+    checked_options,
     checked_target,
     class_numbers,
     feature_count,
@@ -25,23 +65,29 @@ from fastml.solvers.tree.predict import (
     decision_paths,
     leaves_of,
     partial_dependence,
-    sound_nodes,
+    validated_nodes,
 )
 from fastml.solvers.tree.prune import PruningPath, prune_tree, pruning_path
-from fastml.solvers.tree.rank import INTEGERS, Table, checked_table, rank_columns, uncopied_table
+from fastml.solvers.tree.rank import (
+    INTEGERS,
+    FeatureTable,
+    checked_table,
+    rank_columns,
+    uncopied_table,
+)
 
 __all__ = [
     "CLASS_CRITERIA",
     "INTEGERS",
-    "NOTHING",
+    "NO_FLOATS",
     "REGRESSION_CRITERIA",
-    "Nursery",
+    "FeatureTable",
     "PruningPath",
-    "Rules",
-    "Table",
     "Tree",
+    "TreeBuilder",
+    "TreeOptions",
     "apply_tree",
-    "checked_rules",
+    "checked_options",
     "checked_table",
     "checked_target",
     "class_numbers",
@@ -50,15 +96,14 @@ __all__ = [
     "fetches",
     "fit_tree",
     "leaves_of",
-    "midway",
+    "midpoint",
     "one_for_each_row",
     "partial_dependence",
     "prune_tree",
     "pruning_path",
     "rank_columns",
     "root_seed",
-    "sound_nodes",
     "sums_per_target",
     "uncopied_table",
-    "worth_ranking",
+    "validated_nodes",
 ]

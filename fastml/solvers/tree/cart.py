@@ -1,4 +1,4 @@
-"""CART (Breiman, Friedman, Olshen and Stone): split each node where that lowers its loss most.
+"""The entry point of CART: `fit_tree` checks its input, grows the nodes and assembles a `Tree`.
 
 Each column is sorted once. A split keeps the order within both children, so a level of the tree
 costs one pass over X's values, or over the drawn columns' if those are few, and every threshold
@@ -15,16 +15,25 @@ from fastml import _checks
 from fastml._backend import kernels_for, minor_step
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import BUD, LEAF, NODE, UNDEFINED, Growth, Index, Target, Values
+from fastml._layouts.tree import (
+    LEAF,
+    NODE,
+    NODE_RECORD,
+    UNDEFINED,
+    FeatureValues,
+    GrowthState,
+    RunIndex,
+    TreeTarget,
+)
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.tree.grow import Grower
-from fastml.solvers.tree.grow_wide import NO_RUNS, WideGrower, fetches, index_runs, worth_ranking
+from fastml.solvers.tree.grow import CartGrower
+from fastml.solvers.tree.grow_wide import NO_RUNS, WideGrower, choose_route, index_runs
 from fastml.solvers.tree.options import (
-    Rules,
-    Units,
-    checked_rules,
+    ScaleExponents,
+    TreeOptions,
+    checked_options,
     checked_target,
     present_rows,
     sums_per_target,
@@ -32,11 +41,12 @@ from fastml.solvers.tree.options import (
     working_limits,
     working_target,
 )
-from fastml.solvers.tree.rank import Table, flat, rank_columns, uncopied_table
+from fastml.solvers.tree.rank import FeatureTable, flat, rank_columns, uncopied_table
 from fastml.solvers.tree.thresholds import on_float32_boundaries
 
-COPIED = 1 << 23  # entries at a time, so that Ctrl-C need not wait
-RAW_BUD = np.dtype((np.void, BUD.itemsize))  # NumPy copies these whole, not field by field
+COPY_BLOCK = 1 << 23  # entries are copied so many at a time, so that Ctrl-C need not wait
+# NumPy copies these whole, not field by field.
+RAW_RECORD = np.dtype((np.void, NODE_RECORD.itemsize))
 
 
 class Tree(NamedTuple):
@@ -54,7 +64,9 @@ class Tree(NamedTuple):
     gain : ndarray of shape (n_nodes,)
         The share of the root's impurity that each node's split removes.
     depth : ndarray of shape (n_nodes,)
+        The number of splits between the root and each node.
     n_features : int
+        The number of columns that the tree was fitted on.
     """
 
     nodes: Array
@@ -102,10 +114,10 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     Returns
     -------
     Tree
-        For `apply_tree`, `decision_paths`, `prune_tree` and `pruning_path`.
+        The fitted tree, for `apply_tree`, `decision_paths`, `prune_tree` and `pruning_path`.
     """
     table = uncopied_table(X, "column")
-    rules = checked_rules(
+    options = checked_options(
         table.shape,
         criterion,
         splitter,
@@ -120,65 +132,82 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     )
     n = table.shape[0]
     weights = _checks.sample_weight(sample_weight, n)
-    y = checked_target(rules, y, weights, n)
+    y = checked_target(options, y, weights, n)
     seed = 0 if random_state is None else root_seed(_checks.random_state(random_state))
     n_present = n if weights is None else int(np.count_nonzero(weights))
     with progress("tree", n_present, _checks.verbosity(verbose)) as advance:
-        nursery = Nursery(table, rules, shared=False, ranked=worth_ranking(table, rules, n_present))
-        return nursery.grow(y, sums_per_target(rules.criterion, y), weights, seed, advance)
+        builder = TreeBuilder(table, options, n_present, shared=False)
+        return builder.grow(y, sums_per_target(options.criterion, y), weights, seed, advance)
 
 
 def root_seed(generator: np.random.RandomState) -> int:
+    """Draw the root's seed, from which the seeds of all other nodes follow."""
     return int(generator.randint(2**31))
 
 
-class Nursery:
-    """X, made ready to grow one tree, or if `shared`, any number on any threads."""
+class TreeBuilder:
+    """Prepares X once, and grows trees on it.
 
-    def __init__(self, table: Table, rules: Rules, *, shared: bool, ranked: bool) -> None:
-        self.table, self.rules, self.shared = table, rules, shared
+    A `shared` builder grows any number of trees on any threads. Otherwise it grows one tree, and
+    frees its sorted columns in doing so. `n_trees` and `n_rows`, the rows that each tree takes,
+    serve only to choose the route.
+    """
+
+    def __init__(
+        self,
+        table: FeatureTable,
+        options: TreeOptions,
+        n_rows: int,
+        n_trees: int = 1,
+        *,
+        shared: bool,
+    ) -> None:
+        self.table, self.options, self.shared = table, options, shared
         self.kernels = kernels_for("tree.split", table.size)
-        self.source: Index | Values | None = None  # from which nodes fetch their runs, if they do
-        n, d = table.shape
-        if ranked:
+        # Where nodes fetch their runs; None on the "partition" route.
+        self.source: RunIndex | FeatureValues | None = None
+        route = choose_route(table, options, n_rows, n_trees)
+        if route != "node_sort":
             with minor_step():
                 ranker = kernels_for("tree.rank", table.size)
-            self.entries, self.runs, self.common = ranking = rank_columns(table, ranker)
-            if fetches(d, rules.max_features):
-                self.source = index_runs(ranking, n, ranker)
+            self.entries, self.runs, self.common = presorted = rank_columns(table, ranker)
+            if route == "index":
+                self.source = index_runs(presorted, table.shape[0], ranker)
         else:
             self.entries, self.runs = np.empty(0, np.uint32), NO_RUNS
             self.common = np.where(table.has_missing, np.inf, 0)
             self.source = _values(table, self.common)
-        self.values = _values(table, self.common) if rules.at_random else None
+        self.values = _values(table, self.common) if options.random_splitter else None
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
     def grow(
         self, y: Array, width: int, weights: Array | None, seed: int, advance: Advance
     ) -> Tree:
-        """The tree of a checked target and weights, with `width` sums for each target. `advance`
-        counts the finished rows.
+        """Grow and return the tree for a checked target and weights.
+
+        A node keeps `width` sums for each target. `advance` counts the rows that have reached a
+        leaf.
         """
-        rules, table = self.rules, self.table
-        target, n_sums, units = working_target(rules.criterion, y, width, weights)
-        limits = working_limits(rules, table.shape, target, units)
+        options, table = self.options, self.table
+        target, n_sums, units = working_target(options.criterion, y, width, weights)
+        limits = working_limits(options, table.shape, target, units)
         rows = present_rows(target, len(y))
-        with self._lent_entries() as entries:
-            growth = Growth(entries, rows, target, limits, self.values, rules.monotonic)
+        with self._writable_entries() as entries:
+            growth = GrowthState(entries, rows, target, limits, self.values, options.monotonic)
             parts = self._grower(growth, n_sums).grow(
-                self.runs, seed, rules.max_leaves, not self.shared, advance
+                self.runs, seed, options.max_leaves, not self.shared, advance
             )
         del entries, growth
-        tree = _assemble(parts, table, self.common, target, units, rules.monotonic is not None)
+        tree = _assemble(parts, table, self.common, target, units, options.monotonic is not None)
         return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
 
-    def _grower(self, growth: Growth, n_sums: int) -> Grower:
+    def _grower(self, growth: GrowthState, n_sums: int) -> CartGrower:
         problem = self.kernels, growth, self.table.shape[0], n_sums
-        return WideGrower(*problem, self.source) if self.source else Grower(*problem)
+        return WideGrower(*problem, self.source) if self.source else CartGrower(*problem)
 
     @contextmanager
-    def _lent_entries(self) -> Iterator[Array]:
-        """Entries that one tree may permute. One that fetches its runs does not."""
+    def _writable_entries(self) -> Iterator[Array]:
+        """Yield entries that one tree may permute. A tree that fetches its runs needs no copy."""
         if not self.shared:
             yield self.entries
             del self.entries, self.source  # as large as X, and the tree needs room now
@@ -189,25 +218,25 @@ class Nursery:
                 copy = self.spare_entries.pop()
             except IndexError:
                 copy = np.empty_like(self.entries)
-            for part in spans(len(copy), COPIED):
+            for part in spans(len(copy), COPY_BLOCK):
                 checkpoint()
                 copy[part] = self.entries[part]
             yield copy
             self.spare_entries.append(copy)
 
 
-def _values(table: Table, common: Array) -> Values:
+def _values(table: FeatureTable, common: Array) -> FeatureValues:
     if isinstance(X := table.X, Compressed):
         data, steps, indices, indptr = X.data, (0, 0), X.indices, X.indptr
     else:
         data, row_step, column_step = flat(X)
         steps, indices, indptr = (row_step, column_step), np.empty(0), np.empty(0, np.int64)
     indices = indices.astype(np.int32, copy=False)
-    return Values(_read_only(data), *steps, _read_only(indices), _read_only(indptr), common)
+    return FeatureValues(_read_only(data), *steps, _read_only(indices), _read_only(indptr), common)
 
 
 def _read_only(array: Array) -> Array:
-    """So that one compilation serves memory maps and sparse matrices too."""
+    """Return a read-only view, so that one compilation serves memory maps and sparse input too."""
     view = array.view()
     view.flags.writeable = False
     return view
@@ -215,20 +244,27 @@ def _read_only(array: Array) -> Array:
 
 def _assemble(
     parts: list[tuple[Array, Array]],
-    table: Table,
+    table: FeatureTable,
     common: Array,
-    target: Target,
-    units: Units,
+    target: TreeTarget,
+    units: ScaleExponents,
     constrained: bool,
 ) -> Tree:
-    """The fitted tree in the user's units, with a target axis. It empties `parts`, for room."""
-    buds = np.concatenate([buds.view(RAW_BUD) for buds, _ in parts]).view(BUD)
+    """Join the grown nodes into a `Tree` in the user's units, whose values have a target axis.
+
+    `parts` is emptied to free its memory.
+    """
+    records = np.concatenate([records.view(RAW_RECORD) for records, _ in parts]).view(NODE_RECORD)
     sums = np.concatenate([sums for _, sums in parts])
     parts.clear()
     # A node's rows begin with its left child's, so this is the preorder.
-    order = (buds["start"].astype(np.int64) << 32 | buds["depth"]).argsort()
-    weight, depth, sums = buds["weight"][order], buds["depth"][order], sums.take(order, axis=0)
-    inner = np.flatnonzero(buds["child"][order])
+    order = (records["start"].astype(np.int64) << 32 | records["depth"]).argsort()
+    weight, depth, sums = (
+        records["weight"][order],
+        records["depth"][order],
+        sums.take(order, axis=0),
+    )
+    inner = np.flatnonzero(records["child"][order])
     splits, nodes, gain = order[inner], np.zeros(len(order), NODE), np.zeros(len(order))
 
     def fill(field: str, in_leaves: int, in_splits: Array) -> None:
@@ -237,11 +273,11 @@ def _assemble(
 
     fill("left_child", LEAF, inner + 1)
     fill("right_child", LEAF, _right_children(depth, inner))
-    fill("feature", UNDEFINED, buds["column"][splits])
-    fill("threshold", UNDEFINED, _thresholds(buds, splits, table.X, common))
-    fill("missing_go_to_left", 0, buds["missing_left"][splits])
-    nodes["n_node_samples"] = (buds["stop"] - buds["start"])[order]
-    impurity = buds["loss"][order] / (weight * target_count(target))
+    fill("feature", UNDEFINED, records["column"][splits])
+    fill("threshold", UNDEFINED, _thresholds(records, splits, table.X, common))
+    fill("missing_go_to_left", 0, records["missing_left"][splits])
+    nodes["n_node_samples"] = (records["stop"] - records["start"])[order]
+    impurity = records["loss"][order] / (weight * target_count(target))
     with np.errstate(over="ignore"):  # the square of a huge y may not fit; the tree is sound
         nodes["impurity"] = np.ldexp(impurity, -units.impurity)
         nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
@@ -252,10 +288,10 @@ def _assemble(
         totals = sums.sum(axis=-1, keepdims=True) if target.columns else weight[:, None, None]
         value = np.divide(sums, totals, out=sums)
     if constrained:
-        _clip(value[:, 0], buds["lower"][order], buds["upper"][order])
+        _clip(value[:, 0], records["lower"][order], records["upper"][order])
     if units.y:
         value = np.ldexp(value, -units.y)
-    gain[inner] = buds["gain"][splits] / (buds["loss"][order[0]] or 1)
+    gain[inner] = records["gain"][splits] / (records["loss"][order[0]] or 1)
     return Tree(nodes, value, gain, depth, table.shape[1])
 
 
@@ -267,29 +303,36 @@ def _clip(value: Array, lower: Array, upper: Array) -> None:
 
 
 def _right_children(depth: Array, inner: Array) -> Array:
-    """In preorder, a left child's sibling is the next node of the same depth."""
+    """Return the right child of each `inner` node.
+
+    In preorder, a left child's sibling is the next node of the same depth.
+    """
     by_depth = depth.astype(np.min_scalar_type(depth.max())).argsort(kind="stable")
     following = np.empty_like(by_depth)
     following[by_depth[:-1]] = by_depth[1:]
     return following.take(inner + 1)
 
 
-def _thresholds(buds: Array, splits: Array, X: Array | Compressed, common: Array) -> Array:
-    """The drawn thresholds, or those about midway between the values on either side."""
+def _thresholds(records: Array, splits: Array, X: Array | Compressed, common: Array) -> Array:
+    """Return each split's threshold, moved to a rounding boundary of float32.
+
+    It starts from the randomly drawn threshold, or else from the midpoint of the values on either
+    side.
+    """
     if len(splits) == 0:
         return np.empty(0)
     lookup: Any = X.as_csr().T if isinstance(X, Compressed) else X
-    columns, last_rows, next_rows = (buds[f][splits] for f in ("column", "last_row", "next_row"))
+    columns, last_rows, next_rows = (records[f][splits] for f in ("column", "last_row", "next_row"))
     # Only missing values lie beyond a whole run whose column has no common value.
     beyond = common.take(columns)
-    beyond[buds["descending"][splits] & np.isinf(beyond)] = -np.inf
+    beyond[records["descending"][splits] & np.isinf(beyond)] = -np.inf
     following = np.where(next_rows < 0, beyond, lookup[next_rows, columns])
-    last, drawn = lookup[last_rows, columns].astype(np.float64), buds["threshold"][splits]
-    thresholds = midway(last, following) if np.isnan(drawn[0]) else drawn
+    last, drawn = lookup[last_rows, columns].astype(np.float64), records["threshold"][splits]
+    thresholds = midpoint(last, following) if np.isnan(drawn[0]) else drawn
     return on_float32_boundaries(thresholds, last, following)
 
 
-def midway(a: Array, b: Array) -> Array:
-    """The middle of two values; the lower one where they are so close that it rounds off."""
+def midpoint(a: Array, b: Array) -> Array:
+    """Return the midpoint of two values, or the lower one if rounding would not separate them."""
     low, high, middle = np.minimum(a, b), np.maximum(a, b), a / 2 + b / 2
     return np.where(((low <= middle) & (middle < high)) | np.isinf(middle), middle, low)

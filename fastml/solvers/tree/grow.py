@@ -1,8 +1,8 @@
-"""Grow a CART tree from ranked columns, on all threads.
+"""Grow a CART tree from sorted columns, on all threads.
 
-The tree grows in pieces. A large node is a piece by itself, and the threads share its runs. A small
-node grows depth first in one kernel call, which hands back the nodes it had no time for. A node's
-split depends on its rows and its seed alone, so the order of the work does not matter.
+The tree grows as a set of subtrees. A large node is split once, and the threads share its runs. A
+small node grows depth first in one kernel call, which returns the nodes that its budget left open.
+A node's split depends on its rows and its seed alone, so the order of the work does not matter.
 """
 
 import heapq
@@ -14,15 +14,15 @@ import numpy as np
 
 from fastml._layouts.tree import (
     ABSOLUTE_ERROR,
-    BUD,
     ENTROPY,
     GINI,
+    NODE_RECORD,
     PADDING,
     RUN,
     TIE,
     TWO_CLASSES,
-    Growth,
-    Scratch,
+    GrowthState,
+    SplitWorkspace,
 )
 from fastml._runtime.pool import even_spans, run_tasks
 from fastml._runtime.progress import Advance
@@ -30,17 +30,21 @@ from fastml._typing import Array
 from fastml.solvers.tree.options import target_count
 
 # Work is counted in entries visited, which take from one to some tens of nanoseconds.
-MIN_SHARED = 1 << 16  # a smaller node is quicker on one thread
-MAX_AT_ONCE = 1 << 22  # more in one call would keep Ctrl-C waiting
-WANTED_TASKS = 16  # for each step, to keep many cores evenly busy
+MIN_PARALLEL_WORK = 1 << 16  # a smaller node is quicker on one thread
+MAX_TASK_WORK = 1 << 22  # more work in one call would keep Ctrl-C waiting
+WANTED_TASKS = 16  # tasks in each step, to keep many cores evenly busy
 SUBTREE_BUDGET = 1 << 24
-LOOKAHEAD_BUDGET = 1 << 16  # best-first growth may discard a piece, so it gets what a call costs
-PIECE_NODES = 1 << 14
-PIECE_SUMS = 1 << 18  # with many classes a piece has fewer nodes
+# Best-first growth may discard a subtree, so it spends on one only about what a kernel call costs.
+LOOKAHEAD_BUDGET = 1 << 16
+MAX_SUBTREE_NODES = 1 << 14
+MAX_SUBTREE_SUMS = 1 << 18  # with many classes a subtree has fewer nodes
 
 
-class Shoot(NamedTuple):
-    """An open node, as arrays of one line, with its runs."""
+class OpenNode(NamedTuple):
+    """A node that is still to be split, with its runs and the work that one split costs.
+
+    `node` and `sums` are arrays of length one, as the kernels take them.
+    """
 
     node: Array
     sums: Array
@@ -52,234 +56,263 @@ class Shoot(NamedTuple):
         return int(self.node["stop"][0] - self.node["start"][0])
 
 
-class Piece(NamedTuple):
-    """A shoot's node and some of its descendants; `shoots` maps the open ones' indices."""
+class Subtree(NamedTuple):
+    """A node and some of its descendants. `open_nodes` holds those still open, by index."""
 
     nodes: Array
     sums: Array
-    shoots: dict[int, Shoot]
+    open_nodes: dict[int, OpenNode]
 
 
-class Grower:
-    """Grows one tree, and uses up `growth.entries` in doing so."""
+class CartGrower:
+    """Grows one tree on the "partition" route, and overwrites `growth.entries` in doing so.
+
+    `n_rows` counts X's rows, of which `growth.rows` may leave some out. `overhead` is what an entry
+    costs before it is scanned.
+    """
 
     def __init__(
-        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, overhead: int = 0
+        self, kernels: ModuleType, growth: GrowthState, n_rows: int, n_sums: int, overhead: int = 0
     ) -> None:
-        """`n_rows` counts X's rows, of which `growth.rows` may leave some out. `overhead` is what
-        an entry costs before it is scanned.
-        """
         self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
         target = growth.target
         self.medians, self.n_targets = target.criterion == ABSOLUTE_ERROR, target_count(target)
         self.n_present = len(growth.rows) // (self.n_targets if self.medians else 1)
-        # What an entry may cost, beside one of the quickest scans.
-        takes_logs = target.criterion == ENTROPY and len(target.table) == 0
+        # The cost of an entry, in units of its cost in the fastest scans.
+        takes_logs = target.criterion == ENTROPY and len(target.xlogx) == 0
         self.cost = overhead + self.n_targets * (8 if self.medians or takes_logs else 1)
         self.cost += n_sums // 8 if target.criterion == GINI else 0
-        self.most_at_once = max(MAX_AT_ONCE // self.cost, 1)
-        # Large nodes share these marks. A subtree has its own, or threads would fight over lines.
+        self.max_task_work = max(MAX_TASK_WORK // self.cost, 1)
+        # Large nodes share these marks. A subtree has its own, to avoid false sharing.
         self.goes_right = np.ones(n_rows + PADDING, np.uint8)
 
     def grow(
         self, runs: Array, seed: int, max_leaves: int | None, alone: bool, advance: Advance
     ) -> list[tuple[Array, Array]]:
-        """All nodes with their sums, in parts and in no order. `advance` counts finished rows.
+        """Return all nodes with their sums, in parts and in no order.
 
-        Unless the tree grows `alone`, other trees fill the threads, and its tasks may be long.
+        `advance` counts the rows that have reached a leaf. Unless the tree grows `alone`, other
+        trees occupy the threads, so its tasks may be long.
         """
         self.n_tasks = WANTED_TASKS if alone else 1
-        node, sums = np.zeros(1, BUD), np.empty((1, self.n_sums))
+        node, sums = np.zeros(1, NODE_RECORD), np.empty((1, self.n_sums))
         node["stop"], node["seed"] = self.n_present, seed
         node["lower"], node["upper"] = -np.inf, np.inf
         self.kernels.describe(self.growth.rows, self.growth.target, self.growth.limits, node, sums)
         root = self._root(node, sums, runs)
         if not root.node["open"][0]:
             return [(root.node, root.sums)]
-        self.largest_subtree = self._step(root.work)
+        self.max_subtree_work = self._task_size(root.work)
         if max_leaves is None:
             return self._grow_all(root, advance)
         parts = self._grow_best_first(root, max_leaves)
         advance(root.n_rows)
         return parts
 
-    def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
+    def _root(self, node: Array, sums: Array, runs: Array) -> OpenNode:
+        """Return the root as an open node, with the runs that can split it."""
         growth, n = self.growth, self.n_present
         self.goes_right[growth.rows] = 0
 
-        def enter(span: slice) -> Array:
-            """Drop the absent rows and the runs that cannot split."""
+        def filter_runs(span: slice) -> Array:
+            """Drop the rows of zero weight, and the runs that cannot split."""
             if len(growth.target.scan) == TWO_CLASSES:
                 self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
             return self._divide(runs[span], n, 0)[0]
 
-        groups = even_spans(runs["length"], self._step(int(runs["length"].sum())))
-        return self._shoot(node, sums, np.concatenate(run_tasks(enter, groups)))
+        groups = even_spans(runs["length"], self._task_size(int(runs["length"].sum())))
+        return self._open_node(node, sums, np.concatenate(run_tasks(filter_runs, groups)))
 
-    def _grow_all(self, root: Shoot, advance: Advance) -> list[tuple[Array, Array]]:
-        parts, shoots = [], [root]
-        while shoots:
-            large = [shoot for shoot in shoots if shoot.work > self.largest_subtree]
-            small = [shoot for shoot in shoots if shoot.work <= self.largest_subtree]
+    def _grow_all(self, root: OpenNode, advance: Advance) -> list[tuple[Array, Array]]:
+        """Split open nodes until none is left."""
+        parts, open_nodes = [], [root]
+        while open_nodes:
+            large = [node for node in open_nodes if node.work > self.max_subtree_work]
+            small = [node for node in open_nodes if node.work <= self.max_subtree_work]
             # Small nodes wait for the large ones, and then fill the threads together.
-            taken, shoots = (large, small) if large else (small, [])
-            taken.sort(key=lambda shoot: -shoot.work)
-            for shoot, piece in zip(taken, self._pieces(taken, SUBTREE_BUDGET), strict=True):
-                parts.append(_closed(piece))
-                shoots += piece.shoots.values()
-                advance(shoot.n_rows - sum(new.n_rows for new in piece.shoots.values()))
+            taken, open_nodes = (large, small) if large else (small, [])
+            taken.sort(key=lambda open_node: -open_node.work)
+            for open_node, subtree in zip(
+                taken, self._grow_subtrees(taken, SUBTREE_BUDGET), strict=True
+            ):
+                parts.append(_finished_nodes(subtree))
+                open_nodes += subtree.open_nodes.values()
+                advance(open_node.n_rows - sum(new.n_rows for new in subtree.open_nodes.values()))
         return parts
 
-    def _grow_best_first(self, root: Shoot, max_leaves: int) -> list[tuple[Array, Array]]:
+    def _grow_best_first(self, root: OpenNode, max_leaves: int) -> list[tuple[Array, Array]]:
         """Split the leaf of greatest gain until there are `max_leaves`."""
-        pieces: list[Piece] = []
+        subtrees: list[Subtree] = []
         kept: list[list[int]] = []
         frontier: list[tuple[float, int, int, int, int]] = []
 
-        def admit(number: int, index: int, search: bool) -> None:
-            if search and index in pieces[number].shoots:
-                pieces.extend(self._pieces([pieces[number].shoots.pop(index)], LOOKAHEAD_BUDGET))
+        def add_leaf(number: int, index: int, search: bool) -> None:
+            if search and index in subtrees[number].open_nodes:
+                subtrees.extend(
+                    self._grow_subtrees([subtrees[number].open_nodes.pop(index)], LOOKAHEAD_BUDGET)
+                )
                 kept.append([])
-                number, index = len(pieces) - 1, 0
+                number, index = len(subtrees) - 1, 0
             kept[number].append(index)
-            node = pieces[number].nodes[index]
+            node = subtrees[number].nodes[index]
             if child := int(node["child"]):
                 node["child"] = 0
                 heapq.heappush(frontier, (-node["gain"], node["start"], number, index, child))
 
-        pieces.append(Piece(root.node, root.sums, {0: root}))
+        subtrees.append(Subtree(root.node, root.sums, {0: root}))
         kept.append([])
-        admit(0, 0, True)
+        add_leaf(0, 0, True)
         n_leaves = 1
         while frontier and n_leaves < max_leaves:
             _, _, number, index, child = heapq.heappop(frontier)
-            pieces[number].nodes["child"][index] = child
+            subtrees[number].nodes["child"][index] = child
             n_leaves += 1
-            admit(number, child, n_leaves < max_leaves)
-            admit(number, child + 1, n_leaves < max_leaves)
-        return [(p.nodes[lines], p.sums[lines]) for p, lines in zip(pieces, kept, strict=True)]
+            add_leaf(number, child, n_leaves < max_leaves)
+            add_leaf(number, child + 1, n_leaves < max_leaves)
+        return [(p.nodes[lines], p.sums[lines]) for p, lines in zip(subtrees, kept, strict=True)]
 
-    def _pieces(self, shoots: list[Shoot], budget: int) -> list[Piece]:
-        if shoots[0].work > self.largest_subtree:
-            step = self._step(sum(shoot.work for shoot in shoots))
-            if step < shoots[0].work:
-                return self._split_together(shoots, step)
-            return run_tasks(partial(self._grow_subtree, 1), shoots)
-        return run_tasks(partial(self._grow_subtree, max(budget // self.cost, 1)), shoots)
+    def _grow_subtrees(self, open_nodes: list[OpenNode], budget: int) -> list[Subtree]:
+        """Grow a subtree from each node. A large node is split once, a small one up to `budget`."""
+        if open_nodes[0].work > self.max_subtree_work:
+            step = self._task_size(sum(open_node.work for open_node in open_nodes))
+            if step < open_nodes[0].work:
+                return self._split_together(open_nodes, step)
+            return run_tasks(partial(self._grow_subtree, 1), open_nodes)
+        return run_tasks(partial(self._grow_subtree, max(budget // self.cost, 1)), open_nodes)
 
-    def _grow_subtree(self, budget: int, shoot: Shoot) -> Piece:
-        room = max(min(2 * shoot.n_rows + 1, PIECE_NODES, PIECE_SUMS // self.n_sums), 3)
-        nodes, sums = self._room(shoot, room)
-        count, left_open = self._descend(shoot, nodes, sums, budget)
-        shoots = {i: self._shoot(nodes[[i]], sums[[i]], runs) for i, runs in left_open.items()}
+    def _grow_subtree(self, budget: int, open_node: OpenNode) -> Subtree:
+        capacity = max(
+            min(2 * open_node.n_rows + 1, MAX_SUBTREE_NODES, MAX_SUBTREE_SUMS // self.n_sums), 3
+        )
+        nodes, sums = self._allocate_nodes(open_node, capacity)
+        count, left_open = self._grow_depth_first(open_node, nodes, sums, budget)
+        open_nodes = {
+            i: self._open_node(nodes[[i]], sums[[i]], runs) for i, runs in left_open.items()
+        }
         nodes.resize(count, refcheck=False)
         sums.resize((count, self.n_sums), refcheck=False)
-        return Piece(nodes, sums, shoots)
+        return Subtree(nodes, sums, open_nodes)
 
-    def _descend(
-        self, shoot: Shoot, nodes: Array, sums: Array, budget: int
+    def _grow_depth_first(
+        self, open_node: OpenNode, nodes: Array, sums: Array, budget: int
     ) -> tuple[int, dict[int, Array]]:
-        """Grow into `nodes`. Returns how many are filled, and the runs of those left open."""
-        n_runs, stack = len(shoot.runs), np.empty((shoot.n_rows.bit_length() + 1, 3), np.int64)
+        """Grow into `nodes`. Return how many are filled, and the runs of those left open."""
+        n_runs, stack = (
+            len(open_node.runs),
+            np.empty((open_node.n_rows.bit_length() + 1, 3), np.int64),
+        )
         stacked_runs = np.empty(len(stack) * n_runs, RUN)
-        stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), shoot.runs
+        stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), open_node.runs
         count, height = self.kernels.grow(
-            self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(shoot)
+            self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(open_node)
         )
         return count, {
             i: stacked_runs[first:end].copy() for i, first, end in stack[:height].tolist()
         }
 
-    def _split_together(self, shoots: list[Shoot], step: int) -> list[Piece]:
+    def _split_together(self, open_nodes: list[OpenNode], step: int) -> list[Subtree]:
         """Split each of some large nodes once, in tasks of about `step` entries."""
-        splits = run_grouped(self._search, [self._searches(shoot, step) for shoot in shoots])
-        best = [(s, found[winner(s, found)]) for s, found in zip(shoots, splits, strict=True)]
-        pieces = run_tasks(lambda pair: self._branch(self.growth, *pair), best)
+        splits = run_grouped(
+            self._search, [self._searches(open_node, step) for open_node in open_nodes]
+        )
+        best = [
+            (s, found[best_split_index(s, found)])
+            for s, found in zip(open_nodes, splits, strict=True)
+        ]
+        subtrees = run_tasks(lambda pair: self._branch(self.growth, *pair), best)
         divisions = []
-        for shoot, piece in zip(shoots, pieces, strict=True):
-            children = piece.nodes[1:]
+        for open_node, subtree in zip(open_nodes, subtrees, strict=True):
+            children = subtree.nodes[1:]
             sizes = ((children["stop"] - children["start"]) * children["open"]).tolist()
-            groups = even_spans(shoot.runs["length"], step) if any(sizes) else []
-            divisions.append([(shoot.runs[span], *sizes) for span in groups])
-        for piece, parts in zip(pieces, run_grouped(self._divide, divisions), strict=True):
+            groups = even_spans(open_node.runs["length"], step) if any(sizes) else []
+            divisions.append([(open_node.runs[span], *sizes) for span in groups])
+        for subtree, parts in zip(subtrees, run_grouped(self._divide, divisions), strict=True):
             for child, runs in enumerate(zip(*parts, strict=True), 1):
-                if piece.nodes["open"][child]:
+                if subtree.nodes["open"][child]:
                     line = slice(child, child + 1)
-                    piece.shoots[child] = self._shoot(
-                        piece.nodes[line], piece.sums[line], np.concatenate(runs)
+                    subtree.open_nodes[child] = self._open_node(
+                        subtree.nodes[line], subtree.sums[line], np.concatenate(runs)
                     )
-        return pieces
+        return subtrees
 
-    def _step(self, work: int) -> int:
-        return min(max(work // self.n_tasks, MIN_SHARED), self.most_at_once)
+    def _task_size(self, work: int) -> int:
+        """Return the work of one task, given the `work` of all of them."""
+        return min(max(work // self.n_tasks, MIN_PARALLEL_WORK), self.max_task_work)
 
-    def _searches(self, shoot: Shoot, step: int) -> list[tuple[Shoot, Array]]:
-        drawn = np.empty(2 * len(shoot.runs), np.int32)
-        drawn = drawn[: self.kernels.draw(shoot.node, shoot.runs, self.growth.limits, drawn)]
-        sizes = self._visits(shoot.runs, shoot.n_rows)[drawn]
-        return [(shoot, drawn[span]) for span in even_spans(sizes, step)]
+    def _searches(self, open_node: OpenNode, step: int) -> list[tuple[OpenNode, Array]]:
+        """Draw the node's runs, and group them into search tasks of about `step` entries."""
+        drawn = np.empty(2 * len(open_node.runs), np.int32)
+        drawn = drawn[
+            : self.kernels.draw(open_node.node, open_node.runs, self.growth.limits, drawn)
+        ]
+        sizes = self._scan_lengths(open_node.runs, open_node.n_rows)[drawn]
+        return [(open_node, drawn[span]) for span in even_spans(sizes, step)]
 
-    def _search(self, shoot: Shoot, drawn: Array) -> Any:
-        scratch = self._scratch(shoot)
-        return self.kernels.search(self.growth, shoot.node, shoot.sums, shoot.runs, drawn, scratch)
+    def _search(self, open_node: OpenNode, drawn: Array) -> Any:
+        scratch = self._scratch(open_node)
+        return self.kernels.search(
+            self.growth, open_node.node, open_node.sums, open_node.runs, drawn, scratch
+        )
 
-    def _branch(self, growth: Growth, shoot: Shoot, split: Any) -> Piece:
-        nodes, sums = self._room(shoot, 3)
-        scratch = self._scratch(shoot)._replace(goes_right=self.goes_right)
-        count = 3 if self.kernels.branch(growth, nodes, sums, shoot.runs, split, scratch) else 1
-        return Piece(nodes[:count], sums[:count], {})
+    def _branch(self, growth: GrowthState, open_node: OpenNode, split: Any) -> Subtree:
+        """Apply a split. Return the node with its two children, or alone if it stays a leaf."""
+        nodes, sums = self._allocate_nodes(open_node, 3)
+        scratch = self._scratch(open_node)._replace(goes_right=self.goes_right)
+        count = 3 if self.kernels.branch(growth, nodes, sums, open_node.runs, split, scratch) else 1
+        return Subtree(nodes[:count], sums[:count], {})
 
     def _divide(self, runs: Array, n_left: int, n_right: int) -> tuple[Array, Array]:
-        spill = np.empty(runs["length"].max(initial=0) + PADDING, np.uint32)
+        """Partition the runs by `goes_right`, and return those of the left and the right child."""
+        right_buffer = np.empty(runs["length"].max(initial=0) + PADDING, np.uint32)
         left, right = np.empty((2, len(runs)), RUN)
         counts = self.kernels.divide(
-            self.growth.entries, runs, n_left, n_right, self.goes_right, spill, left, right
+            self.growth.entries, runs, n_left, n_right, self.goes_right, right_buffer, left, right
         )
         return left[: counts[0]], right[: counts[1]]
 
-    def _shoot(self, node: Array, sums: Array, runs: Array) -> Shoot:
+    def _open_node(self, node: Array, sums: Array, runs: Array) -> OpenNode:
         n = int(node["stop"][0] - node["start"][0])
-        return Shoot(node, sums, runs, n + int(self._visits(runs, n).sum()))
+        return OpenNode(node, sums, runs, n + int(self._scan_lengths(runs, n).sum()))
 
-    def _visits(self, runs: Array, n: int) -> Array:
-        """The entries that a scan of each run visits, in a node of `n` rows."""
+    def _scan_lengths(self, runs: Array, n: int) -> Array:
+        """Return how many entries a scan of each run visits, in a node of `n` rows."""
         return np.full(len(runs), n) if self.medians else runs["length"]
 
-    def _room(self, shoot: Shoot, n_nodes: int) -> tuple[Array, Array]:
-        nodes, sums = np.empty(n_nodes, BUD), np.empty((n_nodes, self.n_sums))
-        nodes[:1], sums[:1] = shoot.node, shoot.sums
+    def _allocate_nodes(self, open_node: OpenNode, n_nodes: int) -> tuple[Array, Array]:
+        nodes, sums = np.empty(n_nodes, NODE_RECORD), np.empty((n_nodes, self.n_sums))
+        nodes[:1], sums[:1] = open_node.node, open_node.sums
         return nodes, sums
 
-    def _scratch(self, shoot: Shoot) -> Scratch:
-        n, medians = shoot.n_rows, self.medians
-        return Scratch(
+    def _scratch(self, open_node: OpenNode) -> SplitWorkspace:
+        n, medians = open_node.n_rows, self.medians
+        return SplitWorkspace(
             goes_right=np.empty(self.n_rows + PADDING, np.uint8),
-            spill=np.empty(n + PADDING, np.uint32),
-            drawn=np.empty(2 * len(shoot.runs), np.int32),
+            right_buffer=np.empty(n + PADDING, np.uint32),
+            drawn=np.empty(2 * len(open_node.runs), np.int32),
             classes=np.empty((3, self.n_sums), np.int32),
             class_sums=np.empty((4, self.n_sums)),
             places=np.empty((self.n_targets, self.n_rows * medians), np.int32),
             links=np.empty((3, (n + 1) * medians), np.int32),
             ordered=np.empty((2 * self.n_targets, n * medians)),
-            peeled=np.empty((4, n * medians)),
+            removals=np.empty((4, n * medians)),
         )
 
 
-def winner(shoot: Shoot, splits: list[Any]) -> int:
-    """The place of the best of a node's splits; of tied ones, the first."""
-    best, tolerance = 0, TIE * shoot.node["loss"][0]
+def best_split_index(open_node: OpenNode, splits: list[Any]) -> int:
+    """Return the index of the best of a node's splits. Of tied splits, the first wins."""
+    best, tolerance = 0, TIE * open_node.node["loss"][0]
     for place, split in enumerate(splits):
         if split[0] > splits[best][0] + tolerance:
             best = place
     return best
 
 
-def _closed(piece: Piece) -> tuple[Array, Array]:
-    """A piece without its open nodes, each of which will head a piece of its own."""
-    if not piece.shoots:
-        return piece.nodes, piece.sums
-    closed = np.flatnonzero(~piece.nodes["open"])
-    return piece.nodes.take(closed), piece.sums.take(closed, axis=0)
+def _finished_nodes(subtree: Subtree) -> tuple[Array, Array]:
+    """Return a subtree's nodes and sums without the open nodes, which root other subtrees."""
+    if not subtree.open_nodes:
+        return subtree.nodes, subtree.sums
+    closed = np.flatnonzero(~subtree.nodes["open"])
+    return subtree.nodes.take(closed), subtree.sums.take(closed, axis=0)
 
 
 def run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:

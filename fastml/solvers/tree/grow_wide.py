@@ -1,4 +1,4 @@
-"""Grow a tree whose nodes draw few of many columns, without dividing the others.
+"""Grow a tree whose nodes draw few of many columns, without partitioning the others.
 
 Each node fetches the runs of its drawn columns from an index of X, and drops them after its split.
 Where the nodes would use little of an index, they sort their own rows' values instead.
@@ -6,7 +6,7 @@ Where the nodes would use little of an index, they sort their own rows' values i
 
 import math
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -14,62 +14,72 @@ from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import (
     DIGIT_BITS,
+    FILTER_RATIO,
     LOOKUP,
     PADDING,
     PANEL_WORDS,
     RUN,
     SHORT_RUN,
-    SIFTED,
-    Fetching,
-    Growth,
-    Index,
-    Scratch,
-    Values,
+    FeatureValues,
+    FetchWorkspace,
+    GrowthState,
+    RunIndex,
+    SplitWorkspace,
 )
 from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.tree.grow import Grower, Piece, Shoot, run_grouped, winner
-from fastml.solvers.tree.options import Rules
-from fastml.solvers.tree.rank import MAX_VALUES, Ranking, Table
+from fastml.solvers.tree.grow import CartGrower, OpenNode, Subtree, best_split_index, run_grouped
+from fastml.solvers.tree.options import TreeOptions
+from fastml.solvers.tree.rank import MAX_VALUES, FeatureTable, SortedColumns
 
-COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as dividing so many
-FETCH_COST, SORT_COST = 3, 12  # of an entry, beside one of the quickest scans
-LOPSIDED = 2  # a row's path is taken to be so many times as long as in a balanced tree
-# Beside ranking a value: its cost if a node sorts it, or passes over it in a sparse column.
-SORTING, PASSING = 2, 1 / 8
-PROBED_ROWS = 8  # looked at to foresee a tree's depth, which affects only the speed
+COLUMNS_PER_FETCH = 8  # fetching a column costs about as much as partitioning so many
+FETCH_COST, SORT_COST = 3, 12  # for each entry, relative to the fastest scans
+DEPTH_FACTOR = 2  # a row's path is taken to be so many times as long as in a balanced tree
+# What a node pays to sort a value, or to skip it in a sparse column, relative to ranking it once.
+NODE_SORT_COST, SPARSE_SKIP_COST = 2, 1 / 8
+PROBED_ROWS = 8  # rows sampled to estimate a tree's depth, which affects only the speed
 SLOTS_PER_ROW = 2  # in a hash table; it is half empty, so that searches are short
 WORD_BITS = 32
 NO_RUNS = np.empty(0, RUN)
 
 
+def choose_route(
+    table: FeatureTable, options: TreeOptions, n_rows: int, n_trees: int
+) -> Literal["partition", "index", "node_sort"]:
+    """Return how the nodes of `n_trees` trees, of `n_rows` rows each, get their runs."""
+    if not fetches(table.shape[1], options.max_features):
+        return "partition"
+    return "index" if _worth_ranking(table, options, n_rows, n_trees) else "node_sort"
+
+
 def fetches(n_features: int, max_features: int) -> bool:
-    """Whether nodes should fetch their runs. The two ways draw columns in different orders, so X's
-    values have no say: a sparse matrix must give the tree of its dense form.
+    """Return whether nodes should fetch their runs instead of inheriting them.
+
+    The two ways draw columns in different orders, so the choice must not depend on X's values: a
+    sparse matrix must give the same tree as its dense form.
     """
     return n_features >= COLUMNS_PER_FETCH * max_features
 
 
-def worth_ranking(table: Table, rules: Rules, n_rows: int, n_trees: int = 1) -> bool:
-    """Whether to rank all of X for so many trees of `n_rows` each. If not, each node sorts what it
-    draws. The splits are the same either way.
+def _worth_ranking(table: FeatureTable, options: TreeOptions, n_rows: int, n_trees: int) -> bool:
+    """Return whether ranking all of X is estimated to cost less than sorting within each node.
+
+    The splits are the same either way.
     """
     n, d = table.shape
-    if not fetches(d, rules.max_features):
-        return True
-    most_leaves = rules.max_leaves or n_rows, 2 ** min(rules.max_depth, n_rows.bit_length())
-    leaves = max(min(*most_leaves, n_rows / rules.min_leaf), 1)
-    # Columns of mostly one value count twice: their splits peel off few rows, and they rank fast.
-    evenness = min(2 * _variety(table), 1)
-    levels = min(rules.max_depth, leaves, LOPSIDED * math.log2(leaves) / evenness**2)
-    cost = SORTING * levels * n_rows / n
+    leaf_limits = options.max_leaves or n_rows, 2 ** min(options.max_depth, n_rows.bit_length())
+    leaves = max(min(*leaf_limits, n_rows / options.min_leaf), 1)
+    # Columns of mostly one value favour ranking twice: they make trees deep, and they rank fast.
+    evenness = min(2 * _differing_fraction(table), 1)
+    levels = min(options.max_depth, leaves, DEPTH_FACTOR * math.log2(leaves) / evenness**2)
+    cost = NODE_SORT_COST * levels * n_rows / n
     if isinstance(table.X, Compressed):
-        cost += PASSING * leaves
-    return n_trees * cost * rules.max_features >= d
+        cost += SPARSE_SKIP_COST * leaves
+    return n_trees * cost * options.max_features >= d
 
 
-def _variety(table: Table) -> float:
-    """About the share of the columns in which two rows differ; never zero."""
+def _differing_fraction(table: FeatureTable) -> float:
+    """Estimate the share of the columns in which two rows differ. The result is never zero."""
     X, (n, d) = table.X, table.shape
     if isinstance(X, Compressed):
         return (2 * table.size + 1) / (n * d)
@@ -77,10 +87,10 @@ def _variety(table: Table) -> float:
     return float(np.count_nonzero(probe[1:] != probe[:-1]) + 1) / (probe[1:].size + 1)
 
 
-def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
-    """Give each long run its codes, in a panel or a hash table: whichever takes less room."""
-    long = np.flatnonzero(ranking.runs["length"] > SHORT_RUN)
-    entries, runs = ranking.entries, ranking.runs.take(long)
+def index_runs(presorted: SortedColumns, n_rows: int, kernels: ModuleType) -> RunIndex:
+    """Build the index. A long run's codes go in a panel or a hash table, whichever is smaller."""
+    long = np.flatnonzero(presorted.runs["length"] > SHORT_RUN)
+    entries, runs = presorted.entries, presorted.runs.take(long)
     groups, n_values = even_spans(runs["length"], MAX_VALUES), np.empty(len(runs), np.int64)
     run_tasks(lambda span: kernels.count_values(entries, runs[span], n_values[span]), groups)
 
@@ -99,7 +109,7 @@ def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
     sizes = opens * np.where(widths, n_rows * PANEL_WORDS, 2 * found["slots"])
     ends = sizes.cumsum()
     found["start"] = ends - np.where(widths, n_rows * PANEL_WORDS - word, sizes)
-    lookups, words = np.zeros(len(ranking.runs), LOOKUP), aligned_zeros((sizes.sum(),), np.uint32)
+    lookups, words = np.zeros(len(presorted.runs), LOOKUP), aligned_zeros((sizes.sum(),), np.uint32)
     lookups[long[order]] = found
 
     def write(blocks: slice) -> None:
@@ -111,89 +121,106 @@ def index_runs(ranking: Ranking, n_rows: int, kernels: ModuleType) -> Index:
     # The runs of a panel share words, so no two tasks may write to one block.
     bounds = np.append(np.flatnonzero(opens), len(runs))
     run_tasks(write, even_spans(sizes[opens], MAX_VALUES))
-    return Index(entries, ranking.runs, lookups, words)
+    return RunIndex(entries, presorted.runs, lookups, words)
 
 
-class _Finding(NamedTuple):
+class _SplitCandidate(NamedTuple):
     """The best split on some of a node's columns, with the runs and entries that it refers to."""
 
     split: Any
     runs: Array
-    growth: Growth
+    growth: GrowthState
 
 
-class WideGrower(Grower):
-    """Grows one tree, and only reads the `source` of its runs. Its shoots have none."""
+class WideGrower(CartGrower):
+    """Grows one tree on the "index" or the "node_sort" route.
+
+    Its open nodes hold no runs. They fetch them from `source`, which is only read.
+    """
 
     def __init__(
-        self, kernels: ModuleType, growth: Growth, n_rows: int, n_sums: int, source: Index | Values
+        self,
+        kernels: ModuleType,
+        growth: GrowthState,
+        n_rows: int,
+        n_sums: int,
+        source: RunIndex | FeatureValues,
     ) -> None:
-        self.sources: tuple[Index | None, Values | None]  # as kernels take them
-        if isinstance(source, Index):
+        self.sources: tuple[RunIndex | None, FeatureValues | None]  # as kernels take them
+        if isinstance(source, RunIndex):
             self.sources, self.n_entries, cost = (source, None), len(source.entries), FETCH_COST
         else:
             self.sources, self.n_entries, cost = (None, source), 2 * len(source.data), SORT_COST
         super().__init__(kernels, growth, n_rows, n_sums, cost)
 
-    def _root(self, node: Array, sums: Array, runs: Array) -> Shoot:
-        return self._shoot(node, sums, NO_RUNS)
+    def _root(self, node: Array, sums: Array, runs: Array) -> OpenNode:
+        return self._open_node(node, sums, NO_RUNS)
 
-    def _shoot(self, node: Array, sums: Array, runs: Array) -> Shoot:
+    def _open_node(self, node: Array, sums: Array, runs: Array) -> OpenNode:
         n, limits = int(node["stop"][0] - node["start"][0]), self.growth.limits
         visits = n if self.medians else min(n, self.n_entries // limits.n_features + 1)
-        return Shoot(node, sums, runs, n + limits.max_features * visits)
+        return OpenNode(node, sums, runs, n + limits.max_features * visits)
 
-    def _descend(
-        self, shoot: Shoot, nodes: Array, sums: Array, budget: int
+    def _grow_depth_first(
+        self, open_node: OpenNode, nodes: Array, sums: Array, budget: int
     ) -> tuple[int, dict[int, Array]]:
-        growth, scratch, fetching = self._workshop(shoot, self.growth.limits.max_features)
-        stack = np.zeros(shoot.n_rows.bit_length() + 2, np.int64)
+        growth, scratch, workspace = self._workspace(open_node, self.growth.limits.max_features)
+        stack = np.zeros(open_node.n_rows.bit_length() + 2, np.int64)
         count, height = self.kernels.grow_fetching(
-            growth, *self.sources, nodes, sums, stack, budget, scratch, fetching
+            growth, *self.sources, nodes, sums, stack, budget, scratch, workspace
         )
         return count, dict.fromkeys(stack[:height].tolist(), NO_RUNS)
 
-    def _split_together(self, shoots: list[Shoot], step: int) -> list[Piece]:
+    def _split_together(self, open_nodes: list[OpenNode], step: int) -> list[Subtree]:
         n_draws = self.growth.limits.max_features
         searches = [
-            [(shoot, draws) for draws in spans(n_draws, max(n_draws * step // shoot.work, 1))]
-            for shoot in shoots
+            [
+                (open_node, draws)
+                for draws in spans(n_draws, max(n_draws * step // open_node.work, 1))
+            ]
+            for open_node in open_nodes
         ]
-        findings = run_grouped(self._find, searches)
-        return run_tasks(lambda pair: self._split(*pair), zip(shoots, findings, strict=True))
+        candidates = run_grouped(self._search_draws, searches)
+        return run_tasks(lambda pair: self._split(*pair), zip(open_nodes, candidates, strict=True))
 
-    def _find(self, shoot: Shoot, draws: slice) -> _Finding | None:
-        """None if all these columns are constant."""
-        growth, scratch, fetching = self._workshop(shoot, draws.stop - draws.start)
+    def _search_draws(self, open_node: OpenNode, draws: slice) -> _SplitCandidate | None:
+        """Return the best split on these drawn columns, or None if all of them are constant."""
+        growth, scratch, workspace = self._workspace(open_node, draws.stop - draws.start)
         wanted = draws.start, draws.stop, draws.stop
         count = self.kernels.fetch(
-            growth, *self.sources, shoot.node, wanted, fetching, scratch.spill
+            growth, *self.sources, open_node.node, wanted, workspace, scratch.right_buffer
         )
         if count == 0:
             return None
-        runs, drawn = fetching.runs[:count], scratch.drawn[:count]
-        split = self.kernels.search(growth, shoot.node, shoot.sums, runs, drawn, scratch)
-        return _Finding(split, runs, growth)
+        runs, drawn = workspace.runs[:count], scratch.drawn[:count]
+        split = self.kernels.search(growth, open_node.node, open_node.sums, runs, drawn, scratch)
+        return _SplitCandidate(split, runs, growth)
 
-    def _split(self, shoot: Shoot, findings: list[_Finding | None]) -> Piece:
-        found = [finding for finding in findings if finding]
+    def _split(self, open_node: OpenNode, candidates: list[_SplitCandidate | None]) -> Subtree:
+        """Apply the best of the candidates, and return the node with its children."""
+        found = [candidate for candidate in candidates if candidate]
         if not found:
-            return self._grow_subtree(1, shoot)  # which draws on until a column varies
-        best = found[winner(shoot, [finding.split for finding in found])]
-        piece = self._branch(best.growth, shoot._replace(runs=best.runs), best.split)
-        for child in np.flatnonzero(piece.nodes["open"]).tolist():
-            piece.shoots[child] = self._shoot(piece.nodes[[child]], piece.sums[[child]], NO_RUNS)
-        return piece
+            return self._grow_subtree(1, open_node)  # which draws on until a column varies
+        best = found[best_split_index(open_node, [candidate.split for candidate in found])]
+        subtree = self._branch(best.growth, open_node._replace(runs=best.runs), best.split)
+        for child in np.flatnonzero(subtree.nodes["open"]).tolist():
+            subtree.open_nodes[child] = self._open_node(
+                subtree.nodes[[child]], subtree.sums[[child]], NO_RUNS
+            )
+        return subtree
 
-    def _workshop(self, shoot: Shoot, n_draws: int) -> tuple[Growth, Scratch, Fetching]:
-        """One task's memory for fetching and searching so many columns of the shoot's nodes."""
-        n, limits = shoot.n_rows, self.growth.limits
-        sifted = min(SIFTED * n + SHORT_RUN, self.n_rows) + PADDING
-        entries = np.empty(min(2 * n_draws * n, self.n_entries) + sifted, np.uint32)
-        scratch = self._scratch(shoot)._replace(
-            spill=np.empty(sifted, np.uint32), drawn=np.arange(2 * n_draws, dtype=np.int32)
+    def _workspace(
+        self, open_node: OpenNode, n_draws: int
+    ) -> tuple[GrowthState, SplitWorkspace, FetchWorkspace]:
+        """Allocate one task's memory for fetching and searching `n_draws` columns of a node."""
+        n, limits = open_node.n_rows, self.growth.limits
+        n_filtered = min(FILTER_RATIO * n + SHORT_RUN, self.n_rows) + PADDING
+        entries = np.empty(min(2 * n_draws * n, self.n_entries) + n_filtered, np.uint32)
+        scratch = self._scratch(open_node)._replace(
+            right_buffer=np.empty(n_filtered, np.uint32),
+            drawn=np.arange(2 * n_draws, dtype=np.int32),
         )
-        fetching = Fetching(
+        workspace = FetchWorkspace(
             outside=np.ones(self.n_rows + PADDING, np.uint8),
             moved=np.zeros(limits.n_features, np.int32),
             keys=np.empty((2, n + PADDING), np.int64),
@@ -201,4 +228,4 @@ class WideGrower(Grower):
             counts=np.empty(1 << DIGIT_BITS, np.int32),
             runs=np.empty(2 * n_draws, RUN),
         )
-        return self.growth._replace(entries=entries), scratch, fetching
+        return self.growth._replace(entries=entries), scratch, workspace

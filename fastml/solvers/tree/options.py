@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._layouts import tree as layout
-from fastml._layouts.tree import Limits, Target
+from fastml._layouts.tree import GrowthLimits, TreeTarget
 from fastml._typing import Array
 from fastml.exceptions import InvalidParameterError
 
@@ -21,14 +21,14 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
-NOTHING, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
+NO_FLOATS, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
 
 
-class Rules(NamedTuple):
-    """The checked options. Sizes are counts of rows or columns."""
+class TreeOptions(NamedTuple):
+    """A tree's checked options, with every share of rows or columns converted to a count."""
 
     criterion: int
-    at_random: bool
+    random_splitter: bool
     max_depth: int
     min_split: int
     min_leaf: int
@@ -39,15 +39,15 @@ class Rules(NamedTuple):
     monotonic: Array | None
 
 
-class Units(NamedTuple):
-    """The powers of two by which y and the weights were multiplied."""
+class ScaleExponents(NamedTuple):
+    """The exponents of the powers of two that scale y, the weights and the impurity."""
 
     y: int
     weight: int
     impurity: int
 
 
-def checked_rules(
+def checked_options(
     shape: tuple[int, int],
     criterion: object,
     splitter: object,
@@ -59,9 +59,10 @@ def checked_rules(
     max_leaf_nodes: object,
     min_impurity_decrease: object,
     monotonic_cst: object,
-) -> Rules:
+) -> TreeOptions:
+    """Check a tree's parameters for an X of this `shape`, and return them as `TreeOptions`."""
     (n, d), criteria = shape, CLASS_CRITERIA | REGRESSION_CRITERIA
-    return Rules(
+    return TreeOptions(
         criteria[_checks.choice("criterion", criterion, criteria)],
         _checks.choice("splitter", splitter, ("best", "random")) == "random",
         n if max_depth is None else min(_checks.integer("max_depth", max_depth, 1), n),
@@ -71,12 +72,12 @@ def checked_rules(
         _checks.real("min_impurity_decrease", min_impurity_decrease, 0),
         min(feature_count(max_features, d), d),
         None if max_leaf_nodes is None else _checks.integer("max_leaf_nodes", max_leaf_nodes, 2),
-        _trends(monotonic_cst, d),
+        _monotonic_signs(monotonic_cst, d),
     )
 
 
 def feature_count(max_features: object, n_features: int) -> int:
-    """How many columns `max_features` stands for."""
+    """Return the number of columns that `max_features` stands for."""
     if max_features is None:
         return n_features
     if isinstance(max_features, str):
@@ -87,47 +88,50 @@ def feature_count(max_features: object, n_features: int) -> int:
     return max(int(_checks.real("max_features", max_features, 0, 1, ends="(]") * n_features), 1)
 
 
-def _row_count(name: str, value: object, least: int, n_rows: int, ends: Any) -> int:
-    """A number of rows, given as such or as a share of all."""
+def _row_count(name: str, value: object, minimum: int, n_rows: int, ends: Any) -> int:
+    """Return a number of rows that was given as an integer or as a share of all rows."""
     if isinstance(value, Integral):
-        return min(_checks.integer(name, value, least), n_rows + 1)
-    return max(math.ceil(_checks.real(name, value, 0, 1, ends=ends) * n_rows), least)
+        return min(_checks.integer(name, value, minimum), n_rows + 1)
+    return max(math.ceil(_checks.real(name, value, 0, 1, ends=ends) * n_rows), minimum)
 
 
-def _trends(monotonic_cst: object, n_features: int) -> Array | None:
+def _monotonic_signs(monotonic_cst: object, n_features: int) -> Array | None:
+    """Return the checked monotonic constraints as int8, or None if no column is constrained."""
     if monotonic_cst is None:
         return None
-    trends = np.asarray(monotonic_cst)
-    if trends.shape != (n_features,):
+    signs = np.asarray(monotonic_cst)
+    if signs.shape != (n_features,):
         raise InvalidParameterError(
-            f"monotonic_cst has shape {trends.shape}, and needs one entry for each of the "
+            f"monotonic_cst has shape {signs.shape}, and needs one entry for each of the "
             f"{n_features} features."
         )
-    if len(odd := trends[~np.isin(trends, (-1, 0, 1))]):
-        raise InvalidParameterError(f"Entries of monotonic_cst must be -1, 0 or 1; got {odd[0]}.")
-    return trends.astype(np.int8) if trends.any() else None
+    if len(invalid := signs[~np.isin(signs, (-1, 0, 1))]):
+        raise InvalidParameterError(
+            f"Entries of monotonic_cst must be -1, 0 or 1; got {invalid[0]}."
+        )
+    return signs.astype(np.int8) if signs.any() else None
 
 
-def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> Array:
-    """Class numbers as int32, or real targets as float64: one for each row, or a line of them."""
+def checked_target(options: TreeOptions, y: Any, weights: Array | None, n_rows: int) -> Array:
+    """Check y, and return it as int32 class numbers or as float64 targets, in its own shape."""
     _checks.not_lazy(y=y)
     y = _checks.as_array("y", y)
     if y.ndim not in (1, 2) or 0 in y.shape:
         raise ValueError(f"y must have shape ({n_rows},) or ({n_rows}, n_targets); got {y.shape}.")
-    if rules.monotonic is not None and y.ndim == 2:
+    if options.monotonic is not None and y.ndim == 2:
         raise ValueError("monotonic_cst binds a single target, so y must be a 1D array.")
-    if rules.criterion in CLASS_CRITERIA.values():
+    if options.criterion in CLASS_CRITERIA.values():
         labels = class_numbers(y, n_rows, *y.shape[1:])
-        if rules.monotonic is not None and labels.max() > 1:
+        if options.monotonic is not None and labels.max() > 1:
             raise ValueError(
                 "monotonic_cst binds the probability of the second of two classes, so it is not "
                 "supported with multiclass classification."
             )
-        if labels[0].size * sums_per_target(rules.criterion, labels) > 2**31:
+        if labels[0].size * sums_per_target(options.criterion, labels) > 2**31:
             raise ValueError("y has too many classes, over all of its targets.")
         return labels
     targets = _checks.array("y", y, y.shape)
-    if rules.criterion == layout.POISSON:
+    if options.criterion == layout.POISSON:
         present = targets if weights is None else one_for_each_row(targets, n_rows)[weights > 0]
         if present.min() < 0:
             raise ValueError("Some values of y are negative, which Poisson regression forbids.")
@@ -139,6 +143,7 @@ def checked_target(rules: Rules, y: Any, weights: Array | None, n_rows: int) -> 
 
 
 def one_for_each_row(y: Array, n_rows: int) -> Array:
+    """Return y, or raise if its length is not `n_rows`."""
     if len(y) != n_rows:
         shape = n_rows, *y.shape[1:]
         raise ValueError(f"y must have shape {shape}, to match X's rows; got {y.shape}.")
@@ -146,37 +151,48 @@ def one_for_each_row(y: Array, n_rows: int) -> Array:
 
 
 def sums_per_target(criterion: int, y: Array) -> int:
-    """How many sums a node keeps of each column of a checked target."""
+    """Return how many sums a node keeps for each column of a checked target."""
     return int(y.max()) + 1 if criterion in CLASS_CRITERIA.values() else layout.REAL_SUMS
 
 
-def target_count(target: Target) -> int:
+def target_count(target: TreeTarget) -> int:
     return math.prod(target.columns)
 
 
 def working_target(
     criterion: int, y: Array, width: int, weights: Array | None
-) -> tuple[Target, int, Units]:
-    """A checked target in working units, how many sums a node keeps of it, and those units."""
+) -> tuple[TreeTarget, int, ScaleExponents]:
+    """Return the target in working units, the number of sums in a node, and the units."""
     if weights is None or (weights == 1).all():
-        weights, weight_unit = NOTHING, 0
+        weights, weight_unit = NO_FLOATS, 0
     else:
         weights, weight_unit = _scaled(weights)
     columns = (y[0].size,) if y.ndim == 2 else ()
     n_sums = width * y[0].size
     scan = (0,) * _scan_for(criterion, width, several=bool(columns), weighted=len(weights) > 0)
-    blank = Target(
-        criterion, scan, NO_LABELS, NOTHING, weights, NOTHING, NOTHING, NOTHING, NO_BYTES, columns
+    default = TreeTarget(
+        criterion,
+        scan,
+        NO_LABELS,
+        NO_FLOATS,
+        weights,
+        NO_FLOATS,
+        NO_FLOATS,
+        NO_FLOATS,
+        NO_BYTES,
+        columns,
     )
     if criterion in CLASS_CRITERIA.values():
-        return _class_target(blank, y, width), n_sums, Units(0, weight_unit, 0)
+        return _class_target(default, y, width), n_sums, ScaleExponents(0, weight_unit, 0)
     y, y_unit = _scaled(np.where(weights > 0, y.T, 0).T if len(weights) else y)
-    units = Units(y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1))
-    return blank._replace(y=y.ravel()), n_sums, units
+    units = ScaleExponents(
+        y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1)
+    )
+    return default._replace(y=y.ravel()), n_sums, units
 
 
 def _scan_for(criterion: int, n_classes: int, *, several: bool, weighted: bool) -> int:
-    """The quickest scan that serves."""
+    """Return the fastest scan that handles this criterion and kind of target."""
     if criterion in REGRESSION_CRITERIA.values():
         return layout.MEDIANS if criterion == layout.ABSOLUTE_ERROR else layout.MEANS
     two_classes = n_classes == 2 and not several
@@ -187,26 +203,26 @@ def _scan_for(criterion: int, n_classes: int, *, several: bool, weighted: bool) 
     return layout.ENTROPY_WEIGHTS if weighted or several else layout.CLASS_COUNTS
 
 
-def _class_target(blank: Target, labels: Array, n_classes: int) -> Target:
-    """A lone target gets what its quicker scans need."""
+def _class_target(default: TreeTarget, labels: Array, n_classes: int) -> TreeTarget:
+    """Add the labels to a target and, if there is one column, the tables that its scan needs."""
     if labels.ndim == 2:
         firsts = n_classes * np.arange(labels.shape[1])
-        return blank._replace(labels=(labels + firsts.astype(np.int32)).ravel())
-    target = blank._replace(labels=labels)
+        return default._replace(labels=(labels + firsts.astype(np.int32)).ravel())
+    target = default._replace(labels=labels)
     if len(target.scan) == layout.TWO_WEIGHTS:
         return target._replace(signed_weights=target.weights * (2 * labels - 1))
     if target.criterion != layout.ENTROPY or len(target.weights):
         return target
     counts = np.arange(len(labels) + 1.0)
-    table = counts * np.log2(counts.clip(1))
+    xlogx = counts * np.log2(counts.clip(1))
     if n_classes == 2:
-        return target._replace(table=table)
+        return target._replace(xlogx=xlogx)
     small_labels = labels.astype(np.uint8) if n_classes <= layout.PACKED_CLASSES else NO_BYTES
-    return target._replace(table=table, steps=np.diff(table), small_labels=small_labels)
+    return target._replace(xlogx=xlogx, xlogx_steps=np.diff(xlogx), small_labels=small_labels)
 
 
 def class_numbers(y: Any, *shape: int) -> Array:
-    """An array of int32 from zero up."""
+    """Check that y has this shape and holds integers from zero up, and return it as int32."""
     _checks.not_lazy(y=y)
     labels = _checks.as_array("y", y)
     if labels.shape != shape:
@@ -217,25 +233,31 @@ def class_numbers(y: Any, *shape: int) -> Array:
 
 
 def _scaled(values: Array) -> tuple[Array, int]:
+    """Return the values scaled to about 2**WORKING_EXPONENT, and the power of two applied."""
     exponent = WORKING_EXPONENT - math.frexp(max(values.max(), -values.min()))[1]
     return np.ldexp(values, exponent), exponent
 
 
-def working_limits(rules: Rules, shape: tuple[int, int], target: Target, units: Units) -> Limits:
-    (n, d), min_leaf = shape, rules.min_leaf
+def working_limits(
+    options: TreeOptions, shape: tuple[int, int], target: TreeTarget, units: ScaleExponents
+) -> GrowthLimits:
+    """Convert the options that limit growth into the units of the scaled target and weights."""
+    (n, d), min_leaf = shape, options.min_leaf
     weight = float(target.weights.sum()) or float(n)
     if not len(target.weights):  # the scans of unweighted rows only count them
-        min_leaf = max(min_leaf, math.ceil(rules.min_weight_share * n))
+        min_leaf = max(min_leaf, math.ceil(options.min_weight_share * n))
     with np.errstate(over="ignore"):
         min_gain = float(
-            np.ldexp(rules.min_decrease, units.impurity) * weight * target_count(target)
+            np.ldexp(options.min_decrease, units.impurity) * weight * target_count(target)
         )
-    min_split, min_weight = max(rules.min_split, 2 * min_leaf), rules.min_weight_share * weight
-    return Limits(rules.max_depth, min_split, min_leaf, min_weight, min_gain, rules.max_features, d)
+    min_split, min_weight = max(options.min_split, 2 * min_leaf), options.min_weight_share * weight
+    return GrowthLimits(
+        options.max_depth, min_split, min_leaf, min_weight, min_gain, options.max_features, d
+    )
 
 
-def present_rows(target: Target, n: int) -> Array:
-    """See `Growth.rows`."""
+def present_rows(target: TreeTarget, n: int) -> Array:
+    """Return the rows of positive weight, laid out as `GrowthState.rows` describes."""
     rows = np.flatnonzero(target.weights) if len(target.weights) else np.arange(n)
     if target.criterion == layout.ABSOLUTE_ERROR:
         rows = rows[target.y.reshape(n, -1)[rows].T.argsort(kind="stable")].ravel()

@@ -15,25 +15,27 @@ from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree.cart import Tree
-from fastml.solvers.tree.rank import Table, flat, uncopied_table
+from fastml.solvers.tree.rank import FeatureTable, flat, uncopied_table
 
-STEPS_AT_ONCE = 1 << 22  # from a node to its child, in one task
+STEPS_AT_ONCE = 1 << 22  # steps from a node to its child in one task
 MAX_ROWS = 1 << 14  # in one task
-MAX_MARKS = 1 << 22  # of which points of a grid reach which branches, at a time
+MAX_GRID_CELLS = 1 << 22  # pairs of a grid point and a branch that are held at a time
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
-    """The leaf that each row reaches, as an index into `tree.nodes` and `tree.value`.
+    """Find the leaf that each row reaches.
 
     Parameters
     ----------
     tree : Tree
+        A fitted tree.
     X : array or sparse matrix of shape (n_samples, n_features)
         In a dense array, NaN is a missing value.
 
     Returns
     -------
     ndarray of shape (n_samples,)
+        Each row's leaf, as an index into `tree.nodes` and `tree.value`.
     """
     table = uncopied_table(X, "row")
     return leaves_of(
@@ -41,8 +43,8 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
     )
 
 
-def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Array:
-    """As `apply_tree`, for some rows of a checked table. `rows` is int64, and within range."""
+def leaves_of(tree: Tree, table: FeatureTable, rows: Array, kernels: ModuleType) -> Array:
+    """Return the leaves of some rows of a checked table. `rows` must be int64 and within range."""
     nodes, lines, n, d = checked_nodes(tree), table.X, len(rows), table.shape[1]
     if d != tree.n_features:
         raise ValueError(f"X has {d} features, but the tree was fitted on {tree.n_features}.")
@@ -61,9 +63,19 @@ def leaves_of(tree: Tree, table: Table, rows: Array, kernels: ModuleType) -> Arr
 
 
 def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
-    """The nodes that each row passes through, as ones in a matrix of shape (n_samples, n_nodes).
+    """Find the nodes that each row passes through.
 
-    The parameters are those of `apply_tree`.
+    Parameters
+    ----------
+    tree : Tree
+        A fitted tree.
+    X : array or sparse matrix of shape (n_samples, n_features)
+        In a dense array, NaN is a missing value.
+
+    Returns
+    -------
+    scipy.sparse.csr_array of shape (n_samples, n_nodes)
+        Ones at the nodes on each row's path from the root to its leaf.
     """
     table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
@@ -87,17 +99,17 @@ def _parts(n_rows: int, depth: int) -> list[slice]:
 
 
 def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
-    """The mean prediction at each point of a grid over some features (Friedman's traversal).
+    """Return the mean prediction at each point of a grid over some features (Friedman, 2001).
 
     At a split on any other feature a point goes both ways, in the shares of the training weight.
     Those shares are the same for all points, so the leaves are first summed into their *branches*:
     the root, and the children of splits on `features`.
     """
-    nodes, place = sound_nodes(tree), np.full(tree.n_features, -1)
+    nodes, place = validated_nodes(tree), np.full(tree.n_features, -1)
     place[features] = np.arange(len(features))
     weight, is_leaf = nodes["weighted_n_node_samples"], nodes["left_child"] == LEAF
     share, branch, n_branches = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64), 1
-    share[0], level, forks = 1, np.zeros(1, np.int64), []
+    share[0], level, grid_splits = 1, np.zeros(1, np.int64), []
     while len(level := level[~is_leaf[level]]):
         children = np.stack([nodes["left_child"][level], nodes["right_child"][level]])
         on_grid = place[nodes["feature"][level]] >= 0
@@ -105,25 +117,25 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
         new = n_branches + np.arange(2 * on_grid.sum()).reshape(2, -1)
         branch[children], branch[children[:, on_grid]] = branch[level], new
         if new.size:
-            forks.append((nodes.take(level[on_grid]), branch[level[on_grid]], new))
+            grid_splits.append((nodes.take(level[on_grid]), branch[level[on_grid]], new))
         level, n_branches = children.ravel(), n_branches + new.size
     totals = np.bincount(branch, share * is_leaf * tree.value[:, 0], n_branches)
 
     def means(points: Array) -> Array:
         reached = np.ones((n_branches, len(points)), bool)
-        for splits, above, (left, right) in forks:
+        for splits, above, (left, right) in grid_splits:
             values = points.T[place[splits["feature"]]]
             goes_left = values <= splits["threshold"][:, None]
             goes_left |= np.isnan(values) & (splits["missing_go_to_left"][:, None] != 0)
             reached[left], reached[right] = reached[above] & goes_left, reached[above] & ~goes_left
         return np.asarray(np.einsum("b,bp->p", totals, reached))
 
-    parts = spans(len(grid), max(MAX_MARKS // n_branches, 1))
+    parts = spans(len(grid), max(MAX_GRID_CELLS // n_branches, 1))
     return np.concatenate([means(grid[part]) for part in parts])
 
 
 def checked_nodes(tree: Tree) -> Array:
-    """The nodes as kernels take them. Their links are checked by whoever follows them."""
+    """Return the nodes as kernels take them. Links are left to be checked as they are followed."""
     nodes = np.asarray(tree.nodes)
     lengths = (
         {len(nodes), len(tree.value), len(tree.gain), len(tree.depth)} if nodes.ndim == 1 else {0}
@@ -138,7 +150,7 @@ def checked_nodes(tree: Tree) -> Array:
 
 @cache
 def _extends_node(record: np.dtype[Any]) -> bool:
-    """Whether `record` is NODE with room for more fields after the threshold."""
+    """Return whether `record` is NODE with room for more fields after the threshold."""
     ours: Any = NODE.fields
     theirs: Any = record.fields
     return (
@@ -149,8 +161,8 @@ def _extends_node(record: np.dtype[Any]) -> bool:
     )
 
 
-def sound_nodes(tree: Tree) -> Array:
-    """As `checked_nodes`, for code that trusts the links, features and depths that it reads."""
+def validated_nodes(tree: Tree) -> Array:
+    """Return `checked_nodes` after checking every link, feature and depth as well."""
     nodes = checked_nodes(tree)
     inner = np.flatnonzero(nodes["left_child"] != LEAF)
     features, depth = nodes["feature"][inner], tree.depth
@@ -171,7 +183,7 @@ def sound_nodes(tree: Tree) -> Array:
 
 
 def parents(nodes: Array) -> Array:
-    """Each node's parent, which comes before it; the root is its own."""
+    """Return each node's parent, which comes before it. The root is its own parent."""
     inner = np.flatnonzero(nodes["left_child"] != LEAF)
     children = np.stack([nodes["left_child"][inner], nodes["right_child"][inner]])
     if not ((inner < children) & (children < len(nodes))).all():

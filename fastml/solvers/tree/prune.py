@@ -1,8 +1,9 @@
-"""Minimal cost-complexity pruning (Breiman, Friedman, Olshen and Stone).
+"""Minimal cost-complexity pruning (Breiman, Friedman, Olshen and Stone, 1984).
 
-The pruned tree minimises its impurity plus alpha for each leaf. As alpha rises, a split falls
-together with those below it that outlast it, at their mean gain. One pass from the leaves up finds
-these groups by merging heaps, in O(n log^2 n), where searching for each weakest link is quadratic.
+The pruned tree minimises its impurity plus alpha for each leaf. As alpha rises, a split is pruned
+together with the stronger splits below it, once alpha reaches their mean gain. One pass from the
+leaves up finds these groups by merging heaps, in O(n log^2 n). Searching for each weakest link in
+turn would be quadratic.
 """
 
 import heapq
@@ -16,20 +17,41 @@ from fastml._typing import Array
 from fastml.solvers.tree.cart import Tree
 from fastml.solvers.tree.predict import checked_nodes, parents
 
-Group = tuple[float, float, int]  # its mean gain, negated for the heap; its gain; its splits
+# Splits that are pruned together: their mean gain (negated for the heap), their total gain and
+# their number.
+Group = tuple[float, float, int]
 
 
 class PruningPath(NamedTuple):
-    """The alphas at which the pruned tree changes, from zero up, and its impurity from each on."""
+    """The steps of minimal cost-complexity pruning.
+
+    Attributes
+    ----------
+    ccp_alphas : ndarray of shape (n_steps,)
+        The alphas at which the pruned tree changes, in ascending order from zero.
+    impurities : ndarray of shape (n_steps,)
+        The weighted mean impurity of the leaves of the tree that is pruned at each alpha.
+    """
 
     ccp_alphas: Array
     impurities: Array
 
 
 def pruning_path(tree: Tree) -> PruningPath:
-    """The path from the whole `tree` to its root alone."""
+    """Compute the cost-complexity pruning path, from the whole tree to its root alone.
+
+    Parameters
+    ----------
+    tree : Tree
+        A fitted tree.
+
+    Returns
+    -------
+    PruningPath
+        The alphas at which the pruned tree changes, and its impurity at each.
+    """
     nodes = checked_nodes(tree)
-    groups = np.array(sorted(_collapse(nodes, tree.gain)[1], reverse=True)).reshape(-1, 3)
+    groups = np.array(sorted(_weakest_links(nodes, tree.gain)[1], reverse=True)).reshape(-1, 3)
     leaves, root = nodes[nodes["left_child"] == LEAF], nodes[0]
     whole = leaves["impurity"] @ (
         leaves["weighted_n_node_samples"] / root["weighted_n_node_samples"]
@@ -39,28 +61,48 @@ def pruning_path(tree: Tree) -> PruningPath:
 
 
 def prune_tree(tree: Tree, ccp_alpha: float) -> Tree:
-    """The smallest subtree of least cost at the complexity `ccp_alpha`. Zero prunes nothing."""
+    """Prune a tree by minimal cost-complexity pruning.
+
+    Parameters
+    ----------
+    tree : Tree
+        A fitted tree, which is left unchanged.
+    ccp_alpha : float
+        The cost of a leaf, in units of impurity. Zero prunes nothing.
+
+    Returns
+    -------
+    Tree
+        The smallest subtree that minimises its impurity plus `ccp_alpha` for each leaf.
+    """
     if _checks.real("ccp_alpha", ccp_alpha, 0) == 0:
         return tree
     nodes = checked_nodes(tree)
-    strength = _collapse(nodes, tree.gain)[0]
+    critical_gain = _weakest_links(nodes, tree.gain)[0]
     splits = np.zeros(len(nodes), bool)
-    splits[strength > 0] = strength[strength > 0] * nodes["impurity"][0] > ccp_alpha
-    kept, standing = [True], splits.tolist()
+    splits[critical_gain > 0] = critical_gain[critical_gain > 0] * nodes["impurity"][0] > ccp_alpha
+    kept, is_split = [True], splits.tolist()
     for parent in parents(nodes)[1:].tolist():
-        kept.append(kept[parent] and standing[parent])
+        kept.append(kept[parent] and is_split[parent])
     nodes, splits, number = nodes.compress(kept), splits[kept], np.cumsum(kept) - 1
     for field in "left_child", "right_child":
         nodes[field] = np.where(splits, number[nodes[field]], LEAF)
-    for field, blank in ("feature", UNDEFINED), ("threshold", UNDEFINED), ("missing_go_to_left", 0):
-        nodes[field][~splits] = blank
+    for field, default in (
+        ("feature", UNDEFINED),
+        ("threshold", UNDEFINED),
+        ("missing_go_to_left", 0),
+    ):
+        nodes[field][~splits] = default
     gain = tree.gain[kept] * splits
     return Tree(nodes, tree.value[kept], gain, tree.depth[kept], tree.n_features)
 
 
-def _collapse(nodes: Array, gain: Array) -> tuple[Array, list[Group]]:
-    """The mean gain at which each split falls, unless one above it has; and the root's groups."""
-    parent, strength = parents(nodes).tolist(), np.zeros(len(nodes))
+def _weakest_links(nodes: Array, gain: Array) -> tuple[Array, list[Group]]:
+    """Return the mean gain at which each split is pruned, and the groups of the whole tree.
+
+    A split goes earlier than that if one above it is pruned first.
+    """
+    parent, critical_gain = parents(nodes).tolist(), np.zeros(len(nodes))
     inner = np.flatnonzero(nodes["left_child"] != LEAF)[::-1]
     below: dict[int, list[Group]] = {}
     groups: list[Group] = []
@@ -69,10 +111,10 @@ def _collapse(nodes: Array, gain: Array) -> tuple[Array, list[Group]]:
         while groups and -groups[0][0] >= total / count:
             _, more, splits = heapq.heappop(groups)
             total, count = total + more, count + splits
-        strength[node] = total / count
+        critical_gain[node] = total / count
         heapq.heappush(groups, (-total / count, total, count))
         smaller, groups = sorted([below.get(parent[node], []), groups], key=len)
         for group in smaller:
             heapq.heappush(groups, group)
         below[parent[node]] = groups
-    return strength, groups
+    return critical_gain, groups

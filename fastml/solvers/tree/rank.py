@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import INSERTED, MAX_ROWS, PADDING, RUN
+from fastml._layouts.tree import MAX_INSERTION_SORT, MAX_ROWS, PADDING, RUN
 from fastml._runtime.pool import even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
@@ -18,14 +18,14 @@ MAX_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10
 MIN_VALUES = 1 << 15  # fewer would not repay a task
 WANTED_TASKS = 16
 TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays under X's own size
-PROBED_ROWS = 64  # looked at to find a column's common value, which affects only the speed
-MIN_PROBED = 1 << 12  # values; in a smaller table the look costs more than it saves
+PROBED_ROWS = 64  # rows sampled to find a column's common value, which affects only the speed
+MIN_PROBED_VALUES = 1 << 12  # in a smaller table the sample costs more than it saves
 COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
 INTEGERS = np.uint8, np.int8, np.uint16, np.int16, np.int32, np.int64
 
 
-class Table(NamedTuple):
-    """A checked X: a dense array in C or Fortran order, or compressed lines."""
+class FeatureTable(NamedTuple):
+    """A checked X, as a dense array in C or Fortran order or as a compressed sparse matrix."""
 
     X: Array | Compressed
     shape: tuple[int, int]
@@ -33,14 +33,16 @@ class Table(NamedTuple):
     has_missing: Array  # for each column
 
 
-class Ranking(NamedTuple):
+class SortedColumns(NamedTuple):
+    """The runs of all columns of X."""
+
     entries: Array
     runs: Array  # two for each column; some are empty or constant
     common: Array  # the value that a column's runs leave out; infinite if there is none
 
 
-class _Shelf:
-    """Hands out entries from the front, so that the pages which no run needs are never touched."""
+class _EntryAllocator:
+    """Reserves entries from the front, so that pages which no run needs are never touched."""
 
     def __init__(self) -> None:
         self.used, self.lock = 0, threading.Lock()
@@ -51,11 +53,11 @@ class _Shelf:
             return self.used - size
 
 
-def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
-    """Dense input may hold NaN. Sparse input may not, and is compressed `by` row or column."""
+def checked_table(X: Matrix, by: Literal["row", "column"]) -> FeatureTable:
+    """Check X. Only dense input may hold NaN. Sparse input is compressed `by` row or column."""
     if sparse.issparse(X):
         lines = _checks.compressed("X", X, by)
-        return Table(lines, X.shape, lines.data.size, np.zeros(X.shape[1], bool))
+        return FeatureTable(lines, X.shape, lines.data.size, np.zeros(X.shape[1], bool))
     X = _checks.matrix("X", X, any_order=True, scan=False)
     has_missing = np.zeros(X.shape[1], bool)
     by_column = not X.flags.c_contiguous
@@ -70,11 +72,14 @@ def checked_table(X: Matrix, by: Literal["row", "column"]) -> Table:
         has_missing[found + span.start * by_column] = True
 
     run_tasks(scan, spans(len(lines), max(_checks.SCAN_VALUES // lines.shape[1], 1)))
-    return Table(X, X.shape, X.size, has_missing)
+    return FeatureTable(X, X.shape, X.size, has_missing)
 
 
-def uncopied_table(X: Matrix, by: Literal["row", "column"]) -> Table:
-    """As `checked_table`, but INTEGERS stay where they lie. Kernels widen those that they read."""
+def uncopied_table(X: Matrix, by: Literal["row", "column"]) -> FeatureTable:
+    """Check X as `checked_table` does, but leave an array of INTEGERS uncopied.
+
+    Kernels convert the values that they read to float64.
+    """
     if isinstance(X, np.ndarray) and X.dtype == bool:
         # Any byte but zero is true. Pillow's images, for one, hold 255.
         X = X.view(np.uint8) if X.view(np.uint8).max(initial=0) <= 1 else X.astype(np.uint8)
@@ -82,16 +87,17 @@ def uncopied_table(X: Matrix, by: Literal["row", "column"]) -> Table:
     if not (whole and X.flags.forc and X.flags.aligned):
         return checked_table(X, by)
     _checks.table_shape("X", X.shape)
-    return Table(np.asarray(X), X.shape, X.size, np.zeros(X.shape[1], bool))
+    return FeatureTable(np.asarray(X), X.shape, X.size, np.zeros(X.shape[1], bool))
 
 
 def flat(X: Array) -> tuple[Array, int, int]:
-    """A contiguous table as one line, with the steps from row to row and column to column."""
+    """Return a contiguous table as a 1D array, with its row and column strides in elements."""
     n, d = X.shape
     return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
 
 
-def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
+def rank_columns(table: FeatureTable, kernels: ModuleType) -> SortedColumns:
+    """Sort every column into its runs, on all threads."""
     X, (n, d) = table.X, table.shape
     if n > MAX_ROWS:
         raise ValueError(f"A tree takes at most {MAX_ROWS} rows; got {n}.")
@@ -99,63 +105,76 @@ def rank_columns(table: Table, kernels: ModuleType) -> Ranking:
         sizes, common = np.diff(X.indptr), np.zeros(d)
     else:
         sizes, common = np.full(d, n), _common_values(X, table.has_missing)
-    room = int((sizes << table.has_missing).sum()) + PADDING
+    capacity = int((sizes << table.has_missing).sum()) + PADDING
     runs = np.zeros((d, 2), RUN)
     runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
     runs["descending"][:, 1] = True
-    ranking = Ranking(np.empty(room, np.uint32), runs.ravel(), common)
+    presorted = SortedColumns(np.empty(capacity, np.uint32), runs.ravel(), common)
     step = min(max(table.size // WANTED_TASKS, MIN_VALUES), MAX_VALUES)
     groups = even_spans(sizes, step)
     at_once = max(len(groups) // TASKS_PER_THREAD, 2)
-    shelf = _Shelf()
-    run_tasks(partial(_rank, kernels, table, ranking, shelf), groups, at_once=at_once)
-    return ranking._replace(entries=ranking.entries[: shelf.used + PADDING])
+    allocator = _EntryAllocator()
+    run_tasks(partial(_rank, kernels, table, presorted, allocator), groups, at_once=at_once)
+    return presorted._replace(entries=presorted.entries[: allocator.used + PADDING])
+
+
+def choose_route(X: Array) -> Literal["all_values", "skip_common"]:
+    """Return whether to look for a common value in each dense column, to leave out of its runs."""
+    return "all_values" if X.size < MIN_PROBED_VALUES else "skip_common"
 
 
 def _common_values(X: Array, has_missing: Array) -> Array:
-    """The least, middle or greatest value of each column's probe, if it is frequent there."""
-    if X.size < MIN_PROBED:
+    """Return each column's common value, or infinity if it has none.
+
+    The candidates are the minimum, the median and the maximum of a sample of the rows.
+    """
+    if choose_route(X) == "all_values":
         return np.full(X.shape[1], np.inf)
     probe = np.sort(X[:: -(-len(X) // PROBED_ROWS)], axis=0)
     candidates = probe[[0, len(probe) // 2, -1]]
     counts = (probe == candidates[:, None]).sum(axis=1)
-    likeliest = candidates[counts.argmax(axis=0), np.arange(X.shape[1])]
+    most_frequent = candidates[counts.argmax(axis=0), np.arange(X.shape[1])]
     frequent = (counts.max(axis=0) >= COMMON_SHARE * len(probe)) & ~has_missing
-    return np.where(frequent, likeliest, np.inf).astype(np.float64)
+    return np.where(frequent, most_frequent, np.inf).astype(np.float64)
 
 
 def _rank(
-    kernels: ModuleType, table: Table, ranking: Ranking, shelf: _Shelf, columns: slice
+    kernels: ModuleType,
+    table: FeatureTable,
+    presorted: SortedColumns,
+    allocator: _EntryAllocator,
+    columns: slice,
 ) -> None:
-    common = ranking.common[columns]
-    values, rows, starts, counts = _listed(kernels, table, columns, common)
+    """Sort these columns, and write their runs."""
+    common = presorted.common[columns]
+    values, rows, starts, counts = _column_values(kernels, table, columns, common)
     mask = (1 << (table.shape[0] - 1).bit_length()) - 1
     keys = np.empty(len(values), np.int64)
     lossy = kernels.pack_keys(values, starts, counts, mask, keys)
     if counts.min() == table.shape[0]:  # one call serves whole columns, however many
         keys.reshape(len(counts), -1).sort()
     else:
-        long = counts > INSERTED
+        long = counts > MAX_INSERTION_SORT
         for start, count in zip(starts[long].tolist(), counts[long].tolist(), strict=True):
             keys[start : start + count].sort()
     if lossy:
-        settled = np.empty(len(starts), bool)
-        kernels.settle_keys(values, starts, counts, mask, keys, settled)
-        for start, count in zip(starts[~settled], counts[~settled], strict=True):
+        resolved = np.empty(len(starts), bool)
+        kernels.resolve_ties(values, starts, counts, mask, keys, resolved)
+        for start, count in zip(starts[~resolved], counts[~resolved], strict=True):
             column = slice(start, start + count)
             keys[column] = keys[column] & ~mask | values[column].argsort()
-    runs = ranking.runs[2 * columns.start : 2 * columns.stop]
+    runs = presorted.runs[2 * columns.start : 2 * columns.stop]
     sizes = counts << table.has_missing[columns]
-    runs["start"][::2] = shelf.reserve(int(sizes.sum())) + sizes.cumsum() - sizes
+    runs["start"][::2] = allocator.reserve(int(sizes.sum())) + sizes.cumsum() - sizes
     kernels.write_runs(
-        values, rows, starts, counts, mask, keys, lossy, common, runs, ranking.entries
+        values, rows, starts, counts, mask, keys, lossy, common, runs, presorted.entries
     )
 
 
-def _listed(
-    kernels: ModuleType, table: Table, columns: slice, common: Array
+def _column_values(
+    kernels: ModuleType, table: FeatureTable, columns: slice, common: Array
 ) -> tuple[Array, Array, Array, Array]:
-    """The values that enter runs and their rows; then each column's start in those, and count."""
+    """Return the values that enter runs, their rows, and each column's start and count in both."""
     X, n, width = table.X, table.shape[0], len(common)
     if isinstance(X, Compressed):
         bounds = X.lines(columns).indptr

@@ -9,8 +9,8 @@ import numpy as np
 
 from fastml._typing import Array
 
-# Of the gap between the two values. So a threshold can always move if the gap spans two steps of
-# float32, and stays central in a column that is too fine for float32.
+# A threshold moves by at most this share of the gap between the two values. So it can always move
+# if the gap spans two steps of float32, and stays central in a column that is too fine for float32.
 MAX_MOVEMENT = 0.25
 
 
@@ -27,13 +27,13 @@ def on_float32_boundaries(thresholds: Array, a: Array, b: Array) -> Array:
         above, below = _last_rounding_to(np.array([rounded, np.nextafter(rounded, -np.inf)]))
         # `above` keeps a value on the threshold to the left. But between two float32 values, it
         # matters more that no float32 changes sides.
-        narrow = (a.astype(np.float32) == a) & (b.astype(np.float32) == b)
-        up = is_near(above) & ~(narrow & (rounded > thresholds))
+        both_float32 = (a.astype(np.float32) == a) & (b.astype(np.float32) == b)
+        up = is_near(above) & ~(both_float32 & (rounded > thresholds))
         down = is_near(below) & np.isfinite(rounded)
     return np.where(up, above, np.where(down, below, thresholds))
 
 
 def _last_rounding_to(values: Array) -> Array:
-    """The greatest float64 whose cast to float32 is each of these values."""
+    """Return the greatest float64 whose cast to float32 is each of these values."""
     halfway = (values.astype(np.float64) + np.nextafter(values, np.inf)) / 2
     return np.where(halfway.astype(np.float32) == values, halfway, np.nextafter(halfway, -np.inf))

@@ -9,9 +9,8 @@ from scipy import sparse
 
 import fastml
 from fastml.reference.tree import Split, best_split, prefix_losses
-from fastml.solvers.tree import grow, grow_wide, rank
+from fastml.solvers.tree import cart, grow, grow_wide, rank
 from fastml.solvers.tree.cart import fit_tree
-from fastml.solvers.tree.grow_wide import SORTING
 from fastml.solvers.tree.predict import apply_tree, decision_paths
 from fastml.solvers.tree.prune import prune_tree, pruning_path
 from tests.support.helpers import EPOCH
@@ -71,31 +70,34 @@ def assert_same_splits(a, b):
 
 @pytest.fixture(autouse=True)
 def common_values_in_small_tables(monkeypatch):
-    monkeypatch.setattr(rank, "MIN_PROBED", 0)
+    monkeypatch.setattr(rank, "choose_route", lambda _: "skip_common")
 
 
 @pytest.fixture(autouse=True)
 def ranked_however_small(monkeypatch):
-    monkeypatch.setattr(grow_wide, "SORTING", np.inf)
+    def choose_route(*problem):
+        route = grow_wide.choose_route(*problem)
+        return "index" if route == "node_sort" else route
+
+    monkeypatch.setattr(cart, "choose_route", choose_route)
 
 
-@pytest.fixture(params=["inherited", "fetched", "sorted"])
-def either_way(request, monkeypatch):
-    """How nodes come by their runs, whatever `max_features` is."""
-    monkeypatch.setattr(
-        grow_wide, "COLUMNS_PER_FETCH", np.inf if request.param == "inherited" else 0
-    )
-    if request.param == "sorted":
-        monkeypatch.setattr(grow_wide, "SORTING", 0)
-        monkeypatch.setattr(grow_wide, "PASSING", 0)
+@pytest.fixture(params=["partition", "index", "node_sort"])
+def each_route(request, monkeypatch):
+    """Take each route, whatever `max_features` is."""
+    monkeypatch.setattr(cart, "choose_route", lambda *_: request.param)
 
 
 @pytest.fixture
-def in_small_pieces(monkeypatch):
-    """Makes a few hundred rows take every route that millions do."""
+def in_small_subtrees(monkeypatch):
+    """Shrink the tasks, so that a few hundred rows are divided as millions would be."""
 
     def shrink():
-        for name, size in {"MIN_SHARED": 150, "SUBTREE_BUDGET": 600, "PIECE_NODES": 9}.items():
+        for name, size in {
+            "MIN_PARALLEL_WORK": 150,
+            "SUBTREE_BUDGET": 600,
+            "MAX_SUBTREE_NODES": 9,
+        }.items():
             monkeypatch.setattr(grow, name, size)
         monkeypatch.setattr(grow, "LOOKAHEAD_BUDGET", 100)
         monkeypatch.setattr(rank, "MIN_VALUES", 500)
@@ -106,17 +108,19 @@ def in_small_pieces(monkeypatch):
 @pytest.mark.bounds
 @each_task
 @pytest.mark.parametrize("weighted", [False, True])
-def test_every_split_is_the_best(criterion, n_classes, weighted, rng, in_small_pieces, either_way):
+def test_every_split_is_the_best(
+    criterion, n_classes, weighted, rng, in_small_subtrees, each_route
+):
     X, y = awkward(170, n_classes)
     weights = rng.exponential(size=170) * (rng.random(170) < 0.8) if weighted else None
     tree = fit_tree(X, y, weights, criterion=criterion)
     assert_optimal(tree, X, y, weights, criterion)
-    in_small_pieces()
+    in_small_subtrees()
     assert_same_splits(fit_tree(X, y, weights, criterion=criterion), tree)
 
 
 @pytest.mark.parametrize(("criterion", "n_classes"), TASKS[:-1])
-def test_large_nodes_with_a_least_leaf(criterion, n_classes, dtype, either_way):
+def test_large_nodes_with_a_least_leaf(criterion, n_classes, dtype, each_route):
     X, y = awkward(3000, n_classes)
     X = np.asfortranarray(X, dtype)
     tree = fit_tree(X, y, criterion=criterion, min_samples_leaf=133)
@@ -143,7 +147,7 @@ def test_least_weight_of_a_leaf(criterion, n_classes, weighted, rng):
 
 
 @given(st.integers(1, 40), st.integers(1, 4), st.sampled_from(TASKS), st.integers(0, 2**32 - 1))
-def test_any_small_table_of_ties(either_way, n, d, task, seed):
+def test_any_small_table_of_ties(each_route, n, d, task, seed):
     rng = np.random.default_rng(seed)
     X = rng.choice([-2, -1, -0.0, 0.0, 1, 3, np.nan][: rng.integers(1, 8)], (n, d))
     y = rng.integers(task[1] or 4, size=n) + (task[0] == "poisson") * (np.arange(n) == 0)
@@ -165,7 +169,7 @@ def test_weights_equal_repeats(criterion, n_classes, options, rng):
 @pytest.mark.bounds
 @each_task
 @pytest.mark.parametrize("splitter", ["best", "random"])
-def test_sparse_equals_dense(criterion, n_classes, splitter, rng, either_way):
+def test_sparse_equals_dense(criterion, n_classes, splitter, rng, each_route):
     X, y = awkward(300, n_classes, missing=False)
     stored = sparse.csr_array(X)
     stored.data[rng.random(stored.nnz) < 0.1] = 0
@@ -186,7 +190,7 @@ def test_sparse_input_without_values():
 @pytest.mark.parametrize(
     ("origin", "step"), [(1, 2.0**-52), (-1, 2.0**-53), (EPOCH, 1e-3), (0, 5e-324), (1e308, 1e305)]
 )
-def test_distinct_values_are_told_apart(n, origin, step, rng, either_way):
+def test_distinct_values_are_told_apart(n, origin, step, rng, each_route):
     ranks = rng.permutation(n)
     X, y = (origin + step * ranks)[:, None], ranks // 2 % 2
     for splitter in "best", "random":
@@ -222,7 +226,7 @@ def test_an_outlier_does_not_blur_the_other_rows(criterion):
 
 
 @pytest.mark.parametrize(("criterion", "n_classes"), TASKS[1:5])
-def test_same_bits_on_any_number_of_threads(criterion, n_classes, either_way):
+def test_same_bits_on_any_number_of_threads(criterion, n_classes, each_route):
     X, y = awkward(30_000, n_classes)
     trees = []
     for n_threads in 1, 2, 5:
@@ -232,14 +236,14 @@ def test_same_bits_on_any_number_of_threads(criterion, n_classes, either_way):
 
 
 @pytest.mark.parametrize("n_leaves", [2, 7, 60, 10_000])
-def test_best_first_takes_the_greatest_gains(n_leaves, in_small_pieces, either_way):
+def test_best_first_takes_the_greatest_gains(n_leaves, in_small_subtrees, each_route):
     X, y = awkward(300, 0)
     whole, frontier, taken = fit_tree(X, y, criterion="squared_error"), [0], []
     while frontier and len(taken) < n_leaves - 1:
         taken.append(frontier.pop(int(whole.gain[frontier].argmax())))
         children = whole.nodes[["left_child", "right_child"]][taken[-1]].item()
         frontier += [child for child in children if whole.nodes["left_child"][child] > 0]
-    for prepare in lambda: None, in_small_pieces:
+    for prepare in lambda: None, in_small_subtrees:
         prepare()
         tree = fit_tree(X, y, criterion="squared_error", max_leaf_nodes=n_leaves)
         splits = tree.nodes["left_child"] > 0
@@ -249,7 +253,7 @@ def test_best_first_takes_the_greatest_gains(n_leaves, in_small_pieces, either_w
         )
 
 
-def test_features_and_thresholds_are_drawn_uniformly(either_way):
+def test_features_and_thresholds_are_drawn_uniformly(each_route):
     X, y = np.tile(np.arange(11.0)[:, None], 4), np.arange(11) % 2
     options = {"max_depth": 1, "max_features": 1, "splitter": "random"}
     roots = np.array([fit_tree(X, y, random_state=i, **options).nodes[0] for i in range(400)])
@@ -257,7 +261,7 @@ def test_features_and_thresholds_are_drawn_uniformly(either_way):
     assert_allclose(np.histogram(roots["threshold"], 4, (0, 10))[0], 100, atol=30)
 
 
-def test_max_features_hides_the_other_columns(rng, either_way):
+def test_max_features_hides_the_other_columns(rng, each_route):
     X = rng.standard_normal((60, 10))
     X[:, 5:] = 0
     trees = [fit_tree(X, X[:, 2] > 0, max_features=4, random_state=i) for i in range(300)]
@@ -267,7 +271,7 @@ def test_max_features_hides_the_other_columns(rng, either_way):
 
 
 @pytest.mark.bounds
-def test_random_thresholds_route_rows_as_they_were_grown(either_way):
+def test_random_thresholds_route_rows_as_they_were_grown(each_route):
     X, y = awkward(300, 3)
     tree = fit_tree(X, y, splitter="random", min_samples_leaf=3)
     assert_array_equal(decision_paths(tree, X).sum(axis=0), tree.nodes["n_node_samples"])
@@ -276,7 +280,7 @@ def test_random_thresholds_route_rows_as_they_were_grown(either_way):
 
 @pytest.mark.bounds
 def test_codes_of_every_width_and_in_hash_tables(rng, monkeypatch):
-    monkeypatch.setattr(grow_wide, "COLUMNS_PER_FETCH", 0)
+    monkeypatch.setattr(cart, "choose_route", lambda *_: "index")
     n = 70_001
     X = np.column_stack([rng.integers(k, size=n) for k in (2, 4, 9, 200, 3000, 2**40, 2**40)]) - 1.0
     X[:, 6] *= rng.random(n) < 0.02
@@ -290,7 +294,7 @@ def test_codes_of_every_width_and_in_hash_tables(rng, monkeypatch):
 
 @pytest.mark.bounds
 def test_codes_of_mixed_widths_fill_several_panels(rng, monkeypatch):
-    monkeypatch.setattr(grow_wide, "COLUMNS_PER_FETCH", 0)
+    monkeypatch.setattr(cart, "choose_route", lambda *_: "index")
     monkeypatch.setattr(grow_wide, "MAX_VALUES", 2000)
     X = rng.integers(rng.choice([2, 3, 12, 200, 10**6], 200), size=(400, 200)) - 1.0
     y = rng.standard_normal(400)
@@ -311,26 +315,31 @@ def test_nodes_that_sort_find_the_splits_of_an_index(container, dtype, rng, monk
         X[::9, ::5] = np.nan
     X, y = container(X), rng.integers(2, size=n)
     indexed = fit_tree(X, y, max_features=3)
-    monkeypatch.setattr(grow_wide, "SORTING", 0)
-    monkeypatch.setattr(grow_wide, "PASSING", 0)
+    monkeypatch.setattr(cart, "choose_route", lambda *_: "node_sort")
     assert_same_splits(fit_tree(X, y, max_features=3), indexed)
 
 
 def test_a_shallow_tree_on_few_columns_ranks_none(rng, monkeypatch):
-    monkeypatch.setattr(grow_wide, "SORTING", SORTING)
-    monkeypatch.setattr("fastml.solvers.tree.cart.rank_columns", None)
+    routes = []
+
+    def choose_route(*problem):
+        routes.append(grow_wide.choose_route(*problem))
+        return routes[-1]
+
+    monkeypatch.setattr(cart, "choose_route", choose_route)
     X, y = rng.random((100, 400)), rng.integers(2, size=100)
     assert fit_tree(X, y, max_features="sqrt", max_depth=3).depth.max() == 3
+    assert routes == ["node_sort"]
 
 
 @pytest.mark.bounds
-def test_draws_go_on_until_a_column_varies(rng, in_small_pieces):
+def test_draws_go_on_until_a_column_varies(rng, in_small_subtrees):
     X = np.ones((300, 90))
     X[:, [17, 61]] = rng.random((300, 2))
     y = rng.integers(3, size=300)
     tree = fit_tree(X, y, max_features=3)
     assert_array_equal(tree.value[apply_tree(tree, X)].argmax(axis=1), y)
-    in_small_pieces()
+    in_small_subtrees()
     assert_same_splits(fit_tree(X, y, max_features=3), tree)
 
 
@@ -362,8 +371,8 @@ def test_input_is_unchanged(rng):
     assert_array_equal(tree.value[apply_tree(tree, X), 0], y)
 
 
-def test_verbose_counts_every_row(capsys, in_small_pieces):
-    in_small_pieces()
+def test_verbose_counts_every_row(capsys, in_small_subtrees):
+    in_small_subtrees()
     fit_tree(*awkward(300, 2), verbose=1)
     assert "300/300" in capsys.readouterr().err
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastml
-from fastml.solvers.tree import grow, grow_wide, rank
+from fastml.solvers.tree import cart, grow, rank
 from fastml.solvers.tree.cart import fit_tree
 from fastml.solvers.tree.predict import apply_tree
 from tests.solvers.tree.test_cart import assert_optimal, assert_same_splits, awkward
@@ -27,7 +27,7 @@ def three_targets(n, criterion, rng, missing=True):
 
 @pytest.fixture(autouse=True)
 def common_values_in_small_tables(monkeypatch):
-    monkeypatch.setattr(rank, "MIN_PROBED", 0)
+    monkeypatch.setattr(rank, "choose_route", lambda _: "skip_common")
 
 
 @pytest.mark.bounds
@@ -48,7 +48,11 @@ def test_limits_hold_and_pieces_and_threads_change_nothing(criterion, rng, monke
     limits = {"criterion": criterion, "min_samples_leaf": 9, "min_weight_fraction_leaf": 0.04}
     whole = fit_tree(X, Y, weights, **limits)
     assert_optimal(whole, X, Y, weights, criterion, 9, 0.04 * weights.sum())
-    for name, size in {"MIN_SHARED": 150, "SUBTREE_BUDGET": 1, "PIECE_NODES": 9}.items():
+    for name, size in {
+        "MIN_PARALLEL_WORK": 150,
+        "SUBTREE_BUDGET": 1,
+        "MAX_SUBTREE_NODES": 9,
+    }.items():
         monkeypatch.setattr(grow, name, size)
     for n_threads in 1, 2, 5:
         with fastml.config_context(n_threads=n_threads):
@@ -58,8 +62,9 @@ def test_limits_hold_and_pieces_and_threads_change_nothing(criterion, rng, monke
 
 
 @each_criterion
-def test_fetched_columns_of_a_sparse_matrix(criterion, rng, monkeypatch):
-    monkeypatch.setattr(grow_wide, "COLUMNS_PER_FETCH", 0)
+@pytest.mark.parametrize("route", ["index", "node_sort"])
+def test_fetched_columns_of_a_sparse_matrix(criterion, route, rng, monkeypatch):
+    monkeypatch.setattr(cart, "choose_route", lambda *_: route)
     X, Y = three_targets(60, criterion, rng, missing=False)
     tree = fit_tree(sparse.csr_array(X), Y, criterion=criterion)
     assert_optimal(tree, X, Y, None, criterion)

@@ -8,7 +8,7 @@ from scipy import sparse
 import fastml
 from fastml.ensemble import RandomForestRegressor
 from fastml.reference.tree import threshold_between
-from fastml.solvers.tree import grow, grow_wide, rank
+from fastml.solvers.tree import cart, grow, rank
 from fastml.solvers.tree.cart import fit_tree
 from fastml.solvers.tree.predict import apply_tree
 from tests.support.helpers import EPOCH
@@ -102,14 +102,14 @@ def test_splits_that_gain_nothing_halve_the_node(criterion, k, weighted):
 
 
 @pytest.mark.bounds
-@pytest.mark.parametrize("columns_per_fetch", [0, np.inf])
-def test_the_even_split_depends_on_neither_layout_nor_copies(rng, monkeypatch, columns_per_fetch):
-    monkeypatch.setattr(grow_wide, "COLUMNS_PER_FETCH", columns_per_fetch)
+@pytest.mark.parametrize("route", ["index", "partition"])
+def test_the_even_split_depends_on_neither_layout_nor_copies(rng, monkeypatch, route):
+    monkeypatch.setattr(cart, "choose_route", lambda *_: route)
     X = (rng.integers(-9, 9, (150, 3)) * (rng.random((150, 3)) < 0.5)).repeat(2, 0) * 1.0
     y, copies = np.arange(300) % 2, rng.integers(1, 4, 150).repeat(2)
     trees = [fit_tree(X.repeat(copies, 0), y.repeat(copies))]
-    monkeypatch.setattr(rank, "MIN_PROBED", 0)
-    monkeypatch.setattr(grow, "MIN_SHARED", 50)
+    monkeypatch.setattr(rank, "choose_route", lambda _: "skip_common")
+    monkeypatch.setattr(grow, "MIN_PARALLEL_WORK", 50)
     with fastml.config_context(n_threads=3):
         trees += [fit_tree(table, y, sample_weight=copies) for table in (X, sparse.csc_array(X))]
     for tree in trees[1:]:
