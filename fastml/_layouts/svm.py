@@ -1,14 +1,14 @@
-"""The records that the loops of the support vector machines read."""
+"""The records that the compiled loops of the support vector machines read and write."""
 
 from typing import NamedTuple
 
 from fastml._typing import Array
 
-LINEAR, POLYNOMIAL, RBF, SIGMOID, STORED = range(5)
+LINEAR, POLYNOMIAL, RBF, SIGMOID, PRECOMPUTED = range(5)
 
 
 class KernelFunction(NamedTuple):
-    """k(x, y), as a function of x . y or, for RBF, of |x - y|^2."""
+    """The parameters of k(x, y), which is a function of x . y or, for RBF, of |x - y|^2."""
 
     kind: int
     gamma: float
@@ -17,7 +17,10 @@ class KernelFunction(NamedTuple):
 
 
 class Variables(NamedTuple):
-    """Dual variables: `lower <= coef <= upper`, and `residual` is the target less K @ coef."""
+    """The dual variables, with `lower <= coef <= upper`.
+
+    `residual` is `target - K @ coef`, the negative gradient of the objective's smooth part.
+    """
 
     coef: Array
     residual: Array
@@ -26,9 +29,9 @@ class Variables(NamedTuple):
 
 
 class LocalGram(NamedTuple):
-    """The kernel matrix of a few rows, which may be filled a row at a time, as SMO asks.
+    """The kernel matrix of a subproblem, whose rows may be computed only when SMO needs them.
 
-    Rows are padded to whole tiles.
+    Its rows are padded to whole tiles.
     """
 
     matrix: Array
@@ -38,28 +41,32 @@ class LocalGram(NamedTuple):
     function: KernelFunction
 
 
-class FreeSystem(NamedTuple):
+class FreeSetSystem(NamedTuple):
     """Newton's equations for the variables that lie strictly between two bounds."""
 
     members: Array  # int64: the variables
-    factor: Array  # U, with U' U their kernel matrix made definite; a zero row for one that left
-    shift: float  # added to every entry of that matrix; no step that keeps the sum feels it
+    # The Cholesky factor U of their kernel matrix, made positive definite. A variable that has
+    # reached a bound has a row of zeros.
+    factor: Array
+    # A constant added to every entry of that matrix. It has no effect on a step that keeps
+    # sum(coef).
+    shift: float
 
 
 class ClassPairs(NamedTuple):
-    """Rows ordered by class, and the two classes of each pair. All but `bound` are int64."""
+    """The rows ordered by class, and the two classes of each pair. All but `bound` are int64."""
 
     rows: Array
-    bound: Array  # on the size of each row's coefficient
+    bound: Array  # the upper bound on each row's |coef|: C times its weight
     starts: Array  # class c has `rows[starts[c]:starts[c + 1]]`
     first: Array
     second: Array
 
 
 class PairResults(NamedTuple):
-    """What has been found for each pair."""
+    """The solution of each pair of classes."""
 
     dual_coef: Array  # (classes - 1, rows), as in the model
-    intercept: Array  # for rows taken about the origin
+    intercept: Array  # for rows that are centred on the table's origin
     steps: Array  # int64
     gap: Array  # infinite while the pair is unsolved

@@ -16,7 +16,7 @@ from fastml._base.inputs.tables import take_rows
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm import (
-    CALLED_SHARE,
+    CALLABLE_BLOCK_DIVISOR,
     Kernel,
     SupportVectorMachine,
     checked_model,
@@ -42,7 +42,7 @@ class _SupportVectorEstimator(Estimator):
 
     @property
     def n_support_(self) -> Array:
-        """How many support vectors each class has; for a regression, how many there are."""
+        """The number of support vectors in each class; for a regression, their total."""
         self._require_fit()
         return self._n_support
 
@@ -63,7 +63,7 @@ class _SupportVectorEstimator(Estimator):
         return tags
 
     def _training_set(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
-        """X and y. A callable kernel gets X as it came, which need not hold numbers."""
+        """Return the checked X and y. For a callable kernel X is unchanged, and may be anything."""
         if callable(self.kernel):
             X, y = self._training_data(X, y, skip_check_array=True)
             y = target("y", y, numeric=isinstance(self, RegressorMixin))
@@ -129,6 +129,7 @@ class _SupportVectorEstimator(Estimator):
                 checked_rows(name, table)
 
     def _model(self) -> SupportVectorMachine:
+        """Return the fitted attributes as the solver's model."""
         self._require_fit()
         if sum(self._n_support.tolist()) != len(self.support_):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
@@ -146,7 +147,7 @@ class _SupportVectorEstimator(Estimator):
         )
 
     def _apply(self, method: Callable[[SupportVectorMachine, Matrix], Array], X: Matrix) -> Array:
-        """The result of a solver's `method` for the rows of X."""
+        """Return the result of a solver's `method` for the rows of X."""
         model = self._model()
         if self._fitted_X is not None:
             return np.concatenate([method(model, K) for K in self._kernel_blocks(X)])
@@ -161,19 +162,20 @@ class _SupportVectorEstimator(Estimator):
         return method(model, X)
 
     def _training_kernel(self, X: Matrix, n: int) -> Any:
-        """The callable's whole matrix if it takes half of the cache at most, else its blocks."""
+        """Return the callable's whole matrix if it fits half the cache, else a block function."""
         if 2 * n * n <= self._cached_values():
             return self._call_kernel(X, X, (n, n))
         (X,) = indexable(X)
         return lambda a, b: self._call_kernel(take_rows(X, a), take_rows(X, b), (len(a), len(b)))
 
     def _kernel_blocks(self, X: Matrix) -> Iterator[Array]:
+        """Yield the callable's values between blocks of X and the training rows."""
         n_train, n = self.shape_fit_[0], X.shape[0] if hasattr(X, "shape") else len(X)
         if 2 * n * n_train <= self._cached_values():
             yield self._call_kernel(X, self._fitted_X, (n, n_train))
             return
         (X,) = indexable(X)
-        for block in spans(n, 1 + self._cached_values() * 8 // CALLED_SHARE // n_train):
+        for block in spans(n, 1 + self._cached_values() * 8 // CALLABLE_BLOCK_DIVISOR // n_train):
             rows = np.arange(block.start, block.stop)
             yield self._call_kernel(take_rows(X, rows), self._fitted_X, (len(rows), n_train))
 

@@ -16,10 +16,13 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
     Parameters
     ----------
     kernel : {"linear", "poly", "rbf", "sigmoid", "precomputed"} or callable, default="rbf"
-        With "precomputed", X holds the kernel's values against the training rows. A callable
-        takes two sets of rows and returns the matrix of their values.
+        `fastml.solvers.Kernel` gives the formulas. With "precomputed", X is dense and holds the
+        kernel's values against the training rows, so in `fit` it is symmetric. A callable takes
+        two sets of rows, of any type, and returns the matrix of their values. It gets the whole
+        of X if that matrix fits half of `cache_size`. Otherwise it gets subsets of the rows, and
+        is called from one thread. "sigmoid" is indefinite, so its solution is a local optimum.
     degree : int, default=3
-        Of the kernel "poly".
+        The degree of the kernel "poly".
     gamma : {"scale", "auto"} or float, default="scale"
         The factor in "rbf", "poly" and "sigmoid". "auto" is 1 / n_features, and "scale" divides
         that by the variance of X, with the sample weights.
@@ -28,27 +31,28 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
     tol : float, default=1e-3
         The greatest violation of the optimality conditions, in the units of y.
     C : float, default=1.0
-        The price of each unit of error beyond `epsilon`. `numpy.inf` allows none, and gives a
+        The penalty for each unit of error beyond `epsilon`. `numpy.inf` allows none, and gives a
         ValueError where that cannot be met.
     epsilon : float, default=0.1
-        The error that is free, in the units of y.
+        The largest error that costs nothing, in the units of y.
     shrinking : bool, default=True
-        Has no effect: settled rows are always set aside, and checked again before the end.
+        Has no effect: shrinking is always used, and all rows are checked before the end.
     cache_size : float, default=200
         The most megabytes spent on kernel values.
     verbose : int, default=False
         Above zero, show a progress bar.
     max_iter : int, default=-1
-        The most SMO steps, or -1. A fit that stops early warns.
+        The most SMO steps. -1 means 10 million or 1,000 a row, whichever is more. A fit that stops
+        early warns.
 
     Attributes
     ----------
     support_ : array of shape (n_SV,)
-        The rows of X that are support vectors.
+        The indices of the support vectors in the X given to `fit`.
     support_vectors_ : array or sparse matrix of shape (n_SV, n_features)
         Those rows; empty for a precomputed or callable kernel.
     n_support_ : array of shape (1,)
-        How many they are.
+        The number of support vectors.
     dual_coef_ : array or sparse matrix of shape (1, n_SV)
         Their coefficients.
     coef_ : array or sparse matrix of shape (1, n_features)
@@ -63,6 +67,15 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
         The shape of X.
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
+
+    Notes
+    -----
+    The notes of `SVC` on an infinite C, on unscaled columns and on memory apply here too.
+
+    References
+    ----------
+    .. [1] A. J. Smola and B. Schölkopf, "A tutorial on support vector regression", Statistics and
+       Computing 14, 2004.
 
     Examples
     --------
@@ -100,9 +113,21 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to the rows of X and their targets y.
+        """Fit the regression.
 
-        A sample weight multiplies the row's C. A row whose weight is not positive is absent.
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows, or for a precomputed kernel its matrix of shape (n_samples, n_samples).
+        y : array of shape (n_samples,)
+            The targets.
+        sample_weight : array of shape (n_samples,), default=None
+            Multiplies each row's C. A row whose weight is not positive is absent.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         X, y = self._training_set(X, y)
         y = y.astype(float, copy=False)
@@ -111,7 +136,18 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """The predicted target of each row of X."""
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows, or for a precomputed kernel their values against the training rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The predictions.
+        """
         return self._apply(svm_decision, X).ravel()
 
     def _check_state(self) -> None:

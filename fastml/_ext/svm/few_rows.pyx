@@ -5,7 +5,7 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
-from fastml._ext.svm.tiles cimport FAR, RBF, WIDTH, Function, apply, unpack
+from fastml._ext.svm.tiles cimport MAX_SCALED_NORM, RBF, WIDTH, Function, apply, unpack
 
 cdef enum:
     GROUP = 4
@@ -18,7 +18,7 @@ def dense_point(
     cdef Py_ssize_t d = x.shape[0], last = vectors.shape[0] - 1, first, s, k
     cdef vec64[GROUP] sums
     cdef vec64 own, other
-    cdef bint sound
+    cdef bint valid
     with nogil:
         for first from 0 <= first <= last by GROUP:
             for s in range(GROUP):
@@ -33,8 +33,8 @@ def dense_point(
                         sums[s] += own * other
             for s in range(GROUP):
                 values[min(first + s, last)] = total64(sums[s])
-        sound = finish(f, &values[0], values.shape[0])
-    return sound
+        valid = finish(f, &values[0], values.shape[0])
+    return valid
 
 
 def sparse_point(
@@ -53,13 +53,13 @@ def sparse_point(
     cdef Py_ssize_t size = keys.shape[0], stored = min(data.shape[0], indices.shape[0]), s, p, slot
     cdef int64_t last
     cdef double norm = 0, product, squares
-    cdef bint sound
+    cdef bint valid
     with nogil:
         for p in range(x.shape[0]):
             slot = slot_of(&keys[0], size, columns[p])
             keys[slot], entries[slot] = columns[p], x[p]
             norm += x[p] * x[p]
-        if f.kind == RBF and f.gamma * norm > <double>FAR:
+        if f.kind == RBF and f.gamma * norm > <double>MAX_SCALED_NORM:
             with gil:
                 return False
         for s in range(indptr.shape[0] - 1):
@@ -74,8 +74,8 @@ def sparse_point(
                 product += data[p] * entries[slot_of(&keys[0], size, indices[p])]
                 last, squares = indices[p], squares + data[p] * data[p]
             values[s] = fabs(norm - 2 * product + squares) if f.kind == RBF else product
-        sound = finish(f, &values[0], values.shape[0])
-    return sound
+        valid = finish(f, &values[0], values.shape[0])
+    return valid
 
 
 def add_decisions(

@@ -18,13 +18,13 @@ from fastml._ext.simd cimport (
     vec64,
 )
 from fastml._ext.svm.tiles cimport (
-    FAR,
+    MAX_SCALED_NORM,
     RBF,
     VECTORS,
     WIDTH,
     Function,
     apply,
-    compare,
+    point_values,
     fill_panels,
     gather,
     pack,
@@ -41,7 +41,7 @@ cdef enum:
 TILE, BATCH = <int>WIDTH, <int>NORMS
 
 
-cdef struct Lines:
+cdef struct CsrRows:
     const double* data
     const int32_t* indices
     const int64_t* indptr
@@ -75,11 +75,11 @@ def dense_values(
                 for s in range(size):
                     if f.kind != RBF:
                         apply(f, &values[s, 0])
-                    elif f.gamma * norms[low + s] <= FAR:
+                    elif f.gamma * norms[low + s] <= MAX_SCALED_NORM:
                         rbf_of_products(f.gamma, norms[low + s], &values[NORMS, 0], &values[s, 0])
                     else:
-                        compare(f, tile, d, &sources[low + s, 0], 1, &values[s, 0])
-                deliver(&values[0, 0], size, coef, low, out, first + start, count)
+                        point_values(f, tile, d, &sources[low + s, 0], 1, &values[s, 0])
+                write_tile(&values[0, 0], size, coef, low, out, first + start, count)
 
 
 def sparse_values(
@@ -97,7 +97,7 @@ def sparse_values(
     int32_t[::1] slots,
 ):
     cdef Function f = unpack(function)
-    cdef Lines A = lines_of(X), B = lines_of(S)
+    cdef CsrRows A = csr_rows_of(X), B = csr_rows_of(S)
     cdef Py_ssize_t n = rows.shape[0], m = sources.shape[0], start = 0, count, low, size, s, t, p
     with nogil:
         while start < n:
@@ -109,20 +109,20 @@ def sparse_values(
                 for s in range(size):
                     if f.kind != RBF:
                         apply(f, &values[s, 0])
-                    elif f.gamma * norms[low + s] <= FAR:
+                    elif f.gamma * norms[low + s] <= MAX_SCALED_NORM:
                         rbf_of_products(f.gamma, norms[low + s], &values[NORMS, 0], &values[s, 0])
                     else:
                         for t in range(count):
                             values[s, t] = sparse_distance(A, rows[start + t], B, sources[low + s])
                         apply(f, &values[s, 0])
-                deliver(&values[0, 0], size, coef, low, out, first + start, count)
+                write_tile(&values[0, 0], size, coef, low, out, first + start, count)
             for t in range(start, start + count):
                 for p in range(A.indptr[rows[t]], A.indptr[rows[t] + 1]):
                     slots[A.indices[p]] = 0
             start += count
 
 
-def add_stored_rows(
+def add_precomputed_rows(
     const floating[:, ::1] K,
     const int64_t[::1] sources,
     const double[::1] coef,
@@ -156,7 +156,7 @@ def project(
 
 
 def sparse_project(X, const int64_t[::1] rows, const double[::1] weights, double[::1] out):
-    cdef Lines A = lines_of(X)
+    cdef CsrRows A = csr_rows_of(X)
     cdef Py_ssize_t t, p
     cdef double product
     with nogil:
@@ -168,7 +168,7 @@ def sparse_project(X, const int64_t[::1] rows, const double[::1] weights, double
 
 
 def sparse_norms(X, const int64_t[::1] rows, double[::1] out):
-    cdef Lines A = lines_of(X)
+    cdef CsrRows A = csr_rows_of(X)
     cdef Py_ssize_t t, p
     cdef double squares
     with nogil:
@@ -199,12 +199,12 @@ def gather_local_gram(const floating[:, ::1] K, const int64_t[::1] rows, gram):
         gather(&K[0, 0], K.shape[1], &rows[0], n, &matrix[0, 0], &slots[0], &diagonal[0])
 
 
-cdef Lines lines_of(X):
-    """Pointers into X, which the caller keeps alive."""
+cdef CsrRows csr_rows_of(X):
+    """Return pointers into X, which the caller must keep alive."""
     cdef const double[::1] data = X.data
     cdef const int32_t[::1] indices = X.indices
     cdef const int64_t[::1] indptr = X.indptr
-    return Lines(&data[0], &indices[0], &indptr[0], X.width)
+    return CsrRows(&data[0], &indices[0], &indptr[0], X.width)
 
 
 cdef inline void group_products(
@@ -228,7 +228,12 @@ cdef inline void group_products(
 
 
 cdef Py_ssize_t scatter(
-    Lines X, const int64_t* rows, Py_ssize_t n, int32_t* slots, double[:, ::1] panel, double* norms
+    CsrRows X,
+    const int64_t* rows,
+    Py_ssize_t n,
+    int32_t* slots,
+    double[:, ::1] panel,
+    double* norms,
 ) noexcept nogil:
     cdef Py_ssize_t count = 0, used = 0, row, p
     zero(norms)
@@ -249,7 +254,7 @@ cdef Py_ssize_t scatter(
 
 
 cdef inline void sparse_products(
-    const double* panel, const int32_t* slots, Lines S, Py_ssize_t source, double* out
+    const double* panel, const int32_t* slots, CsrRows S, Py_ssize_t source, double* out
 ) noexcept nogil:
     cdef vec64[VECTORS] sums
     cdef Py_ssize_t p, v, slot
@@ -263,7 +268,7 @@ cdef inline void sparse_products(
         store64(out + v * LANES64, sums[v])
 
 
-cdef double sparse_distance(Lines A, Py_ssize_t a, Lines B, Py_ssize_t b) noexcept nogil:
+cdef double sparse_distance(CsrRows A, Py_ssize_t a, CsrRows B, Py_ssize_t b) noexcept nogil:
     cdef Py_ssize_t p = A.indptr[a], q = B.indptr[b], left, right
     cdef double squares = 0, difference
     while p < A.indptr[a + 1] or q < B.indptr[b + 1]:
@@ -285,7 +290,7 @@ cdef inline void rbf_of_products(
         store64(values + lane, exp64(minimum64(splat64(0), exponent)))
 
 
-cdef inline void deliver(
+cdef inline void write_tile(
     const double* values,
     Py_ssize_t size,
     const double[:, ::1] coef,

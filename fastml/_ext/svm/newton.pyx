@@ -35,7 +35,9 @@ def factorise(gram, system, Py_ssize_t start, Py_ssize_t stop):
     return definite
 
 
-def descend(gram, variables, double epsilon, system, int64_t most_steps, double[:, ::1] scratch):
+def active_set_steps(
+    gram, variables, double epsilon, system, int64_t max_steps, double[:, ::1] scratch
+):
     cdef const double[:, ::1] matrix = gram.matrix
     cdef const int64_t[::1] slots = gram.slots, members = system.members
     cdef double[:, ::1] U = system.factor
@@ -43,52 +45,54 @@ def descend(gram, variables, double epsilon, system, int64_t most_steps, double[
     cdef const double[::1] lower = variables.lower, upper = variables.upper
     cdef double* gradient = &scratch[0, 0]
     cdef double* direction = &scratch[1, 0]
-    cdef double* response = &scratch[2, 0]
-    cdef Py_ssize_t size = U.shape[0], width = matrix.shape[1], k, member, blocker
+    cdef double* product = &scratch[2, 0]
+    cdef Py_ssize_t size = U.shape[0], width = matrix.shape[1], k, member, blocking
     cdef int64_t steps = 0
-    cdef double slope, curvature, reach, room, length, bound, move, noise
+    cdef double slope, curvature, max_length, to_bound, length, bound, move, rounding
     with nogil:
-        while steps < most_steps:
+        while steps < max_steps:
             for k in range(size):
                 gradient[k] = residual[members[k]] - copysign(epsilon, coef[members[k]])
             centre(U, gradient)
-            solve(U, gradient, direction, response)
-            memset(response, 0, width * sizeof(double))
+            solve(U, gradient, direction, product)
+            memset(product, 0, width * sizeof(double))
             for k in range(size):
                 if direction[k] != 0:
-                    add(response, direction[k], &matrix[slots[members[k]], 0], width)
+                    add(product, direction[k], &matrix[slots[members[k]], 0], width)
 
-            slope, curvature, reach, blocker = dot(gradient, direction, size), 0, INFINITY, 0
+            slope, curvature, max_length, blocking = dot(gradient, direction, size), 0, INFINITY, 0
             for k in range(size):
                 if direction[k] != 0:
                     member = members[k]
-                    curvature += direction[k] * response[member]
-                    bound = limit(coef[member], lower[member], upper[member], direction[k])
-                    room = (bound - coef[member]) / direction[k]
-                    if room < reach:
-                        reach, blocker = room, k
-            length = min(reach, slope / max(curvature, slope * ROUNDING))
+                    curvature += direction[k] * product[member]
+                    bound = next_bound(coef[member], lower[member], upper[member], direction[k])
+                    to_bound = (bound - coef[member]) / direction[k]
+                    if to_bound < max_length:
+                        max_length, blocking = to_bound, k
+            length = min(max_length, slope / max(curvature, slope * ROUNDING))
             if not (slope > 0 and length > 0):
                 break
 
-            add(&residual[0], -length, response, residual.shape[0])
+            add(&residual[0], -length, product, residual.shape[0])
             for k in range(size):
                 if direction[k] != 0:
                     member, move = members[k], length * direction[k]
-                    bound = limit(coef[member], lower[member], upper[member], direction[k])
-                    noise = ROUNDING * max(fabs(coef[member]), fabs(move))
-                    if fabs(bound - coef[member]) - fabs(move) <= noise:
+                    bound = next_bound(coef[member], lower[member], upper[member], direction[k])
+                    rounding = ROUNDING * max(fabs(coef[member]), fabs(move))
+                    if fabs(bound - coef[member]) - fabs(move) <= rounding:
                         coef[member] = bound
                         remove_variable(U, k, gradient)
                     else:
                         coef[member] += move
-            if U[blocker, blocker] != 0:
+            if U[blocking, blocking] != 0:
                 break
             steps += 1
     return steps
 
 
-cdef inline double limit(double coef, double lower, double upper, double direction) noexcept nogil:
+cdef inline double next_bound(
+    double coef, double lower, double upper, double direction
+) noexcept nogil:
     if (coef > 0) != (direction > 0):
         return 0
     return upper if direction > 0 else lower
@@ -123,21 +127,21 @@ cdef void centre(double[:, ::1] U, double* vector) noexcept nogil:
         vector[k] = vector[k] - sum_ / count if U[k, k] != 0 else 0
 
 
-cdef void remove_variable(double[:, ::1] U, Py_ssize_t gone, double* spare) noexcept nogil:
+cdef void remove_variable(double[:, ::1] U, Py_ssize_t removed, double* row) noexcept nogil:
     cdef Py_ssize_t size = U.shape[0], k, j
     cdef double radius, cos, sin
     cdef vec64 a, b
     for k in range(size):
-        spare[k] = U[gone, k]
-        U[gone, k] = U[k, gone] = 0
-    for k in range(gone + 1, size):
-        if spare[k] != 0:
-            radius = sqrt(U[k, k] * U[k, k] + spare[k] * spare[k])
-            cos, sin = U[k, k] / radius, spare[k] / radius
+        row[k] = U[removed, k]
+        U[removed, k] = U[k, removed] = 0
+    for k in range(removed + 1, size):
+        if row[k] != 0:
+            radius = sqrt(U[k, k] * U[k, k] + row[k] * row[k])
+            cos, sin = U[k, k] / radius, row[k] / radius
             for j from k <= j < size by LANES64:
-                a, b = load64_first(&U[k, j], size - j), load64_first(spare + j, size - j)
+                a, b = load64_first(&U[k, j], size - j), load64_first(row + j, size - j)
                 store64_first(&U[k, j], a * cos + b * sin, size - j)
-                store64_first(spare + j, b * cos - a * sin, size - j)
+                store64_first(row + j, b * cos - a * sin, size - j)
 
 
 cdef inline void add(double* to, double scale, const double* vector, Py_ssize_t n) noexcept nogil:

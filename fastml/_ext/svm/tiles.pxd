@@ -1,4 +1,4 @@
-# What the loops of smo.pyx and kernel_matrix.pyx share: the kernel function on a tile of targets.
+# The kernel function on a tile of targets, for the other modules of this package.
 
 from cython cimport floating
 from libc.stdint cimport int64_t
@@ -19,14 +19,14 @@ from fastml._ext.simd cimport (
 
 
 cdef enum:
-    LINEAR, POLYNOMIAL, RBF, SIGMOID, STORED
+    LINEAR, POLYNOMIAL, RBF, SIGMOID, PRECOMPUTED
 
 cdef enum:
     VECTORS = 8
-    WIDTH = VECTORS * LANES64  # of a tile
-    BAND = 32
+    WIDTH = VECTORS * LANES64  # the rows in a tile
+    PACK_COLUMNS = 32
     LINE = 8
-    FAR = 2048
+    MAX_SCALED_NORM = 2048
 
 cdef struct Function:
     int kind
@@ -74,7 +74,7 @@ cdef inline void apply(Function function, double* values) noexcept nogil:
         store64(values + lane, x)
 
 
-cdef inline void compare(
+cdef inline void point_values(
     Function function,
     const double* panel,
     Py_ssize_t d,
@@ -120,8 +120,8 @@ cdef inline Py_ssize_t pack(
     cdef vec64 squares
     if count < WIDTH:
         memset(panel, 0, d * WIDTH * sizeof(double))
-    for low from 0 <= low < d by BAND:
-        high = min(low + BAND, d)
+    for low from 0 <= low < d by PACK_COLUMNS:
+        high = min(low + PACK_COLUMNS, d)
         for t in range(count):
             row, ahead = rows[t], rows[min(t + WIDTH, n - 1)]
             for k from low <= k < high by LINE:

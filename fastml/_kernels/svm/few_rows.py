@@ -1,22 +1,25 @@
-"""The kernel values of one point with all the support vectors, which are read where they lie.
+"""The kernel values of one point with all the support vectors, which are read in place.
 
-`dense_point` and `sparse_point` write `values`, which must be zero and padded to whole tiles.
-They say whether the vectors were sound; if not, the values mean nothing.
+`dense_point` and `sparse_point` write `values`, which must be zero and padded to whole tiles. They
+return False if a product or distance is not finite, or a sparse index is invalid. `values` is then
+meaningless.
 """
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import LANES64, item, load64_first, load_first, registers, splat, total
-from fastml._kernels.svm.kernel_matrix import FAR, TILE, apply
+from fastml._kernels.svm.kernel_matrix import MAX_SCALED_NORM, TILE, apply
 from fastml._layouts.svm import RBF, KernelFunction
 from fastml._typing import Array, Read, Write
 
 GROUP = 4  # vectors at a time, which hides the latency of an addition and of memory
-GOLDEN = 2654435761  # 2^32 over the golden ratio: it scatters runs and strides of columns
+# The multiplier of Fibonacci hashing, about 2^32 over the golden ratio. It scatters runs and
+# strides of columns.
+GOLDEN = 2654435761
 
 
 @kernel
 def dense_point(x: Read, vectors: Read, function: KernelFunction, values: Write) -> bool:
-    """RBF goes by differences, which cannot cancel."""
+    """Write the kernel values of a dense point. RBF uses differences, which cannot cancel."""
     d, last = len(x), len(vectors) - 1
     for first in range(0, len(vectors), GROUP):
         sums = registers(splat(0.0), GROUP)
@@ -46,17 +49,18 @@ def sparse_point(
     keys: Write,
     entries: Write,
 ) -> bool:
-    """The point has `x` in its `columns`; the vectors are the rows of a CSR matrix, unchecked.
+    """Write the kernel values of a sparse point, which has the values `x` in its `columns`.
 
-    `keys` (all -1) and `entries` (all zero) become a hash table of the point, so their length must
-    be a power of two above that of `x`. A point so far out that RBF could cancel is declined.
+    The vectors are the rows of a CSR matrix that has not been checked. `keys` (all -1) and
+    `entries` (all zero) become a hash table of the point, so their length must be a power of two
+    above that of `x`. Also returns False if the point's norm is so large that RBF could cancel.
     """
     norm = 0.0
     for p in range(len(x)):
         slot = _slot(keys, columns[p])
         keys[slot], entries[slot] = columns[p], x[p]
         norm += x[p] * x[p]
-    if function.kind == RBF and function.gamma * norm > FAR:
+    if function.kind == RBF and function.gamma * norm > MAX_SCALED_NORM:
         return False
     for s in range(len(indptr) - 1):
         if not 0 <= indptr[s] <= indptr[s + 1] <= min(len(data), len(indices)):
@@ -85,7 +89,7 @@ def add_decisions(values: Read, dual_coef: Read, starts: Read, out: Write) -> No
 
 @inline
 def _slot(keys: Array, column: int) -> int:
-    """Where the column is in the table, or else the empty place where it would go."""
+    """Return the column's slot in the hash table, or else the empty slot where it would go."""
     slot = ((column * GOLDEN & 0xFFFFFFFF) * len(keys)) >> 32
     while min(item(keys, slot) ^ column, item(keys, slot) + 1) > 0:  # one branch, seldom taken
         slot = (slot + 1) & (len(keys) - 1)

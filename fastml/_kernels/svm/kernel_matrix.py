@@ -36,12 +36,12 @@ VECTORS = 8  # independent sums, enough to hide the latency of a multiply-add
 TILE = VECTORS * LANES64
 STRIP, GROUP = 4 if VECTOR_BYTES == 64 else 2, 6  # a register tile: vectors by sources
 STRIP_SUMS = STRIP * GROUP
-BATCH = 4 * GROUP  # sources whose values stay in the first cache between the stages
+BATCH = 4 * GROUP  # sources whose values stay in the L1 cache between the stages
 NORMS = BATCH  # the row of `values` that holds the targets' squared norms
-BAND = 32  # columns transposed together: their part of the panel stays in the first cache
+PACK_COLUMNS = 32  # transposed together, so that their part of the panel stays in L1 cache
 LINE = 8  # values in a cache line, at least
 # Beyond this gamma |x|^2, the formula |x|^2 - 2 x . y + |y|^2 could lose more than 1e-12 of k.
-FAR = 2048.0
+MAX_SCALED_NORM = 2048.0
 SMALL_ARGUMENT = 0.01  # below it tanh takes four terms of its series, as 1 - exp would cancel
 
 
@@ -59,7 +59,10 @@ def dense_values(
     panel: Write,
     values: Write,
 ) -> None:
-    """The targets are `X[rows] - origin`. The sources are centred, with these squared `norms`."""
+    """Compute the kernel values between the targets `X[rows] - origin` and the sources.
+
+    The sources are centred already, and `norms` holds their squared norms.
+    """
     for start in range(0, len(rows), TILE):
         count = _pack(X, rows[start:], origin, panel, values[NORMS])
         for low in range(0, len(sources), BATCH):
@@ -69,11 +72,11 @@ def dense_values(
             for s in range(size):
                 if function.kind != RBF:
                     apply(function, values[s])
-                elif function.gamma * norms[low + s] <= FAR:
+                elif function.gamma * norms[low + s] <= MAX_SCALED_NORM:
                     _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
                 else:
-                    _compare(function, panel, sources[low + s], values[s])
-            _deliver(values[:size], coef, low, out, first + start, count)
+                    _point_values(function, panel, sources[low + s], values[s])
+            _write_tile(values[:size], coef, low, out, first + start, count)
 
 
 @kernel
@@ -91,10 +94,11 @@ def sparse_values(
     values: Write,
     slots: Write,
 ) -> None:
-    """The targets are `X[rows]` and the sources `S[sources]`, with these squared `norms`.
+    """Compute the kernel values between the targets `X[rows]` and the sources `S[sources]`.
 
-    `slots` says which row of the panel holds each column; row 0 stands for those that the tile
-    lacks. It must be zero on entry, and the panel longer than any one target.
+    `norms` holds the sources' squared norms. `slots` says which row of the panel holds each column;
+    row 0 stands for the columns that the tile lacks. `slots` must be zero on entry, and the panel
+    must have more rows than any target has stored values.
     """
     start = 0
     while start < len(rows):
@@ -107,13 +111,13 @@ def sparse_values(
             for s in range(size):
                 if function.kind != RBF:
                     apply(function, values[s])
-                elif function.gamma * norms[low + s] <= FAR:
+                elif function.gamma * norms[low + s] <= MAX_SCALED_NORM:
                     _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
                 else:
                     for t in range(count):
                         values[s, t] = _sparse_distance(X, tile[t], S, sources[low + s])
                     apply(function, values[s])
-            _deliver(values[:size], coef, low, out, first + start, count)
+            _write_tile(values[:size], coef, low, out, first + start, count)
         for row in tile:
             for p in range(X.indptr[row], X.indptr[row + 1]):
                 slots[item(X.indices, p)] = 0
@@ -121,7 +125,7 @@ def sparse_values(
 
 
 @kernel
-def add_stored_rows(K: Read, sources: Read, coef: Read, columns: Read, out: Write) -> None:
+def add_precomputed_rows(K: Read, sources: Read, coef: Read, columns: Read, out: Write) -> None:
     """Add `coef @ K[sources][:, columns]` to `out`."""
     for s in range(len(sources)):
         row = K[sources[s]]
@@ -176,6 +180,7 @@ def gather_local_gram(K: Read, rows: Read, gram: LocalGram) -> None:
 
 @helper
 def gather(K: Array, rows: Array, gram: LocalGram) -> None:
+    """Copy `K[rows][:, rows]` and its diagonal into `gram`, padded with zeros."""
     n = len(rows)
     for i in range(n):
         row, out = K[rows[i]], gram.matrix[i]
@@ -188,6 +193,7 @@ def gather(K: Array, rows: Array, gram: LocalGram) -> None:
 
 @helper
 def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
+    """Pack `X[rows] - origin` into the panels of `gram`, and compute its diagonal."""
     for tile in range(len(gram.panels)):
         diagonal = gram.diagonal[tile * TILE :]
         _pack(X, rows[tile * TILE :], origin, gram.panels[tile], diagonal)
@@ -201,17 +207,20 @@ def compute_row(gram: LocalGram, i: int, row: Array) -> None:
     """Write row `i` of the local kernel matrix."""
     point = gram.panels[i // TILE, :, i % TILE]
     for tile in range(len(gram.panels)):
-        _compare(gram.function, gram.panels[tile], point, row[tile * TILE :])
+        _point_values(gram.function, gram.panels[tile], point, row[tile * TILE :])
 
 
 @helper
 def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> int:
-    """Transpose the first TILE rows, or all followed by zeros, and return how many they are."""
+    """Transpose up to TILE centred rows into the panel, and return how many there were.
+
+    The panel is padded with zeros, and the rows' squared norms are written to `norms`.
+    """
     count, d = min(TILE, len(rows)), X.shape[1]
     if count < TILE:
         panel[:] = 0.0
-    for low in range(0, d, BAND):
-        band, shift = panel[low : low + BAND], origin[low : low + BAND]
+    for low in range(0, d, PACK_COLUMNS):
+        band, shift = panel[low : low + PACK_COLUMNS], origin[low : low + PACK_COLUMNS]
         for t in range(count):
             row, ahead = X[rows[t], low:], rows[min(t + TILE, len(rows) - 1)]
             for k in range(0, len(band), LINE):
@@ -228,7 +237,7 @@ def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> i
 
 @inline
 def _group_products(panel: Array, sources: Array, low: int, out: Array) -> None:
-    """The panel's products with GROUP sources; the last source stands in for missing ones."""
+    """Write the panel's dot products with GROUP sources, repeating the last if too few remain."""
     last = len(sources) - 1
     for lane in range(0, TILE, STRIP * LANES64):
         sums = registers(splat(0.0), STRIP_SUMS)
@@ -243,8 +252,11 @@ def _group_products(panel: Array, sources: Array, low: int, out: Array) -> None:
 
 
 @inline
-def _compare(function: KernelFunction, panel: Array, point: Array, out: Array) -> None:
-    """The kernel values of one point with a panel; for RBF by differences, which cannot cancel."""
+def _point_values(function: KernelFunction, panel: Array, point: Array, out: Array) -> None:
+    """Write the kernel values of one point with a panel.
+
+    RBF uses direct differences here, which cannot cancel.
+    """
     sums = registers(splat(0.0), VECTORS)
     if function.kind == RBF:
         for k in range(len(panel)):
@@ -262,7 +274,7 @@ def _compare(function: KernelFunction, panel: Array, point: Array, out: Array) -
 
 @helper
 def _scatter(X: Compressed, rows: Array, slots: Array, panel: Array, norms: Array) -> int:
-    """Spread up to TILE rows over the panel, as many as surely fit, and return how many."""
+    """Scatter as many sparse rows as surely fit into the panel, up to TILE; return how many."""
     count = used = 0
     _zero(norms)
     _zero(panel[0])
@@ -300,7 +312,7 @@ def _sparse_products(panel: Array, slots: Array, S: Compressed, source: int, out
 
 @helper
 def _sparse_distance(A: Compressed, a: int, B: Compressed, b: int) -> float:
-    """The squared distance between two rows, by differences."""
+    """Return the squared distance between two sparse rows, by direct differences."""
     p, q, squares = A.indptr[a], B.indptr[b], 0.0
     while p < A.indptr[a + 1] or q < B.indptr[b + 1]:
         left = A.indices[p] if p < A.indptr[a + 1] else A.width
@@ -313,6 +325,7 @@ def _sparse_distance(A: Compressed, a: int, B: Compressed, b: int) -> float:
 
 @inline
 def _rbf_of_products(gamma: float, norm: float, norms: Array, values: Array) -> None:
+    """Turn a tile of dot products into RBF values, using the squared norms of both sides."""
     for lane in range(0, TILE, LANES64):
         exponent = load(values, lane) * (2 * gamma) - (load(norms, lane) + norm) * gamma
         store(values, lane, exp64(minimum(0.0, exponent)))
@@ -352,8 +365,8 @@ def _tanh(x: Vector) -> Vector:
 
 
 @inline
-def _deliver(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
-    """Store or add up the values of the sources from `low` on, for `count` targets."""
+def _write_tile(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
+    """Store or accumulate in `out` the values of the sources from `low` on, for `count` targets."""
     if coef.size == 0:
         for s in range(len(values)):
             for lane in range(0, count, LANES64):

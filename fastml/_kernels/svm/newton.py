@@ -1,9 +1,10 @@
-"""Newton's method on the free variables of a local problem, for where SMO would zigzag.
+"""An active-set Newton method on the free variables of a subproblem, for where SMO is slow.
 
-The direction solves K d = gradient - b with sum(d) = 0, through a Cholesky factor of K made just
-definite. Along a flat direction it is therefore long, and ends at a bound; that variable leaves,
-and Givens rotations take it out of the factor. Step lengths come from K itself, so the objective
-falls however poor the factor is.
+The direction solves K d = gradient - b with sum(d) = 0, where `gradient` is the objective's
+negative gradient. It uses a Cholesky factor of K with a tiny ridge. A step along a flat direction
+is therefore long, and ends at a bound. That variable leaves the free set, and Givens rotations
+delete it from the factor. Step lengths are computed from K itself, so the objective falls even if
+the factor is inaccurate.
 """
 
 import math
@@ -11,16 +12,20 @@ import sys
 
 from fastml._kernels.jit import helper, kernel
 from fastml._kernels.simd import LANES64, load_first, splat, store_first, total
-from fastml._layouts.svm import FreeSystem, LocalGram, Variables
+from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
 from fastml._typing import Array, Write
 
-RIDGE = 8 * sys.float_info.epsilon  # for each variable: above the factorisation's rounding
+# Relative to the diagonal and for each variable, so that it exceeds the factor's rounding error.
+RIDGE = 8 * sys.float_info.epsilon
 ROUNDING = 2 * sys.float_info.epsilon
 
 
 @kernel
-def factorise(gram: LocalGram, system: FreeSystem, start: int, stop: int) -> bool:
-    """Write these rows of the factor, which is zero there. False if the kernel is indefinite."""
+def factorise(gram: LocalGram, system: FreeSetSystem, start: int, stop: int) -> bool:
+    """Compute rows `start` to `stop` of the Cholesky factor, which must be zero on entry.
+
+    Returns False if the matrix is not positive definite.
+    """
     members, U = system.members, system.factor
     for i in range(start, stop):
         row = gram.matrix[gram.slots[members[i]]]
@@ -38,60 +43,62 @@ def factorise(gram: LocalGram, system: FreeSystem, start: int, stop: int) -> boo
 
 
 @kernel
-def descend(
+def active_set_steps(
     gram: LocalGram,
     variables: Variables,
     epsilon: float,
-    system: FreeSystem,
-    most_steps: int,
+    system: FreeSetSystem,
+    max_steps: int,
     scratch: Write,
 ) -> int:
-    """Step for as long as steps end at a bound, and return how many did.
+    """Take Newton steps for as long as they end at a bound, and return how many did.
 
-    Writes the variables and the factor. `scratch` is three rows as long as the matrix's.
+    Updates the variables and the factor. `scratch` is three rows as long as those of the matrix.
     """
     members, U, coef = system.members, system.factor, variables.coef
-    gradient, direction, response = scratch[0, : len(U)], scratch[1, : len(U)], scratch[2]
-    for steps in range(most_steps):
+    gradient, direction, product = scratch[0, : len(U)], scratch[1, : len(U)], scratch[2]
+    for steps in range(max_steps):
         for k, member in enumerate(members):
             gradient[k] = variables.residual[member] - math.copysign(epsilon, coef[member])
         _centre(U, gradient)
-        _solve(U, gradient, direction, response[: len(U)])
-        response[:] = 0.0
+        _solve(U, gradient, direction, product[: len(U)])
+        product[:] = 0.0
         for k, member in enumerate(members):
             if direction[k] != 0:
-                _add(response, direction[k], gram.matrix[gram.slots[member]])
+                _add(product, direction[k], gram.matrix[gram.slots[member]])
 
-        slope, curvature, reach, blocker = _dot(gradient, direction), 0.0, math.inf, 0
+        slope, curvature, max_length, blocking = _dot(gradient, direction), 0.0, math.inf, 0
         for k, member in enumerate(members):
             if direction[k] != 0:
-                curvature += direction[k] * response[member]
-                room = (_limit(variables, member, direction[k]) - coef[member]) / direction[k]
-                if room < reach:
-                    reach, blocker = room, k
+                curvature += direction[k] * product[member]
+                to_bound = (
+                    _next_bound(variables, member, direction[k]) - coef[member]
+                ) / direction[k]
+                if to_bound < max_length:
+                    max_length, blocking = to_bound, k
         # In exact arithmetic the factor's own curvature is `slope`, and K's is no greater.
-        length = min(reach, slope / max(curvature, slope * ROUNDING))
+        length = min(max_length, slope / max(curvature, slope * ROUNDING))
         if not (slope > 0 and length > 0):
             return steps
 
-        _add(variables.residual, -length, response)
+        _add(variables.residual, -length, product)
         for k, member in enumerate(members):
             if direction[k] != 0:
-                limit, move = _limit(variables, member, direction[k]), length * direction[k]
-                noise = ROUNDING * max(abs(coef[member]), abs(move))
-                if abs(limit - coef[member]) - abs(move) <= noise:
-                    coef[member] = limit
+                bound, move = _next_bound(variables, member, direction[k]), length * direction[k]
+                rounding = ROUNDING * max(abs(coef[member]), abs(move))
+                if abs(bound - coef[member]) - abs(move) <= rounding:
+                    coef[member] = bound
                     _remove(U, k, gradient)
                 else:
                     coef[member] += move
-        if U[blocker, blocker] != 0:
+        if U[blocking, blocking] != 0:
             return steps
-    return most_steps
+    return max_steps
 
 
 @helper
-def _limit(variables: Variables, i: int, direction: float) -> float:
-    """The bound that a variable moves towards. Zero is one, since |coef| bends there."""
+def _next_bound(variables: Variables, i: int, direction: float) -> float:
+    """Return the bound that a variable moves towards. Zero counts, since |coef| bends there."""
     if (variables.coef[i] > 0) != (direction > 0):
         return 0.0
     return float(variables.upper[i] if direction > 0 else variables.lower[i])
@@ -99,7 +106,7 @@ def _limit(variables: Variables, i: int, direction: float) -> float:
 
 @helper
 def _solve(U: Array, gradient: Array, direction: Array, ones: Array) -> None:
-    """Write the Newton direction that keeps the sum. `ones` is scratch space."""
+    """Write the Newton direction whose entries sum to zero. `ones` is scratch space."""
     for k in range(len(U)):
         direction[k], ones[k] = gradient[k], 1.0
     for k in range(len(U)):
@@ -126,20 +133,23 @@ def _centre(U: Array, vector: Array) -> None:
 
 
 @helper
-def _remove(U: Array, gone: int, spare: Array) -> None:
-    """Take a variable out of the factor: its row is rotated into the rows below it."""
+def _remove(U: Array, removed: int, row: Array) -> None:
+    """Delete a variable from the factor by rotating its row into the rows below it.
+
+    `row` is scratch space.
+    """
     for k in range(len(U)):
-        spare[k] = U[gone, k]
-        U[gone, k] = U[k, gone] = 0.0
-    for k in range(gone + 1, len(U)):
-        if spare[k] != 0:
-            radius = math.sqrt(U[k, k] * U[k, k] + spare[k] * spare[k])
-            cos, sin = U[k, k] / radius, spare[k] / radius
+        row[k] = U[removed, k]
+        U[removed, k] = U[k, removed] = 0.0
+    for k in range(removed + 1, len(U)):
+        if row[k] != 0:
+            radius = math.sqrt(U[k, k] * U[k, k] + row[k] * row[k])
+            cos, sin = U[k, k] / radius, row[k] / radius
             for j in range(k, len(U), LANES64):
                 left = len(U) - j
-                a, b = load_first(U, (k, j), left), load_first(spare, j, left)
+                a, b = load_first(U, (k, j), left), load_first(row, j, left)
                 store_first(U, (k, j), a * cos + b * sin, left)
-                store_first(spare, j, b * cos - a * sin, left)
+                store_first(row, j, b * cos - a * sin, left)
 
 
 @helper

@@ -1,7 +1,7 @@
-"""Many small pairs of classes, solved in a few kernel calls: one by one, Python would dominate.
+"""Solve many small pairs of classes in a few compiled calls, to avoid Python's cost per pair.
 
-This is plain SMO with a short allowance of steps. A pair that it does not settle is left to
-`smo.py`, which has the means for hard problems and knows how to report a failure.
+This is plain SMO with a low limit on the steps. A pair that does not converge within it is left to
+`smo.py`, which handles hard problems and reports failures.
 """
 
 import math
@@ -11,78 +11,91 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.svm import STORED, ClassPairs, KernelFunction, PairResults
+from fastml._layouts.svm import PRECOMPUTED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import (
     ComputedGram,
     Gram,
-    StoredGram,
+    PrecomputedGram,
     has_lazy_rows,
     symmetric_matrix,
 )
-from fastml.solvers.svm.smo import CALL_WORK, STEP_WORK, Limits
+from fastml.solvers.svm.smo import CALL_WORK, STEP_WORK, SMOLimits
 
 MIN_PAIRS = 4  # fewer are cheap enough one by one
-MAX_ROWS = 400  # in a pair; a larger one repays its calls from Python
+MAX_ROWS = 400  # in a pair; for a larger one, the cost of Python's calls is negligible
 STEPS_PER_ROW = 50  # a pair that needs more is better served by Newton's method
-ENTRY_COST = 4  # an entry of the whole kernel matrix takes as long as packing so many values
-LOOK_UP = KernelFunction(STORED, 0.0, 0.0, 0)
+ENTRY_COST = 4  # computing an entry of the kernel matrix takes as long as packing this many values
+PRECOMPUTED_FUNCTION = KernelFunction(PRECOMPUTED, 0.0, 0.0, 0)
 
 
-class _Source(NamedTuple):
+class _KernelSource(NamedTuple):
     """Where the kernel values come from: the `rows` of a dense table, or of a kernel matrix."""
 
     rows: Array
     X: Array
     origin: Array = np.empty(0)
-    function: KernelFunction = LOOK_UP
+    function: KernelFunction = PRECOMPUTED_FUNCTION
+
+
+def choose_route(n_small: int, n_pairs: int, n_coefs: int, limits: SMOLimits) -> str:
+    """Return "batched" if the small pairs are worth solving together, and else "one_by_one"."""
+    # A batch allocates `dual_coef` for every row, though a large class may have little support.
+    wasteful = n_small < n_pairs and n_coefs > limits.capacity**2
+    return "one_by_one" if n_small < MIN_PAIRS or wasteful else "batched"
 
 
 def solve_small_pairs(
-    loops: ModuleType, gram: Gram, pairs: ClassPairs, sizes: Array, limits: Limits
+    kernels: ModuleType, gram: Gram, pairs: ClassPairs, sizes: Array, limits: SMOLimits
 ) -> PairResults:
-    """The pairs that settle have a finite gap. If none is tried, `dual_coef` is empty."""
+    """Try to solve the small pairs, given the number of rows in each pair as `sizes`.
+
+    The pairs that converge have a finite gap. If no pair is tried, `dual_coef` is empty.
+    """
     n_pairs, shape = len(sizes), (len(pairs.starts) - 2, len(pairs.rows))
     steps, gap = np.zeros(n_pairs, np.int64), np.full(n_pairs, math.inf)
     results = PairResults(np.empty((0, 0)), np.zeros(n_pairs), steps, gap)
     small = sizes[sizes <= min(MAX_ROWS, limits.capacity)]
-    # `dual_coef` has room for every row, though few of a large class may prove to be support.
-    wasteful = len(small) < n_pairs and math.prod(shape) > limits.capacity**2
-    if len(small) < MIN_PAIRS or wasteful:
+    if choose_route(len(small), n_pairs, math.prod(shape), limits) == "one_by_one":
         return results
     largest = int(small.max())
-    width = -(-largest // gram.loops.TILE) * gram.loops.TILE
-    source = _source(gram, pairs.rows, largest, len(small) * width, limits)
+    width = -(-largest // gram.kernels.TILE) * gram.kernels.TILE
+    source = _kernel_source(gram, pairs.rows, largest, len(small) * width, limits)
     if source is None:
         return results
     results, pairs = results._replace(dual_coef=np.zeros(shape)), pairs._replace(rows=source.rows)
-    d, most_steps = len(source.origin), min(limits.most_steps, STEPS_PER_ROW * largest)
+    d, max_steps = len(source.origin), min(limits.max_steps, STEPS_PER_ROW * largest)
 
     def solve(span: slice) -> None:
-        space = aligned_empty(1, (largest + d + 4) * width)[0]
-        stop = (largest, limits.tol, most_steps, span.start, span.stop)
-        loops.smo_pairs(source.X, source.origin, source.function, pairs, *stop, results, space)
+        workspace = aligned_empty(1, (largest + d + 4) * width)[0]
+        stop = (largest, limits.tol, max_steps, span.start, span.stop)
+        kernels.smo_pairs(
+            source.X, source.origin, source.function, pairs, *stop, results, workspace
+        )
 
     tasks = spans(n_pairs, 1 + CALL_WORK // (largest**2 * (STEP_WORK * STEPS_PER_ROW + d)))
     run_tasks(solve, tasks, at_once=(limits.capacity // largest) ** 2)
     return results
 
 
-def _source(gram: Gram, rows: Array, largest: int, n_packed: int, limits: Limits) -> _Source | None:
-    """Sparse and long rows need their whole matrix first; None if it would not fit.
+def _kernel_source(
+    gram: Gram, rows: Array, largest: int, n_packed: int, limits: SMOLimits
+) -> _KernelSource | None:
+    """Return the source of the batch's kernel values, or None if it would not fit in memory.
 
-    Other rows take it where it is cheaper than packing `n_packed` rows, pair by pair.
+    Sparse rows, long rows and callable kernels need the whole kernel matrix first. Other rows use
+    it where that is cheaper than packing `n_packed` rows, pair by pair.
     """
-    if isinstance(gram, StoredGram):
-        return _Source(rows, gram.K)
+    if isinstance(gram, PrecomputedGram):
+        return _KernelSource(rows, gram.K)
     fits = len(rows) <= limits.capacity
     if not isinstance(gram, ComputedGram):
-        return _Source(np.arange(len(rows)), gram.local(rows).matrix) if fits else None
+        return _KernelSource(np.arange(len(rows)), gram.local(rows).matrix) if fits else None
     table = gram.table
-    repays = fits and n_packed * table.row_values > ENTRY_COST * len(rows) ** 2
-    if has_lazy_rows(table, largest) and not repays:
-        return _Source(rows, table.X, table.origin, gram.function)
+    is_cheaper = fits and n_packed * table.row_values > ENTRY_COST * len(rows) ** 2
+    if has_lazy_rows(table, largest) and not is_cheaper:
+        return _KernelSource(rows, table.X, table.origin, gram.function)
     if not fits:
         return None
-    return _Source(np.arange(len(rows)), symmetric_matrix(gram.function, table, rows))
+    return _KernelSource(np.arange(len(rows)), symmetric_matrix(gram.function, table, rows))

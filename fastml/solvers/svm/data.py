@@ -1,4 +1,4 @@
-"""The kernel's parameters and the training data, checked and put in the form that suits them."""
+"""Check the kernel's parameters and the training data, and choose how the data is held."""
 
 import math
 import operator
@@ -15,12 +15,12 @@ from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
 from fastml._linalg.column_moments import column_moments
 from fastml._runtime.pool import map_reduce, spans
 from fastml._typing import Array, Matrix
-from fastml.solvers.svm.kernel_matrix import CalledGram, ComputedGram, Gram, StoredGram
+from fastml.solvers.svm.kernel_matrix import CallableGram, ComputedGram, Gram, PrecomputedGram
 from fastml.solvers.svm.smo import NotFiniteError
 from fastml.solvers.svm.tables import (
-    SCAN_VALUES,
+    BLOCK_VALUES,
     SPARSE_WORK,
-    SparseTable,
+    SparseSampleTable,
     checked_rows,
     compress,
     origin_for,
@@ -31,19 +31,30 @@ from fastml.solvers.svm.tables import (
 BlockKernel: TypeAlias = Callable[[Array, Array], Array]
 
 KINDS = {"linear": LINEAR, "poly": POLYNOMIAL, "rbf": RBF, "sigmoid": SIGMOID}
-COMPRESSED_ROWS = 4096  # fewer rows would not repay the search for zeros
-DENSITY_ROWS = 128  # that show how many values differ from the origin
-# Sparse input this small, and within this part of the budget, is quicker as a dense table.
-DENSE_BYTES, DENSE_SHARE = 1 << 19, 64
-CALLED_SHARE = 64  # a called kernel's block takes this part of the budget: it has temporaries too
+MIN_COMPRESSED_ROWS = 4096  # fewer rows would not repay the search for zeros
+DENSITY_ROWS = 128  # sampled to estimate how many values differ from the origin
+# Sparse input is made dense if that takes at most these bytes, and at most the budget over this
+# divisor. Such a small table is quicker when dense.
+MAX_DENSE_BYTES, DENSE_BUDGET_DIVISOR = 1 << 19, 64
+# A block of a callable kernel has at most the budget in bytes over this many values, which leaves
+# room for the callable's temporaries.
+CALLABLE_BLOCK_DIVISOR = 64
 
 
 class Kernel(NamedTuple):
     """A kernel, with the names and meanings of scikit-learn's SVC.
 
-    "linear" is x . y, "poly" (gamma x . y + coef0)^degree, "rbf" exp(-gamma |x - y|^2), and
-    "sigmoid" tanh(gamma x . y + coef0); with "precomputed", X holds the kernel's values. `gamma`
-    may be "auto", 1 / d, or "scale", 1 / (d var(X)) with the rows' weights.
+    Parameters
+    ----------
+    name : {"linear", "poly", "rbf", "sigmoid", "precomputed"}, default="rbf"
+        "linear" is x . y, "poly" is (gamma x . y + coef0)^degree, "rbf" is exp(-gamma |x - y|^2),
+        and "sigmoid" is tanh(gamma x . y + coef0). With "precomputed", X holds the kernel's values.
+    gamma : {"scale", "auto"} or float, default="scale"
+        "auto" is 1 / d, and "scale" is 1 / (d var(X)), computed with the sample weights.
+    degree : int, default=3
+        The degree of "poly".
+    coef0 : float, default=0.0
+        The constant in "poly" and "sigmoid".
     """
 
     name: str = "rbf"
@@ -52,10 +63,19 @@ class Kernel(NamedTuple):
     coef0: float = 0.0
 
     def function(self) -> KernelFunction:
+        """Return the kernel in the form that the compiled loops take.
+
+        Returns
+        -------
+        KernelFunction
+            The same parameters, with a number for the name. `gamma` must be a number already, and
+            the kernel must not be "precomputed".
+        """
         return KernelFunction(KINDS[self.name], float(self.gamma), self.coef0, self.degree)
 
 
 def checked_kernel(kernel: Kernel) -> Kernel:
+    """Return the kernel with its parameters checked."""
     if not isinstance(kernel, Kernel):
         raise TypeError(f"kernel must be a Kernel, such as Kernel('linear'); got {kernel!r}.")
     return Kernel(
@@ -69,7 +89,10 @@ def checked_kernel(kernel: Kernel) -> Kernel:
 
 
 class TrainingData:
-    """X, of which only the `present` rows count, as a `gram`. `budget` is in bytes."""
+    """The checked training data, whose kernel matrix is available as `gram`.
+
+    Only the rows in `present` count towards `gamma` and the origin. `budget` is in bytes.
+    """
 
     gram: Gram
 
@@ -86,11 +109,11 @@ class TrainingData:
         self.kernel = kernel._replace(gamma=0.0)
         if kernel.name == "precomputed":
             self.size = n_rows**2
-            loops = kernels_for("svm.kernel_matrix", self.size)
+            kernels = kernels_for("svm.kernel_matrix", self.size)
             self.gram = (
-                CalledGram(loops, X, budget // CALLED_SHARE)
+                CallableGram(kernels, X, budget // CALLABLE_BLOCK_DIVISOR)
                 if callable(X)
-                else StoredGram(loops, _checked_square(X, n_rows))
+                else PrecomputedGram(kernels, _checked_square(X, n_rows))
             )
             return
         given, X = X, checked_rows("X", X)
@@ -98,38 +121,39 @@ class TrainingData:
             raise ValueError(f"X has {X.shape[0]} rows, but y has {n_rows}.")
         # A copy that only changed the order of the values need not outlive the table.
         self.X = given if type(given) is np.ndarray and given.dtype == X.dtype else X
-        self.size, small = X.size, min(DENSE_BYTES, budget // DENSE_SHARE)
+        self.size, small = X.size, min(MAX_DENSE_BYTES, budget // DENSE_BUDGET_DIVISOR)
         if sparse.issparse(X) and 8 * n_rows * X.shape[1] <= small:
             X = X.toarray()
         if kernel.name != "linear":
             self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, X, present, weights))
-        function, loops = self.kernel.function(), kernels_for("svm.kernel_matrix", self.size)
-        self.columns, (narrow,) = without_empty_columns(X)
-        origin = origin_for(function, narrow, present)
+        function, kernels = self.kernel.function(), kernels_for("svm.kernel_matrix", self.size)
+        self.columns, (used,) = without_empty_columns(X)
+        origin = origin_for(function, used, present)
         self.table = (
-            SparseTable(loops, compress(narrow, origin), origin)
-            if _is_mostly_at(origin, narrow)
-            else table_of(loops, narrow, origin)
+            SparseSampleTable(kernels, compress(used, origin), origin)
+            if _is_mostly_at(origin, used)
+            else table_of(kernels, used, origin)
         )
         self.gram = ComputedGram(self.table, function)
 
     def weight_vectors(
         self, rows: Array, coef: Matrix, known: dict[int, Array]
     ) -> tuple[Matrix, Array]:
-        """`coef @ X[rows]` for a CSC array, and the product of that with the origin.
+        """Return a linear kernel's weight vectors, and their products with the origin.
 
-        The `known` lines of the result are taken as given.
+        They are `coef @ (X[rows] - origin)`, for a CSC array `coef` with a row for each pair of
+        classes. The vectors of the pairs in `known` are taken from there instead.
         """
         table = self.table
         # Each block gives a whole result, so one with fewer rows than that would save nothing.
-        blocks = spans(max(1, len(rows)), max(SCAN_VALUES // table.row_values, coef.shape[0]))
+        blocks = spans(max(1, len(rows)), max(BLOCK_VALUES // table.row_values, coef.shape[0]))
         weights = map_reduce(
             lambda block: coef[:, block].tocsr() @ table.take(rows[block]), blocks, operator.add
         )
         if sparse.issparse(weights) and (known or not sparse.issparse(self.X)):
             weights = weights.toarray("C")
-        for pair, line in known.items():
-            weights[pair] = line
+        for pair, vector in known.items():
+            weights[pair] = vector
         if not sparse.issparse(self.X):
             return weights, np.einsum("ij,j->i", weights, table.origin)
         weights = sparse.csr_array(weights).sorted_indices()
@@ -137,8 +161,8 @@ class TrainingData:
         parts, shape = (weights.data, columns, weights.indptr), (coef.shape[0], self.X.shape[1])
         return sparse.csr_array(parts, shape), weights @ table.origin
 
-    def release(self, support: Array) -> Matrix:
-        """The support vectors. They take the place of the table, so that X has one copy at most."""
+    def take_support_vectors(self, support: Array) -> Matrix:
+        """Return the support vectors, after freeing the table so that X has one copy at most."""
         if self.kernel.name == "precomputed":
             return np.empty((0, 0))
         del self.gram, self.table
@@ -158,14 +182,15 @@ def _checked_square(K: Matrix, n_rows: int) -> Array:
 
 
 def _is_mostly_at(origin: Array, X: Matrix) -> bool:
-    """Whether a dense table is cheaper compressed, as one of indicator columns is."""
-    if sparse.issparse(X) or len(X) < COMPRESSED_ROWS:
+    """Return whether a dense X is cheaper in sparse form, as indicator columns are."""
+    if sparse.issparse(X) or len(X) < MIN_COMPRESSED_ROWS:
         return False
     sample = X[:: len(X) // DENSITY_ROWS]
     return bool(SPARSE_WORK * np.count_nonzero(sample != origin) < sample.size)
 
 
 def _gamma(gamma: float | str, X: Matrix, present: Array, weights: Array | None) -> float:
+    """Return gamma as a number, resolving "auto" and "scale"."""
     if not isinstance(gamma, str):
         return gamma
     if gamma == "auto":
@@ -184,9 +209,9 @@ def _gamma(gamma: float | str, X: Matrix, present: Array, weights: Array | None)
 
 
 def _variance(X: Matrix, weights: Array | None) -> float:
-    """Of all the values together: the variance within columns and that between them."""
-    _, (narrow,) = without_empty_columns(X)
-    _, means, variances = column_moments(LocalBlocks(narrow, weights, work_per_value=16))
+    """Return the variance of all values of X: that within the columns plus that between them."""
+    _, (used,) = without_empty_columns(X)
+    _, means, variances = column_moments(LocalBlocks(used, weights, work_per_value=16))
     d, empty = X.shape[1], X.shape[1] - len(means)
     shift = 0.0 if empty else means[0]  # so that a constant table gives exactly zero
     mean = (means - shift).sum() / d

@@ -1,7 +1,8 @@
-"""The decisions of a few rows, one at a time: the tiles of `tables.py` would stay nearly empty.
+"""Decision values for a few rows, one at a time, since they would leave a tile nearly empty.
 
-Nothing of the model is copied or scanned beforehand. The kernels check the vectors as they read
-them, and whatever is unusual is left to the tiles, which convert it or name the fault.
+Nothing of the model is copied or scanned beforehand: the compiled loops check the vectors as they
+read them. Any unusual input falls back on the tiles of `predict.py`, which convert it or name the
+fault.
 """
 
 from collections.abc import Iterator
@@ -16,35 +17,32 @@ from fastml._data.blocks import WHOLE_TILES
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.fit import SupportVectorMachine
 
-FEW_ROWS = 8  # with more, the tiles repay their preparation
 SLOTS_PER_ENTRY = 16  # of a sparse point's hash table, so that a search seldom takes a second step
 
 
 def point_decisions(model: SupportVectorMachine, X: Matrix) -> Array | None:
-    """The decisions without intercepts, of shape (pairs, rows); None if the tiles must give them.
+    """Return the decisions without intercepts, of shape (pairs, rows), or None to fall back.
 
-    The shapes of the model and of X must have been checked, and a dense X's form.
+    The model must have support vectors. Its shapes and those of X must have been checked, and so
+    must the dtype and layout of a dense X.
     """
-    one_product = model.kernel.name == "precomputed" and len(model.intercept) == 1  # quick as it is
-    if X.shape[0] > FEW_ROWS or one_product or not len(model.support):
-        return None
-    loops = kernels_for("svm.few_rows", np.size(model.compared_vectors()))
+    kernels = kernels_for("svm.few_rows", np.size(model.compared_vectors()))
     # A regression has no second class.
     starts = np.zeros(len(model.dual_coef) + 2, np.int64)
     starts[1 : 1 + len(model.n_support)] = model.n_support
     starts, decisions = starts.cumsum(), np.zeros((X.shape[0], len(model.intercept)))
-    for out, values in zip(decisions, _values(loops, model, X), strict=False):
+    for out, values in zip(decisions, _values(kernels, model, X), strict=False):
         if values is None:
             return None
         if model.kernel.name == "linear":
             out[:] = values[: len(out)]
         else:
-            loops.add_decisions(values, model.dual_coef, starts, out)
+            kernels.add_decisions(values, model.dual_coef, starts, out)
     return decisions.T
 
 
-def _values(loops: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterator[Array | None]:
-    """Each row's kernel values with the vectors."""
+def _values(kernels: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterator[Array | None]:
+    """Yield each row's kernel values with the model's vectors, or None where that fails."""
     if model.kernel.name == "precomputed":
         yield from _checks.finite("X", X).take(model.support, 1).astype(np.float64)
         return
@@ -55,8 +53,8 @@ def _values(loops: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterat
         for columns, x in _sparse_rows(X):
             values, slots = np.zeros(padded), 1 << (SLOTS_PER_ENTRY * len(x)).bit_length()
             table = np.full(slots, -1, np.int32), np.zeros(slots)
-            sound = loops.sparse_point(columns, x, *parts, function, values, *table)
-            yield values if sound else None
+            valid = kernels.sparse_point(columns, x, *parts, function, values, *table)
+            yield values if valid else None
     elif (
         isinstance(vectors, np.ndarray)
         and _checks.is_ready(vectors, False)
@@ -64,24 +62,24 @@ def _values(loops: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterat
     ):
         for x in np.asarray(X, np.float64):
             values = np.zeros(padded)
-            yield values if loops.dense_point(x, vectors, function, values) else None
+            yield values if kernels.dense_point(x, vectors, function, values) else None
     else:
         yield None
 
 
 def _sparse_rows(X: Matrix) -> Iterator[tuple[Array, Array]]:
-    """The columns and the values of each row's entries."""
+    """Yield the column indices and the values of each row."""
     if sparse.issparse(X):
-        lines = _checks.compressed("X", X)
-        runs = map(slice, lines.indptr[:-1], lines.indptr[1:])
-        rows = ((lines.indices[run], lines.data[run]) for run in runs)
+        csr = _checks.compressed("X", X)
+        runs = map(slice, csr.indptr[:-1], csr.indptr[1:])
+        rows = ((csr.indices[run], csr.data[run]) for run in runs)
     else:
         rows = ((np.flatnonzero(x), x[x != 0]) for x in _checks.finite("X", X))
     return ((columns.astype(np.int32), x.astype(np.float64)) for columns, x in rows)
 
 
 def _is_plain_csr(vectors: Matrix) -> bool:
-    """Whether its arrays have the types and lengths that the kernel takes on trust."""
+    """Return whether the arrays have the dtypes and lengths that `sparse_point` assumes."""
     if not (sparse.issparse(vectors) and vectors.format == "csr" and vectors.shape[1] < 2**31):
         return False
     parts = (vectors.data, np.float64), (vectors.indices, np.int32), (vectors.indptr, np.int32)

@@ -1,8 +1,8 @@
 """Support vector machines: classification, one class against one, and epsilon-regression.
 
 Both are the dual problem of `smo.py`. For two classes the targets are 1 and -1, and a row's
-coefficient has its target's sign and at most the size C times its weight. For regression the
-targets are y, and the coefficient may have either sign.
+coefficient has its target's sign and an absolute value of at most C times its weight. For
+regression the targets are y, and the coefficient may have either sign.
 """
 
 from typing import Any, NamedTuple
@@ -15,28 +15,58 @@ from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.class_pairs import MAX_ROWS
 from fastml.solvers.svm.data import BlockKernel, Kernel, TrainingData, checked_kernel
-from fastml.solvers.svm.smo import Problem, UnboundedError
-from fastml.solvers.svm.training import Solutions, Training
+from fastml.solvers.svm.smo import DualProblem, UnboundedError
+from fastml.solvers.svm.training import Solutions, SVMTrainer
 
 PAIR_BYTES = 512  # for each pair of classes: its results in a fit, and its decisions in predictions
 
 
 class SupportVectorMachine(NamedTuple):
-    """A fitted model, in the layout of scikit-learn's attributes."""
+    """A fitted support vector machine, in the layout of scikit-learn's attributes.
 
-    kernel: Kernel  # with gamma as a number
-    classes: Array | None  # those that have weight; None for regression
-    support: Array  # the rows of X that have a coefficient, ordered by class
-    n_support: Array  # how many of them each class has
-    vectors: Matrix  # those rows; empty for a precomputed kernel
-    dual_coef: Array  # (classes - 1, len(support)): each row's coefficients against the others
-    intercept: Array  # for each pair of classes
-    coef: Matrix | None  # (pairs, columns): the weight vectors of a linear kernel
-    n_iter: Array  # SMO steps for each pair
+    Attributes
+    ----------
+    kernel : Kernel
+        The kernel, with `gamma` as a number.
+    classes : ndarray of shape (n_classes,) or None
+        The labels that have weight, or None for a regression.
+    support : ndarray of shape (n_SV,)
+        The indices in X of the support vectors, ordered by class.
+    n_support : ndarray of shape (n_classes,), or (1,) for a regression
+        The number of support vectors in each class.
+    vectors : ndarray or sparse matrix of shape (n_SV, d)
+        The support vectors. Empty for a precomputed kernel.
+    dual_coef : ndarray of shape (n_classes - 1, n_SV), or (1, n_SV) for a regression
+        Each support vector's signed coefficients against the other classes.
+    intercept : ndarray of shape (n_pairs,)
+        The constant of each pair's decision function.
+    coef : ndarray or sparse matrix of shape (n_pairs, d), or None
+        The weight vectors, if the kernel is linear.
+    n_iter : ndarray of shape (n_pairs,)
+        The SMO steps taken for each pair.
+    converged : bool
+        Whether every pair reached `tol`.
+    """
+
+    kernel: Kernel
+    classes: Array | None
+    support: Array
+    n_support: Array
+    vectors: Matrix
+    dual_coef: Array
+    intercept: Array
+    coef: Matrix | None
+    n_iter: Array
     converged: bool
 
     def compared_vectors(self) -> Matrix:
-        """What a new row is compared with: a linear kernel needs only its weight vectors."""
+        """Return the vectors with which a new row's kernel values are computed.
+
+        Returns
+        -------
+        ndarray or sparse matrix
+            `coef` for a linear kernel, and else `vectors`.
+        """
         return self.coef if self.kernel.name == "linear" else self.vectors
 
 
@@ -63,7 +93,7 @@ def fit_svm(
     y : array of shape (n,)
         The labels.
     C : float
-        The price of violating the margin; infinity gives the hard margin.
+        The penalty for violating the margin. Infinity gives the hard margin.
     kernel : Kernel
         The kernel's name and parameters.
     sample_weight : array of shape (n,), optional
@@ -73,7 +103,7 @@ def fit_svm(
     tol : float
         The greatest violation of the optimality conditions, in units of the margin.
     max_iter : int
-        The most SMO steps for a pair of classes, or -1 for no limit of the caller's.
+        The most SMO steps for a pair of classes. -1 means 10 million or 1,000 a row, if more.
     cache_size : float
         Megabytes for kernel values.
     verbose : int
@@ -94,10 +124,10 @@ def fit_svm(
     C = _checks.real("C", C, 0, ends="(]")
     classes, labels = _encode(y)
     weights = row_weights(sample_weight, len(labels))
-    shares = np.ones(len(labels)) if weights is None else weights
+    factors = np.ones(len(labels)) if weights is None else weights
     if class_weight is not None:
-        shares = shares * _checks.array("class_weight", class_weight, classes.shape)[labels]
-    present = np.flatnonzero(shares > 0)
+        factors = factors * _checks.array("class_weight", class_weight, classes.shape)[labels]
+    present = np.flatnonzero(factors > 0)
     counts = np.bincount(labels[present], minlength=len(classes))
     if np.count_nonzero(counts) < 2:
         raise ValueError(
@@ -107,14 +137,14 @@ def fit_svm(
         )
     classes, starts = classes[counts > 0], np.append(0, counts[counts > 0].cumsum())
     rows = present[labels[present].argsort(kind="stable")]
-    _check_room(X, checked_kernel(kernel), counts[counts > 0])
+    _check_memory(X, checked_kernel(kernel), counts[counts > 0])
     first, second = np.triu_indices(len(classes), 1)
 
-    training = Training(tol, max_iter, cache_size, verbose)
-    data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, training.budget)
+    trainer = SVMTrainer(tol, max_iter, cache_size, verbose)
+    data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, trainer.budget)
     try:
-        solutions = training.classify(
-            data, ClassPairs(rows, C * shares[rows], starts, first, second)
+        solutions = trainer.classify(
+            data, ClassPairs(rows, C * factors[rows], starts, first, second)
         )
     except UnboundedError:
         raise ValueError(
@@ -147,7 +177,33 @@ def fit_svr(
 ) -> SupportVectorMachine:
     """Fit a support vector regression, in which errors up to `epsilon` cost nothing.
 
-    The other parameters are those of `fit_svm`; `epsilon` and `tol` are in the units of y.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The rows, or a precomputed kernel as in `fit_svm`.
+    y : array of shape (n,)
+        The targets.
+    C : float
+        The penalty for each unit of error beyond `epsilon`. Infinity allows no such error.
+    epsilon : float
+        The largest error that costs nothing, in the units of y.
+    kernel : Kernel
+        The kernel's name and parameters.
+    sample_weight : array of shape (n,), optional
+        Multiplies C. A row whose weight is not positive is absent.
+    tol : float
+        The greatest violation of the optimality conditions, in the units of y.
+    max_iter : int
+        The most SMO steps. -1 means 10 million or 1,000 a row, if more.
+    cache_size : float
+        Megabytes for kernel values.
+    verbose : int
+        Above zero, show a progress bar.
+
+    Returns
+    -------
+    SupportVectorMachine
+        A model whose `classes` is None. `svm_decision` gives its predictions.
 
     Raises
     ------
@@ -159,24 +215,29 @@ def fit_svr(
     y = _checks.array("y", y, (None,))
     weights = row_weights(sample_weight, len(y))
     rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-    training = Training(tol, max_iter, cache_size, verbose)
-    data = TrainingData(X, checked_kernel(kernel), len(y), rows, weights, training.budget)
+    trainer = SVMTrainer(tol, max_iter, cache_size, verbose)
+    data = TrainingData(X, checked_kernel(kernel), len(y), rows, weights, trainer.budget)
     bound = np.full(len(y), C) if weights is None else C * weights[rows]
-    level = float(np.partition(y[rows], len(rows) // 2)[len(rows) // 2])  # an offset would cancel
-    problem = Problem(rows, y[rows] - level, -bound, bound)
+    # The targets are centred, since a large offset would cancel in the residuals.
+    median = float(np.partition(y[rows], len(rows) // 2)[len(rows) // 2])
+    problem = DualProblem(rows, y[rows] - median, -bound, bound)
     try:
-        solutions = training.regress(data, problem, epsilon)
+        solutions = trainer.regress(data, problem, epsilon)
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a fit within epsilon of every target, but this kernel has none that "
             "can be found in float64. Choose a finite C or a larger epsilon."
         ) from None
     model = _model(data, None, rows, np.array([0, len(rows)]), solutions)
-    return model._replace(intercept=model.intercept + level)
+    return model._replace(intercept=model.intercept + median)
 
 
-def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
-    """The rows of small classes are likely to be support, with a coefficient against each class."""
+def _check_memory(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
+    """Raise MemoryError if the results for all pairs of classes would not fit.
+
+    The rows of small classes are likely to be support vectors, each with a coefficient against
+    every other class.
+    """
     k, support = len(counts), int(np.minimum(counts, MAX_ROWS // 2).sum())
     n_pairs, has_weights = k * (k - 1) // 2, kernel.name == "linear" and not sparse.issparse(X)
     width = max(np.shape(X)[1:], default=0) if has_weights else 0  # type: ignore[arg-type]
@@ -187,6 +248,7 @@ def _check_room(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:
 
 
 def _encode(y: Any) -> tuple[Array, Array]:
+    """Return the sorted distinct labels, and each row's index among them."""
     _checks.not_lazy(y=y)
     labels = _checks.as_array("y", y)
     if labels.ndim != 1 or not len(labels):
@@ -198,7 +260,7 @@ def _encode(y: Any) -> tuple[Array, Array]:
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """As in scikit-learn, a negative weight counts as zero."""
+    """Return the checked sample weights. As in scikit-learn, a negative weight counts as zero."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):
@@ -212,14 +274,14 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
 def _model(
     data: TrainingData, classes: Array | None, rows: Array, starts: Array, solutions: Solutions
 ) -> SupportVectorMachine:
-    """`rows` are ordered by class, and the classes begin at `starts`."""
+    """Assemble the fitted model. `rows` are ordered by class, and the classes begin at `starts`."""
     support, ends = rows[solutions.support], solutions.support.searchsorted(starts)
     return SupportVectorMachine(
         data.kernel,
         classes,
         support.astype(np.int32 if data.n_rows < 2**31 else np.int64),
         (ends[1:] - ends[:-1]).astype(np.int32),
-        data.release(support),
+        data.take_support_vectors(support),
         solutions.dual_coef,
         solutions.intercept,
         solutions.weights,

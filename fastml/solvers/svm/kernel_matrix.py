@@ -1,4 +1,4 @@
-"""The kernel matrix of the training rows, which is never formed: what the solver may ask of it."""
+"""Access to the kernel (Gram) matrix of the training rows, without forming all of it."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -13,49 +13,49 @@ from fastml._layouts.svm import LINEAR, KernelFunction, LocalGram
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm.tables import (
-    STORE,
+    NO_COEF,
     STREAM_WORK,
-    DenseTable,
-    Table,
+    DenseSampleTable,
+    SampleTable,
     combination,
     evaluate,
     projection,
 )
 
-# Rows whose data fit the second cache get their kernel rows one at a time, and only if needed.
-LAZY_VALUES = 1 << 16
+# If a subproblem's data fit in the L2 cache, its kernel rows are computed only when needed.
+MAX_LAZY_VALUES = 1 << 16
 STRIP_ROWS = 128  # of a symmetric matrix, in one task
-PRODUCTS = KernelFunction(LINEAR, 0.0, 0.0, 0)
+DOT_PRODUCT = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
 
 class Gram(Protocol):
-    """`rows` and `sources` are indices of training rows."""
+    """What the solver needs of a kernel matrix K. `rows` and `sources` index training rows."""
 
-    loops: ModuleType
+    kernels: ModuleType
 
     def local(self, rows: Array) -> LocalGram:
-        """K[rows][:, rows]."""
+        """Return `K[rows][:, rows]`."""
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
-        """`coef @ K[sources][:, rows]`."""
+        """Return `coef @ K[sources][:, rows]`."""
 
 
 class ComputedGram:
-    """A built-in kernel on a table."""
+    """The matrix of a built-in kernel, computed from a table of rows."""
 
-    def __init__(self, table: Table, function: KernelFunction) -> None:
-        self.loops, self.table, self.function = table.loops, table, function
+    def __init__(self, table: SampleTable, function: KernelFunction) -> None:
+        self.kernels, self.table, self.function = table.kernels, table, function
 
     def local(self, rows: Array) -> LocalGram:
-        table, tile = self.table, self.loops.TILE
+        table, tile = self.table, self.kernels.TILE
         if not has_lazy_rows(table, len(rows)):
             return complete_gram(symmetric_matrix(self.function, table, rows))
         n, tiles = len(rows), -(-len(rows) // tile)
-        space = aligned_empty(n + 1 + table.row_values, tiles * tile)
-        panels = space[n + 1 :].reshape(tiles, -1, tile)
-        gram = LocalGram(space[:n], space[n], np.full(n, -1), panels, self.function)
-        self.loops.start_local_gram(table.X, rows, table.origin, gram)
+        workspace = aligned_empty(n + 1 + table.row_values, tiles * tile)
+        panels = workspace[n + 1 :].reshape(tiles, -1, tile)
+        gram = LocalGram(workspace[:n], workspace[n], np.full(n, -1), panels, self.function)
+        self.kernels.start_local_gram(table.X, rows, table.origin, gram)
         return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
@@ -67,38 +67,40 @@ class ComputedGram:
         return out
 
 
-class StoredGram:
-    """A kernel matrix that the user holds."""
+class PrecomputedGram:
+    """A kernel matrix that the user has computed."""
 
-    def __init__(self, loops: ModuleType, K: Array) -> None:
-        self.loops, self.K = loops, K
+    def __init__(self, kernels: ModuleType, K: Array) -> None:
+        self.kernels, self.K = kernels, K
 
     def local(self, rows: Array) -> LocalGram:
-        n, tile = len(rows), self.loops.TILE
-        space = aligned_empty(n + 1, -(-n // tile) * tile)
-        gram = LocalGram(space[:n], space[n], np.empty(n, np.int64), NO_PANELS, PRODUCTS)
-        self.loops.gather_local_gram(self.K, rows, gram)
+        n, tile = len(rows), self.kernels.TILE
+        workspace = aligned_empty(n + 1, -(-n // tile) * tile)
+        gram = LocalGram(workspace[:n], workspace[n], np.empty(n, np.int64), NO_PANELS, DOT_PRODUCT)
+        self.kernels.gather_local_gram(self.K, rows, gram)
         return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
         out = np.zeros(len(rows))
         run_tasks(
-            lambda span: self.loops.add_stored_rows(self.K, sources, coef, rows[span], out[span]),
+            lambda span: self.kernels.add_precomputed_rows(
+                self.K, sources, coef, rows[span], out[span]
+            ),
             row_spans(len(rows), STREAM_WORK * len(sources)),
         )
         return out
 
 
-class CalledGram:
-    """A kernel matrix whose blocks, of `most_values` or a single row, come from a function."""
+class CallableGram:
+    """A kernel matrix that a function computes, in blocks of `max_values` or of one row."""
 
     def __init__(
-        self, loops: ModuleType, block: Callable[[Array, Array], Array], most_values: int
+        self, kernels: ModuleType, block: Callable[[Array, Array], Array], max_values: int
     ) -> None:
-        self.loops, self.block, self.most_values = loops, block, most_values
+        self.kernels, self.block, self.max_values = kernels, block, max_values
 
     def local(self, rows: Array) -> LocalGram:
-        matrix = _local_matrix(len(rows), self.loops.TILE)
+        matrix = _local_matrix(len(rows), self.kernels.TILE)
         for span in self._spans(rows, rows):
             matrix[span, : len(rows)] = self._checked_block(rows[span], rows)
         return complete_gram(matrix)
@@ -110,23 +112,27 @@ class CalledGram:
         return out
 
     def _spans(self, rows: Array, columns: Array) -> list[slice]:
-        return spans(len(rows), max(1, self.most_values // max(1, len(columns))))
+        return spans(len(rows), max(1, self.max_values // max(1, len(columns))))
 
     def _checked_block(self, rows: Array, columns: Array) -> Array:
         checkpoint()
         return _checks.array("kernel matrix", self.block(rows, columns), (len(rows), len(columns)))
 
 
-def has_lazy_rows(table: Table, n_rows: int) -> bool:
-    return isinstance(table, DenseTable) and n_rows * table.row_values <= LAZY_VALUES
+def has_lazy_rows(table: SampleTable, n_rows: int) -> bool:
+    """Return whether the kernel rows of a subproblem of this size are computed on demand."""
+    return isinstance(table, DenseSampleTable) and n_rows * table.row_values <= MAX_LAZY_VALUES
 
 
-def symmetric_matrix(function: KernelFunction, table: Table, rows: Array) -> Array:
-    """The kernel matrix of some rows, padded to whole tiles, from its lower triangle."""
-    matrix = _local_matrix(len(rows), table.loops.TILE)
+def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) -> Array:
+    """Return the kernel matrix of some rows, padded to whole tiles.
+
+    Only the lower triangle is computed, and then mirrored.
+    """
+    matrix = _local_matrix(len(rows), table.kernels.TILE)
 
     def fill(strip: slice) -> None:
-        evaluate(function, table, rows[: strip.stop], table, rows[strip], STORE, matrix[strip])
+        evaluate(function, table, rows[: strip.stop], table, rows[strip], NO_COEF, matrix[strip])
         matrix[: strip.start, strip] = matrix[strip, : strip.start].T
 
     run_tasks(fill, reversed(spans(len(rows), STRIP_ROWS)))
@@ -140,7 +146,7 @@ def _local_matrix(n: int, tile: int) -> Array:
 
 
 def complete_gram(matrix: Array) -> LocalGram:
-    """A padded matrix that has all its rows."""
+    """Wrap a padded kernel matrix, all of whose rows are computed, as a `LocalGram`."""
     diagonal = aligned_zeros(matrix.shape[1:])
     diagonal[: len(matrix)] = matrix.diagonal()
-    return LocalGram(matrix, diagonal, np.arange(len(matrix)), NO_PANELS, PRODUCTS)
+    return LocalGram(matrix, diagonal, np.arange(len(matrix)), NO_PANELS, DOT_PRODUCT)

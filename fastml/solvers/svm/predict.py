@@ -18,7 +18,7 @@ from fastml.solvers.svm.data import checked_kernel
 from fastml.solvers.svm.few_rows import point_decisions
 from fastml.solvers.svm.fit import SupportVectorMachine
 from fastml.solvers.svm.tables import (
-    STORE,
+    NO_COEF,
     checked_rows,
     evaluate,
     origin_for,
@@ -26,52 +26,96 @@ from fastml.solvers.svm.tables import (
     without_empty_columns,
 )
 
+MAX_FEW_ROWS = 8  # with more, preparing the tiles is worth its cost
 BLOCK_VALUES = 1 << 18  # decision values at a time, so that many classes need little memory
-# A block costs a call for each class, so it has this many rows if its values stay this few.
-WANTED_ROWS, MAX_VALUES = 256, 1 << 21
-GATHERED_VALUES = 1 << 16  # of a stored matrix, copied at a time
+# A block costs one call for each class, so it gets at least this many rows, as far as this many
+# decision values allow.
+MIN_BLOCK_ROWS, MAX_BLOCK_VALUES = 256, 1 << 21
+GATHERED_VALUES = 1 << 16  # of a precomputed matrix, copied at a time
 BLOCKS_PER_THREAD = 3
 DAMAGED = "The model's support, vectors and coefficients do not agree."
 
 Result = TypeVar("Result")
-Fill = Callable[[slice], Array]
+BlockDecisions = Callable[[slice], Array]
 
 
 class Votes(NamedTuple):
-    """The outcome of the contests between all pairs of classes."""
+    """The result of one-vs-one voting.
 
-    winner: Array  # for each row, the index of the first class with the most votes
-    scores: Array  # (n, classes): the votes, plus less than a third for the sum of the decisions
+    Attributes
+    ----------
+    winner : ndarray of shape (n,)
+        For each row, the index of the first class with the most votes.
+    scores : ndarray of shape (n, n_classes)
+        Each class's votes, plus a term between -1/3 and 1/3 that grows with the sum of its
+        decisions.
+    """
+
+    winner: Array
+    scores: Array
 
 
 def svm_decision(model: SupportVectorMachine, X: Matrix) -> Array:
-    """The decision values of the rows of X, with a column for each pair of classes.
+    """Compute the decision values of a support vector machine.
 
-    A regression has one column, its prediction. For a precomputed kernel, X holds the values
-    between its rows and all the training rows.
+    Parameters
+    ----------
+    model : SupportVectorMachine
+        The result of `fit_svm` or `fit_svr`.
+    X : array or sparse matrix of shape (n, d)
+        The new rows. For a precomputed kernel, their kernel values with all the training rows.
+
+    Returns
+    -------
+    ndarray of shape (n, n_pairs)
+        A column for each pair of classes. A regression has one column, which is its prediction.
     """
     return np.concatenate(_map_decisions(model, X, np.transpose))
 
 
 def svm_votes(model: SupportVectorMachine, X: Matrix) -> Votes:
-    """The outcome of the contests between all pairs of classes, for each row of X."""
+    """Let each pair of classes vote on each row.
+
+    Parameters
+    ----------
+    model : SupportVectorMachine
+        The result of `fit_svm`.
+    X : array or sparse matrix of shape (n, d)
+        The new rows. For a precomputed kernel, their kernel values with all the training rows.
+
+    Returns
+    -------
+    Votes
+        The winner of each row, as an index into `model.classes`, and the scores of all classes.
+    """
     if model.classes is None:
         raise ValueError("A regression has no classes to vote for.")
-    loops = kernels_for("svm.votes", np.size(X))
-    parts = _map_decisions(model, X, lambda part: _vote(loops, part, max(2, len(model.n_support))))
+    kernels = kernels_for("svm.votes", np.size(X))
+    parts = _map_decisions(
+        model, X, lambda part: _vote(kernels, part, max(2, len(model.n_support)))
+    )
     return Votes._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _vote(loops: ModuleType, decisions: Array, k: int) -> Votes:
+def choose_route(model: SupportVectorMachine, n_rows: int) -> str:
+    """Return "few_rows" to predict the rows one at a time, and else "tiles"."""
+    # One product with a precomputed kernel has nothing to prepare.
+    one_product = model.kernel.name == "precomputed" and len(model.intercept) == 1
+    return "tiles" if n_rows > MAX_FEW_ROWS or one_product or not len(model.support) else "few_rows"
+
+
+def _vote(kernels: ModuleType, decisions: Array, k: int) -> Votes:
     votes, scores, sums = np.zeros((3, k, decisions.shape[1]))
-    loops.tally(np.ascontiguousarray(-decisions if k == 2 else decisions), votes, scores, sums)
+    kernels.count_votes(
+        np.ascontiguousarray(-decisions if k == 2 else decisions), votes, scores, sums
+    )
     return Votes(votes.argmax(0), (scores + sums / (3 * (np.abs(sums) + 1))).T)
 
 
 def _map_decisions(
     model: SupportVectorMachine, X: Matrix, finish: Callable[[Array], Result]
 ) -> list[Result]:
-    """What `finish` makes of each block of decisions, which has the shape (pairs, rows)."""
+    """Return `finish` of each block of decisions, which has the shape (pairs, rows)."""
     model, X = checked_model(model), X if sparse.issparse(X) else _checks.matrix("X", X, scan=False)
     _check_columns(model, X)
 
@@ -81,20 +125,26 @@ def _map_decisions(
             raise ValueError("X is too large for this model: the kernel overflows float64.")
         return finish(decisions)
 
-    if (decisions := point_decisions(model, X)) is not None:
+    route = choose_route(model, X.shape[0])
+    if route == "few_rows" and (decisions := point_decisions(model, X)) is not None:
         with np.errstate(over="ignore"):
             return [finished(decisions)]
     X, n_pairs = checked_rows("X", X), len(model.intercept)
-    fill = _from_stored(model, X) if model.kernel.name == "precomputed" else _computed(model, X)
-    rows = max(BLOCK_VALUES // n_pairs, min(WANTED_ROWS, MAX_VALUES // n_pairs), 1)
+    decide = (
+        _precomputed_decisions(model, X)
+        if model.kernel.name == "precomputed"
+        else _computed_decisions(model, X)
+    )
+    rows = max(BLOCK_VALUES // n_pairs, min(MIN_BLOCK_ROWS, MAX_BLOCK_VALUES // n_pairs), 1)
     blocks = spans(X.shape[0], -(-rows // WHOLE_TILES) * WHOLE_TILES)
-    # Too few blocks for the threads are taken in turn, and the threads share each.
+    # If there are too few blocks for the threads, they run in turn and the threads share each one.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
     with np.errstate(over="ignore", invalid="ignore"):
-        return run_tasks(lambda block: finished(fill(block)), blocks, at_once=1 if few else None)
+        return run_tasks(lambda block: finished(decide(block)), blocks, at_once=1 if few else None)
 
 
-def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
+def _computed_decisions(model: SupportVectorMachine, X: Matrix) -> BlockDecisions:
+    """Return a function that gives a block's decisions, less the intercepts, from rows X."""
     function, linear = model.kernel.function(), model.kernel.name == "linear"
     if not len(model.support):
         return lambda block: np.zeros((len(model.intercept), block.stop - block.start))
@@ -104,8 +154,8 @@ def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
     _, (X, vectors) = without_empty_columns(X, vectors)
     sources = np.arange(vectors.shape[0])
     origin = np.zeros(X.shape[1]) if linear else origin_for(function, vectors, sources)
-    loops = kernels_for("svm.kernel_matrix", max(X.size, vectors.size))
-    table, other = table_of(loops, X, origin), table_of(loops, vectors, origin)
+    kernels = kernels_for("svm.kernel_matrix", max(X.size, vectors.size))
+    table, other = table_of(kernels, X, origin), table_of(kernels, vectors, origin)
 
     def expand(block: slice, chosen: slice, coef: Array) -> Array:
         rows = np.arange(block.start, block.stop)
@@ -114,11 +164,13 @@ def _computed(model: SupportVectorMachine, X: Matrix) -> Fill:
         return out
 
     if linear:
-        return lambda block: expand(block, slice(None), STORE)
+        return lambda block: expand(block, slice(None), NO_COEF)
     return partial(_by_pair, model, expand)
 
 
-def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
+def _precomputed_decisions(model: SupportVectorMachine, K: Matrix) -> BlockDecisions:
+    """Return a function that gives a block's decisions, less the intercepts, from kernel values."""
+
     def expand(block: slice, chosen: slice, coef: Array) -> Array:
         rows, columns = K[block], model.support[chosen]
         runs = spans(len(rows), 1 + GATHERED_VALUES // (1 + len(columns)))
@@ -131,9 +183,10 @@ def _from_stored(model: SupportVectorMachine, K: Matrix) -> Fill:
 def _by_pair(
     model: SupportVectorMachine, expand: Callable[[slice, slice, Array], Array], block: slice
 ) -> Array:
-    """Each kernel value serves all the pairs of its vector's class.
+    """Return a block's decisions for all pairs, computing each kernel value only once.
 
-    `expand` gives `coef.T @ K` for a block of rows and a run of support vectors.
+    A support vector's kernel values serve all the pairs of its class. `expand` gives `coef.T @ K`
+    for a block of rows and a slice of the support vectors.
     """
     k = len(model.n_support)
     if k <= 2:
@@ -150,7 +203,7 @@ def _by_pair(
 
 
 def checked_model(model: SupportVectorMachine) -> SupportVectorMachine:
-    """A model whose parts agree in shape. Its vectors' values are checked as they are used."""
+    """Return the model after checking its shapes. Its vectors' values are checked when used."""
     counts, kernel = np.asarray(model.n_support), checked_kernel(model.kernel)
     support, sizes = np.asarray(model.support), counts.tolist()
     whole = counts.ndim == 1 and counts.size and counts.dtype.kind in "iu" and min(sizes) >= 0

@@ -1,16 +1,16 @@
-"""The dual problem that classification and regression share:
+"""The dual problem that classification and regression share, and its solver.
 
     minimise  coef' K coef / 2 - target' coef + epsilon |coef|_1
     subject to  sum(coef) = 0  and  lower <= coef <= upper.
 
-It is solved when the gap, max(up) - min(down), is within `tol`. `_kernels/svm/smo.py` defines
-the two.
+It is solved when the gap, max(up) - min(down), is within `tol`. The gap is the greatest violation
+of the KKT conditions. `_kernels/svm/smo.py` defines `up` and `down`, and selects SMO's pairs.
 
-A problem whose kernel matrix fits the budget is solved by SMO. A larger one is solved by parts:
-choose some variables, solve for them with the others fixed, and pass their net change on to the
-others' residuals. The part is a working set or, once many variables have settled at their bounds,
-all the rest, which is the same problem again: that is shrinking. So every residual is current
-whenever a gap is taken, and the last gap is over all rows.
+A problem whose kernel matrix fits the budget is solved by SMO directly. A larger one is decomposed:
+select some variables, solve for them with the others fixed, and update the others' residuals by the
+net change. The subproblem is a working set or, once many variables are stuck at their bounds, all
+the remaining ones, which are solved by the same method. That is shrinking. Every residual is
+therefore current whenever a gap is computed, and the last gap covers all rows.
 
 Sources: Joachims, "Making large-scale SVM learning practical", 1999, and Wen and others,
 "ThunderSVM", 2018.
@@ -24,52 +24,67 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.svm import FreeSystem, LocalGram, Variables
+from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import Gram
 
 EPS = sys.float_info.epsilon
-POOL = 16  # candidates for each place in a working set
-SHRINK = 0.7  # variables are set aside once no more than this share can still take a step
-PART_GAP = 0.3  # a working set is solved to this share of the gap: the others will disturb it
-AIM = 0.999  # of `tol`, which leaves room for the rounding of the residuals
-RECOMPUTATIONS = 4  # of the residuals, if rounding may have hidden a gap above `tol`
-HOPELESS = 10  # times `tol`: a recomputed gap above it that has not halved is rounding itself
-UNBOUNDED = 1e-3  # rounding of a residual, relative to the targets, at which a hard margin is lost
-MIN_DIAGONAL = 1e-280  # so that this test also sees a kernel that is zero
+CANDIDATES_PER_SLOT = 16  # violators that are considered for each member of a working set
+MAX_ACTIVE_FRACTION = 0.7  # shrink once at most this fraction of the variables can still move
+# A working set is solved only to this fraction of the gap, since later sets will disturb it.
+WORKING_SET_GAP = 0.3
+TOL_FACTOR = 0.999  # of `tol`, which leaves room for the rounding of the residuals
+MAX_RECOMPUTATIONS = 4  # of the residuals, if rounding may have hidden a gap above `tol`
+# A recomputed gap above this many times `tol` that has not halved is due to rounding, so the solver
+# stops.
+STALL_FACTOR = 10
+# A hard margin is given up when a residual's rounding error reaches this fraction of the largest
+# target.
+MAX_RELATIVE_ROUNDING = 1e-3
+# Added to the diagonal in that test, so that it also works on a kernel that is zero.
+MIN_DIAGONAL = 1e-280
 
-STEP_WORK = 8  # multiply-adds of Newton's method in the time that SMO spends on a variable
-CALL_WORK = 1 << 26  # of those in one call, so that Ctrl-C is seen
-FIRST_BURST = 4  # steps for each variable that SMO has to itself; most problems need no more
-POLISHED = 512  # variables up to which a last Newton step costs next to nothing
+STEP_WORK = 8  # what an SMO step costs for each variable, in multiply-adds of Newton's method
+CALL_WORK = 1 << 26  # multiply-adds in one compiled call, so that Ctrl-C is seen soon
+# SMO steps for each variable between Newton steps. Most problems converge in the first round.
+ROUND_STEPS = 4
+MAX_POLISH_VARIABLES = 512  # variables up to which a last Newton step costs next to nothing
 
 
-class Loops(NamedTuple):
+class SMOKernels(NamedTuple):
+    """The backend's modules of compiled loops for SMO and for Newton's method."""
+
     smo: ModuleType
     newton: ModuleType
 
 
-class Problem(NamedTuple):
+class DualProblem(NamedTuple):
+    """One dual problem, apart from its kernel matrix and epsilon."""
+
     rows: Array  # of the training data; the other fields have an entry for each
     target: Array
     lower: Array
     upper: Array
 
-    def is_hard(self) -> bool:
-        """Whether no coefficient's size is bounded."""
+    def is_hard_margin(self) -> bool:
+        """Return whether all coefficients are unbounded, as with an infinite C."""
         return bool((self.upper - self.lower).min() == math.inf)
 
 
-class Limits(NamedTuple):
+class SMOLimits(NamedTuple):
+    """When the solver stops, and how large its subproblems may be."""
+
     tol: float
-    most_steps: int
+    max_steps: int
     capacity: int  # the most variables whose kernel matrix may be formed
-    working_set: int
+    working_set: int  # the number of variables in a working set
 
 
 class DualSolution(NamedTuple):
+    """The coefficients and intercept that were reached, with the steps taken and the gap left."""
+
     coef: Array
     intercept: float
     steps: int
@@ -81,6 +96,8 @@ class UnboundedError(ValueError):
 
 
 class NotFiniteError(ValueError):
+    """The kernel values or the solution overflow float64."""
+
     def __init__(self) -> None:
         super().__init__(
             "The dual coefficients or intercepts are not finite: the kernel overflows float64. "
@@ -92,69 +109,77 @@ class DualSolver:
     """Solves one problem, and counts its steps."""
 
     def __init__(
-        self, loops: Loops, gram: Gram, epsilon: float, limits: Limits, advance: Advance
+        self, kernels: SMOKernels, gram: Gram, epsilon: float, limits: SMOLimits, advance: Advance
     ) -> None:
-        self.loops, self.gram, self.epsilon = loops, gram, epsilon
+        self.kernels, self.gram, self.epsilon = kernels, gram, epsilon
         self.limits, self.advance = limits, advance
         self.steps = 0
-        self.credit = 0  # the work of SMO so far, less that of Newton's method
+        self.newton_budget = 0  # the work of SMO so far, less that of Newton's method
         self.largest_kernel = 0.0  # on the diagonal, among the rows that have been worked on
-        self.hard_limit = math.inf  # of sum(|coef| diagonal); finite only for a hard margin
+        self.hard_margin_limit = math.inf  # of sum(|coef| diagonal); finite only for a hard margin
 
-    def solve(self, problem: Problem, start: Array | None = None) -> DualSolution:
-        """`start` is feasible coefficients, which are overwritten; None means zeros."""
+    def solve(self, problem: DualProblem, start: Array | None = None) -> DualSolution:
+        """Solve the problem from zero, or from the feasible `start`, which is overwritten.
+
+        The residuals are updated step by step and so gather rounding errors. Where those could hide
+        a gap above `tol`, they are recomputed, and the solver continues if it must.
+        """
         (rows, target, lower, upper), tol = problem, self.limits.tol
         coef = np.zeros(len(rows)) if start is None else start
         residual = target.copy() if start is None else self._residual(problem, coef)
         variables = Variables(coef, residual, lower, upper)
-        reach = float(np.abs(target).max())
-        if problem.is_hard():
-            self.hard_limit = UNBOUNDED * reach / EPS
-        gap, before = self._descend(rows, target, variables, AIM * tol), math.inf
-        for attempt in range(RECOMPUTATIONS):
-            size = float(np.abs(coef).sum()) * self.largest_kernel + reach
+        max_target = float(np.abs(target).max())
+        if problem.is_hard_margin():
+            self.hard_margin_limit = MAX_RELATIVE_ROUNDING * max_target / EPS
+        gap, previous_gap = self._optimise(rows, target, variables, TOL_FACTOR * tol), math.inf
+        for attempt in range(MAX_RECOMPUTATIONS):
+            size = float(np.abs(coef).sum()) * self.largest_kernel + max_target
             if gap + EPS * size * math.sqrt(1 + self.steps) <= tol or self._exhausted():
                 break
             residual[:] = self._residual(problem, coef)
             gap = _gap(*self._slopes(variables))
-            if not tol < gap < max(HOPELESS * tol, before / 2) or attempt == RECOMPUTATIONS - 1:
+            can_improve = tol < gap < max(STALL_FACTOR * tol, previous_gap / 2)
+            if not can_improve or attempt == MAX_RECOMPUTATIONS - 1:
                 break
-            before, gap = gap, self._descend(rows, target, variables, tol / 2)
+            previous_gap, gap = gap, self._optimise(rows, target, variables, tol / 2)
         intercept = self._intercept(variables)
         if not (math.isfinite(intercept) and np.isfinite(residual).all()):
             raise NotFiniteError
         return DualSolution(coef, intercept, self.steps, gap)
 
-    def _descend(self, rows: Array, target: Array, variables: Variables, tol: float) -> float:
-        """Lower the gap to `tol`, unless the steps run out or rounding stops them. Returns it."""
+    def _optimise(self, rows: Array, target: Array, variables: Variables, tol: float) -> float:
+        """Lower the gap to `tol`, unless the steps run out or rounding stops them; return it."""
         if len(rows) <= self.limits.capacity:
-            return self._solve_whole(rows, variables, tol)
+            return self._solve_local(rows, variables, tol)
         kept, started = np.empty(0, np.intp), self.steps
         while True:
             up, down = self._slopes(variables)
             gap = _gap(up, down)
             if not tol < gap < math.inf or self._exhausted():
                 return gap
-            chosen, part_gap = self._choose(up, down, kept)
+            chosen, gap_fraction = self._select_subproblem(up, down, kept)
             indices = np.flatnonzero(chosen)
-            part = Variables._make(field[indices] for field in variables)
-            self._descend(rows[indices], target[indices], part, max(tol, part_gap * gap))
+            subproblem = Variables._make(field[indices] for field in variables)
+            self._optimise(rows[indices], target[indices], subproblem, max(tol, gap_fraction * gap))
 
-            change = part.coef - variables.coef[indices]
+            change = subproblem.coef - variables.coef[indices]
             moved, others = np.flatnonzero(change), np.flatnonzero(~chosen)
             if not len(moved):
                 return gap
             effect = self.gram.product(rows[others], rows[indices[moved]], change[moved])
             variables.residual[others] -= effect
-            variables.coef[indices], variables.residual[indices] = part.coef, part.residual
-            kept = indices[_is_free(part) & (change != 0)]
-            if self.hard_limit < math.inf and self.steps - started > FIRST_BURST * len(rows):
-                self._stretch(target, variables)
+            variables.coef[indices] = subproblem.coef
+            variables.residual[indices] = subproblem.residual
+            kept = indices[_is_free(subproblem) & (change != 0)]
+            if self.hard_margin_limit < math.inf and self.steps - started > ROUND_STEPS * len(rows):
+                self._rescale(target, variables)
 
-    def _stretch(self, target: Array, variables: Variables) -> None:
-        """Scale a hard margin's coefficients by the best factor; any set aside are zero.
+    def _rescale(self, target: Array, variables: Variables) -> None:
+        """Multiply a hard margin's coefficients by the factor that minimises the objective.
 
-        Where the classes overlap they then grow geometrically, and not by a constant a step.
+        Where the classes overlap, the coefficients then grow geometrically and not linearly, so the
+        overlap is found soon. Coefficients that shrinking has set aside are zero, and need no
+        scaling.
         """
         coef, fitted = variables.coef, target - variables.residual
         gain = (coef * target).sum() - self.epsilon * np.abs(coef).sum()
@@ -163,25 +188,30 @@ class DualSolver:
             coef *= gain / curvature
             variables.residual[:] = target - gain / curvature * fitted
 
-    def _choose(self, up: Array, down: Array, kept: Array) -> tuple[Array, float]:
-        """The mask of the next part, and the share of the gap to which it is worth solving.
+    def _select_subproblem(self, up: Array, down: Array, kept: Array) -> tuple[Array, float]:
+        """Return the next subproblem's mask, and the fraction of the gap to solve it to.
 
-        A working set has steep variables of either side, and some `kept` from the last set: its
-        free variables, which the next steps would disturb first.
+        A working set has strong KKT violators from both sides, and some of `kept`: the free
+        variables that moved in the last set, which the next steps would disturb first. If few
+        enough variables can still move, the subproblem is all of those (shrinking).
         """
         size = self.limits.working_set
         kept = kept[:: 1 + len(kept) // (size // 2 + 1)]
-        chosen, top, bottom = np.zeros(len(up), bool), up.max(), down.min()
+        chosen, max_up, min_down = np.zeros(len(up), bool), up.max(), down.min()
         chosen[kept] = True
-        for excess in up - (top + bottom) / 2, (top + bottom) / 2 - down:
-            chosen[_steep(excess, (size - len(kept)) // 2)] = True
-        unsettled = chosen | (up > bottom) | (down < top)
-        if np.count_nonzero(unsettled) <= SHRINK * len(up):
-            return unsettled, 0.0
-        return chosen, PART_GAP
+        for violation in up - (max_up + min_down) / 2, (max_up + min_down) / 2 - down:
+            chosen[_worst_violators(violation, (size - len(kept)) // 2)] = True
+        active = chosen | (up > min_down) | (down < max_up)
+        if np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(up):
+            return active, 0.0
+        return chosen, WORKING_SET_GAP
 
-    def _solve_whole(self, rows: Array, variables: Variables, tol: float) -> float:
-        """SMO, with turns of Newton's method whose work is kept in step with its own."""
+    def _solve_local(self, rows: Array, variables: Variables, tol: float) -> float:
+        """Solve a problem whose kernel matrix fits the budget, and return the gap.
+
+        Rounds of SMO alternate with Newton's method, which gets about as much work as SMO has done.
+        A small problem that converges also gets one last Newton step, to polish it.
+        """
         n, started = len(rows), self.steps
         gram = self.gram.local(rows)
         largest = float(np.abs(gram.diagonal).max())
@@ -189,79 +219,85 @@ class DualSolver:
             raise NotFiniteError
         self.largest_kernel = max(self.largest_kernel, largest)
         scratch = aligned_empty(3, len(gram.diagonal))
-        burst = max(1, min(FIRST_BURST * n, CALL_WORK // (STEP_WORK * n)))
-        polish = n <= POLISHED and started == 0 and tol <= self.limits.tol
+        round_steps = max(1, min(ROUND_STEPS * n, CALL_WORK // (STEP_WORK * n)))
+        polish = n <= MAX_POLISH_VARIABLES and started == 0 and tol <= self.limits.tol
         while True:
-            allowed = min(burst, self.limits.most_steps - self.steps)
-            steps, gap = self.loops.smo.smo(gram, variables, self.epsilon, tol, allowed, scratch)
+            allowed = min(round_steps, self.limits.max_steps - self.steps)
+            steps, gap = self.kernels.smo.smo(gram, variables, self.epsilon, tol, allowed, scratch)
             self.steps += steps
             self._check_bounded(gram, variables)
-            if polish and EPS < gap <= tol and 0 < steps < self.limits.most_steps - burst:
+            if polish and EPS < gap <= tol and 0 < steps < self.limits.max_steps - round_steps:
                 polish = False
                 self._newton(gram, variables, scratch)
                 continue
-            if not gap > tol or steps < burst:
+            if not gap > tol or steps < round_steps:
                 self.advance(self.steps - started, gap=gap)
                 return float(gap)
             checkpoint()
-            self.credit += STEP_WORK * n * steps
-            if self.credit >= np.count_nonzero(_is_free(variables)) ** 3 // 6:
-                self.credit -= self._newton(gram, variables, scratch)
+            self.newton_budget += STEP_WORK * n * steps
+            if self.newton_budget >= np.count_nonzero(_is_free(variables)) ** 3 // 6:
+                self.newton_budget -= self._newton(gram, variables, scratch)
 
     def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
-        """Minimise over the free variables, fixing those that reach a bound. Returns the work."""
+        """Minimise over the free variables, fixing those that reach a bound; return the work."""
         members = np.flatnonzero(_is_free(variables) & (gram.slots >= 0))
-        size, loops = len(members), self.loops.newton
+        size, kernels = len(members), self.kernels.newton
         if size < 2:
             return 0
         shift = float(gram.diagonal[members].sum()) / size
-        system = FreeSystem(members, np.zeros((size, size)), shift)
+        system = FreeSetSystem(members, np.zeros((size, size)), shift)
         work, step_work = size**3 // 6, size * (len(gram.diagonal) + 3 * size)
         for span in spans(size, 1 + 4 * CALL_WORK // size**2):
             checkpoint()
-            if not loops.factorise(gram, system, span.start, span.stop):
+            if not kernels.factorise(gram, system, span.start, span.stop):
                 return work
         steps = allowed = 1 + CALL_WORK // step_work
         while steps == allowed:
             checkpoint()
-            steps = loops.descend(gram, variables, self.epsilon, system, allowed, scratch)
+            steps = kernels.active_set_steps(
+                gram, variables, self.epsilon, system, allowed, scratch
+            )
             work += (steps + 1) * step_work
         return work
 
     def _check_bounded(self, gram: LocalGram, variables: Variables) -> None:
-        if self.hard_limit < math.inf:
+        """Raise UnboundedError if a hard margin's coefficients have outgrown float64."""
+        if self.hard_margin_limit < math.inf:
             diagonal = np.abs(gram.diagonal[: len(variables.coef)]) + MIN_DIAGONAL
-            if not (np.abs(variables.coef) * diagonal).sum() <= self.hard_limit:
+            if not (np.abs(variables.coef) * diagonal).sum() <= self.hard_margin_limit:
                 raise UnboundedError
 
-    def _residual(self, problem: Problem, coef: Array) -> Array:
+    def _residual(self, problem: DualProblem, coef: Array) -> Array:
         rows, support = problem.rows, np.flatnonzero(coef)
         return np.asarray(problem.target - self.gram.product(rows, rows[support], coef[support]))
 
     def _exhausted(self) -> bool:
-        return self.steps >= self.limits.most_steps
+        return self.steps >= self.limits.max_steps
 
     def _slopes(self, variables: Variables) -> tuple[Array, Array]:
+        """Return each variable's `up` and `down`."""
         up, down = np.empty(len(variables.coef)), np.empty(len(variables.coef))
-        self.loops.smo.slopes(variables, self.epsilon, up, down)
+        self.kernels.smo.slopes(variables, self.epsilon, up, down)
         return up, down
 
     def _intercept(self, variables: Variables) -> float:
-        """The free variables agree on it. Without any, it is the middle of what is allowed."""
+        """Return the free variables' mean `up` or, without any, the middle of the valid range."""
         up, down = self._slopes(variables)
         free = up[_is_free(variables)]
         return float(free.sum() / len(free) if len(free) else (up.max() + down.min()) / 2)
 
 
-def _steep(excess: Array, count: int) -> Array:
-    """`count` variables of great excess, the greatest among them.
+def _worst_violators(violation: Array, count: int) -> Array:
+    """Return the indices of `count` variables with large violations, including the largest.
 
-    The very steepest rows tend to be neighbours, so that a step on one satisfies the others.
-    The choice is therefore spread over a larger pool of those whose excess is positive.
+    The very worst rows tend to be neighbours, so that a step on one satisfies the others. The
+    selection is therefore spread evenly over a larger set of violators.
     """
-    size = min(max(int(np.count_nonzero(excess > 0)), count), POOL * count)
-    pool = np.flatnonzero(excess >= np.partition(excess, -size)[-size])
-    return np.append(pool[np.arange(count - 1) * len(pool) // count], excess.argmax())
+    size = min(max(int(np.count_nonzero(violation > 0)), count), CANDIDATES_PER_SLOT * count)
+    candidates = np.flatnonzero(violation >= np.partition(violation, -size)[-size])
+    return np.append(
+        candidates[np.arange(count - 1) * len(candidates) // count], violation.argmax()
+    )
 
 
 def _gap(up: Array, down: Array) -> float:
@@ -269,5 +305,6 @@ def _gap(up: Array, down: Array) -> float:
 
 
 def _is_free(variables: Variables) -> Array:
+    """Return the mask of the variables that are neither at a bound nor zero."""
     coef = variables.coef
     return np.asarray((variables.lower < coef) & (coef < variables.upper) & (coef != 0))

@@ -1,6 +1,6 @@
 """Tables of rows, dense or sparse, between which kernel values are computed in float64.
 
-Where the kernel allows it, rows are taken about an origin inside the data, so that offsets do not
+Where the kernel allows it, rows are centred on an origin inside the data, so that offsets do not
 cancel. The origin is a median: it is a value of the data, so whole numbers stay exact, outliers do
 not move it, and a column that is mostly one value becomes mostly zero.
 """
@@ -22,36 +22,41 @@ from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
 
 ORIGIN_ROWS = 31  # any origin gives the same model, so a few rows may choose it
-VALUE_WORK = 24  # multiply-adds that turn a product into a kernel value
-SPARSE_WORK = 3  # what a stored value costs, where a dense one costs 1
+VALUE_WORK = 24  # the cost, in multiply-adds, of turning a dot product into a kernel value
+SPARSE_WORK = 3  # the cost of a stored sparse value, relative to a dense one
 STREAM_WORK = 16  # multiply-adds in the time that a value takes to come from memory
-SOURCE_VALUES = 1 << 19  # in the sources of one call, which every tile of targets reads again
-MAX_SOURCES = 4096  # in one call, which then stays short on a single tile
-PANEL_ROWS = 4096  # of a sparse panel: columns that one tile may hold
-SCAN_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
-STORE = np.empty((0, 0))  # in the place of coefficients: keep the kernel values themselves
+MAX_SOURCE_VALUES = 1 << 19  # in the sources of one call, which every tile of targets reads again
+MAX_SOURCES = 4096  # in one call, so that even a call on a single tile stays short
+PANEL_ROWS = 4096  # of a sparse panel: the number of distinct columns that one tile may use
+BLOCK_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
+NO_COEF = np.empty((0, 0))  # passed as `coef` to store the kernel values instead of summing them
 
-Loop = Callable[[Array, int], None]
+BlockCall = Callable[[Array, int], None]
 
 
-class DenseTable:
+class DenseSampleTable:
     """The rows of an array, less an origin. The array is never copied."""
 
-    def __init__(self, loops: ModuleType, X: Array, origin: Array) -> None:
-        self.loops, self.X, self.origin = loops, X, origin
+    def __init__(self, kernels: ModuleType, X: Array, origin: Array) -> None:
+        self.kernels, self.X, self.origin = kernels, X, origin
         self.row_values = self.row_work = X.shape[1]
 
-    def loop(
-        self, other: "DenseTable", sources: Array, function: KernelFunction, coef: Array, out: Array
-    ) -> Loop:
-        """The call that compares some of these rows with the `sources` of another table."""
-        centred, loops = other.take(sources), self.loops
+    def prepare(
+        self,
+        other: "DenseSampleTable",
+        sources: Array,
+        function: KernelFunction,
+        coef: Array,
+        out: Array,
+    ) -> BlockCall:
+        """Return a function that computes kernel values of given rows with `other[sources]`."""
+        centred, kernels = other.take(sources), self.kernels
         norms, d = np.einsum("ij,ij->i", centred, centred), self.X.shape[1]
 
         def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(d + loops.BATCH + 1, loops.TILE)
+            scratch = aligned_empty(d + kernels.BATCH + 1, kernels.TILE)
             panel, values = scratch[:d], scratch[d:]
-            loops.dense_values(
+            kernels.dense_values(
                 self.X, rows, self.origin, centred, norms, function, coef, out, first, panel, values
             )
 
@@ -62,41 +67,41 @@ class DenseTable:
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""
-        self.loops.project(self.X, rows, self.origin, weights, out)
+        self.kernels.project(self.X, rows, self.origin, weights, out)
 
 
-class SparseTable:
-    """Compressed rows of float64, from which the origin is already taken."""
+class SparseSampleTable:
+    """The rows of a float64 CSR matrix, from which the origin has been subtracted already."""
 
-    def __init__(self, loops: ModuleType, X: Matrix, origin: Array) -> None:
-        self.loops, self.X, self.origin = loops, X, origin
+    def __init__(self, kernels: ModuleType, X: Matrix, origin: Array) -> None:
+        self.kernels, self.X, self.origin = kernels, X, origin
         if X.shape[1] >= 2**31:
             raise ValueError("X has 2^31 columns or more in use, which is too many.")
         columns, starts = np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int64)
-        self.lines = Compressed(_frozen(X.data), _frozen(columns), _frozen(starts), X.shape[1])
+        self.csr = Compressed(
+            _read_only(X.data), _read_only(columns), _read_only(starts), X.shape[1]
+        )
         self.row_values = 1 + X.nnz // X.shape[0]
         self.row_work = SPARSE_WORK * self.row_values
         self.panel_rows = 1 + min(X.shape[1], max(PANEL_ROWS, np.diff(X.indptr).max()))
 
-    def loop(
+    def prepare(
         self,
-        other: "SparseTable",
+        other: "SparseSampleTable",
         sources: Array,
         function: KernelFunction,
         coef: Array,
         out: Array,
-    ) -> Loop:
-        """The call that compares some of these rows with the `sources` of another table."""
-        loops, norms = self.loops, np.empty(len(sources))
-        loops.sparse_norms(other.lines, sources, norms)
+    ) -> BlockCall:
+        """Return a function that computes kernel values of given rows with `other[sources]`."""
+        kernels, norms = self.kernels, np.empty(len(sources))
+        kernels.sparse_norms(other.csr, sources, norms)
 
         def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(self.panel_rows + loops.BATCH + 1, loops.TILE)
+            scratch = aligned_empty(self.panel_rows + kernels.BATCH + 1, kernels.TILE)
             panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
-            work = (out, first, panel, values, np.zeros(self.lines.width, np.int32))
-            loops.sparse_values(
-                self.lines, rows, other.lines, sources, norms, function, coef, *work
-            )
+            work = (out, first, panel, values, np.zeros(self.csr.width, np.int32))
+            kernels.sparse_values(self.csr, rows, other.csr, sources, norms, function, coef, *work)
 
         return call
 
@@ -105,36 +110,36 @@ class SparseTable:
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""
-        self.loops.sparse_project(self.lines, rows, weights, out)
+        self.kernels.sparse_project(self.csr, rows, weights, out)
 
 
-Table = DenseTable | SparseTable
+SampleTable = DenseSampleTable | SparseSampleTable
 
 
 def evaluate(
     function: KernelFunction,
     table: Any,
     rows: Array,
-    other: Table,
+    other: SampleTable,
     sources: Array,
     coef: Array,
     out: Array,
 ) -> None:
     """With K the kernel between `other[sources]` and `table[rows]`, add `coef.T @ K` to `out`.
 
-    If `coef` is STORE, store K there instead. Both tables are of one kind, with one origin.
+    If `coef` is NO_COEF, store K there instead. Both tables are of one kind, with one origin.
     """
-    most = min(MAX_SOURCES, 1 + SOURCE_VALUES // other.row_values)
+    max_sources = min(MAX_SOURCES, 1 + MAX_SOURCE_VALUES // other.row_values)
     value_work = max(table.row_work, other.row_work) + VALUE_WORK + coef.shape[1]
-    for chunk in spans(len(sources), most):
-        part = (STORE, out[chunk]) if coef is STORE else (coef[chunk], out)
-        loop = table.loop(other, sources[chunk], function, *part)
+    for chunk in spans(len(sources), max_sources):
+        part = (NO_COEF, out[chunk]) if coef is NO_COEF else (coef[chunk], out)
+        call = table.prepare(other, sources[chunk], function, *part)
         tasks = row_spans(len(rows), (chunk.stop - chunk.start) * value_work)
-        run_tasks(partial(_run_span, loop, rows), tasks)
+        run_tasks(partial(_run_span, call, rows), tasks)
 
 
-def combination(table: Table, rows: Array, coef: Array) -> Array:
-    """`coef @ table[rows]`."""
+def combination(table: SampleTable, rows: Array, coef: Array) -> Array:
+    """Return `coef @ table[rows]`."""
 
     def part(span: slice) -> Array:
         taken = table.take(rows[span])
@@ -142,38 +147,38 @@ def combination(table: Table, rows: Array, coef: Array) -> Array:
             return np.asarray(coef[span] @ taken)
         return np.asarray(np.einsum("i,ij->j", coef[span], taken))
 
-    blocks = spans(max(1, len(rows)), 1 + SCAN_VALUES // table.row_values)
+    blocks = spans(max(1, len(rows)), 1 + BLOCK_VALUES // table.row_values)
     return map_reduce(part, blocks, np.ndarray.__iadd__)
 
 
-def projection(table: Table, rows: Array, weights: Array) -> Array:
-    """`table[rows] @ weights`."""
+def projection(table: SampleTable, rows: Array, weights: Array) -> Array:
+    """Return `table[rows] @ weights`."""
     out = np.empty(len(rows))
     tasks = row_spans(len(rows), STREAM_WORK * table.row_values)
     run_tasks(lambda span: table.project(rows[span], weights, out[span]), tasks)
     return out
 
 
-def _frozen(values: Array) -> Array:
-    """A read-only view, so that one compilation serves every table."""
+def _read_only(values: Array) -> Array:
+    """Return a read-only view, so that one compilation serves every table."""
     view = values.view()
     view.flags.writeable = False
     return view
 
 
-def _run_span(loop: Loop, rows: Array, span: slice) -> None:
-    loop(rows[span], span.start)
+def _run_span(call: BlockCall, rows: Array, span: slice) -> None:
+    call(rows[span], span.start)
 
 
-def table_of(loops: ModuleType, X: Matrix, origin: Array) -> Table:
-    """The table of a checked array or CSR matrix."""
+def table_of(kernels: ModuleType, X: Matrix, origin: Array) -> SampleTable:
+    """Return the table of a checked array or CSR matrix, centred on `origin`."""
     if not sparse.issparse(X):
-        return DenseTable(loops, X, origin)
-    return SparseTable(loops, compress(X, origin) if origin.any() else X, origin)
+        return DenseSampleTable(kernels, X, origin)
+    return SparseSampleTable(kernels, compress(X, origin) if origin.any() else X, origin)
 
 
 def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:
-    """The point about which these rows are taken: zero if a shift would change the model."""
+    """Return the point on which to centre these rows; zero if a shift would change the model."""
     origin = np.zeros(X.shape[1])
     if function.kind not in (LINEAR, RBF):
         return origin
@@ -192,11 +197,11 @@ def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:
 
 
 def compress(X: Matrix, origin: Array) -> Matrix:
-    """`X - origin` as a CSR array of float64, made in blocks so that it is the only copy."""
+    """Return `X - origin` as a float64 CSR array, built in blocks so that it is the only copy."""
     if sparse.issparse(X):
         return _shifted(X, origin)
     n, d = X.shape
-    blocks = spans(n, 1 + SCAN_VALUES // d)
+    blocks = spans(n, 1 + BLOCK_VALUES // d)
     counts = run_tasks(lambda block: np.count_nonzero(X[block] != origin, axis=1), blocks)
     starts = np.cumsum(np.concatenate([[0], *counts]))
     index = sparse.get_index_dtype(maxval=max(starts[-1], d))
@@ -204,20 +209,21 @@ def compress(X: Matrix, origin: Array) -> Matrix:
 
     def fill(block: slice) -> None:
         stored = slice(starts[block.start], starts[block.stop])
-        places = np.flatnonzero(X[block] != origin)
-        columns[stored] = places % d
-        data[stored] = X[block].take(places) - origin[columns[stored]]
+        positions = np.flatnonzero(X[block] != origin)
+        columns[stored] = positions % d
+        data[stored] = X[block].take(positions) - origin[columns[stored]]
 
     run_tasks(fill, blocks)
     return sparse.csr_array((data, columns, starts.astype(index)), X.shape)
 
 
 def _shifted(X: Matrix, origin: Array) -> Matrix:
+    """Return `X - origin` for a sparse X."""
     n, shift = X.shape[0], sparse.csr_array(origin[None])
-    most = X.nnz + n * shift.nnz - np.count_nonzero((origin != 0)[X.indices])
-    index = sparse.get_index_dtype(maxval=max(most, *X.shape))
-    data, columns, starts = np.empty(most), np.empty(most, index), np.zeros(n + 1, index)
-    for block in spans(n, 1 + SCAN_VALUES * n // (1 + most)):
+    max_nnz = X.nnz + n * shift.nnz - np.count_nonzero((origin != 0)[X.indices])
+    index = sparse.get_index_dtype(maxval=max(max_nnz, *X.shape))
+    data, columns, starts = np.empty(max_nnz), np.empty(max_nnz, index), np.zeros(n + 1, index)
+    for block in spans(n, 1 + BLOCK_VALUES * n // (1 + max_nnz)):
         part, first = X[block] - shift[np.zeros(block.stop - block.start, int)], starts[block.start]
         data[first : first + part.nnz], columns[first : first + part.nnz] = part.data, part.indices
         starts[block.start : block.stop + 1] = first + part.indptr
@@ -225,25 +231,29 @@ def _shifted(X: Matrix, origin: Array) -> Matrix:
 
 
 def checked_rows(name: str, X: Matrix) -> Matrix:
-    """A checked array, or a canonical CSR array of float64."""
+    """Return X as a checked array, or as a canonical CSR array of float64."""
     if not sparse.issparse(X):
         return _checks.matrix(name, X)
-    lines = _checks.compressed(name, X)
-    index = sparse.get_index_dtype(maxval=max(len(lines.data), *X.shape))
+    csr = _checks.compressed(name, X)
+    index = sparse.get_index_dtype(maxval=max(len(csr.data), *X.shape))
     parts = (
-        np.asarray(lines.data, np.float64),
-        np.asarray(lines.indices, index),
-        np.asarray(lines.indptr, index),
+        np.asarray(csr.data, np.float64),
+        np.asarray(csr.indices, index),
+        np.asarray(csr.indptr, index),
     )
     return sparse.csr_array(parts, X.shape)
 
 
 def without_empty_columns(*matrices: Matrix) -> tuple[Array | None, list[Matrix]]:
-    """The columns in use and the CSR matrices of those, if arrays as wide would outweigh them."""
+    """Drop the columns that none of these CSR matrices uses, if that saves memory.
+
+    Returns the columns that are kept (None for all) and the matrices. Columns are dropped only
+    where an array with an entry for each would be larger than the stored values.
+    """
     width = matrices[0].shape[1]
     if not sparse.issparse(matrices[0]) or width <= max(PANEL_ROWS, *(X.nnz for X in matrices)):
         return None, list(matrices)
     columns = np.unique(np.concatenate([[0], *(X.indices for X in matrices)]))
-    narrow = [(X.data, columns.searchsorted(X.indices), X.indptr) for X in matrices]
-    shaped = (sparse.csr_array(parts, (len(parts[2]) - 1, len(columns))) for parts in narrow)
+    renumbered = [(X.data, columns.searchsorted(X.indices), X.indptr) for X in matrices]
+    shaped = (sparse.csr_array(parts, (len(parts[2]) - 1, len(columns))) for parts in renumbered)
     return columns, [checked_rows("X", X) for X in shaped]

@@ -1,6 +1,7 @@
-"""Solves a fit's problems, one for each pair of classes, within its limits of steps and memory.
+"""Solve a fit's dual problems, one for each pair of classes, within its step and memory limits.
 
-All sizes follow from the data and the budget, never from the threads, and so do the bits.
+All sizes follow from the data and the memory budget, never from the number of threads. The result
+therefore has the same bits on any number of threads.
 """
 
 import math
@@ -22,29 +23,44 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.svm.class_pairs import solve_small_pairs
 from fastml.solvers.svm.data import TrainingData
 from fastml.solvers.svm.kernel_matrix import has_lazy_rows
-from fastml.solvers.svm.primal import better_plane, is_beyond_dual, primal_start, suits_primal
-from fastml.solvers.svm.smo import DualSolution, DualSolver, Limits, Loops, Problem, UnboundedError
-from fastml.solvers.svm.tables import Table
+from fastml.solvers.svm.primal import (
+    better_hyperplane,
+    primal_start,
+    rounding_exceeds_tol,
+    suits_primal,
+)
+from fastml.solvers.svm.smo import (
+    DualProblem,
+    DualSolution,
+    DualSolver,
+    SMOKernels,
+    SMOLimits,
+    UnboundedError,
+)
+from fastml.solvers.svm.tables import SampleTable
 
-MAX_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, parts are quicker
+MAX_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, working sets are quicker
 MIN_CAPACITY = 8  # a working set needs a few variables of either side
 BYTES_PER_ENTRY = 20  # of a local matrix: itself, its Cholesky factor, and scratch space
 WORKING_SET = 1024  # a larger one would save less on the other rows than its own matrix costs
 LINEAR_WORKING_SET = 4  # times sqrt(n): its matrix then costs about one pass over the rows
-SERIAL_WORK = 1 << 20  # rows squared times columns; a problem with less would queue for Python
+# Rows squared times columns. Smaller problems would mostly wait for the GIL on several threads.
+SERIAL_WORK = 1 << 20
 PARALLEL_ROWS = 4096  # a problem with more can keep the threads busy by itself
 PAIRS_PER_THREAD = 4  # with fewer, the threads that finish first would idle for long
-# With no max_iter. Far beyond a sound problem's need, but finite.
+# The limit if max_iter is -1. It is far beyond what a well-posed problem needs, but finite.
 MIN_STEP_LIMIT, STEP_LIMIT_PER_ROW = 10_000_000, 1000
-LAST_TRY = 10  # steps a row, for a problem that rounding is all but sure to keep from `tol`
-TRIAL_STEPS = 1000, 7000  # of SMO alone, in two turns; together they cost about a primal start
-FEW_SUPPORT = 250  # with more, the first turn was spent on gathering them, and many may follow
+ROUNDING_LIMITED_STEPS = 10  # for each row, where rounding will almost surely keep SMO from `tol`
+# The steps in the two rounds of SMO's trial. Together they cost about as much as a primal start.
+TRIAL_STEPS = 1000, 7000
+# With more support vectors after the first round, many more are likely, so the trial ends.
+MAX_TRIAL_SUPPORT = 250
 
 
 class Solutions(NamedTuple):
-    """Of all the problems together."""
+    """The solutions of all the pairs of classes together."""
 
-    support: Array  # the places in `ClassPairs.rows` of the rows that have a coefficient
+    support: Array  # the positions in `ClassPairs.rows` of the support vectors
     dual_coef: Array
     intercept: Array
     weights: Matrix | None
@@ -52,16 +68,16 @@ class Solutions(NamedTuple):
     converged: bool
 
 
-class _Machine(NamedTuple):
-    """One solved problem. Only its support is kept: there may be very many."""
+class _PairSolution(NamedTuple):
+    """The solution of one problem. Only its support is kept, since there may be very many pairs."""
 
-    places: Array
+    positions: Array
     coef: Array
     weights: Array | None  # only where they are better than those that `coef` gives
 
 
-class Training:
-    """Checks the limits of a fit. `budget` is in bytes."""
+class SVMTrainer:
+    """Checks the limits of a fit, and solves its problems within them. `budget` is in bytes."""
 
     def __init__(self, tol: float, max_iter: int, cache_size: float, verbose: int) -> None:
         self.tol = _checks.real("tol", tol, 0, ends="()")
@@ -70,21 +86,23 @@ class Training:
         self.verbose = _checks.verbosity(verbose)
 
     def classify(self, data: TrainingData, pairs: ClassPairs) -> Solutions:
+        """Solve the problem of each pair of classes, whose first class has the target 1."""
         starts = pairs.starts.tolist()
 
-        def pose(pair: int) -> tuple[Array, Problem]:
+        def make_problem(pair: int) -> tuple[Array, DualProblem]:
             first, second = pairs.first[pair], pairs.second[pair]
             runs = [np.arange(starts[each], starts[each + 1]) for each in (first, second)]
-            places = np.concatenate(runs)
-            target = np.ones(len(places))
+            positions = np.concatenate(runs)
+            target = np.ones(len(positions))
             target[len(runs[0]) :] = -1
-            bound = pairs.bound[places] * target
+            bound = pairs.bound[positions] * target
             lower, upper = np.minimum(bound, 0), np.maximum(bound, 0)
-            return places, Problem(pairs.rows[places], target, lower, upper)
+            return positions, DualProblem(pairs.rows[positions], target, lower, upper)
 
-        return self._run(data, pairs, pose, 0.0)
+        return self._run(data, pairs, make_problem, 0.0)
 
-    def regress(self, data: TrainingData, problem: Problem, epsilon: float) -> Solutions:
+    def regress(self, data: TrainingData, problem: DualProblem, epsilon: float) -> Solutions:
+        """Solve a regression's one problem, as a single pair whose second class is empty."""
         n = len(problem.rows)
         single = ClassPairs(problem.rows, problem.upper, *map(np.array, ([0, n, n], [0], [1])))
         return self._run(data, single, lambda _: (np.arange(n), problem), epsilon)
@@ -93,51 +111,63 @@ class Training:
         self,
         data: TrainingData,
         pairs: ClassPairs,
-        pose: Callable[[int], tuple[Array, Problem]],
+        make_problem: Callable[[int], tuple[Array, DualProblem]],
         epsilon: float,
     ) -> Solutions:
-        loops = Loops(kernels_for("svm.smo", data.size), kernels_for("svm.newton", data.size))
+        """Solve the small pairs in a batch, and the rest one by one; collect the solutions.
+
+        `make_problem` returns a pair's positions in `pairs.rows`, and its problem.
+        """
+        kernels = SMOKernels(
+            kernels_for("svm.smo", data.size), kernels_for("svm.newton", data.size)
+        )
         counts = pairs.starts[1:] - pairs.starts[:-1]
         sizes = counts[pairs.first] + counts[pairs.second]
         largest = int(sizes.max())
         limits = self._limits(data, largest)
         at_once = max(1, self.budget // (BYTES_PER_ENTRY * min(limits.capacity, largest) ** 2))
-        results = solve_small_pairs(loops.smo, data.gram, pairs, sizes, limits)
-        left = np.flatnonzero(results.gap == math.inf).tolist()
+        results = solve_small_pairs(kernels.smo, data.gram, pairs, sizes, limits)
+        unsolved = np.flatnonzero(results.gap == math.inf).tolist()
 
-        def from_primal(solver: Callable[[Limits], DualSolver], problem: Problem) -> DualSolution:
-            start, own = primal_start(loops, data.table, problem, epsilon, limits), limits
-            if start is not None and is_beyond_dual(data.table, problem, start, self.tol):
-                own = limits._replace(most_steps=min(limits.most_steps, LAST_TRY * len(start)))
-            return solver(own).solve(problem, start)
+        def from_primal(
+            solver: Callable[[SMOLimits], DualSolver], problem: DualProblem
+        ) -> DualSolution:
+            start, start_limits = (
+                primal_start(kernels, data.table, problem, epsilon, limits),
+                limits,
+            )
+            if start is not None and rounding_exceeds_tol(data.table, problem, start, self.tol):
+                start_limits = limits._replace(
+                    max_steps=min(limits.max_steps, ROUNDING_LIMITED_STEPS * len(start))
+                )
+            return solver(start_limits).solve(problem, start)
 
-        def solve(pair: int, advance: Advance) -> _Machine:
-            places, problem = pose(pair)
-            hard = problem.is_hard()
-            primal = data.kernel.name == "linear" and not hard and limits.most_steps > 0
-            solver = partial(DualSolver, loops, data.gram, epsilon, advance=advance)
-            if primal and suits_primal(data.table, problem, limits):
-                trial = _trial(solver, data.table, problem, limits)
+        def solve(pair: int, advance: Advance) -> _PairSolution:
+            positions, problem = make_problem(pair)
+            hard = problem.is_hard_margin()
+            solver = partial(DualSolver, kernels, data.gram, epsilon, advance=advance)
+            if choose_route(data, problem, limits) == "primal":
+                trial = _try_smo(solver, data.table, problem, limits)
                 dual = trial or from_primal(solver, problem)
             else:
                 dual = solver(limits).solve(problem)
             (coef, intercept, steps, gap), weights = dual, None
-            if hard and self.max_iter < 0 and steps == limits.most_steps:
+            if hard and self.max_iter < 0 and steps == limits.max_steps:
                 raise UnboundedError
-            if primal and gap > self.tol and steps != self.max_iter:
-                plane = better_plane(loops, data.table, problem, epsilon, limits, dual)
-                weights, intercept = plane or (None, intercept)
+            if gap > self.tol and steps != self.max_iter and _has_primal(data, problem, limits):
+                hyperplane = better_hyperplane(kernels, data.table, problem, epsilon, limits, dual)
+                weights, intercept = hyperplane or (None, intercept)
             support = np.flatnonzero(coef)
             results.intercept[pair], results.steps[pair], results.gap[pair] = intercept, steps, gap
-            return _Machine(places[support], coef[support], weights)
+            return _PairSolution(positions[support], coef[support], weights)
 
-        if not _worth_threads(data, len(left), largest, at_once):
+        if not _worth_threads(data, len(unsolved), largest, at_once):
             at_once = 1
         # Overflow is found in the results, and reported as an error.
         with progress("SMO", None, self.verbose) as advance, np.errstate(all="ignore"):
             advance(int(results.steps.sum()))
-            machines = run_tasks(lambda pair: solve(pair, advance), left, at_once=at_once)
-        solved = dict(zip(left, machines, strict=True))
+            solutions = run_tasks(lambda pair: solve(pair, advance), unsolved, at_once=at_once)
+        solved = dict(zip(unsolved, solutions, strict=True))
         support, dual_coef = _dual_coef(pairs, results, solved)
         intercept, weights = results.intercept, None
         if data.kernel.name == "linear":
@@ -148,18 +178,18 @@ class Training:
         converged = self._report(results)
         return Solutions(support, dual_coef, intercept, weights, results.steps, converged)
 
-    def _limits(self, data: TrainingData, largest: int) -> Limits:
+    def _limits(self, data: TrainingData, largest: int) -> SMOLimits:
         fitting = math.isqrt(self.budget // BYTES_PER_ENTRY)
         capacity = min(max(fitting, MIN_CAPACITY), MAX_CAPACITY)
         working_set = min(WORKING_SET, capacity)
         if data.kernel.name == "linear":
             working_set = min(working_set, LINEAR_WORKING_SET * math.isqrt(largest))
-        own_limit = max(MIN_STEP_LIMIT, STEP_LIMIT_PER_ROW * largest)
-        most_steps = own_limit if self.max_iter < 0 else self.max_iter
-        return Limits(self.tol, most_steps, capacity, working_set)
+        default_limit = max(MIN_STEP_LIMIT, STEP_LIMIT_PER_ROW * largest)
+        max_steps = default_limit if self.max_iter < 0 else self.max_iter
+        return SMOLimits(self.tol, max_steps, capacity, working_set)
 
     def _report(self, results: PairResults) -> bool:
-        """Whether all have converged, with a warning if not."""
+        """Return whether all problems have converged, and warn if not."""
         worst = results.gap.argmax()
         gap, steps = results.gap[worst], results.steps[worst]
         if gap <= self.tol:
@@ -176,58 +206,75 @@ class Training:
         return False
 
 
-def _trial(
-    solver: Callable[[Limits], DualSolver], table: Table, problem: Problem, limits: Limits
+def choose_route(data: TrainingData, problem: DualProblem, limits: SMOLimits) -> str:
+    """Return "primal" for a trial of SMO and then a primal start, or "dual" for SMO alone."""
+    suits = _has_primal(data, problem, limits) and suits_primal(data.table, problem, limits)
+    return "primal" if suits else "dual"
+
+
+def _has_primal(data: TrainingData, problem: DualProblem, limits: SMOLimits) -> bool:
+    """Return whether Newton's method on the weight vector applies to this problem at all."""
+    return data.kernel.name == "linear" and not problem.is_hard_margin() and limits.max_steps > 0
+
+
+def _try_smo(
+    solver: Callable[[SMOLimits], DualSolver],
+    table: SampleTable,
+    problem: DualProblem,
+    limits: SMOLimits,
 ) -> DualSolution | None:
-    """SMO alone, which is quickest where few rows are support. None if it does not soon finish."""
+    """Return the solution of SMO alone, or None if it does not converge soon.
+
+    SMO alone is quickest where there are few support vectors.
+    """
     if not has_lazy_rows(table, len(problem.rows)):  # little of their matrix would be read
         limits = limits._replace(capacity=limits.working_set)
     coef, steps = None, 0
     for allowed in TRIAL_STEPS:
-        turn = limits._replace(most_steps=min(allowed, limits.most_steps - steps))
-        found = solver(turn).solve(problem, coef)
+        round_limits = limits._replace(max_steps=min(allowed, limits.max_steps - steps))
+        found = solver(round_limits).solve(problem, coef)
         coef, steps = found.coef, steps + found.steps
         if found.gap <= limits.tol:
             return found._replace(steps=steps)
-        if found.steps < allowed or np.count_nonzero(coef) > FEW_SUPPORT:
+        if found.steps < allowed or np.count_nonzero(coef) > MAX_TRIAL_SUPPORT:
             break
     return None
 
 
 def _worth_threads(data: TrainingData, n_pairs: int, largest: int, at_once: int) -> bool:
-    """Whether to solve the pairs side by side, and not each in turn on all the threads."""
+    """Return whether to solve the pairs in parallel, rather than in turn on all the threads."""
     if data.calls_python or largest**2 * data.size < SERIAL_WORK * data.n_rows:
         return False
     return largest <= PARALLEL_ROWS or min(at_once, n_pairs / PAIRS_PER_THREAD) >= thread_count()
 
 
 def _dual_coef(
-    pairs: ClassPairs, results: PairResults, solved: dict[int, _Machine]
+    pairs: ClassPairs, results: PairResults, solved: dict[int, _PairSolution]
 ) -> tuple[Array, Array]:
-    """The support, and its coefficients.
+    """Return the positions of the support vectors, and their coefficients.
 
-    A row's coefficient against class c is in line c, or c - 1 if its own class is below c.
+    A vector's coefficient against class c is in row c, or in row c - 1 if its own class is below c.
     """
-    in_bulk = results.dual_coef.size > 0
-    used: Any = results.dual_coef.any(0) if in_bulk else np.zeros(len(pairs.rows), bool)
-    for machine in solved.values():
-        used[machine.places] = True
+    batched = results.dual_coef.size > 0
+    used: Any = results.dual_coef.any(0) if batched else np.zeros(len(pairs.rows), bool)
+    for solution in solved.values():
+        used[solution.positions] = True
     support = np.flatnonzero(used)
     shape = len(pairs.starts) - 2, len(support)
-    dual_coef = results.dual_coef.take(support, 1) if in_bulk else np.zeros(shape)
-    for pair, machine in solved.items():
-        lines = np.where(machine.coef > 0, pairs.second[pair] - 1, pairs.first[pair])
-        dual_coef[lines, support.searchsorted(machine.places)] = machine.coef
+    dual_coef = results.dual_coef.take(support, 1) if batched else np.zeros(shape)
+    for pair, solution in solved.items():
+        coef_rows = np.where(solution.coef > 0, pairs.second[pair] - 1, pairs.first[pair])
+        dual_coef[coef_rows, support.searchsorted(solution.positions)] = solution.coef
     return support, dual_coef
 
 
 def _coef_by_pair(pairs: ClassPairs, support: Array, dual_coef: Array) -> Matrix:
-    """The coefficients as a sparse array of shape (pairs, support)."""
-    k, (columns, lines) = len(dual_coef) + 1, dual_coef.T.nonzero()
-    number = np.empty((k, k - 1), np.intp)  # of the pair, by a row's class and line
+    """Return the coefficients as a sparse array of shape (pairs, support vectors)."""
+    k, (columns, coef_rows) = len(dual_coef) + 1, dual_coef.T.nonzero()
+    number = np.empty((k, k - 1), np.intp)  # of the pair, by a vector's class and coefficient row
     for place in (pairs.first, pairs.second - 1), (pairs.second, pairs.first):
         number[place] = np.arange(len(pairs.first))
     own = pairs.starts.searchsorted(support[columns], "right") - 1
     starts = columns.searchsorted(np.arange(len(support) + 1))
-    parts = dual_coef[lines, columns], number[own, lines], starts
+    parts = dual_coef[coef_rows, columns], number[own, coef_rows], starts
     return sparse.csc_array(parts, (len(pairs.first), len(support)))

@@ -1,4 +1,4 @@
-"""A few rows take other kernels than many do, and stored state is checked."""
+"""The prediction routes "few_rows" and "tiles" agree, and stored state is checked."""
 
 import pickle
 
@@ -9,11 +9,21 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml.solvers import Kernel, fit_svm, svm_decision
-from fastml.solvers.svm.few_rows import FEW_ROWS, point_decisions
+from fastml.solvers.svm import predict
+from fastml.solvers.svm.few_rows import point_decisions
 from fastml.svm import SVC, SVR
 from tests.support.helpers import EPOCH, blobs
 
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+
+
+def assert_routes_agree(model, X, monkeypatch):
+    assert point_decisions(model, X) is not None  # or "few_rows" would fall back on the tiles
+    decisions = {}
+    for route in "few_rows", "tiles":
+        monkeypatch.setattr(predict, "choose_route", lambda *_, route=route: route)
+        decisions[route] = svm_decision(model, X)
+    assert_allclose(decisions["few_rows"], decisions["tiles"], atol=1e-11)
 
 
 def table(form, d=11, classes=4):
@@ -25,12 +35,11 @@ def table(form, d=11, classes=4):
 @pytest.mark.bounds
 @pytest.mark.parametrize("form", ["float32", "float64", "sparse"])
 @pytest.mark.parametrize(("d", "classes"), [(1, 2), (11, 4), (70, 3)])
-def test_few_rows_get_the_decisions_of_many(d, classes, form, backend):
+def test_few_rows_get_the_decisions_of_many(d, classes, form, backend, monkeypatch):
     X, y = table(form, d, classes)
     for name in KERNELS:
         model = fit_svm(X, y, kernel=Kernel(name, coef0=0.3))
-        found = point_decisions(model, X[:FEW_ROWS]).T + model.intercept
-        assert_allclose(found, svm_decision(model, X)[:FEW_ROWS], atol=1e-11)
+        assert_routes_agree(model, X, monkeypatch)
 
 
 @pytest.mark.parametrize("kernel", [*KERNELS, "precomputed"])
@@ -46,12 +55,10 @@ def test_estimators_predict_one_row_as_many(kernel, backend):
 
 
 @pytest.mark.bounds
-def test_wide_sparse_rows_whose_columns_collide(backend, rng):
+def test_wide_sparse_rows_whose_columns_collide(backend, rng, monkeypatch):
     X = sparse.random_array((40, 900), density=0.3, format="csr", rng=rng)
     X = sparse.csr_array((X.data, X.indices * 2**21, X.indptr), (40, 2**31 - 1))
-    model = fit_svm(X, np.arange(40) % 2)
-    found = point_decisions(model, X[:2]).T + model.intercept
-    assert_allclose(found, svm_decision(model, X)[:2], atol=1e-11)
+    assert_routes_agree(fit_svm(X, np.arange(40) % 2), X, monkeypatch)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])

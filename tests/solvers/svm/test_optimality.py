@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml
 from fastml.reference import svm as reference
+from fastml.solvers.svm import class_pairs, training
 from fastml.svm import SVC, SVR
 from tests.support.helpers import EPOCH, blobs
 from tests.support.svm import assert_optimal, curved, dense
@@ -17,7 +18,7 @@ from tests.support.svm import assert_optimal, curved, dense
 pytestmark = pytest.mark.usefixtures("backend")
 
 KERNELS = ["linear", "poly", "rbf", "sigmoid"]
-IN_PARTS = 0.1  # megabytes, in which the kernel matrix of 72 rows fits
+SMALL_CACHE = 0.1  # megabytes, in which the kernel matrix of 72 rows fits
 
 
 def wide_sparse(n, d, per_row, rng):
@@ -27,7 +28,7 @@ def wide_sparse(n, d, per_row, rng):
 
 
 @pytest.mark.bounds
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_certificate(kernel, container, cache_size):
@@ -38,7 +39,7 @@ def test_certificate(kernel, container, cache_size):
         assert_optimal(model.fit(container(X), target), X, target)
 
 
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
 def test_matches_reference(kernel, cache_size, dtype):
     X, y = curved(150, 4)
@@ -87,9 +88,24 @@ def test_linear_kernel_on_many_rows_needs_few_steps(container, rng):
         assert model.n_iter_ < 50_000
 
 
+@pytest.mark.parametrize("route", ["dual", "primal"])
+def test_each_route_of_a_linear_kernel(route, monkeypatch):
+    monkeypatch.setattr(training, "choose_route", lambda *_: route)
+    X, y = curved(800, 5)
+    for model, target in (SVC(kernel="linear"), y > 0), (SVR(kernel="linear"), y):
+        assert_optimal(model.fit(X, target), X, target)
+
+
+@pytest.mark.parametrize("route", ["batched", "one_by_one"])
+def test_each_route_of_small_pairs(route, monkeypatch):
+    monkeypatch.setattr(class_pairs, "choose_route", lambda *_: route)
+    X, y = blobs(150, 3, 5, spread=1)
+    assert_optimal(SVC().fit(X, y), X, y)
+
+
 @pytest.mark.parametrize(("n", "distance"), [(1200, 8), (1200, 4), (4000, 8), (4000, 4.5)])
 def test_linear_kernel_with_few_support_vectors(n, distance, rng):
-    """SMO alone finishes in its first turn or in its second, on all rows at once or in parts."""
+    """SMO alone finishes in its first round or its second, with or without working sets."""
     X, y = rng.standard_normal((n, 20)), np.arange(n) % 2
     X[:, 0] += distance * y
     assert_optimal(SVC(kernel="linear").fit(X, y), X, y)
@@ -98,7 +114,7 @@ def test_linear_kernel_with_few_support_vectors(n, distance, rng):
 @pytest.mark.bounds
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_many_small_classes(kernel):
-    """They are solved in bulk, but for the two that overlap: a large C makes those hard."""
+    """They are solved in a batch, but for the two that overlap: a large C makes those hard."""
     X, y = blobs(400, 3, 9, spread=6)
     y[(y == 0) & (np.arange(400) % 2 == 0)], y[0] = 9, 10
     model = SVC(kernel=kernel, C=1e5, decision_function_shape="ovo").fit(X + 50, y)
@@ -113,7 +129,7 @@ def test_many_small_classes(kernel):
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 @pytest.mark.parametrize("form", ["sparse", "long", "many pairs", "one large class"])
 def test_small_pairs_of_any_table(form, kernel, rng):
-    """The bulk solver looks up a matrix for the first three, and passes over the large class."""
+    """The batch uses the whole kernel matrix for the first three, and skips the large class."""
     X, y = wide_sparse(150, 5000, 30, rng)[0], rng.integers(5, size=150)
     if form == "long":
         X = X[:, :2000].toarray()
@@ -162,7 +178,7 @@ def test_units_beyond_the_dual_still_give_the_best_plane(n, container):
         assert model.n_iter_ < 2_000_000
 
 
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
 def test_offsets_change_nothing(kernel, container, cache_size):
@@ -186,7 +202,7 @@ def test_two_distant_sites(container):
     X, y = curved(200, 2)
     X[::3] += 1e7
     X[1::3, 0] = 0
-    model = SVC(gamma=1, cache_size=IN_PARTS).fit(container(X), y > 0)
+    model = SVC(gamma=1, cache_size=SMALL_CACHE).fit(container(X), y > 0)
     assert_optimal(model, X, y > 0)
     expected = reference.kernel_matrix(X, X[model.support_], "rbf") @ model.dual_coef_.T
     assert_allclose(model.decision_function(container(X)), expected[:, 0] + model.intercept_)
@@ -197,7 +213,7 @@ def test_two_distant_sites(container):
 @pytest.mark.parametrize(("d", "per_row"), [(9000, 150), (30_000, 3)], ids=["long", "hollow"])
 def test_wide_sparse_rows(kernel, d, per_row, rng):
     X, y = wide_sparse(130, d, per_row, rng)
-    model = SVC(kernel=kernel, cache_size=IN_PARTS).fit(X[:100], y[:100])
+    model = SVC(kernel=kernel, cache_size=SMALL_CACHE).fit(X[:100], y[:100])
     assert_optimal(model, X[:100], y[:100])
     K = reference.kernel_matrix(X.toarray(), X[model.support_].toarray(), kernel, model._gamma)
     assert_allclose(
@@ -238,7 +254,7 @@ def test_same_bits_on_any_threads(n, classes):
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 @pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
 def test_hard_margin(unit, cache_size):
     X, _ = curved(300, 3)
@@ -263,7 +279,7 @@ def test_hard_margin_of_inseparable_classes(kernel, n):
 def test_hard_margin_when_every_working_set_is_separable(rng):
     X, y = rng.standard_normal((600, 80)), rng.integers(2, size=600)
     with pytest.raises(ValueError, match="cannot be separated"):
-        SVC(kernel="linear", C=np.inf, cache_size=IN_PARTS, max_iter=50_000).fit(X, y)
+        SVC(kernel="linear", C=np.inf, cache_size=SMALL_CACHE, max_iter=50_000).fit(X, y)
 
 
 def test_hard_margin_of_one_repeated_point():
@@ -278,7 +294,7 @@ def test_hard_tube():
         SVR(kernel="linear", C=np.inf).fit(X, y)
 
 
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 def test_max_iter_warns(cache_size):
     X, y = curved(300, 3)
     with pytest.warns(ConvergenceWarning, match="max_iter=70"):
@@ -286,7 +302,7 @@ def test_max_iter_warns(cache_size):
     assert (model.n_iter_, model.fit_status_) == ([70], 1)
 
 
-@pytest.mark.parametrize("cache_size", [200, IN_PARTS])
+@pytest.mark.parametrize("cache_size", [200, SMALL_CACHE])
 def test_tolerance_below_rounding_ends_with_a_warning(cache_size):
     X, y = curved(150, 3)
     with pytest.warns(ConvergenceWarning, match="out of reach"):
