@@ -1,4 +1,4 @@
-"""The numbers by which kernels know a layer's activation."""
+"""The codes by which the kernels identify a layer's activation."""
 
 IDENTITY, RELU, LOGISTIC, TANH, SOFTMAX, EXP = range(6)
 

@@ -29,8 +29,8 @@ from fastml.solvers.mlp import (
 )
 
 
-class Layer(NamedTuple):
-    """The last layer that a y calls for."""
+class OutputLayer(NamedTuple):
+    """The size and activation of the output layer that a y needs."""
 
     width: int
     output: str
@@ -41,8 +41,8 @@ def unless_lbfgs(method: Method) -> Method:
     return cast(Method, available_if(lambda estimator: estimator.solver != "lbfgs")(method))
 
 
-class Perceptron(Estimator):
-    """A subclass turns y into targets, and scores into predictions."""
+class _BaseMLP(Estimator):
+    """The base of both estimators. A subclass turns y into targets, and scores into predictions."""
 
     __metadata_request__fit: ClassVar = {"groups": True}  # as scikit-learn's group splitters do
 
@@ -97,32 +97,42 @@ class Perceptron(Estimator):
         self.n_iter_no_change = n_iter_no_change
         self.max_fun = max_fun
 
-    def _merit(self, X: Matrix, y: Array, weights: Array | None, network: Network) -> float:
-        """The score that early stopping watches."""
+    def _validation_score(
+        self, X: Matrix, y: Array, weights: Array | None, network: Network
+    ) -> float:
+        """Return the score that early stopping monitors."""
         raise NotImplementedError
 
     def _resumes(self, streaming: bool) -> bool:
+        """Return whether this call continues from fitted weights. `partial_fit` is streaming."""
         warm = _checks.boolean("warm_start", self.warm_start)
         return (warm or streaming) and hasattr(self, "coefs_")
 
-    def _rows_and_targets(self, X: Matrix, y: Any, resumes: bool) -> tuple[Matrix, Array]:
+    def _checked_data(self, X: Matrix, y: Any, resumes: bool) -> tuple[Matrix, Array]:
         X, y = self._validated(X, y, not resumes, {"accept_sparse": "csr", "multi_output": True})
         if sparse.issparse(X):
             _checks.sparse_indices("X", X)  # SciPy takes the held-out rows
         y = _checks.dense("y", y)
         return X, column_or_1d(y, warn=True) if y.shape[1:] == (1,) else y
 
-    def _train(self, X: Matrix, y: Array, last: Layer, sample_weight: Any, groups: Any) -> Self:
+    def _train(
+        self, X: Matrix, y: Array, output_layer: OutputLayer, sample_weight: Any, groups: Any
+    ) -> Self:
+        """Run `fit` on checked data, holding out validation rows for early stopping."""
         random, resumes = _checks.random_state(self.random_state), self._resumes(streaming=False)
         training, weights = self._training(), _checks.sample_weight(sample_weight, len(y))
         subjects = None if groups is None else subject_numbers(groups, len(y))
-        network, rows, validate = self._start(X, last, resumes, random), None, None
+        network, rows, validate = (
+            self._starting_network(X, output_layer, resumes, random),
+            None,
+            None,
+        )
         if self.early_stopping:
-            strata = y if is_classifier(self) and last.width == 1 else None
+            strata = y if is_classifier(self) and output_layer.width == 1 else None
             candidates = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
             rows, held = _split(candidates, self.validation_fraction, strata, subjects, random)
             held_weights = None if weights is None else weights[held]
-            validate = partial(self._merit, X[held], y[held], held_weights)
+            validate = partial(self._validation_score, X[held], y[held], held_weights)
         result = fit_mlp(
             X,
             y,
@@ -134,18 +144,19 @@ class Perceptron(Estimator):
             rows_seen=self.t_ if resumes else 0,
             random_state=random,
         )
-        return self._keep(result, resumes)
+        return self._store_result(result, resumes)
 
-    def _update(self, X: Matrix, y: Array, last: Layer, sample_weight: Any) -> Self:
+    def _update(self, X: Matrix, y: Array, output_layer: OutputLayer, sample_weight: Any) -> Self:
+        """Run one epoch of `partial_fit` on checked data."""
         random, resumes = _checks.random_state(self.random_state), self._resumes(streaming=True)
         training, state = self._training(), self._descent_state() if resumes else DescentState()
         if self.early_stopping:
             raise InvalidParameterError("partial_fit does not support early_stopping=True.")
-        network = self._start(X, last, resumes, random)
+        network = self._starting_network(X, output_layer, resumes, random)
         result = update_mlp(
             X, y, network, training, state, sample_weight=sample_weight, random_state=random
         )
-        return self._keep(result, resumes)
+        return self._store_result(result, resumes)
 
     def _training(self) -> Training:
         _checks.boolean("early_stopping", self.early_stopping)
@@ -153,25 +164,29 @@ class Perceptron(Estimator):
         _checks.real("validation_fraction", self.validation_fraction, 0, 1, ends=ends)
         return Training(*(getattr(self, name) for name in Training._fields)).checked()
 
-    def _start(
-        self, X: Matrix, last: Layer, resumes: bool, random: np.random.RandomState
+    def _starting_network(
+        self, X: Matrix, output_layer: OutputLayer, resumes: bool, random: np.random.RandomState
     ) -> Network:
-        """The network that training begins from."""
-        widths = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), last.width]
-        draw = partial(initial_network, widths, self.activation, last.output, random_state=random)
+        """Return the fitted network if training resumes, and else a random one."""
+        widths = [X.shape[1], *np.atleast_1d(self.hidden_layer_sizes).tolist(), output_layer.width]
+        draw = partial(
+            initial_network, widths, self.activation, output_layer.output, random_state=random
+        )
         if not resumes:
             return draw()
         if self.early_stopping:
             draw()  # as the first fit did, so that a seed goes on to hold out the same rows
         network = self._network()
-        if (network.widths(), network.output) != (widths, last.output):
+        if (network.widths(), network.output) != (widths, output_layer.output):
             raise ValueError(
                 f"The fitted network has layers of {network.widths()} and the output "
-                f"{network.output!r}, and cannot go on as one of {widths} and {last.output!r}."
+                f"{network.output!r}, and cannot go on as one of {widths} and "
+                f"{output_layer.output!r}."
             )
         return network
 
-    def _keep(self, result: MLPResult, resumed: bool) -> Self:
+    def _store_result(self, result: MLPResult, resumed: bool) -> Self:
+        """Set the fitted attributes from the result, extending the curves of a resumed fit."""
         network, state = result.network, result.state
         losses, scores = (self.loss_curve_, self.validation_scores_ or []) if resumed else ([], [])
         self.coefs_: list[Array] = network.coefs
@@ -189,7 +204,7 @@ class Perceptron(Estimator):
             scores + result.scores if result.scores else None
         )
         self.best_validation_score_ = state.best_merit if result.scores else None
-        # partial_fit watches the loss, which a validation score is no measure for.
+        # A later partial_fit monitors the loss, which cannot be compared with a validation score.
         watched = state._replace(best_merit=None, stale_epochs=0) if result.scores else state
         self._descent: dict[str, Any] = watched._asdict()
         return self
@@ -227,7 +242,7 @@ def _split(
     subjects: Array | None,
     random: np.random.RandomState,
 ) -> tuple[Array, Array]:
-    """The rows that train, and those that are held out: a fraction of them, or of the subjects."""
+    """Return the training rows and the validation rows: a fraction of the rows or subjects."""
     if subjects is None:
         strata = None if strata is None else strata[rows]
         kept, held = train_test_split(

@@ -10,16 +10,16 @@ from sklearn.metrics import r2_score
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix, Seed
-from fastml.neural_network._base import Layer, Perceptron, unless_lbfgs
+from fastml.neural_network._base import OutputLayer, _BaseMLP, unless_lbfgs
 from fastml.solvers.mlp import Network, network_scores
 
 OUTPUT_FOR_LOSS = {"squared_error": "identity", "poisson": "exp"}
 
 
-class MLPRegressor(RegressorMixin, Perceptron):
+class MLPRegressor(RegressorMixin, _BaseMLP):
     """A multi-layer perceptron for one or several targets, on dense or sparse rows.
 
-    Scale the columns of X, and y too if it is far from the size of one. The other parameters and
+    Scale the columns of X, and y too if its magnitude is far from one. The other parameters and
     attributes are those of `MLPClassifier`, with R^2 as the validation score.
 
     Parameters
@@ -31,6 +31,23 @@ class MLPRegressor(RegressorMixin, Perceptron):
     Attributes
     ----------
     out_activation_ : {"identity", "exp"}
+        The activation of the output layer, which is "exp" for the Poisson loss.
+
+    References
+    ----------
+    .. [1] D. E. Rumelhart, G. E. Hinton and R. J. Williams, "Learning representations by
+       back-propagating errors", Nature 323, 1986.
+    .. [2] D. P. Kingma and J. Ba, "Adam: a method for stochastic optimization", ICLR, 2015.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.neural_network import MLPRegressor
+    >>> X = np.linspace(-1, 1, 50)[:, None]
+    >>> y = np.abs(X[:, 0])
+    >>> model = MLPRegressor(learning_rate_init=0.01, random_state=0).fit(X, y)
+    >>> model.score(X, y) > 0.95
+    True
     """
 
     def __init__(
@@ -90,28 +107,70 @@ class MLPRegressor(RegressorMixin, Perceptron):
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Train the network. In the loss, a weight of k counts as k copies of a row.
+        """Train the network.
 
-        With `groups`, the subject of each row, early stopping holds out whole subjects.
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array of shape (n_samples,), default=None
+            In the loss, a weight of k counts as k copies of a row.
+        groups : array of shape (n_samples,), default=None
+            The subject of each row. Early stopping then holds out whole subjects.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         return self._train(*self._problem(X, y, streaming=False), sample_weight, groups)
 
     @unless_lbfgs
     @atomic
     def partial_fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Train for one epoch on these rows."""
+        """Train for one epoch on these rows, continuing from the optimiser's state.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets.
+        sample_weight : array of shape (n_samples,), default=None
+            The weights, as in `fit`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         return self._update(*self._problem(X, y, streaming=True), sample_weight)
 
     def predict(self, X: Matrix) -> Array:
-        """A value for each row, or with several targets a row of them."""
+        """Predict the targets of each row.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions.
+        """
         return _means(self._scores(X), self.out_activation_)
 
-    def _problem(self, X: Matrix, y: Any, streaming: bool) -> tuple[Matrix, Array, Layer]:
+    def _problem(self, X: Matrix, y: Any, streaming: bool) -> tuple[Matrix, Array, OutputLayer]:
         output = OUTPUT_FOR_LOSS[_checks.choice("loss", self.loss, OUTPUT_FOR_LOSS)]
-        X, y = self._rows_and_targets(X, y, self._resumes(streaming))
-        return X, y, Layer(y.shape[1] if y.ndim == 2 else 1, output)
+        X, y = self._checked_data(X, y, self._resumes(streaming))
+        return X, y, OutputLayer(y.shape[1] if y.ndim == 2 else 1, output)
 
-    def _merit(self, X: Matrix, y: Array, weights: Array | None, network: Network) -> float:
+    def _validation_score(
+        self, X: Matrix, y: Array, weights: Array | None, network: Network
+    ) -> float:
         predicted = _means(network_scores(X, network), network.output)
         return float(r2_score(y, predicted, sample_weight=weights))
 

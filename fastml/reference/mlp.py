@@ -9,7 +9,7 @@ from fastml._typing import Array
 
 
 def train(X: Array, labels: Array, hidden: tuple[int, ...], epochs: int, seed: int) -> list[float]:
-    """The loss of each epoch, with the default settings of `MLPClassifier`."""
+    """Return the loss of each epoch, with the default settings of `MLPClassifier`."""
     random, targets = np.random.RandomState(seed), np.eye(labels.max() + 1)[labels]
     layers = [  # the last row of each holds its intercepts
         random.uniform(-1, 1, (inputs + 1, units)) * np.sqrt(6 / (inputs + units))
@@ -35,7 +35,7 @@ def train(X: Array, labels: Array, hidden: tuple[int, ...], epochs: int, seed: i
 def backpropagate(
     layers: list[Array], X: Array, targets: Array, alpha: float
 ) -> tuple[float, list[Array]]:
-    """The penalised loss summed over the rows, and the gradients of its mean."""
+    """Return the penalised loss summed over the rows, and the gradients of its mean."""
     units = [X]
     for layer in layers[:-1]:
         units.append(np.maximum(units[-1] @ layer[:-1] + layer[-1], 0))

@@ -1,4 +1,4 @@
-"""What a layer does between its matrix products, each in one pass over a batch."""
+"""The work of a layer between its matrix multiplications, each in one pass over a batch."""
 
 import math
 
@@ -28,6 +28,7 @@ ROWS_AHEAD = 4  # prefetched, since a product may lie in the caches of several c
 
 @kernel
 def gather(X: Read, rows: Read, batch: Write) -> None:
+    """Copy `X[rows]` into `batch`."""
     for i in range(len(rows)):
         source = X[rows[i]]
         for j in range(len(source)):
@@ -36,7 +37,7 @@ def gather(X: Read, rows: Read, batch: Write) -> None:
 
 @kernel
 def sparse_product(X: Compressed, rows: Read, coefs: Read, out: Write) -> None:
-    """out = X[rows] @ coefs"""
+    """Write `X[rows] @ coefs` to `out`."""
     for i in range(len(rows)):
         for j in range(out.shape[1]):
             out[i, j] = 0
@@ -46,7 +47,7 @@ def sparse_product(X: Compressed, rows: Read, coefs: Read, out: Write) -> None:
 
 @kernel
 def add_sparse_gradient(X: Compressed, rows: Read, deltas: Read, gradient: Write) -> None:
-    """gradient += X[rows].T @ deltas"""
+    """Add `X[rows].T @ deltas` to `gradient`."""
     for i in range(len(rows)):
         for stored in range(X.indptr[rows[i]], X.indptr[rows[i] + 1]):
             _add_multiple(gradient[X.indices[stored]], X.data[stored], deltas[i])
@@ -63,7 +64,10 @@ def _add_multiple(sums: Write, factor: float, terms: Read) -> None:
 
 @kernel
 def activate(activation: int, intercepts: Read, units: Write) -> None:
-    """Add the intercepts, and apply a ReLU or logistic activation. A NaN stays a NaN."""
+    """Add the intercepts, and apply a ReLU or logistic activation. A NaN stays a NaN.
+
+    The caller applies tanh.
+    """
     n, width = units.shape
     for i in range(n):
         if activation == LOGISTIC:
@@ -80,8 +84,12 @@ def activate(activation: int, intercepts: Read, units: Write) -> None:
 
 
 @kernel
-def differentiate(activation: int, units: Read, deltas: Write, sums: Write) -> None:
-    """Multiply `deltas` by the activation's slope at `units`, and add their columns to `sums`."""
+def backpropagate_activation(activation: int, units: Read, deltas: Write, sums: Write) -> None:
+    """Multiply `deltas` by the activation's derivative, and add their column sums to `sums`.
+
+    The derivative is computed from the activation's values, `units`. The sums are the gradient of
+    the intercepts.
+    """
     n, width = deltas.shape
     for i in range(n):
         for j in range(0, width, len(splat(sums[0]))):
@@ -99,12 +107,12 @@ def differentiate(activation: int, units: Read, deltas: Write, sums: Write) -> N
 
 
 @kernel
-def add_up_loss(
+def loss_and_deltas(
     output: int, targets: Read, weights: Read, rows: Read, scale: float, scores: Write
 ) -> float:
-    """The batch's weighted loss times `scale`. `scores` become the derivatives of that.
+    """Return the batch's weighted loss times `scale`, and overwrite `scores` with its gradient.
 
-    The loss is taken from the scores and not from the probabilities, so nothing needs clipping.
+    The loss is computed from the scores and not from the probabilities, so nothing needs clipping.
     """
     loss = 0.0
     for i in range(len(rows)):
@@ -121,6 +129,7 @@ def add_up_loss(
 
 @helper
 def _loss_and_mean(output: int, z: float, y: float) -> tuple[float, float]:
+    """Return the loss of the score z for the target y, and the prediction that z gives."""
     if output == LOGISTIC:
         odds = math.exp(-abs(z))  # of the less likely outcome
         return math.log1p(odds) + max(z, 0.0) - y * z, (1.0 if z > 0 else odds) / (1 + odds)
@@ -132,18 +141,18 @@ def _loss_and_mean(output: int, z: float, y: float) -> tuple[float, float]:
 
 @helper
 def _cross_entropy(label: int, weight: float, scores: Write) -> float:
-    """One row's loss. Its scores become `weight` times the derivatives."""
-    n, own = len(scores), scores[label]
+    """Return one row's softmax loss, and overwrite `scores` with `weight` times its gradient."""
+    n, label_score = len(scores), scores[label]
     highest, sums = splat(-math.inf), splat(0.0)
     for j in range(0, n, LANES64):
         z = select(iota(sums) < n - j, load64_first(scores, j, n - j), -math.inf)
         highest = maximum(highest, z)
-    top = greatest(highest)
+    max_score = greatest(highest)
     for j in range(0, n, LANES64):
-        odds = select(iota(sums) < n - j, exp64(load64_first(scores, j, n - j) - top), 0.0)
-        store_first(scores, j, odds, n - j)
-        sums += odds
-    all_odds = total(sums)
+        exps = select(iota(sums) < n - j, exp64(load64_first(scores, j, n - j) - max_score), 0.0)
+        store_first(scores, j, exps, n - j)
+        sums += exps
+    normaliser = total(sums)
     for j in range(n):
-        scores[j] = scores[j] * (weight / all_odds) - (weight if j == label else 0.0)
-    return float(math.log(all_odds) + (top - own))
+        scores[j] = scores[j] * (weight / normaliser) - (weight if j == label else 0.0)
+    return float(math.log(normaliser) + (max_score - label_score))

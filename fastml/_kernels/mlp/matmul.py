@@ -1,7 +1,7 @@
-"""A layer's matrix products, in register tiles (Goto and van de Geijn, 2008).
+"""A layer's matrix multiplications, in register tiles (Goto and van de Geijn, 2008).
 
-A panel of B is packed into the L1 cache, and the values of A are broadcast against it from where
-they lie. Each value of C is summed in one order, however C is cut into tasks.
+A panel of B is packed into the L1 cache, and the values of A are read in place and broadcast
+against it. Each value of C is summed in the same order, however C is split into tasks.
 """
 
 import numpy as np
@@ -20,12 +20,20 @@ BAND = 256  # rows of A, which stay in the L2 cache while the panels pass
 
 @kernel
 def multiply(
-    a: Read, flip_a: bool, b: Read, flip_b: bool, C: Write, part: tuple[int, int, int, int]
+    a: Read,
+    transpose_a: bool,
+    b: Read,
+    transpose_b: bool,
+    C: Write,
+    part: tuple[int, int, int, int],
 ) -> None:
-    """Write the `part` (top, bottom, left, right) of C = A @ B. A is `a`, or flipped `a.T`."""
+    """Write the `part` (top, bottom, left, right) of C = A @ B.
+
+    A is `a.T` if `transpose_a`, and else `a`. The same holds for B.
+    """
     (n, d), (k, m) = a.shape, b.shape
-    A = Strided(a.ravel(), d, n, 1, d) if flip_a else Strided(a.ravel(), n, d, d, 1)
-    B = Strided(b.ravel(), m, k, 1, m) if flip_b else Strided(b.ravel(), k, m, m, 1)
+    A = Strided(a.ravel(), d, n, 1, d) if transpose_a else Strided(a.ravel(), n, d, d, 1)
+    B = Strided(b.ravel(), m, k, 1, m) if transpose_b else Strided(b.ravel(), k, m, m, 1)
     top, bottom, left, right = part
     lanes = len(load_first(C, (0, 0), 0))
     memory = np.empty(DEPTH * VECTORS * lanes + CACHE_LINE, C.dtype)
@@ -49,7 +57,7 @@ def multiply(
 
 @inline
 def _pack(B: Strided, panel: Array) -> None:
-    """Each row of B becomes VECTORS vectors, filled up with zeros."""
+    """Copy each row of B into VECTORS vectors of the panel, padded with zeros."""
     zero = load_first(panel, 0, 0)
     lanes = len(zero)
     for p in range(B.n_rows):
@@ -68,7 +76,7 @@ def _pack(B: Strided, panel: Array) -> None:
 def _tile(
     A: Strided, panel: Array, C: Array, i: int, j: int, width: int, add: bool, vectors: int
 ) -> None:
-    """Write or add ROWS rows of A @ panel to C at (i, j). Past its end, A's last row stands in."""
+    """Write or add ROWS rows of A @ panel to C at (i, j). Rows past A's end are not stored."""
     zero = load_first(panel, 0, 0)
     sums, factors, lanes = registers(zero, SUMS), registers(zero, VECTORS), len(zero)
     for p in range(A.n_columns):

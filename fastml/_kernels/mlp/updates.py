@@ -31,13 +31,14 @@ VECTORS_AHEAD = 32  # enough to hide a trip to another core's cache
 
 @inline
 def _prefetch(parameters: Write, gradient: Read, j: int) -> None:
-    """A product has just read the one and written the other, perhaps on several cores."""
+    """Prefetch both arrays, which the last multiplication may have left in other cores' caches."""
     prefetch_to_write(parameters, j)
     prefetch(gradient, j)
 
 
 @inline
 def _flushed(values: Vector, floor: float) -> Vector:
+    """Return the values, with zero for those whose magnitude is below `floor`."""
     return select(absolute(values) < floor, 0, values)
 
 
@@ -53,6 +54,7 @@ def adam_step(
     beta_2: float,
     epsilon: float,
 ) -> float:
+    """Take a step of Adam. `rate` must include the bias correction."""
     limits, zero = np.finfo(parameters.dtype), splat(parameters.dtype.type(0))
     squares = convert(zero, np.float64)
     for j in range(0, len(parameters), len(zero)):
@@ -60,9 +62,9 @@ def adam_step(
         _prefetch(parameters, gradient, j + VECTORS_AHEAD * len(zero))
         value = load_first(parameters, j, left)
         coef = select(iota(zero) < n_coefs - j, value, 0)
-        slope = load_first(gradient, j, left) + coef * decay
-        mean = load_first(moments, (0, j), left) * beta_1 + slope * (1 - beta_1)
-        square = load_first(moments, (1, j), left) * beta_2 + slope * slope * (1 - beta_2)
+        grad = load_first(gradient, j, left) + coef * decay
+        mean = load_first(moments, (0, j), left) * beta_1 + grad * (1 - beta_1)
+        square = load_first(moments, (1, j), left) * beta_2 + grad * grad * (1 - beta_2)
         value -= mean * rate / (sqrt(square) + max(epsilon, limits.tiny))
         store_first(moments, (0, j), _flushed(mean, limits.tiny), left)
         store_first(moments, (1, j), _flushed(square, limits.tiny), left)
@@ -82,6 +84,7 @@ def momentum_step(
     momentum: float,
     nesterov: bool,
 ) -> float:
+    """Take a step of SGD with classical or Nesterov's momentum."""
     limits, zero = np.finfo(parameters.dtype), splat(parameters.dtype.type(0))
     squares = convert(zero, np.float64)
     for j in range(0, len(parameters), len(zero)):
@@ -89,9 +92,9 @@ def momentum_step(
         _prefetch(parameters, gradient, j + VECTORS_AHEAD * len(zero))
         value = load_first(parameters, j, left)
         coef = select(iota(zero) < n_coefs - j, value, 0)
-        push = (load_first(gradient, j, left) + coef * decay) * rate
-        velocity = load_first(moments, (0, j), left) * momentum - push
-        value += velocity * momentum - push if nesterov else velocity
+        step = (load_first(gradient, j, left) + coef * decay) * rate
+        velocity = load_first(moments, (0, j), left) * momentum - step
+        value += velocity * momentum - step if nesterov else velocity
         store_first(moments, (0, j), _flushed(velocity, limits.tiny), left)
         store_first(parameters, j, _flushed(value, limits.tiny / limits.eps**2), left)
         squares += convert(coef * coef, np.float64)

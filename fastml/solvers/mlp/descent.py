@@ -1,6 +1,7 @@
-"""Epochs of stochastic descent: Adam (Kingma and Ba, 2015), or SGD with momentum.
+"""Epochs of stochastic gradient descent: Adam (Kingma and Ba, 2015), or SGD with momentum.
 
-Each step descends on one batch's mean loss + alpha |coefs|^2 / (2 x the batch's weight).
+Each step follows the gradient of one batch's mean loss + alpha |coefs|^2 / (2 x the batch's
+weight).
 """
 
 import math
@@ -12,25 +13,53 @@ from fastml import _checks
 from fastml._backend import numba_kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._typing import Array
-from fastml.solvers.mlp.objective import Objective
+from fastml.solvers.mlp.objective import NetworkLoss
 from fastml.solvers.mlp.settings import Training
 
 MOMENTS = {"sgd": 1, "adam": 2}  # for each parameter: a velocity, or a mean and a mean square
 # learning_rate="adaptive" divides a stalled rate by the first until it reaches the second.
-RATE_CUT, MIN_RATE = 5.0, 1e-6
+RATE_DIVISOR, MIN_RATE = 5.0, 1e-6
 
 
 class DescentState(NamedTuple):
-    """What a descent carries from one epoch to the next. The defaults begin one."""
+    """The optimiser's state between epochs. The defaults start a new optimiser.
+
+    Attributes
+    ----------
+    moments : ndarray of shape (2, n_parameters) or (1, n_parameters), or None
+        Adam's first and second moments, or SGD's velocity.
+    steps : int
+        The number of steps taken, which Adam's bias correction needs.
+    rows_seen : int
+        The number of rows trained on, over all epochs.
+    rate_factor : float
+        The factor by which SGD's schedule has multiplied the initial learning rate.
+    best_merit : float or None
+        The best validation score so far or, without validation, minus the lowest loss.
+    stale_epochs : int
+        The number of consecutive epochs that have not improved on it by `tol`.
+    """
 
     moments: Array | None = None
     steps: int = 0
     rows_seen: int = 0
-    rate_factor: float = 1.0  # what SGD's schedule has made of the initial rate
-    best_merit: float | None = None  # the validation score, or else minus the loss
-    stale_epochs: int = 0  # in a row, that have not beaten it by `tol`
+    rate_factor: float = 1.0
+    best_merit: float | None = None
+    stale_epochs: int = 0
 
     def checked(self, n_parameters: int) -> "DescentState":
+        """Check the state's fields.
+
+        Parameters
+        ----------
+        n_parameters : int
+            The number of the network's coefficients and intercepts.
+
+        Returns
+        -------
+        DescentState
+            The same state, with plain numbers for its scalars.
+        """
         if self.moments is not None:
             _checks.array("moments", self.moments, (None, n_parameters))
         return DescentState(
@@ -43,12 +72,12 @@ class DescentState(NamedTuple):
         )
 
 
-class Descent:
-    """Moves the objective's parameters, an epoch at a time. The state it is given is copied."""
+class StochasticOptimiser:
+    """Updates the objective's parameters by Adam or SGD. The state that it is given is copied."""
 
     def __init__(
         self,
-        objective: Objective,
+        objective: NetworkLoss,
         training: Training,
         state: DescentState,
         random: np.random.RandomState,
@@ -76,7 +105,7 @@ class Descent:
                 decay = training.alpha / (len(batch) * objective.mean_weight)
                 total += len(batch) * (loss + decay / 2 * self._step(steps, decay))
                 if not math.isfinite(total):
-                    raise diverged()
+                    raise divergence_error()
         self.state = state._replace(steps=steps, rows_seen=state.rows_seen + len(rows))
         if self._schedule == "invscaling":
             factor = (self.state.rows_seen + 1) ** -training.power_t
@@ -84,7 +113,11 @@ class Descent:
         return total / len(rows)
 
     def has_stalled(self, merit: float) -> bool:
-        """Note an epoch's merit, and say whether to stop. An adaptive rate is first cut instead."""
+        """Record an epoch's merit, and return whether training should stop.
+
+        The merit is the validation score, or minus the loss. An adaptive learning rate is reduced
+        instead of stopping, until it reaches MIN_RATE.
+        """
         training, state = self.training, self.state
         best = -math.inf if state.best_merit is None else state.best_merit
         stale = state.stale_epochs + 1 if merit < best + training.tol else 0
@@ -93,7 +126,9 @@ class Descent:
             return False
         if self._schedule != "adaptive" or self._rate <= MIN_RATE:
             return True
-        self.state = self.state._replace(rate_factor=state.rate_factor / RATE_CUT, stale_epochs=0)
+        self.state = self.state._replace(
+            rate_factor=state.rate_factor / RATE_DIVISOR, stale_epochs=0
+        )
         return False
 
     @property
@@ -105,7 +140,7 @@ class Descent:
         return self.training.learning_rate_init * self.state.rate_factor
 
     def _step(self, number: int, decay: float) -> float:
-        """Returns |coefs|^2 as it was before."""
+        """Update the parameters from the gradient, and return |coefs|^2 before the update."""
         objective, training = self.objective, self.training
         arrays = objective.parameters, objective.gradient, self.moments, objective.n_coefs
         if training.solver == "sgd":
@@ -116,7 +151,7 @@ class Descent:
         return float(self.kernels.adam_step(*arrays, decay, rate, *betas, training.epsilon))
 
 
-def diverged() -> ValueError:
+def divergence_error() -> ValueError:
     return ValueError(
         "Training diverged to non-finite numbers. Scale X and y, or lower learning_rate_init."
     )

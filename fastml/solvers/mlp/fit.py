@@ -15,23 +15,37 @@ from fastml import _checks
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import UnsupportedOptionError, warn_unconverged
-from fastml.solvers.mlp.descent import MOMENTS, Descent, DescentState, diverged
+from fastml.solvers.mlp.descent import MOMENTS, DescentState, StochasticOptimiser, divergence_error
 from fastml.solvers.mlp.network import Network
-from fastml.solvers.mlp.objective import Objective
+from fastml.solvers.mlp.objective import NetworkLoss
 from fastml.solvers.mlp.settings import Training
 
-DEFAULTS, FRESH = Training(), DescentState()
+DEFAULTS, INITIAL_STATE = Training(), DescentState()
 
 LBFGS_COPIES = 32  # of the parameters: SciPy's ten pairs of corrections, and its work space
 
 
 class MLPResult(NamedTuple):
-    """What `fit_mlp` or `update_mlp` found."""
+    """The result of `fit_mlp` or `update_mlp`.
 
-    network: Network  # in the dtype of X
-    loss: float  # of the last epoch
-    losses: list[float]  # of each epoch, or each iteration of L-BFGS
-    scores: list[float]  # of each epoch, if there was a `validate`
+    Attributes
+    ----------
+    network : Network
+        The trained network, in the dtype of X.
+    loss : float
+        The penalised loss of the last epoch, or the final one of L-BFGS.
+    losses : list of float
+        That loss for each epoch, or each iteration of L-BFGS.
+    scores : list of float
+        The validation score of each epoch. Empty without `validate`.
+    state : DescentState
+        The optimiser's state, from which `update_mlp` can continue.
+    """
+
+    network: Network
+    loss: float
+    losses: list[float]
+    scores: list[float]
     state: DescentState
 
 
@@ -47,40 +61,63 @@ def fit_mlp(
     rows_seen: int = 0,
     random_state: Seed = None,
 ) -> MLPResult:
-    """Train a copy of `network` until it stops improving.
+    """Train a copy of a network until it stops improving.
 
-    `y` has a column for each output, or for a "softmax" output each row's class number. Only `rows`
-    train, if they are given. With `validate`, which scores a network, it is the score that must
-    improve, and the best network is returned. `rows_seen` is how many the network has trained on
-    before; such a network is itself a candidate for the best.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The rows.
+    y : array of shape (n,) or (n, n_outputs)
+        A column for each output or, for a "softmax" output, each row's class number.
+    network : Network
+        The starting weights, such as those of `initial_network`.
+    training : Training
+        The optimiser and its settings.
+    sample_weight : array of shape (n,), optional
+        In the loss, a weight of k counts as k copies of a row.
+    rows : array of int, optional
+        The indices of the rows to train on. By default, all of them.
+    validate : callable, optional
+        Takes a network and returns its score. It is then the score that must improve, and the best
+        network is returned. L-BFGS does not support it.
+    rows_seen : int
+        The number of rows that the network has trained on before. If it is above zero, the starting
+        network is itself a candidate for the best.
+    random_state : int, RandomState or None
+        Shuffles the rows.
+
+    Returns
+    -------
+    MLPResult
+        The network, its losses and scores, and the optimiser's state.
     """
     training = training.checked()
     if training.solver == "lbfgs":
         if validate is not None:
             raise UnsupportedOptionError("Early stopping needs solver='adam' or 'sgd'.")
-        objective = Objective(X, y, network, sample_weight, rows, np.float64, _multiply_in_scipy)
+        objective = NetworkLoss(X, y, network, sample_weight, rows, np.float64, _multiply_in_scipy)
         return _fit_by_lbfgs(objective, training)._replace(state=DescentState(rows_seen=rows_seen))
-    objective = Objective(X, y, network, sample_weight, rows)
+    objective = NetworkLoss(X, y, network, sample_weight, rows)
     random = _checks.random_state(random_state)
-    descent = Descent(objective, training, DescentState(rows_seen=rows_seen), random)
+    optimiser = StochasticOptimiser(objective, training, DescentState(rows_seen=rows_seen), random)
     best = objective.parameters
     if validate and rows_seen:
         best = best.copy()
-        descent.has_stalled(validate(objective.network))
+        optimiser.has_stalled(validate(objective.network))
     losses, scores = [], []
     with progress("epochs", training.max_iter, training.verbose) as advance:
         for _ in range(training.max_iter):
-            losses.append(descent.epoch())
+            losses.append(optimiser.epoch())
             if validate:
                 scores.append(validate(objective.network))
-                if descent.state.best_merit is None or scores[-1] > descent.state.best_merit:
+                if optimiser.state.best_merit is None or scores[-1] > optimiser.state.best_merit:
                     best = objective.parameters.copy()
             advance(1, loss=losses[-1], **({"score": scores[-1]} if validate else {}))
-            if descent.has_stalled(scores[-1] if validate else -losses[-1]):
+            if optimiser.has_stalled(scores[-1] if validate else -losses[-1]):
                 break
         else:
             warn_unconverged(f"The network had not settled after max_iter={len(losses)} epochs.")
-    return _result(descent, best, losses, scores)
+    return _result(optimiser, best, losses, scores)
 
 
 def update_mlp(
@@ -88,44 +125,67 @@ def update_mlp(
     y: Any,
     network: Network,
     training: Training = DEFAULTS,
-    state: DescentState = FRESH,
+    state: DescentState = INITIAL_STATE,
     *,
     sample_weight: Any = None,
     random_state: Seed = None,
 ) -> MLPResult:
-    """One more epoch of Adam or SGD on these rows, from the network and state of a result."""
+    """Train a copy of a network for one more epoch of Adam or SGD.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The rows.
+    y : array of shape (n,) or (n, n_outputs)
+        A column for each output or, for a "softmax" output, each row's class number.
+    network : Network
+        The weights to continue from.
+    training : Training
+        The optimiser and its settings.
+    state : DescentState
+        The state of the previous result. By default a new optimiser starts.
+    sample_weight : array of shape (n,), optional
+        In the loss, a weight of k counts as k copies of a row.
+    random_state : int, RandomState or None
+        Shuffles the rows.
+
+    Returns
+    -------
+    MLPResult
+        The network, the epoch's loss, and the optimiser's new state.
+    """
     training = training.checked()
     _checks.choice("solver", training.solver, MOMENTS)
-    objective = Objective(X, y, network, sample_weight)
-    descent = Descent(objective, training, state, _checks.random_state(random_state))
-    loss = descent.epoch()
-    descent.has_stalled(-loss)
-    return _result(descent, objective.parameters, [loss], [])
+    objective = NetworkLoss(X, y, network, sample_weight)
+    optimiser = StochasticOptimiser(objective, training, state, _checks.random_state(random_state))
+    loss = optimiser.epoch()
+    optimiser.has_stalled(-loss)
+    return _result(optimiser, objective.parameters, [loss], [])
 
 
 def _result(
-    descent: Descent, parameters: Array, losses: list[float], scores: list[float]
+    optimiser: StochasticOptimiser, parameters: Array, losses: list[float], scores: list[float]
 ) -> MLPResult:
     # A mean square that has overflowed would stop its weight without showing in the loss.
-    if not (np.isfinite(parameters).all() and np.isfinite(descent.moments).all()):
-        raise diverged()
-    network = descent.objective.network.over(parameters)
-    return MLPResult(network, losses[-1], losses, scores, descent.state)
+    if not (np.isfinite(parameters).all() and np.isfinite(optimiser.moments).all()):
+        raise divergence_error()
+    network = optimiser.objective.network.over(parameters)
+    return MLPResult(network, losses[-1], losses, scores, optimiser.state)
 
 
 def _multiply_in_scipy(a: Array, b: Array, out: Array) -> None:
-    """out = a @ b, by the BLAS that L-BFGS itself calls.
+    """Write `a @ b` to `out`, using SciPy's BLAS, which L-BFGS itself calls.
 
-    Its idle threads spin on the cores that any other threads would need. Fortran reads a C-ordered
-    array as its transpose.
+    That library's idle threads spin, and would take the cores from any other threads. Fortran reads
+    a C-ordered array as its transpose.
     """
-    flip_a, flip_b = not a.flags.c_contiguous, not b.flags.c_contiguous
-    factors = b if flip_b else b.T, a if flip_a else a.T
-    dgemm(1.0, *factors, c=out.T, trans_a=flip_b, trans_b=flip_a, overwrite_c=True)
+    transpose_a, transpose_b = not a.flags.c_contiguous, not b.flags.c_contiguous
+    factors = b if transpose_b else b.T, a if transpose_a else a.T
+    dgemm(1.0, *factors, c=out.T, trans_a=transpose_b, trans_b=transpose_a, overwrite_c=True)
 
 
-def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
-    """In float64 whatever X is: a line search needs the digits."""
+def _fit_by_lbfgs(objective: NetworkLoss, training: Training) -> MLPResult:
+    """Minimise by L-BFGS, in float64 whatever X is, since the line search needs the precision."""
     size = len(objective.parameters)
     _checks.affordable(f"L-BFGS on {size:,} parameters", LBFGS_COPIES * 8 * size)
     decay = training.alpha / (len(objective.rows) * objective.mean_weight)
@@ -140,7 +200,7 @@ def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
 
     with progress("L-BFGS", training.max_iter, training.verbose) as advance:
 
-        def note(intermediate_result: Any) -> None:
+        def record(intermediate_result: Any) -> None:
             losses.append(float(intermediate_result.fun))
             advance(loss=losses[-1])
 
@@ -149,7 +209,7 @@ def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
             objective.parameters.copy(),
             method="L-BFGS-B",
             jac=True,
-            callback=note,
+            callback=record,
             options={
                 "maxiter": training.max_iter,
                 "maxfun": training.max_fun,
@@ -158,10 +218,12 @@ def _fit_by_lbfgs(objective: Objective, training: Training) -> MLPResult:
         )
     parameters = found.x.astype(objective.data_dtype)
     if not (math.isfinite(found.fun) and np.isfinite(parameters).all()):
-        raise diverged()
+        raise divergence_error()
     if not found.success:
         warn_unconverged(
             f"L-BFGS stopped after {found.nit} iterations ({found.message}). Scale X, or raise "
             "max_iter and max_fun."
         )
-    return MLPResult(objective.network.over(parameters), float(found.fun), losses, [], FRESH)
+    return MLPResult(
+        objective.network.over(parameters), float(found.fun), losses, [], INITIAL_STATE
+    )

@@ -1,7 +1,7 @@
-"""A layer's matrix products, with the same bits on any number of threads.
+"""A layer's matrix multiplications, with the same bits on any number of threads.
 
-BLAS rounds differently for each number of its threads, which training magnifies, and it does not
-heed `n_threads`. So it gets only the products that it keeps on one thread.
+BLAS rounds differently for each number of its threads, and training magnifies the difference. It
+also ignores `n_threads`. So it gets only the multiplications that it keeps on one thread.
 """
 
 from functools import partial
@@ -14,24 +14,30 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 
-TASK_BYTES = 1 << 25  # multiply-adds times their size; fewer would not repay waking a thread
-WHOLE_TILES = 48  # rows or columns, at every vector width
+# Multiply-adds times the item size; a smaller task is not worth waking a thread.
+TASK_BYTES = 1 << 25
+WHOLE_TILES = 48  # this many rows or columns are a whole number of tiles at every vector width
+
+
+def choose_route(work: int) -> str:
+    """Return "blas" or "tiles" for a multiplication of this many multiply-adds."""
+    return "blas" if work <= SMALL_PRODUCT else "tiles"
 
 
 def multiply(a: Array, b: Array, out: Array) -> None:
-    """out = a @ b. The factors are C-ordered or transposes of that, and all have one dtype."""
+    """Write `a @ b` to `out`. The factors are C- or Fortran-ordered, and all have one dtype."""
     (n, width), work = out.shape, a.size * b.shape[1]
-    if work <= SMALL_PRODUCT:
+    if choose_route(work) == "blas":
         np.matmul(a, b, out)
         return
-    flip_a, flip_b = not a.flags.c_contiguous, not b.flags.c_contiguous
-    factors = a.T if flip_a else a, flip_a, b.T if flip_b else b, flip_b
+    transpose_a, transpose_b = not a.flags.c_contiguous, not b.flags.c_contiguous
+    factors = a.T if transpose_a else a, transpose_a, b.T if transpose_b else b, transpose_b
     fill = partial(numba_kernels("mlp.matmul").multiply, *factors, out)
-    most_tasks = work * out.itemsize // TASK_BYTES
-    if most_tasks <= 1:
+    max_tasks = work * out.itemsize // TASK_BYTES
+    if max_tasks <= 1:
         fill((0, n, 0, width))
         return
-    longer, tasks = max(n, width), min(most_tasks, thread_count())
+    longer, tasks = max(n, width), min(max_tasks, thread_count())
     parts = spans(longer, -(-longer // (tasks * WHOLE_TILES)) * WHOLE_TILES)
     if n > width:
         run_tasks(fill, [(rows.start, rows.stop, 0, width) for rows in parts])

@@ -1,4 +1,4 @@
-"""A perceptron and its forward pass: units = activation(inputs @ coefs + intercepts)."""
+"""A network and its forward pass: units = activation(inputs @ coefs + intercepts)."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -20,31 +20,72 @@ from fastml.solvers.mlp.matmul import multiply
 Multiply = Callable[[Array, Array, Array], object]  # writes a @ b to the third array
 
 # Rows pass through the network in chunks.
-MIN_ROWS = 256  # fewer would not repay packing the weights
+MIN_ROWS = 256  # with fewer, packing the weights would dominate
 MAX_WORK = 1 << 29  # multiply-adds of a forward pass; more would keep Ctrl-C waiting
 MAX_UNITS = 1 << 19  # so that a chunk's units stay in the cache
 TRAINING_COPIES = 6  # of the parameters: given, current, best, gradient and two moments
 
 
 class Network(NamedTuple):
-    """The output's name also fixes the loss: squared error, log-loss, or Poisson's for "exp"."""
+    """The weights and activations of a multi-layer perceptron.
 
-    coefs: list[Array]  # of shape (inputs, units) for each layer
+    Attributes
+    ----------
+    coefs : list of ndarray
+        Each layer's weights, of shape (inputs, units).
+    intercepts : list of ndarray
+        Each layer's intercepts, of shape (units,).
+    activation : {"identity", "logistic", "tanh", "relu"}
+        The activation of the hidden layers.
+    output : {"identity", "logistic", "softmax", "exp"}
+        The activation of the last layer. It also fixes the loss: half the squared error for
+        "identity", half the Poisson deviance for "exp", and otherwise the log-loss.
+    """
+
+    coefs: list[Array]
     intercepts: list[Array]
-    activation: str  # of the hidden layers: "identity", "logistic", "tanh" or "relu"
-    output: str  # "identity", "logistic", "softmax" or "exp"
+    activation: str
+    output: str
 
     def widths(self) -> list[int]:
-        """The number of inputs, and of each layer's units."""
+        """Return the sizes of the layers.
+
+        Returns
+        -------
+        list of int
+            The number of inputs, and then each layer's number of units.
+        """
         return [len(self.coefs[0]), *map(len, self.intercepts)]
 
     def flat(self, dtype: Any) -> Array:
-        """A copy of all the coefficients, and then all the intercepts."""
+        """Copy the parameters into one array.
+
+        Parameters
+        ----------
+        dtype : data-type
+            The dtype of the copy.
+
+        Returns
+        -------
+        ndarray of shape (n_parameters,)
+            All the coefficients, and then all the intercepts.
+        """
         parts = [part.ravel() for part in self.coefs + self.intercepts]
         return np.concatenate(parts, out=aligned_zeros((sum(map(len, parts)),), dtype))
 
     def over(self, flat: Array) -> "Network":
-        """A network of this shape, whose arrays are views of `flat`."""
+        """Return a network of the same shape with other parameters.
+
+        Parameters
+        ----------
+        flat : ndarray of shape (n_parameters,)
+            The parameters, in the order of the method `flat`.
+
+        Returns
+        -------
+        Network
+            A network whose arrays are views of `flat`.
+        """
         views, start = [], 0
         for part in self.coefs + self.intercepts:
             views.append(flat[start : start + part.size].reshape(part.shape))
@@ -59,7 +100,24 @@ def initial_network(
     *,
     random_state: Seed = None,
 ) -> Network:
-    """Random weights for so many inputs, hidden units and outputs (Glorot and Bengio, 2010)."""
+    """Draw a network's starting weights uniformly, as Glorot and Bengio (2010) do.
+
+    Parameters
+    ----------
+    widths : sequence of int
+        The number of inputs, of each hidden layer's units, and of outputs.
+    activation : {"identity", "logistic", "tanh", "relu"}
+        The activation of the hidden layers.
+    output : {"identity", "logistic", "softmax", "exp"}
+        The activation of the last layer, which also fixes the loss.
+    random_state : int, RandomState or None
+        Draws the weights.
+
+    Returns
+    -------
+    Network
+        The untrained network, in float64.
+    """
     layers = list(pairwise(_checks.integer("A layer's size", width, 1) for width in widths))
     size = sum((inputs + 1) * units for inputs, units in layers)
     _checks.affordable(f"Training a network of {size:,} parameters", TRAINING_COPIES * 8 * size)
@@ -72,7 +130,7 @@ def initial_network(
 
 
 def checked_network(network: Network, n_features: int, dtype: Any) -> Network:
-    """The network in this dtype, if its layers fit each other and so many features."""
+    """Return the network in this dtype, if its layers fit each other and `n_features`."""
     coefs = [np.ascontiguousarray(part, dtype) for part in network.coefs]
     intercepts = [np.ascontiguousarray(part, dtype) for part in network.intercepts]
     widths = [n_features, *(part.size for part in intercepts)]
@@ -87,7 +145,7 @@ def checked_network(network: Network, n_features: int, dtype: Any) -> Network:
 
 
 def checked_rows(X: Matrix) -> tuple[Array | Compressed, np.dtype[Any]]:
-    """X as the forward pass takes it, and its dtype."""
+    """Return X in the form that the forward pass takes, and its dtype."""
     if sparse.issparse(X):
         rows = _checks.compressed("X", X)
         return rows, rows.data.dtype
@@ -96,23 +154,26 @@ def checked_rows(X: Matrix) -> tuple[Array | Compressed, np.dtype[Any]]:
 
 
 class ForwardPass:
-    """The buffers that take up to `chunk` rows of X through a network. Both are checked already."""
+    """Passes up to `chunk` rows of X through a network, in buffers that are reused.
+
+    X and the network must have been checked.
+    """
 
     def __init__(
         self,
         X: Array | Compressed,
         network: Network,
-        most_rows: int,
+        max_rows: int,
         multiply: Multiply,
     ) -> None:
         self.X, self.network, self.multiply = X, network, multiply
         self.kernels = numba_kernels("mlp.layers")
         widths, dtype = network.widths(), network.coefs[0].dtype
         if isinstance(X, Compressed):
-            widths[0] = 0  # sparse rows are read where they lie
+            widths[0] = 0  # sparse rows are read in place
         work = sum(inputs * units for inputs, units in pairwise(widths))
         fitting = min(MAX_WORK // (work + 1), MAX_UNITS // sum(widths))
-        self.chunk = min(max(fitting, MIN_ROWS), most_rows)
+        self.chunk = min(max(fitting, MIN_ROWS), max_rows)
         hidden = sum(widths[1:-1])  # in training, they have a second buffer for their deltas
         _checks.affordable(
             f"The units of {self.chunk:,} rows",
@@ -122,7 +183,11 @@ class ForwardPass:
         self.activations = [HIDDEN[network.activation]] * (len(widths) - 2) + [IDENTITY]
 
     def __call__(self, rows: Array, *, consecutive: bool = False) -> list[Array]:
-        """The inputs, each hidden layer's units, and the scores before the output's activation."""
+        """Return the inputs, each hidden layer's units, and the scores of the last layer.
+
+        The scores are taken before the output's activation. `consecutive` promises that the rows
+        are a range, so that they need no copy.
+        """
         checkpoint()
         kernels, units = self.kernels, [buffer[: len(rows)] for buffer in self.buffers]
         if isinstance(self.X, np.ndarray):
@@ -143,9 +208,19 @@ class ForwardPass:
 
 
 def network_scores(X: Matrix, network: Network) -> Array:
-    """The last layer's values for each row, before the output's activation.
+    """Compute the last layer's values, before the output's activation.
 
-    They are float32 if both X and the network are.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The rows.
+    network : Network
+        The weights.
+
+    Returns
+    -------
+    ndarray of shape (n, n_outputs)
+        The scores. They are float32 if both X and the network are, and else float64.
     """
     table, dtype = checked_rows(X)
     if any(np.asarray(part).dtype != np.float32 for part in network.coefs):

@@ -1,8 +1,9 @@
 """A network's weighted mean loss over a batch of rows, and its gradient by back-propagation.
 
 Each output has its canonical loss, so the last layer's delta is always the prediction less the
-target. A batch is divided by the weight that so many rows have on average, not by its own. Its
-gradient is then an unbiased estimate of the whole, and weights count even in batches of one row.
+target. A batch's loss is divided by its size times the mean weight of all rows, not by its own
+total weight. Its gradient is then an unbiased estimate of the full gradient, and weights count even
+in batches of one row.
 """
 
 from typing import Any
@@ -19,10 +20,11 @@ from fastml.solvers.mlp.matmul import multiply
 from fastml.solvers.mlp.network import ForwardPass, Multiply, Network, checked_network, checked_rows
 
 
-class Objective:
-    """The checked data, and a copy of the network as one flat array of `parameters`.
+class NetworkLoss:
+    """The loss of a network on checked data, as a function of the flat array `parameters`.
 
-    It works in `dtype`, or else that of X. `rows` are those that train; None is all of them.
+    It copies the network, and computes in `dtype`, which defaults to that of X. `rows` are the rows
+    to train on, or None for all.
     """
 
     def __init__(
@@ -44,12 +46,12 @@ class Objective:
         self.targets = _checked_targets(y, n, network)
         weights = _checks.sample_weight(sample_weight, n)
         self.weights = np.ones(n) if weights is None else weights
-        self.rows = _weighty_rows(rows, self.weights)
+        self.rows = _rows_with_weight(rows, self.weights)
         with np.errstate(over="ignore"):
             self.mean_weight = float(self.weights[self.rows].mean())
         _checks.real("The mean of sample_weight", self.mean_weight, 0, ends="()")
         self.gradient = np.empty_like(self.parameters)
-        self._slopes = network.over(self.gradient)
+        self._layer_gradients = network.over(self.gradient)
         self._forward = ForwardPass(self.X, self.network, len(self.rows), multiply)
         self._deltas = [np.empty_like(buffer) for buffer in self._forward.buffers[1:-1]]
 
@@ -58,41 +60,44 @@ class Objective:
         scale, chunk = 1 / (len(batch) * self.mean_weight), self._forward.chunk
         loss = self._backpropagate(batch[:chunk], scale)
         if len(batch) > chunk:
-            self._sum[:] = self.gradient
+            self._gradient_sum[:] = self.gradient
             for span in spans(len(batch), chunk)[1:]:
                 loss += self._backpropagate(batch[span], scale)
-                self._sum += self.gradient
-            self.gradient[:] = self._sum
+                self._gradient_sum += self.gradient
+            self.gradient[:] = self._gradient_sum
         return loss
 
     @cached_property
-    def _sum(self) -> Array:
+    def _gradient_sum(self) -> Array:
         return np.empty(len(self.gradient))
 
     def _backpropagate(self, rows: Array, scale: float) -> float:
-        kernels, network, slopes = self._forward.kernels, self.network, self._slopes
+        """Return the loss of one chunk of rows times `scale`, and overwrite `gradient`."""
+        kernels, network, gradients = self._forward.kernels, self.network, self._layer_gradients
         units = self._forward(rows)
         deltas = [*(buffer[: len(rows)] for buffer in self._deltas), units[-1]]
         output = OUTPUTS[network.output]
-        loss: float = kernels.add_up_loss(
+        loss: float = kernels.loss_and_deltas(
             output, self.targets, self.weights, rows, scale, deltas[-1]
         )
         self.gradient[self.n_coefs :] = 0
         for layer in reversed(range(len(deltas))):
             delta, activation = deltas[layer], self._forward.activations[layer]
-            kernels.differentiate(activation, units[layer + 1], delta, slopes.intercepts[layer])
+            kernels.backpropagate_activation(
+                activation, units[layer + 1], delta, gradients.intercepts[layer]
+            )
             if layer == 0 and isinstance(self.X, Compressed):
-                slopes.coefs[0].fill(0)
-                kernels.add_sparse_gradient(self.X, rows, delta, slopes.coefs[0])
+                gradients.coefs[0].fill(0)
+                kernels.add_sparse_gradient(self.X, rows, delta, gradients.coefs[0])
             else:
-                self._forward.multiply(units[layer].T, delta, slopes.coefs[layer])
+                self._forward.multiply(units[layer].T, delta, gradients.coefs[layer])
             if layer > 0:
                 self._forward.multiply(delta, network.coefs[layer].T, deltas[layer - 1])
         return loss
 
 
 def _checked_targets(given: Any, n: int, network: Network) -> Array:
-    """A float64 column for each output, or for "softmax" one column of class numbers."""
+    """Return a float64 column for each output, or for "softmax" one of class numbers."""
     width, output = len(network.intercepts[-1]), network.output
     _checks.not_lazy(y=given)
     y = np.asarray(given)
@@ -108,8 +113,8 @@ def _checked_targets(given: Any, n: int, network: Network) -> Array:
     return y
 
 
-def _weighty_rows(rows: Any, weights: Array) -> Array:
-    """A new array of those rows whose weight is not zero."""
+def _rows_with_weight(rows: Any, weights: Array) -> Array:
+    """Return a new array of those `rows` whose weight is above zero."""
     rows = np.arange(len(weights)) if rows is None else np.asarray(rows)
     if rows.ndim != 1 or rows.dtype.kind not in "iu" or ((rows < 0) | (rows >= len(weights))).any():
         raise ValueError(f"rows must be a list of row numbers below {len(weights)}.")

@@ -9,7 +9,45 @@ AUTO_BATCH = 200
 
 
 class Training(NamedTuple):
-    """The settings of `fit_mlp`. `fastml.neural_network.MLPClassifier` describes them."""
+    """The settings of `fit_mlp` and `update_mlp`.
+
+    `fastml.neural_network.MLPClassifier` describes each in full.
+
+    Parameters
+    ----------
+    solver : {"adam", "sgd", "lbfgs"}, default="adam"
+        The optimiser.
+    alpha : float, default=1e-4
+        The strength of the L2 penalty.
+    batch_size : int or "auto", default=200
+        The number of rows in a step of Adam or SGD.
+    learning_rate : {"constant", "invscaling", "adaptive"}, default="constant"
+        The schedule of SGD's learning rate.
+    learning_rate_init : float, default=1e-3
+        The initial learning rate.
+    power_t : float, default=0.5
+        The exponent of "invscaling".
+    max_iter : int, default=200
+        The most epochs, or iterations of L-BFGS.
+    shuffle : bool, default=True
+        Whether to shuffle the rows in each epoch.
+    tol : float, default=1e-4
+        The least improvement that counts, or the gradient at which L-BFGS stops.
+    verbose : int, default=0
+        Above zero, show a progress bar.
+    momentum : float, default=0.9
+        SGD's momentum.
+    nesterovs_momentum : bool, default=True
+        Whether SGD uses Nesterov's momentum.
+    beta_1, beta_2 : float, default=0.9 and 0.999
+        The decay rates of Adam's first and second moments.
+    epsilon : float, default=1e-8
+        The constant added to Adam's divisor.
+    n_iter_no_change : int or inf, default=10
+        Training stops after more epochs than this without improvement.
+    max_fun : int, default=15000
+        The most evaluations of the loss by L-BFGS.
+    """
 
     solver: str = "adam"
     alpha: float = 1e-4
@@ -30,6 +68,13 @@ class Training(NamedTuple):
     max_fun: int = 15_000
 
     def checked(self) -> "Training":
+        """Check the settings.
+
+        Returns
+        -------
+        Training
+            The same settings, with a number for a `batch_size` of "auto".
+        """
         batch_size, patience = self.batch_size, self.n_iter_no_change
         if isinstance(batch_size, str):
             _checks.choice("batch_size, if not an integer,", batch_size, ("auto",))

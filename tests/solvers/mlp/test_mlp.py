@@ -9,7 +9,7 @@ from fastml.solvers.mlp.descent import DescentState
 from fastml.solvers.mlp.fit import fit_mlp, update_mlp
 from fastml.solvers.mlp.matmul import multiply
 from fastml.solvers.mlp.network import initial_network, network_scores
-from fastml.solvers.mlp.objective import Objective
+from fastml.solvers.mlp.objective import NetworkLoss
 from fastml.solvers.mlp.settings import Training
 from tests.support.helpers import blobs
 
@@ -50,7 +50,7 @@ def test_the_gradient_is_the_slope_of_the_loss(rng, activation, output, layout):
             LOSSES[output](plain_scores(X, network.over(parameters)), y), weights=weights
         )
 
-    objective = Objective(layout(X), y, network, weights)
+    objective = NetworkLoss(layout(X), y, network, weights)
     here = objective.parameters
     assert objective.evaluate(objective.rows) == pytest.approx(loss(here), rel=1e-13)
     slopes = [(loss(here + step) - loss(here - step)) / 2e-6 for step in 1e-6 * np.eye(len(here))]
@@ -64,8 +64,9 @@ def test_the_gradient_is_the_slope_of_the_loss(rng, activation, output, layout):
     [(1, 1, 1), (1, 130, 9), (9, 1, 70), (7, 257, 1), (531, 129, 23), (13, 5, 161)],
     ids=str,
 )
-def test_products(rng, monkeypatch, dtype, orders, shape):
-    monkeypatch.setattr("fastml.solvers.mlp.matmul.SMALL_PRODUCT", 0)
+@pytest.mark.parametrize("route", ["blas", "tiles"])
+def test_products(rng, monkeypatch, dtype, orders, shape, route):
+    monkeypatch.setattr("fastml.solvers.mlp.matmul.choose_route", lambda *_: route)
     monkeypatch.setattr("fastml.solvers.mlp.matmul.TASK_BYTES", 8)
     a = rng.integers(-9, 9, shape[:2]).astype(dtype, order=orders[0])
     b = rng.integers(-9, 9, shape[1:]).astype(dtype, order=orders[1])
@@ -84,7 +85,7 @@ def test_one_step_by_hand(rng, solver):
         rng.normal(size=7),
         initial_network([3, 4, 1], random_state=0),
     )
-    objective = Objective(X, y, network)
+    objective = NetworkLoss(X, y, network)
     objective.evaluate(objective.rows)
     start, slope = objective.parameters, objective.gradient
     slope[:16] += 0.7 / 7 * start[:16]
@@ -106,9 +107,9 @@ def test_against_the_reference(dtype):
 def test_chunks_add_up_to_the_batch(rng, monkeypatch, layout):
     X, y = rng.normal(size=(700, 4)), rng.normal(size=700)
     network = initial_network([4, 5, 1], random_state=0)
-    whole = Objective(X, y, network)
+    whole = NetworkLoss(X, y, network)
     monkeypatch.setattr("fastml.solvers.mlp.network.MAX_UNITS", 1)
-    cut = Objective(layout(X), y, network)
+    cut = NetworkLoss(layout(X), y, network)
     assert cut.evaluate(cut.rows) == pytest.approx(whole.evaluate(whole.rows))
     assert_allclose(cut.gradient, whole.gradient)
     assert_allclose(network_scores(layout(X), network), plain_scores(X, network))
@@ -116,7 +117,7 @@ def test_chunks_add_up_to_the_batch(rng, monkeypatch, layout):
 
 def test_batch_gradients_average_to_the_weighted_gradient(rng):
     X, y, weights = rng.normal(size=(6, 2)), rng.normal(size=6), rng.uniform(0.1, 9, 6)
-    objective, parts = Objective(X, y, initial_network([2, 3, 1], random_state=0), weights), []
+    objective, parts = NetworkLoss(X, y, initial_network([2, 3, 1], random_state=0), weights), []
     for batch in objective.rows[:, None]:
         objective.evaluate(batch)
         parts.append(objective.gradient.copy())
@@ -128,7 +129,7 @@ def test_batch_gradients_average_to_the_weighted_gradient(rng):
 def test_a_confident_mistake_has_its_full_loss(output, width):
     network = initial_network([1, width], output=output)
     network = network.over(np.eye(2 * width)[0])
-    assert Objective([[-1e4]], [width == 1], network).evaluate(np.arange(1)) == pytest.approx(
+    assert NetworkLoss([[-1e4]], [width == 1], network).evaluate(np.arange(1)) == pytest.approx(
         1e4, abs=1
     )
 
