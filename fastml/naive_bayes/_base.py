@@ -24,33 +24,62 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
 
     @abstractmethod
     def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> Any:
-        """The solver's sums over these rows."""
+        """Return the solver's sums over these rows."""
 
     @abstractmethod
-    def _with_earlier(self, sums: Any) -> Any:
-        """The sums, merged with those of the rows learnt so far."""
+    def _merge_with_fitted(self, sums: Any) -> Any:
+        """Return the sums merged with those of the rows fitted so far."""
 
     @abstractmethod
-    def _keep(self, sums: Any) -> None:
-        """Set the model that follows from the sums and the parameters."""
+    def _set_parameters(self, sums: Any) -> None:
+        """Set the fitted attributes that follow from the sums."""
 
     @abstractmethod
     def _posterior(self, X: Matrix, output: str) -> Array:
-        """The solver's answer for each row."""
+        """Return the solver's `output` for each row."""
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the classes of y. A weight of k counts as k copies of a row."""
+        """Fit the model, in one pass over the rows.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows. They may be sparse, except for `GaussianNB`.
+        y : array of shape (n_samples,)
+            The labels, of any sortable type.
+        sample_weight : array of shape (n_samples,), default=None
+            A weight of k counts as k copies of a row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         X, y = self._training_data(X, y, accept_sparse=self._accept_sparse)
-        return self._learn(self._sums(X, y, sample_weight))
+        return self._fit_sums(self._sums(X, y, sample_weight))
 
     @atomic
     def partial_fit(
         self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None
     ) -> Self:
-        """Learn one more batch, and become the model that `fit` makes of all batches together.
+        """Fit one more batch, giving the model that `fit` would make of all batches together.
 
-        The first call must name all `classes`, unless it continues from `fit`.
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows. They may be sparse, except for `GaussianNB`.
+        y : array of shape (n_samples,)
+            The labels.
+        classes : array of shape (n_classes,), default=None
+            All the classes. The first call needs them, unless it continues from `fit`.
+        sample_weight : array of shape (n_samples,), default=None
+            A weight of k counts as k copies of a row.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
         """
         first = not hasattr(self, "classes_")
         if classes is None and first:
@@ -60,36 +89,81 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
             raise ValueError(f"classes={classes} is not the same as before: {self.classes_}.")
         X, y = self._validated(X, y, first, {"accept_sparse": self._accept_sparse})
         sums = over_classes(self._sums(X, y, sample_weight), classes)
-        return self._learn(sums if first else self._with_earlier(sums))
+        return self._fit_sums(sums if first else self._merge_with_fitted(sums))
 
     @rowwise
     def predict(self, X: Matrix) -> Array:
-        """The most probable class of each row; of equally probable ones, the first."""
-        places = self._answer(X, "labels")
-        return np.asarray(self.classes_[places])
+        """Predict the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The labels. A tie goes to the first class.
+        """
+        indices = self._predict_output(X, "labels")
+        return np.asarray(self.classes_[indices])
 
     @rowwise
     def predict_proba(self, X: Matrix) -> Array:
-        """The probability of each class, in the order of `classes_`."""
-        return self._answer(X, "proba")
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities, in the order of `classes_`.
+        """
+        return self._predict_output(X, "proba")
 
     @rowwise
     def predict_log_proba(self, X: Matrix) -> Array:
-        """The logarithms of the probabilities, which stay finite where those underflow."""
-        return self._answer(X, "log_proba")
+        """Predict the logarithm of each class's probability.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The logarithms, which stay finite where the probabilities underflow.
+        """
+        return self._predict_output(X, "log_proba")
 
     @rowwise
     def predict_joint_log_proba(self, X: Matrix) -> Array:
-        """log P(class) + log P(row | class), for each row and class."""
-        return self._answer(X, "joint_log_proba")
+        """Compute log P(class) + log P(row | class).
 
-    def _answer(self, X: Matrix, output: str) -> Array:
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The joint log probabilities. A row that is impossible in every class gets minus infinity
+            here, whereas the other predictions raise.
+        """
+        return self._predict_output(X, "joint_log_proba")
+
+    def _predict_output(self, X: Matrix, output: str) -> Array:
         return self._posterior(self._new_data(X, accept_sparse=self._accept_sparse), output)
 
-    def _learn(self, sums: Any) -> Self:
+    def _fit_sums(self, sums: Any) -> Self:
         check_classification_targets(sums.classes[:2])  # more would look like a regression's
         self.classes_, self.class_count_ = sums.classes, sums.weights
-        self._keep(sums)
+        self._set_parameters(sums)
         return self
 
     def _check_state(self) -> None:
@@ -98,5 +172,5 @@ class _NaiveBayes(BlockClassifier, Estimator, ABC):
             raise ValueError("its classes are not distinct, or their counts negative.")
 
     def _check_table(self, name: str) -> Array:
-        """The attribute, if it has a finite number for each class and column."""
+        """Return the attribute, after checking for a finite number for each class and column."""
         return _checks.array(name, getattr(self, name), (len(self.classes_), self.n_features_in_))

@@ -46,13 +46,13 @@ class _CountingNaiveBayes(_NaiveBayes):
 
     @abstractmethod
     def _log_probabilities(self, sums: ClassCounts, alpha: Array | float) -> Array:
-        """What becomes `feature_log_prob_`."""
+        """Return the value of `feature_log_prob_`."""
 
-    def _with_earlier(self, sums: ClassCounts) -> ClassCounts:
+    def _merge_with_fitted(self, sums: ClassCounts) -> ClassCounts:
         earlier = ClassCounts(self.classes_, self.class_count_, self.feature_count_)
         return merge_counts(earlier, sums)
 
-    def _keep(self, sums: ClassCounts) -> None:
+    def _set_parameters(self, sums: ClassCounts) -> None:
         self.feature_count_: Array = sums.counts
         self.feature_log_prob_ = self._log_probabilities(sums, self._smoothing())
         self.class_log_prior_ = logarithm(self._priors(sums.weights))
@@ -61,8 +61,8 @@ class _CountingNaiveBayes(_NaiveBayes):
         fit_prior = _checks.boolean("fit_prior", self.fit_prior)
         if self.class_prior is not None:
             return checked_priors("class_prior", self.class_prior, len(weights), normalised=False)
-        shares = weights if fit_prior else np.ones(len(weights))
-        return _checks.finite("sample_weight", shares / shares.sum())
+        fractions = weights if fit_prior else np.ones(len(weights))
+        return _checks.finite("sample_weight", fractions / fractions.sum())
 
     def _smoothing(self) -> Array | float:
         alpha: Array | float
@@ -92,29 +92,46 @@ class _CountingNaiveBayes(_NaiveBayes):
 
 
 class MultinomialNB(_CountingNaiveBayes):
-    """Naive Bayes for dense or sparse counts, such as those of words. Fractions will do too.
+    """Naive Bayes for dense or sparse counts, such as those of words. They may be fractional.
 
     Parameters
     ----------
     alpha : float or array of shape (n_features,), default=1.0
-        What is added to each count of each class.
+        The additive smoothing of each count. With 0, a class is ruled out for exactly those rows
+        that have a count in a column where the class had none.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that, with a warning.
     fit_prior : bool, default=True
-        Take the classes' shares of the rows' weight as their priors. If False they are equal.
+        Whether the priors are the weighted class frequencies. If False, they are equal.
     class_prior : array of shape (n_classes,) or None, default=None
         The priors of the sorted classes, which override `fit_prior`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's prior.
     feature_count_ : ndarray of shape (n_classes, n_features)
         The weighted sum of each class's rows.
     feature_log_prob_ : ndarray of shape (n_classes, n_features)
         log P(column | class).
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+    n_features_in_, feature_names_in_
+        The columns seen in `fit`.
+
+    References
+    ----------
+    .. [1] A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
+       classification", AAAI Workshop on Learning for Text Categorization, 1998.
+
+    Examples
+    --------
+    >>> from fastml.naive_bayes import MultinomialNB
+    >>> model = MultinomialNB().fit([[3, 0], [0, 3]], ["ham", "spam"])
+    >>> model.predict_proba([[1, 0]])
+    array([[0.8, 0.2]])
     """
 
     def _sums(self, X: Matrix, y: Array, sample_weight: Any) -> ClassCounts:
@@ -133,31 +150,48 @@ class MultinomialNB(_CountingNaiveBayes):
 
 
 class BernoulliNB(_CountingNaiveBayes):
-    """Naive Bayes for dense or sparse indicators, of which a zero is evidence as a one is.
+    """Naive Bayes for dense or sparse indicators, in which zeros are evidence as well as ones.
 
     Parameters
     ----------
     alpha : float or array of shape (n_features,), default=1.0
-        What is added to the count of ones, and to that of zeros, in each column and class.
+        The additive smoothing of the counts of ones and of zeros. With 0, a class is ruled out for
+        exactly those rows that have a value which the class never had in that column.
     force_alpha : bool, default=True
         If False, an `alpha` below 1e-10 is raised to that, with a warning.
     binarize : float or None, default=0.0
         A value above it is a one, and any other a zero. None says that X holds those already.
     fit_prior : bool, default=True
-        Take the classes' shares of the rows' weight as their priors. If False they are equal.
+        Whether the priors are the weighted class frequencies. If False, they are equal.
     class_prior : array of shape (n_classes,) or None, default=None
         The priors of the sorted classes, which override `fit_prior`.
 
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-    class_count_, class_log_prior_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    class_count_ : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+    class_log_prior_ : ndarray of shape (n_classes,)
+        The logarithm of each class's prior.
     feature_count_ : ndarray of shape (n_classes, n_features)
         The weight of each class's rows that have a one in each column.
     feature_log_prob_ : ndarray of shape (n_classes, n_features)
         log P(column is one | class).
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+    n_features_in_, feature_names_in_
+        The columns seen in `fit`.
+
+    References
+    ----------
+    .. [1] A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
+       classification", AAAI Workshop on Learning for Text Categorization, 1998.
+
+    Examples
+    --------
+    >>> from fastml.naive_bayes import BernoulliNB
+    >>> model = BernoulliNB().fit([[1, 0], [0, 1]], ["ham", "spam"])
+    >>> model.predict_proba([[1, 0]])
+    array([[0.8, 0.2]])
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """Counts over the rows of each class, and the score of each row for each class, in float64.
 
-No weights means ones. `threshold` turns a value into 1 if it lies above, and else into 0; NaN
-leaves the values as they are. Scores have a row for each class.
+Empty `weights` stand for ones. `threshold` turns a value into 1 if it lies above, and else into 0.
+A threshold of NaN leaves the values as they are. Scores have a row for each class.
 """
 
 import numpy as np
@@ -26,13 +26,13 @@ from fastml._kernels.simd import (
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
-TILE_ROWS = 16  # they stay in the first cache while one vector of columns after another is read
+TILE_ROWS = 16  # they stay in the L1 cache while one vector of columns after another is read
 Four = tuple[Vector, Vector, Vector, Vector]
 
 
 @kernel
 def copy_heaviest_rows(X: Read, labels: Read, weights: Read, origins: Write) -> None:
-    """Write the heaviest row of each class that has any weight."""
+    """Copy each class's row of greatest weight into `origins`, if the class has any weight."""
     heaviest = np.zeros(len(origins))
     for i in range(len(X)):
         if _weight(weights, i) > heaviest[labels[i]]:
@@ -42,11 +42,11 @@ def copy_heaviest_rows(X: Read, labels: Read, weights: Read, origins: Write) -> 
 
 
 @kernel
-def keep_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None:
+def update_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None:
     """Update each column's four lowest distinct values, and those of its negative.
 
-    Both arrays rise, and end in infinities while a column has fewer values. NaN is passed over,
-    and so is a row without weight.
+    Both arrays are in ascending order, padded with infinities while a column has fewer values. NaN
+    is skipped, and so is a row without weight.
     """
     n, d = X.shape
     for first in range(0, n, TILE_ROWS):
@@ -54,7 +54,7 @@ def keep_extremes(X: Read, weights: Read, lowest: Write, negated: Write) -> None
             low, high = _load_four(lowest, j), _load_four(negated, j)
             # With fewer than four values, both ends hold the same ones.
             few = bits((low[3] < np.inf) & (iota(low[3]) < d - j)) == 0
-            flagged = 0  # a bit for each row that holds a new value, so that this loop never waits
+            flagged = 0  # a bit for each row that holds a new value, so this loop need not branch
             for i in range(first, min(first + TILE_ROWS, n)):
                 prefetch(X, (min(i + TILE_ROWS, n - 1), j))
                 x = load64_first(X, (i, j), d - j)
@@ -78,6 +78,7 @@ def _is_new(x: Vector, kept: Four) -> Vector:
 
 @inline
 def _inserted(x: Vector, kept: Four) -> Four:
+    """Return the four lowest distinct values among `kept` and x, in each lane."""
     new = select(_is_new(x, kept), x, np.inf)
     return (
         minimum(kept[0], new),
@@ -106,7 +107,7 @@ def _store_four(kept: Array, j: int, vectors: Four) -> None:
 
 @kernel
 def gaussian_scores(X: Read, means: Read, scales: Read, constants: Read, scores: Write) -> None:
-    """The constant, less half the squared length of (x - mean) * scale."""
+    """Write each class's constant, less half the squared norm of (x - mean) * scale."""
     n, d = X.shape
     for i in range(n):
         for c in range(len(means)):
@@ -133,7 +134,7 @@ def add_counts(X: Read, threshold: float, labels: Read, weights: Read, counts: W
 def add_sparse_counts(
     X: Compressed, threshold: float, labels: Read, weights: Read, counts: Write
 ) -> None:
-    """As `add_counts`."""
+    """Add each sparse row to the counts of its class."""
     for i in range(len(labels)):
         own, weight = counts[labels[i]], _weight(weights, i)
         for at in range(X.indptr[i], X.indptr[i + 1]):
@@ -142,7 +143,7 @@ def add_sparse_counts(
 
 @kernel
 def linear_scores(X: Read, threshold: float, coef: Read, scores: Write) -> None:
-    """coef @ X', in which zero times infinity is zero."""
+    """Write `coef @ X.T` to `scores`, counting zero times infinity as zero."""
     n, d = X.shape
     for i in range(n):
         for c in range(len(coef)):
@@ -155,7 +156,7 @@ def linear_scores(X: Read, threshold: float, coef: Read, scores: Write) -> None:
 
 @kernel
 def sparse_linear_scores(X: Compressed, threshold: float, coef: Read, scores: Write) -> None:
-    """As `linear_scores`."""
+    """Write `coef @ X.T` to `scores` for a sparse X, counting zero times infinity as zero."""
     for c in range(len(coef)):  # outermost, so that its coefficients stay in the cache
         for i in range(len(X.indptr) - 1):
             score = 0.0
@@ -172,7 +173,7 @@ def _weight(weights: Array, i: int) -> float:
 
 @inline
 def _values(X: Array, i: int, j: int, threshold: float) -> Vector:
-    """Lanes beyond the end of the row are zero."""
+    """Load a vector of row i from column j on, binarised. Lanes past the row's end are zero."""
     left = X.shape[1] - j
     x = load64_first(X, (i, j), left)
     if np.isnan(threshold):

@@ -1,4 +1,25 @@
-"""Naive Bayes for real columns (`gaussian`) and for `counts`, from one pass of sums by class."""
+"""Gaussian, multinomial and Bernoulli naive Bayes.
+
+The columns are taken to be independent within each class, so a model is a function of sums over the
+rows of each class. A fit is one pass over blocks of rows, whose sums are merged, and `partial_fit`
+merges batches in the same way. A prediction adds each class's log prior to its log likelihood, and
+normalises by Bayes' rule.
+
+Sources: Duda and Hart, "Pattern classification and scene analysis", 1973, and McCallum and Nigam,
+"A comparison of event models for naive Bayes text classification", 1998.
+
+Files
+-----
+- `bayes_rule`: the blocks, the merging of classes, the priors and Bayes' rule.
+- `gaussian`: each class's means and variances, and the Gaussian likelihood.
+- `smoothing`: a floor and a smoothing for those variances that do not depend on units.
+- `counts`: each class's counts, and the multinomial and Bernoulli likelihoods.
+
+Routes
+------
+Each model has one route. Dense and sparse counts differ only in their kernels, which are Numba's on
+either backend.
+"""
 
 from fastml.solvers.naive_bayes.bayes_rule import checked_priors, logarithm, over_classes
 from fastml.solvers.naive_bayes.counts import (

@@ -21,31 +21,32 @@ Sums = TypeVar("Sums", bound=tuple[Any, ...])
 Scorer: TypeAlias = Callable[[Block], Array]  # log P(class, row), with a row for each class
 
 OUTPUTS = ("labels", "proba", "log_proba", "joint_log_proba")
-VALUE_WORK = 64  # reading a value, and copying it if its table is in Fortran order
-SCORE_WORK, ROW_WORK = 8, 256  # for each class: a value's part in a score, and Bayes' rule
-MIN_VALUES = 1 << 18  # a smaller block would not repay its few dozen NumPy calls
+VALUE_WORK = 64  # the cost of reading a value, and of copying it if X is in Fortran order
+# The costs, for each class, of adding one value to a score, and of Bayes' rule on one row.
+SCORE_WORK, ROW_WORK = 8, 256
+MIN_VALUES = 1 << 18  # in a block; in a smaller one, its few dozen NumPy calls would dominate
 MIN_ROWS = 256  # a shorter one would spend its time on merging the sums of its classes
 PRIOR_SUM_TOLERANCE = 1e-5  # scikit-learn's
 
 
 def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blocks:
-    """Blocks of labelled rows. Without `scan` the tasks see to the finiteness of dense ones."""
+    """Return blocks of labelled rows. Without `scan`, tasks must check dense ones for NaN."""
     if np.ndim(y) != 1:
         raise ValueError(f"y must have one label for each row; got shape {np.shape(y)}.")
-    least_rows = max(MIN_VALUES // max((1, *np.shape(X)[1:])), MIN_ROWS)
+    min_rows = max(MIN_VALUES // max((1, *np.shape(X)[1:])), MIN_ROWS)
     return as_blocks(
         X,
         sample_weight,
         y,
         work_per_value=VALUE_WORK,
-        least_rows=least_rows,
+        least_rows=min_rows,
         any_order=True,
         scan=scan,
     )
 
 
 def scoring_blocks(X: Matrix, n_classes: int, n_columns: int, *, scan: bool) -> Blocks:
-    """Blocks of new rows for a model of this size."""
+    """Return blocks of new rows, sized for a model with this many classes and columns."""
     blocks = as_blocks(
         X,
         work_per_value=VALUE_WORK + SCORE_WORK * n_classes,
@@ -59,9 +60,9 @@ def scoring_blocks(X: Matrix, n_classes: int, n_columns: int, *, scan: bool) -> 
 
 
 def block_classes(block: Block) -> tuple[Array, Array, Array]:
-    """The block's sorted classes, each row's place among them, and the weight of each class."""
+    """Return the block's sorted classes, each row's index among them, and each class's weight."""
     y: Any = block.y
-    classes, labels = _numbered(y)
+    classes, labels = _encode_labels(y)
     if y.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
     _checks.affordable(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
@@ -69,10 +70,10 @@ def block_classes(block: Block) -> tuple[Array, Array, Array]:
     return classes, labels, weights.astype(np.float64)
 
 
-def _numbered(y: Array) -> tuple[Array, Array]:
-    """The sorted distinct labels, and each one's place among them."""
+def _encode_labels(y: Array) -> tuple[Array, Array]:
+    """Return the sorted distinct labels, and each row's index among them."""
     if y.dtype.kind in "biu" and len(y) and 0 <= y.min() <= y.max() < len(y):
-        codes = y.astype(np.intp, copy=False)  # small ones are counted sooner than sorted
+        codes = y.astype(np.intp, copy=False)  # counting small integers is faster than sorting
         present = np.bincount(codes) > 0
         return np.flatnonzero(present).astype(y.dtype), (present.cumsum() - 1).take(codes)
     # Sorting all of the objects would compare them in Python many times over.
@@ -80,8 +81,8 @@ def _numbered(y: Array) -> tuple[Array, Array]:
     return classes, classes.searchsorted(y)
 
 
-def aligned(a: Sums, b: Sums) -> tuple[Sums, Sums]:
-    """Both over the classes of either, with zeros for those that one lacks."""
+def align_classes(a: Sums, b: Sums) -> tuple[Sums, Sums]:
+    """Return both sums over the union of their classes, with zeros for a class that one lacks."""
     if np.array_equal(a[0], b[0]):
         return a, b
     classes = np.union1d(a[0], b[0])
@@ -89,22 +90,25 @@ def aligned(a: Sums, b: Sums) -> tuple[Sums, Sums]:
 
 
 def over_classes(sums: Sums, classes: Array) -> Sums:
-    """The sums with an item for each of the sorted `classes`, which must include their own."""
+    """Return the sums with an item for each of the sorted `classes`, which include their own."""
     known = set(classes.tolist())
     if unknown := [label for label in sums[0].tolist() if label not in known]:
         raise ValueError(f"The labels {unknown} in y are not among the classes {classes}.")
-    places, fields = classes.searchsorted(sums[0]), [classes]
+    indices, fields = classes.searchsorted(sums[0]), [classes]
     for field in sums[1:]:
         if isinstance(field, np.ndarray):
             fields.append(np.zeros((len(classes), *field.shape[1:])))
-            fields[-1][places] = field
+            fields[-1][indices] = field
         else:
             fields.append(field)
     return type(sums)(*fields)
 
 
 def checked_priors(name: str, priors: Any, n_classes: int, *, normalised: bool) -> Array:
-    """One number for each class: none negative, not all zero, and if `normalised` of sum one."""
+    """Return one prior for each class, checked to be non-negative and not all zero.
+
+    If `normalised`, they must also sum to one.
+    """
     if np.shape(priors) != (n_classes,):
         raise ValueError(f"Number of priors must match number of classes, which is {n_classes}.")
     checked = _checks.array(name, priors, (n_classes,))
@@ -116,13 +120,13 @@ def checked_priors(name: str, priors: Any, n_classes: int, *, normalised: bool) 
 
 
 def logarithm(values: Array) -> Array:
-    """Minus infinity at zero, without a warning."""
+    """Return the natural logarithm, which is minus infinity at zero, without a warning."""
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(values))
 
 
 def posterior(blocks: Blocks, score: Scorer, n_classes: int, output: str) -> Array:
-    """One of OUTPUTS for each row. A label is the place of the first of the likeliest classes."""
+    """Return one of OUTPUTS for each row. A label is the index of the first most probable class."""
     task = partial(_block_posterior, score, _checks.choice("output", output, OUTPUTS))
     if output == "labels":
         return blocks.collect(task, np.intp)

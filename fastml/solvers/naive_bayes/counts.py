@@ -15,7 +15,7 @@ from fastml._data.blocks import Block
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
-    aligned,
+    align_classes,
     block_classes,
     logarithm,
     posterior,
@@ -25,39 +25,104 @@ from fastml.solvers.naive_bayes.bayes_rule import (
 
 
 class ClassCounts(NamedTuple):
-    """What `class_counts` found."""
+    """The sums of the rows of each class, from `class_counts`.
 
-    classes: Array  # sorted
-    weights: Array  # of each class's rows together
-    counts: Array  # (n_classes, n_columns): the weighted sum of those rows
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The sorted labels.
+    weights : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+    counts : ndarray of shape (n_classes, d)
+        The weighted sum of those rows.
+    """
+
+    classes: Array
+    weights: Array
+    counts: Array
 
 
 def class_counts(
     X: Matrix, y: Any, sample_weight: Any = None, *, binarize: float | None = None
 ) -> ClassCounts:
-    """Sum the rows of each class. With `binarize`, a value above it counts 1 and any other 0."""
+    """Sum the rows of each class.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The counts, which must not be negative unless they are binarised.
+    y : array of shape (n,)
+        The labels.
+    sample_weight : array of shape (n,), optional
+        A weight of k counts as k copies of a row.
+    binarize : float, optional
+        If given, a value above it counts as 1, and any other as 0.
+
+    Returns
+    -------
+    ClassCounts
+        The classes, their weights and their counts.
+    """
     task = partial(_block_counts, _threshold(binarize, X))
     return training_blocks(X, y, sample_weight, scan=True).reduce(task, merge_counts)
 
 
 def merge_counts(a: ClassCounts, b: ClassCounts) -> ClassCounts:
-    """The counts of the rows of both."""
-    a, b = aligned(a, b)
+    """Merge the counts of two sets of rows.
+
+    Parameters
+    ----------
+    a, b : ClassCounts
+        Counts over the same columns. Their classes may differ.
+
+    Returns
+    -------
+    ClassCounts
+        The counts of all the rows together.
+    """
+    a, b = align_classes(a, b)
     with np.errstate(over="ignore"):
         return ClassCounts(a.classes, a.weights + b.weights, a.counts + b.counts)
 
 
 def multinomial_log_probabilities(sums: ClassCounts, alpha: Array | float) -> Array:
-    """log P(column | class), for one count. A class with neither counts nor smoothing has none."""
+    """Estimate the parameters of multinomial naive Bayes.
+
+    Parameters
+    ----------
+    sums : ClassCounts
+        The counts of each class.
+    alpha : float or ndarray of shape (d,)
+        The additive smoothing of each count.
+
+    Returns
+    -------
+    ndarray of shape (n_classes, d)
+        log P(column | class) for a single count. It is minus infinity throughout for a class with
+        neither counts nor smoothing.
+    """
     smoothed = sums.counts + alpha
-    totals = _bounded_sum(smoothed)
+    totals = _finite_row_sums(smoothed)
     return logarithm(smoothed / np.where(totals, totals, 1))
 
 
 def bernoulli_log_probabilities(sums: ClassCounts, alpha: Array | float) -> Array:
-    """log P(column is 1 | class), in a form that keeps the digits of its complement too."""
+    """Estimate the parameters of Bernoulli naive Bayes.
+
+    Parameters
+    ----------
+    sums : ClassCounts
+        The counts of each class, from values between 0 and 1.
+    alpha : float or ndarray of shape (d,)
+        The additive smoothing of the counts of ones and of zeros.
+
+    Returns
+    -------
+    ndarray of shape (n_classes, d)
+        log P(column is 1 | class), computed so that the probability of a 0 stays accurate too.
+    """
     ones, zeros = sums.counts + alpha, sums.weights[:, None] - sums.counts
-    _bounded_sum(ones + zeros)
+    _finite_row_sums(ones + zeros)
     if (zeros < 0).any():
         raise ValueError("With binarize=None, the values of X must lie between 0 and 1.")
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
@@ -67,7 +132,24 @@ def bernoulli_log_probabilities(sums: ClassCounts, alpha: Array | float) -> Arra
 def multinomial_posterior(
     log_priors: Array, log_probabilities: Array, X: Matrix, output: str = "labels"
 ) -> Array:
-    """For each row its "labels", "proba", "log_proba" or "joint_log_proba", in float64."""
+    """Predict with multinomial naive Bayes.
+
+    Parameters
+    ----------
+    log_priors : array of shape (n_classes,)
+        The logarithm of each class's prior.
+    log_probabilities : array of shape (n_classes, d)
+        The result of `multinomial_log_probabilities`.
+    X : array or sparse matrix of shape (n, d)
+        The new rows.
+    output : {"labels", "proba", "log_proba", "joint_log_proba"}
+        What to return for each row.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, n_classes)
+        For "labels", the index of the most probable class. Otherwise a float64 for each class.
+    """
     log_priors, coef = checked_logarithms(log_priors, log_probabilities)
     score = partial(_multinomial_scores, coef, log_priors)
     return posterior(scoring_blocks(X, *coef.shape, scan=True), score, len(coef), output)
@@ -81,22 +163,41 @@ def bernoulli_posterior(
     *,
     binarize: float | None = 0.0,
 ) -> Array:
-    """As `multinomial_posterior`, for rows of which the zeros are evidence too."""
-    log_priors, of_one = checked_logarithms(log_priors, log_probabilities)
-    certain = of_one == 0
-    of_zero = np.log(np.where(certain, 1, -np.expm1(of_one)))
+    """Predict with Bernoulli naive Bayes, in which a row's zeros are evidence too.
+
+    Parameters
+    ----------
+    log_priors : array of shape (n_classes,)
+        The logarithm of each class's prior.
+    log_probabilities : array of shape (n_classes, d)
+        The result of `bernoulli_log_probabilities`.
+    X : array or sparse matrix of shape (n, d)
+        The new rows.
+    output : {"labels", "proba", "log_proba", "joint_log_proba"}
+        What to return for each row.
+    binarize : float or None
+        A value above it counts as 1, and any other as 0. None uses the values as they are.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, n_classes)
+        For "labels", the index of the most probable class. Otherwise a float64 for each class.
+    """
+    log_priors, log_p_one = checked_logarithms(log_priors, log_probabilities)
+    certain = log_p_one == 0
+    log_p_zero = np.log(np.where(certain, 1, -np.expm1(log_p_one)))
     score = partial(
         _bernoulli_scores,
         _threshold(binarize, X),
-        of_one - of_zero,
-        log_priors + of_zero.sum(1),
+        log_p_one - log_p_zero,
+        log_priors + log_p_zero.sum(1),
         certain.astype(np.float64) if certain.any() else None,
     )
-    return posterior(scoring_blocks(X, *of_one.shape, scan=True), score, len(of_one), output)
+    return posterior(scoring_blocks(X, *log_p_one.shape, scan=True), score, len(log_p_one), output)
 
 
 def checked_logarithms(log_priors: Any, log_probabilities: Any) -> tuple[Array, Array]:
-    """Logarithms of priors and of probabilities, as float64 arrays of shapes that agree."""
+    """Return the log priors and log probabilities as float64 arrays whose shapes agree."""
     priors = np.asarray(log_priors, np.float64)
     coef = np.ascontiguousarray(log_probabilities, np.float64)
     if coef.ndim != 2 or priors.shape != coef.shape[:1]:
@@ -127,7 +228,11 @@ def _multinomial_scores(coef: Array, constants: Array, block: Block) -> Array:
 def _bernoulli_scores(
     threshold: float, coef: Array, constants: Array, certain: Array | None, block: Block
 ) -> Array:
-    """`certain` marks the columns that a class always has."""
+    """Return log P(class, row), with a row for each class.
+
+    `certain` marks the columns that are 1 with probability one. A row that lacks any of a class's
+    is impossible in that class.
+    """
     scores: Array = _products(threshold, coef, block) + constants[:, None]
     if certain is not None:
         scores[_products(threshold, certain, block) < certain.sum(1, keepdims=True)] = -np.inf
@@ -135,6 +240,7 @@ def _bernoulli_scores(
 
 
 def _products(threshold: float, coef: Array, block: Block) -> Array:
+    """Return `coef @ X.T` for a block, after binarising X at the threshold."""
     kernels, scores = numba_kernels("naive_bayes.counts"), np.empty((len(coef), len(block)))
     if isinstance(block.X, Compressed):
         kernels.sparse_linear_scores(block.X, threshold, coef, scores)
@@ -144,7 +250,7 @@ def _products(threshold: float, coef: Array, block: Block) -> Array:
 
 
 def _threshold(binarize: object, X: Matrix) -> float:
-    """As kernels take it: NaN for none."""
+    """Return `binarize` as the kernels take it, with NaN for None."""
     if binarize is None:
         return np.nan
     threshold = _checks.real("binarize", binarize, 0)
@@ -154,7 +260,7 @@ def _threshold(binarize: object, X: Matrix) -> float:
         return float(np.float32(threshold)) if dtype == np.float32 else threshold
 
 
-def _bounded_sum(table: Array) -> Array:
+def _finite_row_sums(table: Array) -> Array:
     with np.errstate(over="ignore"):
         totals: Array = table.sum(1, keepdims=True)
     if not np.isfinite(totals).all():

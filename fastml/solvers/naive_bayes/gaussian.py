@@ -1,7 +1,7 @@
 """Gaussian naive Bayes: within a class, the columns are independent and normal.
 
-A block takes each class's moments about one of its rows, so offsets do not cancel, and moments
-merge by the pairwise update of Chan, Golub and LeVeque.
+A block centres each class on one of its rows, so that offsets do not cancel. Moments are merged by
+the pairwise update of Chan, Golub and LeVeque (1979).
 """
 
 from functools import partial
@@ -16,7 +16,7 @@ from fastml._data.blocks import Block, Blocks
 from fastml._linalg.class_moments import row_totals
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
-    aligned,
+    align_classes,
     block_classes,
     checked_priors,
     logarithm,
@@ -25,80 +25,143 @@ from fastml.solvers.naive_bayes.bayes_rule import (
     training_blocks,
 )
 
-SMALLEST_VARIANCE = 1e-280  # a smaller one, or its smoothing, loses digits to underflow
+MIN_VARIANCE = 1e-280  # a smaller one, or its smoothing, loses digits to underflow
 
 
 class ClassMoments(NamedTuple):
-    """What `class_moments` found."""
+    """The moments of the rows of each class, from `class_moments`.
 
-    classes: Array  # sorted
-    weights: Array  # of each class's rows together
-    means: Array  # (n_classes, n_columns), as are the variances; zero for a class without weight
+    Attributes
+    ----------
+    classes : ndarray of shape (n_classes,)
+        The sorted labels.
+    weights : ndarray of shape (n_classes,)
+        The total weight of each class's rows.
+    means, variances : ndarray of shape (n_classes, d)
+        The weighted means and unsmoothed variances. They are zero for a class without weight.
+    """
+
+    classes: Array
+    weights: Array
+    means: Array
     variances: Array
 
 
 class GaussianClasses(NamedTuple):
-    """A Gaussian naive Bayes model."""
+    """A Gaussian naive Bayes model.
 
-    priors: Array  # zero for a class without weight, which has no density
+    Attributes
+    ----------
+    priors : ndarray of shape (n_classes,)
+        The prior of each class. It must be zero for a class without weight, which has no density.
+    means : ndarray of shape (n_classes, d)
+        The mean of each column in each class.
+    variances : ndarray of shape (n_classes, d)
+        The variances, after any smoothing. In a class with a prior above zero, they may be zero
+        only in a column that is the same in all such classes.
+    """
+
+    priors: Array
     means: Array
-    variances: Array  # smoothed; zero only in a column that is the same in all rows
+    variances: Array
 
 
 def class_moments(X: Matrix, y: Any, sample_weight: Any = None) -> ClassMoments:
-    """The weighted mean and variance of each column of a dense X in each class of y."""
+    """Compute the weighted mean and variance of each column in each class.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows, which must be dense.
+    y : array of shape (n,)
+        The labels.
+    sample_weight : array of shape (n,), optional
+        A weight of k counts as k copies of a row.
+
+    Returns
+    -------
+    ClassMoments
+        The classes, their weights, and their means and unsmoothed variances.
+    """
     return gaussian_blocks(X, y, sample_weight).reduce(block_moments, merge_moments)
 
 
 def gaussian_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
-    """Blocks of dense labelled rows, whose finiteness `block_moments` checks."""
+    """Return blocks of dense labelled rows. `block_moments` checks that they are finite."""
     _refuse_sparse(X)
     return training_blocks(X, y, sample_weight, scan=False)
 
 
 def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
-    """The moments of the rows of both."""
-    a, b = aligned(a, b)
+    """Merge the moments of two sets of rows.
+
+    Parameters
+    ----------
+    a, b : ClassMoments
+        Moments over the same columns. Their classes may differ.
+
+    Returns
+    -------
+    ClassMoments
+        The moments of all the rows together.
+    """
+    a, b = align_classes(a, b)
     with np.errstate(over="ignore", invalid="ignore"):
         weights, step = a.weights + b.weights, b.means - a.means
-        share_a, share_b = _shares(a.weights, weights), _shares(b.weights, weights)
-        between = (share_a * step) * (share_b * step)
-        variances = share_a * a.variances + share_b * b.variances + between
-        return ClassMoments(a.classes, weights, a.means + share_b * step, variances)
+        fraction_a, fraction_b = _fractions(a.weights, weights), _fractions(b.weights, weights)
+        between = (fraction_a * step) * (fraction_b * step)
+        variances = fraction_a * a.variances + fraction_b * b.variances + between
+        return ClassMoments(a.classes, weights, a.means + fraction_b * step, variances)
 
 
 def column_variances(moments: ClassMoments) -> Array:
-    """The variance of each column over the rows of all classes: exactly zero for a constant."""
+    """Return each column's variance over all classes, which is exactly zero for a constant."""
     with np.errstate(over="ignore", invalid="ignore"):
-        shares = _shares(moments.weights, moments.weights.sum())
-        steps = (moments.means - moments.means[shares.argmax()]) * (shares > 0)
-        variances = (shares * (moments.variances + (steps - (shares * steps).sum(0)) ** 2)).sum(0)
+        fractions = _fractions(moments.weights, moments.weights.sum())
+        steps = (moments.means - moments.means[fractions.argmax()]) * (fractions > 0)
+        variances = (
+            fractions * (moments.variances + (steps - (fractions * steps).sum(0)) ** 2)
+        ).sum(0)
     if not np.isfinite(variances + moments.weights.sum()).all():
         raise ValueError("X or its weights are too large: their squares overflow float64.")
-    if steps[:, variances < SMALLEST_VARIANCE].any():
+    if steps[:, variances < MIN_VARIANCE].any():
         raise ValueError("A column of X is too small: its squares underflow float64.")
     return np.asarray(variances)
 
 
 def gaussian_posterior(model: GaussianClasses, X: Matrix, output: str = "labels") -> Array:
-    """For each row its "labels", "proba", "log_proba" or "joint_log_proba", in float64.
+    """Predict with Gaussian naive Bayes.
 
-    A column that was the same in all training rows says nothing of the class, and is left out.
+    A column that was the same in all training rows says nothing about the class, and is left out.
+
+    Parameters
+    ----------
+    model : GaussianClasses
+        The priors, means and variances.
+    X : array of shape (n, d)
+        The new rows, which must be dense.
+    output : {"labels", "proba", "log_proba", "joint_log_proba"}
+        What to return for each row.
+
+    Returns
+    -------
+    ndarray of shape (n,) or (n, n_classes)
+        For "labels", the index of the most probable class. Otherwise a float64 for each class.
     """
     _refuse_sparse(X)
     priors, means, variances = checked_gaussians(model)
     possible = priors > 0
     varies = variances > 0
     if not varies.all():
-        _refuse_spikes(means[possible], varies[possible])
-    roots = np.sqrt(np.where(varies, variances, np.inf))
-    constants = logarithm(priors) - np.log(roots * (2 * np.pi) ** 0.5).sum(1, where=varies)
+        _check_zero_variances(means[possible], varies[possible])
+    deviations = np.sqrt(np.where(varies, variances, np.inf))
+    constants = logarithm(priors) - np.log(deviations * (2 * np.pi) ** 0.5).sum(1, where=varies)
     blocks = scoring_blocks(X, *means.shape, scan=False)
-    return posterior(blocks, partial(_scores, means, 1 / roots, constants), len(means), output)
+    return posterior(blocks, partial(_scores, means, 1 / deviations, constants), len(means), output)
 
 
 def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
-    """The model as finite float64 arrays of shapes that agree."""
+    """Return the model as finite float64 arrays whose shapes agree."""
     means = _checks.array("means", model.means, (None, None))
     variances = _checks.array("variances", model.variances, means.shape)
     if variances.min() < 0:
@@ -108,7 +171,7 @@ def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
 
 
 def block_moments(block: Block) -> ClassMoments:
-    """The moments of the classes that occur in one block."""
+    """Return the moments of the classes that occur in one block."""
     X, (classes, labels, weights) = np.ascontiguousarray(block.X), block_classes(block)
     origins = np.zeros((len(classes), X.shape[1]))
     numba_kernels("naive_bayes.counts").copy_heaviest_rows(X, labels, block.weights, origins)
@@ -128,16 +191,17 @@ def _scores(means: Array, scales: Array, constants: Array, block: Block) -> Arra
     return scores
 
 
-def _shares(weights: Array, totals: Any) -> Array:
-    """A column of weights over totals, in which 0 / 0 is 0."""
+def _fractions(weights: Array, totals: Any) -> Array:
+    """Return `weights / totals` as a column, with 0 for 0 / 0."""
     return np.asarray(weights / np.where(totals, totals, 1))[:, None]
 
 
-def _refuse_spikes(means: Array, varies: Array) -> None:
-    spikes = ~varies.all(0) & (varies.any(0) | (means != means[0]).any(0))
-    if spikes.any():
+def _check_zero_variances(means: Array, varies: Array) -> None:
+    """Raise if a column has no variance in some class, unless it is one constant in all."""
+    degenerate = ~varies.all(0) & (varies.any(0) | (means != means[0]).any(0))
+    if degenerate.any():
         raise ValueError(
-            f"Column {spikes.argmax()} has no variance in a class, which therefore has no "
+            f"Column {degenerate.argmax()} has no variance in a class, which therefore has no "
             "density. Fit with a var_smoothing above zero."
         )
 
