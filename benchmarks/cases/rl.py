@@ -26,7 +26,7 @@ def same_values(mdp: MDP, found: np.ndarray, expected: np.ndarray) -> None:
     np.testing.assert_allclose(found, expected, rtol=0, atol=3e-8 * abs(expected).max())
 
 
-def as_good(problem: tuple[MDP, int], found: np.ndarray, expected: np.ndarray) -> None:
+def policy_as_good(problem: tuple[MDP, int], found: np.ndarray, expected: np.ndarray) -> None:
     """Two learners draw differently, so their greedy policies are compared by exact value."""
     mdp = problem[0]
     ours, theirs = (mdp.start @ evaluate_policy(mdp, q.argmax(1), GAMMA) for q in (found, expected))
@@ -69,8 +69,8 @@ def planning(name: str, make: Callable[[int], MDP], rows: int, ours: Any, theirs
     )
 
 
-def playing(name: str, ours: Any, theirs: Any, check: Any) -> Case:
-    """The rows are episodes."""
+def learning(name: str, ours: Any, theirs: Any, check: Any) -> Case:
+    """Return a case that learns from episodes. Its size, `rows`, is the number of episodes."""
     return Case(
         name=f"rl-{name}",
         make=lambda n: (scattered(30, terminal_share=0.1), n),
@@ -84,13 +84,17 @@ def playing(name: str, ours: Any, theirs: Any, check: Any) -> Case:
     )
 
 
-def swept(mdp: MDP) -> np.ndarray:
+def value_iteration(mdp: MDP) -> np.ndarray:
     return ValueIteration(GAMMA).fit(mdp).value_
 
 
 CASES = [
-    planning("value-iteration-scattered", scattered, 10_000, swept, reference.value_iteration),
-    planning("value-iteration-grid", slippery_grid, 10_000, swept, reference.value_iteration),
+    planning(
+        "value-iteration-scattered", scattered, 10_000, value_iteration, reference.value_iteration
+    ),
+    planning(
+        "value-iteration-grid", slippery_grid, 10_000, value_iteration, reference.value_iteration
+    ),
     planning(
         "policy-iteration",
         scattered,
@@ -107,21 +111,21 @@ CASES = [
             moves, rewards, np.zeros(len(rewards), int), gamma
         ),
     ),
-    playing(
+    learning(
         "q-learning",
         lambda mdp, n: QLearning(n_episodes=n, **PLAY).fit(mdp).q_,
         lambda mdp, n: reference.q_learning(game(mdp), GAMMA, epsilons(n), MAX_STEPS, FADING)[0],
-        as_good,
+        policy_as_good,
     ),
-    playing(
+    learning(
         "monte-carlo-control",
         lambda mdp, n: MonteCarloControl(n_episodes=n, final_epsilon=0.1, **PLAY).fit(mdp).q_,
         lambda mdp, n: reference.monte_carlo_control(
             game(mdp), GAMMA, epsilons(n), MAX_STEPS, fading=0.01, first_visit=True
         )[0],
-        as_good,
+        policy_as_good,
     ),
-    playing(
+    learning(
         "monte-carlo-evaluation",
         start_value,
         lambda mdp, n: reference.monte_carlo_evaluation(

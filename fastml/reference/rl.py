@@ -1,7 +1,8 @@
-"""Planning and learning in a finite decision process, as the textbook has them.
+"""Textbook planning and learning in a finite Markov decision process.
 
-`moves` is a CSR matrix with the row `state * n_actions + action`. What a row lacks to sum to 1 is
-its chance of ending the episode. `rewards` is a table by state and action.
+`moves` is the CSR transition matrix, with the row `state * n_actions + action`. What a row lacks to
+sum to 1 is its probability of ending the episode. `rewards` has a row for each state and a column
+for each action. The nth update of a pair has the step size 1 / (1 + (n - 1) * `fading`).
 """
 
 from collections.abc import Iterator
@@ -13,11 +14,12 @@ from fastml._typing import Array, Matrix
 
 
 def action_values(moves: Matrix, rewards: Array, gamma: float, values: Array) -> Array:
+    """Return the Bellman backup of `values` for every state and action."""
     return np.asarray(rewards + gamma * (moves @ values).reshape(rewards.shape))
 
 
 def value_iteration(moves: Matrix, rewards: Array, gamma: float, tol: float = 1e-8) -> Array:
-    """The optimal values, within `tol` times the largest. gamma is below 1."""
+    """Return the optimal values, within `tol` times the largest. `gamma` must be below 1."""
     values = np.zeros(len(rewards))
     while True:
         previous, values = values, action_values(moves, rewards, gamma, values).max(1)
@@ -26,25 +28,26 @@ def value_iteration(moves: Matrix, rewards: Array, gamma: float, tol: float = 1e
 
 
 def evaluate_policy(moves: Matrix, rewards: Array, policy: Array, gamma: float) -> Array:
-    """The values of one action for each state, by a dense solve."""
+    """Return the values of a deterministic policy, by a dense linear solve."""
     states = np.arange(len(rewards))
     chain = moves[states * rewards.shape[1] + policy].toarray()
     return np.linalg.solve(np.eye(len(states)) - gamma * chain, rewards[states, policy])
 
 
 def policy_iteration(moves: Matrix, rewards: Array, gamma: float) -> Array:
+    """Return the optimal values, by Howard's policy iteration."""
     policy = rewards.argmax(1)
     while True:
         values = evaluate_policy(moves, rewards, policy, gamma)
         q = action_values(moves, rewards, gamma, values)
-        gaining = q.max(1) > values + 1e-12 * abs(values).max()
-        if not gaining.any():
+        improves = q.max(1) > values + 1e-12 * abs(values).max()
+        if not improves.any():
             return values
-        policy = np.where(gaining, q.argmax(1), policy)
+        policy = np.where(improves, q.argmax(1), policy)
 
 
 class Game:
-    """Plays episodes in a process in which every action is available."""
+    """A simulator of episodes in a process in which every action is available."""
 
     def __init__(self, moves: Matrix, rewards: Array, start: Array, seed: int = 0) -> None:
         self.rewards, self.start, self.end = rewards, start.cumsum(), len(rewards)
@@ -53,7 +56,7 @@ class Game:
         self.rng = np.random.default_rng(seed)
 
     def episode(self, q: Array, epsilon: float, max_steps: int) -> Iterator[tuple[Any, ...]]:
-        """The (state, action, reward, next state) of an epsilon-greedy agent's steps."""
+        """Yield (state, action, reward, next state) for each step of an epsilon-greedy agent."""
         rng, n_actions = self.rng, q.shape[1]
         state = self.start.searchsorted(rng.random() * self.start[-1], "right")
         for _ in range(max_steps):
@@ -70,7 +73,7 @@ class Game:
 
 
 def q_learning(game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float) -> Any:
-    """The action values and their updates, after an episode for each epsilon."""
+    """Run one episode for each epsilon, and return the action values and their update counts."""
     q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
     for epsilon in epsilons:
         for state, action, reward, successor in game.episode(q, epsilon, max_steps):
@@ -83,16 +86,16 @@ def q_learning(game: Game, gamma: float, epsilons: Array, max_steps: int, fading
 def monte_carlo_control(
     game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float, first_visit: bool
 ) -> Any:
-    """The action values and their updates, after an episode for each epsilon."""
+    """Run one episode for each epsilon, and return the action values and their update counts."""
     q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
     for epsilon in epsilons:
         steps = list(game.episode(q, epsilon, max_steps))
         first = {step[:2]: t for t, step in reversed(list(enumerate(steps)))}
-        to_come = q[steps[-1][3]].max()
+        episode_return = q[steps[-1][3]].max()
         for t, (state, action, reward, _) in reversed(list(enumerate(steps))):
-            to_come = reward + gamma * to_come
+            episode_return = reward + gamma * episode_return
             if not first_visit or first[state, action] == t:
-                error = to_come - q[state, action]
+                error = episode_return - q[state, action]
                 q[state, action] += error / (1 + fading * visits[state, action])
                 visits[state, action] += 1
     return q[:-1], visits[:-1]
@@ -101,10 +104,10 @@ def monte_carlo_control(
 def monte_carlo_evaluation(
     game: Game, policy: Array, gamma: float, n_episodes: int, max_steps: int
 ) -> tuple[float, float]:
-    """The mean return of whole episodes, and its standard error."""
-    prefers = np.eye(game.rewards.shape[1])[policy]
+    """Return the mean return of whole episodes, and its standard error."""
+    one_hot = np.eye(game.rewards.shape[1])[policy]
     returns = [
-        sum(gamma**t * step[2] for t, step in enumerate(game.episode(prefers, 0, max_steps)))
+        sum(gamma**t * step[2] for t, step in enumerate(game.episode(one_hot, 0, max_steps)))
         for _ in range(n_episodes)
     ]
     return float(np.mean(returns)), float(np.std(returns, ddof=1) / np.sqrt(n_episodes))

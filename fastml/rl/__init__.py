@@ -1,4 +1,4 @@
-"""Finite Markov decision processes: planning where the model is known, and learning from play."""
+"""Finite Markov decision processes: planning with a known model, and learning from episodes."""
 
 from fastml.rl._learning import MonteCarloControl, MonteCarloEvaluation, QLearning
 from fastml.rl._mdp import MDP

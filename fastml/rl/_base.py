@@ -1,4 +1,4 @@
-"""What planners and learners share: a table of action values, and the policy that acts on it."""
+"""The base class of planners and learners: a table of action values, and its policy."""
 
 from typing import Any
 
@@ -7,10 +7,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml._base.estimator import Estimator
 from fastml._typing import Array
-from fastml.rl._numbering import check_ranges, numbers_of, values_of
+from fastml.rl._numbering import check_ranges, decode, encode
 
 
-class Tabular(Estimator):
+class TabularEstimator(Estimator):
     """An estimator that is fitted to a decision problem, and predicts actions."""
 
     value_: Array
@@ -19,19 +19,41 @@ class Tabular(Estimator):
     _ranges: list[Array]  # of the states, and of the actions
 
     def predict(self, states: Any) -> Any:
-        """The policy's action in one state, or in each of an array of states.
+        """Return the policy's action in one state, or in each of an array of states.
 
-        States and actions are the problem's own: where a Gymnasium space has a `start`, they count
-        from there, and where it has several parts, these lie along the last axis. A state
-        may also keep the shape of its space.
+        Parameters
+        ----------
+        states : state, or array of states
+            The problem's own observations. Where a Gymnasium space has a `start`, they count from
+            there. Where it has several parts, these lie along the last axis, or keep the shape of
+            the space.
+
+        Returns
+        -------
+        actions : int or ndarray
+            The problem's own actions. The parts of a compound action lie along the last axis.
         """
         rows = self.state_index(states)
-        return values_of(self.policy_[rows], self._ranges[1])
+        return decode(self.policy_[rows], self._ranges[1])
 
     def state_index(self, states: Any) -> Any:
-        """The row of each state in `value_`, `q_` and `policy_`."""
+        """Return the row of each state in `value_`, `q_` and `policy_`.
+
+        The rows number the states from zero. The last part of a compound state varies fastest, and
+        the keys of a `Dict` space are sorted.
+
+        Parameters
+        ----------
+        states : state, or array of states
+            The problem's own observations, as in `predict`.
+
+        Returns
+        -------
+        rows : int or ndarray
+            The row of each state.
+        """
         check_is_fitted(self, "policy_")
-        return numbers_of(states, self._ranges[0])
+        return encode(states, self._ranges[0])
 
     def _check_state(self) -> None:
         q, policy = self.q_, self.policy_

@@ -1,4 +1,4 @@
-"""Learning from play, in an MDP or in a live environment."""
+"""Estimators that learn from episodes, in an MDP or in a live environment."""
 
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._base.estimator import atomic
 from fastml._typing import Array, Seed
-from fastml.rl._base import Tabular
-from fastml.rl._gymnasium import Numbered
+from fastml.rl._base import TabularEstimator
+from fastml.rl._gymnasium import GymnasiumAdapter
 from fastml.rl._mdp import MDP
 from fastml.solvers.rl import (
     Estimates,
@@ -21,12 +21,12 @@ from fastml.solvers.rl import (
 Result = TypeVar("Result", Learned, Estimates)
 
 
-class _Player(Tabular):
-    def _play(self, solver: Callable[..., Result], problem: Any) -> Result:
+class _Learner(TabularEstimator):
+    def _run_solver(self, solver: Callable[..., Result], problem: Any) -> Result:
         if isinstance(problem, MDP):
             problem, self._ranges = problem.process, problem._ranges
         else:
-            problem = Numbered(problem)
+            problem = GymnasiumAdapter(problem)
             self._ranges = problem.ranges
         result = solver(problem, **self.get_params(deep=False))
         self.value_, self.q_, self.policy_ = result.values, result.q, result.policy
@@ -50,7 +50,7 @@ class _Player(Tabular):
             raise ValueError("its record of the episodes is not consistent.")
 
 
-class QLearning(_Player):
+class QLearning(_Learner):
     """Watkins' Q-learning: after each step, move the action's value towards its backup.
 
     The agent explores with probability epsilon, and breaks ties at random. It learns the values of
@@ -59,21 +59,22 @@ class QLearning(_Player):
     Parameters
     ----------
     gamma : float from 0 to 1, default=0.99
-        The discount.
+        The discount factor.
     n_episodes : int, default=30_000
+        The number of episodes to run.
     max_steps : int, default=1000
-        An episode is cut short after so many steps. That is no termination, any more than an
-        environment's truncation is: the last state keeps its value.
+        An episode is truncated after this many steps. Neither this nor an environment's own
+        truncation is a termination: the last state keeps its value.
     learning_rate : "auto", "mean" or float in (0, 1], default="auto"
         The size of the nth update of an action's value: 1 / (1 + 0.03 (n - 1)) for "auto", 1 / n
         for "mean", or a constant.
     epsilon : float from 0 to 1, default=1.0
         The probability of a random action in the first episode.
     final_epsilon : float from 0 to 1, default=0.1
-        Epsilon falls to this by the last episode, with the square of the share still to play. An
-        `epsilon` that is lower already stays constant.
+        Epsilon falls quadratically to this value by the last episode. An `epsilon` that is lower
+        already stays constant.
     random_state : int, RandomState or None, default=None
-        Seeds a live environment too.
+        The seed of the agent's random choices, and of a live environment.
     verbose : int, default=0
         Show a progress bar.
 
@@ -87,13 +88,31 @@ class QLearning(_Player):
         The best column of `q_` in each state. With gamma=1, where that would never end, a nearly
         as good one that does.
     visits_ : ndarray of shape (n_states, n_actions)
-        How many updates lie behind each entry of `q_`.
+        The number of updates of each entry of `q_`.
     learning_curve_ : ndarray of shape (n_episodes,)
-        The sum of each episode's rewards, not discounted, with the exploration of its time.
+        The undiscounted sum of each episode's rewards, exploration included.
     episode_lengths_ : ndarray of shape (n_episodes,)
+        The number of steps in each episode.
     n_steps_ : int
+        The total number of steps.
     n_truncated_ : int
-        The episodes that were cut short.
+        The number of episodes that were truncated.
+
+    Notes
+    -----
+    The defaults take about 0.6 million steps on FrozenLake and 1.2 million on Taxi.
+
+    References
+    ----------
+    C. J. C. H. Watkins and P. Dayan, "Q-learning", Machine Learning 8, 1992.
+
+    Examples
+    --------
+    >>> from fastml.rl import MDP, QLearning
+    >>> mdp = MDP.from_outcomes([(0, 0, 1, 0, 1, True), (0, 1, 1, 0, 3, True)])
+    >>> model = QLearning(n_episodes=100, random_state=0).fit(mdp)
+    >>> model.policy_, model.q_.round(3)
+    (array([1]), array([[1., 3.]]))
     """
 
     def __init__(
@@ -119,12 +138,23 @@ class QLearning(_Player):
 
     @atomic
     def fit(self, problem: Any) -> Self:
-        """Learn from an MDP, or from a Gymnasium environment with discrete spaces."""
-        self._play(fit_q_learning, problem)
+        """Learn the action values from episodes.
+
+        Parameters
+        ----------
+        problem : MDP or gymnasium.Env
+            An environment's spaces must be `Discrete`, `MultiDiscrete`, `MultiBinary`, a bounded
+            integer `Box`, or a `Tuple` or `Dict` of these. An `action_mask` in `info` is not read.
+
+        Returns
+        -------
+        self
+        """
+        self._run_solver(fit_q_learning, problem)
         return self
 
 
-class MonteCarloControl(_Player):
+class MonteCarloControl(_Learner):
     """On-policy Monte Carlo control: after each episode, move its actions towards their returns.
 
     The values are those of the exploring agent, so they lie below the optimum, and the policy
@@ -133,21 +163,23 @@ class MonteCarloControl(_Player):
     Parameters
     ----------
     gamma : float from 0 to 1, default=0.99
-        The discount.
+        The discount factor.
     first_visit : bool, default=True
         Learn only from the first time that an episode takes an action in a state, or every time.
     n_episodes : int, default=100_000
+        The number of episodes to run.
     max_steps : int, default=1000
-        An episode is cut short after so many steps. Its returns, like those of an episode that the
-        environment truncates, are completed by the value of its last state.
+        An episode is truncated after this many steps. Its returns, like those of an episode that
+        the environment truncates, are bootstrapped from the value of its last state.
     learning_rate : "auto", "mean" or float in (0, 1], default="auto"
         The size of the nth update of an action's value: 1 / (1 + 0.01 (n - 1)) for "auto", 1 / n
-        for "mean", or a constant. With "auto", `q_` is the table's mean over the last 40% of the
-        episodes, since the noise in any one table can make a policy that never ends.
+        for "mean", or a constant. With "auto", `q_` is the mean of 16 tables from the last 40% of
+        the episodes, because the noise in one table can give a policy that never ends. Otherwise
+        it is the last table.
     epsilon, final_epsilon : float from 0 to 1, default=1.0 and 0.03
         The probability of a random action in the first episode and the last, as in `QLearning`.
     random_state : int, RandomState or None, default=None
-        Seeds a live environment too.
+        The seed of the agent's random choices, and of a live environment.
     verbose : int, default=0
         Show a progress bar.
 
@@ -155,6 +187,25 @@ class MonteCarloControl(_Player):
     ----------
     q_, value_, policy_, visits_, learning_curve_, episode_lengths_, n_steps_, n_truncated_
         As in `QLearning`.
+
+    Notes
+    -----
+    The defaults take about 1.9 million steps on FrozenLake and 4.5 million on Taxi. On CliffWalking
+    the policy keeps away from the edge, and takes 17 steps where 13 are optimal. On the 8 x 8 lake
+    it reaches about 90% of the optimum with first visits, and 80% with every visit.
+
+    References
+    ----------
+    R. S. Sutton and A. G. Barto, "Reinforcement Learning: An Introduction", second edition, MIT
+    Press, 2018, chapter 5.
+
+    Examples
+    --------
+    >>> from fastml.rl import MDP, MonteCarloControl
+    >>> mdp = MDP.from_outcomes([(0, 0, 1, 0, 1, True), (0, 1, 1, 0, 3, True)])
+    >>> model = MonteCarloControl(n_episodes=100, random_state=0).fit(mdp)
+    >>> model.policy_, model.q_.round(3)
+    (array([1]), array([[1., 3.]]))
     """
 
     def __init__(
@@ -182,12 +233,22 @@ class MonteCarloControl(_Player):
 
     @atomic
     def fit(self, problem: Any) -> Self:
-        """Learn from an MDP, or from a Gymnasium environment with discrete spaces."""
-        self._play(fit_monte_carlo_control, problem)
+        """Learn the action values from episodes.
+
+        Parameters
+        ----------
+        problem : MDP or gymnasium.Env
+            An environment must have discrete spaces, as in `QLearning.fit`.
+
+        Returns
+        -------
+        self
+        """
+        self._run_solver(fit_monte_carlo_control, problem)
         return self
 
 
-class MonteCarloEvaluation(_Player):
+class MonteCarloEvaluation(_Learner):
     """The values of a given policy, as the means of its sampled returns, with standard errors.
 
     Parameters
@@ -195,32 +256,49 @@ class MonteCarloEvaluation(_Player):
     policy : array of shape (n_states,) or (n_states, n_actions)
         Each state's action as a column of `q_`, or the probability of each action.
     gamma : float from 0 to 1, default=0.99
-        The discount.
+        The discount factor.
     first_visit : bool, default=True
         Count only the first visit of an episode to a state, or every one.
     n_episodes : int, default=10_000
+        The number of episodes to run.
     max_steps : int, default=1000
-        An episode is cut short after so many steps. Its returns, like those of an episode that the
-        environment truncates, are completed by the value of its last state.
+        An episode is truncated after this many steps. Its returns, like those of an episode that
+        the environment truncates, are bootstrapped from the value of its last state.
     random_state : int, RandomState or None, default=None
-        Seeds a live environment too.
+        The seed of the agent's random choices, and of a live environment.
     verbose : int, default=0
         Show a progress bar.
 
     Attributes
     ----------
     value_ : ndarray of shape (n_states,)
-        NaN for a state in which no episode acted, as is usual for a terminal one.
+        The mean return. It is NaN for a state in which no episode acted, such as a terminal one,
+        and, with a warning, where truncated returns give such states a weight above 0.001.
     standard_error_ : ndarray of shape (n_states,)
-        Of `value_`. It is infinite for a state that only one episode met.
+        The standard error of `value_`; infinite for a state that only one episode visited. It
+        treats episodes as independent, and the visits within one as dependent. Where episodes were
+        truncated it includes the errors of their last states, and tends to be too large.
     start_value_, start_standard_error_ : float
-        The same for a whole episode, wherever it begins.
+        The mean return of a whole episode, wherever it begins, and its standard error.
     q_ : ndarray of shape (n_states, n_actions)
         The mean return after each action; NaN where it was never taken.
     policy_ : ndarray of shape (n_states,)
         The given policy's likeliest action in each state.
     visits_, learning_curve_, episode_lengths_, n_steps_, n_truncated_
         As in `QLearning`.
+
+    References
+    ----------
+    R. S. Sutton and A. G. Barto, "Reinforcement Learning: An Introduction", second edition, MIT
+    Press, 2018, chapter 5.
+
+    Examples
+    --------
+    >>> from fastml.rl import MDP, MonteCarloEvaluation
+    >>> coin = MDP.from_outcomes([(0, 0, 0.5, 0, 0, True), (0, 0, 0.5, 0, 1, True)])
+    >>> model = MonteCarloEvaluation(policy=[0], random_state=0).fit(coin)
+    >>> round(model.start_value_, 1), round(model.start_standard_error_, 3)
+    (0.5, 0.005)
     """
 
     def __init__(
@@ -244,8 +322,18 @@ class MonteCarloEvaluation(_Player):
 
     @atomic
     def fit(self, problem: Any) -> Self:
-        """Follow the policy in an MDP, or in a Gymnasium environment with discrete spaces."""
-        estimates = self._play(fit_monte_carlo_evaluation, problem)
+        """Follow the policy, and average its returns.
+
+        Parameters
+        ----------
+        problem : MDP or gymnasium.Env
+            An environment must have discrete spaces, as in `QLearning.fit`.
+
+        Returns
+        -------
+        self
+        """
+        estimates = self._run_solver(fit_monte_carlo_evaluation, problem)
         self.standard_error_: Array = estimates.standard_errors
         self.start_value_: float = estimates.start_value
         self.start_standard_error_: float = estimates.start_standard_error

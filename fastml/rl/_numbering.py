@@ -1,7 +1,7 @@
-"""Numbers from zero for states or actions that are made of integers, each with its own range.
+"""Mixed-radix numbering of states and actions that consist of several integers, their parts.
 
-The ranges are an array with a row for each part: its least value, and how many it has. The last
-part varies fastest.
+`ranges` is an array with a row for each part: its least value, and its number of values. The
+numbers start at zero, and the last part varies fastest.
 """
 
 from collections.abc import Mapping
@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from fastml._typing import Array
-from fastml.solvers.rl import floats
+from fastml.solvers.rl import as_floats
 
 
 def plain_ranges(count: int) -> Array:
     return np.array([[0, count]])
 
 
-def count_of(ranges: Array) -> int:
+def space_size(ranges: Array) -> int:
     return int(prod(ranges[:, 1].tolist()))
 
 
@@ -26,23 +26,23 @@ def check_ranges(both: list[Array], shape: tuple[int, ...]) -> None:
     """Raise unless the ranges of the states and of the actions number a table of this shape."""
     for ranges, count in zip(both, shape, strict=True):
         whole = ranges.dtype.kind == "i" and ranges.shape[1:] == (2,)
-        if not (whole and ranges[:, 1].min() > 0 and count_of(ranges) == count):
+        if not (whole and ranges[:, 1].min() > 0 and space_size(ranges) == count):
             raise ValueError("its states or actions do not match their ranges.")
 
 
-def parts_of(value: Any) -> list[Any]:
-    """The integers in one observation. Those of a dict come in the order of its sorted keys."""
+def flatten(value: Any) -> list[Any]:
+    """Return the integers in one observation. Those of a dict follow its sorted keys."""
     if isinstance(value, Mapping):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, tuple | list):
-        return [part for member in value for part in parts_of(member)]
+        return [part for member in value for part in flatten(member)]
     return value.ravel().tolist() if isinstance(value, np.ndarray) else [value]
 
 
-def numbers_of(states: Any, ranges: Array) -> Any:
-    """The number of each state. States of several parts have these along their last axes."""
-    parts, (least, counts) = _in_parts(states, len(ranges)), ranges.T
-    valid = (parts >= least) & (parts < least + counts) & (parts == np.floor(parts))
+def encode(states: Any, ranges: Array) -> Any:
+    """Return the number of each state. The parts of a compound state lie along the last axes."""
+    parts, (lows, counts) = _in_parts(states, len(ranges)), ranges.T
+    valid = (parts >= lows) & (parts < lows + counts) & (parts == np.floor(parts))
     if not valid.all():
         place = tuple(np.argwhere(~valid)[0])
         low, count = ranges[place[-1]]
@@ -50,25 +50,25 @@ def numbers_of(states: Any, ranges: Array) -> Any:
         raise ValueError(
             f"{what} must be whole numbers from {low} to {low + count - 1}; got {parts[place]:g}."
         )
-    return np.ravel_multi_index(tuple((parts.astype(np.int64) - least).T), counts).T
+    return np.ravel_multi_index(tuple((parts.astype(np.int64) - lows).T), counts).T
 
 
-def values_of(numbers: Any, ranges: Array) -> Any:
-    """The inverse of `numbers_of`."""
+def decode(numbers: Any, ranges: Array) -> Any:
+    """Return the state or action that has each number. This is the inverse of `encode`."""
     if len(ranges) == 1:
         return numbers + ranges[0, 0]
     return np.stack(np.unravel_index(numbers, ranges[:, 1]), -1) + ranges[:, 0]
 
 
 def _in_parts(states: Any, n_parts: int) -> Array:
-    """One state or many, with the parts of each along one last axis."""
+    """Return one state or many as an array, with the parts of each along the last axis."""
     compound = Mapping if n_parts == 1 else (Mapping, tuple)  # else a tuple holds several states
     if isinstance(states, compound):
-        parts = floats("states", parts_of(states))
+        parts = as_floats("states", flatten(states))
     elif isinstance(states, list) and states and isinstance(states[0], compound):
-        parts = floats("states", [parts_of(state) for state in states])
+        parts = as_floats("states", [flatten(state) for state in states])
     else:
-        parts = floats("states", states)
+        parts = as_floats("states", states)
         if n_parts == 1:
             return parts[..., None]
     for axis in reversed(range(parts.ndim)):  # a board, say, spreads its parts over two axes

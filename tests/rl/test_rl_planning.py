@@ -26,7 +26,7 @@ def short_calls(monkeypatch):
     monkeypatch.setattr(process, "BLOCK_ENTRIES", 37)
     monkeypatch.setattr(graph, "SEARCH_EDGES", 5)
     monkeypatch.setattr(linear, "SEARCH_EDGES", 5)
-    monkeypatch.setattr(linear, "SMALL_CHAIN", 0)
+    monkeypatch.setattr(linear, "choose_route", lambda *_: "krylov")
 
 
 def optimum(mdp, gamma):
@@ -246,7 +246,7 @@ def ring(n):
 )
 def test_large_chains_are_solved_to_rounding(make, gamma, may_eliminate, monkeypatch):
     if not may_eliminate:
-        monkeypatch.setattr(linear, "CHEAP_ELIMINATION", 0)
+        monkeypatch.setattr(linear, "choose_fallback", lambda *_: "krylov")
     mdp = make()
     policy, identity = np.full(mdp.rewards.shape, 1 / mdp.n_actions), sparse.eye_array(mdp.n_states)
     chain = sparse.kron(identity, policy[:1]) @ mdp.transitions

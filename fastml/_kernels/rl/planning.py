@@ -1,4 +1,4 @@
-"""Bellman backups, and the searches and substitutions behind exact policy evaluation."""
+"""Bellman backups, graph searches, and the preconditioner of exact policy evaluation."""
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from fastml._typing import Array, Read, Write
 
 @inline
 def _dot(indptr: Array, indices: Array, data: Array, row: int, vector: Array) -> float:
+    """Return the product of one row of a CSR matrix with `vector`."""
     total = 0.0
     for k in range(np.uint64(item(indptr, row)), np.uint64(item(indptr, row + 1))):
         total += data[k] * item(vector, indices[k])
@@ -18,38 +19,44 @@ def _dot(indptr: Array, indices: Array, data: Array, row: int, vector: Array) ->
 
 @inline
 def _backup(process: Process, gamma: float, values: Array, state: int, action: int) -> float:
+    """Return an action's expected reward plus the discounted expected value of the next state."""
     pair = state * process.rewards.shape[1] + action
-    ahead = _dot(process.indptr, process.successors, process.probabilities, pair, values)
-    return float(item(process.rewards, (state, action)) + gamma * ahead)
+    expected_next = _dot(process.indptr, process.successors, process.probabilities, pair, values)
+    return float(item(process.rewards, (state, action)) + gamma * expected_next)
 
 
 @kernel
 def sweep(
     process: Process, gamma: float, old: Read, new: Write, start: int, stop: int
 ) -> tuple[float, float, float, float]:
-    """Back up a run of states. Returns the least and greatest change, and the same of `new`."""
-    fall, rise, low, high = np.inf, -np.inf, np.inf, -np.inf
+    """Write the Bellman optimality backup of `old` to `new`, for states `start` to `stop`.
+
+    Return the least and greatest change, then the least and greatest new value.
+    """
+    min_change, max_change, min_value, max_value = np.inf, -np.inf, np.inf, -np.inf
     for state in range(start, stop):
         best = -np.inf
         for action in range(process.rewards.shape[1]):
             best = max(best, _backup(process, gamma, old, state, action))
         new[state] = best
-        fall, rise = min(fall, best - old[state]), max(rise, best - old[state])
-        low, high = min(low, best), max(high, best)
-    return fall, rise, low, high
+        min_change = min(min_change, best - old[state])
+        max_change = max(max_change, best - old[state])
+        min_value, max_value = min(min_value, best), max(max_value, best)
+    return min_change, max_change, min_value, max_value
 
 
 @kernel
 def action_values(
     process: Process, gamma: float, values: Read, q: Write, start: int, stop: int
 ) -> None:
+    """Write the backup of every action to `q`, for states `start` to `stop`."""
     for state in range(start, stop):
         for action in range(q.shape[1]):
             q[state, action] = _backup(process, gamma, values, state, action)
 
 
 @kernel
-def spread(
+def backward_bfs(
     indptr: Read,
     sources: Read,
     unused: Write,
@@ -60,10 +67,11 @@ def spread(
     tail: int,
     budget: int,
 ) -> tuple[int, int]:
-    """Go on with a breadth-first search backwards, and return the queue's new head and tail.
+    """Continue a breadth-first search along reversed edges; return the queue's new head and tail.
 
     `sources` lists the pairs that lead to each state. A state joins the queue when `missing` of its
-    `unused` pairs have been found to lead to states that joined before.
+    `unused` pairs have been found to lead to states that joined before. The call returns after
+    about `budget` edges, so that Ctrl-C is seen.
     """
     n_actions = len(unused) // (len(depth) - 1)
     while head < tail and budget > 0:
@@ -83,46 +91,52 @@ def spread(
 
 
 @kernel
-def finish_states(
-    indptr: Read, indices: Read, cursor: Write, order: Write, place: Write, budget: int
+def dfs_postorder(
+    indptr: Read, indices: Read, cursor: Write, order: Write, search_state: Write, budget: int
 ) -> None:
-    """Go on listing states in `order` as a depth-first search finishes them: successors first.
+    """Continue a depth-first search that lists the states in `order` in postorder.
 
-    `cursor` is each state's next edge, or -1 before it is met. The search's stack grows down from
-    the end of `order`. `place` holds the states finished, the stack's top and the next root.
+    `cursor` holds each state's next edge, or -1 before the state is visited. The stack grows down
+    from the end of `order`. `search_state` holds the number of finished states, the top of the
+    stack and the next root, so that the search can resume after `budget` steps.
     """
     n = len(order)
-    finished, top, root = place[0], place[1], place[2]
+    finished, top, root = search_state[0], search_state[1], search_state[2]
     while finished < n and budget > 0:
         budget -= 1
         if top == n:
-            met, root = root, root + 1
+            visited, root = root, root + 1
         elif cursor[order[top]] < indptr[order[top] + 1]:
-            met = indices[cursor[order[top]]]
+            visited = indices[cursor[order[top]]]
             cursor[order[top]] += 1
         else:
             order[finished] = order[top]
             finished, top = finished + 1, top + 1
             continue
-        if cursor[met] < 0:
+        if cursor[visited] < 0:
             top -= 1
-            order[top], cursor[met] = met, indptr[met]
-    place[0], place[1], place[2] = finished, top, root
+            order[top], cursor[visited] = visited, indptr[visited]
+    search_state[0], search_state[1], search_state[2] = finished, top, root
 
 
 @kernel
 def invert_pivots(
-    indptr: Read, indices: Read, round_trips: Read, pivots: Write, start: int, stop: int
+    indptr: Read, indices: Read, lu_products: Read, pivots: Write, start: int, stop: int
 ) -> None:
-    """Take from each diagonal entry its round trips through earlier states, and invert it."""
+    """Turn the diagonal in `pivots` into the reciprocal pivots of the diagonal incomplete LU.
+
+    Pivot i is a[i, i] less the sum over j < i of a[i, j] a[j, i] / pivot j. `lu_products` holds the
+    products a[i, j] a[j, i].
+    """
     for row in range(start, stop):
-        pivots[row] = 1 / (pivots[row] - _dot(indptr, indices, round_trips, row, pivots))
+        pivots[row] = 1 / (pivots[row] - _dot(indptr, indices, lu_products, row, pivots))
 
 
 @kernel
 def substitute_forwards(
     indptr: Read, indices: Read, lower: Read, pivots: Read, x: Write, start: int, stop: int
 ) -> None:
+    """Solve (D - L) y = x in place for rows `start` to `stop`. `pivots` holds the inverse of D."""
     for row in range(start, stop):
         x[row] = pivots[row] * (x[row] + _dot(indptr, indices, lower, row, x))
 
@@ -131,5 +145,6 @@ def substitute_forwards(
 def substitute_backwards(
     indptr: Read, indices: Read, upper: Read, pivots: Read, x: Write, start: int, stop: int
 ) -> None:
+    """Solve (D - U) y = D x in place for rows `start` to `stop`. `pivots` holds D's inverse."""
     for row in range(stop - 1, start - 1, -1):
         x[row] += pivots[row] * _dot(indptr, indices, upper, row, x)

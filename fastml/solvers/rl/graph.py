@@ -1,6 +1,6 @@
-"""Which states can lead to which. Without a discount, that decides whether a value exists.
+"""Reachability between states. Without a discount, it decides whether a value is finite.
 
-Sets of states are masks with a last entry for the end.
+A set of states is a boolean mask, whose last entry is the end state.
 """
 
 from collections.abc import Iterable
@@ -10,11 +10,15 @@ import numpy as np
 from fastml._backend import numba_kernels
 from fastml._typing import Array, Matrix
 
-SEARCH_EDGES = 1 << 20  # followed in one kernel call, each perhaps a miss in the cache
+SEARCH_EDGES = 1 << 20  # the edges followed in one kernel call; each may miss the cache
 
 
-class Graph:
-    """The moves of a CSR matrix with a row for each pair, and columns for the states and end."""
+class TransitionGraph:
+    """The possible transitions of a process or a Markov chain.
+
+    `outcomes` is a CSR matrix with a row for each state-action pair, and a column for each state
+    and for the end state.
+    """
 
     def __init__(self, outcomes: Matrix) -> None:
         self.outcomes = outcomes
@@ -24,44 +28,50 @@ class Graph:
         incoming = outcomes.tocsc()
         self._indptr, self._sources = incoming.indptr, incoming.indices
 
-    def leading_to(self, targets: Array, allowed: Array | None = None) -> Array:
-        """The targets, and the states from which `allowed` actions have a chance to reach one."""
+    def can_reach(self, targets: Array, allowed: Array | None = None) -> Array:
+        """Return the targets, and the states from which `allowed` actions may reach one."""
         return self._depths(targets, allowed, np.ones(self.n_states, np.int64)) >= 0
 
-    def lasting(self, allowed: Array) -> Array:
-        """Those of the `allowed` actions with which an agent need never take another kind."""
+    def closed_actions(self, allowed: Array) -> Array:
+        """Return the `allowed` actions after which an agent can always keep to allowed actions."""
         counts = allowed.sum(1)
-        cornered = self._depths(np.append(counts == 0, False), allowed, counts) >= 0
-        return np.asarray(allowed & (self._expected(cornered) == 0))
+        must_leave = self._depths(np.append(counts == 0, False), allowed, counts) >= 0
+        return np.asarray(allowed & (self._expected(must_leave) == 0))
 
-    def steer(self, policy: Array, targets: Array, allowed: Array) -> Array:
-        """Set `policy` to head for the targets, in the other states where `allowed` actions can.
+    def direct_to(self, policy: Array, targets: Array, allowed: Array) -> Array:
+        """Point `policy` at the targets, in each other state where `allowed` actions reach one.
 
-        Returns those states and the targets. Of the actions that may get nearer, the one that gets
-        nearest on average is taken: another could drift away, and arrive only after ages.
+        Return those states and the targets. Of the actions that may get nearer, it takes the one
+        with the least expected distance: another could drift away, and take very long to arrive.
         """
         depths = self._depths(targets, allowed, np.ones(self.n_states, np.int64))
         distances = np.where(depths < 0, depths.max() + 1, depths)
-        indptr, filled = self.outcomes.indptr, np.diff(self.outcomes.indptr) > 0
-        nearest = np.full(len(filled), np.inf)
-        nearest[filled] = np.minimum.reduceat(distances[self.outcomes.indices], indptr[:-1][filled])
+        indptr, nonempty = self.outcomes.indptr, np.diff(self.outcomes.indptr) > 0
+        nearest = np.full(len(nonempty), np.inf)
+        nearest[nonempty] = np.minimum.reduceat(
+            distances[self.outcomes.indices], indptr[:-1][nonempty]
+        )
         nearer = allowed & (nearest.reshape(self.shape) < depths[:-1, None])
         actions = np.where(nearer, self._expected(distances), np.inf).argmin(1)
         np.copyto(policy, actions, where=depths[:-1] > 0)
         return depths >= 0
 
-    def prefer_ending(self, policy: Array, q: Array, slacks: Iterable[Array]) -> None:
-        """Where `policy` never ends, change it to end by actions within a slack of the best."""
-        ending = self.leading_to(self.end, policy[:, None] == np.arange(self.shape[1]))
-        for slack in slacks:
-            if not ending.all():
-                ending = self.steer(policy, ending, near_best(q, slack))
+    def prefer_terminating(self, policy: Array, q: Array, tolerances: Iterable[Array]) -> None:
+        """Where `policy` never terminates, switch it to nearly optimal actions that do.
+
+        Each of the `tolerances` is tried in turn, in the states that still do not terminate.
+        """
+        terminates = self.can_reach(self.end, policy[:, None] == np.arange(self.shape[1]))
+        for tolerance in tolerances:
+            if not terminates.all():
+                terminates = self.direct_to(policy, terminates, near_best(q, tolerance))
 
     def _expected(self, of_successor: Array) -> Array:
+        """Return, for each state and action, the expectation of a function of the next state."""
         return np.reshape(self.outcomes @ of_successor.astype(np.float64), self.shape)
 
     def _depths(self, targets: Array, allowed: Array | None, needed: Array) -> Array:
-        """The round in which each state joins the targets, or -1.
+        """Return the breadth-first round in which each state joins the targets, or -1.
 
         A state joins once `needed` of its `allowed` actions may lead to those that have joined.
         """
@@ -70,7 +80,7 @@ class Graph:
         queue, head, tail = np.empty(len(targets), np.int64), 0, int(targets.sum())
         queue[:tail] = np.flatnonzero(targets)
         while head < tail:
-            head, tail = numba_kernels("rl.planning").spread(
+            head, tail = numba_kernels("rl.planning").backward_bfs(
                 self._indptr,
                 self._sources,
                 unused,
@@ -84,6 +94,6 @@ class Graph:
         return depths
 
 
-def near_best(q: Array, slack: Array) -> Array:
-    """The actions whose value is within their state's `slack` of its best."""
-    return np.asarray(q >= (q.max(1) - slack)[:, None])
+def near_best(q: Array, tolerance: Array) -> Array:
+    """Return a mask of the actions whose value is within `tolerance` of their state's best."""
+    return np.asarray(q >= (q.max(1) - tolerance)[:, None])

@@ -1,16 +1,17 @@
-"""The values of a Markov chain: solve (diagonal - moves) v = rewards until only rounding is left.
+"""The values of a Markov chain: solving (diagonal - transitions) v = rewards to rounding.
 
-Elimination fills a well-mixed chain in completely, but there a Krylov method is quick. A long and
-thin chain defeats that method, but hardly fills in. So a large chain gets a trial of van der
-Vorst's BiCGSTAB; if that fails it is factorised where that is cheap, and else iterated to the end.
+LU factorisation fills in completely on a rapidly mixing chain, where a Krylov method is fast. A
+long, thin chain defeats a Krylov method, but hardly fills in. So a large chain first gets a short
+trial of van der Vorst's BiCGSTAB. If that fails, the chain is factorised where that is cheap, and
+otherwise iterated to the end. Each solver is wrapped in iterative refinement.
 
-The preconditioner is an incomplete factorisation that changes only the diagonal. States are ordered
-successors first, which makes it exact for chains without cycles and for walks on a line or a tree.
+The preconditioner is an incomplete LU factorisation that changes only the diagonal. States are
+ordered successors first, which makes it exact for acyclic chains and for walks on a line or a tree.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
@@ -23,104 +24,135 @@ from fastml.solvers.rl.graph import SEARCH_EDGES
 from fastml.solvers.rl.process import row_blocks
 
 Solve = Callable[[Array], Array]
+Route = Literal["direct", "krylov"]
 
 EPSILON = float(np.finfo(np.float64).eps)
 TINY = 1e-290  # smaller values may have lost terms to underflow
-SMALL_CHAIN = 1000  # states; filled in completely, they still take a tenth of a second
-CHEAP_ELIMINATION = 4e9  # multiplications within a band: about half a second, deaf to Ctrl-C
+MAX_DIRECT_STATES = 1000  # even with complete fill-in, their LU takes a tenth of a second
+MAX_BAND_WORK = 4e9  # multiplications: about half a second, in which Ctrl-C is not seen
 TRIAL_STEPS, MAX_STEPS = 60, 20_000  # of the Krylov method, in one round of refinement
-KRYLOV_GAIN = 1e-8  # asked of a round: two reach rounding, and one alone could not
+KRYLOV_RTOL = 1e-8  # the tolerance of one round: two rounds reach rounding, which one could not
 MAX_ROUNDS = 50  # enough to reach values that are 1e-290 of the largest
-ROUNDING = 8 * EPSILON  # of the largest value: a residual that no further round would lessen
-DOUBTFUL = 1e-12  # of an equation's terms: a residual that rounding does not explain
-SWAMPED = 1e-3  # of the largest reward: a residual that leaves too few digits, whatever explains it
+RESIDUAL_FLOOR = 8 * EPSILON  # times the largest value: no round would reduce such a residual
+MAX_BACKWARD_ERROR = 1e-12  # times an equation's terms: rounding explains no larger residual
+MAX_RESIDUAL = 1e-3  # times the largest reward: a larger residual leaves too few correct digits
 
 
-def solve_chain(diagonal: Array, moves: Matrix, rewards: Array) -> Array:
-    """`moves` is CSR and not negative, and its rows sum to no more than `diagonal`.
+def choose_route(n_states: int) -> Route:
+    """Return the name of the solver that is tried first."""
+    return "direct" if n_states <= MAX_DIRECT_STATES else "krylov"
 
-    All values are NaN if the chain goes on for too long for float64 to find them.
+
+def choose_fallback(system: Matrix) -> Route:
+    """Return the name of the solver that follows a failed trial of the Krylov method.
+
+    It is chosen only then, because estimating the work takes a reordering of the whole system.
+    """
+    return "direct" if _band_work(system) <= MAX_BAND_WORK else "krylov"
+
+
+def solve_chain(diagonal: Array, transitions: Matrix, rewards: Array) -> Array:
+    """Return the solution v of (diagonal - transitions) v = rewards.
+
+    `transitions` is a non-negative CSR matrix whose rows sum to no more than `diagonal`. All values
+    are NaN if the chain runs for too long for float64 to find them.
     """
     if not rewards.any():
         return np.zeros(len(rewards))
-    small, unit = len(rewards) <= SMALL_CHAIN, abs(rewards).max()  # squares must stay in range
-    order = np.arange(len(rewards)) if small else _successors_first(moves)
-    diagonal, moves, rewards = diagonal[order], moves[order][:, order], rewards[order] / unit
-    system = sparse.diags_array(diagonal, format="csr") - moves
+    direct = choose_route(len(rewards)) == "direct"
+    scale = abs(rewards).max()  # squared residuals must not overflow or underflow
+    order = np.arange(len(rewards)) if direct else _postorder(transitions)
+    diagonal = diagonal[order]
+    transitions = transitions[order][:, order]
+    rewards = rewards[order] / scale
+    system = sparse.diags_array(diagonal, format="csr") - transitions
     values = np.zeros(len(rewards))
     refine = partial(_refine, system, rewards, values)
-    if small:
-        solved = refine(_factorised(system))
+    if direct:
+        solved = refine(_lu_solver(system))
     else:
-        krylov = partial(_bicgstab, system, _incomplete_inverse(diagonal, moves))
+        krylov = partial(_bicgstab, system, _ilu_preconditioner(diagonal, transitions))
         solved = (
-            refine(partial(krylov, TRIAL_STEPS), least_gain=KRYLOV_GAIN**-0.5)
-            or (_band_work(system) <= CHEAP_ELIMINATION and refine(_factorised(system)))
+            refine(partial(krylov, TRIAL_STEPS), min_reduction=KRYLOV_RTOL**-0.5)
+            or (choose_fallback(system) == "direct" and refine(_lu_solver(system)))
             or refine(partial(krylov, MAX_STEPS))
         )
-    values[order] = unit * values if solved else np.nan
+    values[order] = scale * values if solved else np.nan
     return values
 
 
 def dot(a: Array, b: Array) -> Any:
-    """Without BLAS, which would wake its threads for each, and round by their number."""
+    """Return a dot product without BLAS, whose rounding would depend on its number of threads.
+
+    BLAS would also wake those threads for each call.
+    """
     return np.einsum("i,i", a, b)
 
 
 def _refine(
-    system: Matrix, rewards: Array, values: Array, solve: Solve, least_gain: float = 2
+    system: Matrix, rewards: Array, values: Array, solve: Solve, min_reduction: float = 2
 ) -> bool:
-    """Correct `values` by solving for their residual while that gains. True if they are exact.
+    """Improve `values` in place by iterative refinement. Return whether only rounding is left.
 
     The rounding of the largest values would hide the errors of far smaller ones. So a second stage
-    solves only for the residuals that the terms of their own equations do not explain.
+    solves only for the residuals that are large relative to the terms of their own equations.
     """
     diagonal = system.diagonal()
 
-    def whole(values: Array) -> Array:
+    def full_residual(values: Array) -> Array:
         return np.asarray(rewards - system @ values)
 
-    def unexplained(values: Array) -> Array:
-        residual, sizes = whole(values), abs(values)
+    def significant_residual(values: Array) -> Array:
+        residual, sizes = full_residual(values), abs(values)
         terms = abs(rewards) + 2 * diagonal * sizes - system @ sizes
-        return np.where(abs(residual) <= DOUBTFUL * terms + TINY, 0, residual)
+        return np.where(abs(residual) <= MAX_BACKWARD_ERROR * terms + TINY, 0, residual)
 
-    left = _correct(values, whole, solve, least_gain, ROUNDING)
-    if not left <= min(DOUBTFUL * abs(values).max(), SWAMPED):
+    remaining = _correct(values, full_residual, solve, min_reduction, RESIDUAL_FLOOR)
+    if not remaining <= min(MAX_BACKWARD_ERROR * abs(values).max(), MAX_RESIDUAL):
         return False
-    return _correct(values, unexplained, solve, least_gain, 0) == 0
+    return _correct(values, significant_residual, solve, min_reduction, 0) == 0
 
 
 def _correct(
-    values: Array, residual_of: Solve, solve: Solve, least_gain: float, goal: float
+    values: Array, residual_of: Solve, solve: Solve, min_reduction: float, target: float
 ) -> float:
-    """Aim at a residual of `goal` times the largest value. Returns the largest that is left."""
+    """Refine `values` until the residual is `target` times the largest value, or stops falling.
+
+    Return the largest residual that remains.
+    """
     residual = residual_of(values)
     for _ in range(MAX_ROUNDS):
-        if (largest := abs(residual).max()) <= goal * abs(values).max():
+        if (largest := abs(residual).max()) <= target * abs(values).max():
             break
         with np.errstate(all="ignore"):  # a method that breaks down gains nothing
             corrected = values + largest * solve(residual / largest)
-            left = residual_of(corrected)
-            gain = largest / abs(left).max()
-        if gain > 1:
-            values[:], residual = corrected, left
-        if not gain >= least_gain:
+            remaining = residual_of(corrected)
+            reduction = largest / abs(remaining).max()
+        if reduction > 1:
+            values[:], residual = corrected, remaining
+        if not reduction >= min_reduction:
             break
     return float(abs(residual).max())
 
 
-def _factorised(system: Matrix) -> Solve:
-    """The diagonal dominates. Other pivots would mix a huge value into unrelated states."""
+def _lu_solver(system: Matrix) -> Solve:
+    """Return a solver that uses a sparse LU factorisation with pivots on the diagonal.
+
+    The system is diagonally dominant, and other pivots would mix a huge value into unrelated
+    states.
+    """
     try:
         solve: Solve = splu(system.tocsc(), diag_pivot_thresh=0).solve
-    except RuntimeError:  # singular: the chance of ending is lost in rounding
+    except RuntimeError:  # singular: the probability of ending is lost in rounding
         return np.zeros_like
     return solve
 
 
 def _band_work(system: Matrix) -> float:
-    """The multiplications of an elimination that keeps to a band; SuperLU's order does better."""
+    """Estimate the multiplications of an LU factorisation, as those of a banded elimination.
+
+    The band is that of the reverse Cuthill-McKee order. SuperLU's own order does better.
+    """
     pattern = (system + system.T).tocsr()  # the signs agree, so nothing cancels
     rank = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))
     widths = rank - np.minimum.reduceat(rank[pattern.indices], pattern.indptr[:-1])
@@ -128,45 +160,54 @@ def _band_work(system: Matrix) -> float:
 
 
 def _bicgstab(system: Matrix, precondition: Solve, n_steps: int, residual: Array) -> Array:
-    """The shadow is random: the usual one, the residual itself, breaks down on sparse rewards."""
+    """Return an approximate solution of `system @ x = residual`, by preconditioned BiCGSTAB.
+
+    The shadow residual is random, because the usual choice, the residual itself, breaks down on
+    sparse rewards.
+    """
     shadow = np.random.default_rng(0).random(len(residual)) - 0.5
     x, direction, residual = np.zeros(len(residual)), residual.copy(), residual.copy()
-    rho, goal = dot(shadow, residual), KRYLOV_GAIN**2 * dot(residual, residual)
+    rho, target = dot(shadow, residual), KRYLOV_RTOL**2 * dot(residual, residual)
     for _ in range(n_steps):
-        image = system @ (step := precondition(direction))
-        alpha = rho / dot(shadow, image)
+        v = system @ (step := precondition(direction))
+        alpha = rho / dot(shadow, v)
         x += alpha * step
-        residual -= alpha * image
-        if not dot(residual, residual) > goal:
+        residual -= alpha * v
+        if not dot(residual, residual) > target:
             break
-        smoothed = system @ (step := precondition(residual))
-        omega = dot(smoothed, residual) / dot(smoothed, smoothed)
+        t = system @ (step := precondition(residual))
+        omega = dot(t, residual) / dot(t, t)
         x += omega * step
-        residual -= omega * smoothed
-        if not dot(residual, residual) > goal:
+        residual -= omega * t
+        if not dot(residual, residual) > target:
             break
         previous, rho = rho, dot(shadow, residual)
-        direction = residual + rho / previous * alpha / omega * (direction - omega * image)
+        direction = residual + rho / previous * alpha / omega * (direction - omega * v)
     return x
 
 
-def _successors_first(moves: Matrix) -> Array:
-    n = moves.shape[0]
-    cursor, order, place = np.full(n, -1), np.empty(n, np.int64), np.array([0, n, 0])
-    while place[0] < n:
-        numba_kernels("rl.planning").finish_states(
-            moves.indptr, moves.indices, cursor, order, place, SEARCH_EDGES
+def _postorder(transitions: Matrix) -> Array:
+    """Return the states in depth-first postorder, which puts successors first."""
+    n = transitions.shape[0]
+    cursor, order, search_state = np.full(n, -1), np.empty(n, np.int64), np.array([0, n, 0])
+    while search_state[0] < n:
+        numba_kernels("rl.planning").dfs_postorder(
+            transitions.indptr, transitions.indices, cursor, order, search_state, SEARCH_EDGES
         )
     return order
 
 
-def _incomplete_inverse(diagonal: Array, moves: Matrix) -> Solve:
-    """The inverse of (D - L) D^-1 (D - U), where D gives the product the system's own diagonal."""
+def _ilu_preconditioner(diagonal: Array, transitions: Matrix) -> Solve:
+    """Return a function that applies the inverse of (D - L) D^-1 (D - U).
+
+    L and U are the triangles of `transitions`. D is chosen so that the product has the diagonal of
+    the system.
+    """
     kernels, pivots = numba_kernels("rl.planning"), diagonal.copy()
-    lower, upper = sparse.tril(moves, -1, "csr"), sparse.triu(moves, 1, "csr")
-    trips, blocks = lower.multiply(upper.T).tocsr(), row_blocks(moves.indptr)
+    lower, upper = sparse.tril(transitions, -1, "csr"), sparse.triu(transitions, 1, "csr")
+    products, blocks = lower.multiply(upper.T).tocsr(), row_blocks(transitions.indptr)
     for block in blocks:
-        kernels.invert_pivots(trips.indptr, trips.indices, trips.data, pivots, *block)
+        kernels.invert_pivots(products.indptr, products.indices, products.data, pivots, *block)
 
     def apply(residual: Array) -> Array:
         x = residual.flatten()
