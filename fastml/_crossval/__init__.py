@@ -1,1 +1,10 @@
-"""Folds that keep subjects apart, also inside an estimator, and the fits and scores on them."""
+"""Cross-validation that keeps subjects apart, also in the splits that an estimator makes itself.
+
+A subject is one value of `groups`. No subject may be on both sides of a split.
+
+- `splits` turns any `cv` into checked folds, and has the `SubjectSplitter`.
+- `nested` fits a clone whose own splitters are replaced by a `SubjectSplitter`.
+- `hidden_splits` refuses an estimator that holds out rows without a splitter.
+- `study` holds an estimator with its data, and fits it on a fold.
+- `scores` scores a fold, with NaN where the score is undefined.
+"""

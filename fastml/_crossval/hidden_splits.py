@@ -1,4 +1,4 @@
-"""Notice splits that an estimator makes without a splitter, and so without regard to subjects.
+"""Detecting the splits that an estimator makes without a splitter, which ignore subjects.
 
 The switches of scikit-learn 1.9 and 1.10 are known by name. Two wider checks catch what another
 library or a later release may add: a parameter whose name suggests a split, and a fitted part that
@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 from fastml._crossval.splits import SubjectSplitter
 
 CHAINS = {"ClassifierChain", "RegressorChain"}  # for which cv=None means no folds at all
-SWITCHES = {"early_stopping", "n_iter_no_change", "probability", "pruning"}
+SPLIT_SWITCHES = {"early_stopping", "n_iter_no_change", "probability", "pruning"}
 AUTO_STOPPING_ROWS = 10_000  # above it, early_stopping="auto" holds rows out in scikit-learn
 SUGGESTS_SPLIT = re.compile(
     r"(^|_)(cv|[nk]?folds?|n_splits|hold_?out|held_?out"
@@ -25,19 +25,19 @@ FITTED_IN_PLACE = {"steps", "transformer_list"}  # of Pipeline and FeatureUnion
 HARMLESS = {"cv", "store_cv_results"}  # `cv` itself is replaced
 
 
-def bears_on_splits(parameter: str) -> bool:
-    """Whether a parameter's value can decide if an estimator holds rows out."""
-    return parameter in SWITCHES or SUGGESTS_SPLIT.search(parameter) is not None
+def affects_splits(parameter: str) -> bool:
+    """Return whether a parameter's value can decide if an estimator holds out rows."""
+    return parameter in SPLIT_SWITCHES or SUGGESTS_SPLIT.search(parameter) is not None
 
 
 def holds_out(params: dict[str, Any]) -> bool:
-    """Whether one of fastml's models, with these parameters, holds rows out while it is fitted."""
+    """Return whether a fastml model with these parameters holds out rows while it is fitted."""
     return bool(params.get("early_stopping")) or params.get("pruning") == "reduced_error"
 
 
 def uses_cv(part: Any) -> bool:
-    """Whether an estimator that has a `cv` makes folds with it."""
-    return not (_is_scikit_learns(part) and type(part).__name__ in CHAINS and part.cv is None)
+    """Return whether an estimator that has a `cv` parameter makes folds with it."""
+    return not (_is_from_sklearn(part) and type(part).__name__ in CHAINS and part.cv is None)
 
 
 def refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None:
@@ -47,30 +47,30 @@ def refuse_hidden_split(part: Any, params: dict[str, Any], n_rows: int) -> None:
     if stopping in params and "validation_fraction" in params:
         suspects.remove("validation_fraction")
         stops = params[stopping] if params["validation_fraction"] else False
-        if stops == "auto" and n_rows <= AUTO_STOPPING_ROWS and _is_scikit_learns(part):
-            part.set_params(**{stopping: False})  # the same, unless a release lowers its limit
+        if stops == "auto" and n_rows <= AUTO_STOPPING_ROWS and _is_from_sklearn(part):
+            part.set_params(**{stopping: False})  # equivalent, unless a release lowers its limit
         elif stops:
             _refuse(part, f"Set {stopping}={False if stopping == 'early_stopping' else None}")
     if isinstance(params.get("probability"), bool | np.bool_) and params["probability"]:
         _refuse(part, "Use CalibratedClassifierCV instead of probability=True")
     for name in sorted(suspects):
         # In scikit-learn None often stands for a default split, so there any value is suspect.
-        is_set = _is_scikit_learns(part) or np.any(params[name])
+        is_set = _is_from_sklearn(part) or np.any(params[name])
         if is_set and not hasattr(params[name], "get_n_splits"):
             _refuse(part, f"Its parameter {name} suggests this. Use a model that takes groups")
 
 
 def refuse_unadapted_parts(fitted: Any) -> None:
-    """Raise if an estimator made a part of its own during its fit, and that part split rows."""
+    """Raise if an estimator created a sub-estimator during its fit, and that one split the rows."""
     if isinstance(fitted, dict | list | tuple):
         for item in filter(
-            _may_hold_parts, fitted.values() if isinstance(fitted, dict) else fitted
+            _may_hold_estimators, fitted.values() if isinstance(fitted, dict) else fitted
         ):
             refuse_unadapted_parts(item)
-    elif _may_hold_parts(fitted):
+    elif _may_hold_estimators(fitted):
         state = vars(fitted)
         learnt = (state[key] for key in state if key.endswith("_") or key in FITTED_IN_PLACE)
-        parts = list(filter(_may_hold_parts, learnt))
+        parts = list(filter(_may_hold_estimators, learnt))
         is_adapted = isinstance(state.get("cv", ""), SubjectSplitter | str) or not uses_cv(fitted)
         if (is_adapted and not parts) or has_fit_parameter(fitted, "groups"):
             return
@@ -79,12 +79,12 @@ def refuse_unadapted_parts(fitted: Any) -> None:
         refuse_unadapted_parts(parts)
 
 
-def _may_hold_parts(value: Any) -> bool:
+def _may_hold_estimators(value: Any) -> bool:
     is_estimator = hasattr(value, "fit") and not isinstance(value, type | FrozenEstimator)
     return isinstance(value, dict | list | tuple) or (is_estimator and hasattr(value, "get_params"))
 
 
-def _is_scikit_learns(part: Any) -> bool:
+def _is_from_sklearn(part: Any) -> bool:
     return type(part).__module__.startswith("sklearn.")
 
 

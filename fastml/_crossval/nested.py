@@ -41,7 +41,7 @@ GRIDS = {"param_distributions", "param_grid"}
 
 
 def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
-    """A fitted clone of `estimator`, in which no subject of `groups` was on both sides."""
+    """Fit and return a clone of `estimator`, none of whose splits divides a subject."""
     model = clone(estimator)
     if groups is None:
         model.fit(X, y)
@@ -55,9 +55,10 @@ def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
 
 
 def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
-    """Replace the splitters in `part`, and say whether it needs `groups` routed to it.
+    """Replace the splitters in `part`, and return whether it needs `groups` routed to it.
 
-    `groups` is None where the rows that `part` will see are not known.
+    `part` is an estimator, a container of estimators, or any other value of a parameter. `groups`
+    is None where the rows that `part` will see are not known.
     """
     if isinstance(part, dict):
         part = list(part.values())
@@ -67,8 +68,8 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
         return False
 
     name = type(part).__name__
-    known_as = name if type(part).__module__.startswith("sklearn.") else None
-    if known_as == "StackingRegressor" and part.final_estimator is None:
+    sklearn_name = name if type(part).__module__.startswith("sklearn.") else None
+    if sklearn_name == "StackingRegressor" and part.final_estimator is None:
         from sklearn.linear_model import RidgeCV
 
         part.set_params(final_estimator=RidgeCV())  # its default, which has folds of its own
@@ -78,19 +79,19 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
     elif hasattr(part, "set_fit_request"):
         part.set_fit_request(groups=True)
     # fastml's selectors adapt their estimator themselves. Its models split only if asked to.
-    is_ours = takes_groups and part.fit.__module__.startswith("fastml.")
+    is_fastml = takes_groups and part.fit.__module__.startswith("fastml.")
     splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
     if "cv" in params and hidden_splits.uses_cv(part):
         splitters.append("cv")
     for key in splitters:
-        part.set_params(**{key: _replacement(params[key], name, _classifies(part), groups)})
+        part.set_params(**{key: _subject_splitter(params[key], name, _classifies(part), groups)})
 
     if splitters:
         routed = groups is None
     else:
-        routed = hidden_splits.holds_out(params) if is_ours else takes_groups
-    for key in () if is_ours else params.keys() - splitters:
-        keeps_rows = known_as in KEEP_ROWS or (known_as and key == "final_estimator")
+        routed = hidden_splits.holds_out(params) if is_fastml else takes_groups
+    for key in () if is_fastml else params.keys() - splitters:
+        keeps_rows = sklearn_name in KEEP_ROWS or (sklearn_name and key == "final_estimator")
         routed |= _adapt(params[key], groups if keeps_rows else None, n_rows)
     for key in GRIDS & params.keys():
         for grid in [params[key]] if isinstance(params[key], dict) else params[key]:
@@ -102,19 +103,23 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
             f"A part of this {name} splits its rows again, and groups cannot be routed to that "
             "part, so it would put a subject on both sides."
         )
-    if known_as in STACKS and not _routes_groups(part.final_estimator):
+    if sklearn_name in STACKS and not _routes_groups(part.final_estimator):
         raise ValueError(
             f"A part of this {name} needs groups to keep subjects apart, and scikit-learn then "
             "gives them to the final estimator too. Choose one with a cv, which takes them."
         )
     if "error_score" in params:
-        part.set_params(error_score="raise")  # or a search would score a refusal, and carry on
+        part.set_params(error_score="raise")  # or a refusal would pass for a bad score
     return True
 
 
 def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
-    """A search sets these values on its estimator later, so each outcome needs the same care."""
-    telling = {}  # the parameters that bear on how the estimator splits
+    """Adapt the candidates of a search, and return whether any needs `groups` routed to it.
+
+    The search sets these values on its estimator later, so each combination that affects a split is
+    checked as an estimator of its own.
+    """
+    split_params = {}  # the parameters that bear on how the estimator splits
     for key, candidates in grid.items():
         parameter, is_listed = key.rpartition("__")[2], isinstance(candidates, Iterable)
         if parameter in GRIDS:
@@ -126,15 +131,15 @@ def _adapt_grid(search: Any, grid: dict[str, Any], n_rows: int) -> bool:
         if parameter == "cv" or any(hasattr(value, "get_n_splits") for value in values):
             if not is_listed:
                 raise ValueError(f"With groups, the candidates for {key} must be a list.")
-            grid[key] = [_replacement(cv, key, _classifies(search), None) for cv in values]
-            telling[key] = grid[key]
-        elif hidden_splits.bears_on_splits(parameter) or any(map(_holds_estimator, values)):
-            telling[key] = values
-    if not telling:
+            grid[key] = [_subject_splitter(cv, key, _classifies(search), None) for cv in values]
+            split_params[key] = grid[key]
+        elif hidden_splits.affects_splits(parameter) or any(map(_holds_estimator, values)):
+            split_params[key] = values
+    if not split_params:
         return False
     models = [
         clone(search.estimator).set_params(**clone(setting, safe=False))
-        for setting in ParameterGrid(telling)
+        for setting in ParameterGrid(split_params)
     ]
     routed = _adapt(models, None, n_rows)
     # A search routes to every candidate what its estimator asks for before any is set.
@@ -153,7 +158,8 @@ def _holds_estimator(value: Any) -> bool:
     return hasattr(value, "get_params")
 
 
-def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
+def _subject_splitter(cv: Any, owner: str, stratify: bool, groups: Array | None) -> Any:
+    """Return the `SubjectSplitter` that replaces `cv`. A string is returned unchanged."""
     if isinstance(cv, str):  # "prefit"
         return cv
     if isinstance(cv, float):  # the share that TunedThresholdClassifierCV holds out
@@ -162,12 +168,13 @@ def _replacement(cv: Any, owner: str, stratify: bool, groups: Array | None) -> A
 
 
 def _classifies(part: Any) -> bool:
-    """A selector is no classifier itself, but the model that it wraps may be one."""
+    """Return whether `part` is a classifier, or wraps one as a selector does."""
     models = part, getattr(part, "estimator", None)
     return any(hasattr(model, "__sklearn_tags__") and is_classifier(model) for model in models)
 
 
 def _routes_groups(model: Any) -> bool:
+    """Return whether metadata routing accepts `groups` in the `fit` of `model`."""
     try:
         routing = get_routing_for_object(model)
         if not isinstance(routing, MetadataRouter):

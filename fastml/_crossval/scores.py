@@ -29,7 +29,7 @@ NEED_TWO_CLASSES = {
     "negative_likelihood_ratio",
     "positive_likelihood_ratio",
 }
-READ_CLASSES_OFF_Y = {  # to tell which class each column of probabilities belongs to
+INFER_CLASSES_FROM_Y = {  # they use y to tell the class of each column of probabilities
     "brier_score_loss",
     "d2_brier_score",
     "d2_log_loss_score",
@@ -38,12 +38,12 @@ READ_CLASSES_OFF_Y = {  # to tell which class each column of probabilities belon
     "top_k_accuracy_score",
 }
 RATIOS = {"f1_score", "fbeta_score", "jaccard_score", "precision_score", "recall_score"}
-NEED_CARE = NEED_EVERY_CLASS | NEED_TWO_CLASSES | READ_CLASSES_OFF_Y | RATIOS
-NUDGE = 2.0**-20
+DEPEND_ON_CLASSES = NEED_EVERY_CLASS | NEED_TWO_CLASSES | INFER_CLASSES_FROM_Y | RATIOS
+PERTURBATION = 2.0**-20
 
 
 class FoldScorer:
-    """Any `scoring` of scikit-learn. With several scorers, a call returns a dict.
+    """A scorer for any `scoring` of scikit-learn. With several scorers, a call returns a dict.
 
     Given a `variance`, a score that a constant target leaves undefined is replaced by R2 with that
     variance in place of the fold's own.
@@ -53,54 +53,60 @@ class FoldScorer:
         self.variance = variance
         self.scorer = check_scoring(estimator, scoring)
         self.classifies = is_classifier(estimator)
-        self.parts: dict[str, FoldScorer] = {}
+        self.scorers: dict[str, FoldScorer] = {}
         if isinstance(scoring, list | tuple | set | Mapping):
             named = scoring if isinstance(scoring, Mapping) else {name: name for name in scoring}
-            self.parts = {name: FoldScorer(estimator, each) for name, each in named.items()}
+            self.scorers = {name: FoldScorer(estimator, each) for name, each in named.items()}
         found = re.match(r"make_scorer\((\w+)", repr(self.scorer))  # its attributes are private
         self.metric = found[1] if found else None
         self.name = scoring if isinstance(scoring, str) else self.metric or _name_of(scoring)
-        self.needs_spread: Any = None
+        self.needs_variance: Any = None
 
     def __call__(self, model: Any, X: Matrix, y: Array) -> Any:
-        if self.parts and (_lacks_class(model, y) if self.classifies else is_constant(y)):
-            return {name: part(model, X, y) for name, part in self.parts.items()}
+        if self.scorers and (_lacks_class(model, y) if self.classifies else is_constant(y)):
+            return {name: scorer(model, X, y) for name, scorer in self.scorers.items()}
         if not self.classifies:
-            return self._of_constant(model, X, y) if is_constant(y) else self.scorer(model, X, y)
+            score = self._score_constant_target if is_constant(y) else self.scorer
+            return score(model, X, y)
         try:
-            if self.metric in NEED_CARE and _lacks_class(model, y):
-                return self._of_some_classes(model, X, y)
+            if self.metric in DEPEND_ON_CLASSES and _lacks_class(model, y):
+                return self._score_missing_classes(model, X, y)
             return self.scorer(model, X, y)
-        except ValueError as fault:
+        except ValueError as error:
             if not _lacks_class(model, y):
                 raise
-            warn(f"{self.name} is NaN on a fold that lacks a class, where it raised: {fault}")
+            warn(f"{self.name} is NaN on a fold that lacks a class, where it raised: {error}")
             return math.nan
 
-    def _of_constant(self, model: Any, X: Matrix, y: Array) -> Any:
-        """NaN if the score divides by the target's spread.
+    def _score_constant_target(self, model: Any, X: Matrix, y: Array) -> Any:
+        """Score a fold whose target is constant; NaN if the score divides by its variance.
 
-        Such a score jumps when one of two equal targets moves a little, whoever wrote the scorer.
+        Such a score is recognised, whoever wrote the scorer, because it jumps when one of two equal
+        targets is perturbed a little.
         """
-        if self.needs_spread is None:
+        if self.needs_variance is None:
             twice = take_rows(X, np.zeros(2, np.intp))
-            scores = (self.scorer(model, twice, np.array([1, 1 + by])) for by in (0.0, NUDGE))
-            self.needs_spread = _for_each(_differ, *scores)
-        if self.needs_spread is True:
+            scores = (
+                self.scorer(model, twice, np.array([1, 1 + by])) for by in (0.0, PERTURBATION)
+            )
+            self.needs_variance = _for_each(_differ, *scores)
+        if self.needs_variance is True:
             if not self.variance:
                 return math.nan
             return 1 - np.mean((np.ravel(model.predict(X)) - y) ** 2) / self.variance
         score = self.scorer(model, X, y)
-        return _for_each(lambda value, void: math.nan if void else value, score, self.needs_spread)
+        return _for_each(
+            lambda value, undefined: math.nan if undefined else value, score, self.needs_variance
+        )
 
-    def _of_some_classes(self, model: Any, X: Matrix, y: Array) -> Any:
-        """The score where the test rows and the training rows do not have the same classes."""
+    def _score_missing_classes(self, model: Any, X: Matrix, y: Array) -> Any:
+        """Score a fold whose test rows and training rows do not have the same classes."""
         present, known = set(y.tolist()), set(model.classes_.tolist())
         if self.metric in NEED_EVERY_CLASS or (
             self.metric in NEED_TWO_CLASSES and len(present) < 2
         ):
             return math.nan
-        if self.metric in READ_CLASSES_OFF_Y:
+        if self.metric in INFER_CLASSES_FROM_Y:
             if not present <= known:
                 return math.nan
             # A row of weight zero for each class tells the metric which classes there are.
@@ -120,7 +126,7 @@ class FoldScorer:
 
 
 def _lacks_class(model: Any, y: Array) -> bool:
-    """Whether the test rows or the training rows lack a class that the others have."""
+    """Return whether the test rows or the training rows lack a class that the others have."""
     return hasattr(model, "classes_") and set(y.tolist()) != set(model.classes_.tolist())
 
 

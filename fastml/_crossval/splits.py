@@ -1,7 +1,7 @@
 """Turn any `cv` into folds that put no row, and no subject, on both sides.
 
 A splitter of rows is replaced by its counterpart for subjects. Whatever has no counterpart runs as
-it is, and every fold of every splitter is then checked, so the promise rests on the check alone.
+it is, and every fold of every splitter is then checked, so the guarantee rests on that check alone.
 """
 
 import re
@@ -22,37 +22,43 @@ DEFAULT_FOLDS = 5  # as in scikit-learn
 
 
 class Fold(NamedTuple):
-    """Most folds train on all other rows. Listing those for every subject could fill the memory."""
+    """The test rows and training rows of one split.
+
+    Most folds train on all other rows. Those are not stored, because storing them for every subject
+    could fill the memory.
+    """
 
     test: Array
     n_rows: int
-    listed: Array | None = None  # the training rows, unless they are all the others, in order
+    train_rows: Array | None = None  # None stands for all other rows, in order
 
     @property
     def train(self) -> Array:
-        return np.delete(np.arange(self.n_rows), self.test) if self.listed is None else self.listed
+        if self.train_rows is None:
+            return np.delete(np.arange(self.n_rows), self.test)
+        return self.train_rows
 
 
 def n_rows_of(X: Matrix) -> int:
-    """X may be a table, or a list of documents."""
+    """Return the number of rows of a table, or the length of a list of documents."""
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
 def folds_of(cv: Any, X: Matrix, y: Any, groups: Any, *, stratify: bool) -> list[Fold]:
-    """The checked folds of `cv`. `stratify` says what a number of folds stands for."""
+    """Return the checked folds of `cv`. `stratify` applies where `cv` is a number or None."""
     if isinstance(cv, SubjectSplitter):
         return cv.folds(X, y, groups)
     if groups is None:
         splits = splitter_of(cv, y, None, stratify=stratify).split(X, y)
-        return _checked(splits, np.arange(n_rows_of(X)), "row")
+        return _checked_folds(splits, np.arange(n_rows_of(X)), "row")
     groups = column("groups", groups, n_rows_of(X))
     subjects = subject_numbers(groups, len(groups))
     splitter = splitter_of(cv, y, subjects, stratify=stratify)
-    return _checked(_by_subject(splitter, X, y, groups, subjects), subjects, "subject")
+    return _checked_folds(_by_subject(splitter, X, y, groups, subjects), subjects, "subject")
 
 
 def splitter_of(cv: Any, y: Any, subjects: Array | None, *, stratify: bool) -> Any:
-    """The splitter that `cv` stands for. With `subjects`, k-fold becomes its version for groups."""
+    """Return the splitter that `cv` stands for. With `subjects`, k-fold becomes group k-fold."""
     if subjects is None:
         return splitters.check_cv(cv, y, classifier=stratify)
     if cv is None or isinstance(cv, Integral):
@@ -60,15 +66,15 @@ def splitter_of(cv: Any, y: Any, subjects: Array | None, *, stratify: bool) -> A
             raise ValueError("groups must name at least two subjects, to keep them apart.")
         stratify = stratify and _are_classes(y)
         if cv is None:
-            cv = most_folds(DEFAULT_FOLDS, y, subjects, stratify=stratify)
+            cv = feasible_n_folds(DEFAULT_FOLDS, y, subjects, stratify=stratify)
         cv = splitters.StratifiedKFold(cv) if stratify else splitters.KFold(cv)
-    if twin := _FOR_GROUPS.get(type(cv)):
-        return twin(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
+    if group_version := _GROUP_VERSIONS.get(type(cv)):
+        return group_version(cv.n_splits, shuffle=cv.shuffle, random_state=cv.random_state)
     return splitters.check_cv(cv)
 
 
-def most_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
-    """`wanted`, or fewer if the rows or subjects in `units` cannot fill so many folds."""
+def feasible_n_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
+    """Return `wanted`, or fewer (at least 2) if the rows or subjects in `units` are too few."""
     most = len(np.unique(units))
     if stratify and _are_classes(y):  # scikit-learn wants some class in every fold
         most = min(most, np.unique(y, return_counts=True)[1].max())
@@ -76,7 +82,7 @@ def most_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
 
 
 class SubjectSplitter:
-    """Stands in for an estimator's own `cv`, and never splits without knowing the subjects.
+    """A splitter that replaces an estimator's own `cv`, and refuses to split without groups.
 
     `groups` are those of the rows that the estimator will be fitted on, if these are known
     beforehand. If not, they must arrive through scikit-learn's metadata routing.
@@ -117,27 +123,30 @@ def _are_classes(y: Any) -> bool:
 
 
 def _by_subject(cv: Any, X: Matrix, y: Any, groups: Array, subjects: Array) -> Iterator[Any]:
+    """Yield the splits of `cv`, made over subjects where it is a known splitter of rows."""
     kind = type(cv)  # a subclass may mean anything, so it is only checked
     if kind is splitters.GroupKFold:
         yield from cv.split(X, y, subjects)
     elif kind is splitters.StratifiedGroupKFold:
-        yield from _filled(cv, X, y, subjects)
+        yield from _nonempty_splits(cv, X, y, subjects)
     elif kind is splitters.RepeatedStratifiedKFold:
         rng, n_folds = _checks.random_state(cv.random_state), cv.get_n_splits() // cv.n_repeats
         for _ in range(cv.n_repeats):
             splitter = splitters.StratifiedGroupKFold(n_folds, shuffle=True, random_state=rng)
-            yield from _filled(splitter, X, y, subjects)
+            yield from _nonempty_splits(splitter, X, y, subjects)
     elif kind in _SPLIT_SUBJECTS_AS_ROWS:
         for sides in cv.split(np.arange(subjects.max() + 1)):
             yield [np.isin(subjects, side) for side in sides]
     else:
-        yield from cv.split(X, y, None if kind in _DEAF_TO_GROUPS else groups)
+        yield from cv.split(X, y, None if kind in _IGNORE_GROUPS else groups)
 
 
-def _filled(splitter: Any, X: Matrix, y: Any, subjects: Array) -> Iterator[tuple[Array, Array]]:
-    """The splits of a `StratifiedGroupKFold`, which by itself can leave a fold empty.
+def _nonempty_splits(
+    splitter: Any, X: Matrix, y: Any, subjects: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Return the splits of a `StratifiedGroupKFold`, which by itself can leave a fold empty.
 
-    An empty fold gets a subject from the fold that has most of them.
+    An empty fold gets a subject from the fold that has the most subjects.
     """
     n_folds, fold_of = splitter.n_splits, np.empty(subjects.max() + 1, np.intp)
     for fold, (_, test) in enumerate(splitter.split(X, y, subjects)):
@@ -148,7 +157,7 @@ def _filled(splitter: Any, X: Matrix, y: Any, subjects: Array) -> Iterator[tuple
     return ((by_row != fold, by_row == fold) for fold in range(n_folds))
 
 
-_FOR_GROUPS = {
+_GROUP_VERSIONS = {
     splitters.KFold: splitters.GroupKFold,
     splitters.StratifiedKFold: splitters.StratifiedGroupKFold,
 }
@@ -158,15 +167,15 @@ _SPLIT_SUBJECTS_AS_ROWS = (
     splitters.RepeatedKFold,
     splitters.ShuffleSplit,
 )
-_DEAF_TO_GROUPS = (  # they warn if they are given any
+_IGNORE_GROUPS = (  # they warn if they are given any
     splitters.PredefinedSplit,
     splitters.StratifiedShuffleSplit,
     splitters.TimeSeriesSplit,
 )
 
 
-def described(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
-    """In words, the splitter that `folds_of` uses for `cv`."""
+def describe_splitter(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
+    """Return a description of the splitter that `folds_of` uses for `cv`."""
     if not (cv is None or isinstance(cv, Integral) or hasattr(cv, "split")):
         return "the splits given"
     subjects = None if groups is None else subject_numbers(groups, len(groups))
@@ -177,8 +186,12 @@ def described(cv: Any, y: Any, groups: Array | None, *, stratify: bool) -> str:
     return text if groups is None else f"{text}, keeping subjects apart"
 
 
-def _checked(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:
-    """The splits as arrays of rows. `units` numbers what may not be on both sides."""
+def _checked_folds(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:
+    """Return the splits as folds. Raise if a side is empty, or a unit is on both sides.
+
+    `units` holds each row's number or its subject's number, and `unit` is the word for it in
+    errors.
+    """
     rows, folds = np.arange(len(units)), list[Fold]()
     for train, test in splits:
         if len(train) and len(test):
@@ -194,7 +207,7 @@ def _checked(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]:
                 + " Use a splitter of groups, or a number of folds." * (unit == "subject")
             )
         fold = Fold(test, len(rows))
-        folds.append(fold if np.array_equal(fold.train, train) else fold._replace(listed=train))
+        folds.append(fold if np.array_equal(fold.train, train) else fold._replace(train_rows=train))
     if not folds:
         raise ValueError("cv gave no folds. A generator of splits can be used only once.")
     return folds

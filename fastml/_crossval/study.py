@@ -1,4 +1,4 @@
-"""The data and the folds of one cross-validation, and the fit of an estimator on a fold."""
+"""The estimator and data of one cross-validation, and the fit of that estimator on a fold."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from fastml._typing import Array, Matrix
 
 
 class Study(NamedTuple):
-    """An unfitted estimator, and the rows to try it on."""
+    """An unfitted estimator, and the data on which it is cross-validated."""
 
     estimator: Any
     X: Matrix
@@ -23,6 +23,7 @@ class Study(NamedTuple):
 
     @classmethod
     def of(cls, estimator: Any, X: Matrix, y: Any, groups: Any) -> "Study":
+        """Check the lengths and types of the data, and return their study."""
         n = n_rows_of(X)
         if get_tags(estimator).input_tags.pairwise and getattr(X, "shape", None) != (n, n):
             raise ValueError("X must be a square array, as the estimator takes precomputed values.")
@@ -35,12 +36,12 @@ class Study(NamedTuple):
         return folds_of(cv, self.X, self.y, self.groups, stratify=is_classifier(self.estimator))
 
     def on_rows(self, rows: Array) -> "Study":
-        """The same study of some rows only, where the columns of X do not stand for rows."""
+        """Return the study of some rows only. X must not be a precomputed pairwise matrix."""
         groups = None if self.groups is None else self.groups[rows]
         return Study(self.estimator, take_rows(self.X, rows), self.y[rows], groups)
 
     def fit(self, fold: Fold) -> tuple[Any, Matrix, Array]:
-        """A clone that is fitted on the training side, then X and y of the test side."""
+        """Return a clone that is fitted on the training rows, and X and y of the test rows."""
         rows = fold.train
         train, test = take_rows(self.X, rows), take_rows(self.X, fold.test)
         if get_tags(self.estimator).input_tags.pairwise:  # the columns stand for rows too

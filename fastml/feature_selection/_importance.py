@@ -1,4 +1,4 @@
-"""How much each column matters to an estimator: by its coefficients, or by shuffling the column."""
+"""The importance of each column to an estimator: from its fitted attributes, or by permutation."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +11,16 @@ from sklearn.pipeline import Pipeline
 from fastml._base.inputs import numeric_table
 from fastml._base.inputs.tables import take_rows, with_column_of
 from fastml._crossval.nested import fit_clone
-from fastml._crossval.splits import Fold, most_folds
+from fastml._crossval.splits import Fold, feasible_n_folds
 from fastml._crossval.study import Study
 from fastml._linalg.class_moments import class_spreads
 from fastml._typing import Array, Matrix
-from fastml.feature_selection._engine import Score, SubsetScorer, check_defined
+from fastml.feature_selection._engine import ScoreSummary, SubsetScorer, check_defined
 
-INNER_FOLDS = 3  # of a fold's training rows, on which shuffles are judged
+INNER_FOLDS = 3  # permutation importance splits a fold's training rows into this many folds
 
 
-class Ranking(NamedTuple):
+class ImportanceMethod(NamedTuple):
     """The `importance` and `n_repeats` of a `RecursiveEliminator`."""
 
     source: str
@@ -30,64 +30,72 @@ class Ranking(NamedTuple):
 def in_each_fold(
     engine: SubsetScorer,
     subsets: Sequence[Array],
-    ranking: Ranking | None,
+    method: ImportanceMethod | None,
     seeds: Sequence[int],
 ) -> tuple[Array, Sequence[Array]]:
-    """Each fold's score of its own subset, and the importances that its training rows show."""
+    """Return each fold's score of its own subset, and the importances in its training rows."""
     tasks = (
         task
         for subset, fold, seed in zip(subsets, engine.folds, seeds, strict=True)
-        for task in engine.tasks(_score_and_rank, subset, [(fold, ranking, seed)])
+        for task in engine.tasks(_score_and_rank, subset, [(fold, method, seed)])
     )
     scores, importances = zip(*engine.parallel(tasks), strict=True)
     return np.array(scores, float), importances
 
 
 def on_all_rows(
-    engine: SubsetScorer, subset: Array, ranking: Ranking, seeds: Sequence[int]
+    engine: SubsetScorer, subset: Array, method: ImportanceMethod, seeds: Sequence[int]
 ) -> tuple[Array, str]:
-    """The importances that all rows show, and the source to ask from now on."""
-    if ranking.source != "permutation":
-        (found,) = engine.parallel(engine.tasks(_fit_and_read, subset, [(ranking.source,)]))
+    """Return the importances in all rows, and the source of importances for later steps.
+
+    The source changes from "auto" to "permutation" if the model has no coefficient for each column.
+    """
+    if method.source != "permutation":
+        (found,) = engine.parallel(engine.tasks(_fit_importances, subset, [(method.source,)]))
         if found is not None:
-            return found, ranking.source
-    calls = [
-        (fold, ranking.n_repeats, seed) for fold, seed in zip(engine.folds, seeds, strict=True)
-    ]
-    return _mean_losses(engine.parallel(engine.tasks(_losses, subset, calls))), "permutation"
+            return found, method.source
+    calls = [(fold, method.n_repeats, seed) for fold, seed in zip(engine.folds, seeds, strict=True)]
+    return _mean_importances(
+        engine.parallel(engine.tasks(_permutation_importances, subset, calls))
+    ), "permutation"
 
 
 def _score_and_rank(
-    study: Study, scorer: Any, fold: Fold, ranking: Ranking | None, seed: int
+    study: Study, scorer: Any, fold: Fold, method: ImportanceMethod | None, seed: int
 ) -> tuple[float, Array | None]:
-    """The test rows give the score and nothing else."""
+    """Return a fold's test score, and importances that come from its training rows alone."""
     model, X, y = study.fit(fold)
     score = float(scorer(model, X, y))
-    if ranking is None:
+    if method is None:
         return score, None
     training = study.on_rows(fold.train)
-    found = _read_off(model, training.X, ranking.source)
+    found = _model_importances(model, training.X, method.source)
     if found is None:
-        losses = [_losses(training, scorer, f, ranking.n_repeats, seed) for f in _inner(training)]
-        found = _mean_losses(losses)
+        importances = [
+            _permutation_importances(training, scorer, f, method.n_repeats, seed)
+            for f in _inner_folds(training)
+        ]
+        found = _mean_importances(importances)
     return score, found
 
 
-def _inner(training: Study) -> list[Fold]:
+def _inner_folds(training: Study) -> list[Fold]:
     units = np.arange(len(training.y)) if training.groups is None else training.groups
     stratify = is_classifier(training.estimator)
     try:
-        return training.folds(most_folds(INNER_FOLDS, training.y, units, stratify=stratify))
+        return training.folds(feasible_n_folds(INNER_FOLDS, training.y, units, stratify=stratify))
     except ValueError as fault:
         fault.add_note("Permutation importance splits each fold's training rows again.")
         raise
 
 
-def _losses(study: Study, scorer: Any, fold: Fold, n_repeats: int, seed: int) -> Array:
-    """The fold's score that is lost when each column is shuffled, as a mean over the repeats.
+def _permutation_importances(
+    study: Study, scorer: Any, fold: Fold, n_repeats: int, seed: int
+) -> Array:
+    """Return the fall in the fold's score when each column is shuffled, averaged over repeats.
 
-    Shuffling within one row would change nothing, nor would a subject's age within that subject.
-    So a fold that holds only one of either takes its new values from all rows.
+    Shuffling within one row would change nothing, nor would shuffling a subject's age within that
+    subject. So a fold that holds only one row or subject draws its new values from all rows.
     """
     model, X, y = study.fit(fold)
     units = fold.test if study.groups is None else study.groups[fold.test]
@@ -100,19 +108,25 @@ def _losses(study: Study, scorer: Any, fold: Fold, n_repeats: int, seed: int) ->
         return np.asarray(scorer(model, X, y) - shuffled.mean(axis=0))
 
 
-def _mean_losses(by_fold: Sequence[Array]) -> Array:
-    """Over the folds where they are defined. A column whose loss never is stays to the last."""
-    losses = np.array(by_fold, float)
-    check_defined(losses)
-    return np.array([-Score.of(-column).mean for column in losses.T])
+def _mean_importances(by_fold: Sequence[Array]) -> Array:
+    """Return each column's mean importance over the folds where it is defined.
+
+    A column whose importance is defined on no fold gets infinity, so it is dropped last.
+    """
+    importances = np.array(by_fold, float)
+    check_defined(importances)
+    return np.array([-ScoreSummary.of(-column).mean for column in importances.T])
 
 
-def _fit_and_read(study: Study, scorer: Any, source: str) -> Array | None:
-    return _read_off(fit_clone(*study), study.X, source)
+def _fit_importances(study: Study, scorer: Any, source: str) -> Array | None:
+    return _model_importances(fit_clone(*study), study.X, source)
 
 
-def _read_off(fitted: Any, X: Matrix, source: str) -> Array | None:
-    """The importances in a model that was fitted on X. None asks for permutation."""
+def _model_importances(fitted: Any, X: Matrix, source: str) -> Array | None:
+    """Return the importances in a model that was fitted on X, or None to ask for permutation.
+
+    A coefficient is scaled by the spread of its column, so that units do not matter.
+    """
     if source == "permutation":
         return None
     n_rows, n_columns = X.shape
@@ -133,7 +147,10 @@ def _read_off(fitted: Any, X: Matrix, source: str) -> Array | None:
 
 
 def _last_step(model: Any, X: Matrix) -> tuple[Any, Matrix]:
-    """A pipeline's model and the X that it sees, as long as each column stays itself."""
+    """Return a pipeline's final model and its input, if the earlier steps keep every column.
+
+    Otherwise return `model` and X unchanged.
+    """
     if not isinstance(model, Pipeline):
         return model, X
     if len(model) > 1:

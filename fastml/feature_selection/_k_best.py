@@ -28,13 +28,29 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
     Parameters
     ----------
     score_func : callable, default=f_classif
-        From X and y to the scores, or to the scores and their p-values.
+        A function of X and y that returns the scores, or the scores and their p-values.
     k : int or "all", default=10
+        The number of columns to keep.
 
     Attributes
     ----------
     scores_ : ndarray of shape (n_features,)
+        The score of each column.
     pvalues_ : ndarray of shape (n_features,) or None
+        The p-value of each score, if `score_func` returns them.
+
+    References
+    ----------
+    I. Guyon and A. Elisseeff, "An introduction to variable and feature selection", Journal of
+    Machine Learning Research 3, 2003.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastml.feature_selection import SelectKBest, information_gain
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SelectKBest(information_gain, k=2).fit(X, y).get_support(indices=True)
+    array([2, 3])
     """
 
     def __init__(self, score_func: Any = f_classif, *, k: int | str = 10) -> None:
@@ -47,7 +63,9 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
         Parameters
         ----------
         X : array, sparse matrix or frame of shape (n_samples, n_features)
+            The samples.
         y : array of shape (n_samples,)
+            The target.
 
         Returns
         -------
@@ -70,7 +88,7 @@ class SelectKBest(_Selector, feature_selection.SelectKBest):
         return getattr(self.score_func, "func", self.score_func) in (information_gain, gain_ratio)
 
     def _check_state(self) -> None:
-        """A score may be NaN or infinite, as for a constant or a perfect column."""
+        """Check the stored scores, which are NaN or infinite for a constant or perfect column."""
         shape = (self._stored_columns("scores_", "pvalues_"),)
         _checks.array("scores_", np.nan_to_num(self.scores_), shape)
         if self.pvalues_ is not None:

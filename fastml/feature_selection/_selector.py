@@ -1,4 +1,4 @@
-"""How every selector hands on the columns that it chose."""
+"""The base class of every selector, which returns the selected columns."""
 
 from typing import Any
 
@@ -21,7 +21,19 @@ from fastml.exceptions import warn
 
 class _Selector(SelectorMixin, Estimator):
     def transform(self, X: Matrix) -> Any:
-        """The selected columns of X. A frame that has categories stays a frame, to keep them."""
+        """Keep the selected columns of X.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_samples, n_features)
+            The samples.
+
+        Returns
+        -------
+        array, sparse matrix or frame of shape (n_samples, n_selected)
+            The selected columns. A frame with columns that are not numbers stays a frame, to keep
+            their types. Otherwise the type follows `set_output`.
+        """
         support = self.get_support()
         if not support.any():
             warn("No features were selected: the data is too noisy, or the selection too strict.")
@@ -39,7 +51,18 @@ class _Selector(SelectorMixin, Estimator):
         return rows[:, support]
 
     def inverse_transform(self, X: Matrix) -> Any:
-        """X with columns of zeros in the places of those that were not selected."""
+        """Put columns of zeros in the places of those that were not selected.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or frame of shape (n_samples, n_selected)
+            The selected columns.
+
+        Returns
+        -------
+        array or sparse matrix of shape (n_samples, n_features)
+            X with its original number of columns.
+        """
         if sparse.issparse(X):
             return super().inverse_transform(_checks.sparse_indices("X", X))
         support, finite = self.get_support(), not get_tags(self).input_tags.allow_nan

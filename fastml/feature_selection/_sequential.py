@@ -7,8 +7,8 @@ import numpy as np
 from fastml import _checks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
-from fastml.feature_selection._engine import SubsetScorer, first_best, merits
-from fastml.feature_selection._wrapper import Path, _Wrapper, best_and_smallest, feature_count
+from fastml.feature_selection._engine import SubsetScorer, comparable_means, first_best
+from fastml.feature_selection._wrapper import SearchPath, _Wrapper, best_and_smallest, feature_count
 
 
 class SequentialSelector(_Wrapper):
@@ -17,10 +17,12 @@ class SequentialSelector(_Wrapper):
     Parameters
     ----------
     estimator : estimator
+        The model that is cross-validated on each subset. Write its parameters for the whole of X.
     n_features_to_select : int or float, optional
-        A number or a share of the columns, at which to stop. Without it and `tol` the search runs
+        The number or fraction of columns at which to stop. Without it and `tol` the search runs
         to its end, and keeps the best subset on the way; of those that tie, the smallest.
     direction : {"forward", "backward"}, default="forward"
+        Start from no columns and add one at each step, or start from all and remove one.
     tol : float, optional
         Stop before a step that raises the score by less. A negative one lets the score fall.
     scoring : str or callable, optional
@@ -35,14 +37,31 @@ class SequentialSelector(_Wrapper):
     Attributes
     ----------
     support_ : ndarray of bool, of shape (n_features,)
+        The mask of the selected columns.
     score_ : float
         The mean score of the selected columns, on the very folds that chose them. It is therefore
         too high, even far too high among many columns, and is no estimate for new data.
     history_ : dict of ndarray
-        "n_features", "score", "score_std" and "support", with an entry for each step.
+        The size, mean score, standard deviation over the folds and mask of each step's subset,
+        under "n_features", "score", "score_std" and "support".
     best_step_ : int
-        The entry that was selected.
+        The index of the selected entry in `history_`.
     n_subsets_scored_ : int
+        The number of distinct subsets that were cross-validated.
+
+    References
+    ----------
+    R. Kohavi and G. H. John, "Wrappers for feature subset selection", Artificial Intelligence 97,
+    1997.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from fastml.feature_selection import SequentialSelector
+    >>> from fastml.naive_bayes import GaussianNB
+    >>> X, y = load_iris(return_X_y=True)
+    >>> SequentialSelector(GaussianNB(), n_features_to_select=1).fit(X, y).get_support(indices=True)
+    array([3])
     """
 
     def __init__(
@@ -66,7 +85,7 @@ class SequentialSelector(_Wrapper):
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _search(self, engine: SubsetScorer, advance: Advance) -> Path:
+    def _search(self, engine: SubsetScorer, advance: Advance) -> SearchPath:
         d = self.n_features_in_
         forward = _checks.choice("direction", self.direction, ("forward", "backward")) == "forward"
         wanted = feature_count("n_features_to_select", self.n_features_to_select, d)
@@ -76,18 +95,20 @@ class SequentialSelector(_Wrapper):
         subsets = [] if forward else [subset]
         while subset.sum() != (wanted or (d if forward else 1)):
             candidates = _neighbours(subset, np.flatnonzero(subset != forward))
-            subset = candidates[first_best(merits(engine.scores(candidates)))].copy()
+            subset = candidates[first_best(comparable_means(engine.scores(candidates)))].copy()
             subsets.append(subset)
-            *before, score = merits(engine.scores(subsets[-2:])).tolist()
+            *before, score = comparable_means(engine.scores(subsets[-2:])).tolist()
             advance(score=score)
             if tol is not None and before and score - before[0] < tol:
-                return Path(subsets, len(subsets) - 2)
-        is_open = wanted is None and tol is None
-        return Path(subsets, best_and_smallest(engine, subsets) if is_open else len(subsets) - 1)
+                return SearchPath(subsets, len(subsets) - 2)
+        runs_to_end = wanted is None and tol is None
+        return SearchPath(
+            subsets, best_and_smallest(engine, subsets) if runs_to_end else len(subsets) - 1
+        )
 
 
 def _neighbours(subset: Array, columns: Array) -> Array:
-    """`subset` with each of `columns` flipped in turn."""
+    """Return one copy of `subset` for each of `columns`, with that column flipped."""
     _checks.affordable(f"A step among {len(columns)} columns", len(columns) * len(subset))
     flipped = np.tile(subset, (len(columns), 1))
     flipped[np.arange(len(columns)), columns] ^= True

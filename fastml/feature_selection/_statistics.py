@@ -13,11 +13,12 @@ from fastml._typing import Array, Matrix
 
 @naming_columns
 def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
-    """The F test of a one-way analysis of variance, for each column.
+    """Compute the F test of a one-way analysis of variance, for each column.
 
     Parameters
     ----------
     X : array, sparse matrix or frame of shape (n_samples, n_features)
+        The samples.
     y : array of shape (n_samples,)
         The classes.
 
@@ -39,11 +40,12 @@ def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
 
 @naming_columns
 def t_test(X: Matrix, y: Any, *, equal_var: bool = False) -> tuple[Array, Array]:
-    """The two-sided t test between two classes, for each column.
+    """Compute the two-sided t test between two classes, for each column.
 
     Parameters
     ----------
     X : array, sparse matrix or frame of shape (n_samples, n_features)
+        The samples.
     y : array of shape (n_samples,)
         Two classes.
     equal_var : bool, default=False
@@ -65,23 +67,25 @@ def t_test(X: Matrix, y: Any, *, equal_var: bool = False) -> tuple[Array, Array]
     variance = errors.sum(axis=0)
     with np.errstate(divide="ignore", invalid="ignore"):
         statistic = np.abs(means[1] - means[0]) / np.sqrt(variance)
-        freedom = n.sum() - 2 if pooled else 1 / ((errors / variance) ** 2 / (n - 1)).sum(axis=0)
-    return statistic, 2 * special.stdtr(np.where(variance > 0, freedom, 1), -statistic)
+        dof = n.sum() - 2 if pooled else 1 / ((errors / variance) ** 2 / (n - 1)).sum(axis=0)
+    return statistic, 2 * special.stdtr(np.where(variance > 0, dof, 1), -statistic)
 
 
 @naming_columns
 def abs_pearson(X: Matrix, y: Any) -> Array:
-    """The absolute value of each column's correlation with the target; 0 if either is constant.
+    """Compute the absolute correlation of each column with the target; 0 if either is constant.
 
     Parameters
     ----------
     X : array, sparse matrix or frame of shape (n_samples, n_features)
+        The samples.
     y : array of shape (n_samples,)
         Numbers, or the names of two classes.
 
     Returns
     -------
     ndarray of shape (n_features,)
+        The score of each column; 0 for a constant one.
     """
     return np.asarray(np.nan_to_num(np.abs(_correlations(X, y, centre=True))))
 
@@ -90,12 +94,14 @@ def abs_pearson(X: Matrix, y: Any) -> Array:
 def f_regression(
     X: Matrix, y: Any, *, center: bool = True, force_finite: bool = True
 ) -> tuple[Array, Array]:
-    """The F test of a straight line through each column and the target.
+    """Compute the F test of a simple linear regression of the target on each column.
 
     Parameters
     ----------
     X : array, sparse matrix or frame of shape (n_samples, n_features)
+        The samples.
     y : array of shape (n_samples,)
+        The target.
     center : bool, default=True
         False makes the line pass through the origin.
     force_finite : bool, default=True
@@ -105,15 +111,16 @@ def f_regression(
     Returns
     -------
     f_statistic, p_values : ndarray of shape (n_features,)
+        The statistic and p-value of each column.
     """
     center = _checks.boolean("center", center)
     finite = _checks.boolean("force_finite", force_finite)
-    r, freedom = _correlations(X, y, centre=center), len(y) - 1 - center
-    if freedom < 1:
+    r, dof = _correlations(X, y, centre=center), len(y) - 1 - center
+    if dof < 1:
         raise ValueError(f"f_regression needs {2 + center} rows; got {len(y)} sample(s).")
     with np.errstate(divide="ignore"):
-        statistic = r * r / ((1 - r) * (1 + r)) * freedom
-    p_values = special.fdtrc(1, freedom, statistic)
+        statistic = r * r / ((1 - r) * (1 + r)) * dof
+    p_values = special.fdtrc(1, dof, statistic)
     if finite:
         return np.nan_to_num(statistic), np.nan_to_num(p_values, nan=1)
     return statistic, p_values

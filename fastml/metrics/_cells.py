@@ -1,4 +1,4 @@
-"""A table of cells, as text or as HTML."""
+"""Rendering a table of strings as text or as HTML."""
 
 from html import escape
 
@@ -6,7 +6,7 @@ Cells = list[list[str]]  # the first row and the first column are headings
 
 
 def printable(name: object) -> str:
-    """A name that cannot break a line, or steer a terminal."""
+    """Return a name as text, with line breaks and other control characters escaped."""
     text = str(name)
     return text if text.isprintable() else repr(text)
 

@@ -1,4 +1,4 @@
-"""Each class against the rest: the four counts, and the ratios that are made of them."""
+"""The one-against-rest confusion counts of each class, and the ratios that are made of them."""
 
 from typing import Any, NamedTuple
 
@@ -8,8 +8,8 @@ from fastml._base.inputs import class_numbers
 from fastml._typing import Array
 
 
-class Outcomes(NamedTuple):
-    """Each row's true and predicted class, as places in `classes`."""
+class EncodedLabels(NamedTuple):
+    """Each row's true and predicted class, as indices into `classes`."""
 
     classes: list[Any]  # the labels that were asked for, then any others that occur
     n_labels: int
@@ -18,7 +18,7 @@ class Outcomes(NamedTuple):
 
 
 class Counts(NamedTuple):
-    """The last axis of each runs over the classes."""
+    """True and false positives and negatives. The last axis of each runs over the classes."""
 
     tp: Array
     tn: Array
@@ -26,13 +26,18 @@ class Counts(NamedTuple):
     fn: Array
 
     @classmethod
-    def from_totals(cls, hits: Array, actual: Array, predicted: Array) -> "Counts":
-        """From how often each class was found, was the truth and was predicted."""
+    def from_totals(cls, true_positives: Array, actual: Array, predicted: Array) -> "Counts":
+        """Return the counts from each class's numbers of correct, true and predicted rows."""
         negatives = actual.sum(axis=-1, keepdims=True) - actual
-        return cls(hits, (negatives - (predicted - hits)).clip(0), predicted - hits, actual - hits)
+        return cls(
+            true_positives,
+            (negatives - (predicted - true_positives)).clip(0),
+            predicted - true_positives,
+            actual - true_positives,
+        )
 
     def fractions(self) -> dict[str, tuple[Array, Array]]:
-        """The numerator and denominator of each ratio."""
+        """Return the numerator and denominator of each ratio."""
         tp, tn, fp, fn = self
         return {
             "accuracy": (tp.sum(axis=-1), (tp + fn).sum(axis=-1)),
@@ -43,38 +48,38 @@ class Counts(NamedTuple):
         }
 
 
-def outcomes_of(y_true: Any, y_pred: Any, labels: Any, name: str = "labels") -> Outcomes:
-    """`name` is what the caller calls `labels`."""
+def encode_labels(y_true: Any, y_pred: Any, labels: Any, name: str = "labels") -> EncodedLabels:
+    """Number the classes of `y_true` and `y_pred`. Errors refer to `labels` as `name`."""
     true_classes, actual = class_numbers("y_true", y_true)
     predicted_classes, predicted = class_numbers("y_pred", y_pred, len(actual))
     try:
         found = sorted({*true_classes.tolist(), *predicted_classes.tolist()})
     except TypeError:
         raise ValueError("y_true and y_pred must both hold strings, or both numbers.") from None
-    asked = found if labels is None else _listed(name, labels, found)
-    places = {label: place for place, label in enumerate(dict.fromkeys(asked + found))}
+    requested = found if labels is None else _checked_labels(name, labels, found)
+    index_of = {label: index for index, label in enumerate(dict.fromkeys(requested + found))}
 
-    def placed(classes: Array) -> Array:
-        return np.array([places[label] for label in classes.tolist()])
+    def encode(classes: Array) -> Array:
+        return np.array([index_of[label] for label in classes.tolist()])
 
-    actual, predicted = placed(true_classes)[actual], placed(predicted_classes)[predicted]
-    return Outcomes(list(places), len(asked), actual, predicted)
+    actual, predicted = encode(true_classes)[actual], encode(predicted_classes)[predicted]
+    return EncodedLabels(list(index_of), len(requested), actual, predicted)
 
 
-def counts_of(outcomes: Outcomes, weights: Array | None = None) -> Counts:
-    k, actual, predicted = len(outcomes.classes), outcomes.actual, outcomes.predicted
-    right = actual == predicted
-    hits = np.bincount(actual[right], None if weights is None else weights[right], k)
+def counts_of(encoded: EncodedLabels, weights: Array | None = None) -> Counts:
+    k, actual, predicted = len(encoded.classes), encoded.actual, encoded.predicted
+    correct = actual == predicted
+    true_positives = np.bincount(actual[correct], None if weights is None else weights[correct], k)
     totals = np.bincount(actual, weights, k), np.bincount(predicted, weights, k)
-    return Counts.from_totals(hits, *totals)
+    return Counts.from_totals(true_positives, *totals)
 
 
-def ratio(part: Array, whole: Array) -> Array:
-    """NaN where there is nothing to take a share of."""
-    return np.asarray(part / np.where(whole > 0, whole, np.nan))
+def ratio(numerator: Array, denominator: Array) -> Array:
+    """Return the quotient, with NaN where the denominator is zero."""
+    return np.asarray(numerator / np.where(denominator > 0, denominator, np.nan))
 
 
-def _listed(name: str, labels: Any, found: list[Any]) -> list[Any]:
+def _checked_labels(name: str, labels: Any, found: list[Any]) -> list[Any]:
     distinct, order = class_numbers(name, labels)
     if len(distinct) != len(order):
         raise ValueError("labels must not name a class twice.")

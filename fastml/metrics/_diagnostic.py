@@ -1,4 +1,4 @@
-"""From true and predicted labels to the report of a diagnostic test."""
+"""Computing the diagnostic report from true and predicted labels."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import numpy as np
 from fastml import _checks
 from fastml._base.inputs import subject_numbers
 from fastml._typing import Seed
-from fastml.metrics._counts import counts_of, outcomes_of, ratio
+from fastml.metrics._counts import counts_of, encode_labels, ratio
 from fastml.metrics._intervals import bootstrap, wilson
 from fastml.metrics._report import DiagnosticReport
 
@@ -22,11 +22,12 @@ def diagnostic_report(
     n_resamples: int = 2000,
     random_state: Seed = 0,
 ) -> DiagnosticReport:
-    """Judge each class against the rest, with confidence intervals.
+    """Report sensitivity, specificity, precision and NPV for each class, with intervals.
 
     Parameters
     ----------
     y_true, y_pred : array of shape (n_samples,)
+        The true and the predicted targets.
     labels : array, optional
         The classes to report, in this order; by default all that occur, sorted. Rows of other
         classes have no cell in the confusion matrix, but count in everything else.
@@ -34,41 +35,55 @@ def diagnostic_report(
         Each row's subject. The intervals then come from a bootstrap over subjects. Without it
         they are Wilson's, which take the rows to be independent.
     confidence : float, default=0.95
+        The confidence level of the intervals.
     n_resamples : int, default=2000
-        Of the bootstrap.
+        The number of bootstrap resamples.
     random_state : int, RandomState or None, default=0
-        Of the bootstrap. The default makes a report repeat.
+        The seed of the bootstrap. The default makes a report reproducible.
 
     Returns
     -------
     DiagnosticReport
         A ratio whose denominator is zero is NaN, and so is its interval.
+
+    Notes
+    -----
+    With `groups` the intervals are percentiles of resamples of whole subjects. If every resample
+    gives the same ratio, as when only one subject has the class, the interval is Wilson's with each
+    subject as one trial.
+
+    References
+    ----------
+    E. B. Wilson, "Probable inference, the law of succession, and statistical inference", Journal of
+    the American Statistical Association 22, 1927.
+
+    B. Efron and R. J. Tibshirani, "An Introduction to the Bootstrap", Chapman and Hall, 1993.
     """
     confidence = _checks.real("confidence", confidence, 0, 1, ends="()")
     n_resamples = _checks.integer("n_resamples", n_resamples, 1)
     rng = _checks.random_state(random_state)
-    outcomes = outcomes_of(y_true, y_pred, labels)
-    k, n, shown = len(outcomes.classes), len(outcomes.actual), slice(outcomes.n_labels)
+    encoded = encode_labels(y_true, y_pred, labels)
+    k, n, reported = len(encoded.classes), len(encoded.actual), slice(encoded.n_labels)
     subjects = None if groups is None else subject_numbers(groups, n)
     _checks.affordable(f"A confusion matrix of {k} classes", 8 * k * k)
-    cells = np.bincount(outcomes.actual * k + outcomes.predicted, minlength=k * k).reshape(k, k)
-    if not (cells[shown].any() or cells[:, shown].any()):
+    confusion = np.bincount(encoded.actual * k + encoded.predicted, minlength=k * k).reshape(k, k)
+    if not (confusion[reported].any() or confusion[:, reported].any()):
         raise ValueError("None of labels occurs in y_true or y_pred.")
 
-    counts = counts_of(outcomes)
+    counts = counts_of(encoded)
     fractions = counts.fractions()
     ratios = {name: ratio(*fraction) for name, fraction in fractions.items()}
     if subjects is None:
         intervals = {name: wilson(ratios[name], fractions[name][1], confidence) for name in ratios}
     else:
-        intervals = bootstrap(outcomes, subjects, confidence, n_resamples, rng)
+        intervals = bootstrap(encoded, subjects, confidence, n_resamples, rng)
     accuracy = float(ratios.pop("accuracy"))
     return DiagnosticReport(
-        labels=np.array(outcomes.classes[shown]),
-        confusion_matrix=cells[shown, shown],
+        labels=np.array(encoded.classes[reported]),
+        confusion_matrix=confusion[reported, reported],
         accuracy=accuracy,
-        **{name: values[shown] for name, values in (counts._asdict() | ratios).items()},
-        intervals=intervals | {name: intervals[name][shown] for name in ratios},
+        **{name: values[reported] for name, values in (counts._asdict() | ratios).items()},
+        intervals=intervals | {name: intervals[name][reported] for name in ratios},
         confidence=confidence,
         n_samples=n,
         n_groups=None if subjects is None else int(subjects.max()) + 1,

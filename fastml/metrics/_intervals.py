@@ -11,76 +11,79 @@ from scipy.special import ndtri
 from fastml import _checks
 from fastml._runtime.pool import spans
 from fastml._typing import Array
-from fastml.metrics._counts import Counts, Outcomes, counts_of, ratio
+from fastml.metrics._counts import Counts, EncodedLabels, counts_of, ratio
 
-DRAWN_VALUES = 1 << 18  # drawn at once: a few milliseconds and megabytes
+BLOCK_VALUES = 1 << 18  # the values handled at once: a few milliseconds and megabytes
 
 
-def wilson(share: Array, n: Array, confidence: float) -> Array:
-    """The shares that a score test would not reject, after `n` independent trials."""
-    spread = ratio(ndtri((1 + confidence) / 2) ** 2, n)
-    centre = share + spread / 2
-    reach = np.sqrt(spread * share * (1 - share) + spread**2 / 4)
-    low, high = (centre - reach) / (1 + spread), (centre + reach) / (1 + spread)
-    return np.stack([np.where(share == 0, 0, low), np.where(share == 1, 1, high)], axis=-1)
+def wilson(proportion: Array, n: Array, confidence: float) -> Array:
+    """Return Wilson's score interval for a proportion that was seen in `n` independent trials."""
+    z2_over_n = ratio(ndtri((1 + confidence) / 2) ** 2, n)
+    centre = proportion + z2_over_n / 2
+    half_width = np.sqrt(z2_over_n * proportion * (1 - proportion) + z2_over_n**2 / 4)
+    low, high = (centre - half_width) / (1 + z2_over_n), (centre + half_width) / (1 + z2_over_n)
+    return np.stack(
+        [np.where(proportion == 0, 0, low), np.where(proportion == 1, 1, high)], axis=-1
+    )
 
 
 def bootstrap(
-    outcomes: Outcomes,
+    encoded: EncodedLabels,
     subjects: Array,
     confidence: float,
     n_resamples: int,
     rng: np.random.RandomState,
 ) -> dict[str, Array]:
-    """The interval of each ratio, over resamples of the subjects."""
-    k = len(outcomes.classes)
-    totals, copies = _kinds_of_subject(outcomes, subjects)
+    """Return the percentile interval of each ratio, over resamples of subjects with replacement."""
+    k = len(encoded.classes)
+    totals, copies = _distinct_subjects(encoded, subjects)
     _checks.affordable(f"{n_resamples} resamples of {k} classes", 8 * 12 * n_resamples * k)
     resampled = np.empty((n_resamples, 3 * k))
-    for span in spans(n_resamples, max(DRAWN_VALUES // len(copies), 1)):
+    for span in spans(n_resamples, max(BLOCK_VALUES // len(copies), 1)):
         drawn = rng.multinomial(copies.sum(), copies / copies.sum(), span.stop - span.start)
         resampled[span] = drawn @ totals
 
-    pooled, witnesses = counts_of(outcomes).fractions(), _witnesses(totals, copies)
+    pooled, n_subjects = counts_of(encoded).fractions(), _subjects_in_denominator(totals, copies)
     intervals = {}
     for name, fraction in Counts.from_totals(*np.hsplit(resampled, 3)).fractions().items():
-        ends = _percentiles(ratio(*fraction), confidence)
-        # Subjects that all agree, as one alone must, make every resample alike. That is no proof
-        # of certainty, so each of them then counts as one trial.
-        cautious = wilson(ratio(*pooled[name]), witnesses[name], confidence)
-        intervals[name] = np.where(ends[..., :1] < ends[..., 1:], ends, cautious)
+        bounds = _percentiles(ratio(*fraction), confidence)
+        # If all subjects have the same ratio, or there is only one, every resample is the same.
+        # That proves no certainty, so Wilson's interval is used, with each subject as one trial.
+        fallback = wilson(ratio(*pooled[name]), n_subjects[name], confidence)
+        intervals[name] = np.where(bounds[..., :1] < bounds[..., 1:], bounds, fallback)
     return intervals
 
 
-def _kinds_of_subject(outcomes: Outcomes, subjects: Array) -> tuple[sparse.csr_array, Array]:
-    """The distinct rows of (hits, actual, predicted) totals, and how many subjects have each.
+def _distinct_subjects(encoded: EncodedLabels, subjects: Array) -> tuple[sparse.csr_array, Array]:
+    """Return the totals of each distinct confusion matrix, and how many subjects have that matrix.
 
-    Subjects with the same confusion matrix are found by a 64-bit hash of it. So a million small
-    subjects cost as little as their few kinds, and neither names nor order affect the draws.
+    A row of totals holds each class's numbers of correct, true and predicted rows. Subjects with
+    the same confusion matrix are found by a 64-bit hash of it. So a million small subjects cost no
+    more to resample than their few distinct matrices, and neither names nor order affect the draws.
     """
-    k, actual, predicted = len(outcomes.classes), outcomes.actual, outcomes.predicted
+    k, actual, predicted = len(encoded.classes), encoded.actual, encoded.predicted
     cell_hashes = np.random.default_rng(0).integers(2**64, size=(k, k), dtype=np.uint64)
     hashes = np.zeros(subjects.max() + 1, np.uint64)
     np.add.at(hashes, subjects, cell_hashes[actual, predicted])
-    _, examples, copies = np.unique(hashes, return_index=True, return_counts=True)
-    right = actual == predicted
-    rows = np.concatenate([subjects[right], subjects, subjects])
-    columns = np.concatenate([actual[right], k + actual, 2 * k + predicted])
+    _, representatives, copies = np.unique(hashes, return_index=True, return_counts=True)
+    correct = actual == predicted
+    rows = np.concatenate([subjects[correct], subjects, subjects])
+    columns = np.concatenate([actual[correct], k + actual, 2 * k + predicted])
     totals = sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(hashes), 3 * k))
-    return totals[examples], copies
+    return totals[representatives], copies
 
 
-def _witnesses(totals: sparse.csr_array, copies: Array) -> dict[str, Array]:
-    """How many subjects have a row in the denominator of each ratio."""
-    witnesses: dict[str, Array] = {}
-    for span in spans(len(copies), max(DRAWN_VALUES // totals.shape[1], 1)):
+def _subjects_in_denominator(totals: sparse.csr_array, copies: Array) -> dict[str, Array]:
+    """Return the number of subjects that have a row in the denominator of each ratio."""
+    n_subjects: dict[str, Array] = {}
+    for span in spans(len(copies), max(BLOCK_VALUES // totals.shape[1], 1)):
         counts = Counts.from_totals(*np.hsplit(totals[span].toarray(), 3))
-        for name, (_, whole) in counts.fractions().items():
-            witnesses[name] = witnesses.get(name, 0) + copies[span] @ (whole > 0)
-    return witnesses
+        for name, (_, denominator) in counts.fractions().items():
+            n_subjects[name] = n_subjects.get(name, 0) + copies[span] @ (denominator > 0)
+    return n_subjects
 
 
-def _percentiles(shares: Array, confidence: float) -> Array:
-    """Over the resamples in which a share is defined; (0, 0) if it is in none."""
-    shares = np.where(np.isnan(shares).all(axis=0), 0, shares)
-    return np.nanquantile(shares, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T
+def _percentiles(proportions: Array, confidence: float) -> Array:
+    """Return the percentile interval of the resamples that are not NaN; (0, 0) if all are NaN."""
+    proportions = np.where(np.isnan(proportions).all(axis=0), 0, proportions)
+    return np.nanquantile(proportions, [(1 - confidence) / 2, (1 + confidence) / 2], axis=0).T

@@ -22,6 +22,7 @@ class RegressionReport:
     r2 : float
         The share of the target's variance that is explained; NaN if it has none.
     n_samples : int
+        The number of predictions.
     """
 
     __module__ = "fastml.metrics"
@@ -39,15 +40,17 @@ class RegressionReport:
 
 
 def regression_report(y_true: Any, y_pred: Any) -> RegressionReport:
-    """The RMSE, MAE and R2 of predictions.
+    """Compute the RMSE, MAE and R2 of predictions.
 
     Parameters
     ----------
     y_true, y_pred : array of shape (n_samples,)
+        The true and the predicted targets.
 
     Returns
     -------
     RegressionReport
+        The three measures, and the number of predictions.
     """
     actual = _checks.array("y_true", _numbers("y_true", y_true), (None,))
     n = len(actual)

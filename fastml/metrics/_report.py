@@ -19,22 +19,30 @@ RATIOS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DiagnosticReport:
-    """Each class against the rest. Arrays follow the order of `labels`.
+    """The result of `diagnostic_report`, which judges each class against all others.
+
+    Arrays follow the order of `labels`. The report prints as a table, and shows as escaped HTML in
+    a notebook.
 
     Attributes
     ----------
     labels : ndarray of shape (n_classes,)
+        The classes that are reported.
     confusion_matrix : ndarray of shape (n_classes, n_classes)
-        A row for each true class, and a column for each predicted one.
+        The counts, with a row for each true class and a column for each predicted one.
     accuracy : float
+        The fraction of all predictions that are correct.
     tp, tn, fp, fn : ndarray of shape (n_classes,)
-        True and false positives and negatives.
+        The numbers of true and false positives and negatives.
     sensitivity, specificity, precision, npv : ndarray of shape (n_classes,)
         TP / (TP + FN), TN / (TN + FP), TP / (TP + FP) and TN / (TN + FN); NaN where undefined.
     intervals : dict of ndarray
-        (low, high) for "accuracy", and a row of that for each class under each ratio's name.
+        (low, high) under "accuracy", and a row of (low, high) for each class under each ratio's
+        name.
     confidence : float
+        The confidence level of the intervals.
     n_samples : int
+        The number of predictions.
     n_groups : int or None
         The number of subjects that the bootstrap drew from; None for Wilson's intervals.
     """
@@ -63,7 +71,13 @@ class DiagnosticReport:
         return np.asarray(self.tp + self.fn)
 
     def to_frame(self) -> Any:
-        """The counts, ratios and intervals as a pandas DataFrame, indexed by label."""
+        """Return the counts, ratios and intervals as a table.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each class, indexed by label.
+        """
         import pandas
 
         columns = {name: getattr(self, name) for name in COUNTS}
@@ -87,17 +101,19 @@ class DiagnosticReport:
         for i, name in enumerate(names):
             confusion.append([name, *map(str, self.confusion_matrix[i])])
             counts = (str(getattr(self, count)[i]) for count in COUNTS)
-            ratios = (_estimate(getattr(self, key)[i], self.intervals[key][i]) for key in RATIOS)
+            ratios = (
+                _format_estimate(getattr(self, key)[i], self.intervals[key][i]) for key in RATIOS
+            )
             classes.append([name, *counts, *ratios])
         return [confusion, classes]
 
     def _summary(self) -> str:
         method = "Wilson" if self.n_groups is None else f"bootstrap over {self.n_groups} groups"
         return (
-            f"accuracy {_estimate(self.accuracy, self.intervals['accuracy'])} "
+            f"accuracy {_format_estimate(self.accuracy, self.intervals['accuracy'])} "
             f"of {self.n_samples} predictions; {100 * self.confidence:g}% intervals ({method})"
         )
 
 
-def _estimate(value: float, interval: Array) -> str:
+def _format_estimate(value: float, interval: Array) -> str:
     return "NaN" if np.isnan(value) else f"{value:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]"

@@ -1,4 +1,4 @@
-"""One split into three parts, of rows or of whole subjects."""
+"""A split into training, validation and test sets, of rows or of whole subjects."""
 
 from numbers import Integral
 from typing import Any
@@ -31,17 +31,20 @@ def train_validation_test_split(
     Parameters
     ----------
     *arrays : arrays, sparse matrices, frames or lists of the same length
+        The data to split.
     validation_size, test_size : float or int, default=0.2
-        A share or a number of the rows, or with `groups` of the subjects.
+        A fraction or a number of the rows, or with `groups` of the subjects.
     stratify : array of shape (n_samples,), optional
         Classes, which each part then has in the same proportions, as near as may be. Each
-        count is rounded up or down at random, so that it is exact on average. With `groups`, a
-        subject counts for that one of its classes which the fewest subjects have.
+        count is rounded up or down at random, so that it is exact on average. A class whose share
+        of a part is below one row can therefore be absent from it. With `groups`, a subject counts
+        for the rarest class that it has, which spreads the subjects with a rare event.
     groups : array of shape (n_samples,), optional
         Each row's subject. All rows of a subject go to the same part, in their order.
     shuffle : bool, default=True
         If False, the first rows or subjects (of each class) train, and the last ones test.
     random_state : int, RandomState or None
+        The seed of the shuffling and the rounding.
 
     Returns
     -------
@@ -54,7 +57,7 @@ def train_validation_test_split(
         as_frame(array, f"arrays[{i}]")  # refuses a lazy table
     arrays, rng = indexable(*arrays), _checks.random_state(random_state)
     n = n_rows_of(arrays[0])
-    units = np.arange(n) if groups is None else _by_appearance(subject_numbers(groups, n))
+    units = np.arange(n) if groups is None else _number_by_appearance(subject_numbers(groups, n))
     n_units = int(units.max(initial=-1)) + 1
     sizes = (
         _size("validation_size", validation_size, n_units),
@@ -73,7 +76,9 @@ def train_validation_test_split(
     shuffle = _checks.boolean("shuffle", shuffle)
     order = rng.permutation(n_units) if shuffle else np.arange(n_units)
     parts = np.empty(n_units, np.intp)
-    parts[order] = _deal(strata[order], (n_units - sum(sizes), *sizes), rng if shuffle else None)
+    parts[order] = _assign_parts(
+        strata[order], (n_units - sum(sizes), *sizes), rng if shuffle else None
+    )
     rows = order if groups is None else np.arange(n)
     chosen = [rows[parts[units[rows]] == part] for part in (TRAIN, VALIDATION, TEST)]
     return [take_rows(array, part) for array in arrays for part in chosen]
@@ -85,14 +90,16 @@ def _size(name: str, size: object, n_units: int) -> int:
     return max(round(_checks.real(name, size, 0, 1, ends="()") * n_units), 1)
 
 
-def _by_appearance(numbers: Array) -> Array:
-    """Number the same things again, in the order in which they first appear."""
-    _, first, places = np.unique(numbers, return_index=True, return_inverse=True)
-    return first.argsort().argsort()[places]
+def _number_by_appearance(numbers: Array) -> Array:
+    """Return new numbers for the same values, in the order in which they first appear."""
+    _, first, inverse = np.unique(numbers, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[inverse]
 
 
-def _deal(strata: Array, sizes: tuple[int, ...], rng: np.random.RandomState | None) -> Array:
-    """Each unit's part. Within a stratum the parts follow one another."""
+def _assign_parts(
+    strata: Array, sizes: tuple[int, ...], rng: np.random.RandomState | None
+) -> Array:
+    """Return each unit's part. Within a stratum, the order is training, validation, test."""
     counts = np.bincount(strata)
     in_turn = np.tile([TRAIN, VALIDATION, TEST], len(counts))
     parts = np.empty_like(strata)
@@ -101,10 +108,11 @@ def _deal(strata: Array, sizes: tuple[int, ...], rng: np.random.RandomState | No
 
 
 def _apportion(counts: Array, sizes: tuple[int, ...], rng: np.random.RandomState | None) -> Array:
-    """How many units of each stratum go to each part, by unbiased controlled rounding.
+    """Return the number of units of each stratum in each part, by unbiased controlled rounding.
 
-    Each exact share is rounded up or down, and the totals of strata and parts are kept. Without
-    `rng` the likelier direction is taken, starting with the rarest stratum's test part.
+    Each exact share is rounded up or down, and the totals of strata and parts are kept (Cox, "A
+    constructive procedure for unbiased controlled rounding", 1987). Without `rng` the likelier
+    direction is taken, starting with the rarest stratum's test part.
     """
     n = sum(sizes)
     shares = np.outer(counts, sizes)  # in n-ths of a unit, so all arithmetic is exact
@@ -114,19 +122,20 @@ def _apportion(counts: Array, sizes: tuple[int, ...], rng: np.random.RandomState
         for part in range(len(sizes))
     ]
     while any(fractional):
-        cells = _cycle(fractional)
-        signs, places = np.resize([1, -1], len(cells)), tuple(np.transpose(cells))
-        up, down = (-signs * shares[places] % n).min(), (signs * shares[places] % n).min()
+        cells = _alternating_cycle(fractional)
+        signs, cell_indices = np.resize([1, -1], len(cells)), tuple(np.transpose(cells))
+        up = (-signs * shares[cell_indices] % n).min()
+        down = (signs * shares[cell_indices] % n).min()
         draw = 0.5 if rng is None else rng.random_sample()
-        shares[places] += signs * (up if draw * (up + down) <= down else -down)
+        shares[cell_indices] += signs * (up if draw * (up + down) <= down else -down)
         for stratum, part in cells:
             if shares[stratum, part] % n == 0:
                 del fractional[part][stratum]
     return np.asarray(shares // n)
 
 
-def _cycle(fractional: list[dict[int, None]]) -> list[tuple[int, int]]:
-    """A closed path of cells (stratum, part) that alternates between strata and parts.
+def _alternating_cycle(fractional: list[dict[int, None]]) -> list[tuple[int, int]]:
+    """Return a cycle of cells (stratum, part), which share a stratum and a part by turns.
 
     `fractional` lists each part's strata whose share is not whole. The totals are whole, so such a
     cell always has another in its stratum, and another in its part.

@@ -1,6 +1,7 @@
-"""Pictures of models and results. Each is drawn on `ax` or a new figure, whose axes are returned.
+"""Plots of models and results. Each function draws on `ax` or a new figure, and returns the axes.
 
-Drawing needs matplotlib, which the extra `plot` installs.
+Drawing needs matplotlib, which the extra `plot` installs. Names of columns and classes are drawn as
+text, never as formulas.
 """
 
 from fastml.plot._clusters import k_distance, mixture_ellipses

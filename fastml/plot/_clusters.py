@@ -1,4 +1,4 @@
-"""Pictures of clusterings."""
+"""Plots of clusterings."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ from fastml.cluster import EpsSuggestion
 from fastml.plot._axes import Axes, axes, column_names, scatter
 
 OUTLINE_POINTS = 200
-LEGEND_LINES, LEGEND_INCHES = 16, 1.3  # of one column
-FAR = 20  # k-distances of so many times eps would flatten the knee on a linear scale
+LEGEND_LINES, LEGEND_INCHES = 16, 1.3  # the entries and the width of one column of the legend
+MAX_LINEAR_RANGE = 20  # times eps: larger k-distances would flatten the knee on a linear scale
 
 
 def mixture_ellipses(
@@ -30,21 +30,23 @@ def mixture_ellipses(
     Parameters
     ----------
     model : GaussianMixture
-        Fitted, with any `covariance_type`.
+        A fitted mixture, with any `covariance_type`.
     X : array of shape (n_samples, n_features), optional
         Rows to draw, each in the colour of its likeliest component.
     columns : pair of int or str, default=(0, 1)
-        Their positions or names.
+        The indices or names of the two columns.
     coverage : float, default=0.95
         The share of a component's probability, in that plane, that its ellipse holds.
     ax : matplotlib Axes, optional
+        The axes to draw on; by default, those of a new figure.
 
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     check_is_fitted(model, "covariances_")
-    pair = _positions(model, columns)
+    pair = _column_indices(model, columns)
     radius = np.sqrt(-2 * np.log1p(-_checks.real("coverage", coverage, 0, 1, ends="()")))
     labels = None if X is None else model.predict(X)
     rows: Any = None if X is None else read_numbers(X, clock=clock_of(model, False)).values
@@ -53,11 +55,12 @@ def mixture_ellipses(
     n_columns = -(-len(model.means_) // LEGEND_LINES)
     ax = axes(ax, (5.5 + LEGEND_INCHES * n_columns, 4.8))
     for k, mean in enumerate(model.means_[:, pair]):
-        covariance = _plane_covariance(model, k, pair)
-        spread = np.sqrt(covariance.diagonal())
-        # Two cosines out of phase: unlike a matrix root, they keep columns in any two units exact.
-        phase = np.arccos(np.clip(covariance[0, 1] / spread.prod(), -1, 1))
-        outline = mean + radius * spread * np.cos(angles[:, None] + [0, phase])
+        covariance = _marginal_covariance(model, k, pair)
+        std = np.sqrt(covariance.diagonal())
+        # The outline is two cosines out of phase. Unlike a matrix square root, that stays accurate
+        # when the two columns have very different scales.
+        phase = np.arccos(np.clip(covariance[0, 1] / std.prod(), -1, 1))
+        outline = mean + radius * std * np.cos(angles[:, None] + [0, phase])
         if labels is not None and (labels == k).any():
             scatter(ax, *rows[labels == k][:, pair].T, color=f"C{k}")
         ax.plot(*outline.T, color=f"C{k}", label=f"{k}: {model.weights_[k]:.0%}")
@@ -73,15 +76,19 @@ def mixture_ellipses(
 def k_distance(suggestion: EpsSuggestion, *, ax: Axes = None) -> Axes:
     """Draw the sorted k-distances, and the `eps` at their knee.
 
+    Far outliers are drawn on a logarithmic scale.
+
     Parameters
     ----------
     suggestion : EpsSuggestion
         What `fastml.cluster.suggest_eps` returned.
     ax : matplotlib Axes, optional
+        The axes to draw on; by default, those of a new figure.
 
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     if not isinstance(suggestion, EpsSuggestion):
         raise TypeError(f"Pass what suggest_eps returned; got {type(suggestion).__name__}.")
@@ -90,7 +97,7 @@ def k_distance(suggestion: EpsSuggestion, *, ax: Axes = None) -> Axes:
     ax.plot(distances)
     ax.axhline(eps, color="C1", linestyle="--", linewidth=1, label=f"eps = {eps:.3g}")
     ax.plot(knee, distances[knee], "o", color="C1")
-    if distances[-1] > FAR * eps > 0:
+    if distances[-1] > MAX_LINEAR_RANGE * eps > 0:
         ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(eps)), linscale=3)
         ax.set_ylim(bottom=0)
     ax.set(xlabel="rows, by rising k-distance", ylabel="k-distance")
@@ -98,7 +105,7 @@ def k_distance(suggestion: EpsSuggestion, *, ax: Axes = None) -> Axes:
     return ax
 
 
-def _positions(model: Any, columns: Any) -> list[int]:
+def _column_indices(model: Any, columns: Any) -> list[int]:
     names, width = list(getattr(model, "feature_names_in_", [])), model.means_.shape[1]
     pair = [names.index(column) if column in names else column for column in columns]
     if len(pair) != 2 or pair[0] == pair[1] or any(column not in range(width) for column in pair):
@@ -106,7 +113,8 @@ def _positions(model: Any, columns: Any) -> list[int]:
     return pair
 
 
-def _plane_covariance(model: Any, k: int, pair: list[int]) -> Array:
+def _marginal_covariance(model: Any, k: int, pair: list[int]) -> Array:
+    """Return the 2 x 2 covariance of component `k` in the two columns of `pair`."""
     kind = model.covariance_type
     own = np.asarray(model.covariances_ if kind == "tied" else model.covariances_[k], float)
     if kind in ("full", "tied"):

@@ -1,4 +1,4 @@
-"""Pictures of regressions."""
+"""Plots of regressions."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,7 +12,7 @@ from fastml._base.inputs.numeric import read_numbers
 from fastml._base.inputs.times import DURATIONS
 from fastml._typing import Matrix
 from fastml.inference import confidence_band
-from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, plain, scatter
+from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, escape_mathtext, scatter
 
 NAMED_PATHS = 10  # as many as matplotlib has colours by default
 CURVE_POINTS = 400
@@ -31,16 +31,20 @@ def lasso_path(
     Parameters
     ----------
     alphas : array of shape (n_alphas,)
+        The penalties of the path.
     coefs : array of shape (n_features, n_alphas)
-        As `lasso_path` and `enet_path` of `fastml.linear_model` return them.
+        The coefficients, as `lasso_path` and `enet_path` of `fastml.linear_model` return them.
     feature_names : sequence, optional
+        The name of each column; by default x0, x1, ...
     chosen : float, optional
         An alpha to mark, such as `LassoCV.alpha_`.
     ax : matplotlib Axes, optional
+        The axes to draw on; by default, those of a new figure.
 
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     alphas = _checks.array("alphas", alphas, (None,))
     coefs = _checks.array("coefs", coefs, (None, len(alphas)))
@@ -48,8 +52,8 @@ def lasso_path(
     if not (alphas > 0).any() or alphas.min() < 0:
         raise ValueError("alphas must not be negative, nor all zero.")
     chosen = None if chosen is None else _checks.real("chosen", chosen, 0)
-    falling = np.argsort(-alphas)
-    alphas, coefs = alphas[falling], coefs[:, falling]
+    descending = np.argsort(-alphas)
+    alphas, coefs = alphas[descending], coefs[:, descending]
     used = np.flatnonzero(coefs.any(axis=1))
     by_entry = used[np.argsort((coefs[used] != 0).argmax(axis=1), kind="stable")]
     named, others = by_entry[:NAMED_PATHS], by_entry[NAMED_PATHS:]
@@ -91,15 +95,18 @@ def fitted_curve(
     X, y : arrays
         The data that it was fitted to.
     confidence : float, default=0.95
+        The confidence level of the bands.
     prediction : bool, default=False
         Also draw the wider band in which a new observation should fall.
     sample_weight : array of shape (n_samples,), optional
         The weights that it was fitted with. Rows of weight zero are not drawn.
     ax : matplotlib Axes, optional
+        The axes to draw on; by default, those of a new figure.
 
     Returns
     -------
     matplotlib Axes
+        The axes that were drawn on.
     """
     prediction = _checks.boolean("prediction", prediction)
     rows, times = read_numbers(X, clock=clock_of(model, False))
@@ -124,6 +131,6 @@ def fitted_curve(
         ends = band.prediction_low, band.prediction_high
         ax.fill_between(grid, *ends, alpha=0.12, label=f"{level} prediction", **shade)
     x_name = getattr(model, "feature_names_in_", ["x"])[0]
-    ax.set(xlabel=plain(x_name), ylabel=plain(getattr(y, "name", None) or "y"))
+    ax.set(xlabel=escape_mathtext(x_name), ylabel=escape_mathtext(getattr(y, "name", None) or "y"))
     ax.legend(frameon=False)
     return ax

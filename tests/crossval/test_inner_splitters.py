@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -30,7 +31,6 @@ from fastml._crossval import hidden_splits
 from fastml.feature_selection import RecursiveEliminator, SequentialSelector
 from fastml.linear_model import LassoCV
 from fastml.model_selection import cross_validate_report
-from fastml.solvers.c45 import fit as c45
 from fastml.tree import C45Classifier
 from tests.support.subjects import Leak, RegressingWitness, Witness, subject_data
 
@@ -158,6 +158,27 @@ def test_a_fit_that_names_groups_is_given_them(routing):
         assert len(cross_validate_report(model, X, Y, GROUPS, cv=2).scores) == 2
 
 
+def record_groups(monkeypatch, classes, holds_out):
+    """Return a list that collects the groups given to each fit of a model that holds out rows.
+
+    The models' own tests show that a fit which has groups holds out whole subjects.
+    """
+    received = []
+
+    def recording(fit):
+        @wraps(fit)
+        def recorded_fit(self, X, y, **options):
+            if holds_out(self):
+                received.append(options.get("groups"))
+            return fit(self, X, y, **options)
+
+        return recorded_fit
+
+    for kind in classes:
+        monkeypatch.setattr(kind, "fit", recording(kind.fit))
+    return received
+
+
 def network(**options):
     return neural_network.MLPClassifier((2,), max_iter=2, random_state=0, **options)
 
@@ -185,13 +206,8 @@ STOPPING = network(early_stopping=True)
     ],
 )
 def test_networks_stop_early_on_whole_subjects(model, stops, routing, monkeypatch):
-    split, calls = neural_network._base._split, []
-
-    def checked_split(rows, fraction, strata, subjects, random):
-        calls.append(subjects)
-        return split(rows, fraction, strata, subjects, random)
-
-    monkeypatch.setattr(neural_network._base, "_split", checked_split)
+    classes = neural_network.MLPClassifier, neural_network.MLPRegressor
+    calls = record_groups(monkeypatch, classes, lambda network: network.early_stopping)
     assert np.isfinite(cross_validate_report(model, X, Y, GROUPS, cv=2).scores).all()
     assert bool(calls) == stops
     assert all(subjects is not None for subjects in calls)
@@ -214,13 +230,9 @@ PRUNING = C45Classifier(pruning="reduced_error")
     ids=lambda model: type(model).__name__,
 )
 def test_c45_prunes_on_whole_subjects(model, routing, monkeypatch):
-    hold_out, calls = c45._hold_out, []
-
-    def checked_hold_out(cases, subjects, *others):
-        calls.append(subjects)
-        return hold_out(cases, subjects, *others)
-
-    monkeypatch.setattr(c45, "_hold_out", checked_hold_out)
+    calls = record_groups(
+        monkeypatch, [C45Classifier], lambda tree: tree.pruning == "reduced_error"
+    )
     cross_validate_report(model, SUBJECTS, Y, GROUPS, cv=2)
     assert calls
     assert all(subjects is not None for subjects in calls)

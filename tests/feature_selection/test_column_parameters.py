@@ -22,7 +22,7 @@ from fastml.feature_selection import (
     SequentialSelector,
     information_gain,
 )
-from fastml.feature_selection._wrapper import Path
+from fastml.feature_selection._wrapper import SearchPath
 from fastml.linear_model import Lasso, Ridge
 from fastml.naive_bayes import MultinomialNB
 from fastml.neighbors import KNeighborsRegressor
@@ -99,7 +99,7 @@ def test_a_subset_is_scored_as_if_the_estimator_were_written_for_it(name, monkey
     y, before = Y > 2 if is_classifier(whole) else Y, repr(whole)
 
     def search(self, engine, advance):
-        return Path([np.array([False, True, True])], 0)
+        return SearchPath([np.array([False, True, True])], 0)
 
     monkeypatch.setattr(SequentialSelector, "_search", search)
     found = SequentialSelector(whole, cv=2).fit(X, y)
