@@ -254,7 +254,7 @@ def test_a_hold_out_that_is_switched_off_passes():
 
 
 def test_scikit_learn_splits_rows_only_where_that_is_known():
-    """A release that fails this needs `nested.py` and `hidden_splits.py` read against it."""
+    """If a release of scikit-learn fails this, review `nested.py` and `hidden_splits.py`."""
     root = Path(sklearn.__file__).parent
     call = re.compile(r"^[^>.#\n]*\b(train_test_split|\w*ShuffleSplit|\w*KFold)\(", re.MULTILINE)
     files = (file for file in root.rglob("*.py") if not {"tests", "utils"} & {*file.parts[-3:]})

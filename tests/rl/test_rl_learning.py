@@ -49,7 +49,7 @@ def test_the_defaults_learn(learner, options, name, share, n_seeds):
 
 
 def test_monte_carlo_control_does_not_end_on_a_lucky_wait():
-    """Waiting trails by less than the noise, so that it leads in many a single table."""
+    """Waiting is worse by less than the noise, so it is greedy in many single tables."""
     gamble = [(0, 1, 0.5, 0, prize, True) for prize in (0, 2)]
     mdp = MDP.from_outcomes([(0, 0, 1, 0, 0, False), *gamble])
     for seed in range(40):
@@ -69,7 +69,7 @@ def test_learning_from_a_live_environment():
 @pytest.mark.parametrize("method", ["q", "first", "every"])
 @pytest.mark.parametrize("rate", ["auto", "mean", 1.0])
 def test_the_updates_are_the_textbooks(live, method, rate, monkeypatch):
-    """A ring with one action leaves nothing to chance. Its episodes are cut short in mid-call."""
+    """A ring with one action is deterministic. Its episodes are truncated inside kernel calls."""
     monkeypatch.setattr(play, "CALL_STEPS", 5)
     mdp = MDP.from_outcomes([(s, 0, 1, (s + 1) % 3, s * s - 1) for s in range(3)], start=0)
     env = Scripted(spaces.Discrete(3), ONE, 0, lambda s, _: ((s + 1) % 3, s * s - 1, False, False))

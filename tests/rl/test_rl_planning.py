@@ -22,7 +22,7 @@ planners = pytest.mark.parametrize("planner", [ValueIteration, PolicyIteration])
 
 @pytest.fixture
 def short_calls(monkeypatch):
-    """Small problems then take many tasks, and their searches stop and resume."""
+    """Make small problems take many tasks, resumed searches and the Krylov route."""
     monkeypatch.setattr(process, "BLOCK_ENTRIES", 37)
     monkeypatch.setattr(graph, "SEARCH_EDGES", 5)
     monkeypatch.setattr(linear, "SEARCH_EDGES", 5)
@@ -201,7 +201,7 @@ def test_a_policy_that_mixes_its_actions(rng):
 
 def test_a_policy_that_never_ends_has_the_value_of_its_cycles():
     rows = [
-        *[(0, 0, 1, 0, 0), (1, 0, 1, 0, 5)],  # rests, at once or after a prize
+        *[(0, 0, 1, 0, 0), (1, 0, 1, 0, 5)],  # earns nothing, at once or after a reward
         *[(2, 0, 1, 2, -1), (3, 0, 0.5, 2, 9), (3, 0, 0.5, 0, 9)],  # may lose for ever
         *[(4, 0, 1, 4, 1), (5, 0, 1, 4, -9)],  # gains for ever
         *[(6, 0, 0.5, 2, 0), (6, 0, 0.5, 4, 0), (7, 0, 1, 8, 1), (8, 0, 1, 7, -1)],  # does both
