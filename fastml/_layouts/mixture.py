@@ -1,19 +1,20 @@
-"""A Gaussian mixture, its sums and its working space, as the EM kernel sees them.
+"""A Gaussian mixture, its sums and its workspace, as the EM kernel sees them.
 
 The kernel works on a *tile* of rows at a time. A tile is stored as *panels* of a few vectors of
-rows each, column after column, so that the lanes of a vector run across rows.
+rows each, column after column, so that the lanes of a vector run across rows. As in scikit-learn,
+`resp` stands for responsibilities and `precisions_chol` for precision Cholesky factors.
 """
 
 from typing import NamedTuple
 
 from fastml._typing import Array
 
-# The steps of a sweep, as bits. Each reads what the one before it left in `Tile.shares`.
+# The steps of a pass, as bits. Each reads what the one before it left in `Tile.resp`.
 SCORE, NORMALISE, SUM = 1, 2, 4
 
-# A component that takes less than this of a row takes none of it. A million such shares together
-# are lost in the rounding of one whole row, and their products would be slow subnormal numbers.
-NEGLIGIBLE_SHARE = 2.0**-73
+# The M-step treats a smaller responsibility as zero. A million of them together are lost in the
+# rounding of one whole row, and their products would be slow subnormal numbers.
+MIN_RESPONSIBILITY = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
 MAX_BAND = 4  # columns that the M-step takes together, with the widest vectors
@@ -21,43 +22,45 @@ PIVOT_BAND = 32  # rows of a matrix that are factored in one reading of the rows
 
 
 class Densities(NamedTuple):
-    """log(weight * density) of component c at x is `heights[c] - |z|^2 / 2`.
+    """The parameters of the components' densities.
 
-    Without `scales`, z = T (x - means[c]), where T is the component's triangle, or the only one.
-    Without `triangles`, z = scales[c] * (x - means[c]).
-    With both, x is first replaced by `triangles[0] (x - centre)`.
+    log(weight * density) of component c at x is `log_normalisers[c] - |z|^2 / 2`, where:
+
+    - without `scales`, z = T (x - means[c]), and T is `precisions_chol[c]` or the only factor;
+    - without `precisions_chol`, z = scales[c] * (x - means[c]);
+    - with both, x is first replaced by `precisions_chol[0] (x - centre)`.
     """
 
-    heights: Array  # (k,)
+    log_normalisers: Array  # (k,)
     means: Array  # (k, d)
-    scales: Array  # (k or 0, d), or (k, 1) if each component is round
-    triangles: Array  # (k, 1 or 0, d, d), lower
+    scales: Array  # (k or 0, d), or (k, 1) if the components are spherical
+    precisions_chol: Array  # (k, 1 or 0, d, d): transposed, and so lower triangular
     centre: Array  # (d,)
 
 
 class Moments(NamedTuple):
-    """Sums over the rows, each weighted by a component's share, about that component's origin.
+    """Sums over the rows, weighted by each component's responsibilities and about its origin.
 
-    If the tile has `distances`, the origins are the means, and `squares` is (k, 1, 1): the sum over
-    all columns, which the E-step has already taken for each row.
+    If the tile has `distances`, the origins are the means, and `squares` has the shape (k, 1, 1).
+    It is then summed over all columns, which the E-step has already done for each row.
     """
 
     counts: Array  # (k,)
     sums: Array  # (k, d)
     squares: Array  # (k, 1, d), or the lower triangles of (k, d, d) with all products
-    log_likelihood: Array  # (1,), times each row's weight
+    log_likelihood: Array  # (1,): the weighted sum of the rows' log densities
 
 
 class Tile(NamedTuple):
-    """Room for r rows, a whole number of panels. All float64."""
+    """The float64 workspace for r rows, where r is a whole number of panels."""
 
     panels: Array  # (r * d,)
-    spare: Array  # (r * d,): panels of whitened or gathered rows
-    band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its shares
+    scratch: Array  # (r * d,): panels of whitened or gathered rows
+    band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its `resp`
     centred: Array  # (r * (d + MAX_BAND) or 0,): all columns about that origin, band after band
-    distances: Array  # (k or 0, r): squared, from the means of round components
-    shares: Array  # (k, r): log(weight * density), then the responsibilities
+    distances: Array  # (k or 0, r): squared distances from the means of spherical components
+    resp: Array  # (k, r): log(weight * density), then the responsibilities
     log_densities: Array  # (r,), of the whole mixture
     labels: Array  # (r,): the likeliest component
     weights: Array  # (r,), zero beyond the last row
-    picked: Array  # (r,): the shares of one component
+    gathered: Array  # (r,): the non-zero responsibilities of one component

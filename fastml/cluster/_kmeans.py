@@ -23,7 +23,7 @@ from fastml.solvers.kmeans import (
     update_kmeans,
 )
 
-STARTS_WITHOUT_PLUSPLUS = 10  # what n_init="auto" means for a start that is a matter of luck
+AUTO_RANDOM_STARTS = 10  # what n_init="auto" means for a random or callable `init`
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -32,37 +32,64 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of centres.
     init : "k-means++", "random", array of shape (n_clusters, n_features) or callable
         The starting centres. A callable gets `(X, n_clusters, random_state=...)` and returns them.
     n_init : "auto" or int, default="auto"
-        How many starts are tried; the lowest inertia wins. "auto" is 10 for "random" and for a
-        callable, and otherwise 1.
+        The number of runs. The one with the lowest inertia is kept. "auto" is 10 for "random" and
+        for a callable, and otherwise 1.
     max_iter : int, default=300
-        A run that reaches it before converging issues a ConvergenceWarning.
+        A run that reaches this many iterations before converging issues a ConvergenceWarning.
     tol : float, default=1e-4
-        A run ends when the squared moves of the centres sum to at most `tol` times the mean
-        variance of the columns, or when no row changes cluster.
+        A run ends when no row changes cluster, or when the squared shifts of the centres sum to at
+        most `tol` times the mean variance of the columns. One huge value can inflate that variance.
+        So if a further step would remove more than 10 `tol` of the inertia, the run continues with
+        the variance within the clusters, provided that this is under half of the variance used so
+        far. `tol` ends no run while a cluster is empty and a centre still moves.
     verbose : int, default=0
-        Show a progress bar.
+        Above zero, each run shows a progress bar.
     random_state : int, RandomState or None, default=None
+        Seeds the choice of starting centres.
     copy_x : bool, default=True
-        Has no effect: X is never changed.
+        Has no effect, because X is never changed.
     algorithm : {"lloyd", "elkan"}, default="lloyd"
-        Has no effect: both name routes to the same answer, and fastml takes its own.
+        Has no effect. Both algorithms give the same answer, which fastml reaches by Yinyang bounds.
 
     Attributes
     ----------
-    cluster_centers_ : ndarray of shape (n_clusters, n_features), in the dtype of X
+    cluster_centers_ : ndarray of shape (n_clusters, n_features)
+        The centres, in the dtype of X.
     labels_ : ndarray of shape (n_samples,)
-        The nearest centre of each row; of equally near ones, the first. After a fit of a Dask array
-        it is lazy, and is not stored with the model.
+        The nearest centre of each row. A tie goes to the first. After a fit of a Dask array it is
+        lazy, and is not stored with the model.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     cluster_weights_ : ndarray of shape (n_clusters,)
-        The weight of the rows in each cluster: without sample weights, their number.
+        The total weight of the rows in each cluster. Without sample weights, it is their number.
     n_iter_ : int
+        The number of iterations in the best run.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+        The number of columns of X.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        The column names of X, if it had names that are all strings.
+
+    References
+    ----------
+    S. P. Lloyd, "Least squares quantization in PCM", IEEE Transactions on Information Theory, 1982.
+
+    D. Arthur and S. Vassilvitskii, "k-means++: the advantages of careful seeding", SODA, 2007.
+
+    Y. Ding, Y. Zhao, X. Shen, M. Musuvathi and T. Mytkowicz, "Yinyang K-Means: a drop-in
+    replacement of the classic K-Means with consistent speedup", ICML, 2015.
+
+    Examples
+    --------
+    >>> from fastml.cluster import KMeans
+    >>> model = KMeans(2, init=[[0.0], [5.0]]).fit([[0.0], [2.0], [10.0], [12.0]])
+    >>> model.cluster_centers_.tolist()
+    [[1.0], [11.0]]
+    >>> model.predict([[3.0], [9.0]]).tolist()
+    [0, 1]
     """
 
     _by_blocks = True
@@ -92,7 +119,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     @atomic
     def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the clusters of X. A weight of k counts as k copies of a row; `y` is not used."""
+        """Find the clusters of X.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        self
+        """
         _checks.boolean("copy_x", self.copy_x)
         _checks.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         result = fit_kmeans(
@@ -100,20 +140,32 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self.n_clusters,
             sample_weight=sample_weight,
             init=table_values(self.init) if is_frame(self.init) else self.init,
-            n_init=self._starts(),
+            n_init=self._n_init_value(),
             max_iter=self.max_iter,
             tol=self.tol,
             random_state=self.random_state,
             verbose=self.verbose,
         )
-        return self._keep(result)
+        return self._set_result(result)
 
     @atomic
     def partial_fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from one more batch of a stream. The first batch is fitted as by `fit`.
 
         After that each row joins its nearest centre, which becomes the mean of all rows that ever
-        joined it. `labels_` and `inertia_` describe the last batch; `n_iter_` grows by one.
+        joined it. `labels_` and `inertia_` describe the last batch, and `n_iter_` grows by one.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        self
         """
         if not hasattr(self, "cluster_centers_"):
             return self.fit(X, sample_weight=sample_weight)
@@ -124,39 +176,101 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             )
         X = self._new_data(X, accept_sparse=True)
         state = self.cluster_centers_, self.cluster_weights_, self._offsets
-        return self._keep(update_kmeans(X, *state, sample_weight)._replace(n_iter=self.n_iter_ + 1))
+        return self._set_result(
+            update_kmeans(X, *state, sample_weight)._replace(n_iter=self.n_iter_ + 1)
+        )
 
     def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return `labels_`."""
+        """Find the clusters of X, and return the label of each row.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def fit_transform(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit, and return the distance from each row to each centre."""
+        """Find the clusters of X, and return the distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_clusters)
+        """
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     @rowwise
     def predict(self, X: Matrix) -> Array:
-        """The nearest centre of each row."""
+        """Return the index of each row's nearest centre.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return nearest_centres(self._new_data(X, accept_sparse=True), self.cluster_centers_)
 
     @rowwise
     def transform(self, X: Matrix) -> Array:
-        """The distance from each row to each centre."""
+        """Return the Euclidean distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+
+        Returns
+        -------
+        distances : ndarray of shape (n_samples, n_clusters)
+        """
         return centre_distances(self._new_data(X, accept_sparse=True), self.cluster_centers_)
 
     def score(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> float:
-        """Minus the weighted sum of squared distances from the rows to their nearest centres."""
+        """Return the negative inertia of X, so that a higher score is better.
+
+        Parameters
+        ----------
+        X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+            The rows.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        score : float
+            Minus the weighted sum of squared distances from the rows to their nearest centres.
+        """
         X = self._new_data(X, accept_sparse=True)
         return -kmeans_inertia(X, self.cluster_centers_, sample_weight)
 
-    def _starts(self) -> int:
+    def _n_init_value(self) -> int:
         if not isinstance(self.n_init, str):
             return self.n_init
         _checks.choice("n_init, if not an integer,", self.n_init, ("auto",))
-        by_luck = callable(self.init) or (isinstance(self.init, str) and self.init == "random")
-        return STARTS_WITHOUT_PLUSPLUS if by_luck else 1
+        is_random = callable(self.init) or (isinstance(self.init, str) and self.init == "random")
+        return AUTO_RANDOM_STARTS if is_random else 1
 
-    def _keep(self, result: KMeansResult) -> Self:
+    def _set_result(self, result: KMeansResult) -> Self:
         self.cluster_centers_: Array = result.centres
         self.cluster_weights_: Array = result.cluster_weights
         self._offsets: Array = result.offsets
@@ -166,7 +280,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return self
 
     def _stored_state(self) -> dict[str, Any]:
-        """Lazy labels would take the whole table along."""
+        """Leave out lazy labels, because storing them would store the whole table."""
         return {name: value for name, value in vars(self).items() if not is_lazy(value)}
 
     def _check_state(self) -> None:
@@ -201,14 +315,28 @@ def k_means(
     return_n_iter: bool = False,
     **options: Any,
 ) -> tuple[Any, ...]:
-    """Fit `KMeans(n_clusters, **options)` to X.
+    """Cluster the rows of X by k-means, as `KMeans` does.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+    return_n_iter : bool, default=False
+        Whether to return the number of iterations too.
+    **options
+        Any other parameters of `KMeans`.
 
     Returns
     -------
-    centres, labels, inertia
-        Its `cluster_centers_`, `labels_` and `inertia_`.
+    centres : ndarray of shape (n_clusters, n_features)
+    labels : ndarray of shape (n_samples,)
+    inertia : float
     n_iter : int
-        Only with `return_n_iter`.
+        Returned only if `return_n_iter` is true.
     """
     wants_n_iter = _checks.boolean("return_n_iter", return_n_iter)
     model = KMeans(n_clusters, **options).fit(X, sample_weight=sample_weight)
@@ -226,24 +354,29 @@ def kmeans_plusplus(
     random_state: Seed = None,
     n_local_trials: int | None = None,
 ) -> tuple[Array, Array]:
-    """Choose the rows that `KMeans` would start from.
+    """Choose by greedy k-means++ the rows that `KMeans` would start from.
 
     Parameters
     ----------
     X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
     n_clusters : int
-    sample_weight : array of shape (n_samples,), optional
-    x_squared_norms : array of shape (n_samples,), optional
-        Has no effect: distances are taken from differences.
+        The number of centres.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+    x_squared_norms : array-like of shape (n_samples,), optional
+        Has no effect, because distances are computed from differences.
     random_state : int, RandomState or None, default=None
+        Seeds the choice of starting centres.
     n_local_trials : int, optional
-        Each row is the best of so many draws: by default 2 + log(n_clusters).
+        Each centre is the best of this many candidates. The default is 2 + int(log(n_clusters)).
 
     Returns
     -------
     centres : ndarray of shape (n_clusters, n_features)
+        The chosen rows.
     indices : ndarray of shape (n_clusters,)
-        Their places in X.
+        Their indices in X.
     """
     X = table_values(X)
     if x_squared_norms is not None:

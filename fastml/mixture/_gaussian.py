@@ -42,13 +42,19 @@ class GaussianMixture(DensityMixin, Estimator):
     tol : float, default=1e-3
         EM ends when the mean log-likelihood of a row changes by less than this.
     reg_covar : "auto" or float, default="auto"
-        Added to every variance. "auto" adds 1e-6 in a column whose variance is at least one, and
-        1e-6 times the column's variance otherwise. Far outliers are left out of that variance.
-        With 0, a singular matrix is an error.
+        The floor that is added to every variance. A number is added as it is.
+
+        "auto" adds 1e-6 min(v, 1) in a column of variance v. Far outliers are left out of v if they
+        make up more than 99.99% of it. A constant column gets the floor of the widest column, or
+        1e-6 if all are constant. In a column that varies, the floor is also at least the squared
+        rounding error of the component's mean, which exceeds 1e-6 only for means beyond about 1e13.
+
+        With 0, a singular matrix raises ValueError. A "diag" or "spherical" variance is then still
+        at least the squared rounding error of its mean, and raises only if that is zero.
     max_iter : int, default=100
-        The most iterations of a run. With 0 the start itself is returned.
+        The largest number of iterations in a run. With 0 the start itself is returned.
     n_init : int, default=1
-        The number of runs, of which the likeliest is kept.
+        The number of runs. The one with the highest likelihood is kept.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         A run starts from the clusters of k-means, from rows chosen by k-means++, from random
         responsibilities, or from random rows.
@@ -61,7 +67,7 @@ class GaussianMixture(DensityMixin, Estimator):
     random_state : int, RandomState or None, default=None
         Seeds the start and `sample`.
     warm_start : bool, default=False
-        Whether `fit` makes one run that goes on from the last fit, if there was one.
+        Whether `fit` makes one run that continues from the last fit, if there was one.
     verbose : int, default=0
         Above zero, each run shows a progress bar.
     verbose_interval : int, default=10
@@ -70,7 +76,9 @@ class GaussianMixture(DensityMixin, Estimator):
     Attributes
     ----------
     weights_ : ndarray of shape (n_components,)
+        The mixing proportions.
     means_ : ndarray of shape (n_components, n_features)
+        The mean of each component.
     covariances_ : ndarray
         Of shape (n_components, n_features, n_features) if "full", (n_features, n_features) if
         "tied", (n_components, n_features) if "diag" and (n_components,) if "spherical".
@@ -81,21 +89,42 @@ class GaussianMixture(DensityMixin, Estimator):
     converged_ : bool
         Whether the best run reached `tol`.
     n_iter_ : int
-        The iterations of the best run.
+        The number of iterations in the best run.
     lower_bound_ : float
         The mean log-likelihood of a row in the last E-step of the best run.
     lower_bounds_ : list of float
         The same for each of its iterations.
     n_features_in_ : int
+        The number of columns of X.
     feature_names_in_ : ndarray of shape (n_features_in_,)
-        Only if X had column names that are all strings.
+        The column names of X, if it had names that are all strings.
 
     Notes
     -----
-    `fit` warns if a component sits on one value of a rounded or discrete column.
+    `fit` warns if a component collapses onto one value of a rounded or discrete column. It does not
+    warn of a constant column, of a component of a single row, or if `reg_covar` is at least a
+    thousandth of the column's variance.
+
+    Collinear columns of large variance would lose a small floor in rounding. So a direction in
+    which a component has no spread gets about 2^-44 n_features times the columns' variance, where
+    that exceeds the floor. Other directions are unchanged. All components get the same amount, so
+    the responsibilities are those that the data would give in smaller units. Scores include these
+    directions, and remain comparable between fits to the same data, unless a component has over
+    four times a column's variance or clusters lie over a thousand standard deviations apart. The
+    amount then follows the widest component. Each such covariance takes an eigendecomposition in
+    each iteration.
+
+    A component that is left without rows keeps its mean, and gets the floor as its covariance and a
+    weight of 2^-104.
 
     All arithmetic is float64. The arrays fitted to float32 data are float32, unless rounding them
-    would overflow, make a covariance singular or visibly move a mean.
+    would overflow, make a covariance singular or move a mean by a hundredth of a standard
+    deviation.
+
+    References
+    ----------
+    A. P. Dempster, N. M. Laird and D. B. Rubin, "Maximum likelihood from incomplete data via the EM
+    algorithm", Journal of the Royal Statistical Society B, 1977.
 
     Examples
     --------
@@ -142,7 +171,20 @@ class GaussianMixture(DensityMixin, Estimator):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the mixture to the rows of X. A weight of k counts as k copies; `y` is not used."""
+        """Fit the mixture to the rows of X.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        self
+        """
         resume = None
         if _checks.boolean("warm_start", self.warm_start) and hasattr(self, "converged_"):
             resume = MixtureResult(self._mixture(), self.lower_bound_, [], self.converged_)
@@ -168,8 +210,8 @@ class GaussianMixture(DensityMixin, Estimator):
             column_names=names,
         )
         mixture, precisions = result.mixture, result.mixture.precisions
-        narrow = X.dtype == np.float32 and fits_float32(mixture, precisions)
-        stored = partial(np.ascontiguousarray, dtype=np.float32 if narrow else np.float64)
+        as_float32 = X.dtype == np.float32 and fits_float32(mixture, precisions)
+        stored = partial(np.ascontiguousarray, dtype=np.float32 if as_float32 else np.float64)
         self.weights_, self.means_ = stored(mixture.weights), stored(mixture.means)
         self.covariances_, self.precisions_ = stored(mixture.covariances), stored(precisions)
         self.precisions_cholesky_ = stored(mixture.precisions_cholesky)
@@ -181,52 +223,145 @@ class GaussianMixture(DensityMixin, Estimator):
 
     @atomic
     def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit the mixture, and return the likeliest component of each row."""
+        """Fit the mixture, and return the most probable component of each row.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         return self.fit(X, y, sample_weight).predict(X)
 
     @rowwise
     def predict(self, X: Matrix) -> Array:
-        """The likeliest component of each row."""
+        """Return the most probable component of each row.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+
+        Returns
+        -------
+        labels : ndarray of shape (n_samples,)
+        """
         X = self._new_data(X)
         return mixture_labels(self._mixture(), X)
 
     @rowwise
     def predict_proba(self, X: Matrix) -> Array:
-        """The probability of each component given each row, of shape (n_samples, n_components)."""
+        """Return the posterior probability of each component given each row.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+
+        Returns
+        -------
+        responsibilities : ndarray of shape (n_samples, n_components)
+        """
         X = self._new_data(X)
         return mixture_responsibilities(self._mixture(), X, self._result_type(X))
 
     @rowwise
     def score_samples(self, X: Matrix) -> Array:
-        """The logarithm of the mixture's density at each row."""
+        """Return the logarithm of the mixture's density at each row.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+
+        Returns
+        -------
+        log_densities : ndarray of shape (n_samples,)
+        """
         X = self._new_data(X)
         with np.errstate(over="ignore"):
             log_densities = mixture_log_densities(self._mixture(), X)
             return log_densities.astype(self._result_type(X), copy=False)
 
     def score(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> float:
-        """The weighted mean log-likelihood of the rows. `y` is not used."""
+        """Return the weighted mean log-likelihood of the rows.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        y : ignored
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        log_likelihood : float
+        """
         return self._mean_log_likelihood(X, sample_weight)[0]
 
     def bic(self, X: Matrix, sample_weight: Any = None) -> float:
-        """The Bayesian information criterion on X; lower is better. Weights count rows."""
+        """Return the Bayesian information criterion on X. Lower is better.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        bic : float
+        """
         mean, count = self._mean_log_likelihood(X, sample_weight)
         return self._n_parameters() * math.log(count) - 2 * mean * count
 
     def aic(self, X: Matrix, sample_weight: Any = None) -> float:
-        """The Akaike information criterion on X; lower is better. Weights count rows."""
+        """Return the Akaike information criterion on X. Lower is better.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of k counts as k copies of the row.
+
+        Returns
+        -------
+        aic : float
+        """
         mean, count = self._mean_log_likelihood(X, sample_weight)
         return 2 * self._n_parameters() - 2 * mean * count
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Draw rows from the mixture. Returns them, ordered by component, and their components."""
+        """Draw random rows from the mixture.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+            The number of rows.
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+            The rows, ordered by component.
+        labels : ndarray of shape (n_samples,)
+            The component that each row was drawn from.
+        """
         check_is_fitted(self)
         return sample_mixture(self._mixture(), n_samples, self.random_state)
 
     def _mixture(self) -> Mixture:
         # A model that was put together by hand may have only one of these.
-        spreads: Any = [vars(self).get(name) for name in ("covariances_", "precisions_cholesky_")]
-        return Mixture(self.covariance_type, self.weights_, self.means_, *spreads)
+        arrays: Any = [vars(self).get(name) for name in ("covariances_", "precisions_cholesky_")]
+        return Mixture(self.covariance_type, self.weights_, self.means_, *arrays)
 
     def _n_parameters(self) -> int:
         return count_parameters(self.covariance_type, *np.shape(self.means_))
@@ -235,7 +370,7 @@ class GaussianMixture(DensityMixin, Estimator):
         return np.result_type(X, np.asarray(self.means_))
 
     def _mean_log_likelihood(self, X: Matrix, sample_weight: Any) -> tuple[float, float]:
-        """With it, the number of rows or their total weight."""
+        """Return the mean log-likelihood, and the number of rows or their total weight."""
         X = self._new_data(X)
         return mixture_log_likelihood(self._mixture(), X, sample_weight)
 

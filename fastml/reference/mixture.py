@@ -9,7 +9,7 @@ from fastml._typing import Array
 
 
 def log_joint(X: Array, weights: Array, means: Array, covariances: Array) -> Array:
-    """log(weight * density) for each row and component."""
+    """Return log(weight * density) for each row and component."""
     columns = []
     for weight, mean, covariance in zip(weights, means, covariances, strict=True):
         root = np.linalg.cholesky(covariance)
@@ -20,27 +20,27 @@ def log_joint(X: Array, weights: Array, means: Array, covariances: Array) -> Arr
 
 
 def e_step(X: Array, weights: Array, means: Array, covariances: Array) -> tuple[Array, Array]:
-    """The log density of each row, and its responsibilities."""
+    """Return the log density of each row, and its responsibilities."""
     joint = log_joint(X, weights, means, covariances)
-    peaks = joint.max(1, keepdims=True)
-    relative = np.exp(joint - peaks)
+    maxima = joint.max(1, keepdims=True)
+    relative = np.exp(joint - maxima)
     sums = relative.sum(1, keepdims=True)
-    return (peaks + np.log(sums)).ravel(), relative / sums
+    return (maxima + np.log(sums)).ravel(), relative / sums
 
 
 def m_step(
-    X: Array, shares: Array, covariance_type: str, reg_covar: float
+    X: Array, resp: Array, covariance_type: str, reg_covar: float
 ) -> tuple[Array, Array, Array]:
-    """The weights, means and covariances, from responsibilities times the rows' weights."""
-    counts = shares.sum(0)
-    weights, means = counts / counts.sum(), shares.T @ X / counts[:, None]
-    scatters = [(share * (X - m).T) @ (X - m) for share, m in zip(shares.T, means, strict=True)]
+    """Return the weights, means and covariances, given responsibilities times the rows' weights."""
+    counts = resp.sum(0)
+    weights, means = counts / counts.sum(), resp.T @ X / counts[:, None]
+    scatters = [(column * (X - m).T) @ (X - m) for column, m in zip(resp.T, means, strict=True)]
     covariances = np.array(scatters) / counts[:, None, None] + reg_covar * np.eye(X.shape[1])
     return weights, means, constrain(covariances, weights, covariance_type)
 
 
 def constrain(covariances: Array, weights: Array, covariance_type: str) -> Array:
-    """The likeliest matrices of the type, given the likeliest free ones."""
+    """Return the maximum-likelihood matrices of the type, given the unconstrained ones."""
     identity = np.eye(covariances.shape[1])
     constrained: Array = covariances
     if covariance_type == "tied":
@@ -60,13 +60,13 @@ def em(
     reg_covar: float = 1e-6,
     sample_weight: Array | None = None,
 ) -> tuple[tuple[Array, Array, Array], list[float]]:
-    """The weights, means and covariances after `n_iter` iterations, and each one's likelihood."""
+    """Return the parameters after `n_iter` iterations, and each iteration's mean log-likelihood."""
     X = X.astype(np.float64)
     row_weights = np.ones(len(X)) if sample_weight is None else sample_weight
     parameters, likelihoods = start, []
     for _ in range(n_iter):
         log_densities, responsibilities = e_step(X, *parameters)
         likelihoods.append(float(np.average(log_densities, weights=row_weights)))
-        shares = responsibilities * row_weights[:, None]
-        parameters = m_step(X, shares, covariance_type, reg_covar)
+        resp = responsibilities * row_weights[:, None]
+        parameters = m_step(X, resp, covariance_type, reg_covar)
     return parameters, likelihoods

@@ -19,7 +19,7 @@ def test_the_twins_are_found():
 
 
 def arguments(function):
-    """Cython 3.1 gives those of a fused function only for its specialisations."""
+    """Return the argument names, which Cython 3.1 gives only for each fused specialisation."""
     special, *_ = (getattr(function, "__signatures__", None) or {None: function}).values()
     return list(inspect.signature(special).parameters)
 

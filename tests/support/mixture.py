@@ -1,4 +1,4 @@
-"""What the tests of Gaussian mixtures share."""
+"""Helpers for the tests of Gaussian mixtures."""
 
 import numpy as np
 import pytest
@@ -11,15 +11,15 @@ each_start = pytest.mark.parametrize("init", STARTS)
 may_stop_early = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 
-def as_matrices(kind, spreads, k, d):
-    """Covariances or precisions of any type as k matrices."""
+def as_matrices(kind, values, k, d):
+    """Return covariances or precisions of any type as k matrices."""
     if kind in ("full", "tied"):
-        return np.broadcast_to(spreads, (k, d, d))
-    return np.reshape(spreads, (k, -1, 1)) * np.eye(d)
+        return np.broadcast_to(values, (k, d, d))
+    return np.reshape(values, (k, -1, 1)) * np.eye(d)
 
 
 def start_on_rows(X, kind, k, variance=1.0):
-    """The arguments that start equal, round components on the first rows."""
+    """Return the arguments that start equal, spherical components on the first rows."""
     d = X.shape[1]
     unit = {"full": [np.eye(d)] * k, "tied": np.eye(d), "diag": np.ones((k, d))}.get(kind, [1] * k)
     return {

@@ -1,4 +1,4 @@
-"""The assignment step of k-means: each row's nearest centre, exactly, at the cost of a few."""
+"""The assignment step of k-means: the twin of _kernels/kmeans/assign.py."""
 
 import numpy as np
 
@@ -7,11 +7,11 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
 
 from fastml._ext.kmeans.exact cimport (
-    FARTHEST,
-    NEAREST,
+    MAX_DISTANCE,
+    MIN_DISTANCE,
     ROUNDING,
-    bound_above,
-    bound_below,
+    upper_bound,
+    lower_bound,
     row_distance,
 )
 from fastml._ext.simd cimport (
@@ -42,22 +42,22 @@ cdef extern from *:
 
 cdef enum:
     TILE_CENTRES = 4
-    WORD = 64
-    STRETCH = 16
-    AHEAD = 8 * WORD
+    MASK_BITS = 64
+    PREFETCH_COLUMNS = 16
+    PREFETCH_ROWS = 8 * MASK_BITS
 
 
-cdef struct Search:
-    # From the Screen:
+cdef struct SearchState:
+    # These are copied from the CentreScreen.
     Py_ssize_t d, groups, group_size
     const double* centres
     const int32_t* members
     const int32_t* group_of
     const float* tiles
     double scale
-    int32_t place_mask
-    float error, shrink, grow, slack
-    # What is written:
+    int32_t index_mask
+    float error, lower_factor, upper_factor, slack
+    # The search writes these.
     int32_t* labels
     float* upper
     float* lower
@@ -68,51 +68,51 @@ cdef struct Search:
     float* points
 
 
-cdef struct Found:
-    float place[TILE_ROWS]
-    float above[TILE_ROWS]
-    float below[TILE_ROWS]
-    float beside[TILE_ROWS]
+cdef struct TileResult:
+    float index[TILE_ROWS]
+    float ub[TILE_ROWS]
+    float lb[TILE_ROWS]
+    float second_lb[TILE_ROWS]
 
 
-cdef struct Ranking:
+cdef struct TwoNearest:
     int32_t label
     double nearest, second
 
 
-def loosen_bounds(
+def update_bounds(
     const int32_t[::1] labels,
     const float[::1] drift,
     const float[::1] group_drift,
     float[::1] upper,
     float[:, ::1] lower,
-    int32_t[::1] doubtful,
+    int32_t[::1] candidates,
 ):
     cdef Py_ssize_t n = labels.shape[0], first, size, i, group, count = 0
-    cdef uint64_t doubts, sure
-    cdef vec32 above, below, lowest
+    cdef uint64_t mask, pruned
+    cdef vec32 ub, lb, lowest
     with nogil:
-        for first from 0 <= first < n by WORD:
-            size, sure = min(WORD, n - first), 0
+        for first from 0 <= first < n by MASK_BITS:
+            size, pruned = min(MASK_BITS, n - first), 0
             for i in range(first, first + size):
                 upper[i] += drift[labels[i]]
-            for i from first <= i < first + WORD by LANES32:
-                prefetch(&labels[i + AHEAD])
-                prefetch(&upper[i + AHEAD])
-                above = load32(&upper[i]) * splat32(1 + ROUNDING)
-                store32(&upper[i], above)
+            for i from first <= i < first + MASK_BITS by LANES32:
+                prefetch(&labels[i + PREFETCH_ROWS])
+                prefetch(&upper[i + PREFETCH_ROWS])
+                ub = load32(&upper[i]) * splat32(1 + ROUNDING)
+                store32(&upper[i], ub)
                 lowest = splat32(INFINITY)
                 for group in range(group_drift.shape[0]):
-                    prefetch(&lower[group, i + AHEAD])
-                    below = (load32(&lower[group, i]) - group_drift[group]) * splat32(1 - ROUNDING)
-                    store32(&lower[group, i], below)
-                    lowest = minimum32(lowest, below)
-                sure |= <uint64_t>bits32(less32(above, lowest)) << (i - first)
-            doubts = ~sure << (WORD - size) >> (WORD - size)
-            while doubts:
-                doubtful[count] = first + lowest_bit(doubts)
+                    prefetch(&lower[group, i + PREFETCH_ROWS])
+                    lb = (load32(&lower[group, i]) - group_drift[group]) * splat32(1 - ROUNDING)
+                    store32(&lower[group, i], lb)
+                    lowest = minimum32(lowest, lb)
+                pruned |= <uint64_t>bits32(less32(ub, lowest)) << (i - first)
+            mask = ~pruned << (MASK_BITS - size) >> (MASK_BITS - size)
+            while mask:
+                candidates[count] = first + lowest_bit(mask)
                 count += 1
-                doubts &= doubts - 1
+                mask &= mask - 1
     return count
 
 
@@ -133,11 +133,12 @@ def search(
     cdef float[::1] points = np.empty((X.shape[1] + LANES32 + 1) * TILE_ROWS, np.float32)
     cdef int32_t[:, ::1] lists = np.empty((2, rows.shape[0]), np.int32)
     cdef uint8_t[::1] moved = np.zeros(labels.shape[0], np.uint8)
-    cdef Search s
+    cdef SearchState s
     s.d, s.groups, s.group_size = X.shape[1], members.shape[0], members.shape[1]
     s.centres, s.members, s.group_of = &centres[0, 0], &members[0, 0], &group_of[0]
-    s.tiles, s.scale, s.place_mask = &tiles[0, 0], screen.scale, screen.place_mask
-    s.error, s.shrink, s.grow, s.slack = screen.error, screen.shrink, screen.grow, screen.slack
+    s.tiles, s.scale, s.index_mask = &tiles[0, 0], screen.scale, screen.index_mask
+    s.error, s.slack = screen.error, screen.slack
+    s.lower_factor, s.upper_factor = screen.lower_factor, screen.upper_factor
     s.labels, s.upper, s.lower, s.lower_stride = &labels[0], &upper[0], &lower[0, 0], lower.shape[1]
     s.moves, s.moved, s.count = &moves[0, 0], &moved[0], 0
     s.points = &points[-<uintptr_t>&points[0] % VECTOR_BYTES // sizeof(float)]
@@ -151,43 +152,47 @@ cdef void visit_groups(
     const floating* origin,
     const int32_t* rows,
     Py_ssize_t n,
-    Search* s,
+    SearchState* s,
     int32_t* own,
     int32_t* queue,
 ) noexcept nogil:
     cdef Py_ssize_t i, turn, group, first, length = n
-    cdef const int32_t* waiting = rows
-    cdef Found found
+    cdef const int32_t* pending = rows
+    cdef TileResult found
     if s.groups > 1:
-        waiting = queue
+        pending = queue
         for i in range(n):
             own[i] = s.group_of[s.labels[rows[i]]]
     for turn in range(2 * s.groups if s.groups > 1 else 1):
         group = turn % s.groups
         if s.groups > 1:
-            length = queue_up(rows, n, own, group, turn < s.groups, s, queue)
+            length = group_filter(rows, n, own, group, turn < s.groups, s, queue)
         for first from 0 <= first < length by TILE_ROWS:
-            screen_tile(X, origin, waiting + first, length - first, s, group, &found)
+            screen_tile(X, origin, pending + first, length - first, s, group, &found)
             if turn < s.groups:
-                settle(X, waiting + first, min(length - first, TILE_ROWS), s, group, &found)
+                search_own_group(
+                    X, pending + first, min(length - first, TILE_ROWS), s, group, &found
+                )
             else:
-                challenge(X, waiting + first, min(length - first, TILE_ROWS), s, group, &found)
+                search_other_group(
+                    X, pending + first, min(length - first, TILE_ROWS), s, group, &found
+                )
 
 
-cdef inline Py_ssize_t queue_up(
+cdef inline Py_ssize_t group_filter(
     const int32_t* rows,
     Py_ssize_t n,
     const int32_t* own,
     Py_ssize_t group,
-    bint at_home,
-    const Search* s,
+    bint is_own,
+    const SearchState* s,
     int32_t* queue,
 ) noexcept nogil:
     cdef Py_ssize_t i, length = 0
     cdef const float* lower = s.lower + group * s.lower_stride
     for i in range(n):
         queue[length] = rows[i]
-        if at_home:
+        if is_own:
             length += own[i] == group
         else:
             length += 1 - ((lower[rows[i]] > s.upper[rows[i]]) | (own[i] == group))
@@ -199,14 +204,15 @@ cdef inline void screen_tile(
     const floating* origin,
     const int32_t* rows,
     Py_ssize_t n,
-    const Search* s,
+    const SearchState* s,
     Py_ssize_t group,
-    Found* found,
+    TileResult* found,
 ) noexcept nogil:
-    cdef Py_ssize_t tiles = s.group_size // TILE_CENTRES, share = (TILE_ROWS + tiles - 1) // tiles
+    cdef Py_ssize_t tiles = s.group_size // TILE_CENTRES
+    cdef Py_ssize_t n_prefetch = (TILE_ROWS + tiles - 1) // tiles
     cdef Py_ssize_t half, tile, c, start, end, lane
     cdef const float* centres = s.tiles + group * s.group_size * (s.d + 1)
-    cdef vec32 tagged, best, above, sound, zero = splat32(0)
+    cdef vec32 tagged, best, ub, in_range, zero = splat32(0)
     cdef vec32 norms[2]
     cdef vec32 lowest[2]
     cdef vec32 second[2]
@@ -215,23 +221,25 @@ cdef inline void screen_tile(
         norms[half] = pack(X, origin, rows, n, half * LANES32, s) * splat32(1 - s.error)
         lowest[half] = second[half] = splat32(INFINITY)
     for tile in range(tiles):
-        start = TILE_ROWS + tile * share
-        end = min(start + share, n, 2 * TILE_ROWS)
+        start = TILE_ROWS + tile * n_prefetch
+        end = min(start + n_prefetch, n, 2 * TILE_ROWS)
         score(X, rows + start, end - start, s, norms, centres, scores)
         centres += TILE_CENTRES * (s.d + 1)
         for c in range(TILE_CENTRES):
             for half in range(2):
-                tagged = tag32(scores[2 * c + half], s.place_mask, tile * TILE_CENTRES + c)
+                tagged = tag32(scores[2 * c + half], s.index_mask, tile * TILE_CENTRES + c)
                 second[half] = minimum32(maximum32(tagged, lowest[half]), second[half])
                 lowest[half] = minimum32(tagged, lowest[half])
     for half in range(2):
         lane, best = half * LANES32, maximum32(lowest[half], zero)
-        above = sqrt32(best * s.grow + norms[half] * s.slack + splat32(NEAREST * NEAREST))
-        sound = less32(norms[half], splat32(FARTHEST * FARTHEST))
-        store32(&found.place[lane], tags32(lowest[half], s.place_mask))
-        store32(&found.above[lane], select32(sound, above, splat32(INFINITY)))
-        store32(&found.below[lane], select32(sound, sqrt32(best * s.shrink), zero))
-        store32(&found.beside[lane], sqrt32(maximum32(second[half], zero) * s.shrink))
+        ub = sqrt32(
+            best * s.upper_factor + norms[half] * s.slack + splat32(MIN_DISTANCE * MIN_DISTANCE)
+        )
+        in_range = less32(norms[half], splat32(MAX_DISTANCE * MAX_DISTANCE))
+        store32(&found.index[lane], tags32(lowest[half], s.index_mask))
+        store32(&found.ub[lane], select32(in_range, ub, splat32(INFINITY)))
+        store32(&found.lb[lane], select32(in_range, sqrt32(best * s.lower_factor), zero))
+        store32(&found.second_lb[lane], sqrt32(maximum32(second[half], zero) * s.lower_factor))
 
 
 cdef inline vec32 pack(
@@ -240,7 +248,7 @@ cdef inline vec32 pack(
     const int32_t* rows,
     Py_ssize_t n,
     Py_ssize_t lane,
-    const Search* s,
+    const SearchState* s,
 ) noexcept nogil:
     cdef Py_ssize_t d = s.d, j, r
     cdef Py_ssize_t transposed = min((d + LANES32 // 2 - 1) // LANES32 * LANES32, d)
@@ -269,9 +277,9 @@ cdef inline vec32 pack(
 
 cdef inline void score(
     const floating* X,
-    const int32_t* coming,
-    Py_ssize_t n_coming,
-    const Search* s,
+    const int32_t* upcoming,
+    Py_ssize_t n_upcoming,
+    const SearchState* s,
     const vec32* norms,
     const float* centres,
     vec32* scores,
@@ -281,12 +289,12 @@ cdef inline void score(
     for c in range(TILE_CENTRES):
         for half in range(2):
             scores[2 * c + half] = norms[half] + centres[d * TILE_CENTRES + c]
-    for first from 0 <= first < d by STRETCH:
-        end = min(first + STRETCH, d)
-        for r in range(n_coming):
-            prefetch(X + coming[r] * d + first)
-            prefetch(X + coming[r] * d + (first + end) // 2)
-            prefetch(X + coming[r] * d + end - 1)
+    for first from 0 <= first < d by PREFETCH_COLUMNS:
+        end = min(first + PREFETCH_COLUMNS, d)
+        for r in range(n_upcoming):
+            prefetch(X + upcoming[r] * d + first)
+            prefetch(X + upcoming[r] * d + (first + end) // 2)
+            prefetch(X + upcoming[r] * d + end - 1)
         for j in range(first, end):
             low, high = load32(s.points + j * TILE_ROWS), load32(s.points + j * TILE_ROWS + LANES32)
             for c in range(TILE_CENTRES):
@@ -294,85 +302,85 @@ cdef inline void score(
                 scores[2 * c + 1] += high * centres[j * TILE_CENTRES + c]
 
 
-cdef inline void settle(
+cdef inline void search_own_group(
     const floating* X,
     const int32_t* rows,
     Py_ssize_t n,
-    Search* s,
+    SearchState* s,
     Py_ssize_t group,
-    const Found* found,
+    const TileResult* found,
 ) noexcept nogil:
     cdef const int32_t* members = s.members + group * s.group_size
     cdef float* lower = s.lower + group * s.lower_stride
     cdef Py_ssize_t lane, row
-    cdef Ranking exact
+    cdef TwoNearest exact
     cdef int32_t label
     for lane in range(n):
         row = rows[lane]
-        if found.beside[lane] > found.above[lane]:
-            label = members[<int32_t>found.place[lane]]
-            s.upper[row], lower[row] = found.above[lane], found.beside[lane]
+        if found.second_lb[lane] > found.ub[lane]:
+            label = members[<int32_t>found.index[lane]]
+            s.upper[row], lower[row] = found.ub[lane], found.second_lb[lane]
         else:
             exact = nearest_member(X + row * s.d, s, members)
             label = exact.label
-            s.upper[row] = bound_above(exact.nearest, s.scale)
-            lower[row] = bound_below(exact.second, s.scale)
+            s.upper[row] = upper_bound(exact.nearest, s.scale)
+            lower[row] = lower_bound(exact.second, s.scale)
         if label != s.labels[row]:
             move(row, label, s)
 
 
-cdef inline void challenge(
+cdef inline void search_other_group(
     const floating* X,
     const int32_t* rows,
     Py_ssize_t n,
-    Search* s,
+    SearchState* s,
     Py_ssize_t group,
-    const Found* found,
+    const TileResult* found,
 ) noexcept nogil:
     cdef const int32_t* members = s.members + group * s.group_size
     cdef float* lower = s.lower + group * s.lower_stride
-    cdef float* home
+    cdef float* old_lower
     cdef Py_ssize_t lane, row, label
-    cdef Ranking rival
-    cdef double held, beside
+    cdef TwoNearest other
+    cdef double current, second_lb
     for lane in range(n):
         row = rows[lane]
-        lower[row] = found.below[lane]
+        lower[row] = found.lb[lane]
         if lower[row] > s.upper[row]:
             continue
-        if found.beside[lane] > found.above[lane]:
-            rival.label, beside = members[<int32_t>found.place[lane]], found.beside[lane]
-            rival.nearest = row_distance(X + row * s.d, s.centres + rival.label * s.d, s.d)
+        if found.second_lb[lane] > found.ub[lane]:
+            other.label, second_lb = members[<int32_t>found.index[lane]], found.second_lb[lane]
+            other.nearest = row_distance(X + row * s.d, s.centres + other.label * s.d, s.d)
         else:
-            rival = nearest_member(X + row * s.d, s, members)
-            beside = bound_below(rival.second, s.scale)
+            other = nearest_member(X + row * s.d, s, members)
+            second_lb = lower_bound(other.second, s.scale)
         label = s.labels[row]
-        held = row_distance(X + row * s.d, s.centres + label * s.d, s.d)
-        s.upper[row] = bound_above(min(rival.nearest, held), s.scale)
-        if rival.nearest < held or (rival.nearest == held and rival.label < label):
-            home = s.lower + s.group_of[label] * s.lower_stride
-            home[row] = min(home[row], bound_below(held, s.scale))
-            lower[row] = beside
-            move(row, rival.label, s)
+        current = row_distance(X + row * s.d, s.centres + label * s.d, s.d)
+        s.upper[row] = upper_bound(min(other.nearest, current), s.scale)
+        if other.nearest < current or (other.nearest == current and other.label < label):
+            old_lower = s.lower + s.group_of[label] * s.lower_stride
+            old_lower[row] = min(old_lower[row], lower_bound(current, s.scale))
+            lower[row] = second_lb
+            move(row, other.label, s)
 
 
-cdef inline void move(Py_ssize_t row, int32_t label, Search* s) noexcept nogil:
+cdef inline void move(Py_ssize_t row, int32_t label, SearchState* s) noexcept nogil:
     if not s.moved[row]:
         s.moves[2 * s.count], s.moves[2 * s.count + 1] = row, s.labels[row]
         s.count += 1
     s.labels[row], s.moved[row] = label, True
 
 
-cdef Ranking nearest_member(
-    const floating* x, const Search* s, const int32_t* members
+cdef TwoNearest nearest_member(
+    const floating* x, const SearchState* s, const int32_t* members
 ) noexcept nogil:
-    cdef Ranking ranking = Ranking(members[0], INFINITY, INFINITY)
-    cdef Py_ssize_t place
+    cdef TwoNearest ranking = TwoNearest(members[0], INFINITY, INFINITY)
+    cdef Py_ssize_t index
     cdef double distance
-    for place in range(s.group_size):
-        if members[place] >= 0:
-            distance = row_distance(x, s.centres + members[place] * s.d, s.d)
+    for index in range(s.group_size):
+        if members[index] >= 0:
+            distance = row_distance(x, s.centres + members[index] * s.d, s.d)
             ranking.second = min(ranking.second, max(ranking.nearest, distance))
             if distance < ranking.nearest:
-                ranking.label, ranking.nearest = members[place], distance
+                ranking.label, ranking.nearest = members[index], distance
     return ranking

@@ -1,4 +1,4 @@
-"""Passes over the centres alone. With wide rows, they can cost more than those over the rows."""
+"""Passes over the centres of k-means: the twin of _kernels/kmeans/centres.py."""
 
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
@@ -23,7 +23,7 @@ cdef enum:
     MAX_LANES = 8
 
 
-def lay_out_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
+def pack_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
     cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], panel, j, i
     cdef vec64[MAX_LANES] square
     with nogil:
@@ -37,20 +37,20 @@ def lay_out_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
                         store64(&panels[panel, j + i, 0], square[i])
 
 
-def lay_out_tiles(
+def pack_tiles(
     const double[:, ::1] centres,
     const int32_t[::1] members,
     const double[::1] origin,
     double scale,
-    double share,
+    double norm_factor,
     float[:, ::1] tiles,
 ):
-    cdef Py_ssize_t d = centres.shape[1], place, c, j
+    cdef Py_ssize_t d = centres.shape[1], index, c, j
     cdef float* lane
     cdef vec64 point, squares
     with nogil:
-        for place in range(members.shape[0]):
-            c, lane = members[place], &tiles[place // TILE_CENTRES, place % TILE_CENTRES]
+        for index in range(members.shape[0]):
+            c, lane = members[index], &tiles[index // TILE_CENTRES, index % TILE_CENTRES]
             if c < 0:
                 continue
             squares = splat64(0)
@@ -60,14 +60,14 @@ def lay_out_tiles(
                 squares += point * point
             for j in range(d):
                 lane[j * TILE_CENTRES] = -2 * ((centres[c, j] - origin[j]) * scale)
-            lane[d * TILE_CENTRES] = share * total64(squares)
+            lane[d * TILE_CENTRES] = norm_factor * total64(squares)
 
 
 def split_columns(
     const floating[:, ::1] centres,
     const int64_t[::1] columns,
-    double[:, ::1] inside,
-    double[::1] beyond,
+    double[:, ::1] kept,
+    double[::1] dropped,
 ):
     cdef Py_ssize_t d = centres.shape[1], c, i, j, start, stop
     cdef vec64 values, squares
@@ -80,9 +80,9 @@ def split_columns(
                     values = load64_first(&centres[c, j], stop - j)
                     squares += values * values
                 if stop < d:
-                    inside[c, i] = centres[c, stop]
+                    kept[c, i] = centres[c, stop]
                 start = stop + 1
-            beyond[c] = total64(squares)
+            dropped[c] = total64(squares)
 
 
 def add_changes(
@@ -92,25 +92,25 @@ def add_changes(
     double[::1] largest,
 ):
     cdef Py_ssize_t d = offsets.shape[1], c, j
-    cdef vec64 change, rest, most
+    cdef vec64 change, rest, max_change
     with nogil:
         for c in range(offsets.shape[0]):
-            most = splat64(0)
+            max_change = splat64(0)
             for j from 0 <= j < d by LANES64:
                 change = load64_first(&changes[c, j], d - j)
                 if centres.shape[0]:
                     rest = splat64(changes[c, 2 * d]) - load64_first(&changes[c, d + j], d - j)
                     change -= load64_first(&centres[c, j], d - j) * rest
                 store64_first(&offsets[c, j], load64_first(&offsets[c, j], d - j) + change, d - j)
-                most = maximum64(absolute64(change), most)
-            largest[c] = greatest64(most)
+                max_change = maximum64(absolute64(change), max_change)
+            largest[c] = greatest64(max_change)
 
 
 def move_centres(
     const double[:, ::1] centres,
     const double[:, ::1] targets,
     const double[::1] weights,
-    bint narrow,
+    bint to_float32,
     double[:, ::1] offsets,
     double[:, ::1] moved,
     double[:, ::1] largest,
@@ -118,12 +118,12 @@ def move_centres(
     cdef Py_ssize_t d = centres.shape[1], c, j
     cdef double weight, divisor
     cdef float[MAX_LANES] rounded
-    cdef vec64 old, new, offset, most_step, most_value
+    cdef vec64 old, new, offset, max_step, max_value
     with nogil:
         for c in range(centres.shape[0]):
             weight = weights[c]
             divisor = weight if weight > 0 else 1.0
-            most_step = most_value = splat64(0)
+            max_step = max_value = splat64(0)
             for j from 0 <= j < d by LANES64:
                 old = load64_first(&centres[c, j], d - j)
                 offset = load64_first(&offsets[c, j], d - j)
@@ -131,11 +131,11 @@ def move_centres(
                     new = load64_first(&targets[c, j], d - j)
                 else:
                     new = old + offset / splat64(divisor)
-                if narrow:
+                if to_float32:
                     store64(&rounded[0], new)
                     new = load64(&rounded[0])
                 store64_first(&moved[c, j], new, d - j)
                 store64_first(&offsets[c, j], offset - (new - old) * weight, d - j)
-                most_step = maximum64(absolute64(new - old), most_step)
-                most_value = maximum64(absolute64(new), most_value)
-            largest[0, c], largest[1, c] = greatest64(most_step), greatest64(most_value)
+                max_step = maximum64(absolute64(new - old), max_step)
+                max_value = maximum64(absolute64(new), max_value)
+            largest[0, c], largest[1, c] = greatest64(max_step), greatest64(max_value)

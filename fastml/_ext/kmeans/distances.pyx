@@ -1,4 +1,4 @@
-"""Squared distances from rows to centres by direct float64 differences."""
+"""Squared distances by direct differences: the twin of _kernels/kmeans/distances.py."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext cimport simd
-from fastml._ext.kmeans.exact cimport bound_above, bound_below, row_distance
+from fastml._ext.kmeans.exact cimport upper_bound, lower_bound, row_distance
 from fastml._ext.simd cimport (
     absolute64,
     bits64,
@@ -25,11 +25,11 @@ from fastml._ext.simd cimport (
 )
 
 LANES64 = simd.LANES64
-cdef double TRUSTED_SHARE = 2.0**-12
+cdef double TRUSTED_RATIO = 2.0**-12
 
 cdef enum:
     TILE = 8
-    AHEAD = 512
+    PREFETCH_VALUES = 512
 
 
 ctypedef fused index:
@@ -37,7 +37,7 @@ ctypedef fused index:
     int64_t
 
 
-def own_distances(
+def assigned_distances(
     const floating[:, ::1] X,
     const double[:, ::1] centres,
     const int32_t[::1] labels,
@@ -46,15 +46,15 @@ def own_distances(
     cdef Py_ssize_t row, d = X.shape[1]
     with nogil:
         for row in range(X.shape[0]):
-            prefetch(&X[row + 1 + AHEAD // d, 0])
+            prefetch(&X[row + 1 + PREFETCH_VALUES // d, 0])
             out[row] = row_distance(&X[row, 0], &centres[labels[row], 0], d)
 
 
 def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, double[:, ::1] out):
     cdef Py_ssize_t n = X.shape[0], d = X.shape[1], first, row, r, j, panel
-    cdef Py_ssize_t whole = d - d % simd.LANES64, ahead = max(TILE, AHEAD // d)
+    cdef Py_ssize_t whole = d - d % simd.LANES64, ahead = max(TILE, PREFETCH_VALUES // d)
     cdef double[:, ::1] points = np.empty((TILE, d + LANES64))
-    cdef vec64 centres, gap
+    cdef vec64 centres, diff
     cdef vec64 sums[TILE]
     with nogil:
         for first from 0 <= first < n by TILE:
@@ -71,8 +71,8 @@ def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, doub
                     prefetch(&X[first + ahead, j * TILE])
                     centres = load64(&panels[panel, j, 0])
                     for r in range(TILE):
-                        gap = centres - points[r, j]
-                        sums[r] += gap * gap
+                        diff = centres - points[r, j]
+                        sums[r] += diff * diff
                 for r in range(TILE):
                     store64(&out[min(first + r, n - 1), panel * simd.LANES64], sums[r])
 
@@ -80,7 +80,7 @@ def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, doub
 def trial_potentials(
     const double[:, ::1] distances,
     const double[::1] weights,
-    Py_ssize_t piece,
+    Py_ssize_t chunk,
     double[::1] closest,
     double[:, ::1] potentials,
 ):
@@ -92,7 +92,7 @@ def trial_potentials(
         for i in range(potentials.shape[0]):
             for column from 0 <= column < distances.shape[1] by simd.LANES64:
                 potential = splat64(0)
-                for row in range(i * piece, min((i + 1) * piece, n)):
+                for row in range(i * chunk, min((i + 1) * chunk, n)):
                     nearest = minimum64(load64(&distances[row, column]), splat64(closest[row]))
                     potential += nearest * (weights[row] if weights.shape[0] else 1.0)
                 store64(&potentials[i, column], potential)
@@ -123,7 +123,7 @@ def split_norms(const double[:, :, ::1] panels, double[:, :, ::1] norms):
                 count += non_zeros(centres)
             store64(&norms[panel, 1, 0], parts[0])
             store64(&norms[panel, 2, 0], parts[1])
-            store64(&norms[panel, 3, 0], sizes * TRUSTED_SHARE)
+            store64(&norms[panel, 3, 0], sizes * TRUSTED_RATIO)
             store64(&norms[panel, 4, 0], count)
 
 
@@ -135,21 +135,21 @@ cdef inline vec64 sparse_distances(
     Py_ssize_t width,
     const double* norms,
 ) noexcept nogil:
-    cdef vec64 centres, gap, rest, distances, doubt, grid = load64(norms), stored = splat64(0)
+    cdef vec64 centres, diff, rest, distances, shortfall, grid = load64(norms), stored = splat64(0)
     cdef vec64 parts[2]
     cdef int64_t entry
     parts[0] = parts[1] = splat64(0)
     for entry in range(span[0], span[1]):
         centres = load64(panel + <Py_ssize_t>indices[entry] * simd.LANES64)
-        gap = centres - <double>data[entry]
-        stored += gap * gap
+        diff = centres - <double>data[entry]
+        stored += diff * diff
         add_split_square(centres, grid, parts)
     rest = (load64(norms + simd.LANES64) - parts[0]) + (load64(norms + 2 * simd.LANES64) - parts[1])
     distances = stored + maximum64(rest, splat64(0))
-    doubt = load64(norms + 3 * simd.LANES64) - distances
-    if bits64(less64(splat64(0), doubt)):
-        rest = unstored(indices, span, panel, width, norms, doubt)
-        return select64(less64(splat64(0), doubt), stored + rest, distances)
+    shortfall = load64(norms + 3 * simd.LANES64) - distances
+    if bits64(less64(splat64(0), shortfall)):
+        rest = unstored(indices, span, panel, width, norms, shortfall)
+        return select64(less64(splat64(0), shortfall), stored + rest, distances)
     return distances
 
 
@@ -159,14 +159,14 @@ cdef inline vec64 unstored(
     const double* panel,
     Py_ssize_t width,
     const double* norms,
-    vec64 doubt,
+    vec64 shortfall,
 ) noexcept nogil:
     cdef vec64 centres, missing = load64(norms + 4 * simd.LANES64), squares = splat64(0)
     cdef int64_t entry
     cdef Py_ssize_t j
     for entry in range(span[0], span[1]):
         missing -= non_zeros(load64(panel + <Py_ssize_t>indices[entry] * simd.LANES64))
-    if not bits64(less64(splat64(0), minimum64(missing, doubt))):
+    if not bits64(less64(splat64(0), minimum64(missing, shortfall))):
         return squares
     entry = span[0]
     for j in range(width):
@@ -178,11 +178,11 @@ cdef inline vec64 unstored(
     return squares
 
 
-def sparse_own_distances(X, panels, norms, labels, out):
-    _sparse_own_distances(X.data, X.indices, X.indptr, panels, norms, labels, out)
+def sparse_assigned_distances(X, panels, norms, labels, out):
+    _sparse_assigned_distances(X.data, X.indices, X.indptr, panels, norms, labels, out)
 
 
-def _sparse_own_distances(
+def _sparse_assigned_distances(
     const floating[::1] data,
     const index[::1] indices,
     const int64_t[::1] indptr,
@@ -228,7 +228,7 @@ def _sparse_all_distances(
                 store64(&out[i, panel * simd.LANES64], distances)
 
 
-def settle_rows(
+def assign_from_distances(
     const double[:, ::1] distances,
     Py_ssize_t k,
     const int32_t[::1] rows,
@@ -247,7 +247,7 @@ def settle_rows(
                 second = min(second, max(nearest, distances[i, cluster]))
                 if distances[i, cluster] < nearest:
                     label, nearest = cluster, distances[i, cluster]
-            upper[row], lower[0, row] = bound_above(nearest, scale), bound_below(second, scale)
+            upper[row], lower[0, row] = upper_bound(nearest, scale), lower_bound(second, scale)
             moves[count, 0], moves[count, 1] = row, labels[row]
             count += label != labels[row]
             labels[row] = label

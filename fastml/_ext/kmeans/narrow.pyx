@@ -1,4 +1,4 @@
-"""Labels for rows of a few columns and a few centres, which would not repay the float32 screen."""
+"""Labels for rows of few columns: the twin of _kernels/kmeans/narrow.py."""
 
 import numpy as np
 
@@ -21,22 +21,22 @@ from fastml._ext.simd cimport (
 
 
 cdef extern from *:
-    const double TIE "1e-13"
-    const double TINY "1e-300"
+    const double TIE_RTOL "1e-13"
+    const double TIE_ATOL "1e-300"
 
 cdef enum:
-    STRETCH = 256
+    CHUNK_ROWS = 256
 
 
-def label_narrow_rows(const floating[:, ::1] X, const double[:, ::1] centres, int32_t[::1] labels):
+def label_directly(const floating[:, ::1] X, const double[:, ::1] centres, int32_t[::1] labels):
     cdef Py_ssize_t n = X.shape[0], d = X.shape[1], first, count, i, j, lane, c, ties = 0
-    cdef double[:, ::1] columns = np.zeros((d, STRETCH))
-    cdef double found[STRETCH]
-    cdef double least
-    cdef vec64 label, nearest, second, distance, gap, clear
+    cdef double[:, ::1] columns = np.zeros((d, CHUNK_ROWS))
+    cdef double found[CHUNK_ROWS]
+    cdef double min_distance
+    cdef vec64 label, nearest, second, distance, diff, clear
     with nogil:
-        for first from 0 <= first < n by STRETCH:
-            count = min(STRETCH, n - first)
+        for first from 0 <= first < n by CHUNK_ROWS:
+            count = min(CHUNK_ROWS, n - first)
             for j in range(d):
                 for i in range(count):
                     columns[j, i] = X[first + i, j]
@@ -45,16 +45,16 @@ def label_narrow_rows(const floating[:, ::1] X, const double[:, ::1] centres, in
                 for c in range(centres.shape[0]):
                     distance = splat64(0)
                     for j in range(d):
-                        gap = load64(&columns[j, lane]) - centres[c, j]
-                        distance += gap * gap
+                        diff = load64(&columns[j, lane]) - centres[c, j]
+                        distance += diff * diff
                     label = select64(less64(distance, nearest), splat64(c), label)
                     second = minimum64(maximum64(distance, nearest), second)
                     nearest = minimum64(distance, nearest)
-                clear = less64(nearest * (1 + TIE) + TINY, second)
+                clear = less64(nearest * (1 + TIE_RTOL) + TIE_ATOL, second)
                 store64(&found[lane], select64(clear, label, splat64(-1)))
             for i in range(count):
                 labels[first + i] = <int32_t>found[i]
                 if found[i] < 0:
-                    labels[first + i] = nearest_centre(&X[first + i, 0], centres, &least)
+                    labels[first + i] = nearest_centre(&X[first + i, 0], centres, &min_distance)
                     ties += 1
     return ties

@@ -1,4 +1,4 @@
-"""Distances from sparse rows to centres by |x|^2 - 2 x.c + |c|^2. It may cancel, so it screens."""
+"""The screen for sparse rows: the twin of _kernels/kmeans/sparse_screen.py."""
 
 from cython cimport floating
 from libc.math cimport INFINITY
@@ -15,7 +15,7 @@ cdef struct Pair:
     double one, other
 
 
-def squared_lengths(const floating[:, ::1] centres, double[::1] norms):
+def squared_norms(const floating[:, ::1] centres, double[::1] norms):
     cdef Py_ssize_t d = centres.shape[1], c, j, v
     cdef vec64 values
     cdef vec64 sums[SUMS]
@@ -29,32 +29,33 @@ def squared_lengths(const floating[:, ::1] centres, double[::1] norms):
             norms[c] = total64((sums[0] + sums[1]) + (sums[2] + sums[3]))
 
 
-def rank_centres(
+def update_two_nearest(
     X,
     const floating[:, ::1] centres,
     const double[::1] norms,
     Py_ssize_t first,
     int32_t[::1] labels,
-    double[:, ::1] ranked,
+    double[:, ::1] two_nearest,
 ):
     cdef Sparse rows = sparse_of(X)
     cdef Py_ssize_t k = centres.shape[0], c, other, row
-    cdef double[::1] nearest = ranked[0], second = ranked[1]
-    cdef double other_norm, a, b, low, high, held
-    cdef Pair excess
+    cdef double[::1] nearest = two_nearest[0], second = two_nearest[1]
+    cdef double other_norm, a, b, low, high, current
+    cdef Pair partial
     with nogil:
         for c in range(0, k, 2):
             other = min(c + 1, k - 1)
             other_norm = norms[other] if other > c else INFINITY
             for row in range(labels.shape[0]):
-                excess = excesses(rows, row, &centres[c, 0], &centres[other, 0])
-                a, b = excess.one + norms[c], excess.other + other_norm
-                low, high, held = min(a, b), max(a, b), nearest[row]
-                labels[row] += (low < held) * (first + c + (b < a) - labels[row])
-                nearest[row], second[row] = min(low, held), min(max(low, held), high, second[row])
+                partial = partial_distances(rows, row, &centres[c, 0], &centres[other, 0])
+                a, b = partial.one + norms[c], partial.other + other_norm
+                low, high, current = min(a, b), max(a, b), nearest[row]
+                labels[row] += (low < current) * (first + c + (b < a) - labels[row])
+                nearest[row] = min(low, current)
+                second[row] = min(max(low, current), high, second[row])
 
 
-cdef inline Pair excesses(
+cdef inline Pair partial_distances(
     Sparse X, Py_ssize_t row, const floating* one, const floating* other
 ) noexcept nogil:
     cdef Py_ssize_t start = X.indptr[row], stop = X.indptr[row + 1], entry

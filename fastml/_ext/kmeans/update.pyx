@@ -1,4 +1,4 @@
-"""The update step of k-means: what the rows that moved add to and take from the clusters' sums."""
+"""The update step of k-means: the twin of _kernels/kmeans/update.py."""
 
 import numpy as np
 
@@ -11,13 +11,13 @@ from fastml._ext.simd cimport prefetch
 from fastml._ext.linalg.tables cimport Sparse, index, sparse_of, value
 
 cdef enum:
-    LOOK_AHEAD = 8
-    LINE_VALUES = 8
+    PREFETCH_ROWS = 8
+    CACHE_LINE_VALUES = 8
 
-cdef double NEAR = 2.0**-10
+cdef double CLOSE_RTOL = 2.0**-10
 
 
-def tally(
+def partial_sums(
     const floating[:, ::1] X,
     const double[::1] weights,
     const double[:, ::1] centres,
@@ -25,12 +25,12 @@ def tally(
     const int32_t[:, ::1] moves,
 ):
     cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], n_moves = moves.shape[0]
-    cdef Py_ssize_t move, row, side, cluster, j, lines = 0, counted = 0
+    cdef Py_ssize_t move, row, side, cluster, j, n_slots = 0, counted = 0
     cdef double weight, sign
-    cdef double* line
+    cdef double* sums
     clusters_array = np.empty(min(k, 2 * n_moves), np.int64)
     changes_array = np.empty((len(clusters_array), d + 2))
-    cdef int64_t[::1] clusters = clusters_array, line_of = np.full(k, -1, np.int64)
+    cdef int64_t[::1] clusters = clusters_array, slot_of = np.full(k, -1, np.int64)
     cdef double[:, ::1] changes = changes_array
     with nogil:
         for move in range(n_moves):
@@ -39,25 +39,25 @@ def tally(
             if weight == 0:
                 continue
             counted += 1
-            for j from 0 <= j < d by LINE_VALUES:
-                prefetch(&X[moves[min(move + LOOK_AHEAD, n_moves - 1), 0], j])
+            for j from 0 <= j < d by CACHE_LINE_VALUES:
+                prefetch(&X[moves[min(move + PREFETCH_ROWS, n_moves - 1), 0], j])
             for side in range(2):
                 cluster, sign = moves[move, 1] if side else labels[row], 1 - 2 * side
                 if cluster < 0:
                     continue
-                if line_of[cluster] < 0:
-                    line_of[cluster], clusters[lines] = lines, cluster
-                    memset(&changes[lines, 0], 0, (d + 2) * sizeof(double))
-                    lines += 1
-                line = &changes[line_of[cluster], 0]
+                if slot_of[cluster] < 0:
+                    slot_of[cluster], clusters[n_slots] = n_slots, cluster
+                    memset(&changes[n_slots, 0], 0, (d + 2) * sizeof(double))
+                    n_slots += 1
+                sums = &changes[slot_of[cluster], 0]
                 for j in range(d):
-                    line[j] += sign * weight * (X[row, j] - centres[cluster, j])
-                line[d] += sign * weight
-                line[d + 1] += sign
-    return clusters_array[:lines], changes_array[:lines], counted
+                    sums[j] += sign * weight * (X[row, j] - centres[cluster, j])
+                sums[d] += sign * weight
+                sums[d + 1] += sign
+    return clusters_array[:n_slots], changes_array[:n_slots], counted
 
 
-def tally_sparse(
+def sparse_partial_sums(
     X,
     const double[::1] weights,
     const double[:, ::1] centres,
@@ -65,14 +65,14 @@ def tally_sparse(
     const int32_t[:, ::1] moves,
 ):
     cdef Sparse rows = sparse_of(X)
-    cdef Py_ssize_t move, row, side, cluster, line, entry, j, size = 0, count = 0, counted = 0
+    cdef Py_ssize_t move, row, side, cluster, start, entry, j, size = 0, count = 0, counted = 0
     cdef Py_ssize_t d = rows.width
-    cdef double weight, sign, x, gap
+    cdef double weight, sign, x, diff
     for move in range(moves.shape[0]):
         row = moves[move, 0]
         size += 2 * (rows.indptr[row + 1] - rows.indptr[row] + 1) * (1 + (moves[move, 1] >= 0))
-    places_array, changes_array = np.empty(size, np.int64), np.empty((size, 1))
-    cdef int64_t[::1] places = places_array
+    indices_array, changes_array = np.empty(size, np.int64), np.empty((size, 1))
+    cdef int64_t[::1] indices = indices_array
     cdef double[:, ::1] changes = changes_array
     with nogil:
         for move in range(moves.shape[0]):
@@ -85,24 +85,24 @@ def tally_sparse(
                 cluster, sign = moves[move, 1] if side else labels[row], 1 - 2 * side
                 if cluster < 0:
                     continue
-                line = cluster * (2 * d + 2)
+                start = cluster * (2 * d + 2)
                 for entry in range(rows.indptr[row], rows.indptr[row + 1]):
                     j, x = index(rows, entry), value(rows.data, entry)
-                    gap = x - centres[cluster, j]
-                    if fabs(gap) < NEAR * fabs(x):
-                        places[count], changes[count, 0], x = line + d + j, sign * weight, gap
+                    diff = x - centres[cluster, j]
+                    if fabs(diff) < CLOSE_RTOL * fabs(x):
+                        indices[count], changes[count, 0], x = start + d + j, sign * weight, diff
                         count += 1
-                    places[count], changes[count, 0] = line + j, sign * weight * x
+                    indices[count], changes[count, 0] = start + j, sign * weight * x
                     count += 1
-                places[count], changes[count, 0] = line + 2 * d, sign * weight
-                places[count + 1], changes[count + 1, 0] = line + 2 * d + 1, sign
+                indices[count], changes[count, 0] = start + 2 * d, sign * weight
+                indices[count + 1], changes[count + 1, 0] = start + 2 * d + 1, sign
                 count += 2
-    return places_array[:count], changes_array[:count], counted
+    return indices_array[:count], changes_array[:count], counted
 
 
-def add_lines(const int64_t[::1] lines, const double[:, ::1] changes, double[:, ::1] sums):
+def scatter_add(const int64_t[::1] indices, const double[:, ::1] changes, double[:, ::1] sums):
     cdef Py_ssize_t i, j
     with nogil:
-        for i in range(lines.shape[0]):
+        for i in range(indices.shape[0]):
             for j in range(changes.shape[1]):
-                sums[lines[i], j] += changes[i, j]
+                sums[indices[i], j] += changes[i, j]

@@ -1,4 +1,4 @@
-"""Cholesky's factor and its inverse together: row operations turn [C | I] into [R | inv(R).T]."""
+"""Cholesky factors and their inverses: the twin of _kernels/mixture/cholesky.py."""
 
 from libc.math cimport sqrt
 
@@ -21,7 +21,7 @@ cdef Py_ssize_t PIVOT_BAND = layout.PIVOT_BAND
 
 def eliminate(
     double[:, :, ::1] uppers, double[:, :, ::1] lowers, Py_ssize_t first, Py_ssize_t last,
-    bint prepared,
+    bint updated,
 ):
     cdef Py_ssize_t d = uppers.shape[1], m, band, end, grouped, top, i
     cdef double* upper
@@ -32,7 +32,7 @@ def eliminate(
             for band from first <= band < last by PIVOT_BAND:
                 end = min(band + PIVOT_BAND, last)
                 grouped = end - end % PIVOTS
-                if not prepared:
+                if not updated:
                     subtract_rows(upper, lower, d, 0, band, grouped, 1, 0)
                 for top from band <= top < grouped by PIVOTS:
                     subtract_rows(upper, lower, d, band, top, top + PIVOTS, 1, 0)
@@ -42,7 +42,7 @@ def eliminate(
                     finish_row(upper, lower, d, 0, i)
 
 
-def prepare(
+def update_band(
     double[:, :, ::1] uppers, double[:, :, ::1] lowers, Py_ssize_t first, Py_ssize_t last,
     Py_ssize_t parts, Py_ssize_t part,
 ):

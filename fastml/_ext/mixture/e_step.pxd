@@ -4,7 +4,7 @@ from cython cimport floating
 from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
 
 from fastml._ext.mixture.panels cimport (
-    MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, fetch, fill,
+    MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, prefetch_part, fill,
 )
 from fastml._ext.simd cimport (
     LANES64, exp64, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
@@ -17,33 +17,33 @@ cdef enum:
 
 
 cdef inline void score_matrices(
-    Densities model, Py_ssize_t length, Tile t, const floating* coming
+    Densities model, Py_ssize_t length, Tile t, const floating* upcoming
 ) noexcept nogil:
-    cdef Py_ssize_t d = t.d, burst = PANEL_ROWS * d // t.k + 1, c, row
-    cdef double* triangle
+    cdef Py_ssize_t d = t.d, n_prefetch = PANEL_ROWS * d // t.k + 1, c, row
+    cdef double* prec_chol
     cdef double* panel
     cdef double* out
     for c in range(t.k):
-        triangle = model.triangles + c % model.n_triangles * d * d
+        prec_chol = model.precisions_chol + c % model.n_factors * d * d
         for row from 0 <= row < length by PANEL_ROWS:
-            fetch(coming, (c * length + row) // PANEL_ROWS, burst)
-            panel, out = t.panels + row * d, t.shares + c * t.room + row
-            whiten(panel, d, model.means + c * d, triangle, model.heights[c], out, NULL)
+            prefetch_part(upcoming, (c * length + row) // PANEL_ROWS, n_prefetch)
+            panel, out = t.panels + row * d, t.resp + c * t.capacity + row
+            whiten(panel, d, model.means + c * d, prec_chol, model.log_normalisers[c], out, NULL)
 
 
 cdef inline void score_diagonals(
-    Densities model, Py_ssize_t length, Tile t, const floating* coming
+    Densities model, Py_ssize_t length, Tile t, const floating* upcoming
 ) noexcept nogil:
     cdef Py_ssize_t d = t.d, groups = (t.k + GROUP - 1) // GROUP, group, c, row
-    cdef Py_ssize_t burst = PANEL_ROWS * d // groups + 1
+    cdef Py_ssize_t n_prefetch = PANEL_ROWS * d // groups + 1
     cdef double* panel
     for row from 0 <= row < length by PANEL_ROWS:
         panel = t.panels + row * d
-        if model.triangles != NULL:
-            whiten(panel, d, model.centre, model.triangles, 0.0, t.picked, t.spare)
-            panel = t.spare
+        if model.precisions_chol != NULL:
+            whiten(panel, d, model.centre, model.precisions_chol, 0.0, t.gathered, t.scratch)
+            panel = t.scratch
         for group in range(groups):
-            fetch(coming, row // PANEL_ROWS * groups + group, burst)
+            prefetch_part(upcoming, row // PANEL_ROWS * groups + group, n_prefetch)
             if (group + 1) * GROUP <= t.k:
                 score_diagonal(panel, &model, group * GROUP, GROUP, &t, row)
             else:
@@ -52,74 +52,76 @@ cdef inline void score_diagonals(
 
 
 cdef inline void whiten(
-    const double* panel, Py_ssize_t d, const double* origin, const double* triangle,
-    double height, double* out, double* whitened,
+    const double* panel, Py_ssize_t d, const double* origin, const double* prec_chol,
+    double log_norm, double* out, double* whitened,
 ) noexcept nogil:
-    cdef vec64[MAX_VECTORS] lengths
+    cdef vec64[MAX_VECTORS] sq_dists
     cdef Py_ssize_t j, v
-    fill(lengths, VECTORS, 0)
+    fill(sq_dists, VECTORS, 0)
     for j in range(d % GROUP):
-        whiten_columns(panel, d, origin, triangle + j * d, j, 1, lengths, whitened)
+        whiten_columns(panel, d, origin, prec_chol + j * d, j, 1, sq_dists, whitened)
     for j from d % GROUP <= j < d by GROUP:
-        whiten_columns(panel, d, origin, triangle + j * d, j, GROUP, lengths, whitened)
+        whiten_columns(panel, d, origin, prec_chol + j * d, j, GROUP, sq_dists, whitened)
     for v in range(VECTORS):
-        store64(out + v * LANES64, height - 0.5 * lengths[v])
+        store64(out + v * LANES64, log_norm - 0.5 * sq_dists[v])
 
 
 cdef inline void whiten_columns(
-    const double* panel, Py_ssize_t d, const double* origin, const double* lines,
-    Py_ssize_t first, int width, vec64* lengths, double* whitened,
+    const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows,
+    Py_ssize_t first, int width, vec64* sq_dists, double* whitened,
 ) noexcept nogil:
     cdef vec64[MAX_SUMS] z
     cdef Py_ssize_t a, i
     fill(z, width * VECTORS, 0)
     for a in range(first + 1):
-        add_column(panel, d, origin, lines, a, 0, width, z)
+        add_column(panel, d, origin, chol_rows, a, 0, width, z)
     if width == GROUP:  # spelled out, as GCC would not unroll a loop this large
-        add_column(panel, d, origin, lines, first + 1, 1, GROUP, z)
-        add_column(panel, d, origin, lines, first + 2, 2, GROUP, z)
-        add_column(panel, d, origin, lines, first + 3, 3, GROUP, z)
+        add_column(panel, d, origin, chol_rows, first + 1, 1, GROUP, z)
+        add_column(panel, d, origin, chol_rows, first + 2, 2, GROUP, z)
+        add_column(panel, d, origin, chol_rows, first + 3, 3, GROUP, z)
     for i in range(width * VECTORS):
-        lengths[i % VECTORS] += z[i] * z[i]
+        sq_dists[i % VECTORS] += z[i] * z[i]
     if whitened != NULL:
         for i in range(width * VECTORS):
             store64(whitened + first * PANEL_ROWS + i * LANES64, z[i])
 
 
 cdef inline void add_column(
-    const double* panel, Py_ssize_t d, const double* origin, const double* lines, Py_ssize_t a,
-    int first_line, int width, vec64* z,
+    const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows, Py_ssize_t a,
+    int first_row, int width, vec64* z,
 ) noexcept nogil:
     cdef vec64 offset
     cdef int j, v
     for v in range(VECTORS):
         offset = load64(panel + a * PANEL_ROWS + v * LANES64) - origin[a]
-        for j in range(first_line, width):
-            z[j * VECTORS + v] += offset * lines[j * d + a]
+        for j in range(first_row, width):
+            z[j * VECTORS + v] += offset * chol_rows[j * d + a]
 
 
 cdef inline void score_diagonal(
     const double* panel, const Densities* model, Py_ssize_t first, int width, const Tile* t,
     Py_ssize_t row,
 ) noexcept nogil:
-    cdef vec64[MAX_SUMS] lengths
+    cdef vec64[MAX_SUMS] sq_dists
     cdef vec64 z
-    cdef Py_ssize_t d = t.d, at = first * t.room + row, a, j, v
+    cdef Py_ssize_t d = t.d, at = first * t.capacity + row, a, j, v
     cdef double mean, scale
-    fill(lengths, width * VECTORS, 0)
-    if model.is_round:
+    fill(sq_dists, width * VECTORS, 0)
+    if model.is_spherical:
         for a in range(d):
             for j in range(width):
                 for v in range(VECTORS):
                     z = load64(panel + a * PANEL_ROWS + v * LANES64)
                     z -= model.means[(first + j) * d + a]
-                    lengths[j * VECTORS + v] += z * z
+                    sq_dists[j * VECTORS + v] += z * z
         for j in range(width):
             scale = model.scales[first + j]
             for v in range(VECTORS):
                 if t.distances != NULL:
-                    store64(t.distances + at + j * t.room + v * LANES64, lengths[j * VECTORS + v])
-                lengths[j * VECTORS + v] = lengths[j * VECTORS + v] * scale * scale
+                    store64(
+                        t.distances + at + j * t.capacity + v * LANES64, sq_dists[j * VECTORS + v]
+                    )
+                sq_dists[j * VECTORS + v] = sq_dists[j * VECTORS + v] * scale * scale
     else:
         for a in range(d):
             for j in range(width):
@@ -127,43 +129,43 @@ cdef inline void score_diagonal(
                 scale = model.scales[(first + j) * d + a]
                 for v in range(VECTORS):
                     z = (load64(panel + a * PANEL_ROWS + v * LANES64) - mean) * scale
-                    lengths[j * VECTORS + v] += z * z
+                    sq_dists[j * VECTORS + v] += z * z
     for j in range(width):
         for v in range(VECTORS):
-            z = model.heights[first + j] - 0.5 * lengths[j * VECTORS + v]
-            store64(t.shares + at + j * t.room + v * LANES64, z)
+            z = model.log_normalisers[first + j] - 0.5 * sq_dists[j * VECTORS + v]
+            store64(t.resp + at + j * t.capacity + v * LANES64, z)
 
 
 cdef inline double normalise(Py_ssize_t length, Tile t) noexcept nogil:
-    cdef vec64[MAX_VECTORS] peaks, labels, sums
+    cdef vec64[MAX_VECTORS] maxima, labels, sums
     cdef vec64 zero = splat64(0), likelihood = zero, value, weight
     cdef Py_ssize_t row, c, v, lane
     cdef double* at
     for row from 0 <= row < length by PANEL_ROWS:
-        fill(peaks, VECTORS, -INFINITY)
+        fill(maxima, VECTORS, -INFINITY)
         fill(labels, VECTORS, 0)
         fill(sums, VECTORS, 0)
         for c in range(t.k):
             for v in range(VECTORS):
-                value = load64(t.shares + c * t.room + row + v * LANES64)
-                labels[v] = select64(less64(peaks[v], value), splat64(c), labels[v])
-                peaks[v] = maximum64(value, peaks[v])
+                value = load64(t.resp + c * t.capacity + row + v * LANES64)
+                labels[v] = select64(less64(maxima[v], value), splat64(c), labels[v])
+                maxima[v] = maximum64(value, maxima[v])
         for c in range(t.k):
             for v in range(VECTORS):
-                at = t.shares + c * t.room + row + v * LANES64
-                value = exp64(maximum64(load64(at) - peaks[v], splat64(-INFINITY)))
+                at = t.resp + c * t.capacity + row + v * LANES64
+                value = exp64(maximum64(load64(at) - maxima[v], splat64(-INFINITY)))
                 store64(at, value)
                 sums[v] += value
         for v in range(VECTORS):
             lane = row + v * LANES64
-            value, weight = peaks[v] + logarithm(sums[v]), load64(t.weights + lane)
+            value, weight = maxima[v] + logarithm(sums[v]), load64(t.weights + lane)
             store64(t.labels + lane, labels[v])
             store64(t.log_densities + lane, value)
             likelihood += select64(less64(zero, weight), weight * value, zero)
             sums[v] = splat64(1) / sums[v]
         for c in range(t.k):
             for v in range(VECTORS):
-                at = t.shares + c * t.room + row + v * LANES64
+                at = t.resp + c * t.capacity + row + v * LANES64
                 store64(at, load64(at) * sums[v])
     return total64(likelihood)
 

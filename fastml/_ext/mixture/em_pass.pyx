@@ -1,4 +1,4 @@
-"""One sweep of EM for Gaussian mixtures: the twin of _kernels/mixture/em_pass.py."""
+"""One pass of EM for Gaussian mixtures: the twin of _kernels/mixture/em_pass.py."""
 
 import numpy as np
 
@@ -16,43 +16,44 @@ PANEL = PANEL_ROWS
 cdef int SCORE = layout.SCORE, NORMALISE = layout.NORMALISE, SUM = layout.SUM
 
 
-def sweep_matrices(
+def pass_matrices(
     int steps, const floating[:, ::1] X, const double[::1] weights, densities,
     const double[:, ::1] origins, tile, moments,
 ):
-    sweep(True, steps, X, weights, densities, origins, tile, moments)
+    run_pass(True, steps, X, weights, densities, origins, tile, moments)
 
 
-def sweep_diagonals(
+def pass_diagonals(
     int steps, const floating[:, ::1] X, const double[::1] weights, densities,
     const double[:, ::1] origins, tile, moments,
 ):
-    sweep(False, steps, X, weights, densities, origins, tile, moments)
+    run_pass(False, steps, X, weights, densities, origins, tile, moments)
 
 
-cdef sweep(
+cdef run_pass(
     bint matrices, int steps, const floating[:, ::1] X, const double[::1] weights, densities,
     const double[:, ::1] origins, tile, moments,
 ):
     cdef Densities model = Densities(
-        start(densities.heights), start(densities.means), start(densities.scales),
-        start(densities.triangles), start(densities.centre), len(densities.triangles),
+        start(densities.log_normalisers), start(densities.means), start(densities.scales),
+        start(densities.precisions_chol), start(densities.centre), len(densities.precisions_chol),
         densities.scales.shape[1] == 1,
     )
     cdef Moments sums = Moments(
-        start(moments.counts), start(moments.sums), start(moments.squares), layout.NEGLIGIBLE_SHARE,
+        start(moments.counts), start(moments.sums), start(moments.squares),
+        layout.MIN_RESPONSIBILITY,
     )
     cdef Tile t = Tile(
-        start(tile.panels), start(tile.spare), start(tile.band), start(tile.centred),
-        start(tile.distances), start(tile.shares), start(tile.log_densities), start(tile.labels),
-        start(tile.weights), start(tile.picked), len(tile.shares), X.shape[1], len(tile.weights),
+        start(tile.panels), start(tile.scratch), start(tile.band), start(tile.centred),
+        start(tile.distances), start(tile.resp), start(tile.log_densities), start(tile.labels),
+        start(tile.weights), start(tile.gathered), len(tile.resp), X.shape[1], len(tile.weights),
     )
     cdef double* log_likelihood = start(moments.log_likelihood)
-    cdef int64_t[::1] rows = np.empty(t.room, np.int64), crowded = np.empty(t.k, np.int64)
+    cdef int64_t[::1] rows = np.empty(t.capacity, np.int64), dense = np.empty(t.k, np.int64)
     cdef Py_ssize_t first, n, length, i
     with nogil:
-        for first from 0 <= first < X.shape[0] by t.room:
-            n = min(t.room, X.shape[0] - first)
+        for first from 0 <= first < X.shape[0] by t.capacity:
+            n = min(t.capacity, X.shape[0] - first)
             length = whole_panels(n)
             for i in range(length):
                 rows[i] = min(i, n - 1)
@@ -67,7 +68,7 @@ cdef sweep(
             if steps & SUM and matrices:
                 add_products(&X[first, 0], n, &origins[0, 0], t, &rows[0], sums)
             elif steps & SUM:
-                add_squares(&X[first, 0], n, &origins[0, 0], t, &rows[0], &crowded[0], sums)
+                add_squares(&X[first, 0], n, &origins[0, 0], t, &rows[0], &dense[0], sums)
 
 
 cdef double* start(array) except? NULL:

@@ -1,6 +1,6 @@
 """Distances of a few wide rows: the twin of _kernels/mixture/few_rows.py.
 
-Whole vectors and the last, partial ones have a loop each, as only the second needs masks.
+Whole vectors and the final partial vector have separate loops, because only the latter needs masks.
 """
 
 from cython cimport floating
@@ -18,17 +18,17 @@ cdef enum:
 def are_upper(const floating[:, :, ::1] factors):
     cdef vec64[MAX_VECTORS] sums
     cdef Py_ssize_t m, a, j, v
-    cdef const floating* line
+    cdef const floating* chol_row
     with nogil:
         fill(sums, VECTORS, 0)
         for m in range(factors.shape[0]):
             for a in range(factors.shape[1]):
-                line = &factors[m, a, 0]
+                chol_row = &factors[m, a, 0]
                 for j from 0 <= j <= a - PANEL_ROWS by PANEL_ROWS:
                     for v in range(VECTORS):
-                        sums[v] += absolute64(load64(line + j + v * LANES64))
+                        sums[v] += absolute64(load64(chol_row + j + v * LANES64))
                 for j from a - a % PANEL_ROWS <= j < a by LANES64:
-                    sums[0] += absolute64(load64_first(line + j, a - j))
+                    sums[0] += absolute64(load64_first(chol_row + j, a - j))
         for v in range(1, VECTORS):
             sums[0] += sums[v]
     return total64(sums[0]) == 0
@@ -39,38 +39,38 @@ def whiten(
 ):
     cdef Py_ssize_t n = rows.shape[1], d = rows.shape[2], m, column, top, last
     cdef const double* values
-    cdef const floating* lines
+    cdef const floating* chol
     with nogil:
         for m in range(rows.shape[0]):
             for column from 0 <= column < d by PANEL_ROWS:
                 for top from 0 <= top < n by GROUP:
-                    values, lines, last = &rows[m, top, 0], &factors[m, 0, column], n - 1 - top
+                    values, chol, last = &rows[m, top, 0], &factors[m, 0, column], n - 1 - top
                     if column + PANEL_ROWS <= d:
-                        whiten_panel(values, last, lines, d, column, PANEL_ROWS, &out[m, top, 0])
+                        whiten_panel(values, last, chol, d, column, PANEL_ROWS, &out[m, top, 0])
                     else:
-                        whiten_panel(values, last, lines, d, column, d - column, &out[m, top, 0])
+                        whiten_panel(values, last, chol, d, column, d - column, &out[m, top, 0])
 
 
 cdef inline void whiten_panel(
-    const double* rows, Py_ssize_t last, const floating* lines, Py_ssize_t d, Py_ssize_t column,
+    const double* rows, Py_ssize_t last, const floating* chol, Py_ssize_t d, Py_ssize_t column,
     Py_ssize_t width, double* out,
 ) noexcept nogil:
     cdef vec64[MAX_SUMS] z
-    cdef vec64 line
+    cdef vec64 chol_row
     cdef Py_ssize_t a, i, v, j
     fill(z, GROUP * VECTORS, 0)
     for a in range(column + width):
         for v in range(VECTORS):
-            line = load_up_to(lines + a * d + v * LANES64, width - v * LANES64)
+            chol_row = load_up_to(chol + a * d + v * LANES64, width - v * LANES64)
             for i in range(GROUP):
-                z[i * VECTORS + v] += line * rows[min(i, last) * d + a]
+                z[i * VECTORS + v] += chol_row * rows[min(i, last) * d + a]
     for i in range(GROUP):
         for v in range(VECTORS):
             j = v * LANES64
             store64_first(out + min(i, last) * d + column + j, z[i * VECTORS + v], width - j)
 
 
-def measure(
+def squared_distances(
     const double[:, ::1] rows, const floating[:, ::1] means, const floating[:, ::1] scales,
     double[:, ::1] out,
 ):
@@ -78,7 +78,7 @@ def measure(
     cdef Py_ssize_t whole = d - d % LANES64
     cdef Py_ssize_t[GROUP] starts
     cdef const double* chosen[MAX_VECTORS]
-    cdef vec64[MAX_SUMS] lengths
+    cdef vec64[MAX_SUMS] sq_dists
     cdef const floating* centres = &means[0, 0]
     cdef const floating* factors = &scales[0, 0] if scales.shape[0] else NULL
     with nogil:
@@ -88,20 +88,20 @@ def measure(
             for top from 0 <= top < n by VECTORS:
                 for i in range(VECTORS):
                     chosen[i] = &rows[min(top + i, n - 1), 0]
-                fill(lengths, GROUP * VECTORS, 0)
+                fill(sq_dists, GROUP * VECTORS, 0)
                 for a from 0 <= a < whole by LANES64:
-                    add_columns(chosen, centres, factors, starts, a, LANES64, lengths)
-                add_columns(chosen, centres, factors, starts, whole, d - whole, lengths)
+                    add_columns(chosen, centres, factors, starts, a, LANES64, sq_dists)
+                add_columns(chosen, centres, factors, starts, whole, d - whole, sq_dists)
                 for j in range(GROUP):
                     for i in range(VECTORS):
                         out[min(first + j, k - 1), min(top + i, n - 1)] = total64(
-                            lengths[j * VECTORS + i]
+                            sq_dists[j * VECTORS + i]
                         )
 
 
 cdef inline void add_columns(
     const double** rows, const floating* means, const floating* scales, const Py_ssize_t* starts,
-    Py_ssize_t a, Py_ssize_t width, vec64* lengths,
+    Py_ssize_t a, Py_ssize_t width, vec64* sq_dists,
 ) noexcept nogil:
     cdef vec64 z
     cdef Py_ssize_t i, j
@@ -110,7 +110,7 @@ cdef inline void add_columns(
             z = load_up_to(rows[i] + a, width) - load_up_to(means + starts[j] + a, width)
             if scales != NULL:
                 z *= load_up_to(scales + starts[j] + a, width)
-            lengths[j * VECTORS + i] += z * z
+            sq_dists[j * VECTORS + i] += z * z
 
 
 cdef inline vec64 load_up_to(const floating* values, Py_ssize_t count) noexcept nogil:

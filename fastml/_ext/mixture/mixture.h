@@ -1,4 +1,4 @@
-/* The sizes of _kernels/mixture_*.py that follow from the number of registers. */
+/* The sizes that depend on the number of vector registers, as in _kernels/mixture/. */
 #ifndef FASTML_MIXTURE_H
 #define FASTML_MIXTURE_H
 
@@ -6,7 +6,7 @@
 
 #define VECTORS (VECTOR_BYTES == 64 ? 4 : 2)
 #define BAND (VECTOR_BYTES == 64 ? 4 : 3)
-#define COPIES (VECTOR_BYTES < 64)
+#define COPY_BAND (VECTOR_BYTES < 64)
 #define PANEL_ROWS (VECTORS * LANES64)
 
 #endif

@@ -10,51 +10,51 @@ cdef extern from "mixture/mixture.h" nogil:
     enum:
         VECTORS
         BAND
-        COPIES
+        COPY_BAND
         PANEL_ROWS
 
 cdef enum:
     MAX_LANES = 8
     MAX_VECTORS = 4
     MAX_SUMS = 16
-    PREFETCHED = 1024
+    PREFETCH_VALUES = 1024
     CACHE_LINE = 64
 
 # The named tuples of the layout, as pointers. An empty array is NULL.
 cdef struct Densities:
-    double* heights
+    double* log_normalisers
     double* means
     double* scales
-    double* triangles
+    double* precisions_chol
     double* centre
-    Py_ssize_t n_triangles
-    bint is_round
+    Py_ssize_t n_factors
+    bint is_spherical
 
 cdef struct Moments:
     double* counts
     double* sums
     double* squares
-    double negligible_share
+    double min_resp
 
 cdef struct Tile:
     double* panels
-    double* spare
+    double* scratch
     double* band
     double* centred
     double* distances
-    double* shares
+    double* resp
     double* log_densities
     double* labels
     double* weights
-    double* picked
-    Py_ssize_t k, d, room
+    double* gathered
+    Py_ssize_t k, d, capacity
 
 
 cdef inline Py_ssize_t whole_panels(Py_ssize_t rows) noexcept nogil:
     return (rows + PANEL_ROWS - 1) // PANEL_ROWS * PANEL_ROWS
 
 
-cdef inline void fetch(const floating* X, Py_ssize_t part, Py_ssize_t size) noexcept nogil:
+cdef inline void prefetch_part(const floating* X, Py_ssize_t part, Py_ssize_t size) noexcept nogil:
     cdef Py_ssize_t at, line = CACHE_LINE // sizeof(floating)
     for at from part * size <= at < (part + 1) * size by line:
         prefetch(X + at)
@@ -63,7 +63,7 @@ cdef inline void fetch(const floating* X, Py_ssize_t part, Py_ssize_t size) noex
 cdef inline void pack(
     const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
 ) noexcept nogil:
-    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCHED // d), first, a, i
+    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCH_VALUES // d), first, a, i
     cdef vec64[MAX_LANES] square
     cdef const floating* values
     cdef double* lanes

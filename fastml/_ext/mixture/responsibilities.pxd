@@ -1,4 +1,5 @@
-# One component's shares of a tile, made ready for sums: the twin of _kernels/mixture/responsibilities.py.
+# Prepares one component's responsibilities for the sums of the M-step: the twin of
+# _kernels/mixture/responsibilities.py.
 
 from libc.stdint cimport int64_t
 
@@ -13,42 +14,42 @@ cdef enum:
     GATHER_WORK = 16
 
 
-cdef inline Py_ssize_t weigh(
-    double* shares, const double* weights, Py_ssize_t length, double negligible, double* count
+cdef inline Py_ssize_t apply_weights(
+    double* resp, const double* weights, Py_ssize_t length, double negligible, double* count
 ) noexcept nogil:
-    cdef vec64 zero = splat64(0), least = splat64(negligible), sum_ = zero
-    cdef vec64 share, weight, matters
-    cdef Py_ssize_t i, taken = 0
+    cdef vec64 zero = splat64(0), threshold = splat64(negligible), sum_ = zero
+    cdef vec64 gamma, weight, nonzero
+    cdef Py_ssize_t i, n_nonzero = 0
     for i from 0 <= i < length by LANES64:
-        share, weight = load64(shares + i), load64(weights + i)
-        matters = both64(less64(least, share), less64(zero, weight))
-        share = select64(matters, share * weight, zero)
-        store64(shares + i, share)
-        sum_ += share
-        taken += count_bits(bits64(matters))
+        gamma, weight = load64(resp + i), load64(weights + i)
+        nonzero = both64(less64(threshold, gamma), less64(zero, weight))
+        gamma = select64(nonzero, gamma * weight, zero)
+        store64(resp + i, gamma)
+        sum_ += gamma
+        n_nonzero += count_bits(bits64(nonzero))
     count[0] += total64(sum_)
-    return taken
+    return n_nonzero
 
 
-cdef inline bint is_crowded(Py_ssize_t taken, Py_ssize_t n, Py_ssize_t work) noexcept nogil:
-    return taken * (GATHER_WORK + work) > n * work
+cdef inline bint is_dense(Py_ssize_t n_nonzero, Py_ssize_t n, Py_ssize_t work) noexcept nogil:
+    return n_nonzero * (GATHER_WORK + work) > n * work
 
 
-cdef inline Py_ssize_t pick(
-    const double* shares, Py_ssize_t length, int64_t* rows, double* picked
+cdef inline Py_ssize_t list_nonzero(
+    const double* resp, Py_ssize_t length, int64_t* rows, double* gathered
 ) noexcept nogil:
     cdef Py_ssize_t count = 0, first, v, row
-    cdef int64_t word
+    cdef int64_t mask
     for first from 0 <= first < length by PANEL_ROWS:
-        word = 0
+        mask = 0
         for v in range(VECTORS):
-            word |= bits64(less64(splat64(0), load64(shares + first + v * LANES64))) << v * LANES64
-        while word:
-            row = first + lowest_bit(word)
-            rows[count], picked[count] = row, shares[row]
+            mask |= bits64(less64(splat64(0), load64(resp + first + v * LANES64))) << v * LANES64
+        while mask:
+            row = first + lowest_bit(mask)
+            rows[count], gathered[count] = row, resp[row]
             count += 1
-            word &= word - 1
+            mask &= mask - 1
     while count % PANEL_ROWS:
-        rows[count], picked[count] = 0, 0.0
+        rows[count], gathered[count] = 0, 0.0
         count += 1
     return count

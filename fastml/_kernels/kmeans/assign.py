@@ -1,9 +1,12 @@
-"""The assignment step of k-means: each row's nearest centre, exactly, at the cost of a few.
+"""The assignment step of k-means: finds each row's nearest centre exactly, from few distances.
 
-A row keeps an upper bound on the distance to its centre, and for each group of centres a lower
-bound on the distance to any other (Ding et al. 2015, "Yinyang K-Means"). Rows whose bounds overlap
-are screened in float32, against those groups only. Where the screen's rounding could change the
-winner, direct float64 differences decide, and ties go to the lowest cluster number.
+A row keeps an upper bound (`ub`) on the distance to its centre, and for each group of centres a
+lower bound (`lb`) on the distance to any other (Ding and others, 2015, "Yinyang K-Means").
+`update_bounds` is that paper's global filter, and `_group_filter` is its group filter.
+
+Rows that pass the filters are screened in float32, against the remaining groups only. Where the
+screen's rounding could change the winner, direct float64 differences decide, and ties go to the
+lowest cluster index.
 """
 
 from typing import NamedTuple
@@ -11,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.kmeans.distances import bound_above, bound_below, row_distance
+from fastml._kernels.kmeans.distances import lower_bound, row_distance, upper_bound
 from fastml._kernels.simd import (
     LANES32,
     Registers,
@@ -33,19 +36,27 @@ from fastml._kernels.simd import (
     store,
     transpose,
 )
-from fastml._layouts.kmeans import FARTHEST, NEAREST, ROUNDING, TILE_CENTRES, WORD, Screen
+from fastml._layouts.kmeans import (
+    MASK_BITS,
+    MAX_DISTANCE,
+    MIN_DISTANCE,
+    ROUNDING,
+    TILE_CENTRES,
+    CentreScreen,
+)
 from fastml._typing import Array, Index, Read, Write
 
-TILE_ROWS = 2 * LANES32  # a row to a lane
-STRETCH = 16  # columns between prefetches: two cache lines of float64
-AHEAD = 8 * WORD  # rows; how far the bounds are prefetched
-# Where a tile leaves what it found in a group: the place of the centre with the lowest score,
-# bounds on the distance to that centre, and a lower bound on the distance to the group's others.
-PLACE, ABOVE, BELOW, BESIDE = range(0, 4 * TILE_ROWS, TILE_ROWS)
+TILE_ROWS = 2 * LANES32  # each vector lane holds one row
+PREFETCH_COLUMNS = 16  # columns between prefetches, which are two cache lines of float64
+PREFETCH_ROWS = 8 * MASK_BITS  # how far ahead the bounds are prefetched
+# Offsets in `found`, the results of screening a tile against a group: the index of the centre with
+# the lowest score, an upper and a lower bound on the distance to that centre, and a lower bound on
+# the distance to the group's other centres.
+INDEX, UPPER, LOWER, SECOND_LOWER = range(0, 4 * TILE_ROWS, TILE_ROWS)
 
 
-class State(NamedTuple):
-    """What a search writes."""
+class SearchState(NamedTuple):
+    """The arrays that a search writes."""
 
     labels: Array
     upper: Array
@@ -55,41 +66,53 @@ class State(NamedTuple):
 
 
 @kernel
-def loosen_bounds(
-    labels: Read, drift: Read, group_drift: Read, upper: Write, lower: Write, doubtful: Write
+def update_bounds(
+    labels: Read, drift: Read, group_drift: Read, upper: Write, lower: Write, candidates: Write
 ) -> int:
-    """Widen the bounds by the centres' moves. List the rows that are in doubt, and count them."""
+    """Widen the bounds by the centres' drift, and return how many rows need a search.
+
+    Those are the rows whose upper bound reaches a lower bound. They are listed in `candidates`.
+    """
     n, count = len(labels), 0
-    for first in range(0, n, WORD):
-        size, doubts = min(WORD, n - first), 0
+    for first in range(0, n, MASK_BITS):
+        size, mask = min(MASK_BITS, n - first), 0
         for i in range(size):
             upper[np.uint64(first + i)] += item(drift, item(labels, first + i))
-        for i in range(0, WORD, LANES32):
-            prefetch(labels, first + i + AHEAD)
-            prefetch(upper, first + i + AHEAD)
-            above = load(upper, first + i) * (1 + ROUNDING)
-            store(upper, first + i, above)
+        for i in range(0, MASK_BITS, LANES32):
+            prefetch(labels, first + i + PREFETCH_ROWS)
+            prefetch(upper, first + i + PREFETCH_ROWS)
+            ub = load(upper, first + i) * (1 + ROUNDING)
+            store(upper, first + i, ub)
             lowest = splat(np.float32(np.inf))
             for group in range(len(group_drift)):
-                prefetch(lower, (group, first + i + AHEAD))
-                below = (load(lower, (group, first + i)) - group_drift[group]) * (1 - ROUNDING)
-                store(lower, (group, first + i), below)
-                lowest = minimum(lowest, below)
-            doubts |= bits(~(lowest > above)) << i
-        if size < WORD:
-            doubts &= (1 << size) - 1
-        while doubts:
-            doubtful[np.uint64(count)] = first + lowest_bit(doubts)
+                prefetch(lower, (group, first + i + PREFETCH_ROWS))
+                lb = (load(lower, (group, first + i)) - group_drift[group]) * (1 - ROUNDING)
+                store(lower, (group, first + i), lb)
+                lowest = minimum(lowest, lb)
+            mask |= bits(~(lowest > ub)) << i
+        if size < MASK_BITS:
+            mask &= (1 << size) - 1
+        while mask:
+            candidates[np.uint64(count)] = first + lowest_bit(mask)
             count += 1
-            doubts &= doubts - 1
+            mask &= mask - 1
     return count
 
 
 @kernel
 def search(
-    X: Read, rows: Read, screen: Screen, labels: Write, upper: Write, lower: Write, moves: Write
+    X: Read,
+    rows: Read,
+    screen: CentreScreen,
+    labels: Write,
+    upper: Write,
+    lower: Write,
+    moves: Write,
 ) -> int:
-    """Renew the labels and bounds of `rows`. List each move as (row, old label), and count them."""
+    """Recompute the labels and bounds of `rows`, and return how many rows changed cluster.
+
+    Each such row is listed in `moves` as (row, old label).
+    """
     groups, queue = len(lower), np.empty(len(rows), np.int32)
     own = np.empty(len(rows) if groups > 1 else 0, np.int32)
     for i in range(len(own)):
@@ -97,28 +120,32 @@ def search(
     points = np.empty((X.shape[1] + LANES32 + 1) * TILE_ROWS, np.float32)
     points = points[-np.int64(points.ctypes.data // 4) % LANES32 :]  # starts on a whole vector
     found = np.empty(4 * TILE_ROWS, np.float32)
-    state = State(labels, upper, lower, moves, np.zeros(len(labels), np.bool_))
+    state = SearchState(labels, upper, lower, moves, np.zeros(len(labels), np.bool_))
 
     # A row's own group comes first: it gives the tight upper bound that rules out most others.
     count = 0
     for turn in range(2 * groups if groups > 1 else 1):
-        group, at_home = turn % groups, turn < groups
-        length = _queue_up(rows, own, group, at_home, state, queue)
+        group, is_own = turn % groups, turn < groups
+        length = _group_filter(rows, own, group, is_own, state, queue)
         for first in range(0, length, TILE_ROWS):
             _screen_tile(X, queue[first:length], screen, group, points, found)
             tile = queue[first : min(first + TILE_ROWS, length)]
-            if at_home:
-                count = _settle(X, tile, screen, group, found, state, count)
+            if is_own:
+                count = _search_own_group(X, tile, screen, group, found, state, count)
             else:
-                count = _challenge(X, tile, screen, group, found, state, count)
+                count = _search_other_group(X, tile, screen, group, found, state, count)
     return count
 
 
 @inline
-def _queue_up(
-    rows: Array, own: Array, group: int, at_home: bool, state: State, queue: Array
+def _group_filter(
+    rows: Array, own: Array, group: int, is_own: bool, state: SearchState, queue: Array
 ) -> int:
-    """List the rows whose own group this is, or else the others that it may be nearer to."""
+    """Queue the rows that must be screened against a group, and return their number.
+
+    If `is_own`, these are the rows whose centre is in the group. Otherwise they are the other rows
+    whose bounds do not rule the group out.
+    """
     if len(state.lower) == 1:
         for i in range(len(rows)):
             queue[i] = rows[i]
@@ -126,7 +153,7 @@ def _queue_up(
     length = 0
     for i in range(len(rows)):
         queue[np.uint64(length)] = rows[i]
-        if at_home:
+        if is_own:
             length += own[i] == group
         else:
             ruled_out = item(state.lower, (group, rows[i])) > item(state.upper, rows[i])
@@ -136,11 +163,11 @@ def _queue_up(
 
 @inline
 def _screen_tile(
-    X: Array, rows: Array, screen: Screen, group: int, points: Array, found: Array
+    X: Array, rows: Array, screen: CentreScreen, group: int, points: Array, found: Array
 ) -> None:
-    """Score the first TILE_ROWS of `rows` against the centres of a group."""
+    """Score the first TILE_ROWS of `rows` against a group, and write the results to `found`."""
     tiles = screen.members.shape[1] // TILE_CENTRES
-    share = -(-TILE_ROWS // tiles)
+    n_prefetch = -(-TILE_ROWS // tiles)
     norms = registers(splat(np.float32(0)), 2)
     for half in range(2):
         norms[half] = _pack(X, rows, half * LANES32, screen, points) * (1 - screen.error)
@@ -148,30 +175,31 @@ def _screen_tile(
     second = registers(splat(np.float32(np.inf)), 2)
     for tile in range(tiles):
         scores = registers(splat(np.float32(0)), 8)
-        start = TILE_ROWS + tile * share
-        coming = start, min(start + share, len(rows), 2 * TILE_ROWS)
-        _score(X, rows, coming, points, norms, screen.tiles[group * tiles + tile], scores)
+        start = TILE_ROWS + tile * n_prefetch
+        upcoming = start, min(start + n_prefetch, len(rows), 2 * TILE_ROWS)
+        _score(X, rows, upcoming, points, norms, screen.tiles[group * tiles + tile], scores)
         for c in range(TILE_CENTRES):
             for half in range(2):
-                cleared = reinterpret(scores[2 * c + half], np.int32) & ~screen.place_mask
+                cleared = reinterpret(scores[2 * c + half], np.int32) & ~screen.index_mask
                 score = reinterpret(cleared | (tile * TILE_CENTRES + c), np.float32)
                 second[half] = minimum(maximum(score, lowest[half]), second[half])
                 lowest[half] = minimum(score, lowest[half])
     for half in range(2):
         lane, best = half * LANES32, maximum(lowest[half], 0)
-        above = sqrt(best * screen.grow + norms[half] * screen.slack + NEAREST**2)
-        sound = norms[half] < FARTHEST**2
-        store(found, PLACE + lane, reinterpret(lowest[half], np.int32) & screen.place_mask)
-        store(found, ABOVE + lane, select(sound, above, np.inf))
-        store(found, BELOW + lane, select(sound, sqrt(best * screen.shrink), 0))
-        store(found, BESIDE + lane, sqrt(maximum(second[half], 0) * screen.shrink))
+        ub = sqrt(best * screen.upper_factor + norms[half] * screen.slack + MIN_DISTANCE**2)
+        in_range = norms[half] < MAX_DISTANCE**2
+        store(found, INDEX + lane, reinterpret(lowest[half], np.int32) & screen.index_mask)
+        store(found, UPPER + lane, select(in_range, ub, np.inf))
+        store(found, LOWER + lane, select(in_range, sqrt(best * screen.lower_factor), 0))
+        store(found, SECOND_LOWER + lane, sqrt(maximum(second[half], 0) * screen.lower_factor))
 
 
 @helper
-def _pack(X: Array, rows: Array, lane: int, screen: Screen, points: Array) -> Vector:
-    """Write a vector of rows into `points` as columns, in the screen's units; return |point|^2.
+def _pack(X: Array, rows: Array, lane: int, screen: CentreScreen, points: Array) -> Vector:
+    """Transpose a vector of rows into `points`, and return their squared norms.
 
-    A short tile repeats its last row. A few columns left over are not worth a transposition.
+    The points are in the screen's units. A short tile repeats its last row. A few leftover columns
+    are copied without a transposition.
     """
     d, last = X.shape[1], len(rows) - 1
     transposed = min((d + LANES32 // 2 - 1) // LANES32 * LANES32, d)
@@ -198,20 +226,24 @@ def _pack(X: Array, rows: Array, lane: int, screen: Screen, points: Array) -> Ve
 def _score(
     X: Array,
     rows: Array,
-    coming: tuple[int, int],
+    upcoming: tuple[int, int],
     points: Array,
     norms: Registers,
     centres: Array,
     scores: Registers,
 ) -> None:
-    """The multiply-adds. They hide the wait for a span of the `rows` of the next tile."""
+    """Score the packed rows against one tile of centres.
+
+    The multiply-adds hide the latency of prefetching the `upcoming` span of `rows`, which belongs
+    to the next tile of rows.
+    """
     d = X.shape[1]
     for c in range(TILE_CENTRES):
         for half in range(2):
             scores[2 * c + half] = norms[half] + item(centres, d * TILE_CENTRES + c)
-    for first in range(0, d, STRETCH):
-        end = min(first + STRETCH, d)
-        for r in range(coming[0], coming[1]):
+    for first in range(0, d, PREFETCH_COLUMNS):
+        end = min(first + PREFETCH_COLUMNS, d)
+        for r in range(upcoming[0], upcoming[1]):
             prefetch(X, (item(rows, r), first))
             prefetch(X, (item(rows, r), (first + end) // 2))
             prefetch(X, (item(rows, r), end - 1))
@@ -223,57 +255,69 @@ def _score(
 
 
 @inline
-def _settle(
-    X: Array, rows: Array, screen: Screen, group: int, found: Array, state: State, count: int
+def _search_own_group(
+    X: Array,
+    rows: Array,
+    screen: CentreScreen,
+    group: int,
+    found: Array,
+    state: SearchState,
+    count: int,
 ) -> int:
-    """Give each row the nearest centre of its own group."""
+    """Assign each row to the nearest centre of its own group. Return the new count of moves."""
     members, lower = screen.members[group], state.lower[group]
     for lane in range(len(rows)):
         row = np.uint32(rows[lane])
-        above, beside = item(found, ABOVE + lane), item(found, BESIDE + lane)
-        if beside > above:
-            label = item(members, np.int32(item(found, PLACE + lane)))
-            state.upper[row], lower[row] = above, beside
+        ub, second_lb = item(found, UPPER + lane), item(found, SECOND_LOWER + lane)
+        if second_lb > ub:
+            label = item(members, np.int32(item(found, INDEX + lane)))
+            state.upper[row], lower[row] = ub, second_lb
         else:
             label, nearest, second = _nearest_member(X, row, screen.centres, members)
-            state.upper[row] = bound_above(nearest, screen.scale)
-            lower[row] = bound_below(second, screen.scale)
+            state.upper[row] = upper_bound(nearest, screen.scale)
+            lower[row] = lower_bound(second, screen.scale)
         if label != state.labels[row]:
             count = _move(row, label, state, count)
     return count
 
 
 @inline
-def _challenge(
-    X: Array, rows: Array, screen: Screen, group: int, found: Array, state: State, count: int
+def _search_other_group(
+    X: Array,
+    rows: Array,
+    screen: CentreScreen,
+    group: int,
+    found: Array,
+    state: SearchState,
+    count: int,
 ) -> int:
-    """Move a row to the nearest centre of another group, if that is nearer than its own."""
+    """Move each row to another group's nearest centre if that is nearer. Return the move count."""
     members, lower = screen.members[group], state.lower
     for lane in range(len(rows)):
         row = np.uint32(rows[lane])
-        lower[np.uint32(group), row] = below = item(found, BELOW + lane)
-        if below > state.upper[row]:
+        lower[np.uint32(group), row] = lb = item(found, LOWER + lane)
+        if lb > state.upper[row]:
             continue
-        if found[BESIDE + lane] > found[ABOVE + lane]:
-            rival, beside = members[np.int32(found[PLACE + lane])], found[BESIDE + lane]
-            distance = row_distance(X, row, screen.centres, rival)
+        if found[SECOND_LOWER + lane] > found[UPPER + lane]:
+            other, second_lb = members[np.int32(found[INDEX + lane])], found[SECOND_LOWER + lane]
+            distance = row_distance(X, row, screen.centres, other)
         else:
-            rival, distance, second = _nearest_member(X, row, screen.centres, members)
-            beside = bound_below(second, screen.scale)
+            other, distance, second = _nearest_member(X, row, screen.centres, members)
+            second_lb = lower_bound(second, screen.scale)
         label = state.labels[row]
-        held = row_distance(X, row, screen.centres, label)
-        state.upper[row] = bound_above(min(distance, held), screen.scale)
-        if distance < held or (distance == held and rival < label):
-            home = screen.group_of[label]
-            lower[home, row] = min(lower[home, row], bound_below(held, screen.scale))
-            lower[group, row] = beside
-            count = _move(row, rival, state, count)
+        current = row_distance(X, row, screen.centres, label)
+        state.upper[row] = upper_bound(min(distance, current), screen.scale)
+        if distance < current or (distance == current and other < label):
+            old_group = screen.group_of[label]
+            lower[old_group, row] = min(lower[old_group, row], lower_bound(current, screen.scale))
+            lower[group, row] = second_lb
+            count = _move(row, other, state, count)
     return count
 
 
 @inline
-def _move(row: Index, label: int, state: State, count: int) -> int:
-    """Relabel a row. Only its first move is added to the `count` that are listed."""
+def _move(row: Index, label: int, state: SearchState, count: int) -> int:
+    """Relabel a row, list the move if it is the row's first, and return the new count of moves."""
     if not state.moved[row]:
         state.moves[np.uint64(count), 0], state.moves[np.uint64(count), 1] = row, state.labels[row]
         count += 1
@@ -285,7 +329,7 @@ def _move(row: Index, label: int, state: State, count: int) -> int:
 def _nearest_member(
     X: Array, row: Index, centres: Array, members: Array
 ) -> tuple[int, float, float]:
-    """A group's nearest centre, its squared distance and the next one's, by direct differences."""
+    """Return a group's nearest centre and its two smallest squared distances, computed exactly."""
     label, nearest, second = members[0], np.inf, np.inf
     for cluster in members:
         if cluster >= 0:

@@ -23,8 +23,8 @@ from fastml._typing import Read, Write
 
 
 @kernel
-def lay_out_panels(centres: Read, panels: Write) -> None:
-    """As `distances.py` reads them. Lanes that are left over repeat the last centre."""
+def pack_panels(centres: Read, panels: Write) -> None:
+    """Pack the centres into the panels of `distances.py`. Leftover lanes repeat the last centre."""
     k, d = centres.shape
     square = registers(splat(0.0), LANES64)
     for panel in range(len(panels)):
@@ -38,13 +38,16 @@ def lay_out_panels(centres: Read, panels: Write) -> None:
 
 
 @kernel
-def lay_out_tiles(
-    centres: Read, members: Read, origin: Read, scale: float, share: float, tiles: Write
+def pack_tiles(
+    centres: Read, members: Read, origin: Read, scale: float, norm_factor: float, tiles: Write
 ) -> None:
-    """As in `Screen`, with a `share` of each |c|^2. Members of -1 are left as they are."""
+    """Write the `tiles` of a `CentreScreen`, with each |c|^2 multiplied by `norm_factor`.
+
+    The entries of members that are -1 are left unchanged.
+    """
     d = centres.shape[1]
-    for place in range(len(members)):
-        c, tile, lane = members[place], place // TILE_CENTRES, place % TILE_CENTRES
+    for index in range(len(members)):
+        c, tile, lane = members[index], index // TILE_CENTRES, index % TILE_CENTRES
         if c < 0:
             continue
         squares = splat(0.0)
@@ -54,12 +57,12 @@ def lay_out_tiles(
         for j in range(d):
             value = (item(centres, (c, j)) - item(origin, j)) * scale
             tiles[np.uint64(tile), np.uint64(j * TILE_CENTRES + lane)] = -2 * value
-        tiles[tile, d * TILE_CENTRES + lane] = share * total(squares)
+        tiles[tile, d * TILE_CENTRES + lane] = norm_factor * total(squares)
 
 
 @kernel
-def split_columns(centres: Read, columns: Read, inside: Write, beyond: Write) -> None:
-    """Copy the rising `columns` to the start of `inside`, and sum the squares of the others."""
+def split_columns(centres: Read, columns: Read, kept: Write, dropped: Write) -> None:
+    """Copy the sorted `columns` to the start of `kept`, and sum the other squares in `dropped`."""
     k, d = centres.shape
     for c in range(k):
         start, squares = 0, splat(0.0)
@@ -69,28 +72,29 @@ def split_columns(centres: Read, columns: Read, inside: Write, beyond: Write) ->
                 values = load64_first(centres, (c, j), stop - j)
                 squares += values * values
             if stop < d:
-                inside[c, i] = item(centres, (c, stop))
+                kept[c, i] = item(centres, (c, stop))
             start = stop + 1
-        beyond[c] = total(squares)
+        dropped[c] = total(squares)
 
 
 @kernel
 def add_changes(changes: Read, centres: Read, offsets: Write, largest: Write) -> None:
-    """Add a tally's sums to `offsets`, and note the largest of each line.
+    """Add partial sums to `offsets`, and write each cluster's largest absolute change to `largest`.
 
-    If there are `centres`, the sums are those of `tally_sparse`: what is about zero is first moved.
+    If `centres` is not empty, the sums come from `sparse_partial_sums`. The part that was summed
+    about zero is then shifted to the centre first.
     """
     k, d = offsets.shape
     for c in range(k):
-        most = splat(0.0)
+        max_change = splat(0.0)
         for j in range(0, d, LANES64):
             change = load64_first(changes, (c, j), d - j)
             if len(centres):
                 rest = splat(item(changes, (c, 2 * d))) - load64_first(changes, (c, d + j), d - j)
                 change -= load64_first(centres, (c, j), d - j) * rest
             store_first(offsets, (c, j), load64_first(offsets, (c, j), d - j) + change, d - j)
-            most = maximum(absolute(change), most)
-        largest[c] = greatest(most)
+            max_change = maximum(absolute(change), max_change)
+        largest[c] = greatest(max_change)
 
 
 @kernel
@@ -98,26 +102,27 @@ def move_centres(
     centres: Read,
     targets: Read,
     weights: Read,
-    narrow: bool,
+    to_float32: bool,
     offsets: Write,
     moved: Write,
     largest: Write,
 ) -> None:
-    """Move to the `targets`, or to the means if there are none; to float32 values if `narrow`.
+    """Write the new centres to `moved`: the `targets`, or the means if `targets` is empty.
 
-    The offsets follow. `largest` gets each centre's largest step, and then its largest value.
+    The offsets are shifted to the new centres. `largest[0]` gets each centre's largest step in any
+    column, and `largest[1]` its largest absolute value.
     """
     k, d = centres.shape
     for c in range(k):
         weight = weights[c]
-        divisor, most_step, most_value = weight if weight > 0 else 1.0, splat(0.0), splat(0.0)
+        divisor, max_step, max_value = weight if weight > 0 else 1.0, splat(0.0), splat(0.0)
         for j in range(0, d, LANES64):
             old, offset = load64_first(centres, (c, j), d - j), load64_first(offsets, (c, j), d - j)
             new = load64_first(targets, (c, j), d - j) if len(targets) else old + offset / divisor
-            if narrow:
+            if to_float32:
                 new = convert(convert(new, np.float32), np.float64)
             store_first(moved, (c, j), new, d - j)
             store_first(offsets, (c, j), offset - (new - old) * weight, d - j)
-            most_step = maximum(absolute(new - old), most_step)
-            most_value = maximum(absolute(new), most_value)
-        largest[0, c], largest[1, c] = greatest(most_step), greatest(most_value)
+            max_step = maximum(absolute(new - old), max_step)
+            max_value = maximum(absolute(new), max_value)
+        largest[0, c], largest[1, c] = greatest(max_step), greatest(max_value)

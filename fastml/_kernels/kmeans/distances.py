@@ -23,44 +23,49 @@ from fastml._kernels.simd import (
     store,
     total,
 )
-from fastml._layouts.kmeans import FARTHEST, NEAREST, ROUNDING
+from fastml._layouts.kmeans import MAX_DISTANCE, MIN_DISTANCE, ROUNDING
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Index, Read, Write
 
 TILE = 8  # rows measured at once: enough independent sums to keep two multiply-add units busy
-AHEAD = 512  # values; how far the rows are prefetched
-TRUSTED_SHARE = 2.0**-12  # of the fine parts: their rounding is about 1e-12 of a larger distance
+PREFETCH_VALUES = 512  # how far ahead the rows are prefetched
+# A squared distance above this fraction of the fine parts (see below) is trusted, since their
+# rounding error is then about 1e-12 of it.
+TRUSTED_RATIO = 2.0**-12
 
 
 @inline
-def bound_below(squared: float, scale: float) -> float:
-    """A distance in the screen's units that stays a lower bound once it is rounded to float32."""
-    return float(min(np.sqrt(squared) * scale * (1 - ROUNDING), FARTHEST))
+def lower_bound(squared: float, scale: float) -> float:
+    """Return the distance in the screen's units, lowered to stay a lower bound in float32."""
+    return float(min(np.sqrt(squared) * scale * (1 - ROUNDING), MAX_DISTANCE))
 
 
 @inline
-def bound_above(squared: float, scale: float) -> float:
-    return float(np.sqrt(squared) * scale * (1 + ROUNDING) + NEAREST)
+def upper_bound(squared: float, scale: float) -> float:
+    """Return the distance in the screen's units, raised to stay an upper bound in float32."""
+    return float(np.sqrt(squared) * scale * (1 + ROUNDING) + MIN_DISTANCE)
 
 
 @inline
 def row_distance(X: Array, row: Index, centres: Array, cluster: int) -> float:
+    """Return the squared distance from a row to a centre. This is what decides every near tie."""
     d = X.shape[1]
     paired = d - d % (2 * LANES64)
     even = odd = splat(0.0)
     for j in range(0, paired, 2 * LANES64):
-        gap = load64(X, (row, j)) - load64(centres, (cluster, j))
-        even += gap * gap
-        gap = load64(X, (row, j + LANES64)) - load64(centres, (cluster, j + LANES64))
-        odd += gap * gap
+        diff = load64(X, (row, j)) - load64(centres, (cluster, j))
+        even += diff * diff
+        diff = load64(X, (row, j + LANES64)) - load64(centres, (cluster, j + LANES64))
+        odd += diff * diff
     for j in range(paired, d, LANES64):
-        gap = load64_first(X, (row, j), d - j) - load64_first(centres, (cluster, j), d - j)
-        even += gap * gap
+        diff = load64_first(X, (row, j), d - j) - load64_first(centres, (cluster, j), d - j)
+        even += diff * diff
     return float(total(even + odd))
 
 
 @helper
 def nearest_centre(X: Array, row: int, centres: Array) -> tuple[int, float]:
+    """Return a row's nearest centre, or the first of several, and its squared distance."""
     label, nearest = 0, np.inf
     for cluster in range(len(centres)):
         distance = row_distance(X, row, centres, cluster)
@@ -70,19 +75,19 @@ def nearest_centre(X: Array, row: int, centres: Array) -> tuple[int, float]:
 
 
 @kernel
-def own_distances(X: Read, centres: Read, labels: Read, out: Write) -> None:
-    """From each row to the centre of its label."""
+def assigned_distances(X: Read, centres: Read, labels: Read, out: Write) -> None:
+    """Write the squared distance from each row to the centre of its label."""
     for row in range(len(X)):
-        prefetch(X, (row + 1 + AHEAD // X.shape[1], 0))
+        prefetch(X, (row + 1 + PREFETCH_VALUES // X.shape[1], 0))
         out[row] = row_distance(X, row, centres, labels[row])
 
 
 @kernel
 def all_distances(X: Read, panels: Read, out: Write) -> None:
-    """From each row to every lane of the panels."""
+    """Write the squared distance from each row to the centre in every lane of the panels."""
     n, d = X.shape
     points, whole = np.empty((TILE, d + LANES64)), d - d % LANES64
-    ahead = max(TILE, AHEAD // d)
+    ahead = max(TILE, PREFETCH_VALUES // d)
     for first in range(0, n, TILE):
         for r in range(TILE):
             row = min(first + r, n - 1)
@@ -93,40 +98,42 @@ def all_distances(X: Read, panels: Read, out: Write) -> None:
         for panel in range(len(panels)):
             sums = registers(splat(0.0), TILE)
             for j in range(d):
-                prefetch(X, (first + ahead, j * TILE))  # all of a coming tile, in order
+                prefetch(X, (first + ahead, j * TILE))  # covers a whole later tile, in order
                 centres = load64(panels, (panel, j, 0))
                 for r in range(TILE):
-                    gap = centres - item(points, (r, j))
-                    sums[r] += gap * gap
+                    diff = centres - item(points, (r, j))
+                    sums[r] += diff * diff
             for r in range(TILE):
                 store(out, (min(first + r, n - 1), panel * LANES64), sums[r])
 
 
 @kernel
 def trial_potentials(
-    distances: Read, weights: Read, piece: int, closest: Write, potentials: Write
+    distances: Read, weights: Read, chunk: int, closest: Write, potentials: Write
 ) -> None:
-    """The step of greedy k-means++. Column 0 of `distances` is a chosen centre, the others trials.
+    """Compute the potentials of one round of greedy k-means++.
 
-    Lowers `closest` by column 0. Then sums, over each piece of rows, the weighted distance to the
-    closest centre if a column's centre were added.
+    Column 0 of `distances` is the centre last chosen, and lowers `closest`. Each entry of
+    `potentials` is then the weighted sum, over one chunk of rows, of the squared distance to the
+    closest centre if that column's centre were added.
     """
     for row in range(len(closest)):
         closest[row] = min(closest[row], distances[row, 0])
     for index in range(len(potentials)):
         for column in range(0, distances.shape[1], LANES64):
             potential = splat(0.0)
-            for row in range(index * piece, min((index + 1) * piece, len(closest))):
+            for row in range(index * chunk, min((index + 1) * chunk, len(closest))):
                 nearest = minimum(load64(distances, (row, column)), item(closest, row))
                 potential += nearest * (item(weights, row) if len(weights) else 1.0)
             store(potentials, (index, column), potential)
 
 
-# A sparse row's distance is a sum over its stored columns, plus |c|^2 less the centre's squares in
-# those columns. That difference cancels, so each square is split in two: a coarse part on a grid on
-# which sums are exact, and a fine remainder. Beside a huge value even the fine sums can swamp a
-# distance, which is then taken column by column. `norms[p]` has five lines: the grid, the two parts
-# of |c|^2, the least distance that they can be trusted with, and the centre's count of non-zeros.
+# A sparse row's squared distance is a sum over its stored columns, plus |c|^2 minus the centre's
+# squares in those columns. That difference cancels, so each square is split in two: a coarse part
+# on a grid on which sums are exact, and a fine remainder. Beside a huge value, even the fine sums
+# can swamp a distance, which is then computed column by column. `norms[p]` has five rows: the grid,
+# the two parts of |c|^2, the smallest squared distance that is trusted, and the centre's number of
+# non-zeros.
 
 
 @inline
@@ -137,7 +144,7 @@ def _split_square(centres: Vector, grid: Vector) -> tuple[Vector, Vector]:
 
 @kernel
 def split_norms(panels: Read, norms: Write) -> None:
-    """Fill in the other lines, given the grid: a power of two above |c|^2."""
+    """Fill in rows 1 to 4 of each `norms[p]`. Row 0 holds the grid, a power of two above |c|^2."""
     for panel in range(len(panels)):
         grid = load64(norms, (panel, 0, 0))
         coarse = fine = unsigned = count = splat(0.0)
@@ -149,37 +156,43 @@ def split_norms(panels: Read, norms: Write) -> None:
             count += select(absolute(centres) > 0, splat(1.0), splat(0.0))
         store(norms, (panel, 1, 0), coarse)
         store(norms, (panel, 2, 0), fine)
-        store(norms, (panel, 3, 0), unsigned * TRUSTED_SHARE)
+        store(norms, (panel, 3, 0), unsigned * TRUSTED_RATIO)
         store(norms, (panel, 4, 0), count)
 
 
 @inline
 def _sparse_distances(X: Compressed, row: int, panels: Array, norms: Array, panel: int) -> Vector:
+    """Return the squared distances from a sparse row to the centres of one panel."""
     grid = load64(norms, (panel, 0, 0))
     stored = coarse = fine = splat(0.0)
     for entry in range(X.indptr[row], X.indptr[row + 1]):
         centres = load64(panels, (panel, item(X.indices, entry), 0))
-        gap, parts = centres - item(X.data, entry), _split_square(centres, grid)
-        stored, coarse, fine = stored + gap * gap, coarse + parts[0], fine + parts[1]
+        diff, parts = centres - item(X.data, entry), _split_square(centres, grid)
+        stored, coarse, fine = stored + diff * diff, coarse + parts[0], fine + parts[1]
     rest = (load64(norms, (panel, 1, 0)) - coarse) + (load64(norms, (panel, 2, 0)) - fine)
     distances, trusted = stored + maximum(rest, 0.0), load64(norms, (panel, 3, 0))
     if greatest(trusted - distances) > 0:
-        doubt = trusted - distances
-        return select(doubt > 0, stored + _unstored(X, row, panels, norms, panel, doubt), distances)
+        shortfall = trusted - distances
+        return select(
+            shortfall > 0, stored + _unstored(X, row, panels, norms, panel, shortfall), distances
+        )
     return distances
 
 
 @helper
 def _unstored(
-    X: Compressed, row: int, panels: Array, norms: Array, panel: int, doubt: Vector
+    X: Compressed, row: int, panels: Array, norms: Array, panel: int, shortfall: Vector
 ) -> Vector:
-    """The centres' squares outside a row's columns, in the lanes whose `doubt` is positive."""
+    """Return the centres' squares outside a row's stored columns, summed column by column.
+
+    Only the lanes with a positive `shortfall` are sure to be computed.
+    """
     entry, stop = X.indptr[row], X.indptr[row + 1]
     missing, squares = load64(norms, (panel, 4, 0)), splat(0.0)
     for k in range(entry, stop):
         centres = load64(panels, (panel, item(X.indices, k), 0))
         missing -= select(absolute(centres) > 0, splat(1.0), splat(0.0))
-    if greatest(minimum(missing, doubt)) <= 0:  # as for copies of a centre, which may be many
+    if greatest(minimum(missing, shortfall)) <= 0:  # skips duplicates of a centre
         return squares
     for j in range(panels.shape[1]):
         if entry < stop and item(X.indices, entry) == j:
@@ -191,9 +204,10 @@ def _unstored(
 
 
 @kernel
-def sparse_own_distances(
+def sparse_assigned_distances(
     X: Compressed, panels: Read, norms: Read, labels: Read, out: Write
 ) -> None:
+    """Write the squared distance from each sparse row to the centre of its label."""
     for row in range(len(out)):
         panel, lane = labels[row] // LANES64, labels[row] % LANES64
         out[row] = _sparse_distances(X, row, panels, norms, panel)[lane]
@@ -201,14 +215,14 @@ def sparse_own_distances(
 
 @kernel
 def sparse_all_distances(X: Compressed, rows: Read, panels: Read, norms: Read, out: Write) -> None:
-    """From each of `rows` to every lane of the panels."""
+    """Write the squared distance from each of `rows` to the centre in every lane of the panels."""
     for panel in range(len(panels)):
         for i in range(len(rows)):
             store(out, (i, panel * LANES64), _sparse_distances(X, rows[i], panels, norms, panel))
 
 
 @kernel
-def settle_rows(
+def assign_from_distances(
     distances: Read,
     k: int,
     rows: Read,
@@ -218,7 +232,7 @@ def settle_rows(
     lower: Write,
     moves: Write,
 ) -> int:
-    """As `kmeans.search` with one group, for `rows` whose distances to all k centres are known."""
+    """Do what `assign.search` does with one group, given all the rows' squared distances."""
     count = 0
     for i in range(len(rows)):
         row, label, nearest, second = rows[i], 0, np.inf, np.inf
@@ -226,7 +240,7 @@ def settle_rows(
             second = min(second, max(nearest, distances[i, cluster]))
             if distances[i, cluster] < nearest:
                 label, nearest = cluster, distances[i, cluster]
-        upper[row], lower[0, row] = bound_above(nearest, scale), bound_below(second, scale)
+        upper[row], lower[0, row] = upper_bound(nearest, scale), lower_bound(second, scale)
         moves[count, 0], moves[count, 1] = row, labels[row]
         count += label != labels[row]
         labels[row] = label

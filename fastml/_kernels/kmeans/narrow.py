@@ -1,4 +1,4 @@
-"""Labels for rows of a few columns and a few centres, which would not repay the float32 screen."""
+"""Labels for rows of few columns and few centres, where the float32 screen would not pay."""
 
 import numpy as np
 
@@ -7,18 +7,22 @@ from fastml._kernels.kmeans.distances import nearest_centre
 from fastml._kernels.simd import LANES64, item, load, maximum, minimum, select, splat, store
 from fastml._typing import Read, Write
 
-STRETCH = 256  # rows that are turned into columns at a time
+CHUNK_ROWS = 256  # rows that are transposed at a time
 # Distances that differ by less might change places if they were summed in `row_distance`'s order.
-TIE, TINY = 1e-13, 1e-300
+TIE_RTOL, TIE_ATOL = 1e-13, 1e-300
 
 
 @kernel
-def label_narrow_rows(X: Read, centres: Read, labels: Write) -> int:
-    """Measure a row to a lane. Counts the near ties, which include rows that are not finite."""
+def label_directly(X: Read, centres: Read, labels: Write) -> int:
+    """Label the rows from all their distances, with one row in each vector lane.
+
+    Near ties are decided by `nearest_centre`. Return their number, which includes the rows that are
+    not finite.
+    """
     n, d = X.shape
-    columns, found, ties = np.zeros((d, STRETCH)), np.empty(STRETCH), 0
-    for first in range(0, n, STRETCH):
-        count = min(STRETCH, n - first)
+    columns, found, ties = np.zeros((d, CHUNK_ROWS)), np.empty(CHUNK_ROWS), 0
+    for first in range(0, n, CHUNK_ROWS):
+        count = min(CHUNK_ROWS, n - first)
         for j in range(d):
             for i in range(count):
                 columns[j, i] = item(X, (first + i, j))
@@ -27,12 +31,12 @@ def label_narrow_rows(X: Read, centres: Read, labels: Write) -> int:
             for c in range(len(centres)):
                 distance = splat(0.0)
                 for j in range(d):
-                    gap = load(columns, (j, lane)) - item(centres, (c, j))
-                    distance += gap * gap
+                    diff = load(columns, (j, lane)) - item(centres, (c, j))
+                    distance += diff * diff
                 label = select(distance < nearest, splat(np.float64(c)), label)
                 second = minimum(maximum(distance, nearest), second)
                 nearest = minimum(distance, nearest)
-            store(found, lane, select(nearest * (1 + TIE) + TINY < second, label, -1.0))
+            store(found, lane, select(nearest * (1 + TIE_RTOL) + TIE_ATOL < second, label, -1.0))
         for i in range(count):
             label_found = np.int32(found[i])
             if label_found < 0:

@@ -1,4 +1,4 @@
-"""Plain Lloyd iterations, for a table so small that steps taken from Python would dominate."""
+"""Plain Lloyd iterations, for a table so small that calls from Python would dominate the time."""
 
 import numpy as np
 
@@ -12,36 +12,38 @@ def iterate(
     X: Read,
     weights: Read,
     max_iter: int,
-    least_shift: float,
+    shift_tol: float,
     centres: Write,
     labels: Write,
-    masses: Write,
+    cluster_weights: Write,
     offsets: Write,
 ) -> tuple[int, bool, float]:
-    """Returns the iterations, whether they converged, and the inertia; or -1 if a cluster empties.
+    """Run Lloyd's algorithm in place, and return (n_iter, converged, inertia).
 
-    `masses` and `offsets` get each cluster's weight and its weighted sum of x - centre.
+    `n_iter` is -1 if a cluster becomes empty. `offsets` gets each cluster's weighted sum of x -
+    centre.
     """
     k, d = centres.shape
-    anchors, rounded = np.empty((k, d)), np.empty(d, X.dtype)
+    origins, rounded = np.empty((k, d)), np.empty(d, X.dtype)
     n_iter, shift = 0, np.inf
     while True:
-        moves, inertia = _assign(X, weights, centres, labels, masses, anchors, offsets)
-        done = shift <= least_shift or n_iter == max_iter or moves == 0
+        moves, inertia = _assign(X, weights, centres, labels, cluster_weights, origins, offsets)
+        done = shift <= shift_tol or n_iter == max_iter or moves == 0
         next_shift = 0.0
         for c in range(k):
-            if masses[c] == 0:
+            if cluster_weights[c] == 0:
                 return -1, False, inertia
             for j in range(d):
                 if done:
-                    offsets[c, j] += masses[c] * (anchors[c, j] - centres[c, j])
+                    offsets[c, j] += cluster_weights[c] * (origins[c, j] - centres[c, j])
                 else:
-                    rounded[j] = anchors[c, j] + offsets[c, j] / masses[c]
+                    rounded[j] = origins[c, j] + offsets[c, j] / cluster_weights[c]
                     next_shift += (rounded[j] - centres[c, j]) ** 2
                     centres[c, j] = rounded[j]
         if done:
-            idle = shift > least_shift and n_iter < max_iter  # the pass that moved nothing counts
-            return n_iter + idle, shift <= least_shift or moves == 0, inertia
+            # As in scikit-learn, a final pass in which no row moved counts as an iteration.
+            extra_pass = shift > shift_tol and n_iter < max_iter
+            return n_iter + extra_pass, shift <= shift_tol or moves == 0, inertia
         n_iter, shift = n_iter + 1, next_shift
 
 
@@ -51,23 +53,23 @@ def _assign(
     weights: Array,
     centres: Array,
     labels: Array,
-    masses: Array,
-    anchors: Array,
+    cluster_weights: Array,
+    origins: Array,
     sums: Array,
 ) -> tuple[int, float]:
-    """Label the rows, and sum each cluster about its first row. Returns moves and inertia."""
+    """Label the rows, and sum each cluster about its first row. Return (n_moves, inertia)."""
     moves, inertia = 0, 0.0
     for c in range(len(centres)):
-        masses[c] = 0
+        cluster_weights[c] = 0
     for row in range(len(X)):
         c, distance = nearest_centre(X, row, centres)
         weight = weights[row] if len(weights) else 1.0
         moves += weight > 0 and c != labels[row]
         labels[row], inertia = c, inertia + weight * distance
-        if masses[c] == 0:
+        if cluster_weights[c] == 0:
             for j in range(X.shape[1]):
-                anchors[c, j], sums[c, j] = X[row, j], 0
-        masses[c] += weight
+                origins[c, j], sums[c, j] = X[row, j], 0
+        cluster_weights[c] += weight
         for j in range(X.shape[1]):
-            sums[c, j] += weight * (X[row, j] - anchors[c, j])
+            sums[c, j] += weight * (X[row, j] - origins[c, j])
     return moves, inertia

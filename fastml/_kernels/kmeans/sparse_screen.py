@@ -1,4 +1,7 @@
-"""Distances from sparse rows to centres by |x|^2 - 2 x.c + |c|^2. It may cancel, so it screens."""
+"""Squared distances from sparse rows to centres by |x|^2 - 2 x.c + |c|^2.
+
+This formula can cancel, so its results serve only as a screen.
+"""
 
 import numpy as np
 
@@ -7,11 +10,11 @@ from fastml._kernels.simd import LANES64, item, load64_first, registers, splat, 
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
-SUMS = 4  # independent ones, so that no multiply-add waits for the last
+SUMS = 4  # independent sums, so that no multiply-add waits for the one before
 
 
 @kernel
-def squared_lengths(centres: Read, norms: Write) -> None:
+def squared_norms(centres: Read, norms: Write) -> None:
     k, d = centres.shape
     for c in range(k):
         sums = registers(splat(0.0), SUMS)
@@ -23,28 +26,29 @@ def squared_lengths(centres: Read, norms: Write) -> None:
 
 
 @kernel
-def rank_centres(
-    X: Compressed, centres: Read, norms: Read, first: int, labels: Write, ranked: Write
+def update_two_nearest(
+    X: Compressed, centres: Read, norms: Read, first: int, labels: Write, two_nearest: Write
 ) -> None:
-    """Keep up each row's nearest centre, and in `ranked` its least and next squared distances.
+    """Update each row's label, and its smallest and second smallest squared distances.
 
-    The `centres` are numbered from `first`. The rows pass two at a time, which stay in the cache.
+    The `centres` are numbered from `first`. Each pass over the rows takes two centres, which stay
+    in the cache.
     """
-    k, nearest, second = len(centres), ranked[0], ranked[1]
+    k, nearest, second = len(centres), two_nearest[0], two_nearest[1]
     for c in range(0, k, 2):
         other = min(c + 1, k - 1)
         norm, other_norm = norms[c], norms[other] if other > c else np.inf
         for row in range(len(labels)):
-            a, b = _excesses(X, row, centres[c], centres[other])
+            a, b = _partial_distances(X, row, centres[c], centres[other])
             a, b = a + norm, b + other_norm
-            low, high, held = min(a, b), max(a, b), nearest[row]
-            labels[row] += (low < held) * (first + c + (b < a) - labels[row])
-            nearest[row], second[row] = min(low, held), min(max(low, held), high, second[row])
+            low, high, current = min(a, b), max(a, b), nearest[row]
+            labels[row] += (low < current) * (first + c + (b < a) - labels[row])
+            nearest[row], second[row] = min(low, current), min(max(low, current), high, second[row])
 
 
 @inline
-def _excesses(X: Compressed, row: int, one: Array, other: Array) -> tuple[float, float]:
-    """|x - c|^2 - |c|^2 for each of two centres."""
+def _partial_distances(X: Compressed, row: int, one: Array, other: Array) -> tuple[float, float]:
+    """Return |x - c|^2 - |c|^2 for each of two centres."""
     start, stop = item(X.indptr, row), item(X.indptr, row + 1)
     even, odd = (0.0, 0.0), (0.0, 0.0)
     for pair in range((stop - start) >> 1):

@@ -1,6 +1,7 @@
-"""Cholesky's factor and its inverse together: row operations turn [C | I] into [R | inv(R).T].
+"""Computes a Cholesky factor and its inverse: row operations turn [C | I] into [R | inv(R).T].
 
-LAPACK would do, but its threads spin on through the next E-step, and change the last bits.
+LAPACK is not used, because its threads keep spinning during the next E-step, and change the last
+bits.
 """
 
 import math
@@ -16,20 +17,20 @@ SUMS = PIVOTS * VECTORS
 
 
 @kernel
-def eliminate(uppers: Write, lowers: Write, first: int, last: int, prepared: bool) -> None:
+def eliminate(uppers: Write, lowers: Write, first: int, last: int, updated: bool) -> None:
     """Finish the rows from `first`, a multiple of PIVOT_BAND, to `last` in each pair of matrices.
 
-    `uppers` go from C to R, above their diagonals; `lowers` from I to the transposed inverse.
-    A matrix that is not positive definite ends up with NaN or infinity.
-    If `prepared`, the rows are one band, on which all parts of `prepare` have run.
+    The upper triangles of `uppers` go from C to R, and `lowers` go from I to inv(R).T. A matrix
+    that is not positive definite ends up with NaN or infinity. If `updated`, the rows are one band
+    on which all parts of `update_band` have run.
     """
-    whole = 1, 0  # the only share of one
+    whole = 1, 0  # one part, which covers all panels
     for m in range(len(uppers)):
         upper, lower = uppers[m], lowers[m]
         for band in range(first, last, PIVOT_BAND):
             end = min(band + PIVOT_BAND, last)
             grouped = end - end % PIVOTS
-            if not prepared:
+            if not updated:
                 _subtract_rows(upper, lower, range(band), grouped, whole)
             for top in range(band, grouped, PIVOTS):
                 _subtract_rows(upper, lower, range(band, top), top + PIVOTS, whole)
@@ -40,21 +41,24 @@ def eliminate(uppers: Write, lowers: Write, first: int, last: int, prepared: boo
 
 
 @kernel
-def prepare(uppers: Write, lowers: Write, first: int, last: int, parts: int, part: int) -> None:
-    """Do one of some independent parts of the bulk of `eliminate`, for a single band of rows."""
+def update_band(uppers: Write, lowers: Write, first: int, last: int, parts: int, part: int) -> None:
+    """Subtract the finished rows from one band of rows, which is the bulk of `eliminate`.
+
+    The columns are divided into `parts` independent parts, of which this call does one.
+    """
     for m in range(len(uppers)):
         _subtract_rows(uppers[m], lowers[m], range(first), last - last % PIVOTS, (parts, part))
 
 
 @helper
 def _subtract_rows(
-    upper: Write, lower: Write, finished: range, end: int, share: tuple[int, int]
+    upper: Write, lower: Write, finished: range, end: int, split: tuple[int, int]
 ) -> None:
-    """Take multiples of the `finished` rows from those that follow, up to `end`.
+    """Subtract multiples of the `finished` rows from the rows that follow, up to `end`.
 
-    Of every `share[0]` panels of columns, it takes the one numbered `share[1]`.
+    Of every `split[0]` panels of columns, only the one numbered `split[1]` is updated.
     """
-    step, skipped = share[0] * PANEL, share[1] * PANEL
+    step, skipped = split[0] * PANEL, split[1] * PANEL
     tops = range(finished.stop, end, PIVOTS)
     for column in range(finished.stop + skipped, len(upper), step):
         for top in tops:
@@ -96,7 +100,7 @@ def _finish_row(upper: Write, lower: Write, finished: range, i: int) -> None:
 
 @inline
 def _combine(row: Write, scale: float, other: Read, multiple: float) -> None:
-    """row = scale * row - multiple * other."""
+    """Set `row` to `scale * row - multiple * other`."""
     for a in range(0, len(row), LANES64):
         left = len(row) - a
         value = load_first(row, a, left) * scale - load_first(other, a, left) * multiple

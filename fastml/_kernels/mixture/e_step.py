@@ -1,12 +1,14 @@
-"""The E-step on one tile: each component's log density at each row, then its share of the row.
+"""The E-step on one tile: each component's log density at each row, then its responsibility.
 
-Every distance starts from the differences `x - mean`, so no offset in the data can cancel.
+`score_matrices` and `score_diagonals` compute log(weight * density) from squared Mahalanobis
+distances. `normalise` applies the log-sum-exp over the components. Every distance starts from the
+differences `x - mean`, so an offset in the data causes no cancellation.
 """
 
 import math
 
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.mixture.panels import PANEL, VECTORS, fetch
+from fastml._kernels.mixture.panels import PANEL, VECTORS, prefetch_part
 from fastml._kernels.simd import (
     LANES64,
     Registers,
@@ -30,80 +32,89 @@ LN2, SQRT_HALF = math.log(2), math.sqrt(0.5)
 
 
 @helper
-def score_matrices(densities: Densities, n_panels: int, tile: Tile, coming: Read) -> None:
-    """Write log(weight * density) to `tile.shares`, and fetch as many `coming` rows meanwhile."""
-    heights, means, _, triangles, _ = densities
+def score_matrices(densities: Densities, n_panels: int, tile: Tile, upcoming: Read) -> None:
+    """Write log(weight * density) to `tile.resp`, and prefetch the `upcoming` rows meanwhile."""
+    log_normalisers, means, _, precisions_chol, _ = densities
     k, d = means.shape
-    burst = PANEL * d // k + 1
+    n_prefetch = PANEL * d // k + 1
     for c in range(k):
         for p in range(n_panels):
-            fetch(coming, c * n_panels + p, burst)
-            panel, out = tile.panels[p * d * PANEL :], tile.shares[c, p * PANEL :]
-            _whiten(panel, means[c], triangles[c % len(triangles)], heights[c], out, out[:0])
+            prefetch_part(upcoming, c * n_panels + p, n_prefetch)
+            panel, out = tile.panels[p * d * PANEL :], tile.resp[c, p * PANEL :]
+            _whiten(
+                panel,
+                means[c],
+                precisions_chol[c % len(precisions_chol)],
+                log_normalisers[c],
+                out,
+                out[:0],
+            )
 
 
 @helper
-def score_diagonals(densities: Densities, n_panels: int, tile: Tile, coming: Read) -> None:
-    """As `score_matrices`. It also writes `tile.distances`, if there is room."""
-    _, means, _, triangles, centre = densities
+def score_diagonals(densities: Densities, n_panels: int, tile: Tile, upcoming: Read) -> None:
+    """Do what `score_matrices` does, for densities with scales. Fill any `tile.distances` too."""
+    _, means, _, precisions_chol, centre = densities
     k, d = means.shape
     groups = (k + GROUP - 1) // GROUP
-    burst = PANEL * d // groups + 1
+    n_prefetch = PANEL * d // groups + 1
     for p in range(n_panels):
         panel = tile.panels[p * d * PANEL :]
-        if len(triangles):
-            _whiten(panel, centre, triangles[0], 0.0, tile.picked, tile.spare)
-            panel = tile.spare
+        if len(precisions_chol):
+            _whiten(panel, centre, precisions_chol[0], 0.0, tile.gathered, tile.scratch)
+            panel = tile.scratch
         for group in range(groups):
-            fetch(coming, p * groups + group, burst)
+            prefetch_part(upcoming, p * groups + group, n_prefetch)
             c = group * GROUP
             if c + GROUP <= k:
-                _score_diagonal(panel, densities, c, GROUP, tile.shares, tile.distances, p * PANEL)
+                _score_diagonal(panel, densities, c, GROUP, tile.resp, tile.distances, p * PANEL)
             else:
                 for odd in range(c, k):
-                    _score_diagonal(
-                        panel, densities, odd, 1, tile.shares, tile.distances, p * PANEL
-                    )
+                    _score_diagonal(panel, densities, odd, 1, tile.resp, tile.distances, p * PANEL)
 
 
 @inline
 def _whiten(
-    panel: Read, origin: Read, triangle: Read, height: float, out: Write, whitened: Write
+    panel: Read, origin: Read, prec_chol: Read, log_norm: float, out: Write, whitened: Write
 ) -> None:
-    """For z = triangle (x - origin), write height - |z|^2 / 2, and z if `whitened` has room."""
+    """For z = prec_chol (x - origin), write `log_norm` - |z|^2 / 2 to `out`.
+
+    z itself is written to `whitened`, unless that is empty.
+    """
     d = len(origin)
-    lengths = registers(splat(0.0), VECTORS)
-    for j in range(d % GROUP):  # the odd columns come first, where the triangle is narrow
-        _whiten_columns(panel, origin, triangle, j, 1, lengths, whitened)
+    sq_dists = registers(splat(0.0), VECTORS)
+    for j in range(d % GROUP):  # leftover columns come first, where the triangle is narrow
+        _whiten_columns(panel, origin, prec_chol, j, 1, sq_dists, whitened)
     for j in range(d % GROUP, d, GROUP):
-        _whiten_columns(panel, origin, triangle, j, GROUP, lengths, whitened)
+        _whiten_columns(panel, origin, prec_chol, j, GROUP, sq_dists, whitened)
     for v in range(VECTORS):
-        store(out, v * LANES64, height - 0.5 * lengths[v])
+        store(out, v * LANES64, log_norm - 0.5 * sq_dists[v])
 
 
 @inline
 def _whiten_columns(
     panel: Read,
     origin: Read,
-    triangle: Read,
+    prec_chol: Read,
     first: int,
     width: int,
-    lengths: Registers,
+    sq_dists: Registers,
     whitened: Write,
 ) -> None:
+    """Compute `width` entries of z from `first` on, and add their squares to `sq_dists`."""
     z = registers(splat(0.0), SUMS)
     for a in range(first):
         for v in range(VECTORS):
             offset = load(panel, a * PANEL + v * LANES64) - item(origin, a)
             for j in range(width):
-                z[j * VECTORS + v] += offset * item(triangle, (first + j, a))
+                z[j * VECTORS + v] += offset * item(prec_chol, (first + j, a))
     for i in range(width):
         for v in range(VECTORS):
             offset = load(panel, (first + i) * PANEL + v * LANES64) - item(origin, first + i)
             for j in range(width):
                 if j >= i:
-                    z[j * VECTORS + v] += offset * item(triangle, (first + j, first + i))
-            lengths[v] += z[i * VECTORS + v] * z[i * VECTORS + v]
+                    z[j * VECTORS + v] += offset * item(prec_chol, (first + j, first + i))
+            sq_dists[v] += z[i * VECTORS + v] * z[i * VECTORS + v]
     if len(whitened):
         for s in range(width * VECTORS):
             store(whitened, first * PANEL + s * LANES64, z[s])
@@ -115,62 +126,64 @@ def _score_diagonal(
     densities: Densities,
     first: int,
     width: int,
-    shares: Write,
+    resp: Write,
     distances: Write,
     row: int,
 ) -> None:
-    heights, means, scales, _, _ = densities
-    lengths = registers(splat(0.0), SUMS)
-    if scales.shape[1] == 1:  # one scale serves all columns, and can wait
+    """Score one panel of rows against `width` components from `first` on."""
+    log_normalisers, means, scales, _, _ = densities
+    sq_dists = registers(splat(0.0), SUMS)
+    if scales.shape[1] == 1:  # one scale serves all columns, so it is applied after the sum
         for a in range(means.shape[1]):
             for j in range(width):
                 for v in range(VECTORS):
                     z = load(panel, a * PANEL + v * LANES64) - item(means, (first + j, a))
-                    lengths[j * VECTORS + v] += z * z
+                    sq_dists[j * VECTORS + v] += z * z
         for j in range(width):
             scale = item(scales, (first + j, 0))
             for v in range(VECTORS):
                 if len(distances):
-                    store(distances, (first + j, row + v * LANES64), lengths[j * VECTORS + v])
-                lengths[j * VECTORS + v] = lengths[j * VECTORS + v] * scale * scale
+                    store(distances, (first + j, row + v * LANES64), sq_dists[j * VECTORS + v])
+                sq_dists[j * VECTORS + v] = sq_dists[j * VECTORS + v] * scale * scale
     else:
         for a in range(means.shape[1]):
             for j in range(width):
                 mean, scale = item(means, (first + j, a)), item(scales, (first + j, a))
                 for v in range(VECTORS):
                     z = (load(panel, a * PANEL + v * LANES64) - mean) * scale
-                    lengths[j * VECTORS + v] += z * z
+                    sq_dists[j * VECTORS + v] += z * z
     for j in range(width):
-        height = item(heights, first + j)
+        log_norm = item(log_normalisers, first + j)
         for v in range(VECTORS):
-            store(shares, (first + j, row + v * LANES64), height - 0.5 * lengths[j * VECTORS + v])
+            store(resp, (first + j, row + v * LANES64), log_norm - 0.5 * sq_dists[j * VECTORS + v])
 
 
 @helper
 def normalise(n_panels: int, tile: Tile) -> float:
-    """Turn `tile.shares` into responsibilities, and write `tile.log_densities` and `tile.labels`.
+    """Turn `tile.resp` into responsibilities, and write `tile.log_densities` and `tile.labels`.
 
-    Returns the weighted sum of the log densities. One whose distances all overflow is -inf.
+    Return the weighted sum of the log densities. A row whose distances all overflow has a log
+    density of -inf.
     """
-    shares, k = tile.shares, len(tile.shares)
+    resp, k = tile.resp, len(tile.resp)
     likelihood = splat(0.0)
     for row in range(0, n_panels * PANEL, PANEL):
-        peaks, labels = registers(splat(-math.inf), VECTORS), registers(splat(0.0), VECTORS)
+        maxima, labels = registers(splat(-math.inf), VECTORS), registers(splat(0.0), VECTORS)
         for c in range(k):
             for v in range(VECTORS):
-                value = load(shares, (c, row + v * LANES64))
-                labels[v] = select(value > peaks[v], c, labels[v])
-                peaks[v] = maximum(value, peaks[v])
+                value = load(resp, (c, row + v * LANES64))
+                labels[v] = select(value > maxima[v], c, labels[v])
+                maxima[v] = maximum(value, maxima[v])
         sums = registers(splat(0.0), VECTORS)
         for c in range(k):
             for v in range(VECTORS):
                 at = c, row + v * LANES64
-                relative = exp64(maximum(load(shares, at) - peaks[v], -math.inf))
-                store(shares, at, relative)
+                relative = exp64(maximum(load(resp, at) - maxima[v], -math.inf))
+                store(resp, at, relative)
                 sums[v] += relative
         for v in range(VECTORS):
             lane = row + v * LANES64
-            log_density, weight = peaks[v] + _log(sums[v]), load(tile.weights, lane)
+            log_density, weight = maxima[v] + _log(sums[v]), load(tile.weights, lane)
             store(tile.labels, lane, labels[v])
             store(tile.log_densities, lane, log_density)
             likelihood += select(weight > 0.0, weight * log_density, 0.0)
@@ -178,13 +191,17 @@ def normalise(n_panels: int, tile: Tile) -> float:
         for c in range(k):
             for v in range(VECTORS):
                 at = c, row + v * LANES64
-                store(shares, at, load(shares, at) * sums[v])
+                store(resp, at, load(resp, at) * sums[v])
     return float(total(likelihood))
 
 
 @inline
 def _log(x: Vector) -> Vector:
-    """log x for x from 1 to 2^31: it is halved to about one, where log x = 2 atanh(t)."""
+    """Return log x for x from 1 to 2^31.
+
+    x is halved until it is near one, where the series of log x = 2 atanh((x - 1) / (x + 1))
+    converges quickly.
+    """
     halvings = splat(0.0)
     for step in range(5):
         power = 16 >> step

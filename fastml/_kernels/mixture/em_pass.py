@@ -1,4 +1,4 @@
-"""One sweep of EM for Gaussian mixtures: the E-step and the M-step's sums, fused tile by tile.
+"""One pass of EM for Gaussian mixtures: the E-step and the M-step's sums, fused tile by tile.
 
 Matrices and diagonals have a kernel each, so that a fit compiles only its own half of the loops.
 """
@@ -15,7 +15,7 @@ from fastml._typing import Read, Write
 
 
 @kernel
-def sweep_matrices(
+def pass_matrices(
     steps: int,
     X: Read,
     weights: Read,
@@ -24,18 +24,19 @@ def sweep_matrices(
     tile: Tile,
     moments: Moments,
 ) -> None:
-    """Take the `steps` on each tile of X. Writes `tile`, and adds all products to `moments`.
+    """Take the `steps` on each tile of X, and add full matrices of products to `moments`.
 
-    `densities` has no scales. No weights means ones. `tile` ends up with the results for the last
-    rows, so steps can be taken in separate calls, and on some of the components, if X fits in it.
+    `densities` must have no scales. Empty `weights` stand for ones. `tile` ends up with the results
+    for the last rows. So if X fits in it, the steps can be taken in separate calls, and on some of
+    the components at a time.
     """
-    room = len(tile.weights)
-    rows = np.empty(room, np.int64)
-    for first in range(0, len(X), room):
-        part = X[first : first + room]
-        n_panels = _lay_out(part, weights[first:], rows, tile.weights, tile.panels)
+    capacity = len(tile.weights)
+    rows = np.empty(capacity, np.int64)
+    for first in range(0, len(X), capacity):
+        part = X[first : first + capacity]
+        n_panels = _load_tile(part, weights[first:], rows, tile.weights, tile.panels)
         if steps & SCORE:
-            score_matrices(densities, n_panels, tile, X[first + room :])
+            score_matrices(densities, n_panels, tile, X[first + capacity :])
         if steps & NORMALISE:
             moments.log_likelihood[0] += normalise(n_panels, tile)
         if steps & SUM:
@@ -43,7 +44,7 @@ def sweep_matrices(
 
 
 @kernel
-def sweep_diagonals(
+def pass_diagonals(
     steps: int,
     X: Read,
     weights: Read,
@@ -52,22 +53,22 @@ def sweep_diagonals(
     tile: Tile,
     moments: Moments,
 ) -> None:
-    """As `sweep_matrices`, for `densities` with scales and `moments` with only squares."""
-    k, room = tile.shares.shape
-    rows, crowded = np.empty(room, np.int64), np.empty(k, np.int64)
-    for first in range(0, len(X), room):
-        part = X[first : first + room]
-        n_panels = _lay_out(part, weights[first:], rows, tile.weights, tile.panels)
+    """Do what `pass_matrices` does, for `densities` with scales and diagonal second moments."""
+    k, capacity = tile.resp.shape
+    rows, dense = np.empty(capacity, np.int64), np.empty(k, np.int64)
+    for first in range(0, len(X), capacity):
+        part = X[first : first + capacity]
+        n_panels = _load_tile(part, weights[first:], rows, tile.weights, tile.panels)
         if steps & SCORE:
-            score_diagonals(densities, n_panels, tile, X[first + room :])
+            score_diagonals(densities, n_panels, tile, X[first + capacity :])
         if steps & NORMALISE:
             moments.log_likelihood[0] += normalise(n_panels, tile)
         if steps & SUM:
-            add_squares(part, origins, tile, rows, crowded, moments)
+            add_squares(part, origins, tile, rows, dense, moments)
 
 
 @helper
-def _lay_out(X: Read, given: Read, rows: Write, weights: Write, panels: Write) -> int:
+def _load_tile(X: Read, given: Read, rows: Write, weights: Write, panels: Write) -> int:
     """Write the weights and the panels of a tile, and return how many panels there are."""
     n, n_panels = len(X), panels_for(len(X))
     for i in range(n_panels * PANEL):

@@ -1,6 +1,7 @@
 """Distances of a few wide rows, from means and factors that are read as they are stored.
 
-Lanes run across columns, so nothing is laid out first. The rows are float64, the model of any type.
+Vector lanes run across columns, so nothing is packed first. The rows are float64, and the
+parameters are float32 or float64.
 """
 
 from fastml._kernels.jit import kernel
@@ -24,7 +25,7 @@ SUMS = GROUP * VECTORS
 
 @kernel
 def are_upper(factors: Read) -> bool:
-    """Whether all matrices are zero below their diagonals."""
+    """Return whether all matrices are zero below their diagonals."""
     sums = registers(splat(0.0), VECTORS)
     for m in range(len(factors)):
         for a in range(factors.shape[1]):
@@ -48,9 +49,9 @@ def whiten(rows: Read, factors: Read, out: Write) -> None:
                 for a in range(min(column + PANEL, d)):
                     for v in range(VECTORS):
                         j = column + v * LANES64
-                        line = load64_first(factors, (m, a, j), d - j)
+                        chol_row = load64_first(factors, (m, a, j), d - j)
                         for i in range(GROUP):
-                            z[i * VECTORS + v] += line * item(rows, (m, min(top + i, n - 1), a))
+                            z[i * VECTORS + v] += chol_row * item(rows, (m, min(top + i, n - 1), a))
                 for i in range(GROUP):
                     for v in range(VECTORS):
                         j = column + v * LANES64
@@ -58,12 +59,12 @@ def whiten(rows: Read, factors: Read, out: Write) -> None:
 
 
 @kernel
-def measure(rows: Read, means: Read, scales: Read, out: Write) -> None:
-    """Write |scales[c] * (rows[i] - means[c])|^2 to `out[c, i]`. No scales means ones."""
+def squared_distances(rows: Read, means: Read, scales: Read, out: Write) -> None:
+    """Write |scales[c] * (rows[i] - means[c])|^2 to `out[c, i]`. Empty `scales` stand for ones."""
     (n, d), k = rows.shape, len(means)
     for first in range(0, k, GROUP):
         for top in range(0, n, VECTORS):
-            lengths = registers(splat(0.0), SUMS)
+            sq_dists = registers(splat(0.0), SUMS)
             for a in range(0, d, LANES64):
                 for j in range(GROUP):
                     at = min(first + j, k - 1), a
@@ -72,13 +73,13 @@ def measure(rows: Read, means: Read, scales: Read, out: Write) -> None:
                         scale = load64_first(scales, at, d - a)
                         for i in range(VECTORS):
                             z = (load_first(rows, (min(top + i, n - 1), a), d - a) - mean) * scale
-                            lengths[j * VECTORS + i] += z * z
+                            sq_dists[j * VECTORS + i] += z * z
                     else:
                         for i in range(VECTORS):
                             z = load_first(rows, (min(top + i, n - 1), a), d - a) - mean
-                            lengths[j * VECTORS + i] += z * z
+                            sq_dists[j * VECTORS + i] += z * z
             for j in range(GROUP):
                 for i in range(VECTORS):
                     out[min(first + j, k - 1), min(top + i, n - 1)] = total(
-                        lengths[j * VECTORS + i]
+                        sq_dists[j * VECTORS + i]
                     )

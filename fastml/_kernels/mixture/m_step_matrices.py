@@ -2,7 +2,7 @@
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.mixture.panels import BAND, PANEL, VECTORS, pack, panels_for
-from fastml._kernels.mixture.responsibilities import is_crowded, pick, weigh
+from fastml._kernels.mixture.responsibilities import apply_weights, is_dense, list_nonzero
 from fastml._kernels.simd import (
     LANES64,
     VECTOR_BYTES,
@@ -18,33 +18,33 @@ from fastml._typing import Read, Write
 
 PRODUCTS = BAND * BAND
 # In short panels, a band of columns lies in pieces too small to stream, so it is read from a copy.
-# With long ones, that copy would only push the tile out of the first cache.
-COPIES = VECTOR_BYTES < 64
+# With long panels, that copy would only push the tile out of the L1 cache.
+COPY_BAND = VECTOR_BYTES < 64
 
 
 @helper
 def add_products(X: Read, origins: Read, tile: Tile, rows: Write, moments: Moments) -> None:
-    """Add to `moments` the rows of X, which `tile` holds. `rows` is spare room."""
+    """Add the rows of X, which `tile` holds, to `moments`. `rows` is scratch space."""
     k, d = origins.shape
     for c in range(k):
-        panels, shares = tile.panels, tile.shares[c, : panels_for(len(X)) * PANEL]
-        count, taken = weigh(shares, tile.weights)
+        panels, resp = tile.panels, tile.resp[c, : panels_for(len(X)) * PANEL]
+        count, n_nonzero = apply_weights(resp, tile.weights)
         moments.counts[c] += count
-        if taken == 0:
+        if n_nonzero == 0:
             continue
-        if not is_crowded(taken, len(X), (d + 5) // 2):
-            length = pick(shares, rows, tile.picked)
-            panels, shares = tile.spare, tile.picked[:length]
+        if not is_dense(n_nonzero, len(X), (d + 5) // 2):
+            length = list_nonzero(resp, rows, tile.gathered)
+            panels, resp = tile.scratch, tile.gathered[:length]
             pack(X, rows[:length], panels)
         _add_triangle(
-            panels, shares, origins[c], tile.band, tile.centred, moments.sums[c], moments.squares[c]
+            panels, resp, origins[c], tile.band, tile.centred, moments.sums[c], moments.squares[c]
         )
 
 
 @helper
 def _add_triangle(
     panels: Read,
-    shares: Read,
+    resp: Read,
     origin: Read,
     band: Write,
     centred: Write,
@@ -55,20 +55,20 @@ def _add_triangle(
     d = len(origin)
     rest = d % BAND
     for a in range(0, d - rest, BAND):
-        _add_band(panels, shares, origin, a, BAND, band, centred, sums, products)
+        _add_band(panels, resp, origin, a, BAND, band, centred, sums, products)
     # Each height is spelled out, so that its loops unroll.
     if rest == 1:
-        _add_band(panels, shares, origin, d - 1, 1, band, centred, sums, products)
+        _add_band(panels, resp, origin, d - 1, 1, band, centred, sums, products)
     elif rest == 2:
-        _add_band(panels, shares, origin, d - 2, 2, band, centred, sums, products)
+        _add_band(panels, resp, origin, d - 2, 2, band, centred, sums, products)
     elif rest == 3:
-        _add_band(panels, shares, origin, d - 3, 3, band, centred, sums, products)
+        _add_band(panels, resp, origin, d - 3, 3, band, centred, sums, products)
 
 
 @inline
 def _add_band(
     panels: Read,
-    shares: Read,
+    resp: Read,
     origin: Read,
     a: int,
     height: int,
@@ -77,25 +77,26 @@ def _add_band(
     sums: Write,
     products: Write,
 ) -> None:
-    """Add to `height` rows of the triangle, from `a` on: the corner, then whole squares.
+    """Add to `height` rows of the triangle from row `a` on: the diagonal block, then the others.
 
-    The corner leaves its columns in `band`, and in `centred` if it COPIES, for the squares.
+    The diagonal block, or corner, leaves its weighted columns in `band` for the other blocks to
+    read. If COPY_BAND, it also leaves the unweighted ones in `centred`.
     """
-    d, length = len(origin), len(shares)
+    d, length = len(origin), len(resp)
     linear, offsets = registers(splat(0.0), BAND), registers(splat(0.0), BAND)
     shifts, corner = registers(splat(0.0), BAND), registers(splat(0.0), PRODUCTS)
     for i in range(height):
         shifts[i] = splat(item(origin, a + i))
-    for first in range(0, len(shares), PANEL):
+    for first in range(0, len(resp), PANEL):
         for v in range(VECTORS):
             row, start = first + v * LANES64, first * d + a * PANEL + v * LANES64
             for i in range(height):
                 offsets[i] = load(panels, start + i * PANEL) - shifts[i]
-            share = load(shares, row)
+            gamma = load(resp, row)
             for i in range(height):
-                weighted = offsets[i] * share
+                weighted = offsets[i] * gamma
                 store(band, row * BAND + i * LANES64, weighted)
-                if COPIES:
+                if COPY_BAND:
                     store(centred, a * length + row * BAND + i * LANES64, offsets[i])
                 linear[i] += weighted
                 for j in range(height):
@@ -112,7 +113,7 @@ def _add_band(
             for v in range(VECTORS):
                 row, start = first + v * LANES64, first * d + b * PANEL + v * LANES64
                 for j in range(BAND):
-                    if COPIES:
+                    if COPY_BAND:
                         offset = load(centred, b * length + row * BAND + j * LANES64)
                     else:
                         offset = load(panels, start + j * PANEL) - item(origin, b + j)

@@ -1,4 +1,4 @@
-"""Rows as panels: the value in column a of row `p * PANEL + i` is at `(p * d + a) * PANEL + i`."""
+"""Packs rows into panels. Column a of row `p * PANEL + i` goes to `(p * d + a) * PANEL + i`."""
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.simd import (
@@ -18,7 +18,7 @@ from fastml._typing import Read, Write
 VECTORS = 4 if VECTOR_BYTES == 64 else 2  # four sums for each of these fill half the registers
 PANEL = VECTORS * LANES64
 BAND = 4 if VECTOR_BYTES == 64 else 3  # columns whose BAND^2 products fit in the registers
-PREFETCHED = 1024  # values; the processor does not foresee reads that jump between rows
+PREFETCH_VALUES = 1024  # the processor's own prefetcher misses reads that jump between rows
 
 
 @inline
@@ -27,10 +27,10 @@ def panels_for(rows: int) -> int:
 
 
 @inline
-def fetch(X: Read, part: int, size: int) -> None:
-    """Start to bring a `part` of X, of `size` values, into the cache.
+def prefetch_part(X: Read, part: int, size: int) -> None:
+    """Prefetch one `part` of X, where each part has `size` values.
 
-    Asked for a whole tile at once, memory would keep the processor waiting.
+    Prefetching a whole tile at once would stall the processor.
     """
     for at in range(part * size, (part + 1) * size, CACHE_LINE // X.itemsize):
         prefetch(X, (0, at))
@@ -40,7 +40,7 @@ def fetch(X: Read, part: int, size: int) -> None:
 def pack(X: Read, rows: Read, panels: Write) -> None:
     """Copy the chosen rows, a whole number of panels, to `panels`."""
     d = X.shape[1]
-    ahead = max(LANES64, PREFETCHED // d)
+    ahead = max(LANES64, PREFETCH_VALUES // d)
     square = registers(splat(0.0), LANES64)
     for first in range(0, len(rows), LANES64):
         start = first // PANEL * PANEL * d + first % PANEL

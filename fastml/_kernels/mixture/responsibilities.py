@@ -1,6 +1,7 @@
-"""One component's shares of a tile, made ready for the sums of the M-step.
+"""Prepares one component's responsibilities in a tile for the sums of the M-step.
 
-A component that has a share of only a few rows gathers those, and skips the rest.
+A component that is responsible for only a few rows gathers those, and skips the rest. In the
+M-step's kernels, `gamma` is one vector of responsibilities.
 """
 
 from fastml._kernels.jit import inline
@@ -17,46 +18,52 @@ from fastml._kernels.simd import (
     store,
     total,
 )
-from fastml._layouts.mixture import NEGLIGIBLE_SHARE
+from fastml._layouts.mixture import MIN_RESPONSIBILITY
 from fastml._typing import Read, Write
 
 GATHER_WORK = 16  # multiply-adds that take as long as gathering one value
 
 
 @inline
-def weigh(shares: Write, weights: Read) -> tuple[float, int]:
-    """Multiply the shares by the rows' weights. Returns their sum, and how many are not zero."""
-    count, taken = splat(0.0), 0
-    for i in range(0, len(shares), LANES64):
-        share, weight = load(shares, i), load(weights, i)
-        matters = (share > NEGLIGIBLE_SHARE) & (weight > 0.0)
-        weighted = select(matters, share * weight, 0.0)
-        store(shares, i, weighted)
+def apply_weights(resp: Write, weights: Read) -> tuple[float, int]:
+    """Multiply the responsibilities by the rows' weights, and set negligible ones to zero.
+
+    Return their sum, and how many are not zero.
+    """
+    count, n_nonzero = splat(0.0), 0
+    for i in range(0, len(resp), LANES64):
+        gamma, weight = load(resp, i), load(weights, i)
+        nonzero = (gamma > MIN_RESPONSIBILITY) & (weight > 0.0)
+        weighted = select(nonzero, gamma * weight, 0.0)
+        store(resp, i, weighted)
         count += weighted
-        taken += count_bits(bits(matters))
-    return total(count), taken
+        n_nonzero += count_bits(bits(nonzero))
+    return total(count), n_nonzero
 
 
 @inline
-def is_crowded(taken: int, n: int, work: int) -> bool:
-    """Whether too many of n rows are `taken` to repay gathering, at so much `work` a value."""
-    return taken * (GATHER_WORK + work) > n * work
+def is_dense(n_nonzero: int, n: int, work: int) -> bool:
+    """Return whether `n_nonzero` of n rows are too many to gather, at `work` for each value."""
+    return n_nonzero * (GATHER_WORK + work) > n * work
 
 
 @inline
-def pick(shares: Read, rows: Write, picked: Write) -> int:
-    """List the rows that have a share, and those shares, filled up to whole panels."""
+def list_nonzero(resp: Read, rows: Write, gathered: Write) -> int:
+    """List the rows with non-zero responsibility, and their responsibilities in `gathered`.
+
+    Both lists are padded with zeros to whole panels. Return their length.
+    """
     length = 0
-    for first in range(0, len(shares), PANEL):
-        word = 0
+    for first in range(0, len(resp), PANEL):
+        mask = 0
         for v in range(VECTORS):
-            word |= bits(load(shares, first + v * LANES64) > 0.0) << v * LANES64
-        while word:
-            row = first + lowest_bit(word)
-            rows[length], picked[length] = row, item(shares, row)
+            mask |= bits(load(resp, first + v * LANES64) > 0.0) << v * LANES64
+        while mask:
+            row = first + lowest_bit(mask)
+            rows[length], gathered[length] = row, item(resp, row)
             length += 1
-            word &= word - 1
+            mask &= mask - 1
     while length % PANEL:
-        rows[length], picked[length] = 0, 0.0
+        rows[length], gathered[length] = 0, 0.0
         length += 1
     return length

@@ -1,13 +1,61 @@
-"""k-means by Lloyd's algorithm, with the bounds of Yinyang k-means (Ding and others, 2015).
+"""k-means by Lloyd's algorithm (1982), with the bounds of Yinyang k-means (Ding and others, 2015).
 
-`lloyd` holds the loop. It starts from `seeding`, and alternates between `assign`, whose bounds skip
-most distances, and `update`. `predict` applies fitted centres to new rows.
+Each iteration assigns every row to its nearest centre, and then moves every centre to the mean of
+its rows. The labels are always those that direct float64 differences give, but few such differences
+are computed:
 
-Routes: a small dense table is fitted in one kernel call (`small`). Predictions measure rows of few
-columns directly, and many sparse rows through `sparse_screen`. All give the same labels.
+1. Skip. A row keeps an upper bound on the distance to its centre, and a lower bound for each group
+   of centres. With one group this is Hamerly's bound (2010). A row whose upper bound is below all
+   its lower bounds keeps its label and is not read.
+2. Screen. The other rows are centred, packed one row to a vector lane, and scored against the
+   centres in float32 register tiles, with the argmin fused in.
+3. Decide. Where the screen's rounding bound leaves the winner in doubt, float64 differences decide.
+4. Update. Only rows that changed cluster alter the sums, which are float64 and taken about each
+   centre.
+
+Sparse rows use the bounds without the float32 screen. Their distances are float64, and cost time in
+proportion to their stored values. The exception is a row that shares with a centre a value of about
+1e10 times their distance or more: it is measured over all columns.
+
+Files
+-----
+- `lloyd` has the entry points, the loop and the stopping rule, and `result` has what they return.
+- `seeding` draws the starting centres, by greedy k-means++ or at random.
+- `assign` keeps the bounds, `screen` prepares the centres for the screen, and `distances` computes
+  exact distances. The search itself is in `_kernels/kmeans/assign.py`.
+- `update` keeps the sums, and `empty_clusters` relocates clusters that have lost all their rows.
+- `predict` applies fitted centres to new rows, and adds batches to them.
+- `small`, `sparse` and `sparse_screen` serve the routes below.
+
+Routes
+------
+With n rows, d columns and k centres, `lloyd.choose_route` picks the route of a fit:
+
+- "small" runs plain iterations in one kernel call, if n k (d + 32) <= 2^20 and the table is dense
+  and not on Dask. It hands the run over to "bounds" if a cluster becomes empty, if 300 iterations
+  are too few, or if the table has several blocks.
+- "bounds" is the method above.
+
+`predict.choose_route` picks the route of a prediction. All of them give the same labels:
+
+- "narrow" computes every distance directly, for dense rows with (k + 8)(d + 2) <= 160.
+- "sparse_screen" screens sparse rows by dot products under a rounding bound, and measures only the
+  rows left in doubt. It is taken if k <= 4, if d >= 2^14, or if n and the number of stored values
+  sum to at most 4 d.
+- "general" is one assignment step of a fit.
+
+Two shortcuts apply within these routes. Up to four rows are measured against the centres without
+packing those. And the columns that no sparse row uses are dropped, in predictions and in fits that
+draw their own start, if they are at least a quarter of all columns and k d is at least 2^15 and at
+least the number of stored values.
+
+Memory
+------
+A fit adds 16 bytes for each row, and 4 for each further group of centres. The lower bounds take at
+most half of a row's own bytes, or sqrt(k) bytes if that is more.
 """
 
-from fastml.solvers.kmeans.assign import Nearest
+from fastml.solvers.kmeans.assign import CentreAssigner
 from fastml.solvers.kmeans.distances import checked_moments
 from fastml.solvers.kmeans.lloyd import cluster_blocks, fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans.predict import (
@@ -20,8 +68,8 @@ from fastml.solvers.kmeans.result import KMeansResult
 from fastml.solvers.kmeans.seeding import kmeans_plusplus, random_rows
 
 __all__ = [
+    "CentreAssigner",
     "KMeansResult",
-    "Nearest",
     "centre_distances",
     "checked_moments",
     "cluster_blocks",

@@ -12,18 +12,18 @@ from fastml._linalg.column_moments import ColumnMoments, column_moments
 from fastml._runtime.locks import cached_property
 from fastml._typing import Array
 
-LARGEST_VALUE = 1e150  # sums of squares of anything larger may overflow
+MAX_VALUE = 1e150  # sums of squares of anything larger may overflow
 MIN_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
-MOMENTS_WORK = 8  # for each value
+MOMENTS_WORK = 8  # multiply-adds for each value
 
 
 def magnitude(values: Array) -> float:
-    """The largest absolute value, found without a copy."""
+    """Return the largest absolute value, without making a copy."""
     return float(max(values.max(initial=0), -values.min(initial=0)))
 
 
-def check_measurable(largest: float) -> None:
-    if largest > LARGEST_VALUE:
+def check_magnitude(largest: float) -> None:
+    if largest > MAX_VALUE:
         raise ValueError("X or the centres are too large: their squares overflow float64.")
 
 
@@ -36,22 +36,27 @@ def largest_value(blocks: Blocks) -> float:
 
 
 def checked_moments(blocks: Blocks) -> ColumnMoments:
-    """Those of the columns, unless the rows are too small to be told apart."""
+    """Return the columns' moments. Refuse data so small that its squared distances underflow."""
     moments = column_moments(blocks.recut(MOMENTS_WORK))
     if moments.variance.max() < MIN_VALUE**2 and 0 < largest_value(blocks) < MIN_VALUE:
         raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
     return moments
 
 
-def squared_gaps(centres: Array, others: Array) -> Array:
-    """From each centre to its counterpart in `others`, or to the only one there."""
-    gaps, places = np.empty(len(centres)), np.arange(len(centres), dtype=np.int32) % len(others)
-    kernels_for("kmeans.distances", centres.size).own_distances(centres, others, places, gaps)
-    return gaps
+def paired_squared_distances(centres: Array, others: Array) -> Array:
+    """Return each centre's squared distance to its partner in `others`, or to the only one."""
+    distances, partners = (
+        np.empty(len(centres)),
+        np.arange(len(centres), dtype=np.int32) % len(others),
+    )
+    kernels_for("kmeans.distances", centres.size).assigned_distances(
+        centres, others, partners, distances
+    )
+    return distances
 
 
 class Distances:
-    """Measures dense or compressed rows against float64 `centres`, inside a block's task."""
+    """Computes squared distances from dense or sparse rows to float64 centres, inside a task."""
 
     def __init__(self, blocks: Blocks, centres: Array) -> None:
         self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
@@ -68,15 +73,18 @@ class Distances:
         (k, d), lanes = self.centres.shape, self.kernels.LANES64
         panels = aligned_empty(-(-k // lanes) * d, lanes).reshape(-1, d, lanes)
         kernels = kernels_for("kmeans.centres", self.blocks.size)  # with the same lanes
-        kernels.lay_out_panels(self.centres, panels)
+        kernels.pack_panels(self.centres, panels)
         return panels
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A Dask worker lays the centres out anew, for the width of its own vectors."""
+        """Pickle only the centres, since a Dask worker packs them for its own vector width."""
         return Distances, (self.blocks, self.centres)
 
     def to_all(self, X: Any, rows: Array | None = None) -> Array:
-        """A column for each centre, then some of padding. For all rows, or for `rows`."""
+        """Return the squared distances of all rows, or of `rows`, to all centres.
+
+        The result has a column for each centre, followed by padding up to a whole vector.
+        """
         count = X.shape[0] if rows is None else len(rows)
         out = np.empty((count, len(self._panels) * self.kernels.LANES64))
         if self.is_sparse:
@@ -87,16 +95,16 @@ class Distances:
         return out
 
     def to_one(self, X: Any, rows: Array, centre: int) -> Array:
-        """From some rows to one of the centres."""
+        """Return the squared distances from `rows` to one of the centres."""
         if self.is_sparse:
             return self.to_all(X, rows)[:, centre]
-        return self.to_own(X[rows], np.full(len(rows), centre, np.int32))
+        return self.to_assigned(X[rows], np.full(len(rows), centre, np.int32))
 
-    def to_own(self, X: Array | Compressed, labels: Array) -> Array:
-        """From each row to the centre of its label."""
+    def to_assigned(self, X: Array | Compressed, labels: Array) -> Array:
+        """Return the squared distance from each row to the centre of its label."""
         out = np.empty(len(labels))
         if self.is_sparse:
-            self.kernels.sparse_own_distances(X, self._panels, self._norms, labels, out)
+            self.kernels.sparse_assigned_distances(X, self._panels, self._norms, labels, out)
         else:
-            self.kernels.own_distances(X, self.centres, labels, out)
+            self.kernels.assigned_distances(X, self.centres, labels, out)
         return out

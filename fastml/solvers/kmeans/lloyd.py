@@ -19,27 +19,29 @@ from fastml._linalg.column_moments import ColumnMoments
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
-from fastml.solvers.kmeans.assign import Nearest, Step
+from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner
 from fastml.solvers.kmeans.distances import (
-    check_measurable,
+    check_magnitude,
     checked_moments,
     largest_value,
     magnitude,
-    squared_gaps,
+    paired_squared_distances,
 )
-from fastml.solvers.kmeans.empty_clusters import refill
+from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
 from fastml.solvers.kmeans.result import KMeansResult
 from fastml.solvers.kmeans.seeding import SPARSE_WORK, kmeans_plusplus, random_rows
-from fastml.solvers.kmeans.small import is_small, lloyd_at_once
-from fastml.solvers.kmeans.sparse import narrowed, used_columns, widened
-from fastml.solvers.kmeans.update import Means, recount, tally_step
+from fastml.solvers.kmeans.small import is_small, lloyd_in_one_call
+from fastml.solvers.kmeans.sparse import restore_columns, select_columns, used_columns
+from fastml.solvers.kmeans.update import ClusterMeans, assign_and_sum, recompute_sums
 
 SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
-REGROUP_AT = 2  # by this iteration the centres are near enough to their places to be grouped
-CLEARLY_LESS = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
-MAX_GAIN = 10  # times `tol`: the share of the inertia that one more step may still remove
-RESOLVED = 2.0**-32  # of a centre's values: sums that are worn may blur a smaller cluster
-CENTRE_BYTES = 56  # for each value: the centres before and after a step, their layouts and sums
+REGROUP_AT = 2  # by this iteration the centres have settled enough to be grouped
+IMPROVEMENT_FACTOR = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
+MAX_GAIN = 10  # times `tol`, the fraction of the inertia that one more step may still remove
+# Rounding error in the running sums may blur a cluster whose radius is less than this fraction of
+# the largest value of any centre.
+CENTRE_RESOLUTION = 2.0**-32
+CENTRE_BYTES = 56  # for each value of the centres: old and new ones, packed copies and sums
 
 
 def fit_kmeans(
@@ -54,13 +56,39 @@ def fit_kmeans(
     random_state: Seed = None,
     verbose: int = 0,
 ) -> KMeansResult:
-    """Cluster the rows of an array, a memory map, a Dask array or a sparse matrix.
+    """Cluster rows by k-means.
 
-    `init` is "k-means++", "random", an array of centres or a function `(X, n_clusters,
-    random_state)` that returns one. The best of `n_init` starts is kept. A run ends when no row
-    changes cluster, or when the centres' squared moves sum to at most `tol` times the mean variance
-    of the columns and a further step would remove less than 10 `tol` of the inertia. It warns if
-    `max_iter` comes first, or if a cluster is left empty.
+    It warns if `max_iter` is reached before convergence, or if a cluster is left empty.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+    init : "k-means++", "random", array of shape (n_clusters, n_features) or callable
+        The starting centres. A callable gets `(X, n_clusters, random_state=...)` and returns them.
+    n_init : int, default=1
+        The number of runs. The one with the lowest inertia is kept.
+    max_iter : int, default=300
+        The largest number of iterations in a run.
+    tol : float, default=1e-4
+        A run ends when no row changes cluster, or when the squared shifts of the centres sum to at
+        most `tol` times the mean variance of the columns. One huge value can inflate that variance.
+        So if a further step would remove more than 10 `tol` of the inertia, the run continues with
+        the variance within the clusters, provided that this is under half of the variance used so
+        far. `tol` ends no run while a cluster is empty and a centre still moves.
+    random_state : int, RandomState or None, default=None
+        Seeds the choice of starting centres.
+    verbose : int, default=0
+        Above zero, each run shows a progress bar.
+
+    Returns
+    -------
+    KMeansResult
+        The centres, labels and inertia of the best run.
     """
     n_clusters = _checks.integer("n_clusters", n_clusters, 1)
     blocks = kmeans_blocks(X, n_clusters, sample_weight)
@@ -92,28 +120,53 @@ def seed_kmeans(
     n_trials: int | None = None,
     random_state: Seed = None,
 ) -> tuple[Array, Array]:
-    """The rows that k-means++ starts from, and their numbers. Each is the best of `n_trials`."""
+    """Choose starting centres among the rows by greedy k-means++.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    n_clusters : int
+        The number of centres.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+    n_trials : int, optional
+        Each centre is the best of this many candidates. The default is 2 + int(log(n_clusters)).
+    random_state : int, RandomState or None, default=None
+        Seeds the choice of starting centres.
+
+    Returns
+    -------
+    centres : ndarray of shape (n_clusters, n_features)
+        The chosen rows.
+    indices : ndarray of shape (n_clusters,)
+        Their indices in X.
+    """
     n_clusters = _checks.integer("n_clusters", n_clusters, 1)
     n_trials = None if n_trials is None else _checks.integer("The number of trials", n_trials, 1)
     blocks = kmeans_blocks(X, n_clusters, sample_weight)
-    _check_room(blocks, n_clusters)
+    _check_size(blocks, n_clusters)
     columns = used_columns(blocks, n_clusters)
-    narrow = blocks if columns is None else narrowed(blocks, columns)
-    _total_variance(checked_moments(narrow))  # both refuse rows that cannot be measured
-    rows = kmeans_plusplus(narrow, n_clusters, _checks.random_state(random_state), n_trials)
+    reduced = blocks if columns is None else select_columns(blocks, columns)
+    # both calls refuse values whose squares are out of range
+    _total_variance(checked_moments(reduced))
+    rows = kmeans_plusplus(reduced, n_clusters, _checks.random_state(random_state), n_trials)
     return blocks.take(rows).astype(blocks.dtype), rows
 
 
 def kmeans_blocks(
     X: Matrix, n_clusters: int, sample_weight: Any = None, scan: bool = True
 ) -> Blocks:
-    """Dense blocks are cut larger than a full search would ask, as most passes skip most rows."""
+    """Return the rows as blocks for k-means.
+
+    Dense blocks are larger than a full search would call for, because most passes skip most rows.
+    """
     work = SPARSE_WORK * max(n_clusters, 8) if sparse.issparse(X) else max(n_clusters // 4, 8)
     blocks = as_blocks(
         X, sample_weight, work_per_value=work, work_per_row=2 * n_clusters, scan=scan
     )
     if sample_weight is not None:
-        check_measurable(largest_value(blocks))  # the moments pass over rows of little or no weight
+        check_magnitude(largest_value(blocks))  # the moments miss huge rows of little or no weight
     return blocks
 
 
@@ -130,24 +183,25 @@ def cluster_blocks(
     labelled: bool = True,
     moments: ColumnMoments | None = None,
 ) -> KMeansResult:
-    """`fit_kmeans` on rows that are blocks already, without its warnings, or even its labels.
+    """Run `fit_kmeans` on rows that are already blocks, without its convergence warnings.
 
-    `moments` are the rows' `checked_moments`, if the caller has them.
+    The result has no labels unless `labelled`. `moments` are the rows' `checked_moments`, if the
+    caller has them.
     """
     n_init, max_iter = (
         _checks.integer("n_init", n_init, 1),
         _checks.integer("max_iter", max_iter, 1),
     )
     tol, verbose = _checks.real("tol", tol, 0), _checks.verbosity(verbose)
-    _check_room(blocks, n_clusters)
+    _check_size(blocks, n_clusters)
     if labelled and not blocks.is_lazy:
         _checks.affordable(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
     d, columns = (
         blocks.shape[1],
         used_columns(blocks, n_clusters) if isinstance(init, str) else None,
     )
-    blocks = blocks if columns is None else narrowed(blocks, columns)
-    start = _starter(blocks, n_clusters, init, _checks.random_state(random_state))
+    blocks = blocks if columns is None else select_columns(blocks, columns)
+    start = _initialiser(blocks, n_clusters, init, _checks.random_state(random_state))
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
         n_init = 1
@@ -157,13 +211,15 @@ def cluster_blocks(
     for _ in range(n_init):
         with progress("k-means", max_iter, verbose) as advance:
             result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
-        if best is None or result.inertia < CLEARLY_LESS * best.inertia:
+        if best is None or result.inertia < IMPROVEMENT_FACTOR * best.inertia:
             best = result
     blocks.forget()
     assert best is not None
     if columns is None:
         return best
-    centres, offsets = (widened(lines, columns, d) for lines in (best.centres, best.offsets))
+    centres, offsets = (
+        restore_columns(values, columns, d) for values in (best.centres, best.offsets)
+    )
     return best._replace(centres=centres, offsets=offsets)
 
 
@@ -177,85 +233,95 @@ def _run(
     advance: Advance,
     labelled: bool,
 ) -> KMeansResult:
-    """Lloyd's iterations, until the centres' moves are small beside the `variance` of the rows.
+    """Make one run, which iterates until the centres' shift is small beside `variance`.
 
-    One huge value makes that variance so large that any move is small. So the end is checked
-    against the inertia, and a run that fails goes on with the variance within the clusters.
+    One huge value makes the total variance so large that any shift is small. So convergence is
+    checked against the inertia, and a run that fails the check continues with the variance within
+    the clusters.
     """
     n_iter = 0
     while True:
-        least_shift = tol * variance / n_columns
-        result = _lloyd(blocks, centres, max_iter - n_iter, least_shift, advance, labelled)
+        shift_tol = tol * variance / n_columns
+        result = _lloyd(blocks, centres, max_iter - n_iter, shift_tol, advance, labelled)
         n_iter, within = n_iter + result.n_iter, result.inertia / result.cluster_weights.sum()
-        if not (result.converged and 0 < within < variance / 2) or _is_settled(result, tol):
+        if not (result.converged and 0 < within < variance / 2) or _has_converged(result, tol):
             return result._replace(n_iter=n_iter)
         if n_iter >= max_iter:
             return result._replace(n_iter=n_iter, converged=False)
         centres, variance = result.centres.astype(np.float64), within
 
 
-def _is_settled(result: KMeansResult, tol: float) -> bool:
-    """Whether moving the centres to their means would gain little, by sums that can be trusted."""
+def _has_converged(result: KMeansResult, tol: float) -> bool:
+    """Return whether the sums are accurate, and a step to the means would gain little inertia."""
     weights = result.cluster_weights
     steps = result.offsets / np.where(weights > 0, weights, 1)[:, None]
     gain = (weights * np.einsum("cj,cj->c", steps, steps)).sum()
     if tol > 0 and gain > MAX_GAIN * tol * result.inertia:
         return False
-    return bool((RESOLVED * magnitude(result.centres)) ** 2 < result.inertia / weights.sum())
+    return bool(
+        (CENTRE_RESOLUTION * magnitude(result.centres)) ** 2 < result.inertia / weights.sum()
+    )
+
+
+def choose_route(blocks: Blocks, n_clusters: int) -> str:
+    """Return the name of the route that the iterations take: "small" or "bounds"."""
+    return "small" if is_small(blocks, n_clusters) else "bounds"
 
 
 def _lloyd(
     blocks: Blocks,
     centres: Array,
     max_iter: int,
-    least_shift: float,
+    shift_tol: float,
     advance: Advance,
     labelled: bool,
 ) -> KMeansResult:
-    small = is_small(blocks, len(centres))
-    if small and (result := lloyd_at_once(blocks, centres, max_iter, least_shift)):
+    """Iterate until no row moves, or the centres' squared shifts sum to at most `shift_tol`."""
+    route = choose_route(blocks, len(centres))
+    if route == "small" and (result := lloyd_in_one_call(blocks, centres, max_iter, shift_tol)):
         advance(result.n_iter)
         return result
-    means = Means.empty(blocks, centres)
-    nearest, _ = assign(blocks, None, means)
-    n_iter, moves, settled = 0, blocks.shape[0], False
-    while n_iter < max_iter and not settled:
+    means = ClusterMeans.empty(blocks, centres)
+    assigner, _ = assign(blocks, None, means)
+    n_iter, moves, converged = 0, blocks.shape[0], False
+    while n_iter < max_iter and not converged:
         n_iter += 1
         advance(moved=moves)
-        refilled = refill(blocks, nearest, means)
-        if moves == 0 and refilled is None:
+        relocated = relocate_empty_clusters(blocks, assigner, means)
+        if moves == 0 and relocated is None:
             break
-        while not means.move(refilled):
-            means = recount(blocks, nearest, means.centres)
-        shift = squared_gaps(means.centres, nearest.centres).sum()
-        nearest, moves = assign(blocks, nearest, means, regroup=n_iter == REGROUP_AT)
+        while not means.move(relocated):
+            means = recompute_sums(blocks, assigner, means.centres)
+        shift = paired_squared_distances(means.centres, assigner.centres).sum()
+        assigner, moves = assign(blocks, assigner, means, regroup=n_iter == REGROUP_AT)
         # After even the smallest shift, an empty cluster may find a row that it could not before.
-        settled = bool(refilled is None and shift <= (least_shift if means.counts.all() else 0))
-    return summarise(blocks, nearest, means, n_iter, settled or moves == 0, labelled)
+        converged = bool(relocated is None and shift <= (shift_tol if means.counts.all() else 0))
+    return summarise(blocks, assigner, means, n_iter, converged or moves == 0, labelled)
 
 
 def assign(
-    blocks: Blocks, before: Nearest | None, means: Means, regroup: bool = False
-) -> tuple[Nearest, int]:
-    """Move each row to the nearest of the centres in `means`, and count the moves."""
-    step = Step(blocks, before, means.centres, regroup=regroup)
-    tally = tally_step(blocks, step)
-    means.absorb(tally.changes)
-    return step.after, tally.moves
+    blocks: Blocks, before: CentreAssigner | None, means: ClusterMeans, regroup: bool = False
+) -> tuple[CentreAssigner, int]:
+    """Assign each row to its nearest centre, update `means`, and return the assigner and moves."""
+    step = AssignmentStep(blocks, before, means.centres, regroup=regroup)
+    sums = assign_and_sum(blocks, step)
+    means.add(sums.changes)
+    return step.after, sums.moves
 
 
 def summarise(
     blocks: Blocks,
-    nearest: Nearest,
-    means: Means,
+    assigner: CentreAssigner,
+    means: ClusterMeans,
     n_iter: int,
     converged: bool,
     labelled: bool = True,
 ) -> KMeansResult:
+    """Collect the result of a run from its final assignment."""
     return KMeansResult(
         means.centres.astype(means.dtype),
-        blocks.collect(nearest.labels, np.int32) if labelled else np.empty(0, np.int32),
-        inertia_of(blocks, nearest),
+        blocks.collect(assigner.labels, np.int32) if labelled else np.empty(0, np.int32),
+        inertia_of(blocks, assigner),
         n_iter,
         converged,
         means.weights,
@@ -263,9 +329,9 @@ def summarise(
     )
 
 
-def inertia_of(blocks: Blocks, nearest: Nearest) -> float:
+def inertia_of(blocks: Blocks, assigner: CentreAssigner) -> float:
     def task(block: Block) -> float:
-        distances = nearest.distances.to_own(block.X, nearest.labels(block))
+        distances = assigner.distances.to_assigned(block.X, assigner.labels(block))
         if len(block.weights):
             distances = np.where(block.weights > 0, distances, 0) * block.weights
         return float(distances.sum())
@@ -273,7 +339,7 @@ def inertia_of(blocks: Blocks, nearest: Nearest) -> float:
     return sum(blocks.map(task))
 
 
-def _check_room(blocks: Blocks, n_clusters: int) -> None:
+def _check_size(blocks: Blocks, n_clusters: int) -> None:
     n, d = blocks.shape
     if n < n_clusters:
         raise ValueError(
@@ -285,17 +351,18 @@ def _check_room(blocks: Blocks, n_clusters: int) -> None:
 
 
 def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dtype: Any) -> Array:
-    """Float64 centres that hold values of `dtype`."""
+    """Check given centres, and return them in float64 after rounding them to `dtype`."""
     given = _checks.array(name, centres.toarray() if sparse.issparse(centres) else centres, shape)
     with np.errstate(over="ignore"):
         rounded = _checks.finite(name, given.astype(dtype).astype(np.float64))
-    check_measurable(magnitude(rounded))
+    check_magnitude(magnitude(rounded))
     return rounded
 
 
-def _starter(
+def _initialiser(
     blocks: Blocks, n_clusters: int, init: Any, rng: np.random.RandomState
 ) -> Callable[[], Array]:
+    """Return a function that gives the starting centres of one run."""
     checked = partial(_checked_centres, shape=(n_clusters, blocks.shape[1]), dtype=blocks.dtype)
     if callable(init):
         return lambda: checked("The result of init", init(n_clusters, random_state=rng))
@@ -306,5 +373,5 @@ def _starter(
 
 
 def _total_variance(moments: ColumnMoments) -> float:
-    check_measurable(magnitude(np.abs(moments.mean) + np.sqrt(moments.variance)))
+    check_magnitude(magnitude(np.abs(moments.mean) + np.sqrt(moments.variance)))
     return float(moments.variance.sum())

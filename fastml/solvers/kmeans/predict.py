@@ -1,4 +1,4 @@
-"""What fitted centres do for new rows: label them, measure them, and learn from them."""
+"""Applies fitted centres to new rows: labels, distances, inertia and online updates."""
 
 import math
 from functools import partial
@@ -11,145 +11,216 @@ from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
-from fastml.solvers.kmeans.assign import Nearest
+from fastml.solvers.kmeans.assign import CentreAssigner
 from fastml.solvers.kmeans.distances import (
-    LARGEST_VALUE,
+    MAX_VALUE,
     Distances,
-    check_measurable,
+    check_magnitude,
     largest_value,
     magnitude,
 )
-from fastml.solvers.kmeans.empty_clusters import refill
+from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
 from fastml.solvers.kmeans.lloyd import assign, inertia_of, kmeans_blocks, summarise
 from fastml.solvers.kmeans.result import KMeansResult
-from fastml.solvers.kmeans.sparse import same_distances, some_rows
+from fastml.solvers.kmeans.sparse import drop_unused_columns, select_rows
 from fastml.solvers.kmeans.sparse_screen import is_worth_screening, screened_labels
-from fastml.solvers.kmeans.update import Means
+from fastml.solvers.kmeans.update import ClusterMeans
 
-FEW_ROWS = 4  # each takes a pass over the centres; checking and laying those out takes more
-# For a vector of narrow rows, in units of one column against one centre: packing a column, ranking
-# a centre, and what the float32 screen costs at the least.
-PACKING_WORK, RANKING_WORK, NARROW_WORK = 8, 2, 160
+# Each of these rows takes one pass over the centres. For more rows, it pays to check and pack the
+# centres first.
+MAX_FEW_ROWS = 4
+# These are costs for one vector of rows, in units of one column against one centre: of packing a
+# column, of ranking a centre, and the least that the float32 screen costs.
+PACKING_WORK, RANKING_WORK, MAX_NARROW_WORK = 8, 2, 160
 
 
 def nearest_centres(X: Matrix, centres: Array) -> Array:
-    """The number of each row's nearest centre; of equally near ones, the first."""
-    blocks, centres = _shaped(X, centres, scan=False)
-    if not is_worth_screening(blocks, len(centres)):
-        return _measured_labels(blocks, centres)
+    """Return the index of each row's nearest centre.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    centres : ndarray of shape (n_clusters, n_features)
+        The centres of a fit.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        The int32 labels. A tie goes to the first centre. They are lazy if X is.
+    """
+    blocks, centres = _blocks_and_centres(X, centres, scan=False)
+    route = choose_route(blocks, len(centres))
+    if route != "sparse_screen":
+        return _exact_labels(blocks, centres, route)
     labels = screened_labels(blocks, centres)
-    if len(doubtful := np.flatnonzero(labels < 0)):
-        rows = kmeans_blocks(some_rows(blocks, doubtful), len(centres))
-        labels[doubtful] = _measured_labels(rows, centres)
+    if len(undecided := np.flatnonzero(labels < 0)):
+        rows = kmeans_blocks(select_rows(blocks, undecided), len(centres))
+        labels[undecided] = _exact_labels(rows, centres, "general")
     return labels
 
 
 def centre_distances(X: Matrix, centres: Array) -> Array:
-    """The distance from each row to each centre, in the dtype of X."""
-    blocks, centres = same_distances(*_shaped(X, centres, scan=False))
-    if (squares := _from_few_rows(blocks, centres)) is not None:
+    """Return the Euclidean distance from each row to each centre.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    centres : ndarray of shape (n_clusters, n_features)
+        The centres of a fit.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_clusters)
+        The distances, in float32 if X is float32. They are lazy if X is.
+    """
+    blocks, centres = drop_unused_columns(*_blocks_and_centres(X, centres, scan=False))
+    if (squares := _few_row_distances(blocks, centres)) is not None:
         return np.asarray(np.sqrt(squares), blocks.dtype)
-    distances, k = Distances(blocks, _measurable(centres)), len(centres)
+    distances, k = Distances(blocks, _checked_float64(centres)), len(centres)
 
     def task(block: Block) -> Array:
         squares = distances.to_all(block.X)
         if not math.isfinite(squares[:, 0].max()):
-            _scanned(block)
+            _check_finite(block)
         return np.sqrt(squares, out=squares)[:, :k]
 
     return blocks.collect(task, blocks.dtype, k)
 
 
 def kmeans_inertia(X: Matrix, centres: Array, sample_weight: Any = None) -> float:
-    """The weighted sum of squared distances from the rows to their nearest centres."""
-    blocks, centres = same_distances(*_shaped(X, centres, sample_weight))
-    return inertia_of(blocks, Nearest(blocks, _measurable(centres)))
+    """Return the weighted sum of squared distances from the rows to their nearest centres.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    centres : ndarray of shape (n_clusters, n_features)
+        The centres of a fit.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+
+    Returns
+    -------
+    float
+        The inertia.
+    """
+    blocks, centres = drop_unused_columns(*_blocks_and_centres(X, centres, sample_weight))
+    return inertia_of(blocks, CentreAssigner(blocks, _checked_float64(centres)))
 
 
 def update_kmeans(
     X: Matrix, centres: Array, cluster_weights: Array, offsets: Array, sample_weight: Any = None
 ) -> KMeansResult:
-    """Add a batch of rows to the clusters of an earlier result (MacQueen 1967).
+    """Add a batch of rows to the clusters of an earlier result (MacQueen, 1967).
 
     Each row joins its nearest centre, which becomes the mean of all rows that ever joined it.
-    The labels and the inertia are those of the batch, under the new centres.
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_samples, n_features)
+        The rows.
+    centres : ndarray of shape (n_clusters, n_features)
+        The centres of a fit.
+    cluster_weights : ndarray of shape (n_clusters,)
+        The `cluster_weights` of the earlier `KMeansResult`.
+    offsets : ndarray of shape (n_clusters, n_features)
+        The `offsets` of the earlier result.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+
+    Returns
+    -------
+    KMeansResult
+        The new clusters. The labels and the inertia are those of the batch under the new centres.
     """
     dtype: np.dtype[Any] = np.dtype("f4" if np.asarray(centres).dtype == np.float32 else "f8")
-    blocks, centres = _shaped(X, centres, sample_weight)
-    centres = _measurable(centres)
+    blocks, centres = _blocks_and_centres(X, centres, sample_weight)
+    centres = _checked_float64(centres)
     weights = _checks.array("cluster_weights", cluster_weights, centres.shape[:1])
     offsets = _checks.array("offsets", offsets, centres.shape)
     if weights.min() < 0:
         raise ValueError("cluster_weights must not be negative.")
-    check_measurable(largest := largest_value(blocks))
+    check_magnitude(largest := largest_value(blocks))
     if largest > float(np.finfo(dtype).max):
         raise ValueError(f"X is too large for the centres, which are {dtype}.")
 
-    def joined(centres: Array) -> tuple[Nearest, Means]:
-        means = Means(blocks, centres, offsets.copy(), weights, np.sign(weights), dtype)
-        nearest, _ = assign(blocks, None, means)
-        return nearest, means
+    def joined(centres: Array) -> tuple[CentreAssigner, ClusterMeans]:
+        means = ClusterMeans(blocks, centres, offsets.copy(), weights, np.sign(weights), dtype)
+        assigner, _ = assign(blocks, None, means)
+        return assigner, means
 
-    nearest, means = joined(centres)
-    if (refilled := refill(blocks, nearest, means)) is not None:
-        _, means = joined(np.where(means.counts[:, None] > 0, centres, refilled))
+    assigner, means = joined(centres)
+    if (relocated := relocate_empty_clusters(blocks, assigner, means)) is not None:
+        _, means = joined(np.where(means.counts[:, None] > 0, centres, relocated))
     means.move()
-    return summarise(blocks, Nearest(blocks, means.centres), means, n_iter=1, converged=True)
+    return summarise(blocks, CentreAssigner(blocks, means.centres), means, n_iter=1, converged=True)
 
 
-def _measured_labels(blocks: Blocks, centres: Array) -> Array:
-    blocks, centres = same_distances(blocks, centres)
-    if (squares := _from_few_rows(blocks, centres)) is not None:
+def choose_route(blocks: Blocks, n_clusters: int) -> str:
+    """Return the route that labels new rows: "general", "narrow" or "sparse_screen"."""
+    if blocks.is_sparse:
+        return "sparse_screen" if is_worth_screening(blocks, n_clusters) else "general"
+    work = (n_clusters + PACKING_WORK) * (blocks.shape[1] + RANKING_WORK)
+    return "narrow" if work <= MAX_NARROW_WORK else "general"
+
+
+def _exact_labels(blocks: Blocks, centres: Array, route: str) -> Array:
+    blocks, centres = drop_unused_columns(blocks, centres)
+    if (squares := _few_row_distances(blocks, centres)) is not None:
         return np.asarray(squares.argmin(1), np.int32)
-    centres = _measurable(centres)
-    if _is_narrow(blocks, len(centres)):
-        return blocks.collect(partial(_label_narrow_rows, centres, blocks.size), np.int32)
-    nearest = Nearest(blocks, centres)
+    centres = _checked_float64(centres)
+    if route == "narrow":
+        return blocks.collect(partial(_label_directly, centres, blocks.size), np.int32)
+    assigner = CentreAssigner(blocks, centres)
 
     def task(block: Block) -> Array:
-        bounds = nearest.bounds(block)
+        bounds = assigner.bounds(block)
         if not math.isfinite(bounds.upper.max()):
-            _scanned(block)
+            _check_finite(block)
         return bounds.labels
 
     return blocks.collect(task, np.int32)
 
 
-def _is_narrow(blocks: Blocks, n_clusters: int) -> bool:
-    d = blocks.shape[1]
-    return not blocks.is_sparse and (n_clusters + PACKING_WORK) * (d + RANKING_WORK) <= NARROW_WORK
-
-
-def _label_narrow_rows(centres: Array, size: int, block: Block) -> Array:
+def _label_directly(centres: Array, size: int, block: Block) -> Array:
     labels = np.empty(len(block), np.int32)
-    if kernels_for("kmeans.narrow", size).label_narrow_rows(block.X, centres, labels):
-        _scanned(block)
+    if kernels_for("kmeans.narrow", size).label_directly(block.X, centres, labels):
+        _check_finite(block)
     return labels
 
 
-def _from_few_rows(blocks: Blocks, centres: Array) -> Array | None:
-    """Squared distances to the centres as they lie. None for more rows, or for doubtful centres."""
-    if blocks.shape[0] > FEW_ROWS or blocks.is_lazy:
+def _few_row_distances(blocks: Blocks, centres: Array) -> Array | None:
+    """Return the squared distances from a few rows to the centres, without packing the centres.
+
+    Return None if there are too many rows, or if a distance is huge or NaN. The general route then
+    checks the input.
+    """
+    if blocks.shape[0] > MAX_FEW_ROWS or blocks.is_lazy:
         return None
     kernels = kernels_for("kmeans.distances", blocks.size)
     rows = blocks.take(np.arange(blocks.shape[0]))
     squares, first = np.empty((len(rows), len(centres))), np.zeros(len(centres), np.int32)
     for row, out in zip(rows, squares, strict=True):
-        kernels.own_distances(centres, row[None], first, out)  # the row acts as the one centre
-    return squares if squares.max() <= LARGEST_VALUE**2 else None
+        kernels.assigned_distances(centres, row[None], first, out)  # the row acts as the one centre
+    return squares if squares.max() <= MAX_VALUE**2 else None
 
 
-def _scanned(block: Block) -> Block:
-    """A row that is not finite has no finite distance, so most blocks need no scan of their own."""
-    if not isinstance(block.X, Compressed):  # those have had theirs
+def _check_finite(block: Block) -> Block:
+    """Refuse a block that holds NaN or infinity.
+
+    Such a row has no finite distance, so callers scan only blocks whose results are suspect.
+    """
+    if not isinstance(block.X, Compressed):  # sparse rows were checked when they became blocks
         _checks.finite("X", block.X)
     return block
 
 
-def _shaped(
+def _blocks_and_centres(
     X: Matrix, centres: Array, sample_weight: Any = None, scan: bool = True
 ) -> tuple[Blocks, Array]:
-    """The rows, and centres of the same width whose values have not been read."""
+    """Return the rows as blocks, and the centres as a matrix whose values are not checked."""
     centres = _checks.matrix("centres", centres, scan=False)
     blocks = kmeans_blocks(X, len(centres), sample_weight, scan)
     if centres.shape[1] != blocks.shape[1]:
@@ -157,8 +228,8 @@ def _shaped(
     return blocks, centres
 
 
-def _measurable(centres: Array) -> Array:
-    if not (largest := magnitude(centres)) <= LARGEST_VALUE:
+def _checked_float64(centres: Array) -> Array:
+    if not (largest := magnitude(centres)) <= MAX_VALUE:
         _checks.finite("centres", centres)
-        check_measurable(largest)
+        check_magnitude(largest)
     return centres.astype(np.float64, copy=False)

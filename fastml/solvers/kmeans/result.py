@@ -6,12 +6,30 @@ from fastml._typing import Array
 
 
 class KMeansResult(NamedTuple):
-    """The clusters that k-means found, and what an update of them needs."""
+    """The clusters that k-means found, and the state that `update_kmeans` needs.
 
-    centres: Array  # (k, d), in the dtype of X
-    labels: Array  # int32, lazy if X is: the nearest centre, and the first of equally near ones
-    inertia: float  # the weighted sum of squared distances to them
+    Attributes
+    ----------
+    centres : ndarray of shape (n_clusters, n_features)
+        The centres, in the dtype of X.
+    labels : ndarray of shape (n_samples,)
+        The int32 index of each row's nearest centre. A tie goes to the first. It is lazy if X is.
+    inertia : float
+        The weighted sum of squared distances from the rows to their centres.
+    n_iter : int
+        The number of iterations.
+    converged : bool
+        Whether the run met its stopping rule within `max_iter` iterations.
+    cluster_weights : ndarray of shape (n_clusters,)
+        The total weight of the rows in each cluster.
+    offsets : ndarray of shape (n_clusters, n_features)
+        The weighted sum of `x - centre` over the rows of each cluster.
+    """
+
+    centres: Array
+    labels: Array
+    inertia: float
     n_iter: int
     converged: bool
-    cluster_weights: Array  # the weight that each centre stands for
-    offsets: Array  # (k, d): that weight times the step from the centre to its rows' mean
+    cluster_weights: Array
+    offsets: Array

@@ -1,4 +1,4 @@
-"""The update step of k-means: the clusters' means, kept up from the rows that moved.
+"""The update step of k-means: running sums of the clusters, changed only by rows that move.
 
 Sums are taken about each cluster's own centre, so they stay small whatever the data's origin.
 """
@@ -14,46 +14,52 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks
 from fastml._typing import Array
-from fastml.solvers.kmeans.assign import Nearest, Step, arrivals
+from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner, initial_moves
 
-# Once what has passed through a cluster outweighs what it holds by this much, two digits
-# of its sums have cancelled, and they are taken afresh.
-MAX_WEAR = 2.0**7
+# The limit on accumulated rounding error. Once the terms added to and removed from a cluster exceed
+# its contents by this factor, two digits have cancelled, and the sums are recomputed.
+MAX_ERROR_GROWTH = 2.0**7
 
 
-class Tally(NamedTuple):
-    """What some moves change. A line holds a sum, the weight and the row count.
+class PartialSums(NamedTuple):
+    """The changes that some moves make to the clusters' sums.
 
-    The sum is of x - centre for dense rows. The kernel `tally_sparse` describes the others.
+    A cluster's row of `changes` holds the weighted sum of x - centre, the weight and the number of
+    rows. Sparse rows have a longer form, which the kernel `sparse_partial_sums` describes.
     """
 
-    places: Array | None  # clusters (dense rows) or flat indices (sparse rows); None for all lines
+    # The clusters that `changes` covers, or flat indices for sparse rows. None means all clusters.
+    indices: Array | None
     changes: Array
-    moves: int  # of rows that have weight
+    moves: int  # the number of moves by rows of positive weight
 
 
 @dataclass
-class Means:
-    """The clusters' contents. Centres are float64, but take only values of the data's dtype."""
+class ClusterMeans:
+    """The centres and running sums of the clusters.
+
+    The centres are stored as float64, but take only values that `dtype` can represent.
+    """
 
     blocks: Blocks
     centres: Array
     offsets: Array  # the weighted sum of x - centre over each cluster; changed in place
     weights: Array
-    counts: Array  # rows that have weight
+    counts: Array  # the number of rows of positive weight
     dtype: np.dtype[Any]
 
     def __post_init__(self) -> None:
         self.kernels = kernels_for("kmeans.centres", self.centres.size)
-        # The largest terms that have gone through the sums, and so the size of their rounding.
-        self.peak_weights, self.travel = self.weights, np.zeros(len(self.centres))
+        # These track the size of the terms that went through the sums, and so their rounding error.
+        self.peak_weights, self.summed_magnitudes = self.weights, np.zeros(len(self.centres))
 
     @classmethod
-    def empty(cls, blocks: Blocks, centres: Array) -> "Means":
+    def empty(cls, blocks: Blocks, centres: Array) -> "ClusterMeans":
         k = len(centres)
         return cls(blocks, centres, np.zeros(centres.shape), np.zeros(k), np.zeros(k), blocks.dtype)
 
-    def absorb(self, changes: Array) -> None:
+    def add(self, changes: Array) -> None:
+        """Add the `changes` of a `PartialSums` that covers all clusters."""
         self.counts = self.counts + changes[:, -1]
         filled, largest = self.counts > 0, np.empty(len(changes))
         self.weights = np.where(filled, self.weights + changes[:, -2], 0)
@@ -61,67 +67,73 @@ class Means:
         self.kernels.add_changes(changes, about, self.offsets, largest)
         self.offsets[~filled] = 0
         self.peak_weights = np.maximum(self.peak_weights, self.weights) * filled
-        self.travel = (self.travel + largest) * filled
+        self.summed_magnitudes = (self.summed_magnitudes + largest) * filled
 
     def means(self) -> Array:
-        """An empty cluster stays where it is."""
+        """Return the mean of each cluster. An empty cluster keeps its centre."""
         return self.centres + self.offsets / np.where(self.weights > 0, self.weights, 1)[:, None]
 
     def move(self, targets: Array | None = None) -> bool:
-        """Move the centres to `targets`, or to the means. Returns whether the sums still hold."""
-        old, narrow = self.centres, self.dtype == np.float32
+        """Move the centres to `targets` or to the means. Return whether the sums are accurate."""
+        old, to_float32 = self.centres, self.dtype == np.float32
         self.centres, largest = np.empty(old.shape), np.empty((2, len(old)))
         targets = old[:0] if targets is None else targets
         self.kernels.move_centres(
-            old, targets, self.weights, narrow, self.offsets, self.centres, largest
+            old, targets, self.weights, to_float32, self.offsets, self.centres, largest
         )
-        self.travel += self.peak_weights * largest[0]
-        limit = MAX_WEAR * self.weights
-        return not ((self.travel > limit * largest[1]) | (self.peak_weights > limit)).any()
+        self.summed_magnitudes += self.peak_weights * largest[0]
+        limit = MAX_ERROR_GROWTH * self.weights
+        cancelled = (self.summed_magnitudes > limit * largest[1]) | (self.peak_weights > limit)
+        return not cancelled.any()
 
 
-def tally_step(blocks: Blocks, step: Step) -> Tally:
-    """Take the step in every block. The changes belong to the new centres."""
-    return _tally(blocks, step.after.centres, step.take)
+def assign_and_sum(blocks: Blocks, step: AssignmentStep) -> PartialSums:
+    """Apply the step to every block, and return the changes to the sums about the new centres."""
+    return _sum_moves(blocks, step.after.centres, step.apply)
 
 
-def recount(blocks: Blocks, nearest: Nearest, centres: Array) -> Means:
-    """The clusters that `nearest` makes, summed from scratch about `centres`."""
-    means = Means.empty(blocks, centres)
-    means.absorb(_tally(blocks, centres, partial(_all_arrive, nearest)).changes)
-    means.travel[:] = 0
+def recompute_sums(blocks: Blocks, assigner: CentreAssigner, centres: Array) -> ClusterMeans:
+    """Return the clusters that `assigner` gives, summed from scratch about `centres`."""
+    means = ClusterMeans.empty(blocks, centres)
+    means.add(_sum_moves(blocks, centres, partial(_all_rows_as_moves, assigner)).changes)
+    means.summed_magnitudes[:] = 0
     return means
 
 
-def _all_arrive(nearest: Nearest, block: Block) -> tuple[Array, Array]:
-    return nearest.labels(block), arrivals(len(block))
+def _all_rows_as_moves(assigner: CentreAssigner, block: Block) -> tuple[Array, Array]:
+    return assigner.labels(block), initial_moves(len(block))
 
 
-def _tally(
+def _sum_moves(
     blocks: Blocks, centres: Array, moves_of: Callable[[Block], tuple[Array, Array]]
-) -> Tally:
+) -> PartialSums:
     kernels, (k, d) = kernels_for("kmeans.update", blocks.size), centres.shape
     shape = k, (2 * d if blocks.is_sparse else d) + 2
 
-    def task(block: Block) -> Tally:
-        tally = kernels.tally_sparse if blocks.is_sparse else kernels.tally
-        return Tally(*tally(block.X, block.weights, centres, *moves_of(block)))
+    def task(block: Block) -> PartialSums:
+        kernel = kernels.sparse_partial_sums if blocks.is_sparse else kernels.partial_sums
+        return PartialSums(*kernel(block.X, block.weights, centres, *moves_of(block)))
 
-    return _in_full(kernels, shape, blocks.reduce(task, partial(_merge, kernels, shape)))
+    return _expanded(kernels, shape, blocks.reduce(task, partial(_merge, kernels, shape)))
 
 
-def _merge(kernels: ModuleType, shape: tuple[int, int], total: Tally, part: Tally) -> Tally:
-    total = _in_full(kernels, shape, total)
-    if part.places is None:
+def _merge(
+    kernels: ModuleType, shape: tuple[int, int], total: PartialSums, part: PartialSums
+) -> PartialSums:
+    total = _expanded(kernels, shape, total)
+    if part.indices is None:
         np.add(total.changes, part.changes, out=total.changes)
     else:
-        lines = total.changes.reshape(-1, part.changes.shape[1])
-        kernels.add_lines(part.places, part.changes, lines)
-    return Tally(None, total.changes, total.moves + part.moves)
+        rows = total.changes.reshape(-1, part.changes.shape[1])
+        kernels.scatter_add(part.indices, part.changes, rows)
+    return PartialSums(None, total.changes, total.moves + part.moves)
 
 
-def _in_full(kernels: ModuleType, shape: tuple[int, int], tally: Tally) -> Tally:
-    """A block lists only what it touched, since k x d can be larger than the block itself."""
-    if tally.places is None:
-        return tally
-    return _merge(kernels, shape, Tally(None, np.zeros(shape), 0), tally)
+def _expanded(kernels: ModuleType, shape: tuple[int, int], sums: PartialSums) -> PartialSums:
+    """Return the sums with a row for every cluster.
+
+    A block lists only the entries that it changed, since k x d can be larger than the block itself.
+    """
+    if sums.indices is None:
+        return sums
+    return _merge(kernels, shape, PartialSums(None, np.zeros(shape), 0), sums)

@@ -1,9 +1,52 @@
 """Gaussian mixtures by expectation-maximisation (Dempster, Laird and Rubin, 1977).
 
-`em` holds the loop, and starts from `init`. One pass over the rows (`e_step`) finds the
-responsibilities and sums their moments, from which `m_step` takes the next parameters.
+EM maximises the weighted mean log-likelihood of the rows. The E-step computes each component's
+responsibility for each row. The M-step sets each component's weight, mean and covariance from the
+moments of the rows under those responsibilities.
 
-Routes: a prediction for a few wide rows reads the parameters in place (`few_rows`).
+One pass over the data does both: it takes the E-step on a tile of a few hundred rows, and adds the
+tile to the moments while it is still in the cache. With k components and d columns, a row costs
+about k d^2 multiply-adds for "full", d^2 / 2 + 3 k d for "tied", 4 k d for "diag" and 2 k d for
+"spherical". The sums skip a row whose responsibility is below 2^-73, far under their rounding
+error, which halves the work for well separated clusters. Predicted responsibilities are not rounded
+to zero.
+
+Offsets and units cost no accuracy:
+
+- Distances start from the differences between a row and a mean.
+- Moments are taken about each component's previous mean. If the mean then moves by more than a
+  thousand standard deviations, the pass is repeated about the new mean.
+- A tied covariance is the scatter of all rows minus that of the means, and each row is whitened
+  once for all components. Where either step would cancel, as with clusters a thousand standard
+  deviations apart, it is done as for "full".
+
+Files
+-----
+- `em` has the entry point and the loop, `init` the starts, and `model` the parameters and their
+  checks.
+- `e_step` runs the passes over the rows. The E-step itself is in `_kernels/mixture/e_step.py`.
+- `m_step` turns the moments into the next parameters.
+- `covariances` adds the variance floor, repairs singular matrices and computes the precision
+  Cholesky factors. `collapse` keeps outliers out of the floor, and warns of collapsed components.
+- `predict` applies a fitted mixture, with the help of `few_rows`.
+
+Routes
+------
+`predict.choose_route` picks the route of a prediction. The two agree to rounding:
+
+- "few_rows" reads the parameters in place, for a few unweighted rows of at least 64 columns. A few
+  means up to 96, or up to d for "full" and "tied" if that is more, and fewer with very many
+  components.
+- "tiles" is the E-step of a fit.
+
+`covariances.choose_route` factors a matrix in one kernel call ("serial"), or from 640 columns in
+tasks ("parallel"). Both give the same bits.
+
+Memory
+------
+Each thread has a tile of a few MB, or of at most about a thousand rows if there are very many
+columns or components. It also has its own sums, which are as large as the covariances of "full" or
+"diag". Every start except "random" needs a few words for each row.
 """
 
 from fastml.solvers.mixture.em import MixtureResult, fit_mixture

@@ -1,10 +1,12 @@
 """Keeps covariances positive definite in floating point, and factors their inverses.
 
-Two things can make a covariance singular. A component may collapse onto one value of a column:
-a floor added to the variances prevents that. Or columns may be collinear at a scale where the floor
-is lost in rounding: the eigenvalues that are mere noise are then raised, which leaves every other
-direction as it was. All components are raised to the same level, as they share the same floor. A
-level of its own would give the narrowest the highest density, and with it the rows of the others.
+Two things can make a covariance singular. First, a component may collapse onto one value of a
+column, which a floor added to the variances prevents. Second, columns may be collinear at a scale
+where the floor is lost in rounding. The eigenvalues that are only rounding noise are then raised,
+which leaves every other direction unchanged.
+
+All components are raised to the same level, just as they share the same floor. With separate
+levels, the narrowest component would get the highest density and take the rows of the others.
 """
 
 import math
@@ -25,10 +27,14 @@ MIN_VARIANCE = 1e-300  # sums of its inverse are still finite
 MAX_ROUNDING = 1e150  # only a component without rows lies so far out; its square is still finite
 # Times the number of columns, this is well above the rounding of a correlation's eigenvalues.
 EIGENVALUE_NOISE = 2.0**-46
-HEADROOM = 4.0  # few components have more than this many times the variance of all rows
-MAX_SEPARATION = 2.0**20  # a column's variance over its components': more says nothing of them
-MAX_WIDENING = 2.0**28  # of a variance; a component so much narrower has no near rival for rows
-MIN_SHARED_COLUMNS = 640  # of a matrix whose bands of rows repay being cut into tasks
+VARIANCE_MARGIN = 4.0  # few components have more than this many times the variance of all rows
+# If a column's variance exceeds that of its components by more than this factor, it says nothing
+# about their scale.
+MAX_SEPARATION = 2.0**20
+# A reference variance is at most this many times the component's own, because a component that is
+# so much narrower does not compete with the others for rows.
+MAX_VARIANCE_RATIO = 2.0**28
+MIN_PARALLEL_COLUMNS = 640  # from this size, it pays to split a factorisation into tasks
 BAND_TASKS = 4  # more would be too short for the pool
 ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
 
@@ -38,30 +44,31 @@ SINGULAR = (
 )
 
 
-class Floor(NamedTuple):
-    """What is added to the variances of each component."""
+class VarianceFloor(NamedTuple):
+    """The amounts that are added to the variances of every component."""
 
     by_column: Array
     rounded: Array  # the columns whose floor is at least the squared rounding of the mean
 
     def at(self, means: Array) -> Array:
+        """Return the floor for each component and column, given the components' means."""
         if np.spacing(max(means.max(), -means.min())) <= math.sqrt(self.by_column.min()):
-            return np.broadcast_to(self.by_column, means.shape)  # as nearly always
+            return np.broadcast_to(self.by_column, means.shape)  # the usual case
         rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MAX_ROUNDING)
         floors: Array = np.maximum(self.by_column, np.square(rounding))
         return floors
 
 
-def variance_floor(reg_covar: float | str, covariance_type: str, variances: Array) -> Floor:
-    """The floor for data whose columns have these variances."""
+def variance_floor(reg_covar: float | str, covariance_type: str, variances: Array) -> VarianceFloor:
+    """Return the floor for data whose columns have the given variances."""
     varying = variances > 0
     if not isinstance(reg_covar, str):
-        # Even with no regularisation, a lone variance cannot be told from the rounding of its mean.
+        # Even without regularisation, a variance below the squared rounding of its mean is noise.
         rounded = varying & (reg_covar == 0 and not has_matrices(covariance_type))
-        return Floor(np.full(len(variances), reg_covar), rounded)
+        return VarianceFloor(np.full(len(variances), reg_covar), rounded)
     # A constant column has no scale of its own, and borrows that of the widest.
     scales = np.where(varying, variances, variances.max() or 1.0)
-    return Floor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), MIN_VARIANCE), varying)
+    return VarianceFloor(np.maximum(AUTO_FLOOR * np.minimum(scales, 1), MIN_VARIANCE), varying)
 
 
 def factor_precisions(
@@ -71,10 +78,10 @@ def factor_precisions(
     column_variances: Array,
     factors: Array | None = None,
 ) -> Array:
-    """The Cholesky factors of the inverses of `covariances`, to which `floors` have been added.
+    """Return the precision Cholesky factors of `covariances`, which already include `floors`.
 
-    A matrix that is singular within rounding is mended in place, or refused if it has no floor.
-    `factors` are its `inverse_factors`, if those are known.
+    A matrix that is singular within rounding is repaired in place, or refused if there is no floor.
+    `factors` are the `inverse_factors` of the matrices, if the caller has them.
     """
     variances = diagonals(covariances) if has_matrices(covariance_type) else covariances
     if variances.min() < MIN_VARIANCE / 2:
@@ -84,45 +91,46 @@ def factor_precisions(
     d = covariances.shape[-1]
     matrices = covariances.reshape(-1, d, d)
     factors = inverse_factors(matrices) if factors is None else factors
-    variances, ratios = variances.reshape(-1, d), inflations(variances, factors)
-    singular = _reaches_noise(variances, ratios, floors)
+    variances, ratios = variances.reshape(-1, d), variance_inflation(variances, factors)
+    singular = _may_be_singular(variances, ratios, floors)
     if singular.any() and not floors.any():
         raise ValueError(SINGULAR)
     # Collinear columns vary, and yet there is a direction whose variance is mostly the floor.
-    floor_shares = np.sum(floors / variances * ratios, 1, where=variances > 2 * floors)
-    collinear = singular | (floor_shares > 0.5)
+    floor_fractions = np.sum(floors / variances * ratios, 1, where=variances > 2 * floors)
+    collinear = singular | (floor_fractions > 0.5)
     if collinear.any():
-        widths = _common_widths(variances, collinear, column_variances)
-        noisy = _reaches_noise(widths, inflations(widths, factors), floors)
+        reference = _reference_variances(variances, collinear, column_variances)
+        noisy = _may_be_singular(reference, variance_inflation(reference, factors), floors)
         for c in np.flatnonzero(collinear & noisy):
-            matrices[c], factors[c] = _raise_eigenvalues(matrices[c], widths[c])
+            matrices[c], factors[c] = _raise_eigenvalues(matrices[c], reference[c])
     return factors.reshape(covariances.shape)
 
 
-def _reaches_noise(widths: Array, ratios: Array, floors: Array) -> Array:
-    """Whether each matrix, with `widths` as its unit variances, may have an eigenvalue of noise."""
+def _may_be_singular(reference: Array, ratios: Array, floors: Array) -> Array:
+    """Return whether each matrix, scaled by `reference`, may have an eigenvalue of mere noise."""
     # Both the floor and the trace of the inverse bound the least eigenvalue from below.
     traces = ratios.sum(1)
-    bounds = np.maximum(1 / traces, (floors / widths).min(1))
-    reached: Array = ~np.isfinite(traces) | (bounds < widths.shape[1] * EIGENVALUE_NOISE)
+    bounds = np.maximum(1 / traces, (floors / reference).min(1))
+    reached: Array = ~np.isfinite(traces) | (bounds < reference.shape[1] * EIGENVALUE_NOISE)
     return reached
 
 
-def _common_widths(variances: Array, collinear: Array, column_variances: Array) -> Array:
-    """For each component, the variances against which its eigenvalues are measured.
+def _reference_variances(variances: Array, collinear: Array, column_variances: Array) -> Array:
+    """Return, for each component, the variances by which its matrix is scaled to judge eigenvalues.
 
-    They follow the data where they can, so that likelihoods compare between iterations and fits.
+    Where possible they depend only on the data, so that likelihoods are comparable between
+    iterations and between fits.
     """
     widest = variances[collinear].max(0)
-    telling = column_variances / MAX_SEPARATION <= widest
-    common = np.maximum(widest, HEADROOM * column_variances * telling)
+    informative = column_variances / MAX_SEPARATION <= widest
+    common = np.maximum(widest, VARIANCE_MARGIN * column_variances * informative)
     with np.errstate(over="ignore"):
-        widths: Array = np.clip(common, variances, MAX_WIDENING * variances)
-    return widths
+        reference: Array = np.clip(common, variances, MAX_VARIANCE_RATIO * variances)
+    return reference
 
 
 def from_precisions(covariance_type: str, precisions: Any, k: int, d: int) -> tuple[Array, Array]:
-    """The covariances and the factors of `precisions_init`."""
+    """Check `precisions_init`, and return its covariances and precision Cholesky factors."""
     given = _checks.array("precisions_init", precisions, covariance_shape(covariance_type, k, d))
     subject = f"precisions_init: each '{covariance_type} precision' should be"
     if not has_matrices(covariance_type):
@@ -149,7 +157,10 @@ def _is_symmetric(matrices: Array) -> bool:
 
 
 def inverse_factors(matrices: Array) -> Array:
-    """Upper triangular U with `U @ U.T` the inverse of each matrix; not finite if there is none."""
+    """Return the upper triangular U for which `U @ U.T` is the inverse of each matrix.
+
+    U is not finite if the matrix is not positive definite.
+    """
     inverses = np.empty(matrices.shape)
     run_tasks(
         lambda group: _eliminate(matrices[group].copy(), inverses[group]), groups_of(matrices)
@@ -157,36 +168,44 @@ def inverse_factors(matrices: Array) -> Array:
     return inverses.mT
 
 
+def choose_route(d: int) -> str:
+    """Return how a matrix of d columns is factored: "serial" or "parallel"."""
+    return "serial" if d < MIN_PARALLEL_COLUMNS else "parallel"
+
+
 def _eliminate(matrices: Array, inverses: Array) -> None:
-    """Replace each matrix's upper triangle by R, where it is `R.T @ R`, and write inv(R).T."""
+    """Overwrite the upper triangle of each matrix `R.T @ R` with R, and write inv(R).T."""
     kernels, d = kernels_for("mixture.cholesky", matrices.size), matrices.shape[1]
     inverses.fill(0)
     diagonals(inverses)[...] = 1
-    if d < MIN_SHARED_COLUMNS:
+    if choose_route(d) == "serial":
         kernels.eliminate(matrices, inverses, 0, d, False)
         return
     for first, last in ((rows.start, rows.stop) for rows in spans(d, PIVOT_BAND)):
-        prepare = partial(kernels.prepare, matrices, inverses, first, last, BAND_TASKS)
-        run_tasks(prepare, range(BAND_TASKS))
+        update_band = partial(kernels.update_band, matrices, inverses, first, last, BAND_TASKS)
+        run_tasks(update_band, range(BAND_TASKS))
         kernels.eliminate(matrices, inverses, first, last, True)
 
 
-def inflations(variances: Array, factors: Array) -> Array:
-    """Each variance over the variance that the column has when all others are known."""
+def variance_inflation(variances: Array, factors: Array) -> Array:
+    """Return the variance inflation factors.
+
+    Each is a column's variance divided by its conditional variance given all other columns.
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         ratios: Array = variances * np.einsum("...ij,...ij->...i", factors, factors)
     return ratios
 
 
-def principal_axes(covariance: Array, widths: Array) -> tuple[Array, Array, Array]:
-    """The roots of `widths`, and the eigenvalues and eigenvectors with those as units."""
-    scales = np.sqrt(widths)
+def principal_axes(covariance: Array, reference: Array) -> tuple[Array, Array, Array]:
+    """Return the roots of `reference`, and the eigendecomposition of the matrix scaled by them."""
+    scales = np.sqrt(reference)
     return scales, *np.linalg.eigh(covariance / scales / scales[:, None])
 
 
-def _raise_eigenvalues(covariance: Array, widths: Array) -> tuple[Array, Array]:
-    """The mended covariance, and the factor of its inverse."""
-    scales, values, vectors = principal_axes(covariance, widths)
+def _raise_eigenvalues(covariance: Array, reference: Array) -> tuple[Array, Array]:
+    """Raise the eigenvalues above the noise. Return the covariance and its precision factor."""
+    scales, values, vectors = principal_axes(covariance, reference)
     root = (vectors * np.sqrt(np.maximum(values, len(values) * EIGENVALUE_NOISE))).T
     # Factoring the root, and not its square, keeps the raised eigenvalues clear of new noise.
     upper = np.asarray(np.linalg.qr(root, mode="r"))

@@ -1,8 +1,8 @@
-"""Gaussian mixtures by expectation-maximisation (Dempster, Laird and Rubin 1977).
+"""Gaussian mixtures by expectation-maximisation (Dempster, Laird and Rubin, 1977).
 
 The objective is the weighted mean of log sum_c weight_c N(x | mean_c, covariance_c) over the rows.
-One pass over the rows is both an E-step and the sums of the next M-step. No iteration lowers the
-objective, but for the floor that is added to the variances.
+One pass over the rows takes an E-step and sums the moments for the next M-step. No iteration lowers
+the objective, except through the floor that is added to the variances.
 """
 
 import math
@@ -21,7 +21,7 @@ from fastml.solvers.mixture.collapse import warn_of_collapse
 from fastml.solvers.mixture.covariances import from_precisions
 from fastml.solvers.mixture.e_step import densities_of, expected_moments, mixture_blocks
 from fastml.solvers.mixture.init import STARTS
-from fastml.solvers.mixture.m_step import Maximiser
+from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -30,15 +30,29 @@ from fastml.solvers.mixture.model import (
     covariance_shape,
 )
 
-COPIES = 5  # of the covariances: those before and after a step, their factors, and a block's sums
+# A fit holds this many arrays of the covariances' size: the covariances before and after a step,
+# their factors, and a block's sums.
+COPIES = 5
 
 
 class MixtureResult(NamedTuple):
-    """The mixture of the best start, and the course of its fit."""
+    """The mixture of the best run, and the history of its fit.
 
-    mixture: Mixture  # float64
-    lower_bound: float  # the mean log-likelihood before the last M-step; -inf if there was none
-    lower_bounds: list[float]  # the same for each iteration
+    Attributes
+    ----------
+    mixture : Mixture
+        The fitted parameters, in float64.
+    lower_bound : float
+        The mean log-likelihood before the last M-step, or -inf if there was none.
+    lower_bounds : list of float
+        The mean log-likelihood before each M-step.
+    converged : bool
+        Whether the run reached `tol`.
+    """
+
+    mixture: Mixture
+    lower_bound: float
+    lower_bounds: list[float]
     converged: bool
 
 
@@ -62,12 +76,48 @@ def fit_mixture(
     verbose_interval: int = 10,
     column_names: Sequence[Any] | None = None,
 ) -> MixtureResult:
-    """Fit a mixture of Gaussians to the rows of a dense array, a memory map or a Dask array.
+    """Fit a mixture of Gaussians by expectation-maximisation.
 
-    The parameters are those of `fastml.mixture.GaussianMixture`. The best of `n_init` runs is
-    kept; `resume` makes one run that goes on from an earlier result. A run ends when the mean
-    log-likelihood changes by less than `tol`. It warns if `max_iter` comes first, and if a
-    component sits on one value of a column, which it calls by its number or by `column_names`.
+    It warns if `max_iter` is reached before convergence, and if a component collapses onto one
+    value of a column. `fastml.mixture.GaussianMixture` describes the options in more detail.
+
+    Parameters
+    ----------
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense.
+    n_components : int
+        The number of Gaussians.
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+        The form of the covariances.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+    reg_covar : "auto" or float, default="auto"
+        The floor that is added to every variance. "auto" follows the units of each column.
+    tol : float, default=1e-3
+        A run ends when the mean log-likelihood changes by less than this.
+    max_iter : int, default=100
+        The largest number of iterations in a run.
+    n_init : int, default=1
+        The number of runs. The one with the highest likelihood is kept.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        How a run starts.
+    weights_init, means_init, precisions_init : array-like, optional
+        These replace the weights, means and inverse covariances of the start.
+    resume : MixtureResult, optional
+        An earlier result, from which a single run continues. It takes the place of `warm_start`.
+    random_state : int, RandomState or None, default=None
+        Seeds the starts.
+    verbose : int, default=0
+        Above zero, each run shows a progress bar.
+    verbose_interval : int, default=10
+        The number of iterations between updates of the figures beside the bar.
+    column_names : sequence, optional
+        The names by which the warning of a collapse calls the columns, instead of their indices.
+
+    Returns
+    -------
+    MixtureResult
+        The mixture of the best run, and the history of its fit.
     """
     k = _checks.integer("n_components", n_components, 1)
     kind = _checks.choice("covariance_type", covariance_type, COVARIANCE_TYPES)
@@ -82,7 +132,7 @@ def fit_mixture(
         f"Fitting {k:,} {kind!r} covariances of {X.shape[1]:,} columns",
         8 * COPIES * max(math.prod(covariance_shape(kind, k, X.shape[1])), k * X.shape[1]),
     )
-    blocks, total_weight = _in_proportion(mixture_blocks(X, kind, k, sample_weight))
+    blocks, total_weight = _normalised_weights(mixture_blocks(X, kind, k, sample_weight))
     n, d = blocks.shape
     if column_names is not None and len(column_names) != d:
         raise ValueError(f"column_names must hold {d} names; got {len(column_names)}.")
@@ -94,11 +144,11 @@ def fit_mixture(
         given, bound = _resumed_parameters(resume.mixture, kind, k, d), float(resume.lower_bound)
     complete = len(given) == len(Mixture._fields)
 
-    maximise, best = Maximiser(blocks, kind, reg_covar), None
+    m_step, best = MStep(blocks, kind, reg_covar), None
     for _ in range(1 if complete else n_init):
         with progress("EM", max_iter, verbose) as advance:
-            start = Mixture(**given) if complete else draw_start(maximise, k, rng)._replace(**given)
-            run = _iterate(maximise, start, bound, tol, max_iter, advance, interval)
+            start = Mixture(**given) if complete else draw_start(m_step, k, rng)._replace(**given)
+            run = _iterate(m_step, start, bound, tol, max_iter, advance, interval)
         if best is None or run.lower_bound > best.lower_bound:
             best = run
     assert best is not None
@@ -108,13 +158,13 @@ def fit_mixture(
             "raise max_iter or tol."
         )
     if max_iter > 0:
-        variances, n_rows = maximise.columns.variance, max(n, total_weight)
-        warn_of_collapse(best.mixture, maximise.floor, variances, n_rows, column_names)
+        variances, n_rows = m_step.columns.variance, max(n, total_weight)
+        warn_of_collapse(best.mixture, m_step.floor, variances, n_rows, column_names)
     return best
 
 
 def _iterate(
-    maximise: Maximiser,
+    m_step: MStep,
     mixture: Mixture,
     bound: float,
     tol: float,
@@ -122,11 +172,12 @@ def _iterate(
     advance: Advance,
     interval: int,
 ) -> MixtureResult:
+    """Alternate E-steps and M-steps from `mixture`, whose last known log-likelihood is `bound`."""
     bounds: list[float] = []
     converged, figures = False, {}
     while len(bounds) < max_iter and not converged:
-        expect = partial(expected_moments, maximise.blocks, densities_of(mixture))
-        previous, (mixture, bound) = bound, maximise(expect, mixture.means)
+        expect = partial(expected_moments, m_step.blocks, densities_of(mixture))
+        previous, (mixture, bound) = bound, m_step(expect, mixture.means)
         bounds.append(bound)
         converged = abs(bound - previous) < tol
         if len(bounds) % interval == 0 or converged:
@@ -135,8 +186,8 @@ def _iterate(
     return MixtureResult(mixture, bound, bounds, converged)
 
 
-def _in_proportion(blocks: Blocks) -> tuple[Blocks, float]:
-    """The blocks with weights of at most one, or none if they are equal; and the former total."""
+def _normalised_weights(blocks: Blocks) -> tuple[Blocks, float]:
+    """Scale the weights to at most one, or drop equal ones. Also return their original total."""
     weights = weigh(blocks)
     if weights.least < weights.most:
         blocks = blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
@@ -156,7 +207,7 @@ def _checked_reg_covar(value: object) -> float | str:
 def _given_parameters(
     kind: str, k: int, d: int, weights: Any, means: Any, precisions: Any
 ) -> dict[str, Any]:
-    """The fields of the starting mixture that the caller has fixed."""
+    """Return the fields of the starting mixture that the caller has fixed."""
     given: dict[str, Array] = {}
     if weights is not None:
         given["weights"] = checked_weights("weights_init", weights, k).copy()

@@ -1,7 +1,7 @@
-"""The E-step on a few wide rows, where checking and laying out the mixture would cost more.
+"""The E-step on a few wide rows, where checking and packing the mixture would cost more.
 
-Only shapes are checked beforehand. Any other fault of the mixture or the rows gives a distance or a
-height that is not finite; the answer is then None, and the usual route says what is wrong.
+Only shapes are checked beforehand. Any other fault in the mixture or the rows gives a distance or a
+log normaliser that is not finite. The result is then None, and the general route reports the fault.
 """
 
 from types import ModuleType
@@ -20,50 +20,55 @@ from fastml.solvers.mixture.model import (
     Mixture,
     covariance_shape,
     has_matrices,
-    log_heights,
+    log_normalisers_of,
 )
 
-WIDE = 64  # columns; in fewer, adding up the lanes of each distance would take most of the time
-FEW_ROWS = 96  # of wide ones. More repay the layout; for matrices, more than they have columns
-# A share is dearer here, in NumPy: it costs as much as laying out so many values of the mixture.
-SHARE_VALUES = 16
-FREE_SHARES = 4096  # cost as much as setting up the usual route
+MIN_COLUMNS = 64  # with fewer, summing the lanes of each distance would take most of the time
+MAX_ROWS = 96  # more rows repay the packing; for matrices they must also outnumber the columns
+# A responsibility costs more here, in NumPy: as much as packing this many values of the mixture.
+RESPONSIBILITY_VALUES = 16
+SETUP_RESPONSIBILITIES = 4096  # this many cost as much as setting up the general route
 READ_WORK = 8  # multiply-adds that take as long as reading one value of the mixture
 NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
 
 
-def few_posteriors(mixture: Mixture, X: Any) -> Tile | None:
-    """The shares, log densities and labels of the rows; None if they need the usual route."""
-    if type(X) is not np.ndarray or X.shape[1] < WIDE or not _is_plain(mixture, X.shape[1]):
-        return None
-    if len(X) > max(_most_rows(mixture), 1):
-        return None
+def has_few_wide_rows(mixture: Mixture, X: Any) -> bool:
+    """Return whether `few_row_e_step` can take this input, and is quicker than the tiles."""
+    if type(X) is not np.ndarray or X.shape[1] < MIN_COLUMNS or not _is_plain(mixture, X.shape[1]):
+        return False
+    return len(X) <= max(_max_rows(mixture), 1)
+
+
+def few_row_e_step(mixture: Mixture, X: Array) -> Tile | None:
+    """Return the rows' responsibilities, log densities and labels, or None if they need tiles."""
     with np.errstate(all="ignore"):
         rows = X.astype(np.float64, copy=False)
-        distances = _distances(mixture, rows)
+        distances = _mahalanobis(mixture, rows)
         if distances is None:
             return None
-        scores = log_heights(mixture)[:, None] - distances / 2
+        scores = log_normalisers_of(mixture)[:, None] - distances / 2
     if not np.isfinite(scores).all():
         return None
-    peaks = scores.max(0)
-    shares = np.exp(scores - peaks)
-    totals = shares.sum(0)
+    maxima = scores.max(0)
+    resp = np.exp(scores - maxima)
+    totals = resp.sum(0)
     return NO_TILE._replace(
-        shares=shares / totals, log_densities=peaks + np.log(totals), labels=scores.argmax(0)
+        resp=resp / totals, log_densities=maxima + np.log(totals), labels=scores.argmax(0)
     )
 
 
-def _most_rows(mixture: Mixture) -> int:
-    """Beyond these, the usual route is quicker."""
+def _max_rows(mixture: Mixture) -> int:
+    """Return the number of rows beyond which the general route is quicker."""
     kind, _, means, _, factors = mixture
     k, d = means.shape
-    affordable = (FREE_SHARES + (means.size + factors.size) // SHARE_VALUES) // k
-    return min(max(FEW_ROWS, d * has_matrices(kind)), affordable)
+    break_even = (
+        SETUP_RESPONSIBILITIES + (means.size + factors.size) // RESPONSIBILITY_VALUES
+    ) // k
+    return min(max(MAX_ROWS, d * has_matrices(kind)), break_even)
 
 
 def _is_plain(mixture: Mixture, d: int) -> bool:
-    """Whether it has arrays of the right shapes, and of one type that kernels read in place."""
+    """Return whether the arrays have the right shapes, and one dtype that the kernels read."""
     kind, weights, means, _, factors = mixture
     arrays = weights, means, factors
     return (
@@ -79,17 +84,22 @@ def _is_plain(mixture: Mixture, d: int) -> bool:
     )
 
 
-def _distances(mixture: Mixture, rows: Array) -> Array | None:
-    """The squared distance of each row from each mean, in the units of that component."""
+def _mahalanobis(mixture: Mixture, rows: Array) -> Array | None:
+    """Return the squared Mahalanobis distance of each row from each component, as (k, rows).
+
+    Return None if whitening the means of a tied mixture would lose accuracy.
+    """
     kind, (k, d) = mixture.covariance_type, mixture.means.shape
     means, factors = map(np.ascontiguousarray, (mixture.means, mixture.precisions_cholesky))
     with minor_step():
         kernels = kernels_for("mixture.few_rows", rows.size)
     if kind == "diag":
-        return _measured(kernels, rows, means, factors)
+        return _squared_distances(kernels, rows, means, factors)
     if kind == "spherical":
         distances: Array = (
-            _measured(kernels, rows, means, means[:0]) * factors[:, None] * factors[:, None]
+            _squared_distances(kernels, rows, means, means[:0])
+            * factors[:, None]
+            * factors[:, None]
         )
         return distances
     if kind == "tied":
@@ -97,38 +107,41 @@ def _distances(mixture: Mixture, rows: Array) -> Array | None:
         z = _whitened(kernels, both[None], factors[None])[0]
         rows, means = z[: len(rows)], z[len(rows) :]
         return (
-            _measured(kernels, rows, means, means[:0])
+            _squared_distances(kernels, rows, means, means[:0])
             if np.abs(means).max() <= MAX_WHITENED
             else None
         )
 
     def task(group: slice) -> Array:
         z = _whitened(kernels, rows - means[group, None], factors[group])
-        lengths: Array = np.einsum("cij,cij->ci", z, z)
-        return lengths
+        sq_dists: Array = np.einsum("cij,cij->ci", z, z)
+        return sq_dists
 
     return np.concatenate(run_tasks(task, spans(k, _per_task(len(rows), d * d // 2))))
 
 
 def _whitened(kernels: ModuleType, rows: Array, factors: Array) -> Array:
-    """NaN unless the factors are upper triangular."""
+    """Return `rows @ factors`, or NaN if the factors are not upper triangular."""
     z = np.full(rows.shape, np.nan)
     if kernels.are_upper(factors):
-        # A stack of several matrices is one small task, so each piece is contiguous.
-        pieces = spans(rows.shape[1], GROUP * max(MAX_WORK // (GROUP * factors.size), 1))
-        run_tasks(lambda piece: kernels.whiten(rows[:, piece], factors, z[:, piece]), pieces)
+        # A stack of several matrices is small enough for one task, so each chunk is contiguous.
+        chunks = spans(rows.shape[1], GROUP * max(MAX_WORK // (GROUP * factors.size), 1))
+        run_tasks(lambda chunk: kernels.whiten(rows[:, chunk], factors, z[:, chunk]), chunks)
     return z
 
 
-def _measured(kernels: ModuleType, rows: Array, means: Array, scales: Array) -> Array:
+def _squared_distances(kernels: ModuleType, rows: Array, means: Array, scales: Array) -> Array:
     distances = np.empty((len(means), len(rows)))
     groups = spans(len(means), GROUP * _per_task(len(rows), GROUP * rows.shape[1]))
     run_tasks(
-        lambda group: kernels.measure(rows, means[group], scales[group], distances[group]), groups
+        lambda group: kernels.squared_distances(
+            rows, means[group], scales[group], distances[group]
+        ),
+        groups,
     )
     return distances
 
 
 def _per_task(n: int, size: int) -> int:
-    """How many parts of the mixture, of `size` values each, make a task on n rows."""
+    """Return how many parts of the mixture, of `size` values each, make one task on n rows."""
     return max(MIN_WORK // ((n + READ_WORK) * size), 1)

@@ -17,28 +17,29 @@ from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.kmeans import checked_moments
-from fastml.solvers.mixture.collapse import NEGLIGIBLE, trimmed_variances
+from fastml.solvers.mixture.collapse import NEGLIGIBLE_FRACTION, trimmed_variances
 from fastml.solvers.mixture.covariances import (
-    Floor,
+    VarianceFloor,
     factor_precisions,
-    inflations,
     inverse_factors,
     variance_floor,
+    variance_inflation,
 )
 from fastml.solvers.mixture.e_step import assigned_moments
 from fastml.solvers.mixture.model import Mixture, diagonals, groups_of
 
-# One pass under fixed responsibilities: (origins, all products or only squares) -> moments.
-Gather: TypeAlias = Callable[[Array, bool], Moments]
+# A pass under fixed responsibilities. It takes the origins and `products`, as in
+# `expected_moments`.
+MomentPass: TypeAlias = Callable[[Array, bool], Moments]
 
-MAX_CANCELLATION = 1e6  # of what is subtracted to what remains: ten digits are kept
+MAX_CANCELLATION = 1e6  # the largest ratio of a term to a difference, which keeps ten digits
 MAX_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
-MIRRORED_ROWS = 64  # of a matrix at a time, so that reading across them stays in the cache
-MIN_WEIGHT = 2.0**-104  # of a component without rows: its logarithm is finite, in float32 too
+MIRRORED_ROWS = 64  # rows mirrored at a time, so that the transposed reads stay in the cache
+MIN_WEIGHT = 2.0**-104  # for a component without rows; its logarithm is finite, in float32 too
 
 
-class Maximiser:
-    """The M-step for some rows, a covariance type and a regularisation."""
+class MStep:
+    """The M-step for given rows, covariance type and regularisation."""
 
     def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
         self.blocks, self.kind = blocks, covariance_type
@@ -47,17 +48,17 @@ class Maximiser:
         self.is_automatic = reg_covar == "auto"
 
     @cached_property
-    def trimmed_floor(self) -> Floor:
-        """The automatic floor, free of outliers. It takes a pass, so it waits until it matters."""
+    def trimmed_floor(self) -> VarianceFloor:
+        """The automatic floor without outliers. It costs a pass, so it is computed on demand."""
         return variance_floor("auto", self.kind, trimmed_variances(self.blocks, self.columns))
 
-    def __call__(self, gather: Gather, origins: Array) -> tuple[Mixture, float]:
-        """The likeliest mixture under the responsibilities, and the pass's mean log-likelihood."""
+    def __call__(self, moment_pass: MomentPass, origins: Array) -> tuple[Mixture, float]:
+        """Return the maximum-likelihood mixture, and the mean log-likelihood of the pass."""
         for _ in range(MAX_PASSES):
-            moments = gather(origins, self.kind == "full")
-            shifts, spreads = _about_means(moments)
+            moments = moment_pass(origins, self.kind == "full")
+            shifts, scatters = _about_means(moments)
             means, taken_about = origins + shifts, origins
-            variances = diagonals(spreads) if self.kind == "full" else spreads[:, 0]
+            variances = diagonals(scatters) if self.kind == "full" else scatters[:, 0]
             if self.is_automatic and self._floor_matters(variances):
                 self.floor = self.trimmed_floor
             floors = self.floor.at(means)
@@ -69,11 +70,11 @@ class Maximiser:
         weights = moments.counts / self.columns.weight
         factors = None
         if self.kind == "full":
-            covariances = _symmetric(spreads, floors)
+            covariances = _symmetric(scatters, floors)
         elif self.kind == "tied":
             floors = floors.min(0)  # the rounding of one far mean must not widen them all
             offsets = (taken_about - self.columns.mean) + shifts
-            covariances, factors = self._pooled(gather, weights, means, offsets, floors)
+            covariances, factors = self._pooled(moment_pass, weights, means, offsets, floors)
         else:
             covariances = variances if self.kind == "diag" else variances.mean(1)
         factors = factor_precisions(self.kind, covariances, floors, self.columns.variance, factors)
@@ -81,33 +82,35 @@ class Maximiser:
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
 
     def _floor_matters(self, variances: Array) -> bool:
-        """Whether the floor would visibly widen a component, in a column that varies."""
-        widened = NEGLIGIBLE * variances < self.floor.by_column
+        """Return whether the floor would noticeably widen a component in a column that varies."""
+        widened = NEGLIGIBLE_FRACTION * variances < self.floor.by_column
         return bool(widened.any(where=self.columns.variance > 0))
 
     def _pooled(
-        self, gather: Gather, weights: Array, means: Array, offsets: Array, floor: Array
+        self, moment_pass: MomentPass, weights: Array, means: Array, offsets: Array, floor: Array
     ) -> tuple[Array, Array | None]:
-        """The scatter of all rows less that of the means, or by a further pass if that cancels.
+        """Return the tied covariance, and its `inverse_factors` if they were computed.
 
-        With the first come its `inverse_factors`, which it takes to tell.
+        It is the scatter of all rows minus that of the means. The factors show whether that
+        difference cancels. If it does, a further pass sums each component's own scatter, and the
+        factors are None.
         """
         total = self._total_scatter
         between = np.einsum("ca,cb->ab", weights[:, None] * offsets, offsets)
         pooled = _symmetric(np.subtract(total, between, out=between)[None], floor)
         factors = inverse_factors(pooled)
-        if inflations(total.diagonal(), factors).max() <= MAX_CANCELLATION:
+        if variance_inflation(total.diagonal(), factors).max() <= MAX_CANCELLATION:
             return pooled[0], factors
-        _, spreads = _about_means(gather(means, True))
-        return _symmetric(np.einsum("c,cab->ab", weights, spreads)[None], floor)[0], None
+        _, scatters = _about_means(moment_pass(means, True))
+        return _symmetric(np.einsum("c,cab->ab", weights, scatters)[None], floor)[0], None
 
     @cached_property
     def _total_scatter(self) -> Array:
-        """About the columns' means, for a row of weight one."""
+        """The lower triangle of the weighted covariance matrix of all rows."""
         with minor_step():
             moments = assigned_moments(
                 self.blocks,
-                lambda _, pieces: (np.ones((1, rows.stop - rows.start)) for rows in pieces),
+                lambda _, chunks: (np.ones((1, rows.stop - rows.start)) for rows in chunks),
                 self.columns.mean[None],
                 products=True,
             )
@@ -116,23 +119,24 @@ class Maximiser:
 
 
 def _about_means(moments: Moments) -> tuple[Array, Array]:
-    """The steps from the origins to the means, and `moments.squares` moved to the means in place.
+    """Return the shifts from the origins to the means, and the covariances about the means.
 
-    A component without rows stays where it is, and has no spread.
+    `moments.squares` is overwritten. A component without rows keeps its origin, and has zero
+    covariance.
     """
     counts = np.where(moments.counts > 0, moments.counts, 1.0)[:, None]
-    shifts, spreads = moments.sums / counts, moments.squares
-    if spreads.shape[2] < shifts.shape[1]:  # one sum for all columns, which each get their part
-        spreads[:, 0] = spreads[:, 0] / counts - np.square(shifts).sum(1, keepdims=True)
-        return shifts, spreads / shifts.shape[1]
+    shifts, scatters = moments.sums / counts, moments.squares
+    if scatters.shape[2] < shifts.shape[1]:  # one sum over all columns, divided equally among them
+        scatters[:, 0] = scatters[:, 0] / counts - np.square(shifts).sum(1, keepdims=True)
+        return shifts, scatters / shifts.shape[1]
 
     def move(group: slice) -> None:
         across = shifts[group, None]
-        spreads[group] /= counts[group, None]
-        spreads[group] -= across * (across if spreads.shape[1] == 1 else across.mT)
+        scatters[group] /= counts[group, None]
+        scatters[group] -= across * (across if scatters.shape[1] == 1 else across.mT)
 
-    run_tasks(move, groups_of(spreads))
-    return shifts, spreads
+    run_tasks(move, groups_of(scatters))
+    return shifts, scatters
 
 
 def _symmetric(matrices: Array, floors: Array) -> Array:

@@ -12,17 +12,28 @@ from fastml._typing import Array
 
 COVARIANCE_TYPES = ("full", "tied", "diag", "spherical")
 WEIGHTS_SLACK = 1e-6  # how far given weights may sum from one: they may have been float32
-GROUP_VALUES = 1 << 16  # of the matrices that one operation takes: Ctrl-C waits for it
+GROUP_VALUES = 1 << 16  # the most matrix entries in one operation, since Ctrl-C waits for it
 FLOAT32 = np.finfo(np.float32)
-FLOAT32_DRIFT = 0.01  # standard deviations by which rounding to float32 may move a mean
+MAX_FLOAT32_SHIFT = 0.01  # standard deviations by which rounding to float32 may move a mean
 
 
 class Mixture(NamedTuple):
-    """k Gaussians in d columns.
+    """The parameters of a mixture of k Gaussians in d columns.
 
-    `covariances` and `precisions_cholesky` have the shape (k, d, d) for "full", (d, d) for "tied",
-    (k, d) for "diag" and (k,) for "spherical". A precision matrix is `U @ U.T` for its upper
-    triangular factor U; the factor of a variance is one over its root.
+    Attributes
+    ----------
+    covariance_type : {"full", "tied", "diag", "spherical"}
+        The form of the covariances.
+    weights : ndarray of shape (k,)
+        The mixing proportions.
+    means : ndarray of shape (k, d)
+        The mean of each component.
+    covariances : ndarray
+        Its shape is (k, d, d) for "full", (d, d) for "tied", (k, d) for "diag" and (k,) for
+        "spherical".
+    precisions_cholesky : ndarray
+        The upper triangular U for which `U @ U.T` is a precision matrix, or one over the standard
+        deviation for "diag" and "spherical". It has the shape of `covariances`.
     """
 
     covariance_type: str
@@ -33,10 +44,9 @@ class Mixture(NamedTuple):
 
     @property
     def precisions(self) -> Array:
+        """The inverses of the covariances, computed from `precisions_cholesky`."""
         factors = self.precisions_cholesky
-        return (
-            _times_transposes(factors) if has_matrices(self.covariance_type) else factors * factors
-        )
+        return _gram_matrices(factors) if has_matrices(self.covariance_type) else factors * factors
 
 
 def has_matrices(covariance_type: str) -> bool:
@@ -48,22 +58,22 @@ def covariance_shape(covariance_type: str, k: int, d: int) -> tuple[int, ...]:
 
 
 def diagonals(matrices: Array) -> Array:
-    """A writable view of the diagonal of each matrix."""
+    """Return a writable view of the diagonal of each matrix."""
     view: Array = np.einsum("...ii->...i", matrices)
     return view
 
 
-def log_heights(mixture: Mixture) -> Array:
-    """log(weight * density) of each component at its own mean."""
+def log_normalisers_of(mixture: Mixture) -> Array:
+    """Return the log normalisers, which are log(weight * density) at each component's own mean."""
     kind, weights, means, _, factors = mixture
     d, roots = means.shape[1], diagonals(factors) if has_matrices(kind) else factors
     with np.errstate(divide="ignore"):
         logs = np.log(roots, dtype=np.float64)
         log_roots = d * logs if kind == "spherical" else logs.sum(-1)
-        heights: Array = (
+        log_normalisers: Array = (
             np.log(weights, dtype=np.float64) + log_roots - d / 2 * math.log(2 * math.pi)
         )
-    return heights
+    return log_normalisers
 
 
 def groups_of(matrices: Array) -> list[slice]:
@@ -71,8 +81,8 @@ def groups_of(matrices: Array) -> list[slice]:
     return spans(len(matrices), max(GROUP_VALUES // matrices[0].size, 1))
 
 
-def _times_transposes(factors: Array) -> Array:
-    """`F @ F.T` for each matrix F."""
+def _gram_matrices(factors: Array) -> Array:
+    """Return `F @ F.T` for each matrix F."""
     stack = factors.reshape(-1, *factors.shape[-2:])
     products = np.empty(stack.shape)
     for group in groups_of(stack):
@@ -81,10 +91,10 @@ def _times_transposes(factors: Array) -> Array:
 
 
 def count_parameters(covariance_type: str, k: int, d: int) -> int:
-    """The free parameters of a mixture."""
+    """Return the number of free parameters of a mixture."""
     triangle = d * (d + 1) // 2
-    spreads = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
-    return k - 1 + k * d + spreads[covariance_type]
+    n_covariance = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}
+    return k - 1 + k * d + n_covariance[covariance_type]
 
 
 def checked_weights(name: str, weights: Any, k: int) -> Array:
@@ -100,7 +110,10 @@ def checked_weights(name: str, weights: Any, k: int) -> Array:
 
 
 def checked_mixture(mixture: Mixture, d: int, k: int | None = None) -> Mixture:
-    """The same density in float64, with upper triangular factors. `covariances` is not read."""
+    """Check a mixture, and return it in float64 with upper triangular factors.
+
+    `covariances` is passed on without being read.
+    """
     kind = _checks.choice("covariance_type", mixture.covariance_type, COVARIANCE_TYPES)
     means = _checks.array("means", mixture.means, (k, d))
     weights = checked_proportions(mixture.weights, len(means))
@@ -128,7 +141,10 @@ def _are_upper(matrices: Array) -> bool:
 
 
 def _upper_factors(factors: Array) -> Array:
-    """A mixture that was put together by hand often has lower triangular factors."""
+    """Return upper triangular factors of the same precisions.
+
+    A mixture that was built by hand often has lower triangular ones.
+    """
     upper = np.empty_like(factors)
     for c in np.ndindex(factors.shape[:-2]):
         triangle = linalg.rq(factors[c], mode="r")
@@ -137,7 +153,7 @@ def _upper_factors(factors: Array) -> Array:
 
 
 def fits_float32(mixture: Mixture, precisions: Array) -> bool:
-    """Whether float32 holds the mixture: in range, with its means in place and no rank lost."""
+    """Return whether rounding to float32 keeps the range, the means and the covariances' rank."""
     variances = mixture.covariances
     if has_matrices(mixture.covariance_type):
         variances, precisions = diagonals(variances), diagonals(precisions)
@@ -149,4 +165,4 @@ def fits_float32(mixture: Mixture, precisions: Array) -> bool:
         return False
     with np.errstate(over="ignore"):
         drift = np.square(mixture.means.astype(np.float32) - mixture.means) * precisions
-    return bool(drift.sum(1).max() <= FLOAT32_DRIFT**2)
+    return bool(drift.sum(1).max() <= MAX_FLOAT32_SHIFT**2)

@@ -1,4 +1,4 @@
-"""What a fitted mixture says about rows, and rows drawn from it. Each function checks its input."""
+"""Applies a fitted mixture to rows, and draws rows from it. Each function checks its input."""
 
 import operator
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from fastml._data.sources import dense_table
 from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.mixture.covariances import principal_axes
-from fastml.solvers.mixture.e_step import TOO_FAR, densities_of, posterior_blocks, posteriors
-from fastml.solvers.mixture.few_rows import few_posteriors
+from fastml.solvers.mixture.e_step import TOO_FAR, densities_of, e_step_blocks, e_step_task
+from fastml.solvers.mixture.few_rows import few_row_e_step, has_few_wide_rows
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -26,44 +26,125 @@ from fastml.solvers.mixture.model import (
 
 
 def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
-    """The logarithm of the mixture's density at each row, in float64."""
+    """Return the logarithm of the mixture's density at each row.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        The log densities, in float64. One is -inf if the row's squared distance to every component
+        overflows.
+    """
     return _collect(mixture, X, _log_densities, np.float64)
 
 
 def mixture_log_likelihood(
     mixture: Mixture, X: Matrix, sample_weight: Any = None
 ) -> tuple[float, float]:
-    """The weighted mean of the rows' log densities, and their number or total weight."""
+    """Return the weighted mean log-likelihood of the rows, and their total weight.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense.
+    sample_weight : array-like of shape (n_samples,), optional
+        A weight of k counts as k copies of the row.
+
+    Returns
+    -------
+    mean : float
+        The weighted mean of the rows' log densities.
+    total_weight : float
+        The sum of the weights, or the number of rows if there are none.
+    """
     X = dense_table(X)
-    if sample_weight is None and (tile := few_posteriors(mixture, X)):
+    is_few = sample_weight is None and choose_route(mixture, X) == "few_rows"
+    if is_few and (tile := few_row_e_step(mixture, X)):
         return float(tile.log_densities.mean()), float(len(X))
-    blocks, densities = _laid_out(mixture, X, sample_weight)
-    measure, weights = posteriors(blocks, densities, _log_densities, np.float64), weigh(blocks)
+    blocks, densities = _blocks_and_densities(mixture, X, sample_weight)
+    log_densities, weights = (
+        e_step_task(blocks, densities, _log_densities, np.float64),
+        weigh(blocks),
+    )
 
     def task(block: Block) -> Array:
-        shares = block.weights / weights.most if len(block.weights) else np.ones(len(block))
-        terms = np.where(shares > 0, measure(block), 0)  # an absent row's density may underflow
-        return np.array([(shares * terms).sum(), shares.sum()])
+        relative = block.weights / weights.most if len(block.weights) else np.ones(len(block))
+        # a row of zero weight may give -inf
+        terms = np.where(relative > 0, log_densities(block), 0)
+        return np.array([(relative * terms).sum(), relative.sum()])
 
     total, count = blocks.reduce(task, operator.add)
     return float(total / count), weights.total
 
 
 def mixture_labels(mixture: Mixture, X: Matrix) -> Array:
-    """The likeliest component of each row, and the first of equally likely ones."""
-    return _collect(mixture, X, lambda tile, n: _decided(tile, n).labels[:n], np.int64)
+    """Return the most probable component of each row.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense.
+
+    Returns
+    -------
+    ndarray of shape (n_samples,)
+        The int64 labels. A tie goes to the first component.
+    """
+    return _collect(mixture, X, lambda tile, n: _checked_tile(tile, n).labels[:n], np.int64)
 
 
 def mixture_responsibilities(mixture: Mixture, X: Matrix, dtype: Any = np.float64) -> Array:
-    """The probability of each component given each row, as a (rows, k) array of `dtype`."""
+    """Return the posterior probability of each component given each row.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense.
+    dtype : dtype, default=np.float64
+        The dtype of the result. The arithmetic is float64 in any case.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_components)
+        The responsibilities, which sum to one in each row.
+    """
     k = np.size(mixture.weights)
-    return _collect(mixture, X, lambda tile, n: _decided(tile, n).shares[:, :n].T, dtype, k)
+    return _collect(mixture, X, lambda tile, n: _checked_tile(tile, n).resp[:, :n].T, dtype, k)
 
 
 def sample_mixture(
     mixture: Mixture, n_samples: int, random_state: Seed = None
 ) -> tuple[Array, Array]:
-    """Float64 rows drawn from the mixture, in the order of their components, and those."""
+    """Draw random rows from a mixture.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    n_samples : int
+        The number of rows.
+    random_state : int, RandomState or None, default=None
+        Seeds the draws.
+
+    Returns
+    -------
+    X : ndarray of shape (n_samples, n_features)
+        The float64 rows, ordered by component.
+    labels : ndarray of shape (n_samples,)
+        The component that each row was drawn from.
+    """
     n_samples = _checks.integer("n_samples", n_samples, 1)
     rng = _checks.random_state(random_state)
     kind, weights, means, covariances = _checked_for_sampling(mixture)
@@ -81,26 +162,35 @@ def sample_mixture(
     return X, np.repeat(np.arange(len(counts)), counts)
 
 
+def choose_route(mixture: Mixture, X: Matrix) -> str:
+    """Return the name of the route that a prediction takes: "few_rows" or "tiles"."""
+    return "few_rows" if has_few_wide_rows(mixture, X) else "tiles"
+
+
 def _collect(
     mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
 ) -> Array:
+    """Take the E-step, and return what `read` extracts for each row."""
     X = dense_table(X)
-    if tile := few_posteriors(mixture, X):
+    if choose_route(mixture, X) == "few_rows" and (tile := few_row_e_step(mixture, X)):
         return np.array(read(tile, len(X)), dtype, order="C")
-    blocks, densities = _laid_out(mixture, X)
-    return blocks.collect(posteriors(blocks, densities, read, dtype, *shape), dtype, *shape)
+    blocks, densities = _blocks_and_densities(mixture, X)
+    return blocks.collect(e_step_task(blocks, densities, read, dtype, *shape), dtype, *shape)
 
 
-def _laid_out(mixture: Mixture, X: Matrix, sample_weight: Any = None) -> tuple[Blocks, Densities]:
+def _blocks_and_densities(
+    mixture: Mixture, X: Matrix, sample_weight: Any = None
+) -> tuple[Blocks, Densities]:
     densities = densities_of(checked_mixture(mixture, X.shape[1]))
-    return posterior_blocks(X, densities, sample_weight), densities
+    return e_step_blocks(X, densities, sample_weight), densities
 
 
 def _log_densities(tile: Tile, n: int) -> Array:
     return tile.log_densities[:n]
 
 
-def _decided(tile: Tile, n: int) -> Tile:
+def _checked_tile(tile: Tile, n: int) -> Tile:
+    """Return the tile, or raise if a row is too far away to have responsibilities."""
     if tile.log_densities[:n].min() == -np.inf:
         raise ValueError(TOO_FAR)
     return tile
@@ -119,7 +209,7 @@ def _checked_for_sampling(mixture: Mixture) -> tuple[str, Array, Array, Array]:
 
 
 def _root(covariance: Array) -> Array:
-    """R with `R.T @ R` the covariance, as accurate in a narrow column as in a wide one."""
+    """Return an R for which `R.T @ R` is the covariance, equally accurate at any column scale."""
     scales, values, vectors = principal_axes(covariance, covariance.diagonal())
     if values[0] < -len(values) * np.finfo(np.float32).eps:
         raise ValueError("The covariances of a mixture must be positive definite.")

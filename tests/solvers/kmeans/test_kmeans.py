@@ -1,3 +1,5 @@
+"""The k-means solver against the reference, on each of its routes."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._data.blocks import LocalBlocks
 from fastml.reference.kmeans import kmeans, squared_distances
+from fastml.solvers.kmeans import lloyd, predict
 from fastml.solvers.kmeans.lloyd import cluster_blocks, fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans.predict import (
     centre_distances,
@@ -25,17 +28,23 @@ from tests.support.helpers import EPOCH, blobs
 pytestmark = pytest.mark.usefixtures("backend", "route")
 containers = pytest.mark.parametrize(
     ("container", "route"),
-    [(np.asarray, "bounds"), (np.asarray, "plain"), (sparse.csr_array, "bounds")],
+    [(np.asarray, "bounds"), (np.asarray, "small"), (sparse.csr_array, "bounds")],
     indirect=["route"],
 )  # sparse rows have only one route
 
 
-@pytest.fixture(params=["bounds", "plain"])
+@pytest.fixture(params=["bounds", "small"])
 def route(request, monkeypatch):
-    """Every table is taken for large, or for small."""
-    most_work = 0 if request.param == "bounds" else np.inf
-    monkeypatch.setattr("fastml.solvers.kmeans.small.MAX_WORK", most_work)
-    monkeypatch.setattr("fastml.solvers.kmeans.predict.NARROW_WORK", 0)
+    """Fit dense rows by the named route, and predict them by the general one."""
+    usual = predict.choose_route
+    monkeypatch.setattr(
+        lloyd, "choose_route", lambda blocks, _: "bounds" if blocks.is_sparse else request.param
+    )
+    monkeypatch.setattr(
+        predict,
+        "choose_route",
+        lambda blocks, k: usual(blocks, k) if blocks.is_sparse else "general",
+    )
     monkeypatch.setattr("fastml.solvers.kmeans.seeding.ROW_WORK", 400)  # as in `small_blocks`
 
 
@@ -245,7 +254,7 @@ def test_narrow_rows_get_the_labels_of_the_screen_even_in_ties(d, k, dtype, rng,
         rng.integers(9, size=(k, d)) / 10,
     )
     screened = nearest_centres(X, centres)
-    monkeypatch.setattr("fastml.solvers.kmeans.predict.NARROW_WORK", np.inf)
+    monkeypatch.setattr(predict, "choose_route", lambda *_: "narrow")
     assert_array_equal(nearest_centres(X, centres), screened)
     assert_nearest(X, centres, screened)
     for value, message in (np.nan, "NaN"), (np.inf, "infinity"):
@@ -303,8 +312,8 @@ def test_the_sparse_screen_decides_only_what_differences_would(k, offset, dtype,
     screened = screened_labels(small_blocks(rows), centres)
     assert_array_equal(screened, -1 if offset and k > 1 else expected)
     assert_array_equal(nearest_centres(rows, centres), expected)
-    narrow = centres.astype(np.float32)
-    assert_nearest(X, narrow, nearest_centres(rows, narrow))
+    centres32 = centres.astype(np.float32)
+    assert_nearest(X, centres32, nearest_centres(rows, centres32))
 
 
 def test_a_sparse_row_without_a_square_gets_the_first_centre():
@@ -313,7 +322,7 @@ def test_a_sparse_row_without_a_square_gets_the_first_centre():
 
 
 def wide_rows(rng, n=120):
-    """Small whole numbers, so that there are exact ties. Most columns are empty."""
+    """Return rows of small integers, which give exact ties. Most columns are empty."""
     X = np.zeros((n, 5001))
     X[np.arange(n)[:, None], rng.integers(200, size=(n, 9)) * 25] = rng.integers(1, 3, (n, 9))
     return X

@@ -1,10 +1,10 @@
-"""The E-step on a few rows against the usual route."""
+"""The E-step on a few rows against the general route."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fastml.solvers.mixture import few_rows
+from fastml.solvers.mixture import few_rows, predict
 from fastml.solvers.mixture.em import fit_mixture
 from fastml.solvers.mixture.model import Mixture
 from fastml.solvers.mixture.predict import (
@@ -20,7 +20,7 @@ pytestmark = may_stop_early
 
 
 def wide_mixture(kind, d, k, dtype, spread=0.1):
-    """Rows, and a mixture of them as an estimator stores it."""
+    """Return rows, and a mixture fitted to them as an estimator stores it."""
     X, _ = blobs(400, d, k, spread, dtype)
     start = start_on_rows(X, kind, k, variance=d)
     mixture = fit_mixture(X, k, **start, max_iter=1, reg_covar=0.1).mixture
@@ -35,8 +35,8 @@ def test_a_few_rows_get_what_they_get_among_many(backend, dtype, kind, n, d, k, 
     monkeypatch.setattr(few_rows, "MIN_WORK", work)
     monkeypatch.setattr(few_rows, "MAX_WORK", work)
     X, mixture = wide_mixture(kind, d, k, dtype)
-    assert few_rows.few_posteriors(mixture, X[:n])
-    assert not few_rows.few_posteriors(mixture, X)
+    assert [predict.choose_route(mixture, rows) for rows in (X[:n], X)] == ["few_rows", "tiles"]
+    assert few_rows.few_row_e_step(mixture, X[:n]) is not None  # None would fall back to the tiles
     for use in mixture_labels, mixture_log_densities, mixture_responsibilities:
         assert_allclose(use(mixture, X[:n]), use(mixture, X)[:n], rtol=1e-10)
     weighted = mixture_log_likelihood(mixture, X[:n], np.ones(n))

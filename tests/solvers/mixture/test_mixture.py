@@ -40,10 +40,10 @@ def assert_follows_reference(X, kind, k, weights=None):
     for ours, theirs in zip((mixture.weights, mixture.means, covariances), expected, strict=True):
         assert_allclose(ours, theirs, rtol=1e-8, atol=1e-9)
 
-    log_densities, shares = reference.e_step(X, mixture.weights, mixture.means, covariances)
+    log_densities, resp = reference.e_step(X, mixture.weights, mixture.means, covariances)
     assert_allclose(mixture_log_densities(mixture, X), log_densities, rtol=1e-10, atol=1e-10)
-    assert_allclose(mixture_responsibilities(mixture, X), shares, rtol=1e-7, atol=1e-290)
-    assert_array_equal(mixture_labels(mixture, X), shares.argmax(1))
+    assert_allclose(mixture_responsibilities(mixture, X), resp, rtol=1e-7, atol=1e-290)
+    assert_array_equal(mixture_labels(mixture, X), resp.argmax(1))
 
 
 def assert_same_bits(a, b):
@@ -253,5 +253,5 @@ def test_a_matrix_factored_in_tasks_gets_the_same_bits(backend, d, monkeypatch, 
     matrices = np.cov(rng.normal(size=(d, 2 * d)))[None]
     whole = mixture_covariances.inverse_factors(matrices)
     assert_allclose(whole @ whole.mT, np.linalg.inv(matrices), atol=1e-9)
-    monkeypatch.setattr(mixture_covariances, "MIN_SHARED_COLUMNS", 1)
+    monkeypatch.setattr(mixture_covariances, "choose_route", lambda _: "parallel")
     assert_array_equal(mixture_covariances.inverse_factors(matrices), whole)
