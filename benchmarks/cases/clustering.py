@@ -62,9 +62,9 @@ def graph_cut(name: str, d: int, large_rows: int, **parameters: Any) -> Case:
             affinity = np.exp(-parameters["gamma"] * matrix**2)
         else:
             affinity = 1.0 * (matrix <= np.sort(matrix)[:, 9:10])
-        places = spectral.embed(affinity + affinity.T, K)[1]
-        starts = np.array([np.median(places[cluster::K], axis=0) for cluster in range(K)])
-        return kmeans2(places, starts, 50, minit="matrix")[1]
+        coordinates = spectral.embed(affinity + affinity.T, K)[1]
+        starts = np.array([np.median(coordinates[cluster::K], axis=0) for cluster in range(K)])
+        return kmeans2(coordinates, starts, 50, minit="matrix")[1]
 
     return Case(
         name=name,

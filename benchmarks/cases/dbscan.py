@@ -17,9 +17,9 @@ MIN_SAMPLES = 10
 Problem = tuple[Any, float]  # the rows and eps
 
 
-def blobs(d: int, spread: float, reach: float) -> Callable[[int], Problem]:
+def blobs(d: int, spread: float, scale: float) -> Callable[[int], Problem]:
     """eps shrinks as rows are added, so that neighbourhoods keep their size."""
-    return lambda n: (clusters(n, d, 20, spread), reach * n ** (-1 / d))
+    return lambda n: (clusters(n, d, 20, spread), scale * n ** (-1 / d))
 
 
 def places(n: int) -> Problem:

@@ -15,12 +15,12 @@ from fastml.reference.dbscan import distances
 from fastml.reference.neighbors import nearest
 
 K = 10
-FLOAT32_BLUR = 1e-6  # of a cosine distance
+FLOAT32_ERROR = 1e-6  # the absolute error of a cosine distance
 Problem = tuple[Any, Any]  # the table and the queries
 
 
 def split(X: Any) -> Problem:
-    """A fifth of the rows are queries."""
+    """Split the rows into a table and queries, which are a fifth of them."""
     return X[X.shape[0] // 5 :], X[: X.shape[0] // 5]
 
 
@@ -34,8 +34,8 @@ def same_neighbours(_: Problem, found: Any, expected: Any) -> None:
     if expected[0].dtype == np.float64:
         np.testing.assert_allclose(found, expected, rtol=1e-9)
         return
-    np.testing.assert_allclose(found[0], expected[0], rtol=0, atol=FLOAT32_BLUR)
-    is_close = np.diff(expected[0], prepend=-1, append=expected[0][:, -1:]) < 2 * FLOAT32_BLUR
+    np.testing.assert_allclose(found[0], expected[0], rtol=0, atol=FLOAT32_ERROR)
+    is_close = np.diff(expected[0], prepend=-1, append=expected[0][:, -1:]) < 2 * FLOAT32_ERROR
     is_clear = ~(is_close[:, :-1] | is_close[:, 1:])  # the last may be tied with a row left out
     np.testing.assert_array_equal(found[1][is_clear], expected[1][is_clear])
 
@@ -58,7 +58,7 @@ def search(name: str, make: Callable[[int], Any], metric: str, rows: int, large:
 
 
 def radius_of(problem: Problem) -> float:
-    """It shrinks as rows are added, so that neighbourhoods keep their size."""
+    """Return a radius that shrinks as rows are added, so that neighbourhoods keep their size."""
     return float(12 * len(problem[0]) ** (-1 / 3))
 
 

@@ -1,21 +1,23 @@
-"""The clusters that DBSCAN has found so far."""
+"""The union-find structure and the markers that DBSCAN's kernels share with its solver."""
 
 from typing import NamedTuple
 
 from fastml._typing import Array
 
 NOISE = -1
-# Until clusters are numbered, each is known by its *leader*: its core point of the lowest row.
-NO_LEADER = 2**31 - 1
-MIXED, VACANT = -1, -2  # in place of a head: not known to be one cluster; without a core point
+# Until clusters are numbered, the *id* of each is the row of its first core point.
+UNASSIGNED = 2**31 - 1  # the id of a row that belongs to no cluster so far
+MIXED = -1  # in place of a root: the cell's core points are not known to be in one set
+NO_CORE = -2  # in place of a root: the cell has no core point
 
 
-class Forest(NamedTuple):
-    """Disjoint sets of the places of a tree, in int32. Threads share them.
+class UnionFind(NamedTuple):
+    """Disjoint sets of the positions of a k-d tree, in int32 arrays that threads share.
 
-    The *head* of a leaf or a node is a place in the one set that holds all its core points.
+    Once all the core points of a leaf or a node are in one set, `leaf_roots` or `node_roots` caches
+    that set's root. Later unions can make it an inner member, so its root is looked up again.
     """
 
-    parents: Array  # never above the place itself; a root is its own parent
-    leaf_heads: Array
-    node_heads: Array
+    parents: Array  # never above the position itself; a root is its own parent
+    leaf_roots: Array
+    node_roots: Array

@@ -1,9 +1,13 @@
-"""A k-d tree, a search through it, and an index of sparse rows, as kernels see them.
+"""The records that the neighbour kernels take: a k-d tree, a search of it, and a sparse index.
 
-The rows are put in an order in which each aligned run of 2^k places is a cell of the tree. LEAF
-places make a leaf, and LEAF leaves a group. So the bits of one word can name a set of a leaf's
-rows, or a set of a group's leaves; each is then a *lane*. Above the groups the tree is a binary
-heap: node 1 is the root, and the second half of the nodes are the groups.
+The rows are ordered so that each aligned run of 2^k *positions* is a cell of the tree. LEAF
+positions make a leaf, and LEAF leaves make a *group*. The bits of one word can therefore name a set
+of a leaf's rows, or a set of a group's leaves; each bit is called a *lane*. Above the groups the
+tree is stored as a binary heap: node 1 is the root, and the second half of the nodes are the
+groups.
+
+To *screen* a pair of rows is to compute their distance in float32, with a bound on its rounding
+error. Only the pairs that this bound leaves uncertain are computed again in float64.
 """
 
 from typing import Any, NamedTuple
@@ -13,19 +17,26 @@ import numpy as np
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
 
-LEAF = 32  # two of the widest vectors; smaller leaves prune better but cost more to find
+# Rows in a leaf: two of the widest vectors. Smaller leaves prune better but cost more to find.
+LEAF = 32
 GROUP = LEAF * LEAF
 ROW_SHIFT = 31
 ROW_BITS = 2**ROW_SHIFT - 1  # the part of a sorting key that holds its row
-LONG_ROW = 16  # columns from which a row is measured with vectors: two of the widest
-SHORT_HEAP = 32  # one no longer is kept in descending order, which mispredicts fewer branches
-STRIP = 12  # rows that a product scores at once, with the most registers
-SUMMED_COLUMNS = 256  # that a product sums apart, so that its rounding hardly grows with more
-STRETCH = 16  # columns between two looks at whether a whole tile is already too far
+LONG_ROW = 16  # rows of this many columns or more are measured with vector instructions
+# A heap of at most this size is kept as a descending list, which mispredicts fewer branches.
+SHORT_HEAP = 32
+STRIP = 12  # the rows that the matrix multiplication scores at once, on the widest processors
+# A dot product is summed in blocks of this many columns, so that its rounding error hardly grows
+# with more.
+SUMMED_COLUMNS = 256
+CHECK_EVERY = 16  # the columns between two checks of whether a whole tile is already too far
 
 
 def constants(*values: object) -> list[Any]:
-    """As NumPy's scalars: Numba compiles a function anew for each Python constant it is passed."""
+    """Return the values as NumPy scalars.
+
+    Numba would compile a function anew for each Python constant that it is passed.
+    """
     return list(np.array(values))
 
 
@@ -36,26 +47,31 @@ LEAF_BOXES, GROUP_BOX, LEAF_ROWS, SCRATCH_BLOCKS = constants(0, 2, 4, 5)
 
 
 class Points(NamedTuple):
-    """The caller's own values, flat. One of the two arrays is empty, so one compilation serves
-    both types; and the steps let it serve both orders.
+    """A flat view of the caller's dense rows.
+
+    One of the two arrays of values is empty, so that one compilation serves both dtypes. The steps
+    let it serve both C and Fortran order.
     """
 
-    narrow: Array  # float32
-    wide: Array  # float64
-    lengths: Array  # what each row is divided by; empty for nothing
+    values32: Array  # empty if the rows are float64
+    values64: Array  # empty if the rows are float32
+    lengths: Array  # the divisor of each row; empty if the rows are not normalised
     width: int
     row_step: int
     column_step: int
 
 
-class Tree(NamedTuple):
-    """`tiles` and `boxes` are float32, in units of `unit` and relative to their group's origin."""
+class KDTree(NamedTuple):
+    """A k-d tree over some rows of `points`.
+
+    `tiles` and `boxes` are float32, in units of `unit` and relative to their group's origin.
+    """
 
     points: Points
-    order: Array  # the row in each place
+    order: Array  # the row at each position
     tiles: Array  # (leaves, d, LEAF): the rows of each leaf, transposed
     boxes: Array  # (2 groups, d, LEAF): the lowest, then the highest corners of a group's leaves
-    magnitudes: Array  # (groups, LEAF): no row of the leaf has a larger 1-norm in `tiles`
+    magnitudes: Array  # (groups, LEAF): a bound on the 1-norms of each leaf's rows in `tiles`
     uniform: Array  # for each leaf, whether its rows are all the same
     origins: Array  # (groups, d)
     bounds: Array  # (nodes, 2, d): the exact box of each node
@@ -63,32 +79,36 @@ class Tree(NamedTuple):
 
 
 class Norm(NamedTuple):
-    """A ball of the p-norm, and a norm to screen it: least * p-norm <= screen <= most * p-norm."""
+    """A ball of the p-norm, and the norm in which float32 screens it.
+
+    For any vector, min_ratio * p-norm <= screening norm <= max_ratio * p-norm.
+    """
 
     p: float
-    unit: float  # of the decisions in float64; it keeps the power of the radius in range
-    radius: float  # in that unit
-    screen: int
-    least: float
-    most: float
+    unit: float  # float64 decisions are made in this unit, which keeps radius^p in range
+    radius: float  # in units of `unit`
+    screen: int  # MANHATTAN, EUCLIDEAN or CHEBYSHEV
+    min_ratio: float
+    max_ratio: float
 
 
+# The state of a dual-tree traversal, which lets it pause and resume.
 CURSOR = np.dtype(
     [
-        ("home", "i8"),  # the group of queries in hand
+        ("query_group", "i8"),  # the current group of queries
         ("stop", "i8"),  # the leaf of queries at which the search ends
-        ("start", "i8"),  # and the one at which it began
-        ("step", "i8"),  # the walk has come to the group `home ^ step`
-        ("level", "i8"),  # and looks at its ancestor so many levels up
-        ("node", "i8"),  # the node found last, or 0
-        ("leaves", "i8"),  # the leaves of `home` that have yet to meet that node
-        ("leaf", "i8"),  # the leaf of queries in hand
-        ("others", "i8"),  # the leaves of the node that `leaf` has yet to meet
-        ("other", "i8"),  # the one that it meets now
+        ("start", "i8"),  # the leaf of queries at which it began
+        ("step", "i8"),  # the traversal has reached the group `query_group ^ step`
+        ("level", "i8"),  # it is at that group's ancestor this many levels up
+        ("node", "i8"),  # the current node of the tree, or 0
+        ("leaves", "i8"),  # the leaves of `query_group` yet to be compared with that node
+        ("leaf", "i8"),  # the current leaf of queries
+        ("others", "i8"),  # the leaves of the node yet to be compared with `leaf`
+        ("other", "i8"),  # the current leaf of the tree
         ("work", "i8"),  # how much more may be done before the search pauses
-        ("shift", "f8"),  # the 1-norm of the move from the origin of `home` to that of the node
+        ("shift", "f8"),  # the 1-norm of the offset between the two groups' origins
         ("inner", "f4"),  # a screened distance up to this is surely within the radius
-        ("outer", "f4"),  # and one above this is surely not
+        ("outer", "f4"),  # a screened distance above this is surely outside it
     ]
 )
 
@@ -96,12 +116,12 @@ CURSOR = np.dtype(
 class Search(NamedTuple):
     """One thread's search of `tree` for the neighbours of some leaves of `queries`."""
 
-    tree: Tree
-    queries: Tree
+    tree: KDTree
+    queries: KDTree
     norm: Norm
     radii: Array  # one for each leaf of queries, in the trees' unit
     cursor: Array  # one CURSOR
-    scratch: Array  # (SCRATCH_BLOCKS, d, LEAF), relative to the origin of the node in hand
+    scratch: Array  # (SCRATCH_BLOCKS, d, LEAF), relative to the origin of the current node
     screened: Array  # (LEAF, LEAF): distances from `leaf` to `other`; squared if Euclidean
 
 
@@ -112,15 +132,16 @@ class Heaps(NamedTuple):
     rows: Array  # (queries, k); ROW_BITS where a slot is vacant
 
 
-class Narrowed(NamedTuple):
-    """Rows as float32 offsets from an origin. A *stray* is one that float32 cannot square."""
+class Float32Rows(NamedTuple):
+    """Rows as scaled float32 offsets from an origin."""
 
     offsets: Array  # (rows, d or more)
-    sizes: Array  # the sum of each row's squares; NaN for a stray, so that no score rules it out
+    # A row whose squares could overflow float32 has NaN here, so that no score rules it out.
+    sq_norms: Array
 
 
-class SparseRows(NamedTuple):
-    """Compressed rows. `values` has a row step of 0, so an entry's number serves as its column."""
+class SparsePoints(NamedTuple):
+    """CSR rows. `values` has a row step of 0, so an entry's number serves as its column."""
 
     values: Points
     indices: Array  # int32
@@ -129,11 +150,11 @@ class SparseRows(NamedTuple):
 
 
 class SparseIndex(NamedTuple):
-    """A sparse table, ready to be scored against in the p-norm."""
+    """An inverted index of sparse rows, for distances in the p-norm."""
 
-    rows: SparseRows
+    rows: SparsePoints
     columns: Compressed  # the same values in float64, divided by `unit`; with int32 indices
     own_scores: Array  # each row's score against zeros; all 0 if p is infinite
-    longest: int  # the most values in a row
+    longest: int  # the largest number of entries in a row
     p: float
     unit: float

@@ -27,7 +27,10 @@ class DBSCAN(ClusterMixin, Indexed):
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" and "haversine" (latitude and
         longitude in radians) are searched through an index. With "precomputed", X is a square
         matrix of distances; if it is sparse, only stored entries can be neighbours. Scikit-learn's
-        other names, and functions of two rows, are measured pair by pair.
+        other names, and functions of two rows, are measured pair by pair, and so is "minkowski"
+        with weights. Those names and weights need dense rows.
+        Precomputed distances need not be symmetric: each row lists its own neighbours. In a sparse
+        matrix, a row is its own neighbour unless the diagonal stores a distance above `eps`.
     metric_params : dict, default=None
         "p" and "w" for "minkowski", "V" for "seuclidean", "VI" for "mahalanobis", or keyword
         arguments for a function.
@@ -54,13 +57,25 @@ class DBSCAN(ClusterMixin, Indexed):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X had names that are all strings.
 
+    Notes
+    -----
+    Dense floats are read in C or Fortran order, and a strided view is first copied. Integers are
+    converted to float32 if none exceeds 2^24, and other types to float64. A sparse X is first
+    converted unless it is CSR of floats with sorted indices.
+
     Examples
     --------
+    >>> from fastml.cluster import DBSCAN
     >>> model = DBSCAN(eps=1.5, min_samples=2).fit([[0], [1], [10], [11], [50]])
     >>> model.labels_
     array([ 0,  0,  1,  1, -1])
     >>> model.predict([[12], [30]])
     array([ 1, -1])
+
+    References
+    ----------
+    .. [1] M. Ester, H.-P. Kriegel, J. Sander and X. Xu, "A density-based algorithm for discovering
+       clusters in large spatial databases with noise", KDD, 1996.
     """
 
     def __init__(
@@ -96,6 +111,7 @@ class DBSCAN(ClusterMixin, Indexed):
         sample_weight : array of shape (n_samples,), default=None
             What each row counts for towards `min_samples`. A row of weight zero is labelled, but
             changes no other label. A negative weight can keep its neighbours from being core.
+            A sum of weights within a relative 1e-12 of `min_samples` counts as reaching it.
 
         Returns
         -------
@@ -119,15 +135,29 @@ class DBSCAN(ClusterMixin, Indexed):
         return self
 
     def fit_predict(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Array:
-        """Cluster the rows of X as `fit` does, and return `labels_`."""
+        """Cluster the rows of X, and return `labels_`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         return self.fit(X, sample_weight=sample_weight).labels_
 
     def predict(self, X: Matrix) -> Array:
         """Give each row the lowest-numbered cluster that has a core point within eps, or else -1.
 
-        New rows do not change the clusters. For the rows of the fit, this returns `labels_`;
-        but under "cosine" with eps below 1, a row of zeros is always noise. The first call indexes
-        the core points, and later ones use that index.
+        New rows do not change the clusters. For the rows of the fit, this returns `labels_`, unless
+        the metric does not put a row near a copy of itself: under "cosine" with eps below 1, a row
+        of zeros is always noise. A precomputed matrix must also be symmetric and store its
+        diagonal.
+
+        The first call indexes the core points, and later calls from any thread use that index. It
+        is not stored: loading a model checks its state and builds the index again.
 
         Parameters
         ----------
@@ -151,8 +181,8 @@ class DBSCAN(ClusterMixin, Indexed):
         if self.metric == "precomputed":
             labels = np.full(self.n_features_in_, NOISE)
             labels[self.core_sample_indices_] = self._core_labels
-        ball = self.eps, self.metric, self.p, self.metric_params
-        return dbscan_predictor(self.components_, labels, *ball)
+        neighbourhood = self.eps, self.metric, self.p, self.metric_params
+        return dbscan_predictor(self.components_, labels, *neighbourhood)
 
     def _check_state(self) -> None:
         labels = check_integers("labels_", self.labels_, (None,), NOISE, len(self.labels_))
@@ -183,7 +213,22 @@ def dbscan(
     sample_weight: Any = None,
     **rest: Any,
 ) -> tuple[Array, Array]:
-    """Fit `DBSCAN` with these parameters, and return its `core_sample_indices_` and `labels_`."""
+    """Cluster the rows of X with `DBSCAN`, as scikit-learn's function of this name does.
+
+    Parameters
+    ----------
+    X, sample_weight
+        As for `DBSCAN.fit`.
+    eps, metric, **rest
+        The parameters of `DBSCAN`. The default metric here is "minkowski".
+
+    Returns
+    -------
+    core_sample_indices : ndarray of shape (n_core_samples,)
+        The core points, in ascending order.
+    labels : ndarray of shape (n_samples,)
+        Each row's cluster, or -1 for noise.
+    """
     model = DBSCAN(eps, metric=metric, **rest).fit(X, sample_weight=sample_weight)
     return model.core_sample_indices_, model.labels_
 

@@ -22,17 +22,19 @@ class MeanShift(ClusterMixin, Indexed):
         The radius within which rows are averaged. None takes `estimate_bandwidth(X)`, whose time
         is quadratic in the rows.
     seeds : array of shape (n_seeds, n_features), default=None
-        Where the climbs start. None starts one at every row, or at every bin.
+        The starting points. None starts at every row, or with `bin_seeding` at every bin. A seed
+        with no row within `bandwidth` is dropped.
     bin_seeding : bool, default=False
         Without `seeds`, start from the points of a grid of side `bandwidth` that have rows nearby.
     min_bin_freq : int, default=1
-        How many rows such a point needs.
+        A point of that grid is a seed if it is the nearest to at least this many rows.
     cluster_all : bool, default=True
         If False, a row farther than `bandwidth` from every centre is labelled -1.
     n_jobs : int, default=None
         The number of threads. None follows fastml's `n_threads`; -1 means all cores.
     max_iter : int, default=300
-        A seed that is still moving after so many further steps causes a ConvergenceWarning.
+        The most steps after a seed's first. A seed stops once a step is at most a thousandth of
+        `bandwidth`, and one that is still moving at the limit causes a ConvergenceWarning.
 
     Attributes
     ----------
@@ -43,14 +45,23 @@ class MeanShift(ClusterMixin, Indexed):
     bandwidth_ : float
         The bandwidth that was used.
     n_iter_ : int
+        The most steps that a seed took before its last.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
 
     Examples
     --------
+    >>> from fastml.cluster import MeanShift
     >>> MeanShift(bandwidth=3).fit([[0], [1], [2], [10], [12]]).cluster_centers_
     array([[ 1.],
            [11.]])
+
+    References
+    ----------
+    .. [1] D. Comaniciu and P. Meer, "Mean shift: a robust approach toward feature space analysis",
+       IEEE Transactions on Pattern Analysis and Machine Intelligence 24(5), 2002.
     """
 
     def __init__(
@@ -74,7 +85,18 @@ class MeanShift(ClusterMixin, Indexed):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Cluster the rows of X; `y` is not used."""
+        """Cluster the rows of X.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features)
+            The rows, which must be dense.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         with threads_for(self.n_jobs):
             self.cluster_centers_, self.labels_, self.bandwidth_, self.n_iter_ = fit_mean_shift(
                 self._training_data(X),
@@ -90,7 +112,17 @@ class MeanShift(ClusterMixin, Indexed):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """The nearest centre of each row, however far away it is."""
+        """Give each row its nearest centre, however far away that is.
+
+        Parameters
+        ----------
+        X : array of shape (n_queries, n_features)
+            The new rows.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+        """
         X = self._new_data(X)
         with threads_for(self.n_jobs):
             index: NeighborIndex = self._index()
@@ -119,16 +151,22 @@ def estimate_bandwidth(
     random_state: Seed = 0,
     n_jobs: int | None = None,
 ) -> float:
-    """A bandwidth for `MeanShift`: the mean radius about a row that holds a share of all rows.
+    """Estimate a bandwidth as the mean radius around a row that holds a fraction of all rows.
+
+    So that a fill value does not decide the mean, radii above a wide gap are left out. The gap is
+    a factor of 100 from one radius to the next if at most a tenth of the rows lie above it, and a
+    factor of 10,000 if up to half do.
 
     Parameters
     ----------
     X : array of shape (n_samples, n_features)
+        The rows, which must be dense.
     quantile : float, default=0.3
-        That share, from 0 to 1.
+        That fraction, from 0 to 1.
     n_samples : int, default=None
         Use only so many rows, drawn at random. The time is quadratic in their number.
     random_state : int, RandomState or None, default=0
+        The seed of that draw.
     n_jobs : int, default=None
         The number of threads, as for `MeanShift`.
 

@@ -29,30 +29,36 @@ class SpectralClustering(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int, default=8
+        The number of clusters.
     eigen_solver : {"arpack", "lobpcg", "amg"} or None, default=None
         Accepted for compatibility. The route follows from the graph.
     n_components : int, default=None
         The number of eigenvectors. None means `n_clusters`.
     random_state : int, RandomState or None, default=None
+        The seed of the eigensolver's starting vector and of the assignment of labels.
     n_init : int, default=10
         The number of starts of k-means.
     gamma : float, default=1.0
-        Of the "rbf", "poly", "sigmoid", "laplacian" and "chi2" kernels.
+        The coefficient of the "rbf", "poly", "sigmoid", "laplacian" and "chi2" kernels.
     affinity : str or callable, default="rbf"
-        "rbf" is exp(-gamma |a - b|^2) for every pair of rows. "nearest_neighbors" ties each row to
-        its nearest, in memory linear in the rows. With "precomputed", X holds the affinities; with
-        "precomputed_nearest_neighbors", distances. Any other name or function is passed to
-        scikit-learn's `pairwise_kernels`. No affinity may be negative.
+        "rbf" is exp(-gamma |a - b|^2) for every pair of rows. "nearest_neighbors" is 1 between
+        rows that are each among the other's nearest, and 1/2 if only one is. With
+        "precomputed_nearest_neighbors", that graph is made from a matrix X of distances. With
+        "precomputed", X holds the affinities, dense or sparse; if it is not symmetric, it is
+        averaged with its transpose, with a warning. Any other name or function is passed to
+        scikit-learn's `pairwise_kernels`. No affinity may be negative, and the diagonal is unused.
     n_neighbors : int, default=10
-        Of the graphs of nearest rows. It counts the row itself.
+        The number of neighbours in the two graphs of nearest rows, the row itself included.
     eigen_tol : "auto" or float, default="auto"
         The relative tolerance of the eigenpairs. "auto" and 0 ask for full precision.
     assign_labels : {"kmeans", "discretize", "cluster_qr"}, default="kmeans"
-        How the eigenvectors become labels. The last two make a cluster for each eigenvector.
+        How the eigenvectors become labels: by k-means, by Yu and Shi's rotation, or by a pivoted QR
+        decomposition, which draws nothing at random. The last two make a cluster for each
+        eigenvector.
     degree : float, default=3
-        Of the "poly" kernel.
+        The degree of the "poly" kernel.
     coef0 : float, default=1
-        Of the "poly" and "sigmoid" kernels.
+        The constant term of the "poly" and "sigmoid" kernels.
     kernel_params : dict, default=None
         Keyword arguments for a callable `affinity`.
     n_jobs : int, default=None
@@ -63,15 +69,32 @@ class SpectralClustering(ClusterMixin, Estimator):
     Attributes
     ----------
     affinity_matrix_ : array or sparse matrix of shape (n_samples, n_samples)
+        The graph that was clustered.
     labels_ : ndarray of shape (n_samples,)
+        The cluster of each row.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    Notes
+    -----
+    Under the backend "auto", the neighbour search and k-means use the Cython kernels if those are
+    built, so that a first fit compiles less.
 
     Examples
     --------
+    >>> from fastml.cluster import SpectralClustering
     >>> model = SpectralClustering(2, assign_labels="cluster_qr").fit([[0], [1], [2], [5], [6]])
     >>> (model.labels_ == model.labels_[0]).tolist()
     [True, True, True, False, False]
+
+    References
+    ----------
+    .. [1] J. Shi and J. Malik, "Normalized cuts and image segmentation", IEEE Transactions on
+       Pattern Analysis and Machine Intelligence 22(8), 2000.
+    .. [2] U. von Luxburg, "A tutorial on spectral clustering", Statistics and Computing 17(4),
+       2007.
     """
 
     def __init__(
@@ -111,7 +134,18 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Cluster the rows of X, or the nodes of a precomputed graph; `y` is not used."""
+        """Cluster the rows of X, or the nodes of a precomputed graph.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows; or, for a precomputed `affinity`, a square matrix of affinities or distances.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         _checks.choice("eigen_solver", self.eigen_solver, ("arpack", "lobpcg", "amg", None))
         X = self._training_data(X, accept_sparse=["csr", "csc"], ensure_min_samples=2)
         X = _checks.canonical("X", X) if sparse.issparse(X) else X

@@ -14,11 +14,21 @@ MARGIN = 1e-8  # above the rounding of any distance, so that the row at the knee
 
 
 class EpsSuggestion(NamedTuple):
-    """What `suggest_eps` found."""
+    """The result of `suggest_eps`.
+
+    Attributes
+    ----------
+    eps : float
+        A little above the distance at the knee, so that the rows up to the knee are core points.
+    distances : ndarray of shape (n_samples,)
+        The exact k-distances in ascending order, which are the curve to plot.
+    knee : int
+        The index at which the curve lies farthest below the line between its ends.
+    """
 
     eps: float
-    distances: Array  # the k-distance curve: one distance for each row, in ascending order
-    knee: int  # the place on the curve that `eps` was read from
+    distances: Array
+    knee: int
 
 
 @naming_columns
@@ -53,6 +63,7 @@ def suggest_eps(
 
     Examples
     --------
+    >>> from fastml.cluster import suggest_eps
     >>> found = suggest_eps([[0], [1], [2], [3], [4], [40]], min_samples=2)
     >>> round(found.eps, 6), found.knee
     (1.0, 4)
@@ -65,8 +76,8 @@ def suggest_eps(
     if not curve.any():
         cause = "has min_samples copies" if len(curve) else "lacks min_samples neighbours"
         raise ValueError(f"No eps can be suggested: every row of X {cause}.")
-    sag = np.linspace(curve[0], curve[-1], len(curve)) - curve
-    knee = len(curve) - 1 - int(sag[::-1].argmax())
+    below_chord = np.linspace(curve[0], curve[-1], len(curve)) - curve
+    knee = len(curve) - 1 - int(below_chord[::-1].argmax())
     # If the knee is among duplicates, any eps short of the next distance will do.
     eps = curve[knee] * (1 + MARGIN) if curve[knee] else curve[curve > 0][0] / 2
     return EpsSuggestion(float(eps), distances, knee)

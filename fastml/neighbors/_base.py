@@ -25,7 +25,7 @@ NAMED_POWERS = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 
 
 class NeighborsBase(Indexed):
-    """A table of rows, searched for those nearest to others."""
+    """The base of the estimators that keep a table and search it for the nearest rows."""
 
     n_neighbors: int
     algorithm: str
@@ -48,12 +48,14 @@ class NeighborsBase(Indexed):
         n_neighbors : int, default=None
             None means the estimator's `n_neighbors`.
         return_distance : bool, default=True
+            Whether to return the distances too.
 
         Returns
         -------
         distances : ndarray of shape (n_queries, n_neighbors)
             In ascending order, as float64. Only if `return_distance`.
         indices : ndarray of shape (n_queries, n_neighbors)
+            The numbers of those rows.
         """
         found = self._nearest(X, n_neighbors)
         return tuple(found) if return_distance else found.rows
@@ -61,9 +63,18 @@ class NeighborsBase(Indexed):
     def kneighbors_graph(
         self, X: Matrix | None = None, n_neighbors: int | None = None, mode: Mode = "connectivity"
     ) -> Any:
-        """`kneighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
+        """Return the result of `kneighbors` as a sparse graph.
 
-        Its entries are ones, or distances if `mode` is "distance". A distance of zero is stored.
+        Parameters
+        ----------
+        X, n_neighbors
+            As for `kneighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances. A distance of zero is stored.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit)
         """
         _checks.choice("mode", mode, MODES)
         distances, rows = self._nearest(X, n_neighbors)
@@ -83,7 +94,7 @@ class NeighborsBase(Indexed):
         self.effective_metric_, self.effective_metric_params_ = name, dict(options)
         if sparse.issparse(X):
             self._fit_X = _checks.sparse_indices("X", X).tocsr(copy=True)
-        else:  # later changes to the caller's rows must not part them from their index
+        else:  # copied, so that later changes to the caller's rows cannot make the index stale
             self._fit_X = X if name == "precomputed" else np.array(X, order="C")
         self.n_samples_fit_: int = X.shape[0]
         self._forget_index()

@@ -15,7 +15,7 @@ SPARSE_FORMATS = ["csr", "csc"]
 
 
 class Indexed(Estimator):
-    """An estimator with an index, which is built, and so checked, from its plain fitted state."""
+    """An estimator whose index is built from its fitted state, which checks that state too."""
 
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         if hasattr(type(X), "kneighbors") or hasattr(type(X), "query_radius"):
@@ -23,12 +23,16 @@ class Indexed(Estimator):
         return super()._training_data(X, y, **options)
 
     def _new_rows(self, X: Matrix, metric: object) -> Any:
-        """Dense or sparse queries. NaN among distances is named first, as scikit-learn expects."""
+        """Check dense or sparse queries.
+
+        Among precomputed distances, NaN is reported before any other fault, as scikit-learn
+        expects.
+        """
         options = {"ensure_all_finite": True} if metric == "precomputed" else {}
         return self._new_data(X, accept_sparse=SPARSE_FORMATS, **options)
 
     def _index_sources(self) -> tuple[Any, ...]:
-        """The attributes from which the index is built."""
+        """Return the attributes from which the index is built."""
         raise NotImplementedError
 
     def _build_index(self) -> Any:
@@ -39,7 +43,7 @@ class Indexed(Estimator):
         self._kept: list[Any] = [None]
 
     def _index(self) -> Any:
-        """The index. It is built again only if one of its sources has been replaced."""
+        """Return the index. It is built again only if one of its sources has been replaced."""
         sources, kept = self._index_sources(), self._kept[0]
         if kept is None or any(map(operator.is_not, sources, kept[0])):
             kept = self._kept[0] = sources, self._build_index()
@@ -55,7 +59,7 @@ class Indexed(Estimator):
 
 
 def check_route(algorithm: object, leaf_size: object) -> None:
-    """Scikit-learn's choice of a search, which changes no answer."""
+    """Check scikit-learn's `algorithm` and `leaf_size`, which change no answer."""
     _checks.choice("algorithm", algorithm, ALGORITHMS)
     _checks.integer("leaf_size", leaf_size, 1)
 
@@ -63,7 +67,7 @@ def check_route(algorithm: object, leaf_size: object) -> None:
 def check_integers(
     name: str, values: Any, shape: tuple[int | None, ...], low: int, stop: int
 ) -> Array:
-    """An array of this shape, of integers from `low` to below `stop`."""
+    """Check that `values` has this shape, and holds integers from `low` to below `stop`."""
     _checks.array(name, values, shape)
     if values.dtype.kind not in "iu" or not ((low <= values) & (values < stop)).all():
         raise ValueError(f"{name} must be integers from {low} to {stop - 1}.")

@@ -20,9 +20,9 @@ class NearestNeighbors(NeighborsBase):
     Parameters
     ----------
     n_neighbors : int, default=5
-        What `kneighbors` finds unless it is told otherwise.
+        The default number of neighbours for `kneighbors`.
     radius : float, default=1.0
-        The same for `radius_neighbors`.
+        The default radius for `radius_neighbors`.
     algorithm : {"auto", "ball_tree", "kd_tree", "brute"}, default="auto"
         Accepted for compatibility. The route follows from the data and changes no answer.
     leaf_size : int, default=30
@@ -32,7 +32,10 @@ class NearestNeighbors(NeighborsBase):
         longitude in radians) are searched through an index, on dense or sparse rows. With
         "precomputed", X is a square matrix of distances; if it is sparse, only stored entries can
         be neighbours. Scikit-learn's other names, and functions of two rows, are measured pair by
-        pair.
+        pair. A row of zeros is at cosine distance 1 from every row. A distance that the metric
+        leaves undefined, such as the correlation with a constant row, counts as infinite. Sparse
+        distances have a relative error below 1e-9, and are infinite if their p-th power, in units
+        of a typical entry, overflows.
     p : float, default=2
         The power of the "minkowski" metric.
     metric_params : dict, default=None
@@ -48,14 +51,34 @@ class NearestNeighbors(NeighborsBase):
     effective_metric_params_ : dict
         Its parameters.
     n_samples_fit_ : int
+        The number of rows seen by `fit`.
     n_features_in_ : int
-    feature_names_in_ : ndarray of str, if X had column names
+        The number of columns seen by `fit`.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if X had names that are all strings.
+
+    Notes
+    -----
+    The metric is that of the fit, but `n_neighbors` and `radius` may be changed afterwards. The
+    index of a table of 16 columns or more may be built by a later query, which then takes longer.
+    A search by matrix multiplication takes 4 more bytes a value while it runs, or 8 while it leaves
+    out duplicate rows.
+
+    Scikit-learn can be faster by about a quarter if each query lists hundreds of long rows within
+    a radius, with their distances, or if a few hundred rows of thousands of columns query
+    themselves by the cosine.
 
     Examples
     --------
+    >>> from fastml.neighbors import NearestNeighbors
     >>> search = NearestNeighbors(n_neighbors=2).fit([[0], [2], [4], [9]])
     >>> search.kneighbors([[3]])
     (array([[1., 1.]]), array([[1, 2]]))
+
+    References
+    ----------
+    .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
+       logarithmic expected time", ACM Transactions on Mathematical Software 3(3), 1977.
     """
 
     def __init__(
@@ -81,7 +104,19 @@ class NearestNeighbors(NeighborsBase):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Index a copy of the rows of X, or of those of a fitted search; `y` is not used."""
+        """Index a copy of the rows of X.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features), or a fitted search
+            The rows, or their distances if `metric` is "precomputed". A dense matrix of distances
+            is not copied. A fitted search with the same metric stands for its rows.
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         if self.radius is not None:
             _checks.real("radius", self.radius, 0, ends="[]")
         self._keep_table(self._training_data(_rows_of(X), accept_sparse=SPARSE_FORMATS))
@@ -105,6 +140,7 @@ class NearestNeighbors(NeighborsBase):
         radius : float, default=None
             None means the estimator's `radius`.
         return_distance : bool, default=True
+            Whether to return the distances too.
         sort_results : bool, default=False
             Put the nearest first. Otherwise, and at equal distances, earlier rows come first.
 
@@ -128,22 +164,35 @@ class NearestNeighbors(NeighborsBase):
         mode: Mode = "connectivity",
         sort_results: bool = False,
     ) -> Any:
-        """`radius_neighbors` as a CSR matrix of shape (n_queries, n_samples_fit).
+        """Return the result of `radius_neighbors` as a sparse graph.
 
-        Its entries are ones, or distances if `mode` is "distance". A distance of zero is stored.
+        Parameters
+        ----------
+        X, radius
+            As for `radius_neighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the entries are ones or distances. A distance of zero is stored.
+        sort_results : bool, default=False
+            In "distance" mode, store each query's nearest rows first.
+
+        Returns
+        -------
+        CSR matrix of shape (n_queries, n_samples_fit)
         """
-        measured = _checks.choice("mode", mode, MODES) == "distance"
-        return self._graph(mode, *self._within(X, radius, measured, measured and sort_results))
+        with_distances = _checks.choice("mode", mode, MODES) == "distance"
+        return self._graph(
+            mode, *self._within(X, radius, with_distances, with_distances and sort_results)
+        )
 
     def _within(
-        self, X: Matrix | None, radius: float | None, measured: bool, by_distance: bool
+        self, X: Matrix | None, radius: float | None, with_distances: bool, by_distance: bool
     ) -> Neighborhoods:
         queries, radius = self._queries(X), self.radius if radius is None else radius
         if np.ndim(radius):
             raise UnsupportedOptionError("radius must be one number, not one for each query.")
         with threads_for(self.n_jobs):
             index: NeighborIndex = self._index()
-            return index.within(queries, radius, distances=measured, by_distance=by_distance)
+            return index.within(queries, radius, distances=with_distances, by_distance=by_distance)
 
 
 def kneighbors_graph(
@@ -154,10 +203,24 @@ def kneighbors_graph(
     include_self: bool | Literal["auto"] = False,
     **search: Any,
 ) -> Any:
-    """The graph of each row's nearest rows, as `NearestNeighbors.kneighbors_graph` gives it.
+    """Build the graph that joins each row of X to its nearest rows.
 
-    With `include_self` a row can be its own neighbour; "auto" means so in "connectivity" mode. The
-    other keywords go to `NearestNeighbors`.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features), or a fitted search
+        As for `NearestNeighbors.fit`.
+    n_neighbors : int
+        The number of neighbours of each row.
+    mode : {"connectivity", "distance"}, default="connectivity"
+        Whether the entries are ones or distances.
+    include_self : bool or "auto", default=False
+        Whether a row can be its own neighbour. "auto" means True in "connectivity" mode only.
+    **search
+        Other parameters of `NearestNeighbors`.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
     """
     model, X = NearestNeighbors(n_neighbors=n_neighbors, **search).fit(X), _rows_of(X)
     return model.kneighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
@@ -171,7 +234,19 @@ def radius_neighbors_graph(
     include_self: bool | Literal["auto"] = False,
     **search: Any,
 ) -> Any:
-    """The graph of the rows within `radius` of each. The rest is as for `kneighbors_graph`."""
+    """Build the graph that joins each row of X to the rows within a radius.
+
+    Parameters
+    ----------
+    X, mode, include_self, **search
+        As for `kneighbors_graph`.
+    radius : float
+        The largest distance of a neighbour.
+
+    Returns
+    -------
+    CSR matrix of shape (n_samples, n_samples)
+    """
     model, X = NearestNeighbors(radius=radius, **search).fit(X), _rows_of(X)
     return model.radius_neighbors_graph(X if _includes(include_self, mode) else None, mode=mode)
 
@@ -195,5 +270,6 @@ def _includes(include_self: object, mode: Mode) -> bool:
 
 
 def _ragged(values: Array, indptr: Array) -> Array:
+    """Split `values` at `indptr` into an object array of arrays."""
     parts = (values[start:stop] for start, stop in pairwise(indptr.tolist()))
     return np.fromiter(parts, object, len(indptr) - 1)

@@ -18,10 +18,12 @@ from fastml.neighbors._base import NeighborsBase, Weights
 from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
 from fastml.solvers.neighbors import MetricName
 
-BLOCK_VOTES = 1 << 18  # a prediction keeps no more at once, however many classes there are
+BLOCK_VOTES = 1 << 18  # `predict` holds about this many votes at once, however many classes
 
 
 class _Supervised(MultiOutputMixin, NeighborsBase):
+    """What the classifier and the regressor share: their parameters and neighbour weights."""
+
     def __init__(
         self,
         n_neighbors: int = 5,
@@ -43,7 +45,7 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def _examples(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
+    def _checked_training_data(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
         self._weighting()
         if sparse.issparse(y):
             raise TypeError("y must be dense; got a sparse matrix.")
@@ -56,7 +58,7 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
         return _checks.choice("weights", self.weights, ("uniform", "distance", None))
 
     def _weighted_neighbors(self, X: Matrix | None) -> tuple[Array, Array]:
-        """The nearest rows of each query, and their weights."""
+        """Return the nearest rows of each query, and their weights."""
         weighting, (distances, rows) = self._weighting(), self._nearest(X)
         if callable(weighting):
             weights = _checks.array("The result of weights", weighting(distances), rows.shape)
@@ -64,8 +66,8 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
             with np.errstate(divide="ignore", over="ignore"):
                 # In units of about the least distance, so that no sum overflows.
                 weights = 1 / np.ldexp(distances, -np.frexp(distances[:, :1])[1])
-            touching = distances[:, 0] == 0  # then only the rows at no distance count
-            weights[touching] = distances[touching] == 0
+            has_exact_match = distances[:, 0] == 0  # then only the rows at no distance count
+            weights[has_exact_match] = distances[has_exact_match] == 0
         else:
             return rows, np.ones(rows.shape)
         if not weights.sum(axis=1).all():
@@ -83,6 +85,7 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
     Parameters
     ----------
     n_neighbors : int, default=5
+        The number of neighbours that a prediction uses.
     weights : "uniform", "distance" or callable, default="uniform"
         "distance" weighs a neighbour by the inverse of its distance; if some are at distance zero,
         only they count. A callable maps an array of distances to weights of the same shape.
@@ -92,6 +95,7 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,), or a list of them if y has several columns
+        The sorted labels.
     outputs_2d_ : bool
         Whether y has several columns.
     effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
@@ -99,15 +103,33 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
 
     Examples
     --------
+    >>> from fastml.neighbors import KNeighborsClassifier
     >>> model = KNeighborsClassifier(3).fit([[0], [1], [5], [6]], ["low", "low", "high", "high"])
     >>> model.predict([[2]]).tolist()
     ['low']
+
+    References
+    ----------
+    .. [1] T. M. Cover and P. E. Hart, "Nearest neighbor pattern classification", IEEE Transactions
+       on Information Theory 13(1), 1967.
     """
 
     @atomic
     def fit(self, X: Matrix, y: Any) -> Self:
-        """Index a copy of the rows of X, and keep their classes: one column of them, or several."""
-        X, y = self._examples(X, y)
+        """Index a copy of the rows of X, and keep their classes.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows, or their distances if `metric` is "precomputed".
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+            The class labels.
+
+        Returns
+        -------
+        self
+        """
+        X, y = self._checked_training_data(X, y)
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         labels = [target("y", column) for column in y.reshape(len(y), -1).T]
@@ -118,12 +140,22 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
         classes, codes = map(list, zip(*columns, strict=True))
         self.outputs_2d_: bool = y.ndim == 2
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]
-        self._codes: Array = np.array(codes)  # a line for each output
+        self._codes: Array = np.array(codes)  # a row for each output
         self._keep_table(X)
         return self
 
     def predict(self, X: Matrix | None) -> Array:
-        """The class with most votes. If X is None, each row of the fit is predicted from others."""
+        """Predict the class with the most votes among each query's neighbours.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None predicts each row of the fit from the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
         rows, weights = self._weighted_neighbors(X)
         outputs = []
         for classes, codes in self._outputs():
@@ -133,14 +165,24 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
         return np.stack(outputs, axis=1) if self.outputs_2d_ else outputs[0]
 
     def predict_proba(self, X: Matrix | None) -> Any:
-        """Each class's share of the votes; a list of such arrays if y had several columns."""
+        """Estimate class probabilities as each class's fraction of the votes.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), or None
+            As for `predict`.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes), or a list of them if y had several columns
+        """
         rows, weights = self._weighted_neighbors(X)
-        shares = []
+        probabilities = []
         for classes, codes in self._outputs():
             _checks.affordable("The probabilities", 8 * len(rows) * len(classes))
-            shares.append(_votes(codes[rows], weights, len(classes)))
-            shares[-1] /= shares[-1].sum(axis=1, keepdims=True)
-        return shares if self.outputs_2d_ else shares[0]
+            probabilities.append(_votes(codes[rows], weights, len(classes)))
+            probabilities[-1] /= probabilities[-1].sum(axis=1, keepdims=True)
+        return probabilities if self.outputs_2d_ else probabilities[0]
 
     def _outputs(self) -> list[tuple[Array, Array]]:
         classes = self.classes_ if self.outputs_2d_ else [self.classes_]
@@ -178,20 +220,47 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):
 
     Examples
     --------
+    >>> from fastml.neighbors import KNeighborsRegressor
     >>> KNeighborsRegressor(2).fit([[0], [1], [5]], [10, 20, 90]).predict([[2]])
     array([15.])
+
+    References
+    ----------
+    .. [1] C. J. Stone, "Consistent nonparametric regression", The Annals of Statistics 5(4), 1977.
     """
 
     @atomic
     def fit(self, X: Matrix, y: Any) -> Self:
-        """Index a copy of the rows of X, and keep their targets: one column of them, or several."""
-        X, y = self._examples(X, y)
+        """Index a copy of the rows of X, and keep their targets.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+            The rows, or their distances if `metric` is "precomputed".
+        y : array of shape (n_samples,) or (n_samples, n_outputs)
+            The targets.
+
+        Returns
+        -------
+        self
+        """
+        X, y = self._checked_training_data(X, y)
         self._targets: Array = _checks.array("y", y, y.shape).copy()
         self._keep_table(X)
         return self
 
     def predict(self, X: Matrix | None) -> Array:
-        """The weighted mean. If X is None, each row of the fit is predicted from the others."""
+        """Predict the weighted mean of the targets of each query's neighbours.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None predicts each row of the fit from the others.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
         rows, weights = self._weighted_neighbors(X)
         columns = self._targets.reshape(len(self._targets), -1).T
         totals = weights.sum(axis=1)
@@ -206,7 +275,7 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):
 
 
 def _votes(codes: Array, weights: Array, n_classes: int) -> Array:
-    """For each query, the weight of its neighbours in each class."""
+    """Return, for each query, the total weight of its neighbours in each class."""
     cells = codes + n_classes * np.arange(len(codes))[:, None]
     votes = np.bincount(cells.ravel(), weights.ravel(), len(codes) * n_classes)
     return votes.reshape(len(codes), n_classes)

@@ -6,7 +6,7 @@ from fastml._typing import Array
 
 
 def distances(A: Array, B: Array, metric: str = "minkowski", p: float = 2) -> Array:
-    """From each row of A to each row of B, in float64."""
+    """Return the float64 distance from each row of A to each row of B."""
     A, B = np.asarray(A, np.float64), np.asarray(B, np.float64)
     if metric == "cosine":
         lengths = np.outer(np.linalg.norm(A, axis=1), np.linalg.norm(B, axis=1))
@@ -21,7 +21,7 @@ def distances(A: Array, B: Array, metric: str = "minkowski", p: float = 2) -> Ar
 def fit_dbscan(
     distances: Array, eps: float, min_samples: int, weights: Array | None = None
 ) -> tuple[Array, Array]:
-    """Each row's cluster (-1 for noise), and the core points that have weight."""
+    """Return each row's cluster (-1 for noise), and the core points that have weight."""
     near = distances <= eps
     weights = np.ones(len(near)) if weights is None else weights
     core = (near @ weights >= min_samples) & (weights != 0)

@@ -7,17 +7,18 @@ from fastml.reference.dbscan import distances
 
 
 def nearest(matrix: Array, k: int) -> tuple[Array, Array]:
-    """The k lowest distances in each line, and their columns; of equal ones, the first."""
+    """Return the k lowest distances in each row and their columns. Ties go to the first."""
     columns = np.argsort(matrix, kind="stable")[:, :k]
     return np.take_along_axis(matrix, columns, 1), columns
 
 
 def bandwidth(X: Array, quantile: float = 0.3) -> float:
+    """Return the mean radius that holds a fraction `quantile` of the rows."""
     return float(np.sort(distances(X, X))[:, max(int(quantile * len(X)), 1) - 1].mean())
 
 
 def fit_mean_shift(X: Array, bandwidth: float) -> tuple[Array, Array]:
-    """The centres, with a seed at every row, and each row's nearest."""
+    """Return the centres that seeds at all rows lead to, and each row's nearest centre."""
     modes, counts, moving = X.astype(np.float64), np.zeros(len(X)), np.arange(len(X))
     while len(moving):
         near = distances(modes[moving], X) <= bandwidth

@@ -1,8 +1,12 @@
 """Mean shift with a flat kernel (Fukunaga and Hostetler, 1975; Comaniciu and Meer, 2002).
 
-Each seed moves to the mean of the rows within `bandwidth` of it, until it hardly moves. Of the
-modes so found, one is dropped if a kept mode with more rows about it lies within `bandwidth`.
-All seeds take their steps together, so that each step is one search of tree against tree.
+Each seed moves to the mean of the rows within `bandwidth` of it, until it hardly moves. The modes
+so found are taken in descending order of the rows around them, then of their coordinates, and one
+is dropped if it lies within `bandwidth` of a mode already taken.
+
+All seeds take their steps together, so that each step is one dual-tree search that lists no
+neighbours. Under the backend "auto", the selection of modes and the labelling use the Cython
+kernels if those are built, so that a first fit compiles less.
 """
 
 from typing import Any, NamedTuple
@@ -18,28 +22,40 @@ from fastml.solvers.neighbors import (
     NeighborIndex,
     as_dense,
     checked_table,
-    each_block,
+    for_each_distance_block,
     index_tree,
-    summer,
-    typical_gap,
+    neighbor_summation,
+    typical_difference,
 )
 
-SETTLED = 1e-3  # a seed stops after a step of at most this share of the bandwidth
-MAX_MODES = 1024  # whose neighbours are listed at once
-HEAP_SHARE = 1 / 64  # to rank more of the rows than this, it is faster to measure them all
-# A radius that is so many times the next smaller one begins the outliers, if they are few or many.
-FEW_GAP, MANY_GAP = 100, 1e4
-FEW = 0.1  # of the rows: more may be a wide cluster beside a tight one
+STOP_FRACTION = 1e-3  # a seed stops after a step of at most this fraction of the bandwidth
+MAX_MODES = 1024  # the neighbours of at most this many modes are listed at once
+MAX_HEAP_FRACTION = 1 / 64  # for a larger fraction of the rows, computing all distances is faster
+# Radii are outliers above a jump by the first factor if they are few, or by the second if not.
+FEW_OUTLIERS_GAP, MANY_OUTLIERS_GAP = 100, 1e4
+FEW_OUTLIERS = 0.1  # a fraction of the rows; more may be a wide cluster beside a tight one
 NO_CLUSTER = -1
 
 
 class MeanShiftResult(NamedTuple):
-    """What `fit_mean_shift` found."""
+    """The result of `fit_mean_shift`.
 
-    centres: Array  # in the dtype of X; the one with the most rows within the bandwidth comes first
+    Attributes
+    ----------
+    centres : ndarray of shape (n_clusters, n_features)
+        The modes, in the dtype of X. The one with the most rows within the bandwidth comes first.
+    labels : ndarray of shape (n_samples,)
+        The nearest centre of each row, or -1 for a row that `cluster_all=False` leaves out.
+    bandwidth : float
+        The bandwidth that was used.
+    n_iter : int
+        The most steps that a seed took before its last.
+    """
+
+    centres: Array
     labels: Array
     bandwidth: float
-    n_iter: int  # the most steps that a seed took before its last
+    n_iter: int
 
 
 def fit_mean_shift(
@@ -52,10 +68,20 @@ def fit_mean_shift(
     cluster_all: bool = True,
     max_iter: int = 300,
 ) -> MeanShiftResult:
-    """Cluster the rows of a dense X about the modes of their density.
+    """Cluster the rows of X around the modes of their density.
 
-    The parameters are those of `fastml.cluster.MeanShift`. It warns if a seed is still moving
-    after `max_iter` steps.
+    It warns if a seed is still moving after `max_iter` steps.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The rows, which must be dense.
+    bandwidth, seeds, bin_seeding, min_bin_freq, cluster_all, max_iter
+        As for `fastml.cluster.MeanShift`.
+
+    Returns
+    -------
+    MeanShiftResult
     """
     bin_seeding = _checks.boolean("bin_seeding", bin_seeding)
     min_bin_freq = _checks.integer("min_bin_freq", min_bin_freq, 1)
@@ -72,14 +98,16 @@ def fit_mean_shift(
     if seeds is None and bin_seeding and bandwidth:
         starts = _bin_seeds(table, bandwidth, min_bin_freq)
 
-    modes, counts, n_iter = _climb(table, starts, bandwidth, max_iter)
+    modes, counts, n_iter = _shift_seeds(table, starts, bandwidth, max_iter)
     if not counts.any():
         raise ValueError(
             f"No point of X is within bandwidth={bandwidth:g} of a seed. Choose other seeds, or a "
             "larger bandwidth."
         )
     with minor_step():
-        centres = _distinct(modes[counts > 0], counts[counts > 0], bandwidth).astype(table.dtype)
+        centres = _without_near_duplicates(modes[counts > 0], counts[counts > 0], bandwidth).astype(
+            table.dtype
+        )
         distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
     if not cluster_all:
         labels[distances > bandwidth] = NO_CLUSTER
@@ -89,9 +117,20 @@ def fit_mean_shift(
 def mean_radius(
     X: Matrix, quantile: float = 0.3, n_samples: int | None = None, random_state: Seed = 0
 ) -> float:
-    """The mean radius that holds a `quantile` of the rows, over all or `n_samples` of them.
+    """Compute the mean, over the rows, of the radius that holds a fraction of all rows.
 
-    Outlying rows are left out of the mean, since one fill value would otherwise decide it.
+    Outlying radii are left out of the mean, since one fill value would otherwise decide it.
+
+    Parameters
+    ----------
+    X : array of shape (n_samples, n_features)
+        The rows, which must be dense.
+    quantile, n_samples, random_state
+        As for `fastml.cluster.estimate_bandwidth`.
+
+    Returns
+    -------
+    float
     """
     quantile = _checks.real("quantile", quantile, 0, 1, ends="[]")
     table, generator = _dense("X", X), _checks.random_state(random_state)
@@ -99,24 +138,26 @@ def mean_radius(
         n_samples = _checks.integer("n_samples", n_samples, 1)
         table = table[generator.permutation(len(table))[:n_samples]]
     k = max(int(len(table) * quantile), 1)
-    if k <= HEAP_SHARE * len(table):
+    if k <= MAX_HEAP_FRACTION * len(table):
         return _mean_without_outliers(NeighborIndex(table).kth_distances(k))
-    unit, radii = EUCLIDEAN.unit(typical_gap(table)), np.empty(len(table))
+    unit, radii = EUCLIDEAN.unit(typical_difference(table)), np.empty(len(table))
 
     def select(rows: slice, squares: Array) -> None:
         squares.partition(k - 1)
         radii[rows] = np.sqrt(squares[:, k - 1])
 
-    each_block(table / np.float64(unit), select)
+    for_each_distance_block(table / np.float64(unit), select)
     return float(_mean_without_outliers(radii) * unit)
 
 
 def _mean_without_outliers(radii: Array) -> float:
-    """Leave out the radii above a wide gap. A long tail has none, and counts in full."""
-    rising = np.sort(radii[radii > 0])
-    upper = rising[(len(rising) - 1) // 2 :]
+    """Return the mean of the radii below a wide gap. A long tail has none, and counts in full."""
+    ascending = np.sort(radii[radii > 0])
+    upper = ascending[(len(ascending) - 1) // 2 :]
     n_above = np.arange(len(upper) - 1, 0, -1)
-    gaps = np.where(n_above <= max(FEW * len(radii), 1), FEW_GAP, MANY_GAP)
+    gaps = np.where(
+        n_above <= max(FEW_OUTLIERS * len(radii), 1), FEW_OUTLIERS_GAP, MANY_OUTLIERS_GAP
+    )
     limit = upper[:-1][upper[1:] / gaps > upper[:-1]].min(initial=np.inf)
     return float(radii[radii <= limit].mean())
 
@@ -125,25 +166,30 @@ def _dense(name: str, X: Any) -> Array:
     return as_dense(checked_table(name, _checks.matrix(name, X, scan=False), EUCLIDEAN))
 
 
-def _bin_seeds(X: Array, width: float, least_rows: int) -> Array:
-    """The points of a grid to which enough rows are nearest."""
+def _bin_seeds(X: Array, width: float, min_bin_freq: int) -> Array:
+    """Return the points of a grid that are nearest to at least `min_bin_freq` rows."""
     cells = np.round(X / np.float64(width))
     cells = cells[np.lexsort(cells.T)]
     firsts = np.flatnonzero(np.r_[True, (cells[1:] != cells[:-1]).any(axis=1)])
-    full = firsts[np.diff(firsts, append=len(cells)) >= least_rows]
+    full = firsts[np.diff(firsts, append=len(cells)) >= min_bin_freq]
     if len(full) == len(X):
         warn(f"Binning saves nothing at bandwidth={width:g}, so every row is a seed.")
         return X
     return np.asarray(cells[full] * width)
 
 
-def _climb(X: Array, seeds: Array, bandwidth: float, max_iter: int) -> tuple[Array, Array, int]:
-    """Where each seed comes to rest, the rows of which that is the mean, and the steps taken."""
+def _shift_seeds(
+    X: Array, seeds: Array, bandwidth: float, max_iter: int
+) -> tuple[Array, Array, int]:
+    """Iterate mean shift from each seed.
+
+    Returns the final positions, the number of rows averaged for each, and the number of iterations.
+    """
     index = index_tree(X, EUCLIDEAN)
     # Offsets from here are no larger than the values or their range, and sum with little rounding.
     origin = np.zeros(X.shape[1]).clip(X.min(axis=0), X.max(axis=0))
     with np.errstate(over="ignore", invalid="ignore"):
-        sum_within = summer(index, bandwidth, origin)
+        sum_within = neighbor_summation(index, bandwidth, origin)
     modes, counts = seeds.astype(np.float64), np.zeros(len(seeds), np.int64)
     moving, n_iter = np.arange(len(seeds)), -1
     while len(moving) and n_iter < max_iter:
@@ -156,14 +202,14 @@ def _climb(X: Array, seeds: Array, bandwidth: float, max_iter: int) -> tuple[Arr
         if not bandwidth:  # every mean is the seed itself, but for rounding
             return modes, counts, 0
         steps = np.linalg.norm((means - modes[moving]) / bandwidth, axis=1)
-        modes[moving], moving = means, moving[steps > SETTLED]
+        modes[moving], moving = means, moving[steps > STOP_FRACTION]
     if len(moving):
         warn_unconverged(f"Mean shift left {len(moving):,} seeds moving at max_iter={max_iter}.")
     return modes, counts, n_iter
 
 
-def _distinct(modes: Array, counts: Array, bandwidth: float) -> Array:
-    """Keep modes in descending order of (count, coordinates), unless a kept one is near."""
+def _without_near_duplicates(modes: Array, counts: Array, bandwidth: float) -> Array:
+    """Keep the modes in descending order of (count, coordinates), unless a kept one is near."""
     modes = modes[np.lexsort((*modes.T[::-1], counts))[::-1]]
     index, kept = NeighborIndex(modes), list[int]()
     undecided = np.ones(len(modes), bool)

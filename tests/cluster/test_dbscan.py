@@ -264,8 +264,8 @@ def test_sparse_rows_meet_dense_core_points_a_few_at_a_time(monkeypatch):
 
 def test_core_points_are_indexed_once(monkeypatch):
     X = blobs(300, 2, 3)[0]
-    model, builds, build = DBSCAN().fit(X), [], kdtree.adopter
-    monkeypatch.setattr(kdtree, "adopter", lambda *given: builds.append(1) or build(*given))
+    model, builds, build = DBSCAN().fit(X), [], kdtree.border_assigner
+    monkeypatch.setattr(kdtree, "border_assigner", lambda *given: builds.append(1) or build(*given))
     assert [model.predict(row[None])[0] for row in X] == model.labels_.tolist()
     assert len(builds) == 1
     assert (model.set_params(eps=100).predict(X) == 0).all()

@@ -23,26 +23,28 @@ from tests.support.neighbors import assert_refused_on_loading, stored_copies
 pytestmark = pytest.mark.filterwarnings("ignore:The graph is not fully connected")
 
 
-def stall(*_):
+def stall(*_, **__):
     raise ArpackNoConvergence("stalled", None, None)
 
 
 ASSIGNMENTS = ["kmeans", "discretize", "cluster_qr"]
-ROUTES = {
-    "direct": {"FEW_NODES": np.inf},
-    "factor": {"FEW_NODES": 0, "FACTOR_COST": np.inf},
-    "lanczos": {"FEW_NODES": 0, "FACTOR_COST": 0},
-    "lanczos gives up": {"FEW_NODES": 0, "FACTOR_COST": 0, "MAX_RESTARTS": 1},
-    "dense": {"FEW_NODES": 0},
-    "factor gives up": {"FEW_NODES": 0, "FACTOR_COST": np.inf, "_highest": stall},
-    "dense gives up": {"FEW_NODES": 0, "_highest": stall},
+ROUTES = {  # the route, and what makes it give up
+    "direct": ("direct", {}),
+    "factor": ("shift_invert", {}),
+    "lanczos": ("lanczos", {}),
+    "lanczos gives up": ("lanczos", {"MAX_RESTARTS": 1}),
+    "dense": ("shift_invert", {}),
+    "factor gives up": ("shift_invert", {"eigsh": stall}),
+    "dense gives up": ("shift_invert", {"eigsh": stall}),
 }
 
 
 @pytest.fixture(params=ROUTES)
 def container(request, monkeypatch):
     """Sends graphs down one route to their eigenvectors."""
-    for name, value in ROUTES[request.param].items():
+    route, obstacles = ROUTES[request.param]
+    monkeypatch.setattr(embedding, "choose_route", lambda *_: route)
+    for name, value in obstacles.items():
         monkeypatch.setattr(embedding, name, value)
     return np.asarray if "dense" in request.param else sparse.csr_array
 
@@ -72,11 +74,11 @@ def test_eigenpairs(kind, container):
         "hypercube": (cdist(corners, corners) == 1) * 1.0,
         "ring": np.roll(np.eye(256), 1, 0) + np.roll(np.eye(256), -1, 0),
     }[kind]
-    _, places, values = fit_spectral(container(graph), 2, n_components=7, random_state=0)
+    _, coordinates, values = fit_spectral(container(graph), 2, n_components=7, random_state=0)
     degrees = graph.sum(axis=1)[:, None]
     assert_allclose(values, reference.embed(graph, 7)[0], atol=1e-10)
-    assert_allclose(graph @ places, degrees * places * (1 - values), atol=1e-9)
-    assert_allclose(places.T @ (degrees * places), np.eye(7), atol=1e-9)
+    assert_allclose(graph @ coordinates, degrees * coordinates * (1 - values), atol=1e-9)
+    assert_allclose(coordinates.T @ (degrees * coordinates), np.eye(7), atol=1e-9)
 
 
 @pytest.mark.parametrize("assign_labels", ASSIGNMENTS)
@@ -111,15 +113,17 @@ def test_against_sklearn(parameters, assign_labels):
 def test_a_graph_that_is_all_but_disconnected(kind):
     graph = rbf_affinity(3 * blobs(400, 6, 20)[0], 1)
     np.fill_diagonal(graph, 0)
-    _, places, values = fit_spectral(kind(graph), 3, assign_labels="cluster_qr", random_state=0)
+    _, coordinates, values = fit_spectral(
+        kind(graph), 3, assign_labels="cluster_qr", random_state=0
+    )
     assert_allclose(values, 0, atol=1e-11)
     roots = np.sqrt(graph.sum(axis=1))[:, None]
-    assert_allclose(graph @ places / roots, places * roots, atol=1e-8)
+    assert_allclose(graph @ coordinates / roots, coordinates * roots, atol=1e-8)
 
 
 def test_eigenvectors_that_do_not_converge_cause_a_warning(monkeypatch):
-    monkeypatch.setattr(embedding, "_highest", stall)
-    monkeypatch.setattr(embedding, "MAX_SWEEPS", 1)
+    monkeypatch.setattr(embedding, "eigsh", stall)
+    monkeypatch.setattr(embedding, "MAX_SUBSPACE_ITERATIONS", 1)
     with pytest.warns(ConvergenceWarning, match="eigenvectors"):
         fit_spectral(sparse.csr_array(nearest_graph(blobs(300, 2, 1)[0])), 3)
 

@@ -153,7 +153,9 @@ def test_one_index_serves_many_threads(monkeypatch):
     X, y = blobs(400, 3, 4, spread=1)
     model = KNeighborsClassifier().fit(X, y)
     expected = model.predict(X)
-    monkeypatch.setattr(kdtree_index, "typical_gap", None)  # no index can be built without it
+    monkeypatch.setattr(
+        kdtree_index, "typical_difference", None
+    )  # no index can be built without it
     with ThreadPoolExecutor(6) as pool:
         assert_array_equal(np.ravel(list(pool.map(model.predict, X[:, None]))), expected)
 

@@ -4,7 +4,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from fastml._ext.neighbors.layout cimport LEAF, Cursor, Search, address, as_search
 from fastml._ext.neighbors.dual_tree cimport (
-    LANE, measure, neighbours, next_node, next_pair, pass_over,
+    LANE, screen_pair, neighbours, next_node, next_pair, prune_node,
 )
 from fastml._ext.simd cimport LANES32, bits32, count_bits, lowest_bit, vec32
 
@@ -27,24 +27,24 @@ cdef extern from * nogil:
     vec32 ints_equal(const int32_t*, int32_t value)
 
 cdef enum:
-    NO_LEADER = 0x7fffffff
+    UNASSIGNED = 0x7fffffff
     MIXED = -1
-    VACANT = -2
+    NO_CORE = -2
     WEIGHT_WORK = 128
 
-cdef struct Forest:
+cdef struct UnionFind:
     int32_t* parents
-    int32_t* leaf_heads
-    int32_t* node_heads
+    int32_t* leaf_roots
+    int32_t* node_roots
     Py_ssize_t first_group
 
 
-def weigh(
+def count_neighbours(
     search,
-    int64_t[::1] wanted,
-    const int64_t[::1] offered,
+    int64_t[::1] active,
+    const int64_t[::1] candidates,
     const double[::1] weights,
-    double enough,
+    double min_weight,
     double[::1] totals,
 ):
     cdef Search walk = as_search(search)
@@ -52,14 +52,14 @@ def weigh(
     cdef int64_t rows, found, finished
     cdef double total
     with nogil:
-        while next_node(&walk, &wanted[0]):
-            while next_pair(&walk, &wanted[0], &offered[0]):
+        while next_node(&walk, &active[0]):
+            while next_pair(&walk, &active[0], &candidates[0]):
                 leaf, other = walk.cursor.leaf, walk.cursor.other
-                rows, finished = measure(&walk, wanted[leaf]), 0
+                rows, finished = screen_pair(&walk, active[leaf]), 0
                 while rows:
                     lane = lowest_bit(rows)
                     rows &= rows - 1
-                    found = neighbours(&walk, lane, offered[other])
+                    found = neighbours(&walk, lane, candidates[other])
                     total = totals[leaf * LEAF + lane]
                     if weights.shape[0]:
                         walk.cursor.work -= WEIGHT_WORK
@@ -68,106 +68,110 @@ def weigh(
                             found &= found - 1
                     total += count_bits(found)
                     totals[leaf * LEAF + lane] = total
-                    finished |= <int64_t>(total >= enough) << lane
-                wanted[leaf] ^= finished
+                    finished |= <int64_t>(total >= min_weight) << lane
+                active[leaf] ^= finished
 
 
 def count_pairs(
-    search, const int64_t[::1] everyone, int32_t enough, int32_t[::1] ours, int32_t[::1] theirs
+    search, const int64_t[::1] all_rows, int32_t min_count, int32_t[::1] own_counts,
+    int32_t[::1] later_counts
 ):
     cdef Search walk = as_search(search)
     cdef Py_ssize_t leaf, other, lane
     cdef int64_t rows, found
     with nogil:
-        while next_node(&walk, &everyone[0]):
+        while next_node(&walk, &all_rows[0]):
             if comes_later(walk.cursor):
-                pass_over(&walk)
+                prune_node(&walk)
                 continue
-            while next_pair(&walk, &everyone[0], &everyone[0]):
+            while next_pair(&walk, &all_rows[0], &all_rows[0]):
                 leaf, other = walk.cursor.leaf, walk.cursor.other
-                rows = measure(&walk, everyone[leaf]) if other <= leaf else 0
+                rows = screen_pair(&walk, all_rows[leaf]) if other <= leaf else 0
                 while rows:
                     lane = lowest_bit(rows)
                     rows &= rows - 1
-                    found = neighbours(&walk, lane, everyone[other])
-                    ours[leaf * LEAF + lane] += count_bits(found)
-                    found &= ~lanes_above(&theirs[0], other, enough - 1) if other < leaf else 0
+                    found = neighbours(&walk, lane, all_rows[other])
+                    own_counts[leaf * LEAF + lane] += count_bits(found)
+                    found &= (
+                        ~lanes_above(&later_counts[0], other, min_count - 1) if other < leaf else 0
+                    )
                     while found:
-                        increment_shared(&theirs[other * LEAF + lowest_bit(found)])
+                        increment_shared(&later_counts[other * LEAF + lowest_bit(found)])
                         found &= found - 1
 
 
-def link(search, const int64_t[::1] core, forest):
+def link(search, const int64_t[::1] core, union_find):
     cdef Search walk = as_search(search)
     cdef Cursor* cursor = walk.cursor
-    cdef Forest sets = Forest(
-        <int32_t*>address(forest.parents),
-        <int32_t*>address(forest.leaf_heads),
-        <int32_t*>address(forest.node_heads),
+    cdef UnionFind sets = UnionFind(
+        <int32_t*>address(union_find.parents),
+        <int32_t*>address(union_find.leaf_roots),
+        <int32_t*>address(union_find.node_roots),
         walk.tree.first_group,
     )
-    cdef Py_ssize_t home
+    cdef Py_ssize_t query_node
     with nogil:
         while next_node(&walk, &core[0]):
-            home = sets.first_group + cursor.home
-            if comes_later(cursor) or nodes_are_united(&sets, &core[0], home, cursor.node):
-                pass_over(&walk)
+            query_node = sets.first_group + cursor.query_group
+            if comes_later(cursor) or nodes_are_united(&sets, &core[0], query_node, cursor.node):
+                prune_node(&walk)
                 continue
             while next_pair(&walk, &core[0], &core[0]):
                 if cursor.other <= cursor.leaf:
                     link_leaves(&walk, &core[0], &sets)
 
 
-def elect(
-    const int64_t[::1] order, const int64_t[::1] core, int32_t[::1] parents, int32_t[::1] leaders
+def label_components(
+    const int64_t[::1] order, const int64_t[::1] core, int32_t[::1] parents,
+    int32_t[::1] cluster_ids
 ):
-    cdef Py_ssize_t place, root
+    cdef Py_ssize_t position, root
     with nogil:
-        for place in range(order.shape[0]):
-            root = parents[place] = parents[parents[place]]
-            if core[place // LEAF] & LANE(place % LEAF):
-                leaders[root] = min(leaders[root], order[place])
-        for place in range(order.shape[0]):
-            leaders[place] = leaders[parents[place]]
+        for position in range(order.shape[0]):
+            root = parents[position] = parents[parents[position]]
+            if core[position // LEAF] & LANE(position % LEAF):
+                cluster_ids[root] = min(cluster_ids[root], order[position])
+        for position in range(order.shape[0]):
+            cluster_ids[position] = cluster_ids[parents[position]]
 
 
-def adopt(
+def assign_border(
     search,
-    int64_t[::1] wanted,
+    int64_t[::1] active,
     const int64_t[::1] core,
-    const int32_t[::1] theirs,
-    const int32_t[::1] lowest,
-    int32_t least,
-    int32_t[::1] ours,
+    const int32_t[::1] core_ids,
+    const int32_t[::1] leaf_min_ids,
+    int32_t min_id,
+    int32_t[::1] query_ids,
 ):
     cdef Search walk = as_search(search)
     cdef Py_ssize_t leaf, other, lane
     cdef int64_t rows, found
-    cdef int32_t leader
+    cdef int32_t cluster_id
     with nogil:
-        while next_node(&walk, &wanted[0]):
-            while next_pair(&walk, &wanted[0], &core[0]):
+        while next_node(&walk, &active[0]):
+            while next_pair(&walk, &active[0], &core[0]):
                 leaf, other = walk.cursor.leaf, walk.cursor.other
-                rows = wanted[leaf] & lanes_above(&ours[0], leaf, lowest[other])
-                rows = rows and measure(&walk, rows)
+                rows = active[leaf] & lanes_above(&query_ids[0], leaf, leaf_min_ids[other])
+                rows = rows and screen_pair(&walk, rows)
                 while rows:
                     lane = lowest_bit(rows)
                     rows &= rows - 1
-                    leader = ours[leaf * LEAF + lane]
+                    cluster_id = query_ids[leaf * LEAF + lane]
                     found = neighbours(&walk, lane, core[other])
                     while found:
-                        leader = min(leader, theirs[other * LEAF + lowest_bit(found)])
-                        found &= ~lanes_above(&theirs[0], other, leader - 1)
-                    ours[leaf * LEAF + lane] = leader
-                    wanted[leaf] ^= <int64_t>(leader == least) << lane
+                        cluster_id = min(cluster_id, core_ids[other * LEAF + lowest_bit(found)])
+                        found &= ~lanes_above(&core_ids[0], other, cluster_id - 1)
+                    query_ids[leaf * LEAF + lane] = cluster_id
+                    active[leaf] ^= <int64_t>(cluster_id == min_id) << lane
 
 
-def flood(
+def expand_clusters(
     const int64_t[::1] indptr,
     const int32_t[::1] indices,
     const uint8_t[::1] core,
     int64_t steps,
-    int32_t[::1] leaders,
+    int32_t[::1] cluster_ids,
     int32_t[::1] stack,
     int64_t[::1] state,
 ):
@@ -181,30 +185,33 @@ def flood(
                 steps -= indptr[row + 1] - indptr[row]
                 for edge in range(indptr[row], indptr[row + 1]):
                     reached = indices[edge]
-                    if leaders[reached] == NO_LEADER:
-                        leaders[reached], stack[height] = seed, reached
+                    if cluster_ids[reached] == UNASSIGNED:
+                        cluster_ids[reached], stack[height] = seed, reached
                         height += core[reached]
-            elif core[seed] and leaders[seed] == NO_LEADER:
-                leaders[seed], stack[0], height = seed, seed, 1
+            elif core[seed] and cluster_ids[seed] == UNASSIGNED:
+                cluster_ids[seed], stack[0], height = seed, seed, 1
             else:
                 seed += 1
     state[0], state[1] = seed, height
 
 
 cdef inline bint comes_later(Cursor* cursor) noexcept nogil:
-    return (cursor.home ^ cursor.step) > cursor.home
+    return (cursor.query_group ^ cursor.step) > cursor.query_group
 
 
-cdef inline void link_leaves(Search* search, const int64_t* core, Forest* forest) noexcept nogil:
+cdef inline void link_leaves(
+    Search* search, const int64_t* core, UnionFind* union_find
+) noexcept nogil:
     cdef Py_ssize_t leaf = search.cursor.leaf, other = search.cursor.other, lane, column
-    cdef int32_t* parents = forest.parents
-    cdef int32_t ours = leaf_head(forest, core, leaf), theirs = leaf_head(forest, core, other)
+    cdef int32_t* parents = union_find.parents
+    cdef int32_t ours = leaf_root(union_find, core, leaf)
+    cdef int32_t theirs = leaf_root(union_find, core, other)
     if ours == theirs != MIXED:
         return
     cdef int64_t rows = core[leaf] & ~lanes_equal(parents, leaf, theirs)
     if leaf != other and search.tree.uniform[leaf]:
         rows &= -rows
-    rows = measure(search, rows)
+    rows = screen_pair(search, rows)
     cdef int64_t columns = core[other] & ~lanes_equal(parents, other, ours), found, joined
     cdef int32_t parent
     if leaf == other:
@@ -240,37 +247,39 @@ cdef inline void link_within_leaf(Search* search, int64_t rows, int32_t* parents
                 found &= found - 1
 
 
-cdef inline int32_t root_of(int32_t* parents, int32_t place) noexcept nogil:
+cdef inline int32_t find(int32_t* parents, int32_t position) noexcept nogil:
     cdef int32_t parent, grandparent
     while True:
-        parent = load_shared(parents + place)
+        parent = load_shared(parents + position)
         grandparent = load_shared(parents + parent)
         if grandparent == parent:
             return parent
-        store_shared(parents + place, grandparent)
-        place = grandparent
+        store_shared(parents + position, grandparent)
+        position = grandparent
 
 
 cdef inline void unite(int32_t* parents, int32_t a, int32_t b) noexcept nogil:
     while True:
-        a, b = root_of(parents, a), root_of(parents, b)
+        a, b = find(parents, a), find(parents, b)
         if a == b or replace_shared(parents + max(a, b), max(a, b), min(a, b)):
             return
 
 
-cdef inline int32_t leaf_head(Forest* forest, const int64_t* core, Py_ssize_t leaf) noexcept nogil:
-    cdef int32_t head = load_shared(forest.leaf_heads + leaf)
-    if head == MIXED:
-        head = common_root(forest.parents, leaf, core[leaf])
+cdef inline int32_t leaf_root(
+    UnionFind* union_find, const int64_t* core, Py_ssize_t leaf
+) noexcept nogil:
+    cdef int32_t common = load_shared(union_find.leaf_roots + leaf)
+    if common == MIXED:
+        common = common_root(union_find.parents, leaf, core[leaf])
     else:
-        head = root_of(forest.parents, head)
-    if head != load_shared(forest.leaf_heads + leaf):
-        store_shared(forest.leaf_heads + leaf, head)
-    return head
+        common = find(union_find.parents, common)
+    if common != load_shared(union_find.leaf_roots + leaf):
+        store_shared(union_find.leaf_roots + leaf, common)
+    return common
 
 
 cdef int32_t common_root(int32_t* parents, Py_ssize_t leaf, int64_t lanes) noexcept nogil:
-    cdef int32_t head = VACANT, parent, root
+    cdef int32_t common = NO_CORE, parent, root
     cdef Py_ssize_t lane
     cdef int64_t siblings
     while lanes:
@@ -278,44 +287,48 @@ cdef int32_t common_root(int32_t* parents, Py_ssize_t leaf, int64_t lanes) noexc
         parent = load_shared(parents + leaf * LEAF + lane)
         siblings = lanes & lanes_equal(parents, leaf, parent) | LANE(lane)
         lanes ^= siblings
-        root = root_of(parents, parent)
-        head = common_head(head, root)
+        root = find(parents, parent)
+        common = merge_roots(common, root)
         while root != parent and siblings:
             store_shared(parents + leaf * LEAF + lowest_bit(siblings), root)
             siblings &= siblings - 1
-    return head
+    return common
 
 
-cdef inline int32_t common_head(int32_t a, int32_t b) noexcept nogil:
-    return b if a == VACANT else a if b == VACANT or b == a else MIXED
+cdef inline int32_t merge_roots(int32_t a, int32_t b) noexcept nogil:
+    return b if a == NO_CORE else a if b == NO_CORE or b == a else MIXED
 
 
-cdef int32_t node_head(Forest* forest, const int64_t* core, Py_ssize_t node) noexcept nogil:
-    cdef Py_ssize_t group = node - forest.first_group, leaf
-    cdef int32_t head = VACANT
-    if load_shared(forest.node_heads + node) != MIXED:
-        return known_head(forest, node)
+cdef int32_t node_root(UnionFind* union_find, const int64_t* core, Py_ssize_t node) noexcept nogil:
+    cdef Py_ssize_t group = node - union_find.first_group, leaf
+    cdef int32_t common = NO_CORE
+    if load_shared(union_find.node_roots + node) != MIXED:
+        return cached_root(union_find, node)
     if group < 0:
-        head = common_head(known_head(forest, 2 * node), known_head(forest, 2 * node + 1))
+        common = merge_roots(
+            cached_root(union_find, 2 * node), cached_root(union_find, 2 * node + 1)
+        )
     else:
         for leaf in range(group * LEAF, (group + 1) * LEAF):
-            if head != MIXED and core[leaf]:
-                head = common_head(head, leaf_head(forest, core, leaf))
-    if head != MIXED:
-        store_shared(forest.node_heads + node, head)
-    return head
+            if common != MIXED and core[leaf]:
+                common = merge_roots(common, leaf_root(union_find, core, leaf))
+    if common != MIXED:
+        store_shared(union_find.node_roots + node, common)
+    return common
 
 
-cdef inline int32_t known_head(Forest* forest, Py_ssize_t node) noexcept nogil:
-    cdef int32_t head = load_shared(forest.node_heads + node)
-    return head if head < 0 else root_of(forest.parents, head)
+cdef inline int32_t cached_root(UnionFind* union_find, Py_ssize_t node) noexcept nogil:
+    cdef int32_t common = load_shared(union_find.node_roots + node)
+    return common if common < 0 else find(union_find.parents, common)
 
 
 cdef inline bint nodes_are_united(
-    Forest* forest, const int64_t* core, Py_ssize_t home, Py_ssize_t node
+    UnionFind* union_find, const int64_t* core, Py_ssize_t query_node, Py_ssize_t node
 ) noexcept nogil:
-    cdef int32_t head = node_head(forest, core, node)
-    return head == VACANT or (head != MIXED and head == node_head(forest, core, home))
+    cdef int32_t common = node_root(union_find, core, node)
+    return common == NO_CORE or (
+        common != MIXED and common == node_root(union_find, core, query_node)
+    )
 
 
 cdef inline int64_t lanes_above(const int32_t* values, int64_t leaf, int32_t value) noexcept nogil:

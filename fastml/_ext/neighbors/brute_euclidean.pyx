@@ -1,4 +1,4 @@
-"""Screen Euclidean distances by float32 products."""
+"""Screen Euclidean distances by float32 matrix multiplication."""
 
 from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport int64_t, uint32_t
@@ -16,22 +16,22 @@ from fastml._ext.simd cimport (
 cdef extern from *:
     """
     #define TILE_ROWS (VECTOR_BYTES == 64 ? 12 : 6)
-    #define HUGE_SIZE 0x1p100
+    #define MAX_SQ_NORM 0x1p100
     #define ROUNDING 0x1p-51
     #define TINY 0x1p-1020
     """
     enum:
         TILE_ROWS
-    const double HUGE_SIZE, ROUNDING, TINY
+    const double MAX_SQ_NORM, ROUNDING, TINY
 
 
-def narrow_rows(points, Py_ssize_t first, const double[::1] origin, double scale, out):
+def convert_rows(points, Py_ssize_t first, const double[::1] origin, double scale, out):
     cdef Points table = as_points(points)
     cdef float[:, ::1] offsets = out.offsets
-    cdef float[::1] sizes = out.sizes
+    cdef float[::1] sq_norms = out.sq_norms
     cdef Py_ssize_t d = table.d, whole = d - d % LANES64 if table.column_step == 1 else 0, i, j
     cdef vec64 squares, some
-    cdef double size, offset
+    cdef double sq_norm, offset
     with nogil:
         for i in range(offsets.shape[0]):
             squares = splat64(0)
@@ -40,12 +40,12 @@ def narrow_rows(points, Py_ssize_t first, const double[::1] origin, double scale
                 some = some * splat64(scale)
                 store64(&offsets[i, j], some)
                 squares = squares + some * some
-            size = total64(squares)
+            sq_norm = total64(squares)
             for j in range(whole, d):
                 offset = (coordinate(&table, first + i, j) - origin[j]) * scale
                 offsets[i, j] = offset
-                size += offset * offset
-            sizes[i] = size if size < HUGE_SIZE else NAN
+                sq_norm += offset * offset
+            sq_norms[i] = sq_norm if sq_norm < MAX_SQ_NORM else NAN
 
 
 def fill_panels(const float[:, ::1] offsets, float[:, :, ::1] panels):
@@ -67,17 +67,17 @@ def score_panels(
     float[:, :, ::1] scores, float[:, :, ::1] minima,
 ):
     cdef const float[:, ::1] offsets = table.offsets
-    cdef const float[::1] sizes = table.sizes
-    cdef Py_ssize_t stacks = minima.shape[1] - STRIP, top, stack, panel, lane
+    cdef const float[::1] sq_norms = table.sq_norms
+    cdef Py_ssize_t buckets = minima.shape[1] - STRIP, top, bucket, panel, lane
     with nogil:
         for top from begin <= top < end by TILE_ROWS:
-            stack = top % stacks
+            bucket = top % buckets
             for panel in range(panels.shape[0]):
                 for lane from 0 <= lane < LEAF by 2 * LANES32:
                     score_tile(
                         &panels[panel, 0, lane], panels.shape[1], &offsets[top, 0],
-                        offsets.shape[1], &sizes[top], &scores[panel, top - first, lane],
-                        &minima[panel, stack, lane],
+                        offsets.shape[1], &sq_norms[top], &scores[panel, top - first, lane],
+                        &minima[panel, bucket, lane],
                     )
 
 
@@ -89,24 +89,24 @@ def list_near(
     cdef Points ours = as_points(queries), theirs = as_points(points)
     cdef double[:, ::1] distances = lists.distances
     cdef int64_t[:, ::1] listed = lists.rows
-    cdef Py_ssize_t place = begin, panel, query, slot
+    cdef Py_ssize_t position = begin, panel, query, slot
     cdef int64_t lanes
     with nogil:
-        while place < rows.shape[0] and budget > 0:
+        while position < rows.shape[0] and budget > 0:
             for panel in range(scores.shape[0]):
-                lanes = near_lanes(&scores[panel, place, 0], &limits[panel, 0])
+                lanes = near_lanes(&scores[panel, position, 0], &limits[panel, 0])
                 lanes &= first_lanes(counts.shape[0] - panel * LEAF)
                 while lanes:
                     query = panel * LEAF + lowest_bit(lanes)
                     lanes &= lanes - 1
                     slot = counts[query]
                     distances[query, slot] = distance(
-                        &ours, first_query + query, &theirs, rows[place], 2
+                        &ours, first_query + query, &theirs, rows[position], 2
                     )
-                    listed[query, slot], counts[query] = rows[place], slot + 1
+                    listed[query, slot], counts[query] = rows[position], slot + 1
                     budget = budget - 1 if slot + 1 < listed.shape[1] else 0
-            place += 1
-    return place
+            position += 1
+    return position
 
 
 def mark_within(
@@ -116,32 +116,34 @@ def mark_within(
 ):
     cdef Points ours = as_points(queries), theirs = as_points(points)
     cdef Norm ball = as_norm(norm)
-    cdef Py_ssize_t doubts = 0, place, panel, first, lane
-    cdef int64_t sure, far, doubtful
+    cdef Py_ssize_t n_uncertain = 0, position, panel, first, lane
+    cdef int64_t sure, far, uncertain
     cdef vec32 score, slack
     with nogil:
-        for place in range(begin, end):
+        for position in range(begin, end):
             for panel in range(scores.shape[0]):
-                first, slack, sure, far = first_query + panel * LEAF, splat32(slacks[place]), 0, 0
+                first, slack, sure, far = (
+                    first_query + panel * LEAF, splat32(slacks[position]), 0, 0
+                )
                 for lane from 0 <= lane < LEAF by LANES32:
-                    score = load32(&scores[panel, place, lane])
+                    score = load32(&scores[panel, position, lane])
                     sure |= bits32(
                         less_equal32(score + slack, load32(&limits[0, panel, lane]))
                     ) << lane
                     far |= bits32(less32(load32(&limits[1, panel, lane]), score - slack)) << lane
-                doubtful = ~(sure | far) & first_lanes(stop_query - first)
-                doubts += count_bits(doubtful)
-                while doubtful:
-                    lane = lowest_bit(doubtful)
-                    doubtful &= doubtful - 1
-                    if is_inside(&ours, first + lane, &theirs, first_row + place, &ball):
+                uncertain = ~(sure | far) & first_lanes(stop_query - first)
+                n_uncertain += count_bits(uncertain)
+                while uncertain:
+                    lane = lowest_bit(uncertain)
+                    uncertain &= uncertain - 1
+                    if is_inside(&ours, first + lane, &theirs, first_row + position, &ball):
                         sure |= <int64_t>1 << lane
-                lanes[place, panel] = sure
-    return doubts
+                lanes[position, panel] = sure
+    return n_uncertain
 
 
 cdef inline void score_tile(
-    const float* panel, Py_ssize_t d, const float* offsets, Py_ssize_t step, const float* sizes,
+    const float* panel, Py_ssize_t d, const float* offsets, Py_ssize_t step, const float* sq_norms,
     float* scores, float* minima,
 ) noexcept nogil:
     cdef vec32[STRIP] fronts, backs
@@ -159,8 +161,8 @@ cdef inline void score_tile(
                 backs[k] = backs[k] + back * value
         for k in range(TILE_ROWS):
             at = k * LEAF
-            front = load32(scores + at) if start else splat32(sizes[k])
-            back = load32(scores + at + LANES32) if start else splat32(sizes[k])
+            front = load32(scores + at) if start else splat32(sq_norms[k])
+            back = load32(scores + at + LANES32) if start else splat32(sq_norms[k])
             store32(scores + at, front - (fronts[k] + fronts[k]))
             store32(scores + at + LANES32, back - (backs[k] + backs[k]))
     for k in range(2 * TILE_ROWS):

@@ -104,8 +104,8 @@ cdef inline vec64 coordinates(
 ) noexcept nogil:
     cdef Py_ssize_t at = row * points.row_step + j, left = points.d - j
     cdef vec64 found
-    if points.wide:
-        found = load64_first(points.wide + at, left) if at_end else load64(points.wide + at)
+    if points.values64:
+        found = load64_first(points.values64 + at, left) if at_end else load64(points.values64 + at)
     else:
-        found = load64_first(points.narrow + at, left) if at_end else load64(points.narrow + at)
+        found = load64_first(points.values32 + at, left) if at_end else load64(points.values32 + at)
     return found / splat64(points.lengths[row]) if points.lengths else found

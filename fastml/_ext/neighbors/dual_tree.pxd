@@ -28,7 +28,7 @@ cdef extern from *:
 
 cdef enum:
     BATCH = 4
-    STRETCH = 16
+    CHECK_EVERY = 16
     BOX_COLUMNS = 32
     PAIR_WORK = 256
     NODE_WORK = 256
@@ -38,7 +38,7 @@ cdef enum:
 cdef struct Limits:
     float inner, outer
 
-# A type for each norm: a function that takes a `Screen` is compiled once for each.
+# A type for each norm: a function that takes a `ScreenNorm` is compiled once for each.
 cdef struct Manhattan:
     char unused
 
@@ -48,13 +48,13 @@ cdef struct Euclidean:
 cdef struct Chebyshev:
     char unused
 
-ctypedef fused Screen:
+ctypedef fused ScreenNorm:
     Manhattan
     Euclidean
     Chebyshev
 
 
-cdef inline bint next_node(Search* search, const int64_t* wanted) noexcept nogil:
+cdef inline bint next_node(Search* search, const int64_t* active) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t first_group = search.tree.first_group, group, node
     cdef int64_t leaves
@@ -62,51 +62,51 @@ cdef inline bint next_node(Search* search, const int64_t* wanted) noexcept nogil
     if cursor.node and cursor.level:
         cursor.level -= 1
     elif cursor.node:
-        pass_over(search)
+        prune_node(search)
     cursor.node = 0
-    while cursor.work > 0 and cursor.home * LEAF < cursor.stop:
-        leaves = wanted_leaves(search, wanted, &radius)
+    while cursor.work > 0 and cursor.query_group * LEAF < cursor.stop:
+        leaves = active_leaves(search, active, &radius)
         while leaves and cursor.step < first_group:
             cursor.work -= NODE_WORK
-            group = (cursor.home ^ cursor.step) & (first_group - 1)
+            group = (cursor.query_group ^ cursor.step) & (first_group - 1)
             node = (first_group + group) >> cursor.level
             if node_is_near(search, node, radius):
                 cursor.node, cursor.leaves, cursor.others = node, 0, 0
                 if node >= first_group:
-                    cursor.leaves = leaves & approach(search, group, radius)
+                    cursor.leaves = leaves & enter_group(search, group, radius)
                 return True
-            pass_over(search)
-        cursor.home, cursor.step, cursor.level = cursor.home + 1, 0, 0
+            prune_node(search)
+        cursor.query_group, cursor.step, cursor.level = cursor.query_group + 1, 0, 0
     return False
 
 
-cdef inline void pass_over(Search* search) noexcept nogil:
+cdef inline void prune_node(Search* search) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cursor.step += LANE(cursor.level)
     cursor.level, cursor.node = lowest_bit(cursor.step), 0
 
 
 cdef inline bint next_pair(
-    Search* search, const int64_t* wanted, const int64_t* offered
+    Search* search, const int64_t* active, const int64_t* candidates
 ) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t group = cursor.node - search.tree.first_group, lane
     while True:
-        while cursor.others and wanted[cursor.leaf]:
+        while cursor.others and active[cursor.leaf]:
             lane = closest(cursor.others, cursor.leaf % LEAF)
             cursor.others ^= LANE(lane)
             cursor.other = group * LEAF + lane
             cursor.work -= PAIR_WORK
-            if offered[cursor.other]:
+            if candidates[cursor.other]:
                 return True
         if not cursor.leaves:
             return False
-        cursor.leaf = cursor.home * LEAF + lowest_bit(cursor.leaves)
+        cursor.leaf = cursor.query_group * LEAF + lowest_bit(cursor.leaves)
         cursor.leaves &= cursor.leaves - 1
-        cursor.others = bring_leaf(search, group)
+        cursor.others = enter_leaf(search, group)
 
 
-cdef inline int64_t measure(Search* search, int64_t rows) noexcept nogil:
+cdef inline int64_t screen_pair(Search* search, int64_t rows) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t d = search.tree.d, other = cursor.other
     cdef const float* queries = block(search, LEAF_ROWS)
@@ -119,7 +119,7 @@ cdef inline int64_t measure(Search* search, int64_t rows) noexcept nogil:
 cdef inline int64_t screen_rows(Search* search, int64_t rows) noexcept nogil:
     if not rows:
         return 0
-    search.cursor.work -= (count_bits(rows) + BATCH) * (search.tree.d + STRETCH)
+    search.cursor.work -= (count_bits(rows) + BATCH) * (search.tree.d + CHECK_EVERY)
     if search.norm.screen == EUCLIDEAN:
         return screen_in(<Euclidean*>NULL, search, rows)
     if search.norm.screen == MANHATTAN:
@@ -140,30 +140,32 @@ cdef inline int64_t neighbours(Search* search, Py_ssize_t lane, int64_t columns)
     return sure & columns
 
 
-cdef inline int64_t decide(Search* search, Py_ssize_t lane, int64_t doubtful) noexcept nogil:
-    """Which of the doubtful rows of `other` are neighbours in float64."""
+cdef inline int64_t decide(Search* search, Py_ssize_t lane, int64_t uncertain) noexcept nogil:
+    """Return which of the uncertain rows of `other` are neighbours in float64."""
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t a = search.queries.order[cursor.leaf * LEAF + lane], column, b
-    cdef Py_ssize_t cost = EXACT_WORK if search.norm.least == search.norm.most else POWER_WORK
-    cdef int64_t within = 0, alike
-    while doubtful:
-        column = lowest_bit(doubtful)
-        alike = doubtful if search.tree.uniform[cursor.other] else LANE(column)
-        doubtful ^= alike
+    cdef Py_ssize_t cost = (
+        EXACT_WORK if search.norm.min_ratio == search.norm.max_ratio else POWER_WORK
+    )
+    cdef int64_t within = 0, duplicates
+    while uncertain:
+        column = lowest_bit(uncertain)
+        duplicates = uncertain if search.tree.uniform[cursor.other] else LANE(column)
+        uncertain ^= duplicates
         b = search.tree.order[cursor.other * LEAF + column]
         if is_within(&search.queries.points, a, &search.tree.points, b, &search.norm):
-            within |= alike
+            within |= duplicates
         cursor.work -= cost * search.tree.d
     return within
 
 
 cdef inline Limits screening_limits(Search* search, double radius, double magnitude) noexcept nogil:
-    if not magnitude + radius * search.norm.most < HUGE_DISTANCE:
+    if not magnitude + radius * search.norm.max_ratio < HUGE_DISTANCE:
         return Limits(-1, INFINITY)
     cdef double slack = magnitude * ROUNDING + TINY_DISTANCE
-    cdef double share = (search.tree.d + 4) * ROUNDING
-    cdef double inner = radius * search.norm.least * (1 - share) - slack
-    cdef double outer = (radius * search.norm.most + slack) * (1 + share)
+    cdef double relative = (search.tree.d + 4) * ROUNDING
+    cdef double inner = radius * search.norm.min_ratio * (1 - relative) - slack
+    cdef double outer = (radius * search.norm.max_ratio + slack) * (1 + relative)
     if search.norm.screen == EUCLIDEAN:
         inner, outer = inner * fabs(inner), outer * outer
     return Limits(inner, outer)
@@ -173,23 +175,24 @@ cdef inline float* block(Search* search, Py_ssize_t number) noexcept nogil:
     return search.scratch + number * search.tree.d * LEAF
 
 
-cdef inline int64_t wanted_leaves(
-    Search* search, const int64_t* wanted, double* radius
+cdef inline int64_t active_leaves(
+    Search* search, const int64_t* active, double* radius
 ) noexcept nogil:
     cdef Cursor* cursor = search.cursor
-    cdef int64_t first = cursor.home * LEAF, leaves = 0, leaf, searches
+    cdef int64_t first = cursor.query_group * LEAF, leaves = 0, leaf, is_active
     cdef double largest = 0
     for leaf in range(max(first, cursor.start), min(first + LEAF, cursor.stop)):
-        searches = wanted[leaf] != 0
-        leaves |= searches << (leaf - first)
-        largest = max(largest, search.radii[leaf] if searches else 0)
+        is_active = active[leaf] != 0
+        leaves |= is_active << (leaf - first)
+        largest = max(largest, search.radii[leaf] if is_active else 0)
     radius[0] = largest
     return leaves
 
 
 cdef inline bint node_is_near(Search* search, Py_ssize_t node, double radius) noexcept nogil:
-    cdef Py_ssize_t d = search.tree.d, home = search.queries.first_group + search.cursor.home, j
-    cdef const double* ours = search.queries.bounds + home * 2 * d
+    cdef Py_ssize_t d = search.tree.d, j
+    cdef Py_ssize_t query_node = search.queries.first_group + search.cursor.query_group
+    cdef const double* ours = search.queries.bounds + query_node * 2 * d
     cdef const double* theirs = search.tree.bounds + node * 2 * d
     cdef double scale = 1 / search.tree.unit, distance = 0, gap, term
     if theirs[0] > theirs[d]:
@@ -202,7 +205,7 @@ cdef inline bint node_is_near(Search* search, Py_ssize_t node, double radius) no
 
 
 cdef inline double shift_to(Search* search, Py_ssize_t group, Py_ssize_t j) noexcept nogil:
-    cdef double ours = search.queries.origins[search.cursor.home * search.tree.d + j]
+    cdef double ours = search.queries.origins[search.cursor.query_group * search.tree.d + j]
     return (ours - search.tree.origins[group * search.tree.d + j]) * (1 / search.tree.unit)
 
 
@@ -212,10 +215,10 @@ cdef inline void move(const float* lanes, float shift, float* out) noexcept nogi
         store32(out + first, load32(lanes + first) + splat32(shift))
 
 
-cdef inline int64_t approach(Search* search, Py_ssize_t group, double radius) noexcept nogil:
+cdef inline int64_t enter_group(Search* search, Py_ssize_t group, double radius) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t d = search.tree.d, j, end, lane
-    cdef const float* boxes = search.queries.boxes + 2 * cursor.home * d * LEAF
+    cdef const float* boxes = search.queries.boxes + 2 * cursor.query_group * d * LEAF
     cdef const double* bounds = search.tree.bounds + cursor.node * 2 * d
     cdef double moved = 0, magnitude = 0, shift, corner
     for j in range(d):
@@ -226,7 +229,7 @@ cdef inline int64_t approach(Search* search, Py_ssize_t group, double radius) no
             block(search, GROUP_BOX + end)[j * LEAF] = corner * (1 / search.tree.unit)
             move(boxes + (end * d + j) * LEAF, shift, block(search, LEAF_BOXES + end) + j * LEAF)
     for lane in range(LEAF):
-        magnitude = max(magnitude, search.queries.magnitudes[cursor.home * LEAF + lane])
+        magnitude = max(magnitude, search.queries.magnitudes[cursor.query_group * LEAF + lane])
     cursor.shift = moved
     return near_box(
         search,
@@ -237,7 +240,7 @@ cdef inline int64_t approach(Search* search, Py_ssize_t group, double radius) no
     )
 
 
-cdef inline int64_t bring_leaf(Search* search, Py_ssize_t group) noexcept nogil:
+cdef inline int64_t enter_leaf(Search* search, Py_ssize_t group) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t d = search.tree.d, leaf = cursor.leaf, j
     cdef const float* tile = search.queries.tiles + leaf * d * LEAF
@@ -288,9 +291,11 @@ cdef inline vec32 box_gaps(
     return sum_
 
 
-cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept nogil:
+cdef inline int64_t screen_in(ScreenNorm* _, Search* search, int64_t rows) noexcept nogil:
     cdef int screen = (
-        EUCLIDEAN if Screen is Euclidean else MANHATTAN if Screen is Manhattan else CHEBYSHEV
+        EUCLIDEAN if ScreenNorm is Euclidean
+        else MANHATTAN if ScreenNorm is Manhattan
+        else CHEBYSHEV
     )
     cdef Py_ssize_t d = search.tree.d, first, start, j, k
     cdef const float* queries = block(search, LEAF_ROWS)
@@ -298,7 +303,7 @@ cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept 
     cdef Py_ssize_t[BATCH] lanes
     cdef vec32[2 * BATCH] sums
     cdef vec32 outer = splat32(search.cursor.outer), front, back, value, nearest
-    cdef int64_t alive = 0, batch
+    cdef int64_t near_rows = 0, batch
     while rows:
         batch = rows
         for k in range(BATCH):
@@ -307,8 +312,8 @@ cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept 
         for first from 0 <= first < LEAF by 2 * LANES32:
             for k in range(2 * BATCH):
                 sums[k] = splat32(0)
-            for start from 0 <= start < d by STRETCH:
-                for j in range(start, min(start + STRETCH, d)):
+            for start from 0 <= start < d by CHECK_EVERY:
+                for j in range(start, min(start + CHECK_EVERY, d)):
                     front = load32(tile + j * LEAF + first)
                     back = load32(tile + j * LEAF + first + LANES32)
                     for k in range(BATCH):
@@ -321,8 +326,8 @@ cdef inline int64_t screen_in(Screen* _, Search* search, int64_t rows) noexcept 
                 if bits32(less32(outer, nearest)) == LANE(LANES32) - 1:
                     break
             else:
-                alive |= batch ^ rows
+                near_rows |= batch ^ rows
             for k in range(BATCH):
                 store32(search.screened + lanes[k] * LEAF + first, sums[2 * k])
                 store32(search.screened + lanes[k] * LEAF + first + LANES32, sums[2 * k + 1])
-    return alive
+    return near_rows

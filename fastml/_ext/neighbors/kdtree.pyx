@@ -5,7 +5,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.string cimport memcpy
 
 from fastml._ext.neighbors.layout cimport (
-    LEAF, ROW_BITS, Points, Tree, as_points, as_tree, coordinate,
+    LEAF, ROW_BITS, Points, KDTree, as_points, as_tree, coordinate,
 )
 
 cdef enum:
@@ -18,7 +18,7 @@ cdef Py_ssize_t widest_column(
 ) noexcept nogil:
     cdef Py_ssize_t probes = min(max(size // 16, <Py_ssize_t>MIN_PROBES), MAX_PROBES, size)
     cdef Py_ssize_t stride = size // probes, widest = 0, j, probe
-    cdef double scale = 1 / unit, most = 0, origin, offset, sum_, squares, spread
+    cdef double scale = 1 / unit, max_spread = 0, origin, offset, sum_, squares, spread
     for j in range(points.d):
         origin, sum_, squares = coordinate(points, pivot, j), 0, 0
         for probe in range(probes):
@@ -26,14 +26,14 @@ cdef Py_ssize_t widest_column(
             sum_ += offset
             squares += offset * offset
         spread = squares * probes - sum_ * sum_
-        if spread > most:
-            widest, most = j, spread
+        if spread > max_spread:
+            widest, max_spread = j, spread
     return widest
 
 
 def pack_keys(points, double unit, Py_ssize_t size, int64_t[::1] keys):
     cdef Points table = as_points(points)
-    cdef Py_ssize_t start, count, pivot, j, place
+    cdef Py_ssize_t start, count, pivot, j, position
     cdef int64_t row, word
     cdef double origin, offset
     with nogil:
@@ -42,15 +42,15 @@ def pack_keys(points, double unit, Py_ssize_t size, int64_t[::1] keys):
             pivot = keys[start + count // 2] & ROW_BITS
             j = widest_column(&table, unit, &keys[start], count, pivot)
             origin = coordinate(&table, pivot, j)
-            for place in range(start, start + count):
-                row = keys[place] & ROW_BITS
+            for position in range(start, start + count):
+                row = keys[position] & ROW_BITS
                 offset = coordinate(&table, row, j) - origin
                 memcpy(&word, &offset, sizeof(word))
-                keys[place] = (word ^ (word >> 63 & INT64_MAX)) & ~<int64_t>ROW_BITS | row
+                keys[position] = (word ^ (word >> 63 & INT64_MAX)) & ~<int64_t>ROW_BITS | row
 
 
 def fill_groups(tree, Py_ssize_t first, Py_ssize_t stop):
-    cdef Tree filled = as_tree(tree)
+    cdef KDTree filled = as_tree(tree)
     cdef Py_ssize_t group, end, middle, leaf, j
     with nogil:
         for group in range(first, stop):
@@ -62,7 +62,7 @@ def fill_groups(tree, Py_ssize_t first, Py_ssize_t stop):
                 fill_leaf(&filled, group, leaf)
 
 
-cdef inline void fill_leaf(Tree* tree, Py_ssize_t group, Py_ssize_t leaf) noexcept nogil:
+cdef inline void fill_leaf(KDTree* tree, Py_ssize_t group, Py_ssize_t leaf) noexcept nogil:
     cdef Py_ssize_t d = tree.d, j, lane
     cdef double scale = 1 / tree.unit, magnitude = 0, origin, low, high, value
     cdef double* bounds = tree.bounds + (tree.first_group + group) * 2 * d

@@ -1,4 +1,4 @@
-"""The k nearest rows: a radius search whose radii shrink as rows are found."""
+"""Find the k nearest rows by a radius search whose radii shrink as rows are found."""
 
 from libc.math cimport INFINITY, isnan
 from libc.stdint cimport int64_t
@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._ext.neighbors.distance cimport distance
 from fastml._ext.neighbors.layout cimport (
-    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, Tree, address, as_points, as_search,
+    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, KDTree, address, as_points, as_search,
     coordinate,
 )
 from fastml._ext.neighbors.dual_tree cimport (
@@ -34,58 +34,60 @@ def seed_heaps(
     cdef Search walk = as_search(search)
     cdef Heaps kept = as_heaps(heaps)
     cdef double[::1] point = np.empty(walk.tree.d)
-    cdef Py_ssize_t n = walk.tree.n, heap, place, a, j, first, leaf, b
+    cdef Py_ssize_t n = walk.tree.n, heap, position, a, j, first, leaf, b
     cdef int64_t lanes
-    cdef double reach
+    cdef double radius
     with nogil:
         for heap in range(begin, end):
-            place = walk.cursor.start * LEAF + heap
-            a = walk.queries.order[place]
+            position = walk.cursor.start * LEAF + heap
+            a = walk.queries.order[position]
             for j in range(walk.tree.d):
                 point[j] = coordinate(&walk.queries.points, a, j)
-            first = min(leaf_about(&walk, &point[0]) // span * span, (n - kept.k) // LEAF)
+            first = min(nearest_leaf(&walk, &point[0]) // span * span, (n - kept.k) // LEAF)
             seeds[heap, 0], seeds[heap, 1] = first, best_lanes(&walk, first, kept.k)
             for leaf in range(first, min(first + span, (n + LEAF - 1) // LEAF)):
                 lanes = seeds[heap, 1] & present_lanes(&walk.tree, leaf)
                 while lanes:
                     b = walk.tree.order[leaf * LEAF + lowest_bit(lanes)]
                     lanes &= lanes - 1
-                    measure_and_offer(&walk, &kept, heap, a, b)
-            reach = kept.distances[heap * kept.k] / walk.tree.unit
-            walk.radii[place // LEAF] = max(walk.radii[place // LEAF], reach)
+                    measure_and_push(&walk, &kept, heap, a, b)
+            radius = kept.distances[heap * kept.k] / walk.tree.unit
+            walk.radii[position // LEAF] = max(walk.radii[position // LEAF], radius)
 
 
 def find_nearest(
-    search, const int64_t[::1] wanted, const int64_t[::1] offered, Py_ssize_t span,
+    search, const int64_t[::1] active, const int64_t[::1] candidates, Py_ssize_t span,
     const int64_t[:, ::1] seeds, heaps,
 ):
     cdef Search walk = as_search(search)
     cdef Heaps kept = as_heaps(heaps)
     cdef Cursor* cursor = walk.cursor
-    cdef float[LEAF] outers
-    cdef Py_ssize_t limited = -1, lane
+    cdef float[LEAF] limits
+    cdef Py_ssize_t limits_leaf = -1, lane
     cdef int64_t rows
     with nogil:
         for lane in range(LEAF):
-            outers[lane] = 0
+            limits[lane] = 0
         while cursor.work > 0:
-            if next_pair(&walk, &wanted[0], &offered[0]):
-                if limited != cursor.leaf:
-                    limited = cursor.leaf
+            if next_pair(&walk, &active[0], &candidates[0]):
+                if limits_leaf != cursor.leaf:
+                    limits_leaf = cursor.leaf
                     for lane in range(leaf_size(&walk, &kept)):
-                        outers[lane] = outer(&walk, &kept, lane)
-                rows = screen_rows(&walk, wanted[cursor.leaf] & near_rows(&walk, outers))
-                if meet(&walk, rows, offered[cursor.other], span, &seeds[0, 0], outers, &kept):
+                        limits[lane] = outer_limit(&walk, &kept, lane)
+                rows = screen_rows(&walk, active[cursor.leaf] & near_rows(&walk, limits))
+                if push_candidates(
+                    &walk, rows, candidates[cursor.other], span, &seeds[0, 0], limits, &kept
+                ):
                     shrink_radius(&walk, &kept)
-            elif next_node(&walk, &wanted[0]):
-                limited = -1
-                if cursor.leaves and not offers_rows(&walk, &offered[0]):
+            elif next_node(&walk, &active[0]):
+                limits_leaf = -1
+                if cursor.leaves and not has_candidates(&walk, &candidates[0]):
                     cursor.leaves = 0
             else:
                 break
 
 
-def offer_all(const double[:, ::1] distances, heaps):
+def push_distances(const double[:, ::1] distances, heaps):
     cdef Heaps kept = as_heaps(heaps)
     cdef Py_ssize_t heap, row
     cdef double found
@@ -94,17 +96,17 @@ def offer_all(const double[:, ::1] distances, heaps):
             for row in range(distances.shape[1]):
                 found = distances[heap, row]
                 if not found > kept.distances[heap * kept.k]:
-                    offer(&kept, heap, INFINITY if isnan(found) else found, row)
+                    push(&kept, heap, INFINITY if isnan(found) else found, row)
 
 
-def offer_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):
+def push_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):
     cdef Points ours = as_points(queries), theirs = as_points(points)
     cdef Heaps kept = as_heaps(heaps)
     cdef Py_ssize_t heap, row
     with nogil:
         for row in range(begin, end):
             for heap in range(kept.count):
-                offer(&kept, heap, distance(&ours, first + heap, &theirs, row, 2), row)
+                push(&kept, heap, distance(&ours, first + heap, &theirs, row, 2), row)
 
 
 cdef Heaps as_heaps(heaps) except *:
@@ -112,11 +114,11 @@ cdef Heaps as_heaps(heaps) except *:
     return Heaps(<double*>address(heaps.distances), <int64_t*>address(heaps.rows), count, k)
 
 
-cdef inline Py_ssize_t leaf_about(Search* search, const double* point) noexcept nogil:
-    cdef Tree* tree = &search.tree
+cdef inline Py_ssize_t nearest_leaf(Search* search, const double* point) noexcept nogil:
+    cdef KDTree* tree = &search.tree
     cdef Py_ssize_t d = tree.d, node = 1, nearest = 0, group, j, lane
     cdef float* box = block(search, GROUP_BOX)
-    cdef float least = INFINITY
+    cdef float min_gap = INFINITY
     while node < tree.first_group:
         node = 2 * node + (gap(tree, 2 * node + 1, point) < gap(tree, 2 * node, point))
     group = node - tree.first_group
@@ -126,8 +128,8 @@ cdef inline Py_ssize_t leaf_about(Search* search, const double* point) noexcept 
     cdef const float* lows = tree.boxes + 2 * group * d * LEAF
     screen_point(search, lows, lows + d * LEAF)
     for lane in range(min(<Py_ssize_t>LEAF, (tree.n + LEAF - 1) // LEAF - group * LEAF)):
-        nearest = lane if search.screened[lane] < least else nearest
-        least = min(least, search.screened[lane])
+        nearest = lane if search.screened[lane] < min_gap else nearest
+        min_gap = min(min_gap, search.screened[lane])
     return group * LEAF + nearest
 
 
@@ -145,7 +147,7 @@ cdef inline int64_t best_lanes(Search* search, Py_ssize_t leaf, Py_ssize_t k) no
     return lanes
 
 
-cdef inline int64_t present_lanes(Tree* tree, Py_ssize_t leaf) noexcept nogil:
+cdef inline int64_t present_lanes(KDTree* tree, Py_ssize_t leaf) noexcept nogil:
     return LANE(min(tree.n - leaf * LEAF, <Py_ssize_t>LEAF)) - 1
 
 
@@ -156,7 +158,7 @@ cdef inline void screen_point(Search* search, const float* lows, const float* hi
         store32(search.screened + first, box_gaps(search, lows + first, highs + first, point))
 
 
-cdef inline double gap(Tree* tree, Py_ssize_t node, const double* point) noexcept nogil:
+cdef inline double gap(KDTree* tree, Py_ssize_t node, const double* point) noexcept nogil:
     cdef const double* bounds = tree.bounds + node * 2 * tree.d
     cdef double sum_ = 0
     cdef Py_ssize_t j
@@ -165,11 +167,11 @@ cdef inline double gap(Tree* tree, Py_ssize_t node, const double* point) noexcep
     return sum_
 
 
-cdef inline bint offers_rows(Search* search, const int64_t* offered) noexcept nogil:
+cdef inline bint has_candidates(Search* search, const int64_t* candidates) noexcept nogil:
     cdef Py_ssize_t first = (search.cursor.node - search.tree.first_group) * LEAF, leaf
     cdef int64_t lanes = 0
     for leaf in range(first, first + LEAF):
-        lanes |= offered[leaf]
+        lanes |= candidates[leaf]
     return lanes != 0
 
 
@@ -181,13 +183,13 @@ cdef inline Py_ssize_t leaf_size(Search* search, Heaps* heaps) noexcept nogil:
     return min(<Py_ssize_t>LEAF, heaps.count - first_heap(search))
 
 
-cdef inline float outer(Search* search, Heaps* heaps, Py_ssize_t lane) noexcept nogil:
-    cdef double reach = heaps.distances[(first_heap(search) + lane) * heaps.k] / search.tree.unit
+cdef inline float outer_limit(Search* search, Heaps* heaps, Py_ssize_t lane) noexcept nogil:
+    cdef double radius = heaps.distances[(first_heap(search) + lane) * heaps.k] / search.tree.unit
     cdef double magnitude = search.queries.magnitudes[search.cursor.leaf] + search.cursor.shift
-    return screening_limits(search, reach, magnitude).outer
+    return screening_limits(search, radius, magnitude).outer
 
 
-cdef inline int64_t near_rows(Search* search, const float* outers) noexcept nogil:
+cdef inline int64_t near_rows(Search* search, const float* limits) noexcept nogil:
     cdef Py_ssize_t d = search.tree.d, other = search.cursor.other, first
     cdef const float* queries = block(search, LEAF_ROWS)
     cdef const float* box = search.tree.boxes + other // LEAF * 2 * d * LEAF + other % LEAF
@@ -196,58 +198,60 @@ cdef inline int64_t near_rows(Search* search, const float* outers) noexcept nogi
     if d <= BOX_COLUMNS:
         for first from 0 <= first < LEAF by LANES32:
             gaps = box_gaps(search, queries + first, queries + first, box)
-            far |= bits32(less32(load32(outers + first), gaps)) << first
+            far |= bits32(less32(load32(limits + first), gaps)) << first
     return ~far
 
 
-cdef inline bint meet(
-    Search* search, int64_t rows, int64_t offered, Py_ssize_t span, const int64_t* seeds,
-    float* outers, Heaps* heaps,
+cdef inline bint push_candidates(
+    Search* search, int64_t rows, int64_t candidates, Py_ssize_t span, const int64_t* seeds,
+    float* limits, Heaps* heaps,
 ) noexcept nogil:
     cdef Cursor* cursor = search.cursor
     cdef Py_ssize_t lane, heap, first, column, a
     cdef const float* screened
     cdef int64_t columns
-    cdef bint met = False
+    cdef bint any_near = False
     while rows:
         lane = lowest_bit(rows)
         rows &= rows - 1
-        heap, columns, screened = first_heap(search) + lane, offered, search.screened + lane * LEAF
+        heap, columns, screened = (
+            first_heap(search) + lane, candidates, search.screened + lane * LEAF
+        )
         for first from 0 <= first < LEAF by LANES32:
-            columns &= ~(bits32(less32(splat32(outers[lane]), load32(screened + first))) << first)
+            columns &= ~(bits32(less32(splat32(limits[lane]), load32(screened + first))) << first)
         if 0 <= cursor.other - seeds[2 * heap] < span:
             columns &= ~seeds[2 * heap + 1]
-        a, met = search.queries.order[cursor.leaf * LEAF + lane], met | (columns != 0)
+        a, any_near = search.queries.order[cursor.leaf * LEAF + lane], any_near | (columns != 0)
         while columns:
             column = lowest_bit(columns)
             columns &= columns - 1
-            if not screened[column] > outers[lane]:
-                measure_and_offer(
+            if not screened[column] > limits[lane]:
+                measure_and_push(
                     search, heaps, heap, a, search.tree.order[cursor.other * LEAF + column]
                 )
-                outers[lane] = outer(search, heaps, lane)
+                limits[lane] = outer_limit(search, heaps, lane)
                 cursor.work -= HEAP_WORK + POWER_WORK * search.tree.d
-    return met
+    return any_near
 
 
 cdef inline void shrink_radius(Search* search, Heaps* heaps) noexcept nogil:
     cdef Py_ssize_t first = first_heap(search), farthest = 0, lane
-    cdef double reach = 0, top
+    cdef double radius = 0, top
     for lane in range(leaf_size(search, heaps)):
         top = heaps.distances[(first + lane) * heaps.k]
-        farthest, reach = lane if top > reach else farthest, max(reach, top)
-    search.radii[search.cursor.leaf] = reach / search.tree.unit
-    search.cursor.outer = outer(search, heaps, farthest)
+        farthest, radius = lane if top > radius else farthest, max(radius, top)
+    search.radii[search.cursor.leaf] = radius / search.tree.unit
+    search.cursor.outer = outer_limit(search, heaps, farthest)
 
 
-cdef inline void measure_and_offer(
+cdef inline void measure_and_push(
     Search* search, Heaps* heaps, Py_ssize_t heap, Py_ssize_t a, Py_ssize_t b
 ) noexcept nogil:
     cdef double found = distance(&search.queries.points, a, &search.tree.points, b, search.norm.p)
-    offer(heaps, heap, found, b)
+    push(heaps, heap, found, b)
 
 
-cdef inline void offer(Heaps* heaps, Py_ssize_t heap, double found, int64_t row) noexcept nogil:
+cdef inline void push(Heaps* heaps, Py_ssize_t heap, double found, int64_t row) noexcept nogil:
     cdef Py_ssize_t top = heap * heaps.k
     if precedes(found, row, heaps.distances[top], heaps.rows[top]):
         if heaps.k <= SHORT_HEAP:

@@ -22,12 +22,12 @@ cdef enum:
     LEAF_ROWS = 4
 
 cdef struct Points:
-    const float* narrow  # NULL if the table is float64
-    const double* wide
-    const double* lengths  # NULL if rows are taken as they are
+    const float* values32  # NULL if the table is float64
+    const double* values64
+    const double* lengths  # NULL if the rows are not normalised
     Py_ssize_t d, row_step, column_step
 
-cdef struct Tree:
+cdef struct KDTree:
     Points points
     const int64_t* order
     float* tiles
@@ -42,15 +42,15 @@ cdef struct Tree:
 cdef struct Norm:
     double p, unit, radius
     int screen
-    double least, most
+    double min_ratio, max_ratio
 
 cdef struct Cursor:
-    int64_t home, stop, start, step, level, node, leaves, leaf, others, other, work
+    int64_t query_group, stop, start, step, level, node, leaves, leaf, others, other, work
     double shift
     float inner, outer
 
 cdef struct Search:
-    Tree tree, queries
+    KDTree tree, queries
     Norm norm
     double* radii
     Cursor* cursor
@@ -59,7 +59,7 @@ cdef struct Search:
 
 
 cdef inline void* address(array) except? NULL:
-    """Where a C-contiguous array starts; NULL if it is empty."""
+    """Return the address of a C-contiguous array, or NULL if it is empty."""
     cdef Py_buffer view
     PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
     cdef void* start = view.buf if view.len else NULL
@@ -69,8 +69,8 @@ cdef inline void* address(array) except? NULL:
 
 cdef inline Points as_points(points) except *:
     return Points(
-        <float*>address(points.narrow),
-        <double*>address(points.wide),
+        <float*>address(points.values32),
+        <double*>address(points.values64),
         <double*>address(points.lengths),
         points.width,
         points.row_step,
@@ -78,8 +78,8 @@ cdef inline Points as_points(points) except *:
     )
 
 
-cdef inline Tree as_tree(tree) except *:
-    return Tree(
+cdef inline KDTree as_tree(tree) except *:
+    return KDTree(
         as_points(tree.points),
         <int64_t*>address(tree.order),
         <float*>address(tree.tiles),
@@ -96,7 +96,7 @@ cdef inline Tree as_tree(tree) except *:
 
 
 cdef inline Norm as_norm(norm) except *:
-    return Norm(norm.p, norm.unit, norm.radius, norm.screen, norm.least, norm.most)
+    return Norm(norm.p, norm.unit, norm.radius, norm.screen, norm.min_ratio, norm.max_ratio)
 
 
 cdef inline Search as_search(search) except *:
@@ -113,5 +113,5 @@ cdef inline Search as_search(search) except *:
 
 cdef inline double coordinate(const Points* points, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
     cdef Py_ssize_t at = row * points.row_step + j * points.column_step
-    cdef double value = points.wide[at] if points.wide else points.narrow[at]
+    cdef double value = points.values64[at] if points.values64 else points.values32[at]
     return value / points.lengths[row] if points.lengths else value

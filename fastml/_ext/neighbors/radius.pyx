@@ -1,4 +1,4 @@
-"""The rows within a radius of each query: as a list, or as a sum."""
+"""Count, list or sum the rows within a radius of each query."""
 
 from libc.stdint cimport int64_t
 
@@ -6,7 +6,7 @@ from fastml._ext.neighbors.distance cimport distance
 from fastml._ext.neighbors.layout cimport (
     LEAF, ROW_BITS, ROW_SHIFT, Cursor, Points, Search, as_points, as_search,
 )
-from fastml._ext.neighbors.dual_tree cimport measure, neighbours, next_node, next_pair
+from fastml._ext.neighbors.dual_tree cimport screen_pair, neighbours, next_node, next_pair
 from fastml._ext.simd cimport count_bits, lowest_bit
 
 cdef enum:
@@ -14,7 +14,7 @@ cdef enum:
 
 
 def gather_within(
-    search, const int64_t[::1] wanted, const int64_t[::1] offered, const double[:, ::1] values,
+    search, const int64_t[::1] active, const int64_t[::1] candidates, const double[:, ::1] values,
     const double[:, ::1] leaf_sums, int64_t[::1] counts, double[:, ::1] sums, int64_t[::1] pairs,
 ):
     cdef Search walk = as_search(search)
@@ -23,22 +23,22 @@ def gather_within(
     cdef int64_t rows, found
     with nogil:
         while cursor.work > 0:
-            if next_pair(&walk, &wanted[0], &offered[0]):
-                rows, other = measure(&walk, wanted[cursor.leaf]), cursor.other
+            if next_pair(&walk, &active[0], &candidates[0]):
+                rows, other = screen_pair(&walk, active[cursor.leaf]), cursor.other
                 while rows:
                     lane = lowest_bit(rows)
                     rows &= rows - 1
                     query = walk.queries.order[cursor.leaf * LEAF + lane]
-                    found = neighbours(&walk, lane, offered[other])
+                    found = neighbours(&walk, lane, candidates[other])
                     if pairs.shape[0]:
                         room = pairs.shape[0] - counts[query]
                         list_pairs(&walk, query, found, &pairs[counts[query]], room)
-                    elif sums.shape[0] and found == offered[other]:
+                    elif sums.shape[0] and found == candidates[other]:
                         add_rows(&walk, &leaf_sums[other, 0], 1, &sums[query, 0])
                     elif sums.shape[0]:
                         add_rows(&walk, &values[other * LEAF, 0], found, &sums[query, 0])
                     counts[query] += count_bits(found)
-            elif not next_node(&walk, &wanted[0]):
+            elif not next_node(&walk, &active[0]):
                 break
 
 

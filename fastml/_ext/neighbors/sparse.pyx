@@ -12,9 +12,9 @@ cdef extern from *:
     """
     #define TRUSTED 0x1p30
     #define SCORE_ROUNDING 0x1p-50
-    #define DOUBTFUL -1.0
+    #define UNCERTAIN -1.0
     """
-    const double TRUSTED, SCORE_ROUNDING, DOUBTFUL
+    const double TRUSTED, SCORE_ROUNDING, UNCERTAIN
 
 cdef struct Rows:
     Points values
@@ -46,7 +46,7 @@ cdef Columns as_columns(columns) except *:
 
 
 def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, ::1] out):
-    cdef Rows asking = as_rows(queries), table = as_rows(index.rows)
+    cdef Rows query_points = as_rows(queries), table = as_rows(index.rows)
     cdef Columns columns = as_columns(index.columns)
     cdef const double[::1] own_scores = index.own_scores
     cdef double p = index.p, unit = index.unit, own, rounding, both, score, bound
@@ -57,19 +57,19 @@ def score_rows(index, queries, const int64_t[::1] rows, double limit, double[:, 
         for i in range(rows.shape[0]):
             row, scores = rows[i], &out[i, 0]
             memset(scores, 0, n * sizeof(double))
-            own = add_shared(&asking, row, &columns, p, unit, scores) if p < INFINITY else 0
-            if asking.values.lengths:
+            own = add_shared(&query_points, row, &columns, p, unit, scores) if p < INFINITY else 0
+            if query_points.values.lengths:
                 own = 1 / (unit * unit)
-            stored = asking.indptr[row + 1] - asking.indptr[row]
+            stored = query_points.indptr[row + 1] - query_points.indptr[row]
             rounding = (stored + longest + 8) * SCORE_ROUNDING * (max(p, 1) if p < INFINITY else 1)
             for other_row in range(n):
                 both = own + own_scores[other_row]
                 score, bound = both + scores[other_row], both * rounding
                 sure = (score > TRUSTED * bound) & (fabs(score - limit) > bound)
-                scores[other_row] = score if sure else DOUBTFUL
+                scores[other_row] = score if sure else UNCERTAIN
             for other_row in range(n):
                 if scores[other_row] < 0:
-                    scores[other_row] = direct_score(&asking, row, &table, other_row, p, unit)
+                    scores[other_row] = direct_score(&query_points, row, &table, other_row, p, unit)
 
 
 cdef inline double add_shared(

@@ -1,35 +1,50 @@
 """The passes of DBSCAN. None of them keeps a list of neighbours.
 
-Those that take a search drive it as far as its work allows, and are called again until it is
+Those that take a search advance it as far as its work allows, and are called again until it is
 over. Their arrays with an item for each row are in the order of the tree. Sets of lanes are
-`Write`, though only `wanted` is written to, so that the walk is compiled for one signature.
+annotated `Write`, though only `active` is written to, so that the traversal is compiled for one
+signature.
 """
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.neighbors.dual_tree import measure, neighbours, next_node, next_pair, pass_over
+from fastml._kernels.neighbors.dual_tree import (
+    neighbours,
+    next_node,
+    next_pair,
+    prune_node,
+    screen_pair,
+)
 from fastml._kernels.simd import LANES32, bits, count_bits, item, load, lowest_bit
 from fastml._kernels.simd.atomic import increment_shared, load_shared, replace_shared, store_shared
-from fastml._layouts.dbscan import MIXED, NO_LEADER, VACANT, Forest
+from fastml._layouts.dbscan import MIXED, NO_CORE, UNASSIGNED, UnionFind
 from fastml._layouts.neighbors import LEAF, Search
 from fastml._typing import Read, Write
 
-WEIGHT_WORK = 128  # of adding one leaf's weights, as the search counts work
+WEIGHT_WORK = 128  # the cost of adding one leaf's weights, in the search's units of work
 
 
 @kernel
-def weigh(
-    search: Search, wanted: Write, offered: Write, weights: Read, enough: float, totals: Write
+def count_neighbours(
+    search: Search,
+    active: Write,
+    candidates: Write,
+    weights: Read,
+    min_weight: float,
+    totals: Write,
 ) -> None:
-    """Add the weights of each row's neighbours to `totals`, until they are `enough`."""
+    """Add the weights of each row's neighbours to `totals`, stopping at `min_weight`.
+
+    If `weights` is empty, each neighbour counts as 1.
+    """
     cursor = search.cursor[0]
-    while next_node(search, wanted):
-        while next_pair(search, wanted, offered):
+    while next_node(search, active):
+        while next_pair(search, active, candidates):
             leaf, other = cursor.leaf, cursor.other
-            rows, finished = measure(search, item(wanted, leaf)), 0
+            rows, finished = screen_pair(search, item(active, leaf)), 0
             while rows:
                 lane = lowest_bit(rows)
                 rows &= rows - 1
-                found = neighbours(search, lane, item(offered, other))
+                found = neighbours(search, lane, item(candidates, other))
                 total = item(totals, leaf * LEAF + lane)
                 if len(weights):
                     cursor.work -= WEIGHT_WORK
@@ -38,94 +53,113 @@ def weigh(
                         found &= found - 1
                 total += count_bits(found)
                 totals[leaf * LEAF + lane] = total
-                finished |= (total >= enough) << lane
-            wanted[leaf] ^= finished
+                finished |= (total >= min_weight) << lane
+            active[leaf] ^= finished
 
 
 @kernel
-def count_pairs(search: Search, everyone: Write, enough: int, ours: Write, theirs: Write) -> None:
+def count_pairs(
+    search: Search, all_rows: Write, min_count: int, own_counts: Write, later_counts: Write
+) -> None:
     """Count neighbours by measuring each pair once, which suits rows that seldom stop early.
 
-    A row counts those of its own and earlier leaves in `ours`. Those of later leaves add
-    themselves to `theirs`, until that is `enough`.
+    A row counts its neighbours in its own and earlier leaves in `own_counts`. Neighbours in later
+    leaves add themselves to its `later_counts`, until that reaches `min_count`.
     """
     cursor = search.cursor[0]
-    while next_node(search, everyone):
+    while next_node(search, all_rows):
         if _comes_later(search):
-            pass_over(search)
+            prune_node(search)
             continue
-        while next_pair(search, everyone, everyone):
+        while next_pair(search, all_rows, all_rows):
             leaf, other = cursor.leaf, cursor.other
-            rows = measure(search, item(everyone, leaf)) if other <= leaf else 0
+            rows = screen_pair(search, item(all_rows, leaf)) if other <= leaf else 0
             while rows:
                 lane = lowest_bit(rows)
                 rows &= rows - 1
-                found = neighbours(search, lane, item(everyone, other))
-                ours[leaf * LEAF + lane] += count_bits(found)
-                found &= ~_lanes_above(theirs, other, enough - 1) if other < leaf else 0
+                found = neighbours(search, lane, item(all_rows, other))
+                own_counts[leaf * LEAF + lane] += count_bits(found)
+                found &= ~_lanes_above(later_counts, other, min_count - 1) if other < leaf else 0
                 while found:
-                    increment_shared(theirs, other * LEAF + lowest_bit(found))
+                    increment_shared(later_counts, other * LEAF + lowest_bit(found))
                     found &= found - 1
 
 
 @kernel
-def link(search: Search, core: Write, forest: Forest) -> None:
-    """Unite the core points that are neighbours. Cells that are one cluster are not searched."""
-    cursor, first_group = search.cursor[0], len(forest.node_heads) // 2
+def link(search: Search, core: Write, union_find: UnionFind) -> None:
+    """Unite the core points that are neighbours. Cells already in one set are not compared."""
+    cursor, first_group = search.cursor[0], len(union_find.node_roots) // 2
     while next_node(search, core):
-        home = first_group + cursor.home
-        if _comes_later(search) or _nodes_are_united(forest, core, home, cursor.node):
-            pass_over(search)
+        query_node = first_group + cursor.query_group
+        if _comes_later(search) or _nodes_are_united(union_find, core, query_node, cursor.node):
+            prune_node(search)
             continue
         while next_pair(search, core, core):
             if cursor.other <= cursor.leaf:
-                _link_leaves(search, core, forest)
+                _link_leaves(search, core, union_find)
 
 
 @kernel
-def elect(order: Read, core: Read, parents: Write, leaders: Write) -> None:
-    """Give each core point the lowest row of its set. Parents come before their children."""
-    for place in range(len(order)):
-        root = parents[place] = item(parents, item(parents, place))
-        if item(core, place // LEAF) >> place % LEAF & 1:
-            leaders[root] = min(item(leaders, root), order[place])
-    for place in range(len(order)):
-        leaders[place] = item(leaders, item(parents, place))
+def label_components(order: Read, core: Read, parents: Write, cluster_ids: Write) -> None:
+    """Give each core point the lowest row of its set as its cluster id.
+
+    Parents come before their children, so one pass compresses every path.
+    """
+    for position in range(len(order)):
+        root = parents[position] = item(parents, item(parents, position))
+        if item(core, position // LEAF) >> position % LEAF & 1:
+            cluster_ids[root] = min(item(cluster_ids, root), order[position])
+    for position in range(len(order)):
+        cluster_ids[position] = item(cluster_ids, item(parents, position))
 
 
 @kernel
-def adopt(
-    search: Search, wanted: Write, core: Write, theirs: Read, lowest: Read, least: int, ours: Write
+def assign_border(
+    search: Search,
+    active: Write,
+    core: Write,
+    core_ids: Read,
+    leaf_min_ids: Read,
+    min_id: int,
+    query_ids: Write,
 ) -> None:
-    """Lower the leader of each wanted query to that of any core point within reach.
+    """Lower each active query's cluster id to the lowest among the core points within eps.
 
-    `lowest` is the lowest of `theirs` in each leaf, and `least` the lowest of all.
+    `leaf_min_ids` holds the lowest of `core_ids` in each leaf, and `min_id` is the lowest of all.
+    They let a query skip the leaves that cannot lower its id, and stop at `min_id`.
     """
     cursor = search.cursor[0]
-    while next_node(search, wanted):
-        while next_pair(search, wanted, core):
+    while next_node(search, active):
+        while next_pair(search, active, core):
             leaf, other = cursor.leaf, cursor.other
-            rows = item(wanted, leaf) & _lanes_above(ours, leaf, item(lowest, other))
-            rows = rows and measure(search, rows)
+            rows = item(active, leaf) & _lanes_above(query_ids, leaf, item(leaf_min_ids, other))
+            rows = rows and screen_pair(search, rows)
             while rows:
                 lane = lowest_bit(rows)
                 rows &= rows - 1
-                leader = item(ours, leaf * LEAF + lane)
+                cluster_id = item(query_ids, leaf * LEAF + lane)
                 found = neighbours(search, lane, item(core, other))
                 while found:
-                    leader = min(leader, item(theirs, other * LEAF + lowest_bit(found)))
-                    found &= ~_lanes_above(theirs, other, leader - 1)
-                ours[leaf * LEAF + lane] = leader
-                wanted[leaf] ^= (leader == least) << lane
+                    cluster_id = min(cluster_id, item(core_ids, other * LEAF + lowest_bit(found)))
+                    found &= ~_lanes_above(core_ids, other, cluster_id - 1)
+                query_ids[leaf * LEAF + lane] = cluster_id
+                active[leaf] ^= (cluster_id == min_id) << lane
 
 
 @kernel
-def flood(
-    indptr: Read, indices: Read, core: Read, steps: int, leaders: Write, stack: Write, state: Write
+def expand_clusters(
+    indptr: Read,
+    indices: Read,
+    core: Read,
+    steps: int,
+    cluster_ids: Write,
+    stack: Write,
+    state: Write,
 ) -> None:
-    """Give the rows of a directed graph the lowest core point that reaches them through others.
+    """Give each row of a directed graph the lowest core point that reaches it via core points.
 
-    It pauses after some `steps`. `state` holds the seed in hand and the height of the stack.
+    This is the textbook's depth-first expansion. It pauses after about `steps` edges, and `state`
+    holds the current seed and the height of the stack between calls.
     """
     seed, height = state[0], state[1]
     while steps > 0 and seed < len(core):
@@ -135,11 +169,11 @@ def flood(
             row = stack[height]
             steps -= indptr[row + 1] - indptr[row]
             for reached in indices[indptr[row] : indptr[row + 1]]:
-                if leaders[reached] == NO_LEADER:
-                    leaders[reached], stack[height] = seed, reached
+                if cluster_ids[reached] == UNASSIGNED:
+                    cluster_ids[reached], stack[height] = seed, reached
                     height += core[reached]
-        elif core[seed] and leaders[seed] == NO_LEADER:
-            leaders[seed], stack[0], height = seed, seed, 1
+        elif core[seed] and cluster_ids[seed] == UNASSIGNED:
+            cluster_ids[seed], stack[0], height = seed, seed, 1
         else:
             seed += 1
     state[0], state[1] = seed, height
@@ -147,21 +181,22 @@ def flood(
 
 @inline
 def _comes_later(search: Search) -> bool:
-    """Whether the groups of the node in hand follow `home`. They will come to it by themselves."""
+    """Return whether the current node follows `query_group`, and so will visit it itself."""
     cursor = search.cursor[0]
-    return bool((cursor.home ^ cursor.step) > cursor.home)
+    return bool((cursor.query_group ^ cursor.step) > cursor.query_group)
 
 
 @inline
-def _link_leaves(search: Search, core: Read, forest: Forest) -> None:
-    leaf, other, parents = search.cursor[0].leaf, search.cursor[0].other, forest.parents
-    ours, theirs = _leaf_head(forest, core, leaf), _leaf_head(forest, core, other)
+def _link_leaves(search: Search, core: Read, union_find: UnionFind) -> None:
+    """Unite the neighbouring core points of the current pair of leaves."""
+    leaf, other, parents = search.cursor[0].leaf, search.cursor[0].other, union_find.parents
+    ours, theirs = _leaf_root(union_find, core, leaf), _leaf_root(union_find, core, other)
     if ours == theirs != MIXED:
         return
     rows = item(core, leaf) & ~_lanes_equal(parents, leaf, theirs)
     if leaf != other and item(search.tree.uniform, leaf):
         rows &= -rows  # duplicates are united within their leaf, so the first will do
-    rows = measure(search, rows)
+    rows = screen_pair(search, rows)
     columns = item(core, other) & ~_lanes_equal(parents, other, ours)
     if leaf == other:
         _link_within_leaf(search, rows, parents)
@@ -176,13 +211,13 @@ def _link_leaves(search: Search, core: Read, forest: Forest) -> None:
             joined = 1 << column | _lanes_equal(parents, other, parent)
             _unite(parents, leaf * LEAF + lane, parent)
             found &= ~joined
-            if ours != MIXED:  # then one row has spoken for all
+            if ours != MIXED:  # the leaf is one set, so this union serves all its rows
                 columns &= ~joined if theirs == MIXED else 0
 
 
 @inline
 def _link_within_leaf(search: Search, rows: int, parents: Write) -> None:
-    """Flood each component of the leaf: a row is then united once, not once for each neighbour."""
+    """Unite the components of one leaf by graph search, which takes one union for each row."""
     first = search.cursor[0].leaf * LEAF
     while rows:
         seed = lowest_bit(rows)
@@ -198,93 +233,104 @@ def _link_within_leaf(search: Search, rows: int, parents: Write) -> None:
 
 
 @inline
-def _root(parents: Write, place: int) -> int:
-    """The root of a place's set. The path to it is halved on the way."""
+def _find(parents: Write, position: int) -> int:
+    """Return the root of a position's set, and halve the path to it."""
     while True:
-        parent = load_shared(parents, place)
+        parent = load_shared(parents, position)
         grandparent = load_shared(parents, parent)
         if grandparent == parent:
             return int(parent)
-        store_shared(parents, place, grandparent)
-        place = grandparent
+        store_shared(parents, position, grandparent)
+        position = grandparent
 
 
 @inline
 def _unite(parents: Write, a: int, b: int) -> None:
-    """Hang the higher root under the lower; again, if another thread has hung it first."""
+    """Attach the higher root to the lower by compare-and-swap, retrying if another thread won."""
     while True:
-        a, b = _root(parents, a), _root(parents, b)
+        a, b = _find(parents, a), _find(parents, b)
         if a == b or replace_shared(parents, max(a, b), max(a, b), min(a, b)):
             return
 
 
 @inline
-def _leaf_head(forest: Forest, core: Read, leaf: int) -> int:
-    """The root of all the core points of a leaf that has some, or MIXED."""
-    head = load_shared(forest.leaf_heads, leaf)
-    if head == MIXED:
-        head = _common_root(forest.parents, leaf, item(core, leaf))
+def _leaf_root(union_find: UnionFind, core: Read, leaf: int) -> int:
+    """Return the root that all the core points of a leaf share, or MIXED. It must have some."""
+    common = load_shared(union_find.leaf_roots, leaf)
+    if common == MIXED:
+        common = _common_root(union_find.parents, leaf, item(core, leaf))
     else:
-        head = _root(forest.parents, head)
-    if head != load_shared(forest.leaf_heads, leaf):
-        store_shared(forest.leaf_heads, leaf, head)
-    return int(head)
+        common = _find(union_find.parents, common)
+    if common != load_shared(union_find.leaf_roots, leaf):
+        store_shared(union_find.leaf_roots, leaf, common)
+    return int(common)
 
 
 @helper
 def _common_root(parents: Write, leaf: int, lanes: int) -> int:
-    """The one root of these rows, or MIXED. Rows of the same parent are asked once."""
-    head = VACANT
+    """Return the root that these rows share, or MIXED. Siblings are looked up only once."""
+    common = NO_CORE
     while lanes:
         lane = lowest_bit(lanes)
         parent = load_shared(parents, leaf * LEAF + lane)
         siblings = lanes & _lanes_equal(parents, leaf, parent) | 1 << lane
         lanes ^= siblings
-        root = _root(parents, parent)
-        head = _common_head(head, root)
+        root = _find(parents, parent)
+        common = _merge_roots(common, root)
         while root != parent and siblings:  # so that `_lanes_equal` will know them by their root
             store_shared(parents, leaf * LEAF + lowest_bit(siblings), root)
             siblings &= siblings - 1
-    return head
+    return common
 
 
 @inline
-def _common_head(a: int, b: int) -> int:
-    return b if a == VACANT else a if b in (VACANT, a) else MIXED
+def _merge_roots(a: int, b: int) -> int:
+    """Return the root that two cells share, given the root or the marker of each."""
+    return b if a == NO_CORE else a if b in (NO_CORE, a) else MIXED
 
 
 @helper
-def _node_head(forest: Forest, core: Read, node: int) -> int:
-    """The root of all the core points under a node, as far as its children know it."""
-    heads, group = forest.node_heads, node - len(forest.node_heads) // 2
-    if load_shared(heads, node) != MIXED:
-        return _known_head(forest, node)
-    head = VACANT
+def _node_root(union_find: UnionFind, core: Read, node: int) -> int:
+    """Return the root that all the core points under a node share, or MIXED or NO_CORE.
+
+    Above the groups, only the children's cached roots are read, so MIXED may be out of date.
+    """
+    roots, group = union_find.node_roots, node - len(union_find.node_roots) // 2
+    if load_shared(roots, node) != MIXED:
+        return _cached_root(union_find, node)
+    common = NO_CORE
     if group < 0:
-        head = _common_head(_known_head(forest, 2 * node), _known_head(forest, 2 * node + 1))
+        common = _merge_roots(
+            _cached_root(union_find, 2 * node), _cached_root(union_find, 2 * node + 1)
+        )
     else:
         for leaf in range(group * LEAF, (group + 1) * LEAF):
-            if head != MIXED and item(core, leaf):
-                head = _common_head(head, _leaf_head(forest, core, leaf))
-    if head != MIXED:
-        store_shared(heads, node, head)
-    return head
+            if common != MIXED and item(core, leaf):
+                common = _merge_roots(common, _leaf_root(union_find, core, leaf))
+    if common != MIXED:
+        store_shared(roots, node, common)
+    return common
 
 
 @inline
-def _known_head(forest: Forest, node: int) -> int:
-    head = load_shared(forest.node_heads, node)
-    return int(head if head < 0 else _root(forest.parents, head))
+def _cached_root(union_find: UnionFind, node: int) -> int:
+    """Return the current root of the set that is cached for a node, or the node's marker."""
+    common = load_shared(union_find.node_roots, node)
+    return int(common if common < 0 else _find(union_find.parents, common))
 
 
 @inline
-def _nodes_are_united(forest: Forest, core: Read, home: int, node: int) -> bool:
-    head = _node_head(forest, core, node)
-    return head == VACANT or (head != MIXED and head == _node_head(forest, core, home))
+def _nodes_are_united(union_find: UnionFind, core: Read, query_node: int, node: int) -> bool:
+    """Return whether comparing the two nodes could unite nothing new."""
+    common = _node_root(union_find, core, node)
+    return common == NO_CORE or (
+        common != MIXED and common == _node_root(union_find, core, query_node)
+    )
 
 
 @inline
 def _lanes_above(values: Read, leaf: int, value: int) -> int:
+    """Return the lanes of a leaf whose `values` are above `value`."""
     lanes = 0
     for first in range(0, LEAF, LANES32):
         lanes |= bits(load(values, leaf * LEAF + first) > value) << first
@@ -293,6 +339,7 @@ def _lanes_above(values: Read, leaf: int, value: int) -> int:
 
 @inline
 def _lanes_equal(values: Read, leaf: int, value: int) -> int:
+    """Return the lanes of a leaf whose `values` equal `value`."""
     lanes = 0
     for first in range(0, LEAF, LANES32):
         lanes |= bits(load(values, leaf * LEAF + first) == value) << first

@@ -1,6 +1,6 @@
-"""Screen Euclidean distances by float32 products.
+"""Screen Euclidean distances by float32 matrix multiplication.
 
-`solvers/neighbors/brute_euclidean.py` has the bound on their rounding.
+`solvers/neighbors/brute_euclidean.py` defines the scores and bounds their rounding error.
 
 A *panel* holds LEAF queries, one in each lane. `scores` and `minima` have a block for each panel.
 """
@@ -27,18 +27,19 @@ from fastml._kernels.simd import (
     total,
     transpose,
 )
-from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Heaps, Narrowed, Norm, Points
+from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Heaps, Norm, Points
 from fastml._typing import Read, Write
 
 TILE_ROWS = STRIP if VECTOR_BYTES == 64 else STRIP // 2  # their sums fill 3/4 of the registers
 SUMS = 2 * TILE_ROWS
-HUGE = 2.0**100  # products of rows with a smaller size do not overflow
-ROUNDING, TINY = 2.0**-51, 2.0**-1020  # of a float64 distance: for each column, and by underflow
+MAX_SQ_NORM = 2.0**100  # dot products of rows with a smaller squared norm do not overflow
+# The error of a float64 distance: relative for each column, and absolute from underflow.
+ROUNDING, TINY = 2.0**-51, 2.0**-1020
 
 
 @kernel
-def narrow_rows(points: Points, first: int, origin: Read, scale: float, out: Narrowed) -> None:
-    """Write the scaled offsets of the rows from `first` on."""
+def convert_rows(points: Points, first: int, origin: Read, scale: float, out: Float32Rows) -> None:
+    """Write the scaled float32 offsets of the rows from `first` on, and their squared norms."""
     d, offsets = points.width, out.offsets
     whole = d - d % LANES64 if points.column_step == 1 else 0
     for i in range(len(offsets)):
@@ -47,11 +48,11 @@ def narrow_rows(points: Points, first: int, origin: Read, scale: float, out: Nar
             some = (coordinates(points, first + i, j, INSIDE) - load(origin, j)) * scale
             store(offsets, (i, j), some)
             squares = squares + some * some
-        size = total(squares)
+        sq_norm = total(squares)
         for j in range(whole, d):
             offsets[i, j] = offset = (coordinate(points, first + i, j) - item(origin, j)) * scale
-            size += offset * offset
-        out.sizes[i] = size if size < HUGE else np.nan
+            sq_norm += offset * offset
+        out.sq_norms[i] = sq_norm if sq_norm < MAX_SQ_NORM else np.nan
 
 
 @kernel
@@ -70,12 +71,15 @@ def fill_panels(offsets: Read, panels: Write) -> None:
 
 @kernel
 def score_panels(
-    panels: Read, table: Narrowed, first: int, begin: int, end: int, scores: Write, minima: Write
+    panels: Read, table: Float32Rows, first: int, begin: int, end: int, scores: Write, minima: Write
 ) -> None:
-    """Score whole strips of rows, and lower the minima. `scores` begin at the row `first`."""
-    d, stacks = panels.shape[1], minima.shape[1] - STRIP
+    """Score the rows from `begin` to `end` against all panels, and update each bucket's minimum.
+
+    The rows must be whole strips. `scores` begins at the row `first`.
+    """
+    d, buckets = panels.shape[1], minima.shape[1] - STRIP
     for top in range(begin, end, TILE_ROWS):
-        stack = top % stacks
+        bucket = top % buckets
         for panel in range(len(panels)):
             for lane in range(0, LEAF, 2 * LANES32):
                 for start in range(0, d, SUMMED_COLUMNS):
@@ -89,8 +93,8 @@ def score_panels(
                             sums[2 * k + 1] = sums[2 * k + 1] + back * value
                     for k in range(SUMS):
                         row, column = top + k // 2, lane + k % 2 * LANES32
-                        at, lowest = (panel, row - first, column), (panel, stack + k // 2, column)
-                        score = load(scores, at) if start else splat(item(table.sizes, row))
+                        at, lowest = (panel, row - first, column), (panel, bucket + k // 2, column)
+                        score = load(scores, at) if start else splat(item(table.sq_norms, row))
                         score = score - (sums[k] + sums[k])
                         store(scores, at, score)
                         if stop >= d:
@@ -110,16 +114,17 @@ def list_near(
     counts: Write,
     lists: Heaps,
 ) -> int:
-    """Measure and list the `rows` whose scores are not above the limits, from the place `begin`.
+    """Add the `rows` whose scores are within the limits to each query's list, with distances.
 
-    It pauses when a list is full or `budget` pairs are measured, and returns the next place.
+    It starts at the position `begin`, pauses when a list is full or `budget` pairs have been
+    measured, and returns the next position.
     """
-    for place in range(begin, len(rows)):
+    for position in range(begin, len(rows)):
         for panel in range(len(scores)):
-            lanes = _near_lanes(scores, limits, panel, place)
+            lanes = _near_lanes(scores, limits, panel, position)
             lanes &= (1 << min(len(counts) - panel * LEAF, LEAF)) - 1
             while lanes:
-                query, row = panel * LEAF + lowest_bit(lanes), item(rows, place)
+                query, row = panel * LEAF + lowest_bit(lanes), item(rows, position)
                 lanes &= lanes - 1
                 slot = item(counts, query)
                 found = distance(queries, first_query + query, points, row, 2.0)
@@ -127,7 +132,7 @@ def list_near(
                 counts[query] = slot + 1
                 budget = budget - 1 if slot + 1 < lists.rows.shape[1] else 0
         if budget <= 0:
-            return place + 1
+            return position + 1
     return len(rows)
 
 
@@ -146,32 +151,35 @@ def mark_within(
     end: int,
     lanes: Write,
 ) -> int:
-    """For some places and each panel, write the lanes of the queries within the norm's ball.
+    """Write, for each position and panel, the lanes of the queries within the norm's radius.
 
-    A score may be off by the slack of its row. Up to `limits[0]` it is then surely inside, and
-    above `limits[1]` outside. Returns how many pairs were in doubt.
+    A score may be off by the slack of its row. With that allowed for, a pair is surely inside up to
+    `limits[0]` and surely outside above `limits[1]`. Returns the number of pairs that lay between,
+    and were decided in float64.
     """
-    doubts = 0
-    for place in range(begin, end):
+    n_uncertain = 0
+    for position in range(begin, end):
         for panel in range(len(scores)):
-            first, slack, sure, far = first_query + panel * LEAF, item(slacks, place), 0, 0
+            first, slack, sure, far = first_query + panel * LEAF, item(slacks, position), 0, 0
             for lane in range(0, LEAF, LANES32):
-                score = load(scores, (panel, place, lane))
+                score = load(scores, (panel, position, lane))
                 sure |= bits(score + slack <= load(limits, (0, panel, lane))) << lane
                 far |= bits(score - slack > load(limits, (1, panel, lane))) << lane
-            doubtful = ~(sure | far) & (1 << min(stop_query - first, LEAF)) - 1
-            doubts += count_bits(doubtful)
-            while doubtful:
-                lane = lowest_bit(doubtful)
-                doubtful &= doubtful - 1
-                sure |= _is_inside(queries, first + lane, points, first_row + place, norm) << lane
-            lanes[place, panel] = sure
-    return doubts
+            uncertain = ~(sure | far) & (1 << min(stop_query - first, LEAF)) - 1
+            n_uncertain += count_bits(uncertain)
+            while uncertain:
+                lane = lowest_bit(uncertain)
+                uncertain &= uncertain - 1
+                sure |= (
+                    _is_inside(queries, first + lane, points, first_row + position, norm) << lane
+                )
+            lanes[position, panel] = sure
+    return n_uncertain
 
 
 @inline
 def _is_inside(queries: Points, a: int, points: Points, b: int, norm: Norm) -> bool:
-    """`is_within`, which is slow, asked only about a distance that is all but the radius."""
+    """Return what `is_within` would. That is slow, so it is called only very near the radius."""
     found, radius = distance(queries, a, points, b, 2.0), norm.radius * norm.unit
     if found == 0 or (points.width + 8) * ROUNDING * radius + TINY < abs(found - radius) < np.inf:
         return found <= radius
@@ -179,8 +187,9 @@ def _is_inside(queries: Points, a: int, points: Points, b: int, norm: Norm) -> b
 
 
 @inline
-def _near_lanes(scores: Read, limits: Read, panel: int, place: int) -> int:
+def _near_lanes(scores: Read, limits: Read, panel: int, position: int) -> int:
+    """Return the lanes of a panel whose scores for one row are not above their limits."""
     far = 0
     for lane in range(0, LEAF, LANES32):
-        far |= bits(load(scores, (panel, place, lane)) > load(limits, (panel, lane))) << lane
+        far |= bits(load(scores, (panel, position, lane)) > load(limits, (panel, lane))) << lane
     return ~far

@@ -1,6 +1,7 @@
 """The float64 distance of two rows, with the same bits on every backend and processor.
 
-So the order of each sum is fixed, whatever the width of a vector, and no product is fused with it.
+To that end the order of each sum is fixed, whatever the width of a vector, and no multiplication is
+fused with an addition.
 """
 
 import numpy as np
@@ -24,14 +25,15 @@ from fastml._layouts.neighbors import LONG_ROW, Points, constants
 SUMS = LONG_ROW // LANES64
 FOLDS = SUMS.bit_length() - 1
 INSIDE, AT_END = constants(False, True)
-SQUARABLE = 1e200  # a sum of squares within this factor of 1 has lost nothing
+SQUARABLE = 1e200  # a sum of squares within this factor of 1 is safe from overflow and underflow
 
 
 @inline
 def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float:
-    """The p-norm of a difference. Rows of LONG_ROW columns or more must be contiguous.
+    """Return the p-norm of the difference between query `a` and row `b`.
 
-    Powers that may not fit are taken relative to the largest gap.
+    Rows of LONG_ROW columns or more must be contiguous. Powers that could overflow or underflow are
+    taken relative to the largest difference.
     """
     if p == 2:
         if points.width < LONG_ROW:
@@ -57,7 +59,7 @@ def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float
 
 @inline
 def power(gap: float, p: float) -> float:
-    """What a gap in one column contributes to a p-norm."""
+    """Return the term that an absolute difference in one column contributes to a p-norm."""
     return float(gap * gap if p == 2 else gap if p == 1 or p == np.inf else gap**p)
 
 
@@ -65,7 +67,10 @@ def power(gap: float, p: float) -> float:
 def is_within(
     queries: Points, a: int, points: Points, b: int, p: float, unit: float, radius: float
 ) -> bool:
-    """The textbook's test, rounded step by step as scikit-learn's trees round it."""
+    """Return whether query `a` and row `b` are within the radius, by comparing p-th powers.
+
+    The sum is rounded step by step as scikit-learn's trees round it, so ties fall the same way.
+    """
     limit, sum_ = power(radius, p), 0.0
     for j in range(points.width):
         term = power(abs(coordinate(queries, a, j) - coordinate(points, b, j)) / unit, p)
@@ -77,7 +82,7 @@ def is_within(
 
 @inline
 def _short_squares(queries: Points, a: int, points: Points, b: int) -> float:
-    """Summed from the left."""
+    """Return the sum of the squared differences, added from left to right."""
     sum_ = 0.0
     for j in range(points.width):
         gap = coordinate(queries, a, j) - coordinate(points, b, j)
@@ -87,9 +92,10 @@ def _short_squares(queries: Points, a: int, points: Points, b: int) -> float:
 
 @inline
 def _long_squares(queries: Points, a: int, points: Points, b: int) -> tuple[float, bool]:
-    """Column j goes to sum j % LONG_ROW, and those sums are folded in half until one is left.
+    """Return the sum of the squared differences, and whether the rows are equal.
 
-    Also whether the rows are equal, which a sum that may have underflowed does not tell.
+    Column j goes to partial sum j % LONG_ROW, and those sums are folded in half until one is left.
+    Equality is reported apart because a sum of zero may come from underflow.
     """
     zero = largest = splat(0.0)
     sums, whole = registers(zero, SUMS), points.width - points.width % LONG_ROW
@@ -113,10 +119,10 @@ def _long_squares(queries: Points, a: int, points: Points, b: int) -> tuple[floa
 
 @inline
 def coordinates(points: Points, row: int, j: int, at_end: bool) -> Vector:
-    """A vector of coordinates from column j on. `at_end`, it has zeros beyond the row."""
+    """Load a vector of coordinates from column j on. With `at_end`, pad it with zeros."""
     at, left = row * points.row_step + j, points.width - j
-    if len(points.wide):
-        values = load64_first(points.wide, at, left) if at_end else load64(points.wide, at)
+    if len(points.values64):
+        values = load64_first(points.values64, at, left) if at_end else load64(points.values64, at)
     else:
-        values = load64_first(points.narrow, at, left) if at_end else load64(points.narrow, at)
+        values = load64_first(points.values32, at, left) if at_end else load64(points.values32, at)
     return values / points.lengths[row] if len(points.lengths) else values

@@ -4,25 +4,28 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import item
-from fastml._layouts.neighbors import GROUP, LEAF, ROW_BITS, Points, Tree
+from fastml._layouts.neighbors import GROUP, LEAF, ROW_BITS, KDTree, Points
 from fastml._typing import Read, Write
 
-MIN_PROBES, MAX_PROBES = 16, 128  # rows that choose a cell's column; any choice is correct
+# The rows sampled to choose a cell's split column; any choice is correct.
+MIN_PROBES, MAX_PROBES = 16, 128
 ALL_BUT_SIGN = 2**63 - 1
 
 
 @inline
 def coordinate(points: Points, row: int, j: int) -> float:
+    """Return column j of a row in float64, normalised if the points have lengths."""
     at = row * points.row_step + j * points.column_step
-    value = item(points.wide, at) if len(points.wide) else item(points.narrow, at)
+    value = item(points.values64, at) if len(points.values64) else item(points.values32, at)
     return float(value / item(points.lengths, row) if len(points.lengths) else value)
 
 
 @helper
 def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
+    """Return the column with the largest variance in a sample of a cell's rows."""
     probes = min(max(len(keys) // 16, MIN_PROBES), MAX_PROBES, len(keys))
     stride, scale = len(keys) // probes, 1 / unit
-    widest, most = 0, 0.0
+    widest, max_spread = 0, 0.0
     for j in range(points.width):
         origin, sum_, squares = coordinate(points, pivot, j), 0.0, 0.0
         for probe in range(probes):
@@ -30,14 +33,17 @@ def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
             sum_ += offset
             squares += offset * offset
         spread = squares * probes - sum_ * sum_
-        if spread > most:
-            widest, most = j, spread
+        if spread > max_spread:
+            widest, max_spread = j, spread
     return widest
 
 
 @kernel
 def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
-    """Make each cell of `size` keys sort by its widest column. The keys keep their rows."""
+    """Rewrite the keys so that each cell of `size` of them sorts by its widest column.
+
+    The high bits of a key get the row's coordinate, and the low bits keep its row number.
+    """
     values = np.empty(GROUP)
     for start in range(0, len(keys), size):
         _pack_cell(points, unit, keys[start : start + size], values)
@@ -47,20 +53,20 @@ def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
 def _pack_cell(points: Points, unit: float, keys: Write, values: Write) -> None:
     pivot = keys[len(keys) // 2] & ROW_BITS
     j = _widest_column(points, unit, keys, pivot)
-    origin = coordinate(points, pivot, j)  # so that the few bits kept are the telling ones
+    origin = coordinate(points, pivot, j)  # so that the few bits kept tell the rows apart
     for start in range(0, len(keys), len(values)):
         run = keys[start : start + len(values)]
-        for place in range(len(run)):  # a loop of nothing but loads keeps many in flight
-            values[place] = coordinate(points, run[place] & ROW_BITS, j)
-        for place in range(len(run)):
-            word = np.float64(values[place] - origin).view(np.int64)
+        for position in range(len(run)):  # a loop of nothing but loads keeps many in flight
+            values[position] = coordinate(points, run[position] & ROW_BITS, j)
+        for position in range(len(run)):
+            word = np.float64(values[position] - origin).view(np.int64)
             ordered = word ^ (word >> 63 & ALL_BUT_SIGN)
-            run[place] = ordered & ~ROW_BITS | run[place] & ROW_BITS
+            run[position] = ordered & ~ROW_BITS | run[position] & ROW_BITS
 
 
 @kernel
-def fill_groups(tree: Tree, first: int, stop: int) -> None:
-    """Write all that the tree holds about these groups, given its order."""
+def fill_groups(tree: KDTree, first: int, stop: int) -> None:
+    """Write the origins, tiles, boxes and bounds of some groups, given the tree's order."""
     for group in range(first, stop):
         end = min((group + 1) * GROUP, len(tree.order))
         middle = tree.order[(group * GROUP + end) // 2]
@@ -71,7 +77,7 @@ def fill_groups(tree: Tree, first: int, stop: int) -> None:
 
 
 @helper
-def _fill_leaf(tree: Tree, group: int, leaf: int) -> None:
+def _fill_leaf(tree: KDTree, group: int, leaf: int) -> None:
     rows, scale = tree.order[leaf * LEAF : (leaf + 1) * LEAF], 1 / tree.unit
     bounds = tree.bounds[len(tree.bounds) // 2 + group]
     magnitude, uniform = 0.0, True

@@ -1,8 +1,9 @@
 """Distances from sparse rows to all the rows of a sparse table, through an inverted index.
 
 A *score* is the sum of |a_j - b_j|^p over the columns (for p = inf, the largest gap). It is the sum
-of the two rows' own scores, corrected in the columns that they share. That can cancel, so a score
-near zero or near the limit is computed again from direct differences.
+of the two rows' own scores, which are those against a row of zeros, corrected in the columns that
+they share. That can cancel, so a score near zero or near the limit is computed again from direct
+differences.
 
 A product that is tested before it is added cannot be fused with the sum, so every backend and
 processor gets the same bits, and ranks rows alike.
@@ -14,20 +15,20 @@ from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.neighbors.distance import power
 from fastml._kernels.neighbors.kdtree import coordinate
 from fastml._kernels.simd import item
-from fastml._layouts.neighbors import SparseIndex, SparseRows
+from fastml._layouts.neighbors import SparseIndex, SparsePoints
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Read, Write
 
-ROUNDING = 2.0**-50  # of one term, with room to spare
-TRUSTED = 2.0**30  # a score so many times its rounding bound is kept
-DOUBTFUL = -1.0
+ROUNDING = 2.0**-50  # the relative error of one term, with room to spare
+TRUSTED = 2.0**30  # a score is kept only if it exceeds its rounding bound by this factor
+UNCERTAIN = -1.0
 
 
 @kernel
 def score_rows(
-    index: SparseIndex, queries: SparseRows, rows: Read, limit: float, out: Write
+    index: SparseIndex, queries: SparsePoints, rows: Read, limit: float, out: Write
 ) -> None:
-    """Write the scores of these queries, each surely on the right side of `limit`."""
+    """Write the scores of these queries against all rows, each on the correct side of `limit`."""
     p = index.p
     for i, row in enumerate(rows):
         scores = out[i]
@@ -41,7 +42,7 @@ def score_rows(
             both = own + item(index.own_scores, other_row)
             score, bound = both + item(scores, other_row), both * rounding
             sure = (score > TRUSTED * bound) & (abs(score - limit) > bound)
-            scores[other_row] = score if sure else DOUBTFUL
+            scores[other_row] = score if sure else UNCERTAIN
         for other_row in range(len(scores)):  # apart, so that the loop above is vectorised
             if item(scores, other_row) < 0:
                 scores[other_row] = _direct_score(
@@ -51,9 +52,9 @@ def score_rows(
 
 @inline
 def _add_shared(
-    queries: SparseRows, row: int, columns: Compressed, p: float, unit: float, scores: Write
+    queries: SparsePoints, row: int, columns: Compressed, p: float, unit: float, scores: Write
 ) -> float:
-    """Add the corrections for the columns of one query. Returns its own score."""
+    """Add the corrections for the columns of one query to `scores`, and return its own score."""
     own = 0.0
     for entry in range(queries.indptr[row], queries.indptr[row + 1]):
         value, j = coordinate(queries.values, row, entry) / unit, queries.indices[entry]
@@ -73,9 +74,9 @@ def _add_shared(
 
 @helper
 def _direct_score(
-    queries: SparseRows, a: int, table: SparseRows, b: int, p: float, unit: float
+    queries: SparsePoints, a: int, table: SparsePoints, b: int, p: float, unit: float
 ) -> float:
-    """Merge two rows, and round as the search of dense rows does."""
+    """Return the score of two rows by merging them, rounded as the search of dense rows does."""
     ours, our_end = queries.indptr[a], queries.indptr[a + 1]
     theirs, their_end = table.indptr[b], table.indptr[b + 1]
     sum_ = largest = 0.0

@@ -1,4 +1,4 @@
-"""The rule that makes a row a core point of DBSCAN, which its three routes share."""
+"""The rule that makes a row a core point of DBSCAN, which all its routes share."""
 
 from typing import NamedTuple
 
@@ -12,14 +12,16 @@ MAX_SAMPLES = 10**308  # float64 holds no more
 
 
 class Density(NamedTuple):
+    """The sample weights and `min_samples`, which together decide the core points."""
+
     weights: Array | None
     min_samples: int
 
     @property
-    def enough(self) -> float:
+    def min_weight(self) -> float:
         """The total weight of neighbours that makes a row dense."""
         return float(min(self.min_samples, MAX_SAMPLES)) * (1 - SUM_TOLERANCE)
 
     def core(self, dense: Array, rows: Array | slice = np.s_[:]) -> Array:
-        """Which of these rows, dense or not, are core points."""
+        """Return which of these rows are core points: those that are dense and have weight."""
         return dense if self.weights is None else dense & (self.weights[rows] != 0)

@@ -5,8 +5,8 @@ rows that have weight are the core points. Core points within eps of each other 
 and clusters are numbered in the order of their first core points. Any other row joins the
 lowest-numbered cluster that has a core point within eps, or else is noise.
 
-That is what the textbook's sequential algorithm gives, but it speaks of no order of visits. So
-three routes, by tree, by scan and by graph, can reach the same labels on any number of threads.
+The textbook's sequential algorithm gives the same labels, but this definition needs no order of
+visits. So every route can reach them on any number of threads.
 """
 
 from collections.abc import Callable, Mapping
@@ -15,40 +15,50 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.dbscan import NO_LEADER, NOISE
+from fastml._layouts.dbscan import NOISE, UNASSIGNED
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.solvers.dbscan import brute, kdtree, precomputed
 from fastml.solvers.dbscan.density import Density
 from fastml.solvers.neighbors import (
+    DenseOrCSR,
     Metric,
     MetricName,
     Scan,
-    Table,
     as_dense,
     checked_metric,
     checked_table,
     dense_parts,
-    detached,
+    has_few_long_rows,
     is_graph,
-    is_wide,
+    long_rows_scan,
     lookup,
-    own_scan,
     scanner,
+    self_join_scan,
     suits_products,
     suits_tree,
-    wide_scan,
+    with_own_indices,
 )
 
 PASSES = 2  # find the core points, then the clusters
 
 
 class DBSCANResult(NamedTuple):
-    """What `fit_dbscan` found."""
+    """The result of `fit_dbscan`.
 
-    labels: Array  # each row's cluster, or -1 for noise
-    core_indices: Array  # the dense rows that lie in a cluster, in ascending order
-    core_labels: Array  # their clusters; -1 for one of weight zero, which extends no cluster
+    Attributes
+    ----------
+    labels : ndarray of shape (n_samples,)
+        Each row's cluster, or -1 for noise.
+    core_indices : ndarray of shape (n_core,)
+        The rows that lie in a cluster and whose neighbours reach `min_samples`, in ascending order.
+    core_labels : ndarray of shape (n_core,)
+        Their clusters, or -1 for a row of weight zero, which extends no cluster.
+    """
+
+    labels: Array
+    core_indices: Array
+    core_labels: Array
 
 
 def fit_dbscan(
@@ -92,21 +102,24 @@ def fit_dbscan(
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
 
     with progress("DBSCAN", PASSES, verbose) as advance:
-        if suits_products(table, measure) and (found := own_scan(as_dense(table), measure, eps)):
-            dense, leaders = brute.cluster(found, n, density, advance)
-        elif is_wide(table, measure):
-            found = wide_scan(table, table, measure, eps)
-            dense, leaders = brute.cluster(found, n, density, advance)
-        elif suits_tree(table, measure):
-            dense, leaders = kdtree.cluster(as_dense(table), measure, eps, density, advance)
-        elif is_graph(table, measure):
-            dense, leaders = precomputed.cluster(table, eps, density, advance)
+        route = choose_route(table, measure)
+        scan = self_join_scan(as_dense(table), measure, eps) if route == "products" else None
+        if route == "products" and scan is None:  # the screen was too coarse
+            route = _route_without_products(table, measure)
+        if route == "tree":
+            dense, cluster_ids = kdtree.cluster(as_dense(table), measure, eps, density, advance)
+        elif route == "graph":
+            assert is_graph(table, measure)
+            dense, cluster_ids = precomputed.cluster(table, eps, density, advance)
         else:
-            found = scanner(table, measure, eps)(table, eps)
-            dense, leaders = brute.cluster(found, n, density, advance)
+            if route == "long_rows":
+                scan = long_rows_scan(table, table, measure, eps)
+            elif scan is None:
+                scan = scanner(table, measure, eps)(table, eps)
+            dense, cluster_ids = brute.cluster(scan, n, density, advance)
         advance()
 
-    labels = _numbered(leaders)
+    labels = _numbered(cluster_ids)
     core_indices = np.flatnonzero(dense if density.weights is None else dense & (labels != NOISE))
     core_labels = labels[core_indices]
     if density.weights is not None:
@@ -154,20 +167,28 @@ def dbscan_predictor(
 ) -> Callable[[Matrix], Array]:
     """Index the core points once, and return `predict_dbscan` as a function of X alone.
 
-    The function is safe to call from many threads. It reads `core_points`, which must not change.
+    Parameters
+    ----------
+    core_points, core_labels, eps, metric, p, metric_params
+        As for `predict_dbscan`. `core_points` must not change while the function is in use.
+
+    Returns
+    -------
+    callable
+        It maps new rows to their labels, and is safe to call from many threads.
     """
     eps = _checks.real("eps", eps, 0, ends="()")
     measure = checked_metric(metric, p, metric_params)
     clusters = _checked_labels(core_labels)
     table = None
     if measure.name != "precomputed" and len(clusters):
-        table = detached(checked_table("core_points", core_points, measure))
+        table = with_own_indices(checked_table("core_points", core_points, measure))
         if table.shape[0] != len(clusters):
             raise ValueError(
                 f"core_points must have a row for each label; got shape {table.shape}."
             )
     width = len(clusters) if table is None else table.shape[1]
-    adopt = _adopter(table, measure, eps, clusters)
+    assign_border = _border_assigner(table, measure, eps, clusters)
 
     def predict(X: Matrix) -> Array:
         queries = checked_table("X", X, measure)
@@ -175,49 +196,64 @@ def dbscan_predictor(
             return np.full(queries.shape[0], NOISE, np.intp)
         if queries.shape[1] != width:
             raise ValueError(f"X must have {width} columns; got shape {queries.shape}.")
-        labels = adopt(queries)
-        return np.where(labels == NO_LEADER, NOISE, labels).astype(np.intp)
+        labels = assign_border(queries)
+        return np.where(labels == UNASSIGNED, NOISE, labels).astype(np.intp)
 
     return predict
 
 
-def _adopter(
-    table: Table | None, metric: Metric, eps: float, clusters: Array
-) -> Callable[[Table], Array]:
-    """A function that gives each query the lowest of `clusters` among its neighbours."""
+def choose_route(table: DenseOrCSR, metric: Metric) -> str:
+    """Return the name of the route for a fit. The package's docstring describes each."""
+    return "products" if suits_products(table, metric) else _route_without_products(table, metric)
 
-    def by_scan(found: Scan, queries: Table) -> Array:
-        return brute.adopt(found, queries.shape[0], clusters)
 
-    def by_parts(adopt: Callable[[Array], Array]) -> Callable[[Table], Array]:
-        return lambda queries: np.concatenate([adopt(part) for part in dense_parts(queries)])
+def _route_without_products(table: DenseOrCSR, metric: Metric) -> str:
+    if has_few_long_rows(table, metric):
+        return "long_rows"
+    if suits_tree(table, metric):
+        return "tree"
+    return "graph" if is_graph(table, metric) else "scan"
+
+
+def _border_assigner(
+    table: DenseOrCSR | None, metric: Metric, eps: float, clusters: Array
+) -> Callable[[DenseOrCSR], Array]:
+    """Return a function that gives each query the lowest of `clusters` among its neighbours."""
+
+    def by_scan(found: Scan, queries: DenseOrCSR) -> Array:
+        return brute.assign_border(found, queries.shape[0], clusters)
+
+    def by_parts(assign_border: Callable[[Array], Array]) -> Callable[[DenseOrCSR], Array]:
+        return lambda queries: np.concatenate(
+            [assign_border(part) for part in dense_parts(queries)]
+        )
 
     if table is None:
         return lambda queries: (
-            precomputed.adopt(queries, eps, clusters)
+            precomputed.assign_border(queries, eps, clusters)
             if is_graph(queries, metric)
             else by_scan(lookup(as_dense(queries), eps), queries)
         )
-    if is_wide(table, metric):
-        return by_parts(lambda rows: by_scan(wide_scan(rows, table, metric, eps), rows))
+    if has_few_long_rows(table, metric):
+        return by_parts(lambda rows: by_scan(long_rows_scan(rows, table, metric, eps), rows))
     if suits_tree(table, metric):
-        return by_parts(kdtree.adopter(as_dense(table), metric, eps, clusters))
+        return by_parts(kdtree.border_assigner(as_dense(table), metric, eps, clusters))
     scan = scanner(table, metric, eps)
     return lambda queries: by_scan(scan(queries, eps), queries)
 
 
-def _numbered(leaders: Array) -> Array:
-    """Number the clusters in the order of their leaders."""
-    n = len(leaders)
-    firsts = np.flatnonzero(leaders == np.arange(n, dtype=leaders.dtype))
+def _numbered(cluster_ids: Array) -> Array:
+    """Turn cluster ids into labels 0, 1, ... in the same order, with NOISE for UNASSIGNED."""
+    n = len(cluster_ids)
+    firsts = np.flatnonzero(cluster_ids == np.arange(n, dtype=cluster_ids.dtype))
     numbers = np.empty(n + 1, np.intp)
     numbers[firsts], numbers[n] = np.arange(len(firsts)), NOISE
-    return numbers.take(leaders, mode="clip")
+    return numbers.take(cluster_ids, mode="clip")
 
 
 def _checked_labels(core_labels: Any) -> Array:
-    """The labels as int32, with NO_LEADER for noise."""
+    """Check the labels, and return them as int32 with UNASSIGNED for noise."""
     labels = _checks.array("core_labels", core_labels, (None,))
-    if not ((labels >= NOISE) & (labels < NO_LEADER) & (labels == labels.round())).all():
+    if not ((labels >= NOISE) & (labels < UNASSIGNED) & (labels == labels.round())).all():
         raise ValueError("core_labels must be the numbers of clusters, or -1.")
-    return np.where(labels == NOISE, NO_LEADER, labels).astype(np.int32)
+    return np.where(labels == NOISE, UNASSIGNED, labels).astype(np.int32)

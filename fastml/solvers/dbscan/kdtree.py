@@ -1,7 +1,7 @@
-"""DBSCAN through a k-d tree: weigh neighbourhoods, link core points, adopt the border.
+"""DBSCAN through a k-d tree: count neighbours, unite core points, and assign border points.
 
-Each pass searches anew, so no neighbour is stored. A row's count stops once it is enough, and two
-cells that are already one cluster are not compared: a large eps costs neither memory nor time.
+Each pass searches anew, so no neighbour is stored. A row's count stops at `min_samples`, and two
+cells that are already one cluster are not compared, so a large eps costs neither memory nor time.
 """
 
 import math
@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels_for, minor_step
-from fastml._layouts.dbscan import MIXED, NO_LEADER, Forest
-from fastml._layouts.neighbors import LEAF, Tree
+from fastml._layouts.dbscan import MIXED, UNASSIGNED, UnionFind
+from fastml._layouts.neighbors import LEAF, KDTree
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan.density import Density
@@ -23,7 +23,7 @@ from fastml.solvers.neighbors import (
     as_lanes,
     as_points,
     build_tree,
-    places,
+    padded_length,
     run_search,
     scan_work,
     searches,
@@ -31,148 +31,174 @@ from fastml.solvers.neighbors import (
 
 # With so many columns boxes prune little, and a search costs what its leaves hold. It then pays to
 # give the core points a tree of their own, unless they are most of the rows.
-MANY_COLUMNS, MAX_CORE = 16, 0.75
-# And if a few leaves, stopping early, still meet over half of all rows, it pays to give up stopping
-# and measure each pair once. The search counts its overheads too, hence the margin.
-PROBED_LEAVES, MAX_PAIRS = 16, 0.65
+MANY_COLUMNS, MAX_CORE_FRACTION = 16, 0.75
+# If a few leaves still visit over half of all rows although they stop early, it is cheaper to
+# measure each pair once. The search counts its overheads too, hence the margin above a half.
+PROBED_LEAVES, MAX_PAIR_FRACTION = 16, 0.65
 
 
 class _Core(NamedTuple):
     """Core points whose clusters are known."""
 
-    tree: Tree
-    lanes: Array  # their places in the tree
-    leaders: Array  # of each place
-    lowest: Array  # of the leaders in each leaf
-    least: int  # of them all
+    tree: KDTree
+    lanes: Array  # their lanes in each leaf
+    cluster_ids: Array  # the id at each position
+    leaf_min_ids: Array  # the lowest id in each leaf
+    min_id: int  # the lowest id of all
 
 
 class _Passes(NamedTuple):
-    """The passes for one ball. Arrays of rows are in the order of their tree."""
+    """The passes for one metric and radius. Arrays of rows are in the order of their tree."""
 
     kernels: ModuleType
     minor_kernels: ModuleType  # for the passes that skip most pairs
     metric: Metric
     radius: float
 
-    def weigh(self, tree: Tree, density: Density) -> Array:
-        """The weight of each row's neighbours: all of it, or at least enough."""
+    def count_neighbours(self, tree: KDTree, density: Density) -> Array:
+        """Return the total weight of each row's neighbours. A count may stop once it suffices."""
         weights = np.empty(0) if density.weights is None else density.weights[tree.order]
-        enough = math.inf if weights.min(initial=0) < 0 else density.enough
-        totals, everyone = np.zeros(len(tree.order)), all_lanes(tree)
+        min_weight = math.inf if weights.min(initial=0) < 0 else density.min_weight
+        totals, all_rows = np.zeros(len(tree.order)), all_lanes(tree)
         tasks = searches(tree, tree, self.metric, self.radius)
 
-        def weigh(kernels: ModuleType, leaves: Array) -> int:
-            wanted = np.where(leaves, everyone, 0)
-            return run_search(tasks, kernels.weigh, wanted, everyone, weights, enough, totals)
+        def count(kernels: ModuleType, leaves: Array) -> int:
+            active = np.where(leaves, all_rows, 0)
+            return run_search(
+                tasks, kernels.count_neighbours, active, all_rows, weights, min_weight, totals
+            )
 
-        probes = np.zeros(len(everyone), bool)
+        probes = np.zeros(len(all_rows), bool)
         if density.weights is None and tree.tiles.shape[1] >= MANY_COLUMNS and len(tasks) > 1:
             probes[: len(tree.tiles) : -(-len(tree.tiles) // PROBED_LEAVES)] = True
-            work = weigh(self.minor_kernels, probes)
-            if work > MAX_PAIRS * probes.sum() * LEAF * scan_work(tree):
+            work = count(self.minor_kernels, probes)
+            if choose_counting_route(tree, probes.sum(), work) == "each_pair_once":
                 return self._count_pairs(tree, min(density.min_samples, len(totals)))
-        weigh(self.kernels, ~probes)
+        count(self.kernels, ~probes)
         return totals
 
-    def _count_pairs(self, tree: Tree, enough: int) -> Array:
-        ours, theirs = np.zeros((2, places(tree)), np.int32)
+    def _count_pairs(self, tree: KDTree, min_count: int) -> Array:
+        """Count the neighbours of unweighted rows by measuring each pair once."""
+        own_counts, later_counts = np.zeros((2, padded_length(tree)), np.int32)
         tasks = searches(tree, tree, self.metric, self.radius)[::-1]  # the longest first
-        run_search(tasks, self.kernels.count_pairs, all_lanes(tree), enough, ours, theirs)
-        return np.asarray(ours + theirs)[: len(tree.order)]
+        run_search(
+            tasks, self.kernels.count_pairs, all_lanes(tree), min_count, own_counts, later_counts
+        )
+        return np.asarray(own_counts + later_counts)[: len(tree.order)]
 
-    def link(self, tree: Tree, core: Array) -> Array:
-        """The leader of each core point."""
+    def link(self, tree: KDTree, core: Array) -> Array:
+        """Unite neighbouring core points, and return the cluster id at each position."""
         lanes = as_lanes(tree, core)
-        forest = Forest(
-            parents=np.arange(places(tree), dtype=np.int32),
-            leaf_heads=np.full(len(lanes), MIXED, np.int32),
-            node_heads=np.full(len(tree.bounds), MIXED, np.int32),
+        union_find = UnionFind(
+            parents=np.arange(padded_length(tree), dtype=np.int32),
+            leaf_roots=np.full(len(lanes), MIXED, np.int32),
+            node_roots=np.full(len(tree.bounds), MIXED, np.int32),
         )
         tasks = searches(tree, tree, self.metric, self.radius)
-        run_search(tasks, self.minor_kernels.link, lanes, forest)
-        leaders = np.full(places(tree), NO_LEADER, np.int32)
-        self.minor_kernels.elect(tree.order, lanes, forest.parents, leaders)
-        return leaders
+        run_search(tasks, self.minor_kernels.link, lanes, union_find)
+        cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
+        self.minor_kernels.label_components(tree.order, lanes, union_find.parents, cluster_ids)
+        return cluster_ids
 
-    def adopt(self, core: _Core, queries: Tree, wanted: Array) -> Array:
-        """For each query of the wanted lanes, the lowest leader within reach."""
-        found = np.full(places(queries), NO_LEADER, np.int32)
+    def assign_border(self, core: _Core, queries: KDTree, active: Array) -> Array:
+        """Return, for each active query, the lowest cluster id of a core point within eps."""
+        found = np.full(padded_length(queries), UNASSIGNED, np.int32)
         tasks = searches(core.tree, queries, self.metric, self.radius)
-        offer = core.lanes, core.leaders, core.lowest, core.least
-        run_search(tasks, self.minor_kernels.adopt, wanted, *offer, found)
+        core_arrays = core.lanes, core.cluster_ids, core.leaf_min_ids, core.min_id
+        run_search(tasks, self.minor_kernels.assign_border, active, *core_arrays, found)
         return found[: len(queries.order)]
+
+
+def choose_counting_route(tree: KDTree, n_leaves: int, work: int) -> str:
+    """Return "each_pair_once" or "stopping_early", given the work of a trial on some leaves."""
+    prunes_little = work > MAX_PAIR_FRACTION * n_leaves * LEAF * scan_work(tree)
+    return "each_pair_once" if prunes_little else "stopping_early"
 
 
 def cluster(
     table: Array, metric: Metric, eps: float, density: Density, advance: Advance
 ) -> tuple[Array, Array]:
-    """Which rows are dense, and each row's leader."""
+    """Return a mask of the dense rows, and each row's cluster id."""
     n, d = table.shape
     passes = _passes(table, metric, eps)
-    points, blank = as_points(table, metric)
-    dense, leaders = np.zeros(n, bool), np.full(n, NO_LEADER, np.int32)
-    if len(lonely := _lonely(blank, eps)):
-        dense[lonely] = (
-            1 if density.weights is None else density.weights[lonely]
-        ) >= density.enough
-        leaders[lonely] = np.where(dense[lonely], lonely, NO_LEADER)
-        if len(lonely) == n:
-            return dense, leaders
+    points, zero_rows = as_points(table, metric)
+    dense, cluster_ids = np.zeros(n, bool), np.full(n, UNASSIGNED, np.int32)
+    if len(isolated := _isolated(zero_rows, eps)):
+        dense[isolated] = (
+            1 if density.weights is None else density.weights[isolated]
+        ) >= density.min_weight
+        cluster_ids[isolated] = np.where(dense[isolated], isolated, UNASSIGNED)
+        if len(isolated) == n:
+            return dense, cluster_ids
 
-    tree = build_tree(points, np.delete(np.arange(n), lonely), metric.unit(passes.radius))
-    order, totals = tree.order, passes.weigh(tree, density)
-    dense[order] = enough = totals >= density.enough
-    core = density.core(enough, order)
+    tree = build_tree(points, np.delete(np.arange(n), isolated), metric.unit(passes.radius))
+    order, totals = tree.order, passes.count_neighbours(tree, density)
+    dense[order] = is_dense = totals >= density.min_weight
+    core = density.core(is_dense, order)
     border = ~core & (totals > 1) if density.weights is None else ~core
     del totals
     advance()
     if not core.any():
-        return dense, leaders
+        return dense, cluster_ids
 
-    if d >= MANY_COLUMNS and core.mean() < MAX_CORE:
+    if d >= MANY_COLUMNS and core.mean() < MAX_CORE_FRACTION:
         unit = tree.unit
         del tree
         tree = build_tree(points, order[core], unit)
         found = passes.link(tree, core[core])
-        leaders[tree.order] = found[: len(tree.order)]
+        cluster_ids[tree.order] = found[: len(tree.order)]
         if border.any():
             queries = build_tree(points, order[border], unit)
-            leaders[queries.order] = passes.adopt(_core(tree, found), queries, all_lanes(queries))
+            cluster_ids[queries.order] = passes.assign_border(
+                _core(tree, found), queries, all_lanes(queries)
+            )
     else:
         found = passes.link(tree, core)
-        adopted = passes.adopt(_core(tree, found), tree, as_lanes(tree, border))
-        leaders[order] = np.minimum(found[: len(order)], adopted, out=adopted)
-    return dense, leaders
+        assigned = passes.assign_border(_core(tree, found), tree, as_lanes(tree, border))
+        cluster_ids[order] = np.minimum(found[: len(order)], assigned, out=assigned)
+    return dense, cluster_ids
 
 
-def adopter(table: Array, metric: Metric, eps: float, clusters: Array) -> Callable[[Array], Array]:
-    """Index a table. The result gives new rows the lowest of `clusters` among their neighbours."""
-    points, blank = as_points(table, metric)
-    offered = np.setdiff1d(np.flatnonzero(clusters != NO_LEADER), _lonely(blank, eps), True)
-    if not len(offered):
-        return lambda rows: np.full(len(rows), NO_LEADER, np.int32)
-    tree = build_tree(points, offered, metric.unit(metric.radius(eps, table.shape[1])))
-    leaders = np.full(places(tree), NO_LEADER, np.int32)
-    leaders[: len(offered)] = clusters[tree.order]
-    core = _core(tree, leaders)
+def border_assigner(
+    table: Array, metric: Metric, eps: float, clusters: Array
+) -> Callable[[Array], Array]:
+    """Index the core points, and return a function that labels new rows.
 
-    def adopt(rows: Array) -> Array:
+    That function gives each row the lowest of `clusters` among its neighbours.
+    """
+    points, zero_rows = as_points(table, metric)
+    candidates = np.setdiff1d(
+        np.flatnonzero(clusters != UNASSIGNED), _isolated(zero_rows, eps), True
+    )
+    if not len(candidates):
+        return lambda rows: np.full(len(rows), UNASSIGNED, np.int32)
+    tree = build_tree(points, candidates, metric.unit(metric.radius(eps, table.shape[1])))
+    cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
+    cluster_ids[: len(candidates)] = clusters[tree.order]
+    core = _core(tree, cluster_ids)
+
+    def assign_border(rows: Array) -> Array:
         passes = _passes(max(rows, table, key=len), metric, eps)
-        asking, blank = as_points(rows, metric)
-        wanted = np.delete(np.arange(len(rows)), _lonely(blank, eps))
-        labels = np.full(len(rows), NO_LEADER, np.int32)
-        if len(wanted):
-            queries = build_tree(asking, wanted, tree.unit)
-            labels[queries.order] = passes.adopt(core, queries, all_lanes(queries))
+        query_points, zero_rows = as_points(rows, metric)
+        active = np.delete(np.arange(len(rows)), _isolated(zero_rows, eps))
+        labels = np.full(len(rows), UNASSIGNED, np.int32)
+        if len(active):
+            queries = build_tree(query_points, active, tree.unit)
+            labels[queries.order] = passes.assign_border(core, queries, all_lanes(queries))
         return labels
 
-    return adopt
+    return assign_border
 
 
-def _core(tree: Tree, leaders: Array) -> _Core:
-    lowest = leaders.reshape(-1, LEAF).min(axis=1)
-    return _Core(tree, as_lanes(tree, leaders != NO_LEADER), leaders, lowest, int(lowest.min()))
+def _core(tree: KDTree, cluster_ids: Array) -> _Core:
+    leaf_min_ids = cluster_ids.reshape(-1, LEAF).min(axis=1)
+    return _Core(
+        tree,
+        as_lanes(tree, cluster_ids != UNASSIGNED),
+        cluster_ids,
+        leaf_min_ids,
+        int(leaf_min_ids.min()),
+    )
 
 
 def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
@@ -182,6 +208,6 @@ def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
     return _Passes(kernels_for("dbscan.passes", table.size), minor_kernels, metric, radius)
 
 
-def _lonely(blank: Array, eps: float) -> Array:
-    """Rows of zeros are at a cosine distance of 1 from all others: below that they stand alone."""
-    return blank if eps < 1 else blank[:0]
+def _isolated(zero_rows: Array, eps: float) -> Array:
+    """Return the rows of zeros if eps is below 1, their cosine distance from all other rows."""
+    return zero_rows if eps < 1 else zero_rows[:0]

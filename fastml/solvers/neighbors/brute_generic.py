@@ -1,4 +1,8 @@
-"""Measure rows against a whole table, a few at a time: the search for all that suits no tree."""
+"""Brute-force scans, which measure a few queries at a time against every row of a table.
+
+They serve whatever suits no tree: sparse rows, SciPy's metrics, callables, and dense matrices of
+precomputed distances.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +14,7 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._data.blocks import dense_rows
-from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparseRows
+from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparsePoints
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
 from fastml._runtime.pool import checkpoint, spans
@@ -18,8 +22,8 @@ from fastml._typing import Array
 from fastml.solvers.neighbors.metrics import (
     BLOCK_VALUES,
     BOOLEAN,
+    DenseOrCSR,
     Metric,
-    Table,
     as_dense,
     as_scipy,
     row_blocks,
@@ -27,45 +31,47 @@ from fastml.solvers.neighbors.metrics import (
 )
 from fastml.solvers.neighbors.points import flat_points, row_lengths
 
-BATCH_SCORES = 1 << 17  # they stay in the cache
+BATCH_SCORES = 1 << 17  # the scores of one task, which stay in the cache
 BATCH_WORK = 1 << 23  # values read in one task
-POWER_COST = 8  # of a value that is raised to a power, against a plain one
-MIN_QUERIES = 4  # that share the cost of converting a dense table
+POWER_COST = 8  # the relative cost of a value that must be raised to a power
+MIN_QUERIES = 4  # at least this many queries share the cost of converting a dense table
 MIN_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
 # Scikit-learn's Bray-Curtis divides the Manhattan distance by |a| + |b|, and SciPy's by |a + b|.
 SCIPY_NAMES = {"matching": "hamming", "braycurtis": "cityblock"}
 
 
 class Scan(NamedTuple):
-    """A *score* is any number that grows with the distance."""
+    """Some queries, ready to be scored against a table. A *score* grows with the distance."""
 
-    scores: Callable[[Array], Array]  # from some queries, by number, to every row of the table
+    scores: Callable[[Array], Array]  # maps query numbers to their scores for every row
     limit: float  # the score of the distance that the scan was made for
-    distances: Callable[[Array], Array]  # of scores
+    distances: Callable[[Array], Array]  # converts scores to distances
     batch: int  # queries for one task
 
     def near(self, rows: Array) -> Array:
+        """Return a mask of the table's rows within the limit, for each of these queries."""
         scores = self.scores(rows)
         if scores.dtype == bool:  # true for the rows that are too far
             return ~scores
-        return scores <= np.float64(self.limit)  # a Python float would be narrowed
+        return scores <= np.float64(self.limit)  # a Python float would be rounded to float32
 
     def batches(self, rows: Array) -> list[Array]:
         return [rows[span] for span in spans(len(rows), self.batch)]
 
 
-Scanner: TypeAlias = Callable[[Table, float], Scan]
+Scanner: TypeAlias = Callable[[DenseOrCSR, float], Scan]
 
 
-def scanner(table: Table, metric: Metric, scale: float) -> Scanner:
-    """Prepare a table, for distances of about `scale`.
+def scanner(table: DenseOrCSR, metric: Metric, scale: float) -> Scanner:
+    """Prepare a table for distances of about `scale`, and return a function that makes scans.
 
-    The result takes queries and a distance. Its scores are surely on the right side of that.
+    That function takes queries and a distance. Rounding never puts one of its scores on the wrong
+    side of that distance.
     """
     work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
     batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
     if callable(metric.name):
-        scores, batch = partial(_own_scores, _each_row(table), ProcessLock(), metric), 1
+        scores, batch = partial(_callable_scores, _each_row(table), ProcessLock(), metric), 1
     elif metric.name == "precomputed":
         return lambda queries, distance: lookup(as_dense(queries), distance)
     elif isinstance(table, Compressed):
@@ -76,15 +82,15 @@ def scanner(table: Table, metric: Metric, scale: float) -> Scanner:
 
 
 def lookup(distances: Array, limit: float) -> Scan:
-    """The scan of a dense matrix of precomputed distances."""
+    """Return a scan that reads its scores from a dense matrix."""
     batch = max(BATCH_SCORES // distances.shape[1], 1)
     return Scan(distances.__getitem__, limit, np.asarray, batch)
 
 
-def _own_scores(
-    theirs: Any, lock: ProcessLock, metric: Metric, queries: Table
+def _callable_scores(
+    theirs: Any, lock: ProcessLock, metric: Metric, queries: DenseOrCSR
 ) -> Callable[[Array], Array]:
-    """Call the user's function on each pair, from one thread at a time."""
+    """Return a scorer that calls the user's function on each pair, from one thread at a time."""
     assert callable(metric.name)
     function, ours = partial(metric.name, **metric.options), _each_row(queries)
 
@@ -97,15 +103,16 @@ def _own_scores(
     return scores
 
 
-def _each_row(X: Table) -> Any:
-    """Rows as scikit-learn hands them to a function: vectors, or sparse matrices of one row."""
+def _each_row(X: DenseOrCSR) -> Any:
+    """Return the rows as scikit-learn passes them to a metric: vectors, or 1-row matrices."""
     if not isinstance(X, Compressed):
         return X
     matrix = as_scipy(X)
     return [matrix[row : row + 1] for row in range(X.shape[0])]
 
 
-def _scipy_scores(table: Array, metric: Metric, queries: Table) -> Callable[[Array], Array]:
+def _scipy_scores(table: Array, metric: Metric, queries: DenseOrCSR) -> Callable[[Array], Array]:
+    """Return a scorer that calls SciPy's `cdist` on blocks of the table."""
     from scipy.spatial.distance import cdist
 
     name = "minkowski" if metric.p else SCIPY_NAMES.get(str(metric.name), metric.name)
@@ -121,10 +128,10 @@ def _scipy_scores(table: Array, metric: Metric, queries: Table) -> Callable[[Arr
             theirs = np.ascontiguousarray(table[block], dtype)
             found[:, block] = cdist(ours, theirs, name, **options)
             if name == "minkowski" and options["p"] < math.inf:
-                _mend_powers(found[:, block], ours, theirs, **options)
+                _recompute_out_of_range(found[:, block], ours, theirs, **options)
             elif metric.name == "braycurtis":
-                sizes = abs(ours).sum(axis=1)[:, None] + abs(theirs).sum(axis=1)
-                found[:, block] /= np.where(sizes, sizes, 1)
+                l1_norms = abs(ours).sum(axis=1)[:, None] + abs(theirs).sum(axis=1)
+                found[:, block] /= np.where(l1_norms, l1_norms, 1)
         if queries is table:  # a row is at 0 from itself, even where the formula says 0 / 0
             found[np.arange(len(rows)), rows] = 0
         return found
@@ -132,34 +139,39 @@ def _scipy_scores(table: Array, metric: Metric, queries: Table) -> Callable[[Arr
     return scores
 
 
-def _mend_powers(distances: Array, ours: Array, theirs: Array, p: float, w: Any = 1) -> None:
-    """Measure again, relative to their largest gaps, the pairs whose powers did not fit."""
+def _recompute_out_of_range(
+    distances: Array, ours: Array, theirs: Array, p: float, w: Any = 1
+) -> None:
+    """Recompute the distances whose powers overflowed or underflowed, in scaled form."""
     lost = ~((distances > MIN_POWER ** (1 / p)) & (distances < math.inf))
     with np.errstate(over="ignore"):
         for row in np.flatnonzero(lost.any(axis=1)):
             gaps = abs(theirs[lost[row]] - ours[row]) * np.power(w, 1 / p)
             largest = gaps.max(axis=1)
-            shares = gaps / np.where((largest > 0) & (largest < math.inf), largest, 1)[:, None]
-            distances[row, lost[row]] = largest * (shares**p).sum(axis=1) ** (1 / p)
+            ratios = gaps / np.where((largest > 0) & (largest < math.inf), largest, 1)[:, None]
+            distances[row, lost[row]] = largest * (ratios**p).sum(axis=1) ** (1 / p)
 
 
 def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int) -> Scanner:
+    """Build an inverted index of a sparse table, and return its scanner."""
     assert metric.p is not None
     p, unit = metric.p, 1 if metric.name == "cosine" else metric.unit(scale)
     power = 1 if p == math.inf else p
-    # A table far wider than it is full is narrowed to the columns in use.
+    # A table far wider than it is full is reduced to the columns in use.
     used = np.unique(table.indices) if table.width > min(2 * table.data.size, ROW_BITS) else None
-    rows, blank_rows = _in_norm(table, metric, used)
+    rows, zero_table_rows = _as_sparse_points(table, metric, used)
     index = _sparse_index(table, rows, p, unit)
 
     def distances(scores: Array) -> Array:
         return scores / 2 if metric.name == "cosine" else scores ** (1 / power) * unit
 
-    def scan(queries: Table, distance: float) -> Scan:
+    def scan(queries: DenseOrCSR, distance: float) -> Scan:
         same = queries is table
         if not isinstance(queries, Compressed):
             queries = _checks.compressed("X", as_scipy(queries))
-        asking, blank_queries = (rows, blank_rows) if same else _in_norm(queries, metric, used)
+        query_points, zero_queries = (
+            (rows, zero_table_rows) if same else _as_sparse_points(queries, metric, used)
+        )
         radius = metric.radius(distance, index.longest + _longest_row(queries)) / unit
         with np.errstate(over="ignore"):
             limit = radius * radius if p == 2 else float(np.float64(radius) ** power)
@@ -167,9 +179,9 @@ def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int)
 
         def scores(chosen: Array) -> Array:
             block = np.empty((len(chosen), table.shape[0]))
-            kernels.score_rows(index, asking, chosen, limit, block)
+            kernels.score_rows(index, query_points, chosen, limit, block)
             if metric.name == "cosine":  # a row of zeros is at a right angle to all others
-                block[blank_queries[chosen]] = block[:, blank_rows] = 2
+                block[zero_queries[chosen]] = block[:, zero_table_rows] = 2
             if same:
                 block[np.arange(len(chosen)), chosen] = 0
             return block
@@ -179,14 +191,17 @@ def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int)
     return scan
 
 
-def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[SparseRows, Array]:
-    """The rows in the space of the metric's norm, and which have no direction.
+def _as_sparse_points(
+    X: Compressed, metric: Metric, used: Array | None
+) -> tuple[SparsePoints, Array]:
+    """Return the rows as kernels read them, and under the cosine a mask of the rows of zeros.
 
-    The `used` columns are given the odd numbers, and any others the even ones between them.
+    If `used` is given, those columns get the odd numbers, and any others the even ones between
+    them.
     """
     lengths = row_lengths(X) if metric.name == "cosine" else np.empty(0)
-    blank = lengths == 0
-    lengths[blank] = 1
+    zero_rows = lengths == 0
+    lengths[zero_rows] = 1
     indices, width = X.indices, X.width
     if used is not None:
         indices = used.searchsorted(indices) + used.searchsorted(indices, "right")
@@ -194,14 +209,15 @@ def _in_norm(X: Compressed, metric: Metric, used: Array | None) -> tuple[SparseR
     indices = indices.astype(np.int32, copy=False)
     indices.flags.writeable = False
     values = flat_points(X.data, lengths, len(X.data), (0, 1))
-    return SparseRows(values, indices, X.indptr, width), blank
+    return SparsePoints(values, indices, X.indptr, width), zero_rows
 
 
 def _longest_row(X: Compressed) -> int:
     return int(np.diff(X.indptr).max())
 
 
-def _sparse_index(table: Compressed, rows: SparseRows, p: float, unit: float) -> SparseIndex:
+def _sparse_index(table: Compressed, rows: SparsePoints, p: float, unit: float) -> SparseIndex:
+    """Transpose the table into an inverted index, and compute each row's own score."""
     n, lengths = table.shape[0], rows.values.lengths
     columns = as_scipy(table._replace(indices=rows.indices, width=rows.width)).tocsc()
     data, own_scores = columns.data.astype(np.float64, copy=False), np.zeros(n)

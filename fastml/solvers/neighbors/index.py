@@ -1,22 +1,19 @@
-"""Exact neighbours: the k nearest rows of a table, or all those within a radius.
+"""`NeighborIndex`: a table that is prepared for exact queries, and the choice of their routes.
 
 Rows are ranked by their float64 distance, and rows at the same distance by their number. No route,
-backend or number of threads changes that order. Dense rows under a p-norm, the cosine or the
-haversine distance go into a k-d tree; all else is scanned, sparse rows through an inverted index.
-Euclidean and cosine queries that would not repay a tree meet every row: pair by pair if they are
-few, and otherwise through float32 products.
+backend or number of threads changes that order. The package's docstring lists the routes.
 """
 
 import contextlib
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._backend import minor_step
-from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, Points, Tree
+from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, KDTree, Points
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
 from fastml._typing import Array, Matrix
@@ -24,42 +21,50 @@ from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.neighbors import knn, precomputed
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.brute_generic import scanner
-from fastml.solvers.neighbors.kdtree import share_near, suits_tree
+from fastml.solvers.neighbors.kdtree import fraction_near, suits_tree
 from fastml.solvers.neighbors.kdtree_index import TreeIndex, index_tree
-from fastml.solvers.neighbors.knn import PAIR_COST, Keep, by_pairs, pairs_cost
+from fastml.solvers.neighbors.knn import PAIR_COST, Emit, by_pairs, pairs_cost
 from fastml.solvers.neighbors.knn_products import by_products, products_cost
-from fastml.solvers.neighbors.long_rows import is_wide
+from fastml.solvers.neighbors.long_rows import has_few_long_rows
 from fastml.solvers.neighbors.metrics import (
+    DenseOrCSR,
     MetricName,
-    Table,
     as_dense,
     as_scipy,
     checked_metric,
     checked_table,
     dense_parts,
-    detached,
     is_graph,
     typical_value,
+    with_own_indices,
 )
 from fastml.solvers.neighbors.points import as_points
 from fastml.solvers.neighbors.radius import Neighborhoods
-from fastml.solvers.neighbors.radius_products import MAX_DOUBTS, TooManyDoubtsError, affords_panels
+from fastml.solvers.neighbors.radius_products import MAX_UNCERTAIN, ScreenTooCoarseError, panels_fit
 
-Route: TypeAlias = Callable[[Points, Points, int, Keep, int], None]
+BRUTE_FORCE = {"pairs": by_pairs, "products": by_products}
 
 MAX_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
-FEW_ROWS = 24  # measuring them costs any query less than its place in a tree
-SMALL_SEARCH = 1 << 20  # values, read in the time that a search of a tree takes to start
+FEW_ROWS = 24  # measuring this many rows costs a query less than putting it into a tree
+SMALL_SEARCH = 1 << 20  # this many values are read in the time that a tree search takes to start
 MAX_TREE_COST = 2048  # see `_tree_cost`
-TREE_CALLS = 8  # reading a table from memory so often costs as much as building its tree
-MANY_NEIGHBOURS = 1 / 32  # a larger share of the rows is selected faster than heaps collect it
-# With so many columns, a product beats a tree that has to search more than this share of itself.
+TREE_CALLS = 8  # reading a table from memory this often costs as much as building its tree
+MANY_NEIGHBOURS = 1 / 32  # for a larger fraction of the rows, a tree search is slower
+# With so many columns, products beat a search that visits more than this fraction of the tree.
 MANY_COLUMNS, MAX_SEARCHED = 40, 0.5
 PROBED_LEAVES = 8
 
 
 class Nearest(NamedTuple):
-    """What `NeighborIndex.nearest` found: a line for each query, the nearest row first."""
+    """The result of `NeighborIndex.nearest`.
+
+    Attributes
+    ----------
+    distances : ndarray of shape (n_queries, k)
+        The float64 distances of each query's neighbours, in ascending order.
+    rows : ndarray of shape (n_queries, k)
+        Their row numbers. Of rows at the same distance, the earlier comes first.
+    """
 
     distances: Array
     rows: Array
@@ -71,15 +76,16 @@ class NeighborIndex:
     Parameters
     ----------
     X : array or sparse matrix of shape (n_samples, n_features)
-        The rows; or, if `metric` is "precomputed", the square matrix of their distances. X need
-        not be copied, so it must not change while the index is in use.
+        The rows; or, if `metric` is "precomputed", the square matrix of their distances. X must
+        not change while the index is in use: a float table is copied only if it is in Fortran
+        order and has 16 columns or more.
     metric, p, metric_params
         As for `fastml.neighbors.NearestNeighbors`.
 
     Attributes
     ----------
     shape : tuple
-        That of X.
+        The shape of X.
     """
 
     def __init__(
@@ -91,35 +97,48 @@ class NeighborIndex:
     ) -> None:
         self._metric = measure = checked_metric(metric, p, metric_params)
         table = checked_table("X", X, measure, square=True)
-        table = _long_rows_whole(table)
+        table = _contiguous_if_long(table)
         self.shape: tuple[int, int] = table.shape[0], table.shape[1]
         if isinstance(table, Compressed) and MAX_SPARSE_POWER < (measure.p or 0) < math.inf:
             raise UnsupportedOptionError(
                 f"An index of sparse rows takes p up to {MAX_SPARSE_POWER}, or infinity; got "
                 f"p={measure.p}, whose powers could overflow. Make X dense."
             )
-        if measure.name == "cosine" and isinstance(table, np.ndarray) and _is_blank(table):
+        if measure.name == "cosine" and isinstance(table, np.ndarray) and _is_all_zero(table):
             table = _checks.compressed("X", as_scipy(table))  # a tree would be empty
-        self._table = detached(table)
+        self._table = with_own_indices(table)
         self._has_tree = suits_tree(table, measure) and (
-            measure.is_angular or not is_wide(table, measure)
+            measure.is_angular or not has_few_long_rows(table, measure)
         )
         self._built: TreeIndex | None = None
         self._building = ProcessLock()
-        self._points: Points | None = None  # if the rows can be searched without their tree
+        self._points: Points | None = None  # set if "pairs" and "products" can be used
         if isinstance(table, np.ndarray) and measure.p == 2 and measure.name != "haversine":
-            points, blank = as_points(table, measure)
-            self._points = None if len(blank) else points
-        # The queries that may yet go without a tree. Which ones do changes no answer.
-        self._credit = _tree_cost(self.shape[1]) if self.shape[1] >= LONG_ROW else 0
+            points, zero_rows = as_points(table, measure)
+            self._points = None if len(zero_rows) else points
+        # This many more queries may go by brute force before the tree is built.
+        self._brute_budget = _tree_cost(self.shape[1]) if self.shape[1] >= LONG_ROW else 0
         self._prunes: bool | None = None
         if not self._has_tree:
             self._scan = scanner(self._table, measure, typical_value(table))
-        elif self._points is None or not (self._credit or self._is_small(1)):
+        elif self._points is None or not (self._brute_budget or self._is_small(1)):
             self._tree()
 
     def nearest(self, X: Matrix | None, k: int) -> Nearest:
-        """The k nearest rows to each row of X. If X is None, those to each row but itself."""
+        """Find the k nearest rows to each query.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None queries the table's own rows, none of which is its own neighbour.
+        k : int
+            The number of neighbours.
+
+        Returns
+        -------
+        Nearest
+            The distances and the row numbers, nearest first.
+        """
         queries, own = self._queries(X), X is None
         k = _checks.integer("n_neighbors", k, 1)
         m, n = queries.shape[0], self.shape[0]
@@ -133,177 +152,214 @@ class NeighborIndex:
             return Nearest(*precomputed.nearest(queries, k, own))
         found = Nearest(np.empty((m, k)), np.empty((m, k), np.intp))
 
-        def keep(numbers: Array, lists: Heaps) -> None:
+        def emit(numbers: Array, lists: Heaps) -> None:
             found.distances[numbers], found.rows[numbers] = (
-                _others(numbers, lists) if own else lists
+                _without_self(numbers, lists) if own else lists
             )
 
-        self._search(queries, k + own, keep)
+        self._search(queries, k + own, emit)
         return found
 
     def within(
         self, X: Matrix | None, radius: float, *, distances: bool = True, by_distance: bool = False
     ) -> Neighborhoods:
-        """The rows at most `radius` from each row of X. If X is None, from each row but itself.
+        """Find the rows that are at most `radius` from each query.
 
-        They come in ascending order; with `by_distance`, the nearest first.
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_queries, n_features), or None
+            The queries. None queries the table's own rows, none of which is its own neighbour.
+        radius : float
+            The largest distance of a neighbour.
+        distances : bool, default=True
+            If False, the distances need not be computed, and may be left empty.
+        by_distance : bool, default=False
+            Put each query's nearest rows first. Otherwise they are in the order of the table.
+
+        Returns
+        -------
+        Neighborhoods
+            The neighbours of all queries, laid out as in a CSR matrix.
         """
-        queries, measured = self._queries(X), distances or by_distance
+        queries, with_distances = self._queries(X), distances or by_distance
         radius = _checks.real("radius", radius, 0, ends="[]")
         if is_graph(queries, self._metric):
             found = precomputed.within(queries, radius)
-        elif self._has_tree or (self._points and affords_panels(*self.shape)):
-            parts = [self._dense_within(part, radius, measured) for part in dense_parts(queries)]
+        elif self._has_tree or (self._points and panels_fit(*self.shape)):
+            parts = [
+                self._dense_within(part, radius, with_distances) for part in dense_parts(queries)
+            ]
             found = neighbors_radius.joined(parts)
         else:
             found = neighbors_radius.by_scan(
-                self._scan(queries, radius), queries.shape[0], measured
+                self._scan(queries, radius), queries.shape[0], with_distances
             )
         if X is None:
             found = found.without_selves()
-        if measured:  # a tie with the radius is inside, even if its root is rounded up
+        if with_distances:  # a tie with the radius is inside, even if its root is rounded up
             np.minimum(found.distances, radius, out=found.distances)
         return found.nearest_first() if by_distance else found
 
     def kth_distances(self, k: int) -> Array:
-        """From each row to its k-th nearest, itself included, without keeping the others.
+        """Find the distance from each row to its k-th nearest, without keeping the others.
 
-        It is infinite where a sparse matrix of distances stores too few.
+        Parameters
+        ----------
+        k : int
+            The rank of the neighbour. The row itself is the first.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The distances. One is infinite where a sparse precomputed matrix stores too few.
         """
         k = _checks.integer("k", k, 1, self.shape[0])
         if is_graph(self._table, self._metric):
             return precomputed.kth_distances(self._table, k)
         distances = np.empty(self.shape[0])
 
-        def keep(numbers: Array, lists: Heaps) -> None:
+        def emit(numbers: Array, lists: Heaps) -> None:
             distances[numbers] = lists.distances[:, -1]
 
-        self._search(self._table, k, keep)
+        self._search(self._table, k, emit)
         return distances
 
-    def _queries(self, X: Matrix | None) -> Table:
+    def _queries(self, X: Matrix | None) -> DenseOrCSR:
         if X is None:
             return self._table
         queries = checked_table("X", X, self._metric)
         if queries.shape[1] != self.shape[1]:
             raise ValueError(f"X must have {self.shape[1]} columns; got shape {queries.shape}.")
-        return _long_rows_whole(queries)
+        return _contiguous_if_long(queries)
 
-    def _dense_within(self, rows: Array, radius: float, measured: bool) -> Neighborhoods:
-        self._spend_credit(len(rows))
-        if self._points and self._screens(len(rows), radius):
-            asking, blank = self._as_points(rows)
-            doubts = MAX_DOUBTS if self._has_tree else 1
-            if not len(blank):
-                with contextlib.suppress(TooManyDoubtsError):
+    def _dense_within(self, rows: Array, radius: float, with_distances: bool) -> Neighborhoods:
+        self._spend_brute_budget(len(rows))
+        route = self._choose_radius_route(len(rows), radius)
+        if self._points and route != "tree":
+            query_points, zero_rows = self._as_points(rows)
+            max_uncertain = MAX_UNCERTAIN if route == "products_then_tree" else 1
+            if not len(zero_rows):
+                with contextlib.suppress(ScreenTooCoarseError):
                     return neighbors_radius.by_products(
-                        self._points, asking, self._metric, radius, measured, doubts
+                        self._points,
+                        query_points,
+                        self._metric,
+                        radius,
+                        with_distances,
+                        max_uncertain,
                     )
-        return neighbors_radius.by_tree(self._tree(), rows, radius, measured)
+        return neighbors_radius.by_tree(self._tree(), rows, radius, with_distances)
 
-    def _screens(self, m: int, distance: float) -> bool:
-        """Whether products are quicker than a tree, for the rows within a distance of m queries."""
+    def _choose_radius_route(self, m: int, distance: float) -> str:
+        """Return "tree", "products" or "products_then_tree" for m queries of this radius."""
         n, d = self.shape
+        if self._points is None:
+            return "tree"
         if not self._has_tree:
-            return True
-        if d < MANY_COLUMNS or not affords_panels(n, d) or (m < LEAF and self._built):
-            return False
-        if self._credit > 0 or n <= _tree_cost(d):
-            return True
+            return "products"
+        if d < MANY_COLUMNS or not panels_fit(n, d) or (m < LEAF and self._built):
+            return "tree"
+        if self._brute_budget > 0 or n <= _tree_cost(d):
+            return "products_then_tree"
         tree, radii = self._tree().tree, np.full(PROBED_LEAVES, self._metric.radius(distance, d))
-        return share_near(tree, _probed_leaves(tree), radii) >= MAX_SEARCHED
+        prunes_little = fraction_near(tree, _probed_leaves(tree), radii) >= MAX_SEARCHED
+        return "products_then_tree" if prunes_little else "tree"
 
     def _as_points(self, rows: Array) -> tuple[Points, Array]:
         if rows is self._table and self._points:
             return self._points, np.empty(0, np.intp)
         return as_points(rows, self._metric)
 
-    def _spend_credit(self, m: int) -> None:
-        self._credit -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
+    def _spend_brute_budget(self, m: int) -> None:
+        """Charge a call of m queries to the budget, which lasts for about TREE_CALLS calls."""
+        self._brute_budget -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
 
-    def _search(self, queries: Table, k: int, keep: Keep) -> None:
+    def _search(self, queries: DenseOrCSR, k: int, emit: Emit) -> None:
+        """Pass the k nearest rows of each query to `emit`, by the quickest route."""
         m, first = queries.shape[0], 0
-        self._spend_credit(m)
-        route = self._route(m, k)
-        if route is None and not self._has_tree:
-            knn.by_scan(self._scan(queries, math.inf), m, self.shape[0], k, keep)
+        self._spend_brute_budget(m)
+        route = self._choose_knn_route(m, k)
+        if route == "scan":
+            knn.by_scan(self._scan(queries, math.inf), m, self.shape[0], k, emit)
             return
 
-        def keep_in_metric(numbers: Array, lists: Heaps) -> None:
-            keep(numbers, Heaps(self._metric.distances(lists.distances), lists.rows))
+        def emit_in_metric(numbers: Array, lists: Heaps) -> None:
+            emit(numbers, Heaps(self._metric.distances(lists.distances), lists.rows))
 
         for part in dense_parts(queries):
-            if route and self._points:
-                asking, blank = self._as_points(part)
-                route(self._points, asking, k, keep_in_metric, first)
-                knn.keep_blanks(blank + first, k, keep)
+            if route in BRUTE_FORCE and self._points:
+                query_points, zero_rows = self._as_points(part)
+                BRUTE_FORCE[route](self._points, query_points, k, emit_in_metric, first)
+                knn.emit_zero_rows(zero_rows + first, k, emit)
             else:
-                knn.by_tree(self._tree(), part, k, keep, first)
+                knn.by_tree(self._tree(), part, k, emit, first)
             first += len(part)
 
-    def _route(self, m: int, k: int) -> Route | None:
-        """The quickest way for m queries to meet every row, unless a tree or a scan is better."""
+    def _choose_knn_route(self, m: int, k: int) -> str:
+        """Return "tree", "scan", "pairs" or "products", whichever is quickest for m queries."""
         if self._points is None:
-            return None
+            return "tree" if self._has_tree else "scan"
         n, d = self.shape
-        products_pay = products_cost(m, n, d, k) < pairs_cost(m, n, d, k)
-        route = by_products if products_pay else by_pairs
+        products_cheaper = products_cost(m, n, d, k) < pairs_cost(m, n, d, k)
+        route = "products" if products_cheaper else "pairs"
         is_many = k > max(MANY_NEIGHBOURS * n, SHORT_HEAP)
-        if not self._has_tree or self._credit > 0 or self._is_small(m) or is_many:
+        if not self._has_tree or self._brute_budget > 0 or self._is_small(m) or is_many:
             return route
-        if d < MANY_COLUMNS or m < LEAF or not products_pay:
-            return None
+        if d < MANY_COLUMNS or m < LEAF or not products_cheaper:
+            return "tree"
         if self._prunes is None:
-            self._prunes = self._share_searched(k) < MAX_SEARCHED
-        return None if self._prunes else route
+            self._prunes = self._fraction_searched(k) < MAX_SEARCHED
+        return "tree" if self._prunes else route
 
-    def _share_searched(self, k: int) -> float:
-        """How much of the tree a search meets, as judged by a few of its own rows."""
+    def _fraction_searched(self, k: int) -> float:
+        """Estimate the fraction of the tree that a search visits, from a few of its own rows."""
         index = self._tree()
         leaves = _probed_leaves(index.tree)
         probes = as_points(index.table[index.tree.order[leaves * LEAF]], self._metric)[0]
         radii = np.empty(len(leaves))
 
-        def keep(numbers: Array, lists: Heaps) -> None:
+        def emit(numbers: Array, lists: Heaps) -> None:
             radii[numbers] = lists.distances[:, -1]
 
         with minor_step():
-            by_products(index.tree.points, probes, k + 1, keep, 0)
-        return share_near(index.tree, leaves, radii)
+            by_products(index.tree.points, probes, k + 1, emit, 0)
+        return fraction_near(index.tree, leaves, radii)
 
     def _is_small(self, m: int) -> bool:
+        """Return whether m queries are too little work to repay a tree search."""
         n, d = self.shape
         return n <= max(FEW_ROWS, _tree_cost(d)) or m * n * (d + PAIR_COST) <= SMALL_SEARCH
 
     def _tree(self) -> TreeIndex:
+        """Return the tree, which is built on first use."""
         if self._built is None:
             with self._building:  # another thread may have been quicker
                 self._built = self._built or index_tree(as_dense(self._table), self._metric)
-            self._credit = 0
+            self._brute_budget = 0
         return self._built
 
 
 def _tree_cost(d: int) -> int:
-    """How many rows a row can meet without a tree, in the time that its place in one takes."""
+    """Return how many distances can be computed in the time that a tree spends on one row."""
     return min(d * d // 4, MAX_TREE_COST)
 
 
-def _probed_leaves(tree: Tree) -> Array:
+def _probed_leaves(tree: KDTree) -> Array:
     return np.linspace(0, len(tree.tiles) - 1, PROBED_LEAVES, dtype=np.intp)
 
 
-def _long_rows_whole(table: Table) -> Table:
-    """Long rows are read a vector at a time, so a Fortran-ordered table of them is copied."""
+def _contiguous_if_long(table: DenseOrCSR) -> DenseOrCSR:
+    """Copy a Fortran-ordered table of long rows, since those are read a vector at a time."""
     is_long = isinstance(table, np.ndarray) and table.shape[1] >= LONG_ROW
     return _checks.matrix("X", table, scan=False) if is_long else table
 
 
-def _is_blank(table: Array) -> bool:
+def _is_all_zero(table: Array) -> bool:
     return not (table[0].any() or table.any())
 
 
-def _others(numbers: Array, lists: Heaps) -> Heaps:
-    """Take each query out of its own list; or the last row, if duplicates have crowded it out."""
+def _without_self(numbers: Array, lists: Heaps) -> Heaps:
+    """Remove each query from its own list, or the last row if duplicates have displaced it."""
     kept = lists.rows != numbers[:, None]
     kept[kept.all(axis=1), -1] = False
     return Heaps(*(part[kept].reshape(len(numbers), -1) for part in lists))

@@ -17,6 +17,7 @@ from fastml._backend import kernels_for, minor_step
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import (
     CHEBYSHEV,
+    CHECK_EVERY,
     CURSOR,
     EUCLIDEAN,
     GROUP,
@@ -24,41 +25,42 @@ from fastml._layouts.neighbors import (
     MANHATTAN,
     ROW_BITS,
     SCRATCH_BLOCKS,
-    STRETCH,
+    KDTree,
     Norm,
     Points,
     Search,
-    Tree,
 )
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors.metrics import Metric, Table
-from fastml.solvers.neighbors.points import count_of
+from fastml.solvers.neighbors.metrics import DenseOrCSR, Metric
+from fastml.solvers.neighbors.points import n_points
 
-CACHED_VALUES = 1 << 17  # a cell with no more is finished in one task, while it is in the cache
-# A search cannot pause while some queries meet one group, so their values are limited.
+# A cell of at most this many values is finished in one task, while it is in the cache.
+CACHED_VALUES = 1 << 17
+# A search cannot pause within one group of the tree, so a task's queries are limited in size.
 MIN_QUERY_VALUES, MAX_QUERY_VALUES = 1 << 15, 1 << 18
 WANTED_TASKS = 64
-CALL_WORK = 1 << 25  # some 20 ms, in the search's own measure
-POWER_COST = 64  # how much dearer a pair is when the norm has no exact screen
-MAX_POWER_COLUMNS = 128  # beyond these, such a norm's screen is too loose to be of use
+CALL_WORK = 1 << 25  # the work of one kernel call, about 20 ms
+POWER_COST = 64  # the relative cost of a pair if p is not 1, 2 or infinite
+MAX_POWER_COLUMNS = 128  # with more columns, the screen of such a norm is too loose to be of use
 
 
-def suits_tree(table: Table, metric: Metric) -> bool:
+def suits_tree(table: DenseOrCSR, metric: Metric) -> bool:
+    """Return whether a k-d tree can search this table under this metric."""
     if isinstance(table, Compressed) or metric.p is None:
         return False
     return power_cost(metric) == 1 or table.shape[1] <= MAX_POWER_COLUMNS
 
 
-def build_tree(points: Points, rows: Array, unit: float) -> Tree:
-    """A tree of some rows, at least one. Trees that are to meet need the same `unit`."""
+def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
+    """Build a tree of one or more rows. Trees that are searched together need the same `unit`."""
     n, d = len(rows), points.width
     groups = -(-n // GROUP)
     _checks.affordable("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
     bounds = np.empty((2 * power_of_two(groups), 2, d))
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
-    tree = Tree(
+    tree = KDTree(
         points,
         order=rows.astype(np.int64),
         tiles=aligned_zeros((-(-n // LEAF), d, LEAF), np.float32),
@@ -70,7 +72,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
         unit=unit,
     )
     with minor_step():
-        kernels = kernels_for("neighbors.kdtree", count_of(points) * d)
+        kernels = kernels_for("neighbors.kdtree", n_points(points) * d)
     size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
         run_tasks(partial(_split, kernels, tree, size), spans(n, size))
@@ -84,27 +86,31 @@ def build_tree(points: Points, rows: Array, unit: float) -> Tree:
     return tree
 
 
-def places(tree: Tree) -> int:
-    """The length of an array with an item for each lane of each leaf of each group."""
+def padded_length(tree: KDTree) -> int:
+    """Return the number of positions in the tree, with the last group counted as full."""
     return len(tree.origins) * GROUP
 
 
-def as_lanes(tree: Tree, chosen: Array) -> Array:
-    """One truth value for each place, as a word of lanes for each leaf."""
+def as_lanes(tree: KDTree, chosen: Array) -> Array:
+    """Pack a mask over the tree's positions into one word of lanes for each leaf."""
     packed = np.packbits(chosen[: len(tree.order)], bitorder="little")
-    words = np.zeros(places(tree) // LEAF, "<u4")
+    words = np.zeros(padded_length(tree) // LEAF, "<u4")
     words.view(np.uint8)[: len(packed)] = packed
     return words.astype(np.int64)
 
 
-def all_lanes(tree: Tree) -> Array:
+def all_lanes(tree: KDTree) -> Array:
+    """Return, for each leaf, the lanes that hold a row."""
     return as_lanes(tree, np.ones(len(tree.order), bool))
 
 
 def searches(
-    tree: Tree, queries: Tree, metric: Metric, radius: float, most_rows: int = ROW_BITS
+    tree: KDTree, queries: KDTree, metric: Metric, radius: float, max_rows: int = ROW_BITS
 ) -> list[Callable[[], Search]]:
-    """Cut a search into tasks. Each is made by the thread that runs it, scratch and all."""
+    """Cut a search into tasks, and return a function for each that creates its `Search`.
+
+    The thread that runs a task calls that function, so only running tasks hold scratch memory.
+    """
     n, d = len(queries.order), tree.tiles.shape[1]
     norm, radii = screened_norm(metric, radius, d), np.full(len(queries.tiles), radius / tree.unit)
     cost = d * power_cost(metric)
@@ -114,20 +120,20 @@ def searches(
 
     def start(leaves: slice) -> Search:
         cursor = np.zeros(1, CURSOR)
-        cursor["home"], cursor["start"] = leaves.start // LEAF, leaves.start
+        cursor["query_group"], cursor["start"] = leaves.start // LEAF, leaves.start
         cursor["stop"] = leaves.stop
         scratch = aligned_zeros((SCRATCH_BLOCKS, d, LEAF), np.float32)
         screened = aligned_zeros((LEAF, LEAF), np.float32)
         return Search(tree, queries, norm, radii, cursor, scratch, screened)
 
-    step = power_of_two(min(rows, most_rows) // LEAF)
+    step = power_of_two(min(rows, max_rows) // LEAF)
     return [partial(start, leaves) for leaves in spans(len(queries.tiles), step)]
 
 
-def complete(search: Search, kernel: Callable[..., None], *arguments: object) -> int:
-    """Call `kernel(search, *arguments)` until the search is over. Returns the work done."""
+def run_to_end(search: Search, kernel: Callable[..., None], *arguments: object) -> int:
+    """Call `kernel(search, *arguments)` until the search is over, and return the work done."""
     cursor, work = search.cursor[0], 0
-    while cursor["home"] * LEAF < cursor["stop"]:
+    while cursor["query_group"] * LEAF < cursor["stop"]:
         checkpoint()
         cursor["work"] = CALL_WORK
         kernel(search, *arguments)
@@ -138,11 +144,15 @@ def complete(search: Search, kernel: Callable[..., None], *arguments: object) ->
 def run_search(
     tasks: list[Callable[[], Search]], kernel: Callable[..., None], *arguments: object
 ) -> int:
-    return sum(run_tasks(lambda start: complete(start(), kernel, *arguments), tasks))
+    """Run all the tasks of a search on the thread pool, and return the total work done."""
+    return sum(run_tasks(lambda start: run_to_end(start(), kernel, *arguments), tasks))
 
 
-def share_near(tree: Tree, leaves: Array, radii: Array) -> float:
-    """The mean share of all leaves whose boxes come within a Euclidean radius of some leaves'."""
+def fraction_near(tree: KDTree, leaves: Array, radii: Array) -> float:
+    """Return the mean fraction of all leaves whose boxes come within `radii` of `leaves`.
+
+    The distance is Euclidean.
+    """
     d, count = tree.points.width, len(tree.tiles)
     with np.errstate(over="ignore", invalid="ignore"):  # what overflows is near
         origins = (tree.origins - tree.origins[0])[:, :, None] / tree.unit
@@ -155,22 +165,26 @@ def share_near(tree: Tree, leaves: Array, radii: Array) -> float:
         return 1 - float(np.mean(distances > radii[:, None] / tree.unit))
 
 
-def scan_work(tree: Tree) -> int:
-    """The work of a query that prunes nothing."""
-    return len(tree.tiles) * int(tree.tiles.shape[1] + STRETCH)
+def scan_work(tree: KDTree) -> int:
+    """Return the work of one query that prunes nothing."""
+    return len(tree.tiles) * int(tree.tiles.shape[1] + CHECK_EVERY)
 
 
 def power_cost(metric: Metric) -> int:
+    """Return the cost of measuring a pair, relative to that under the Euclidean distance."""
     return 1 if metric.p in (1, 2, math.inf) else POWER_COST
 
 
 def power_of_two(count: int) -> int:
-    """The lowest that is not below `count`."""
+    """Return the lowest power of two that is not below `count`."""
     return 1 << max(count - 1, 0).bit_length()
 
 
 def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
-    """A ball, with the norm that brackets the metric's own best, by Hölder's inequality."""
+    """Return the ball of this radius, with the screening norm that is closest to the metric's.
+
+    The ratios between the two norms come from Hölder's inequality.
+    """
     assert metric.p is not None
     p, unit = metric.p, metric.unit(radius)
     screen, q = (MANHATTAN, 1) if p < 4 / 3 else (EUCLIDEAN, 2) if p < 4 else (CHEBYSHEV, math.inf)
@@ -178,8 +192,8 @@ def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
     return Norm(p, unit, radius / unit, screen, min(ratio, 1.0), max(ratio, 1.0))
 
 
-def _split(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
-    """Halve the cells of `size` places in a span. The last may be short."""
+def _split(kernels: ModuleType, tree: KDTree, size: int, span: slice) -> None:
+    """Split each cell of `size` positions in a span into halves. The last cell may be short."""
     keys, half = tree.order[span], size // 2
     whole = len(keys) // size * size
     if len(keys) - whole <= half:
@@ -191,7 +205,8 @@ def _split(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
         keys[whole:].partition(half)
 
 
-def _finish(kernels: ModuleType, tree: Tree, size: int, span: slice) -> None:
+def _finish(kernels: ModuleType, tree: KDTree, size: int, span: slice) -> None:
+    """Split the cells of a span down to leaves, and fill in their groups."""
     while size > LEAF:
         _split(kernels, tree, size, span)
         size //= 2

@@ -12,18 +12,20 @@ import numpy as np
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors.brute_generic import Scan, lookup
-from fastml.solvers.neighbors.metrics import ULP, Metric, Table, as_dense
+from fastml.solvers.neighbors.metrics import ULP, DenseOrCSR, Metric, as_dense
 from fastml.solvers.neighbors.points import row_lengths
 
-# Whatever its rows, a tree and one search take a kilobyte a column: 256 rows of float32.
+# A tree and one search take at least a kilobyte a column, as much as 256 rows of float32.
 MAX_ROWS, MIN_COLUMNS = 256, 4096
-BLOCK_VALUES = 1 << 16  # they stay in the cache
-PRODUCT_COLUMNS = 1024  # in a block at least, to repay adding its scores
+BLOCK_VALUES = 1 << 16  # the values of one block, which stay in the cache
+PRODUCT_COLUMNS = 1024  # a block has at least these columns, to repay adding its scores
 
 
-class _Rows(NamedTuple):
+class _ScaledRows(NamedTuple):
+    """A dense table that is read in float64 blocks, normalised if it has `lengths`."""
+
     table: Array
-    lengths: Array | None  # what each row is divided by; 0 for a row that has no direction
+    lengths: Array | None  # the divisor of each row under the cosine; 0 for a row of zeros
 
     def block(self, rows: slice | Array, columns: slice) -> Array:
         values = self.table[rows, columns].astype(np.float64, order="C")
@@ -32,14 +34,15 @@ class _Rows(NamedTuple):
         return values
 
 
-def is_wide(table: Table, metric: Metric) -> bool:
+def has_few_long_rows(table: DenseOrCSR, metric: Metric) -> bool:
+    """Return whether `long_rows_scan` suits this table better than a tree."""
     n, d = table.shape
     few_and_long = n <= MAX_ROWS and d >= MIN_COLUMNS
     return few_and_long and isinstance(table, np.ndarray) and metric.p in (1, 2, math.inf)
 
 
-def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> Scan:
-    """Scores that are surely on the right side of `distance`. They are all computed now."""
+def long_rows_scan(queries: DenseOrCSR, table: DenseOrCSR, metric: Metric, distance: float) -> Scan:
+    """Compute all scores at once, each on the correct side of `distance`, and return their scan."""
     assert metric.p is not None
     p, radius = metric.p, metric.radius(distance, table.shape[1])
     unit = metric.unit(radius)
@@ -47,11 +50,11 @@ def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> 
     theirs = _as_rows(table, metric)
     ours = theirs if queries is table else _as_rows(queries, metric)
     scores = np.empty((queries.shape[0], table.shape[0]))
-    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is in doubt
+    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is computed again
         for rows in spans(len(scores), len(scores) if ours is theirs else MAX_ROWS):
-            scores[rows], sizes = _summed_scores(ours, rows, theirs, p, unit)
+            scores[rows], magnitudes = _summed_scores(ours, rows, theirs, p, unit)
             if p < math.inf:  # the largest gap is not rounded
-                sure = abs(scores[rows] - limit) > sizes * ((table.shape[1] + 8) * 4 * ULP)
+                sure = abs(scores[rows] - limit) > magnitudes * ((table.shape[1] + 8) * 4 * ULP)
                 a, b = np.divmod(np.flatnonzero(~sure), table.shape[0])
                 a += rows.start
                 for some in spans(len(a), BLOCK_VALUES // table.shape[1] + 1):
@@ -64,15 +67,15 @@ def wide_scan(queries: Table, table: Table, metric: Metric, distance: float) -> 
     return lookup(scores, limit)
 
 
-def _as_rows(table: Table, metric: Metric) -> _Rows:
+def _as_rows(table: DenseOrCSR, metric: Metric) -> _ScaledRows:
     dense = as_dense(table)
-    return _Rows(dense, row_lengths(dense) if metric.name == "cosine" else None)
+    return _ScaledRows(dense, row_lengths(dense) if metric.name == "cosine" else None)
 
 
 def _summed_scores(
-    ours: _Rows, rows: slice, theirs: _Rows, p: float, unit: float
+    ours: _ScaledRows, rows: slice, theirs: _ScaledRows, p: float, unit: float
 ) -> tuple[Array, Array]:
-    """The scores of some queries, and the sizes to which their rounding is proportional."""
+    """Return some queries' scores, and the magnitudes that bound their rounding errors."""
     from scipy.spatial.distance import cdist
 
     shape = rows.stop - rows.start, len(theirs.table)
@@ -96,13 +99,18 @@ def _summed_scores(
         else:
             np.maximum(scores, cdist(A, B, "chebyshev") / unit, out=scores)
     if p == 2:
-        sizes = our_squares[:, None] + their_squares
-        return sizes - 2 * scores, sizes
+        magnitudes = our_squares[:, None] + their_squares
+        return magnitudes - 2 * scores, magnitudes
     return scores, scores
 
 
-def _direct_scores(ours: _Rows, theirs: _Rows, a: Array, b: Array, p: float, unit: float) -> Array:
-    """Add the terms of each pair one by one, from the left: `cumsum` does, and `sum` does not."""
+def _direct_scores(
+    ours: _ScaledRows, theirs: _ScaledRows, a: Array, b: Array, p: float, unit: float
+) -> Array:
+    """Return the scores of some pairs, with their terms added from left to right.
+
+    That is the tree's order. `cumsum` keeps it, and `sum` does not.
+    """
     scores = np.zeros(len(a))
     for columns in spans(theirs.table.shape[1], BLOCK_VALUES):
         checkpoint()

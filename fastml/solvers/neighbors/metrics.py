@@ -19,7 +19,7 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
 
-Table: TypeAlias = Array | Compressed
+DenseOrCSR: TypeAlias = Array | Compressed
 MetricName: TypeAlias = str | Callable[..., float]
 
 NORMS = {
@@ -38,18 +38,23 @@ LARGEST_SAFE_POWER = 512  # numbers below 2 can be raised to it
 SMALLEST_UNIT = 2.0**-1000  # its inverse must be finite
 WHOLE32 = 2**24  # float32 holds every integer up to it
 FEW_COLUMNS = 8  # sparse rows are made dense if that adds no more than these
-DENSE_VALUES = 1 << 22  # of sparse queries, that may be made dense at once
+DENSE_VALUES = 1 << 22  # sparse queries are made dense this many values at a time
 PROBES = 64  # values from which the scale of a table is judged
-BLOCK_VALUES = 1 << 16  # with their temporary copies, they stay in the cache
+BLOCK_VALUES = 1 << 16  # the values of a block, which stay in the cache with their copies
 
 
 class Metric(NamedTuple):
+    """A checked metric, with the p-norm that it can be searched by."""
+
     name: MetricName
-    p: float | None  # of the norm that serves it, if one does
+    p: float | None  # None if no p-norm serves it
     options: Mapping[str, Any]  # for SciPy, or for the caller's own function
 
     def radius(self, distance: float, terms: int) -> float:
-        """A distance in a norm of so many terms. A chord is rounded up: a true tie is inside."""
+        """Convert a distance to a radius of the p-norm, for rows of `terms` columns.
+
+        A chord is rounded up, so that a pair at exactly this distance is inside.
+        """
         if self.name == "cosine":
             return math.sqrt(2 * min(distance, 2)) + (terms + 8) * ULP
         if self.name == "haversine":
@@ -57,7 +62,7 @@ class Metric(NamedTuple):
         return distance
 
     def distances(self, radii: Array) -> Array:
-        """The inverse of `radius`."""
+        """Convert radii of the p-norm to distances. This is the inverse of `radius`."""
         if self.name == "cosine":
             return np.asarray(radii**2 / 2)
         if self.name == "haversine":
@@ -69,7 +74,11 @@ class Metric(NamedTuple):
         return self.name in ("cosine", "haversine")
 
     def unit(self, radius: float) -> float:
-        """A unit in which `radius` is about 1. A power of two if possible: it rounds nothing."""
+        """Return a unit in which `radius` is about 1.
+
+        It is a power of two, by which division is exact, unless p is so large that 2^p could
+        overflow.
+        """
         radius = min(max(radius, SMALLEST_UNIT), sys.float_info.max)
         if self.p is not None and LARGEST_SAFE_POWER < self.p < math.inf:
             return radius
@@ -80,7 +89,7 @@ EUCLIDEAN = Metric("euclidean", 2.0, {})
 
 
 def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any] | None) -> Metric:
-    """The metric that scikit-learn's `metric`, `p` and `metric_params` describe."""
+    """Return the metric that scikit-learn's `metric`, `p` and `metric_params` describe."""
     if not (options is None or isinstance(options, Mapping)):
         raise InvalidParameterError(f"metric_params must be a dict or None; got {options!r}.")
     options = dict(options or {})
@@ -111,19 +120,21 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
     return Metric(name, NORMS.get(name), options)
 
 
-def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False) -> Table:
-    """X as dense or compressed rows, whichever suits the search.
+def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False) -> DenseOrCSR:
+    """Check X, and return it as dense or compressed rows, whichever suits the search.
 
     With `square`, precomputed distances must be those among one set of rows.
     """
-    table: Table
+    table: DenseOrCSR
     _checks.not_lazy(**{name: X})
     if sparse.issparse(X):
         table = _checks.compressed(name, X)
     elif metric.p is None:
         table = _checks.matrix(name, X)
     else:
-        table = _checks.matrix(name, _narrowed(_checks.as_array(name, X)), any_order=True)
+        table = _checks.matrix(
+            name, _integers_as_float32(_checks.as_array(name, X)), any_order=True
+        )
     n, d = table.shape
     if not callable(metric.name):
         _check_options(metric.options, d)
@@ -144,15 +155,15 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
     return table
 
 
-def _narrowed(X: Array) -> Array:
-    """Integers as float32, if that rounds none of them."""
+def _integers_as_float32(X: Array) -> Array:
+    """Convert an array of integers to float32, if that rounds none of them."""
     if X.dtype.kind in "biu" and max(-int(X.min(initial=0)), int(X.max(initial=0))) <= WHOLE32:
         return X.astype(np.float32)
     return X
 
 
 def _check_options(options: Mapping[str, Any], d: int) -> None:
-    """SciPy reads beyond the end of a small VI, and turns bad values into distances of NaN."""
+    """Refuse options for which SciPy would read out of bounds or return NaN."""
     if "VI" in options:
         _checks.array("VI", options["VI"], (d, d))
     if "V" in options and _checks.array("V", options["V"], (d,)).min() <= 0:
@@ -161,13 +172,13 @@ def _check_options(options: Mapping[str, Any], d: int) -> None:
         raise ValueError("The weights w must not be negative.")
 
 
-def is_graph(table: Table, metric: Metric) -> TypeGuard[Compressed]:
-    """Whether it is a sparse matrix of distances, in which only stored entries are neighbours."""
+def is_graph(table: DenseOrCSR, metric: Metric) -> TypeGuard[Compressed]:
+    """Return whether this is a sparse matrix of distances, where only stored entries count."""
     return metric.name == "precomputed" and isinstance(table, Compressed)
 
 
-def detached(table: Table) -> Table:
-    """The table with indices of its own, which no later edit can send out of bounds."""
+def with_own_indices(table: DenseOrCSR) -> DenseOrCSR:
+    """Copy a sparse table's indices, so that no later edit can send a kernel out of bounds."""
     if not isinstance(table, Compressed):
         return table
     indices, indptr = table.indices.copy(), table.indptr.copy()
@@ -175,50 +186,50 @@ def detached(table: Table) -> Table:
     return table._replace(indices=indices, indptr=indptr)
 
 
-def stored_values(table: Table) -> int:
+def stored_values(table: DenseOrCSR) -> int:
     return int(table.data.size if isinstance(table, Compressed) else table.size)
 
 
 def stored_diagonal(graph: Compressed) -> Array:
-    """The rows of a square matrix that store a distance to themselves."""
+    """Return the rows of a square matrix that store a distance to themselves."""
     owners = np.repeat(np.arange(graph.width, dtype=np.int32), np.diff(graph.indptr))
     return np.asarray(owners[owners == graph.indices])
 
 
-def as_scipy(table: Table) -> Any:
+def as_scipy(table: DenseOrCSR) -> Any:
     return table.as_csr() if isinstance(table, Compressed) else sparse.csr_array(table)
 
 
-def as_dense(table: Table) -> Array:
+def as_dense(table: DenseOrCSR) -> Array:
     if not isinstance(table, Compressed):
         return table
     _checks.affordable("A dense copy of X", table.data.itemsize * math.prod(table.shape))
     return np.asarray(as_scipy(table).toarray())
 
 
-def dense_parts(queries: Table) -> Iterable[Array]:
-    """The rows in dense form; sparse ones, a few at a time."""
+def dense_parts(queries: DenseOrCSR) -> Iterable[Array]:
+    """Return dense queries as one part, or sparse ones as dense parts of bounded size."""
     if not isinstance(queries, Compressed):
         return [queries]
     matrix, rows = as_scipy(queries), max(DENSE_VALUES // queries.width, 1)
     return (matrix[span].toarray() for span in spans(queries.shape[0], rows))
 
 
-def typical_value(table: Table) -> float:
-    """The order of magnitude of the values other than zero."""
+def typical_value(table: DenseOrCSR) -> float:
+    """Return the median magnitude in a sample of the nonzero values, or 1 if it has none."""
     values = table.data if isinstance(table, Compressed) else table.ravel("K")
     probes = abs(values[:: max(len(values) // PROBES, 1)])
     probes = np.sort(probes[probes > 0])
     return float(probes[(len(probes) - 1) // 2]) if len(probes) else 1.0
 
 
-def typical_gap(table: Array) -> float:
-    """The order of magnitude of the differences between rows."""
+def typical_difference(table: Array) -> float:
+    """Return the order of magnitude of the differences between rows."""
     halves = table[:: -(-len(table) // PROBES)].astype(np.float64) / 2
     return typical_value(abs(halves[1:] - halves[:-1]).max(axis=1))
 
 
-def row_blocks(table: Table) -> list[slice]:
-    """Runs of rows that are short enough for NumPy to make temporary copies of."""
+def row_blocks(table: DenseOrCSR) -> list[slice]:
+    """Cut the table into runs of rows that are short enough for NumPy to copy temporarily."""
     n = table.shape[0]
     return spans(n, max(n * BLOCK_VALUES // (stored_values(table) + n), 1))

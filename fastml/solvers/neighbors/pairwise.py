@@ -8,16 +8,19 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors.brute_generic import BATCH_SCORES, scanner
-from fastml.solvers.neighbors.metrics import EUCLIDEAN, Table, typical_value
+from fastml.solvers.neighbors.metrics import EUCLIDEAN, DenseOrCSR, typical_value
 
 MAX_DIRECT_COLUMNS = 12  # with more, a matrix product is faster than direct differences
 PRODUCT_WORK = 1 << 29  # multiply-adds in one call of BLAS
 PRODUCT_SCORES = 1 << 21
-CANCELLED = 1e-4  # a result below this share of its terms has lost too many digits
+CANCELLED = 1e-4  # a result below this fraction of its terms has lost too many digits
 
 
-def each_block(table: Table, use: Callable[[slice, Array], None]) -> None:
-    """Call `use(rows, squares)` for each run of rows, from any thread. It may change `squares`."""
+def for_each_distance_block(table: DenseOrCSR, use: Callable[[slice, Array], None]) -> None:
+    """Call `use(rows, squares)` with the squared distances from each run of rows to all rows.
+
+    The calls may come from any thread, and may overwrite `squares`.
+    """
     from scipy.spatial.distance import cdist
 
     n, d = table.shape
@@ -36,12 +39,12 @@ def each_block(table: Table, use: Callable[[slice, Array], None]) -> None:
         return
     with np.errstate(over="ignore", invalid="ignore"):  # what overflows is measured again
         centred = X - np.median(X[:: n // 64 + 1], axis=0)
-        sizes = np.einsum("ij,ij->i", centred, centred)
+        sq_norms = np.einsum("ij,ij->i", centred, centred)
         for rows in spans(n, min(PRODUCT_WORK // d, PRODUCT_SCORES) // n + 1):
             squares = -2 * centred[rows] @ centred.T
-            squares += sizes
-            squares += sizes[rows, None]
-            lost = ~(squares > CANCELLED * sizes[rows, None])
+            squares += sq_norms
+            squares += sq_norms[rows, None]
+            lost = ~(squares > CANCELLED * sq_norms[rows, None])
             np.fill_diagonal(squares[:, rows], 0)
             np.fill_diagonal(lost[:, rows], False)
             for row in np.flatnonzero(lost.any(axis=1)):

@@ -7,22 +7,22 @@ from fastml._layouts.neighbors import Points
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors.metrics import BLOCK_VALUES, Metric, Table, row_blocks
+from fastml.solvers.neighbors.metrics import BLOCK_VALUES, DenseOrCSR, Metric, row_blocks
 
-TASK_VALUES = 1 << 20  # that one task reads to measure pairs
+TASK_VALUES = 1 << 20  # the values that one task reads to measure pairs
 UNDIVIDED = np.empty(0)
 
 
 def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
-    """The rows in the space of the metric's norm, and the rows of zeros, which have no cosine."""
-    lengths, blank = UNDIVIDED, np.empty(0, np.intp)
+    """Return the rows as points in the metric's norm, and under the cosine the rows of zeros."""
+    lengths, zero_rows = UNDIVIDED, np.empty(0, np.intp)
     if metric.name == "haversine":
         table = _on_sphere(table)
     elif metric.name == "cosine":
         lengths = row_lengths(table)
-        blank = np.flatnonzero(lengths == 0)
-        lengths[blank] = 1
-    return dense_points(table, lengths), blank
+        zero_rows = np.flatnonzero(lengths == 0)
+        lengths[zero_rows] = 1
+    return dense_points(table, lengths), zero_rows
 
 
 def dense_points(table: Array, lengths: Array = UNDIVIDED) -> Points:
@@ -31,22 +31,22 @@ def dense_points(table: Array, lengths: Array = UNDIVIDED) -> Points:
 
 
 def flat_points(values: Array, lengths: Array, width: int, steps: tuple[int, int]) -> Points:
-    """Contiguous values as kernels read them, with the steps to the next row and column."""
-    narrow, wide = (
+    """Wrap contiguous values as `Points`, given the steps to the next row and column."""
+    values32, values64 = (
         values.ravel("K").view() if values.dtype == dtype else np.empty(0, dtype)
         for dtype in (np.float32, np.float64)
     )
-    narrow.flags.writeable = wide.flags.writeable = False  # as a memory map may be
-    return Points(narrow, wide, lengths, width, *steps)
+    values32.flags.writeable = values64.flags.writeable = False  # as a memory map may be
+    return Points(values32, values64, lengths, width, *steps)
 
 
-def count_of(points: Points) -> int:
-    return (points.narrow.size + points.wide.size) // points.width
+def n_points(points: Points) -> int:
+    return (points.values32.size + points.values64.size) // points.width
 
 
 def coordinates(points: Points, some: slice) -> Array:
-    """Of some rows, in float64 and C order."""
-    flat = points.wide if len(points.wide) else points.narrow
+    """Return some rows in float64 and C order, normalised if the points have lengths."""
+    flat = points.values64 if len(points.values64) else points.values32
     table = flat.reshape(-1, points.width, order="C" if points.column_step == 1 else "F")
     rows: Array = table[some].astype(np.float64, order="C")
     if len(points.lengths):
@@ -55,10 +55,10 @@ def coordinates(points: Points, some: slice) -> Array:
 
 
 def pair_distances(queries: Points, points: Points, pairs: Array) -> Array:
-    """The Euclidean distances of some pairs, each a query's number above a row's."""
+    """Return the Euclidean distances of pairs that are packed as `query << ROW_SHIFT | row`."""
     distances = np.empty(len(pairs))
     with minor_step():
-        kernels = kernels_for("neighbors.radius", count_of(points) * points.width)
+        kernels = kernels_for("neighbors.radius", n_points(points) * points.width)
 
     def measure(some: slice) -> None:
         kernels.measure_pairs(queries, points, 2.0, pairs[some], distances[some])
@@ -67,8 +67,8 @@ def pair_distances(queries: Points, points: Points, pairs: Array) -> Array:
     return distances
 
 
-def row_lengths(table: Table) -> Array:
-    """The Euclidean norm of each row, whether or not its squares fit in float64."""
+def row_lengths(table: DenseOrCSR) -> Array:
+    """Return the Euclidean norm of each row, even if its squares do not fit in float64."""
     lengths = _sparse_lengths(table) if isinstance(table, Compressed) else _dense_lengths(table)
     if lengths.max() == np.inf:
         raise ValueError("X is too large: the length of a row overflows float64.")
@@ -88,7 +88,7 @@ def _dense_lengths(table: Array) -> Array:
 
 
 def _sparse_lengths(table: Compressed) -> Array:
-    """Each is taken relative to its row's largest value."""
+    """Return the norms of sparse rows, each computed relative to the row's largest value."""
     lengths = np.empty(table.shape[0])
 
     def fill(rows: slice) -> None:
@@ -96,16 +96,16 @@ def _sparse_lengths(table: Compressed) -> Array:
         owners = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         values, largest = abs(table.data[starts[0] : starts[-1]]), np.zeros(len(starts) - 1)
         np.maximum.at(largest, owners, values.astype(np.float64))
-        shares = values / np.where(largest, largest, 1)[owners]
+        ratios = values / np.where(largest, largest, 1)[owners]
         with np.errstate(over="ignore"):
-            lengths[rows] = largest * np.sqrt(np.bincount(owners, shares * shares, len(largest)))
+            lengths[rows] = largest * np.sqrt(np.bincount(owners, ratios * ratios, len(largest)))
 
     run_tasks(fill, row_blocks(table))
     return lengths
 
 
 def _on_sphere(angles: Array) -> Array:
-    """Unit vectors for latitudes and longitudes in radians."""
+    """Return the unit vectors of latitudes and longitudes that are given in radians."""
     vectors = np.empty((len(angles), 3))
 
     def fill(rows: slice) -> None:

@@ -9,7 +9,7 @@ from fastml.solvers.neighbors.radius import Neighborhoods
 
 
 def nearest(graph: Compressed, k: int, without_selves: bool) -> tuple[Array, Array]:
-    """The distances and the numbers of each query's k nearest rows."""
+    """Return the distances and the numbers of each query's k nearest stored rows."""
     stored = _stored(graph).without_selves() if without_selves else _stored(graph)
     if (fewest := np.diff(stored.indptr).min()) < k:
         raise ValueError(
@@ -20,11 +20,13 @@ def nearest(graph: Compressed, k: int, without_selves: bool) -> tuple[Array, Arr
 
 
 def within(graph: Compressed, radius: float) -> Neighborhoods:
+    """Return the stored entries that are at most `radius`."""
     stored = _stored(graph)
     return stored.subset(stored.distances <= radius)
 
 
 def kth_distances(graph: Compressed, k: int) -> Array:
+    """Return each row's k-th smallest distance, or infinity if it stores too few."""
     ranks = np.full(graph.width, k - 2)  # a row is its own first neighbour, unless that is stored
     ranks[stored_diagonal(graph)] = k - 1
     distances, listed = (

@@ -1,6 +1,6 @@
-"""All the rows within a radius, by tree, by products or by scan: as lists, or as sums.
+"""List or sum the rows within a radius: by a tree, by matrix multiplication, or by a scan.
 
-The tree's test of a pair is DBSCAN's: it compares powers, and takes no root.
+The tree tests a pair as DBSCAN does: it compares p-th powers, and takes no root.
 """
 
 from collections.abc import Callable
@@ -11,43 +11,80 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Points, Tree
+from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, KDTree, Points
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
-from fastml.solvers.neighbors.brute_euclidean import Screen
+from fastml.solvers.neighbors.brute_euclidean import ProductScreen
 from fastml.solvers.neighbors.brute_generic import Scan
 from fastml.solvers.neighbors.kdtree import all_lanes, power_cost, run_search
 from fastml.solvers.neighbors.kdtree_index import Queries, TreeIndex
 from fastml.solvers.neighbors.metrics import Metric
-from fastml.solvers.neighbors.points import coordinates, count_of, dense_points, pair_distances
+from fastml.solvers.neighbors.points import coordinates, dense_points, n_points, pair_distances
 from fastml.solvers.neighbors.radius_products import near_blocks
 
-TASK_PAIRS = 1 << 16  # that one task sorts
-TASK_VALUES = 1 << 22  # that one task reads to measure them
+TASK_PAIRS = 1 << 16  # the pairs that one task sorts
+TASK_VALUES = 1 << 22  # the values that one task reads to measure its pairs
 NO_VALUES, NO_PAIRS, NO_DISTANCES = np.empty((0, 0)), np.empty(0, np.int64), np.empty(0)
 
 
 class Neighborhoods(NamedTuple):
-    """The neighbours of query i are `rows[indptr[i]:indptr[i + 1]]`, as in a CSR matrix."""
+    """The result of `NeighborIndex.within`, laid out as a CSR matrix is.
+
+    Attributes
+    ----------
+    indptr : ndarray of shape (n_queries + 1,)
+        The neighbours of query i are `rows[indptr[i]:indptr[i + 1]]`.
+    rows : ndarray of shape (n_pairs,)
+        The row number of each neighbour.
+    distances : ndarray of shape (n_pairs,)
+        The distance of each neighbour. It may be empty if distances were not asked for.
+    """
 
     indptr: Array
     rows: Array
-    distances: Array  # empty if they were not asked for
+    distances: Array
 
     def owners(self) -> Array:
+        """Find the query of each pair.
+
+        Returns
+        -------
+        ndarray of shape (n_pairs,)
+        """
         return np.repeat(np.arange(len(self.indptr) - 1), np.diff(self.indptr))
 
     def subset(self, chosen: Array) -> "Neighborhoods":
-        """Keep the pairs of a mask."""
+        """Select some pairs.
+
+        Parameters
+        ----------
+        chosen : ndarray of bool of shape (n_pairs,)
+            True for the pairs to keep.
+
+        Returns
+        -------
+        Neighborhoods
+        """
         kept = np.flatnonzero(chosen)
         distances = self.distances[kept] if len(self.distances) else self.distances
         return Neighborhoods(np.searchsorted(kept, self.indptr), self.rows[kept], distances)
 
     def without_selves(self) -> "Neighborhoods":
+        """Drop the pairs whose row has the same number as their query.
+
+        Returns
+        -------
+        Neighborhoods
+        """
         return self.subset(self.rows != self.owners())
 
     def nearest_first(self) -> "Neighborhoods":
-        """Sort each query's pairs by distance. Ties keep their order."""
+        """Sort each query's pairs by distance. Ties keep their order.
+
+        Returns
+        -------
+        Neighborhoods
+        """
         owners, ranked = self.owners(), np.empty(len(self.rows), np.intp)
 
         def rank(pairs: slice) -> None:
@@ -58,7 +95,7 @@ class Neighborhoods(NamedTuple):
 
 
 def joined(parts: list[Neighborhoods]) -> Neighborhoods:
-    """The neighbours of several runs of queries, as one."""
+    """Concatenate the neighbourhoods of consecutive runs of queries."""
     if len(parts) == 1:
         return parts[0]
     indptrs, rows, distances = zip(*parts, strict=True)
@@ -66,47 +103,52 @@ def joined(parts: list[Neighborhoods]) -> Neighborhoods:
     return Neighborhoods(_starts(counts), np.concatenate(rows), np.concatenate(distances))
 
 
-def by_scan(scan: Scan, m: int, measured: bool) -> Neighborhoods:
-    """The neighbours of the m queries of a scan."""
+def by_scan(scan: Scan, m: int, with_distances: bool) -> Neighborhoods:
+    """Return the rows within a scan's limit for each of its m queries."""
     size = 0
 
     def find(numbers: Array) -> Neighborhoods:
         nonlocal size
         scores = scan.scores(numbers)
         near = np.flatnonzero(scores <= np.float64(scan.limit))
-        _check_affordable(size := size + len(near))
+        _check_pairs_fit(size := size + len(near))
         indptr = np.searchsorted(near, np.arange(len(numbers) + 1) * scores.shape[1])
-        found = scan.distances(scores.take(near)).astype(np.float64) if measured else NO_DISTANCES
+        found = (
+            scan.distances(scores.take(near)).astype(np.float64) if with_distances else NO_DISTANCES
+        )
         return Neighborhoods(indptr, near % scores.shape[1], found)
 
     return joined(run_tasks(find, scan.batches(np.arange(m))))
 
 
-def by_tree(index: TreeIndex, rows: Array, radius: float, measured: bool) -> Neighborhoods:
-    """Count the neighbours, and search again to list them: only the result is allocated."""
+def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) -> Neighborhoods:
+    """Return the rows within the radius, by a dual-tree search.
+
+    One search counts the neighbours and a second lists them, so that only the result is allocated.
+    """
     queries, kernels = index.queries(rows), index.kernels("neighbors.radius", rows)
     counts, pairs = np.zeros(len(rows), np.int64), NO_PAIRS
     if queries.tree is not None:
         gather = _gatherer(index, rows, queries.tree, radius)
         gather(NO_VALUES, NO_VALUES, counts, NO_VALUES, NO_PAIRS)
-        _check_affordable(size := counts.sum())
+        _check_pairs_fit(size := counts.sum())
         pairs = np.zeros(size, np.int64)
         gather(NO_VALUES, NO_VALUES, _starts(counts), NO_VALUES, pairs)
-    with_blanks = radius >= 1 and len(queries.blank) + len(index.blank)
-    if with_blanks:
-        pairs = np.sort(np.concatenate([pairs, _blank_pairs(index, queries, len(rows))]))
+    with_zero_rows = radius >= 1 and len(queries.zero_rows) + len(index.zero_rows)
+    if with_zero_rows:
+        pairs = np.sort(np.concatenate([pairs, _zero_row_pairs(index, queries, len(rows))]))
         counts = np.bincount(pairs >> ROW_SHIFT, minlength=len(rows))
-    indptr, distances = _starts(counts), np.empty(len(pairs) * measured)
+    indptr, distances = _starts(counts), np.empty(len(pairs) * with_distances)
 
     def finish(span: slice) -> None:
         own, found = pairs[span], distances[span]
         own.sort()
-        if measured:
+        if with_distances:
             kernels.measure_pairs(queries.points, index.tree.points, index.metric.p, own, found)
             found[:] = index.metric.distances(found)
-            if with_blanks:
-                found[np.isin(own >> ROW_SHIFT, queries.blank)] = 1
-                found[np.isin(own & ROW_BITS, index.blank)] = 1
+            if with_zero_rows:
+                found[np.isin(own >> ROW_SHIFT, queries.zero_rows)] = 1
+                found[np.isin(own & ROW_BITS, index.zero_rows)] = 1
         own &= ROW_BITS
 
     cost = power_cost(index.metric) * rows.shape[1]
@@ -115,33 +157,47 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, measured: bool) -> Nei
 
 
 def by_products(
-    points: Points, queries: Points, metric: Metric, distance: float, measured: bool, doubts: float
+    points: Points,
+    queries: Points,
+    metric: Metric,
+    distance: float,
+    with_distances: bool,
+    max_uncertain: float,
 ) -> Neighborhoods:
-    """`by_tree` without a tree, with the same bits. No more than a share may be `doubts`."""
-    m, d, size = count_of(queries), points.width, 0
-    screen, radius = Screen(points, m), metric.radius(distance, d)
+    """Return what `by_tree` would, with the same bits, by matrix multiplication.
+
+    It raises `ScreenTooCoarseError` if more than the fraction `max_uncertain` of a batch's pairs
+    have to be decided in float64.
+    """
+    m, d, size = n_points(queries), points.width, 0
+    screen, radius = ProductScreen(points, m), metric.radius(distance, d)
 
     def find(some: slice) -> Neighborhoods:
         nonlocal size
         parts = []
-        for block, near in near_blocks(screen, queries, some, radius, 0, doubts):
+        for block, near in near_blocks(screen, queries, some, radius, 0, max_uncertain):
             rows, owners = np.divmod(np.flatnonzero(near), near.shape[1])
-            _check_affordable(size := size + len(rows))
+            _check_pairs_fit(size := size + len(rows))
             parts.append(owners << ROW_SHIFT | rows + block.start)
         pairs = np.sort(np.concatenate(parts))
         indptr = pairs.searchsorted(np.arange(some.stop - some.start + 1) << ROW_SHIFT)
         found = NO_DISTANCES
-        if measured:  # under the cosine, a query is divided once, and not for each of its pairs
+        if (
+            with_distances
+        ):  # under the cosine, a query is divided once, and not for each of its pairs
             found = pair_distances(dense_points(coordinates(queries, some)), points, pairs)
         return Neighborhoods(indptr, pairs & ROW_BITS, metric.distances(found))
 
     return joined(run_tasks(find, screen.batches(m, m)))
 
 
-def summer(
+def neighbor_summation(
     index: TreeIndex, radius: float, origin: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
-    """A function that counts the neighbours of some rows, and sums their offsets from `origin`."""
+    """Return a function that counts each row's neighbours and sums their offsets from `origin`.
+
+    It lists no neighbours, and adds a leaf that lies wholly within the radius as one stored sum.
+    """
     offsets = np.subtract(index.table[index.tree.order], origin, dtype=np.float64, order="C")
     leaf_sums = np.add.reduceat(offsets, np.arange(0, len(offsets), LEAF))
 
@@ -154,20 +210,20 @@ def summer(
     return sum_within
 
 
-def _gatherer(index: TreeIndex, rows: Array, queries: Tree, radius: float) -> Callable[..., int]:
-    """A search that takes the last five arguments of `gather_within`."""
+def _gatherer(index: TreeIndex, rows: Array, queries: KDTree, radius: float) -> Callable[..., int]:
+    """Return a function that runs the search, given the last five arguments of `gather_within`."""
     tasks = index.searches(queries, index.metric.radius(radius, rows.shape[1]))
     kernel = index.kernels("neighbors.radius", rows).gather_within
-    return partial(run_search, tasks, kernel, all_lanes(queries), index.everyone)
+    return partial(run_search, tasks, kernel, all_lanes(queries), index.all_rows)
 
 
-def _blank_pairs(index: TreeIndex, queries: Queries, m: int) -> Array:
-    """All the pairs in which one row is blank."""
+def _zero_row_pairs(index: TreeIndex, queries: Queries, m: int) -> Array:
+    """Return all the packed pairs in which the query or the row is all zeros."""
     n = len(index.table)
-    _check_affordable(len(queries.blank) * n + m * len(index.blank))
-    others = np.delete(np.arange(m), queries.blank)
-    of_blanks = queries.blank[:, None] << ROW_SHIFT | np.arange(n)
-    return np.append(of_blanks, others[:, None] << ROW_SHIFT | index.blank)
+    _check_pairs_fit(len(queries.zero_rows) * n + m * len(index.zero_rows))
+    others = np.delete(np.arange(m), queries.zero_rows)
+    of_zero_queries = queries.zero_rows[:, None] << ROW_SHIFT | np.arange(n)
+    return np.append(of_zero_queries, others[:, None] << ROW_SHIFT | index.zero_rows)
 
 
 def _starts(counts: Array) -> Array:
@@ -175,10 +231,10 @@ def _starts(counts: Array) -> Array:
 
 
 def _whole_lists(indptr: Array, size: int) -> list[slice]:
-    """Cut the pairs into runs of about `size` that part no query's list."""
+    """Cut the pairs into runs of about `size`, without splitting any query's list."""
     cuts = indptr[np.searchsorted(indptr, np.arange(0, indptr[-1], size))].tolist()
     return [slice(*ends) for ends in pairwise([*cuts, indptr[-1]]) if ends[0] < ends[1]]
 
 
-def _check_affordable(pairs: int) -> None:
+def _check_pairs_fit(pairs: int) -> None:
     _checks.affordable(f"The {pairs:,} or more pairs within the radius", 16 * pairs)

@@ -1,7 +1,7 @@
 """Spectral clustering (Shi and Malik, 2000; von Luxburg, 2007).
 
-Each row is placed at its entries in the lowest eigenvectors of the graph's normalised Laplacian,
-where groups that are weakly tied to each other lie apart. The places are then cut into clusters.
+Each row is embedded at its entries in the lowest eigenvectors of the graph's normalised Laplacian,
+where weakly connected groups lie apart. The embedding is then cut into clusters.
 """
 
 from typing import Any, NamedTuple
@@ -15,21 +15,37 @@ from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import UnsupportedOptionError, warn
 from fastml.solvers.kmeans import fit_kmeans
-from fastml.solvers.neighbors import EUCLIDEAN, as_scipy, checked_table, each_block, row_lengths
+from fastml.solvers.neighbors import (
+    EUCLIDEAN,
+    as_scipy,
+    checked_table,
+    for_each_distance_block,
+    row_lengths,
+)
 from fastml.solvers.spectral.embedding import embed
 
 ASSIGNMENTS = ("kmeans", "discretize", "cluster_qr")
-ASYMMETRY = 1e-10  # as a share of the largest affinity, more than rounding would leave
-MIRROR_ROWS = 256  # a square of these and its mirror image stay in the cache
-MAX_ROTATIONS = 100  # the cut falls with each, and as a rule stands still after a few
+MAX_ASYMMETRY = 1e-10  # a fraction of the largest affinity that is more than rounding would leave
+BLOCK_ROWS = 256  # a square block of this side and its transpose stay in the cache
+MAX_ROTATIONS = 100  # each rotation improves the fit, which as a rule converges after a few
 
 
 class SpectralResult(NamedTuple):
-    """What `fit_spectral` found."""
+    """The result of `fit_spectral`.
+
+    Attributes
+    ----------
+    labels : ndarray of shape (n_samples,)
+        The cluster of each node.
+    embedding : ndarray of shape (n_samples, n_components)
+        The solutions u of (D - A) u = eigenvalue D u, for the affinities A and the degrees D.
+    eigenvalues : ndarray of shape (n_components,)
+        Their eigenvalues, in ascending order.
+    """
 
     labels: Array
-    embedding: Array  # (n, n_components): the solutions u of (D - A) u = eigenvalue D u
-    eigenvalues: Array  # in ascending order
+    embedding: Array
+    eigenvalues: Array
 
 
 def fit_spectral(
@@ -43,11 +59,22 @@ def fit_spectral(
     random_state: Seed = None,
     verbose: int = 0,
 ) -> SpectralResult:
-    """Cluster the nodes of a graph, given as a square matrix of affinities, dense or sparse.
+    """Cluster the nodes of a graph.
 
-    The other parameters are those of `fastml.cluster.SpectralClustering`; an `eigen_tol` of 0 asks
-    for full precision. The diagonal is not used. It warns if the graph is not connected, and if
-    the matrix has to be made symmetric.
+    It warns if the graph is not connected, and if the matrix has to be made symmetric.
+
+    Parameters
+    ----------
+    affinity : array or sparse matrix of shape (n_samples, n_samples)
+        The weights of the edges, none of them negative. The diagonal is not used.
+    n_clusters, n_components, assign_labels, n_init, random_state, verbose
+        As for `fastml.cluster.SpectralClustering`.
+    eigen_tol : float, default=0
+        The relative tolerance of the eigenpairs. 0 asks for full precision.
+
+    Returns
+    -------
+    SpectralResult
     """
     assign_labels = _checks.choice("assign_labels", assign_labels, ASSIGNMENTS)
     n_init, verbose = _checks.integer("n_init", n_init, 1), _checks.verbosity(verbose)
@@ -69,7 +96,19 @@ def fit_spectral(
 
 
 def rbf_affinity(X: Matrix, gamma: float) -> Array:
-    """exp(-gamma |a - b|^2) for all rows a and b of X."""
+    """Compute exp(-gamma |a - b|^2) for all rows a and b of X.
+
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        The rows. The result is accurate even if they lie far from the origin.
+    gamma : float
+        The kernel's coefficient, which must not be negative.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_samples)
+    """
     gamma, table = _checks.real("gamma", gamma, 0), checked_table("X", X, EUCLIDEAN)
     n = table.shape[0]
     check_dense_graph(n)
@@ -80,19 +119,19 @@ def rbf_affinity(X: Matrix, gamma: float) -> Array:
             squares *= -gamma
         np.exp(squares, out=affinity[rows])
 
-    each_block(table, fill)
+    for_each_distance_block(table, fill)
     return affinity
 
 
 def check_dense_graph(n: int) -> None:
-    """Refuse one that could not be held, with its Laplacian."""
+    """Refuse a dense graph of n nodes if it and its Laplacian would not fit in memory."""
     _checks.affordable(
         f"The affinities among {n:,} rows (try affinity='nearest_neighbors')", 16 * n**2
     )
 
 
 def _checked_graph(affinity: Matrix) -> Any:
-    """A symmetric float64 copy, without its diagonal: a C-ordered array or a CSR one."""
+    """Return a symmetric float64 copy without its diagonal, as a C-ordered or CSR array."""
     table: Array | Compressed
     if sparse.issparse(affinity):
         table = _checks.compressed("affinity", affinity)
@@ -106,50 +145,56 @@ def _checked_graph(affinity: Matrix) -> Any:
         graph, asymmetry = halves + halves.T, abs(halves - halves.T).data.max(initial=0)
         lowest, highest = halves.data.min(initial=0), graph.data.max(initial=0)
     else:
-        graph, asymmetry = _mirrored(table)
+        graph, asymmetry = _symmetrised(table)
         lowest, highest = graph.min(), graph.max()
     if lowest < 0:
         raise UnsupportedOptionError(
             "Negative values in data passed as affinities: a graph has no such edges."
         )
-    if asymmetry > ASYMMETRY * highest:
+    if asymmetry > MAX_ASYMMETRY * highest:
         warn("The affinities are not symmetric, so each is averaged with its mirror image.")
     return graph
 
 
-def _mirrored(table: Array) -> tuple[Array, float]:
-    """The mean of a matrix and its transpose, and the most that it differs from them."""
+def _symmetrised(table: Array) -> tuple[Array, float]:
+    """Return the mean of a matrix and its transpose, and its largest difference from them."""
     check_dense_graph(n := len(table))
     graph = np.empty((n, n))
 
     def fill(rows: slice) -> float:
         asymmetry = 0.0
-        for columns in spans(rows.stop, MIRROR_ROWS):
+        for columns in spans(rows.stop, BLOCK_ROWS):
             ours = table[rows, columns].astype(np.float64)
             step = (table[columns, rows].T - ours) / 2
             graph[rows, columns] = ours = ours + step
             graph[columns, rows], asymmetry = ours.T, max(asymmetry, abs(step).max())
         return asymmetry
 
-    asymmetry = max(run_tasks(fill, spans(n, MIRROR_ROWS)))
+    asymmetry = max(run_tasks(fill, spans(n, BLOCK_ROWS)))
     np.fill_diagonal(graph, 0)
     return graph, asymmetry
 
 
 def _nearest_rotation(matrix: Array) -> Array:
-    """The orthogonal factor of its polar decomposition."""
+    """Return the orthogonal factor of the matrix's polar decomposition."""
     left, _, right = np.linalg.svd(matrix)
     return np.asarray(left @ right)
 
 
 def _cluster_qr(embedding: Array) -> Array:
-    """Turn the most independent rows onto the axes (Damle, Minden and Ying, 2019)."""
+    """Label rows by pivoted QR (Damle, Minden and Ying, 2019).
+
+    The most independent rows are rotated onto the axes, and each row takes its nearest axis.
+    """
     pivots = linalg.qr(embedding.T, mode="r", pivoting=True)[1][: embedding.shape[1]]
     return np.asarray(abs(embedding @ _nearest_rotation(embedding[pivots].T)).argmax(axis=1))
 
 
 def _discretize(embedding: Array, generator: np.random.RandomState) -> Array:
-    """In turn, give each row its nearest axis, and turn the axes to fit (Yu and Shi, 2003)."""
+    """Label rows by Yu and Shi's discretisation (2003).
+
+    It alternates between giving each row its nearest axis and rotating the axes to fit the rows.
+    """
     n, k = embedding.shape
     directions = _unit_rows(_unit_rows(embedding.T).T)
     axes, overlaps = [directions[generator.randint(n)]], np.where(directions.any(axis=1), 0, np.inf)
@@ -166,6 +211,6 @@ def _discretize(embedding: Array, generator: np.random.RandomState) -> Array:
 
 
 def _unit_rows(matrix: Array) -> Array:
-    """A row of zeros stays as it is."""
+    """Scale each row to unit length. A row of zeros stays as it is."""
     lengths = row_lengths(matrix)
     return np.asarray(matrix / np.where(lengths, lengths, 1)[:, None])

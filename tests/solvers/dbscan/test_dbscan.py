@@ -32,10 +32,10 @@ def check(X, distances, eps, min_samples, weights=None, **metric):
     return labels
 
 
-def telling_eps(distances, min_samples, core_share=0.5):
-    """A radius that makes about this share of rows core points, and that no pair ties with."""
-    reach = np.partition(distances, min_samples - 1)[:, min_samples - 1]
-    return np.quantile(reach, core_share) * (1 + 1e-7)
+def eps_for_core_share(distances, min_samples, core_share=0.5):
+    """Return a radius that makes about this fraction of rows core points, and ties no pair."""
+    k_distances = np.partition(distances, min_samples - 1)[:, min_samples - 1]
+    return np.quantile(k_distances, core_share) * (1 + 1e-7)
 
 
 def is_varied(labels):
@@ -55,7 +55,7 @@ def word_counts(rng, n=300, d=400):
 def test_awkward_shapes(n, d, dtype):
     X = blobs(n, d, 5, dtype=dtype)[0]
     distances = reference.distances(X, X)
-    assert is_varied(check(X, distances, telling_eps(distances, 6), 6))
+    assert is_varied(check(X, distances, eps_for_core_share(distances, 6), 6))
 
 
 @pytest.mark.bounds
@@ -66,13 +66,21 @@ def test_few_rows(n, rng):
 
 
 @pytest.mark.bounds
-@pytest.mark.parametrize("most_pairs", [0, np.inf], ids=["each_pair_once", "stopping_early"])
+@pytest.mark.parametrize("route", ["each_pair_once", "stopping_early"])
 @pytest.mark.parametrize("core_share", [0.3, 0.9])
-def test_routes_for_many_columns(most_pairs, core_share, monkeypatch):
-    monkeypatch.setattr(kdtree, "MAX_PAIRS", most_pairs)
+def test_routes_for_many_columns(route, core_share, monkeypatch):
+    monkeypatch.setattr(kdtree, "choose_counting_route", lambda *_: route)
     X = blobs(1100, 40, 5)[0]
     distances = cdist(X, X)
-    assert is_varied(check(X, distances, telling_eps(distances, 6, core_share), 6))
+    assert is_varied(check(X, distances, eps_for_core_share(distances, 6, core_share), 6))
+
+
+@pytest.mark.parametrize("route", ["products", "long_rows", "tree", "scan"])
+def test_every_route_for_dense_rows(route, monkeypatch):
+    monkeypatch.setattr("fastml.solvers.dbscan.fit.choose_route", lambda *_: route)
+    X = blobs(200, 5, 4)[0]
+    distances = cdist(X, X)
+    assert is_varied(check(X, distances, eps_for_core_share(distances, 4), 4))
 
 
 @pytest.mark.parametrize("p", POWERS)
@@ -80,7 +88,9 @@ def test_routes_for_many_columns(most_pairs, core_share, monkeypatch):
 def test_minkowski(p, n, d):
     X = blobs(n, d, 4)[0]
     distances = reference.distances(X, X, p=p)
-    assert is_varied(check(X, distances, telling_eps(distances, 4), 4, metric="minkowski", p=p))
+    assert is_varied(
+        check(X, distances, eps_for_core_share(distances, 4), 4, metric="minkowski", p=p)
+    )
 
 
 @pytest.mark.bounds
@@ -89,7 +99,7 @@ def test_minkowski(p, n, d):
 def test_fortran_order(metric, n, d, dtype):
     X = np.asfortranarray(blobs(n, d, 5, dtype=dtype)[0])
     distances = reference.distances(X, X, metric)
-    assert is_varied(check(X, distances, telling_eps(distances, 4), 4, metric=metric))
+    assert is_varied(check(X, distances, eps_for_core_share(distances, 4), 4, metric=metric))
 
 
 @pytest.mark.parametrize("offset", [0, 2**24 - 30, 2**24, -(2**24) - 20])
@@ -104,7 +114,7 @@ def test_few_long_rows(p, dtype):
     X[3] = 0
     metric = {"metric": p} if p == "cosine" else {"metric": "minkowski", "p": p}
     distances = reference.distances(X, X, **metric)
-    eps = telling_eps(distances, 3)
+    eps = eps_for_core_share(distances, 3)
     labels = check(X, distances, eps, 3, **metric)
     assert is_varied(labels)
     found = fit_dbscan(X, eps, min_samples=3, **metric)
@@ -139,7 +149,7 @@ def test_powers_fit_when_measured_pair_by_pair(p, scale, weighted, rng):
     X, w = blobs(60, 130, 4)[0], rng.random(130) if weighted else None
     distances = cdist(X, X, "minkowski", p=p, w=w) * scale
     metric = {"metric": "minkowski", "p": p, "metric_params": {"w": w}}
-    assert is_varied(check(X * scale, distances, telling_eps(distances, 4), 4, **metric))
+    assert is_varied(check(X * scale, distances, eps_for_core_share(distances, 4), 4, **metric))
 
 
 @pytest.mark.parametrize("metric", ["correlation", "russellrao", "dice"])
@@ -153,7 +163,7 @@ def test_huge_power_does_not_overflow():
     largest = gaps.max(axis=2)
     shares = gaps / np.where(largest, largest, 1)[..., None]
     distances = largest * (shares**5000).sum(axis=2) ** (1 / 5000)
-    check(X, distances, telling_eps(distances, 4), 4, metric="minkowski", p=5000)
+    check(X, distances, eps_for_core_share(distances, 4), 4, metric="minkowski", p=5000)
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
@@ -192,7 +202,7 @@ def test_haversine_across_the_date_line_and_the_pole(eps, rng):
 def test_sparse_rows(p, dtype, rng):
     X = word_counts(rng, 120).astype(dtype)
     distances = reference.distances(X, X, p=p)
-    eps = telling_eps(distances, 4)
+    eps = eps_for_core_share(distances, 4)
     assert is_varied(check(sparse.csr_array(X), distances, eps, 4, metric="minkowski", p=p))
 
 
@@ -200,7 +210,7 @@ def test_sparse_rows_do_not_cancel(rng):
     X = word_counts(rng)
     X[:, 0] = EPOCH
     distances = reference.distances(X, X)
-    assert is_varied(check(sparse.csr_array(X), distances, telling_eps(distances, 5), 5))
+    assert is_varied(check(sparse.csr_array(X), distances, eps_for_core_share(distances, 5), 5))
 
 
 @pytest.mark.parametrize("metric", ["minkowski", "cosine"])
@@ -209,7 +219,7 @@ def test_sparse_rows_with_64_bit_columns(metric, rng):
     rows = sparse.csr_array(X)
     wide = sparse.csr_array((rows.data, rows.indices * np.int64(2**30), rows.indptr), (300, 2**40))
     distances = reference.distances(X, X, metric)
-    eps = telling_eps(distances, 5) * (1 - 2e-7)
+    eps = eps_for_core_share(distances, 5) * (1 - 2e-7)
     labels = reference.fit_dbscan(distances, eps, 5)[0]
     assert_array_equal(fit_dbscan(wide, eps, metric=metric).labels, labels)
 
@@ -220,7 +230,7 @@ def test_sparse_rows_with_64_bit_columns(metric, rng):
 def test_weights(route, lowest, rng):
     X = blobs(1100, 2, 4)[0] if route == "tree" else word_counts(rng, 200, 100)
     distances = reference.distances(X, X)
-    weights, eps = rng.integers(4 * lowest, 8, len(X)) / 4, telling_eps(distances, 5)
+    weights, eps = rng.integers(4 * lowest, 8, len(X)) / 4, eps_for_core_share(distances, 5)
     rows, columns = np.nonzero(distances <= 1.1 * eps)
     table = {
         "sparse": sparse.csr_array(X),
@@ -342,7 +352,7 @@ def test_new_rows_join_the_lowest_cluster(core_container, container, rng):
     X = word_counts(rng).astype(np.float32).astype(float)
     rows, core, clusters = X[:100], X[100:], rng.integers(-1, 30, 200)
     distances = reference.distances(rows, core)
-    eps = telling_eps(distances, 3)
+    eps = eps_for_core_share(distances, 3)
     lowest = np.where((distances <= eps) & (clusters >= 0), clusters, 99).min(axis=1)
     predicted = predict_dbscan(container(rows), core_container(core), clusters, eps)
     assert_array_equal(predicted, np.where(lowest == 99, -1, lowest))

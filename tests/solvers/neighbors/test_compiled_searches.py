@@ -14,7 +14,7 @@ from tests.support.helpers import blobs
 @pytest.mark.parametrize(
     ("run", "d", "kernel"),
     [
-        (DBSCAN(0.2).fit, 2, "weigh"),
+        (DBSCAN(0.2).fit, 2, "count_neighbours"),
         (DBSCAN(9).fit, 64, "count_pairs"),
         (lambda X: NearestNeighbors().fit(X).kneighbors(), 2, "find_nearest"),
     ],

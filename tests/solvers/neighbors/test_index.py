@@ -16,17 +16,16 @@ from fastml.reference.neighbors import nearest
 from fastml.solvers.neighbors import kdtree, knn, metrics
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.index import NeighborIndex
-from fastml.solvers.neighbors.knn_products import by_products
 from tests.support.helpers import EPOCH, blobs
 from tests.support.interrupts import ended_by_ctrl_c
 
 pytestmark = pytest.mark.usefixtures("backend")
 
-ROUTES = None, knn.by_pairs, by_products  # None is the tree
+ROUTES = "tree", "pairs", "products"
 
 
 def forced(index, queries, k, route):
-    with mock.patch.object(index, "_route", return_value=route):
+    with mock.patch.object(index, "_choose_knn_route", return_value=route):
         return index.nearest(queries, k)
 
 
@@ -38,7 +37,7 @@ def check(index, queries, matrix, k, radius=None, atol=0):
     assert_array_equal(found.rows, columns)
     assert_allclose(found.distances, lowest, rtol=1e-11, atol=atol)
     for route in ROUTES if index._points else ():
-        if route or index._has_tree:
+        if route != "tree" or index._has_tree:
             for ours, theirs in zip(forced(index, queries, k, route), found, strict=True):
                 assert_array_equal(ours, theirs)
     radius = np.sort(lowest[:, -1])[len(lowest) // 2] * (1 + 1e-9) if radius is None else radius
@@ -149,12 +148,12 @@ def test_outliers_cost_no_precision(far):
     check(NeighborIndex(X[100:]), X[:100], distances(X[:100], X[100:]), 3, 0.3)
 
 
-@pytest.mark.parametrize(("spread", "prunes"), [(0, False), (30, True)])
-def test_a_tree_that_prunes_too_little_is_passed_over(spread, prunes):
+@pytest.mark.parametrize(("spread", "route"), [(0, "products"), (30, "tree")])
+def test_a_tree_that_prunes_too_little_is_passed_over(spread, route):
     X = blobs(4000, 50, 12, spread=spread)[0]
     index = NeighborIndex(X)
     found = index.nearest(X[:700], 3)
-    assert index._prunes == prunes
+    assert index._choose_knn_route(700, 3) == route
     assert_array_equal(found.rows[:50], nearest(cdist(X[:50], X), 3)[1])
 
 

@@ -11,7 +11,6 @@ from fastml.solvers.dbscan.fit import fit_dbscan
 from fastml.solvers.neighbors import brute_euclidean, knn_products, radius_products
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.index import NeighborIndex
-from fastml.solvers.neighbors.knn import by_pairs
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, checked_metric
 from fastml.solvers.neighbors.points import as_points, row_lengths
 from tests.support.helpers import blobs
@@ -30,19 +29,16 @@ def short_steps(monkeypatch):
 
 def check_nearest(index, queries, k):
     found = []
-    for route in by_pairs, knn_products.by_products:
-        with mock.patch.object(index, "_route", return_value=route):
+    for route in "pairs", "products":
+        with mock.patch.object(index, "_choose_knn_route", return_value=route):
             found.append(index.nearest(queries, k))
     np.testing.assert_equal(*found)
 
 
 def check_within(index, queries, radius):
     found = []
-    for screens in False, True:
-        with (
-            mock.patch.object(index, "_screens", return_value=screens),
-            mock.patch("fastml.solvers.neighbors.index.MAX_DOUBTS", 1),
-        ):
+    for route in "tree", "products":
+        with mock.patch.object(index, "_choose_radius_route", return_value=route):
             found.append(index.within(queries, radius))
     np.testing.assert_equal(*found)
 
@@ -76,7 +72,7 @@ def test_no_row_is_lost_to_float32(scale, dtype, rng):
         check_within(index, queries, radius)
 
 
-@pytest.mark.parametrize("route", [None, by_pairs, knn_products.by_products])
+@pytest.mark.parametrize("route", ["tree", "pairs", "products"])
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
 def test_every_route_rounds_alike_where_squares_do_not_fit(route, scale, rng):
     X, queries = rng.standard_normal((2, 60, 41)) * scale
@@ -84,7 +80,7 @@ def test_every_route_rounds_alike_where_squares_do_not_fit(route, scale, rng):
     largest = gaps.max(2)
     expected = largest * np.sqrt(((gaps / largest[..., None]) ** 2).cumsum(2)[..., -1])
     index = NeighborIndex(X)
-    with mock.patch.object(index, "_route", return_value=route):
+    with mock.patch.object(index, "_choose_knn_route", return_value=route):
         assert_array_equal(index.nearest(queries, 30).distances, np.sort(expected)[:, :30])
 
 
@@ -93,12 +89,12 @@ def test_the_bound_holds_where_roundings_add_up(d, rng):
     """Equal columns round the same way at many steps of a sum."""
     X = rng.uniform(-2, 2, (70, 1)).repeat(d, axis=1)
     points = as_points(X, EUCLIDEAN)[0]
-    screen = brute_euclidean.Screen(points, 32)
+    screen = brute_euclidean.ProductScreen(points, 32)
     batch = screen.batch(points, slice(0, 32))
-    scores = screen.scores(batch, slice(0, 70), brute_euclidean.vacant_minima(batch, 1))[0, :70]
+    scores = screen.scores(batch, slice(0, 70), brute_euclidean.empty_minima(batch, 1))[0, :70]
     exact = d * (screen.scale * (X[:, :1] - X[:32, 0])) ** 2
-    bound = screen.share * (batch.sizes + screen.table.sizes[:70, None])
-    assert (abs(scores + batch.sizes - exact) <= bound).all()
+    bound = screen.error_bound * (batch.sq_norms + screen.table.sq_norms[:70, None])
+    assert (abs(scores + batch.sq_norms - exact) <= bound).all()
 
 
 @pytest.mark.bounds
@@ -108,7 +104,7 @@ def test_surplus_copies_are_left_out(k, rng):
     X = rng.standard_normal((6, 20))[rng.integers(6, size=1200)]
     X[-30:, 3] *= 1 + 1e-12 * np.arange(1, 31)
     index = NeighborIndex(X)
-    kept = knn_products._first_copies(brute_euclidean.Screen(index._points, 1), k)
+    kept = knn_products._without_surplus_copies(brute_euclidean.ProductScreen(index._points, 1), k)
     assert len(kept) <= 6 * k + 30
     check_nearest(index, X[-50:], k)
     check_nearest(index, None, k)
@@ -135,12 +131,14 @@ def test_lengths_whose_squares_do_not_fit(scale, rng):
     assert_allclose(row_lengths(np.asfortranarray(X * scale)), expected, rtol=1e-14)
 
 
-@pytest.mark.parametrize(("spread", "screens"), [(0, True), (30, False)])
-def test_a_radius_goes_by_products_unless_the_tree_prunes(spread, screens):
+@pytest.mark.parametrize(("spread", "route"), [(0, "products_then_tree"), (30, "tree")])
+def test_a_radius_goes_by_products_unless_the_tree_prunes(spread, route, monkeypatch):
     X = blobs(4000, 50, 12, spread=spread)[0]
-    with mock.patch.object(neighbors_radius, "by_tree", wraps=neighbors_radius.by_tree) as by_tree:
-        found = NeighborIndex(X).within(X[:700], 7.5)
-    assert by_tree.called != screens
+    index = NeighborIndex(X)
+    if route != "tree":  # the products must finish without falling back
+        monkeypatch.delattr(neighbors_radius, "by_tree")
+    found = index.within(X[:700], 7.5)
+    assert index._choose_radius_route(700, 7.5) == route
     assert_array_equal(found.rows, np.nonzero(reference.distances(X[:700], X) <= 7.5)[1])
 
 
@@ -152,10 +150,10 @@ def test_a_radius_in_a_table_too_wide_for_a_tree(rng):
 
 
 @pytest.mark.parametrize(("spread", "gives_up"), [(1, False), (1e4, True)])
-def test_too_many_doubts_leave_the_search_to_the_tree(spread, gives_up):
+def test_too_many_uncertain_pairs_leave_the_search_to_the_tree(spread, gives_up):
     X = blobs(200, 130, 3, spread=spread)[0]
     matrix = reference.distances(X, X)
-    assert (radius_products.own_scan(X, EUCLIDEAN, 14.5) is None) == gives_up
+    assert (radius_products.self_join_scan(X, EUCLIDEAN, 14.5) is None) == gives_up
     assert_array_equal(fit_dbscan(X, 14.5).labels, reference.fit_dbscan(matrix, 14.5, 5)[0])
     assert_array_equal(NeighborIndex(X).within(X, 14.5).rows, np.nonzero(matrix <= 14.5)[1])
 
@@ -166,6 +164,6 @@ def test_too_many_doubts_leave_the_search_to_the_tree(spread, gives_up):
 def test_all_pairs_by_cosine_with_rows_of_zeros(eps, dtype, rng):
     X = np.asfortranarray(rng.standard_normal((301, 131)), dtype)
     X[[5, 300]] = 0
-    scan = radius_products.own_scan(X, checked_metric("cosine", None, None), eps)
+    scan = radius_products.self_join_scan(X, checked_metric("cosine", None, None), eps)
     expected = (reference.distances(X, X, "cosine") <= eps) | np.eye(301, dtype=bool)
     assert_array_equal(scan.near(np.arange(301)), expected)
