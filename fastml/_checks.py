@@ -20,12 +20,12 @@ from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 Option = TypeVar("Option")
 
 SCAN_VALUES = 1 << 19  # values tested in one task: its mask stays in the cache
-TRIFLE = 1 << 20  # bytes that are not worth asking the system about
+MIN_CHECKED_BYTES = 1 << 20  # a smaller request is not worth asking the system about
 MIN_ROWS = 16  # copied in one task: whole cache lines of a column of a Fortran-ordered table
 
 
 def integer(name: str, value: object, low: int | None = None, high: int | None = None) -> int:
-    """An integer from `low` to `high`, both included."""
+    """Return an integer from `low` to `high`, both included."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise InvalidParameterError(f"{name} must be an integer; got {value!r}.")
     number = int(value)
@@ -44,7 +44,7 @@ def real(
     *,
     ends: Literal["[]", "[)", "(]", "()"] = "[)",
 ) -> float:
-    """A number between `low` and `high`; `ends` says which of the two it may equal."""
+    """Return a number between `low` and `high`; `ends` says which of the two it may equal."""
     if isinstance(value, Real) and not isinstance(value, bool):
         number = float(value)
         above = low < number or (low == number > -math.inf and ends[0] == "[")
@@ -55,17 +55,19 @@ def real(
 
 
 def boolean(name: str, value: object) -> bool:
+    """Return True or False. Numbers are refused."""
     if not isinstance(value, bool | np.bool_):
         raise InvalidParameterError(f"{name} must be True or False; got {value!r}.")
     return bool(value)
 
 
 def verbosity(value: object) -> int:
+    """Return `verbose` as an integer of at least zero. Booleans are accepted."""
     return int(value) if isinstance(value, bool | np.bool_) else integer("verbose", value, 0)
 
 
 def choice(name: str, value: object, options: Collection[Option]) -> Option:
-    """One of `options`, which are strings or None."""
+    """Return the one of `options` that equals the value. Options are strings or None."""
     for option in options:
         if value is option or (isinstance(value, str) and value == option):
             return option
@@ -74,7 +76,10 @@ def choice(name: str, value: object, options: Collection[Option]) -> Option:
 
 
 def random_state(seed: object) -> np.random.RandomState:
-    """As in scikit-learn: None draws from NumPy's global generator, and an instance is advanced."""
+    """Return a seed's generator. As in scikit-learn, None is NumPy's global one.
+
+    An instance is returned as it is, so drawing from the result advances it.
+    """
     if isinstance(seed, np.random.RandomState):
         return seed
     if seed is None:
@@ -87,7 +92,7 @@ def random_state(seed: object) -> np.random.RandomState:
 
 
 def not_lazy(**inputs: object) -> None:
-    """Refuse Dask collections, which NumPy would gather without a word."""
+    """Refuse Dask collections, which NumPy would silently gather in memory."""
     for name, values in inputs.items():
         if is_lazy(values):
             raise TypeError(
@@ -98,7 +103,7 @@ def not_lazy(**inputs: object) -> None:
 
 
 def finite(name: str, values: Array) -> Array:
-    """An array without NaN or infinity."""
+    """Return the array, and raise ValueError if it holds NaN or infinity."""
     flat = values.ravel("K")
     if flat.size <= SCAN_VALUES:
         count: Any = np.count_nonzero(np.isfinite(flat))
@@ -112,9 +117,9 @@ def finite(name: str, values: Array) -> Array:
 
 
 def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) -> Array:
-    """A dense, non-empty, C-ordered table of finite float32 or float64.
+    """Return a dense, non-empty, C-ordered table of finite float32 or float64.
 
-    With `any_order` a Fortran-ordered table stays so. Without `scan` the caller sees to finiteness.
+    With `any_order` a Fortran-ordered table stays so. Without `scan` the caller checks finiteness.
     """
     if sparse.issparse(X):
         raise TypeError(f"{name} must be dense; got a sparse matrix.")
@@ -128,23 +133,25 @@ def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) 
 
 
 def is_ready(table: Array, any_order: bool) -> bool:
-    """Whether `matrix` takes the table without a copy."""
+    """Return whether `matrix` takes the table without a copy."""
     flags = table.flags
     ordered = flags.c_contiguous or (any_order and flags.f_contiguous)
     return bool(ordered and flags.aligned and table.dtype == float_type(table.dtype))
 
 
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type in which kernels read numbers of `dtype`."""
+    """Return the type in which kernels read numbers of `dtype`."""
     return np.dtype(np.float32 if dtype == np.float32 else np.float64)
 
 
 def real_type(name: str, dtype: np.dtype[Any]) -> None:
+    """Refuse a dtype that cannot hold real numbers."""
     if dtype.kind not in "biufO":
         raise ValueError(f"{name} must hold real numbers; got dtype {dtype}.")
 
 
 def table_shape(name: str, shape: tuple[int, ...]) -> None:
+    """Refuse a shape that is not 2D, or is empty."""
     if len(shape) != 2:
         raise ValueError(f"{name} must be a 2D array of rows and columns; got shape {shape}.")
     if 0 in shape:
@@ -152,21 +159,21 @@ def table_shape(name: str, shape: tuple[int, ...]) -> None:
 
 
 def compressed(name: str, X: Matrix, by: Literal["row", "column"] = "row") -> Compressed:
-    """A non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
+    """Return a non-empty SciPy sparse matrix of finite numbers, as its rows or its columns."""
     table_shape(name, X.shape)
     lines = canonical(name, X, "csr" if by == "row" else "csc")
     stored = slice(lines.indptr[-1])
     data = _numbers(name, lines.data[stored])
     return Compressed(
-        finite(name, _frozen(data, float_type(data.dtype))),
-        _frozen(lines.indices[stored], np.int32 if lines.indices.itemsize <= 4 else np.int64),
-        _frozen(lines.indptr, np.int64),
+        finite(name, _read_only(data, float_type(data.dtype))),
+        _read_only(lines.indices[stored], np.int32 if lines.indices.itemsize <= 4 else np.int64),
+        _read_only(lines.indptr, np.int64),
         X.shape[1 if by == "row" else 0],
     )
 
 
 def canonical(name: str, X: Matrix, form: Literal["csr", "csc"] = "csr") -> Matrix:
-    """Return a sparse matrix in this format, with sound, sorted and distinct indices.
+    """Return a sparse matrix in this format, with valid, sorted and distinct indices.
 
     SciPy remembers that a matrix was sorted even after its indices change, so it is not asked.
     """
@@ -174,7 +181,7 @@ def canonical(name: str, X: Matrix, form: Literal["csr", "csc"] = "csr") -> Matr
     if X.format not in ("csr", "csc"):
         X = sparse_indices(name, X.tocsr())
     lines = X.asformat(form)
-    if not _rises_in_each_line(lines.indices[: lines.indptr[-1]], lines.indptr):
+    if not _is_strictly_sorted(lines.indices[: lines.indptr[-1]], lines.indptr):
         lines = lines.copy() if lines is X else lines
         lines.has_sorted_indices = lines.has_canonical_format = False
         lines.sum_duplicates()
@@ -184,7 +191,7 @@ def canonical(name: str, X: Matrix, form: Literal["csr", "csc"] = "csr") -> Matr
 def sparse_indices(name: str, X: Matrix) -> Matrix:
     """Return a sparse matrix whose indices are in range. SciPy's own loops take that on trust."""
     if X.format == "coo":
-        sound = all(
+        in_range = all(
             len(indices) == len(X.data) and _are_below(indices, length)
             for indices, length in zip(X.coords, X.shape, strict=True)
         )
@@ -198,12 +205,12 @@ def sparse_indices(name: str, X: Matrix) -> Matrix:
         ordered = ordered and (starts[:-1] <= starts[1:]).all()
         if not ordered or starts[-1] > min(len(X.indices), len(X.data)):
             raise ValueError(f"The sparse matrix {name} is damaged: its indptr is not valid.")
-        sound = _are_below(X.indices[: starts[-1]], width)
+        in_range = _are_below(X.indices[: starts[-1]], width)
     else:
         return X
     if X.data.ndim != (3 if X.format == "bsr" else 1):
         raise ValueError(f"The sparse matrix {name} is damaged: its data has the wrong shape.")
-    if not sound:
+    if not in_range:
         raise ValueError(f"The sparse matrix {name} is damaged: an index is out of range.")
     return X
 
@@ -241,7 +248,7 @@ def as_array(name: str, values: Any) -> Array:
 
 
 def array(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
-    """A C-ordered array of finite float64 with this shape; None stands for any length."""
+    """Return a C-ordered array of finite float64 with this shape; None stands for any length."""
     found = _numbers(name, values)
     fits = (wanted in (None, length) for wanted, length in zip(shape, found.shape, strict=True))
     if found.ndim != len(shape) or not all(fits):
@@ -251,7 +258,7 @@ def array(name: str, values: Any, shape: tuple[int | None, ...]) -> Array:
 
 
 def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array | None:
-    """One float64 a row, not all zero, and none negative unless `signed`. None stays None."""
+    """Return a float64 weight for each row, checked by `weight_range`. None stays None."""
     if weights is None:
         return None
     if isinstance(weights, Real):
@@ -262,6 +269,7 @@ def sample_weight(weights: Any, n_rows: int, *, signed: bool = False) -> Array |
 
 
 def weight_range(least: float, most: float, *, signed: bool = False) -> None:
+    """Refuse weights that are all zero, or that include a negative one unless `signed`."""
     if not signed and least < 0:
         raise UnsupportedOptionError("Negative values in data passed to sample_weight.")
     if least == most == 0:
@@ -269,8 +277,8 @@ def weight_range(least: float, most: float, *, signed: bool = False) -> None:
 
 
 def affordable(what: str, n_bytes: float) -> None:
-    """Refuse at once to build `what`, if this process could never hold so many bytes."""
-    if n_bytes > TRIFLE and n_bytes > (limit := memory_limit()):
+    """Raise MemoryError if `what` needs more bytes than this process could ever hold."""
+    if n_bytes > MIN_CHECKED_BYTES and n_bytes > (limit := memory_limit()):
         raise MemoryError(
             f"{what} would need {n_bytes / 1e9:,.1f} GB, and this process can have "
             f"{limit / 1e9:,.1f} GB at most."
@@ -291,15 +299,15 @@ def _numbers(name: str, values: Any) -> Array:
 
 
 def _converted(table: Array, dtype: np.dtype[Any]) -> Array:
-    """A C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
+    """Return a C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
     copy: Array = np.empty(table.shape, dtype)
     step = max(SCAN_VALUES // table.shape[1], MIN_ROWS)
     run_tasks(lambda rows: np.copyto(copy[rows], table[rows], "unsafe"), spans(len(table), step))
     return copy
 
 
-def _frozen(values: Array, dtype: Any) -> Array:
-    """A read-only view, so that one compilation serves both memory and memory maps."""
+def _read_only(values: Array, dtype: Any) -> Array:
+    """Return a read-only view, so that one compilation serves both memory and memory maps."""
     view = np.require(values, dtype, ["C", "ALIGNED"]).view()
     view.flags.writeable = False
     return view
@@ -313,7 +321,7 @@ def _are_below(indices: Array, stop: int) -> bool:
     return not indices.size or int(unsigned.max()) < min(stop, 1 << (8 * indices.itemsize - 1))
 
 
-def _rises_in_each_line(indices: Array, starts: Array) -> bool:
+def _is_strictly_sorted(indices: Array, starts: Array) -> bool:
     rises = np.empty(len(indices) + 1, bool)
     np.greater(indices[1:], indices[:-1], out=rises[1:-1])
     rises[starts] = True

@@ -22,8 +22,8 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 
-SCORE_WORK = 8  # for each value; it only sizes the blocks
-PIECE_LABELS = 1 << 20  # that are sorted or looked up at a time
+SCORE_WORK = 8  # the assumed cost of scoring one value; it only sizes the blocks
+LABEL_BATCH = 1 << 20  # labels that are sorted or looked up at a time
 
 
 def rowwise(method: Method) -> Method:
@@ -36,7 +36,7 @@ def rowwise(method: Method) -> Method:
         X = self._new_data(X)
         if is_lazy(X):
             public = _detached(self, getattr(type(self), method.__name__))
-            if not isinstance(public(_any_row(X)), np.ndarray):
+            if not isinstance(public(_zero_row(X)), np.ndarray):
                 raise UnsupportedOptionError(
                     "A frame of the results would gather those of all chunks. For a Dask X, call "
                     "set_output(transform='default')."
@@ -47,87 +47,119 @@ def rowwise(method: Method) -> Method:
 
 
 def map_rows(function: Callable[[Array], Array], X: Matrix) -> Any:
-    """`function(X)`, for one that treats each row alone: lazily on Dask, and by pieces on a map."""
+    """Apply a function that treats each row alone: lazily on Dask, in batches on a memory map."""
     if is_lazy(X):
         from fastml._data.dask.rows import as_promised, map_chunks
 
         X = lazy_numbers(X)
         _checks.table_shape("X", X.shape)
-        typed, like = partial(as_promised, X.dtype), function(_any_row(X))
-        return map_chunks(lambda chunk: _by_pieces(function, typed(chunk)), X, like)
-    return _by_pieces(function, np.asarray(X)) if is_mapped(X) and X.ndim == 2 else function(X)
+        typed, like = partial(as_promised, X.dtype), function(_zero_row(X))
+        return map_chunks(lambda chunk: _in_batches(function, typed(chunk)), X, like)
+    return _in_batches(function, np.asarray(X)) if is_mapped(X) and X.ndim == 2 else function(X)
 
 
 def encoded_labels(y: Any) -> tuple[Array, Any]:
-    """The classes in a checked y, and each row's place among them: lazy, if y is."""
+    """Return the classes of a checked y, and each row's index among them, lazy if y is."""
     if not is_lazy(y):
-        classes = _distinct(y)
-        return classes, _places(classes, y)
+        classes = _unique_classes(y)
+        return classes, _encode(classes, y)
     from fastml._data.dask.rows import chunks_of
 
     y = lazy_target(y)
-    found = [each for each in chunks_of(y).results(_distinct) if len(each)]
-    classes = _distinct(target("y", np.concatenate(found)) if found else [])
-    return classes, y.then(partial(_places, classes), like=_places(classes, classes))
+    found = [each for each in chunks_of(y).results(_unique_classes) if len(each)]
+    classes = _unique_classes(target("y", np.concatenate(found)) if found else [])
+    return classes, y.then(partial(_encode, classes), like=_encode(classes, classes))
 
 
 class BlockClassifier(ClassifierMixin):
-    """A classifier whose `score` gathers nothing."""
+    """A classifier mixin whose `score` runs on the workers for a Dask X."""
 
     def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
-        """The weighted share of the rows whose class is predicted rightly."""
+        """Return the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The rows to predict.
+        y : array-like of shape (n_samples,)
+            Their true labels.
+        sample_weight : array-like of shape (n_samples,) or None, default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The weighted fraction of the rows whose class is predicted correctly.
+        """
         if not (self._by_blocks and is_lazy(X)):
             _checks.not_lazy(y=y, sample_weight=sample_weight)
             return float(super().score(X, *scored_target(self, y, sample_weight)))
         y = lazy_target(y) if is_lazy(y) else target("y", y)
-        return float(_outcomes(self, X, y, sample_weight, _hits, 1).mean[0])
+        return float(_score_moments(self, X, y, sample_weight, _is_correct, 1).mean[0])
 
 
 class BlockRegressor(RegressorMixin):
-    """A regressor whose `score` gathers nothing."""
+    """A regressor mixin whose `score` runs on the workers for a Dask X."""
 
     def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
-        """The weighted coefficient of determination, R^2; its mean, for several targets."""
+        """Return the coefficient of determination, R^2, of the predictions.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            The rows to predict.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Their true targets.
+        sample_weight : array-like of shape (n_samples,) or None, default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float
+            The weighted R^2, or its mean over several targets.
+        """
         if not (self._by_blocks and is_lazy(X)):
             _checks.not_lazy(y=y, sample_weight=sample_weight)
             return float(super().score(X, *scored_target(self, y, sample_weight)))
         y = lazy_target(y) if is_lazy(y) else target("y", y, numeric=True)
         n_targets = 1 if y.ndim == 1 else y.shape[1]
-        _, means, variances = _outcomes(self, X, y, sample_weight, _misses, 2 * n_targets)
+        _, means, variances = _score_moments(
+            self, X, y, sample_weight, _targets_and_residuals, 2 * n_targets
+        )
         spread, error = variances[:n_targets], (variances + means**2)[n_targets:]
         # As in scikit-learn, a constant target scores one if it is met, and zero if not.
         return float(1 - np.divide(error, spread, out=np.sign(error), where=spread > 0).mean())
 
 
-def _outcomes(
+def _score_moments(
     estimator: Any, X: Matrix, y: Any, weights: Any, compare: Callable[..., Array], n_columns: int
 ) -> Any:
-    """The moments of the columns that `compare` makes of the targets and the predictions."""
+    """Return the moments of the columns that `compare` makes of the targets and the predictions."""
     X, predict = estimator._new_data(X), _detached(estimator, type(estimator).predict)
 
     def change(block: Block) -> Block:
-        truth, found = (each.reshape(len(block), -1) for each in (block.y, predict(block.X)))
-        if truth.shape != found.shape:
-            raise ValueError(f"y has {truth.shape[1]} columns, and the model {found.shape[1]}.")
-        return replace(block, X=np.ascontiguousarray(compare(truth, found), np.float64))
+        y_true, y_pred = (each.reshape(len(block), -1) for each in (block.y, predict(block.X)))
+        if y_true.shape != y_pred.shape:
+            raise ValueError(f"y has {y_true.shape[1]} columns, and the model {y_pred.shape[1]}.")
+        return replace(block, X=np.ascontiguousarray(compare(y_true, y_pred), np.float64))
 
     blocks = as_blocks(X, weights, y, work_per_value=SCORE_WORK, scan=False)
     return column_moments(blocks.derived(change, n_columns=n_columns))
 
 
-def _hits(truth: Array, found: Array) -> Array:
-    if isinstance(truth[0, 0], str) != isinstance(found[0, 0], str):
+def _is_correct(y_true: Array, y_pred: Array) -> Array:
+    if isinstance(y_true[0, 0], str) != isinstance(y_pred[0, 0], str):
         raise ValueError("y and the classes must both be strings, or both be numbers.")
-    return np.asarray(truth == found)
+    return np.asarray(y_true == y_pred)
 
 
-def _misses(truth: Array, found: Array) -> Array:
-    truth = _checks.array("y", truth, truth.shape)
-    return np.hstack([truth, truth - found])
+def _targets_and_residuals(y_true: Array, y_pred: Array) -> Array:
+    y_true = _checks.array("y", y_true, y_true.shape)
+    return np.hstack([y_true, y_true - y_pred])
 
 
 def _detached(estimator: Estimator, method: Callable[..., Array]) -> Callable[[Array], Array]:
-    """The method for bare rows, on a model without its column names and its training labels."""
+    """Return the method as a function of arrays, on a model without column names or `labels_`."""
     kind, state = type(estimator), vars(without_notes(estimator))
     state.pop("labels_", None)
 
@@ -139,11 +171,11 @@ def _detached(estimator: Estimator, method: Callable[..., Array]) -> Callable[[A
     return call
 
 
-def _any_row(X: Any) -> Array:
+def _zero_row(X: Any) -> Array:
     return np.zeros((1, X.shape[1]), _checks.float_type(X.dtype))
 
 
-def _by_pieces(function: Callable[[Array], Array], X: Array) -> Array:
+def _in_batches(function: Callable[[Array], Array], X: Array) -> Array:
     def result(rows: slice) -> Array:
         return function(_checks.matrix("X", X[rows], any_order=True, scan=False))
 
@@ -158,11 +190,11 @@ def _by_pieces(function: Callable[[Array], Array], X: Array) -> Array:
     return whole
 
 
-def _distinct(y: Any) -> Array:
-    """The sorted classes. A continuous y is refused before its values pile up."""
+def _unique_classes(y: Any) -> Array:
+    """Return the sorted classes. A continuous y is refused before its values pile up."""
     y = np.asarray(y)
     classes: Array = y[:0]
-    for rows in spans(len(y), PIECE_LABELS):
+    for rows in spans(len(y), LABEL_BATCH):
         found = np.unique(y[rows])
         classes = np.union1d(classes, found) if len(classes) else found
         if y.dtype.kind == "f" and (_checks.finite("y", classes) % 1).any():
@@ -172,10 +204,10 @@ def _distinct(y: Any) -> Array:
     return classes
 
 
-def _places(classes: Array, y: Array) -> Array:
+def _encode(classes: Array, y: Array) -> Array:
     if len(classes) == 2:
         return np.asarray(y == classes[1]).view(np.uint8)
-    places = np.empty(len(y), np.min_scalar_type(len(classes)))
-    for rows in spans(len(y), PIECE_LABELS):
-        places[rows] = classes.searchsorted(y[rows])
-    return places
+    codes = np.empty(len(y), np.min_scalar_type(len(classes)))
+    for rows in spans(len(y), LABEL_BATCH):
+        codes[rows] = classes.searchsorted(y[rows])
+    return codes

@@ -52,10 +52,10 @@ class Estimator(Storable, AutoRequestMixin, BaseEstimator):
         super().__init_subclass__(**options)
 
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
-        """X (and y, if given) as arrays, noting the columns. Solvers check the values."""
+        """Return x (and y, if given) as arrays, noting the columns. Solvers check the values."""
         if not _are_plain(X, y, options):
             return self._validated(X, y, True, options)
-        self._note_unnamed(X)  # all that the general route would do, slowly
+        self._note_unnamed(X)  # this is all that `_validated` would do, and is faster
         return X if y is NO_TARGET else (X, y)
 
     def _note_unnamed(self, X: Matrix) -> None:
@@ -65,7 +65,7 @@ class Estimator(Storable, AutoRequestMixin, BaseEstimator):
         self.n_features_in_: int = X.shape[1]
 
     def _new_data(self, X: Matrix, **options: Any) -> Any:
-        """X as an array, for a fitted estimator that knows its columns."""
+        """Return x as an array, for a fitted estimator that knows its columns."""
         # scikit-learn's checks take most of the time of a short prediction, and pass such rows.
         if options.keys() <= {"accept_sparse"}:
             rows = self._plain_rows(X, **options)
@@ -83,10 +83,10 @@ class Estimator(Storable, AutoRequestMixin, BaseEstimator):
         return rows if fits and not state.get("_time_columns") else None
 
     def _stored_columns(self, *report: str) -> int | None:
-        """For `_check_state`: the number of columns, if the model knows it.
+        """Return the number of columns of a stored model, or None if it does not know it.
 
-        `report` names what a fit tells about itself. A model has all of that and its number of
-        columns; or, if it was put together by hand, none of it.
+        This serves `_check_state`. `report` names the attributes that describe a fit. A model must
+        have all of them and `n_features_in_`, or, if it was put together by hand, none of them.
         """
         state = vars(self)
         if any(name in state for name in report):
@@ -196,7 +196,7 @@ def atomic(fit: Method) -> Method:
 
 
 def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
-    """Use as many threads as `n_jobs` means to joblib; None leaves the setting alone."""
+    """Return a context with as many threads as `n_jobs` means to joblib. None changes nothing."""
     if n_jobs is None:
         return nullcontext()
     if _checks.integer("n_jobs", n_jobs) == 0:
@@ -205,7 +205,7 @@ def threads_for(n_jobs: object) -> AbstractContextManager[Any]:
 
 
 def as_configured(rows: Matrix) -> Any:
-    """CSR rows as a sparse array or a sparse matrix, as scikit-learn's setting asks."""
+    """Return CSR rows as a sparse array or a sparse matrix, as scikit-learn's setting asks."""
     as_array = get_config()["sparse_interface"] == "sparray"
     return (sparse.csr_array if as_array else sparse.csr_matrix)(rows)
 
@@ -250,7 +250,7 @@ def _takes_table(method: object) -> bool:
 
 
 def _is_plain(X: Matrix, accept_sparse: Any = False) -> bool:
-    """Whether X is a table of floats that needs no conversion."""
+    """Return whether X is a table of floats that needs no conversion."""
     if sparse.issparse(X):
         taken = X.format == "csr" and (accept_sparse is True or "csr" in (accept_sparse or ()))
     else:
@@ -259,7 +259,7 @@ def _is_plain(X: Matrix, accept_sparse: Any = False) -> bool:
 
 
 def _are_plain(X: Matrix, y: Any, options: dict[str, Any]) -> bool:
-    """Whether scikit-learn's checks of training data would return X and y as they are."""
+    """Return whether scikit-learn's checks of training data would return X and y as they are."""
     if not (options.keys() <= PLAIN_OPTIONS and _is_plain(X) and X.shape[1]):
         return False
     if len(X) < options.get("ensure_min_samples", 1):

@@ -40,9 +40,9 @@ UNWEIGHTED = np.empty(0)
 
 @dataclass
 class Block:
-    """Consecutive rows. Tasks read them and write only to `cache`."""
+    """Consecutive rows of a table. Tasks read them, and write only to `cache`."""
 
-    rows: slice  # their place in the whole table
+    rows: slice  # their position in the whole table
     X: Any  # a C-ordered array (or with `any_order`, rows of a Fortran one), or Compressed rows
     weights: Array  # float64; empty if all are one
     y: Any  # an array, or None
@@ -55,12 +55,12 @@ class Block:
 
     @property
     def view(self) -> Strided:
-        """Dense rows as the kernels of linear models take them."""
+        """The dense rows in the form that the kernels of linear models take."""
         self._view = self._view or strided(self.X)
         return self._view
 
     def part(self, span: slice, cache: dict[str, Any]) -> "Block":
-        """Some of the rows, counted from the first of this block."""
+        """Return a block of some of the rows. `span` counts from the first row of this block."""
         return Block(
             slice(self.rows.start + span.start, self.rows.start + span.stop),
             self.X.lines(span) if isinstance(self.X, Compressed) else self.X[span],
@@ -70,22 +70,22 @@ class Block:
         )
 
 
-Change: TypeAlias = Callable[[Block], Block]
+BlockTransform: TypeAlias = Callable[[Block], Block]
 
 
-class Cut(NamedTuple):
-    """How a solver wants its rows."""
+class BlockOptions(NamedTuple):
+    """A solver's requirements for the size, the layout and the checks of its blocks."""
 
     work_per_value: int  # what one pass costs for each stored value,
     work_per_row: int = 0  # and for each row besides
     least_rows: int = 1  # blocks are not much shorter, whatever they then cost
-    any_order: bool = False  # as for `_checks.matrix`
-    scan: bool = True  # likewise
+    any_order: bool = False  # whether Fortran order may stay, as in `_checks.matrix`
+    scan: bool = True  # whether to check that X is finite; if not, the solver must
     by_column: bool = False  # a sparse table is one block, which is stored by column
 
 
 class Blocks(ABC):
-    """All that a block-wise solver may ask of its data.
+    """The interface through which a block-wise solver reads its data.
 
     A task may run in another process: it captures no per-row array, and changes nothing captured.
     """
@@ -99,55 +99,58 @@ class Blocks(ABC):
     is_lazy: bool = False
     row_room: float = math.inf  # bytes that the caches may hold for each row
     mapped: Array | None = None  # the memory map as it was given, if the table is one
-    _changes: tuple[Change, ...] = ()
+    _changes: tuple[BlockTransform, ...] = ()
 
     @abstractmethod
     def reduce(
         self, task: Callable[[Block], Result], merge: Callable[[Result, Result], Result]
     ) -> Result:
-        """Fold the blocks' results in order. `merge` is associative, and may reuse its first."""
+        """Merge the blocks' results in order. The associative `merge` may change its left side."""
 
     @abstractmethod
     def map(self, task: Callable[[Block], Result]) -> list[Result]:
-        """Each block's small result."""
+        """Return the task's small result for each block, in order."""
 
     @abstractmethod
     def at(self, indices: Iterable[int], task: Callable[[Block], Result]) -> list[Result]:
-        """As `map`, for only the blocks that hold any of a few rows."""
+        """Return the task's results for only the blocks that hold any of these rows."""
 
     @abstractmethod
     def collect(self, task: Callable[[Block], Array], dtype: Any, *shape: int) -> Array:
-        """The blocks' results, which have an item of `shape` for each row. On Dask it is lazy."""
+        """Concatenate results that have an item of `shape` for each row. On Dask this is lazy."""
 
     @abstractmethod
     def whole(self, *, may_copy: bool = False) -> Block | None:
-        """All rows as one block; None if they would have to be gathered, or copied unasked."""
+        """Return all rows as one block, or None if that needs a gather or a forbidden copy."""
 
     @abstractmethod
     def forget(self) -> None:
-        """Let go of the caches."""
+        """Clear the blocks' caches."""
 
     @abstractmethod
     def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
-        """The same rows, in blocks for passes of another cost. They start without caches."""
+        """Return the same rows in blocks sized for passes of another cost, with empty caches."""
 
     def take(self, indices: Array) -> Array:
-        """A few rows, as a dense float64 array."""
+        """Return a few rows as a dense float64 array."""
         taken, wanted = np.empty((len(indices), self.shape[1])), indices.tolist()
 
         def task(block: Block) -> tuple[list[int], Array]:
             start, stop = block.rows.start, block.rows.stop
-            places = [place for place, row in enumerate(wanted) if start <= row < stop]
-            return places, dense_rows(block.X, indices[places] - start)
+            positions = [position for position, row in enumerate(wanted) if start <= row < stop]
+            return positions, dense_rows(block.X, indices[positions] - start)
 
-        for places, rows in self.at(wanted, task):
-            taken[places] = rows
+        for positions, rows in self.at(wanted, task):
+            taken[positions] = rows
         return taken
 
-    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
-        """The same rows, with each block passed through `change`.
+    def derived(
+        self, change: BlockTransform, *, n_columns: int = 0, weighted: bool | None = None
+    ) -> Self:
+        """Return the same rows, with each block passed through `change`.
 
-        Say so if that gives X another number of columns, or adds or removes the weights.
+        Pass `n_columns` if that changes the width of X, and `weighted` if it adds or removes the
+        weights.
         """
         other = copy.copy(self)
         other._changes = (*self._changes, change)
@@ -157,18 +160,18 @@ class Blocks(ABC):
             other.size = self.size if self.is_sparse else math.prod(other.shape)
         return other
 
-    def _spans(self, cut: Cut, length: int) -> list[slice]:
-        """The blocks of a run of rows."""
+    def _spans(self, cut: BlockOptions, length: int) -> list[slice]:
+        """Return the slices that cut `length` consecutive rows into blocks."""
         n_rows, n_columns = self.shape
         row_work = cut.work_per_value * self.size / n_rows + cut.work_per_row
         step = _block_rows(n_rows, row_work, cut.least_rows)
         if not self.in_memory:
-            most_rows = max(MAX_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
-            step = min(step, most_rows if most_rows < WHOLE_TILES else _whole_tiles(most_rows))
+            max_rows = max(MAX_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
+            step = min(step, max_rows if max_rows < WHOLE_TILES else _whole_tiles(max_rows))
         return spans(length, step)
 
     def _prepared(self, block: Block) -> Block:
-        """A block of a table outside memory, made for one task and then let go."""
+        """Return the block after its transforms, and without a cache if there is no room for it."""
         if block.rows.stop * MIN_CACHE > self.shape[0] * self.row_room:
             block = replace(block, cache={})
         for change in self._changes:
@@ -180,7 +183,7 @@ class LocalBlocks(Blocks):
     """`Blocks` on the thread pool. A memory map is never converted whole, but a block at a time."""
 
     def __init__(self, X: Matrix, sample_weight: Any = None, y: Any = None, **options: Any) -> None:
-        cut = Cut(**options)
+        cut = BlockOptions(**options)
         self.is_sparse = sparse.issparse(X) or isinstance(X, Compressed)
         self.in_memory = self.is_sparse or not is_mapped(X)
         table = self._checked_table(X, cut)
@@ -192,7 +195,7 @@ class LocalBlocks(Blocks):
         in_place = self.in_memory or _checks.is_ready(table, cut.any_order)
         cut = cut if in_place else cut._replace(least_rows=1)  # or a wide block's copy is large
         self._rows, self._cut, self._in_place = rows, cut, in_place
-        self._blocks = self._cut_up()
+        self._blocks = self._split()
         if self.in_memory:
             return
         self.mapped, self.row_room = table, spare_memory() / n_rows
@@ -233,7 +236,9 @@ class LocalBlocks(Blocks):
         for block in self._blocks:
             block.cache.clear()
 
-    def derived(self, change: Change, *, n_columns: int = 0, weighted: bool | None = None) -> Self:
+    def derived(
+        self, change: BlockTransform, *, n_columns: int = 0, weighted: bool | None = None
+    ) -> Self:
         other = super().derived(change, n_columns=n_columns, weighted=weighted)
         if self.in_memory:  # where there is room, once serves all passes
             other._blocks = run_tasks(change, self._blocks)
@@ -243,12 +248,12 @@ class LocalBlocks(Blocks):
         other = copy.copy(self)
         other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
         other._rows = replace(self._rows, cache={})
-        other._blocks = other._cut_up()
+        other._blocks = other._split()
         if self.in_memory and self._changes:
             other._blocks = run_tasks(self._prepared, other._blocks)
         return other
 
-    def _cut_up(self) -> list[Block]:
+    def _split(self) -> list[Block]:
         rows = self._rows
         cuts = [] if self.is_sparse and self._cut.by_column else self._spans(self._cut, len(rows))
         return [rows.part(span, {}) for span in cuts] if len(cuts) > 1 else [rows]
@@ -256,8 +261,8 @@ class LocalBlocks(Blocks):
     def _on_prepared(self, task: Callable[[Block], Result]) -> Callable[[Block], Result]:
         return task if self.in_memory else lambda block: task(self._prepared(block))
 
-    def _checked_table(self, X: Matrix, cut: Cut) -> Any:
-        """X as its blocks are cut from it. Notes its shape, type and size."""
+    def _checked_table(self, X: Matrix, cut: BlockOptions) -> Any:
+        """Return X in the form from which blocks are cut, and note its shape, type and size."""
         if self.is_sparse:
             by_column = cut.by_column
             if not isinstance(X, Compressed):
@@ -275,34 +280,38 @@ class LocalBlocks(Blocks):
         return X
 
 
-class Weights(NamedTuple):
-    """The rows' weights in brief."""
+class WeightSummary(NamedTuple):
+    """The total and the extremes of the sample weights."""
 
     total: float
     least: float
     least_positive: float
     most: float
-    heaviest_row: int  # the first of them
+    heaviest_row: int  # the first row that has the largest weight
 
 
-def weigh(blocks: Blocks) -> Weights:
-    def task(block: Block) -> Weights:
+def weigh(blocks: Blocks) -> WeightSummary:
+    """Summarise the sample weights in one pass. Unweighted rows need no pass."""
+
+    def task(block: Block) -> WeightSummary:
         w, heaviest = block.weights, int(block.weights.argmax())
         lightest = least if (least := w.min()) > 0 else w.min(where=w > 0, initial=np.inf)
-        return Weights(float(w.sum()), least, lightest, w[heaviest], block.rows.start + heaviest)
+        return WeightSummary(
+            float(w.sum()), least, lightest, w[heaviest], block.rows.start + heaviest
+        )
 
-    def merge(a: Weights, b: Weights) -> Weights:
+    def merge(a: WeightSummary, b: WeightSummary) -> WeightSummary:
         least = min(a.least, b.least), min(a.least_positive, b.least_positive)
-        return Weights(a.total + b.total, *least, *(b if b.most > a.most else a)[3:])
+        return WeightSummary(a.total + b.total, *least, *(b if b.most > a.most else a)[3:])
 
     if not blocks.is_weighted:
-        return Weights(float(blocks.shape[0]), 1.0, 1.0, 1.0, 0)
+        return WeightSummary(float(blocks.shape[0]), 1.0, 1.0, 1.0, 0)
     with np.errstate(over="ignore"):
         return blocks.reduce(task, merge)
 
 
 def in_kernel_form(any_order: bool, block: Block) -> Block:
-    """The block with its rows as floats, in an order that kernels can read."""
+    """Return the block with its rows as floats, in an order that kernels can read."""
     X = block.X
     if any_order and abs(X.strides[0]) < abs(X.strides[1]) and not _checks.is_ready(X, True):
         return replace(block, X=X.astype(_checks.float_type(X.dtype), "F"))  # saves a transposition
@@ -310,7 +319,7 @@ def in_kernel_form(any_order: bool, block: Block) -> Block:
 
 
 def checked_y(y: Any, n_rows: int) -> Array:
-    """Targets or labels of any type, with an item for each row."""
+    """Return targets or labels of any type as an array with an item for each row."""
     found = _checks.as_array("y", y)
     if found.shape[:1] != (n_rows,):
         raise ValueError(f"y must have shape {(n_rows, *found.shape[1:])}; got {found.shape}.")
@@ -318,7 +327,7 @@ def checked_y(y: Any, n_rows: int) -> Array:
 
 
 def result_array(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Room for a result with an item for each row, if there can be any."""
+    """Allocate a result with an item for each row, or raise MemoryError if it cannot fit."""
     _checks.affordable(f"A result of shape {shape}", math.prod(shape) * np.dtype(dtype).itemsize)
     return np.empty(shape, dtype)
 
@@ -329,9 +338,10 @@ def row_spans(n_rows: int, row_work: float, least_rows: int = 1) -> list[slice]:
 
 
 def _block_rows(n_rows: int, row_work: float, least_rows: int) -> int:
+    """Return the rows in a block: about WANTED_BLOCKS blocks, within the limits on their work."""
     work = min(max(n_rows * row_work / WANTED_BLOCKS, MIN_WORK), MAX_WORK)
-    even_share = n_rows / -(-n_rows // least_rows) if n_rows else 1
-    return _whole_tiles(int(max(work / max(row_work, 1), even_share)))
+    even_rows = n_rows / -(-n_rows // least_rows) if n_rows else 1
+    return _whole_tiles(int(max(work / max(row_work, 1), even_rows)))
 
 
 def _whole_tiles(n_rows: int) -> int:
@@ -339,7 +349,7 @@ def _whole_tiles(n_rows: int) -> int:
 
 
 def dense_rows(X: Array | Compressed, indices: Array) -> Array:
-    """The chosen rows of a dense or compressed table, as a dense float64 array."""
+    """Return the chosen rows of a dense or compressed table, as a dense float64 array."""
     if not isinstance(X, Compressed):
         return np.asarray(X[indices], np.float64)
     rows = np.zeros((len(indices), X.width))
@@ -350,5 +360,5 @@ def dense_rows(X: Array | Compressed, indices: Array) -> Array:
 
 
 def add_fields(total: Any, part: Any) -> Any:
-    """A `merge` for named tuples of sums; the arrays of `total` grow in place."""
+    """Merge two named tuples of sums by adding their fields. The arrays of `total` are changed."""
     return type(total)._make(map(operator.iadd, total, part))

@@ -8,7 +8,7 @@ MAX_LISTED = 8
 def listed(
     columns: Iterable[int], names: Sequence[object] | None = None, noun: str = "column"
 ) -> str:
-    """Words such as "columns 'age' and 'dose'". A column without a name goes by its number."""
+    """Return words such as "columns 'age' and 'dose'". A column without a name gets its number."""
     words = [str(j) if names is None or j >= len(names) else repr(str(names[j])) for j in columns]
     if len(words) == 1:
         return f"{noun} {words[0]}"

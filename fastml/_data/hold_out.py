@@ -1,4 +1,4 @@
-"""Choose rows, or whole subjects, to hold out, so that each class gives about the same share."""
+"""Choose rows, or whole subjects, to hold out, stratified by class."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from fastml._typing import Array
 
 
 def held_out(strata: Array, fraction: float, generator: np.random.RandomState) -> Array:
-    """A mask of `fraction` of the units, drawn at random and spread evenly over their strata."""
+    """Return a random mask of `fraction` of the rows or subjects, stratified by `strata`."""
     order = generator.permutation(len(strata))
     order = order[strata[order].argsort(kind="stable")]
     held = np.empty(len(order), bool)
@@ -17,7 +17,7 @@ def held_out(strata: Array, fraction: float, generator: np.random.RandomState) -
 def held_out_subjects(
     classes: Array, subjects: Array, fraction: float, generator: np.random.RandomState
 ) -> Array:
-    """A mask of all rows of `fraction` of the subjects. Each side gets at least one subject."""
+    """Return a mask of the rows of `fraction` of the subjects. Each side gets at least one."""
     subjects = np.unique(subjects, return_inverse=True)[1]
     if subjects.max() == 0:
         raise ValueError("groups must name at least two subjects, to hold one out.")
@@ -31,7 +31,7 @@ def held_out_subjects(
 
 
 def rarest_classes(classes: Array, subjects: Array) -> Array:
-    """For each subject, the rank of its rarest class, by the number of subjects that have it."""
+    """Return the rank of each subject's rarest class, by the number of subjects that have it."""
     k = int(classes.max()) + 1
     owners, owned = np.divmod(np.unique(subjects * k + classes), k)
     ranks = np.bincount(owned).argsort(kind="stable").argsort()

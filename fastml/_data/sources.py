@@ -9,9 +9,10 @@ from fastml._typing import Matrix
 
 
 def as_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, **options: Any) -> Blocks:
-    """An array, a memory map, a sparse matrix or a Dask array as blocks. `options` are a `Cut`'s.
+    """Return an array, a memory map, a sparse matrix or a Dask array as blocks.
 
-    It checks X, the weights, the length of y and that a y of floats is finite.
+    `options` are the fields of `BlockOptions`. The function checks X, the weights, the length of y,
+    and that a y of floats is finite.
     """
     if is_lazy(X):
         from fastml._data.dask.blocks import DaskBlocks
@@ -21,7 +22,7 @@ def as_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, **options: An
 
 
 def dense_table(X: Matrix) -> Any:
-    """X with a known number of columns, for a solver that needs it to size its blocks."""
+    """Return x with a known number of columns, for a solver that needs it to size its blocks."""
     if is_lazy(X):
         from fastml._data.dask.rows import lazy_table
 

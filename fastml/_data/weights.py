@@ -1,4 +1,4 @@
-"""Factors for classes, and their products with the rows' own weights."""
+"""Class weights, and their products with the sample weights."""
 
 import numpy as np
 
@@ -6,13 +6,13 @@ from fastml._typing import Array
 
 
 def balancing_factors(labels: Array, weights: Array | None) -> Array:
-    """What gives each class that is present the same total weight, and keeps the sum of all."""
+    """Return class weights that give each present class the same total, and keep the sum."""
     totals = np.bincount(labels, weights)
     return np.asarray(totals.sum() / np.count_nonzero(totals) / np.where(totals, totals, np.inf))
 
 
 def balanced(labels: Array, weights: Array | None) -> Array | None:
-    """Each row's weight times the `balancing_factors` of its class in every target."""
+    """Return each row's weight times the `balancing_factors` of its class in every target."""
     product = weights
     for column in labels.reshape(len(labels), -1).T:
         product = weighted(product, balancing_factors(column, weights), column)
@@ -20,7 +20,7 @@ def balanced(labels: Array, weights: Array | None) -> Array | None:
 
 
 def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | None:
-    """The product of each row's own weight and its class's factor. None stands for ones."""
+    """Return each row's sample weight times its class's factor. None stands for ones."""
     if (factors == 1).all():
         return weights
     with np.errstate(over="ignore"):
@@ -29,6 +29,7 @@ def weighted(weights: Array | None, factors: Array, labels: Array) -> Array | No
 
 
 def finite_weights(product: Array) -> Array:
+    """Return the product of sample and class weights, and refuse it if it has overflowed."""
     if not np.isfinite(product).all():
         raise ValueError("The product of a row's sample_weight and class_weight overflows.")
     return product

@@ -25,10 +25,11 @@ class Compressed(NamedTuple):
         return len(self.indptr) - 1, self.width
 
     def lines(self, span: slice) -> "Compressed":
+        """Return consecutive lines, without a copy."""
         return self._replace(indptr=self.indptr[span.start : span.stop + 1])
 
     def as_csr(self) -> sparse.csr_array:
-        """The lines as SciPy's rows, in the same memory. `indptr` must start at zero."""
+        """Return the lines as SciPy's rows, in the same memory. `indptr` must start at zero."""
         fits = len(self.data) <= np.iinfo(self.indices.dtype).max
         indptr = self.indptr.astype(self.indices.dtype if fits else np.int64)  # or both widen
         return sparse.csr_array((self.data, self.indices, indptr), self.shape)

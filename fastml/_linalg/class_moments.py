@@ -1,7 +1,7 @@
 """Each column's moments within classes, and its correlation with a target, in one pass.
 
 Sums are taken about the first row of each class, so an offset in a column cancels before anything
-is squared, and a constant column has exactly no spread.
+is squared, and a constant column has a variance of exactly zero.
 """
 
 import operator
@@ -17,15 +17,18 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
 
-TASK_VALUES = 1 << 20  # about a millisecond's worth
-ROWS_PER_CLASS = 16  # in a task at least, so that its totals are small beside its rows
-SAFE_LENGTH = 1e-50  # a target between this and its inverse is not scaled before it is multiplied
-BYTES_PER_TALLY = 96  # for each class and column, with the arrays that are derived from it
+TASK_VALUES = 1 << 20  # values in one task, which takes about a millisecond
+ROWS_PER_CLASS = 16  # a task has at least this many, so that its totals are small beside its rows
+SAFE_NORM = 1e-50  # a target whose norm is between this and its inverse needs no scaling
+BYTES_PER_CELL = 96  # for each class and column, with the arrays that are derived from it
 NO_TARGET = np.empty(0)
 
 
 class ClassSpreads(NamedTuple):
-    """What a test between classes needs. Means in full would round their differences away."""
+    """The counts, means and sums of squares that a test between classes needs.
+
+    The means are relative to one row, because a large offset would round their differences away.
+    """
 
     counts: Array  # of each class
     offsets: Array  # for each class and column, the mean less the first class's first row
@@ -33,11 +36,11 @@ class ClassSpreads(NamedTuple):
 
 
 def class_spreads(X: Matrix, labels: Any) -> ClassSpreads:
-    """The spreads of a dense or sparse X within classes, which are numbered from 0 without gaps."""
-    table = _table(X)
+    """Return the moments of a dense or sparse X in each class. Labels run from 0 without gaps."""
+    table = _checked_table(X)
     labels, counts = checked_labels(labels, table.shape[0])
-    n_tallies = len(counts) * table.shape[1]
-    _checks.affordable(f"The moments of {len(counts)} classes", BYTES_PER_TALLY * n_tallies)
+    n_cells = len(counts) * table.shape[1]
+    _checks.affordable(f"The moments of {len(counts)} classes", BYTES_PER_CELL * n_cells)
     first_rows = np.full(len(counts), len(labels))
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
     origins = dense_rows(table, first_rows).astype(np.float64, order="C")
@@ -47,8 +50,11 @@ def class_spreads(X: Matrix, labels: Any) -> ClassSpreads:
 
 
 def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
-    """Pearson's r of each column with y, or the cosine if not `centre`; NaN without a spread."""
-    table = _table(X)
+    """Return Pearson's r of each column with y, or their cosine if not `centre`.
+
+    The result is NaN where the column or y has a norm of zero, after any centring.
+    """
+    table = _checked_table(X)
     n, d = table.shape
     target, origin = _checks.array("y", y, (n,)), np.zeros((1, d))
     target = target - target[0] * centre
@@ -56,15 +62,15 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
         target -= target.mean()
         origin[:] = dense_rows(table, np.zeros(1, np.intp))
     with np.errstate(over="ignore"):
-        length = np.linalg.norm(target)
-    if not SAFE_LENGTH < length < 1 / SAFE_LENGTH:
+        norm = np.linalg.norm(target)
+    if not SAFE_NORM < norm < 1 / SAFE_NORM:
         target /= np.abs(target).max() or 1
-        length = np.linalg.norm(target)
+        norm = np.linalg.norm(target)
     sums, squares, products = _totals(table, np.zeros(n, np.int32), target, origin)[:, 0]
     if centre:
         squares, products = (squares - sums * (sums / n)).clip(0), products - sums * target.mean()
-    lengths = np.sqrt(squares) * length
-    return np.asarray(products / np.where(lengths > 0, lengths, np.nan)).clip(-1, 1)
+    norms = np.sqrt(squares) * norm
+    return np.asarray(products / np.where(norms > 0, norms, np.nan)).clip(-1, 1)
 
 
 def row_totals(
@@ -75,14 +81,14 @@ def row_totals(
     weights: Array = UNWEIGHTED,
     target: Array = NO_TARGET,
 ) -> Array:
-    """The three totals of checked, C-ordered rows about their classes' origins, on one thread."""
+    """Return what `_totals` does for checked, C-ordered rows, with weights and on one thread."""
     totals = np.zeros((3, *origins.shape))
     numba_kernels("linalg.class_moments").add_rows(X, labels, weights, target, origins, totals)
     return totals
 
 
 def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
-    """The labels as int32, and the size of each class."""
+    """Return the labels as int32, and the size of each class."""
     numbers = _checks.as_array("labels", labels)
     if numbers.shape != (n_rows,) or numbers.dtype.kind not in "iu":
         raise ValueError(f"labels must be {n_rows} integers, one for each row of X.")
@@ -93,14 +99,17 @@ def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
     raise ValueError("labels must number the classes from 0, without gaps.")
 
 
-def _table(X: Matrix) -> Array | Compressed:
+def _checked_table(X: Matrix) -> Array | Compressed:
     if sparse.issparse(X):
         return _checks.compressed("X", X)
     return _checks.matrix("X", X, any_order=True, scan=False)
 
 
 def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array) -> Array:
-    """For each class and column: the sums of offsets, of their squares, and of them x target."""
+    """Return the sums of x - origin, of its square, and of its product with the target.
+
+    The result has shape (3, n_classes, n_columns).
+    """
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(X, Compressed):
             totals = _sparse_totals(X, labels, target, origins)
@@ -126,8 +135,8 @@ def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -
     if len(origins) == 1:
         members = [np.empty(0, np.intp)]
     else:
-        narrow = labels.astype(np.min_scalar_type(len(origins)))  # NumPy sorts these by radix
-        members = np.split(narrow.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
+        small_labels = labels.astype(np.min_scalar_type(len(origins)))  # NumPy sorts these by radix
+        members = np.split(small_labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
 
     def add(span: slice) -> None:
         for c, rows in enumerate(members):
@@ -140,12 +149,12 @@ def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -
 
 
 def _sparse_totals(X: Compressed, labels: Array, target: Array, origins: Array) -> Array:
-    """On one thread: each further one would need tallies that may be larger than X."""
-    kernels, tallies = numba_kernels("linalg.class_moments"), np.zeros((*origins.shape, 5))
+    """Return `_totals` on one thread, since each thread's accumulators could be larger than X."""
+    kernels, accumulators = numba_kernels("linalg.class_moments"), np.zeros((*origins.shape, 5))
     for rows in spans(len(labels), max(TASK_VALUES * len(labels) // max(len(X.data), 1), 1)):
-        kernels.add_stored(X.lines(rows), labels[rows], target[rows], origins, tallies)
-    sums, squares, products, stored, their_targets = np.moveaxis(tallies, -1, 0)
+        kernels.add_stored(X.lines(rows), labels[rows], target[rows], origins, accumulators)
+    sums, squares, products, stored, stored_targets = np.moveaxis(accumulators, -1, 0)
     zeros = np.bincount(labels)[:, None] - stored
     offsets = np.where(zeros > 0, -origins, 0)  # of the zeros that are not stored
-    products = products + offsets * (target.sum() - their_targets)
+    products = products + offsets * (target.sum() - stored_targets)
     return np.array([sums + zeros * offsets, squares + zeros * offsets**2, products])

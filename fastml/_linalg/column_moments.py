@@ -17,13 +17,18 @@ from fastml._typing import Array
 
 
 class ColumnMoments(NamedTuple):
+    """The total weight of some rows, and the weighted mean and variance of each column."""
+
     weight: float  # of all rows together
     mean: Array
     variance: Array  # exactly zero for a column that is constant over the rows that have weight
 
 
 def column_moments(blocks: Blocks) -> ColumnMoments:
-    """Raises ValueError if a variance overflows, as squared distances between rows then do."""
+    """Return the weighted mean and variance of each column.
+
+    Raises ValueError if a variance overflows, because squared distances between rows then do too.
+    """
     task = partial(_block_moments, kernels_for("linalg.column_moments", blocks.size))
     with np.errstate(over="ignore", invalid="ignore"):
         moments = blocks.reduce(task, _merge)
@@ -48,20 +53,25 @@ def _block_moments(kernels: ModuleType, block: Block) -> ColumnMoments:
 
 def _sparse_moments(X: Compressed, row_weights: Array) -> ColumnMoments:
     stored = slice(X.indptr[0], X.indptr[-1])
-    shares = np.repeat(row_weights / row_weights.sum(), np.diff(X.indptr))
-    columns, values = X.indices[stored], X.data[stored] * (shares > 0)  # or 0 x overflow is NaN
-    full = np.bincount(columns, shares > 0, X.width) == np.count_nonzero(row_weights)
-    origin = dense_rows(X, row_weights.argmax(0, keepdims=True))[0] * full
-    mean = origin + np.bincount(columns, shares * (values - origin[columns]), X.width)
-    share_of_zeros = np.where(full, 0, 1 - np.bincount(columns, shares, X.width))
-    spread = np.bincount(columns, shares * (values - mean[columns]) ** 2, X.width)
-    return ColumnMoments(float(row_weights.sum()), mean, spread + share_of_zeros.clip(0) * mean**2)
+    fractions = np.repeat(row_weights / row_weights.sum(), np.diff(X.indptr))
+    columns, values = X.indices[stored], X.data[stored] * (fractions > 0)  # or 0 x overflow is NaN
+    is_dense = np.bincount(columns, fractions > 0, X.width) == np.count_nonzero(row_weights)
+    origin = dense_rows(X, row_weights.argmax(0, keepdims=True))[0] * is_dense
+    mean = origin + np.bincount(columns, fractions * (values - origin[columns]), X.width)
+    zero_fraction = np.where(is_dense, 0, 1 - np.bincount(columns, fractions, X.width))
+    stored_variance = np.bincount(columns, fractions * (values - mean[columns]) ** 2, X.width)
+    return ColumnMoments(
+        float(row_weights.sum()), mean, stored_variance + zero_fraction.clip(0) * mean**2
+    )
 
 
 def _merge(a: ColumnMoments, b: ColumnMoments) -> ColumnMoments:
+    """Return the moments of two sets of rows together."""
     if a.weight == 0 or b.weight == 0:
         return a if b.weight == 0 else b
-    weight, step = a.weight + b.weight, b.mean - a.mean
-    share_a, share_b = a.weight / weight, b.weight / weight
-    variance = share_a * a.variance + share_b * b.variance + share_a * share_b * step**2
-    return ColumnMoments(weight, a.mean + share_b * step, variance)
+    weight, delta = a.weight + b.weight, b.mean - a.mean
+    fraction_a, fraction_b = a.weight / weight, b.weight / weight
+    variance = (
+        fraction_a * a.variance + fraction_b * b.variance + fraction_a * fraction_b * delta**2
+    )
+    return ColumnMoments(weight, a.mean + fraction_b * delta, variance)

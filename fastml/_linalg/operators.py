@@ -1,4 +1,4 @@
-"""A table A, dense or sparse, as factorisations see it: through its products with thin matrices.
+"""A dense or sparse table A as a linear operator, known by its products with thin matrices.
 
 A is the data less an origin, which is subtracted from each value before it is multiplied, so that
 an offset cannot cancel. Costs are rough nanoseconds, and only choose between routes.
@@ -22,54 +22,63 @@ from fastml._linalg.matmul import READ_WORK, SMALL_PRODUCT, product, shifted, sp
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 
-Change: TypeAlias = Callable[[slice, Array], object] | None  # rewrites the products of some rows
+RowUpdate: TypeAlias = Callable[[slice, Array], object] | None  # changes some rows of A @ B
 
-PASS_WORK = 64  # for each value: two thin products
+PASS_WORK = 64  # multiply-adds for each value in a pass, which makes two thin products
 CACHED_VALUES = 1 << 19  # rows of so many values are still in the cache for their second product
 MIN_ROWS = 256  # a shorter block would spend its time on merging its result
-GRAM_ROWS, MIN_GRAM_ROWS = 4, 2  # times the columns: the same, for a Gram matrix
+GRAM_ROWS, MIN_GRAM_ROWS = 4, 2  # the wanted and least rows of a Gram block, per column
 GRAM_BLOCKS = 4  # with fewer such blocks, BLAS keeps the cores busier
-BLAS_ROWS = 2048  # in one call, which also mirrors its result
-CALL_COST = 3e4  # of a pass's calls from Python
-CHANGE_WORK = 64  # for each product of a sparse row
+BLAS_ROWS = 2048  # rows in one BLAS call at least, since each call also mirrors its result
+CALL_COST = 3e4  # nanoseconds that a pass spends in Python
+UPDATE_WORK = 64  # the cost of an update, for each entry of a sparse table's A @ B
 
 
-class Table(ABC):
+class TableOperator(ABC):
+    """The products that a factorisation may ask of a table A, and their costs."""
+
     shape: tuple[int, int]
     dtype: np.dtype[Any]
 
     @abstractmethod
     def times(self, B: Array) -> Array:
-        """A @ B, in the type of B."""
+        """Return A @ B, in the type of B."""
 
     @abstractmethod
-    def through(self, B: Array, change: Change) -> Array:
-        """A' @ P, where P is A @ B as `change` leaves it."""
+    def normal_product(self, B: Array, update: RowUpdate) -> Array:
+        """Return A' @ P in one pass, where P is A @ B after `update` has changed it in place."""
 
     @abstractmethod
     def gram(self) -> Array:
-        """A' @ A in float64."""
+        """Return A' @ A in float64."""
 
     @abstractmethod
-    def gram_cost(self) -> float: ...
+    def gram_cost(self) -> float:
+        """Estimate the cost of `gram`."""
 
     @abstractmethod
     def pass_cost(self, width: int) -> float:
-        """That of `through`, for a B with so many columns."""
+        """Estimate the cost of `normal_product` for a B with `width` columns."""
 
 
 def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
-    """Dense rows for a `DenseTable`, not yet scanned for NaN."""
+    """Return the blocks for a `DenseOperator`. They are not yet scanned for NaN."""
     n_rows, n_columns = np.shape(X) if np.ndim(X) == 2 else (0, 0)  # `as_blocks` says what is wrong
     gram_rows = int(min(GRAM_ROWS * n_columns, (n_rows + GRAM_BLOCKS - 1) / GRAM_BLOCKS))
-    least = max(MIN_ROWS, 0 if is_squat(n_rows, n_columns) else gram_rows)
+    min_rows = max(MIN_ROWS, 0 if has_few_gram_blocks(n_rows, n_columns) else gram_rows)
     return as_blocks(
-        X, None, row_origin, work_per_value=PASS_WORK, least_rows=least, any_order=True, scan=False
+        X,
+        None,
+        row_origin,
+        work_per_value=PASS_WORK,
+        least_rows=min_rows,
+        any_order=True,
+        scan=False,
     )
 
 
-class DenseTable(Table):
-    """Blocks less the `origin` of the columns, and less their `y`, if any, as that of the rows."""
+class DenseOperator(TableOperator):
+    """Dense blocks minus the columns' `origin`. Their `y`, if any, is the origin of the rows."""
 
     def __init__(self, blocks: Blocks, origin: Array = NOTHING) -> None:
         self.blocks, self.origin = blocks, origin
@@ -83,7 +92,7 @@ class DenseTable(Table):
             B.shape[1],
         )
 
-    def through(self, B: Array, change: Change) -> Array:
+    def normal_product(self, B: Array, update: RowUpdate) -> Array:
         origin, B = self.origin, np.ascontiguousarray(B)
 
         def task(block: Block) -> Array:
@@ -92,8 +101,8 @@ class DenseTable(Table):
                 X, shifts = block.X[span], _row_origin(block)[span]
                 rows = slice(block.rows.start + span.start, block.rows.start + span.stop)
                 products = product(X, B, shifts, origin, in_task=True)
-                if change:
-                    change(rows, products)
+                if update:
+                    update(rows, products)
                 total += product(X.T, products, origin, shifts, in_task=True)
             return total
 
@@ -101,7 +110,7 @@ class DenseTable(Table):
 
     def gram(self) -> Array:
         whole, size, d = self.blocks.whole(), self.blocks.size, self.shape[1]
-        by_blas = is_squat(*self.shape) or size * d <= SMALL_PRODUCT
+        by_blas = has_few_gram_blocks(*self.shape) or size * d <= SMALL_PRODUCT
         if whole is not None and (by_blas or whole.y is not None):
             return self._gram_by_blas(whole)
         origin = self.origin if len(self.origin) else np.zeros(d)
@@ -120,7 +129,7 @@ class DenseTable(Table):
         return CALL_COST + self.blocks.size * (0.3 + 0.016 * width)
 
     def _gram_by_blas(self, whole: Block) -> Array:
-        """NumPy's, as in the factorisation that follows: SciPy's would bring threads of its own."""
+        """Use NumPy's BLAS, as the factorisation will. SciPy's would bring threads of its own."""
 
         def part(rows: slice) -> Array:
             A = np.asarray(shifted(whole.X[rows], _row_origin(whole)[rows], self.origin), float)
@@ -130,8 +139,8 @@ class DenseTable(Table):
         return reduce(operator.iadd, map(part, spans(len(whole), step)))
 
 
-class SparseTable(Table):
-    """The same values by row and by column, so that no product scatters its results."""
+class SparseOperator(TableOperator):
+    """A sparse table, held by row and by column so that no product scatters its results."""
 
     def __init__(self, rows: Compressed, columns: Compressed) -> None:
         self.rows, self.columns = rows, columns
@@ -140,11 +149,11 @@ class SparseTable(Table):
     def times(self, B: Array) -> Array:
         return sparse_product(self.rows, B)
 
-    def through(self, B: Array, change: Change) -> Array:
+    def normal_product(self, B: Array, update: RowUpdate) -> Array:
         products = self.times(B)
-        if change:
-            cuts = row_spans(len(products), CHANGE_WORK * B.shape[1])
-            run_tasks(lambda rows: change(rows, products[rows]), cuts)
+        if update:
+            tasks = row_spans(len(products), UPDATE_WORK * B.shape[1])
+            run_tasks(lambda rows: update(rows, products[rows]), tasks)
         return sparse_product(self.columns, products)
 
     def gram(self) -> Array:
@@ -165,6 +174,9 @@ def _row_origin(block: Block) -> Array:
     return NOTHING if block.y is None else np.asarray(block.y)
 
 
-def is_squat(n_rows: int, n_columns: int) -> bool:
-    """False if the number of rows is NaN, as that of a Dask array may be."""
+def has_few_gram_blocks(n_rows: int, n_columns: int) -> bool:
+    """Return whether the table is too short to be cut into GRAM_BLOCKS blocks for a Gram matrix.
+
+    The answer is False if the number of rows is NaN, as that of a Dask array may be.
+    """
     return n_rows < GRAM_BLOCKS * MIN_GRAM_ROWS * n_columns

@@ -34,18 +34,24 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         constant, or fill them with small random numbers. "custom" takes W and H in `fit`. None is
         "nndsvda", or "random" if n_components exceeds a side of X.
     solver : {"cd", "mu"}, default="cd"
-        Has no effect: both name routes to a minimum, and fastml takes its own.
+        Has no effect: fastml always uses its own coordinate descent.
     beta_loss : "frobenius" or 2, default="frobenius"
         Other losses are refused.
     tol : float, default=1e-4
-        A fit ends when an iteration's projected gradients sum to at most this share of the first's.
+        A fit ends when an iteration's projected gradients sum to at most `tol` times the first's.
+        Where a few huge values dominate X, it must also change WH little beside the other values.
+        `transform` aims at `tol / 100` of each row's gradient at zero within `10 * max_iter`
+        sweeps, and warns if a row misses `tol`.
     max_iter : int, default=200
         A fit that reaches it before a `tol` above zero issues a ConvergenceWarning.
     random_state : int, RandomState or None, default=None
-        For "random", "nndsvdar" and `shuffle`.
+        The seed for "random", "nndsvdar" and `shuffle`.
     alpha_W : float, default=0.0
+        The strength of the penalty on W.
     alpha_H : float or "same", default="same"
+        The strength of the penalty on H. "same" is `alpha_W`.
     l1_ratio : float, default=0.0
+        The L1 part of both penalties, from 0 to 1. The rest is L2.
     verbose : int, default=0
         Show a progress bar.
     shuffle : bool, default=False
@@ -54,11 +60,42 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes
     ----------
     components_ : ndarray of shape (n_components, n_features), in the dtype of X
-        H.
+        The factor H.
     reconstruction_err_ : float
         |X - WH| on the training rows, without the penalties.
     n_components_, n_iter_, n_features_in_ : int
     feature_names_in_ : ndarray of str, if X had column names
+
+    Notes
+    -----
+    X must be in memory or in a contiguous memory map of floats, with its largest value between
+    1e-140 and 1e140 (float32: 1e-18 and 1e18). The fit warns if the rounding of a few huge values
+    hides the others, which in float64 begins at about 1e14 times their size.
+
+    Where X's values are far above one, scikit-learn's start inflates its first gradient and so ends
+    its fit early. fastml then takes more iterations, and reaches a lower loss.
+
+    References
+    ----------
+    A. Cichocki and A.-H. Phan (2009). Fast local algorithms for large scale nonnegative matrix and
+    tensor factorizations. IEICE Transactions on Fundamentals, E92-A(3).
+
+    A. M. S. Ang and N. Gillis (2019). Accelerating nonnegative matrix factorization algorithms
+    using extrapolation. Neural Computation, 31(2).
+
+    C. Boutsidis and E. Gallopoulos (2008). SVD based initialization: a head start for nonnegative
+    matrix factorization. Pattern Recognition, 41(4).
+
+    Examples
+    --------
+    >>> from fastml.decomposition import NMF
+    >>> model = NMF(2)
+    >>> W = model.fit_transform([[1, 0, 2], [0, 3, 1], [1, 3, 3], [2, 0, 4]])
+    >>> model.inverse_transform(W).round(1)
+    array([[1., 0., 2.],
+           [0., 3., 1.],
+           [1., 3., 3.],
+           [2., 0., 4.]])
     """
 
     def __init__(
@@ -91,16 +128,61 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.shuffle = shuffle
 
     def fit(self, X: Matrix, y: Any = None, W: Any = None, H: Any = None) -> Self:
-        """Factorise X. W and H are the start, if `init` is "custom"; `y` is not used."""
+        """Factorise X.
+
+        Parameters
+        ----------
+        X : table or sparse matrix of shape (n_samples, n_features)
+            Finite values, none of them negative.
+        y : None
+            Ignored.
+        W : array of shape (n_samples, n_components) or None, default=None
+            The starting coefficients, with `init="custom"`.
+        H : array of shape (n_components, n_features) or None, default=None
+            The starting components, with `init="custom"`.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._factorise(X, y, W, H)
         return self
 
     def fit_transform(self, X: Matrix, y: Any = None, W: Any = None, H: Any = None) -> Array:
-        """Fit, and return the factor W."""
+        """Fit, and return the factor W.
+
+        Parameters
+        ----------
+        X : table or sparse matrix of shape (n_samples, n_features)
+            Finite values, none of them negative.
+        y : None
+            Ignored.
+        W : array of shape (n_samples, n_components) or None, default=None
+            The starting coefficients, with `init="custom"`.
+        H : array of shape (n_components, n_features) or None, default=None
+            The starting components, with `init="custom"`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The coefficients W, in X's float type.
+        """
         return self._factorise(X, y, W, H)
 
     def transform(self, X: Matrix) -> Array:
-        """The best non-negative coefficients of each row, which no other row influences."""
+        """Return the best non-negative coefficients of each row, which no other row influences.
+
+        Parameters
+        ----------
+        X : table or sparse matrix of shape (n_samples, n_features)
+            Finite values, none of them negative.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_components)
+            The coefficients W, in X's float type.
+        """
         X = self._new_data(X, accept_sparse=SPARSE)
         on_w = self._penalty("alpha_W", self.alpha_W, X.shape[1])
         return nmf_coefficients(
@@ -108,7 +190,18 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         )
 
     def inverse_transform(self, X: Matrix) -> Array:
-        """The rows that these dense or sparse coefficients stand for."""
+        """Return the reconstruction X @ components_ from dense or sparse coefficients X.
+
+        Parameters
+        ----------
+        X : table or sparse matrix of shape (n_samples, n_components)
+            The coefficients.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The reconstructed rows.
+        """
         check_is_fitted(self)
         X = table_values(X)
         if sparse.issparse(X):

@@ -36,20 +36,22 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     ----------
     n_components : int, float, "mle" or None, default=None
         How many components to keep. A float in (0, 1) keeps the fewest that explain more than that
-        share of the variance, and "mle" takes Minka's choice. None keeps min(n_samples,
+        fraction of the variance, and "mle" takes Minka's choice. None keeps min(n_samples,
         n_features); as in scikit-learn, one fewer where that would use ARPACK: with
         `svd_solver="arpack"`, and with "auto" on a sparse matrix.
     copy : bool, default=True
         Has no effect: X is never changed.
     whiten : bool, default=False
-        Scale each output of `transform` to unit variance over the training rows.
+        Scale each output of `transform` to unit variance over the training rows. The divisor is at
+        least 2e-16 of the largest standard deviation, so beside a fill value of 1e20 the other
+        outputs have variances below one.
     svd_solver : {"auto", "full", "covariance_eigh", "arpack", "randomized"}, default="auto"
-        All name routes to the same answer. fastml takes its own, which is never approximate.
+        Does not choose the algorithm: fastml does so from the shape of X, and never samples.
     tol : float, default=0.0
         Where the components are found by iteration, the relative residual at which they count as
         found. Zero means 1e-8, or 1e-6 for float32.
     iterated_power, n_oversamples, power_iteration_normalizer, random_state
-        Have no effect: they tune scikit-learn's randomised route.
+        Have no effect: they tune scikit-learn's randomised solver.
 
     Attributes
     ----------
@@ -60,8 +62,40 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     mean_ : ndarray of shape (n_features,), float64
     noise_variance_ : float
         The mean variance of the min(n_samples, n_features) - n_components components left out.
+        If they hold only rounding, and X is sparse with more than 2^28 implicit zeros, it is
+        right only to about 1e-15 of the total variance.
     n_components_, n_samples_, n_features_in_ : int
     feature_names_in_ : ndarray of str, if X had column names
+
+    Notes
+    -----
+    A memory map of any real type is fitted in place, with memory for a few square matrices of side
+    n_features or, with Lanczos, for some hundreds of vectors of that length. A sparse matrix is
+    held by row and by column, which doubles its memory.
+
+    Huge values that several columns have in the same rows cannot be scaled away. Components with
+    singular values below 1e-12 of theirs are then rounding.
+
+    LAPACK and BLAS use their own threads. The last bits may depend on their number, but never on
+    fastml's `n_threads`. Ctrl-C waits for LAPACK's eigensolver, which takes seconds once the
+    shorter side of X is in the thousands.
+
+    References
+    ----------
+    M. E. Tipping and C. M. Bishop (1999). Probabilistic principal component analysis. Journal of
+    the Royal Statistical Society B, 61(3).
+
+    T. P. Minka (2000). Automatic choice of dimensionality for PCA. Advances in Neural Information
+    Processing Systems 13.
+
+    Examples
+    --------
+    >>> from fastml.decomposition import PCA
+    >>> pca = PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+    >>> pca.components_.round(2)
+    array([[0.6, 0.8]])
+    >>> pca.transform([[6, 8]]).round(2)
+    array([[5.]])
     """
 
     _by_blocks = True
@@ -91,7 +125,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Find the principal components of X; `y` is not used."""
+        """Find the principal components of X.
+
+        Parameters
+        ----------
+        X : table, sparse matrix or Dask array of shape (n_samples, n_features)
+            Finite values.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._check_parameters()
         X, wanted = self._training_data(X, accept_sparse=SPARSE), self.n_components
         arpack = self.svd_solver == "arpack" or (self.svd_solver == "auto" and sparse.issparse(X))
@@ -111,37 +158,95 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     @rowwise
     def transform(self, X: Matrix) -> Array:
-        """The coordinates of the centred rows along the components."""
+        """Return the coordinates of the centred rows along the components.
+
+        Parameters
+        ----------
+        X : table, sparse matrix or Dask array of shape (n_samples, n_features)
+            Finite values.
+
+        Returns
+        -------
+        array of shape (n_samples, n_components)
+            The coordinates. They are lazy for a Dask X.
+        """
         X = self._new_data(X, accept_sparse=SPARSE)
         return pca_scores(self._model(), X, whiten=self.whiten)
 
     def inverse_transform(self, X: Matrix) -> Any:
-        """The rows that have these coordinates, and lie in the span of the components."""
+        """Return the rows that have these coordinates, and lie in the span of the components.
+
+        Parameters
+        ----------
+        X : table or Dask array of shape (n_samples, n_components)
+            The coordinates, as `transform` gives them.
+
+        Returns
+        -------
+        array of shape (n_samples, n_features)
+            The reconstructed rows. They are lazy for a Dask X.
+        """
         check_is_fitted(self)
         return map_rows(partial(pca_rows, self._model(), whiten=self.whiten), table_values(X))
 
     @rowwise
     def score_samples(self, X: Matrix) -> Array:
-        """The log density of each row under probabilistic PCA, whatever `whiten` is."""
+        """Return the log density of each row under probabilistic PCA, whatever `whiten` is.
+
+        Parameters
+        ----------
+        X : table, sparse matrix or Dask array of shape (n_samples, n_features)
+            Finite values.
+
+        Returns
+        -------
+        array of shape (n_samples,)
+            The log densities, in float64. They are lazy for a Dask X.
+        """
         X = self._new_data(X, accept_sparse=SPARSE)
         return pca_log_densities(self._model(), X)
 
     def score(self, X: Matrix, y: Any = None) -> float:
-        """The mean of `score_samples`."""
+        """Return the mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : table, sparse matrix or Dask array of shape (n_samples, n_features)
+            Finite values.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        float
+            The mean log density of the rows.
+        """
         return float(self.score_samples(X).mean())
 
     def get_covariance(self) -> Array:
-        """The model's covariance: the components' variances along them, and the noise across."""
+        """Return the covariance: the components' variances along them, and the noise across.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The covariance matrix of probabilistic PCA.
+        """
         check_is_fitted(self)
         return pca_covariance(self._model())
 
     def get_precision(self) -> Array:
-        """The inverse of `get_covariance()`."""
+        """Return the inverse of `get_covariance()`.
+
+        Returns
+        -------
+        ndarray of shape (n_features, n_features)
+            The precision matrix of probabilistic PCA.
+        """
         check_is_fitted(self)
         return pca_covariance(self._model(), inverse=True)
 
     def _model(self) -> PCAResult:
-        """What new rows need of the fit."""
+        """Return the fitted state as the solver's result, without the unused total variance."""
         axes = self.mean_, self.components_, self.explained_variance_
         return PCAResult(*axes, np.nan, self.noise_variance_, self.n_samples_)
 

@@ -21,16 +21,53 @@ class RowStandardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     ----------
     n_features_in_ : int
     feature_names_in_ : ndarray of str, if X had column names
+
+    References
+    ----------
+    R. J. Barnes, M. S. Dhanoa and S. J. Lister (1989). Standard normal variate transformation and
+    de-trending of near-infrared diffuse reflectance spectra. Applied Spectroscopy, 43(5).
+
+    Examples
+    --------
+    >>> from fastml.preprocessing import RowStandardizer
+    >>> RowStandardizer().fit_transform([[1, 3], [50, 10], [7, 7]])
+    array([[-1.,  1.],
+           [ 1., -1.],
+           [ 0.,  0.]])
     """
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Check X and note its columns. `y` is not used."""
+        """Check X and note its columns.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Dense, finite values.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         _checks.matrix("X", self._training_data(X), any_order=True)
         return self
 
     def transform(self, X: Matrix) -> Array:
-        """The z-scores of each row, in the dtype of X."""
+        """Return the z-scores of each row, in the dtype of X.
+
+        Parameters
+        ----------
+        X : table of shape (n_samples, n_features)
+            Dense, finite values.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_features)
+            The standardised rows.
+        """
         return standardise_rows(self._new_data(X))
 
     def _check_state(self) -> None:

@@ -7,7 +7,7 @@ from fastml._typing import Array
 
 
 def window_features(x: Array, rate: float, bands: Array) -> list[float]:
-    """The default features of one window, in their default order."""
+    """Return the default features of one window, in their default order."""
     x, rounding = x.astype(np.float64), 2 * float(np.finfo(x.dtype).eps)
     centred = x - x.mean()
     amplitude = np.abs(centred).max()

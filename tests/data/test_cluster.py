@@ -50,14 +50,14 @@ def lazy_problem(model, n=900, d=5):
 
 
 def on_each_pass(monkeypatch, action):
-    fold, passes = blocks_dask._Chunks.fold, []
+    fold, passes = blocks_dask._ChunkGraph.fold, []
 
     def watched(*arguments, **options):
         passes.append(None)
         action(len(passes))
         return fold(*arguments, **options)
 
-    monkeypatch.setattr(blocks_dask._Chunks, "fold", watched)
+    monkeypatch.setattr(blocks_dask._ChunkGraph, "fold", watched)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_workers_give_the_moments_of_memory(client, model, method):
 
 
 def test_a_table_that_the_workers_cannot_hold_is_read_in_each_pass(client, monkeypatch):
-    monkeypatch.setattr(blocks_dask, "HELD_SHARE", 0)
+    monkeypatch.setattr(blocks_dask, "choose_route", lambda *_: "recompute")
     lazy, (X, y, weights) = lazy_problem(MODELS["kmeans"])
     found = clone(MODELS["kmeans"]).fit(lazy, y, weights)
     assert_same_fit(found, clone(found).fit(X, y, weights))
@@ -104,10 +104,10 @@ def test_only_small_statistics_travel(client, monkeypatch, name):
     assert max(sizes) < len(X) / 4 / 4  # a quarter of a byte for each row of a chunk
 
 
-@pytest.mark.parametrize(("step", "held_share"), [("sort_values", 0.5), ("merge", 0)])
-def test_workers_keep_shuffled_rows_together(client, monkeypatch, tmp_path, step, held_share):
+@pytest.mark.parametrize(("step", "route"), [("sort_values", "persist"), ("merge", "recompute")])
+def test_workers_keep_shuffled_rows_together(client, monkeypatch, tmp_path, step, route):
     frames = pytest.importorskip("tests.support.frames", exc_type=ImportError)  # it needs pyarrow
-    monkeypatch.setattr(blocks_dask, "HELD_SHARE", held_share)
+    monkeypatch.setattr(blocks_dask, "choose_route", lambda *_: route)
     rows, columns = frames.table(), frames.COLUMNS
     expected = LinearRegression().fit(rows[columns], rows.y, rows.w)
     frame = frames.SHUFFLES[step](frames.from_parquet(tmp_path))

@@ -171,20 +171,20 @@ def test_continuous_labels_are_refused():
 @pytest.mark.parametrize("name", ["kmeans", "mixture", "ridge"])
 def test_workers_may_have_narrower_vectors_than_the_client(monkeypatch, name):
     X, y, _ = problem(MODELS[name])
-    expected, run = clone(MODELS[name]).fit(X, y), blocks_parcel.Parcel.__call__
+    expected, run = clone(MODELS[name]).fit(X, y), blocks_parcel.PickledFunction.__call__
 
-    def on_another_processor(parcel, *arguments):
-        assert b"fastml._ext" not in parcel.packed
+    def on_another_processor(function, *arguments):
+        assert b"fastml._ext" not in function.packed
         with monkeypatch.context() as patch:
             patch.setattr("fastml._backend.cython_level", lambda: "baseline")
-            return run(parcel, *arguments)
+            return run(function, *arguments)
 
-    monkeypatch.setattr(blocks_parcel.Parcel, "__call__", on_another_processor)
+    monkeypatch.setattr(blocks_parcel.PickledFunction, "__call__", on_another_processor)
     assert_same_fit(clone(expected).fit(da.from_array(X, (300, -1)), y), expected)
 
 
 def test_a_worker_of_another_version_says_so(monkeypatch):
-    parcel = blocks_parcel.Parcel(abs)
+    function = blocks_parcel.PickledFunction(abs)
     monkeypatch.setattr(blocks_parcel, "__version__", "0.0")
     with pytest.raises(RuntimeError, match=r"worker has fastml 0\.0"):
-        parcel(1)
+        function(1)

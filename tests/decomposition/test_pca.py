@@ -50,11 +50,16 @@ def assert_is_the_svd(model, X, atol=1e-12):
         assert_allclose(noise, rest, rtol=1e-5, atol=1e3 * atol * expected[0])
 
 
+def force_lanczos(monkeypatch):
+    monkeypatch.setattr(svd, "choose_route", lambda *_: "lanczos")
+    monkeypatch.setattr(svd, "lanczos_budget", lambda *_: np.inf)
+
+
 @pytest.fixture
-def iterated(monkeypatch):
-    """Make factorisations look dear, so that small tables are iterated on as large ones are."""
-    monkeypatch.setattr(svd, "eigh_cost", lambda size: 1e12)
-    monkeypatch.setattr(svd, "_by_factorisation", None)
+def by_lanczos(monkeypatch):
+    """Run Lanczos on small tables too, with no fallback that could hide its failure."""
+    force_lanczos(monkeypatch)
+    monkeypatch.setattr(svd, "_by_eigh", None)
 
 
 @parametrize_with_checks([PCA(), PCA(1, whiten=True)])
@@ -117,7 +122,7 @@ def test_singular_values_over_fourteen_orders(shape, wanted):
 def test_a_probe_tells_a_low_rank_from_a_faint_direction(form, hidden, monkeypatch):
     X = form(with_spectrum(300, 70, [3, 2, 1, hidden]))
     if not hidden:
-        monkeypatch.setattr(svd, "_measured", None)
+        monkeypatch.setattr(svd, "_projected_scatter", None)
     assert_is_the_svd(PCA().fit(X), X, atol=1e-13)
 
 
@@ -129,7 +134,7 @@ def test_a_probe_sees_what_only_narrow_columns_hold(rng):
     assert_allclose(PCA().fit(X).singular_values_[1:3], expected, rtol=1e-3)
 
 
-def test_columns_in_mixed_units_need_no_second_look(monkeypatch, rng):
+def test_columns_in_mixed_units_need_no_further_pass(monkeypatch, rng):
     X = (
         rng.standard_normal((500, 40))
         @ (np.eye(40) + 0.1)
@@ -140,7 +145,7 @@ def test_columns_in_mixed_units_need_no_second_look(monkeypatch, rng):
         assert_is_the_svd(PCA(wanted).fit(X), X, atol=1e-15)
 
 
-@pytest.mark.usefixtures("iterated")
+@pytest.mark.usefixtures("by_lanczos")
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
 @pytest.mark.parametrize("shape", [(500, 260), (260, 500)])
 @pytest.mark.parametrize(
@@ -159,21 +164,21 @@ def test_iteration_finds_the_leading_components(spectrum, shape, form):
     assert_is_the_svd(PCA(20).fit(form(X)), X)
 
 
-def test_a_search_that_does_not_end_gives_way_to_a_factorisation(monkeypatch):
-    monkeypatch.setattr(svd, "eigh_cost", lambda size: 1e12)
+def test_lanczos_that_does_not_converge_gives_way_to_a_factorisation(monkeypatch):
+    force_lanczos(monkeypatch)
     monkeypatch.setattr(lanczos, "MAX_PASSES", 2)
     X = falling(300, 200)
     assert_is_the_svd(PCA(4).fit(X), X)
 
 
-@pytest.mark.usefixtures("iterated")
+@pytest.mark.usefixtures("by_lanczos")
 def test_a_table_of_constants_and_a_loose_tolerance():
     assert not PCA(3).fit(np.ones((300, 200))).explained_variance_.any()
     X = with_spectrum(300, 200, np.linspace(2, 1, 200))
     assert 1e-9 < abs(PCA(3, tol=0.1).fit(X).singular_values_[0] - 2) < 0.1
 
 
-@pytest.mark.usefixtures("iterated")
+@pytest.mark.usefixtures("by_lanczos")
 @pytest.mark.parametrize("copies", [1, 11])
 @pytest.mark.parametrize("tol", [1e-13, 1e-300])
 def test_a_tight_tolerance_is_honoured(tol, copies):

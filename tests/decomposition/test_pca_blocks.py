@@ -60,8 +60,10 @@ def test_a_dask_array_gives_the_fit_of_memory(shape, wanted):
 
 
 def test_few_components_of_many_columns_are_iterated_on_dask(monkeypatch):
-    monkeypatch.setattr("fastml._linalg.operators.DenseTable.gram_cost", lambda _: 1e12)
-    monkeypatch.setattr("fastml._linalg.operators.DenseTable.gram", None)
+    monkeypatch.setattr("fastml._linalg.svd.choose_route", lambda *_: "lanczos")
+    # At this cost, the iteration never changes from the rows to their Gram matrix.
+    monkeypatch.setattr("fastml._linalg.operators.DenseOperator.gram_cost", lambda _: 1e12)
+    monkeypatch.setattr("fastml._linalg.operators.DenseOperator.gram", None)
     X = table(400, 200)
     with dask.config.set(scheduler=pickling_scheduler):
         assert_same_fit(PCA(3).fit(da.from_array(X, (200, -1))), PCA(3).fit(X))

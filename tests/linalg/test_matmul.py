@@ -12,8 +12,8 @@ pytestmark = pytest.mark.bounds
 
 
 @pytest.fixture(autouse=True)
-def no_product_is_small(monkeypatch):
-    monkeypatch.setattr(products, "SMALL_PRODUCT", 0)
+def by_kernel(monkeypatch):
+    monkeypatch.setattr(products, "choose_route", lambda *_: "kernel")
 
 
 @pytest.mark.parametrize("order", "CF")

@@ -18,7 +18,7 @@ def check_labels(y: Array) -> None:
 
 
 def checked_class_weight(class_weight: Any, classes: Array) -> Any:
-    """None, "balanced", or the factor that a dict gives to each of the sorted classes."""
+    """Return none, "balanced", or the factor that a dict gives to each of the sorted classes."""
     if not isinstance(class_weight, Mapping):
         return _checks.choice("class_weight, unless a dict,", class_weight, ("balanced", None))
     for factor in class_weight.values():
@@ -26,8 +26,8 @@ def checked_class_weight(class_weight: Any, classes: Array) -> Any:
     # Keys that were read from JSON are text, and so are labels that were read without their type.
     by_text = {as_text(key): key for key in class_weight}
     keys = {
-        place: label if label in class_weight else by_text[as_text(label)]
-        for place, label in enumerate(classes)
+        index: label if label in class_weight else by_text[as_text(label)]
+        for index, label in enumerate(classes)
         if label in class_weight or as_text(label) in by_text
     }
     if len(keys) < len(classes) and (unused := class_weight.keys() - keys.values()):

@@ -36,7 +36,7 @@ def target(name: str, values: Any, *, numeric: bool = False) -> Any:
             f"Input {name} contains NaN or other missing values, first in row {row}. Fill them in, "
             "or drop those rows."
         )
-    return _narrowed(name, found)
+    return _infer_dtype(name, found)
 
 
 def column(name: str, values: Any, n_rows: int | None = None) -> Array:
@@ -50,7 +50,7 @@ def column(name: str, values: Any, n_rows: int | None = None) -> Array:
         raise ValueError(f"{name} must be one non-empty column; got shape {found.shape}.")
     if n_rows is not None and len(found) != n_rows:
         raise ValueError(f"{name} must have {n_rows} entries, one for each row; got {len(found)}.")
-    return found if found.dtype != object or has_missing(found) else _narrowed(name, found)
+    return found if found.dtype != object or has_missing(found) else _infer_dtype(name, found)
 
 
 def has_missing(values: Array) -> bool:
@@ -63,7 +63,7 @@ def has_missing(values: Array) -> bool:
 
 
 def numbered(name: str, values: Array) -> tuple[Array, Array]:
-    """The sorted distinct values, of which none may be missing, and each row's place among them."""
+    """Return the sorted distinct values, and each row's index in them. Refuse missing values."""
     if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < len(values):
         numbers = values.astype(np.intp, copy=False)  # small integers need no sort
         present = np.bincount(numbers) > 0
@@ -76,14 +76,14 @@ def numbered(name: str, values: Array) -> tuple[Array, Array]:
     listed = values.tolist()
     distinct = set(listed)
     try:
-        places = {value: place for place, value in enumerate(sorted(distinct))}
+        codes = {value: code for code, value in enumerate(sorted(distinct))}
     except TypeError:
         raise _mixed_types(name, set(map(type, distinct))) from None
-    return np.fromiter(places, object), np.fromiter(map(places.get, listed), np.intp, len(listed))
+    return np.fromiter(codes, object), np.fromiter(map(codes.get, listed), np.intp, len(listed))
 
 
 def class_numbers(name: str, values: Any, n_rows: int | None = None) -> tuple[Array, Array]:
-    """The sorted classes, and each row's place among them."""
+    """Return the sorted classes, and each row's index among them."""
     classes, numbers = numbered(name, column(name, values, n_rows))
     if any(isinstance(label, Real) and label % 1 != 0 for label in classes.tolist()):
         raise ValueError(f"{name} must hold class labels; it holds continuous values.")
@@ -91,7 +91,7 @@ def class_numbers(name: str, values: Any, n_rows: int | None = None) -> tuple[Ar
 
 
 def subject_numbers(groups: Any, n_rows: int) -> Array:
-    """Each row's subject, counted from 0. A row without a subject could leak, and is refused."""
+    """Return each row's subject, counted from 0. A row without one could leak, and is refused."""
     return numbered("groups", column("groups", groups, n_rows))[1]
 
 
@@ -106,7 +106,7 @@ def _labels(name: str, values: Any) -> Array:
     return np.column_stack(columns) if columns else np.empty(frame.shape)
 
 
-def _narrowed(name: str, labels: Array) -> Array:
+def _infer_dtype(name: str, labels: Array) -> Array:
     """Return objects that are all numbers, or all booleans, as an array of that type."""
     if labels.dtype != object or not labels.size:
         return labels

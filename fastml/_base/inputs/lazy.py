@@ -13,7 +13,7 @@ from fastml._base.inputs.numeric import read_numbers
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 
-SOME_ROWS = 2  # stand for an unknown number of them
+SOME_ROWS = 2  # the rows of a stand-in, where the true number is unknown
 
 
 def validated_lazy(X: Matrix, y: Any, validate: Callable[[Matrix, Any], Any]) -> Any:

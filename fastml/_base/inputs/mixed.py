@@ -30,6 +30,8 @@ CATEGORICAL_TYPES = nw.String, nw.Boolean, nw.Categorical, nw.Enum, nw.Binary
 
 
 class Column(NamedTuple):
+    """One column of a mixed table."""
+
     values: Array  # None, NaN or NaT where one is missing
     categorical: bool  # by its type, or by what it holds if it has none
     name: object = None
@@ -67,12 +69,12 @@ def named_columns(
     n_features: int,
     parameter: str = "categorical_features",
 ) -> set[int]:
-    """The places of the columns that `parameter` lists."""
+    """Return the indices of the columns that `chosen` lists by name, by index or as a mask."""
     if chosen is None:
         return set()
     if isinstance(chosen, str) or not isinstance(chosen, Iterable):
         raise InvalidParameterError(f"{parameter} must be a list; got {chosen!r}.")
-    listed, places = (
+    listed, indices = (
         list(chosen),
         {name: j for j, name in enumerate(() if names is None else names)},
     )
@@ -80,8 +82,8 @@ def named_columns(
         return set(np.flatnonzero(listed).tolist())
     found = set()
     for item in listed:
-        if isinstance(item, str) and item in places:
-            found.add(places[item])
+        if isinstance(item, str) and item in indices:
+            found.add(indices[item])
         elif (
             isinstance(item, Integral)
             and not isinstance(item, bool)
@@ -95,19 +97,19 @@ def named_columns(
 
 def categories_of(column: Column) -> Array:
     """Return the distinct values that are not missing, in order."""
-    present = [value for value in set(_listed(column.values)) if not is_missing(value)]
+    present = [value for value in set(_as_list(column.values)) if not is_missing(value)]
     try:
         present.sort()
     except TypeError:
         present.sort(key=repr)
-        _refuse_twins(column.name, present)
+        _refuse_same_spelling(column.name, present)
     return np.fromiter(present, object)
 
 
 def as_numbers(
     columns: list[Column], categories: list[Array | None], names: Sequence[str]
 ) -> Array:
-    """Categories become their places, and missing values and unknown categories become NaN."""
+    """Return float64 with categories as their codes, and NaN for missing or unknown values."""
     X = np.empty((len(columns[0].values), len(columns)))
     for j, (column, known) in enumerate(zip(columns, categories, strict=True)):
         if known is None and column.values.dtype.kind in "biuf":
@@ -115,7 +117,7 @@ def as_numbers(
             continue
         what = f"Column {names[j]!r}"
         if known is not None:
-            X[:, j] = _places(what, *_comparable(what, column.values, known))
+            X[:, j] = _category_codes(what, *_comparable(what, column.values, known))
         elif (kind := times_of(what, column.values)[1]) is not None:
             raise TypeError(
                 f"{what} holds {kind}. Convert it to numbers in a unit of your choice, such as "
@@ -127,12 +129,12 @@ def as_numbers(
 
 
 def single_precision(columns: list[Column]) -> Array:
-    """Which columns are float32."""
+    """Return which columns are float32."""
     return np.array([column.values.dtype == np.float32 for column in columns])
 
 
 def rounded(values: Array) -> Array:
-    """The nearest float32 of each value that has one."""
+    """Round each value to the nearest float32. Those beyond its range stay as they are."""
     largest = np.finfo(np.float32).max
     nearest = values.clip(-largest, largest).astype(np.float32)
     return np.where(abs(values) > largest, values, nearest)
@@ -166,7 +168,7 @@ def _column(name: object, values: Array, by_type: bool = False) -> Column:
     return Column(values, any(issubclass(k, str | bytes | bool | np.bool_) for k in kinds), name)
 
 
-def _listed(values: Array) -> list[Any]:
+def _as_list(values: Array) -> list[Any]:
     """Return the values as Python objects. `tolist` alone makes integers of nanoseconds."""
     if _is_nanoseconds(values):
         values = values.astype(f"{values.dtype.kind}8[us]")
@@ -186,26 +188,26 @@ def _comparable(what: str, values: Array, known: Array) -> tuple[list[Any], list
         values, known = (times_of(what, each)[0] for each in (values, known))
         if values.dtype.kind == known.dtype.kind != "O":
             values, known = (each.astype(f"{each.dtype.kind}8[us]") for each in (values, known))
-    return _listed(values), _listed(known)
+    return _as_list(values), _as_list(known)
 
 
-def _places(what: str, values: list[Any], known: list[Any]) -> list[float]:
-    """Return each value's place among the known categories, or NaN if it is not one of them."""
-    places = {category: place for place, category in enumerate(known)}
+def _category_codes(what: str, values: list[Any], known: list[Any]) -> list[float]:
+    """Return each value's index among the known categories, or NaN if it is not one of them."""
+    codes = {category: code for code, category in enumerate(known)}
     distinct = set(values)
-    unknown = [value for value in distinct.difference(places) if not is_missing(value)]
+    unknown = [value for value in distinct.difference(codes) if not is_missing(value)]
     if unknown and known:
         texts, kinds = {as_text(each): each for each in known}, set(map(_kind, known))
-        is_foreign = distinct.isdisjoint(places) and kinds.isdisjoint(map(_kind, unknown))
+        is_foreign = distinct.isdisjoint(codes) and kinds.isdisjoint(map(_kind, unknown))
         for value in sorted(unknown, key=repr):
-            twin = texts.get(as_text(value), known[0] if is_foreign else value)
-            if _kind(twin) != _kind(value):
+            lookalike = texts.get(as_text(value), known[0] if is_foreign else value)
+            if _kind(lookalike) != _kind(value):
                 raise ValueError(
                     f"{what} holds {value!r}, and in the fit its categories were of another type, "
-                    f"like {twin!r}. Convert it to the type that it had there."
+                    f"like {lookalike!r}. Convert it to the type that it had there."
                 )
         _refuse_other_precision(what, unknown, known)
-    return [places.get(value, np.nan) for value in values]
+    return [codes.get(value, np.nan) for value in values]
 
 
 def _refuse_other_precision(what: str, unknown: list[Any], known: list[Any]) -> None:
@@ -214,8 +216,8 @@ def _refuse_other_precision(what: str, unknown: list[Any], known: list[Any]) -> 
         np.array([each for each in values if isinstance(each, float | np.floating)], np.float64)
         for values in (unknown, known)
     )
-    twins = np.r_[new[np.isin(rounded(new), old)], new[np.isin(new, rounded(old))]]
-    if fractions := [twin for twin in twins.tolist() if not twin.is_integer()]:
+    lookalikes = np.r_[new[np.isin(rounded(new), old)], new[np.isin(new, rounded(old))]]
+    if fractions := [lookalike for lookalike in lookalikes.tolist() if not lookalike.is_integer()]:
         raise ValueError(
             f"{what} holds {min(fractions)!r}, which is a category of the fit in another "
             "precision. Convert it to the type that it had there."
@@ -228,10 +230,11 @@ def _kind(value: object) -> type:
     return Number if isinstance(value, np.bool_) else next(kinds, type(value))
 
 
-def _refuse_twins(name: object, categories: list[Any]) -> None:
+def _refuse_same_spelling(name: object, categories: list[Any]) -> None:
+    """Refuse categories of different types that read the same, such as 1 and "1"."""
     texts: dict[str, Any] = {}
     for value in categories:
-        if (twin := texts.setdefault(as_text(value), value)) is not value:
+        if (lookalike := texts.setdefault(as_text(value), value)) is not value:
             raise ValueError(
-                f"Column {name!r} holds both {twin!r} and {value!r}. Give its values one type."
+                f"Column {name!r} holds both {lookalike!r} and {value!r}. Give its values one type."
             )

@@ -38,7 +38,7 @@ class Numbers(NamedTuple):
     """A table as numbers."""
 
     values: Any  # an array or a sparse matrix
-    times: dict[int, str]  # the place of each column that held times, and their kind
+    times: dict[int, str]  # the index of each column that held times, and their kind
 
 
 def numeric_table(X: Matrix, name: str = "X", **options: Any) -> Any:
@@ -70,13 +70,13 @@ def read_numbers(
     keeps any type.
     """
     if sparse.issparse(X):
-        if X.format not in ("csr", "csc") or not _is_taken(X, accept_sparse, kept):
+        if X.format not in ("csr", "csc") or not _needs_no_conversion(X, accept_sparse, kept):
             _checks.sparse_indices(name, X)  # SciPy is about to convert it
         return Numbers(X, {})
     if (frame := as_frame(X, name)) is not None:
-        if (values := _at_once(frame, accept_sparse, kept)) is not None:
+        if (values := _convert_whole_frame(frame, accept_sparse, kept)) is not None:
             return Numbers(values, {})
-        return _joined(_frame_numbers(frame, name, clock), frame.shape)
+        return _stack_columns(_frame_numbers(frame, name, clock), frame.shape)
     if (series := as_series(X)) is not None:
         values, kind = _series_numbers(name, series, clock)
         return Numbers(values, {0: kind} if kind else {})
@@ -91,7 +91,7 @@ def read_numbers(
         _column_numbers(name if found.ndim == 1 else f"Column {j} of {name}", column, clock)
         for j, column in enumerate(table.T)
     )
-    values, times = _joined(columns, table.shape)
+    values, times = _stack_columns(columns, table.shape)
     return Numbers(values.reshape(found.shape), times)
 
 
@@ -137,12 +137,12 @@ def _with_column(message: str, X: Matrix) -> str | None:
     if fault is None or " in column " in message:
         return None
     is_faulty, advice = FAULTS[fault]
-    find = _faulty_lazy_column if is_lazy(X) else _faulty_column
+    find = _non_finite_lazy_column if is_lazy(X) else _non_finite_column
     place = find(X, is_faulty)
     return place and f"Input X contains {fault} in column {place}. {advice}"
 
 
-def _faulty_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
+def _non_finite_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
     """Return the name of a frame's first column that has such a value, and that value's row."""
     if (series := as_series(X)) is None and not is_frame(X):
         return None
@@ -156,7 +156,7 @@ def _faulty_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None
     return None
 
 
-def _faulty_lazy_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
+def _non_finite_lazy_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str | None:
     """Return the name of such a column of a Dask frame, whose rows have no fixed places."""
     if not hasattr(X, "columns"):
         return None
@@ -168,12 +168,12 @@ def _faulty_lazy_column(X: Matrix, is_faulty: Callable[[Array], Array]) -> str |
     return repr(list(X.columns)[places[0]]) if len(places) else None
 
 
-def _is_taken(X: Matrix, accept_sparse: Any, kept: Collection[Any] | None) -> bool:
+def _needs_no_conversion(X: Matrix, accept_sparse: Any, kept: Collection[Any] | None) -> bool:
     is_kept = kept is None or X.dtype in kept
     return is_kept and (accept_sparse is True or X.format in (accept_sparse or ()))
 
 
-def _at_once(frame: Any, accept_sparse: Any, kept: Collection[Any] | None) -> Any:
+def _convert_whole_frame(frame: Any, accept_sparse: Any, kept: Collection[Any] | None) -> Any:
     """Return the values of a frame whose library converts it rightly in one call, or else None."""
     native = frame.to_native()
     if not frame.implementation.is_pandas():
@@ -228,7 +228,7 @@ def _column_numbers(
     return floats_of(what, values) if kind is None else clock(what, values), kind
 
 
-def _joined(columns: Iterator[tuple[Array, str | None]], shape: tuple[int, ...]) -> Numbers:
+def _stack_columns(columns: Iterator[tuple[Array, str | None]], shape: tuple[int, ...]) -> Numbers:
     _checks.affordable("The table in float64", 8 * shape[0] * shape[1])
     table, times = np.empty(shape, order="F"), {}
     for j, (values, kind) in enumerate(columns):

@@ -11,23 +11,25 @@ from fastml._typing import Array, Matrix
 
 
 def take_rows(X: Matrix, rows: Array) -> Any:
-    return _safe_indexing(_sound(X), rows)
+    """Return these rows of X, as a table of the same kind."""
+    return _safe_indexing(_checked(X), rows)
 
 
 def take_columns(X: Matrix, columns: Array) -> Any:
-    return _safe_indexing(_sound(X), columns, axis=1)
+    """Return these columns of X, as a table of the same kind."""
+    return _safe_indexing(_checked(X), columns, axis=1)
 
 
-def with_column_of(X: Matrix, donor: Matrix, j: int) -> Any:
-    """A copy of X whose column j is that of `donor`, a table of the same kind and shape."""
+def with_column_of(X: Matrix, source: Matrix, j: int) -> Any:
+    """Return a copy of X whose column j is that of `source`, a table of the same kind and shape."""
     if sparse.issparse(X):
-        return sparse.hstack([X[:, :j], donor[:, [j]], X[:, j + 1 :]], format="csr")
+        return sparse.hstack([X[:, :j], source[:, [j]], X[:, j + 1 :]], format="csr")
     if (frame := as_frame(X)) is not None:
-        return frame.with_columns(as_frame(donor)[:, j]).to_native()
+        return frame.with_columns(as_frame(source)[:, j]).to_native()
     changed = X.copy()
-    changed[:, j] = donor[:, j]
+    changed[:, j] = source[:, j]
     return changed
 
 
-def _sound(X: Matrix) -> Matrix:
+def _checked(X: Matrix) -> Matrix:
     return _checks.sparse_indices("X", X) if sparse.issparse(X) else X

@@ -1,4 +1,4 @@
-"""The chunks of a Dask table, each with the weights and the targets of its own rows."""
+"""Match the chunks of a Dask table with the weights and the targets of the same rows."""
 
 from numbers import Real
 from typing import Any
@@ -50,6 +50,7 @@ def aligned_chunks(X: LazyRows, sample_weight: Any, y: Any) -> list[Any]:
 
 
 def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
+    """Return `values` in the chunks of the table, if both have their rows in the same order."""
     n_rows = sum(table.lengths)
     if isinstance(values, Real):
         return table.followed_by([(np.full, length, float(values)) for length in table.lengths])
@@ -61,7 +62,7 @@ def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
     if shape != wanted:
         raise ValueError(f"{name} must have shape {wanted}; got {shape}.")
     chunks = chunks or chunks_in_memory(values, table.lengths)
-    if not _are_in_one_order(table, chunks):
+    if not _have_same_order(table, chunks):
         raise ValueError(
             f"The rows of X cannot be matched with those of {name}: a Dask shuffle, such as that "
             "of merge, set_index or sort_values, leaves rows in an order that Dask does not "
@@ -71,27 +72,27 @@ def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
     return chunks.recut(table.lengths)._replace(is_joined=False)
 
 
-def _are_in_one_order(first: Chunks, other: Chunks) -> bool:
+def _have_same_order(first: Chunks, other: Chunks) -> bool:
     if interleaving_merges(first.graph) != interleaving_merges(other.graph):
         return False
     return _are_shuffled_alike(first, other) or all(map(_has_fixed_order, (first, other)))
 
 
 def _are_shuffled_alike(first: Chunks, other: Chunks) -> bool:
-    """Return whether the shuffles of both deal the same rows to the same places."""
+    """Return whether the shuffles of both send the same rows to the same positions."""
     outputs = [shuffle_outputs(each.graph) for each in (first, other)]
     if not all(outputs) or outputs[0] == outputs[1]:
         return outputs[0] == outputs[1]
 
-    def dealt(chunks: Chunks, shuffles: dict[str, list[Any]]) -> set[tuple[Any, ...]]:
+    def assignments(chunks: Chunks, shuffles: dict[str, list[Any]]) -> set[tuple[Any, ...]]:
         each_shuffle = (chunks._replace(keys=keys) for keys in shuffles.values())
         return {tuple(each.results(index_checksum)) for each in each_shuffle}
 
-    return dealt(first, outputs[0]) == dealt(other, outputs[1])
+    return assignments(first, outputs[0]) == assignments(other, outputs[1])
 
 
 def _has_fixed_order(chunks: Chunks) -> bool:
-    """Return whether no shuffle has a say in the order, as after sorting by a unique key."""
+    """Return whether no shuffle affects the order, as after sorting by a unique key."""
     if not shuffle_outputs(chunks.graph):
         return True
     graph, keys = with_reversed_shuffles(chunks.graph, chunks.keys)

@@ -1,7 +1,7 @@
 """`Blocks` over a Dask array. A pass is one task for each chunk, and only its results travel.
 
 Every task can be run again from the graph alone, and the caches only save time. So Dask recovers
-from a lost worker by itself. Only the files `blocks_*.py` know Dask, which is optional.
+from a lost worker by itself. Dask is optional, so this package is imported only on demand.
 """
 
 import copy
@@ -22,14 +22,14 @@ from fastml import _checks
 from fastml._data.blocks import (
     UNWEIGHTED,
     Block,
+    BlockOptions,
     Blocks,
-    Cut,
     Result,
     checked_y,
     in_kernel_form,
 )
 from fastml._data.dask.aligned import aligned_chunks
-from fastml._data.dask.parcel import Parcel
+from fastml._data.dask.parcel import PickledFunction
 from fastml._data.dask.rows import (
     Chunks,
     LazyRows,
@@ -43,11 +43,16 @@ from fastml._runtime.memory import SPARE_SHARE, memory_limit, spare_memory
 from fastml._typing import Array, Matrix
 
 FAN_IN = 16  # results that one task merges; no more than so many reach the client
-HELD_SHARE = 1 / 2  # of the workers' memory: beyond it they would start to spill a table to disk
+MAX_PERSISTED_FRACTION = 1 / 2  # of the workers' memory; beyond it they would spill to disk
+
+
+def choose_route(n_bytes: int, cluster_memory: float) -> str:
+    """Return "persist" if the workers can hold the table between passes, and else "recompute"."""
+    return "persist" if n_bytes <= MAX_PERSISTED_FRACTION * cluster_memory else "recompute"
 
 
 class DaskBlocks(Blocks):
-    """Each chunk of rows is cut into blocks where it lies.
+    """The blocks of a Dask table. Each chunk is cut into blocks on the worker that has it.
 
     With a distributed client, a table that fits is held by the workers for as long as this lives.
     """
@@ -55,7 +60,7 @@ class DaskBlocks(Blocks):
     is_lazy = True
 
     def __init__(self, X: Matrix, sample_weight: Any = None, y: Any = None, **options: Any) -> None:
-        self._cut, self._era = Cut(**options), uuid4()
+        self._cut, self._generation = BlockOptions(**options), uuid4()
         X = lazy_table(X)
         _checks.table_shape("X", X.shape)
         table, *others = aligned_chunks(X, sample_weight, y)
@@ -66,12 +71,12 @@ class DaskBlocks(Blocks):
             partial(_typed, self.dtype),
             partial(in_kernel_form, self._cut.any_order),
         )
-        self._chunks = _Chunks(X, table, others)
+        self._chunks = _ChunkGraph(X, table, others)
         self.row_room = self._chunks.spare / self.shape[0]
         self._check_values()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A task that mentions the blocks learns their shape, and takes no data along."""
+        """Leave out the graph, so that a task that refers to the blocks carries no data."""
         return {name: value for name, value in vars(self).items() if name != "_chunks"}
 
     def __copy__(self) -> Self:
@@ -100,7 +105,7 @@ class DaskBlocks(Blocks):
         return found
 
     def collect(self, task: Callable[[Block], Array], dtype: Any, *shape: int) -> Any:
-        """The task gets neither weights nor y."""
+        """Return the results as a lazy array. The task gets neither weights nor y."""
 
         def on_chunk(chunk: Block) -> Array:
             parts = [task(block) for block in self._blocks_of(chunk)]
@@ -112,8 +117,8 @@ class DaskBlocks(Blocks):
         return None
 
     def forget(self) -> None:
-        """The workers clear them in the next pass, or drop them along with the chunks."""
-        self._era = uuid4()
+        """Mark the caches as stale. Workers clear them in the next pass, or with the chunks."""
+        self._generation = uuid4()
 
     def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
         other = copy.copy(self)
@@ -122,16 +127,16 @@ class DaskBlocks(Blocks):
         return other
 
     def _blocks_of(self, chunk: Block, holding: list[int] | None = None) -> Iterator[Block]:
-        if chunk.cache.get("era") != self._era:
+        if chunk.cache.get("generation") != self._generation:
             chunk.cache.clear()
-            chunk.cache["era"] = self._era
+            chunk.cache["generation"] = self._generation
         for span in self._spans(self._cut, len(chunk)):
             block = chunk.part(span, chunk.cache.setdefault(str(span.start), {}))
             if holding is None or any(block.rows.start <= row < block.rows.stop for row in holding):
                 yield self._prepared(block)
 
     def _check_values(self) -> None:
-        """Weights and y are checked whenever they are read; X is, once, if the solver asks."""
+        """Check the range of the weights, and that X is finite if the solver asks for it."""
         scan = self._cut.scan
 
         def task(block: Block) -> tuple[float, float]:
@@ -145,47 +150,49 @@ class DaskBlocks(Blocks):
             )
 
 
-class _Caches(dict[str, Any]):
-    """Those of a chunk's blocks. They never travel: it is cheaper to rebuild them."""
+class _BlockCaches(dict[str, Any]):
+    """The caches of a chunk's blocks. They pickle as empty, since rebuilding them is cheaper."""
 
     checksum: int | None = None  # of the rows that they describe, if those might change places
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Caches, ()
+        return _BlockCaches, ()
 
 
-class _Chunks:
-    """The graph of X's chunks, each with a companion: its weights, its y and its caches."""
+class _ChunkGraph:
+    """The task graph of X's chunks, each with its metadata: its weights, its y and its caches."""
 
     def __init__(self, X: LazyRows, table: Chunks, others: list[Chunks | None]) -> None:
         self.table, self.keys, self.width, self.get = table, table.keys, X.shape[1], scheduler()
         self.ends = list(accumulate(table.lengths, initial=0))
         self.rows = [slice(*ends) for ends in pairwise(self.ends)]
         client = getattr(self.get, "__self__", None)
-        self.spare, is_held = spare_memory(), False
+        self.spare, is_persisted = spare_memory(), False
         if client is not None:
             memory, n_bytes = _cluster_memory(client), self.ends[-1] * self.width * X.dtype.itemsize
-            is_held = n_bytes <= HELD_SHARE * memory
+            is_persisted = choose_route(n_bytes, memory) == "persist"
             # Chunks that are read anew land on any worker, and would not meet their caches again.
-            self.spare = SPARE_SHARE * (memory - n_bytes) if is_held else 0.0
-        self.may_reorder = not is_held and bool(is_frame(X.source) or shuffle_outputs(table.graph))
+            self.spare = SPARE_SHARE * (memory - n_bytes) if is_persisted else 0.0
+        self.may_reorder = not is_persisted and bool(
+            is_frame(X.source) or shuffle_outputs(table.graph)
+        )
 
         self.graph = dict(table.graph)
         for other in filter(None, others):
-            if client is None or is_held or other.is_joined:
+            if client is None or is_persisted or other.is_joined:
                 self.graph |= other.graph
             else:  # a column is small enough to be held where X is not
-                self.graph |= _held(client, other.graph, other.keys)
-        name = f"fastml-companion-{uuid4().hex}"
-        self.companions = [(name, number) for number in range(len(self.rows))]
-        for number, key in enumerate(self.companions):
+                self.graph |= _persist(client, other.graph, other.keys)
+        name = f"fastml-metadata-{uuid4().hex}"
+        self.metadata_keys = [(name, number) for number in range(len(self.rows))]
+        for number, key in enumerate(self.metadata_keys):
             parts = [other and TaskRef(other.keys[number]) for other in others]
-            beside = [TaskRef(self.keys[number])] * is_held  # which puts it on the chunk's worker
+            colocate = [TaskRef(self.keys[number])] * is_persisted  # on the chunk's worker
             self.graph[key] = Task(
-                key, _checked_companion, table.lengths[number], *parts, _Caches(), *beside
+                key, _checked_metadata, table.lengths[number], *parts, _BlockCaches(), *colocate
             )
-        if is_held:
-            self.graph = _held(client, self.graph, self.keys + self.companions)
+        if is_persisted:
+            self.graph = _persist(client, self.graph, self.keys + self.metadata_keys)
 
     def fold(
         self,
@@ -198,15 +205,17 @@ class _Chunks:
         if holding is not None:
             numbers = sorted({bisect_right(self.ends, row) - 1 for row in holding})
         # Results travel pickled, so that a merge that is run again finds its inputs unchanged.
-        run = Parcel(lambda chunk: pickle.dumps(task(chunk), pickle.HIGHEST_PROTOCOL))
+        run = PickledFunction(lambda chunk: pickle.dumps(task(chunk), pickle.HIGHEST_PROTOCOL))
         token, graph = uuid4().hex, dict(self.graph)
         keys = [(f"fastml-pass-{token}", number) for number in numbers]
         for key in keys:
-            chunk = TaskRef(self.keys[key[1]]), TaskRef(self.companions[key[1]])
+            chunk = TaskRef(self.keys[key[1]]), TaskRef(self.metadata_keys[key[1]])
             place = self.rows[key[1]], self.width
             graph[key] = Task(key, _run, run, *place, *chunk, self.may_reorder)
         while len(keys) > FAN_IN:
-            join = Parcel(lambda *parts: pickle.dumps(reduce(merge, map(pickle.loads, parts))))
+            join = PickledFunction(
+                lambda *parts: pickle.dumps(reduce(merge, map(pickle.loads, parts)))
+            )
             groups = [keys[first : first + FAN_IN] for first in range(0, len(keys), FAN_IN)]
             keys = [(f"fastml-merge-{token}", len(graph) + number) for number in range(len(groups))]
             for key, group in zip(keys, groups, strict=True):
@@ -214,8 +223,8 @@ class _Chunks:
         return reduce(merge, map(pickle.loads, self.get(graph, keys)))
 
     def lazy_array(self, task: Callable[[Block], Array], like: Array) -> Any:
-        """It stands on X as it was given, so it holds nothing on the workers."""
-        run = Parcel(task)
+        """Return the task's results as a Dask array on X's own graph, which persists nothing."""
+        run = PickledFunction(task)
         calls = [
             (_run, run, rows, self.width, TaskRef(key))
             for key, rows in zip(self.keys, self.rows, strict=True)
@@ -224,14 +233,15 @@ class _Chunks:
 
 
 def _run(
-    task: Parcel,
+    task: PickledFunction,
     rows: slice,
     width: int,
     X: Any,
-    companion: tuple[Any, ...] | None = None,
+    metadata: tuple[Any, ...] | None = None,
     may_reorder: bool = False,
 ) -> Any:
-    weights, y, caches = companion or (UNWEIGHTED, None, _Caches())
+    """Run a task on one chunk. Its caches are cleared first if its rows have changed order."""
+    weights, y, caches = metadata or (UNWEIGHTED, None, _BlockCaches())
     X, shape = np.asarray(_checks.unmasked(X)), (rows.stop - rows.start, width)
     if X.shape != shape:
         raise ValueError(f"A chunk of X has shape {X.shape}, where its array promises {shape}.")
@@ -249,12 +259,12 @@ def _typed(dtype: np.dtype[Any], block: Block) -> Block:
     return replace(block, X=as_promised(dtype, block.X))
 
 
-def _checked_companion(n_rows: int, weights: Any, y: Any, caches: Any, *_: Any) -> tuple[Any, ...]:
+def _checked_metadata(n_rows: int, weights: Any, y: Any, caches: Any, *_: Any) -> tuple[Any, ...]:
     weights = UNWEIGHTED if weights is None else _checks.array("sample_weight", weights, (n_rows,))
     return weights, None if y is None else checked_y(y, n_rows), caches
 
 
-def _held(client: Any, graph: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
+def _persist(client: Any, graph: dict[Any, Any], keys: list[Any]) -> dict[Any, Any]:
     """Start to compute the keys, and return a graph that finds them on the workers."""
     return dict(zip(keys, client.get(graph, keys, sync=False), strict=True))
 

@@ -14,13 +14,13 @@ from fastml._runtime.config import config_context, get_config
 from fastml._version import __version__
 
 
-class Parcel:
-    """Pickled once for all chunks. Each call unpacks a copy, so no two calls share any state."""
+class PickledFunction:
+    """A function pickled once for all chunks. Each call loads a copy, so calls share no state."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.version, self.backend, self.errors = __version__, get_config()["backend"], np.geterr()
         packed = io.BytesIO()
-        _Packer(packed).dump(function)
+        _KernelPickler(packed).dump(function)
         self.packed = packed.getvalue()
 
     def __call__(self, *arguments: Any) -> Any:
@@ -33,9 +33,9 @@ class Parcel:
             return pickle.loads(self.packed)(*arguments)
 
 
-class _Packer(cloudpickle.Pickler):
+class _KernelPickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A worker takes the Cython module for its own processor, which need not be like ours."""
+        """Pickle a Cython module by name, so that a worker loads the one for its own processor."""
         if isinstance(value, ModuleType) and value.__name__.startswith("fastml._ext."):
             name = value.__name__.removeprefix("fastml._ext.").rpartition("_")[0]
             return kernels_for, (name, 0)

@@ -21,7 +21,7 @@ from dask.base import get_scheduler
 from dask.task_spec import DataNode, Task, TaskRef
 
 from fastml import _checks
-from fastml._data.dask.parcel import Parcel
+from fastml._data.dask.parcel import PickledFunction
 from fastml._data.dask.shuffle import Graph, shuffle_outputs, with_stable_shuffles
 from fastml._typing import Array, Matrix
 
@@ -143,7 +143,7 @@ def lazy_array(name: str, values: Any) -> LazyRows:
         raise TypeError(f"The chunks of {name} must be NumPy arrays; got {type(chunk).__name__}.")
     shape = values.shape
     if values.ndim == 2 and math.isnan(shape[1]):
-        graph, keys = _planned(values)
+        graph, keys = _optimised_graph(values)
         shape = shape[0], sum(width for _, width in Chunks(graph, keys[0], []).results(np.shape))
     return LazyRows(values, None, shape, values.dtype)
 
@@ -159,12 +159,12 @@ def chunks_of(rows: LazyRows) -> Chunks:
     """Return the task graph of one collection."""
     if is_frame(rows.source):
         return joined_chunks([rows])[0]
-    graph, keys = _planned(rows.source)
+    graph, keys = _optimised_graph(rows.source)
     pieces = [each if isinstance(each, list) else [each] for each in keys]
     chunks = Chunks(graph, [each[0] for each in pieces], list(rows.source.chunks[0]))
     if rows.convert is None and len(pieces[0]) == 1:  # so that workers do not hold a chunk twice
         return chunks
-    read = Parcel(replace(rows, source=None).read)
+    read = PickledFunction(replace(rows, source=None).read)
     return chunks.followed_by([(read, *map(TaskRef, each)) for each in pieces])
 
 
@@ -185,11 +185,11 @@ def joined_chunks(columns: list[LazyRows]) -> list[Chunks]:
     of their own.
     """
     first, *others = (each.source for each in columns)
-    read = Parcel(partial(_read_each, [replace(each, source=None) for each in columns]))
+    read = PickledFunction(partial(_read_each, [replace(each, source=None) for each in columns]))
     joined = first.map_partitions(
         read, *others, meta=(None, object), enforce_metadata=False, transform_divisions=False
     )
-    graph, keys = _planned(joined)
+    graph, keys = _optimised_graph(joined)
     together = Chunks(graph, keys, [math.nan] * len(keys), is_joined=True)
     return [together.applied(operator.itemgetter(place)) for place in range(len(columns))]
 
@@ -207,7 +207,10 @@ def map_chunks(function: Callable[[Array], Array], rows: LazyRows, like: Array) 
 
 
 def as_promised(dtype: np.dtype[Any], X: Array) -> Array:
-    """Dask does not check that a chunk has its array's type, and kernels are chosen by that."""
+    """Return a chunk in the float type that its array declares, or refuse a lossy conversion.
+
+    Dask does not check the types of chunks, and kernels are chosen by the declared one.
+    """
     if _checks.float_type(X.dtype) == (dtype := _checks.float_type(dtype)):
         return X
     if not np.can_cast(X.dtype, dtype):
@@ -218,7 +221,7 @@ def as_promised(dtype: np.dtype[Any], X: Array) -> Array:
     return X.astype(dtype)
 
 
-def _planned(source: Any) -> tuple[Graph, list[Any]]:
+def _optimised_graph(source: Any) -> tuple[Graph, list[Any]]:
     """Return a collection's optimised graph, in which shuffles are stable, and its keys."""
     if hasattr(type(source), "optimize"):
         source = source.optimize()

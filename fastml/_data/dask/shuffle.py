@@ -26,7 +26,7 @@ SHUFFLES = (
 )
 STORE, BARRIER = "zpartd", "barrier"  # the files of a shuffle, and the end of all writing to them
 MERGE = "blockwisemerge-"  # needs no shuffle
-SORT = "set_partitions_pre-"  # deals the rows by ranges of their key, and not by its hash
+SORT = "set_partitions_pre-"  # partitions the rows by ranges of their key, and not by its hash
 SOURCE = "_fastml_source"  # a column that numbers the partition that each row came from
 
 

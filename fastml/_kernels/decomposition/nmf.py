@@ -1,7 +1,8 @@
-"""Coordinate descent on w'Gw / 2 - p'w over w >= 0, for each row w of a factor and p of its pulls.
+"""Coordinate descent on w'Gw / 2 - p'w over w >= 0, for each row w of a factor.
 
-All rows share G, so a tile of them takes each step together, one row to a lane, in float64. A
-row's violation is the sum of its projected gradients as a sweep meets them.
+G is `gram`, and p is the matching row of `linear`. All rows share G, so a tile of them takes each
+step together, one row to a vector lane, in float64. A row's violation is the sum of the absolute
+projected gradients that a sweep meets.
 """
 
 import numpy as np
@@ -26,54 +27,67 @@ TILE = VECTORS * LANES64
 
 
 @kernel
-def step(
-    gram: Read, pulls: Read, order: Read, sweeps: int, momentum: float, factor: Write, plain: Write
+def extrapolated_step(
+    gram: Read,
+    linear: Read,
+    order: Read,
+    sweeps: int,
+    momentum: float,
+    factor: Write,
+    iterate: Write,
 ) -> float:
-    """Sweep from `factor` to a new `plain`, and extrapolate from the old one to a new `factor`.
+    """Sweep from `factor` to a new `iterate`, and write its extrapolation to `factor`.
 
+    The extrapolation adds `momentum` times the move from the old iterate, and is clipped at zero.
     Returns the violation of the first sweep.
     """
     n, k = factor.shape
-    tile, pull = np.zeros((k, TILE)), np.zeros((k, TILE))
-    violations, goals, violation = np.empty(TILE), np.full(TILE, -1.0), 0.0
+    tile, linear_tile = np.zeros((k, TILE)), np.zeros((k, TILE))
+    violations, tolerances, violation = np.empty(TILE), np.full(TILE, -1.0), 0.0
     for first in range(0, n, TILE):
         count = min(TILE, n - first)
         _transpose(factor[first : first + count], tile)
-        _transpose(pulls[first : first + count], pull)
+        _transpose(linear[first : first + count], linear_tile)
         violations[:] = 0
         for sweep in range(sweeps):
-            _sweep(gram, pull, order, goals, violations, tile)
+            _sweep(gram, linear_tile, order, tolerances, violations, tile)
             for i in range(0 if sweep else count):
                 violation += violations[i]
         for i in range(count):
-            ahead, behind = factor[first + i], plain[first + i]
+            extrapolated, previous = factor[first + i], iterate[first + i]
             for t in range(k):
-                ahead[t] = max(tile[t, i] + momentum * (tile[t, i] - behind[t]), 0.0)
-                behind[t] = tile[t, i]
+                extrapolated[t] = max(tile[t, i] + momentum * (tile[t, i] - previous[t]), 0.0)
+                previous[t] = tile[t, i]
     return violation
 
 
 @kernel
-def settle(
-    gram: Read, pulls: Read, order: Read, sweeps: int, goals: Read, violations: Write, factor: Write
+def solve_rows(
+    gram: Read,
+    linear: Read,
+    order: Read,
+    sweeps: int,
+    tolerances: Read,
+    violations: Write,
+    factor: Write,
 ) -> None:
-    """Sweep each row while its violation is above its goal, so that no row depends on another."""
+    """Sweep each row while its violation exceeds its tolerance, so no row depends on another."""
     n, k = factor.shape
-    tile, pull = np.zeros((k, TILE)), np.zeros((k, TILE))
-    own_violations, own_goals = np.empty(TILE), np.empty(TILE)
+    tile, linear_tile = np.zeros((k, TILE)), np.zeros((k, TILE))
+    tile_violations, tile_tolerances = np.empty(TILE), np.empty(TILE)
     for first in range(0, n, TILE):
         count = min(TILE, n - first)
         _transpose(factor[first : first + count], tile)
-        _transpose(pulls[first : first + count], pull)
+        _transpose(linear[first : first + count], linear_tile)
         for i in range(TILE):
-            own_violations[i] = violations[first + i] if i < count else 0.0
-            own_goals[i] = goals[first + i] if i < count else 0.0
+            tile_violations[i] = violations[first + i] if i < count else 0.0
+            tile_tolerances[i] = tolerances[first + i] if i < count else 0.0
         for _ in range(sweeps):
-            if not _any_above(own_violations, own_goals):
+            if not _any_above(tile_violations, tile_tolerances):
                 break
-            _sweep(gram, pull, order, own_goals, own_violations, tile)
+            _sweep(gram, linear_tile, order, tile_tolerances, tile_violations, tile)
         for i in range(count):
-            violations[first + i] = own_violations[i]
+            violations[first + i] = tile_violations[i]
             for t in range(k):
                 factor[first + i, t] = tile[t, i]
 
@@ -86,36 +100,38 @@ def _transpose(rows: Array, tile: Array) -> None:
 
 
 @inline
-def _any_above(violations: Array, goals: Array) -> bool:
+def _any_above(violations: Array, tolerances: Array) -> bool:
     above = 0
     for i in range(TILE):
-        above += violations[i] > goals[i]
+        above += violations[i] > tolerances[i]
     return above > 0
 
 
 @helper
 def _sweep(
-    gram: Array, pull: Array, order: Array, goals: Array, violations: Array, tile: Array
+    gram: Array, linear_tile: Array, order: Array, tolerances: Array, violations: Array, tile: Array
 ) -> None:
-    """One step in each coordinate, for the lanes whose violation is above their goal."""
-    slopes, sums = registers(splat(0.0), VECTORS), registers(splat(0.0), VECTORS)
-    for place in range(len(order)):
-        t = item(order, place)
+    """Take one step in each coordinate, in the lanes whose violation exceeds their tolerance."""
+    gradients, sums = registers(splat(0.0), VECTORS), registers(splat(0.0), VECTORS)
+    for position in range(len(order)):
+        t = item(order, position)
         for v in range(VECTORS):
-            slopes[v] = load(pull, (t, v * LANES64)) * -1.0
+            gradients[v] = load(linear_tile, (t, v * LANES64)) * -1.0
         for r in range(len(tile)):
             for v in range(VECTORS):
-                slopes[v] += load(tile, (r, v * LANES64)) * item(gram, (t, r))
+                gradients[v] += load(tile, (r, v * LANES64)) * item(gram, (t, r))
         curvature = item(gram, (t, t))
         for v in range(VECTORS):
-            at, slope = v * LANES64, slopes[v]
+            at, gradient = v * LANES64, gradients[v]
             old = load(tile, (t, at))
-            sums[v] += absolute(select(old > 0, slope, minimum(slope, 0.0)))
+            sums[v] += absolute(select(old > 0, gradient, minimum(gradient, 0.0)))
             if curvature > 0:
-                new = maximum(old - slope * (1 / curvature), 0.0)
-            else:  # its partner is zero, so only a penalty has a say
-                new = select(slope > 0, 0.0, old)
-            store(tile, (t, at), select(load(violations, at) > load(goals, at), new, old))
+                new = maximum(old - gradient * (1 / curvature), 0.0)
+            else:  # this component is zero in the other factor, so only a penalty acts
+                new = select(gradient > 0, 0.0, old)
+            store(tile, (t, at), select(load(violations, at) > load(tolerances, at), new, old))
     for v in range(VECTORS):
         before = load(violations, v * LANES64)
-        store(violations, v * LANES64, select(before > load(goals, v * LANES64), sums[v], before))
+        store(
+            violations, v * LANES64, select(before > load(tolerances, v * LANES64), sums[v], before)
+        )

@@ -1,4 +1,4 @@
-"""Rows about their own means, in float64."""
+"""Centre and scale rows by their own moments, in float64."""
 
 import math
 
@@ -20,12 +20,12 @@ from fastml._typing import Read, Write
 
 
 @helper
-def centre(row: Read, shape: Write) -> tuple[float, float, float, float]:
-    """Write (row - mean) / amplitude to `shape`, the amplitude being the largest deviation.
+def centre(row: Read, normalised: Write) -> tuple[float, float, float, float]:
+    """Write (row - mean) / amplitude to `normalised`. The amplitude is the largest deviation.
 
-    Returns the mean, the amplitude, the range and the variance of `shape`. The mean is not finite
-    if a value is not. Differences from the first value keep a large offset from costing digits,
-    and make a constant row exactly zero; the division keeps squares in range in any unit.
+    Returns the mean, the amplitude, the range and the variance of `normalised`. The mean is not
+    finite if a value is not. Differences from the first value keep a large offset from costing
+    digits, and make a constant row exactly zero. The division keeps squares in range in any unit.
     """
     n, origin = len(row), row[0]
     sums = low = high = squares = splat(0.0)
@@ -38,18 +38,18 @@ def centre(row: Read, shape: Write) -> tuple[float, float, float, float]:
     for j in range(0, n, LANES64):
         scaled = (load64_first(row, j, n - j) - origin - shift) / unit
         squares += select(iota(sums) < n - j, scaled * scaled, 0.0)
-        store_first(shape, j, scaled, n - j)
+        store_first(normalised, j, scaled, n - j)
     return origin + shift, amplitude, highest - lowest, total(squares) / n
 
 
 @kernel
-def standardise_rows(X: Read, shape: Write, out: Write) -> bool:
-    """Write the rows' z-scores to `out`; `shape` is scratch. Returns whether all are finite."""
+def standardise_rows(X: Read, normalised: Write, out: Write) -> bool:
+    """Write the z-scores to `out`, and return whether all are finite. `normalised` is scratch."""
     for i in range(len(X)):
-        mean, _, _, variance = centre(X[i], shape)
+        mean, _, _, variance = centre(X[i], normalised)
         if not math.isfinite(mean):
             return False
         scale = 1 / math.sqrt(variance) if variance > 0 else 0.0
-        for j in range(len(shape)):
-            out[i, j] = shape[j] * scale
+        for j in range(len(normalised)):
+            out[i, j] = normalised[j] * scale
     return True

@@ -8,37 +8,39 @@ from fastml._kernels.features.rows import centre
 from fastml._kernels.jit import helper, kernel
 from fastml._typing import Read, Write
 
-# Both are shares of a window's amplitude. The first allows for sums, and for an offset that has
+# Both are relative to a window's amplitude. The first allows for sums, and for an offset that has
 # already been taken away. The second protects exact counts that use all of their type's digits.
 MIN_TOLERANCE, MAX_TOLERANCE = 2.0**-36, 2.0**-10
 
 
 @kernel
 def summarise(
-    windows: Read, prominence: float, rounding: float, shapes: Write, summary: Write
+    windows: Read, prominence: float, rounding: float, normalised: Write, summary: Write
 ) -> None:
-    """Write each window's shape (see `centre`), and a column of `summary` for it.
+    """Write each window to `normalised` (see `centre`), and a column of `summary` for it.
 
     The rows of `summary` are the mean, amplitude, peak-to-peak, standard deviation, zero crossings,
-    peaks, and the tolerance: the share of the amplitude within which two levels are equal. It
+    peaks, and the tolerance: the part of the amplitude within which two levels are equal. It
     follows from `rounding`, the relative error of a sample, and is zero if that is.
     """
     for i in range(len(windows)):
-        mean, amplitude, span, variance = centre(windows[i], shapes[i])
-        summary[0, i], summary[1, i], summary[2, i] = mean, amplitude, span
+        mean, amplitude, peak_to_peak, variance = centre(windows[i], normalised[i])
+        summary[0, i], summary[1, i], summary[2, i] = mean, amplitude, peak_to_peak
         summary[3, i] = amplitude * math.sqrt(variance)
         tolerance = 0.0
         if rounding and amplitude > 0:
             tolerance = min(rounding * (abs(mean) / amplitude + 1), MAX_TOLERANCE)
             tolerance = max(tolerance, MIN_TOLERANCE)
-        summary[4, i], summary[6, i] = _sign_changes(shapes[i], tolerance), tolerance
-        drop = prominence - min(tolerance * amplitude, MAX_TOLERANCE * prominence)
-        summary[5, i] = _prominent_peaks(windows[i], drop) if drop else _peaks(windows[i])
+        summary[4, i], summary[6, i] = _sign_changes(normalised[i], tolerance), tolerance
+        min_prominence = prominence - min(tolerance * amplitude, MAX_TOLERANCE * prominence)
+        summary[5, i] = (
+            _prominent_peaks(windows[i], min_prominence) if min_prominence else _peaks(windows[i])
+        )
 
 
 @helper
 def _sign_changes(x: Read, tolerance: float) -> int:
-    """Zeros are passed over: to touch zero is not to cross it."""
+    """Count the changes of sign. Values within `tolerance` of zero are skipped."""
     count, above, below = 0, False, False
     for j in range(len(x)):
         positive, negative = x[j] > tolerance, x[j] < -tolerance
@@ -49,7 +51,7 @@ def _sign_changes(x: Read, tolerance: float) -> int:
 
 @helper
 def _peaks(x: Read) -> int:
-    """The rises that are followed by a fall. A flat top counts once."""
+    """Count the rises that are followed by a fall. A flat top counts once."""
     count, rising, following = 0, False, x[1:]
     for j in range(len(following)):
         rises, falls = following[j] > x[j], following[j] < x[j]
@@ -60,7 +62,7 @@ def _peaks(x: Read) -> int:
 
 @helper
 def _prominent_peaks(x: Read, prominence: float) -> int:
-    """The peaks that have a drop of `prominence` on both sides, before anything higher.
+    """Count the peaks that have a drop of `prominence` on both sides, before anything higher.
 
     They are the tops of the swings of that size, so one pass finds them. Equal tops all count.
     """

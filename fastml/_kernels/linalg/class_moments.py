@@ -11,9 +11,9 @@ from fastml._typing import Read, Write
 def add_rows(
     X: Read, labels: Read, weights: Read, target: Read, origins: Read, totals: Write
 ) -> None:
-    """Add each offset, its square and (if there is a target) their product to the three totals.
+    """Add x - origin, its square and its product with the target to the class's three totals.
 
-    No weights means ones.
+    Empty `weights` mean ones. With an empty `target` the third total is left alone.
     """
     for i in range(len(X)):
         row, c, weight = X[i], np.uint32(labels[i]), weights[i] if len(weights) else 1.0
@@ -30,9 +30,9 @@ def add_rows(
 
 @kernel
 def add_columns(columns: Read, rows: Read, target: Read, origin: Read, totals: Write) -> None:
-    """The same, unweighted, for these `rows`, all of one class, of a table stored by columns.
+    """Add the unweighted totals of `add_rows` for one class of a table stored by columns.
 
-    No class is empty, so no `rows` stand for all of them.
+    `rows` lists the members of the class. An empty list means all rows, since no class is empty.
     """
     for j in range(len(columns)):
         column, shift = columns[j], origin[j]
@@ -50,15 +50,19 @@ def add_columns(columns: Read, rows: Read, target: Read, origin: Read, totals: W
 
 
 @kernel
-def add_stored(X: Compressed, labels: Read, target: Read, origins: Read, tallies: Write) -> None:
-    """The same for stored values, followed in each tally by their count and their rows' targets."""
+def add_stored(X: Compressed, labels: Read, target: Read, origins: Read, totals: Write) -> None:
+    """Add the unweighted totals of `add_rows` for the stored values of a sparse table.
+
+    Two more totals count those values and sum their rows' targets, so that the caller can add the
+    implicit zeros.
+    """
     for i in range(len(labels)):
         c, value = np.uint32(labels[i]), target[i] if len(target) else 0.0
         for at in range(np.uint64(X.indptr[i]), np.uint64(X.indptr[i + 1])):
             j = np.uint64(X.indices[at])
             offset = X.data[at] - origins[c, j]
-            tallies[c, j, 0] += offset
-            tallies[c, j, 1] += offset * offset
-            tallies[c, j, 2] += offset * value
-            tallies[c, j, 3] += 1
-            tallies[c, j, 4] += value
+            totals[c, j, 0] += offset
+            totals[c, j, 1] += offset * offset
+            totals[c, j, 2] += offset * value
+            totals[c, j, 3] += 1
+            totals[c, j, 4] += value

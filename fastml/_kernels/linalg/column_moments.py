@@ -9,7 +9,7 @@ BAND = 32  # rows that are summed in registers, few enough to stay in the cache 
 
 @kernel
 def add_moments(X: Read, weights: Read, origin: Read, sums: Write, squares: Write) -> None:
-    """Add the first and second moments of the rows about `origin`. No weights means ones."""
+    """Add the first and second moments of the rows about `origin`. Empty weights mean ones."""
     n, d = X.shape
     for first in range(0, n, BAND):
         for j in range(0, d, LANES64):

@@ -24,11 +24,11 @@ from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
-LINES, SPAN = 64, 512  # a tile: so many runs of so many adjacent values, in a quarter of the L2
+LINES, SPAN = 64, 512  # a tile has LINES runs of SPAN adjacent values: a quarter of the L2 cache
 PITCH = SPAN + 16  # without a gap, a tile's lines would compete for the same cache sets
-ROWS, VECTORS = max(LANES64, 4), 3  # of the result; their sums fill three quarters of the registers
+ROWS, VECTORS = max(LANES64, 4), 3  # the register tile, in three quarters of the registers
 SUMS = ROWS * VECTORS
-WHOLE = 16  # values; a line is cut into even spans that are multiples of every vector and of ROWS
+SPAN_MULTIPLE = 16  # spans are multiples of this, and so of every vector's length and of ROWS
 SPARSE_VECTORS = 4
 
 
@@ -42,7 +42,7 @@ def add_product(A: Strided, row_origin: Read, column_origin: Read, B: Read, C: W
     else:
         n_lines, length, line_step = A.n_columns, A.n_rows, A.column_step
         line_origin, origin = column_origin, row_origin
-    span = -(-length // -(-length // SPAN) // WHOLE) * WHOLE
+    span = -(-length // -(-length // SPAN) // SPAN_MULTIPLE) * SPAN_MULTIPLE
     memory = np.empty(LINES * PITCH + CACHE_LINE, B.dtype)
     tile = memory[-np.intp(memory.ctypes.data) % CACHE_LINE // memory.itemsize :]
     for line in range(0, n_lines, LINES):
@@ -51,18 +51,18 @@ def add_product(A: Strided, row_origin: Read, column_origin: Read, B: Read, C: W
             start, count = line * line_step + first, min(span, length - first)
             shifts = line_origin[line : line + lines], origin[first : first + count]
             _pack(A.values[start:], line_step, lines, count, shifts[0], shifts[1], tile)
-            ahead = start + span if first + span < length else (line + LINES) * line_step
-            following = Strided(A.values[ahead:], LINES, span, line_step, 1)
+            next_start = start + span if first + span < length else (line + LINES) * line_step
+            next_tile = Strided(A.values[next_start:], LINES, span, line_step, 1)
             # With steps that are constants, the inner loop computes no addresses.
             if by_row:
-                _add_tile(Strided(tile, lines, count, PITCH, 1), B[first:], C[line:], following)
+                _add_tile(Strided(tile, lines, count, PITCH, 1), B[first:], C[line:], next_tile)
             else:
-                _add_tile(Strided(tile, count, lines, 1, PITCH), B[line:], C[first:], following)
+                _add_tile(Strided(tile, count, lines, 1, PITCH), B[line:], C[first:], next_tile)
 
 
 @kernel
 def sparse_product(A: Compressed, B: Read, C: Write) -> None:
-    """C = A @ B, summed in float64."""
+    """Write A @ B to C, with sums in float64."""
     k = B.shape[1]
     for i in range(len(C)):
         for j in range(0, k, SPARSE_VECTORS * LANES64):
@@ -84,6 +84,7 @@ def _pack(
     origin: Array,
     tile: Array,
 ) -> None:
+    """Copy `lines` runs of `count` values into the tile, and subtract both origins."""
     whole = count - count % LANES64
     for i in range(lines):
         shift = item(line_origin, i) if len(line_origin) else 0.0
@@ -98,35 +99,38 @@ def _pack(
 
 
 @inline
-def _add_tile(A: Strided, B: Array, C: Array, following: Strided) -> None:
-    """Meanwhile the `following` tile of the table is fetched."""
+def _add_tile(A: Strided, B: Array, C: Array, next_tile: Strided) -> None:
+    """Add the product of a packed tile and B to C, while prefetching `next_tile`."""
     k, lanes = B.shape[1], len(load_first(B, (0, 0), 0))
     line = 0
     for j in range(0, k, VECTORS * lanes):
         for i in range(0, A.n_rows, ROWS):
             if k - j <= lanes:
-                line = _add_rows(A, B, C, i, j, 1, following, line)
+                line = _add_rows(A, B, C, i, j, 1, next_tile, line)
             elif k - j <= 2 * lanes:
-                line = _add_rows(A, B, C, i, j, 2, following, line)
+                line = _add_rows(A, B, C, i, j, 2, next_tile, line)
             else:
-                line = _add_rows(A, B, C, i, j, VECTORS, following, line)
+                line = _add_rows(A, B, C, i, j, VECTORS, next_tile, line)
 
 
 @inline
 def _add_rows(
-    A: Strided, B: Array, C: Array, i: int, j: int, vectors: int, following: Strided, line: int
+    A: Strided, B: Array, C: Array, i: int, j: int, vectors: int, next_tile: Strided, line: int
 ) -> int:
-    """Add ROWS rows of the product. Fetches the following tile from `line` on; returns how far."""
+    """Add one register tile of the product, at row i and column j of C. This is the micro-kernel.
+
+    It prefetches `next_tile` from `line` on, and returns the line that it has reached.
+    """
     zero = load_first(B, (0, 0), 0)
     sums, factors = registers(zero, SUMS), registers(zero, VECTORS)
     lanes, left, fetched = len(zero), B.shape[1] - j, 0
-    start = min(line, LINES - 1) * following.row_step
+    start = min(line, LINES - 1) * next_tile.row_step
     for p in range(A.n_columns):
-        prefetch(following.values, start + fetched)
+        prefetch(next_tile.values, start + fetched)
         fetched += LANES64
-        if fetched >= following.n_columns:
+        if fetched >= next_tile.n_columns:
             line, fetched = line + 1, 0
-            start = min(line, LINES - 1) * following.row_step
+            start = min(line, LINES - 1) * next_tile.row_step
         for v in range(VECTORS):
             if v < vectors:
                 factors[v] = load_first(B, (p, j + v * lanes), left - v * lanes)
@@ -145,6 +149,7 @@ def _add_rows(
 
 @inline
 def _sparse_row(A: Compressed, B: Array, C: Array, i: int, j: int, vectors: int) -> None:
+    """Write `vectors` vectors of row i of A @ B to C, from column j on."""
     sums, left = registers(splat(0.0), SPARSE_VECTORS), B.shape[1] - j
     for at in range(A.indptr[i], A.indptr[i + 1]):
         x, row = item(A.data, at), item(A.indices, at)

@@ -7,11 +7,12 @@ SAMPLE = re.compile(r"(.*)\[\d+\]", re.DOTALL)
 
 
 def sample_names(channels: Sequence[object], size: int) -> list[str]:
+    """Return the column names of windows of `size` samples, one channel after another."""
     return [f"{channel}[{sample}]" for channel in channels for sample in range(size)]
 
 
 def channels_in(names: Sequence[str]) -> list[str] | None:
-    """The channels for which `sample_names` gives these names; None if none is of that kind."""
+    """Return the channels for which `sample_names` gives these names, or None if no name fits."""
     channels = list(dict.fromkeys(found[1] for found in map(SAMPLE.fullmatch, names) if found))
     if not channels:
         return None

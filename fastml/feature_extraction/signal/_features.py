@@ -25,8 +25,8 @@ class SignalFeatures(TransformerMixin, Estimator):
     """Features in time and in frequency, for each channel of each window.
 
     X is what `sliding_windows` gives: an array of shape (n_windows, size) or
-    (n_windows, n_channels, size), or a frame. Only the mean and the median depend on an offset.
-
+    (n_windows, n_channels, size), or a frame. A plain 2D array is one channel, unless `channels`
+    says otherwise.
     Parameters
     ----------
     features : list or None, default=None
@@ -39,16 +39,16 @@ class SignalFeatures(TransformerMixin, Estimator):
         "zero_crossings"      how often the signal crosses the window's mean
         "amplitude"           the largest distance from the mean
         "peak_to_peak"        the maximum less the minimum
-        "mean", "median"
+        "mean", "median"      the only features that depend on an offset
         "variance"            the mean squared distance from the mean
-        "standard_deviation"
+        "standard_deviation"  the square root of the variance
         "dominant_frequency"  where the periodogram is highest; 0 for a constant window
         "spectral_entropy"    of the periodogram, from 0 for one tone to 1 for a flat one
         "band_powers"         the part of the variance that lies in each of `bands`
         "spectrogram"         power per hertz in Hann segments that overlap by half
         ====================  ==============================================================
     sampling_rate : float, default=1.0
-        Samples a second. At 1.0, frequencies are in cycles a sample.
+        Samples per second. At 1.0, frequencies are in cycles per sample.
     bands : list of (low, high) or None, default=None
         In hertz, `low` included and `high` not, unless it reaches half the sampling rate. None
         cuts the spectrum into four equal bands.
@@ -66,11 +66,41 @@ class SignalFeatures(TransformerMixin, Estimator):
     channels_ : list of str
         [""] for a single channel without a name.
     window_size_ : int
+        The number of samples of one channel in a window.
     function_widths_ : list of int
         How many columns each of the user's functions gives. They follow a channel's other columns.
     n_features_in_ : int
         The samples in a window, over all channels.
     feature_names_in_ : ndarray of str, if X had column names
+
+    Notes
+    -----
+    Peaks are counted as `scipy.signal.find_peaks` counts them. To touch the mean is not to cross
+    it. The periodogram has no taper, and its bins are `sampling_rate / size` apart. Of equally high
+    bins the lowest is dominant, and the entropy leaves out the bin at zero. Each segment of the
+    spectrogram is centred on its own mean. For a constant window all but the mean and the median
+    are 0.
+
+    Crossings, prominences and the highest bin treat levels as equal if they differ only by the
+    rounding of the samples, so they are the same in any unit. A model stored by fastml 0.1.0
+    compares levels exactly until it is fitted again. The arithmetic is float64.
+
+    A function in `features` is called once for each channel of each window, at Python's speed. A
+    lambda cannot be pickled.
+
+    References
+    ----------
+    P. D. Welch (1967). The use of fast Fourier transform for the estimation of power spectra. IEEE
+    Transactions on Audio and Electroacoustics, 15(2).
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.feature_extraction.signal import SignalFeatures
+    >>> window = 9.81 + np.sin(2 * np.pi * 2 * np.arange(100) / 50)
+    >>> features = SignalFeatures(["mean", "dominant_frequency"], sampling_rate=50)
+    >>> features.fit_transform([window]).round(2)
+    array([[9.81, 2.  ]])
     """
 
     _exact_ties = False  # True in a model of format 1, which let rounding decide them
@@ -94,7 +124,20 @@ class SignalFeatures(TransformerMixin, Estimator):
 
     @atomic
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Check the settings, and note the windows' shape. Nothing is learnt; `y` is not used."""
+        """Check the settings, and note the windows' shape. Nothing is learnt.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n_windows, size) or (n_windows, n_channels, size)
+            Finite windows, as `sliding_windows` gives them.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self.__dict__.pop("_exact_ties", None)
         X, n_channels = _flattened(X)
         table = _checks.matrix("X", self._training_data(X), any_order=True)
@@ -106,7 +149,18 @@ class SignalFeatures(TransformerMixin, Estimator):
         return self
 
     def transform(self, X: Matrix) -> Array:
-        """A row of features for each window, one channel after another, in the dtype of X."""
+        """Return the features of each window, one channel after another, in the dtype of X.
+
+        Parameters
+        ----------
+        X : array or frame of shape (n_windows, size) or (n_windows, n_channels, size)
+            Finite windows, as `sliding_windows` gives them.
+
+        Returns
+        -------
+        ndarray of shape (n_windows, n_features_out)
+            The columns that `get_feature_names_out` names.
+        """
         check_is_fitted(self)
         X, n_channels = _flattened(X)
         if n_channels not in (None, len(self.channels_)):
@@ -119,11 +173,24 @@ class SignalFeatures(TransformerMixin, Estimator):
         features = window_features(windows, self._plan())
         if functions := self._requested()[1]:
             widths = zip(functions, self.function_widths_, strict=True)
-            features = np.hstack([features, *(_applied(*f, width, windows) for f, width in widths)])
+            features = np.hstack(
+                [features, *(_apply_to_windows(*f, width, windows) for f, width in widths)]
+            )
         return features.reshape(len(table), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the columns, such as "x_mean" and "x_band_power_0-3Hz"."""
+        """Return the names of the columns, such as "x_mean" and "x_band_power_0-3Hz".
+
+        Parameters
+        ----------
+        input_features : array-like of str or None, default=None
+            The names of X's columns. They are only checked against those of the fit.
+
+        Returns
+        -------
+        ndarray of str
+            A name for each column of the output.
+        """
         OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
         plan = self._plan()
         names = [column for feature in plan.features for column in plan.columns(feature)]
@@ -133,7 +200,7 @@ class SignalFeatures(TransformerMixin, Estimator):
         return np.array([prefix + name for prefix in prefixes for name in names], object)
 
     def _requested(self) -> tuple[list[str], list[tuple[str, Function]]]:
-        """The built-in features, and the user's functions with their names."""
+        """Return the built-in features, and the user's functions with their names."""
         features = DEFAULT_FEATURES if self.features is None else self.features
         if not isinstance(features, list | tuple) or not features:
             raise InvalidParameterError(f"features must be a non-empty list; got {features!r}.")
@@ -163,7 +230,7 @@ class SignalFeatures(TransformerMixin, Estimator):
         return plan._replace(roundings=0) if self._exact_ties else plan
 
     def _channel_names(self, n_channels: int | None) -> list[str]:
-        """`n_channels` is None where X's shape does not tell."""
+        """Return the channels' names. `n_channels` is None if the shape of X does not give it."""
         from_frame = channels_in(getattr(self, "feature_names_in_", []))
         if self.channels is None:
             numbered = [f"channel{number}" for number in range(n_channels or 0)]
@@ -208,7 +275,7 @@ class SignalFeatures(TransformerMixin, Estimator):
 
 
 def _flattened(X: Matrix) -> tuple[Matrix, int | None]:
-    """X with a row for each window, and the length of its axis of channels, if it had one."""
+    """Return X with a row for each window, and the length of its channel axis if it had one."""
     if isinstance(X, list | tuple):
         X = array_of(X)
     if isinstance(X, np.ndarray) and X.ndim == 3:
@@ -216,8 +283,8 @@ def _flattened(X: Matrix) -> tuple[Matrix, int | None]:
     return X, None
 
 
-def _applied(name: str, function: Function, width: int, windows: Array) -> Array:
-    """The function gets a copy of each window, which it is free to change."""
+def _apply_to_windows(name: str, function: Function, width: int, windows: Array) -> Array:
+    """Return the function's values for each window. It gets a copy, which it may change."""
     results = np.empty((len(windows), width), windows.dtype)
     for result, window in zip(results, windows, strict=True):
         values = np.ravel(function(window.copy()))

@@ -19,11 +19,21 @@ BLOCK_VALUES = 1 << 18  # copied or sorted in one task
 
 
 class Windows(NamedTuple):
-    """What `sliding_windows` returns: X, y and groups for a pipeline."""
+    """The result of `sliding_windows`: X, y and groups for a pipeline.
+
+    Attributes
+    ----------
+    windows : ndarray of shape (n_windows, size) or (n_windows, n_channels, size), or a frame
+        A copy of the samples of each window.
+    labels : ndarray of shape (n_windows,) or None
+        The label of each window, if labels were given.
+    groups : ndarray of shape (n_windows,) or None
+        The subject of each window, if groups were given.
+    """
 
     windows: Any
-    labels: Any  # an array, or None if none were given
-    groups: Any  # likewise
+    labels: Any
+    groups: Any
 
 
 def sliding_windows(
@@ -47,6 +57,7 @@ def sliding_windows(
     step : int or None, default=None
         The samples from one window's start to the next. None is `size`: no overlap.
     labels : array of shape (n_samples,) or None, default=None
+        The label or target of each sample.
     groups : array of shape (n_samples,) or None, default=None
         The subject of each sample. Where a subject's rows are interrupted by others', two
         stretches that are both shorter than a window are taken for interleaved parts of one
@@ -64,6 +75,7 @@ def sliding_windows(
         In the order of their first samples. A frame gives a frame of the same library, whose
         columns x[0], x[1], ..., y[0], ... carry the channels' names to `SignalFeatures`.
     labels, groups : arrays of shape (n_windows,), or None if not given
+        The label and the subject of each window.
     """
     _checks.not_lazy(signal=signal, labels=labels, groups=groups, sessions=sessions)
     size = _checks.integer("size", size, 1)
@@ -81,7 +93,7 @@ def sliding_windows(
     starts = starts[order[starts].argsort(kind="stable")]
     if labels is not None:
         starts, labels = _window_labels(labels[order], starts, size, mixed)
-    windows = _copied(samples, order, starts, size)
+    windows = _copy_windows(samples, order, starts, size)
     if frame is not None:
         table, names = windows.reshape(len(starts), -1), sample_names(frame.columns, size)
         windows = nw.from_numpy(table, names, backend=frame.implementation).to_native()
@@ -89,7 +101,7 @@ def sliding_windows(
 
 
 def _column(name: str, values: Any, n: int) -> Any:
-    """One value for each sample, and none missing. None stays None."""
+    """Return one value for each sample, and refuse missing ones. None stays None."""
     if values is None:
         return None
     found = column(name, values, n)
@@ -99,12 +111,12 @@ def _column(name: str, values: Any, n: int) -> Any:
 
 
 def _changes(values: Array) -> Array:
-    """Whether each value differs from the one before it. The first does."""
+    """Return whether each value differs from the one before it. The first does."""
     return np.concatenate([[True], values[1:] != values[:-1]])
 
 
 def _codes(values: Array) -> Any:
-    """A number for each distinct value. Only the first value of each run is sorted."""
+    """Return a number for each distinct value. Only the first value of each run is sorted."""
     changes = _changes(values)
     return np.unique(values[changes], return_inverse=True)[1][changes.cumsum() - 1]
 
@@ -112,12 +124,12 @@ def _codes(values: Array) -> Any:
 def _recordings(
     n: int, size: int, groups: Array | None, sessions: Array | None
 ) -> tuple[Array, Array]:
-    """An order of the rows that makes each recording contiguous, and the recordings' bounds."""
-    owners = np.zeros(n, np.intp) if groups is None else _codes(groups)
+    """Return an order of the rows that makes each recording contiguous, and their bounds in it."""
+    recording_ids = np.zeros(n, np.intp) if groups is None else _codes(groups)
     if sessions is not None:
-        owners = owners * n + _codes(sessions)
-    order = owners.argsort(kind="stable")
-    begins = _changes(owners[order])
+        recording_ids = recording_ids * n + _codes(sessions)
+    order = recording_ids.argsort(kind="stable")
+    begins = _changes(recording_ids[order])
     if sessions is None:
         stretches = np.flatnonzero(begins | (np.diff(order, prepend=-1) != 1))
         long = np.diff(stretches, append=n) >= size
@@ -126,6 +138,7 @@ def _recordings(
 
 
 def _window_starts(bounds: Array, size: int, step: int) -> Array:
+    """Return the first row of each window that lies wholly inside one recording."""
     lengths = np.diff(bounds)
     if lengths.max() < size:
         raise ValueError(
@@ -133,12 +146,12 @@ def _window_starts(bounds: Array, size: int, step: int) -> Array:
             "The signal must have a row for each sample."
         )
     counts = np.maximum((lengths - size) // step + 1, 0)
-    places = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
-    return np.asarray(np.repeat(bounds[:-1], counts) + step * places)
+    positions = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+    return np.asarray(np.repeat(bounds[:-1], counts) + step * positions)
 
 
 def _window_labels(labels: Array, starts: Array, size: int, mixed: str) -> tuple[Array, Array]:
-    """The windows that are kept, and their labels."""
+    """Return the windows that are kept, and their labels."""
     runs = _changes(labels).cumsum()
     pure, chosen = runs[starts] == runs[starts + size - 1], labels[starts + size - 1]
     if mixed == "drop":
@@ -158,19 +171,19 @@ def _window_labels(labels: Array, starts: Array, size: int, mixed: str) -> tuple
         if mixed == "mean":
             chosen[impure[part]] = view[firsts].mean(1, np.float64)
         else:
-            chosen[impure[part]] = labels[firsts + _place_of_commonest(view[firsts])]
+            chosen[impure[part]] = labels[firsts + _position_of_mode(view[firsts])]
     return starts, chosen
 
 
-def _place_of_commonest(codes: Array) -> Any:
-    """Where the commonest code of each row first occurs."""
+def _position_of_mode(codes: Array) -> Any:
+    """Return where the most frequent code of each row first occurs."""
     keys = codes + (codes.max() + 1) * np.arange(len(codes))[:, None]
     _, kinds, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[kinds].reshape(codes.shape).argmax(1)
 
 
-def _copied(samples: Array, order: Array, starts: Array, size: int) -> Any:
-    """The windows as a new array, with time as its last axis."""
+def _copy_windows(samples: Array, order: Array, starts: Array, size: int) -> Any:
+    """Return the windows as a new array, with time as its last axis."""
     values = size * samples[0].size
     _checks.affordable("The windows", len(starts) * values * samples.itemsize)
     windows = np.empty((len(starts), *samples.shape[1:], size), samples.dtype)

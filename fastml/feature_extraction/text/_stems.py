@@ -80,7 +80,7 @@ def refuse_changed_stems(record: dict[str, Any], terms: Iterable[str]) -> None:
 
 
 def warn_of_foreign_stems(language: str, terms: Iterable[str]) -> None:
-    """For a model without a record: warn if its terms look like those of another release."""
+    """Warn if the terms of a model without a record look like those of another release."""
     if language not in ENGLISH:
         return
     stems, used = Stems(language), _words_in(terms)

@@ -47,15 +47,17 @@ class CountVectorizer(Estimator, text.CountVectorizer):
     token_pattern : str or None, default=None
         A regular expression for a word. None takes runs of letters and digits, however short,
         with their combining marks, and spells out negated contractions: "isn't" is "is not".
+        See the Notes for details.
     lowercase : bool, default=True
+        Convert the text to lower case before it is split into words.
     binary : bool, default=False
         Give 1 for a term that is present, instead of its count.
     ngram_range : (int, int), default=(1, 1)
-        The fewest and the most words in a term.
+        The fewest and the most words in a term. (1, 2) ties a negation to the word after it.
     min_df, max_df : int or float, default=1 and 1.0
-        Keep the terms that occur in so many documents; a float is a share of them.
+        The least and the most documents in which a kept term occurs. A float is a fraction.
     max_features : int or None, default=None
-        Keep only so many of the most frequent terms; of equally frequent ones, the first in order.
+        Keep only this many of the most frequent terms. Ties go to the first in sorted order.
     vocabulary : mapping, iterable or None, default=None
         The terms to count, instead of those found by `fit`. With a stemmer, they are stems.
     input, encoding, decode_error, strip_accents, preprocessor, tokenizer, analyzer, dtype
@@ -69,6 +71,37 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         Whether `vocabulary` was given.
     n_features_in_, feature_names_in_
         If the documents came as a frame.
+
+    Notes
+    -----
+    By default, words are read in Unicode's composed form. "Can't" becomes "cannot". A quotation
+    mark, an accent or a prime may stand for the apostrophe, also under `strip_accents`. The endings
+    's, 'd, 'm, 'll, 're and 've are words of their own, and are in `ENGLISH_STOP_WORDS`. A
+    `token_pattern` or a `tokenizer` replaces all of this, but not the lower-casing.
+
+    With a stemmer, a fit records the words behind its terms, the words of a given `vocabulary`, and
+    English words that PyStemmer 3.0 and 3.1 are known to stem differently. It records no word that
+    `min_df`, `max_df` or `max_features` dropped. Loading fails only if a change of stem affects a
+    column. A model without a record, stored by fastml 0.1.0 or never fitted, always loads, and
+    warns if an English term looks like a stem from the other of those two releases.
+
+    scikit-learn's global `transform_output` leaves the counts sparse. Use `set_output` for a frame.
+
+    References
+    ----------
+    M. F. Porter (1980). An algorithm for suffix stripping. Program, 14(3).
+
+    M. F. Porter (2001). Snowball: a language for stemming algorithms.
+
+    Examples
+    --------
+    >>> from fastml.feature_extraction.text import CountVectorizer
+    >>> words = CountVectorizer(stop_words="english", stemmer="english")
+    >>> words.fit_transform(["She is running", "No runs, no pain"]).toarray()
+    array([[0, 0, 1],
+           [2, 1, 1]])
+    >>> words.get_feature_names_out().tolist()
+    ['no', 'pain', 'run']
     """
 
     stop_words: Any
@@ -122,21 +155,69 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         self.stemmer = stemmer
 
     def fit(self, raw_documents: Any, y: Any = None) -> Self:
-        """Learn the vocabulary. `y` is not used."""
+        """Learn the vocabulary.
+
+        Parameters
+        ----------
+        raw_documents : iterable, Series, or frame or array of one column
+            The documents.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._learn(raw_documents)
         return self
 
     def fit_transform(self, raw_documents: Any, y: Any = None) -> Matrix:
-        """Learn the vocabulary, and return a CSR matrix of documents by terms."""
+        """Learn the vocabulary, and return a CSR matrix of documents by terms.
+
+        Parameters
+        ----------
+        raw_documents : iterable, Series, or frame or array of one column
+            The documents.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        sparse matrix or frame of shape (n_documents, n_terms)
+            The counts, in the container that `set_output` chose.
+        """
         return self._in_container(self._learn(raw_documents), raw_documents)
 
     def transform(self, raw_documents: Any) -> Matrix:
-        """A CSR matrix of documents by terms. Terms outside the vocabulary are not counted."""
+        """Return a CSR matrix of documents by terms. Unknown terms are not counted.
+
+        Parameters
+        ----------
+        raw_documents : iterable, Series, or frame or array of one column
+            The documents.
+
+        Returns
+        -------
+        sparse matrix or frame of shape (n_documents, n_terms)
+            The counts, in the container that `set_output` chose.
+        """
         counts = super().transform(self._documents(raw_documents, reset=False))
         return self._in_container(counts, raw_documents)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Return a "pandas" or "polars" frame, which is dense, or by "default" a CSR matrix."""
+        """Choose the output: a dense "pandas" or "polars" frame, or by "default" a CSR matrix.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"} or None, default=None
+            The container of the counts. None leaves it unchanged.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         if transform is not None:
             self._container = _checks.choice(
                 "transform", transform, ("default", "pandas", "polars")
@@ -144,20 +225,38 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         return self
 
     def get_stop_words(self) -> frozenset[str] | None:
-        """The stop words in force."""
+        """Return the stop words in force.
+
+        Returns
+        -------
+        frozenset of str or None
+            The words, or None if there are none.
+        """
         if isinstance(self.stop_words, str) and self.stop_words == "english":
             return ENGLISH_STOP_WORDS
         words: frozenset[str] | None = super().get_stop_words()
         return words
 
     def build_tokenizer(self) -> Any:
-        """The function that cuts a text into words."""
+        """Return the function that cuts a text into words.
+
+        Returns
+        -------
+        callable
+            A function from a text to a list of words.
+        """
         if self.tokenizer is None and self.token_pattern is None:
             return split_words
         return super().build_tokenizer()
 
     def build_analyzer(self) -> Any:
-        """The function that gives the terms of a document."""
+        """Return the function that gives the terms of a document.
+
+        Returns
+        -------
+        callable
+            A function from a document to its terms.
+        """
         if self.analyzer != "word":
             if self.stemmer is not None:
                 raise InvalidParameterError(
@@ -208,7 +307,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         return counts
 
     def _count_all_terms(self, documents: Iterator[Any], stems: Stems | None) -> Matrix:
-        """scikit-learn's fit, under parameters that it takes and that leave nothing to chance."""
+        """Run scikit-learn's fit without `max_features`, on parameters in forms that it accepts."""
         own = {name: vars(self)[name] for name in ("max_features", "stop_words", "vocabulary")}
         self.max_features, self._fit_stems = None, stems
         if isinstance(self.stop_words, Set | tuple):
@@ -230,7 +329,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         return counts[:, kept]
 
     def _documents(self, given: Any, *, reset: bool) -> Iterator[Any]:
-        """One document after another. To iterate over a frame would give its columns instead."""
+        """Return an iterator over the documents. A frame's own would give its columns instead."""
         _checks.not_lazy(raw_documents=given)
         if isinstance(given, str | bytes):
             raise ValueError("Expected an iterable of documents, and got one string.")

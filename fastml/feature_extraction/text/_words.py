@@ -36,7 +36,7 @@ APOSTROPHE = re.compile(
 
 
 def plain_apostrophes(text: str) -> str:
-    """The text with ASCII's apostrophe in place of the marks that stand for one."""
+    """Return the text with ASCII's apostrophe in place of the marks that stand for one."""
     return text.replace("`", "'") if text.isascii() else APOSTROPHE.sub("'", text)
 
 
@@ -46,7 +46,7 @@ def in_turn(first: Callable[[Any], str], second: Callable[[str], str], document:
 
 
 def split_words(text: str) -> list[str]:
-    """Runs of letters and digits with their combining marks. "Isn't" is "Is" and "not"."""
+    """Split a text into runs of letters, digits and combining marks. "Isn't" gives "Is", "not"."""
     if text.isascii() and "'" not in text:
         return PLAIN_WORD.findall(text)
     text = unicodedata.normalize("NFC", text).replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
@@ -62,7 +62,7 @@ def _spelt_out(contraction: re.Match[str]) -> str:
 
 @cache
 def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
-    """Python's `\\w` leaves out combining marks, and `re` has no name for them."""
+    """Compile the pattern of a word. It lists the combining marks, which `re` has no name for."""
     if is_ascii:
         return re.compile(rf"\w+|{CLITIC}", re.ASCII)
     codes = chain.from_iterable(range(p * PLANE, (p + 1) * PLANE) for p in MARKED_PLANES)

@@ -24,7 +24,7 @@ from fastml._linalg.matmul import (
     sparse_product,
     squared_residuals,
 )
-from fastml._linalg.operators import PASS_WORK, DenseTable, SparseTable, table_blocks
+from fastml._linalg.operators import PASS_WORK, DenseOperator, SparseOperator, table_blocks
 from fastml._linalg.svd import Scatter, left_vectors, right_vectors
 from fastml._typing import Array, Matrix
 from fastml.solvers.decomposition.pca_dominant import (
@@ -34,27 +34,55 @@ from fastml.solvers.decomposition.pca_dominant import (
     shrunk,
 )
 
-CANCELLED_SHARE = 1e-6  # of the total; a smaller rest is measured, not found by subtraction
-SAME_SIZE = 1e-9  # entries of a component that agree so far are tied for setting its sign
-NULL_SHARE = 1e-24  # of the largest variance: a smaller one is rounding
+CANCELLATION_RATIO = 1e-6  # a residual below this part of the total is summed, not subtracted
+SIGN_TIE = 1e-9  # entries whose sizes agree to this ratio are tied for setting a component's sign
+NULL_RATIO = 1e-24  # a variance below this ratio to the largest is rounding
 
 
 class PCAResult(NamedTuple):
-    """What `fit_pca` found."""
+    """The principal components that `fit_pca` found.
+
+    Attributes
+    ----------
+    mean : ndarray of shape (n_columns,)
+        The mean of each column.
+    components : ndarray of shape (n_components, n_columns)
+        Orthonormal rows in X's float type. The largest entry of each is positive.
+    variances : ndarray of shape (n_components,)
+        The variance along each component, in descending order, with n_rows - 1 as the divisor.
+    total_variance : float
+        The sum of the columns' variances.
+    noise_variance : float
+        The mean of the other min(n_rows, n_columns) - n_components variances.
+    n_rows : int
+        The number of rows of X.
+    """
 
     mean: Array
-    components: Array  # orthonormal rows in X's float type, each with a positive largest entry
-    variances: Array  # along each, with n_rows - 1 as the divisor
+    components: Array
+    variances: Array
     total_variance: float
-    noise_variance: float  # the mean of the other min(n_rows, n_columns) - n_components variances
+    noise_variance: float
     n_rows: int
 
 
 def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResult:
-    """The principal components of an array, a memory map, a sparse matrix or a Dask array.
+    """Find the principal components of X.
 
-    `n_components` is a count, None for all, a share of the variance to exceed, or "mle" for Minka's
-    choice. An iteration ends at a relative residual of `tol`; zero means 1e-8 (float32: 1e-6).
+    Parameters
+    ----------
+    X : array, memory map, sparse matrix or Dask array of shape (n_rows, n_columns)
+        At least two rows of finite numbers.
+    n_components : int, float, "mle" or None, default=None
+        A count, a fraction of the variance to exceed, "mle" for Minka's choice, or None for all.
+    tol : float, default=0.0
+        The relative residual at which a Lanczos iteration stops. Zero means 1e-8, or 1e-6 for
+        float32.
+
+    Returns
+    -------
+    PCAResult
+        The mean, the components and their variances.
     """
     tol = _checks.real("tol", tol, 0, 1)
     blocks = design_blocks(X) if sparse.issparse(X) else table_blocks(X).recut(READ_WORK)
@@ -62,42 +90,46 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
     (n, d), mean = data.shape, data.origin + data.drift
     if n < 2:
         raise ValueError("A variance needs two rows at least; got n_samples=1.")
-    count, total = _most_components(n_components, n, d), n * float((data.norms**2).sum())
+    count, total = _max_components(n_components, n, d), n * float((data.norms**2).sum())
     if not np.isfinite(total):
         raise ValueError("X is too large: its squares overflow float64.")
 
-    factors, least = shrinking_factors(data), 1
+    factors, n_scaled = shrinking_factors(data), 1
     if factors is not None:
-        data, least = shrunk(data, factors), int((factors < 1).sum())
+        data, n_scaled = shrunk(data, factors), int((factors < 1).sum())
         X = sparse.csc_array(data.table[:3], data.shape) if data.is_sparse else X
     scatter = _scatter(X, data)
-    pairs = right_vectors(scatter, max(count, least), tol)
+    pairs = right_vectors(scatter, max(count, n_scaled), tol)
     values = pairs.values if factors is None else restored_values(factors, pairs.values)
     if n_components == "mle":
-        count = likeliest_dimension(values, n)
+        count = minka_dimension(values, n)
     elif not isinstance(n_components, Integral | None):
         explained = values[:count].cumsum()
         count = min(int(explained.searchsorted(n_components * total, "right")) + 1, count)
-    kept = pairs.first(count if factors is None else max(count, least))
+    kept = pairs.first(count if factors is None else max(count, n_scaled))
     components = (left_vectors(scatter, kept) if scatter.centres_rows else kept.vectors).T
 
-    others, whole = min(n, d) - count, n * float((data.norms**2).sum())
-    rest = max(whole - kept.values.sum(), 0)
+    n_discarded, scaled_total = min(n, d) - count, n * float((data.norms**2).sum())
+    residual = max(scaled_total - kept.values.sum(), 0)
     if len(pairs.values) == scatter.size:
-        rest = pairs.values[len(components) :].sum()
-    elif others and rest < CANCELLED_SHARE * whole and can_be_densified(data.shape, data.size):
-        rest = _unexplained(X, data, np.ascontiguousarray(components))
+        residual = pairs.values[len(components) :].sum()
+    elif (
+        n_discarded
+        and residual < CANCELLATION_RATIO * scaled_total
+        and can_be_densified(data.shape, data.size)
+    ):
+        residual = _residual_sum_of_squares(X, data, np.ascontiguousarray(components))
     if factors is not None:
-        rest += values[count : len(components)].sum()
+        residual += values[count : len(components)].sum()
         components = restored_components(factors, components[:count])
-    components = _signed(components)
-    noise = float(rest / others / (n - 1)) if others else 0.0
+    components = _flip_signs(components)
+    noise = float(residual / n_discarded / (n - 1)) if n_discarded else 0.0
     components = np.ascontiguousarray(components, data.dtype)
     return PCAResult(mean, components, values[:count] / (n - 1), total / (n - 1), noise, n)
 
 
 def project(X: Array | Compressed, mean: Array, components: Array) -> Array:
-    """(X - mean) @ components', for checked arguments. Dense rows give it in the latter's type."""
+    """Return (X - mean) @ components' for checked arguments, in the components' type if dense."""
     if isinstance(X, Compressed):
         axes = np.ascontiguousarray(components.T, np.float64)
         scores = sparse_product(X, axes)
@@ -106,13 +138,13 @@ def project(X: Array | Compressed, mean: Array, components: Array) -> Array:
     return product(X, components.T, column_origin=mean)
 
 
-def likeliest_dimension(spectrum: Array, n_rows: int) -> int:
-    """The rank with the most evidence, by Laplace's method (Minka, 2000, equation 30)."""
+def minka_dimension(spectrum: Array, n_rows: int) -> int:
+    """Return the rank with the most evidence, by Laplace's method (Minka, 2000, equation 30)."""
     d = len(spectrum)
     values = spectrum / (spectrum[0] or 1)
-    ranks = np.arange(1, min(int((values > NULL_SHARE).sum()) + 1, d))
+    ranks = np.arange(1, min(int((values > NULL_RATIO).sum()) + 1, d))
     logs, halves = np.log(values[ranks - 1]).cumsum(), (d - ranks + 1) / 2
-    noise = np.maximum(values[::-1].cumsum()[::-1][ranks] / (d - ranks), NULL_SHARE)
+    noise = np.maximum(values[::-1].cumsum()[::-1][ranks] / (d - ranks), NULL_RATIO)
     freedom = d * ranks - ranks * (ranks + 1) / 2
 
     def log_gaps(larger: Any, smaller: Any) -> float:
@@ -129,7 +161,8 @@ def likeliest_dimension(spectrum: Array, n_rows: int) -> int:
     return int(np.argmax([-np.inf, *(prior + likelihood + volume)]))
 
 
-def _most_components(n_components: Any, n: int, d: int) -> int:
+def _max_components(n_components: Any, n: int, d: int) -> int:
+    """Check `n_components`, and return how many components must be computed for it."""
     if isinstance(n_components, Integral):
         if _checks.integer("n_components", n_components, 0) > min(n, d):
             raise ValueError(
@@ -144,39 +177,39 @@ def _most_components(n_components: Any, n: int, d: int) -> int:
 
 
 def _scatter(X: Matrix, data: Design) -> Scatter:
-    """That of the centred table, or of its transpose if that is smaller and within reach."""
+    """Return the centred table's scatter, or its transpose's if it is wide and fits in memory."""
     transposed = data.shape[0] < data.shape[1] and (data.has_all_rows or data.has_room_for(1))
     whole: Any = data.table if transposed or data.is_sparse else None
     if not data.is_sparse:
         if transposed:
-            return Scatter(DenseTable(table_blocks(whole.T, data.origin)), centres_rows=True)
-        return Scatter(DenseTable(data.blocks.recut(PASS_WORK), data.origin), data.drift)
+            return Scatter(DenseOperator(table_blocks(whole.T, data.origin)), centres_rows=True)
+        return Scatter(DenseOperator(data.blocks.recut(PASS_WORK), data.origin), data.drift)
     columns = whole
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
-        columns.data.flags.writeable = False  # as kernels know it
+        columns.data.flags.writeable = False  # the kernels are compiled for read-only data
     if columns is not whole or X.format != "csr":
         X = sparse.csc_array(columns[:3], data.shape)  # whose rows will need no sorting
     rows = _checks.compressed("X", X)
     if transposed:
-        return Scatter(SparseTable(columns, rows), centres_rows=True)
-    return Scatter(SparseTable(rows, columns), data.drift)
+        return Scatter(SparseOperator(columns, rows), centres_rows=True)
+    return Scatter(SparseOperator(rows, columns), data.drift)
 
 
-def _signed(components: Array) -> Array:
-    """With the first of each one's largest entries positive."""
+def _flip_signs(components: Array) -> Array:
+    """Return the components with signs that make the first of their largest entries positive."""
     components = np.ascontiguousarray(components)
     highest, lowest = components.max(1), components.min(1)
     flipped = -lowest > highest
-    for tied in np.flatnonzero(np.abs(highest + lowest) < SAME_SIZE * highest):
-        largest = np.abs(components[tied]) >= (1 - SAME_SIZE) * highest[tied]
+    for tied in np.flatnonzero(np.abs(highest + lowest) < SIGN_TIE * highest):
+        largest = np.abs(components[tied]) >= (1 - SIGN_TIE) * highest[tied]
         flipped[tied] = components[tied, largest.argmax()] < 0
     components *= np.where(flipped, -1.0, 1.0)[:, None]
     return components
 
 
-def _unexplained(X: Matrix, data: Design, components: Array) -> float:
-    """The sum of the squared distances from the rows to the span of the components."""
+def _residual_sum_of_squares(X: Matrix, data: Design, components: Array) -> float:
+    """Return the sum of the squared distances from the rows to the span of the components."""
     mean = data.origin + data.drift
 
     def task(block: Block) -> float:

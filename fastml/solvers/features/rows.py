@@ -13,7 +13,18 @@ BLOCK_VALUES = 1 << 18  # a task of about 0.2 ms
 
 
 def standardise_rows(X: Matrix) -> Array:
-    """A copy of X in which each row has mean 0 and variance 1. A constant row becomes zeros."""
+    """Scale each row to mean 0 and variance 1.
+
+    Parameters
+    ----------
+    X : array of shape (n_rows, n_columns)
+        Dense, finite values.
+
+    Returns
+    -------
+    ndarray of shape (n_rows, n_columns)
+        The z-scores, in X's float type. A constant row becomes zeros.
+    """
     X = _checks.matrix("X", X, scan=False)
     kernels, (n, d) = numba_kernels("features.rows"), X.shape
     scores: Array = np.empty(X.shape, X.dtype)
@@ -27,6 +38,6 @@ def standardise_rows(X: Matrix) -> Array:
 
 
 def refuse_values(X: Array) -> NoReturn:
-    """Name the reason why these rows gave a result that is not finite."""
+    """Raise a ValueError that says why these rows gave a result that is not finite."""
     _checks.finite("X", X)
     raise ValueError(f"X has values so large that a result overflows {X.dtype}.")

@@ -2,8 +2,9 @@
 
 All but the mean and the median describe a window about its own mean, so a constant offset such as
 gravity changes none of them. The spectrum is the one-sided periodogram, scaled so that its bins sum
-to the window's variance (Parseval). Counts and choices take levels that differ only by the
-rounding of the samples for equal, since a change of unit or offset rounds them anew.
+to the window's variance (Parseval). Crossings, prominences and the highest bin treat levels as
+equal if they differ only by the rounding of the samples, since a change of unit or offset rounds
+them anew.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.features.rows import refuse_values
 
-# One number each, and then those with a column for each band or each cell.
+# These give one column each. The other two give a column for each band or spectrogram cell.
 SCALAR_FEATURES = (
     "peaks",
     "zero_crossings",
@@ -43,29 +44,72 @@ EDGE_SLACK = 1e-9  # in bins: a frequency that rounding puts just below a band's
 
 
 class SignalPlan(NamedTuple):
-    """What to compute, for windows of one length. Made by `plan_features`."""
+    """The checked settings of `window_features`, as `plan_features` makes them.
+
+    Attributes
+    ----------
+    features : tuple of str
+        The names of the features, in the order of their columns.
+    size : int
+        The number of samples in a window.
+    sampling_rate : float
+        Samples per second.
+    bands : ndarray of shape (n_bands, 2)
+        The lower and upper edge of each band, in hertz.
+    segment : int
+        The number of samples in a segment of the spectrogram.
+    prominence : float
+        The least prominence of a peak that is counted.
+    roundings : float
+        The error allowed for a sample, in epsilons of its type. With 0, levels are compared
+        exactly.
+    """
 
     features: tuple[str, ...]
     size: int
     sampling_rate: float
-    bands: Array  # a row of (low, high) for each
+    bands: Array
     segment: int
     prominence: float
-    roundings: float = ROUNDINGS  # with 0, levels are compared exactly
+    roundings: float = ROUNDINGS
 
     def band_bins(self) -> list[slice]:
-        """The bins from each band's lower edge to below its upper; the last bin is not left out."""
+        """Return the periodogram bins of each band.
+
+        Returns
+        -------
+        list of slice
+            The bins from each lower edge to below the upper one. The bin at zero is left out, and a
+            band that reaches half the sampling rate includes the last bin.
+        """
         edges = self.bands * (self.size / self.sampling_rate)
         bins = np.ceil(np.minimum(edges, self.size) - EDGE_SLACK).astype(int)
         bins[edges[:, 1] >= self.size / 2 - EDGE_SLACK, 1] = self.size // 2 + 1
         return [slice(max(low, 1), high) for low, high in bins.tolist()]
 
     def hop(self) -> int:
-        """The samples from one segment of the spectrogram to the next."""
+        """Return the step between the segments of the spectrogram.
+
+        Returns
+        -------
+        int
+            The number of samples from the start of one segment to the next.
+        """
         return self.segment - self.segment // 2
 
     def columns(self, feature: str) -> list[str]:
-        """The names of a feature's columns."""
+        """Return the names of a feature's columns.
+
+        Parameters
+        ----------
+        feature : str
+            The name of a feature.
+
+        Returns
+        -------
+        list of str
+            A name for each band or spectrogram cell, or else the feature's own name.
+        """
         if feature == "band_powers":
             return [f"band_power_{low:g}-{high:g}Hz" for low, high in self.bands]
         if feature == "spectrogram":
@@ -84,7 +128,28 @@ def plan_features(
     segment_size: int | None = None,
     peak_prominence: float = 0.0,
 ) -> SignalPlan:
-    """Check the settings for windows of `size` samples. They are those of `SignalFeatures`."""
+    """Check the settings for the features of windows of one length.
+
+    Parameters
+    ----------
+    size : int
+        The number of samples in a window.
+    features : sequence of str
+        Names from the table in `SignalFeatures`.
+    sampling_rate : float, default=1.0
+        Samples per second.
+    bands : array of shape (n_bands, 2) or None, default=None
+        The (low, high) edges of the bands, in hertz. None cuts the spectrum into four equal bands.
+    segment_size : int or None, default=None
+        The number of samples in a segment of the spectrogram. None is a quarter of the window.
+    peak_prominence : float, default=0.0
+        The least prominence of a peak that is counted, in the signal's units.
+
+    Returns
+    -------
+    SignalPlan
+        The settings, for `window_features`.
+    """
     size = _checks.integer("size", size, 1)
     rate = _checks.real("sampling_rate", sampling_rate, 0, ends="()")
     quarters = np.linspace(0, rate / 2, DEFAULT_BANDS + 1)
@@ -117,7 +182,20 @@ def _checked_bands(bands: Any) -> Array:
 
 
 def window_features(windows: Matrix, plan: SignalPlan) -> Array:
-    """A row for each window, with the columns of the plan's features, in the windows' dtype."""
+    """Compute the features of each window.
+
+    Parameters
+    ----------
+    windows : array of shape (n_windows, size)
+        One channel of one window in each row. The values must be finite.
+    plan : SignalPlan
+        The result of `plan_features`.
+
+    Returns
+    -------
+    ndarray of shape (n_windows, n_columns)
+        The columns of the plan's features, in the windows' float type.
+    """
     windows = _checks.matrix("X", windows, scan=False)
     if windows.shape[1] != plan.size:
         raise ValueError(f"The plan is for windows of {plan.size} samples; got {windows.shape[1]}.")
@@ -127,7 +205,7 @@ def window_features(windows: Matrix, plan: SignalPlan) -> Array:
 
     def describe(rows: slice) -> None:
         with np.errstate(over="ignore", invalid="ignore"):
-            block = _Block(windows[rows], plan)
+            block = _WindowBatch(windows[rows], plan)
             for name, start, end in zip(plan.features, ends, ends[1:], strict=False):
                 table[rows, start:end] = getattr(block, name).reshape(-1, end - start)
         if not (np.isfinite(block.mean).all() and np.isfinite(table[rows]).all()):
@@ -137,15 +215,15 @@ def window_features(windows: Matrix, plan: SignalPlan) -> Array:
     return table
 
 
-class _Block:
-    """Some windows. Each feature is an attribute, and what is not asked for is not computed."""
+class _WindowBatch:
+    """A batch of windows whose features are attributes. Costly ones are computed on request."""
 
     def __init__(self, windows: Array, plan: SignalPlan) -> None:
         self.windows, self.plan = windows, plan
-        self.shapes, summary = np.empty(windows.shape), np.empty((7, len(windows)))
+        self.normalised, summary = np.empty(windows.shape), np.empty((7, len(windows)))
         rounding = plan.roundings * float(np.finfo(windows.dtype).eps)
         numba_kernels("features.signal").summarise(
-            windows, plan.prominence, rounding, self.shapes, summary
+            windows, plan.prominence, rounding, self.normalised, summary
         )
         self.mean, self.amplitude, self.peak_to_peak = summary[:3]
         self.standard_deviation, self.zero_crossings, self.peaks, self.tolerance = summary[3:]
@@ -161,18 +239,18 @@ class _Block:
 
     @cached_property
     def spectrum(self) -> Array:
-        """The power of the shapes in each bin, times size^2 / 2."""
-        power = _power(self.shapes)
+        """The power of the normalised windows in each bin, times size^2 / 2."""
+        power = _power(self.normalised)
         power[:, 0] = 0  # it holds only the rounding of the mean
         return power
 
     @property
     def dominant_frequency(self) -> Any:
-        """Of bins that are equally high within rounding, as all of a spike's are, the lowest."""
+        """The frequency of the highest bin, or the lowest such frequency if several are tied."""
         power = self.spectrum
         highest = power[np.arange(len(power)), power.argmax(1)]
-        bar = highest * (1 - TIED_POWER * self.tolerance)
-        return (power >= bar[:, None]).argmax(1) * self.plan.sampling_rate / self.plan.size
+        threshold = highest * (1 - TIED_POWER * self.tolerance)
+        return (power >= threshold[:, None]).argmax(1) * self.plan.sampling_rate / self.plan.size
 
     @property
     def spectral_entropy(self) -> Any:
@@ -190,7 +268,7 @@ class _Block:
     @property
     def spectrogram(self) -> Any:
         plan = self.plan
-        segments = np.lib.stride_tricks.sliding_window_view(self.shapes, plan.segment, axis=1)
+        segments = np.lib.stride_tricks.sliding_window_view(self.normalised, plan.segment, axis=1)
         segments = segments[:, :: plan.hop()]
         hann = np.sin(np.pi * np.arange(plan.segment) / plan.segment) ** 2
         tapered = segments - segments.mean(2, keepdims=True)
@@ -200,7 +278,7 @@ class _Block:
 
 
 def _power(samples: Array) -> Array:
-    """Squared Fourier coefficients, halved in the bins that have no mirror image."""
+    """Return the squared Fourier coefficients, halved in the bins that have no mirror image."""
     coefficients = fft.rfft(samples, workers=1)
     parts = coefficients.view(np.float64)
     parts *= parts
