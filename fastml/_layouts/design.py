@@ -10,7 +10,7 @@ from fastml._typing import Array
 class Strided(NamedTuple):
     """Entry (i, j) is `values[i * row_step + j * column_step]`, and one of the steps is 1.
 
-    Consecutive rows of a Fortran-ordered table are no contiguous array, but they have this form.
+    Consecutive rows of a Fortran-ordered table are not contiguous, but they have this form.
     """
 
     values: Array
@@ -21,7 +21,7 @@ class Strided(NamedTuple):
 
 
 def strided(X: Array) -> Strided:
-    """A read-only view of consecutive rows of a contiguous table."""
+    """Return a read-only view of consecutive rows of a contiguous table."""
     n, d = X.shape
     row_step, column_step = (stride // X.itemsize for stride in X.strides)
     if d == 1:  # NumPy leaves the stride of an axis of length one undefined

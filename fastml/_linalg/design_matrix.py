@@ -30,17 +30,17 @@ from fastml.exceptions import UnsupportedOptionError
 Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by column
 Result = TypeVar("Result")
 
-PASS_WORK = 8  # reading a value from memory takes as long as so many multiply-adds
+PASS_WORK = 8  # the multiply-adds that take as long as reading one value from memory
 MIN_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
-DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds a product, and a value
+DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds per product, and per value
 GRAM_BYTES = 16  # for each entry: the total, and a block's part
-NEGLIGIBLE_DRIFT = 2.0**-27  # of a column's norm: its square is lost in rounding
+NEGLIGIBLE_DRIFT = 2.0**-27  # relative to a column's norm: its square is lost in rounding
 MIRROR_BAND = 64  # rows that are transposed at a time, inside the cache
-SMALLEST_NORM = 1e-150  # the square of a smaller one loses digits to underflow
+MIN_NORM = 1e-150  # the square of a smaller one loses digits to underflow
 
 
 def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores: int = 1) -> Blocks:
-    """X as `Design` takes it, which finds out in its first pass whether a dense X is finite.
+    """Return X as the blocks of a `Design`, whose first pass checks that a dense X is finite.
 
     `n_scores` is how many scores a pass computes for each row, which sizes the blocks.
     """
@@ -57,7 +57,7 @@ def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores:
 
 
 def regression_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
-    """`design_blocks` with one target or several."""
+    """Return the `design_blocks` of X with one target or several."""
     if is_lazy(y):
         from fastml._data.dask.rows import lazy_array
 
@@ -75,14 +75,16 @@ def regression_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
 
 
 class Design:
-    """`design_blocks` and their columns' moments. Without `centre`, origin and drift are zero.
+    """A design matrix: `design_blocks` with their column moments.
+
+    If `centre` is false, `origin` and `drift` are zero.
 
     Attributes
     ----------
-    weight, lightest : float
-        That of all rows together, and the least that is not zero.
+    weight, min_weight : float
+        The total weight of the rows, and the smallest weight that is not zero.
     norms : ndarray
-        Each centred column's root mean square: exactly zero for a constant.
+        Each centred column's root mean square, which is exactly zero for a constant column.
     """
 
     def __init__(self, blocks: Blocks, centre: bool) -> None:
@@ -92,10 +94,10 @@ class Design:
             blocks.is_sparse,
             kernels_for("linalg.design_matrix", blocks.size),
         )
-        self.weight, self.lightest = weights.total, weights.least_positive
+        self.weight, self.min_weight = weights.total, weights.least_positive
         self._heaviest_row = weights.heaviest_row
         self._choose_origin(weights.heaviest_row)
-        self._survey()
+        self._measure_moments()
 
     @property
     def has_all_rows(self) -> bool:
@@ -107,9 +109,9 @@ class Design:
 
     @cached_property
     def all_rows(self) -> Rows:
-        """For the methods that go through a table by its columns, or keep a value for each row.
+        """All rows as one object, for methods that read by column or keep a value for each row.
 
-        Unless `has_all_rows`, this converts a memory map whole, as it would an array in memory.
+        Unless `has_all_rows`, this converts a whole memory map, as it would an array in memory.
         """
         whole = self._whole or self.blocks.whole(may_copy=True)
         if whole is None:
@@ -160,7 +162,7 @@ class Design:
         return [np.divide(s, self.weight, out=s if np.ndim(s) else None) for s in sums]
 
     def gram(self, columns: Array, known: int = 0) -> Array:
-        """The Gram matrix of some centred columns, without its `known` first rows."""
+        """Return the Gram matrix of some centred columns, without its first `known` rows."""
         if not len(columns):
             return np.empty((0, 0))
         _checks.affordable(
@@ -174,42 +176,43 @@ class Design:
         return mirrored(gram)
 
     def gram_cost(self, columns: Array, new: Array | None = None) -> float:
-        """Rough nanoseconds for their Gram matrix, or for the rows of those that are `new`."""
+        """Estimate the nanoseconds that the columns' Gram matrix takes, or its `new` rows."""
         sizes = self.column_sizes(columns)
         stored = float(sizes.sum())
-        fresh = stored if new is None else float(sizes[new].sum())
+        added = stored if new is None else float(sizes[new].sum())
         per_product, per_value = SPARSE_GRAM_COSTS if self.is_sparse else DENSE_GRAM_COSTS
-        return fresh and per_product * fresh * stored / self.shape[0] + per_value * stored
+        return added and per_product * added * stored / self.shape[0] + per_value * stored
 
     def column_sizes(self, columns: Array) -> Array:
-        """How many values each of the columns stores."""
+        """Return the number of stored values in each of the columns."""
         if self.is_sparse:
             starts = self.all_rows.X.indptr
             return np.asarray(starts[columns + 1] - starts[columns])
         return np.full(len(columns), self.shape[0])
 
     def offsets(self, coef: Array) -> Array:
-        """By how much the scores of X - origin exceed those of the centred columns."""
+        """Return the amount by which the scores of X - origin exceed the centred scores."""
         return np.asarray(np.einsum("...j,j", coef, self.drift))
 
     def mean_scores(self, coef: Array) -> Array:
-        """The mean of X @ coef if the columns are centred, which the intercept must make up."""
+        """Return the score at the columns' centres, which the intercept must subtract."""
         return np.asarray(np.einsum("...j,j", coef, self.origin) + self.offsets(coef))
 
-    def anchored(self, coef: Array, narrow: Array) -> Array:
-        """Return the coefficients from which to take the intercept, given their `narrowed` form.
+    def coefficients_for_intercept(self, coef: Array, cast: Array) -> Array:
+        """Return the coefficients from which to compute the intercept: `cast` ones, in general.
 
-        The intercept makes up for their rounding at a column's mean, unless no row is near it.
+        The intercept then compensates for their rounding at the columns' means. A column that huge
+        values dominate has no row near its mean, so it keeps its float64 coefficient.
         """
-        return coef if self.dtype == np.float64 else np.where(self.is_dominated, coef, narrow)
+        return coef if self.dtype == np.float64 else np.where(self.is_dominated, coef, cast)
 
-    def narrowed(self, coef: Any) -> Array:
-        """Coefficients in X's float type."""
+    def cast_coefficients(self, coef: Any) -> Array:
+        """Return the coefficients in X's float type, and raise if one overflows it."""
         with np.errstate(over="ignore"):
-            narrow = np.ascontiguousarray(coef, self.dtype)
-        if np.isinf(narrow).any():
+            cast = np.ascontiguousarray(coef, self.dtype)
+        if np.isinf(cast).any():
             raise ValueError(f"A coefficient overflows {self.dtype}: rescale X or y.")
-        return narrow
+        return cast
 
     @cached_property
     def _whole(self) -> Block | None:
@@ -222,7 +225,7 @@ class Design:
         return self._whole is not None and bool(self._whole.X.flags.f_contiguous)
 
     def _product_means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
-        """As `means`, for a task that leaves all its work on X to the products of `Rows`."""
+        """Do what `means` does, for a task that reads X only through the products of `Rows`."""
         if self._is_wide:
             return [each / self.weight for each in task(self.all_rows)]
         return self.means(task)
@@ -236,36 +239,36 @@ class Design:
         if self.centre:
             (self.origin,) = self.blocks.at([heaviest], lambda b: _typical_row(b, heaviest))
 
-    def _probes(self, rows: Rows) -> Array:
-        """The vectors to correlate the columns with in the first pass. The first is all ones."""
+    def _first_pass_vectors(self, rows: Rows) -> Array:
+        """Return the vectors that the first pass correlates with X. The first is all ones."""
         return np.ones((1, rows.n_rows))
 
-    def _survey(self) -> None:
-        """One pass for the moments about a row of X, after which the origin moves to the mean."""
+    def _measure_moments(self) -> None:
+        """Compute the column moments about a row of X, then move the origin to the mean."""
 
         def task(rows: Rows) -> tuple[Array, Array, Array]:
-            squares, probes = np.zeros(self.shape[1]), self._probes(rows)
-            weighted = rows.weighted(probes)
-            own_squares = np.einsum("ki,ki->k", weighted[1:], probes[1:])
+            squares, vectors = np.zeros(self.shape[1]), self._first_pass_vectors(rows)
+            weighted = rows.weighted(vectors)
+            own_squares = np.einsum("ki,ki->k", weighted[1:], vectors[1:])
             return rows.correlations(weighted, squares), squares, own_squares
 
         with np.errstate(over="ignore", invalid="ignore"):
-            self._first_moments, squares, self._probe_squares = self._product_means(task)
+            self._first_moments, squares, self._vector_squares = self._product_means(task)
         offset = self._first_moments[0]
         self._check_range(offset, squares)
         self.drift = offset if self.centre else np.zeros_like(offset)
         self.norms = np.sqrt(np.maximum(squares - self.drift**2, 0))
-        movable = np.flatnonzero(self.origin) if self.is_sparse else slice(None)
-        mean = self.origin[movable] + self.drift[movable]
-        self.drift[movable] -= mean - self.origin[movable]
-        self.origin[movable] = mean
+        shifted_columns = np.flatnonzero(self.origin) if self.is_sparse else slice(None)
+        mean = self.origin[shifted_columns] + self.drift[shifted_columns]
+        self.drift[shifted_columns] -= mean - self.origin[shifted_columns]
+        self.origin[shifted_columns] = mean
 
     def _check_range(self, offset: Array, squares: Array) -> None:
         if not np.isfinite(squares + self.weight).all():
             if not self.is_sparse:
                 self.blocks.map(lambda block: _checks.finite("X", block.X).size)
             raise ValueError("X or its weights are too large: their squares overflow float64.")
-        if offset[squares < SMALLEST_NORM**2].any():
+        if offset[squares < MIN_NORM**2].any():
             raise ValueError("A column of X is too small: its squares underflow float64.")
 
 
@@ -281,16 +284,16 @@ class Regression(Design):
 
     def __init__(self, blocks: Blocks, centre: bool) -> None:
         super().__init__(blocks, centre)
-        self.y_squares: Array = self._probe_squares
+        self.y_squares: Array = self._vector_squares
         self.y_correlations: Array = self._first_moments[1:]
         if not np.isfinite(self.y_squares).all():
             raise ValueError("y or its weights are too large: their squares overflow float64.")
-        tiny = self.y_squares < SMALLEST_NORM**2
+        tiny = self.y_squares < MIN_NORM**2
         if tiny.any() and self.reduce(lambda rows: rows.weighted(rows.y.T[tiny]).any(), max):
             raise ValueError("y is too small: its squares underflow float64.")
 
     def residual_moments(self, coef: Array, targets: Any = slice(None)) -> tuple[Array, Array]:
-        """For each row of `coef`, the residual's correlations and its mean square."""
+        """Return the residual's correlations and its mean square, for each row of `coef`."""
         offsets = self.offsets(coef)[:, None]
 
         def task(rows: Rows) -> tuple[Array, Array]:
@@ -302,11 +305,14 @@ class Regression(Design):
         return correlations, squares
 
     def intercepts(self, coef: Array) -> Array:
-        """Those that go with `coef`, whose last two axes are the targets and the columns."""
+        """Return the intercepts for `coef`, whose last two axes are targets and columns."""
         return np.asarray(self.y_mean - self.mean_scores(coef))
 
     def _choose_origin(self, heaviest: int) -> None:
-        """Also centre the targets. One of them goes first, so that a constant becomes zero."""
+        """Choose the origin, and centre the targets.
+
+        One row's targets are subtracted first, so that a constant target becomes exactly zero.
+        """
         super()._choose_origin(heaviest)
         (typical,) = self.blocks.at([heaviest], lambda b: b.y[heaviest - b.rows.start])
         typical = np.array(typical, np.float64, ndmin=1) * self.centre
@@ -330,10 +336,10 @@ class Regression(Design):
             self.y_mean: Array = typical + rest
             self.blocks = self.blocks.derived(centred)
 
-    def _probes(self, rows: Rows) -> Array:
-        probes = np.ones((1 + len(self.y_mean), rows.n_rows))
-        probes[1:] = rows.y.T
-        return probes
+    def _first_pass_vectors(self, rows: Rows) -> Array:
+        vectors = np.ones((1 + len(self.y_mean), rows.n_rows))
+        vectors[1:] = rows.y.T
+        return vectors
 
 
 def regression(X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool) -> Regression:
@@ -359,7 +365,10 @@ def _real_targets(y: Any) -> Array:
 
 
 def _typical_row(block: Block, row: int) -> Array:
-    """A row that has weight; of a sparse table, only in columns that no such row lacks."""
+    """Return a row with weight, as the first origin.
+
+    For a sparse table it is zero in each column that is not stored in every row with weight.
+    """
     if not isinstance(block.X, Compressed):
         return np.array(block.X[row - block.rows.start], np.float64)
     data, indices, indptr, n_rows = block.X

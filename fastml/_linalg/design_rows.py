@@ -23,9 +23,9 @@ from fastml._typing import Array
 
 NOTHING = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
-WIDE_TASK = 1 << 20  # values, which take half a millisecond
-SPARSE_TASK = 1 << 19  # stored values, which take a third of a millisecond
-SPARSE_PRODUCTS = 1 << 22  # those of one call of SciPy's matrix product, which take 20 ms
+WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
+SPARSE_TASK = 1 << 19  # stored values in one task, which take a third of a millisecond
+SPARSE_PRODUCTS = 1 << 22  # multiplications in one call of SciPy, which take 20 ms
 
 
 class Rows(ABC):
@@ -42,18 +42,18 @@ class Rows(ABC):
 
     @abstractmethod
     def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
-        """R @ X. `squares`, if given, holds zeros and gets R[0] @ X^2."""
+        """Return R @ X. If `squares` is given, it holds zeros and receives R[0] @ X^2."""
 
     @abstractmethod
     def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
-        """The lower triangle of the columns' weighted Gram matrix, without its `known` first rows.
+        """Return the columns' weighted Gram matrix, without its first `known` rows.
 
-        What lies above the diagonal is undefined.
+        Only the lower triangle is defined.
         """
 
     @abstractmethod
     def dense(self, rows: slice) -> Array:
-        """Some of the rows, as a new float64 array."""
+        """Return some of the rows as a new float64 array."""
 
     def residual_correlations(self, coef: Array, residuals: Array) -> Array:
         """Subtract coef @ X' from `residuals`, and return their weighted correlations."""
@@ -112,7 +112,7 @@ class DenseRows(Rows):
 
 
 class WideRows(DenseRows):
-    """All rows of a wide Fortran table. Threads share its columns, and each reads in one run."""
+    """All rows of a wide Fortran-ordered table. Each task reads a contiguous run of columns."""
 
     def add_scores(self, coef: Array, scores: Array) -> Array:
         def task(part: tuple[slice, Strided]) -> Array:
@@ -197,7 +197,7 @@ class SparseRows(Rows):
         return self._shifted(np.arange(len(self.origin))).tocsr()
 
     def _shifted(self, columns: Array) -> Any:
-        """A float64 copy of some columns, as a SciPy matrix."""
+        """Return a float64 copy of some columns of X - origin, as a SciPy matrix."""
         starts, counts = self.X.indptr[columns], np.diff(self.X.indptr)[columns]
         indptr = np.append(0, counts.cumsum())
         stored = np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])

@@ -2,8 +2,8 @@
 
 A column's norm tells how large its rounding is only if no fill value, such as 999999999, makes up
 all of that norm. The sizes here are medians of a few values. They set thresholds, and never enter
-a result. A median is also tiny where values fade towards zero, as the tails of a bell do. Those
-fill the orders of magnitude below the norm, which a fill value leaves empty.
+a result. A median is also tiny where values fade towards zero, as the tails of a bell do. Such
+values occupy the orders of magnitude below the norm, which a fill value leaves empty.
 """
 
 import operator
@@ -15,9 +15,9 @@ from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
 
-PROBES = 32  # values of each column
-DOMINANCE = 1e3  # a norm of so many usual values is made by a few huge ones
-LONGEST_TAIL = 1e5  # times its usual values: a skewed column has no larger norm
+SAMPLE_SIZE = 32  # the values of each column whose median is taken
+DOMINANCE = 1e3  # a norm this many times the usual size comes from a few huge values
+LONGEST_TAIL = 1e5  # the largest ratio of norm to usual size that mere skew explains
 
 
 def usual_sizes(blocks: Blocks, norms: Array, row: int) -> Array:
@@ -31,7 +31,10 @@ def usual_sizes(blocks: Blocks, norms: Array, row: int) -> Array:
 
 
 def in_bands(magnitudes: Array, norms: Array | float) -> Array:
-    """Return two masks: of the values one factor of `DOMINANCE` below the norm, and two."""
+    """Return masks of the values in the first and the second band below the norm.
+
+    Each band spans a factor of `DOMINANCE`.
+    """
     tops = norms, norms / DOMINANCE
     return np.array([(top / DOMINANCE <= magnitudes) & (magnitudes < top) for top in tops])
 
@@ -58,12 +61,12 @@ def _median_sizes(norms: Array, block: Block) -> Array:
     X = block.X
     if not isinstance(X, Compressed):
         rows = np.flatnonzero(block.weights) if len(block.weights) else np.arange(len(block))
-        return _medians(X[rows[:: -(-len(rows) // PROBES) or 1]].T)
+        return _medians(X[rows[:: -(-len(rows) // SAMPLE_SIZE) or 1]].T)
     counts, magnitudes = np.diff(X.indptr), np.abs(X.data)
     sizes, filled = np.full(len(counts), np.inf), np.flatnonzero(counts)
     least = np.minimum.reduceat(magnitudes, X.indptr[filled])
     uneven = filled[norms[filled] / DOMINANCE > least]
-    places = (counts[uneven, None] * (np.arange(PROBES) + 0.5) / PROBES).astype(np.int64)
+    places = (counts[uneven, None] * (np.arange(SAMPLE_SIZE) + 0.5) / SAMPLE_SIZE).astype(np.int64)
     sizes[uneven] = _medians(magnitudes[X.indptr[uneven, None] + places])
     return sizes
 

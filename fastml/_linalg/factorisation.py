@@ -1,8 +1,8 @@
 """Least squares by factorisation: of the Gram matrix where that is accurate, else of the rows.
 
 `columns` are those that are not constant, and `ridges` holds each target's alpha over the total
-weight. Normal equations square the condition number; refining their answer against the residuals
-of the data wins the lost digits back (Bjorck, Numerical Methods for Least Squares Problems, 1996).
+weight. The normal equations square the condition number. Iterative refinement against the residuals
+of the data recovers the lost digits (Bjorck, Numerical Methods for Least Squares Problems, 1996).
 """
 
 import operator
@@ -22,18 +22,24 @@ from fastml._runtime.config import config_context
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 
-WORST_CONDITION = 1e10  # of normal equations: a refinement then still gains four digits
-REFINED_FROM = (1e2, 1e6, 1e8)  # each condition number passed calls for one more refinement
+MAX_CONDITION = 1e10  # of the normal equations, at which a refinement still gains four digits
+REFINEMENT_CONDITIONS = (
+    1e2,
+    1e6,
+    1e8,
+)  # each condition number passed calls for one more refinement
 FACTORISATION_NOISE = 2.0**-44  # relative to the largest singular value
-COARSEST_RESOLUTION = 1e-3  # of a column's spread: its own values never count as mere rounding
-SUMMED_ROUNDING = 4  # times one column's resolution: that of a sum of a few hundred like it
-QR_VALUES = 1 << 16  # rows of so many values are folded into R at a time, inside the L2 cache
+MAX_RESOLUTION = 1e-3  # no more than this fraction of a column's spread counts as rounding
+SUMMED_ROUNDING = 4  # the rounding of a sum of a few hundred columns, relative to that of one
+QR_VALUES = 1 << 16  # values that are merged into R at a time, inside the L2 cache
 QR_PANEL = 16
-SVD_COPIES = 6  # of a wide table, that its decomposition holds at once
-COMBINATIONS = 16  # of the columns, whose values in a block's rows are held at a time
+SVD_COPIES = 6  # copies of a wide table that its SVD holds at once
+COMBINATIONS = 16  # linear combinations of the columns that are evaluated at a time
 
 
-class Solved(NamedTuple):
+class LeastSquaresSolution(NamedTuple):
+    """The float64 coefficients that a route found, and the name of its method."""
+
     coef: Array  # (n_targets, n_columns)
     method: str
     root: Array | None  # as many rows as X has rank; root' root is the Gram matrix
@@ -41,7 +47,10 @@ class Solved(NamedTuple):
 
 
 class Cholesky:
-    """A positive definite matrix, factorised at unit diagonal. `condition` is infinite if not."""
+    """The Cholesky factorisation of matrix + diag(ridge), scaled to a unit diagonal.
+
+    `condition` estimates its condition number, and is infinite if it is not positive definite.
+    """
 
     def __init__(self, matrix: Array, ridge: Array | float = 0.0) -> None:
         self.scale = np.sqrt(np.maximum(matrix.diagonal() + ridge, np.finfo(float).tiny))
@@ -51,7 +60,7 @@ class Cholesky:
         self.upper, failed = linalg.lapack.dpotrf(unit.T, overwrite_a=True)
         reciprocal = 0 if failed else linalg.lapack.dpocon(self.upper, norm)[0]
         self.condition: float = 1 / reciprocal if reciprocal else np.inf
-        self.refinements = sum(self.condition > limit for limit in REFINED_FROM)
+        self.refinements = sum(self.condition > limit for limit in REFINEMENT_CONDITIONS)
 
     def solve(self, rows: Array) -> Array:
         """Apply the inverse to each row."""
@@ -59,7 +68,7 @@ class Cholesky:
         return np.asarray(solution.T / self.scale)
 
 
-class _Bands:
+class _ColumnBands:
     """Bands of centred columns, whose rows are scaled by `roots` or dropped where that is zero."""
 
     def __init__(self, data: Regression, columns: Array, roots: Array) -> None:
@@ -84,36 +93,39 @@ class _Bands:
         return band if self.roots.all() else band[self.roots > 0]
 
 
-def by_gram(data: Regression, columns: Array, ridges: Array) -> Solved | None:
-    """For a tall table. None if the columns are too nearly dependent, yet not exactly so."""
+def solve_gram(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution | None:
+    """Solve a tall problem by its normal equations.
+
+    Return None if the columns are too ill-conditioned for that, but not exactly dependent.
+    """
     gram = data.gram(columns)
     # Without a ridge, a dependence that only the rounding of X blurs must not pass for full rank.
-    limit = WORST_CONDITION if ridges.all() else _worst_full_rank_condition(data, columns)
+    limit = MAX_CONDITION if ridges.all() else _max_full_rank_condition(data, columns)
     if solved := _normal_equations(data, columns, ridges, gram, None, limit):
         return solved
     norms = data.norms[columns]
     squares, directions = lapack.eigh(gram / norms / norms[:, None])
     directions, singular = directions.T[::-1], np.sqrt(squares[::-1].clip(0))
     noise = _noise(data, columns, norms, singular, directions)
-    suspect = singular < np.maximum(noise, singular[0] * WORST_CONDITION**-0.5)
-    if (np.abs(directions[suspect][:, data.is_dominated[columns]]) > COARSEST_RESOLUTION).any():
+    suspect = singular < np.maximum(noise, singular[0] * MAX_CONDITION**-0.5)
+    if (np.abs(directions[suspect][:, data.is_dominated[columns]]) > MAX_RESOLUTION).any():
         return None  # columns that share a huge value only look alike
     # The Gram matrix cannot tell a tiny singular value from zero, but the data can: regress each
-    # suspect combination on the sound directions, and see what is left of it.
-    squares, correlations = _combined(data, columns, directions[suspect] / norms)
-    sound = directions[~suspect] / singular[~suspect, None]
-    explained = correlations / norms @ sound.T
+    # suspect combination on the reliable directions, and see what is left of it.
+    squares, correlations = _combination_moments(data, columns, directions[suspect] / norms)
+    reliable = directions[~suspect] / singular[~suspect, None]
+    explained = correlations / norms @ reliable.T
     if (squares - (explained**2).sum(1) > noise[suspect] ** 2).any():
         return None
-    null = directions[suspect] - explained @ sound
+    null = directions[suspect] - explained @ reliable
     basis = _row_space(null, norms, noise[suspect] / singular[~suspect].min())
-    solved = _normal_equations(data, columns, ridges, gram, basis, WORST_CONDITION)
+    solved = _normal_equations(data, columns, ridges, gram, basis, MAX_CONDITION)
     root = (singular[:, None] * directions * norms)[~suspect]
     return solved and solved._replace(root=root)
 
 
-def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
-    """For a tall table of any conditioning."""
+def solve_qr(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution:
+    """Solve a tall problem of any conditioning by a QR factorisation."""
     d, norms = len(columns), _units(data, columns)
     whole = triangular_factor(data, columns)
     upper, projected = whole[:d, :d], whole[:d, d:]
@@ -125,45 +137,45 @@ def by_qr(data: Regression, columns: Array, ridges: Array) -> Solved:
     for ridge, targets in _groups(ridges):
         reduced = _stacked_solution(upper @ basis, ridge**0.5 * basis, projected[:, targets])
         coef[np.ix_(targets, columns)] = (basis @ reduced).T
-    return Solved(coef, "qr", (singular[:, None] * directions * norms)[~null])
+    return LeastSquaresSolution(coef, "qr", (singular[:, None] * directions * norms)[~null])
 
 
-def by_dual(data: Regression, columns: Array, ridges: Array) -> Solved | None:
-    """For a wide table, whose solution is a combination of its rows.
+def solve_dual(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution | None:
+    """Solve a wide problem in its dual form, where the solution is a combination of the rows.
 
-    A memory map is read a band of columns at a time. If its rows are too nearly dependent for that,
-    it is copied, and None means that there is no room to.
+    A memory map is read one band of columns at a time. If its rows are too ill-conditioned for
+    that, it is copied for an SVD. Return None if that copy does not fit in memory.
     """
     roots = np.full(data.shape[0], data.weight**-0.5)
     if data.blocks.is_weighted:
         roots *= np.sqrt(data.blocks.collect(lambda block: block.weights, np.float64))
     Y = data.blocks.collect(lambda block: block.y, np.float64, len(ridges)) * roots[:, None]
-    Y, bands = Y[roots > 0], _Bands(data, columns, roots)
+    Y, bands = Y[roots > 0], _ColumnBands(data, columns, roots)
     products = reduce(operator.iadd, (Z @ Z.T for Z in bands))
-    singular_along = roots[roots > 0] * data.centre  # by centring
-    mended = products + np.outer(singular_along, singular_along) * products.trace() / len(Y)
-    limit = WORST_CONDITION if ridges.all() else _worst_full_rank_condition(data, columns)
+    null_vector = roots[roots > 0] * data.centre  # centring makes the products singular along it
+    regularised = products + np.outer(null_vector, null_vector) * products.trace() / len(Y)
+    limit = MAX_CONDITION if ridges.all() else _max_full_rank_condition(data, columns)
     coef = np.zeros(data.y_correlations.shape)
     for ridge, targets in _groups(ridges):
-        factor = Cholesky(mended, ridge)
+        factor = Cholesky(regularised, ridge)
         if factor.condition > limit:
             if bands.whole is None and not data.has_room_for(SVD_COPIES):
                 return None
             Z = np.hstack(list(bands)) if bands.whole is None else bands.whole
-            return _by_svd(data, columns, ridges, Z, Y)
+            return _solve_svd(data, columns, ridges, Z, Y)
         dual = factor.solve(Y.T[targets])
         for _ in range(factor.refinements):
             fitted = sum(dual @ Z @ Z.T for Z in bands)
             dual += factor.solve(Y.T[targets] - fitted - ridge * dual)
         coef[np.ix_(targets, columns)] = np.hstack([dual @ Z for Z in bands])
     if ridges.any():
-        return Solved(coef, "cholesky", None)
+        return LeastSquaresSolution(coef, "cholesky", None)
     lengths = np.sqrt(linalg.eigvalsh(products)[int(data.centre) :].clip(0))
-    return Solved(coef, "cholesky", np.diag(lengths))
+    return LeastSquaresSolution(coef, "cholesky", np.diag(lengths))
 
 
 def triangular_factor(data: Regression, columns: Array) -> Array:
-    """R of the QR factorisation of some centred columns followed by the targets.
+    """Return R of the QR factorisation of some centred columns followed by the targets.
 
     R' R is their Gram matrix. Blocks are factorised apart and then merged (Demmel et al., 2012).
     """
@@ -185,14 +197,14 @@ def triangular_factor(data: Regression, columns: Array) -> Array:
 
 
 def has_full_rank(data: Design, columns: Array, upper: Array) -> bool:
-    """Whether the columns, whose triangular factor is `upper`, are independent."""
+    """Return whether the columns, whose triangular factor is `upper`, are independent."""
     norms = _units(data, columns)
     _, singular, directions = lapack.svd(upper / norms)
     return bool((singular >= _noise(data, columns, norms, singular, directions)).all())
 
 
 def redundant_columns(data: Design) -> Array:
-    """Columns that the rest explain to within the resolution of float32, by pivoted Cholesky."""
+    """Return the columns that the others explain to within X's rounding, by pivoted Cholesky."""
     columns = np.flatnonzero(data.norms)
     if not len(columns):
         return columns
@@ -203,8 +215,11 @@ def redundant_columns(data: Design) -> Array:
 
 def _normal_equations(
     data: Regression, columns: Array, ridges: Array, gram: Array, basis: Array | None, limit: float
-) -> Solved | None:
-    """Solve within the span of `basis`, if given. None if the condition number is above `limit`."""
+) -> LeastSquaresSolution | None:
+    """Solve and refine the normal equations, within the span of `basis` if one is given.
+
+    Return None if their condition number is above `limit`.
+    """
     coef = np.zeros(data.y_correlations.shape)
     for ridge, targets in _groups(ridges):
         if basis is None:
@@ -213,20 +228,27 @@ def _normal_equations(
             factor = Cholesky(basis.T @ (gram @ basis + ridge * basis))
         if factor.condition > limit:
             return None
-        pull = data.y_correlations[targets]
+        neg_gradient = data.y_correlations[targets]
         for refinement in range(factor.refinements + 1):
             if refinement:
-                pull = data.residual_moments(coef[targets], targets)[0] - ridge * coef[targets]
+                neg_gradient = (
+                    data.residual_moments(coef[targets], targets)[0] - ridge * coef[targets]
+                )
             if basis is None:
-                step = factor.solve(pull[:, columns])
+                step = factor.solve(neg_gradient[:, columns])
             else:
-                step = factor.solve(pull[:, columns] @ basis) @ basis.T
+                step = factor.solve(neg_gradient[:, columns] @ basis) @ basis.T
             coef[np.ix_(targets, columns)] += step
-    return Solved(coef, "cholesky", factor.upper * factor.scale)
+    return LeastSquaresSolution(coef, "cholesky", factor.upper * factor.scale)
 
 
-def _by_svd(data: Regression, columns: Array, ridges: Array, Z: Array, Y: Array) -> Solved:
-    """Find the rank on columns of unit length, and the least norm in the columns' own units."""
+def _solve_svd(
+    data: Regression, columns: Array, ridges: Array, Z: Array, Y: Array
+) -> LeastSquaresSolution:
+    """Solve a wide problem by an SVD of the centred, weighted table Z.
+
+    The rank is judged on columns of unit length, and the norm is minimised in their own units.
+    """
     norms = _units(data, columns)
     left, singular, directions = lapack.svd(Z / norms)
     kept = singular >= _noise(data, columns, norms, singular, directions)
@@ -237,27 +259,27 @@ def _by_svd(data: Regression, columns: Array, ridges: Array, Z: Array, Y: Array)
     for ridge, targets in _groups(ridges):
         reduced = _stacked_solution(upper.T, ridge**0.5 * np.eye(len(upper)), projected[:, targets])
         coef[np.ix_(targets, columns[order])] = (basis @ reduced).T
-    return Solved(coef, "svd", root)
+    return LeastSquaresSolution(coef, "svd", root)
 
 
 def _stacked_solution(A: Array, B: Array, right: Array) -> Array:
-    """The z that minimises |A z - right|^2 + |B z|^2."""
+    """Return the z that minimises |A z - right|^2 + |B z|^2."""
     stacked = np.block([[A, right], [B, np.zeros((len(B), right.shape[1]))]])
     (upper,), size = linalg.qr(stacked, mode="r"), A.shape[1]
     return np.asarray(linalg.solve_triangular(upper[:size, :size], upper[:size, size:]))
 
 
 def _row_space(null: Array, norms: Array, errors: Array) -> Array:
-    """A basis of the coefficients that are orthogonal, in the user's units, to the `null` rows.
+    """Return a basis of the coefficients orthogonal to the `null` rows, in the user's units.
 
-    Those are in the units of `norms`. A change of units would magnify their rounding, so they are
+    `null` is in the units of `norms`. A change of units would magnify its rounding, so it is
     first brought to echelon form, where an entry within `errors` of zero is zero.
     """
     count, d = null.shape
     if count == 0:
         return np.eye(d)
     relations = _echelon(null.T)[0]
-    relations[np.abs(relations) < min(errors.max(), COARSEST_RESOLUTION)] = 0
+    relations[np.abs(relations) < min(errors.max(), MAX_RESOLUTION)] = 0
     relations, dependent = _echelon(relations / norms[:, None])
     independent = np.setdiff1d(np.arange(d), dependent)
     basis = np.eye(d)[:, independent]
@@ -266,18 +288,20 @@ def _row_space(null: Array, norms: Array, errors: Array) -> Array:
 
 
 def _echelon(vectors: Array) -> tuple[Array, Array]:
-    """Columns with the same span that hold an identity matrix, and the rows that it lies in."""
+    """Return the column echelon form of `vectors`, and the rows that hold its identity matrix."""
     places, lower, _ = linalg.lu(vectors, p_indices=True)
     count = vectors.shape[1]
     reduced = linalg.solve_triangular(lower[:count], lower.T, trans="T", lower=True).T
     return reduced[places], np.argsort(places)[:count]
 
 
-def _resolution(data: Design, columns: Array, most: Array | float = np.inf) -> Array:
-    """The rounding error of each column's values, of a size up to `most`, over its spread."""
+def _resolution(data: Design, columns: Array, max_size: Array | float = np.inf) -> Array:
+    """Return each column's rounding error relative to its spread, for values up to `max_size`."""
     norms, means = data.norms[columns], (data.origin + data.drift)[columns]
-    relative = float(np.finfo(data.dtype).eps) * np.minimum(np.hypot(means, norms), most) / norms
-    return np.asarray(np.minimum(relative, COARSEST_RESOLUTION))
+    relative = (
+        float(np.finfo(data.dtype).eps) * np.minimum(np.hypot(means, norms), max_size) / norms
+    )
+    return np.asarray(np.minimum(relative, MAX_RESOLUTION))
 
 
 def _units(data: Design, columns: Array) -> Array:
@@ -291,7 +315,7 @@ def _units(data: Design, columns: Array) -> Array:
 
 
 def _noise(data: Design, columns: Array, units: Array, singular: Array, directions: Array) -> Array:
-    """For each direction, the singular value that rounding alone could give it.
+    """Return, for each direction, the singular value that rounding alone could give it.
 
     The rounding of a few huge values stays in their own rows, and hides nothing in the others.
     """
@@ -300,12 +324,12 @@ def _noise(data: Design, columns: Array, units: Array, singular: Array, directio
     return np.asarray(stored + FACTORISATION_NOISE * singular[0])
 
 
-def _worst_full_rank_condition(data: Design, columns: Array) -> float:
-    return min(WORST_CONDITION, float(_resolution(data, columns).max()) ** -2)
+def _max_full_rank_condition(data: Design, columns: Array) -> float:
+    return min(MAX_CONDITION, float(_resolution(data, columns).max()) ** -2)
 
 
-def _combined(data: Design, columns: Array, combinations: Array) -> tuple[Array, Array]:
-    """Each combination of the centred columns: its mean square, and its correlations with them."""
+def _combination_moments(data: Design, columns: Array, combinations: Array) -> tuple[Array, Array]:
+    """Return each combination's mean square, and its correlations with the centred columns."""
     coef = np.zeros((len(combinations), data.shape[1]))
     coef[:, columns] = combinations
 
@@ -325,7 +349,7 @@ def _combined(data: Design, columns: Array, combinations: Array) -> tuple[Array,
 
 
 def _centred(data: Regression, rows: Rows, span: slice, columns: Array) -> Array:
-    """A copy of some rows: the centred columns and targets, times the roots of the weights."""
+    """Return a copy of some rows' centred columns and targets, times the roots of the weights."""
     X = rows.dense(span)
     X = X if len(columns) == X.shape[1] else X[:, columns]
     whole = np.hstack([X, rows.y[span]])
@@ -336,5 +360,5 @@ def _centred(data: Regression, rows: Rows, span: slice, columns: Array) -> Array
 
 
 def _groups(ridges: Array) -> Iterator[tuple[float, Array]]:
-    """Each distinct ridge, with the targets that have it."""
+    """Yield each distinct ridge with the targets that have it."""
     return ((ridge, np.flatnonzero(ridges == ridge)) for ridge in np.unique(ridges).tolist())

@@ -1,4 +1,4 @@
-"""What the curves share: their input, and the linear model that touches them at their fit."""
+"""What the curves share: their input, and their linearisation at the fitted parameters."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from fastml._base.inputs.frames import array_of
 from fastml._typing import Array, Matrix
 
 
-class Tangent(NamedTuple):
+class Linearisation(NamedTuple):
     """A fitted model to first order in its parameters, from which standard errors follow."""
 
     names: list[str]
@@ -22,14 +22,15 @@ class Tangent(NamedTuple):
     columns: Matrix  # the derivatives by all parameters but the intercept
     has_intercept: bool
     conversion: Array | None = None  # from the parameters of `columns` to those that are named
-    is_smooth: bool = True  # so that the residual is orthogonal to the columns
+    # Whether the loss is smooth, so that the residual is orthogonal to the columns.
+    is_smooth: bool = True
 
 
 class Curve(RegressorMixin, Estimator):
     """A regressor that takes a 1-D X for a single column."""
 
     def _training_points(self, X: Matrix, y: Any, sample_weight: Any) -> tuple[Array, Array, Array]:
-        """x, y and the weights of the rows that have any."""
+        """Return x, y and the weights, for the rows whose weight is not zero."""
         X, y = self._training_data(_as_table(X), y, y_numeric=True)
         x, y = self._abscissa(X), _checks.array("y", y, (len(X),))
         weights = _checks.sample_weight(sample_weight, len(y))
@@ -46,7 +47,8 @@ class Curve(RegressorMixin, Estimator):
             raise ValueError(f"This {type(self).__name__} takes one column; X has {X.shape[1]}.")
         return _checks.array("X", X[:, 0], (None,))
 
-    def _tangent(self, X: Matrix) -> Tangent:
+    def _linearise(self, X: Matrix) -> Linearisation:
+        """Return the fitted model to first order in its parameters, at the rows of X."""
         raise NotImplementedError
 
 

@@ -12,17 +12,17 @@ import numpy as np
 
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.curves import Bounds, Points, merged
+from fastml.solvers.curves import Bounds, WeightedPoints, merge_runs
 
 Number: TypeAlias = float | Array  # a scan passes a column of them
 
 MEANS_PER_E_FOLD = 16  # local means that stand for the rows, as the distance from an end grows
-GRID, ZOOMS = 201, 4  # the values in a scan, and how often it closes in on the best
-STEEPEST = 40  # e-folds between two rows: a steeper exponential looks the same
-WINDOW = 10  # local means on either side of a bell's peak, each half a sigma wide
-BELLS_AT_ONCE = 1 << 13
-MAX_BELLS = 8  # that become starts: the best, and its close rivals on other peaks
-RIVAL = 0.9  # of the best gain: the grid may have cost a bell the rest
+GRID, REFINEMENTS = 201, 4  # the values in a scan, and how often it is narrowed around the best
+MAX_E_FOLDS = 40  # e-folds between two rows: a steeper exponential looks the same
+WINDOW = 10  # local means on either side of a Gaussian's peak, each half a sigma wide
+PEAKS_PER_BATCH = 1 << 13
+MAX_PEAKS = 8  # the most starts for a Gaussian: the best, and nearly as good ones on other peaks
+MIN_RELATIVE_GAIN = 0.9  # of another peak beside the best: the grid may have cost it the rest
 
 
 class Start(NamedTuple):
@@ -30,9 +30,9 @@ class Start(NamedTuple):
     origin: float = 0.0
 
 
-class Model(NamedTuple):
+class NamedCurve(NamedTuple):
     function: Callable[..., Array]
-    starts: Callable[[Points, Bounds], list[Start]]  # only a bell has several optima to choose from
+    starts: Callable[[WeightedPoints, Bounds], list[Start]]  # only a Gaussian has several starts
 
 
 def michaelis_menten(x: Array, vmax: float, km: Number) -> Array:
@@ -54,121 +54,126 @@ def gaussian(x: Array, amplitude: float, mean: Number, sigma: float) -> Array:
 
 
 def moved_exponential(params: Array, by: float) -> Array:
-    """The parameters of the same exponential about an origin that is greater `by` so much."""
+    """Return the parameters of the same exponential about an origin that is greater by `by`."""
     with np.errstate(over="ignore", divide="ignore"):
         height = np.sign(params[0]) * np.exp(np.log(abs(params[0])) + params[1] * by)
     return np.array([height if by else params[0], params[1]])
 
 
-def _michaelis_menten_starts(points: Points, bounds: Bounds) -> list[Start]:
-    """The scan is over the distance of the pole, at -km, below the least x."""
+def _michaelis_menten_starts(points: WeightedPoints, bounds: Bounds) -> list[Start]:
+    """Return a start, by scanning the distance of the pole at -km below the smallest x."""
     first = points.x[0]
     if first < 0:
         raise ValueError("A Michaelis-Menten curve needs values of x that are not negative.")
-    reach = 1e-3 * min(points.x[1] - first, first or np.inf), 1e3 * points.x[-1]
-    low, high = np.log(np.clip(np.clip(reach, bounds[0][1] + first, bounds[1][1] + first), *reach))
-    near = _seen_from(points, first)
+    scan_range = 1e-3 * min(points.x[1] - first, first or np.inf), 1e3 * points.x[-1]
+    low, high = np.log(
+        np.clip(np.clip(scan_range, bounds[0][1] + first, bounds[1][1] + first), *scan_range)
+    )
+    near = _means_by_distance(points, first)
     _, vmax, t = _scan(near, lambda t: (near.x + first) / (near.x + np.exp(t)), low, high)
     return [Start(np.array([vmax, np.exp(t) - first]))]
 
 
-def _exponential_starts(points: Points, bounds: Bounds) -> list[Start]:
-    """The curve is taken about the end of x at which it is largest, where it cannot overflow."""
+def _exponential_starts(points: WeightedPoints, bounds: Bounds) -> list[Start]:
+    """Return a start about the end of x where the curve is largest, so that it cannot overflow."""
 
     def best_from(end: float, sign: int) -> tuple[float, Start]:
-        near = _seen_from(points, end)
+        near = _means_by_distance(points, end)
         width, allowed = near.x[-1], np.sort([sign * side[1] for side in bounds])
         # The grid is even near no growth, and geometric far from it.
-        low, high = np.arcsinh(width * allowed.clip(0, STEEPEST / near.x[1]))
+        low, high = np.arcsinh(width * allowed.clip(0, MAX_E_FOLDS / near.x[1]))
         gain, height, t = _scan(near, lambda t: np.exp(-np.sinh(t) * (near.x / width)), low, high)
         return gain, Start(np.array([height, sign * np.sinh(t) / width]), float(end))
 
     return [max(best_from(points.x[0], -1), best_from(points.x[-1], 1), key=lambda f: f[0])[1]]
 
 
-def _logarithmic_starts(points: Points, bounds: Bounds) -> list[Start]:
+def _logarithmic_starts(points: WeightedPoints, bounds: Bounds) -> list[Start]:
     t = logarithmic(points.x, 0, 1)
     t_mean, y_mean = (np.average(each, weights=points.weights) for each in (t, points.y))
     slope = _amplitudes(points._replace(y=points.y - y_mean), t - t_mean)[0]
     return [Start(np.array([y_mean - slope * t_mean, slope]))]
 
 
-def _gaussian_starts(points: Points, bounds: Bounds) -> list[Start]:
-    """A matched filter at every doubling of sigma, each on local means of half that width."""
+def _gaussian_starts(points: WeightedPoints, bounds: Bounds) -> list[Start]:
+    """Return starts from a matched filter at each doubling of sigma, on means sigma / 2 wide."""
     heights, places, widths = zip(*bounds, strict=True)
     sign = 1 if widths[1] > 0 else -1
-    least, most = np.sort(sign * np.array(widths))
+    min_sigma, max_sigma = np.sort(sign * np.array(widths))
     middle, widest = points.x[len(points.x) // 2], 4 * np.ptp(points.x)
-    sigma, found = float(np.clip(np.diff(points.x).min() / 2, least, most)), []
+    sigma, found = float(np.clip(np.diff(points.x).min() / 2, min_sigma, max_sigma)), []
     while True:
-        points = merged(points, np.floor((points.x - middle) / (sigma / 2)))
+        points = merge_runs(points, np.floor((points.x - middle) / (sigma / 2)))
         x, gaps = points.x, np.diff(points.x)
-        # A bell on a point that is far from both its neighbours fits as well with a larger sigma.
-        close, is_last = gaps <= 4 * sigma, sigma >= min(most, widest)
+        # A peak on a point that is far from both its neighbours fits as well with a larger sigma.
+        close, is_last = gaps <= 4 * sigma, sigma >= min(max_sigma, widest)
         on_points = x[np.append(close, False) | np.append(False, close) | is_last]
         between = (x[:-1] + gaps / 2)[close & (gaps > sigma / 1.5)]
         outside = x[[0, -1], None] + sigma * np.outer([-1, 1], [0, 0.5, 1, 2, 3])
         means = np.unique(np.concatenate([on_points, between, outside.ravel()]).clip(*places))
-        found += _best_bells(points, means, sign * sigma, heights)
+        found += _best_peaks(points, means, sign * sigma, heights)
         if is_last:
             break
-        sigma = min(max(2 * sigma, gaps.min(initial=widest) / 4), most)
+        sigma = min(max(2 * sigma, gaps.min(initial=widest) / 4), max_sigma)
     found.sort(reverse=True)
-    chosen, rivals = found[:1], [bell for bell in found if bell[0] > RIVAL * found[0][0]]
-    for bell in rivals:
-        if len(chosen) < MAX_BELLS and not any(_is_same_peak(bell, other) for other in chosen):
-            chosen.append(bell)
+    chosen, candidates = (
+        found[:1],
+        [peak for peak in found if peak[0] > MIN_RELATIVE_GAIN * found[0][0]],
+    )
+    for peak in candidates:
+        if len(chosen) < MAX_PEAKS and not any(_is_same_peak(peak, other) for other in chosen):
+            chosen.append(peak)
     return [Start(np.array(params)) for _, *params in chosen]
 
 
-def _best_bells(
-    points: Points, means: Array, sigma: float, heights: tuple[float, float]
+def _best_peaks(
+    points: WeightedPoints, means: Array, sigma: float, heights: tuple[float, float]
 ) -> list[tuple[float, ...]]:
-    """The gain and the parameters of the bells that fit better than those beside them."""
+    """Return the gain and parameters of the Gaussians that fit better than their neighbours."""
     size, (allowed, gains) = min(2 * WINDOW + 1, len(points.x)), np.empty((2, len(means)))
-    for some in spans(len(means), BELLS_AT_ONCE):
+    for some in spans(len(means), PEAKS_PER_BATCH):
         checkpoint()
         firsts = (points.x.searchsorted(means[some]) - WINDOW).clip(0, len(points.x) - size)
-        near = Points(*(each[firsts[:, None] + np.arange(size)] for each in points))
+        near = WeightedPoints(*(each[firsts[:, None] + np.arange(size)] for each in points))
         amplitudes, gain = _amplitudes(near, gaussian(near.x, 1, means[some, None], sigma))
         allowed[some] = amplitudes.clip(*heights)
-        share = (allowed[some] / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
-        gains[some] = gain * np.sqrt(share * (2 - share))  # what is left at the allowed height
+        fraction = (allowed[some] / np.where(amplitudes == 0, np.inf, amplitudes)).clip(0, 2)
+        gains[some] = gain * np.sqrt(fraction * (2 - fraction))  # the gain at the allowed height
     peaks = np.flatnonzero((gains > np.append(-1, gains[:-1])) & (gains >= np.append(gains[1:], 0)))
-    best = peaks[np.argsort(-gains[peaks], kind="stable")[:MAX_BELLS]]
+    best = peaks[np.argsort(-gains[peaks], kind="stable")[:MAX_PEAKS]]
     return [(gains[k], allowed[k], means[k], sigma) for k in best]
 
 
-def _is_same_peak(bell: tuple[float, ...], other: tuple[float, ...]) -> bool:
-    narrow, wide = sorted([abs(bell[3]), abs(other[3])])
-    return abs(bell[2] - other[2]) <= wide <= 2 * narrow
+def _is_same_peak(peak: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    smaller, larger = sorted([abs(peak[3]), abs(other[3])])
+    return abs(peak[2] - other[2]) <= larger <= 2 * smaller
 
 
-def _seen_from(points: Points, end: float) -> Points:
-    """Local means by their rising distance from one end of x, finer the nearer they are to it."""
+def _means_by_distance(points: WeightedPoints, end: float) -> WeightedPoints:
+    """Return local means by increasing distance from one end of x, finer near that end."""
     x, y, weights = (each if end == points.x[0] else each[::-1] for each in points)
     distances = np.abs(x - end)
     with np.errstate(divide="ignore"):
         keys = np.floor(MEANS_PER_E_FOLD * np.log(distances / distances[-1]))
-    return merged(Points(distances, y, weights), keys)
+    return merge_runs(WeightedPoints(distances, y, weights), keys)
 
 
 def _scan(
-    points: Points, shapes: Callable[[Array], Array], low: float, high: float
+    points: WeightedPoints, shapes: Callable[[Array], Array], low: float, high: float
 ) -> tuple[float, float, float]:
-    """The gain, the amplitude and the parameter, between `low` and `high`, of the best shape."""
-    for _ in range(ZOOMS):
+    """Return the gain, amplitude and parameter of the best shape between `low` and `high`."""
+    for _ in range(REFINEMENTS):
         grid = np.linspace(low, high, GRID)
         amplitudes, gains = _amplitudes(points, curves := shapes(grid[:, None]))
         # The gains of close fits differ by less than their rounding.
-        misses = (points.y - amplitudes[:, None] * curves) / (abs(points.y).max() or 1)
-        best = int((misses**2 @ points.weights).argmin()) if gains.any() else GRID // 2
+        residuals = (points.y - amplitudes[:, None] * curves) / (abs(points.y).max() or 1)
+        best = int((residuals**2 @ points.weights).argmin()) if gains.any() else GRID // 2
         low, high = grid[max(best - 1, 0)], grid[min(best + 1, GRID - 1)]
     return float(gains[best]), float(amplitudes[best]), float(grid[best])
 
 
-def _amplitudes(points: Points, shapes: Array) -> tuple[Array, Array]:
-    """Each shape's best multiple, and the root of the squared error that this removes."""
+def _amplitudes(points: WeightedPoints, shapes: Array) -> tuple[Array, Array]:
+    """Return each shape's best multiple, and its gain: the root of the squared error it removes."""
     lengths = np.sqrt(np.einsum("...i,...i", shapes**2, points.weights))
     lengths = np.where(lengths > np.finfo(float).tiny ** 0.5, lengths, np.inf)
     along = np.einsum("...i,...i", shapes, points.weights * points.y) / lengths
@@ -176,8 +181,8 @@ def _amplitudes(points: Points, shapes: Array) -> tuple[Array, Array]:
 
 
 MODELS = {
-    "michaelis_menten": Model(michaelis_menten, _michaelis_menten_starts),
-    "exponential": Model(exponential, _exponential_starts),
-    "logarithmic": Model(logarithmic, _logarithmic_starts),
-    "gaussian": Model(gaussian, _gaussian_starts),
+    "michaelis_menten": NamedCurve(michaelis_menten, _michaelis_menten_starts),
+    "exponential": NamedCurve(exponential, _exponential_starts),
+    "logarithmic": NamedCurve(logarithmic, _logarithmic_starts),
+    "gaussian": NamedCurve(gaussian, _gaussian_starts),
 }

@@ -9,20 +9,20 @@ import numpy as np
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
-from fastml.curves._base import Curve, Tangent, require_distinct
+from fastml.curves._base import Curve, Linearisation, require_distinct
 from fastml.curves._models import MODELS, Start, moved_exponential
 from fastml.exceptions import InvalidParameterError, warn, warn_unconverged
 from fastml.solvers.curves import (
     Bounds,
     Function,
-    descend,
     distinct_points,
-    idle_parameters,
+    fit_curve,
+    ineffective_parameters,
     jacobian,
 )
 
-ON_BOUND = 1e-8  # of the fitted range; the solver keeps just inside the bounds
-TIE = 1e-9  # errors this close are equal, and the descent that converged wins
+ON_BOUND = 1e-8  # relative to the fitted range; the solver stays just inside the bounds
+TIE = 1e-9  # errors this close are equal, and the fit that converged wins
 
 
 class CurveRegressor(Curve):
@@ -38,11 +38,16 @@ class CurveRegressor(Curve):
         - "logarithmic": a + b ln(x)
         - "gaussian": amplitude exp(-(x - mean)^2 / (2 sigma^2))
 
+        A named curve scans its non-linear parameters at every scale, from the spacing of x to its
+        range, so it finds a narrow peak or a quick decay in a long record. "michaelis_menten" needs
+        x >= 0, and "logarithmic" x > 0.
+
         A function is called as by `scipy.optimize.curve_fit`: x is 1-D for one column, else X.T.
     p0 : array of shape (n_params,), optional
         The start. For a function the default is all ones, as many as its signature names.
     bounds : (low, high), optional
-        Each is a number, or has one for each parameter.
+        Each is a number, or has one for each parameter. Bounds on a "gaussian" choose among its
+        peaks. If an exponential's `a` lies beyond float64, only its sign can be bounded.
     max_nfev : int, default=5000
         The most trial steps from each start. A fit that needs more warns.
 
@@ -53,10 +58,25 @@ class CurveRegressor(Curve):
     origin_ : float
     shifted_params_ : ndarray of shape (n_params,)
         The same curve as a function of x - `origin_`, which `predict` uses. The origin is zero but
-        for an exponential, whose `a` can lie beyond float64 when x holds years or timestamps.
+        for an exponential, whose `a` can lie beyond float64 when x holds years or timestamps. Its
+        origin is the end of x at which it is largest. If `a` is out of range, the fit warns, and
+        `params_` has zero or infinity for it.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    References
+    ----------
+    Branch, Coleman and Li (1999). A subspace, interior, and conjugate gradient method for
+    large-scale bound-constrained minimization problems. SIAM Journal on Scientific Computing 21.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.curves import CurveRegressor
+    >>> x = np.arange(1.0, 9.0)
+    >>> CurveRegressor("michaelis_menten").fit(x, 5 * x / (2 + x)).params_.round(3)
+    array([5., 2.])
     """
 
     def __init__(
@@ -101,16 +121,18 @@ class CurveRegressor(Curve):
         # From a start that may be far off, each shape of trust region has curves that defeat it.
         is_guess = self.p0 is not None or callable(self.model)
         shapes = (True, False) if is_guess else (True,)
-        descents = [
-            descend(function, y, weights, start, bounds, by_jacobian, max_nfev)
+        fits = [
+            fit_curve(function, y, weights, start, bounds, by_jacobian, max_nfev)
             for start in starts
             for by_jacobian in shapes
         ]
-        best = min(descents, key=lambda found: found.error * (1 + TIE * (not found.converged)))
+        best = min(fits, key=lambda found: found.error * (1 + TIE * (not found.converged)))
         if not best.converged:
             warn_unconverged(f"The curve did not converge in {max_nfev} steps: try another p0.")
-        elif is_guess and len(idle := idle_parameters(function, y, starts[0], best, bounds)):
-            names = ", ".join(self._names()[j] for j in idle)
+        elif is_guess and len(
+            ineffective := ineffective_parameters(function, y, starts[0], best, bounds)
+        ):
+            names = ", ".join(self._names()[j] for j in ineffective)
             warn_unconverged(
                 f"The curve ended where it does not depend on {names}: try another p0."
             )
@@ -126,7 +148,16 @@ class CurveRegressor(Curve):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """The curve at each row of X."""
+        """Evaluate the curve.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, n_features) or (n_samples,)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         x = self._new_points(X)
         return self._function_of_params(x)(self.shifted_params_)
 
@@ -159,7 +190,7 @@ class CurveRegressor(Curve):
         return MODELS[_checks.choice("model", self.model, MODELS)].function
 
     def _function_of_params(self, x: Array) -> Function:
-        """The curve at x, as a function of the parameters about `origin_`."""
+        """Return the curve at x, as a function of the parameters about `origin_`."""
         function, shape = self._function(), x.shape[-1:]
         x = x - self.origin_ if self.origin_ else x
 
@@ -175,7 +206,7 @@ class CurveRegressor(Curve):
         return values
 
     def _names(self) -> list[str]:
-        """Those of the parameters, from the function's signature where it has them."""
+        """Return the parameters' names, from the function's signature where it has them."""
         function = self._function()
         try:
             arguments = list(inspect.signature(function).parameters.values())[1:]
@@ -205,7 +236,7 @@ class CurveRegressor(Curve):
         return low, high
 
     def _starts(self, x: Array, y: Array, weights: Array, bounds: Bounds) -> list[Start]:
-        """They all have the same origin."""
+        """Return the starts, which lie within the bounds and all have the same origin."""
         low, high = bounds
         if self.p0 is not None:
             starts = [Start(np.atleast_1d(np.asarray(self.p0, float)))]
@@ -220,7 +251,7 @@ class CurveRegressor(Curve):
             starts = [_exponential_start(starts[0], x, bounds)]
         return [Start(params.clip(low, high), origin) for params, origin in starts]
 
-    def _tangent(self, X: Matrix) -> Tangent:
+    def _linearise(self, X: Matrix) -> Linearisation:
         function, params = self._function_of_params(self._new_points(X)), self.shifted_params_
         bounds, fitted = self._checked_bounds(len(params)), function(params)
         columns, conversion = jacobian(function, params, bounds), None
@@ -230,11 +261,11 @@ class CurveRegressor(Curve):
         if self.origin_:
             factor = moved_exponential(np.array([1, params[1]]), -self.origin_)[0]
             conversion = np.array([[factor, -self.origin_ * float(self.params_[0])], [0, 1]])
-        return Tangent(self._names(), self.params_, fitted, columns, False, conversion)
+        return Linearisation(self._names(), self.params_, fitted, columns, False, conversion)
 
 
 def _exponential_start(start: Start, x: Array, bounds: Bounds) -> Start:
-    """The same curve about its larger end; or about zero, if the bounds limit the size of `a`."""
+    """Return the same curve about its larger end, or about zero if the size of `a` is bounded."""
     if not np.isin([abs(side[0]) for side in bounds], [0, np.inf]).all():
         params = moved_exponential(start.params, -start.origin)
         if start.params[0] and not np.finfo(float).tiny < abs(params[0]) < np.inf:

@@ -7,12 +7,12 @@ import numpy as np
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
-from fastml.curves._base import Curve, Tangent, require_distinct
+from fastml.curves._base import Curve, Linearisation, require_distinct
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.curves import best_values, distinct_points, find_breakpoints, knots_of
+from fastml.solvers.curves import distinct_points, find_breakpoints, knot_values, knots_of
 
-MAX_SOUGHT = 50  # segments: the search then takes minutes, and grows faster than their cube
-MAX_FIXED = 4000  # breakpoints: their equations are solved as a dense matrix
+MAX_SEGMENTS = 50  # a search for this many takes minutes, and grows faster than their cube
+MAX_BREAKPOINTS = 4000  # fixed ones, whose equations are solved as a dense matrix
 
 
 class PiecewiseLinearRegressor(Curve):
@@ -29,12 +29,29 @@ class PiecewiseLinearRegressor(Curve):
     ----------
     breakpoints_ : ndarray of shape (n_segments - 1,)
     slopes_, intercepts_ : ndarray of shape (n_segments,)
-        Those of each segment's line. The outer segments go on for ever.
+        The slope and intercept of each segment. The outer segments extend without end.
     knots_, values_ : ndarray of shape (n_segments + 1,)
         The least x, the breakpoints and the greatest x, and the curve's values there.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had a column name.
+
+    References
+    ----------
+    Hudson (1966). Fitting segmented curves whose join points have to be estimated. Journal of the
+    American Statistical Association 61.
+
+    Muggeo (2003). Estimating regression models with unknown break-points. Statistics in Medicine
+    22.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.curves import PiecewiseLinearRegressor
+    >>> x = np.arange(10.0)
+    >>> model = PiecewiseLinearRegressor().fit(x, abs(x - 3.5))
+    >>> model.breakpoints_.round(3), model.slopes_.round(3)
+    (array([3.5]), array([-1.,  1.]))
     """
 
     def __init__(self, n_segments: int | None = None, breakpoints: Any = None) -> None:
@@ -70,7 +87,7 @@ class PiecewiseLinearRegressor(Curve):
         knots = knots_of(points, breakpoints)
         if (np.diff(knots) <= 0).any():
             raise ValueError("breakpoints must be distinct, and lie inside the range of x.")
-        values, rank = best_values(points, knots)
+        values, rank = knot_values(points, knots)
         if rank < len(knots):
             raise ValueError("Too few values of x lie between the breakpoints to fix each segment.")
         self.breakpoints_, self.knots_, self.values_ = breakpoints, knots, level + spread * values
@@ -79,7 +96,16 @@ class PiecewiseLinearRegressor(Curve):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """The curve at each row of X, which has shape (n_samples, 1) or (n_samples,)."""
+        """Evaluate the curve.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, 1) or (n_samples,)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         x = self._new_points(X)
         segment = np.searchsorted(self.breakpoints_, x)
         return np.asarray(
@@ -95,23 +121,23 @@ class PiecewiseLinearRegressor(Curve):
             raise ValueError("knots_ must rise, and the inner ones must be breakpoints_.")
 
     def _checked_layout(self) -> tuple[int, Array | None]:
-        """The number of segments, and their breakpoints unless those are to be found."""
+        """Return the number of segments, and their breakpoints unless those are to be found."""
         count = (
             None if self.n_segments is None else _checks.integer("n_segments", self.n_segments, 1)
         )
         if self.breakpoints is None:
-            if count is not None and count > MAX_SOUGHT:
+            if count is not None and count > MAX_SEGMENTS:
                 raise InvalidParameterError(
-                    f"Breakpoints are found for up to {MAX_SOUGHT} segments; got "
+                    f"Breakpoints are found for up to {MAX_SEGMENTS} segments; got "
                     f"n_segments={count}. Give fixed breakpoints instead."
                 )
             return count or 2, np.empty(0) if count == 1 else None
         breakpoints = np.sort(
             _checks.array("breakpoints", np.atleast_1d(self.breakpoints), (None,))
         )
-        if len(breakpoints) > MAX_FIXED:
+        if len(breakpoints) > MAX_BREAKPOINTS:
             raise InvalidParameterError(
-                f"breakpoints may hold up to {MAX_FIXED:,} values; got {len(breakpoints):,}."
+                f"breakpoints may hold up to {MAX_BREAKPOINTS:,} values; got {len(breakpoints):,}."
             )
         if count not in (None, len(breakpoints) + 1):
             raise InvalidParameterError(
@@ -119,13 +145,15 @@ class PiecewiseLinearRegressor(Curve):
             )
         return len(breakpoints) + 1, breakpoints
 
-    def _tangent(self, X: Matrix) -> Tangent:
+    def _linearise(self, X: Matrix) -> Linearisation:
         x, at = self._new_points(X)[:, None], self.breakpoints_
         columns = x.clip(np.append(-np.inf, at), np.append(at, np.inf)) - np.append(0, at)
         names = ["intercept", *(f"slope_{k + 1}" for k in range(len(self.slopes_)))]
         estimate = np.append(self.intercepts_[0], self.slopes_)
         if self.breakpoints is not None:
-            return Tangent(names, estimate, self.predict(X), columns, True)
+            return Linearisation(names, estimate, self.predict(X), columns, True)
         names += [f"breakpoint_{k + 1}" for k in range(len(at))]
         columns = np.hstack([columns, -np.diff(self.slopes_) * (x > at)])
-        return Tangent(names, np.append(estimate, at), self.predict(X), columns, True, None, False)
+        return Linearisation(
+            names, np.append(estimate, at), self.predict(X), columns, True, None, False
+        )

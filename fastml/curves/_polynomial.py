@@ -12,20 +12,24 @@ import numpy as np
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._typing import Array, Matrix
-from fastml.curves._base import Curve, Tangent, require_distinct
+from fastml.curves._base import Curve, Linearisation, require_distinct
 from fastml.solvers.linear import fit_least_squares
 
-LARGEST = Fraction(float(np.finfo(float).max))
+MAX_FLOAT = Fraction(float(np.finfo(float).max))
 MAX_DEGREE = 200  # the exact conversion to powers then takes a second, and grows with the cube
 
 
 class PolynomialRegressor(Curve):
     """The least-squares polynomial in one column.
 
+    The fit uses Newton's basis on nodes chosen from x, which stays well conditioned on clustered
+    or skewed x, and holds an n_samples x degree array. It is converted to powers in exact
+    arithmetic.
+
     Parameters
     ----------
     degree : int, default=2
-        At most 200.
+        At most 200, and less than the number of distinct values of x.
 
     Attributes
     ----------
@@ -39,6 +43,18 @@ class PolynomialRegressor(Curve):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had a column name.
+
+    References
+    ----------
+    Reichel (1990). Newton interpolation at Leja points. BIT 30.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.curves import PolynomialRegressor
+    >>> x = np.arange(5.0)
+    >>> PolynomialRegressor(degree=2).fit(x, 1 + 2 * x + 3 * x**2).coef_.round(3)
+    array([2., 3.])
     """
 
     def __init__(self, degree: int = 2) -> None:
@@ -70,7 +86,16 @@ class PolynomialRegressor(Curve):
         return self
 
     def predict(self, X: Matrix) -> Array:
-        """The polynomial at each row of X, which has shape (n_samples, 1) or (n_samples,)."""
+        """Evaluate the polynomial.
+
+        Parameters
+        ----------
+        X : array of shape (n_samples, 1) or (n_samples,)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         x = self._new_points(X)
         values = np.full(len(x), self.newton_[-1])
         for k in reversed(range(len(self.nodes_))):
@@ -92,23 +117,25 @@ class PolynomialRegressor(Curve):
         return basis
 
     def _conversion(self) -> Array:
-        """Column k holds the k-th basis polynomial by rising powers of x, as exact fractions."""
+        """Return exact fractions whose column k is basis polynomial k by rising powers of x."""
         basis = np.zeros((len(self.newton_),) * 2, object)
         basis[0, 0] = Fraction(1)
         for k, (node, scale) in enumerate(zip(self.nodes_, self.scales_, strict=True)):
             basis[k + 1] = (np.roll(basis[k], 1) - Fraction(node) * basis[k]) / Fraction(scale)
         return basis.T
 
-    def _tangent(self, X: Matrix) -> Tangent:
+    def _linearise(self, X: Matrix) -> Linearisation:
         degree, name = len(self.coef_), getattr(self, "feature_names_in_", ["x"])[0]
         columns = self._basis(self._new_points(X))[:, 1:]
         names = ["intercept", name, *(f"{name}^{power}" for power in range(2, degree + 1))]
         estimate, conversion = np.append(self.intercept_, self.coef_), _rounded(self._conversion())
-        return Tangent(names[: degree + 1], estimate, self.predict(X), columns, True, conversion)
+        return Linearisation(
+            names[: degree + 1], estimate, self.predict(X), columns, True, conversion
+        )
 
 
 def _leja_nodes(x: Array, count: int) -> tuple[Array, Array]:
-    """The nodes, and the powers of two that bring each basis polynomial's peak near one."""
+    """Return the nodes, and the powers of two that bring each basis polynomial's peak near one."""
     nodes, scales, heights, peak = np.empty(count), np.empty(count), np.ones(len(x)), x.argmin()
     for k in range(count):
         nodes[k] = x[peak]
@@ -120,7 +147,7 @@ def _leja_nodes(x: Array, count: int) -> tuple[Array, Array]:
 
 
 def _rounded(fractions: Array) -> Array:
-    """The nearest floats, which are infinite beyond their range."""
-    too_large = np.abs(fractions) > LARGEST
+    """Return the nearest floats, or infinities for fractions beyond the range of float64."""
+    too_large = np.abs(fractions) > MAX_FLOAT
     signs = np.where(fractions > 0, np.inf, -np.inf)
     return np.where(too_large, signs, fractions).astype(float)

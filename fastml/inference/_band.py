@@ -11,7 +11,7 @@ from fastml import _checks
 from fastml._base.inputs import naming_columns
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve
-from fastml.inference._least_squares import tangent_at, uncertainty
+from fastml.inference._least_squares import linearise, uncertainty
 from fastml.linear_model import LogisticRegression
 from fastml.linear_model._base import LinearModel
 
@@ -46,7 +46,7 @@ def confidence_band(
     *,
     sample_weight: Any = None,
 ) -> Band:
-    """Confidence and prediction intervals for the values of a least-squares model.
+    """Compute confidence and prediction intervals for the values of a least-squares model.
 
     The assumptions, and the fits that are refused, are those of `coefficient_table`.
 
@@ -71,21 +71,26 @@ def confidence_band(
         raise TypeError(f"model must be a linear regression or a curve of fastml; got {model!r}.")
     check_is_fitted(model)
     _checks.not_lazy(X=X, y=y)
-    tangent = tangent_at(model, X)
-    data, root, scale, freedom, _ = uncertainty(model, tangent, y, sample_weight)
-    wanted = tangent if at is None else tangent_at(model, at)
+    linearised = linearise(model, X)
+    data, root, scale, dof, _ = uncertainty(model, linearised, y, sample_weight)
+    wanted = linearised if at is None else linearise(model, at)
     _checks.affordable("The band", 16 * len(wanted.fitted) * len(root))
     columns = wanted.columns.toarray() if sparse.issparse(wanted.columns) else wanted.columns
     centred = columns - data.origin[: len(root)] - data.drift[: len(root)]
-    error = scale * np.hypot(np.linalg.norm(centred @ root, axis=1), float(tangent.has_intercept))
-    multiple = stats.t.isf((1 - confidence) / 2, freedom)
-    mean_reach, new_reach = multiple * error, multiple * np.hypot(error, scale * data.weight**0.5)
+    error = scale * np.hypot(
+        np.linalg.norm(centred @ root, axis=1), float(linearised.has_intercept)
+    )
+    quantile = stats.t.isf((1 - confidence) / 2, dof)
+    mean_half_width, prediction_half_width = (
+        quantile * error,
+        quantile * np.hypot(error, scale * data.weight**0.5),
+    )
     fitted = wanted.fitted
     return Band(
         fitted,
         error,
-        fitted - mean_reach,
-        fitted + mean_reach,
-        fitted - new_reach,
-        fitted + new_reach,
+        fitted - mean_half_width,
+        fitted + mean_half_width,
+        fitted - prediction_half_width,
+        fitted + prediction_half_width,
     )

@@ -17,7 +17,7 @@ from fastml._base.inputs import naming_columns
 from fastml._linalg.design_matrix import Design
 from fastml._typing import Array, Matrix
 from fastml.curves._base import Curve
-from fastml.inference._least_squares import coefficient_names, tangent_at, uncertainty
+from fastml.inference._least_squares import coefficient_names, linearise, uncertainty
 from fastml.inference._logistic import covariance_root
 from fastml.inference._table import CoefficientTable
 from fastml.linear_model import LogisticRegression
@@ -28,7 +28,7 @@ from fastml.linear_model._base import LinearModel
 def coefficient_table(
     model: Any, X: Matrix, y: Any, confidence: float = 0.95, *, sample_weight: Any = None
 ) -> CoefficientTable:
-    """Standard errors, tests and confidence intervals for a fitted model's coefficients.
+    """Compute standard errors, tests and confidence intervals for a fitted model's coefficients.
 
     They assume independent rows, a correct model, and for least squares a constant variance. For
     logistic and non-linear models they hold as the sample grows.
@@ -37,6 +37,7 @@ def coefficient_table(
     ----------
     model : estimator
         A fitted `LinearRegression`, `LogisticRegression(C=np.inf)` or curve of `fastml.curves`.
+        `Ridge`, `Lasso` and `ElasticNet` are accepted with `alpha=0`.
         With more than two classes, each class is compared with the first.
     X, y : arrays
         The data that it was fitted to.
@@ -53,6 +54,20 @@ def coefficient_table(
     ------
     ValueError
         If the fit is penalised, is not that of these data, or leaves a coefficient undetermined.
+
+    Notes
+    -----
+    A linear model has a row for the intercept and each column, a polynomial for each power, and a
+    `CurveRegressor` for each parameter. A broken line has rows for its first intercept, its slopes
+    and any breakpoints that were found. Least squares uses Student's t, whose degrees of freedom
+    are the total weight less the number of parameters. A logistic model uses the normal
+    distribution.
+
+    The model counts as the fit of these data if one Newton step would move it by at most 0.01
+    standard errors, beyond what rounding explains. A logistic model's `tol` can raise that limit
+    to 0.5. Breakpoints that were found are held fixed during the step.
+
+    An exponential's `a` that lies beyond float64 has a standard error of NaN.
     """
     confidence = _checks.real("confidence", confidence, 0, 1, ends="()")
     if not isinstance(model, LinearModel | Curve):
@@ -61,16 +76,16 @@ def coefficient_table(
     _checks.not_lazy(X=X, y=y)
     if isinstance(model, LogisticRegression):
         return _logistic(model, X, y, sample_weight, confidence)
-    tangent = tangent_at(model, X)
-    data, root, scale, freedom, is_exact = uncertainty(model, tangent, y, sample_weight)
-    if tangent.has_intercept:
+    linearised = linearise(model, X)
+    data, root, scale, dof, is_exact = uncertainty(model, linearised, y, sample_weight)
+    if linearised.has_intercept:
         root = _uncentred(data, linalg.block_diag(root, 1.0)[-len(root) - 1 :])
     with np.errstate(over="ignore", invalid="ignore"):  # a converted parameter may be infinite
-        root = root if tangent.conversion is None else tangent.conversion @ root
+        root = root if linearised.conversion is None else linearised.conversion @ root
         errors = np.zeros(len(root)) if is_exact else np.hypot.reduce(np.abs(root), axis=1) * scale
     if not is_exact:  # an error beyond float64 is unknown, and must not pass for certainty
         errors[(errors < np.finfo(float).tiny) | np.isinf(errors)] = np.nan
-    return _wald(tangent.names, tangent.estimate, errors, confidence, freedom)
+    return _wald(linearised.names, linearised.estimate, errors, confidence, dof)
 
 
 def _logistic(
@@ -96,15 +111,15 @@ def _logistic(
 
 
 def _wald(
-    names: list[str], estimate: Array, error: Array, confidence: float, freedom: float
+    names: list[str], estimate: Array, error: Array, confidence: float, dof: float
 ) -> CoefficientTable:
-    law = stats.norm if np.isinf(freedom) else stats.t(freedom)
-    reach = law.isf((1 - confidence) / 2) * error
+    distribution = stats.norm if np.isinf(dof) else stats.t(dof)
+    half_width = distribution.isf((1 - confidence) / 2) * error
     with np.errstate(invalid="ignore", over="ignore"):
         statistic = estimate / np.where(error > 0, error, np.nan)
-        interval = estimate - reach, estimate + reach
-    test = statistic, 2 * law.sf(np.abs(statistic))
-    return CoefficientTable(names, estimate, error, *test, *interval, confidence, freedom)
+        interval = estimate - half_width, estimate + half_width
+    test = statistic, 2 * distribution.sf(np.abs(statistic))
+    return CoefficientTable(names, estimate, error, *test, *interval, confidence, dof)
 
 
 def _uncentred(data: Design, root: Array) -> Array:

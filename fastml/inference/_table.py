@@ -14,7 +14,9 @@ ODDS_COLUMNS = "odds_ratio", "odds_low", "odds_high"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CoefficientTable:
-    """Each array has an entry for each of `names`, the intercept first.
+    """A model's coefficients with their standard errors, tests and confidence intervals.
+
+    Each array has an entry for each of `names`, with the intercept first.
 
     Attributes
     ----------
@@ -51,9 +53,12 @@ class CoefficientTable:
     odds_against: Any = None
 
     def to_frame(self) -> Any:
-        """The table as a pandas DataFrame, indexed by name.
+        """Convert the table to a pandas DataFrame, which needs pandas.
 
-        That of a logistic model ends with the columns `odds_of` and `odds_against`.
+        Returns
+        -------
+        pandas.DataFrame
+            It is indexed by name. For a logistic model it ends with `odds_of` and `odds_against`.
         """
         import pandas
 
@@ -67,9 +72,9 @@ class CoefficientTable:
         cells = [["", *columns]]
         for name, *values in zip(self.names, *columns.values(), strict=True):
             cells.append([printable(name), *(f"{value:.5g}" for value in values)])
-        freedom = self.degrees_of_freedom
-        law = "z tests" if np.isinf(freedom) else f"t tests on {freedom:g} degrees of freedom"
-        lines = [as_text(cells), f"{100 * self.confidence:g}% intervals; {law}"]
+        dof = self.degrees_of_freedom
+        distribution = "z tests" if np.isinf(dof) else f"t tests on {dof:g} degrees of freedom"
+        lines = [as_text(cells), f"{100 * self.confidence:g}% intervals; {distribution}"]
         if self.odds_of is not None:
             outcomes = ", ".join(map(repr, dict.fromkeys(self.odds_of)))
             each = "each of " if len(set(self.odds_of)) > 1 else ""

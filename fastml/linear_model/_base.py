@@ -15,8 +15,8 @@ from fastml._typing import Array, Matrix
 from fastml.solvers.linear import linear_scores
 
 CSR = sparse.csr_array, sparse.csr_matrix
-FEW_PRODUCTS = 1 << 19  # NumPy takes so many sooner than a kernel is set up
-SCAN_PRODUCTS = 4  # take as long as it does to check or widen a value
+MAX_NUMPY_PRODUCTS = 1 << 19  # NumPy computes this many sooner than a kernel is set up
+SCAN_PRODUCTS = 4  # the products that take as long as checking or converting one value
 
 
 class LinearModel(Estimator):
@@ -27,19 +27,26 @@ class LinearModel(Estimator):
     _report: ClassVar[tuple[str, ...]] = ()  # as for `_stored_columns`
 
     def _scores(self, X: Matrix) -> Array:
-        """The scores, summed in float64 so that an offset in X does not cancel them."""
+        """Return the scores, summed in float64 so that an offset in X does not cancel them."""
         if (scores := self._sparse_row_scores(X)) is not None:
             return scores
         X, coef = self._new_rows(X), self._dense_coef()
         dtype = np.result_type(X.dtype, coef.dtype)
         work = X.size * (coef.size // X.shape[1] + SCAN_PRODUCTS)
-        if not sparse.issparse(X) and work > FEW_PRODUCTS and dtype in (np.float32, np.float64):
+        if (
+            not sparse.issparse(X)
+            and work > MAX_NUMPY_PRODUCTS
+            and dtype in (np.float32, np.float64)
+        ):
             return linear_scores(X, coef, self.intercept_, dtype)
-        scores = _sound(X) @ coef.T.astype(np.float64, copy=False)
+        scores = _validated(X) @ coef.T.astype(np.float64, copy=False)
         return np.asarray(scores + self.intercept_, dtype)
 
     def _sparse_row_scores(self, X: Matrix) -> Array | None:
-        """Those of one sound CSR row of float64, or None. The usual checks take far longer."""
+        """Return the scores if X is one valid float64 CSR row, or else None.
+
+        For such a row, the general checks would take far longer than the product.
+        """
         state = vars(self)
         if type(X) not in CSR or type(coef := state.get("coef_")) is not np.ndarray:
             return None
@@ -59,7 +66,7 @@ class LinearModel(Estimator):
 
     @partial(naming_columns, place=1)
     def _checked_rows(self, X: Matrix) -> Matrix:
-        return _sound(self._new_rows(X))
+        return _validated(self._new_rows(X))
 
     def _new_rows(self, X: Matrix) -> Matrix:
         _checks.not_lazy(X=X)
@@ -112,8 +119,8 @@ class LinearRegressor(BlockRegressor, LinearModel):
         return X, _checks.dense("y", y)
 
 
-def _sound(X: Matrix) -> Matrix:
-    """X, if its values are finite and its indices in range."""
+def _validated(X: Matrix) -> Matrix:
+    """Return X after checking that its values are finite and its indices in range."""
     if not sparse.issparse(X):
         return _checks.finite("X", X)
     _checks.compressed("X", X, by="row" if X.format == "csr" else "column")

@@ -10,7 +10,7 @@ from fastml import _checks
 from fastml._base.estimator import as_configured, atomic
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
-from fastml.linear_model._paths import check_route, enet_path
+from fastml.linear_model._paths import check_solver_options, enet_path
 from fastml.linear_model._products import check_products
 from fastml.solvers.linear import fit_constrained_lasso, fit_lasso
 
@@ -23,8 +23,8 @@ class _SparseRegressor(MultiOutputMixin, LinearRegressor):
         """`coef_` as a sparse matrix with a row for each target."""
         return as_configured(np.atleast_2d(self.coef_))
 
-    def _keep(self, fit: Any) -> None:
-        """Name the results. As in scikit-learn, a y of one column has no axis for the targets."""
+    def _set_attributes(self, fit: Any) -> None:
+        """Set the fitted attributes. As in scikit-learn, one target has no axis of its own."""
         several = fit.coef.ndim == 2 and len(fit.coef) > 1
         self.coef_ = fit.coef if several else fit.coef.ravel()
         self.intercept_ = fit.intercept if self.fit_intercept else 0.0
@@ -68,6 +68,29 @@ class ElasticNet(_SparseRegressor):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    Notes
+    -----
+    scikit-learn compares the same duality gap with twice the objective of the empty model, so the
+    same `tol` is at least twice as strict here. The gap ignores the rounding error of the gradient,
+    so `tol=0` ends at machine precision. A feature without an L1 penalty has no exact dual bound:
+    the gap adds its gradient times 1,000 times the distance that its coefficient could plausibly
+    move.
+
+    References
+    ----------
+    Zou and Hastie (2005). Regularization and variable selection via the elastic net. Journal of the
+    Royal Statistical Society B 67.
+
+    Massias, Gramfort and Salmon (2018). Celer: a fast solver for the lasso with dual extrapolation.
+    ICML.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import ElasticNet
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [2.1, 1.9, -1.9, -2.1]
+    >>> ElasticNet(alpha=1.0).fit(X, y).coef_.round(3)
+    array([1., 0.])
     """
 
     _by_blocks = True
@@ -120,7 +143,7 @@ class ElasticNet(_SparseRegressor):
         self
         """
         X, y = self._regression_data(X, y)
-        check_route(self.precompute, self.copy_X, self.selection, self.random_state)
+        check_solver_options(self.precompute, self.copy_X, self.selection, self.random_state)
         check_products(X, y, sample_weight, self.fit_intercept, self.precompute)
         warm = _checks.boolean("warm_start", self.warm_start)
         fit = fit_lasso(
@@ -136,7 +159,7 @@ class ElasticNet(_SparseRegressor):
             tol=self.tol,
             max_iter=self.max_iter,
         )
-        self._keep(fit)
+        self._set_attributes(fit)
         return self
 
 
@@ -167,6 +190,21 @@ class Lasso(ElasticNet):
     ----------
     coef_, sparse_coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
         As for `ElasticNet`.
+
+    References
+    ----------
+    Tibshirani (1996). Regression shrinkage and selection via the lasso. Journal of the Royal
+    Statistical Society B 58.
+
+    Massias, Gramfort and Salmon (2018). Celer: a fast solver for the lasso with dual extrapolation.
+    ICML.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Lasso
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [2.1, 1.9, -1.9, -2.1]
+    >>> Lasso(alpha=0.5).fit(X, y).coef_.round(3)
+    array([1.5, 0. ])
     """
 
     def __init__(
@@ -206,6 +244,7 @@ class ConstrainedLasso(_SparseRegressor):
     Parameters
     ----------
     radius : float, default=1.0
+        The largest allowed L1 norm.
     fit_intercept : bool, default=True
         The intercept is not constrained.
     max_iter : int, default=1000
@@ -223,6 +262,19 @@ class ConstrainedLasso(_SparseRegressor):
         The alpha at which `Lasso` has this solution: zero if the radius does not bind.
     coef_, sparse_coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
         As for `ElasticNet`.
+
+    References
+    ----------
+    Tibshirani (1996). Regression shrinkage and selection via the lasso. Journal of the Royal
+    Statistical Society B 58.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import ConstrainedLasso
+    >>> X, y = [[1, 1], [1, -1], [-1, 1], [-1, -1]], [2.1, 1.9, -1.9, -2.1]
+    >>> model = ConstrainedLasso(radius=1.5).fit(X, y)
+    >>> model.coef_.round(3), round(model.alpha_, 3)
+    (array([1.5, 0. ]), 0.5)
     """
 
     def __init__(
@@ -268,6 +320,6 @@ class ConstrainedLasso(_SparseRegressor):
             tol=self.tol,
             max_iter=self.max_iter,
         )
-        self._keep(fit)
+        self._set_attributes(fit)
         self.alpha_ = fit.alpha if self.coef_.ndim == 2 else fit.alpha.item()
         return self

@@ -13,7 +13,7 @@ from fastml._base.estimator import atomic, threads_for
 from fastml._base.inputs import target
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
-from fastml.linear_model._paths import check_route, enet_path, lasso_path
+from fastml.linear_model._paths import check_solver_options, enet_path, lasso_path
 from fastml.linear_model._products import check_products
 from fastml.solvers.linear import fit_lasso_cv
 
@@ -73,7 +73,7 @@ class _CrossValidated(LinearRegressor):
         """
         for_splitter = self._splitter_params(sample_weight, params)
         X, y = self._regression_data(X, y, multi_output=False)
-        check_route(self.precompute, self.copy_X, self.selection, self.random_state)
+        check_solver_options(self.precompute, self.copy_X, self.selection, self.random_state)
         check_products(X, y, sample_weight, self.fit_intercept, self.precompute)
         if np.iterable(self.alphas):
             for i, alpha in enumerate(self.alphas):
@@ -104,7 +104,12 @@ class _CrossValidated(LinearRegressor):
         return self
 
     def get_metadata_routing(self) -> MetadataRouter:
-        """How `fit` passes metadata on to the splitter."""
+        """Describe how `fit` passes metadata on to the splitter.
+
+        Returns
+        -------
+        MetadataRouter
+        """
         to_split = MethodMapping().add(caller="fit", callee="split")
         router = MetadataRouter(owner=self).add_self_request(self)
         return router.add(splitter=check_cv(self.cv), method_mapping=to_split)
@@ -132,7 +137,7 @@ class LassoCV(_CrossValidated):
     eps : float, default=1e-3
         The ratio of the last alpha to the first, if their number is given.
     alphas : int or array, default=100
-        The alphas to try, or their number.
+        The alphas to try, or their number, which is at most a million.
     cv : int, splitter or iterable of (train, test), optional
         The default is five consecutive folds.
     verbose : int, default=False
@@ -151,6 +156,19 @@ class LassoCV(_CrossValidated):
     mse_path_ : ndarray of shape (n_alphas, n_folds)
     coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
         Those of the fit on all rows.
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani (2010). Regularization paths for generalized linear models via
+    coordinate descent. Journal of Statistical Software 33.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.linear_model import LassoCV
+    >>> X = np.arange(20.0)[:, None]
+    >>> LassoCV(alphas=[10, 1, 0.1]).fit(X, 2 * X[:, 0]).alpha_
+    0.1
     """
 
     path = staticmethod(lasso_path)
@@ -163,8 +181,10 @@ class ElasticNetCV(_CrossValidated):
     ----------
     l1_ratio : float or list of floats, default=0.5
         The shares of the L1 norm to try.
-
-    The others are those of `LassoCV`.
+    eps, alphas, fit_intercept, precompute, max_iter, tol, cv, copy_X, verbose, n_jobs
+        As for `LassoCV`.
+    positive, random_state, selection, penalty_weights
+        As for `ElasticNet`.
 
     Attributes
     ----------
@@ -173,6 +193,20 @@ class ElasticNetCV(_CrossValidated):
     mse_path_ : ndarray of shape (n_alphas, n_folds) or (n_ratios, n_alphas, n_folds)
     coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
         Those of the fit on all rows.
+
+    References
+    ----------
+    Friedman, Hastie and Tibshirani (2010). Regularization paths for generalized linear models via
+    coordinate descent. Journal of Statistical Software 33.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from fastml.linear_model import ElasticNetCV
+    >>> X = np.arange(20.0)[:, None]
+    >>> model = ElasticNetCV(l1_ratio=[0.5, 1.0], alphas=[1, 0.1]).fit(X, 2 * X[:, 0])
+    >>> model.alpha_, model.l1_ratio_
+    (0.1, 1.0)
     """
 
     path = staticmethod(enet_path)

@@ -39,6 +39,25 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    Notes
+    -----
+    A combination of columns counts as zero if the rounding of X's own values could explain it. So
+    the float32 sum of two columns depends on them, while a float64 column that differs from another
+    in the eighth digit does not. Rank and tolerance follow each column's usual values, not a few
+    huge ones. A column that fades to zero without a gap, as a Gaussian basis function does, has no
+    huge values.
+
+    References
+    ----------
+    Bjorck (1996). Numerical Methods for Least Squares Problems. SIAM.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LinearRegression
+    >>> model = LinearRegression().fit([[0], [1], [2]], [1, 3, 5])
+    >>> model.predict([[3]]).round(3)
+    array([7.])
     """
 
     _by_blocks = True
@@ -95,6 +114,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     Parameters
     ----------
     alpha : float or array of shape (n_targets,), default=1.0
+        The strength of the penalty.
     fit_intercept : bool, default=True
     copy_X, solver, random_state
         Accepted, and without effect on the result. X is never changed.
@@ -116,6 +136,17 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    References
+    ----------
+    Hoerl and Kennard (1970). Ridge regression: biased estimation for nonorthogonal problems.
+    Technometrics 12.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import Ridge
+    >>> Ridge(alpha=2.0).fit([[0], [1], [2]], [1, 3, 5]).coef_.round(3)
+    array([1.])
     """
 
     _by_blocks = True

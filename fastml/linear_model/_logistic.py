@@ -83,6 +83,39 @@ class LogisticRegression(BlockClassifier, LinearModel):
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Only if X had column names.
+
+    Notes
+    -----
+    A row with a huge value has no loss on its own class's side of the boundary. On the other side
+    it holds its column's coefficient near zero, because that is the optimum. A row over 1e10
+    spreads from the rest is fitted from that distance, and the result is checked against the
+    original to `tol` or 1e-6. Huge values in rows of different classes may have to cancel, between
+    columns or between those classes' scores. From about 1e9 spreads float64 may lack the digits for
+    that, and the fit then warns and names the columns.
+
+    Complete separation is recognised by its loss. Partial separation, such as a category with one
+    outcome, is recognised by a direction that widens some rows' margins and narrows none.
+
+    Without a penalty, dependent columns leave the coefficients undetermined, but not the
+    probabilities. A float32 column that others explain to within rounding gets a coefficient of
+    zero. Float64 columns that are dependent to between seven and ten digits, as a rounded total is,
+    can cause a warning.
+
+    References
+    ----------
+    Nocedal and Wright (2006). Numerical Optimization, second edition. Springer.
+
+    Lee, Sun and Saunders (2014). Proximal Newton-type methods for minimizing composite functions.
+    SIAM Journal on Optimization 24.
+
+    Examples
+    --------
+    >>> from fastml.linear_model import LogisticRegression
+    >>> model = LogisticRegression().fit([[0], [1], [2], [3]], [0, 0, 1, 1])
+    >>> model.predict([[0.5], [2.5]])
+    array([0, 1])
+    >>> model.predict_proba([[1.5]]).round(3)
+    array([[0.5, 0.5]])
     """
 
     _by_blocks = True
@@ -140,9 +173,11 @@ class LogisticRegression(BlockClassifier, LinearModel):
         self
         """
         solver = _checks.choice("solver", self.solver, SOLVERS)
-        scaling = _checks.real("intercept_scaling", _given(self.intercept_scaling, 1), 0, ends="()")
+        scaling = _checks.real(
+            "intercept_scaling", _or_default(self.intercept_scaling, 1), 0, ends="()"
+        )
         fit_intercept = _checks.boolean("fit_intercept", self.fit_intercept)
-        _checks.boolean("dual", _given(self.dual, False))
+        _checks.boolean("dual", _or_default(self.dual, False))
         _checks.random_state(self.random_state)
         if self.learning_rate is not None and solver != "gd":
             raise InvalidParameterError("learning_rate needs solver='gd'.")
@@ -177,19 +212,46 @@ class LogisticRegression(BlockClassifier, LinearModel):
 
     @rowwise
     def decision_function(self, X: Matrix) -> Array:
-        """The log odds of the second class, or with more classes a score for each."""
+        """Compute the log odds of the second class, or with more classes a score for each.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @rowwise
     def predict(self, X: Matrix) -> Array:
-        """The most probable class of each row."""
+        """Predict the most probable class of each row.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
         scores = self.decision_function(X)
         return np.asarray(self.classes_[scores.argmax(1) if scores.ndim == 2 else 1 * (scores > 0)])
 
     @rowwise
     def predict_proba(self, X: Matrix) -> Array:
-        """The probability of each class, in the order of `classes_`."""
+        """Compute the probability of each class, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         scores = self._scores(X)
         if scores.shape[1] == 1:
             return np.asarray(special.expit(np.hstack([-scores, scores])))
@@ -197,26 +259,45 @@ class LogisticRegression(BlockClassifier, LinearModel):
 
     @rowwise
     def predict_log_proba(self, X: Matrix) -> Array:
-        """The logarithms of the probabilities, which stay finite where those underflow."""
+        """Compute the log probabilities, which stay finite where the probabilities underflow.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
         scores = self._scores(X)
         if scores.shape[1] == 1:
             return np.asarray(special.log_expit(np.hstack([-scores, scores])))
         return np.asarray(special.log_softmax(scores, axis=1))
 
     def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix."""
+        """Store `coef_` as a sparse matrix.
+
+        Returns
+        -------
+        self
+        """
         check_is_fitted(self)
         self.coef_ = as_configured(self.coef_)
         return self
 
     def densify(self) -> Self:
-        """Store `coef_` as an array again."""
+        """Store `coef_` as an array again.
+
+        Returns
+        -------
+        self
+        """
         check_is_fitted(self)
         self.coef_ = self._dense_coef()
         return self
 
     def _strength(self) -> tuple[float, float]:
-        """C and l1_ratio, as `penalty` overrides them."""
+        """Return C and l1_ratio, after `penalty` has overridden them."""
         penalty = _checks.choice("penalty", self.penalty, PENALTIES)
         if penalty == "elasticnet" and self.l1_ratio is None:
             raise InvalidParameterError("l1_ratio must be given when penalty is 'elasticnet'.")
@@ -228,8 +309,8 @@ class LogisticRegression(BlockClassifier, LinearModel):
         return np.inf if penalty is None else C, l1_ratio
 
     def _inverse_strength(self) -> float:
-        """C, from whichever of `C` and `alpha` is not at its default."""
-        C = _checks.real("C", _given(self.C, 1), 0, ends="(]")
+        """Return C, from whichever of `C` and `alpha` is not at its default."""
+        C = _checks.real("C", _or_default(self.C, 1), 0, ends="(]")
         alpha = _checks.real("alpha", self.alpha, 0, ends="[)")
         inverse = 1 / alpha if alpha else np.inf
         if 1 not in (C, alpha) and not math.isclose(C, inverse):
@@ -255,6 +336,6 @@ class LogisticRegression(BlockClassifier, LinearModel):
             raise ValueError(f"coef_ of shape {shape} does not go with {n_classes} classes.")
 
 
-def _given(value: Any, default: Any) -> Any:
-    """The value of a parameter, unless it is scikit-learn's placeholder for one that is not set."""
+def _or_default(value: Any, default: Any) -> Any:
+    """Return `value`, or `default` if it is scikit-learn's placeholder for an unset parameter."""
     return default if isinstance(value, str) and value == "deprecated" else value

@@ -1,4 +1,4 @@
-"""Paths with scikit-learn's signatures, and the options that only pick a route."""
+"""The path functions with scikit-learn's signatures, and the checks of its solver options."""
 
 from typing import Any
 
@@ -79,7 +79,7 @@ def enet_path(
     X = numeric_table(X, accept_sparse=["csc", "csr"])
     y = _checks.dense("y", target("y", y, numeric=True))
     y = numeric_table(y, "y", ensure_2d=False, ensure_all_finite=True)
-    check_route(precompute, copy_X, selection, seed)
+    check_solver_options(precompute, copy_X, selection, seed)
     check_products(X, y, options.get("sample_weight"), False, precompute, Xy)
     _checks.boolean("check_input", check_input)
     alphas = _wanted_alphas(alphas, n_alphas)
@@ -122,7 +122,7 @@ def lasso_path(X: Matrix, y: Any, **options: Any) -> tuple[Any, ...]:
 
 
 def _wanted_alphas(alphas: Any, n_alphas: int | None) -> Any:
-    """The alphas or their number, which scikit-learn is ceasing to accept in two older forms."""
+    """Return the alphas or their number, and warn about scikit-learn's two deprecated forms."""
     if n_alphas is not None:
         warn(
             "'n_alphas' was deprecated in 1.9 and will be removed in 1.11 of scikit-learn.",
@@ -137,8 +137,8 @@ def _wanted_alphas(alphas: Any, n_alphas: int | None) -> Any:
     return 100 if alphas is None else alphas
 
 
-def check_route(precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:
-    """Check the options that tell scikit-learn how to reach the answer. fastml has its own way."""
+def check_solver_options(precompute: Any, copy_X: Any, selection: Any, seed: Any) -> None:
+    """Validate the options that choose scikit-learn's algorithm. They do not affect the answer."""
     if isinstance(precompute, str):
         _checks.choice("precompute", precompute, ["auto"])
     elif np.ndim(precompute) == 0:

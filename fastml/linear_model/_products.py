@@ -1,8 +1,8 @@
 """Checks of a given X'X and X'y.
 
-scikit-learn would descend on them, and fastml takes its own from X. So the two solve the same
-problem only if they are right. One product with a random vector tests every entry of a matrix at
-the cost of a pass (Freivalds 1977).
+scikit-learn would fit from them, while fastml computes its own from X. So the two solve the same
+problem only if the given ones are right. One product with a random vector tests every entry of a
+matrix at the cost of a pass (Freivalds 1977).
 """
 
 from typing import Any
@@ -15,13 +15,16 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 
 # What long sums may lose of an entry, as a share of the product of its two columns' lengths.
-SLACK32, SLACK64 = 1e-4, 1e-7
+TOLERANCE32, TOLERANCE64 = 1e-4, 1e-7
 
 
 def check_products(
     X: Matrix, y: Any, sample_weight: Any, fit_intercept: bool, gram: Any, Xy: Any = None
 ) -> None:
-    """Refuse wrong ones. Weights count as scaled to a mean of one, and `gram` may be centred."""
+    """Raise if `gram` is not X'X, or `Xy` is not X'y.
+
+    The weights count as scaled to a mean of one, and `gram` may be that of the centred columns.
+    """
     if np.ndim(gram) == 0 and Xy is None:
         return
     data = regression(X, y, sample_weight, fit_intercept)
@@ -31,7 +34,7 @@ def check_products(
     if np.ndim(gram):
         probe = np.random.default_rng(0).uniform(-1, 1, d) / lengths
         given = _checks.array("precompute", gram, (d, d)) @ probe / n
-        allowed = _slack(data, gram) * d**0.5 * lengths
+        allowed = _tolerance(data, gram) * d**0.5 * lengths
         if not any((abs(given - own) <= allowed).all() for own in _gram_times(data, probe)):
             raise UnsupportedOptionError(
                 "precompute is not the Gram matrix of X, so it did not pass validation. fastml "
@@ -39,7 +42,7 @@ def check_products(
             )
     if Xy is not None:
         given = _checks.array("Xy", Xy, (d, *y.shape[1:])).T / n
-        allowed = _slack(data, Xy) * np.outer(np.sqrt(data.y_squares), lengths)
+        allowed = _tolerance(data, Xy) * np.outer(np.sqrt(data.y_squares), lengths)
         if (abs(given - data.y_correlations) > allowed).any():
             raise UnsupportedOptionError(
                 "Xy is not X.T @ y. fastml always works from X and y themselves: leave Xy out."
@@ -47,7 +50,7 @@ def check_products(
 
 
 def _gram_times(data: Regression, vector: Array) -> tuple[Array, Array]:
-    """The vector's products with the design's Gram matrix, and with that of X as it was given."""
+    """Return the vector's products with the Gram matrices of the design and of the uncentred X."""
     offset, mean = data.offsets(vector), data.origin + data.drift
     (product,) = data.means(
         lambda rows: (rows.residual_correlations(vector[None], np.full((1, rows.n_rows), offset)),)
@@ -55,5 +58,5 @@ def _gram_times(data: Regression, vector: Array) -> tuple[Array, Array]:
     return -product[0], mean * (mean @ vector) - product[0]
 
 
-def _slack(data: Regression, given: Any) -> float:
-    return SLACK32 if np.float32 in (data.dtype, np.asarray(given).dtype) else SLACK64
+def _tolerance(data: Regression, given: Any) -> float:
+    return TOLERANCE32 if np.float32 in (data.dtype, np.asarray(given).dtype) else TOLERANCE64

@@ -18,22 +18,22 @@ def lasso(
     tol: float = 1e-10,
     max_iter: int = 100_000,
 ) -> tuple[Array, float]:
-    """The coefficients and the intercept, once no step moves the fit by `tol` of y's spread."""
+    """Return the coefficients and intercept, once no step moves the fit by `tol` of y's spread."""
     n, d = X.shape
-    shares = np.full(n, 1 / n) if sample_weight is None else sample_weight / sample_weight.sum()
+    weights = np.full(n, 1 / n) if sample_weight is None else sample_weight / sample_weight.sum()
     strength = alpha * (np.ones(d) if penalty_weights is None else penalty_weights)
     l1, l2 = l1_ratio * strength, (1 - l1_ratio) * strength
-    x_mean, y_mean = (shares @ X, shares @ y) if fit_intercept else (np.zeros(d), 0.0)
-    columns = np.ascontiguousarray((X - x_mean).T * np.sqrt(shares))
-    residual = (y - y_mean) * np.sqrt(shares)
+    x_mean, y_mean = (weights @ X, weights @ y) if fit_intercept else (np.zeros(d), 0.0)
+    columns = np.ascontiguousarray((X - x_mean).T * np.sqrt(weights))
+    residual = (y - y_mean) * np.sqrt(weights)
     curvatures, spread = (columns**2).sum(1), np.linalg.norm(residual)
 
     coef = np.zeros(d)
     for _ in range(max_iter):
         before = coef.copy()
         for j in np.flatnonzero(curvatures):
-            pull = columns[j] @ residual + curvatures[j] * coef[j]
-            shrunk = max(pull - l1[j], 0) + (0 if positive else min(pull + l1[j], 0))
+            correlation = columns[j] @ residual + curvatures[j] * coef[j]
+            shrunk = max(correlation - l1[j], 0) + (0 if positive else min(correlation + l1[j], 0))
             new = shrunk / (curvatures[j] + l2[j])
             residual -= (new - coef[j]) * columns[j]
             coef[j] = new

@@ -24,18 +24,18 @@ def counts(n, seed=1):
     return weights
 
 
-def kkt_violation(pull, coef, l1, l2, positive=False):
-    """How far `pull`, minus the loss's gradient, lies from the penalty's subdifferential."""
-    pull = pull - l2 * coef
-    at_zero = np.maximum((pull if positive else abs(pull)) - l1, 0)
-    return np.where(coef == 0, at_zero, abs(pull - l1 * np.sign(coef))).max()
+def kkt_violation(neg_gradient, coef, l1, l2, positive=False):
+    """Return how far the loss's negative gradient lies from the penalty's subdifferential."""
+    neg_gradient = neg_gradient - l2 * coef
+    at_zero = np.maximum((neg_gradient if positive else abs(neg_gradient)) - l1, 0)
+    return np.where(coef == 0, at_zero, abs(neg_gradient - l1 * np.sign(coef))).max()
 
 
 def lasso_violation(X, y, coef, intercept, alpha, l1_ratio=1.0, weights=None, positive=False):
     """The distance from optimality; `alpha` may have an entry for each column."""
     shares = np.full(len(y), 1 / len(y)) if weights is None else weights / weights.sum()
-    pull = X.T @ (shares * (y - X @ np.asarray(coef, float) - intercept))
-    return kkt_violation(pull, coef, alpha * l1_ratio, alpha * (1 - l1_ratio), positive)
+    neg_gradient = X.T @ (shares * (y - X @ np.asarray(coef, float) - intercept))
+    return kkt_violation(neg_gradient, coef, alpha * l1_ratio, alpha * (1 - l1_ratio), positive)
 
 
 def lasso_objective(X, y, coef, intercept, alpha, l1_ratio=1.0):

@@ -16,7 +16,7 @@ cdef enum:
     L1_VALUES = 2048
     L2_VALUES = 65536
     BANDS_AHEAD = 2
-    LONG_RUN = 512
+    MIN_BAND = 512
 
 
 def add_scores(X, const double[::1] origin, const double[:, ::1] coef, double[:, ::1] scores):
@@ -72,7 +72,7 @@ def add_residual_correlations(
                 for i in range(count):
                     fitted[i] = 0
                 if table.column_step == 1 and n_used * LINE < table.n_columns:
-                    scores_of_few(
+                    support_scores(
                         table, &origin[0], &coef[k, 0], &used[0], n_used, first, count, fitted
                     )
                 else:
@@ -86,7 +86,7 @@ def add_residual_correlations(
 cdef Py_ssize_t band_rows(Dense X) noexcept nogil:
     if X.column_step == 1:
         return max(L1_VALUES // X.n_columns // 8 * 8, 8)
-    return min(max(L2_VALUES // X.n_columns // 8 * 8, <Py_ssize_t>LONG_RUN), <Py_ssize_t>L1_VALUES)
+    return min(max(L2_VALUES // X.n_columns // 8 * 8, <Py_ssize_t>MIN_BAND), <Py_ssize_t>L1_VALUES)
 
 
 cdef void band_scores(
@@ -126,7 +126,7 @@ cdef void band_scores(
                 scores[i + row] += total64(sums[row])
 
 
-cdef inline void scores_of_few(
+cdef inline void support_scores(
     Dense X,
     const double* origin,
     const double* coef,
@@ -157,7 +157,7 @@ cdef void band_correlations(
     double* squares,
 ) noexcept nogil:
     cdef Py_ssize_t d = X.n_columns, i, j, k, left, start
-    cdef Py_ssize_t stretch = GROUP * LANES64, whole = d - d % stretch
+    cdef Py_ssize_t unroll = GROUP * LANES64, whole = d - d % unroll
     cdef Py_ssize_t ahead = BANDS_AHEAD * count * X.row_step
     cdef vec64 shift, sum_, square, x, term
     cdef const double* r
@@ -168,10 +168,10 @@ cdef void band_correlations(
                 wanted = squares if k == 0 else NULL
                 column_sums(X, origin, j, &R[k, at], first, count, &sums[k * d], wanted)
         return
-    for j from 0 <= j < whole by stretch:
+    for j from 0 <= j < whole by unroll:
         for k in range(R.shape[0]):
             wanted = squares if k == 0 else NULL
-            stretch_sums(X, origin, j, &R[k, at], first, count, &sums[k * d], wanted)
+            unrolled_sums(X, origin, j, &R[k, at], first, count, &sums[k * d], wanted)
     for j from whole <= j < d by LANES64:
         left, start = d - j, first * X.row_step + j
         shift = load64_first(&origin[j], left)
@@ -187,7 +187,7 @@ cdef void band_correlations(
                 store64_first(&squares[j], load64_first(&squares[j], left) + square, left)
 
 
-cdef inline void stretch_sums(
+cdef inline void unrolled_sums(
     Dense X,
     const double* origin,
     Py_ssize_t j,

@@ -8,7 +8,7 @@ from fastml._ext.simd cimport load64, load64_first, prefetch, vec64
 
 cdef struct Values:
     const void* start
-    bint narrow  # float32
+    bint is_float32
 
 
 cdef struct Dense:
@@ -19,19 +19,19 @@ cdef struct Dense:
 cdef struct Sparse:
     Values data
     const void* indices
-    bint short_indices  # int32
+    bint is_int32  # whether the indices are int32 rather than int64
     const int64_t* indptr
     Py_ssize_t width
 
 
 cdef inline Values values_of(array):
-    cdef const float[::1] narrow
-    cdef const double[::1] wide
+    cdef const float[::1] view32
+    cdef const double[::1] view64
     if array.itemsize == 4:
-        narrow = array
-        return Values(&narrow[0], True)
-    wide = array
-    return Values(&wide[0], False)
+        view32 = array
+        return Values(&view32[0], True)
+    view64 = array
+    return Values(&view64[0], False)
 
 
 cdef inline Dense dense_of(X):
@@ -39,37 +39,37 @@ cdef inline Dense dense_of(X):
 
 
 cdef inline Sparse sparse_of(X):
-    cdef const int64_t[::1] indptr = X.indptr, wide
-    cdef const int32_t[::1] narrow
+    cdef const int64_t[::1] indptr = X.indptr, view64
+    cdef const int32_t[::1] view32
     if X.indices.itemsize == 4:
-        narrow = X.indices
-        return Sparse(values_of(X.data), &narrow[0], True, &indptr[0], X.width)
-    wide = X.indices
-    return Sparse(values_of(X.data), &wide[0], False, &indptr[0], X.width)
+        view32 = X.indices
+        return Sparse(values_of(X.data), &view32[0], True, &indptr[0], X.width)
+    view64 = X.indices
+    return Sparse(values_of(X.data), &view64[0], False, &indptr[0], X.width)
 
 
 cdef inline double value(Values v, Py_ssize_t at) noexcept nogil:
-    return (<const float*>v.start)[at] if v.narrow else (<const double*>v.start)[at]
+    return (<const float*>v.start)[at] if v.is_float32 else (<const double*>v.start)[at]
 
 
 cdef inline vec64 vector(Values v, Py_ssize_t at) noexcept nogil:
-    if v.narrow:
+    if v.is_float32:
         return load64(<const float*>v.start + at)
     return load64(<const double*>v.start + at)
 
 
 cdef inline vec64 vector_first(Values v, Py_ssize_t at, Py_ssize_t count) noexcept nogil:
-    if v.narrow:
+    if v.is_float32:
         return load64_first(<const float*>v.start + at, count)
     return load64_first(<const double*>v.start + at, count)
 
 
 cdef inline void fetch(Values v, Py_ssize_t at) noexcept nogil:
-    prefetch(<const char*>v.start + at * (4 if v.narrow else 8))
+    prefetch(<const char*>v.start + at * (4 if v.is_float32 else 8))
 
 
 cdef inline Py_ssize_t index(Sparse X, Py_ssize_t at) noexcept nogil:
-    return (<const int32_t*>X.indices)[at] if X.short_indices else (<const int64_t*>X.indices)[at]
+    return (<const int32_t*>X.indices)[at] if X.is_int32 else (<const int64_t*>X.indices)[at]
 
 
 cdef inline void subtract_multiple(

@@ -13,7 +13,7 @@ from fastml._ext.linalg.tables cimport (
 cdef enum:
     GROUP = 4
 
-cdef double FREE_REACH = 1000
+cdef double FREE_FACTOR = 1000
 
 
 def sweep_gram(
@@ -30,7 +30,7 @@ def sweep_gram(
     with nogil:
         for _sweep in range(sweeps):
             for j in range(size):
-                new = best(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+                new = soft_threshold(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
                 step = new - coef[j]
                 if step != 0:
                     coef[j] = new
@@ -46,10 +46,10 @@ def sweep_dense(
     const double[::1] l1,
     const double[::1] l2,
     bint positive,
-    const double[::1] shares,
+    const double[::1] weights,
     double offset,
     double[::1] coef,
-    double[::1] met,
+    double[::1] correlations,
     double[::1] residual,
 ):
     cdef Dense table = dense_of(X)
@@ -65,9 +65,13 @@ def sweep_dense(
                     gathered[i] = value(table.values, start + i * table.row_step)
                 start = 0
             ahead = columns[min(j + 1, columns.shape[0] - 1)] * table.column_step
-            met[j] = mean_product(column, start, shift, shares, residual, table.values, ahead)
-            met[j] += drift[j] * offset
-            new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
+            correlations[j] = mean_product(
+                column, start, shift, weights, residual, table.values, ahead
+            )
+            correlations[j] += drift[j] * offset
+            new = soft_threshold(
+                coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
+            )
             step = new - coef[j]
             if step != 0:
                 coef[j], offset = new, offset + step * drift[j]
@@ -85,10 +89,10 @@ def sweep_sparse(
     const double[::1] l1,
     const double[::1] l2,
     bint positive,
-    const double[::1] shares,
+    const double[::1] weights,
     double offset,
     double[::1] coef,
-    double[::1] met,
+    double[::1] correlations,
     double[::1] residual,
 ):
     cdef Sparse table = sparse_of(X)
@@ -97,14 +101,16 @@ def sweep_sparse(
     with nogil:
         for j in range(columns.shape[0]):
             column, shift, product = columns[j], origin[j], 0
-            if shares.shape[0]:
+            if weights.shape[0]:
                 for at in range(table.indptr[column], table.indptr[column + 1]):
                     i = index(table, at)
-                    product += (value(table.data, at) - shift) * shares[i] * residual[i]
+                    product += (value(table.data, at) - shift) * weights[i] * residual[i]
             else:
                 product = sparse_dot(table, column, shift, &residual[0]) / table.width
-            met[j] = product + drift[j] * offset
-            new = best(coef[j], met[j], norms[j] * norms[j], l1[j], l2[j], positive)
+            correlations[j] = product + drift[j] * offset
+            new = soft_threshold(
+                coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
+            )
             step = new - coef[j]
             if step != 0:
                 coef[j], offset = new, offset + step * drift[j]
@@ -122,67 +128,67 @@ def duality_gap(
     double rss,
     double noise,
 ):
-    cdef double shrink = 1, penalty = 0, slack = 0, aligned = 0, free = 0
-    cdef double w, pull, wanted, excess, gap
+    cdef double scale = 1, penalty = 0, slack = 0, aligned = 0, free = 0
+    cdef double w, neg_grad, subgrad, excess, gap
     cdef Py_ssize_t j
     for j in range(coef.shape[0]):
-        w, pull = coef[j], correlations[j]
-        if w == 0 and (pull if positive else fabs(pull)) <= l1[j]:
+        w, neg_grad = coef[j], correlations[j]
+        if w == 0 and (neg_grad if positive else fabs(neg_grad)) <= l1[j]:
             continue
-        pull -= l2[j] * w
+        neg_grad -= l2[j] * w
         rss += l2[j] * w * w
         penalty += l1[j] * fabs(w)
-        wanted = copysign(l1[j], pull if w == 0 else w)
-        excess = copysign(max(fabs(pull - wanted) - noise * norms[j], 0.0), pull - wanted)
-        pull = wanted + excess
+        subgrad = copysign(l1[j], neg_grad if w == 0 else w)
+        excess = copysign(max(fabs(neg_grad - subgrad) - noise * norms[j], 0.0), neg_grad - subgrad)
+        neg_grad = subgrad + excess
         if l1[j] > 0:
-            shrink = min(shrink, l1[j] / max(pull if positive else fabs(pull), l1[j]))
-            slack, aligned = slack - excess * w, aligned + pull * w
+            scale = min(scale, l1[j] / max(neg_grad if positive else fabs(neg_grad), l1[j]))
+            slack, aligned = slack - excess * w, aligned + neg_grad * w
         elif norms[j] > 0:
-            slack, free = slack + FREE_REACH * fabs(excess * w), free + fabs(excess) / norms[j]
-    gap = (1 - shrink) * ((1 - shrink) * rss / 2 + aligned) + slack
-    return max(gap + FREE_REACH * free * sqrt(rss), 0.0), rss / 2 + penalty
+            slack, free = slack + FREE_FACTOR * fabs(excess * w), free + fabs(excess) / norms[j]
+    gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
+    return max(gap + FREE_FACTOR * free * sqrt(rss), 0.0), rss / 2 + penalty
 
 
 cdef inline double mean_product(
     Values column,
     Py_ssize_t start,
     double shift,
-    const double[::1] shares,
+    const double[::1] weights,
     double[::1] residual,
     Values values,
     Py_ssize_t ahead,
 ) noexcept nogil:
-    cdef Py_ssize_t n = residual.shape[0], stretch = GROUP * LANES64, whole = n - n % stretch
+    cdef Py_ssize_t n = residual.shape[0], unroll = GROUP * LANES64, whole = n - n % unroll
     cdef Py_ssize_t first, part, i
     cdef vec64[GROUP] sums
     cdef vec64 term
     for part in range(GROUP):
         sums[part] = splat64(0)
-    for first from 0 <= first < whole by stretch:
+    for first from 0 <= first < whole by unroll:
         for part in range(GROUP):
             i = first + part * LANES64
             fetch(values, ahead + i)
             term = vector(column, start + i) - shift
-            if shares.shape[0]:
-                term *= load64(&shares[i])
+            if weights.shape[0]:
+                term *= load64(&weights[i])
             sums[part] += term * load64(&residual[i])
     for i from whole <= i < n by LANES64:
         term = vector_first(column, start + i, n - i) - shift
-        if shares.shape[0]:
-            term *= load64_first(&shares[i], n - i)
+        if weights.shape[0]:
+            term *= load64_first(&weights[i], n - i)
         sums[0] += term * load64_first(&residual[i], n - i)
     for part in range(1, GROUP):
         sums[0] += sums[part]
-    return total64(sums[0]) / (1 if shares.shape[0] else n)
+    return total64(sums[0]) / (1 if weights.shape[0] else n)
 
 
-cdef inline double best(
-    double w, double pull, double curvature, double l1, double l2, bint positive
+cdef inline double soft_threshold(
+    double w, double neg_grad, double curvature, double l1, double l2, bint positive
 ) noexcept nogil:
-    pull += curvature * w
-    if pull > l1 and curvature > 0:
-        return (pull - l1) / (curvature + l2)
-    if pull < -l1 and curvature > 0 and not positive:
-        return (pull + l1) / (curvature + l2)
+    neg_grad += curvature * w
+    if neg_grad > l1 and curvature > 0:
+        return (neg_grad - l1) / (curvature + l2)
+    if neg_grad < -l1 and curvature > 0 and not positive:
+        return (neg_grad + l1) / (curvature + l2)
     return 0

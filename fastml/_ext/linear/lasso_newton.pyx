@@ -24,8 +24,8 @@ def factorise(
     Py_ssize_t last,
     double[:, ::1] factor,
 ):
-    cdef Py_ssize_t size = support.shape[0], stretch = VECTORS * LANES64, top, count, i, j, k
-    cdef double least, scale
+    cdef Py_ssize_t size = support.shape[0], tile_width = VECTORS * LANES64, top, count, i, j, k
+    cdef double min_pivot, scale
     cdef double* row
     with nogil:
         for top from first <= top < last by TILE_ROWS:
@@ -35,47 +35,47 @@ def factorise(
                 for j in range(i, size):
                     row[j] = gram[support[i], support[j]]
                 row[i] = (row[i] + l2[support[i]]) * (1 + DAMPING)
-            for j from top <= j < size by stretch:
+            for j from top <= j < size by tile_width:
                 subtract_rows_above(factor, top, count, j)
             for i in range(top, top + count):
                 row = &factor[i, 0]
                 for k in range(top, i):
                     subtract_multiple(&row[i], size - i, factor[k, i], &factor[k, i])
-                least = (gram[support[i], support[i]] + l2[support[i]]) * DAMPING / 2
-                scale = 1 / sqrt(row[i]) if row[i] > least else 0.0
+                min_pivot = (gram[support[i], support[i]] + l2[support[i]]) * DAMPING / 2
+                scale = 1 / sqrt(row[i]) if row[i] > min_pivot else 0.0
                 for j in range(i, size):
                     row[j] *= scale
 
 
-def walk(
+def active_set_newton(
     const double[::1] signs,
-    Py_ssize_t most_steps,
+    Py_ssize_t max_steps,
     double[:, ::1] factor,
-    double[::1] pull,
+    double[::1] neg_grad,
     double[::1] values,
 ):
-    cdef Py_ssize_t size = values.shape[0], stopped = 0, _step, i
+    cdef Py_ssize_t size = values.shape[0], blocking = 0, _step, i
     cdef double[::1] step = np.empty(size)
     cdef double length
     with nogil:
-        for _step in range(most_steps):
-            solve(factor, &pull[0], &step[0])
-            length, stopped = 1, -1
+        for _step in range(max_steps):
+            solve(factor, &neg_grad[0], &step[0])
+            length, blocking = 1, -1
             for i in range(size):
                 if signs[i] * step[i] < 0 and fabs(values[i]) < length * fabs(step[i]):
-                    length, stopped = fabs(values[i] / step[i]), i
+                    length, blocking = fabs(values[i] / step[i]), i
             for i in range(size):
                 values[i] += length * step[i]
-                if i == stopped or signs[i] * values[i] < 0:
+                if i == blocking or signs[i] * values[i] < 0:
                     values[i] = 0
-                pull[i] *= 1 - length
-            if stopped < 0:
+                neg_grad[i] *= 1 - length
+            if blocking < 0:
                 break
-            remove(factor, stopped)
-    return stopped < 0
+            remove(factor, blocking)
+    return blocking < 0
 
 
-def move(
+def update_support(
     const double[:, ::1] gram,
     const Py_ssize_t[::1] support,
     const double[::1] values,
@@ -111,11 +111,11 @@ cdef inline void subtract_rows_above(
                 store64(at, load64(at) - sums[r][v])
 
 
-cdef void solve(double[:, ::1] factor, const double* pull, double* step) noexcept nogil:
+cdef void solve(double[:, ::1] factor, const double* neg_grad, double* step) noexcept nogil:
     cdef Py_ssize_t size = factor.shape[0], i, j
     cdef vec64 sums
     for i in range(size):
-        step[i] = pull[i]
+        step[i] = neg_grad[i]
     for i in range(size):
         step[i] = step[i] / factor[i, i] if factor[i, i] > 0 else 0.0
         subtract_multiple(&step[i + 1], size - i - 1, step[i], &factor[i, i + 1])
@@ -127,12 +127,12 @@ cdef void solve(double[:, ::1] factor, const double* pull, double* step) noexcep
             step[i] = (step[i] - total64(sums)) / factor[i, i]
 
 
-cdef void remove(double[:, ::1] factor, Py_ssize_t gone) noexcept nogil:
+cdef void remove(double[:, ::1] factor, Py_ssize_t removed) noexcept nogil:
     cdef Py_ssize_t size = factor.shape[0], i, j
-    cdef double* spare = &factor[gone, 0]
+    cdef double* spare = &factor[removed, 0]
     cdef double* kept
     cdef double length, cosine, sine, a, b
-    for i in range(gone + 1, size):
+    for i in range(removed + 1, size):
         kept = &factor[i, 0]
         if kept[i] > 0:
             length = sqrt(kept[i] * kept[i] + spare[i] * spare[i])
@@ -140,5 +140,5 @@ cdef void remove(double[:, ::1] factor, Py_ssize_t gone) noexcept nogil:
             for j in range(i, size):
                 a, b = kept[j], spare[j]
                 kept[j], spare[j] = cosine * a + sine * b, cosine * b - sine * a
-    for j in range(gone, size):
+    for j in range(removed, size):
         spare[j] = 0

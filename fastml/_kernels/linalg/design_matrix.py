@@ -23,11 +23,11 @@ from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
 GROUP = 4  # independent sums, which hide the latency of an addition
-STRETCH = GROUP * LANES64
+UNROLL = GROUP * LANES64
 LINE = 8  # float64 values in a cache line
-L1_VALUES, L2_VALUES = 2048, 65536  # so many stay in that cache from one product to the next
+L1_VALUES, L2_VALUES = 2048, 65536  # values that stay in each cache between two products
 BANDS_AHEAD = 2  # how far the rows of a C-ordered table are prefetched
-LONG_RUN = 512  # values of a column in a row: fewer would outrun the processor's prefetching
+MIN_BAND = 512  # rows of a Fortran-ordered band: shorter runs defeat hardware prefetching
 
 
 @kernel
@@ -51,9 +51,10 @@ def add_correlations(X: Strided, origin: Read, R: Read, sums: Write, squares: Wr
 def add_residual_correlations(
     X: Strided, origin: Read, coef: Read, weights: Read, residuals: Write, sums: Write
 ) -> None:
-    """Both products in one trip through memory. No weights means ones.
+    """Subtract (X - origin) @ coef[k] from residuals[k], and add its correlations to sums[k].
 
-    Subtracts (X - origin) @ coef[k] from residuals[k], then adds its weighted correlations.
+    Both products share one read of X from memory. The correlations are weighted, and empty
+    `weights` mean ones.
     """
     band = band_rows(X)
     work, no_squares = np.empty((len(coef), band)), np.empty(0)
@@ -67,7 +68,7 @@ def add_residual_correlations(
         count = min(band, X.n_rows - first)
         work.fill(0.0)
         if X.column_step == 1 and n_used * LINE < X.n_columns:
-            _scores_of_few(X, origin, coef, used[:n_used], first, count, work)
+            _support_scores(X, origin, coef, used[:n_used], first, count, work)
         else:
             band_scores(X, origin, coef, first, count, work, 0)
         for k in range(len(coef)):
@@ -80,10 +81,10 @@ def add_residual_correlations(
 
 @helper
 def band_rows(X: Strided) -> int:
-    """How many rows to take at a time: a multiple of 8."""
+    """Return the number of rows to process at a time, which is a multiple of 8."""
     if X.column_step == 1:
         return max(L1_VALUES // X.n_columns // 8 * 8, 8)
-    return min(max(L2_VALUES // X.n_columns // 8 * 8, LONG_RUN), L1_VALUES)
+    return min(max(L2_VALUES // X.n_columns // 8 * 8, MIN_BAND), L1_VALUES)
 
 
 @helper
@@ -109,13 +110,13 @@ def band_correlations(
     sums: Array,
     squares: Array,
 ) -> None:
-    """As `add_correlations`, for `count` rows from `first` on, and R[:, at:]."""
+    """Do what `add_correlations` does, for `count` rows from `first` on, with R[:, at:]."""
     if X.column_step == 1:
         ahead = BANDS_AHEAD * count * X.row_step
-        whole = X.n_columns - X.n_columns % STRETCH
-        for j in range(0, whole, STRETCH):
+        whole = X.n_columns - X.n_columns % UNROLL
+        for j in range(0, whole, UNROLL):
             for k in range(len(R)):
-                _stretch_sums(X, origin, j, R[k, at:], first, count, sums[k], squares, k == 0)
+                _unrolled_sums(X, origin, j, R[k, at:], first, count, sums[k], squares, k == 0)
         for j in range(whole, X.n_columns, LANES64):
             left, start = X.n_columns - j, first * X.row_step + j
             shift = load64_first(origin, j, left)
@@ -160,9 +161,10 @@ def _scores_by_row(
 
 
 @inline
-def _scores_of_few(
+def _support_scores(
     X: Strided, origin: Array, coef: Array, columns: Array, first: int, count: int, scores: Array
 ) -> None:
+    """Add the scores of a band of rows, reading only the `columns` that have a coefficient."""
     for k in range(len(coef)):
         for i in range(count):
             start, score = (first + i) * X.row_step, 0.0
@@ -184,7 +186,7 @@ def _scores_by_column(
 
 
 @inline
-def _stretch_sums(
+def _unrolled_sums(
     X: Strided,
     origin: Array,
     j: int,
@@ -195,7 +197,10 @@ def _stretch_sums(
     squares: Array,
     squared: bool,
 ) -> None:
-    """For STRETCH columns from j on. Whole vectors need no masks, which AVX2 makes dear."""
+    """Add the correlations of UNROLL columns from j on, for a C-ordered X.
+
+    These columns fill whole vectors, so they need no masked loads, which are slow on AVX2.
+    """
     terms, products = registers(splat(0.0), GROUP), registers(splat(0.0), GROUP)
     for i in range(count):
         start = (first + i) * X.row_step + j
@@ -225,7 +230,10 @@ def _column_sums(
     squares: Array,
     squared: bool,
 ) -> None:
-    """For GROUP columns from j on: memory serves several streams faster than one."""
+    """Add the correlations of GROUP columns from j on, for a Fortran-ordered X.
+
+    Memory serves several streams faster than one.
+    """
     terms, products = registers(splat(0.0), GROUP), registers(splat(0.0), GROUP)
     last, left = X.n_columns - 1, count % LANES64
     whole = count - left
@@ -250,7 +258,7 @@ def _column_sums(
 
 @kernel
 def add_sparse_scores(X: Compressed, origin: Read, coef: Read, scores: Write) -> None:
-    """Add (X - origin) @ coef to `scores`. The lines of X are its columns."""
+    """Add (X - origin) @ coef to `scores`. X is stored by column."""
     for j in range(len(coef)):
         if coef[j] != 0:
             add_sparse_column(X, j, origin[j], coef[j], scores)

@@ -38,7 +38,7 @@ def add_gram(
     panel: Write,
     gram: Write,
 ) -> None:
-    """Add the products of rows `first` to `last` to the lower triangle. No weights means ones.
+    """Add the products of rows `first` to `last` to the lower triangle. Empty weights mean ones.
 
     `gram` lacks the first `skipped` rows of the matrix; that count and its shape are multiples of
     STRIP. `panel` is scratch of shape (strips, band, STRIP) that holds zeros at first.

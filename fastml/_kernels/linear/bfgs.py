@@ -1,7 +1,8 @@
-"""The two loops of limited-memory BFGS, between which the caller applies a first inverse Hessian.
+"""The two-loop recursion of L-BFGS (Nocedal and Wright, Numerical Optimization, algorithm 7.4).
 
-`pairs[i]` holds a step and its change of gradient, and `order` lists the pairs from the oldest.
-Both are multiplied by `moving`, which is one or zero. A pair without positive curvature is skipped.
+The caller applies the initial inverse Hessian between the loops. `pairs[i]` holds a step s and its
+change of gradient y, and `order` lists the pairs from the oldest. Both vectors are multiplied by
+`mask`, whose entries are one or zero. A pair whose curvature s'y is not positive is skipped.
 """
 
 from fastml._kernels.jit import helper, kernel
@@ -10,43 +11,43 @@ from fastml._typing import Array, Read, Write
 
 
 @kernel
-def unwind(
-    pairs: Read, order: Read, moving: Read, curvatures: Write, shares: Write, step: Write
+def first_loop(
+    pairs: Read, order: Read, mask: Read, curvatures: Write, alphas: Write, step: Write
 ) -> int:
-    """The first loop. Returns the latest pair that has curvature, or -1."""
+    """Run the first loop on `step`, and return the newest pair with curvature, or -1."""
     latest = -1
     for place in range(len(order) - 1, -1, -1):
         i = order[place]
-        curvatures[i] = _inner(pairs[i, 0], pairs[i, 1], moving)
+        curvatures[i] = _inner(pairs[i, 0], pairs[i, 1], mask)
         if curvatures[i] > 0:
-            shares[i] = _inner(pairs[i, 0], step, moving) / curvatures[i]
-            _add_multiple(step, -shares[i], pairs[i, 1], moving)
+            alphas[i] = _inner(pairs[i, 0], step, mask) / curvatures[i]
+            _add_multiple(step, -alphas[i], pairs[i, 1], mask)
             latest = i if latest < 0 else latest
     return latest
 
 
 @kernel
-def rewind(
-    pairs: Read, order: Read, moving: Read, curvatures: Read, shares: Read, step: Write
+def second_loop(
+    pairs: Read, order: Read, mask: Read, curvatures: Read, alphas: Read, step: Write
 ) -> None:
-    """The second loop."""
+    """Run the second loop on `step`, with the `curvatures` and `alphas` of the first."""
     for i in order:
         if curvatures[i] > 0:
-            factor = shares[i] - _inner(pairs[i, 1], step, moving) / curvatures[i]
-            _add_multiple(step, factor, pairs[i, 0], moving)
+            factor = alphas[i] - _inner(pairs[i, 1], step, mask) / curvatures[i]
+            _add_multiple(step, factor, pairs[i, 0], mask)
 
 
 @helper
-def _inner(a: Array, b: Array, moving: Array) -> float:
+def _inner(a: Array, b: Array, mask: Array) -> float:
     left = len(a) % LANES64
     whole, sums = len(a) - left, splat(0.0)
     for j in range(0, whole, LANES64):
-        sums += load64(a, j) * load64(moving, j) * load64(b, j)
-    last = load64_first(a, whole, left) * load64_first(moving, whole, left)
+        sums += load64(a, j) * load64(mask, j) * load64(b, j)
+    last = load64_first(a, whole, left) * load64_first(mask, whole, left)
     return float(total(sums + last * load64_first(b, whole, left)))
 
 
 @helper
-def _add_multiple(values: Array, factor: float, other: Array, moving: Array) -> None:
+def _add_multiple(values: Array, factor: float, other: Array, mask: Array) -> None:
     for j in range(len(values)):
-        values[j] += factor * other[j] * moving[j]
+        values[j] += factor * other[j] * mask[j]

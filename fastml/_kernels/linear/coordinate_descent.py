@@ -7,7 +7,7 @@ are the columns' root mean squares. Sweeps update `coef` and whatever follows fr
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.linalg.design_matrix import GROUP, STRETCH, add_sparse_column, sparse_dot
+from fastml._kernels.linalg.design_matrix import GROUP, UNROLL, add_sparse_column, sparse_dot
 from fastml._kernels.simd import (
     LANES64,
     item,
@@ -22,9 +22,9 @@ from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
-# A column without an L1 penalty allows no dual point but the exact one. Its gradient is charged
-# instead over this many times the distance that its coefficient could plausibly move.
-FREE_REACH = 1000.0
+# A column without an L1 penalty makes every dual point infeasible but the exact one. Instead, the
+# gap adds its gradient times this multiple of the distance that its coefficient may plausibly move.
+FREE_FACTOR = 1000.0
 
 
 @kernel
@@ -34,7 +34,7 @@ def sweep_gram(
     """Sweep over the leading len(coef) rows and columns of `gram`."""
     for _ in range(sweeps):
         for j in range(len(coef)):
-            new = best_coefficient(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+            new = soft_threshold(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
                 coef[j] = new
@@ -51,16 +51,17 @@ def sweep_dense(
     l1: Read,
     l2: Read,
     positive: bool,
-    shares: Read,
+    weights: Read,
     offset: float,
     coef: Write,
-    met: Write,
+    correlations: Write,
     residual: Write,
 ) -> float:
-    """Sweep over `columns` of X - origin - drift; each other vector has an entry for each of them.
+    """Sweep once over `columns` of X - origin - drift, and return the new offset.
 
-    The true residual is `residual + offset`, and the new offset is returned. `shares` are the
-    rows' weights, which add up to one; none means equal. `met` gets the correlations on the way.
+    The true residual is `residual + offset`. `weights` are the rows' weights, which add up to one,
+    or empty if they are equal. The other vectors have an entry for each of `columns`.
+    `correlations` receives each column's correlation with the residual just before its update.
     """
     n = X.n_rows
     gathered = np.empty(0 if X.row_step == 1 else n, X.values.dtype)
@@ -69,9 +70,11 @@ def sweep_dense(
         for i in range(len(gathered)):
             gathered[i] = item(X.values, start + i * X.row_step)
         column = gathered if len(gathered) else X.values[start : start + n]
-        following = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
-        met[j] = _mean_product(column, shift, shares, residual, following) + drift[j] * offset
-        new = best_coefficient(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
+        next_column = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
+        correlations[j] = (
+            _mean_product(column, shift, weights, residual, next_column) + drift[j] * offset
+        )
+        new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
             coef[j], offset = new, offset + step * drift[j]
@@ -90,23 +93,23 @@ def sweep_sparse(
     l1: Read,
     l2: Read,
     positive: bool,
-    shares: Read,
+    weights: Read,
     offset: float,
     coef: Write,
-    met: Write,
+    correlations: Write,
     residual: Write,
 ) -> float:
-    """As `sweep_dense`. The lines of X are its columns."""
+    """Do what `sweep_dense` does, for a sparse X that is stored by column."""
     for j in range(len(columns)):
         column, shift, product = columns[j], origin[j], 0.0
-        if len(shares):
+        if len(weights):
             for at in range(X.indptr[column], X.indptr[column + 1]):
                 i = item(X.indices, at)
-                product += (item(X.data, at) - shift) * item(shares, i) * item(residual, i)
+                product += (item(X.data, at) - shift) * item(weights, i) * item(residual, i)
         else:
             product = sparse_dot(X, column, shift, residual) / X.width
-        met[j] = product + drift[j] * offset
-        new = best_coefficient(coef[j], met[j], norms[j] ** 2, l1[j], l2[j], positive)
+        correlations[j] = product + drift[j] * offset
+        new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
             coef[j], offset = new, offset + step * drift[j]
@@ -125,29 +128,31 @@ def duality_gap(
     rss: float,
     noise: float,
 ) -> tuple[float, float]:
-    """The gap at the dual point that scales the residual, and the objective.
+    """Return the duality gap and the objective. The dual point is the rescaled residual.
 
     The L2 term counts as further rows of the data. Up to `noise` times its norm, a column's
     distance from optimality is taken for rounding.
     """
-    shrink, penalty, slack, aligned, free = 1.0, 0.0, 0.0, 0.0, 0.0
+    scale, penalty, slack, aligned, free = 1.0, 0.0, 0.0, 0.0, 0.0
     for j in range(len(coef)):
-        w, pull = coef[j], correlations[j]
-        if w == 0 and (pull if positive else abs(pull)) <= l1[j]:
+        w, neg_grad = coef[j], correlations[j]
+        if w == 0 and (neg_grad if positive else abs(neg_grad)) <= l1[j]:
             continue
-        pull -= l2[j] * w
+        neg_grad -= l2[j] * w
         rss += l2[j] * w * w
         penalty += l1[j] * abs(w)
-        wanted = np.copysign(l1[j], pull if w == 0 else w)
-        excess = np.copysign(max(abs(pull - wanted) - noise * norms[j], 0.0), pull - wanted)
-        pull = wanted + excess
+        subgrad = np.copysign(l1[j], neg_grad if w == 0 else w)
+        excess = np.copysign(
+            max(abs(neg_grad - subgrad) - noise * norms[j], 0.0), neg_grad - subgrad
+        )
+        neg_grad = subgrad + excess
         if l1[j] > 0:
-            shrink = min(shrink, l1[j] / max(pull if positive else abs(pull), l1[j]))
-            slack, aligned = slack - excess * w, aligned + pull * w
+            scale = min(scale, l1[j] / max(neg_grad if positive else abs(neg_grad), l1[j]))
+            slack, aligned = slack - excess * w, aligned + neg_grad * w
         elif norms[j] > 0:
-            slack, free = slack + FREE_REACH * abs(excess * w), free + abs(excess) / norms[j]
-    gap = (1 - shrink) * ((1 - shrink) * rss / 2 + aligned) + slack
-    return max(gap + FREE_REACH * free * np.sqrt(rss), 0.0), rss / 2 + penalty
+            slack, free = slack + FREE_FACTOR * abs(excess * w), free + abs(excess) / norms[j]
+    gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
+    return max(gap + FREE_FACTOR * free * np.sqrt(rss), 0.0), rss / 2 + penalty
 
 
 @inline
@@ -158,33 +163,36 @@ def subtract_multiple(values: Array, factor: float, other: Array) -> None:
 
 @inline
 def _mean_product(
-    column: Array, shift: float, shares: Array, residual: Array, following: Array
+    column: Array, shift: float, weights: Array, residual: Array, next_column: Array
 ) -> float:
-    """Meanwhile it fetches the `following` column, which the processor cannot foresee."""
+    """Return the weighted mean of (column - shift) * residual.
+
+    It also prefetches `next_column`, whose address the processor cannot predict.
+    """
     n, sums = len(residual), registers(splat(0.0), GROUP)
-    whole = n - n % STRETCH
-    for first in range(0, whole, STRETCH):
+    whole = n - n % UNROLL
+    for first in range(0, whole, UNROLL):
         for part in range(GROUP):
             i = first + part * LANES64
-            prefetch(following, i)
+            prefetch(next_column, i)
             term = (load64(column, i) - shift) * load64(residual, i)
-            sums[part] += term * load64(shares, i) if len(shares) else term
+            sums[part] += term * load64(weights, i) if len(weights) else term
     for i in range(whole, n, LANES64):
         term = (load64_first(column, i, n - i) - shift) * load64_first(residual, i, n - i)
-        sums[0] += term * load64_first(shares, i, n - i) if len(shares) else term
+        sums[0] += term * load64_first(weights, i, n - i) if len(weights) else term
     for part in range(1, GROUP):
         sums[0] += sums[part]
-    return float(total(sums[0])) / (1 if len(shares) else n)
+    return float(total(sums[0])) / (1 if len(weights) else n)
 
 
 @inline
-def best_coefficient(
-    w: float, pull: float, curvature: float, l1: float, l2: float, positive: bool
+def soft_threshold(
+    w: float, neg_grad: float, curvature: float, l1: float, l2: float, positive: bool
 ) -> float:
-    """The minimum along one coordinate: a soft threshold."""
-    pull += curvature * w
-    if pull > l1 and curvature > 0:
-        return (pull - l1) / (curvature + l2)
-    if pull < -l1 and curvature > 0 and not positive:
-        return (pull + l1) / (curvature + l2)
+    """Return the coefficient that minimises the objective along one coordinate."""
+    neg_grad += curvature * w
+    if neg_grad > l1 and curvature > 0:
+        return (neg_grad - l1) / (curvature + l2)
+    if neg_grad < -l1 and curvature > 0 and not positive:
+        return (neg_grad + l1) / (curvature + l2)
     return 0.0

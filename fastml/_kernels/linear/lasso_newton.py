@@ -36,38 +36,43 @@ def factorise(gram: Read, l2: Read, support: Read, first: int, last: int, factor
             row, place = factor[i, i:size], support[i]
             for k in range(top, i):
                 subtract_multiple(row, factor[k, i], factor[k, i:])
-            least = (gram[place, place] + l2[place]) * DAMPING / 2
-            scale = 1 / np.sqrt(row[0]) if row[0] > least else 0.0
+            min_pivot = (gram[place, place] + l2[place]) * DAMPING / 2
+            scale = 1 / np.sqrt(row[0]) if row[0] > min_pivot else 0.0
             for j in range(len(row)):
                 row[j] *= scale
 
 
 @kernel
-def walk(signs: Read, most_steps: int, factor: Write, pull: Write, values: Write) -> bool:
-    """Step towards the minimum, stopping each of `values` that reaches zero; True on arrival.
+def active_set_newton(
+    signs: Read, max_steps: int, factor: Write, neg_grad: Write, values: Write
+) -> bool:
+    """Take up to `max_steps` Newton steps on `values`, and return whether they reach the minimum.
 
-    `pull` is minus the gradient. A value whose sign is given as 0 may cross zero.
+    A step ends where the first value reaches zero. That value is removed from the factor, and the
+    next step continues without it. A value whose entry in `signs` is 0 may cross zero.
     """
     step = np.empty(len(values))
-    for _ in range(most_steps):
-        _solve(factor, pull, step)
-        length, stopped = 1.0, -1
+    for _ in range(max_steps):
+        _solve(factor, neg_grad, step)
+        length, blocking = 1.0, -1
         for i in range(len(values)):
             if signs[i] * step[i] < 0 and abs(values[i]) < length * abs(step[i]):
-                length, stopped = abs(values[i] / step[i]), i
+                length, blocking = abs(values[i] / step[i]), i
         for i in range(len(values)):
             values[i] += length * step[i]
-            if i == stopped or signs[i] * values[i] < 0:
+            if i == blocking or signs[i] * values[i] < 0:
                 values[i] = 0.0
-            pull[i] *= 1 - length
-        if stopped < 0:
+            neg_grad[i] *= 1 - length
+        if blocking < 0:
             return True
-        _remove(factor, stopped)
+        _remove(factor, blocking)
     return False
 
 
 @kernel
-def move(gram: Read, support: Read, values: Read, coef: Write, correlations: Write) -> None:
+def update_support(
+    gram: Read, support: Read, values: Read, coef: Write, correlations: Write
+) -> None:
     """Set coef[support] to `values`, and update the correlations."""
     for i in range(len(support)):
         j = support[i]
@@ -77,7 +82,10 @@ def move(gram: Read, support: Read, values: Read, coef: Write, correlations: Wri
 
 @inline
 def _subtract_rows_above(factor: Array, top: int, count: int, j: int) -> None:
-    """Take from a tile what the finished rows explain. Below the diagonal it leaves rubbish."""
+    """Subtract the products of the finished rows from one tile of the factor.
+
+    The tile's entries below the diagonal are left undefined.
+    """
     sums = registers(splat(0.0), TILE)
     for k in range(top):
         for r in range(TILE_ROWS):
@@ -91,10 +99,11 @@ def _subtract_rows_above(factor: Array, top: int, count: int, j: int) -> None:
 
 
 @helper
-def _solve(factor: Array, pull: Array, step: Array) -> None:
+def _solve(factor: Array, neg_grad: Array, step: Array) -> None:
+    """Write the Newton step to `step`, by forward and back substitution."""
     size = len(step)
     for i in range(size):
-        step[i] = pull[i]
+        step[i] = neg_grad[i]
     for i in range(size):
         step[i] = step[i] / factor[i, i] if factor[i, i] > 0 else 0.0
         subtract_multiple(step[i + 1 :], step[i], factor[i, i + 1 :])
@@ -107,16 +116,16 @@ def _solve(factor: Array, pull: Array, step: Array) -> None:
 
 
 @helper
-def _remove(factor: Array, gone: int) -> None:
-    """Rotate row `gone` into the rows below it, which then factorise the Hessian without it."""
+def _remove(factor: Array, removed: int) -> None:
+    """Delete one coefficient from the factor, by Givens rotations into the rows below it."""
     size = len(factor)
-    for i in range(gone + 1, size):
-        kept, spare = factor[i, i:size], factor[gone, i:size]
+    for i in range(removed + 1, size):
+        kept, spare = factor[i, i:size], factor[removed, i:size]
         if kept[0] > 0:
             length = np.sqrt(kept[0] ** 2 + spare[0] ** 2)
             cosine, sine = kept[0] / length, spare[0] / length
             for j in range(len(kept)):
                 a, b = kept[j], spare[j]
                 kept[j], spare[j] = cosine * a + sine * b, cosine * b - sine * a
-    for j in range(gone, size):
-        factor[gone, j] = 0.0
+    for j in range(removed, size):
+        factor[removed, j] = 0.0

@@ -41,7 +41,10 @@ def add_gradient(
     sums: Write,
     totals: Write,
 ) -> float:
-    """In one trip through X: add the gradients in `coef` and `intercepts`, and return the loss."""
+    """Add the gradients of the loss to `sums` and `totals`, and return the loss.
+
+    `sums` is for `coef` and `totals` for `intercepts`. X is read from memory only once.
+    """
     band, loss = band_rows(X), 0.0
     work, no_squares = np.empty((len(coef), band)), np.empty(0)
     for first in range(0, X.n_rows, band):
@@ -56,8 +59,11 @@ def add_gradient(
 
 
 @kernel
-def to_errors(labels: Read, weights: Read, scores: Write, totals: Write) -> float:
-    """Turn scores into the loss's derivatives by them, add those to `totals`; return the loss."""
+def scores_to_errors(labels: Read, weights: Read, scores: Write, totals: Write) -> float:
+    """Replace each score by the derivative of the loss with respect to it, and return the loss.
+
+    Each class's sum of those derivatives is added to `totals`.
+    """
     return _to_errors(labels, weights, len(labels), scores, totals)
 
 
@@ -81,36 +87,36 @@ def _binary(
     label: Vector, weight: Vector, scores: Array, i: int, left: int, totals: Array
 ) -> Vector:
     sign = 1.0 - 2.0 * label
-    against = sign * load64_first(scores, (0, i), left)  # the log odds against the true class
-    odds = exp64(-absolute(against))
-    error = weight * sign * select(against > 0.0, 1.0, odds) / (1.0 + odds)
+    neg_margin = sign * load64_first(scores, (0, i), left)  # the log odds against the true class
+    odds = exp64(-absolute(neg_margin))
+    error = weight * sign * select(neg_margin > 0.0, 1.0, odds) / (1.0 + odds)
     store_first(scores, (0, i), error, left)
     totals[0] += total(error)
     z = odds / (2.0 + odds)
     series = splat(ATANH_SERIES[0])
     for term in range(1, len(ATANH_SERIES)):
         series = series * (z * z) + ATANH_SERIES[term]
-    return weight * (maximum(against, 0.0) + z * series)
+    return weight * (maximum(neg_margin, 0.0) + z * series)
 
 
 @inline
 def _multinomial(
     label: Vector, weight: Vector, scores: Array, i: int, left: int, totals: Array
 ) -> Vector:
-    top = load64_first(scores, (0, i), left)
+    max_score = load64_first(scores, (0, i), left)
     for k in range(1, len(scores)):
-        top = maximum(top, load64_first(scores, (k, i), left))
+        max_score = maximum(max_score, load64_first(scores, (k, i), left))
     # The true class is summed apart, so that a tiny error or loss keeps its digits.
     own = others = splat(0.0)
     for k in range(len(scores)):
-        score = load64_first(scores, (k, i), left) - top
+        score = load64_first(scores, (k, i), left) - max_score
         odds = select(label == k, 0.0, exp64(score))
         store_first(scores, (k, i), odds, left)
         own, others = select(label == k, score, own), others + odds
     own_odds = exp64(own)
-    share = weight / (own_odds + others)
+    scale = weight / (own_odds + others)
     for k in range(len(scores)):
-        error = share * select(label == k, -others, load64_first(scores, (k, i), left))
+        error = scale * select(label == k, -others, load64_first(scores, (k, i), left))
         store_first(scores, (k, i), error, left)
         totals[k] += total(error)
     beyond_one, loss = (own_odds - 1.0) + others, -own

@@ -31,7 +31,7 @@ def write_scores(
 ) -> None:
     """Write the scores, row after row, to the flat `scores`.
 
-    `panel` and `sums` are scratch, with a column for each row of a band: whole strips.
+    `panel` and `sums` are scratch, with a column for each row of a band, a multiple of STRIP.
     `sums` has a row for each entry of `intercept`, which is padded to whole vectors and tiles.
     """
     depth, band = panel.shape
@@ -47,6 +47,7 @@ def write_scores(
 
 @helper
 def _pack(X: Strided, first: int, count: int, column: int, width: int, panel: Array) -> None:
+    """Copy `count` rows and `width` columns of X into `panel`, which has a row per column."""
     start, next_band = first * X.row_step + column * X.column_step, panel.shape[1] * X.row_step
     if X.row_step == 1:
         for j in range(width):
@@ -79,7 +80,10 @@ def _add_tiles(
     k: int,
     sums: Array,
 ) -> None:
-    """Add the panel's part to the sums of TARGETS targets from k on; the first part starts them."""
+    """Add the panel's products to the sums of TARGETS targets, from target k on.
+
+    For the first panel, the sums start from the intercepts.
+    """
     tile, last = registers(splat(0.0), SUMS), len(coef) - 1
     for i in range(0, count, STRIP):
         for s in range(SUMS):
@@ -95,6 +99,7 @@ def _add_tiles(
 
 @helper
 def _unpack(sums: Array, count: int, n_targets: int, scores: Array) -> None:
+    """Transpose `sums` into `scores`, which is flat and in row-major order."""
     square = registers(splat(0.0), LANES64)
     for i in range(0, count, LANES64):
         if n_targets == 1:

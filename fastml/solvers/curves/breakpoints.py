@@ -13,61 +13,66 @@ import numpy as np
 
 from fastml._typing import Array
 
-SEARCH_POINTS = 400  # starts are compared on so many local means; the best go on with all rows
-MIN_FINALISTS, FINAL_POINTS = 3, 100_000  # more go on while they read no more points in all
+SEARCH_POINTS = 400  # starts are compared on this many local means
+# Starts that continue on all rows: three, or more within this total of points.
+MIN_FINALISTS, FINAL_POINTS = 3, 100_000
 PAIR_GRID = 128  # the places at which pairs of breakpoints are tried
-ALL_PAIRS_UP_TO = 5  # breakpoints; of more, only neighbours move in pairs
+ALL_PAIRS_UP_TO = 5  # with more breakpoints than this, only neighbours move in pairs
 RANDOM_STARTS = 6
-PROGRESS = 1e-10  # a move must lower the error by this much of itself
+MIN_IMPROVEMENT = 1e-10  # a move must lower the error by this much of itself
 DEPENDENT = 1e-12  # a hinge with less of its square outside the present basis adds nothing
-MAX_ROUNDS = 100  # of a descent; near a minimum Gauss-Newton needs one
+MAX_ROUNDS = 100  # of each search loop; near a minimum Gauss-Newton needs one
 STEP_LENGTHS = 1.0, 0.5, 0.2, 0.05
 
 
-class Points(NamedTuple):
-    """Rising and distinct x, each with the mean of its y and the sum of its weights."""
+class WeightedPoints(NamedTuple):
+    """Increasing, distinct values of x, each with the mean of its y and the sum of its weights."""
 
     x: Array
     y: Array
     weights: Array
 
 
-class Line(NamedTuple):
+class BrokenLine(NamedTuple):
+    """Breakpoints, and the weighted squared error of the best line that has them."""
+
     breakpoints: Array
     error: float
 
 
-def distinct_points(x: Array, y: Array, weights: Array) -> Points:
+def distinct_points(x: Array, y: Array, weights: Array) -> WeightedPoints:
+    """Merge the rows that have the same x into one weighted point each."""
     places, which = np.unique(x, return_inverse=True)
     totals = np.bincount(which, weights)
-    return Points(places, np.bincount(which, weights * y) / totals, totals)
+    return WeightedPoints(places, np.bincount(which, weights * y) / totals, totals)
 
 
-def local_means(points: Points, count: int) -> Points:
-    """At most `count` means of neighbours, finer where x is dense and where it is sparse."""
+def local_means(points: WeightedPoints, count: int) -> WeightedPoints:
+    """Return at most `count` means of neighbours, in bins that are narrow in both rank and x."""
     x = points.x
     if len(x) <= count:
         return points
     position = (np.arange(len(x)) / len(x) + (x - x[0]) / (x[-1] - x[0])) / 2
-    return merged(points, (position * count).astype(int))
+    return merge_runs(points, (position * count).astype(int))
 
 
-def merged(points: Points, keys: Array) -> Points:
-    """The weighted mean of each run of points that have the same key."""
+def merge_runs(points: WeightedPoints, keys: Array) -> WeightedPoints:
+    """Return the weighted mean of each run of points that have the same key."""
     x, y, weights = points
     begins = np.append(True, keys[1:] != keys[:-1])
     which, firsts = begins.cumsum() - 1, x[begins]
     totals = np.bincount(which, weights)
     middles = firsts + np.bincount(which, weights * (x - firsts[which])) / totals
-    return Points(middles, np.bincount(which, weights * y) / totals, totals)
+    return WeightedPoints(middles, np.bincount(which, weights * y) / totals, totals)
 
 
-def knots_of(points: Points, breakpoints: Array) -> Array:
+def knots_of(points: WeightedPoints, breakpoints: Array) -> Array:
+    """Return the smallest x, the breakpoints and the largest x."""
     return np.concatenate([points.x[:1], breakpoints, points.x[-1:]])
 
 
-def best_values(points: Points, knots: Array) -> tuple[Array, int]:
-    """The best line's values at the knots, and how many of them the points determine."""
+def knot_values(points: WeightedPoints, knots: Array) -> tuple[Array, int]:
+    """Return the best line's values at the knots, and how many of them the points determine."""
     x, y, weights = points
     segment = np.searchsorted(knots[1:-1], x)
     right = (x - knots[segment]) / np.diff(knots)[segment]
@@ -85,20 +90,20 @@ def best_values(points: Points, knots: Array) -> tuple[Array, int]:
     return values / scale, int(rank)
 
 
-def find_breakpoints(points: Points, count: int) -> Array:
-    """The best `count` breakpoints, for at least two more points than that."""
+def find_breakpoints(points: WeightedPoints, count: int) -> Array:
+    """Return the best `count` breakpoints found. There must be at least `count` + 2 points."""
     if count == 1:
         return _with_best_added(points, np.empty(0)).breakpoints
     coarse = local_means(points, max(SEARCH_POINTS, 20 * count))
-    found = sorted((_explore(coarse, start) for start in _starts(coarse, count)), key=_error)
+    found = sorted((_search_pairs(coarse, start) for start in _starts(coarse, count)), key=_error)
     different = [found[0]] + [b for a, b in pairwise(found) if b.error > a.error * (1 + 1e-6)]
     finalists = different[: max(MIN_FINALISTS, FINAL_POINTS // len(points.x))]
-    lines = (_descend(points, _line(points, each.breakpoints)) for each in finalists)
+    lines = (_search_singles(points, _line(points, each.breakpoints)) for each in finalists)
     return min(lines, key=_error).breakpoints
 
 
-def _starts(points: Points, count: int) -> list[Line]:
-    """A greedy start, an even one, and random ones that are the same in every fit."""
+def _starts(points: WeightedPoints, count: int) -> list[BrokenLine]:
+    """Return a greedy start, an even one, and random ones that are the same in every fit."""
     inner, greedy = points.x[1:-1], _line(points, np.empty(0))
     for _ in range(count):
         greedy = _with_best_added(points, greedy.breakpoints)
@@ -108,9 +113,9 @@ def _starts(points: Points, count: int) -> list[Line]:
     return [greedy, *(_line(points, each) for each in [even, *drawn])]
 
 
-def _explore(points: Points, line: Line) -> Line:
-    """Descend, then place pairs of breakpoints anew for as long as that leads lower."""
-    line, count = _descend(points, line), len(line.breakpoints)
+def _search_pairs(points: WeightedPoints, line: BrokenLine) -> BrokenLine:
+    """Optimise single breakpoints, then move pairs of them for as long as the error falls."""
+    line, count = _search_singles(points, line), len(line.breakpoints)
     pairs = list(
         combinations(range(count), 2) if count <= ALL_PAIRS_UP_TO else pairwise(range(count))
     )
@@ -119,12 +124,12 @@ def _explore(points: Points, line: Line) -> Line:
         moved = min((_gauss_newton(points, move) for move in moves), key=_error)
         if not _improves(moved, line):
             break
-        line = _descend(points, moved)
+        line = _search_singles(points, moved)
     return line
 
 
-def _descend(points: Points, line: Line) -> Line:
-    """Go on until no breakpoint alone has a better place anywhere."""
+def _search_singles(points: WeightedPoints, line: BrokenLine) -> BrokenLine:
+    """Move breakpoints until none has a better place anywhere while the others are fixed."""
     for _ in range(MAX_ROUNDS):
         before = line = _gauss_newton(points, line)
         for j in range(len(line.breakpoints)):
@@ -134,18 +139,22 @@ def _descend(points: Points, line: Line) -> Line:
     return line
 
 
-def _gauss_newton(points: Points, line: Line) -> Line:
+def _gauss_newton(points: WeightedPoints, line: BrokenLine) -> BrokenLine:
     """Move the breakpoints towards where the segments' separate least-squares lines meet."""
     x, y, weights = points
     for _ in range(MAX_ROUNDS):
         at, size = line.breakpoints, len(line.breakpoints) + 1
         segment = np.searchsorted(at, x)
         with np.errstate(divide="ignore", invalid="ignore"):
-            shares = weights / np.bincount(segment, weights, size)[segment]
-            x_mean, y_mean = (np.bincount(segment, shares * each, size) for each in (x, y))
+            relative_weights = weights / np.bincount(segment, weights, size)[segment]
+            x_mean, y_mean = (
+                np.bincount(segment, relative_weights * each, size) for each in (x, y)
+            )
             offset = x - x_mean[segment]
-            covariances = np.bincount(segment, shares * offset * (y - y_mean[segment]), size)
-            slopes = covariances / np.bincount(segment, shares * offset**2, size)
+            covariances = np.bincount(
+                segment, relative_weights * offset * (y - y_mean[segment]), size
+            )
+            slopes = covariances / np.bincount(segment, relative_weights * offset**2, size)
             before = y_mean[:-1] + slopes[:-1] * (at - x_mean[:-1])
             after = y_mean[1:] + slopes[1:] * (at - x_mean[1:])
             step = np.nan_to_num((before - after) / np.diff(slopes), posinf=0, neginf=0)
@@ -156,7 +165,8 @@ def _gauss_newton(points: Points, line: Line) -> Line:
     return line
 
 
-def _with_best_added(points: Points, others: Array) -> Line:
+def _with_best_added(points: WeightedPoints, others: Array) -> BrokenLine:
+    """Return the best line that has the breakpoints `others` and one more."""
     basis, residual = _projection(points, others)
     x, roots = points.x, np.sqrt(points.weights)
     # Sums over a long tail cancel, so each half of the range is searched from its own end.
@@ -164,13 +174,13 @@ def _with_best_added(points: Points, others: Array) -> Line:
     parts = x, roots, basis, residual
     rising = _best_hinge(*(each[: below + 1] for each in parts))
     falling = _best_hinge(*(each[::-1][: len(x) - below + 1] for each in parts))
-    spare = np.setdiff1d(x[1 : len(others) + 2], others)[0]  # serves if no place gains anything
+    fallback = np.setdiff1d(x[1 : len(others) + 2], others)[0]  # serves if no place gains anything
     gain, place = max(rising, falling)
-    return _line(points, np.append(others, place if gain > 0 else spare))
+    return _line(points, np.append(others, place if gain > 0 else fallback))
 
 
 def _best_hinge(x: Array, roots: Array, basis: Array, residual: Array) -> tuple[float, float]:
-    """The greatest fall in error from a column that is b - x up to some b, and zero beyond."""
+    """Return the largest fall in error from adding a hinge max(b - x, 0), and its b."""
     t = np.abs(x - x[0])
     one, ramp = roots[:-1], (roots * t)[:-1]
     one_in, ramp_in = ((basis[:-1] * each[:, None]).cumsum(0) for each in (one, ramp))
@@ -190,7 +200,8 @@ def _best_hinge(x: Array, roots: Array, basis: Array, residual: Array) -> tuple[
     return float(gains.flat[best]), float(x[0] + np.sign(x[1] - x[0]) * b.flat[best])
 
 
-def _with_best_pair(points: Points, others: Array) -> Line:
+def _with_best_pair(points: WeightedPoints, others: Array) -> BrokenLine:
+    """Return the best line that has the breakpoints `others` and two more from a grid."""
     basis, residual = _projection(points, others)
     inner = points.x[1:-1]
     grid = inner[np.linspace(0, len(inner) - 1, min(PAIR_GRID, len(inner))).round().astype(int)]
@@ -199,37 +210,43 @@ def _with_best_pair(points: Points, others: Array) -> Line:
     hinges -= basis @ (basis.T @ hinges)
     outside = np.linalg.norm(hinges, axis=0)
     hinges /= np.where(outside**2 > DEPENDENT * whole**2, outside, np.inf)
-    cosines, pulls = hinges.T @ hinges, residual @ hinges
+    cosines, correlations = hinges.T @ hinges, residual @ hinges
     sines = np.where(cosines**2 < 1 - DEPENDENT, 1 - cosines**2, np.inf)
-    gains = pulls[:, None] ** 2 + (pulls - cosines * pulls[:, None]) ** 2 / sines
+    gains = (
+        correlations[:, None] ** 2 + (correlations - cosines * correlations[:, None]) ** 2 / sines
+    )
     np.fill_diagonal(gains, -1)
     return _line(points, np.append(others, grid[list(divmod(gains.argmax(), len(grid)))]))
 
 
-def _projection(points: Points, breakpoints: Array) -> tuple[Array, Array]:
-    """An orthonormal basis of the weighted lines with these breakpoints, and y's residual."""
+def _projection(points: WeightedPoints, breakpoints: Array) -> tuple[Array, Array]:
+    """Return an orthonormal basis of the weighted broken lines, and y's residual from it."""
     knots, roots = knots_of(points, breakpoints), np.sqrt(points.weights)
-    hats = np.array([np.interp(points.x, knots, peak) * roots for peak in np.eye(len(knots))])
-    squares, directions = np.linalg.eigh(hats @ hats.T)
+    hat_functions = np.array(
+        [np.interp(points.x, knots, peak) * roots for peak in np.eye(len(knots))]
+    )
+    squares, directions = np.linalg.eigh(hat_functions @ hat_functions.T)
     kept = squares > DEPENDENT * squares[-1]
-    basis = hats.T @ (directions[:, kept] / np.sqrt(squares[kept]))
+    basis = hat_functions.T @ (directions[:, kept] / np.sqrt(squares[kept]))
     return basis, roots * points.y - basis @ ((roots * points.y) @ basis)
 
 
-def _line(points: Points, breakpoints: Array) -> Line:
-    """The best line with these breakpoints; its error is infinite if two of them coincide."""
+def _line(points: WeightedPoints, breakpoints: Array) -> BrokenLine:
+    """Return the best line with these breakpoints. Its error is infinite if it is not unique."""
     breakpoints = np.sort(breakpoints.clip(points.x[1], points.x[-2]))
     if not np.diff(breakpoints).all():
-        return Line(breakpoints, np.inf)
+        return BrokenLine(breakpoints, np.inf)
     knots = knots_of(points, breakpoints)
-    values, rank = best_values(points, knots)
+    values, rank = knot_values(points, knots)
     residual = points.y - np.interp(points.x, knots, values)
-    return Line(breakpoints, float(points.weights @ residual**2) if rank == len(knots) else np.inf)
+    return BrokenLine(
+        breakpoints, float(points.weights @ residual**2) if rank == len(knots) else np.inf
+    )
 
 
-def _error(line: Line) -> float:
+def _error(line: BrokenLine) -> float:
     return line.error
 
 
-def _improves(new: Line, old: Line) -> bool:
-    return new.error < old.error * (1 - PROGRESS)
+def _improves(new: BrokenLine, old: BrokenLine) -> bool:
+    return new.error < old.error * (1 - MIN_IMPROVEMENT)

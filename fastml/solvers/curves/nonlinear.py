@@ -1,4 +1,4 @@
-"""Non-linear least squares on SciPy's trust regions, made blind to the units.
+"""Non-linear least squares on SciPy's trust regions, independent of the units.
 
 SciPy's differences and stopping rules assume parameters and residuals of order one. Here both are
 rescaled, and each derivative finds a step that suits its own parameter.
@@ -16,21 +16,24 @@ Function = Callable[[Array], Array]  # from the parameters to the fitted values
 Bounds = tuple[Array, Array]  # the lowest parameters, and the highest
 
 TOLERANCE = 1e-14  # on the relative changes of the error and the parameters
-PROGRESS = 1e-9  # a run that lowers the error by less of itself is the last
-NO_EFFECT = 1e-8  # on the fit, relative to y
+MIN_IMPROVEMENT = 1e-9  # a run that lowers the error by a smaller fraction is the last
+NO_EFFECT = 1e-8  # a smaller change of the fitted values, relative to y, counts as none
 FIRST_STEP = 6e-6  # the cube root of the precision, which is best for a central difference
-MAX_BEND = 1e-4  # of a second difference beside the first: its square is the derivative's error
-MIN_CHANGE = 1e-9  # of the values: a smaller one would be mostly rounding
+# Relative to the first difference; its square is the derivative's error.
+MAX_SECOND_DIFFERENCE = 1e-4
+MIN_CHANGE = 1e-9  # relative to the values: a smaller difference would be mostly rounding
 STEP_FACTOR, STEP_TRIALS = 30.0, 12
 
 
-class Descent(NamedTuple):
-    error: float  # relative
+class CurveFit(NamedTuple):
+    """The result of a fit from one start."""
+
+    error: float  # half the weighted mean squared residual, with y scaled to at most one
     params: Array
     converged: bool
 
 
-def descend(
+def fit_curve(
     function: Function,
     y: Array,
     weights: Array,
@@ -38,26 +41,29 @@ def descend(
     bounds: Bounds,
     by_jacobian: bool,
     max_nfev: int,
-) -> Descent:
-    """Go down from `start`, in trust regions shaped by the Jacobian or by the start's sizes."""
+) -> CurveFit:
+    """Minimise the weighted squared error from `start`, restarting SciPy while that helps.
+
+    The trust region is scaled by the Jacobian if `by_jacobian`, or else by the sizes of the start.
+    """
     roots = np.sqrt(weights / weights.sum()) / (np.abs(y).max() or 1.0)
 
     def scaled(params: Array) -> Array:
         return np.asarray(function(params.clip(*bounds)) * roots)
 
-    best, spent = Descent(np.inf, start, False), 0
+    best, spent = CurveFit(np.inf, start, False), 0
     while spent < max_nfev:  # a parameter may end far from the size that its start gave it
         found, count = _run(scaled, y * roots, best.params, bounds, by_jacobian, max_nfev - spent)
-        if found.error >= best.error * (1 - PROGRESS):
+        if found.error >= best.error * (1 - MIN_IMPROVEMENT):
             break
         best, spent = found, spent + count
     return best
 
 
-def idle_parameters(
-    function: Function, y: Array, start: Array, end: Descent, bounds: Bounds
+def ineffective_parameters(
+    function: Function, y: Array, start: Array, end: CurveFit, bounds: Bounds
 ) -> Array:
-    """Those that an inexact fit does not feel: no slope led them anywhere, as on a plateau."""
+    """Return the parameters that have no effect on an inexact fit, as happens on a plateau."""
     sizes = np.maximum(np.abs(end.params), np.where(start == 0, 1, np.abs(start)))
     effects = sizes * np.abs(jacobian(function, end.params, bounds)).max(0)
     return np.flatnonzero((effects < NO_EFFECT * np.ptp(y)) & (end.error > NO_EFFECT**2))
@@ -70,8 +76,8 @@ def _run(
     bounds: Bounds,
     by_jacobian: bool,
     max_nfev: int,
-) -> tuple[Descent, int]:
-    """One call of SciPy, on parameters that all start at one. Returns its evaluations too."""
+) -> tuple[CurveFit, int]:
+    """Call SciPy once, on parameters scaled to start at one. Return the fit and its evaluations."""
 
     def derivatives(params: Array) -> Array:
         return jacobian(function, params.clip(*bounds), bounds)
@@ -81,9 +87,9 @@ def _run(
 
     # A start too small to matter gives no size: take the change that would move the fit by y.
     units, effects = np.abs(start), np.hypot.reduce(np.abs(derivatives(start)))
-    sizeless = (units == 0) | (by_jacobian & (effects > 0) & (units * effects < NO_EFFECT))
+    lacks_scale = (units == 0) | (by_jacobian & (effects > 0) & (units * effects < NO_EFFECT))
     with np.errstate(all="ignore"):
-        units[sizeless] = 1 / np.where(effects > np.finfo(float).tiny, effects, 1)[sizeless]
+        units[lacks_scale] = 1 / np.where(effects > np.finfo(float).tiny, effects, 1)[lacks_scale]
         units = np.minimum(units, bounds[1] - bounds[0])  # or the scaled bounds could round to one
         found = optimize.least_squares(
             lambda scaled: function(params_of(scaled)) - y,
@@ -96,11 +102,11 @@ def _run(
             gtol=np.finfo(float).eps,
             max_nfev=max_nfev,
         )
-    return Descent(found.cost, params_of(found.x).clip(*bounds), found.status > 0), found.nfev
+    return CurveFit(found.cost, params_of(found.x).clip(*bounds), found.status > 0), found.nfev
 
 
 def jacobian(function: Function, params: Array, bounds: Bounds) -> Array:
-    """The derivatives by each parameter, from values of the function within the bounds."""
+    """Return the derivatives by each parameter, from values of the function within the bounds."""
     with np.errstate(all="ignore"):
         values = function(params)
         columns = [_derivative(function, params, values, j, bounds) for j in range(len(params))]
@@ -108,27 +114,30 @@ def jacobian(function: Function, params: Array, bounds: Bounds) -> Array:
 
 
 def _derivative(function: Function, params: Array, values: Array, j: int, bounds: Bounds) -> Array:
-    """A difference over a step that is short beside the curve's bends and long beside rounding."""
+    """Return a finite difference, with a step that suits both the curvature and the rounding."""
     low, high = bounds[0][j], bounds[1][j]
 
     def at(value: float) -> Array:
         return function(np.where(np.arange(len(params)) == j, value, params))
 
-    step, trend = FIRST_STEP * (abs(params[j]) or 1.0), 0
+    step, last_adjustment = FIRST_STEP * (abs(params[j]) or 1.0), 0
     rounding = MIN_CHANGE * abs(values).max()
     for _ in range(STEP_TRIALS):
         left, right = max(params[j] - step, low), min(params[j] + step, high)
         before, after = at(left), at(right)
         central = left > low and right < high
         middle = values if central else at((left + right) / 2)
-        change, bend = abs(after - before).max(), abs(after - 2 * middle + before).max()
-        if change <= rounding and bend <= rounding:
-            wanted = 1
-        elif not bend <= MAX_BEND * change < np.inf:
-            wanted = -1 if step > STEP_FACTOR * np.spacing(abs(params[j])) else 0
+        change, second_difference = (
+            abs(after - before).max(),
+            abs(after - 2 * middle + before).max(),
+        )
+        if change <= rounding and second_difference <= rounding:
+            adjustment = 1
+        elif not second_difference <= MAX_SECOND_DIFFERENCE * change < np.inf:
+            adjustment = -1 if step > STEP_FACTOR * np.spacing(abs(params[j])) else 0
         else:
-            wanted = 0
-        if wanted in (0, -trend):
+            adjustment = 0
+        if adjustment in (0, -last_adjustment):
             break
-        step, trend = step * STEP_FACTOR**wanted, wanted
+        step, last_adjustment = step * STEP_FACTOR**adjustment, adjustment
     return np.asarray((after - before) / (right - left))

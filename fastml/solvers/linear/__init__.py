@@ -1,7 +1,12 @@
-"""Linear models: `least_squares` with ridge, the `lasso` with the elastic net, and `logistic`.
+"""Linear models, in three packages whose docstrings give their methods and routes.
 
-All three read their data as a `Design`, whose columns are centred without a copy. `scores` computes
-their predictions.
+* `least_squares`: ordinary least squares and ridge regression.
+* `lasso`: the lasso and the elastic net, with their paths and cross-validation.
+* `logistic`: binary and multinomial logistic regression.
+
+All three read their data as a `Design` (`_linalg/design_matrix.py`). Its first pass finds the
+means, the norms and any correlations with y. Kernels then subtract the mean from each value as they
+read it, so a large offset costs no precision and no copy. `scores.py` computes the predictions.
 """
 
 from fastml.solvers.linear.lasso.constrained import ConstrainedLassoResult, fit_constrained_lasso
@@ -13,7 +18,7 @@ from fastml.solvers.linear.logistic import separation
 from fastml.solvers.linear.logistic.data import classification, float32_redundant_columns
 from fastml.solvers.linear.logistic.fit import LogisticResult, fit_logistic
 from fastml.solvers.linear.logistic.newton import inverse_hessian
-from fastml.solvers.linear.logistic.objective import Objective, Point
+from fastml.solvers.linear.logistic.objective import LogisticObjective, Point
 from fastml.solvers.linear.scores import linear_scores
 
 __all__ = [
@@ -22,8 +27,8 @@ __all__ = [
     "LassoPath",
     "LassoResult",
     "LeastSquaresResult",
+    "LogisticObjective",
     "LogisticResult",
-    "Objective",
     "Point",
     "classification",
     "fit_constrained_lasso",

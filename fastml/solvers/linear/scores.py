@@ -13,20 +13,21 @@ from fastml._typing import Array
 
 PADDING = 8  # the targets are padded to whole tiles, and to whole vectors of any width
 SCRATCH = 4096  # values of a band's panel and sums, which should stay in the L1 cache
-BY_ROW, BY_COLUMN = (128, 1), (32, 4)  # a panel's most columns and least strips: long runs of X
+# A panel's maximum columns and minimum strips, chosen to read X in long runs.
+BY_ROW, BY_COLUMN = (128, 1), (32, 4)
 TASK_WORK = 1 << 23  # multiply-adds, which take a quarter of a millisecond
 
 
 def linear_scores(X: Array, coef: Array, intercept: Any, dtype: np.dtype[Any]) -> Array:
-    """X @ coef.T + intercept as float32 or float64, without a wider copy of X."""
+    """Return X @ coef.T + intercept as float32 or float64, without a float64 copy of X."""
     X = _checks.matrix("X", X, any_order=True, scan=False)
     (n, d), lines = X.shape, _checks.array("coef_", np.atleast_2d(coef), (None, X.shape[1]))
     starts = np.zeros(-(-len(lines) // PADDING) * PADDING)
     starts[: len(lines)] = intercept
     kernels, scores = kernels_for("linear.scores", X.size), np.empty((n, len(lines)), dtype)
-    depth, least_strips = BY_ROW if X.flags.c_contiguous else BY_COLUMN
+    depth, min_strips = BY_ROW if X.flags.c_contiguous else BY_COLUMN
     depth = min(depth, d)
-    band = kernels.STRIP * max(SCRATCH // (depth + len(starts)) // kernels.STRIP, least_strips)
+    band = kernels.STRIP * max(SCRATCH // (depth + len(starts)) // kernels.STRIP, min_strips)
 
     def are_finite(rows: slice) -> bool:
         scratch = aligned_zeros((depth + len(starts), band))

@@ -25,8 +25,7 @@ from tests.support.linear import FORMS, counts, lasso_objective, lasso_violation
 
 @pytest.fixture(params=["gram", "residual"])
 def route(request, monkeypatch):
-    if request.param == "residual":
-        monkeypatch.setattr(working_set, "MAX_GRAM_COLUMNS", 0)
+    monkeypatch.setattr(working_set, "choose_route", lambda *_: request.param)
 
 
 @pytest.mark.bounds
@@ -116,14 +115,14 @@ def test_nearly_equal_columns(backend, form, difference):
     assert found == pytest.approx(lasso_objective(X, y, right, 0, alpha), rel=1e-4, abs=0)
 
 
-def test_columns_too_alike_for_a_gram_matrix(backend, monkeypatch):
+def test_columns_too_alike_for_a_gram_matrix(backend):
     u, v = np.tile([1.0, -1], 50), np.tile([1.0, 1, -1, -1], 25)
     X, alpha, difference = np.c_[u, u + 2.0**-27 * v], 1e-12, 2.0**-27
     size = 1 / difference - 2 * alpha / difference**2
     assert fit_lasso(X, v, alpha).coef == pytest.approx([-size, size], rel=1e-6)
-    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MAX_COLUMNS", 1)
+    too_wide_for_qr = np.c_[X, np.zeros((100, 1999))]
     with pytest.warns(ConvergenceWarning, match="nearly dependent"):
-        fit_lasso(X, v, alpha)
+        fit_lasso(too_wide_for_qr, v, alpha)
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -235,18 +234,18 @@ def test_a_path_starts_where_penalised_columns_enter_and_is_optimal(backend, for
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("l1_ratio", "positive"), [(1.0, False), (0.7, True)])
-def test_what_a_path_keeps_for_a_column_bounds_its_pull(backend, form, l1_ratio, positive):
+def test_what_a_path_keeps_for_a_column_bounds_its_correlation(backend, form, l1_ratio, positive):
     (X, y), weights = linear_problem(30, 600), counts(30)
     data = regression(FORMS[form](X), y, weights, True)
     settings = checked_settings(data, np.linspace(0.5, 2, 600), positive, 1e-8, 1000)
     solver = working_set.WorkingSetSolver(working_set.GramCache(data), 0, on_path=True)
-    pull, bounded_steps = np.asarray if positive else np.abs, 0
+    magnitude, bounded_steps = np.asarray if positive else np.abs, 0
     for alpha in largest_alpha(data, settings) * np.geomspace(1, 0.05, 40):
         settings.solve(solver, alpha, l1_ratio)
         residual = y - X @ solver.coef - data.intercepts(solver.coef)
-        slack = pull(solver.correlations) - pull((weights * residual) @ X / weights.sum())
+        slack = magnitude(solver.correlations) - magnitude((weights * residual) @ X / weights.sum())
         assert slack.min() > -1e-11
-        assert abs(slack[solver.cache.holds]).max(initial=0) < 1e-11
+        assert abs(slack[solver.cache.is_cached]).max(initial=0) < 1e-11
         bounded_steps += slack.max() > 1e-6
     assert bounded_steps > 0
 
@@ -316,8 +315,8 @@ def test_a_multitask_path_is_optimal(shape):
     path = fit_multitask_path(X, Y, 6, eps=0.02, l1_ratio=0.8, tol=1e-9)
     assert abs(path.coefs[0]).max() < 1e-12
     for alpha, coef, intercept in zip(*path[:3], strict=True):
-        pull = (Y - X @ coef.T - intercept).T @ X / len(X) - 0.2 * alpha * coef
+        neg_gradient = (Y - X @ coef.T - intercept).T @ X / len(X) - 0.2 * alpha * coef
         active = coef.any(0)
         directions = coef[:, active] / np.linalg.norm(coef[:, active], axis=0)
-        assert_allclose(pull[:, active], 0.8 * alpha * directions, atol=1e-7)
-        assert np.linalg.norm(pull, axis=0).max() <= 0.8 * alpha + 1e-7
+        assert_allclose(neg_gradient[:, active], 0.8 * alpha * directions, atol=1e-7)
+        assert np.linalg.norm(neg_gradient, axis=0).max() <= 0.8 * alpha + 1e-7

@@ -130,8 +130,7 @@ def test_positive_equals_nnls(form, alpha):
 
 @pytest.fixture
 def iterating(monkeypatch):
-    monkeypatch.setattr(least_squares, "MAX_SPARSE_COLUMNS", 0)
-    monkeypatch.setattr(least_squares, "MAX_DENSIFIED_VALUES", 0)
+    monkeypatch.setattr(least_squares, "choose_route", lambda *_: "sparse_cg")
 
 
 @pytest.mark.parametrize("alpha", [0, 0.5])

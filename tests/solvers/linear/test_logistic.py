@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -28,13 +30,14 @@ def violation(X, labels, fit, C, l1_ratio=0.0, weights=None, intercept=True):
     return max(worst, intercept * abs(errors.sum(1)).max())
 
 
-@pytest.fixture(params=["newton", "corrected", "diagonal"])
+@pytest.fixture(params=["hessian", "diagonal blocks", "diagonal hessian", "no room for a Hessian"])
 def route(request, monkeypatch):
-    if request.param == "corrected":
-        monkeypatch.setattr(logistic_newton, "FREE_COST", 0)
-        monkeypatch.setattr(logistic_newton, "EAGER_PASSES", 0)
-    if request.param == "diagonal":
+    """Take the named routes in turn, round by round, or lower the memory limit of all Hessians."""
+    if request.param == "no room for a Hessian":
         monkeypatch.setattr(objective, "MAX_HESSIAN_VALUES", 0)
+    else:
+        routes = itertools.cycle(request.param.split())
+        monkeypatch.setattr(logistic_newton, "choose_route", lambda *_: next(routes))
 
 
 @pytest.mark.bounds

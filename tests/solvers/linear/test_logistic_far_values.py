@@ -187,7 +187,7 @@ def test_gaps_bound_the_distance_and_vanish_with_it(n_classes, l1, l2, intercept
     C, l1_ratio = (0.01 / (l1 + l2), l1 / (l1 + l2)) if l1 + l2 else (np.inf, 0)
     fit = fit_logistic(X, labels, C, l1_ratio=l1_ratio, fit_intercept=intercept, tol=1e-9)
     data, priors = classification(X, labels, None, intercept)
-    objective = logistic_objective.Objective(data, priors, l1, l2)
+    objective = logistic_objective.LogisticObjective(data, priors, l1, l2)
     best = np.c_[fit.coef, fit.intercept + data.mean_scores(fit.coef)]
     for size in np.geomspace(1, 1e-7, 15):
         point = objective.at(best * (1 + size * rng.standard_normal(best.shape)))

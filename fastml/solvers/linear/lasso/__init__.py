@@ -1,5 +1,35 @@
-"""The lasso and the elastic net, by coordinate descent on working sets (Massias and others, 2018).
+"""The lasso and the elastic net, by coordinate descent on working sets.
 
-Routes: `descent` goes through the working set's Gram matrix, or through the residuals. Where the
-Gram matrix would lose too many digits, `active_set` works on a triangular factor of X.
+Each round adds the columns that most violate the KKT conditions to a working set, runs coordinate
+descent on that set, and computes the duality gap over all columns. The gap ends the fit or starts
+another round. The sources are Friedman, Hastie and Tibshirani (2010) for coordinate descent,
+Massias, Gramfort and Salmon (2018) for working sets, and Bertrand and Massias (2021) for Anderson
+extrapolation.
+
+Files:
+
+* `fit.py`: the objective, the entry points for one alpha and for a path, and the grid of alphas.
+* `working_set.py`: the rounds, the cached Gram matrix, and the screening bounds of a path.
+* `descent.py`: coordinate descent on one working set.
+* `active_set.py`: the fallback for columns that a Gram matrix cannot tell apart.
+* `cv.py`, `constrained.py`, `multitask.py`: cross-validation, the L1 ball, and several targets.
+
+`working_set.choose_route` picks the route of each round. It depends on the data alone, so a result
+has the same bits on any number of threads.
+
+* "gram" sweeps over the working set's Gram matrix, and adds Newton steps on the support. It takes
+  at most 4,096 columns (128 MB, besides a partial matrix for each thread and a Cholesky factor).
+  Within that limit it is chosen if a dense X has four rows for each such column, if X is not
+  available in one piece, or if the matrix costs no more than the residual sweeps that it saves.
+* "residual" sweeps over the columns of X, without Newton steps. From a C-ordered X it first copies
+  the working set, if that is at most an eighth of the columns.
+
+A tall, dense X of up to 80 columns gets its whole Gram matrix at once, and is then read again only
+if rounding requires it. That limit is 320 if most columns violate the KKT conditions, 560 for a
+table outside memory, and higher on a path. If huge values make columns parallel to within the
+rounding of their Gram matrix, `active_set.py` finishes the fit, for up to 2,000 columns.
+
+A dense float32 or float64 X is read in place in either order, and a CSC matrix too. Other input in
+memory is converted first. Sums are float64. The kernels have Cython twins, except for the
+multi-task sweep.
 """

@@ -19,7 +19,7 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.fit import (
     LassoResult,
-    Settings,
+    LassoSettings,
     alpha_grids,
     checked_l1_ratio,
     checked_settings,
@@ -27,20 +27,36 @@ from fastml.solvers.linear.lasso.fit import (
     lasso_result,
     one_target,
 )
-from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver, gram_cache, report
+from fastml.solvers.linear.lasso.working_set import (
+    Solution,
+    WorkingSetSolver,
+    gram_cache,
+    warn_if_unconverged,
+)
 
 PARALLEL_SIZE = 1 << 20  # on fewer values a path is mostly Python, which threads only slow down
 SCORED_VALUES = 1 << 18  # values of held-out rows that are gathered at a time
 
 
 class LassoCVResult(NamedTuple):
-    """The errors along each path, and the fit at the best penalty."""
+    """The validation errors along each path, and the fit at the best penalty.
 
-    alphas: Array  # (n_ratios, n_alphas)
-    errors: Array  # (n_ratios, n_alphas, n_folds): the mean squared errors of validation
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_ratios, n_alphas)
+    errors : ndarray of shape (n_ratios, n_alphas, n_folds)
+        The mean squared errors on the held-out rows.
+    alpha, l1_ratio : float
+        The pair with the lowest mean error.
+    best : LassoResult
+        The fit with that pair on all rows.
+    """
+
+    alphas: Array
+    errors: Array
     alpha: float
     l1_ratio: float
-    best: LassoResult  # refitted on all rows
+    best: LassoResult
 
 
 def fit_lasso_cv(
@@ -63,11 +79,14 @@ def fit_lasso_cv(
 
     Parameters
     ----------
+    X, y, alphas, eps, sample_weight, penalty_weights, fit_intercept, positive, tol, max_iter
+        As for `fit_lasso_path`.
     folds : iterable of (train, test)
         Row numbers or masks.
     l1_ratio : float or list of floats
-
-    The others are those of `fit_lasso_path`.
+        The shares of the L1 norm to try.
+    verbose : int
+        If positive, show a progress bar.
 
     Returns
     -------
@@ -95,7 +114,7 @@ def fit_lasso_cv(
             return found
 
         outcomes = run_tasks(validate, splits, at_once=1 if data.size < PARALLEL_SIZE else None)
-    report([solution for _, solutions in outcomes for solution in solutions])
+    warn_if_unconverged([solution for _, solutions in outcomes for solution in solutions])
     errors = np.stack([fold_errors for fold_errors, _ in outcomes], axis=-1)
     which, step = np.unravel_index(errors.mean(-1).argmin(), errors.shape[:2])
     alpha, solver = float(grids[which][step]), WorkingSetSolver(gram_cache(data, 1), 0)
@@ -105,7 +124,7 @@ def fit_lasso_cv(
 
 
 def _fold_weights(data: Regression, rows: Any) -> Array:
-    """Each row's weight, times how often it occurs among `rows`."""
+    """Return each row's weight times the number of times that it occurs in `rows`."""
     if not len(rows):
         raise ValueError("A fold has no rows to train on, or none to test on.")
     try:
@@ -123,11 +142,11 @@ def _validate(
     y: Any,
     train: Array,
     test: Array,
-    settings: Settings,
+    settings: LassoSettings,
     grids: list[Array],
     ratios: list[float],
 ) -> tuple[Array, list[Solution]]:
-    """One fold's errors for each ratio and alpha."""
+    """Return one fold's errors and solutions, for each ratio and alpha."""
     fold = regression(data.table, y, train, data.centre)
     cache, errors, solutions = gram_cache(fold, len(grids) * len(grids[0])), [], []
     for grid, ratio in zip(grids, ratios, strict=True):
@@ -141,7 +160,7 @@ def _validate(
 
 
 def _errors(fold: Regression, test: Array, path: list[tuple[Array, Array]]) -> Array:
-    """The weighted mean squared error of each (support, values) of a path."""
+    """Return the weighted mean squared error of each (support, values) of a path."""
     used = np.unique(np.concatenate([support for support, _ in path]))
     coefs = np.zeros((len(path), len(used)))
     for coef, (support, values) in zip(coefs, path, strict=True):
@@ -157,7 +176,7 @@ def _errors(fold: Regression, test: Array, path: list[tuple[Array, Array]]) -> A
 def _centred_scores(
     fold: Regression, rows: Array, columns: Array, coefs: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Runs of `rows` with their scores under each row of `coefs`, in the fold's centring."""
+    """Yield batches of `rows` with their scores for each row of `coefs`, centred as the fold is."""
     table, origin = fold.table, fold.origin[columns]
     offsets = np.einsum("kj,j", coefs, fold.drift[columns])[:, None]
     if isinstance(table, Compressed):

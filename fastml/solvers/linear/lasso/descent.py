@@ -1,9 +1,10 @@
 """Coordinate descent on a working set: through its Gram matrix, or through the residual.
 
-Both minimise (rss + sum l2 w^2) / 2 + sum l1 |w|. Every few sweeps they try Anderson's
-extrapolation (Bertrand and Massias, 2021), and keep it if it lowers the objective. Where the
-Gram matrix is at hand, Newton steps on the support finish what sweeps cannot, however alike the
-columns are. Costs are rough nanoseconds; they choose a route and never the answer's precision.
+Both minimise (rss + sum l2 w^2) / 2 + sum l1 |w|. Every few sweeps they try Anderson
+extrapolation (Bertrand and Massias, 2021), and keep it if it lowers the objective. With a Gram
+matrix they also take Newton steps on the support, which converge where sweeps are slow: at a tiny
+alpha, or on nearly equal columns. Costs are rough nanoseconds. They choose a route, and never
+affect the precision of the answer.
 """
 
 from abc import ABC, abstractmethod
@@ -23,39 +24,41 @@ from fastml._typing import Array
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
 MIN_SWEEPS, MAX_SWEEPS = 3, 100  # between Newton steps, whatever those cost
-CALL_COST = 20_000  # of a sweep and its gap, in Python
-NEWTON_COST = 0.015  # times the cube of the support's size, with the walk past its zeros
+CALL_COST = 20_000  # the Python overhead of a sweep and its gap
+NEWTON_COST = 0.015  # times the cube of the support's size, including the removal of zeros
 DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
 MAX_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
 GATHERED_ROWS = 64  # transposed at a time, inside the cache
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
-SWEEP_VALUES = 1 << 22  # those read in one call of a sweep over the residual
+SWEEP_VALUES = 1 << 22  # values that one kernel call reads in a residual sweep
 
 
-class Penalty(NamedTuple):
+class ElasticNetPenalty(NamedTuple):
+    """The penalty sum l1 |w| + sum l2 w^2 / 2, with w >= 0 if `positive`."""
+
     l1: Array
     l2: Array
     positive: bool
 
-    def of(self, columns: Array | slice) -> "Penalty":
-        return Penalty(self.l1[columns], self.l2[columns], self.positive)
+    def restricted_to(self, columns: Array | slice) -> "ElasticNetPenalty":
+        return ElasticNetPenalty(self.l1[columns], self.l2[columns], self.positive)
 
     def value(self, coef: Array) -> float:
         return dot(self.l1 * np.sign(coef) + self.l2 / 2 * coef, coef)
 
 
-class Goal(NamedTuple):
-    """When a descent may stop."""
+class DescentLimits(NamedTuple):
+    """The conditions under which a descent stops."""
 
-    tol: float  # at a gap of this much of the objective,
-    rough_gap: float  # or at this gap,
-    rough_cost: float  # once it has cost this much
-    most_sweeps: int
+    tol: float  # stop when the gap is at most this fraction of the objective
+    rough_gap: float  # or stop at this absolute gap,
+    rough_cost: float  # provided that the descent has cost at least this much
+    max_sweeps: int
     noise: float  # the rounding error of the correlation of a column of unit norm
 
 
 class DampedFactor:
-    """The Cholesky factor of gram + diag(l2) on `support`, which may be singular."""
+    """The Cholesky factor of gram + diag(l2) on `support`, damped because it may be singular."""
 
     def __init__(self, gram: Array, l2: Array, support: Array, size: int) -> None:
         self.kernels, count = kernels_for("linear.lasso_newton", size), len(support)
@@ -65,52 +68,60 @@ class DampedFactor:
             checkpoint()
             self.kernels.factorise(gram, l2, support, rows.start, rows.stop, self._upper)
 
-    def walk(self, signs: Array, pull: Array, values: Array) -> None:
+    def active_set_newton(self, signs: Array, neg_gradient: Array, values: Array) -> None:
         """Move `values` to the minimum. One with a sign stops at zero, and leaves the factor."""
-        while not self.kernels.walk(signs, self._per_call // 2 + 1, self._upper, pull, values):
+        while not self.kernels.active_set_newton(
+            signs, self._per_call // 2 + 1, self._upper, neg_gradient, values
+        ):
             checkpoint()
 
-    def solve(self, pull: Array) -> Array:
-        step = np.zeros(len(pull))
-        self.walk(np.zeros(len(pull)), pull.copy(), step)
+    def solve(self, neg_gradient: Array) -> Array:
+        """Return the Newton step without any constraints on signs."""
+        step = np.zeros(len(neg_gradient))
+        self.active_set_newton(np.zeros(len(neg_gradient)), neg_gradient.copy(), step)
         return step
 
 
-class Descent(ABC):
-    """`coef` and `state`, an affine function of it from which the gradient follows cheaply."""
+class CoordinateDescent(ABC):
+    """The loop that all descents share: sweep, extrapolate, and test the duality gap.
 
-    def __init__(self, coef: Array, state: Array, norms: Array, penalty: Penalty, size: int):
+    `state` is an affine function of `coef` from which the gradient follows cheaply.
+    """
+
+    def __init__(
+        self, coef: Array, state: Array, norms: Array, penalty: ElasticNetPenalty, size: int
+    ):
         self.coef, self.state, self.norms, self.penalty = coef, state, norms, penalty
         self.kernels = kernels_for("linear.coordinate_descent", size)
         self.cost = 0.0
         self._history: list[tuple[Array, Array]] = []
 
-    def run(self, goal: Goal) -> int:
+    def run(self, limits: DescentLimits) -> int:
         """Descend, and return the number of sweeps."""
         sweeps = 0
-        while sweeps < goal.most_sweeps:
+        while sweeps < limits.max_sweeps:
             checkpoint()
-            sweeps += self._advance(goal.most_sweeps - sweeps)
-            gap, objective = self._gap(goal.noise)
-            if gap <= goal.tol * objective or (
-                gap <= goal.rough_gap and self.cost >= goal.rough_cost
+            sweeps += self._advance(limits.max_sweeps - sweeps)
+            gap, objective = self._gap(limits.noise)
+            if gap <= limits.tol * objective or (
+                gap <= limits.rough_gap and self.cost >= limits.rough_cost
             ):
                 break
         return sweeps
 
     @abstractmethod
-    def _advance(self, most_sweeps: int) -> int:
+    def _advance(self, max_sweeps: int) -> int:
         """Take a sweep or a few, and return how many."""
 
     @abstractmethod
     def _gap(self, noise: float) -> tuple[float, float]:
-        """The duality gap within the working set, and the objective."""
+        """Return the duality gap within the working set, and the objective."""
 
     @abstractmethod
     def _rss(self, coef: Array, state: Array) -> float: ...
 
     def _extrapolate(self) -> None:
-        """Note the iterate; with enough of them, try the mixture whose step would be shortest."""
+        """Record the iterate, and try Anderson extrapolation once there are enough of them."""
         self._history.append((self.coef.copy(), self.state.copy()))
         if len(self._history) <= ANDERSON_STEPS:
             return
@@ -120,12 +131,12 @@ class Descent(ABC):
         products = np.einsum("aj,bj->ab", steps, steps)
         if not products.trace() > 0:
             return
-        mixture = np.linalg.solve(
+        combination = np.linalg.solve(
             products / products.trace() + ROUNDING * np.eye(ANDERSON_STEPS), np.ones(ANDERSON_STEPS)
         )
-        mixture /= mixture.sum()
-        coef = self.coef + np.einsum("a,aj", mixture, coefs[1:] - self.coef)
-        state = self.state + np.einsum("a,aj", mixture, states[1:] - self.state)
+        combination /= combination.sum()
+        coef = self.coef + np.einsum("a,aj", combination, coefs[1:] - self.coef)
+        state = self.state + np.einsum("a,aj", combination, states[1:] - self.state)
         allowed = not self.penalty.positive or coef.min() >= 0
         if allowed and self._objective(coef, state) < self._objective(self.coef, self.state):
             self.coef, self.state = coef, state
@@ -134,7 +145,7 @@ class Descent(ABC):
         return self._rss(coef, state) / 2 + self.penalty.value(coef)
 
 
-class GramDescent(Descent):
+class GramDescent(CoordinateDescent):
     """Descent on any convex quadratic. The state is the columns' correlations with the residual.
 
     The leading rows and columns of `gram` are the Hessian, and `rss` is twice the smooth part of
@@ -142,7 +153,13 @@ class GramDescent(Descent):
     """
 
     def __init__(
-        self, gram: Array, coef: Array, correlations: Array, rss: float, penalty: Penalty, size: int
+        self,
+        gram: Array,
+        coef: Array,
+        correlations: Array,
+        rss: float,
+        penalty: ElasticNetPenalty,
+        size: int,
     ) -> None:
         norms = np.sqrt(np.maximum(gram.diagonal()[: len(coef)], 0))
         super().__init__(coef.copy(), correlations.copy(), norms, penalty, size)
@@ -154,18 +171,18 @@ class GramDescent(Descent):
     def rss(self) -> float:
         return self._rss(self.coef, self.state)
 
-    def _advance(self, most_sweeps: int) -> int:
+    def _advance(self, max_sweeps: int) -> int:
         active = np.count_nonzero(self.coef) + 1
         sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
         # Each Newton step that did not finish the descent is evidence that sweeps will not either.
-        due = max(
+        interval = max(
             min(newton_cost / sweep_cost, MAX_SWEEPS) / (1 + self._newton_steps) ** 2, MIN_SWEEPS
         )
-        sweeps = min(MIN_SWEEPS if due == MIN_SWEEPS and active > 1 else 1, most_sweeps)
+        sweeps = min(MIN_SWEEPS if interval == MIN_SWEEPS and active > 1 else 1, max_sweeps)
         self.kernels.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
         self.cost += sweeps * sweep_cost
         self._plain_sweeps += sweeps
-        if self._plain_sweeps >= due:
+        if self._plain_sweeps >= interval:
             self._newton()
             self.cost, self._plain_sweeps = self.cost + newton_cost, 0
             self._newton_steps += 1
@@ -177,11 +194,11 @@ class GramDescent(Descent):
     def _newton(self) -> None:
         """Minimise over the support with its signs held, dropping coefficients that reach zero."""
         support = self.coef.nonzero()[0]
-        values, (l1, l2, positive) = self.coef[support], self.penalty.of(support)
+        values, (l1, l2, positive) = self.coef[support], self.penalty.restricted_to(support)
         signs = np.sign(values) if positive else np.sign(values) * (l1 > 0)
         factor = DampedFactor(self.gram, self.penalty.l2, support, self._size)
-        factor.walk(signs, self.state[support] - l1 * signs - l2 * values, values)
-        factor.kernels.move(self.gram, support, values, self.coef, self.state)
+        factor.active_set_newton(signs, self.state[support] - l1 * signs - l2 * values, values)
+        factor.kernels.update_support(self.gram, support, values, self.coef, self.state)
 
     def _gap(self, noise: float) -> tuple[float, float]:
         gap: tuple[float, float] = self.kernels.duality_gap(
@@ -194,53 +211,65 @@ class GramDescent(Descent):
         return max(rss - dot(coef - first_coef, first_correlations + state), 0.0)
 
 
-class ResidualDescent(Descent):
+class ResidualDescent(CoordinateDescent):
     """Descent that reads the columns themselves. The state is y - (X - origin) @ coef."""
 
     def __init__(
-        self, data: Regression, columns: Array, coef: Array, residual: Array, penalty: Penalty
+        self,
+        data: Regression,
+        columns: Array,
+        coef: Array,
+        residual: Array,
+        penalty: ElasticNetPenalty,
     ) -> None:
         super().__init__(coef, residual, data.norms[columns], penalty, data.size)
         self.origin, self.drift = data.origin[columns], data.drift[columns]
-        self.shares = UNWEIGHTED if data.weights is None else data.weights / data.weight
-        self._X, self._places = _swept_table(data, columns)
+        self.weights = UNWEIGHTED if data.weights is None else data.weights / data.weight
+        self._X, self._positions = _table_for_sweeps(data, columns)
         self._sweep_cost = residual_sweep_cost(data, columns)
         self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
         self._spans = even_spans(data.column_sizes(columns), SWEEP_VALUES)
-        self._met = np.empty(len(columns))
+        self._correlations = np.empty(len(columns))
 
     @property
     def rss(self) -> float:
         return self._rss(self.coef, self.state)
 
-    def _advance(self, most_sweeps: int) -> int:
-        self._before, offset = self.coef.copy(), dot(self.drift, self.coef)
+    def _advance(self, max_sweeps: int) -> int:
+        self._previous_coef, offset = self.coef.copy(), dot(self.drift, self.coef)
         for span in self._spans:
             checkpoint()
             moments = self.origin[span], self.drift[span], self.norms[span]
             offset = self._sweep(
-                *(self._X, self._places[span], *moments, *self.penalty.of(span), self.shares),
-                *(offset, self.coef[span], self._met[span], self.state),
+                *(
+                    self._X,
+                    self._positions[span],
+                    *moments,
+                    *self.penalty.restricted_to(span),
+                    self.weights,
+                ),
+                *(offset, self.coef[span], self._correlations[span], self.state),
             )
         self.cost += self._sweep_cost
         self._extrapolate()
         return 1
 
     def _gap(self, noise: float) -> tuple[float, float]:
-        """An estimate that costs no pass, from the correlations that the last sweep met."""
+        """Estimate the gap without a pass, from the correlations seen during the last sweep."""
         gap: tuple[float, float] = self.kernels.duality_gap(
-            self._before, self._met, self.norms, *self.penalty, self.rss, noise
+            self._previous_coef, self._correlations, self.norms, *self.penalty, self.rss, noise
         )
         return gap
 
     def _rss(self, coef: Array, state: Array) -> float:
         residual = state + dot(self.drift, coef)
-        if len(self.shares):
-            return dot(residual * self.shares, residual)
+        if len(self.weights):
+            return dot(residual * self.weights, residual)
         return dot(residual, residual) / len(residual)
 
 
 def residual_sweep_cost(data: Regression, columns: Array) -> float:
+    """Estimate the nanoseconds that one residual sweep over the columns takes."""
     X = data.table
     if isinstance(X, Compressed):
         return CALL_COST + SPARSE_VALUE_COST * float(data.column_sizes(columns).sum())
@@ -254,8 +283,11 @@ def _may_gather(data: Regression, columns: Array) -> bool:
     return few and len(columns) * data.dtype.itemsize <= data.blocks.row_room
 
 
-def _swept_table(data: Regression, columns: Array) -> tuple[Any, Array]:
-    """A table that has the columns, and their places in it: contiguous, if they are few."""
+def _table_for_sweeps(data: Regression, columns: Array) -> tuple[Any, Array]:
+    """Return a table that holds the columns, and their positions in it.
+
+    If X is C-ordered and the columns are few, the table is a Fortran-ordered copy of them.
+    """
     X = data.table
     if isinstance(X, Compressed):
         return X, columns

@@ -19,30 +19,50 @@ from fastml._linalg.design_matrix import Regression, regression
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.linear.lasso.descent import Penalty
+from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
 from fastml.solvers.linear.lasso.working_set import (
     GramCache,
     Solution,
     WorkingSetSolver,
     gram_cache,
-    report,
+    warn_if_unconverged,
 )
 
-MAX_ALPHAS = 1_000_000  # of a grid: each is a fit, so these already take minutes
+MAX_ALPHAS = 1_000_000  # in a grid: each alpha is a fit, so this many already take minutes
 NO_SIGNAL_ALPHA = 1e-15  # fills the grid if every alpha gives the same fit, as in scikit-learn
 
 
 class LassoResult(NamedTuple):
-    """For a 2-D y, each field has a first axis for the targets."""
+    """A fit of the lasso or elastic net. For a 2-D y, each field has a first axis for the targets.
 
-    coef: Array  # of X's float type
+    Attributes
+    ----------
+    coef : ndarray of shape (n_columns,)
+        The coefficients, in X's float type.
+    intercept : float
+    dual_gap : float
+        A bound on how far the objective lies above its minimum.
+    n_iter : int
+        The number of sweeps over working sets.
+    """
+
+    coef: Array
     intercept: Any
-    dual_gap: Any  # bounds how far the objective lies above its minimum
-    n_iter: Any  # sweeps over working sets
+    dual_gap: Any
+    n_iter: Any
 
 
 class LassoPath(NamedTuple):
-    """Each field has a first axis for the alphas, which fall."""
+    """The fits along a regularisation path.
+
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The alphas, in decreasing order.
+    coefs : ndarray of shape (n_alphas, n_columns)
+    intercepts, dual_gaps, n_iters : ndarray of shape (n_alphas,)
+        The fields of `LassoResult` at each alpha.
+    """
 
     alphas: Array
     coefs: Array
@@ -51,7 +71,7 @@ class LassoPath(NamedTuple):
     n_iters: Array
 
 
-class Settings(NamedTuple):
+class LassoSettings(NamedTuple):
     """The checked options that all the solvers of this family share."""
 
     penalty_weights: Array
@@ -59,9 +79,11 @@ class Settings(NamedTuple):
     tol: float
     max_iter: int
 
-    def penalty(self, alpha: float, l1_ratio: float) -> Penalty:
+    def penalty(self, alpha: float, l1_ratio: float) -> ElasticNetPenalty:
         weights = self.penalty_weights
-        return Penalty(alpha * l1_ratio * weights, alpha * (1 - l1_ratio) * weights, self.positive)
+        return ElasticNetPenalty(
+            alpha * l1_ratio * weights, alpha * (1 - l1_ratio) * weights, self.positive
+        )
 
     def solve(self, solver: WorkingSetSolver, alpha: float, l1_ratio: float) -> Solution:
         return solver.solve(self.penalty(alpha, l1_ratio), self.tol, self.max_iter)
@@ -149,12 +171,16 @@ def fit_lasso_path(
 
     Parameters
     ----------
+    X, l1_ratio, sample_weight, penalty_weights, fit_intercept, positive, tol, max_iter, verbose
+        As for `fit_lasso`.
+    y : array of shape (n_rows,)
     alphas : int or array
         The alphas, or how many to space geometrically from the smallest that zeroes all penalised
         coefficients down to `eps` times that.
     eps : float
-
-    The others are those of `fit_lasso`.
+        The ratio of the last alpha to the first, if their number is given.
+    coef_init : array of shape (n_columns,), optional
+        Where the first fit starts.
 
     Returns
     -------
@@ -180,9 +206,13 @@ def fit_lasso_path(
 
 
 def follow_path(
-    cache: GramCache, settings: Settings, alphas: Array, l1_ratio: float, start: Array | None = None
+    cache: GramCache,
+    settings: LassoSettings,
+    alphas: Array,
+    l1_ratio: float,
+    start: Array | None = None,
 ) -> Iterator[tuple[Array, Solution]]:
-    """The coefficients at each alpha, valid until the next are asked for."""
+    """Yield the coefficients, which the next step overwrites, and the solution at each alpha."""
     solver = WorkingSetSolver(cache, 0, start, on_path=True)
     for alpha in alphas.tolist():
         solution = settings.solve(solver, alpha, l1_ratio)
@@ -190,23 +220,23 @@ def follow_path(
 
 
 def lasso_result(data: Regression, coefs: Any, solutions: list[Solution]) -> LassoResult:
-    """Gather the solutions, and warn if any fell short."""
-    report(solutions)
-    coef = data.narrowed(coefs)
+    """Collect the solutions in a result, and warn if any did not converge."""
+    warn_if_unconverged(solutions)
+    coef = data.cast_coefficients(coefs)
     gaps, _, sweeps, _ = zip(*solutions, strict=True)
     return LassoResult(coef, data.intercepts(coef), np.array(gaps), np.array(sweeps))
 
 
 def alpha_grids(
-    data: Regression, settings: Settings, alphas: Any, eps: float, l1_ratios: list[float]
+    data: Regression, settings: LassoSettings, alphas: Any, eps: float, l1_ratios: list[float]
 ) -> list[Array]:
-    """The falling alphas of a path, for each ratio."""
+    """Return the decreasing alphas of a path, for each ratio."""
     largest = largest_alpha(data, settings) if isinstance(alphas, Integral) else 0.0
     return [alpha_grid(alphas, eps, largest, l1_ratio) for l1_ratio in l1_ratios]
 
 
 def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Array:
-    """The given alphas in falling order, or so many from `largest / l1_ratio` down."""
+    """Return the given alphas in decreasing order, or that many from `largest / l1_ratio` down."""
     eps = _checks.real("eps", eps, 0, ends="()")
     if not isinstance(alphas, Integral):
         if np.ndim(np.asarray(alphas, object)) != 1 or not len(alphas):
@@ -224,21 +254,21 @@ def alpha_grid(alphas: Any, eps: float, largest: float, l1_ratio: float) -> Arra
     return np.geomspace(largest / l1_ratio, eps * largest / l1_ratio, count)
 
 
-def largest_alpha(data: Regression, settings: Settings, target: int = 0) -> float:
-    """The smallest alpha at which the lasso's penalised coefficients are all zero."""
+def largest_alpha(data: Regression, settings: LassoSettings, target: int = 0) -> float:
+    """Return the smallest alpha at which the lasso's penalised coefficients are all zero."""
     weights, correlations = settings.penalty_weights, null_correlations(data, settings, target)
-    pull = correlations if settings.positive else np.abs(correlations)
-    return float((pull[weights > 0] / weights[weights > 0]).max(initial=0))
+    neg_gradient = correlations if settings.positive else np.abs(correlations)
+    return float((neg_gradient[weights > 0] / weights[weights > 0]).max(initial=0))
 
 
-def null_correlations(data: Regression, settings: Settings, target: int) -> Array:
-    """The correlations with the residual that the unpenalised columns alone leave."""
+def null_correlations(data: Regression, settings: LassoSettings, target: int) -> Array:
+    """Return the correlations with the residual of a fit on the unpenalised columns alone."""
     free, solver = settings.penalty_weights == 0, WorkingSetSolver(GramCache(data), target)
     if free.any():
-        barred = Penalty(
+        prohibitive = ElasticNetPenalty(
             np.where(free, 0, np.finfo(float).max), np.zeros(len(free)), settings.positive
         )
-        solver.solve(barred, settings.tol, settings.max_iter)
+        solver.solve(prohibitive, settings.tol, settings.max_iter)
     return solver.correlations
 
 
@@ -254,13 +284,13 @@ def checked_l1_ratio(l1_ratio: object) -> float:
 
 def checked_settings(
     data: Regression, penalty_weights: Any, positive: bool, tol: float, max_iter: int
-) -> Settings:
+) -> LassoSettings:
     weights = np.ones(data.shape[1])
     if penalty_weights is not None:
         weights = _checks.array("penalty_weights", penalty_weights, weights.shape)
         if weights.min() < 0:
             raise InvalidParameterError("penalty_weights must not be negative.")
-    return Settings(
+    return LassoSettings(
         weights,
         _checks.boolean("positive", positive),
         _checks.real("tol", tol, 0),
@@ -268,8 +298,8 @@ def checked_settings(
     )
 
 
-def checked_starts(data: Regression, coef_init: Any, settings: Settings) -> Array:
-    """A feasible start for each target."""
+def checked_starts(data: Regression, coef_init: Any, settings: LassoSettings) -> Array:
+    """Return feasible initial coefficients for each target."""
     shape = data.y_correlations.shape
     if coef_init is None:
         return np.zeros(shape)

@@ -19,10 +19,16 @@ from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.linear.lasso.descent import ANDERSON_STEPS, ROUNDING, Descent, Goal, Penalty
+from fastml.solvers.linear.lasso.descent import (
+    ANDERSON_STEPS,
+    ROUNDING,
+    CoordinateDescent,
+    DescentLimits,
+    ElasticNetPenalty,
+)
 from fastml.solvers.linear.lasso.fit import (
     LassoPath,
-    Settings,
+    LassoSettings,
     alpha_grid,
     checked_l1_ratio,
     checked_settings,
@@ -37,8 +43,8 @@ from fastml.solvers.linear.lasso.working_set import (
     ROUGH_GAP,
     GramCache,
     Solution,
+    gap_warning,
     gram_cache,
-    shortfall,
 )
 
 
@@ -70,7 +76,7 @@ def fit_multitask_path(
     settings = checked_settings(data, penalty_weights, False, tol, max_iter)
     coef = checked_starts(data, coef_init, settings) * (data.norms > 0)
     grid = alpha_grid(alphas, eps, _largest_alpha(data, settings), l1_ratio)
-    solver = _Solver(gram_cache(data, len(grid)), coef)
+    solver = _MultiTaskSolver(gram_cache(data, len(grid)), coef)
     coefs, solutions = np.empty((len(grid), *coef.shape), data.dtype), []
     with progress("Multi-task path", len(grid), verbose) as advance:
         for step, alpha in enumerate(grid.tolist()):
@@ -80,62 +86,72 @@ def fit_multitask_path(
     return LassoPath(grid, *lasso_result(data, coefs, solutions))
 
 
-def _largest_alpha(data: Regression, settings: Settings) -> float:
-    """The smallest alpha at which the penalised coefficients are all zero."""
+def _largest_alpha(data: Regression, settings: LassoSettings) -> float:
+    """Return the smallest alpha at which the penalised coefficients are all zero."""
     weights = settings.penalty_weights
-    pulls = np.array([null_correlations(data, settings, k) for k in range(len(data.y_mean))])
-    return float((_lengths(pulls)[weights > 0] / weights[weights > 0]).max(initial=0))
+    correlations = np.array([null_correlations(data, settings, k) for k in range(len(data.y_mean))])
+    return float((_block_norms(correlations)[weights > 0] / weights[weights > 0]).max(initial=0))
 
 
-class _Solver:
-    """As `WorkingSetSolver`, with a row of `coef` and `correlations` for each target."""
+class _MultiTaskSolver:
+    """A working-set solver whose `coef` and `correlations` have a row for each target."""
 
     def __init__(self, cache: GramCache, coef: Array) -> None:
         self.cache, self.data, self.coef = cache, cache.data, coef
         self.y_squares = float(self.data.y_squares.sum())
-        self._measure()
+        self._recompute_correlations()
 
-    def solve(self, penalty: Penalty, settings: Settings) -> Solution:
+    def solve(self, penalty: ElasticNetPenalty, settings: LassoSettings) -> Solution:
         sweeps, norms = 0, self.data.norms
         while True:
-            noise = ROUNDING * (self.y_squares**0.5 + dot(_lengths(self.coef), norms))
+            noise = ROUNDING * (self.y_squares**0.5 + dot(_block_norms(self.coef), norms))
             gap, objective = _gap(self.coef, self.correlations, norms, penalty, self.rss, noise)
             allowed = settings.tol * min(objective, self.y_squares)
             if gap <= allowed or sweeps >= settings.max_iter:
-                fault = None if gap <= allowed else shortfall(gap, allowed)
-                return Solution(gap, objective, sweeps, fault)
-            self.cache.admit(self._working_set(penalty))
+                warning = None if gap <= allowed else gap_warning(gap, allowed)
+                return Solution(gap, objective, sweeps, warning)
+            self.cache.add(self._working_set(penalty))
             columns = self.cache.columns
             start = self.coef[:, columns], self.correlations[:, columns], self.rss
-            descent = _BlockDescent(self.cache.matrix, *start, penalty.of(columns), self.data.size)
+            descent = _BlockDescent(
+                self.cache.matrix, *start, penalty.restricted_to(columns), self.data.size
+            )
             rough = ROUGH_GAP * gap, self.data.size
             sweeps += descent.run(
-                Goal(INNER_TOL * settings.tol, *rough, settings.max_iter - sweeps, noise / 2)
+                DescentLimits(
+                    INNER_TOL * settings.tol, *rough, settings.max_iter - sweeps, noise / 2
+                )
             )
             self.coef[:, columns] = descent.rows(descent.coef)
-            self._measure()
+            self._recompute_correlations()
 
-    def _working_set(self, penalty: Penalty) -> Array:
-        active, excess = self.coef.any(0), _lengths(self.correlations) - penalty.l1
-        asking = np.flatnonzero((excess > 0) & ~active & (self.data.norms > 0))
-        room = min(max(active.sum(), MIN_GROWTH), MAX_GRAM_COLUMNS - active.sum())
-        if room < min(len(asking), 1):
+    def _working_set(self, penalty: ElasticNetPenalty) -> Array:
+        active, excess = self.coef.any(0), _block_norms(self.correlations) - penalty.l1
+        violators = np.flatnonzero((excess > 0) & ~active & (self.data.norms > 0))
+        max_added = min(max(active.sum(), MIN_GROWTH), MAX_GRAM_COLUMNS - active.sum())
+        if max_added < min(len(violators), 1):
             raise UnsupportedOptionError(
                 f"A multi-task path selects at most {MAX_GRAM_COLUMNS} columns: raise alpha."
             )
-        admitted = asking[np.argsort(-excess[asking] / self.data.norms[asking])[:room]]
-        return np.append(np.flatnonzero(active), admitted)
+        added = violators[np.argsort(-excess[violators] / self.data.norms[violators])[:max_added]]
+        return np.append(np.flatnonzero(active), added)
 
-    def _measure(self) -> None:
+    def _recompute_correlations(self) -> None:
         self.correlations, squares = self.data.residual_moments(self.coef)
         self.rss = float(squares.sum())
 
 
-class _BlockDescent(Descent):
-    """`coef` and `state`, the correlations, hold one target after another."""
+class _BlockDescent(CoordinateDescent):
+    """Block coordinate descent. `coef` and `state` are flat, with one target after another."""
 
     def __init__(
-        self, gram: Array, coef: Array, correlations: Array, rss: float, penalty: Penalty, size: int
+        self,
+        gram: Array,
+        coef: Array,
+        correlations: Array,
+        rss: float,
+        penalty: ElasticNetPenalty,
+        size: int,
     ) -> None:
         self.gram, self._start = gram, (coef.ravel(), correlations.ravel(), rss)
         self.column_norms = np.sqrt(gram.diagonal()[: coef.shape[1]].clip(0))
@@ -145,7 +161,7 @@ class _BlockDescent(Descent):
     def rows(self, flat: Array) -> Array:
         return flat.reshape(-1, len(self.column_norms))
 
-    def _advance(self, most_sweeps: int) -> int:
+    def _advance(self, max_sweeps: int) -> int:
         for _ in range(ANDERSON_STEPS + 1):
             checkpoint()
             numba_kernels("linear.lasso_multitask").sweep_blocks(
@@ -164,27 +180,33 @@ class _BlockDescent(Descent):
         return max(rss - dot(coef - first_coef, first_correlations + state), 0.0)
 
     def _objective(self, coef: Array, state: Array) -> float:
-        return self._rss(coef, state) / 2 + self.penalty.value(_lengths(self.rows(coef)))
+        return self._rss(coef, state) / 2 + self.penalty.value(_block_norms(self.rows(coef)))
 
 
 def _gap(
-    coef: Array, correlations: Array, norms: Array, penalty: Penalty, rss: float, noise: float
+    coef: Array,
+    correlations: Array,
+    norms: Array,
+    penalty: ElasticNetPenalty,
+    rss: float,
+    noise: float,
 ) -> tuple[float, float]:
-    """A bound on the duality gap, and the objective.
+    """Return a bound on the duality gap, and the objective.
 
-    Take one target whose coefficients are the columns' lengths, and whose correlations overshoot
-    the optimal ones by as much as the true ones miss them. Its gap has the miss in the direction
-    that lowers it; adding the miss twice gives the worst direction.
+    It uses the gap of a problem with one target, whose coefficients are the norms of the blocks.
+    Its correlations exceed the optimal ones by as much as the true ones deviate from them. In that
+    gap the deviation points in the direction that lowers it, so adding the deviation twice gives
+    the worst direction.
     """
-    lengths = _lengths(coef)
-    wanted = coef * (penalty.l2 + penalty.l1 / np.where(lengths > 0, lengths, 1))
-    miss = _lengths(correlations - wanted)
-    pull = np.where(lengths > 0, _lengths(wanted) + miss, miss)
+    block_norms = _block_norms(coef)
+    optimal = coef * (penalty.l2 + penalty.l1 / np.where(block_norms > 0, block_norms, 1))
+    deviation = _block_norms(correlations - optimal)
+    neg_gradient = np.where(block_norms > 0, _block_norms(optimal) + deviation, deviation)
     gap, objective = numba_kernels("linear.coordinate_descent").duality_gap(
-        lengths, pull, norms, *penalty, rss, noise
+        block_norms, neg_gradient, norms, *penalty, rss, noise
     )
-    return gap + 2 * dot((miss - noise * norms).clip(0), lengths), objective
+    return gap + 2 * dot((deviation - noise * norms).clip(0), block_norms), objective
 
 
-def _lengths(rows: Array) -> Array:
+def _block_norms(rows: Array) -> Array:
     return np.asarray(np.sqrt(np.einsum("kj,kj->j", rows, rows)))

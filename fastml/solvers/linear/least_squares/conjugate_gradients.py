@@ -1,8 +1,8 @@
 """Least squares on a large sparse table, by conjugate gradients (Hestenes and Stiefel's CGLS).
 
-Scaling the columns to unit length makes the iteration blind to their units, but without a ridge it
-would end at the least norm in the scaled columns. So plain steps come first, which stay in the row
-space of X, and scaled steps mend what those could not reach.
+A diagonal preconditioner makes the iteration independent of the columns' units. Without a ridge,
+though, it would find the minimum norm of the scaled coefficients. So plain steps come first, which
+stay in the row space of X, and preconditioned steps finish the fit if those do not converge.
 """
 
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from fastml._linalg.design_matrix import Regression
-from fastml._linalg.factorisation import Solved
+from fastml._linalg.factorisation import LeastSquaresSolution
 from fastml._linalg.matmul import dot
 from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import checkpoint
@@ -20,14 +20,17 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.lasso.descent import ROUNDING
 
 MAX_PLAIN_STEPS = 2000  # columns in like units need far fewer
-CAP = 100  # times the median: no value counts for more in a tolerance
+MAX_RATIO = 100  # in the stopping test, values are capped at this multiple of their median
 
 
-def by_conjugate_gradients(
+def solve_conjugate_gradients(
     data: Regression, ridges: Array, tol: float, max_iter: int, advance: Advance
-) -> Solved:
+) -> LeastSquaresSolution:
     """Solve for each target, and warn if one falls short."""
-    runs = [_Iteration(data, target, ridge, tol) for target, ridge in enumerate(ridges.tolist())]
+    runs = [
+        _ConjugateGradients(data, target, ridge, tol)
+        for target, ridge in enumerate(ridges.tolist())
+    ]
     for run in runs:
         if not run.ridge:
             run.descend(np.ones(data.shape[1]), min(MAX_PLAIN_STEPS, max_iter // 2), advance)
@@ -37,11 +40,11 @@ def by_conjugate_gradients(
     if not all(run.converged() for run in runs):
         warn_unconverged(f"Conjugate gradients did not reach tol={tol:g} in {max_iter} steps.")
     steps = np.array([run.steps for run in runs])
-    return Solved(np.array([run.coef for run in runs]), "sparse_cg", None, steps)
+    return LeastSquaresSolution(np.array([run.coef for run in runs]), "sparse_cg", None, steps)
 
 
-class _Iteration:
-    """One target's coefficients, their residual, and `pull`: minus the gradient."""
+class _ConjugateGradients:
+    """The iteration for one target: its coefficients, residual and negative gradient."""
 
     def __init__(self, data: Regression, target: int, ridge: float, tol: float) -> None:
         self.data, self.ridge, self.tol, self.steps = data, ridge, tol, 0
@@ -49,16 +52,16 @@ class _Iteration:
         self.inverse_diagonal = self.varies / np.where(self.varies, data.norms**2 + ridge, 1)
         self.y = data.all_rows.y[:, target]
         self.coef, self.residual = np.zeros(data.shape[1]), self.y.copy()
-        self.pull = data.y_correlations[target] * self.varies
+        self.neg_gradient = data.y_correlations[target] * self.varies
         self.y_squares = float(data.y_squares[target])
 
-    def descend(self, preconditioner: Array, most_steps: int, advance: Advance) -> None:
+    def descend(self, preconditioner: Array, max_steps: int, advance: Advance) -> None:
         data, rows = self.data, self.data.all_rows
         direction, previous = np.zeros_like(self.coef), 1.0
-        while self.steps < most_steps and not self.converged():
+        while self.steps < max_steps and not self.converged():
             checkpoint()
-            descent = preconditioner * self.pull
-            slope = dot(descent, self.pull)
+            descent = preconditioner * self.neg_gradient
+            slope = dot(descent, self.neg_gradient)
             direction, previous = descent + slope / previous * direction, slope
             start = np.full((1, data.shape[0]), -data.offsets(direction))
             change = rows.add_scores(direction[None], start)[0]
@@ -67,12 +70,12 @@ class _Iteration:
             self.residual -= slope / curvature * change
             weighted = rows.weighted(self.residual)
             correlations = rows.correlations(weighted[None])[0] - data.drift * weighted.sum()
-            self.pull = correlations * self.varies / data.weight - self.ridge * self.coef
+            self.neg_gradient = correlations * self.varies / data.weight - self.ridge * self.coef
             self.steps += 1
             advance()
 
     def converged(self) -> bool:
-        """With a ridge, whether the duality gap is tol^2 of the objective; else as LSQR asks.
+        """Test the duality gap against tol^2 of the objective, or without a ridge as LSQR does.
 
         A few huge values would make any step look small, so the test must also pass without them.
         """
@@ -85,7 +88,7 @@ class _Iteration:
     ) -> bool:
         data, rss = self.data, self._mean_square(size(self.residual))
         noise = (y_squares**0.5 + size(self.coef * norms).sum()) * norms + rss**0.5 * data.norms
-        excess = (np.abs(self.pull) - ROUNDING * noise).clip(0)
+        excess = (np.abs(self.neg_gradient) - ROUNDING * noise).clip(0)
         if self.ridge:
             coef = size(self.coef)
             objective = rss + self.ridge * dot(coef, coef)
@@ -101,7 +104,7 @@ class _Iteration:
 
     @cached_property
     def _usual_y_squares(self) -> tuple[float, float]:
-        """The mean square of the capped target: as it is, and about its median."""
+        """The mean squares of the capped target about zero and about its median."""
         return self._mean_square(_capped(self.y)), self._mean_square(
             _capped(self.y - np.median(self.y))
         )
@@ -114,4 +117,4 @@ def _capped(values: Array) -> Array:
     """Return the magnitudes, with those far above the median of all but the zeros cut down."""
     magnitudes = np.abs(values)
     others = magnitudes[magnitudes > 0]
-    return magnitudes.clip(max=CAP * np.median(others)) if len(others) else magnitudes
+    return magnitudes.clip(max=MAX_RATIO * np.median(others)) if len(others) else magnitudes

@@ -12,36 +12,51 @@ import numpy as np
 from fastml import _checks
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Regression, regression_blocks
-from fastml._linalg.factorisation import Solved, by_dual, by_gram, by_qr
+from fastml._linalg.factorisation import LeastSquaresSolution, solve_dual, solve_gram, solve_qr
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
-from fastml.solvers.linear.lasso.descent import Penalty
+from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
 from fastml.solvers.linear.lasso.working_set import (
     MAX_GRAM_COLUMNS,
     WorkingSetSolver,
     gram_cache,
-    report,
+    warn_if_unconverged,
 )
-from fastml.solvers.linear.least_squares.conjugate_gradients import by_conjugate_gradients
+from fastml.solvers.linear.least_squares.conjugate_gradients import solve_conjugate_gradients
 
 # A sparse table is factorised up to these sizes, which take about a second.
 MAX_SPARSE_COLUMNS, MAX_SPARSE_QR_WORK, MAX_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
-MATRICES = 4  # that a factorisation holds at once
-CANCELLED = 1e-10  # of a sum of squares: a smaller rest may be the rounding of huge values
-DROWNING = 1e12  # times a column's usual values: a larger norm leaves them under four digits
+MATRICES = 4  # square matrices that a factorisation holds at once
+MIN_UNEXPLAINED = 1e-10  # a smaller share of a sum of squares may be the rounding of huge values
+MAX_NORM_RATIO = 1e12  # a norm this many times the usual values leaves them only four digits
 DEFAULT_MAX_ITER = 15_000
 
 
 class LeastSquaresResult(NamedTuple):
-    """A least-squares fit, and the method that found it."""
+    """A least-squares fit, and the method that found it.
 
-    coef: Array  # of X's float type; with a first axis for the targets if y is 2-D
+    Attributes
+    ----------
+    coef : ndarray of shape (n_columns,) or (n_targets, n_columns)
+        The coefficients, in X's float type.
+    intercept : float or ndarray of shape (n_targets,)
+        It is always float64, because it must cancel the columns' offsets.
+    method : {"cholesky", "qr", "svd", "sparse_cg", "coordinate_descent"}
+    rank : int or None
+        The rank of the centred, weighted X. It is known if alpha is zero and X was factorised.
+    singular_values : ndarray or None
+        Its singular values, which are known in the same cases.
+    n_iter : ndarray of shape (n_targets,) or None
+        The number of iterations, if the method iterates.
+    """
+
+    coef: Array
     intercept: Any
-    method: str  # "cholesky", "qr", "svd", "sparse_cg" or "coordinate_descent"
-    rank: int | None  # of the centred, weighted X; known if alpha is zero and X was factorised
-    singular_values: Array | None  # likewise
-    n_iter: Array | None  # for each target, if the method iterates
+    method: str
+    rank: int | None
+    singular_values: Array | None
+    n_iter: Array | None
 
 
 def fit_least_squares(
@@ -94,85 +109,105 @@ def fit_least_squares(
         solved = None if positive else _factorised(data, ridges)
         may_cancel = solved is None or _may_cancel(data, solved)
         if may_cancel:
-            _check_resolved(data, DROWNING)
-        if positive:  # which sees only the Gram matrix, and so half the digits
-            _check_resolved(data, DROWNING**0.5, targets=False)
-            solved = _by_coordinate_descent(data, ridges, tol, max_iter)
+            _check_resolved(data, MAX_NORM_RATIO)
+        if positive:  # coordinate descent works on the Gram matrix, which keeps half the digits
+            _check_resolved(data, MAX_NORM_RATIO**0.5, targets=False)
+            solved = _solve_nonnegative(data, ridges, tol, max_iter)
         elif solved is None:
-            solved = by_conjugate_gradients(data, ridges, tol, max_iter, advance)
+            solved = solve_conjugate_gradients(data, ridges, tol, max_iter, advance)
         advance()
-    coef, rank, singular_values = data.narrowed(solved.coef), None, None
+    coef, rank, singular_values = data.cast_coefficients(solved.coef), None, None
     if solved.root is not None and not ridges.any():
         rank, singular_values = len(solved.root), np.zeros(min(data.shape), data.dtype)
         singular_values[:rank] = np.linalg.svdvals(solved.root) * data.weight**0.5
-    anchored = data.anchored(solved.coef, coef) if may_cancel else coef
-    intercept, target = data.intercepts(anchored), slice(None) if np.ndim(y) == 2 else 0
+    coefficients_for_intercept = (
+        data.coefficients_for_intercept(solved.coef, coef) if may_cancel else coef
+    )
+    intercept, target = (
+        data.intercepts(coefficients_for_intercept),
+        slice(None) if np.ndim(y) == 2 else 0,
+    )
     return LeastSquaresResult(
         coef[target], intercept[target], solved.method, rank, singular_values, solved.n_iter
     )
 
 
-def _factorised(data: Regression, ridges: Array) -> Solved | None:
-    """The answer of the cheapest factorisation that is accurate; None if X is too big for any."""
+def choose_route(data: Regression, n_varying: int) -> str:
+    """Return "gram", "dual" or "sparse_cg", for a table with `n_varying` non-constant columns."""
+    n_rows, n_columns = data.shape
+    if n_varying <= n_rows:
+        return "sparse_cg" if data.is_sparse and n_varying > MAX_SPARSE_COLUMNS else "gram"
+    if data.blocks.is_lazy:
+        return "sparse_cg" if n_varying > MAX_GRAM_COLUMNS else "gram"
+    return "sparse_cg" if data.is_sparse and n_rows * n_columns > MAX_DENSIFIED_VALUES else "dual"
+
+
+def _factorised(data: Regression, ridges: Array) -> LeastSquaresSolution | None:
+    """Solve by the cheapest accurate factorisation. Return None if X is too large for any."""
     columns = np.flatnonzero(data.norms)
     n, d = data.shape[0], len(columns)
     if d == 0:
-        return Solved(np.zeros(data.y_correlations.shape), "cholesky", np.empty((0, 1)))
-    if d > n and data.blocks.in_memory:
-        too_big = data.is_sparse and n * data.shape[1] > MAX_DENSIFIED_VALUES
-        return None if too_big else by_dual(data, columns, ridges)
-    if d > n:  # what the rows' products cannot solve without a copy of X, the columns' may
-        solved = None if data.blocks.is_lazy else by_dual(data, columns, ridges)
+        return LeastSquaresSolution(
+            np.zeros(data.y_correlations.shape), "cholesky", np.empty((0, 1))
+        )
+    route = choose_route(data, d)
+    if route == "sparse_cg":
+        return None
+    if route == "dual":  # it fails only on a memory map too large to copy, which "gram" can read
+        solved = solve_dual(data, columns, ridges)
         if solved or d > MAX_GRAM_COLUMNS:
             return solved
-    if data.is_sparse and d > MAX_SPARSE_COLUMNS:
-        return None
-    if solved := by_gram(data, columns, ridges):
+    if solved := solve_gram(data, columns, ridges):
         return solved
     too_big = data.is_sparse and n * d * data.shape[1] > MAX_SPARSE_QR_WORK
-    return None if too_big else by_qr(data, columns, ridges)
+    return None if too_big else solve_qr(data, columns, ridges)
 
 
-def _may_cancel(data: Regression, solved: Solved) -> bool:
+def _may_cancel(data: Regression, solved: LeastSquaresSolution) -> bool:
     """Return whether huge values may cancel each other, in X or between X and a target."""
     if solved.method != "cholesky":
         return True
     if data.shape[0] < np.count_nonzero(data.norms) and not data.blocks.is_lazy:
         return False  # they would have made the rows look dependent
     explained = np.einsum("kj,kj->k", solved.coef, data.y_correlations)
-    return bool((explained > (1 - CANCELLED) * data.y_squares).any())
+    return bool((explained > (1 - MIN_UNEXPLAINED) * data.y_squares).any())
 
 
 def _check_resolved(data: Regression, ratio: float, *, targets: bool = True) -> None:
-    """Refuse huge values that cancel each other, if their rounding drowns the usual values."""
+    """Raise if huge values cancel each other and their rounding exceeds the usual values."""
     columns = np.flatnonzero(data.norms / ratio > data.usual_sizes)
     if not len(columns):
         return
     norms = data.norms[columns]
     squares, directions = lapack.eigh(data.gram(columns) / norms / norms[:, None])
-    if squares[0] > CANCELLED:
+    if squares[0] > MIN_UNEXPLAINED:
         along = data.y_correlations[:, columns] / norms @ directions
         explained = (along**2 / squares).sum(1)
-        if not (targets and (explained > (1 - CANCELLED) * data.y_squares).any()):
+        if not (targets and (explained > (1 - MIN_UNEXPLAINED) * data.y_squares).any()):
             return
+    also_y = ", and in y" if squares[0] > MIN_UNEXPLAINED else ""
     raise ValueError(
         f"Some rows hold values over {ratio:g} times the usual ones in the columns "
-        f"{columns[:10].tolist()} of X{', and in y' * bool(squares[0] > CANCELLED)}. Beside those, "
+        f"{columns[:10].tolist()} of X{also_y}. Beside those, "
         "float64 loses the other rows. If they stand for missing values, replace them or drop "
         "those rows."
     )
 
 
-def _by_coordinate_descent(data: Regression, ridges: Array, tol: float, max_iter: int) -> Solved:
+def _solve_nonnegative(
+    data: Regression, ridges: Array, tol: float, max_iter: int
+) -> LeastSquaresSolution:
     cache, zeros = gram_cache(data, len(ridges)), np.zeros(data.shape[1])
     solvers = [WorkingSetSolver(cache, target) for target in range(len(ridges))]
     solutions = [
-        solver.solve(Penalty(zeros, zeros + ridge, True), tol, max_iter)
+        solver.solve(ElasticNetPenalty(zeros, zeros + ridge, True), tol, max_iter)
         for solver, ridge in zip(solvers, ridges, strict=True)
     ]
-    report(solutions)
+    warn_if_unconverged(solutions)
     sweeps = np.array([solution.sweeps for solution in solutions])
-    return Solved(np.array([solver.coef for solver in solvers]), "coordinate_descent", None, sweeps)
+    return LeastSquaresSolution(
+        np.array([solver.coef for solver in solvers]), "coordinate_descent", None, sweeps
+    )
 
 
 def _checked_alphas(alpha: Any, n_targets: int) -> Array:

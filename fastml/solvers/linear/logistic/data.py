@@ -27,7 +27,10 @@ def classification(
     class_weight: Any = None,
     constant: float | None = None,
 ) -> tuple[Design, Array]:
-    """The checked data, with a last column of `constant` if given, and all classes' priors."""
+    """Return the checked design and the classes' priors, which are their shares of the weight.
+
+    If `constant` is given, the design gets a last column of that value.
+    """
     centre = _checks.boolean("fit_intercept", fit_intercept)
     labels = labels if is_lazy(labels) else _checks.as_array("labels", labels)
     if labels.ndim != 1 or labels.dtype.kind not in "biu":
@@ -47,9 +50,10 @@ def classification(
 
 
 def float32_redundant_columns(data: Design) -> Array:
-    """The float32 columns that others explain but for their rounding.
+    """Return the float32 columns that the others explain to within their rounding.
 
-    Without a penalty, huge coefficients would fit that rounding. In float64 no step resolves it.
+    Without a penalty, huge coefficients would fit that rounding. The rounding of float64 columns is
+    too small for a step to resolve.
     """
     n_rows, n_columns = data.shape
     if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MAX_GRAM_VALUES:
@@ -57,8 +61,8 @@ def float32_redundant_columns(data: Design) -> Array:
     return np.empty(0, np.intp)
 
 
-def _class_totals(most_classes: int, block: Block) -> Array:
-    if not 0 <= block.y.min() <= block.y.max() < most_classes:
+def _class_totals(max_classes: int, block: Block) -> Array:
+    if not 0 <= block.y.min() <= block.y.max() < max_classes:
         raise ValueError("labels must number the classes from zero.")
     weights = block.weights if len(block.weights) else None
     return np.bincount(_labels(block), weights)

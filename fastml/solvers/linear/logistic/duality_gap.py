@@ -16,22 +16,23 @@ from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import ROUNDING, DampedFactor
 from fastml.solvers.linear.logistic.objective import (
     GRADIENT_ROUNDING,
-    Objective,
+    LogisticObjective,
     Point,
     error_moments,
     inner,
     relative_scores,
 )
 
-REFINEMENTS = 3  # of a Newton step, against what it leaves of the gradient
+REFINEMENTS = 3  # solves for one Newton step, each against the gradient that remains
 MIN_CONTRACTION = 0.5  # a refinement that leaves more of the gap is the last
-OFF_CENTRE = 1e4  # so many times a column's spread: an origin further off costs too many digits
+MAX_OFFSET = 1e4  # an origin more spreads than this from a column costs too many digits
 
 
-def gradient_gap(objective: Objective, point: Point) -> float:
-    """The gap at the model's own probabilities, which costs no pass. It needs a penalty.
+def gradient_gap(objective: LogisticObjective, point: Point) -> float:
+    """Return the gap at the model's own probabilities, or infinity if there is no penalty.
 
-    They are mixed with a few constant probabilities, so that each class has its right total.
+    It costs no pass. The probabilities are mixed with constant ones so that each class has its
+    correct total, which makes the dual point feasible for the intercepts.
     """
     if not objective.is_penalised:
         return np.inf
@@ -42,46 +43,51 @@ def gradient_gap(objective: Objective, point: Point) -> float:
         slopes = slopes + excess[:, None] * objective.shift
         excess = np.append(-excess, excess) if len(excess) == 1 else excess
         ratio = (excess / objective.priors).clip(0).max()
-        share = ratio / (1 + ratio)
-        slopes = (1 - share) * slopes + share * objective.null_slopes()
-        entropy *= 1 - share
+        mixing = ratio / (1 + ratio)
+        slopes = (1 - mixing) * slopes + mixing * objective.null_slopes()
+        entropy *= 1 - mixing
     slopes = np.abs(slopes) + ROUNDING * objective.data.norms
     return point.value - _dual_value(objective, entropy, slopes)
 
 
-def newton_gap(objective: Objective, point: Point, free: Array, goal: float) -> tuple[float, Array]:
-    """The gap at the probabilities that a Newton step predicts, and that step.
+def newton_gap(
+    objective: LogisticObjective, point: Point, free: Array, target_gap: float
+) -> tuple[float, Array]:
+    """Return the gap at the probabilities that a Newton step predicts, and that step.
 
     The step moves the `free` columns of theta, or with an L1 term their support, and is refined
-    while the gap is above `goal`. The dual point is checked against X itself, so a poor Hessian
-    cannot make the gap too small.
+    while the gap is above `target_gap`. The dual point is checked against X itself, so a poor
+    Hessian cannot make the gap too small.
     """
     theta, step, count = point.theta, np.zeros_like(point.theta), objective.n_scores
     if not len(free):
         return _gap_after(objective, point, step)[0], step
     support = np.flatnonzero(((theta != 0) | (objective.l1 == 0))[:, free])
     moving = support // len(free), free[support % len(free)]
-    hessian, l2 = objective.hessian(theta, free, np.arange(count)), objective.least_curvature()
+    hessian, l2 = objective.hessian(theta, free, np.arange(count)), objective.min_curvature()
     factor = DampedFactor(hessian, np.tile(l2[free], count), support, objective.data.size)
-    slope, last = objective.slope(point), np.inf
+    pseudo_gradient, last = objective.pseudo_gradient(point), np.inf
     for _ in range(REFINEMENTS):
-        step[moving] -= factor.solve(slope[moving])
+        step[moving] -= factor.solve(pseudo_gradient[moving])
         gap, gradient = _gap_after(objective, point, step)
-        if gap <= goal or MIN_CONTRACTION * last < gap < np.inf:
+        if gap <= target_gap or MIN_CONTRACTION * last < gap < np.inf:
             break
-        slope, last = gradient + objective.l2 * (theta + step) + objective.l1 * np.sign(theta), gap
+        pseudo_gradient, last = (
+            gradient + objective.l2 * (theta + step) + objective.l1 * np.sign(theta),
+            gap,
+        )
     return gap, step
 
 
-def _gap_after(objective: Objective, point: Point, step: Array) -> tuple[float, Array]:
-    """The gap at the probabilities to first order in `step`, and their X'(q - y)."""
+def _gap_after(objective: LogisticObjective, point: Point, step: Array) -> tuple[float, Array]:
+    """Return the gap at the probabilities q to first order in `step`, and their X'(q - y)."""
     data, theta = objective.data, point.theta
     task = partial(
         _dual_sums, *objective.uncentred(np.vstack([theta, step])), objective.mean_weight
     )
     divergence, *moments = data.means(task)
     gradient, noise, spread = objective.gradient_and_noise(*moments)
-    if (noise[:-1] > OFF_CENTRE * GRADIENT_ROUNDING * spread)[data.norms > 0].any():
+    if (noise[:-1] > MAX_OFFSET * GRADIENT_ROUNDING * spread)[data.norms > 0].any():
         return np.inf, gradient
     # What rounding alone could have added is taken off, towards the optimality conditions.
     optimal = -objective.l2 * theta - np.where(
@@ -94,24 +100,24 @@ def _gap_after(objective: Objective, point: Point, step: Array) -> tuple[float, 
     return point.value - _dual_value(objective, entropy, np.abs(slopes[:, :-1])), gradient
 
 
-def _dual_value(objective: Objective, entropy: float, slopes: Array) -> float:
-    """The dual's value, from a bound on the entropy of q and the sizes of X'(q - y).
+def _dual_value(objective: LogisticObjective, entropy: float, slopes: Array) -> float:
+    """Return the dual's value, from a bound on the entropy of q and the magnitudes of X'(q - y).
 
     Moving q towards y scales both, since entropy is concave. That makes it feasible for L1.
     """
-    l1, l2, steepest = objective.l1[0], objective.l2[0], slopes.max()
-    if steepest <= l1:
+    l1, l2, max_slope = objective.l1[0], objective.l2[0], slopes.max()
+    if max_slope <= l1:
         return entropy
     beyond = (slopes - l1).clip(0)
     with np.errstate(over="ignore"):
         conjugate = inner(beyond, beyond) / (2 * l2) if l2 else np.inf
-    return float(max(entropy - conjugate, entropy * l1 / steepest))
+    return float(max(entropy - conjugate, entropy * l1 / max_slope))
 
 
 def _dual_sums(
     coef: Array, intercepts: Array, mean_weight: float, rows: Rows
 ) -> tuple[float | Array, ...]:
-    """A bound on the divergence of q from p, and the moments of q - y.
+    """Return a bound on the divergence of q from p, and the moments of q - y.
 
     The first half of the parameters is the model, and the second half a step.
     """

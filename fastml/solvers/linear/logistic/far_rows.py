@@ -1,7 +1,8 @@
 """Rows so far from the rest, by a fill value such as 1e20, that float64 cannot resolve their loss.
 
-Such a row costs nothing on its own class's side and too much on the other, so it only constrains
-the coefficients. It imposes the same constraint from a distance at which sums still show it.
+Such a row has no loss on its own class's side of the boundary and a prohibitive one on the other,
+so it acts only as a constraint on the coefficients. Moved towards the other rows, to a distance
+that float64 can resolve, it imposes the same constraint.
 """
 
 from dataclasses import replace
@@ -18,41 +19,52 @@ from fastml._linalg.factorisation import Cholesky
 from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import ROUNDING
 from fastml.solvers.linear.logistic.data import float32_redundant_columns
-from fastml.solvers.linear.logistic.objective import Objective, Point, wrong_class_probabilities
+from fastml.solvers.linear.logistic.objective import (
+    LogisticObjective,
+    Point,
+    wrong_class_probabilities,
+)
 
-FARTHEST = 1e10  # in spreads of a column. Moving a row there costs about 1e-9 of the objective
-CERTAIN = 1e-3  # of the objective: a row that errs with a smaller probability may be a far one
-MIN_GAP = 1e-6  # of the objective: no smaller gap is proved once rows have been moved
-MAX_MARGIN = 40  # in log odds, of a row whose loss counts: its entropy is this times that loss
+# In spreads of a column; moving a row there changes the objective by about 1e-9.
+MAX_DISTANCE = 1e10
+# A row whose error probability is below this share of the objective may be far.
+MAX_CERTAIN_ERROR = 1e-3
+MIN_GAP = 1e-6  # relative to the objective: no smaller gap is proved once rows have been moved
+MAX_MARGIN = 40  # the largest log odds of a row whose loss counts; it bounds entropy / loss
 
 
-def drawn_in(objective: Objective, point: Point) -> tuple[Objective, Point] | None:
-    """The problem with its far rows moved towards the rest, and `point` in it; None if unchanged.
+def shrink_far_rows(
+    objective: LogisticObjective, point: Point
+) -> tuple[LogisticObjective, Point] | None:
+    """Return the problem with its far rows moved towards the rest, and `point` in that problem.
 
-    A float32 column that only far rows made look redundant is set free as well.
+    A float32 column that looked redundant only because of far rows is freed too. Return None if
+    nothing changes.
     """
     data = objective.data
-    model = data.origin, *objective.uncentred(point.theta), CERTAIN * min(point.value, 1)
+    model = data.origin, *objective.uncentred(point.theta), MAX_CERTAIN_ERROR * min(point.value, 1)
     uncertain = data.blocks.derived(partial(_without_certain_rows, *model), weighted=True)
     if not uncertain.reduce(lambda block: bool(block.weights.any()), max):
         return None
     rest = Design(uncertain, data.centre)
-    reach = np.where(rest.norms > 0, FARTHEST * rest.norms, np.inf)
-    is_held = data.norms == 0
-    if (is_freed := is_held & (rest.norms > 0)).any():
+    max_deviation = np.where(rest.norms > 0, MAX_DISTANCE * rest.norms, np.inf)
+    is_fixed = data.norms == 0
+    if (is_freed := is_fixed & (rest.norms > 0)).any():
         is_freed[float32_redundant_columns(rest)] = False
-    farthest = data.blocks.reduce(lambda b: _distances(rest.origin, reach, b).max(), max)
+    farthest = data.blocks.reduce(lambda b: _distances(rest.origin, max_deviation, b).max(), max)
     if farthest < 2 and not is_freed.any():
         return None
-    near = Design(data.blocks.derived(partial(_drawn_in, rest.origin, reach)), data.centre)
-    near.norms[is_held & ~is_freed] = 0
-    moved = Objective(near, objective.priors, objective.l1[0], objective.l2[0])
+    near = Design(
+        data.blocks.derived(partial(_shrunk_block, rest.origin, max_deviation)), data.centre
+    )
+    near.norms[is_fixed & ~is_freed] = 0
+    moved = LogisticObjective(near, objective.priors, objective.l1[0], objective.l2[0])
     moved.passes, moved.original = objective.passes, objective.original or objective
     return moved, moved.at(moved.converted(point.theta, objective))
 
 
-def drawing_error(objective: Objective, point: Point) -> float:
-    """What the gap of a problem from `drawn_in` may lack of the original's, beyond `MIN_GAP`."""
+def shrinkage_error(objective: LogisticObjective, point: Point) -> float:
+    """Return how far a gap after `shrink_far_rows` may be too small, less `MIN_GAP`."""
     if objective.original is None:
         return 0.0
     original = objective.original.about(objective.data.origin, objective.data.drift)
@@ -60,12 +72,12 @@ def drawing_error(objective: Objective, point: Point) -> float:
     return max(MAX_MARGIN * change - MIN_GAP * point.value, 0.0)
 
 
-def swamped_columns(objective: Objective, theta: Array) -> Array:
-    """Columns that share huge values in rows that keep a loss, and so look alike to float64.
+def unresolved_columns(objective: LogisticObjective, theta: Array) -> Array:
+    """Return the columns that look parallel because they share huge values in rows with a loss.
 
-    The optimum needs those values to cancel in the scores, to more digits than there are.
+    At the optimum those values must cancel in the scores, to more digits than float64 has.
     """
-    columns = np.flatnonzero(objective.norms[:-1] / FARTHEST > objective.data.usual_sizes)
+    columns = np.flatnonzero(objective.norms[:-1] / MAX_DISTANCE > objective.data.usual_sizes)
     if len(columns) > 1 and objective.hessian_cost(columns, 1) < np.inf:
         hessian = objective.hessian(theta, columns, np.arange(1))
         if Cholesky(hessian).condition > 1 / ROUNDING:
@@ -74,29 +86,31 @@ def swamped_columns(objective: Objective, theta: Array) -> Array:
 
 
 def _without_certain_rows(
-    origin: Array, coef: Array, intercepts: Array, least: float, block: Block
+    origin: Array, coef: Array, intercepts: Array, negligible: float, block: Block
 ) -> Block:
     is_sparse = isinstance(block.X, Compressed)
     size = block.X.data.size if is_sparse else block.X.size
     rows = (SparseRows if is_sparse else DenseRows)(
         block, origin, kernels_for("linalg.design_matrix", size), size
     )
-    is_uncertain = wrong_class_probabilities(coef, intercepts, least, rows)[0].any(0)
+    is_uncertain = wrong_class_probabilities(coef, intercepts, negligible, rows)[0].any(0)
     return replace(block, weights=rows.weighted(np.asarray(is_uncertain, np.float64)))
 
 
-def _distances(origin: Array, reach: Array, block: Block) -> Array:
-    """For each row, its largest deviation from `origin` as a multiple of `reach`, or else one."""
+def _distances(origin: Array, max_deviation: Array, block: Block) -> Array:
+    """Return each row's largest deviation from `origin` over `max_deviation`, and at least one."""
     X = block.X
     if not isinstance(X, Compressed):
-        return np.asarray((np.abs(X - origin) / reach).max(1, initial=1))
+        return np.asarray((np.abs(X - origin) / max_deviation).max(1, initial=1))
     counts, distances = np.diff(X.indptr), np.ones(len(block))
-    np.maximum.at(distances, X.indices, abs(X.data - origin.repeat(counts)) / reach.repeat(counts))
+    np.maximum.at(
+        distances, X.indices, abs(X.data - origin.repeat(counts)) / max_deviation.repeat(counts)
+    )
     return distances
 
 
-def _drawn_in(origin: Array, reach: Array, block: Block) -> Block:
-    X, distances = block.X, _distances(origin, reach, block)
+def _shrunk_block(origin: Array, max_deviation: Array, block: Block) -> Block:
+    X, distances = block.X, _distances(origin, max_deviation, block)
     if distances.max() == 1:
         return block
     if isinstance(X, Compressed):

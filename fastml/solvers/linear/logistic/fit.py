@@ -21,26 +21,44 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.lasso.descent import ROUNDING
 from fastml.solvers.linear.lasso.fit import checked_l1_ratio
 from fastml.solvers.linear.logistic.data import classification, float32_redundant_columns
-from fastml.solvers.linear.logistic.far_rows import drawn_in
-from fastml.solvers.linear.logistic.newton import FREE_COST, Step, inverse_hessian, newton_steps
-from fastml.solvers.linear.logistic.objective import Objective, Point, inner
+from fastml.solvers.linear.logistic.far_rows import shrink_far_rows
+from fastml.solvers.linear.logistic.newton import (
+    NEGLIGIBLE_COST,
+    Iterate,
+    inverse_hessian,
+    newton_steps,
+)
+from fastml.solvers.linear.logistic.objective import LogisticObjective, Point, inner
 from fastml.solvers.linear.logistic.stopping import StoppingRule
 
-ABSENT = -1000.0  # a class without weight scores so far below the mean: its probability is zero
-PLATEAU = 1e-9  # of the objective: two rounds that gain less, and do not end the fit, are on one
-MAX_ROUNDS = 50  # before the fit looks for far rows in any case
-FAR_SCORE = 1e3  # a start whose scores spread or miss by more has met far rows
-PARAMETER_COPIES = 8  # that even the first step holds
+ABSENT_SCORE = -1000.0  # the intercept of a class without weight, whose probability is then zero
+PLATEAU = 1e-9  # two rounds that gain less than this share of the objective are on a plateau
+MAX_ROUNDS = 50  # after this many rounds, the fit looks for far rows in any case
+FAR_SCORE = 1e3  # a start whose scores spread more, or whose loss is larger, has far rows
+PARAMETER_COPIES = 8  # copies of the parameters that even the first step holds
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
 
 
 class LogisticResult(NamedTuple):
-    """A logistic regression's coefficients, and the course of its fit."""
+    """A logistic regression's coefficients, and the course of its fit.
 
-    coef: Array  # (n_classes, n_columns), or (1, n_columns) for two classes; of X's float type
+    Attributes
+    ----------
+    coef : ndarray of shape (n_classes, n_columns), or (1, n_columns) for two classes
+        The coefficients, in X's float type.
+    intercept : ndarray of shape (n_classes,) or (1,)
+    n_iter : int
+        The number of Newton rounds or gradient steps.
+    loss_curve : ndarray
+        The mean loss plus the penalty, at the start and after each step.
+    converged : bool
+        False if the fit gave a `ConvergenceWarning`.
+    """
+
+    coef: Array
     intercept: Array
     n_iter: int
-    loss_curve: Array  # the objective at the start and after each step
+    loss_curve: Array
     converged: bool
 
 
@@ -84,7 +102,9 @@ def fit_logistic(
     learning_rate : float, optional
         The fixed step of "gd". By default it adapts, so that the objective always falls.
     start : (coef, intercept), optional
+        The initial parameters, shaped like those of the result.
     tol : float
+        The largest duality gap, relative to the objective.
     max_iter : int
         The most rounds of "newton", or steps of "gd". A fit that needs more warns.
     verbose : int
@@ -118,72 +138,86 @@ def fit_logistic(
     strength = 1 / C / data.weight
     if strength == 0:
         data.norms[float32_redundant_columns(data)] = 0
-    objective = Objective(data, priors[priors > 0], strength * l1_ratio, strength * (1 - l1_ratio))
+    objective = LogisticObjective(
+        data, priors[priors > 0], strength * l1_ratio, strength * (1 - l1_ratio)
+    )
     rule = StoppingRule(tol, column_names)
     objective, first = _first_point(objective, start, priors, method)
     if method == "gd":
         steps = _gradient_steps(objective, first, learning_rate)
     else:
         steps = _newton_steps(objective, first, rule)
-    last, curve, fault = _follow(steps, rule, max_iter, verbose)
-    if fault:
-        warn_unconverged(fault)
+    last, curve, warning = _run_steps(steps, rule, max_iter, verbose)
+    if warning:
+        warn_unconverged(warning)
     theta = last.point.theta
-    if method == "newton" and not fault:
+    if method == "newton" and not warning:
         theta = _polished(last.objective, last.point, rule.newton_step)
     n_iter = min(last.round, max_iter)
     coef, intercept = _model(last.objective.data, theta, priors)
     if constant:
         coef, intercept = coef[:, :-1], intercept + constant * coef[:, -1]
-    return LogisticResult(coef, intercept, n_iter, np.array(curve), not fault)
+    return LogisticResult(coef, intercept, n_iter, np.array(curve), not warning)
 
 
-def _follow(
-    steps: Iterator[Step], rule: StoppingRule, max_iter: int, verbose: int
-) -> tuple[Step, list[float], str | None]:
-    """Take steps until one may be the last. Returns it, the loss curve, and any fault."""
+def _run_steps(
+    steps: Iterator[Iterate], rule: StoppingRule, max_iter: int, verbose: int
+) -> tuple[Iterate, list[float], str | None]:
+    """Take steps until the fit ends. Return the last iterate, the loss curve and any warning."""
     curve = []
     with progress("Logistic regression", None, verbose) as advance:
         for step in steps:
             curve.append(step.point.value)
             advance(loss=step.point.value)
             if rule.ends_at(step, is_last=step.round > max_iter):
-                return step, curve, rule.fault
+                return step, curve, rule.warning
             if step.round > max_iter:
-                fault = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
-                return step, curve, rule.fault or fault
+                warning = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
+                return step, curve, rule.warning or warning
     is_done = rule.ends_at(step._replace(remaining=0.0), is_last=True)
-    return step, curve, rule.fault or (None if is_done else rule.stall(step.objective.data))
+    return (
+        step,
+        curve,
+        rule.warning or (None if is_done else rule.stall_warning(step.objective.data)),
+    )
 
 
-def _newton_steps(objective: Objective, point: Point, rule: StoppingRule) -> Iterator[Step]:
-    """Plain rounds, and then careful ones if those stall, drag on or misjudge the end."""
-    number, is_careful = 1, False
+def _newton_steps(
+    objective: LogisticObjective, point: Point, rule: StoppingRule
+) -> Iterator[Iterate]:
+    """Yield the iterates of plain rounds, then of safeguarded ones if the fit is not done.
+
+    The switch comes when the rounds stall, level off, exceed `MAX_ROUNDS` or underestimate the
+    distance from the minimum. Far rows are moved towards the rest at the same time.
+    """
+    number, is_safeguarded = 1, False
     while True:
-        has_stalled = rule.was_misled = False
+        has_stalled = rule.estimate_failed = False
         values: dict[int, float] = {}  # at the start of each round
-        for step in newton_steps(objective, point, number, is_careful):
+        for step in newton_steps(objective, point, number, is_safeguarded):
             yield step
             value = values.setdefault(step.round, step.point.value)
-            is_level = values.get(step.round - 2, np.inf) - value < PLATEAU * value
-            if rule.was_misled or is_level or len(values) > MAX_ROUNDS:
+            on_plateau = values.get(step.round - 2, np.inf) - value < PLATEAU * value
+            if rule.estimate_failed or on_plateau or len(values) > MAX_ROUNDS:
                 break
         else:
             has_stalled = True
-        nearer = drawn_in(step.objective, step.point)
-        if has_stalled and is_careful and not nearer:
+        shrunk = shrink_far_rows(step.objective, step.point)
+        if has_stalled and is_safeguarded and not shrunk:
             return
-        objective, point = nearer or (step.objective, step.point)
-        number, is_careful = step.round + 1, True
+        objective, point = shrunk or (step.objective, step.point)
+        number, is_safeguarded = step.round + 1, True
 
 
-def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None) -> Iterator[Step]:
-    """Proximal gradient descent, with each column scaled to unit variance."""
+def _gradient_steps(
+    objective: LogisticObjective, point: Point, fixed_rate: float | None
+) -> Iterator[Iterate]:
+    """Yield the iterates of proximal gradient descent, on columns scaled to unit variance."""
     varies, diagonal = objective.norms > 0, objective.inverse_diagonal()
     scale, rate = varies / np.where(varies, objective.norms**2, 1), fixed_rate or 1.0
     for number in count(1):
-        slope = objective.slope(point)
-        yield Step(objective, point, number, inner(slope * diagonal, slope))
+        pseudo_gradient = objective.pseudo_gradient(point)
+        yield Iterate(objective, point, number, inner(pseudo_gradient * diagonal, pseudo_gradient))
         while True:
             theta = point.theta - rate * scale * (point.gradient - objective.l2 * point.theta)
             theta -= theta.clip(-rate * scale * objective.l1, rate * scale * objective.l1)
@@ -198,23 +232,26 @@ def _gradient_steps(objective: Objective, point: Point, fixed_rate: float | None
         point, rate = found, fixed_rate or RATE_GROWTH * rate
 
 
-def _polished(objective: Objective, point: Point, step: Array | None) -> Array:
-    """One more Newton step doubles the correct digits: take it if it is known, or nearly free."""
-    free, together = np.flatnonzero(objective.norms), objective.n_scores
+def _polished(objective: LogisticObjective, point: Point, step: Array | None) -> Array:
+    """Return theta after one more Newton step, if that step is known or cheap.
+
+    Near the minimum, the step doubles the number of correct digits.
+    """
+    free, n_coupled = np.flatnonzero(objective.norms), objective.n_scores
     if not (objective.is_smooth and len(free)):
         return point.theta
     if step is None:
-        if objective.hessian_cost(free, together) > FREE_COST:
+        if objective.hessian_cost(free, n_coupled) > NEGLIGIBLE_COST:
             return point.theta
-        step = -inverse_hessian(objective, point.theta, together)(point.gradient)
-    theta = point.theta + (step - step.mean(0) if together > 1 else step)
+        step = -inverse_hessian(objective, point.theta, n_coupled)(point.gradient)
+    theta = point.theta + (step - step.mean(0) if n_coupled > 1 else step)
     return theta if objective.at(theta).value <= point.value * (1 + ROUNDING) else point.theta
 
 
 def _first_point(
-    objective: Objective, start: tuple[Any, Any] | None, priors: Array, method: str
-) -> tuple[Objective, Point]:
-    """Where the fit starts, and the objective on columns whose centres suit that place."""
+    objective: LogisticObjective, start: tuple[Any, Any] | None, priors: Array, method: str
+) -> tuple[LogisticObjective, Point]:
+    """Return the objective, on columns centred to suit the start, and the initial point."""
     if start is None:
         return objective, objective.at(objective.null_model())
     data, n_scores = objective.data, 1 if len(priors) == 2 else len(priors)
@@ -236,14 +273,16 @@ def _first_point(
 
 
 def _model(data: Design, theta: Array, priors: Array) -> tuple[Array, Array]:
-    """The coefficients and intercepts of all classes, for the columns as they were given."""
+    """Return the coefficients and intercepts of all classes, for the columns as they were given."""
     if len(theta) == 1 and len(priors) > 2:
         theta = np.vstack([-theta, theta]) / 2
-    coef = data.narrowed(theta[:, :-1])
-    intercept = theta[:, -1] - data.mean_scores(data.anchored(theta[:, :-1], coef))
+    coef = data.cast_coefficients(theta[:, :-1])
+    intercept = theta[:, -1] - data.mean_scores(
+        data.coefficients_for_intercept(theta[:, :-1], coef)
+    )
     if len(theta) == 1:
         return coef, intercept
     all_coef = np.tile(coef.mean(0), (len(priors), 1))
-    all_intercepts = np.full(len(priors), ABSENT)
+    all_intercepts = np.full(len(priors), ABSENT_SCORE)
     all_coef[priors > 0], all_intercepts[priors > 0] = coef, intercept - intercept.mean()
     return all_coef, all_intercepts

@@ -13,26 +13,30 @@ import numpy as np
 from scipy import special
 
 from fastml._backend import numba_kernels
-from fastml._linalg.design_matrix import SMALLEST_NORM, Design, mirrored
+from fastml._linalg.design_matrix import MIN_NORM, Design, mirrored
 from fastml._linalg.design_rows import DenseRows, Rows
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
-from fastml.solvers.linear.lasso.descent import ROUNDING, Penalty
+from fastml.solvers.linear.lasso.descent import ROUNDING, ElasticNetPenalty
 
 MAX_HESSIAN_VALUES = 1 << 24  # 128 MB
-GRADIENT_ROUNDING = 2.0**-43  # of the sum of the sizes of a gradient's terms
+GRADIENT_ROUNDING = 2.0**-43  # relative to the size of a gradient's terms
 MAX_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
-SETTLED = 1e3  # times a column's spread: about an origin as near, its variance is accurate
+MAX_CENTRE_ERROR = 1e3  # in spreads of a column: about an origin this near, a variance is accurate
 
 
 class Point(NamedTuple):
+    """Parameters, with the objective's value and gradient there."""
+
     theta: Array
     value: float  # the weighted mean loss, plus the penalty
     gradient: Array  # of all but the L1 term
 
 
-class Objective:
-    """`priors` are the classes' shares of the weight; `l1` and `l2` weigh the penalty's terms.
+class LogisticObjective:
+    """The weighted mean logistic or softmax loss of a design, plus an elastic-net penalty.
+
+    `priors` are the classes' shares of the weight, and `l1` and `l2` multiply the penalty's terms.
 
     Attributes
     ----------
@@ -40,8 +44,8 @@ class Objective:
         The scale of each column of theta, which is zero where a parameter stays zero.
     shift : ndarray
         How far `recentred` has moved each column's centre from its mean.
-    original : Objective or None
-        That of the data as they were given, if far rows have been drawn in since.
+    original : LogisticObjective or None
+        The objective of the data as they were given, if far rows have been moved since.
     """
 
     def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
@@ -59,23 +63,24 @@ class Objective:
             data.centre & (data.norms > 0) & ((data.origin != 0) | (not data.is_sparse))
         )
         self.mean_weight = data.weight / data.shape[0]
-        self.original: Objective | None = None
+        self.original: LogisticObjective | None = None
         self._null_slopes: Array | None = None
 
     def null_model(self) -> Array:
-        """The best parameters that use no column."""
+        """Return the best parameters that use no column."""
         theta, logs = np.zeros((self.n_scores, len(self.norms))), np.log(self.priors)
         if self.data.centre:
             theta[:, -1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
         return theta
 
     def null_slopes(self) -> Array:
-        """The loss's gradient in the coefficients at the null model."""
+        """Return the loss's gradient in the coefficients at the null model."""
         if self._null_slopes is None:
             self.at(self.null_model())
         return np.asarray(self._null_slopes)
 
     def at(self, theta: Array) -> Point:
+        """Evaluate the objective and its gradient at `theta`, in one pass over X."""
         self.passes += 1
         loss, sums, totals = self.data.means(partial(_loss_and_sums, *self.uncentred(theta)))
         gradient = self._gradient(sums, totals)
@@ -84,12 +89,12 @@ class Objective:
         return Point(theta, loss + self.penalty(theta), gradient + self.l2 * theta)
 
     def penalty(self, theta: Array) -> float:
-        return sum(map(Penalty(self.l1, self.l2, False).value, theta))
+        return sum(map(ElasticNetPenalty(self.l1, self.l2, False).value, theta))
 
     def gradient_and_noise(
         self, sums: Array, totals: Array, first: Array, second: Array, size: Array
     ) -> tuple[Array, Array, Array]:
-        """From the means of `error_moments`: the gradient, and its rounding in each column.
+        """Return the gradient and each column's rounding error, from the mean `error_moments`.
 
         The third result is each column's spread on the scale of that rounding, about the best
         origin that it could have.
@@ -100,12 +105,12 @@ class Objective:
         return self._gradient(sums, totals), noise, np.sqrt(spread)
 
     def noise(self, theta: Array) -> Array:
-        """For each column of theta, how much rounding may add to the gradient."""
+        """Return, for each column of theta, a bound on the rounding error of the gradient."""
         task = partial(_own_error_moments, *self.uncentred(theta), self.mean_weight)
         return self.gradient_and_noise(*self.data.means(task))[1]
 
     def recentred(self, theta: Array) -> tuple[Self, Array]:
-        """This objective and `theta`, on columns centred and scaled by the rows that have a loss.
+        """Return this objective and `theta` on columns standardised by the rows with a loss.
 
         A far row sets its column's mean and norm. Once its class is certain they say nothing of
         the curvature, and taking such a mean off the other values would erase their digits.
@@ -127,32 +132,32 @@ class Objective:
             theta = moved.converted(theta, before)
             # The chance of another class, on average, is the sum of the classes' curvatures.
             relative = np.append(variance, 1) * total / (self.priors * (1 - self.priors)).sum()
-            known = (self.norms > 0) & (relative > SMALLEST_NORM**2)
+            known = (self.norms > 0) & (relative > MIN_NORM**2)
             moved.norms = np.where(known, np.sqrt(relative), self.norms)
-            if (np.abs(offset) <= SETTLED * np.sqrt(variance))[self.is_movable].all():
+            if (np.abs(offset) <= MAX_CENTRE_ERROR * np.sqrt(variance))[self.is_movable].all():
                 break
         return moved, theta
 
     def about(self, origin: Array, drift: Array) -> Self:
-        """This objective, on columns centred at origin + drift."""
+        """Return this objective on columns centred at origin + drift."""
         moved = copy.copy(self)
         moved.data = self.data.about(origin, drift)
         moved.shift = self.shift + (origin - self.data.origin) + (drift - self.data.drift)
         return moved
 
-    def converted(self, theta: Array, source: "Objective") -> Array:
-        """Parameters of `source`, whose columns have other centres, as those of this objective."""
+    def converted(self, theta: Array, source: "LogisticObjective") -> Array:
+        """Convert parameters of `source`, whose columns have other centres, to this objective."""
         shift = (self.data.origin - source.data.origin) + (self.data.drift - source.data.drift)
         return np.column_stack([theta[:, :-1], theta[:, -1] + (theta[:, :-1] * shift).sum(1)])
 
-    def ignoring(self, negligible: float) -> Self:
-        """A copy whose Hessian and centres take a wrong class that is less probable for absent."""
+    def with_negligible(self, negligible: float) -> Self:
+        """Return a copy whose Hessian and centres ignore probabilities below `negligible`."""
         other = copy.copy(self)
         other.negligible = negligible
         return other
 
-    def slope(self, point: Point) -> Array:
-        """The subgradient of least norm, which is zero at the optimum alone."""
+    def pseudo_gradient(self, point: Point) -> Array:
+        """Return the subgradient of least norm, which is zero only at the optimum."""
         if self.is_smooth:
             return point.gradient
         at_zero: Array = point.gradient - point.gradient.clip(-self.l1, self.l1)
@@ -160,18 +165,18 @@ class Objective:
         return np.asarray(np.where(signs == 0, at_zero, point.gradient + self.l1 * signs))
 
     def inverse_diagonal(self) -> Array:
-        """That of the Hessian at the null model, averaged over the classes."""
+        """Return the inverse of the Hessian's diagonal at the null model, as a class average."""
         diagonal = (self.priors * (1 - self.priors)).mean() * self.norms**2 + self.l2
         return np.asarray((self.norms > 0) / np.where(self.norms > 0, diagonal, 1))
 
-    def least_curvature(self) -> Array:
-        """The penalty's, and a floor for where all probabilities have rounded to zero or one."""
+    def min_curvature(self) -> Array:
+        """Return the penalty's curvature, plus a floor for when all probabilities are 0 or 1."""
         return np.asarray(self.l2 + (ROUNDING * self.norms) ** 2)
 
     def hessian(self, theta: Array, free: Array, classes: Array) -> Array:
-        """The loss's Hessian in theta[classes][:, free], flattened. `free` rises."""
+        """Return the loss's Hessian in the flattened theta[classes][:, free]. `free` is sorted."""
         columns, size = free[free < self.data.shape[1]], len(free)
-        if not (theta[:, :-1].any() or self.shift.any() or self.negligible):  # even curvature
+        if not (theta[:, :-1].any() or self.shift.any() or self.negligible):  # equal row weights
             gram = np.eye(size)
             gram[: len(columns), : len(columns)] = self.data.gram(columns)
             odds = probabilities(theta[:, -1:])[classes, 0]
@@ -189,16 +194,19 @@ class Objective:
             hessian[a, :, b] = hessian[b, :, a] = block[:size, :size] * (1 if a == b else -1)
         return hessian.reshape(len(classes) * size, -1)
 
-    def hessian_cost(self, free: Array, together: int) -> float:
-        """Of the Hessians of all classes, `together` at a time; infinite if they would not fit."""
-        count, size = self.n_scores // together, together * len(free)
+    def hessian_cost(self, free: Array, n_coupled: int) -> float:
+        """Estimate the cost of the Hessian in blocks of `n_coupled` classes.
+
+        The cost is infinite if the blocks exceed `MAX_HESSIAN_VALUES`.
+        """
+        count, size = self.n_scores // n_coupled, n_coupled * len(free)
         if count * size**2 > MAX_HESSIAN_VALUES:
             return np.inf
         gram = self.data.gram_cost(free[free < self.data.shape[1]]) + self.pass_cost / self.n_scores
-        return count * (together * (together + 1) / 2 * gram + size**3 / 100 + 10 * size**2)
+        return count * (n_coupled * (n_coupled + 1) / 2 * gram + size**3 / 100 + 10 * size**2)
 
     def uncentred(self, theta: Array) -> tuple[Array, Array]:
-        """The coefficients and intercepts that go with X - origin."""
+        """Return the coefficients and intercepts that apply to X - origin."""
         coef = np.ascontiguousarray(theta[:, :-1])
         return coef, theta[:, -1] - self.data.offsets(coef)
 
@@ -212,19 +220,23 @@ def inner(a: Array, b: Array) -> float:
 
 
 def probabilities(scores: Array) -> Array:
-    """Those of the classes that have a row of scores."""
+    """Return the probabilities of the classes that have a row in `scores`."""
     return np.asarray(special.expit(scores) if len(scores) == 1 else special.softmax(scores, 0))
 
 
 def relative_scores(scores: Array, rows: Rows) -> tuple[Array, Array]:
-    """Each class's log odds against the row's own class, and a mask of the own classes."""
+    """Return each class's log odds against the row's own class, and a mask of the own classes."""
     scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
     is_own = np.arange(len(scores))[:, None] == rows.y
     return scores - (scores * is_own).sum(0), is_own
 
 
 def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
-    """The gradient's sums for the errors of all classes, then moments by the squared errors."""
+    """Return the gradient's sums, then the column moments weighted by the squared errors.
+
+    An error is a class's probability minus its indicator. The moments bound the gradient's
+    rounding.
+    """
     errors, squares = errors[1:] if len(errors) == 2 else errors, np.zeros(len(rows.origin))
     sizes = rows.weighted(rows.weighted((errors * errors).max(0)) / mean_weight)
     errors = rows.weighted(errors)
@@ -235,7 +247,7 @@ def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array,
 def wrong_class_probabilities(
     coef: Array, intercepts: Array, negligible: float, rows: Rows
 ) -> tuple[Array, Array]:
-    """The probabilities of the classes that are not the row's own, and a mask of the own ones."""
+    """Return the probabilities of each row's wrong classes, and a mask of its own class."""
     scores, is_own = relative_scores(_scores(coef, intercepts, rows), rows)
     p = special.softmax(scores, 0)
     return p * ((p >= negligible) & ~is_own), is_own
@@ -267,14 +279,17 @@ def _loss_and_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float, A
         model = rows.view, rows.origin, coef, intercepts
         return kernels.add_gradient(*model, rows.y, rows.weights, sums, totals), sums, totals
     errors = _scores(coef, intercepts, rows)
-    loss = kernels.to_errors(rows.y, rows.weights, errors, totals)
+    loss = kernels.scores_to_errors(rows.y, rows.weights, errors, totals)
     return loss, rows.correlations(errors), totals
 
 
 def _curvatures(
     coef: Array, intercepts: Array, negligible: float, columns: Array, pairs: Array, rows: Rows
 ) -> tuple[Array, ...]:
-    """For each pair of classes, the Gram matrix of the columns and a constant, without its sign."""
+    """Return the Hessian's block for each pair of classes, without its sign.
+
+    A block is a weighted Gram matrix of the columns followed by a constant.
+    """
     scores = _scores(coef, intercepts, rows)
     # Subtracting a probability from one would lose the curvature of a row that is nearly certain.
     if len(scores) == 1:

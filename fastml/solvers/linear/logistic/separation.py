@@ -15,47 +15,54 @@ from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_rows import Rows
 from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import DampedFactor
-from fastml.solvers.linear.logistic.objective import Objective, Point, inner, relative_scores
+from fastml.solvers.linear.logistic.objective import (
+    LogisticObjective,
+    Point,
+    inner,
+    relative_scores,
+)
 
 UNBOUNDED_STEP = 0.9  # in log odds. If Newton's step is below one in all rows, a minimum exists
 UNDERFLOW = -700.0  # the log odds of a class that adds nothing to any sum
-NEGLIGIBLE = 1e-6, 0.05  # the range of the probability below which a class may be ruled out
-FLAT = 1e-11  # of the Hessian's diagonal: a direction with less curvature has none
-LEAK = 1e-4  # of a step: what its projection may leave by rounding
-MIN_PART = 1e-3  # of the largest column's part in a ray: a smaller one goes unnamed
-MAIN_PART = 0.25  # likewise, where the ray is a whole model
+NEGLIGIBLE = 1e-6, 0.05  # limits on the probability below which a class is ruled out
+MIN_CURVATURE = 1e-11  # relative to the Hessian's diagonal: a direction with less is flat
+PROJECTION_ERROR = 1e-4  # the share of a step that rounding may leave in its projection
+MIN_PART = 1e-3  # a column is named if its part in a ray is this share of the largest part
+MAIN_PART = 0.25  # the same share, where the ray is a whole model
 
 
-def widens_margins(objective: Objective, theta: Array, step: Array) -> bool:
-    """Whether Newton's `step` is too long to show that a minimum exists."""
+def widens_margins(objective: LogisticObjective, theta: Array, step: Array) -> bool:
+    """Return whether Newton's `step` is too long to show that a minimum exists."""
     return bool(_margin_changes(objective, theta, step, step)[0] >= UNBOUNDED_STEP)
 
 
-def separating_ray(objective: Objective, point: Point, step: Array) -> Array | None:
-    """The part of Newton's `step` that separates classes, or None if it has no such part."""
+def separating_ray(objective: LogisticObjective, point: Point, step: Array) -> Array | None:
+    """Return the part of Newton's `step` that separates classes, or None if it has no such part."""
     data, step = objective.data, step - step.mean(0) if len(step) > 1 else step
     # A class whose log odds the step lowers by one is no more probable than the decrement allows.
-    most_probable = -inner(point.gradient, step) * data.weight / data.lightest
+    most_probable = -inner(point.gradient, step) * data.weight / data.min_weight
     negligible = float(np.clip(10 * most_probable, *NEGLIGIBLE))
-    rest, theta = objective.ignoring(negligible).recentred(point.theta)
+    rest, theta = objective.with_negligible(negligible).recentred(point.theta)
     free, count = np.flatnonzero(objective.norms), objective.n_scores
     hessian = rest.hessian(theta, free, np.arange(count))
     step = rest.converted(step, objective)
     # A constant column's curvature is the rounding of its drift's, which was taken off.
-    damping = FLAT * (hessian.diagonal() + np.tile(np.append(rest.data.drift, 0)[free] ** 2, count))
+    damping = MIN_CURVATURE * (
+        hessian.diagonal() + np.tile(np.append(rest.data.drift, 0)[free] ** 2, count)
+    )
     factor, ray = DampedFactor(hessian, damping, np.arange(len(damping)), rest.data.size), 0 * step
     ray[:, free] = step[:, free]
     for _ in range(2):
         ray[:, free] -= factor.solve(hessian @ ray[:, free].ravel()).reshape(count, -1)
-    if (np.abs(ray) * rest.norms).max() < LEAK * (np.abs(step) * rest.norms).max():
+    if (np.abs(ray) * rest.norms).max() < PROJECTION_ERROR * (np.abs(step) * rest.norms).max():
         return None
     gain, loss = _margin_changes(rest, theta, step, ray)
     ray = objective.converted(ray, rest)
-    return ray if gain >= UNBOUNDED_STEP / 2 and loss <= LEAK else None
+    return ray if gain >= UNBOUNDED_STEP / 2 and loss <= PROJECTION_ERROR else None
 
 
-def separating_columns(objective: Objective) -> Array:
-    """The columns that alone set a class apart, ties aside. This test needs no Hessian."""
+def separating_columns(objective: LogisticObjective) -> Array:
+    """Return the columns that each separate a class, allowing ties. This needs no Hessian."""
     data, count = objective.data, len(objective.priors)
     highest = data.reduce(partial(_extremes, count), _greater)  # of X, and of -X
     # What the other classes reach is the greatest value, or for its own class the runner-up.
@@ -66,15 +73,18 @@ def separating_columns(objective: Objective) -> Array:
     return np.flatnonzero(is_apart.any((0, 1)) & (data.norms > 0))
 
 
-def ray_columns(objective: Objective, ray: Array, least: float = MIN_PART) -> Array:
-    """The columns whose part in `ray` is at least so much of the largest, from that one down."""
+def ray_columns(objective: LogisticObjective, ray: Array, min_part: float = MIN_PART) -> Array:
+    """Return the columns with at least `min_part` of the largest part in `ray`, largest first."""
     slopes = np.abs(ray[0, :-1]) if len(ray) == 1 else np.ptp(ray[:, :-1], axis=0)
     parts = slopes * objective.data.norms
-    return np.argsort(-parts, kind="stable")[: np.count_nonzero(parts >= least * parts.max())]
+    return np.argsort(-parts, kind="stable")[: np.count_nonzero(parts >= min_part * parts.max())]
 
 
-def columns_to_name(objective: Objective, ray: Array) -> Array:
-    """Those that separate alone, if any do. A ray may also hold a harmless dependence."""
+def columns_to_name(objective: LogisticObjective, ray: Array) -> Array:
+    """Return the columns that separate a class alone, or else the columns of `ray`.
+
+    The former are preferred because a ray may also include a harmless linear dependence.
+    """
     alone = separating_columns(objective)
     return alone if len(alone) else ray_columns(objective, ray)
 
@@ -86,13 +96,13 @@ def separation_message(columns: Array, names: Sequence[object] | None) -> str:
     )
 
 
-def separates_all_rows(objective: Objective, point: Point) -> bool:
-    """Whether the loss is so small that no row can lie on a wrong side."""
-    return bool(point.value * objective.data.weight < objective.data.lightest * np.log(2) / 2)
+def separates_all_rows(objective: LogisticObjective, point: Point) -> bool:
+    """Return whether the loss is so small that no row can be misclassified."""
+    return bool(point.value * objective.data.weight < objective.data.min_weight * np.log(2) / 2)
 
 
 def _extremes(n_classes: int, rows: Rows) -> Array:
-    """Within each class, each column's greatest value and that of its negative."""
+    """Return, for each class, each column's maximum and the maximum of its negative."""
     X, highest = rows.X, np.full((2, n_classes + 1, len(rows.origin)), -np.inf)
     labels = rows.y.astype(np.intp)
     if len(rows.weights):
@@ -111,8 +121,8 @@ def _extremes(n_classes: int, rows: Rows) -> Array:
     return highest[:, :-1]
 
 
-def _margin_changes(objective: Objective, theta: Array, step: Array, ray: Array) -> Array:
-    """The most that `ray` widens a margin as `step` does, and the most that it narrows any.
+def _margin_changes(objective: LogisticObjective, theta: Array, step: Array, ray: Array) -> Array:
+    """Return the most that `ray` widens a margin as `step` does, and the most it narrows any.
 
     Where `step` changes a margin by more than one, the second is relative to that change.
     """

@@ -8,12 +8,12 @@ from fastml._data.column_names import listed
 from fastml._linalg.design_matrix import Design
 from fastml._typing import Array
 from fastml.solvers.linear.logistic.duality_gap import gradient_gap, newton_gap
-from fastml.solvers.linear.logistic.far_rows import drawing_error, swamped_columns
+from fastml.solvers.linear.logistic.far_rows import shrinkage_error, unresolved_columns
 from fastml.solvers.linear.logistic.newton import (
     EAGER_PASSES,
-    FREE_COST,
     MIN_STEPS,
-    Step,
+    NEGLIGIBLE_COST,
+    Iterate,
     free_parameters,
 )
 from fastml.solvers.linear.logistic.separation import (
@@ -27,11 +27,11 @@ from fastml.solvers.linear.logistic.separation import (
     widens_margins,
 )
 
-MIN_GAP = 1e-10  # of the objective: rounding can hide a smaller one
+MIN_GAP = 1e-10  # relative to the objective: rounding can hide a smaller gap
 SEPARATION_TOL = 1e-4  # separation is tested here, while the Hessian can still show it
 GAP_PASSES = 4  # what `newton_gap` costs besides its Hessian
 STALLED = "The fit stalled: rounding hides the way to its minimum."
-SWAMPED = (
+UNRESOLVED = (
     "The fit cannot reach its optimum: {} hold huge values in the same rows, and rounding then "
     "hides their other values. If those stand for missing values, replace them."
 )
@@ -39,64 +39,68 @@ REMEDY = "Give a finite C, or a positive alpha."
 
 
 class StoppingRule:
-    """Judges a fit's steps. A step's own estimate only says when a proof is worth trying.
+    """The test that ends a fit. An iterate's own estimate only says when to compute a gap.
 
     Attributes
     ----------
-    fault : str or None
+    warning : str or None
         The warning to give, if the classes are separable or float64 cannot hold the optimum.
     newton_step : ndarray or None
-        That from the last point, if the proof computed it.
+        The Newton step from the last point, if the duality gap needed it.
     was_misled : bool
-        Whether an estimate has promised an end that the best available gap denied. The solver
-        clears it once it has changed its course.
+        Whether an estimate was within the tolerance while the best available gap was not. The
+        solver clears it when it starts safeguarded rounds.
     """
 
     def __init__(self, tol: float, column_names: Sequence[object] | None) -> None:
         self.tol, self._names = tol, column_names
-        self.fault: str | None = None
+        self.warning: str | None = None
         self.newton_step: Array | None = None
-        self.was_misled, self._has_minimum = False, False
-        self._due: float | None = None  # the number of passes after which to try `newton_gap`
+        self.estimate_failed, self._has_minimum = False, False
+        self._next_gap_pass: float | None = (
+            None  # the number of passes after which to try `newton_gap`
+        )
 
-    def ends_at(self, step: Step, is_last: bool) -> bool:
-        """Whether the fit may end at `step`. If that is the last one, no proof is too dear."""
+    def ends_at(self, step: Iterate, is_last: bool) -> bool:
+        """Return whether the fit may end at `step`. If `is_last`, the gap is not postponed."""
         objective, point = step.objective, step.point
-        data, goal = objective.data, max(self.tol, MIN_GAP) * point.value
+        data, target_gap = objective.data, max(self.tol, MIN_GAP) * point.value
         may_separate = not (objective.is_penalised or self._has_minimum)
         if may_separate and separates_all_rows(objective, point):
-            return self._separate(ray_columns(objective, point.theta, MAIN_PART))
+            return self._report_separation(ray_columns(objective, point.theta, MAIN_PART))
         is_near = step.remaining <= self.tol**2 * point.value
         if not (is_near or (may_separate and step.remaining <= SEPARATION_TOL**2 * point.value)):
             return False
-        goal -= drawing_error(objective, point)
+        target_gap -= shrinkage_error(objective, point)
         self.newton_step = None
-        if gradient_gap(objective, point) <= goal:
+        if gradient_gap(objective, point) <= target_gap:
             return True
         free = free_parameters(objective, point)
         cost = objective.hessian_cost(free, objective.n_scores)
-        budget = max(FREE_COST, max(EAGER_PASSES, objective.passes) * objective.pass_cost)
+        budget = max(NEGLIGIBLE_COST, max(EAGER_PASSES, objective.passes) * objective.pass_cost)
         has_hessian = cost <= budget or (cost < np.inf and not objective.is_penalised)
         if has_hessian:
             wait = GAP_PASSES + cost / objective.pass_cost
         else:
             free, wait = free[free == data.shape[1]], max(MIN_STEPS, objective.passes / 2)
-        if self._due is None:
+        if self._next_gap_pass is None:
             if may_separate and not has_hessian and len(columns := separating_columns(objective)):
-                return self._separate(columns)
+                return self._report_separation(columns)
             # A few more steps often bring the free gap down for less than the other one costs.
-            is_wanted_now = cost <= FREE_COST or not objective.is_penalised
-            self._due = objective.passes + (0 if is_wanted_now else wait)
-        if objective.passes < self._due and not is_last:
+            is_wanted_now = cost <= NEGLIGIBLE_COST or not objective.is_penalised
+            self._next_gap_pass = objective.passes + (0 if is_wanted_now else wait)
+        if objective.passes < self._next_gap_pass and not is_last:
             return False
-        self._due = objective.passes + wait
+        self._next_gap_pass = objective.passes + wait
         if has_hessian and not is_last:  # this gap is nearly the distance, so ask more of it
-            goal = min(goal, max(max(self.tol**1.5, MIN_GAP) * point.value, 4 * step.remaining))
-        return self._ends_by_newton_gap(step, free, goal, has_hessian, is_last) and (
-            is_near or bool(self.fault)
+            target_gap = min(
+                target_gap, max(max(self.tol**1.5, MIN_GAP) * point.value, 4 * step.remaining)
+            )
+        return self._ends_by_newton_gap(step, free, target_gap, has_hessian, is_last) and (
+            is_near or bool(self.warning)
         )
 
-    def stall(self, data: Design) -> str:
+    def stall_warning(self, data: Design) -> str:
         """Return the warning for a fit that can take no further step."""
         if not len(columns := np.flatnonzero(data.is_dominated)):
             return STALLED
@@ -106,27 +110,27 @@ class StoppingRule:
         )
 
     def _ends_by_newton_gap(
-        self, step: Step, free: Array, goal: float, has_hessian: bool, is_last: bool
+        self, step: Iterate, free: Array, target_gap: float, has_hessian: bool, is_last: bool
     ) -> bool:
         objective, point = step.objective, step.point
-        gap, newton_step = newton_gap(objective, point, free, goal)
+        gap, newton_step = newton_gap(objective, point, free, target_gap)
         may_separate = has_hessian and not (objective.is_penalised or self._has_minimum)
         if may_separate and widens_margins(objective, point.theta, newton_step):
             if (ray := separating_ray(objective, point, newton_step)) is not None:
-                self._separate(columns_to_name(objective, ray))
+                self._report_separation(columns_to_name(objective, ray))
                 # A far row may still hold back the columns that have no part in the separation.
                 if not widens_margins(objective, point.theta, newton_step - ray):
                     return True
             gap = gap if is_last else np.inf
-        if not gap <= goal:
-            self.was_misled = True
+        if not gap <= target_gap:
+            self.estimate_failed = True
             return False
-        if len(columns := swamped_columns(objective, point.theta)):
-            self.fault = SWAMPED.format(listed(columns, self._names))
-        self._has_minimum, self._due = True, objective.passes
+        if len(columns := unresolved_columns(objective, point.theta)):
+            self.warning = UNRESOLVED.format(listed(columns, self._names))
+        self._has_minimum, self._next_gap_pass = True, objective.passes
         self.newton_step = newton_step if has_hessian else None
         return True
 
-    def _separate(self, columns: Array) -> bool:
-        self.fault = f"{separation_message(columns, self._names)} {REMEDY}"
+    def _report_separation(self, columns: Array) -> bool:
+        self.warning = f"{separation_message(columns, self._names)} {REMEDY}"
         return True
