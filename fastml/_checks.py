@@ -127,7 +127,7 @@ def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) 
     table_shape(name, table.shape)
     if not is_ready(table, any_order):
         dtype, by_column = float_type(table.dtype), any_order and table.flags.f_contiguous
-        affordable(f"A copy of {name} in {dtype}", table.size * dtype.itemsize)
+        check_memory(f"A copy of {name} in {dtype}", table.size * dtype.itemsize)
         table = _converted(table.T, dtype).T if by_column else _converted(table, dtype)
     return finite(name, table) if scan else table
 
@@ -219,7 +219,7 @@ def dense(name: str, values: Any) -> Any:
     """Return a sparse matrix as an array, and anything else as it is."""
     if not sparse.issparse(values):
         return values
-    affordable(f"A dense copy of {name}", math.prod(values.shape) * values.dtype.itemsize)
+    check_memory(f"A dense copy of {name}", math.prod(values.shape) * values.dtype.itemsize)
     return sparse_indices(name, values).toarray()
 
 
@@ -276,7 +276,7 @@ def weight_range(least: float, most: float, *, signed: bool = False) -> None:
         raise ValueError("sample_weight must contain at least one non-zero weight.")
 
 
-def affordable(what: str, n_bytes: float) -> None:
+def check_memory(what: str, n_bytes: float) -> None:
     """Raise MemoryError if `what` needs more bytes than this process could ever hold."""
     if n_bytes > MIN_CHECKED_BYTES and n_bytes > (limit := memory_limit()):
         raise MemoryError(

@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import type_of_target
 from fastml import _checks
 from fastml._base.estimator import Estimator, Method, scored_target
 from fastml._base.inputs import target
-from fastml._base.inputs.fitted_columns import without_notes
+from fastml._base.inputs.fitted_columns import without_column_metadata
 from fastml._base.inputs.lazy import lazy_numbers, lazy_target
 from fastml._data.blocks import MAX_VALUES, ROW_VALUES, Block, result_array
 from fastml._data.sources import as_blocks
@@ -160,7 +160,7 @@ def _targets_and_residuals(y_true: Array, y_pred: Array) -> Array:
 
 def _detached(estimator: Estimator, method: Callable[..., Array]) -> Callable[[Array], Array]:
     """Return the method as a function of arrays, on a model without column names or `labels_`."""
-    kind, state = type(estimator), vars(without_notes(estimator))
+    kind, state = type(estimator), vars(without_column_metadata(estimator))
     state.pop("labels_", None)
 
     def call(X: Array) -> Array:

@@ -145,7 +145,7 @@ class Estimator(Storable, AutoRequestMixin, BaseEstimator):
         """Return what `_validated` does, and the kind of each column that held times."""
         fitted_columns.check_names(self, X, y, reset)
         X = X if reset else fitted_columns.in_stored_units(self, X)
-        values, times = _read(X, options, fitted_columns.clock_of(self, reset))
+        values, times = _read(X, options, fitted_columns.time_converter(self, reset))
         if y is None or y is NO_TARGET:
             checked = values = check_array(values, input_name="X", estimator=self, **options)
         else:

@@ -29,8 +29,8 @@ Result = TypeVar("Result")
 # Work is counted in multiply-adds of a vectorised kernel, some ten to forty a nanosecond.
 MIN_WORK = 1 << 22  # a smaller block would not repay its call from Python
 MAX_WORK = 1 << 28  # a larger one would keep Ctrl-C waiting
-WANTED_BLOCKS = 32  # enough to keep many cores evenly busy
-WHOLE_TILES = 64  # rows; a multiple of every register tile
+TARGET_BLOCKS = 32  # enough to keep many cores evenly busy
+ROW_MULTIPLE = 64  # rows; a multiple of every register tile
 # For a table outside memory:
 MAX_VALUES = 1 << 21  # in a block, so that what its task converts or computes stays small
 ROW_VALUES = 8  # what a task may compute for each row, whatever the columns
@@ -78,7 +78,7 @@ class BlockOptions(NamedTuple):
 
     work_per_value: int  # what one pass costs for each stored value,
     work_per_row: int = 0  # and for each row besides
-    least_rows: int = 1  # blocks are not much shorter, whatever they then cost
+    min_rows: int = 1  # blocks are not much shorter, whatever they then cost
     any_order: bool = False  # whether Fortran order may stay, as in `_checks.matrix`
     scan: bool = True  # whether to check that X is finite; if not, the solver must
     by_column: bool = False  # a sparse table is one block, which is stored by column
@@ -97,7 +97,7 @@ class Blocks(ABC):
     is_sparse: bool = False
     in_memory: bool = False
     is_lazy: bool = False
-    row_room: float = math.inf  # bytes that the caches may hold for each row
+    cache_bytes_per_row: float = math.inf  # bytes that the caches may hold for each row
     mapped: Array | None = None  # the memory map as it was given, if the table is one
     _changes: tuple[BlockTransform, ...] = ()
 
@@ -124,11 +124,11 @@ class Blocks(ABC):
         """Return all rows as one block, or None if that needs a gather or a forbidden copy."""
 
     @abstractmethod
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Clear the blocks' caches."""
 
     @abstractmethod
-    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+    def reblock(self, work_per_value: int, work_per_row: int = 0) -> Self:
         """Return the same rows in blocks sized for passes of another cost, with empty caches."""
 
     def take(self, indices: Array) -> Array:
@@ -164,15 +164,15 @@ class Blocks(ABC):
         """Return the slices that cut `length` consecutive rows into blocks."""
         n_rows, n_columns = self.shape
         row_work = cut.work_per_value * self.size / n_rows + cut.work_per_row
-        step = _block_rows(n_rows, row_work, cut.least_rows)
+        step = _block_rows(n_rows, row_work, cut.min_rows)
         if not self.in_memory:
-            max_rows = max(MAX_VALUES // (n_columns + ROW_VALUES), cut.least_rows)
-            step = min(step, max_rows if max_rows < WHOLE_TILES else _whole_tiles(max_rows))
+            max_rows = max(MAX_VALUES // (n_columns + ROW_VALUES), cut.min_rows)
+            step = min(step, max_rows if max_rows < ROW_MULTIPLE else _whole_tiles(max_rows))
         return spans(length, step)
 
     def _prepared(self, block: Block) -> Block:
         """Return the block after its transforms, and without a cache if there is no room for it."""
-        if block.rows.stop * MIN_CACHE > self.shape[0] * self.row_room:
+        if block.rows.stop * MIN_CACHE > self.shape[0] * self.cache_bytes_per_row:
             block = replace(block, cache={})
         for change in self._changes:
             block = change(block)
@@ -193,12 +193,12 @@ class LocalBlocks(Blocks):
         y = None if y is None else checked_y(y, n_rows)
         rows = Block(slice(0, n_rows), table, UNWEIGHTED if weights is None else weights, y)
         in_place = self.in_memory or _checks.is_ready(table, cut.any_order)
-        cut = cut if in_place else cut._replace(least_rows=1)  # or a wide block's copy is large
+        cut = cut if in_place else cut._replace(min_rows=1)  # or a wide block's copy is large
         self._rows, self._cut, self._in_place = rows, cut, in_place
         self._blocks = self._split()
         if self.in_memory:
             return
-        self.mapped, self.row_room = table, spare_memory() / n_rows
+        self.mapped, self.cache_bytes_per_row = table, spare_memory() / n_rows
         if not in_place:
             self._changes = (partial(in_kernel_form, cut.any_order),)
         if cut.scan and table.dtype.kind == "f":
@@ -232,7 +232,7 @@ class LocalBlocks(Blocks):
             return self._blocks[0]
         return self._prepared(self._rows)
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         for block in self._blocks:
             block.cache.clear()
 
@@ -244,7 +244,7 @@ class LocalBlocks(Blocks):
             other._blocks = run_tasks(change, self._blocks)
         return other
 
-    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+    def reblock(self, work_per_value: int, work_per_row: int = 0) -> Self:
         other = copy.copy(self)
         other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
         other._rows = replace(self._rows, cache={})
@@ -290,7 +290,7 @@ class WeightSummary(NamedTuple):
     heaviest_row: int  # the first row that has the largest weight
 
 
-def weigh(blocks: Blocks) -> WeightSummary:
+def summarise_weights(blocks: Blocks) -> WeightSummary:
     """Summarise the sample weights in one pass. Unweighted rows need no pass."""
 
     def task(block: Block) -> WeightSummary:
@@ -328,24 +328,24 @@ def checked_y(y: Any, n_rows: int) -> Array:
 
 def result_array(shape: tuple[int, ...], dtype: Any) -> Array:
     """Allocate a result with an item for each row, or raise MemoryError if it cannot fit."""
-    _checks.affordable(f"A result of shape {shape}", math.prod(shape) * np.dtype(dtype).itemsize)
+    _checks.check_memory(f"A result of shape {shape}", math.prod(shape) * np.dtype(dtype).itemsize)
     return np.empty(shape, dtype)
 
 
-def row_spans(n_rows: int, row_work: float, least_rows: int = 1) -> list[slice]:
+def row_spans(n_rows: int, row_work: float, min_rows: int = 1) -> list[slice]:
     """Cut rows that cost `row_work` each into tasks of a good size."""
-    return spans(n_rows, _block_rows(n_rows, row_work, least_rows))
+    return spans(n_rows, _block_rows(n_rows, row_work, min_rows))
 
 
-def _block_rows(n_rows: int, row_work: float, least_rows: int) -> int:
-    """Return the rows in a block: about WANTED_BLOCKS blocks, within the limits on their work."""
-    work = min(max(n_rows * row_work / WANTED_BLOCKS, MIN_WORK), MAX_WORK)
-    even_rows = n_rows / -(-n_rows // least_rows) if n_rows else 1
+def _block_rows(n_rows: int, row_work: float, min_rows: int) -> int:
+    """Return the rows in a block: about TARGET_BLOCKS blocks, within the limits on their work."""
+    work = min(max(n_rows * row_work / TARGET_BLOCKS, MIN_WORK), MAX_WORK)
+    even_rows = n_rows / -(-n_rows // min_rows) if n_rows else 1
     return _whole_tiles(int(max(work / max(row_work, 1), even_rows)))
 
 
 def _whole_tiles(n_rows: int) -> int:
-    return -(-n_rows // WHOLE_TILES) * WHOLE_TILES
+    return -(-n_rows // ROW_MULTIPLE) * ROW_MULTIPLE
 
 
 def dense_rows(X: Array | Compressed, indices: Array) -> Array:

@@ -24,7 +24,7 @@ BYTES_PER_CELL = 96  # for each class and column, with the arrays that are deriv
 NO_TARGET = np.empty(0)
 
 
-class ClassSpreads(NamedTuple):
+class WithinClassMoments(NamedTuple):
     """The counts, means and sums of squares that a test between classes needs.
 
     The means are relative to one row, because a large offset would round their differences away.
@@ -35,24 +35,36 @@ class ClassSpreads(NamedTuple):
     squares: Array  # for each class and column, the sum of squares about the mean
 
 
-def class_spreads(X: Matrix, labels: Any) -> ClassSpreads:
+def within_class_moments(X: Matrix, labels: Any) -> WithinClassMoments:
     """Return the moments of a dense or sparse X in each class. Labels run from 0 without gaps."""
     table = _checked_table(X)
     labels, counts = checked_labels(labels, table.shape[0])
     n_cells = len(counts) * table.shape[1]
-    _checks.affordable(f"The moments of {len(counts)} classes", BYTES_PER_CELL * n_cells)
+    _checks.check_memory(f"The moments of {len(counts)} classes", BYTES_PER_CELL * n_cells)
     first_rows = np.full(len(counts), len(labels))
     np.minimum.at(first_rows, labels, np.arange(len(labels)))
     origins = dense_rows(table, first_rows).astype(np.float64, order="C")
     sums, squares, _ = _totals(table, labels, NO_TARGET, origins)
     shifts = sums / counts[:, None]
-    return ClassSpreads(counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0))
+    return WithinClassMoments(
+        counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0)
+    )
 
 
 def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
     """Return Pearson's r of each column with y, or their cosine if not `centre`.
 
-    The result is NaN where the column or y has a norm of zero, after any centring.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+    y : array of shape (n_samples,)
+    centre : bool, default=True
+        Subtract the means of the columns and of y first.
+
+    Returns
+    -------
+    ndarray of shape (n_features,)
+        It is NaN where the column or y has a norm of zero, after any centring.
     """
     table = _checked_table(X)
     n, d = table.shape

@@ -16,7 +16,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._data.blocks import Block, Blocks, weigh
+from fastml._data.blocks import Block, Blocks, summarise_weights
 from fastml._data.sources import as_blocks
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_rows import WIDE_TASK, DenseRows, Rows, SparseRows, WideRows
@@ -49,7 +49,7 @@ def design_blocks(X: Matrix, sample_weight: Any = None, y: Any = None, n_scores:
         sample_weight,
         y,
         work_per_value=PASS_WORK * n_scores,
-        least_rows=MIN_ROWS,
+        min_rows=MIN_ROWS,
         any_order=True,
         scan=False,
         by_column=True,
@@ -88,7 +88,7 @@ class Design:
     """
 
     def __init__(self, blocks: Blocks, centre: bool) -> None:
-        self.blocks, self.centre, weights = blocks, centre, weigh(blocks)
+        self.blocks, self.centre, weights = blocks, centre, summarise_weights(blocks)
         self.shape, self.size, self.dtype = blocks.shape, blocks.size, blocks.dtype
         self.is_sparse, self._kernels = (
             blocks.is_sparse,
@@ -165,7 +165,7 @@ class Design:
         """Return the Gram matrix of some centred columns, without its first `known` rows."""
         if not len(columns):
             return np.empty((0, 0))
-        _checks.affordable(
+        _checks.check_memory(
             f"The Gram matrix of {len(columns):,} columns",
             GRAM_BYTES * len(columns) * (len(columns) - known),
         )

@@ -17,7 +17,7 @@ from fastml._typing import Array
 
 SAMPLE_SIZE = 32  # the values of each column whose median is taken
 DOMINANCE = 1e3  # a norm this many times the usual size comes from a few huge values
-LONGEST_TAIL = 1e5  # the largest ratio of norm to usual size that mere skew explains
+MAX_SKEW_RATIO = 1e5  # the largest ratio of norm to usual size that mere skew explains
 
 
 def usual_sizes(blocks: Blocks, norms: Array, row: int) -> Array:

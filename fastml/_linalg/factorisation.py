@@ -17,7 +17,7 @@ from fastml._data.blocks import MAX_VALUES
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Design, Regression
 from fastml._linalg.design_rows import Rows
-from fastml._linalg.design_sizes import LONGEST_TAIL
+from fastml._linalg.design_sizes import MAX_SKEW_RATIO
 from fastml._runtime.config import config_context
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
@@ -311,7 +311,7 @@ def _units(data: Design, columns: Array) -> Array:
     other columns. Such a column gets a shorter unit, as far as float64 has digits to spare.
     """
     norms, spare = data.norms[columns], FACTORISATION_NOISE / float(np.finfo(data.dtype).eps)
-    return np.asarray((LONGEST_TAIL * data.usual_sizes[columns]).clip(spare * norms, norms))
+    return np.asarray((MAX_SKEW_RATIO * data.usual_sizes[columns]).clip(spare * norms, norms))
 
 
 def _noise(data: Design, columns: Array, units: Array, singular: Array, directions: Array) -> Array:
@@ -319,7 +319,7 @@ def _noise(data: Design, columns: Array, units: Array, singular: Array, directio
 
     The rounding of a few huge values stays in their own rows, and hides nothing in the others.
     """
-    resolution = _resolution(data, columns, LONGEST_TAIL * data.usual_sizes[columns])
+    resolution = _resolution(data, columns, MAX_SKEW_RATIO * data.usual_sizes[columns])
     stored = np.linalg.norm(directions * (resolution * data.norms[columns] / units), axis=1)
     return np.asarray(stored + FACTORISATION_NOISE * singular[0])
 

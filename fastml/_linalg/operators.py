@@ -71,7 +71,7 @@ def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
         None,
         row_origin,
         work_per_value=PASS_WORK,
-        least_rows=min_rows,
+        min_rows=min_rows,
         any_order=True,
         scan=False,
     )
@@ -114,7 +114,7 @@ class DenseOperator(TableOperator):
         if whole is not None and (by_blas or whole.y is not None):
             return self._gram_by_blas(whole)
         origin = self.origin if len(self.origin) else np.zeros(d)
-        blocks = self.blocks.recut(min(READ_WORK + d // 4, PASS_WORK))
+        blocks = self.blocks.reblock(min(READ_WORK + d // 4, PASS_WORK))
 
         def task(block: Block) -> Array:
             rows = DenseRows(block, origin, kernels_for("linalg.design_matrix", size), size)

@@ -134,7 +134,7 @@ def right_vectors(scatter: Scatter, count: int, tol: float = 0.0) -> Eigenpairs:
 def left_vectors(scatter: Scatter, right: Eigenpairs) -> Array:
     """Return the orthonormal left vectors of `right`. Those of a zero value are arbitrary."""
     values, rng = right.values, np.random.default_rng(0)
-    _checks.affordable(f"{len(values):,} components", 16 * scatter.table.shape[0] * len(values))
+    _checks.check_memory(f"{len(values):,} components", 16 * scatter.table.shape[0] * len(values))
     n_accurate = np.count_nonzero(values > MIN_ORTHOGONAL_RATIO * values.max(initial=0))
     norms = np.sqrt(values.clip(EPS**2 * values.max(initial=0)))
     left = scatter.scores(right.vectors / np.where(norms, norms, 1))
@@ -155,7 +155,9 @@ def _by_eigh(scatter: Scatter, count: int) -> Eigenpairs:
     needs no refinement.
     """
     size, ratio = scatter.size, MIN_ACCURATE_RATIO[scatter.table.dtype.itemsize]
-    _checks.affordable(f"A covariance matrix of side {size:,}", 8 * FACTORISATION_COPIES * size**2)
+    _checks.check_memory(
+        f"A covariance matrix of side {size:,}", 8 * FACTORISATION_COPIES * size**2
+    )
     check_eigh(size)
     matrix = scatter.matrix()
     varies = matrix.diagonal() > 0
@@ -250,7 +252,7 @@ def _by_lanczos(scatter: Scatter, count: int, tol: float) -> Eigenpairs | None:
     gram_cost, pass_cost = table.gram_cost(), table.pass_cost(plan.width)
     budget, matrix_cost = lanczos_budget(size, gram_cost), product_cost(size, plan.width)
     by_rows, by_matrix = _product_costs(plan, size, gram_cost, pass_cost)
-    _checks.affordable(f"A search for {count:,} components", 16 * size * plan.capacity)
+    _checks.check_memory(f"A search for {count:,} components", 16 * size * plan.capacity)
     # Passes over the rows go on until they have cost as much as the matrix that replaces them.
     passes_left = 0 if by_matrix < by_rows else gram_cost / max(pass_cost - matrix_cost, 1)
     if matrix_cost > pass_cost / 2:

@@ -74,8 +74,8 @@ class DBSCAN(ClusterMixin, Indexed):
 
     References
     ----------
-    .. [1] M. Ester, H.-P. Kriegel, J. Sander and X. Xu, "A density-based algorithm for discovering
-       clusters in large spatial databases with noise", KDD, 1996.
+    M. Ester, H.-P. Kriegel, J. Sander and X. Xu, "A density-based algorithm for discovering
+    clusters in large spatial databases with noise", KDD, 1996.
     """
 
     def __init__(

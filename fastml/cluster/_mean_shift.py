@@ -60,8 +60,8 @@ class MeanShift(ClusterMixin, Indexed):
 
     References
     ----------
-    .. [1] D. Comaniciu and P. Meer, "Mean shift: a robust approach toward feature space analysis",
-       IEEE Transactions on Pattern Analysis and Machine Intelligence 24(5), 2002.
+    D. Comaniciu and P. Meer, "Mean shift: a robust approach toward feature space analysis",
+    IEEE Transactions on Pattern Analysis and Machine Intelligence 24(5), 2002.
     """
 
     def __init__(

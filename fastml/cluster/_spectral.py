@@ -91,10 +91,11 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     References
     ----------
-    .. [1] J. Shi and J. Malik, "Normalized cuts and image segmentation", IEEE Transactions on
-       Pattern Analysis and Machine Intelligence 22(8), 2000.
-    .. [2] U. von Luxburg, "A tutorial on spectral clustering", Statistics and Computing 17(4),
-       2007.
+    J. Shi and J. Malik, "Normalized cuts and image segmentation", IEEE Transactions on
+    Pattern Analysis and Machine Intelligence 22(8), 2000.
+
+    U. von Luxburg, "A tutorial on spectral clustering", Statistics and Computing 17(4),
+    2007.
     """
 
     def __init__(

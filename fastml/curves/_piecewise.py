@@ -79,7 +79,7 @@ class PiecewiseLinearRegressor(Curve):
         spread = np.abs(y - level).max() or 1.0
         points = distinct_points(x, (y - level) / spread, weights / weights.max())
         if breakpoints is None:
-            _checks.affordable("The search for breakpoints", 32 * len(points.x) * n_segments)
+            _checks.check_memory("The search for breakpoints", 32 * len(points.x) * n_segments)
             unit = 2.0 ** np.frexp(np.ptp(x))[1]  # a power of two, so that scaling is exact
             breakpoints = unit * find_breakpoints(
                 points._replace(x=points.x / unit), n_segments - 1

@@ -77,7 +77,7 @@ class PolynomialRegressor(Curve):
         degree = _checks.integer("degree", self.degree, 0, MAX_DEGREE)
         x, y, weights = self._training_points(X, y, sample_weight)
         require_distinct(x, degree + 1, f"A polynomial of degree {degree}")
-        _checks.affordable(f"{degree} powers of {len(x):,} rows", 8 * len(x) * (degree + 1))
+        _checks.check_memory(f"{degree} powers of {len(x):,} rows", 8 * len(x) * (degree + 1))
         self.nodes_, self.scales_ = _leja_nodes(x, degree)
         fit = fit_least_squares(self._basis(x), y, sample_weight=weights)
         self.newton_ = np.append(fit.intercept, fit.coef[1:])

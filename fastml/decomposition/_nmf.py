@@ -210,7 +210,7 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             X = _checks.matrix("X", X, any_order=True)
         if X.shape[1] != len(self.components_):
             raise ValueError(f"X has {X.shape[1]} columns, for {len(self.components_)} components.")
-        _checks.affordable("The rows", X.shape[0] * self.components_[0].nbytes)
+        _checks.check_memory("The rows", X.shape[0] * self.components_[0].nbytes)
         return np.asarray(X @ self.components_)
 
     @atomic

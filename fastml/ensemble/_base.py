@@ -124,7 +124,7 @@ class ForestModel(ForestOverrides, TreeModel):
         """The rows that each tree drew, sorted and with repeats. Each use draws them again."""
         check_is_fitted(self)
         n_draws = max(fit["bagging"]["n_draws"] or fit["bagging"]["n_rows"] for fit in self._fits)
-        _checks.affordable(f"{n_draws} rows for each tree", 4 * n_draws * len(self.estimators_))
+        _checks.check_memory(f"{n_draws} rows for each tree", 4 * n_draws * len(self.estimators_))
         return [np.arange(len(counts), dtype=np.int32).repeat(counts) for counts in self._counts()]
 
     @property

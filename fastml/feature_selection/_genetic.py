@@ -140,7 +140,7 @@ class GeneticSelector(_Wrapper):
 
     def _operators(self) -> "_GeneticOperators":
         d, size = self.n_features_in_, _checks.integer("population_size", self.population_size, 2)
-        _checks.affordable(f"A population of {size} subsets", BYTES_PER_GENE * size * d)
+        _checks.check_memory(f"A population of {size} subsets", BYTES_PER_GENE * size * d)
         mutation = 1 / d if self.mutation_probability is None else self.mutation_probability
         return _GeneticOperators(
             (size, d),

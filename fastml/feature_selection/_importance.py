@@ -13,7 +13,7 @@ from fastml._base.inputs.tables import take_rows, with_column_of
 from fastml._crossval.nested import fit_clone
 from fastml._crossval.splits import Fold, feasible_n_folds
 from fastml._crossval.study import Study
-from fastml._linalg.class_moments import class_spreads
+from fastml._linalg.class_moments import within_class_moments
 from fastml._typing import Array, Matrix
 from fastml.feature_selection._engine import ScoreSummary, SubsetScorer, check_defined
 
@@ -142,7 +142,7 @@ def _model_importances(fitted: Any, X: Matrix, source: str) -> Array | None:
     if source == "feature_importances_":
         return np.asarray(values, np.float64)
     coefficients = values.toarray() if sparse.issparse(values) else np.asarray(values, np.float64)
-    spreads = np.sqrt(class_spreads(numeric_table(X), np.zeros(n_rows, int)).squares[0])
+    spreads = np.sqrt(within_class_moments(numeric_table(X), np.zeros(n_rows, int)).squares[0])
     return np.asarray(np.linalg.norm(coefficients.reshape(-1, n_columns) * spreads, axis=0))
 
 

@@ -109,7 +109,7 @@ class SequentialSelector(_Wrapper):
 
 def _neighbours(subset: Array, columns: Array) -> Array:
     """Return one copy of `subset` for each of `columns`, with that column flipped."""
-    _checks.affordable(f"A step among {len(columns)} columns", len(columns) * len(subset))
+    _checks.check_memory(f"A step among {len(columns)} columns", len(columns) * len(subset))
     flipped = np.tile(subset, (len(columns), 1))
     flipped[np.arange(len(columns)), columns] ^= True
     return flipped

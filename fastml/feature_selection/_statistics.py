@@ -7,7 +7,7 @@ from scipy import special
 
 from fastml import _checks
 from fastml._base.inputs import class_numbers, column, naming_columns, numeric_table, target
-from fastml._linalg.class_moments import ClassSpreads, class_spreads, correlations
+from fastml._linalg.class_moments import WithinClassMoments, correlations, within_class_moments
 from fastml._typing import Array, Matrix
 
 
@@ -126,9 +126,9 @@ def f_regression(
     return statistic, p_values
 
 
-def _spreads(X: Matrix, y: Any) -> ClassSpreads:
+def _spreads(X: Matrix, y: Any) -> WithinClassMoments:
     X = numeric_table(X)
-    return class_spreads(X, class_numbers("y", y, X.shape[0])[1])
+    return within_class_moments(X, class_numbers("y", y, X.shape[0])[1])
 
 
 def _correlations(X: Matrix, y: Any, *, centre: bool) -> Array:

@@ -74,7 +74,7 @@ def confidence_band(
     linearised = linearise(model, X)
     data, root, scale, dof, _ = uncertainty(model, linearised, y, sample_weight)
     wanted = linearised if at is None else linearise(model, at)
-    _checks.affordable("The band", 16 * len(wanted.fitted) * len(root))
+    _checks.check_memory("The band", 16 * len(wanted.fitted) * len(root))
     columns = wanted.columns.toarray() if sparse.issparse(wanted.columns) else wanted.columns
     centred = columns - data.origin[: len(root)] - data.drift[: len(root)]
     error = scale * np.hypot(

@@ -65,7 +65,7 @@ def diagnostic_report(
     encoded = encode_labels(y_true, y_pred, labels)
     k, n, reported = len(encoded.classes), len(encoded.actual), slice(encoded.n_labels)
     subjects = None if groups is None else subject_numbers(groups, n)
-    _checks.affordable(f"A confusion matrix of {k} classes", 8 * k * k)
+    _checks.check_memory(f"A confusion matrix of {k} classes", 8 * k * k)
     confusion = np.bincount(encoded.actual * k + encoded.predicted, minlength=k * k).reshape(k, k)
     if not (confusion[reported].any() or confusion[:, reported].any()):
         raise ValueError("None of labels occurs in y_true or y_pred.")

@@ -37,7 +37,7 @@ def bootstrap(
     """Return the percentile interval of each ratio, over resamples of subjects with replacement."""
     k = len(encoded.classes)
     totals, copies = _distinct_subjects(encoded, subjects)
-    _checks.affordable(f"{n_resamples} resamples of {k} classes", 8 * 12 * n_resamples * k)
+    _checks.check_memory(f"{n_resamples} resamples of {k} classes", 8 * 12 * n_resamples * k)
     resampled = np.empty((n_resamples, 3 * k))
     for span in spans(n_resamples, max(BLOCK_VALUES // len(copies), 1)):
         drawn = rng.multinomial(copies.sum(), copies / copies.sum(), span.stop - span.start)

@@ -141,7 +141,7 @@ def cross_validate_report(
 
     Notes
     -----
-    **Undefined scores.** A fold's score is NaN in these cases, and means pass over it:
+    Undefined scores: A fold's score is NaN in these cases, and means pass over it:
 
     - The fold has one row or one value of the target, and the score divides by the target's
       variance, as R2, explained variance and D2 do.
@@ -155,7 +155,7 @@ def cross_validate_report(
     - The fold lacks a class, and recall, F1, Jaccard's index or binary precision has a denominator
       of zero, unless the scorer sets `zero_division`. An average passes over that class.
 
-    **Splitters.** With `groups`, `cv` and every `cv` inside the estimator are treated as follows,
+    Splitters: With `groups`, `cv` and every `cv` inside the estimator are treated as follows,
     whether or not scikit-learn's metadata routing is on:
 
     - An integer becomes `StratifiedGroupKFold` for a classifier, and otherwise `GroupKFold`. A fold
@@ -172,7 +172,7 @@ def cross_validate_report(
     A `fit` that has a parameter `groups` is given them. A search whose candidates need `groups`
     runs with `error_score="raise"`, so that a refusal cannot pass for a bad score.
 
-    **Refused estimators.** With `groups`, these raise an error:
+    Refused estimators: With `groups`, these raise an error:
 
     - Early stopping on held-out rows, where `fit` takes no `groups`. scikit-learn's histogram
       boosting does it by default above 10,000 rows. Set `early_stopping=False` or

@@ -123,8 +123,8 @@ class MultinomialNB(_CountingNaiveBayes):
 
     References
     ----------
-    .. [1] A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
-       classification", AAAI Workshop on Learning for Text Categorization, 1998.
+    A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
+    classification", AAAI Workshop on Learning for Text Categorization, 1998.
 
     Examples
     --------
@@ -183,8 +183,8 @@ class BernoulliNB(_CountingNaiveBayes):
 
     References
     ----------
-    .. [1] A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
-       classification", AAAI Workshop on Learning for Text Categorization, 1998.
+    A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
+    classification", AAAI Workshop on Learning for Text Categorization, 1998.
 
     Examples
     --------

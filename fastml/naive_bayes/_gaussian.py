@@ -63,9 +63,10 @@ class GaussianNB(_NaiveBayes):
 
     References
     ----------
-    .. [1] R. O. Duda and P. E. Hart, "Pattern Classification and Scene Analysis", Wiley, 1973.
-    .. [2] T. F. Chan, G. H. Golub and R. J. LeVeque, "Updating formulae and a pairwise algorithm
-       for computing sample variances", Stanford report STAN-CS-79-773, 1979.
+    R. O. Duda and P. E. Hart, "Pattern Classification and Scene Analysis", Wiley, 1973.
+
+    T. F. Chan, G. H. Golub and R. J. LeVeque, "Updating formulae and a pairwise algorithm
+    for computing sample variances", Stanford report STAN-CS-79-773, 1979.
 
     Examples
     --------

@@ -77,8 +77,8 @@ class NearestNeighbors(NeighborsBase):
 
     References
     ----------
-    .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
-       logarithmic expected time", ACM Transactions on Mathematical Software 3(3), 1977.
+    J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
+    logarithmic expected time", ACM Transactions on Mathematical Software 3(3), 1977.
     """
 
     def __init__(

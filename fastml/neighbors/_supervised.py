@@ -110,8 +110,8 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
 
     References
     ----------
-    .. [1] T. M. Cover and P. E. Hart, "Nearest neighbor pattern classification", IEEE Transactions
-       on Information Theory 13(1), 1967.
+    T. M. Cover and P. E. Hart, "Nearest neighbor pattern classification", IEEE Transactions
+    on Information Theory 13(1), 1967.
     """
 
     @atomic
@@ -179,7 +179,7 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
         rows, weights = self._weighted_neighbors(X)
         probabilities = []
         for classes, codes in self._outputs():
-            _checks.affordable("The probabilities", 8 * len(rows) * len(classes))
+            _checks.check_memory("The probabilities", 8 * len(rows) * len(classes))
             probabilities.append(_votes(codes[rows], weights, len(classes)))
             probabilities[-1] /= probabilities[-1].sum(axis=1, keepdims=True)
         return probabilities if self.outputs_2d_ else probabilities[0]
@@ -226,7 +226,7 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):
 
     References
     ----------
-    .. [1] C. J. Stone, "Consistent nonparametric regression", The Annals of Statistics 5(4), 1977.
+    C. J. Stone, "Consistent nonparametric regression", The Annals of Statistics 5(4), 1977.
     """
 
     @atomic

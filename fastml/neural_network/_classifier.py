@@ -107,9 +107,10 @@ class MLPClassifier(ClassifierMixin, _BaseMLP):
 
     References
     ----------
-    .. [1] D. E. Rumelhart, G. E. Hinton and R. J. Williams, "Learning representations by
-       back-propagating errors", Nature 323, 1986.
-    .. [2] D. P. Kingma and J. Ba, "Adam: a method for stochastic optimization", ICLR, 2015.
+    D. E. Rumelhart, G. E. Hinton and R. J. Williams, "Learning representations by
+    back-propagating errors", Nature 323, 1986.
+
+    D. P. Kingma and J. Ba, "Adam: a method for stochastic optimization", ICLR, 2015.
 
     Examples
     --------

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._base.inputs.fitted_columns import clock_of
+from fastml._base.inputs.fitted_columns import time_converter
 from fastml._base.inputs.numeric import read_numbers
 from fastml._typing import Array, Matrix
 from fastml.cluster import EpsSuggestion
@@ -49,7 +49,7 @@ def mixture_ellipses(
     pair = _column_indices(model, columns)
     radius = np.sqrt(-2 * np.log1p(-_checks.real("coverage", coverage, 0, 1, ends="()")))
     labels = None if X is None else model.predict(X)
-    rows: Any = None if X is None else read_numbers(X, clock=clock_of(model, False)).values
+    rows: Any = None if X is None else read_numbers(X, clock=time_converter(model, False)).values
     angles = np.linspace(0, 2 * np.pi, OUTLINE_POINTS)
 
     n_columns = -(-len(model.means_) // LEGEND_LINES)

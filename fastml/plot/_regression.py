@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._base.inputs import target
-from fastml._base.inputs.fitted_columns import clock_of, without_notes
+from fastml._base.inputs.fitted_columns import time_converter, without_column_metadata
 from fastml._base.inputs.numeric import read_numbers
 from fastml._base.inputs.times import DURATIONS
 from fastml._typing import Matrix
@@ -109,14 +109,19 @@ def fitted_curve(
         The axes that were drawn on.
     """
     prediction = _checks.boolean("prediction", prediction)
-    rows, times = read_numbers(X, clock=clock_of(model, False))
+    rows, times = read_numbers(X, clock=time_converter(model, False))
     if rows.shape[1:] not in ((), (1,)):
         raise ValueError(f"A curve is drawn over one column; X has shape {rows.shape}.")
     confidence_band(model, X, y, sample_weight=sample_weight)  # compares X with the fit's column
     x = _checks.array("X", rows.ravel(), (None,))
     grid = np.linspace(x.min(), x.max(), CURVE_POINTS)
     band = confidence_band(
-        without_notes(model), x[:, None], y, grid[:, None], confidence, sample_weight=sample_weight
+        without_column_metadata(model),
+        x[:, None],
+        y,
+        grid[:, None],
+        confidence,
+        sample_weight=sample_weight,
     )
     if vars(model).get("_time_columns") and times[0] != DURATIONS:
         x, grid = ((1e6 * seconds).round().astype("datetime64[us]") for seconds in (x, grid))

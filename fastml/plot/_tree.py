@@ -41,7 +41,7 @@ def c45_tree(model: C45Classifier, max_depth: int | None = None, *, ax: Axes = N
     if not isinstance(model, C45Classifier):
         raise TypeError(f"model must be a C45Classifier; got {type(model).__name__}.")
     tree = checked_tree(model.tree_)
-    nodes = list(captions(tree, model._wording()))
+    nodes = list(captions(tree, model._text_labels()))
     depth = _depth_to_draw(tree, nodes, max_depth)
     nodes = [caption for caption in nodes if caption.depth <= depth]
     leaves = [each.node for each in nodes if each.depth == depth or tree.feature[each.node] < 0]

@@ -90,19 +90,19 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
 
     Notes
     -----
-    **Hard margin.** If the classes overlap, the coefficients grow without bound, and the fit
+    Hard margin: If the classes overlap, the coefficients grow without bound, and the fit
     raises once float64 cannot resolve a margin: at about a millionth of the data's radius in the
     kernel's feature space. So classes that only columns of small units separate can raise too.
     The fit also raises at the step limit, which on thousands of rows can take minutes to reach.
 
-    **Unscaled columns.** With a linear kernel, once C times a row's squared distance from the
+    Unscaled columns: With a linear kernel, once C times a row's squared distance from the
     median nears 1e10, float64 coefficients may not meet the default `tol`, and the fit warns. With
     up to 512 columns, Newton's method on the weights then gives `coef_`, `intercept_` and the
     predictions, if its objective is lower. Such a `coef_` differs from
     ``dual_coef_ @ support_vectors_``. It is near the optimum even beside fill values of about 1e13
     times the other values. With other kernels, one such value determines ``gamma="scale"``.
 
-    **Memory.** A single pair of classes uses at most 80 MB of `cache_size`. Besides that, a fit
+    Memory: A single pair of classes uses at most 80 MB of `cache_size`. Besides that, a fit
     needs about 160 bytes a row and at most one copy of X: the support vectors, a C-ordered copy of
     a Fortran-ordered array, or a compressed or shifted form. Each thread takes a few megabytes,
     and for dense X up to 512 bytes a column. Converting the input costs one more copy: that is
@@ -115,9 +115,10 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
 
     References
     ----------
-    .. [1] C. Cortes and V. Vapnik, "Support-vector networks", Machine Learning 20, 1995.
-    .. [2] R.-E. Fan, P.-H. Chen and C.-J. Lin, "Working set selection using second order
-       information for training support vector machines", JMLR 6, 2005.
+    C. Cortes and V. Vapnik, "Support-vector networks", Machine Learning 20, 1995.
+
+    R.-E. Fan, P.-H. Chen and C.-J. Lin, "Working set selection using second order
+    information for training support vector machines", JMLR 6, 2005.
 
     Examples
     --------

@@ -74,8 +74,8 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
 
     References
     ----------
-    .. [1] A. J. Smola and B. Schölkopf, "A tutorial on support vector regression", Statistics and
-       Computing 14, 2004.
+    A. J. Smola and B. Schölkopf, "A tutorial on support vector regression", Statistics and
+    Computing 14, 2004.
 
     Examples
     --------

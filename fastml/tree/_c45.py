@@ -244,11 +244,11 @@ class C45Classifier(ClassifierMixin, Estimator):
 
     def export_text(self) -> str:
         """Return the tree as an indented outline, with the training cases at each node."""
-        return _c45_text.outline(checked_tree(self.tree_), self._wording())
+        return _c45_text.outline(checked_tree(self.tree_), self._text_labels())
 
     def export_rules(self) -> str:
         """Return one line of IF and THEN for each leaf, those with most training cases first."""
-        return _c45_text.rules(checked_tree(self.tree_), self._wording())
+        return _c45_text.rules(checked_tree(self.tree_), self._text_labels())
 
     @property
     def tree_(self) -> C45Tree:
@@ -337,7 +337,7 @@ class C45Classifier(ClassifierMixin, Estimator):
         unnamed = (f"x{j}" for j in range(self.n_features_in_))
         return list(getattr(self, "feature_names_in_", unnamed))
 
-    def _wording(self) -> _c45_text.Wording:
-        return _c45_text.Wording(
+    def _text_labels(self) -> _c45_text.TextLabels:
+        return _c45_text.TextLabels(
             self._names(), self.categories_, self.classes_, self._single_precision, self._cases
         )

@@ -12,7 +12,7 @@ from fastml.solvers.c45 import C45Tree, children_of
 PLAIN = re.compile(r"[\w.+\-/%]+")  # other names are quoted, so that none can pass for syntax
 
 
-class Wording(NamedTuple):
+class TextLabels(NamedTuple):
     """The names and counts with which a tree is written out."""
 
     features: Sequence[str]
@@ -40,14 +40,14 @@ class Caption(NamedTuple):
     prediction: str  # its most probable class, with its counts of cases
 
 
-def captions(tree: C45Tree, wording: Wording) -> Iterator[Caption]:
+def captions(tree: C45Tree, wording: TextLabels) -> Iterator[Caption]:
     """Yield a caption for each node, in preorder."""
     for node, path in _walk(tree):
         test = _condition_text(path[-1], wording) if path else "all cases"
         yield Caption(node, len(path), test, _prediction(tree, node, wording))
 
 
-def outline(tree: C45Tree, wording: Wording) -> str:
+def outline(tree: C45Tree, wording: TextLabels) -> str:
     """Return the tree as an indented outline."""
     lines = []
     for node, depth, test, prediction in captions(tree, wording):
@@ -60,7 +60,7 @@ def outline(tree: C45Tree, wording: Wording) -> str:
     return "".join(lines)
 
 
-def rules(tree: C45Tree, wording: Wording) -> str:
+def rules(tree: C45Tree, wording: TextLabels) -> str:
     """Return a rule for each leaf, with those that cover most cases first.
 
     The bounds on one column merge into one range.
@@ -99,7 +99,7 @@ def _walk(tree: C45Tree) -> Iterator[tuple[int, tuple[_Condition, ...]]]:
         waiting += [(i, (*path, test)) for i, test in enumerate(tests, children.start)][::-1]
 
 
-def _condition_text(condition: _Condition, wording: Wording) -> str:
+def _condition_text(condition: _Condition, wording: TextLabels) -> str:
     feature, category, *bounds = condition
     name, categories = _quoted(wording.features[feature]), wording.categories[feature]
     if categories is not None:
@@ -111,7 +111,7 @@ def _condition_text(condition: _Condition, wording: Wording) -> str:
     return f"{low} < {name} <= {high}"
 
 
-def _prediction(tree: C45Tree, node: int, wording: Wording) -> str:
+def _prediction(tree: C45Tree, node: int, wording: TextLabels) -> str:
     """Describe the predicted class, which class weights can make a minority of the node's cases."""
     predicted, counts_by_class = (
         tree.class_weights[node].argmax(),
@@ -122,11 +122,11 @@ def _prediction(tree: C45Tree, node: int, wording: Wording) -> str:
     return f"{_quoted(wording.classes[predicted])} ({counted}, {right / total:.0%})"
 
 
-def _class_counts(tree: C45Tree, node: int, wording: Wording) -> Array:
+def _class_counts(tree: C45Tree, node: int, wording: TextLabels) -> Array:
     return np.asarray((tree.class_weights if wording.cases is None else wording.cases)[node])
 
 
-def _with_unit(amount: str, wording: Wording) -> str:
+def _with_unit(amount: str, wording: TextLabels) -> str:
     return f"weight {amount}" if wording.cases is None else f"{amount} cases"
 
 

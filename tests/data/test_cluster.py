@@ -122,7 +122,7 @@ def test_workers_keep_shuffled_rows_together(client, monkeypatch, tmp_path, step
 def test_a_cluster_without_workers_holds_nothing():
     with local_cluster(n_workers=0) as empty, Client(empty):
         blocks = blocks_dask.DaskBlocks(da.ones((10**9, 10**3)), work_per_value=1, scan=False)
-        assert blocks.row_room == 0
+        assert blocks.cache_bytes_per_row == 0
         assert not any(isinstance(task, Future) for task in blocks._chunks.graph.values())
 
 

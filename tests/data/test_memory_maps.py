@@ -83,7 +83,7 @@ def test_kmeans_keeps_only_the_state_that_there_is_room_for(mapped, monkeypatch,
     X = blobs(20_000, 40, 50, spread=1, dtype=np.float32)[0]
     monkeypatch.setattr("fastml._data.blocks.spare_memory", lambda: room * len(X))
     blocks, options = kmeans_blocks(mapped(X), 200), {"max_iter": 4, "random_state": 0}
-    monkeypatch.setattr(blocks, "forget", lambda: None)
+    monkeypatch.setattr(blocks, "clear_caches", lambda: None)
     options["init"] = X[:200]
     found = cluster_blocks(blocks, 200, **options)
     assert_array_equal(found.labels, cluster_blocks(kmeans_blocks(X, 200), 200, **options).labels)
@@ -101,7 +101,7 @@ def test_seeding_without_room_draws_the_same_rows(mapped, monkeypatch):
 
 @pytest.mark.parametrize("init", ["random", "random_from_data"])
 def test_random_starts_of_a_vast_map_are_those_in_memory(mapped, monkeypatch, init):
-    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SHARED_ROWS", 100)
+    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SINGLE_GENERATOR_ROWS", 100)
     X, model = (
         blobs(4000, 5, 3)[0],
         GaussianMixture(3, init_params=init, max_iter=0, random_state=0),
@@ -111,7 +111,7 @@ def test_random_starts_of_a_vast_map_are_those_in_memory(mapped, monkeypatch, in
 
 @pytest.mark.parametrize("init", ["random", "random_from_data"])
 def test_random_starts_of_a_vast_dask_array_repeat(monkeypatch, init):
-    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SHARED_ROWS", 100)
+    monkeypatch.setattr("fastml.solvers.mixture.init.MAX_SINGLE_GENERATOR_ROWS", 100)
     X = pytest.importorskip("dask.array").from_array(blobs(4000, 5, 3)[0], chunks=(1500, -1))
     means = [
         GaussianMixture(3, init_params=init, max_iter=0, random_state=seed).fit(X).means_

@@ -13,6 +13,7 @@ from sklearn.metrics import accuracy_score, mean_absolute_error, r2_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
+from fastml._layouts.tree import NODE
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
 from fastml.solvers.forest import fit as forest_solver
 from fastml.solvers.tree import predict as tree_apply
@@ -29,7 +30,7 @@ def output(forest, X):
 
 
 def nodes(forest):
-    return [tree.tree_.__getstate__()["nodes"].tolist() for tree in forest]
+    return [tree.tree_.__getstate__()["nodes"][list(NODE.names)].tolist() for tree in forest]
 
 
 @parametrize_with_checks(

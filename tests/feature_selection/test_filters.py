@@ -15,7 +15,7 @@ from sklearn.preprocessing import OrdinalEncoder, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastml
-from fastml._linalg.class_moments import class_spreads
+from fastml._linalg.class_moments import within_class_moments
 from fastml.feature_selection import (
     SelectFromModel,
     SelectKBest,
@@ -263,7 +263,7 @@ def test_bad_input(score):
         (information_gain, [0.5, 1, 1, 1], "continuous"),
         (abs_pearson, [*"abcc"], "3 classes"),
         (f_regression, [1, 2], "3 rows"),
-        (class_spreads, [0, 2, 2, 2], "without gaps"),
+        (within_class_moments, [0, 2, 2, 2], "without gaps"),
         (split_gains, [0, -1, 0, 0], "without gaps"),
         (split_gains, [0.0, 1.0], "integers"),
     ],

@@ -92,7 +92,7 @@ def test_a_column_that_is_constant_where_rows_have_weight_has_no_norm(backend, f
 
 def test_blocks_of_a_fortran_table_are_views():
     X = np.asfortranarray(np.ones((3000, 400)))
-    blocks = LocalBlocks(X, work_per_value=1000, least_rows=700, any_order=True)
+    blocks = LocalBlocks(X, work_per_value=1000, min_rows=700, any_order=True)
     assert all(blocks.map(lambda block: np.shares_memory(block.X, X)))
     assert_array_equal(blocks.map(len), [640] * 4 + [440])
 

@@ -41,8 +41,8 @@ def spoiled(kind, X, y, value=FILL):
 @pytest.fixture(params=["float64", "float32", "sparse", "iterated"])
 def form(request, monkeypatch):
     if request.param == "iterated":
-        for limit in "MAX_SPARSE_COLUMNS", "MAX_DENSIFIED_VALUES":
-            monkeypatch.setattr(f"fastml.solvers.linear.least_squares.fit.{limit}", 0)
+        chooser = "fastml.solvers.linear.least_squares.fit.choose_route"
+        monkeypatch.setattr(chooser, lambda *_: "sparse_cg")
     return getattr(np, request.param, sparse.csr_array)
 
 

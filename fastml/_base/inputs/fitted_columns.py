@@ -77,7 +77,7 @@ def check_times(model: Any, times: dict[int, str], reset: bool, rows: Any = None
     )
 
 
-def clock_of(model: Any, reset: bool) -> Clock:
+def time_converter(model: Any, reset: bool) -> Clock:
     """Return the function that turns times into numbers for this model."""
     return seconds if reset or vars(model).get("_time_columns", {}) is not None else _as_stored
 
@@ -91,7 +91,7 @@ def in_stored_units(model: Any, X: Matrix) -> Matrix:
     return frame.to_numpy() if only_times and len(dtypes) > 1 else X
 
 
-def without_notes(model: Any) -> Any:
+def without_column_metadata(model: Any) -> Any:
     """Return a shallow copy of a model that takes bare arrays of numbers."""
     bare = object.__new__(type(model))
     vars(bare).update({key: value for key, value in vars(model).items() if key not in COLUMN_NOTES})

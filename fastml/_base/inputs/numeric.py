@@ -229,7 +229,7 @@ def _column_numbers(
 
 
 def _stack_columns(columns: Iterator[tuple[Array, str | None]], shape: tuple[int, ...]) -> Numbers:
-    _checks.affordable("The table in float64", 8 * shape[0] * shape[1])
+    _checks.check_memory("The table in float64", 8 * shape[0] * shape[1])
     table, times = np.empty(shape, order="F"), {}
     for j, (values, kind) in enumerate(columns):
         table[:, j] = values

@@ -69,7 +69,7 @@ def _by_position(name: str, values: Any, table: Chunks) -> Chunks:
             f"promise. Pass X and {name} as columns of the same Dask frame, as in "
             "fit(frame[columns], frame[target]), or persist the frame before you take them from it."
         )
-    return chunks.recut(table.lengths)._replace(is_joined=False)
+    return chunks.reblock(table.lengths)._replace(is_joined=False)
 
 
 def _have_same_order(first: Chunks, other: Chunks) -> bool:

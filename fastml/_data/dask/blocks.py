@@ -72,7 +72,7 @@ class DaskBlocks(Blocks):
             partial(in_kernel_form, self._cut.any_order),
         )
         self._chunks = _ChunkGraph(X, table, others)
-        self.row_room = self._chunks.spare / self.shape[0]
+        self.cache_bytes_per_row = self._chunks.spare / self.shape[0]
         self._check_values()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -116,14 +116,14 @@ class DaskBlocks(Blocks):
     def whole(self, *, may_copy: bool = False) -> None:
         return None
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Mark the caches as stale. Workers clear them in the next pass, or with the chunks."""
         self._generation = uuid4()
 
-    def recut(self, work_per_value: int, work_per_row: int = 0) -> Self:
+    def reblock(self, work_per_value: int, work_per_row: int = 0) -> Self:
         other = copy.copy(self)
         other._cut = self._cut._replace(work_per_value=work_per_value, work_per_row=work_per_row)
-        other.forget()
+        other.clear_caches()
         return other
 
     def _blocks_of(self, chunk: Block, holding: list[int] | None = None) -> Iterator[Block]:

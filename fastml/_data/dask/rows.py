@@ -93,7 +93,7 @@ class Chunks(NamedTuple):
         """Return the chunks with their lengths, which costs a reading if those are unknown."""
         return self._replace(lengths=self.results(len)) if math.isnan(sum(self.lengths)) else self
 
-    def recut(self, lengths: list[int]) -> "Chunks":
+    def reblock(self, lengths: list[int]) -> "Chunks":
         """Return the same rows in chunks of other lengths, none of which is zero."""
         if lengths == self.lengths:
             return self

@@ -27,6 +27,7 @@ class SignalFeatures(TransformerMixin, Estimator):
     X is what `sliding_windows` gives: an array of shape (n_windows, size) or
     (n_windows, n_channels, size), or a frame. A plain 2D array is one channel, unless `channels`
     says otherwise.
+
     Parameters
     ----------
     features : list or None, default=None

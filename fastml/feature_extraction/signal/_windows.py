@@ -185,7 +185,7 @@ def _position_of_mode(codes: Array) -> Any:
 def _copy_windows(samples: Array, order: Array, starts: Array, size: int) -> Any:
     """Return the windows as a new array, with time as its last axis."""
     values = size * samples[0].size
-    _checks.affordable("The windows", len(starts) * values * samples.itemsize)
+    _checks.check_memory("The windows", len(starts) * values * samples.itemsize)
     windows = np.empty((len(starts), *samples.shape[1:], size), samples.dtype)
     in_order = samples if (order[1:] > order[:-1]).all() else samples[order]
     view = sliding_window_view(in_order, size, axis=0)

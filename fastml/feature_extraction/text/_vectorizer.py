@@ -355,7 +355,7 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         if self._container == "default":
             return counts
         rows, terms = counts.shape
-        _checks.affordable("A dense frame of the counts", rows * terms * counts.dtype.itemsize)
+        _checks.check_memory("A dense frame of the counts", rows * terms * counts.dtype.itemsize)
         names = list(self.get_feature_names_out())
         frame = nw.from_numpy(counts.toarray(), names, backend=self._container).to_native()
         if self._container == "pandas" and nw.dependencies.is_pandas_like_index(

@@ -15,7 +15,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import numba_kernels
-from fastml._data.blocks import MAX_WORK, MIN_WORK, WHOLE_TILES, row_spans
+from fastml._data.blocks import MAX_WORK, MIN_WORK, ROW_MULTIPLE, row_spans
 from fastml._linalg.design_rows import NOTHING
 from fastml._linalg.matmul import can_be_densified, product, squared_residuals
 from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
@@ -129,7 +129,7 @@ def fit_nmf(
     on_w, on_h = _checked_penalty(on_w), _checked_penalty(on_h)
     rng = _checks.random_state(random_state)
     data = NonNegativeData(X)
-    _checks.affordable(f"Factors of {k:,} components", 24 * k * (sum(data.shape) + k))
+    _checks.check_memory(f"Factors of {k:,} components", 24 * k * (sum(data.shape) + k))
     start = _initial_factors(data, k, init, rng)
     W, H = _NMFFactor(start[0], on_w, data), _NMFFactor(start[1], on_h, data)
 
@@ -211,7 +211,7 @@ def nmf_coefficients(
     tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 1)
     data = NonNegativeData(X)
     H = checked_factor("H", H, (None, data.shape[1]))
-    _checks.affordable("The coefficients", 16 * data.shape[0] * len(H))
+    _checks.check_memory("The coefficients", 16 * data.shape[0] * len(H))
     W = np.zeros((data.shape[0], len(H)), data.dtype)
     worst = _solve_rows(
         product(H, H.T), data.times(H.T), _checked_penalty(on_w), W, tol, max_iter, data
@@ -351,7 +351,7 @@ def _solve_rows(
         factor = np.multiply(W[rows], gradient_norms[:, None] > 0, dtype=np.float64)
         tolerances, violations = threshold * gradient_norms, np.full(len(linear), np.inf)
         sweeps_left = ROW_SWEEPS * max_iter
-        sweeps_per_call = MAX_WORK // (len(linear) + WHOLE_TILES) // row_work + 1
+        sweeps_per_call = MAX_WORK // (len(linear) + ROW_MULTIPLE) // row_work + 1
         while sweeps_left > 0 and (violations > tolerances).any():
             checkpoint()
             sweeps = min(sweeps_per_call, sweeps_left)

@@ -8,7 +8,7 @@ medians.
 
 import numpy as np
 
-from fastml._linalg.design_sizes import LONGEST_TAIL
+from fastml._linalg.design_sizes import MAX_SKEW_RATIO
 from fastml._linalg.svd import Scatter, left_vectors, right_vectors
 from fastml._typing import Array
 from fastml.solvers.decomposition.nmf_data import NonNegativeData
@@ -31,7 +31,7 @@ def starting_factors(
     factors, unit = _nndsvd(data, k), data.largest**0.5
     level = data.mean
     if data.is_dominated:
-        level = min(level, data.typical * (LONGEST_TAIL if data.has_long_tail else 1))
+        level = min(level, data.typical * (MAX_SKEW_RATIO if data.has_long_tail else 1))
     fill = 0 if init == "nndsvd" else level / (unit or 1)
     for factor in factors[0], factors[1].T:
         zeros = factor < NEGLIGIBLE * unit

@@ -85,7 +85,7 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
         The mean, the components and their variances.
     """
     tol = _checks.real("tol", tol, 0, 1)
-    blocks = design_blocks(X) if sparse.issparse(X) else table_blocks(X).recut(READ_WORK)
+    blocks = design_blocks(X) if sparse.issparse(X) else table_blocks(X).reblock(READ_WORK)
     data = Design(blocks, centre=True)
     (n, d), mean = data.shape, data.origin + data.drift
     if n < 2:
@@ -183,7 +183,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     if not data.is_sparse:
         if transposed:
             return Scatter(DenseOperator(table_blocks(whole.T, data.origin)), centres_rows=True)
-        return Scatter(DenseOperator(data.blocks.recut(PASS_WORK), data.origin), data.drift)
+        return Scatter(DenseOperator(data.blocks.reblock(PASS_WORK), data.origin), data.drift)
     columns = whole
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
@@ -218,4 +218,4 @@ def _residual_sum_of_squares(X: Matrix, data: Design, components: Array) -> floa
 
     if data.is_sparse:  # whose design is held by column
         return float(as_blocks(X, work_per_value=PASS_WORK).reduce(task, operator.add))
-    return float(data.blocks.recut(PASS_WORK).reduce(task, operator.add))
+    return float(data.blocks.reblock(PASS_WORK).reduce(task, operator.add))

@@ -70,7 +70,7 @@ def pca_rows(model: PCAResult, scores: Matrix, *, whiten: bool = False) -> Array
     if sparse.issparse(scores):
         raise TypeError("X must be dense; got a sparse matrix.")
     table, dtype = _checked_rows(scores, len(components), components)
-    _checks.affordable("The rows", len(table) * len(mean) * dtype.itemsize)
+    _checks.check_memory("The rows", len(table) * len(mean) * dtype.itemsize)
     if _checks.boolean("whiten", whiten):
         components = components * _deviations(variances)[:, None]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -122,7 +122,7 @@ def pca_covariance(model: PCAResult, *, inverse: bool = False) -> Array:
         The matrix, in float64.
     """
     mean, components, variances, noise = _checked_gaussian(model, invertible=inverse)
-    _checks.affordable(f"A covariance matrix of side {len(mean):,}", 8 * len(mean) ** 2)
+    _checks.check_memory(f"A covariance matrix of side {len(mean):,}", 8 * len(mean) ** 2)
     noise = 0.0 if len(components) == len(mean) else 1 / noise if inverse else noise
     matrix: Array = components.T * ((1 / variances if inverse else variances) - noise) @ components
     matrix[np.diag_indices(len(mean))] += noise

@@ -20,16 +20,35 @@ TABLE_BITS = 50  # the width of the largest n log2 n, so that float64 gets each 
 
 
 class SplitGains(NamedTuple):
-    """The information gain and the split information of each column, in bits."""
+    """The information gain and the split information of each column, in bits.
+
+    Attributes
+    ----------
+    gain : ndarray of shape (n_features,)
+        How much the column's best split lowers the entropy of the classes.
+    information : ndarray of shape (n_features,)
+        The entropy of the branch that a row takes in that split.
+    """
 
     gain: Array
-    information: Array  # the entropy of the branch that a row takes
+    information: Array
 
 
 def split_gains(X: Matrix, labels: Any, discrete: Any = False) -> SplitGains:
-    """Measure each column of a dense or sparse X against classes numbered from 0 without gaps.
+    """Measure the information that each column gives about the class.
 
-    `discrete` is a mask of the columns, or one boolean for all of them. A dense X may hold NaN.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n_samples, n_features)
+        A dense X may hold NaN.
+    labels : array of shape (n_samples,)
+        The classes, numbered from 0 without gaps.
+    discrete : bool or array of bool of shape (n_features,), default=False
+        Which columns hold categories. The others are split at their best threshold.
+
+    Returns
+    -------
+    SplitGains
     """
     table = checked_table(X, "column")
     n, d = table.shape

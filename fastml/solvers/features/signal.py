@@ -200,7 +200,7 @@ def window_features(windows: Matrix, plan: SignalPlan) -> Array:
     if windows.shape[1] != plan.size:
         raise ValueError(f"The plan is for windows of {plan.size} samples; got {windows.shape[1]}.")
     ends = np.cumsum([0, *(len(plan.columns(name)) for name in plan.features)]).tolist()
-    _checks.affordable("The features", len(windows) * ends[-1] * windows.itemsize)
+    _checks.check_memory("The features", len(windows) * ends[-1] * windows.itemsize)
     table = np.empty((len(windows), ends[-1]), windows.dtype)
 
     def describe(rows: slice) -> None:

@@ -109,7 +109,7 @@ max_samples, random_state, verbose
         The trees, with their seeds and the way that they drew their rows.
     """
     n_trees = _checks.integer("n_estimators", n_estimators, 1)
-    _checks.affordable(f"{n_trees} trees", n_trees * MIN_TREE_BYTES)
+    _checks.check_memory(f"{n_trees} trees", n_trees * MIN_TREE_BYTES)
     table = uncopied_table(X, "column")
     options = checked_options(
         table.shape,

@@ -48,7 +48,7 @@ def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
     """Return the leaf that each row reaches in each tree, with shape (n_samples, n_trees)."""
     table = uncopied_table(X, "row")
     n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
-    _checks.affordable(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
+    _checks.check_memory(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
     leaves = np.empty((len(trees), n), np.int64)
 
     def find(block: slice) -> None:
@@ -80,7 +80,7 @@ def _zeros(trees: Sequence[Tree], table: FeatureTable) -> Array:
     if len(shapes) != 1 or len(shape := shapes.pop()) not in (1, 2):
         raise ValueError("A forest needs at least one tree, and the same classes in all of them.")
     n, width = table.shape[0], math.prod(shape)
-    _checks.affordable(f"{width} values for each of {n} rows", 8 * n * width)
+    _checks.check_memory(f"{width} values for each of {n} rows", 8 * n * width)
     return np.zeros((n, *shape))
 
 

@@ -148,4 +148,6 @@ def _max_groups(blocks: Blocks, k: int) -> int:
     d = blocks.shape[1]
     worthwhile = round(k * (d + RANKING_WORK) / (VISIT_WORK + VISIT_WORK_PER_COLUMN * d))
     allowed = max(d * blocks.dtype.itemsize // 8, math.isqrt(k) // 4)
-    return int(max(1, min(worthwhile, allowed, (blocks.row_room - OWN_BYTES) / GROUP_BYTES)))
+    return int(
+        max(1, min(worthwhile, allowed, (blocks.cache_bytes_per_row - OWN_BYTES) / GROUP_BYTES))
+    )

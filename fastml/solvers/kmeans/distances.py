@@ -37,7 +37,7 @@ def largest_value(blocks: Blocks) -> float:
 
 def checked_moments(blocks: Blocks) -> ColumnMoments:
     """Return the columns' moments. Refuse data so small that its squared distances underflow."""
-    moments = column_moments(blocks.recut(MOMENTS_WORK))
+    moments = column_moments(blocks.reblock(MOMENTS_WORK))
     if moments.variance.max() < MIN_VALUE**2 and 0 < largest_value(blocks) < MIN_VALUE:
         raise ValueError("X is too small: the squares of its values underflow float64. Rescale it.")
     return moments

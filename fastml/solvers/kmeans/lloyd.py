@@ -195,7 +195,7 @@ def cluster_blocks(
     tol, verbose = _checks.real("tol", tol, 0), _checks.verbosity(verbose)
     _check_size(blocks, n_clusters)
     if labelled and not blocks.is_lazy:
-        _checks.affordable(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
+        _checks.check_memory(f"The labels of {blocks.shape[0]:,} rows", 4 * blocks.shape[0])
     d, columns = (
         blocks.shape[1],
         used_columns(blocks, n_clusters) if isinstance(init, str) else None,
@@ -213,7 +213,7 @@ def cluster_blocks(
             result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
         if best is None or result.inertia < IMPROVEMENT_FACTOR * best.inertia:
             best = result
-    blocks.forget()
+    blocks.clear_caches()
     assert best is not None
     if columns is None:
         return best
@@ -345,7 +345,7 @@ def _check_size(blocks: Blocks, n_clusters: int) -> None:
         raise ValueError(
             f"More clusters than rows: n_samples={n} should be >= n_clusters={n_clusters}."
         )
-    _checks.affordable(
+    _checks.check_memory(
         f"k-means with {n_clusters:,} dense centres of {d:,} columns", CENTRE_BYTES * n_clusters * d
     )
 

@@ -56,9 +56,9 @@ def kmeans_plusplus(
     """
     n_trials = n_trials or 2 + int(math.log(n_clusters))
     size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * MIN_CHUNKS)  # with the potentials
-    _checks.affordable(f"{n_trials:,} trials of a centre", size)
+    _checks.check_memory(f"{n_trials:,} trials of a centre", size)
     lanes, value_work = max(n_trials, MIN_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
-    blocks = blocks.recut(lanes * value_work, lanes * ROW_WORK)
+    blocks = blocks.reblock(lanes * value_work, lanes * ROW_WORK)
     starts, masses, _ = _block_weights(blocks, [])
     rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))
     centres = np.empty((n_clusters, blocks.shape[1]))

@@ -62,4 +62,4 @@ def screened_labels(blocks: Blocks, centres: Array) -> Array:
         )
 
     at_once = min(max(k, FEW_CENTRES), CALL_CENTRES)
-    return blocks.recut(at_once * VALUE_WORK, at_once * ROW_WORK).collect(task, np.int32)
+    return blocks.reblock(at_once * VALUE_WORK, at_once * ROW_WORK).collect(task, np.int32)

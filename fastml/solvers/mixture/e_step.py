@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml._backend import kernels_for, minor_step
-from fastml._data.blocks import MIN_WORK, WANTED_BLOCKS, Block, Blocks, add_fields
+from fastml._data.blocks import MIN_WORK, TARGET_BLOCKS, Block, Blocks, add_fields
 from fastml._data.sources import as_blocks
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.mixture import MAX_BAND, NORMALISE, SCORE, SUM, Densities, Moments, Tile
@@ -53,7 +53,7 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
         # Blocks are set up and merged one at a time, so the best number grows as the root of the
         # work. With a power of two, few cores wait for the last block.
         allowed = max(len(X) / MIN_BLOCK_ROWS, min(len(X) // MIN_SHORT_ROWS, 2), 1)
-        if (count := min(worth, 2 * math.sqrt(worth), allowed)) < WANTED_BLOCKS:
+        if (count := min(worth, 2 * math.sqrt(worth), allowed)) < TARGET_BLOCKS:
             row_work = 2 ** round(math.log2(count)) * MIN_WORK // len(X)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 

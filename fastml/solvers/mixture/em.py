@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastml import _checks
-from fastml._data.blocks import UNWEIGHTED, Blocks, weigh
+from fastml._data.blocks import UNWEIGHTED, Blocks, summarise_weights
 from fastml._data.sources import dense_table
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
@@ -128,7 +128,7 @@ def fit_mixture(
     rng, verbose = _checks.random_state(random_state), _checks.verbosity(verbose)
     interval = _checks.integer("verbose_interval", verbose_interval, 1)
     X = dense_table(X)
-    _checks.affordable(
+    _checks.check_memory(
         f"Fitting {k:,} {kind!r} covariances of {X.shape[1]:,} columns",
         8 * COPIES * max(math.prod(covariance_shape(kind, k, X.shape[1])), k * X.shape[1]),
     )
@@ -188,7 +188,7 @@ def _iterate(
 
 def _normalised_weights(blocks: Blocks) -> tuple[Blocks, float]:
     """Scale the weights to at most one, or drop equal ones. Also return their original total."""
-    weights = weigh(blocks)
+    weights = summarise_weights(blocks)
     if weights.least < weights.most:
         blocks = blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
     elif blocks.is_weighted:

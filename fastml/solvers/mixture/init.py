@@ -21,7 +21,7 @@ from fastml.solvers.mixture.model import Mixture, covariance_shape, diagonals, h
 
 # scikit-learn's random starts draw numbers for all rows from one generator. A Dask table with more
 # rows than this draws different numbers from the same distribution.
-MAX_SHARED_ROWS = 1 << 21
+MAX_SINGLE_GENERATOR_ROWS = 1 << 21
 KMEANS_WORK_FACTOR = 16  # times a block's usual work, which k-means does in about 60 ms
 
 
@@ -30,7 +30,7 @@ def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
     blocks = m_step.blocks
     # EM's blocks are long, and k-means takes each one in a single call.
     if (row_work := k * blocks.shape[1] // KMEANS_WORK_FACTOR) > MIN_WORK // MIN_BLOCK_ROWS:
-        blocks = blocks.recut(0, row_work)
+        blocks = blocks.reblock(0, row_work)
     with minor_step():
         clusters = cluster_blocks(
             blocks, k, random_state=rng, labelled=False, moments=m_step.columns
@@ -43,7 +43,7 @@ def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
         return (labels[rows] == components for rows in chunks)
 
     mixture, _ = m_step(partial(assigned_moments, blocks, assignment), centres)
-    blocks.forget()
+    blocks.clear_caches()
     return mixture
 
 
@@ -108,7 +108,7 @@ def _random_indices(blocks: Blocks, k: int, rng: np.random.RandomState) -> Array
 
 
 def _draws_by_block(blocks: Blocks) -> bool:
-    return blocks.is_lazy and blocks.shape[0] > MAX_SHARED_ROWS
+    return blocks.is_lazy and blocks.shape[0] > MAX_SINGLE_GENERATOR_ROWS
 
 
 STARTS: dict[str, Callable[[MStep, int, np.random.RandomState], Mixture]] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._data.blocks import Block, Blocks, weigh
+from fastml._data.blocks import Block, Blocks, summarise_weights
 from fastml._data.sources import dense_table
 from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
@@ -72,7 +72,7 @@ def mixture_log_likelihood(
     blocks, densities = _blocks_and_densities(mixture, X, sample_weight)
     log_densities, weights = (
         e_step_task(blocks, densities, _log_densities, np.float64),
-        weigh(blocks),
+        summarise_weights(blocks),
     )
 
     def task(block: Block) -> Array:
@@ -148,7 +148,7 @@ def sample_mixture(
     n_samples = _checks.integer("n_samples", n_samples, 1)
     rng = _checks.random_state(random_state)
     kind, weights, means, covariances = _checked_for_sampling(mixture)
-    _checks.affordable(f"A sample of {n_samples:,} rows", 8 * n_samples * (means.shape[1] + 1))
+    _checks.check_memory(f"A sample of {n_samples:,} rows", 8 * n_samples * (means.shape[1] + 1))
     counts = rng.multinomial(n_samples, weights / weights.sum())
     X = rng.standard_normal((n_samples, means.shape[1]))
     if kind == "tied":

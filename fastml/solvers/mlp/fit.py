@@ -187,7 +187,7 @@ def _multiply_in_scipy(a: Array, b: Array, out: Array) -> None:
 def _fit_by_lbfgs(objective: NetworkLoss, training: Training) -> MLPResult:
     """Minimise by L-BFGS, in float64 whatever X is, since the line search needs the precision."""
     size = len(objective.parameters)
-    _checks.affordable(f"L-BFGS on {size:,} parameters", LBFGS_COPIES * 8 * size)
+    _checks.check_memory(f"L-BFGS on {size:,} parameters", LBFGS_COPIES * 8 * size)
     decay = training.alpha / (len(objective.rows) * objective.mean_weight)
     coefs, losses = objective.parameters[: objective.n_coefs], []
 

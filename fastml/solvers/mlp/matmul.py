@@ -16,7 +16,7 @@ from fastml._typing import Array
 
 # Multiply-adds times the item size; a smaller task is not worth waking a thread.
 TASK_BYTES = 1 << 25
-WHOLE_TILES = 48  # this many rows or columns are a whole number of tiles at every vector width
+ROW_MULTIPLE = 48  # this many rows or columns are a whole number of tiles at every vector width
 
 
 def choose_route(work: int) -> str:
@@ -38,7 +38,7 @@ def multiply(a: Array, b: Array, out: Array) -> None:
         fill((0, n, 0, width))
         return
     longer, tasks = max(n, width), min(max_tasks, thread_count())
-    parts = spans(longer, -(-longer // (tasks * WHOLE_TILES)) * WHOLE_TILES)
+    parts = spans(longer, -(-longer // (tasks * ROW_MULTIPLE)) * ROW_MULTIPLE)
     if n > width:
         run_tasks(fill, [(rows.start, rows.stop, 0, width) for rows in parts])
     else:

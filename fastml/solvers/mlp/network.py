@@ -120,7 +120,7 @@ def initial_network(
     """
     layers = list(pairwise(_checks.integer("A layer's size", width, 1) for width in widths))
     size = sum((inputs + 1) * units for inputs, units in layers)
-    _checks.affordable(f"Training a network of {size:,} parameters", TRAINING_COPIES * 8 * size)
+    _checks.check_memory(f"Training a network of {size:,} parameters", TRAINING_COPIES * 8 * size)
     random, network = _checks.random_state(random_state), Network([], [], activation, output)
     for inputs, units in layers:
         bound = np.sqrt((2 if activation == "logistic" else 6) / (inputs + units))
@@ -175,7 +175,7 @@ class ForwardPass:
         fitting = min(MAX_WORK // (work + 1), MAX_UNITS // sum(widths))
         self.chunk = min(max(fitting, MIN_ROWS), max_rows)
         hidden = sum(widths[1:-1])  # in training, they have a second buffer for their deltas
-        _checks.affordable(
+        _checks.check_memory(
             f"The units of {self.chunk:,} rows",
             self.chunk * (sum(widths) + hidden) * dtype.itemsize,
         )
@@ -228,7 +228,7 @@ def network_scores(X: Matrix, network: Network) -> Array:
     n, d = table.shape
     network = checked_network(network, d, dtype)
     width = len(network.intercepts[-1])
-    _checks.affordable("The network's outputs", n * width * dtype.itemsize)
+    _checks.check_memory("The network's outputs", n * width * dtype.itemsize)
     forward = ForwardPass(table, network, n, multiply if n > FEW_ROWS else np.matmul)
     scores = np.empty((n, width), dtype)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -39,7 +39,7 @@ def training_blocks(X: Matrix, y: Any, sample_weight: Any, *, scan: bool) -> Blo
         sample_weight,
         y,
         work_per_value=VALUE_WORK,
-        least_rows=min_rows,
+        min_rows=min_rows,
         any_order=True,
         scan=scan,
     )
@@ -65,7 +65,7 @@ def block_classes(block: Block) -> tuple[Array, Array, Array]:
     classes, labels = _encode_labels(y)
     if y.dtype.kind == "f" and (classes % 1).any():
         raise ValueError("Unknown label type: continuous. A classifier needs discrete classes.")
-    _checks.affordable(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
+    _checks.check_memory(f"Sums for {len(classes):,} classes", 24 * len(classes) * block.X.shape[1])
     weights = np.bincount(labels, block.weights if len(block.weights) else None, len(classes))
     return classes, labels, weights.astype(np.float64)
 

@@ -147,7 +147,7 @@ class NeighborIndex:
                 f"n_neighbors={k} is too many: this query needs n_neighbors "
                 f"{'<' if own else '<='} n_samples_fit, which is {n}."
             )
-        _checks.affordable(f"{k:,} neighbours for each of {m:,} rows", 16 * m * k)
+        _checks.check_memory(f"{k:,} neighbours for each of {m:,} rows", 16 * m * k)
         if is_graph(queries, self._metric):
             return Nearest(*precomputed.nearest(queries, k, own))
         found = Nearest(np.empty((m, k)), np.empty((m, k), np.intp))

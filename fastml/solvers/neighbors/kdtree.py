@@ -57,7 +57,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
     """Build a tree of one or more rows. Trees that are searched together need the same `unit`."""
     n, d = len(rows), points.width
     groups = -(-n // GROUP)
-    _checks.affordable("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
+    _checks.check_memory("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
     bounds = np.empty((2 * power_of_two(groups), 2, d))
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
     tree = KDTree(

@@ -203,7 +203,7 @@ def as_scipy(table: DenseOrCSR) -> Any:
 def as_dense(table: DenseOrCSR) -> Array:
     if not isinstance(table, Compressed):
         return table
-    _checks.affordable("A dense copy of X", table.data.itemsize * math.prod(table.shape))
+    _checks.check_memory("A dense copy of X", table.data.itemsize * math.prod(table.shape))
     return np.asarray(as_scipy(table).toarray())
 
 

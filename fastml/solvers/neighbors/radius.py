@@ -237,4 +237,4 @@ def _whole_lists(indptr: Array, size: int) -> list[slice]:
 
 
 def _check_pairs_fit(pairs: int) -> None:
-    _checks.affordable(f"The {pairs:,} or more pairs within the radius", 16 * pairs)
+    _checks.check_memory(f"The {pairs:,} or more pairs within the radius", 16 * pairs)

@@ -117,7 +117,9 @@ def process_from_outcomes(
     n_actions = int(n_actions or actions.max() + 1)
     if rows.shape[1] == 6:
         successors[as_indices("The flags for terminated", rows[:, 5], 2) == 1] = n_states
-    _checks.affordable(f"{n_states:,} states x {n_actions:,} actions", 32.0 * n_states * n_actions)
+    _checks.check_memory(
+        f"{n_states:,} states x {n_actions:,} actions", 32.0 * n_states * n_actions
+    )
     available = np.zeros((n_states, n_actions), bool)
     available[states, actions] = True
     pairs = states * n_actions + actions

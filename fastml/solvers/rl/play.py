@@ -95,8 +95,8 @@ class EpisodeRunner(ABC):
         n_episodes = _checks.integer("n_episodes", n_episodes, 1)
         max_steps = _checks.integer("max_steps", max_steps, 1, 2**62)
         n_steps = 0 if method == Q_LEARNING else max_steps + CALL_STEPS
-        _checks.affordable(f"A record of {n_episodes:,} episodes", n_episodes * EPISODE.itemsize)
-        _checks.affordable(f"An episode of max_steps={max_steps:,}", n_steps * STEP.itemsize)
+        _checks.check_memory(f"A record of {n_episodes:,} episodes", n_episodes * EPISODE.itemsize)
+        _checks.check_memory(f"An episode of max_steps={max_steps:,}", n_steps * STEP.itemsize)
         run, (n_states, n_actions) = np.zeros(1, RUN), self.available.shape
         run["method"], run["gamma"], run["max_steps"] = method, gamma, max_steps
         run["seed"] = _checks.random_state(random_state).randint(2**64, dtype=np.uint64)
@@ -185,7 +185,7 @@ class _EnvironmentRunner(EpisodeRunner):
         n_states = _checks.integer("The number of states", environment.n_states, 1, MAX_STATES)
         n_actions = _checks.integer("The number of actions", environment.n_actions, 1, MAX_STATES)
         tables = f"Tables of {n_states:,} states x {n_actions:,} actions"
-        _checks.affordable(tables, BYTES_PER_PAIR * n_states * n_actions)
+        _checks.check_memory(tables, BYTES_PER_PAIR * n_states * n_actions)
         self.available = np.ones((n_states, n_actions), bool)
         self.transitions: set[tuple[int, int]] | None = set() if record_transitions else None
 

@@ -125,7 +125,7 @@ def rbf_affinity(X: Matrix, gamma: float) -> Array:
 
 def check_dense_graph(n: int) -> None:
     """Refuse a dense graph of n nodes if it and its Laplacian would not fit in memory."""
-    _checks.affordable(
+    _checks.check_memory(
         f"The affinities among {n:,} rows (try affinity='nearest_neighbors')", 16 * n**2
     )
 

@@ -13,7 +13,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._data.blocks import WHOLE_TILES
+from fastml._data.blocks import ROW_MULTIPLE
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.fit import SupportVectorMachine
 
@@ -47,7 +47,7 @@ def _values(kernels: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iter
         yield from _checks.finite("X", X).take(model.support, 1).astype(np.float64)
         return
     vectors = model.compared_vectors()
-    function, padded = model.kernel.function(), -(-vectors.shape[0] // WHOLE_TILES) * WHOLE_TILES
+    function, padded = model.kernel.function(), -(-vectors.shape[0] // ROW_MULTIPLE) * ROW_MULTIPLE
     if _is_plain_csr(vectors):
         parts = vectors.data, vectors.indices, vectors.indptr, int(vectors.shape[1])
         for columns, x in _sparse_rows(X):

@@ -241,7 +241,7 @@ def _check_memory(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> Non
     k, support = len(counts), int(np.minimum(counts, MAX_ROWS // 2).sum())
     n_pairs, has_weights = k * (k - 1) // 2, kernel.name == "linear" and not sparse.issparse(X)
     width = max(np.shape(X)[1:], default=0) if has_weights else 0  # type: ignore[arg-type]
-    _checks.affordable(
+    _checks.check_memory(
         f"A classifier for each of the {n_pairs:,} pairs of {k:,} classes",
         n_pairs * (PAIR_BYTES + 8 * width) + 8 * k * support,
     )

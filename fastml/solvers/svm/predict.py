@@ -10,7 +10,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels_for
-from fastml._data.blocks import WHOLE_TILES
+from fastml._data.blocks import ROW_MULTIPLE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
@@ -136,7 +136,7 @@ def _map_decisions(
         else _computed_decisions(model, X)
     )
     rows = max(BLOCK_VALUES // n_pairs, min(MIN_BLOCK_ROWS, MAX_BLOCK_VALUES // n_pairs), 1)
-    blocks = spans(X.shape[0], -(-rows // WHOLE_TILES) * WHOLE_TILES)
+    blocks = spans(X.shape[0], -(-rows // ROW_MULTIPLE) * ROW_MULTIPLE)
     # If there are too few blocks for the threads, they run in turn and the threads share each one.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
     with np.errstate(over="ignore", invalid="ignore"):

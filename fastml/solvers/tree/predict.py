@@ -82,7 +82,7 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
     leaves, nodes = leaves_of(tree, table, np.arange(n), kernels), checked_nodes(tree)
     lengths = tree.depth.take(leaves).astype(np.int64).clip(0, len(nodes)) + 1
     indptr = np.append(0, lengths.cumsum())
-    _checks.affordable(f"The paths of {n} rows", 16 * indptr[-1])
+    _checks.check_memory(f"The paths of {n} rows", 16 * indptr[-1])
     steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(nodes)) < 2**31 else np.int64)
 
     def write(part: slice) -> Any:

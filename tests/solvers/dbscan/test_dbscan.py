@@ -250,7 +250,7 @@ def test_row_of_weight_zero_joins_no_clusters():
 
 
 def test_weights_that_sum_to_min_samples_are_enough():
-    assert sum([0.1] * 50) < 5
+    assert np.cumsum([0.1] * 50)[-1] < 5
     assert not fit_dbscan(np.zeros((50, 1)), sample_weight=np.full(50, 0.1)).labels.any()
 
 

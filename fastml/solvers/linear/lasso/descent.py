@@ -280,7 +280,7 @@ def residual_sweep_cost(data: Regression, columns: Array) -> float:
 
 def _may_gather(data: Regression, columns: Array) -> bool:
     few = len(columns) <= MAX_GATHERED * data.shape[1]
-    return few and len(columns) * data.dtype.itemsize <= data.blocks.row_room
+    return few and len(columns) * data.dtype.itemsize <= data.blocks.cache_bytes_per_row
 
 
 def _table_for_sweeps(data: Regression, columns: Array) -> tuple[Any, Array]:

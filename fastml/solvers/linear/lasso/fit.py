@@ -192,7 +192,7 @@ def fit_lasso_path(
     (start,) = checked_starts(data, coef_init, settings)
     (grid,) = alpha_grids(data, settings, alphas, eps, [l1_ratio])
     size = len(grid) * data.shape[1] * data.dtype.itemsize
-    _checks.affordable(f"The coefficients at {len(grid):,} alphas", size)
+    _checks.check_memory(f"The coefficients at {len(grid):,} alphas", size)
     coefs = np.empty((len(grid), data.shape[1]), data.dtype)
     solutions: list[Solution] = []
     with progress("Lasso path", len(grid), verbose) as advance:

@@ -102,7 +102,7 @@ def fit_least_squares(
     if not (positive or blocks.is_sparse):
         (n, d), side = blocks.shape, min(blocks.shape)
         copy = n * d if blocks.in_memory and d > n else 0
-        _checks.affordable(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
+        _checks.check_memory(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
     data = Regression(blocks, centre)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
     with progress("Least squares", None, verbose) as advance:

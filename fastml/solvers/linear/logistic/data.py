@@ -37,7 +37,7 @@ def classification(
         raise ValueError(f"labels must be a row of integers; got {labels.dtype} {labels.shape}.")
     blocks = design_blocks(X, sample_weight, labels)
     totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
-    blocks = blocks.recut(PASS_WORK * max(len(totals) - 1, 1))  # a score for each class but one
+    blocks = blocks.reblock(PASS_WORK * max(len(totals) - 1, 1))  # a score for each class but one
     if class_weight is not None:
         blocks, totals = _with_class_weights(blocks, totals, class_weight)
     if np.count_nonzero(totals) < 2:

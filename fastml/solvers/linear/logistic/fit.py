@@ -131,7 +131,7 @@ def fit_logistic(
     data, priors = classification(
         X, labels, sample_weight, fit_intercept and not constant, class_weight, constant
     )
-    _checks.affordable(
+    _checks.check_memory(
         f"Logistic regression with {len(priors):,} classes and {data.shape[1]:,} columns",
         8 * PARAMETER_COPIES * (len(priors) - 1) * data.shape[1],
     )
