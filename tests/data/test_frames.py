@@ -257,6 +257,7 @@ def test_columns_are_taken_as_in_memory():
         found.fit(X, frame.day.astype("category"))
 
 
+@pytest.mark.skipif(dask.__version__ == "2025.1.0", reason="Dask itself fails under that setting")
 def test_query_planning_for_arrays_changes_nothing():
     code = """
         import dask

@@ -358,9 +358,8 @@ class CountVectorizer(Estimator, text.CountVectorizer):
         _checks.check_memory("A dense frame of the counts", rows * terms * counts.dtype.itemsize)
         names = list(self.get_feature_names_out())
         frame = nw.from_numpy(counts.toarray(), names, backend=self._container).to_native()
-        if self._container == "pandas" and nw.dependencies.is_pandas_like_index(
-            getattr(documents, "index", None)
-        ):
+        has_index = nw.dependencies.is_pandas_series, nw.dependencies.is_pandas_dataframe
+        if self._container == "pandas" and any(is_kind(documents) for is_kind in has_index):
             frame.index = documents.index
         return frame
 
