@@ -14,6 +14,7 @@ from fastml._layouts.kmeans import (
     TILE_CENTRES,
     CentreScreen,
 )
+from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import paired_squared_distances
 
@@ -57,11 +58,7 @@ def make_layout(blocks: Blocks, centres: Array, max_groups: int) -> ScreenLayout
 
 def _ninther(centres: Array) -> Array:
     """Return Tukey's ninther of each column: the median of three medians of three centres."""
-    return _median(*_median(*centres[np.arange(9).reshape(3, 3) * len(centres) // 9]))
-
-
-def _median(a: Array, b: Array, c: Array) -> Array:
-    return np.asarray(np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
+    return median_origin(median_origin(centres[np.arange(9).reshape(3, 3) * len(centres) // 9]))
 
 
 def _spread(centres: Array, origin: Array) -> float:
@@ -80,9 +77,8 @@ def _group_size(k: int, max_groups: int) -> int:
 def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
     """Pack the centres into float32 tiles, and compute the bounds on the error of a score."""
     d, group_size = centres.shape[1], layout.members.shape[1]
-    # The error is counted in roundoffs of |z|^2 + |c|^2: 2d for the multiply-adds, d for |z|^2, and
-    # the rest for the rounding of the inputs.
-    error = min(math.expm1((3 * d + 16) * UNIT_ROUNDOFF), MAX_ERROR)
+    # Multiply-adds start from the squared norms, so a square passes through two sums of d terms.
+    error = min(rounding_bound(np.float32, d + 4, 2 * d + 4), MAX_ERROR)
     index_mask = (1 << (group_size - 1).bit_length()) - 1
     lower_factor = 1 - 2 * (index_mask + 1) * UNIT_ROUNDOFF - 2 * ROUNDING
     # |z - c|^2 <= score + 2 error (|z|^2 + |c|^2), where |c|^2 <= 2|z|^2 + 2|z - c|^2.

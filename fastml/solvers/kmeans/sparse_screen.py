@@ -10,6 +10,7 @@ import numpy as np
 
 from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks
+from fastml._linalg.sqdist import float64_bound
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import MAX_VALUE
@@ -24,9 +25,9 @@ MIN_WIDE_COLUMNS = 1 << 14
 # Blocks are sized as for a few centres. A shorter block would use each cache line of a centre once.
 VALUE_WORK, ROW_WORK, CALL_CENTRES = 4, 8, 8  # the work is for each centre of a call
 MIN_SQUARE, MAX_SQUARE = 1e-290, 1e305  # sums beyond these may underflow or overflow
-# The rounding error of the screen and of the direct differences together, for each column, relative
-# to the squared distance plus |c|^2.
-COLUMN_ERROR = 64 * 2.0**-53
+# For a squared distance D, |x|^2 + |c|^2 <= 3 (D + |c|^2). Two scores are compared, so they are in
+# doubt within six rounding bounds of D + |c|^2. The rest is a margin.
+DOUBTFUL_BOUNDS = 16
 
 
 def is_worth_screening(blocks: Blocks, n_clusters: int) -> bool:
@@ -47,7 +48,7 @@ def screened_labels(blocks: Blocks, centres: Array) -> Array:
     if not norms.max() <= MAX_VALUE**2:
         return np.full(blocks.shape[0], -1, np.int32)
 
-    error, max_norm = COLUMN_ERROR * (d + 1), norms.max()
+    error, max_norm = DOUBTFUL_BOUNDS * float64_bound(d), norms.max()
 
     def task(block: Block) -> Array:
         labels, two_nearest = np.zeros(len(block), np.int32), np.full((2, len(block)), MAX_SQUARE)

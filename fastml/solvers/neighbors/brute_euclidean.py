@@ -11,13 +11,14 @@ import numpy as np
 from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Points
+from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, typical_value
 from fastml.solvers.neighbors.points import coordinates, n_points
 
-ROUNDING = 1.25 * 2.0**-24  # for each step of a sum: one float32 rounding, and a margin
+TEST_STEPS = 8  # roundings of a row's squared norm, of a limit, and of a score's test against it
 MAX_COLUMNS = 1 << 24  # with more, the bound on the rounding rules out nothing
 TINY = 2.0**-90  # more than underflow can take from a score
 PROBES = 7  # the origin is the median of this many rows; any origin is correct
@@ -48,7 +49,10 @@ class ProductScreen:
         n, d = n_points(points), points.width
         self.kernels = kernels_for("neighbors.brute_euclidean", max(m, n) * d)
         self.points = points
-        self.error_bound = (min(d, SUMMED_COLUMNS) + 2 * -(-d // SUMMED_COLUMNS) + 8) * ROUNDING
+        blocks = -(-d // SUMMED_COLUMNS)  # each is summed apart, and then taken from the score
+        self.error_bound = rounding_bound(
+            np.float32, min(d, SUMMED_COLUMNS) + blocks, blocks + TEST_STEPS
+        )
         self.origin, self.scale = _origin_and_scale(points)
         self.table, self._has_all_rows = _empty_rows(n, d), True
 
@@ -134,5 +138,5 @@ def _empty_rows(n: int, d: int) -> Float32Rows:
 def _origin_and_scale(points: Points) -> tuple[Array, float]:
     """Return an origin among the rows, and a power of two that scales their offsets to about 1."""
     probes = coordinates(points, np.s_[:: -(-n_points(points) // PROBES)])
-    origin = np.sort(probes, axis=0)[len(probes) // 2].copy()
+    origin = median_origin(probes)
     return origin, 1 / EUCLIDEAN.unit(typical_value(probes / 2 - origin / 2))

@@ -1,8 +1,7 @@
 """Tables of rows, dense or sparse, between which kernel values are computed in float64.
 
 Where the kernel allows it, rows are centred on an origin inside the data, so that offsets do not
-cancel. The origin is a median: it is a value of the data, so whole numbers stay exact, outliers do
-not move it, and a column that is mostly one value becomes mostly zero.
+cancel. The origin is a median of a sample of the rows.
 """
 
 from collections.abc import Callable
@@ -18,6 +17,7 @@ from fastml._data.blocks import row_spans
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.svm import LINEAR, RBF, KernelFunction
+from fastml._linalg.sqdist import median_origin
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
 
@@ -184,14 +184,14 @@ def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:
         return origin
     sample = X[rows[:: 1 + len(rows) // ORIGIN_ROWS]]
     if not sparse.issparse(X):
-        sample.sort(axis=0)
-        origin[:] = sample[len(sample) // 2]
+        origin[:] = median_origin(sample)
         return origin
     # A shift costs a copy, and would fill a column that is mostly empty: only offsets get one.
     columns = np.flatnonzero(2 * np.bincount(X.indices, minlength=X.shape[1]) > X.shape[0])
     if len(columns):
         sample = np.sort(sample[:, columns].toarray(), axis=0)
-        low, median, high = (sample[len(sample) * eighths // 8] for eighths in (1, 4, 7))
+        low, high = sample[len(sample) // 8], sample[len(sample) * 7 // 8]
+        median = median_origin(sample)
         origin[columns] = np.where(np.abs(median) > high - low, median, 0)
     return origin
 
