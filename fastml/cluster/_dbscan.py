@@ -63,6 +63,18 @@ class DBSCAN(ClusterMixin, Indexed):
     converted to float32 if none exceeds 2^24, and other types to float64. A sparse X is first
     converted unless it is CSR of floats with sorted indices.
 
+    The notes of `fastml.neighbors.NearestNeighbors` on distances apply here too. Other differences
+    from scikit-learn:
+
+    - A cosine or haversine distance within rounding of `eps` counts as inside.
+    - A row of weight zero starts no cluster and links no two. It is in `core_sample_indices_` only
+      if it lies in a cluster.
+    - Weights that sum to within a relative 1e-12 of `min_samples` are enough, so that the order of
+      addition does not matter.
+    - A row of zeros under "cosine" is always its own neighbour, although `predict` can call it
+      noise. So is a row whose distance to itself is not zero under "correlation", "dice",
+      "sokalsneath" or "russellrao". In scikit-learn that depends on the shape of X.
+
     Examples
     --------
     >>> from fastml.cluster import DBSCAN

@@ -73,6 +73,18 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     feature_names_in_ : ndarray of shape (n_features_in_,)
         The column names of X, if it had names that are all strings.
 
+    Notes
+    -----
+    Differences from scikit-learn:
+
+    - The variance that scales `tol` is weighted by `sample_weight`.
+    - An empty cluster takes the farthest row with all its copies. No fit stops on an iteration that
+      refilled a cluster.
+    - A callable `init` gets the rows as they are: they are not centred, and a CSC matrix stays CSC.
+    - Values beyond about 1e150, or all below 1e-135, raise ValueError, because their squares
+      overflow or underflow.
+    - `transform` returns the dtype of X.
+
     References
     ----------
     S. P. Lloyd, "Least squares quantization in PCM", IEEE Transactions on Information Theory, 1982.

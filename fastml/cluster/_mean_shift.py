@@ -51,6 +51,11 @@ class MeanShift(ClusterMixin, Indexed):
     feature_names_in_ : ndarray of shape (n_features_in_,)
         Their names, if X had names that are all strings.
 
+    Notes
+    -----
+    Distances and means are computed in float64, so float32 rows and rows far from the origin lose
+    no accuracy.
+
     Examples
     --------
     >>> from fastml.cluster import MeanShift

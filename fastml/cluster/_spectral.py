@@ -82,6 +82,13 @@ class SpectralClustering(ClusterMixin, Estimator):
     Under the backend "auto", the neighbour search and k-means use the Cython kernels if those are
     built, so that a first fit compiles less.
 
+    Differences from scikit-learn:
+
+    - "amg" needs no PyAMG, and "rbf" stays accurate far from the origin.
+    - If the graph has more components than `n_components`, the largest get the eigenvectors.
+      scikit-learn leaves that choice to rounding.
+    - A square X that is not precomputed gives no warning.
+
     Examples
     --------
     >>> from fastml.cluster import SpectralClustering

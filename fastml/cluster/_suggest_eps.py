@@ -61,6 +61,11 @@ def suggest_eps(
         `eps`, the curve as `distances`, and the index of its `knee`. With this `eps`, the rows up
         to the knee are core points.
 
+    Notes
+    -----
+    A finite `p` above 16 is refused for a sparse X that fastml does not make dense, because such
+    powers could overflow.
+
     Examples
     --------
     >>> from fastml.cluster import suggest_eps

@@ -67,8 +67,9 @@ class CurveRegressor(Curve):
 
     References
     ----------
-    Branch, Coleman and Li (1999). A subspace, interior, and conjugate gradient method for
-    large-scale bound-constrained minimization problems. SIAM Journal on Scientific Computing 21.
+    M. A. Branch, T. F. Coleman and Y. Li, "A subspace, interior, and conjugate gradient method for
+    large-scale bound-constrained minimization problems", SIAM Journal on Scientific Computing 21,
+    1999.
 
     Examples
     --------

@@ -38,11 +38,11 @@ class PiecewiseLinearRegressor(Curve):
 
     References
     ----------
-    Hudson (1966). Fitting segmented curves whose join points have to be estimated. Journal of the
-    American Statistical Association 61.
+    D. J. Hudson, "Fitting segmented curves whose join points have to be estimated", Journal of the
+    American Statistical Association 61, 1966.
 
-    Muggeo (2003). Estimating regression models with unknown break-points. Statistics in Medicine
-    22.
+    V. M. R. Muggeo, "Estimating regression models with unknown break-points", Statistics in
+    Medicine 22, 2003.
 
     Examples
     --------

@@ -46,7 +46,7 @@ class PolynomialRegressor(Curve):
 
     References
     ----------
-    Reichel (1990). Newton interpolation at Leja points. BIT 30.
+    L. Reichel, "Newton interpolation at Leja points", BIT 30, 1990.
 
     Examples
     --------

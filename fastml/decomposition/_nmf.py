@@ -75,16 +75,26 @@ class NMF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Where X's values are far above one, scikit-learn's start inflates its first gradient and so ends
     its fit early. fastml then takes more iterations, and reaches a lower loss.
 
+    Other differences from scikit-learn:
+
+    - The SVD of the start is not randomised. "nndsvda" and "nndsvdar" fill its zeros on the scale
+      of mean(X) / sqrt(max(X)), not of mean(X), so that the unit of X does not matter.
+    - `solver="mu"` runs coordinate descent, with its `tol` and `shuffle`.
+    - Each row of `transform`, and of the W of `fit_transform`, is solved on its own.
+    - If a few huge values dominate X, the start and the stopping rule follow the other values.
+    - W or H without `init="custom"` raises ValueError, where scikit-learn ignores them with a
+      warning. W and H of another dtype than X are converted.
+
     References
     ----------
-    A. Cichocki and A.-H. Phan (2009). Fast local algorithms for large scale nonnegative matrix and
-    tensor factorizations. IEICE Transactions on Fundamentals, E92-A(3).
+    A. Cichocki and A.-H. Phan, "Fast local algorithms for large scale nonnegative matrix and tensor
+    factorizations", IEICE Transactions on Fundamentals E92-A(3), 2009.
 
-    A. M. S. Ang and N. Gillis (2019). Accelerating nonnegative matrix factorization algorithms
-    using extrapolation. Neural Computation, 31(2).
+    A. M. S. Ang and N. Gillis, "Accelerating nonnegative matrix factorization algorithms using
+    extrapolation", Neural Computation 31(2), 2019.
 
-    C. Boutsidis and E. Gallopoulos (2008). SVD based initialization: a head start for nonnegative
-    matrix factorization. Pattern Recognition, 41(4).
+    C. Boutsidis and E. Gallopoulos, "SVD based initialization: a head start for nonnegative matrix
+    factorization", Pattern Recognition 41(4), 2008.
 
     Examples
     --------

@@ -80,13 +80,20 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     fastml's `n_threads`. Ctrl-C waits for LAPACK's eigensolver, which takes seconds once the
     shorter side of X is in the thousands.
 
+    Differences from scikit-learn:
+
+    - Every `svd_solver` takes sparse input and every `n_components`. `tol` must be below one.
+    - `score`, `score_samples`, `get_covariance` and `get_precision` do not depend on `whiten`.
+    - `score` and `get_precision` raise ValueError if a direction holds only rounding noise.
+    - A single row raises ValueError, and a constant table has an `explained_variance_ratio_` of
+      zero. scikit-learn gives NaN for both.
+
     References
     ----------
-    M. E. Tipping and C. M. Bishop (1999). Probabilistic principal component analysis. Journal of
-    the Royal Statistical Society B, 61(3).
+    M. E. Tipping and C. M. Bishop, "Probabilistic principal component analysis", Journal of the
+    Royal Statistical Society B 61(3), 1999.
 
-    T. P. Minka (2000). Automatic choice of dimensionality for PCA. Advances in Neural Information
-    Processing Systems 13.
+    T. P. Minka, "Automatic choice of dimensionality for PCA", NIPS, 2000.
 
     Examples
     --------

@@ -90,6 +90,22 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
 
+    Notes
+    -----
+    The notes of `fastml.tree.DecisionTreeClassifier` apply to the trees. Other differences from
+    scikit-learn:
+
+    - With weights, or with over eight draws for each row, a seed can draw other rows, from the same
+      distribution. `estimators_samples_` is sorted.
+    - A small fractional `max_samples` warns only if light weights leave fewer than ten draws.
+    - `oob_score_` leaves out a row that every tree drew, where scikit-learn scores an estimate of
+      zero. It also takes several targets of more than two classes.
+    - `warm_start` raises ValueError with other columns, targets or classes, or with other rows and
+      `oob_score`. With balanced classes it does not warn, since each fit balances the rows that it
+      is given.
+    - If trees were dropped from `estimators_`, a warm start gives the new trees new seeds.
+      scikit-learn can repeat the seeds of the trees that remain.
+
     References
     ----------
     L. Breiman, "Random Forests", Machine Learning 45(1), 5-32, 2001.
@@ -217,6 +233,10 @@ ccp_alpha, max_samples, monotonic_cst, categorical_features
     n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    Notes
+    -----
+    The notes of `RandomForestClassifier` and `fastml.tree.DecisionTreeRegressor` apply here too.
 
     References
     ----------

@@ -26,6 +26,11 @@ def f_classif(X: Matrix, y: Any) -> tuple[Array, Array]:
     -------
     f_statistic, p_values : ndarray of shape (n_features,)
         NaN for a constant column, which `SelectKBest` ranks last.
+
+    Notes
+    -----
+    Sums are float64 and are taken about a row of the data, so offsets cost no accuracy. Unlike in
+    scikit-learn, a single class, a continuous y or a lack of degrees of freedom raises ValueError.
     """
     counts, means, squares = _spreads(X, y)
     k, n = len(counts), counts.sum()
@@ -112,6 +117,11 @@ def f_regression(
     -------
     f_statistic, p_values : ndarray of shape (n_features,)
         The statistic and p-value of each column.
+
+    Notes
+    -----
+    Sums are float64, as in `f_classif`. Any numeric y is taken, but unlike in scikit-learn, a lack
+    of degrees of freedom raises ValueError.
     """
     center = _checks.boolean("center", center)
     finite = _checks.boolean("force_finite", force_finite)

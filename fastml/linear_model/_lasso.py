@@ -77,13 +77,20 @@ class ElasticNet(_SparseRegressor):
     the gap adds its gradient times 1,000 times the distance that its coefficient could plausibly
     move.
 
+    Other differences from scikit-learn:
+
+    - Newton steps finish a fit, so `dual_gap_` is often exactly zero. Two unconverged fits with
+      `warm_start` do not equal one fit of as many sweeps.
+    - `alpha=0` converges, and gives no warning.
+    - For float32 input, `intercept_` and `dual_gap_` are float64.
+
     References
     ----------
-    Zou and Hastie (2005). Regularization and variable selection via the elastic net. Journal of the
-    Royal Statistical Society B 67.
+    H. Zou and T. Hastie, "Regularization and variable selection via the elastic net", Journal of
+    the Royal Statistical Society B 67, 2005.
 
-    Massias, Gramfort and Salmon (2018). Celer: a fast solver for the lasso with dual extrapolation.
-    ICML.
+    M. Massias, A. Gramfort and J. Salmon, "Celer: a fast solver for the lasso with dual
+    extrapolation", ICML, 2018.
 
     Examples
     --------
@@ -191,13 +198,17 @@ class Lasso(ElasticNet):
     coef_, sparse_coef_, intercept_, dual_gap_, n_iter_, n_features_in_, feature_names_in_
         As for `ElasticNet`.
 
+    Notes
+    -----
+    The notes of `ElasticNet` apply here too.
+
     References
     ----------
-    Tibshirani (1996). Regression shrinkage and selection via the lasso. Journal of the Royal
-    Statistical Society B 58.
+    R. Tibshirani, "Regression shrinkage and selection via the lasso", Journal of the Royal
+    Statistical Society B 58, 1996.
 
-    Massias, Gramfort and Salmon (2018). Celer: a fast solver for the lasso with dual extrapolation.
-    ICML.
+    M. Massias, A. Gramfort and J. Salmon, "Celer: a fast solver for the lasso with dual
+    extrapolation", ICML, 2018.
 
     Examples
     --------
@@ -265,8 +276,8 @@ class ConstrainedLasso(_SparseRegressor):
 
     References
     ----------
-    Tibshirani (1996). Regression shrinkage and selection via the lasso. Journal of the Royal
-    Statistical Society B 58.
+    R. Tibshirani, "Regression shrinkage and selection via the lasso", Journal of the Royal
+    Statistical Society B 58, 1996.
 
     Examples
     --------

@@ -159,8 +159,8 @@ class LassoCV(_CrossValidated):
 
     References
     ----------
-    Friedman, Hastie and Tibshirani (2010). Regularization paths for generalized linear models via
-    coordinate descent. Journal of Statistical Software 33.
+    J. Friedman, T. Hastie and R. Tibshirani, "Regularization paths for generalized linear models
+    via coordinate descent", Journal of Statistical Software 33, 2010.
 
     Examples
     --------
@@ -196,8 +196,8 @@ class ElasticNetCV(_CrossValidated):
 
     References
     ----------
-    Friedman, Hastie and Tibshirani (2010). Regularization paths for generalized linear models via
-    coordinate descent. Journal of Statistical Software 33.
+    J. Friedman, T. Hastie and R. Tibshirani, "Regularization paths for generalized linear models
+    via coordinate descent", Journal of Statistical Software 33, 2010.
 
     Examples
     --------

@@ -48,9 +48,13 @@ class LinearRegression(MultiOutputMixin, LinearRegressor):
     huge ones. A column that fades to zero without a gap, as a Gaussian basis function does, has no
     huge values.
 
+    Unlike in scikit-learn, rank is judged on columns of unit length, and `tol` cuts off no singular
+    value. Values over 1e12 times the usual ones, in the same rows of several columns or of y, raise
+    a ValueError that names the columns, because float64 would lose the other rows.
+
     References
     ----------
-    Bjorck (1996). Numerical Methods for Least Squares Problems. SIAM.
+    Å. Björck, "Numerical Methods for Least Squares Problems", SIAM, 1996.
 
     Examples
     --------
@@ -137,10 +141,15 @@ class Ridge(MultiOutputMixin, LinearRegressor):
     feature_names_in_ : ndarray of str
         Only if X had column names.
 
+    Notes
+    -----
+    The notes of `LinearRegression` apply here too. Every `solver` takes sparse input and
+    `positive`.
+
     References
     ----------
-    Hoerl and Kennard (1970). Ridge regression: biased estimation for nonorthogonal problems.
-    Technometrics 12.
+    A. E. Hoerl and R. W. Kennard, "Ridge regression: biased estimation for nonorthogonal problems",
+    Technometrics 12, 1970.
 
     Examples
     --------

@@ -101,12 +101,22 @@ class LogisticRegression(BlockClassifier, LinearModel):
     zero. Float64 columns that are dependent to between seven and ten digits, as a rounded total is,
     can cause a warning.
 
+    Other differences from scikit-learn:
+
+    - Every `solver` takes any number of classes. "liblinear" penalises the intercept on a copy of
+      X.
+    - `C`, `penalty`, `l1_ratio=None`, `n_jobs`, `dual` and `intercept_scaling` give no
+      FutureWarning. A `penalty` that contradicts `l1_ratio` raises, and `penalty=None` warns that
+      it overrides a `C`.
+    - A class without weight gets the mean of the other classes' coefficients, and an intercept of
+      -1000.
+
     References
     ----------
-    Nocedal and Wright (2006). Numerical Optimization, second edition. Springer.
+    J. Nocedal and S. J. Wright, "Numerical Optimization", second edition, Springer, 2006.
 
-    Lee, Sun and Saunders (2014). Proximal Newton-type methods for minimizing composite functions.
-    SIAM Journal on Optimization 24.
+    J. D. Lee, Y. Sun and M. A. Saunders, "Proximal Newton-type methods for minimizing composite
+    functions", SIAM Journal on Optimization 24, 2014.
 
     Examples
     --------

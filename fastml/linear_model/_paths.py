@@ -70,6 +70,18 @@ def enet_path(
     dual_gaps : ndarray of shape (n_alphas,)
     n_iters : list of int
         Only with `return_n_iter`.
+
+    Notes
+    -----
+    Differences from scikit-learn:
+
+    - `X_offset`, `X_scale`, `do_screening` and `early_stopping`, which serve scikit-learn's
+      internals, raise InvalidParameterError. So does a number of `alphas` above a million.
+    - The alphas of the grid are all 1e-15 only if no column correlates with y at all. The same
+      holds in `LassoCV` and `ElasticNetCV`.
+    - Sparse and dense multi-task paths take different working sets, so they agree to `tol`, not to
+      rounding. Such a path keeps the Gram matrix of the columns that it selects, and refuses more
+      than 4,096.
     """
     options = {name: params.pop(name) for name in PATH_OPTIONS if name in params}
     selection, seed = params.pop("selection", "cyclic"), params.pop("random_state", None)

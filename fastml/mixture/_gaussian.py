@@ -121,6 +121,28 @@ class GaussianMixture(DensityMixin, Estimator):
     would overflow, make a covariance singular or move a mean by a hundredth of a standard
     deviation.
 
+    Other differences from scikit-learn:
+
+    - The starts "k-means++" and "random_from_data" give each component a weight of 1 /
+      n_components, and the floor as its covariance, whatever the type. So `lower_bounds_[0]`
+      differs, and a "tied" fit may reach another optimum.
+    - A start is a whole M-step. So with `reg_covar=0` and `precisions_init`, but without
+      `weights_init` or `means_init`, the fit raises ValueError if the start's own covariances are
+      singular.
+    - With collinear columns, the larger floor exceeds 1e-6 from a standard deviation of about 4,000
+      / sqrt(n_features), and then lowers all scores by a constant. scikit-learn raises there, or
+      factorises rounding noise.
+    - `max_iter=0` keeps the first of `n_init` starts, not the last, and takes `precisions_init`.
+    - With "full" or "tied", `sample` draws other rows for the same seed, from the same
+      distribution. It uses the root of the correlation matrix, so that narrow columns stay
+      accurate.
+    - For float32 input, `score` can differ from `score_samples(X).mean()` in the last float32
+      digit.
+    - `warm_start` after a change of shape or of `covariance_type` raises ValueError. So does a
+      `precisions_cholesky_` that was set by hand and is not triangular.
+    - Where squared distances overflow, `score_samples` gives minus infinity, and `fit`, `predict`
+      and `predict_proba` raise ValueError. scikit-learn gives NaN.
+
     References
     ----------
     A. P. Dempster, N. M. Laird and D. B. Rubin, "Maximum likelihood from incomplete data via the EM

@@ -121,6 +121,11 @@ class MultinomialNB(_CountingNaiveBayes):
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
 
+    Notes
+    -----
+    A `class_prior` that is negative or all zero raises ValueError. So does a prediction for a row
+    that is impossible in every class, where scikit-learn gives NaN.
+
     References
     ----------
     A. McCallum and K. Nigam, "A comparison of event models for naive Bayes text
@@ -180,6 +185,11 @@ class BernoulliNB(_CountingNaiveBayes):
         log P(column is one | class).
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
+
+    Notes
+    -----
+    The notes of `MultinomialNB` apply here too. With `binarize=None`, negative values or a class's
+    mean above one raise ValueError, because they give no probabilities.
 
     References
     ----------

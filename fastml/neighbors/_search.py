@@ -68,6 +68,23 @@ class NearestNeighbors(NeighborsBase):
     a radius, with their distances, or if a few hundred rows of thousands of columns query
     themselves by the cosine.
 
+    Distances differ from scikit-learn's as follows, here and in `DBSCAN`:
+
+    - Every `algorithm` takes every metric, and neither `p < 1` nor sparse input warns. With
+      "braycurtis" every neighbour is found, where scikit-learn's ball tree can miss some.
+    - Neighbours are decided by float64 differences, and a float32 matrix of distances is compared
+      with the radius in float64. Minkowski powers that would overflow or underflow are rescaled.
+    - A function as the metric gets float64 rows for an integer X. The name "pyfunc" raises
+      InvalidParameterError: pass the function itself.
+    - A `V`, `VI` or `w` that has the wrong shape or is not finite raises ValueError, and so does a
+      `V` that is not positive.
+    - In a sparse matrix of distances, entries that are stored twice are added, and unsorted ones
+      give no warning.
+
+    `fit` copies X, unless it is a dense precomputed matrix. `radius_neighbors` lists neighbours in
+    the order of the rows. Unlike scikit-learn's, `effective_metric_params_` leaves out a "w" of
+    None.
+
     Examples
     --------
     >>> from fastml.neighbors import NearestNeighbors

@@ -101,6 +101,11 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
     effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
         As for `NearestNeighbors`.
 
+    Notes
+    -----
+    The notes of `NearestNeighbors` apply here too. Unlike in scikit-learn, a sparse y raises
+    TypeError, and `weights="distance"` stays finite for distances near 1e-308.
+
     Examples
     --------
     >>> from fastml.neighbors import KNeighborsClassifier
@@ -217,6 +222,11 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):
     ----------
     effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_, feature_names_in_
         As for `NearestNeighbors`.
+
+    Notes
+    -----
+    The notes of `KNeighborsClassifier` apply here too. Predictions are float64, also for float32
+    input. A query whose weights sum to zero raises ValueError, where scikit-learn gives NaN.
 
     Examples
     --------

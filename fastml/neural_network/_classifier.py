@@ -105,6 +105,21 @@ class MLPClassifier(ClassifierMixin, _BaseMLP):
     n_features_in_, feature_names_in_
         The columns seen in `fit`.
 
+    Notes
+    -----
+    Differences from scikit-learn:
+
+    - With `sample_weight`, a batch's loss is divided by the average weight of that many rows, not
+      by the batch's own weight. Rows of weight zero join no batch, and are not held out.
+    - `warm_start` resets the best loss or score and the patience, since the old count could end the
+      new fit at once. Other layers raise ValueError.
+    - Changes to the optimiser's parameters take effect at the next `partial_fit`. scikit-learn
+      keeps its first optimiser.
+    - L-BFGS keeps a `loss_curve_`, and gives float32 weights for float32 input.
+    - A `batch_size` above the number of rows means all rows, and gives no warning.
+    - `predict_log_proba` stays finite where a probability rounds to zero. For a y of one class,
+      `predict_proba` has one column, not two.
+
     References
     ----------
     D. E. Rumelhart, G. E. Hinton and R. J. Williams, "Learning representations by

@@ -24,8 +24,8 @@ class RowStandardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     References
     ----------
-    R. J. Barnes, M. S. Dhanoa and S. J. Lister (1989). Standard normal variate transformation and
-    de-trending of near-infrared diffuse reflectance spectra. Applied Spectroscopy, 43(5).
+    R. J. Barnes, M. S. Dhanoa and S. J. Lister, "Standard normal variate transformation and
+    de-trending of near-infrared diffuse reflectance spectra", Applied Spectroscopy 43(5), 1989.
 
     Examples
     --------

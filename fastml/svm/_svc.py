@@ -113,6 +113,17 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
     a class. Prediction holds one block of decisions for each thread: about 16 MB at most, or 512
     bytes for each pair if that is more.
 
+    Other differences from scikit-learn:
+
+    - There is no `predict_proba`, `probA_` or `probB_`.
+    - A class without weight is left out of `classes_`, and `support_` indexes the X that was given.
+      scikit-learn shifts the labels and the indices.
+    - `n_iter_` and `max_iter` count SMO steps, but not Newton steps, nor the steps that a linear
+      fit discards when it restarts from the primal problem.
+    - The result of a callable kernel must be finite and have the right shape, in `fit` too.
+    - `support_vectors_` of dense float32 input is float32, although the arithmetic is float64. A
+      sparse `dual_coef_` stores no zeros.
+
     References
     ----------
     C. Cortes and V. Vapnik, "Support-vector networks", Machine Learning 20, 1995.

@@ -70,7 +70,8 @@ class SVR(RegressorMixin, _SupportVectorEstimator):
 
     Notes
     -----
-    The notes of `SVC` on an infinite C, on unscaled columns and on memory apply here too.
+    The notes of `SVC` on an infinite C, on unscaled columns, on memory and on the differences from
+    scikit-learn apply here too.
 
     References
     ----------

@@ -235,6 +235,24 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
 
+    Notes
+    -----
+    Differences from scikit-learn:
+
+    - float64 input stays float64, and any two distinct values can be split. scikit-learn casts to
+      float32, and treats values within 1e-7 as equal.
+    - Each node has its own random generator, so that threads do not change the tree. A seed
+      therefore draws other features and thresholds, and breaks ties differently.
+    - If no split gains anything, the most even one is taken, since the first would make the tree a
+      chain.
+    - At a node that met no missing value, one follows the child of greater weight, not of more
+      rows.
+    - With `max_leaf_nodes`, nodes are still numbered in preorder, and a huge value reserves no
+      memory.
+    - The arrays of `tree_` can be edited, but it cannot be assigned. If a later scikit-learn
+      changes its private layout, `tree_` raises an AttributeError that says so. `is_categorical_`
+      is None.
+
     References
     ----------
     L. Breiman, J. Friedman, R. Olshen and C. Stone, "Classification and Regression Trees",
@@ -331,6 +349,16 @@ categorical_features
     max_features_, n_features_in_, n_outputs_ : int
     feature_names_in_ : ndarray of shape (n_features,)
         If X had column names.
+
+    Notes
+    -----
+    The notes of `DecisionTreeClassifier` apply here too. Other differences from scikit-learn:
+
+    - A node is pure only if its targets are equal, however small their unit is.
+    - "friedman_mse" gives no FutureWarning. "poisson" raises ValueError if one of several targets
+      is zero throughout.
+    - With several targets, `partial_dependence` by recursion gives a line for each, as
+      `method="brute"` does. scikit-learn returns one line.
 
     References
     ----------

@@ -91,8 +91,8 @@ class SignalFeatures(TransformerMixin, Estimator):
 
     References
     ----------
-    P. D. Welch (1967). The use of fast Fourier transform for the estimation of power spectra. IEEE
-    Transactions on Audio and Electroacoustics, 15(2).
+    P. D. Welch, "The use of fast Fourier transform for the estimation of power spectra", IEEE
+    Transactions on Audio and Electroacoustics 15(2), 1967.
 
     Examples
     --------

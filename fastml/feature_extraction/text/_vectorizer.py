@@ -87,11 +87,14 @@ class CountVectorizer(Estimator, text.CountVectorizer):
 
     scikit-learn's global `transform_output` leaves the counts sparse. Use `set_output` for a frame.
 
+    Unlike in scikit-learn, a frame of several columns, a missing document, an `ngram_range` from 0
+    and a `vocabulary` that is not in Unicode's composed form all raise ValueError.
+
     References
     ----------
-    M. F. Porter (1980). An algorithm for suffix stripping. Program, 14(3).
+    M. F. Porter, "An algorithm for suffix stripping", Program 14(3), 1980.
 
-    M. F. Porter (2001). Snowball: a language for stemming algorithms.
+    M. F. Porter, "Snowball: a language for stemming algorithms", 2001.
 
     Examples
     --------

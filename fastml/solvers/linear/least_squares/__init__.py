@@ -1,6 +1,6 @@
 """Least squares and ridge regression, by a factorisation or by conjugate gradients.
 
-The methods are those of Bjorck, Numerical Methods for Least Squares Problems (1996). `fit.py` holds
+The methods are those of Björck, Numerical Methods for Least Squares Problems (1996). `fit.py` holds
 the entry point and the checks on huge values, `_linalg/factorisation.py` the direct methods, and
 `conjugate_gradients.py` the iterative one.
 
