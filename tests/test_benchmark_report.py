@@ -13,7 +13,7 @@ from benchmarks.report.isolated import Figure, measure
 from benchmarks.report.page import CHART, PAGE, write_page
 from benchmarks.report.results import Results
 from benchmarks.report.studies import studies_of
-from benchmarks.report.tables import SECTIONS
+from benchmarks.report.tables import SECTIONS, reference
 from tests.support.helpers import ROOT
 
 pytestmark = [
@@ -57,7 +57,7 @@ def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
 
     won = study(sklearn=Figure(9, 20, over=True), faiss=Figure(9, 1.0, 1, fault="AssertionError"))
     lost = study(sklearn=Figure(9, 4.0, 10), celer=Figure(9, 1.0, 10))
-    first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5)}
+    first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5), "cython": Figure(9, 0.5)}
     others = dict.fromkeys(["tenth", "one thread", "predict"], study(sklearn=Figure(9, 8.0, 1)))
     cases = {"won": {"fit": won}, "lost": {"fit": lost, "first call": first, **others}}
     Results("an abacus", ["make bench"], cases, {"broken": "MemoryError"}).save(tmp_path / "r.json")
@@ -69,13 +69,25 @@ def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
         "| 4.00 s | celer 1.00 s | 2.0x | **0.50x** |",
         "| lost | fit | 2.00 s | celer 1.00 s | 2.00x |",
         "| lost | memory | 50 MB | scikit-learn 10 MB | 40 MB more |",
-        "| lost | first call, cold cache | 8.00 s | celer 1.00 s | 8.00x |",
+        "| lost | 9 | **8.00 s** | **2.50 s** | 500 ms | 2.00 s |",
         "8.00 s → 4.00 s (2.0x)",
         "- broken could not be set up.",
         *(f"<!-- {section.__name__} -->" for section in SECTIONS),
     ]:
         assert line in page
     assert "| won | fit |" not in page
+
+
+def test_the_page_gives_the_reference_for_the_six_and_for_cases_without_a_rival():
+    small = {"small": {"numba": Figure(9, 1.0), "reference": Figure(9, 2.0)}}
+    large = small | {"fit": {}}
+    results = Results("an abacus", [], {"alone": small, "other": large, "svc-rbf": large})
+
+    def cases(table):
+        return [line.split()[1] for line in table.splitlines()[2:]]
+
+    assert cases(reference(results)) == ["alone", "svc-rbf"]
+    assert cases(reference(results, every_case=True)) == ["alone", "other", "svc-rbf"]
 
 
 def test_a_trial_merges_into_its_own_page_and_leaves_the_docs_alone(tmp_path):

@@ -101,7 +101,7 @@ def main(arguments: list[str]) -> int:
         write_page(results, options.folder)
         print(f"Wrote {options.folder / PAGE.name} from {options.store}.")
     else:
-        print(tables.fit(results), tables.reference(results), sep="\n\n")
+        print(tables.fit(results), tables.reference(results, every_case=True), sep="\n\n")
     for name, why in results.failures.items():
         print(f"{name}: {why}")
     failed = bool(results.failures)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from benchmarks.report.isolated import Figure
 from benchmarks.report.ratios import OURS, counts, lead, peers_in, rival
 from benchmarks.report.results import Results
+from benchmarks.report.six import SIX
 from benchmarks.report.studies import Study
 
 TITLES = {"numba": "Numba", "cython": "Cython", "sklearn": "scikit-learn", "reference": "NumPy"}
@@ -36,8 +37,13 @@ def fit(results: Results) -> str:
     )
 
 
-def reference(results: Results) -> str:
-    studies = {name: s for name, s in results.study("small").items() if "reference" in s}
+def reference(results: Results, every_case: bool = False) -> str:
+    """The page has the six, and the cases that have no other figure."""
+    studies = {
+        name: study
+        for name, study in results.study("small").items()
+        if "reference" in study and (every_case or name in SIX or name not in results.study("fit"))
+    }
     return _duel(studies, ("numba", "reference"))
 
 
@@ -65,20 +71,24 @@ def threads(results: Results) -> str:
 
 
 def first_call(results: Results) -> str:
-    return _table(
-        ["case", "rows", "Numba, cold cache", "Numba, warm cache", "Cython", "Numba, later calls"],
-        (
-            [
-                *_times(name, study, ("cold", "warm", "cython")),
-                _seconds(_usual(results, name)["numba"]),
-            ]
-            for name, study in results.study("first call").items()
-        ),
-    )
+    """A first call is in bold if it takes longer than the fastest rival's usual call."""
+
+    def cell(ours: Figure | None, usual: Study) -> str:
+        winner = rival(usual)
+        lost = winner and counts(ours) and ours.seconds > usual[winner].seconds
+        return f"**{_seconds(ours)}**" if lost else _seconds(ours)
+
+    rows = []
+    for name, calls in results.study("first call").items():
+        usual = _usual(results, name)
+        firsts = [cell(calls.get(way), usual) for way in ("cold", "warm", "cython")]
+        rows.append([name, _rows(calls), *firsts, _seconds(usual["numba"])])
+    header = "case", "rows", "Numba, cold cache", "Numba, warm cache", "Cython"
+    return _table([*header, "Numba, later calls"], rows)
 
 
 def losses(results: Results) -> str:
-    rows = [*_slower(results), *_larger(results), *_compiling(results)]
+    rows = [*_slower(results), *_larger(results)]
     header = ["case", "in", "fastml", "the winner", "fastml needs"]
     return _table(header, rows) if rows else "fastml lost nowhere in this run."
 
@@ -101,7 +111,7 @@ def _slower(results: Results) -> Iterator[list[str]]:
         for name, study in results.study(title).items():
             winner = rival(study)
             if (ratio := lead(study, winner)) and ratio < 1:
-                yield _loss(name, what.format(_rows(study)), study["numba"], study, winner)
+                yield _loss(name, what.format(_rows(study)), study, winner)
 
 
 def _larger(results: Results) -> Iterator[list[str]]:
@@ -112,18 +122,8 @@ def _larger(results: Results) -> Iterator[list[str]]:
             yield [name, "memory", f"{ours:,.0f} MB", f"scikit-learn {theirs:,.0f} MB", more]
 
 
-def _compiling(results: Results) -> Iterator[list[str]]:
-    for name, calls in results.study("first call").items():
-        study = _usual(results, name)
-        winner = rival(study)
-        for cache in ("cold", "warm"):
-            ours = calls[cache]
-            if winner and counts(ours) and ours.seconds > study[winner].seconds:
-                yield _loss(name, f"first call, {cache} cache", ours, study, winner)
-
-
-def _loss(name: str, what: str, ours: Figure, study: Study, winner: str) -> list[str]:
-    theirs = f"{TITLES.get(winner, winner)} {_seconds(study[winner])}"
+def _loss(name: str, what: str, study: Study, winner: str) -> list[str]:
+    ours, theirs = study["numba"], f"{TITLES.get(winner, winner)} {_seconds(study[winner])}"
     return [name, what, _seconds(ours), theirs, f"{ours.seconds / study[winner].seconds:.2f}x"]
 
 
