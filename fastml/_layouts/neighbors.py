@@ -78,6 +78,29 @@ class KDTree(NamedTuple):
     unit: float  # about the distances of interest, so that float32 holds their squares
 
 
+def padded_length(tree: KDTree) -> int:
+    """Return the number of positions in the tree, with the last group counted as full."""
+    return len(tree.origins) * GROUP
+
+
+def as_lanes(tree: KDTree, chosen: Array) -> Array:
+    """Pack a mask over the tree's positions into one word of lanes for each leaf."""
+    packed = np.packbits(chosen[: len(tree.order)], bitorder="little")
+    words = np.zeros(padded_length(tree) // LEAF, "<u4")
+    words.view(np.uint8)[: len(packed)] = packed
+    return words.astype(np.int64)
+
+
+def all_lanes(tree: KDTree) -> Array:
+    """Return, for each leaf, the lanes that hold a row."""
+    return as_lanes(tree, np.ones(len(tree.order), bool))
+
+
+def scan_work(tree: KDTree) -> int:
+    """Return the work of one query that prunes nothing."""
+    return len(tree.tiles) * int(tree.tiles.shape[1] + CHECK_EVERY)
+
+
 class Norm(NamedTuple):
     """A ball of the p-norm, and the norm in which float32 screens it.
 

@@ -20,11 +20,12 @@ from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.neighbors import (
     EUCLIDEAN,
     NeighborIndex,
+    Tile,
     as_dense,
     checked_table,
-    for_each_distance_block,
-    index_tree,
+    for_each_tile,
     neighbor_summation,
+    squared_distances,
     typical_difference,
 )
 
@@ -142,11 +143,12 @@ def mean_radius(
         return _mean_without_outliers(NeighborIndex(table).kth_distances(k))
     unit, radii = EUCLIDEAN.unit(typical_difference(table)), np.empty(len(table))
 
-    def select(rows: slice, squares: Array) -> None:
+    def select(tile: Tile) -> None:
+        squares = tile.distances()
         squares.partition(k - 1)
-        radii[rows] = np.sqrt(squares[:, k - 1])
+        radii[tile.queries] = np.sqrt(squares[:, k - 1])
 
-    for_each_distance_block(table / np.float64(unit), select)
+    for_each_tile(squared_distances(table / np.float64(unit)), select)
     return float(_mean_without_outliers(radii) * unit)
 
 
@@ -185,11 +187,10 @@ def _shift_seeds(
 
     Returns the final positions, the number of rows averaged for each, and the number of iterations.
     """
-    index = index_tree(X, EUCLIDEAN)
     # Offsets from here are no larger than the values or their range, and sum with little rounding.
     origin = np.zeros(X.shape[1]).clip(X.min(axis=0), X.max(axis=0))
     with np.errstate(over="ignore", invalid="ignore"):
-        sum_within = neighbor_summation(index, bandwidth, origin)
+        sum_within = neighbor_summation(X, bandwidth, origin)
     modes, counts = seeds.astype(np.float64), np.zeros(len(seeds), np.int64)
     moving, n_iter = np.arange(len(seeds)), -1
     while len(moving) and n_iter < max_iter:

@@ -1,10 +1,28 @@
-"""Checks that the tests of all the estimators with an index share."""
+"""What the tests of the neighbours, and of all the estimators with an index, share."""
 
 import copy
 import pickle
+from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 import skops.io
+
+from fastml.solvers.neighbors import routes
+
+
+@contextmanager
+def by_route(name=None):
+    """Send queries down this route, if their table has it. Yields a list of the routes taken."""
+    choose_route, taken = routes.choose_route, []
+
+    def choose(table, *query):
+        has_route = name and table.is_euclidean and (table.suits_tree or name != "tree")
+        taken.append(name if has_route else choose_route(table, *query))
+        return taken[-1]
+
+    with mock.patch.object(routes, "choose_route", choose):
+        yield taken
 
 
 def stored_copies(model):

@@ -87,7 +87,7 @@ def find_nearest(
                 break
 
 
-def push_distances(const double[:, ::1] distances, heaps):
+def push_distances(const double[:, ::1] distances, Py_ssize_t first, heaps):
     cdef Heaps kept = as_heaps(heaps)
     cdef Py_ssize_t heap, row
     cdef double found
@@ -96,7 +96,7 @@ def push_distances(const double[:, ::1] distances, heaps):
             for row in range(distances.shape[1]):
                 found = distances[heap, row]
                 if not found > kept.distances[heap * kept.k]:
-                    push(&kept, heap, INFINITY if isnan(found) else found, row)
+                    push(&kept, heap, INFINITY if isnan(found) else found, first + row)
 
 
 def push_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):

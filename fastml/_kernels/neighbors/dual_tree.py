@@ -57,6 +57,7 @@ BATCH = 4  # queries in a register tile; with two vectors of rows each, eight su
 SUMS = 2 * BATCH
 BOX_COLUMNS = 32  # with more columns, testing single rows against a leaf's box hardly ever prunes
 
+# The screen takes differences, not products, so the bound of `_linalg/sqdist.py` is not its own.
 ROUNDING = 2.0**-22  # four float32 roundings
 TINY = 2.0**-60  # the square of a shorter distance may underflow
 HUGE = 2.0**60  # the square of a longer distance may overflow

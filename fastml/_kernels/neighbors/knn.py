@@ -86,12 +86,12 @@ def find_nearest(
 
 
 @kernel
-def push_distances(distances: Read, heaps: Heaps) -> None:
-    """Push each row of a distance matrix onto its query's heap. NaN counts as infinite."""
+def push_distances(distances: Read, first: int, heaps: Heaps) -> None:
+    """Push each query's distances to the rows from `first` on. NaN counts as infinite."""
     for heap in range(len(distances)):
         for row, found in enumerate(distances[heap]):
             if not found > item(heaps.distances, (heap, 0)):
-                _push(heaps, heap, np.inf if np.isnan(found) else found, row)
+                _push(heaps, heap, np.inf if np.isnan(found) else found, first + row)
 
 
 @kernel

@@ -3,7 +3,7 @@
 A *score* is the sum of |a_j - b_j|^p over the columns (for p = inf, the largest gap). It is the sum
 of the two rows' own scores, which are those against a row of zeros, corrected in the columns that
 they share. That can cancel, so a score near zero or near the limit is computed again from direct
-differences.
+differences. The bound of `_linalg/sqdist.py` is for p = 2 alone, and this one is for any p.
 
 A product that is tested before it is added cannot be fused with the sum, so every backend and
 processor gets the same bits, and ranks rows alike.

@@ -11,11 +11,12 @@ fit
 density
     The rule that makes a row a core point.
 kdtree, brute, precomputed
-    The passes over a k-d tree, over a scan of all rows, and over a stored sparse graph.
+    The passes over a k-d tree, over the distance engine's tiles, and over a stored sparse graph.
 
 Routes
 ------
-The first route that applies is taken. All give the same labels.
+The first route that applies is taken. All give the same labels. A prediction chooses in the same
+way by its core points, but never takes "products".
 
 "products" (`brute`)
     Dense rows under the Euclidean or cosine distance, with 128 columns or more, and at most four

@@ -1,52 +1,64 @@
-"""DBSCAN by scanning the whole table for each row: once to count, and again for a core point.
+"""DBSCAN as reductions of the distance engine: count, link the core points, and assign the border.
 
 Clusters grow breadth first from their lowest core points, so distances need not be symmetric.
 """
 
-import operator
-
 import numpy as np
 
 from fastml._layouts.dbscan import UNASSIGNED
-from fastml._runtime.pool import map_reduce, run_tasks
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan.density import Density
-from fastml.solvers.neighbors import Scan
+from fastml.solvers.neighbors import Scan, Tile, for_each_tile
 
 
-def cluster(scan: Scan, n: int, density: Density, advance: Advance) -> tuple[Array, Array]:
+def cluster(scan: Scan, density: Density, advance: Advance) -> tuple[Array, Array]:
     """Return a mask of the dense rows, and each row's cluster id."""
-
-    def count_neighbours(rows: Array) -> Array:
-        if density.weights is None:
-            return np.asarray(np.count_nonzero(scan.near(rows), axis=1))
-        owners, others = np.divmod(np.flatnonzero(scan.near(rows)), n)
-        return np.bincount(owners, density.weights[others], len(rows))
-
-    def neighbours_of(rows: Array) -> Array:
-        return np.asarray(scan.near(rows).any(axis=0))
-
-    dense = (
-        np.concatenate(run_tasks(count_neighbours, scan.batches(np.arange(n))))
-        >= density.min_weight
-    )
+    dense = _neighbour_weights(scan, density.weights) >= density.min_weight
     advance()
-    core, cluster_ids = density.core(dense), np.full(n, UNASSIGNED, np.int32)
+    core, cluster_ids = density.core(dense), np.full(len(dense), UNASSIGNED, np.int32)
     for seed in np.flatnonzero(core):
         if cluster_ids[seed] == UNASSIGNED:
             cluster_ids[seed], frontier = seed, np.array([seed])
             while len(frontier):
-                reached = map_reduce(neighbours_of, scan.batches(frontier), operator.ior)
-                joined = np.flatnonzero(reached & (cluster_ids == UNASSIGNED))
+                joined = np.flatnonzero(_reached(scan, frontier) & (cluster_ids == UNASSIGNED))
                 cluster_ids[joined], frontier = seed, joined[core[joined]]
     return dense, cluster_ids
 
 
-def assign_border(scan: Scan, n: int, clusters: Array) -> Array:
-    """Return, for each of n queries, the lowest of `clusters` among its neighbours."""
+def assign_border(scan: Scan, clusters: Array) -> Array:
+    """Return, for each query, the lowest of `clusters` among its neighbours."""
+    lowest = np.full(scan.shape[0], UNASSIGNED, clusters.dtype)
 
-    def lowest_cluster(rows: Array) -> Array:
-        return np.asarray(np.where(scan.near(rows), clusters, UNASSIGNED).min(axis=1))
+    def lower(tile: Tile) -> None:
+        found = np.where(tile.within(), clusters[tile.rows], UNASSIGNED).min(axis=1)
+        lowest[tile.queries] = np.minimum(lowest[tile.queries], found)
 
-    return np.concatenate(run_tasks(lowest_cluster, scan.batches(np.arange(n))))
+    for_each_tile(scan, lower)
+    return lowest
+
+
+def _neighbour_weights(scan: Scan, weights: Array | None) -> Array:
+    """Return the total weight of each query's neighbours."""
+    totals = np.zeros(scan.shape[0])
+
+    def add(tile: Tile) -> None:
+        if weights is None:
+            totals[tile.queries] += np.count_nonzero(tile.within(), axis=1)
+        else:
+            owners, rows = np.divmod(tile.entries_within(), tile.shape[1])
+            totals[tile.queries] += np.bincount(owners, weights[tile.rows][rows], tile.shape[0])
+
+    for_each_tile(scan, add)
+    return totals
+
+
+def _reached(scan: Scan, queries: Array) -> Array:
+    """Return a mask of the rows that are a neighbour of any of these queries."""
+    reached = np.zeros(scan.shape[1], bool)
+
+    def mark(tile: Tile) -> None:
+        reached[tile.rows][tile.within().any(axis=0)] = True  # `|=` could undo another thread's
+
+    for_each_tile(scan, mark, queries)
+    return reached

@@ -24,7 +24,6 @@ from fastml.solvers.neighbors import (
     DenseOrCSR,
     Metric,
     MetricName,
-    Scan,
     as_dense,
     checked_metric,
     checked_table,
@@ -35,7 +34,7 @@ from fastml.solvers.neighbors import (
     lookup,
     scanner,
     self_join_scan,
-    suits_products,
+    suits_self_join,
     suits_tree,
     with_own_indices,
 )
@@ -105,7 +104,7 @@ def fit_dbscan(
         route = choose_route(table, measure)
         scan = self_join_scan(as_dense(table), measure, eps) if route == "products" else None
         if route == "products" and scan is None:  # the screen was too coarse
-            route = _route_without_products(table, measure)
+            route = choose_route(table, measure, products=False)
         if route == "tree":
             dense, cluster_ids = kdtree.cluster(as_dense(table), measure, eps, density, advance)
         elif route == "graph":
@@ -116,7 +115,7 @@ def fit_dbscan(
                 scan = long_rows_scan(table, table, measure, eps)
             elif scan is None:
                 scan = scanner(table, measure, eps)(table, eps)
-            dense, cluster_ids = brute.cluster(scan, n, density, advance)
+            dense, cluster_ids = brute.cluster(scan, density, advance)
         advance()
 
     labels = _numbered(cluster_ids)
@@ -202,12 +201,10 @@ def dbscan_predictor(
     return predict
 
 
-def choose_route(table: DenseOrCSR, metric: Metric) -> str:
-    """Return the name of the route for a fit. The package's docstring describes each."""
-    return "products" if suits_products(table, metric) else _route_without_products(table, metric)
-
-
-def _route_without_products(table: DenseOrCSR, metric: Metric) -> str:
+def choose_route(table: DenseOrCSR, metric: Metric, *, products: bool = True) -> str:
+    """Return the name of a route. The package's docstring describes each."""
+    if products and suits_self_join(table, metric):
+        return "products"
     if has_few_long_rows(table, metric):
         return "long_rows"
     if suits_tree(table, metric):
@@ -220,9 +217,6 @@ def _border_assigner(
 ) -> Callable[[DenseOrCSR], Array]:
     """Return a function that gives each query the lowest of `clusters` among its neighbours."""
 
-    def by_scan(found: Scan, queries: DenseOrCSR) -> Array:
-        return brute.assign_border(found, queries.shape[0], clusters)
-
     def by_parts(assign_border: Callable[[Array], Array]) -> Callable[[DenseOrCSR], Array]:
         return lambda queries: np.concatenate(
             [assign_border(part) for part in dense_parts(queries)]
@@ -232,14 +226,17 @@ def _border_assigner(
         return lambda queries: (
             precomputed.assign_border(queries, eps, clusters)
             if is_graph(queries, metric)
-            else by_scan(lookup(as_dense(queries), eps), queries)
+            else brute.assign_border(lookup(as_dense(queries), eps), clusters)
         )
-    if has_few_long_rows(table, metric):
-        return by_parts(lambda rows: by_scan(long_rows_scan(rows, table, metric, eps), rows))
-    if suits_tree(table, metric):
+    route = choose_route(table, metric, products=False)
+    if route == "long_rows":
+        return by_parts(
+            lambda rows: brute.assign_border(long_rows_scan(rows, table, metric, eps), clusters)
+        )
+    if route == "tree":
         return by_parts(kdtree.border_assigner(as_dense(table), metric, eps, clusters))
     scan = scanner(table, metric, eps)
-    return lambda queries: by_scan(scan(queries, eps), queries)
+    return lambda queries: brute.assign_border(scan(queries, eps), clusters)
 
 
 def _numbered(cluster_ids: Array) -> Array:

@@ -13,21 +13,11 @@ import numpy as np
 
 from fastml._backend import kernels_for, minor_step
 from fastml._layouts.dbscan import MIXED, UNASSIGNED, UnionFind
-from fastml._layouts.neighbors import LEAF, KDTree
+from fastml._layouts.neighbors import LEAF, KDTree, all_lanes, as_lanes, padded_length, scan_work
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan.density import Density
-from fastml.solvers.neighbors import (
-    Metric,
-    all_lanes,
-    as_lanes,
-    as_points,
-    build_tree,
-    padded_length,
-    run_search,
-    scan_work,
-    searches,
-)
+from fastml.solvers.neighbors import Metric, as_points, build_tree, run_search, searches
 
 # With so many columns boxes prune little, and a search costs what its leaves hold. It then pays to
 # give the core points a tree of their own, unless they are most of the rows.

@@ -5,67 +5,64 @@ a dual-tree traversal (Gray and Moore, 2001) compares 32 nearby queries with 32 
 Distances are screened in float32 under a bound on their rounding error, and the pairs that pass are
 measured in float64. `_layouts/neighbors.py` defines the terms.
 
+Where no tree pays, one engine walks all pairs in tiles and hands each tile to a reduction, as
+scikit-learn's `PairwiseDistancesReduction` does. A new use of all distances is a new reduction.
+
 Files
 -----
-index
-    `NeighborIndex`, which prepares a table and chooses the route of each query. Begin here.
+index, routes
+    `NeighborIndex`, which prepares a table and runs its queries, and `choose_route`. Begin here.
 metrics, points
     The metrics and the checks of a table; rows in the form that kernels read.
 kdtree, kdtree_index
     Building a tree and running a traversal; a tree that is kept for later queries.
-knn, radius
-    The two kinds of query, with a function for each route.
-brute_euclidean, knn_products, radius_products
-    Screening by float32 matrix multiplication, and its use in the two kinds of query.
-brute_generic, precomputed
-    Scans, for sparse rows and for other metrics; queries of a stored sparse graph.
-long_rows, pairwise
-    All the distances among a few long rows, for DBSCAN; and all squared Euclidean distances in
-    blocks, for mean shift and spectral clustering.
+engine
+    The walk over tiles, and what a tile and a reduction must offer.
+euclidean_tiles, brute_euclidean
+    Tiles of dense Euclidean or cosine distances, and the float32 screen behind them.
+brute_generic, long_rows, pairwise
+    Scans, whose tiles span the table: for sparse rows and other metrics; for a few long rows; and
+    for the squared distances that mean shift and spectral clustering need.
+knn, knn_products, radius, self_join
+    The tree searches and reductions: for the k nearest rows, plain and screened; for those within
+    a radius; and for a stored mask of a table's own pairs.
+precomputed
+    Queries of a sparse matrix of distances, whose stored entries are sorted or filtered.
 
 Routes
 ------
-All routes find the same rows. For n rows of d columns, let c = min(d^2 / 4, 2048).
+All routes find the same rows, and the choice depends on the table and the query alone. For m
+queries of n rows and d columns, let c = min(d^2 / 4, 2048) and w = m n (d + 64).
 
 "tree"
     Dense rows under a p-norm, the cosine or the haversine distance. There is no tree above 128
     columns unless p is 1, 2 or infinite. Nor is there one for those three norms if the table has
-    at most 256 rows and at least 4,096 columns, except under the cosine.
-"scan"
-    Tables without a tree. Sparse rows are scanned through an inverted index, unless they are about
-    half full or have only a few columns, and are made dense. Other metrics go to SciPy.
+    at most 256 rows and at least 4,096 columns, except under the cosine. A tree that queries may
+    not need is built on first use.
 "pairs", "products"
-    A Euclidean or cosine query for the k nearest compares every row, directly or by matrix
-    multiplication, whichever is estimated to be quicker. It does so if there is no tree, or if:
+    A dense Euclidean or cosine query compares every row, directly or by matrix multiplication,
+    whichever is estimated to be quicker. It does so if there is no tree, or if:
 
-    - n is at most max(c, 24), or the whole search reads no more than about a million values;
-    - d is 16 or more, and the tree is not built yet. It is built by the first query that needs it,
-      or once c queries or 8 calls have come;
+    - n is at most max(c, 24), or w is at most 2^20;
+    - d is 16 or more and m is below c, unless m is 1 and w is above 2^24;
     - k is above both 32 and n / 32;
-    - d is 40 or more, there are 32 queries or more, and a trial on eight leaves finds that a search
-      would visit half of the tree.
+    - d is 40 or more, products are quicker, and a trial on eight leaves finds that a search would
+      visit half of the tree.
 
-    A radius query takes "products" if there is no tree.
+    A radius query takes neither below 40 columns, nor with under 64 rows of over 32,768 columns.
+    No query does under the cosine if the table has a row of zeros.
 "products_then_tree"
-    A radius query of 40 columns or more, in the same cases but for k. It turns to the tree if the
-    bound leaves over 1/16 of the pairs uncertain, as in tight clusters that lie far apart.
-
-A sparse precomputed matrix needs no search: its stored entries are sorted or filtered.
+    What "products" becomes for a radius, if there is a tree. It turns to the tree if the bound
+    leaves over 1/16 of the pairs uncertain, as in tight clusters that lie far apart.
+"scan"
+    All else. Sparse rows go through an inverted index, unless they are about half full or have
+    only a few columns, and are made dense. Other metrics go to SciPy.
 """
 
 from fastml.solvers.neighbors.brute_generic import Scan, lookup, scanner
+from fastml.solvers.neighbors.engine import Tile, for_each_tile
 from fastml.solvers.neighbors.index import Nearest, NeighborIndex
-from fastml.solvers.neighbors.kdtree import (
-    all_lanes,
-    as_lanes,
-    build_tree,
-    padded_length,
-    run_search,
-    scan_work,
-    searches,
-    suits_tree,
-)
-from fastml.solvers.neighbors.kdtree_index import index_tree
+from fastml.solvers.neighbors.kdtree import build_tree, run_search, searches, suits_tree
 from fastml.solvers.neighbors.long_rows import has_few_long_rows, long_rows_scan
 from fastml.solvers.neighbors.metrics import (
     EUCLIDEAN,
@@ -82,10 +79,10 @@ from fastml.solvers.neighbors.metrics import (
     typical_difference,
     with_own_indices,
 )
-from fastml.solvers.neighbors.pairwise import for_each_distance_block
+from fastml.solvers.neighbors.pairwise import squared_distances
 from fastml.solvers.neighbors.points import as_points, row_lengths
 from fastml.solvers.neighbors.radius import Neighborhoods, neighbor_summation
-from fastml.solvers.neighbors.radius_products import self_join_scan, suits_products
+from fastml.solvers.neighbors.self_join import self_join_scan, suits_self_join
 
 __all__ = [
     "EUCLIDEAN",
@@ -96,31 +93,28 @@ __all__ = [
     "NeighborIndex",
     "Neighborhoods",
     "Scan",
-    "all_lanes",
+    "Tile",
     "as_dense",
-    "as_lanes",
     "as_points",
     "as_scipy",
     "build_tree",
     "checked_metric",
     "checked_table",
     "dense_parts",
-    "for_each_distance_block",
+    "for_each_tile",
     "has_few_long_rows",
-    "index_tree",
     "is_graph",
     "long_rows_scan",
     "lookup",
     "neighbor_summation",
-    "padded_length",
     "row_lengths",
     "run_search",
-    "scan_work",
     "scanner",
     "searches",
     "self_join_scan",
+    "squared_distances",
     "stored_diagonal",
-    "suits_products",
+    "suits_self_join",
     "suits_tree",
     "typical_difference",
     "with_own_indices",

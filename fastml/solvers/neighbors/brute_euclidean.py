@@ -13,7 +13,6 @@ from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Points
 from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._runtime.pool import checkpoint, run_tasks, spans
-from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, typical_value
 from fastml.solvers.neighbors.points import coordinates, n_points
@@ -27,12 +26,6 @@ LINE = 16  # float32 values in a cache line
 LONG_LINES = 8
 CONVERTED_VALUES = 1 << 19  # the values that one task converts to float32
 CALL_WORK = 1 << 29  # multiply-adds in one call
-CALL_VALUES = 1 << 25  # the values that one call reads to measure pairs
-BLOCK_SCORES = 1 << 20  # the scores that one task holds at once
-MIN_QUERIES = 128  # this many queries share one pass over a table that is too large for a block
-TASK_WORK = 1 << 25  # fewer multiply-adds do not repay the start of a task
-SCORE_WORK = 16  # the cost of writing a score and reading it again, in multiply-adds
-CACHED_VALUES = 1 << 17  # a task's panels hold at most these values, to stay in the cache
 
 
 class QueryPanels(NamedTuple):
@@ -69,15 +62,6 @@ class ProductScreen:
             whole.take(rows, axis=0, out=kept[: len(rows)], mode="clip")  # "raise" would buffer
         self.table, self._has_all_rows = table, False
 
-    def batches(self, m: int, max_queries: int) -> list[slice]:
-        """Cut m queries into tasks of whole panels: about `max_queries`, if that repays a task."""
-        n, step = self.table.offsets.shape
-        preferred = max(
-            min(max_queries, -(-m // thread_count())), TASK_WORK // (n * (step + SCORE_WORK))
-        )
-        capacity = min(max(BLOCK_SCORES // n, MIN_QUERIES), CACHED_VALUES // step)
-        return spans(m, max(min(-(-preferred // LEAF), capacity // LEAF), 1) * LEAF)
-
     def batch(self, queries: Points, some: slice) -> QueryPanels:
         """Convert some queries to float32, and pack them into panels."""
         m, d = some.stop - some.start, queries.width
@@ -106,12 +90,12 @@ class ProductScreen:
         return scores
 
 
-def empty_minima(batch: QueryPanels, buckets: int) -> Array:
-    """Return an infinite minimum for each query and bucket.
+def empty_minima(m: int, buckets: int) -> Array:
+    """Return an infinite minimum for each of m queries and each bucket.
 
     Rows are dealt to the buckets in turn. A strip is never split, so STRIP spare buckets follow.
     """
-    minima = _empty_blocks(len(batch.panels), buckets + STRIP)
+    minima = _empty_blocks(-(-m // LEAF), buckets + STRIP)
     minima[:] = np.inf
     return minima
 

@@ -1,4 +1,4 @@
-"""Brute-force scans, which measure a few queries at a time against every row of a table.
+"""Scans: the engine's tiles for any metric, each of a few queries and every row of the table.
 
 They serve whatever suits no tree: sparse rows, SciPy's metrics, callables, and dense matrices of
 precomputed distances.
@@ -6,8 +6,9 @@ precomputed distances.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
+from fastml.solvers.neighbors.engine import PairwiseDistances, Tile
 from fastml.solvers.neighbors.metrics import (
     BLOCK_VALUES,
     BOOLEAN,
@@ -40,23 +42,44 @@ MIN_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
 SCIPY_NAMES = {"matching": "hamming", "braycurtis": "cityblock"}
 
 
-class Scan(NamedTuple):
-    """Some queries, ready to be scored against a table. A *score* grows with the distance."""
+class ScanTile(Tile):
+    """A tile of whole rows of scores."""
 
+    def __init__(self, scan: "Scan", queries: Array, rows: slice) -> None:
+        super().__init__(queries, rows)
+        self.scan, self.scores = scan, scan.scores(queries)
+
+    def distances(self, entries: Array | None = None) -> Array:
+        if self.scores.dtype == bool:
+            raise TypeError("This scan knows only which pairs are within its radius.")
+        scores = self.scores if entries is None else self.scores.take(entries)
+        return np.ascontiguousarray(self.scan.distances(scores), np.float64)
+
+    def within(self) -> Array:
+        if self.scores.dtype == bool:
+            return ~self.scores
+        return self.scores <= np.float64(self.scan.limit)  # a float would be rounded to float32
+
+
+@dataclass
+class Scan(PairwiseDistances[ScanTile]):
+    """Distances that come from *scores*, which grow with the distance.
+
+    Boolean scores tell only whether a pair is beyond the radius.
+    """
+
+    shape: tuple[int, int]
+    batch_size: int
     scores: Callable[[Array], Array]  # maps query numbers to their scores for every row
-    limit: float  # the score of the distance that the scan was made for
-    distances: Callable[[Array], Array]  # converts scores to distances
-    batch: int  # queries for one task
+    limit: float = math.inf  # the score of the radius
+    distances: Callable[[Array], Array] = np.asarray  # converts scores to distances
+    at_once: int | None = None
 
-    def near(self, rows: Array) -> Array:
-        """Return a mask of the table's rows within the limit, for each of these queries."""
-        scores = self.scores(rows)
-        if scores.dtype == bool:  # true for the rows that are too far
-            return ~scores
-        return scores <= np.float64(self.limit)  # a Python float would be rounded to float32
+    def __post_init__(self) -> None:
+        self.run_length = self.alignment = self.shape[1]
 
-    def batches(self, rows: Array) -> list[Array]:
-        return [rows[span] for span in spans(len(rows), self.batch)]
+    def prepare(self, queries: Array) -> Callable[[slice], ScanTile]:
+        return partial(ScanTile, self, queries)
 
 
 Scanner: TypeAlias = Callable[[DenseOrCSR, float], Scan]
@@ -68,8 +91,8 @@ def scanner(table: DenseOrCSR, metric: Metric, scale: float) -> Scanner:
     That function takes queries and a distance. Rounding never puts one of its scores on the wrong
     side of that distance.
     """
-    work = stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
-    batch = max(min(BATCH_SCORES // table.shape[0], BATCH_WORK // max(work, 1)), 1)
+    n, work = table.shape[0], stored_values(table) * (1 if metric.p in (1, 2) else POWER_COST)
+    batch = max(min(BATCH_SCORES // n, BATCH_WORK // max(work, 1)), 1)
     if callable(metric.name):
         scores, batch = partial(_callable_scores, _each_row(table), ProcessLock(), metric), 1
     elif metric.name == "precomputed":
@@ -78,13 +101,13 @@ def scanner(table: DenseOrCSR, metric: Metric, scale: float) -> Scanner:
         return _sparse_scanner(table, metric, scale, batch)
     else:
         scores, batch = partial(_scipy_scores, table, metric), max(batch, MIN_QUERIES)
-    return lambda queries, distance: Scan(scores(queries), distance, np.asarray, batch)
+    return lambda queries, distance: Scan((queries.shape[0], n), batch, scores(queries), distance)
 
 
 def lookup(distances: Array, limit: float) -> Scan:
     """Return a scan that reads its scores from a dense matrix."""
-    batch = max(BATCH_SCORES // distances.shape[1], 1)
-    return Scan(distances.__getitem__, limit, np.asarray, batch)
+    m, n = distances.shape
+    return Scan((m, n), max(BATCH_SCORES // n, 1), distances.__getitem__, limit)
 
 
 def _callable_scores(
@@ -186,7 +209,7 @@ def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int)
                 block[np.arange(len(chosen)), chosen] = 0
             return block
 
-        return Scan(scores, limit, distances, batch)
+        return Scan((queries.shape[0], table.shape[0]), batch, scores, limit, distances)
 
     return scan
 

@@ -1,4 +1,4 @@
-"""`NeighborIndex`: a table that is prepared for exact queries, and the choice of their routes.
+"""`NeighborIndex`: a table that is prepared for exact queries.
 
 Rows are ranked by their float64 distance, and rows at the same distance by their number. No route,
 backend or number of threads changes that order. The package's docstring lists the routes.
@@ -7,24 +7,31 @@ backend or number of threads changes that order. The package's docstring lists t
 import contextlib
 import math
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._backend import minor_step
-from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP, Heaps, KDTree, Points
+from fastml._layouts.neighbors import LEAF, LONG_ROW, Heaps, KDTree
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
-from fastml.solvers.neighbors import knn, precomputed
+from fastml.solvers.neighbors import knn, precomputed, routes
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.brute_generic import scanner
+from fastml.solvers.neighbors.euclidean_tiles import (
+    MAX_UNCERTAIN,
+    DirectDistances,
+    ScreenedDistances,
+    ScreenTooCoarseError,
+)
 from fastml.solvers.neighbors.kdtree import fraction_near, suits_tree
 from fastml.solvers.neighbors.kdtree_index import TreeIndex, index_tree
-from fastml.solvers.neighbors.knn import PAIR_COST, Emit, by_pairs, pairs_cost
-from fastml.solvers.neighbors.knn_products import by_products, products_cost
+from fastml.solvers.neighbors.knn import Emit, by_pairs
+from fastml.solvers.neighbors.knn_products import by_products
 from fastml.solvers.neighbors.long_rows import has_few_long_rows
 from fastml.solvers.neighbors.metrics import (
     DenseOrCSR,
@@ -38,20 +45,10 @@ from fastml.solvers.neighbors.metrics import (
     typical_value,
     with_own_indices,
 )
-from fastml.solvers.neighbors.points import as_points
+from fastml.solvers.neighbors.points import MetricPoints, as_points
 from fastml.solvers.neighbors.radius import Neighborhoods
-from fastml.solvers.neighbors.radius_products import MAX_UNCERTAIN, ScreenTooCoarseError, panels_fit
-
-BRUTE_FORCE = {"pairs": by_pairs, "products": by_products}
 
 MAX_SPARSE_POWER = 16  # leaves gaps a range of 1e19 on either side of the typical value
-FEW_ROWS = 24  # measuring this many rows costs a query less than putting it into a tree
-SMALL_SEARCH = 1 << 20  # this many values are read in the time that a tree search takes to start
-MAX_TREE_COST = 2048  # see `_tree_cost`
-TREE_CALLS = 8  # reading a table from memory this often costs as much as building its tree
-MANY_NEIGHBOURS = 1 / 32  # for a larger fraction of the rows, a tree search is slower
-# With so many columns, products beat a search that visits more than this fraction of the tree.
-MANY_COLUMNS, MAX_SEARCHED = 40, 0.5
 PROBED_LEAVES = 8
 
 
@@ -107,21 +104,19 @@ class NeighborIndex:
         if measure.name == "cosine" and isinstance(table, np.ndarray) and _is_all_zero(table):
             table = _checks.compressed("X", as_scipy(table))  # a tree would be empty
         self._table = with_own_indices(table)
-        self._has_tree = suits_tree(table, measure) and (
-            measure.is_angular or not has_few_long_rows(table, measure)
-        )
         self._built: TreeIndex | None = None
         self._building = ProcessLock()
-        self._points: Points | None = None  # set if "pairs" and "products" can be used
+        self._points: MetricPoints | None = None  # set if "pairs" and "products" can be used
         if isinstance(table, np.ndarray) and measure.p == 2 and measure.name != "haversine":
-            points, zero_rows = as_points(table, measure)
-            self._points = None if len(zero_rows) else points
-        # This many more queries may go by brute force before the tree is built.
-        self._brute_budget = _tree_cost(self.shape[1]) if self.shape[1] >= LONG_ROW else 0
-        self._prunes: bool | None = None
-        if not self._has_tree:
+            points = as_points(table, measure)
+            self._points = None if len(points.zero_rows) else points
+        has_tree = suits_tree(table, measure) and (
+            measure.is_angular or not has_few_long_rows(table, measure)
+        )
+        self._traits = routes.TableTraits(*self.shape, has_tree, self._points is not None)
+        if not has_tree:
             self._scan = scanner(self._table, measure, typical_value(table))
-        elif self._points is None or not (self._brute_budget or self._is_small(1)):
+        elif self._traits.needs_tree_at_once:
             self._tree()
 
     def nearest(self, X: Matrix | None, k: int) -> Nearest:
@@ -185,15 +180,8 @@ class NeighborIndex:
         radius = _checks.real("radius", radius, 0, ends="[]")
         if is_graph(queries, self._metric):
             found = precomputed.within(queries, radius)
-        elif self._has_tree or (self._points and panels_fit(*self.shape)):
-            parts = [
-                self._dense_within(part, radius, with_distances) for part in dense_parts(queries)
-            ]
-            found = neighbors_radius.joined(parts)
         else:
-            found = neighbors_radius.by_scan(
-                self._scan(queries, radius), queries.shape[0], with_distances
-            )
+            found = self._within(queries, radius, with_distances)
         if X is None:
             found = found.without_selves()
         if with_distances:  # a tie with the radius is inside, even if its root is rounded up
@@ -232,116 +220,84 @@ class NeighborIndex:
             raise ValueError(f"X must have {self.shape[1]} columns; got shape {queries.shape}.")
         return _contiguous_if_long(queries)
 
-    def _dense_within(self, rows: Array, radius: float, with_distances: bool) -> Neighborhoods:
-        self._spend_brute_budget(len(rows))
-        route = self._choose_radius_route(len(rows), radius)
-        if self._points and route != "tree":
-            query_points, zero_rows = self._as_points(rows)
-            max_uncertain = MAX_UNCERTAIN if route == "products_then_tree" else 1
-            if not len(zero_rows):
-                with contextlib.suppress(ScreenTooCoarseError):
-                    return neighbors_radius.by_products(
-                        self._points,
-                        query_points,
-                        self._metric,
-                        radius,
-                        with_distances,
-                        max_uncertain,
-                    )
-        return neighbors_radius.by_tree(self._tree(), rows, radius, with_distances)
-
-    def _choose_radius_route(self, m: int, distance: float) -> str:
-        """Return "tree", "products" or "products_then_tree" for m queries of this radius."""
-        n, d = self.shape
-        if self._points is None:
-            return "tree"
-        if not self._has_tree:
-            return "products"
-        if d < MANY_COLUMNS or not panels_fit(n, d) or (m < LEAF and self._built):
-            return "tree"
-        if self._brute_budget > 0 or n <= _tree_cost(d):
-            return "products_then_tree"
-        tree, radii = self._tree().tree, np.full(PROBED_LEAVES, self._metric.radius(distance, d))
-        prunes_little = fraction_near(tree, _probed_leaves(tree), radii) >= MAX_SEARCHED
-        return "products_then_tree" if prunes_little else "tree"
-
-    def _as_points(self, rows: Array) -> tuple[Points, Array]:
-        if rows is self._table and self._points:
-            return self._points, np.empty(0, np.intp)
-        return as_points(rows, self._metric)
-
-    def _spend_brute_budget(self, m: int) -> None:
-        """Charge a call of m queries to the budget, which lasts for about TREE_CALLS calls."""
-        self._brute_budget -= max(m, _tree_cost(self.shape[1]) // TREE_CALLS)
-
     def _search(self, queries: DenseOrCSR, k: int, emit: Emit) -> None:
-        """Pass the k nearest rows of each query to `emit`, by the quickest route."""
-        m, first = queries.shape[0], 0
-        self._spend_brute_budget(m)
-        route = self._choose_knn_route(m, k)
+        """Pass the k nearest rows of each query to `emit`."""
+        route = routes.choose_route(
+            self._traits, queries.shape[0], k, partial(self._fraction_searched_for_k, k)
+        )
         if route == "scan":
-            knn.by_scan(self._scan(queries, math.inf), m, self.shape[0], k, emit)
+            knn.by_scan(self._scan(queries, math.inf), k, emit)
             return
+        first = 0
 
-        def emit_in_metric(numbers: Array, lists: Heaps) -> None:
-            emit(numbers, Heaps(self._metric.distances(lists.distances), lists.rows))
+        def emit_part(numbers: Array, lists: Heaps) -> None:
+            emit(numbers + first, lists)
+
+        def emit_euclidean(numbers: Array, lists: Heaps) -> None:
+            emit_part(numbers, Heaps(self._metric.distances(lists.distances), lists.rows))
 
         for part in dense_parts(queries):
-            if route in BRUTE_FORCE and self._points:
-                query_points, zero_rows = self._as_points(part)
-                BRUTE_FORCE[route](self._points, query_points, k, emit_in_metric, first)
-                knn.emit_zero_rows(zero_rows + first, k, emit)
+            if route == "tree":
+                knn.by_tree(self._tree(), part, k, emit_part)
             else:
-                knn.by_tree(self._tree(), part, k, emit, first)
+                query_points, table_points = self._euclidean_points(part)
+                search = by_pairs if route == "pairs" else by_products
+                search(query_points, table_points, k, emit_euclidean)
+                knn.emit_zero_rows(query_points.zero_rows, k, emit_part)
             first += len(part)
 
-    def _choose_knn_route(self, m: int, k: int) -> str:
-        """Return "tree", "scan", "pairs" or "products", whichever is quickest for m queries."""
-        if self._points is None:
-            return "tree" if self._has_tree else "scan"
-        n, d = self.shape
-        products_cheaper = products_cost(m, n, d, k) < pairs_cost(m, n, d, k)
-        route = "products" if products_cheaper else "pairs"
-        is_many = k > max(MANY_NEIGHBOURS * n, SHORT_HEAP)
-        if not self._has_tree or self._brute_budget > 0 or self._is_small(m) or is_many:
-            return route
-        if d < MANY_COLUMNS or m < LEAF or not products_cheaper:
-            return "tree"
-        if self._prunes is None:
-            self._prunes = self._fraction_searched(k) < MAX_SEARCHED
-        return "tree" if self._prunes else route
+    def _within(self, queries: DenseOrCSR, radius: float, with_distances: bool) -> Neighborhoods:
+        """Return the rows within the radius of each query."""
+        route = routes.choose_route(
+            self._traits, queries.shape[0], None, partial(self._fraction_searched_within, radius)
+        )
+        if route == "scan":
+            return neighbors_radius.by_tiles(self._scan(queries, radius), with_distances)
 
-    def _fraction_searched(self, k: int) -> float:
+        def search(part: Array) -> Neighborhoods:
+            if route != "tree":
+                max_uncertain = MAX_UNCERTAIN if route == "products_then_tree" else 1
+                given = *self._euclidean_points(part), self._metric, radius
+                pairs = (
+                    DirectDistances(*given)
+                    if route == "pairs"
+                    else ScreenedDistances(*given, max_uncertain=max_uncertain)
+                )
+                with contextlib.suppress(ScreenTooCoarseError):
+                    return neighbors_radius.by_tiles(pairs, with_distances)
+                del pairs  # the tree takes the place of its float32 copy
+            return neighbors_radius.by_tree(self._tree(), part, radius, with_distances)
+
+        return neighbors_radius.joined([search(part) for part in dense_parts(queries)])
+
+    def _euclidean_points(self, rows: Array) -> tuple[MetricPoints, MetricPoints]:
+        """Return the points of some queries, and those of the table."""
+        assert self._points is not None
+        return self._points if rows is self._table else as_points(rows, self._metric), self._points
+
+    def _fraction_searched_for_k(self, k: int) -> float:
         """Estimate the fraction of the tree that a search visits, from a few of its own rows."""
         index = self._tree()
         leaves = _probed_leaves(index.tree)
-        probes = as_points(index.table[index.tree.order[leaves * LEAF]], self._metric)[0]
-        radii = np.empty(len(leaves))
+        probes, radii = index.table[index.tree.order[leaves * LEAF]], np.empty(len(leaves))
 
         def emit(numbers: Array, lists: Heaps) -> None:
             radii[numbers] = lists.distances[:, -1]
 
         with minor_step():
-            by_products(index.tree.points, probes, k + 1, emit, 0)
+            by_products(*self._euclidean_points(probes), k + 1, emit)
         return fraction_near(index.tree, leaves, radii)
 
-    def _is_small(self, m: int) -> bool:
-        """Return whether m queries are too little work to repay a tree search."""
-        n, d = self.shape
-        return n <= max(FEW_ROWS, _tree_cost(d)) or m * n * (d + PAIR_COST) <= SMALL_SEARCH
+    def _fraction_searched_within(self, distance: float) -> float:
+        tree, radius = self._tree().tree, self._metric.radius(distance, self.shape[1])
+        return fraction_near(tree, _probed_leaves(tree), np.full(PROBED_LEAVES, radius))
 
     def _tree(self) -> TreeIndex:
         """Return the tree, which is built on first use."""
         if self._built is None:
             with self._building:  # another thread may have been quicker
                 self._built = self._built or index_tree(as_dense(self._table), self._metric)
-            self._brute_budget = 0
         return self._built
-
-
-def _tree_cost(d: int) -> int:
-    """Return how many distances can be computed in the time that a tree spends on one row."""
-    return min(d * d // 4, MAX_TREE_COST)
 
 
 def _probed_leaves(tree: KDTree) -> Array:

@@ -17,7 +17,6 @@ from fastml._backend import kernels_for, minor_step
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import (
     CHEBYSHEV,
-    CHECK_EVERY,
     CURSOR,
     EUCLIDEAN,
     GROUP,
@@ -86,24 +85,6 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
     return tree
 
 
-def padded_length(tree: KDTree) -> int:
-    """Return the number of positions in the tree, with the last group counted as full."""
-    return len(tree.origins) * GROUP
-
-
-def as_lanes(tree: KDTree, chosen: Array) -> Array:
-    """Pack a mask over the tree's positions into one word of lanes for each leaf."""
-    packed = np.packbits(chosen[: len(tree.order)], bitorder="little")
-    words = np.zeros(padded_length(tree) // LEAF, "<u4")
-    words.view(np.uint8)[: len(packed)] = packed
-    return words.astype(np.int64)
-
-
-def all_lanes(tree: KDTree) -> Array:
-    """Return, for each leaf, the lanes that hold a row."""
-    return as_lanes(tree, np.ones(len(tree.order), bool))
-
-
 def searches(
     tree: KDTree, queries: KDTree, metric: Metric, radius: float, max_rows: int = ROW_BITS
 ) -> list[Callable[[], Search]]:
@@ -163,11 +144,6 @@ def fraction_near(tree: KDTree, leaves: Array, radii: Array) -> float:
         gaps = (np.maximum(lows - highs[leaf], lows[leaf] - highs).clip(0) for leaf in leaves)
         distances = np.array([np.linalg.norm(gap, axis=1) for gap in gaps])
         return 1 - float(np.mean(distances > radii[:, None] / tree.unit))
-
-
-def scan_work(tree: KDTree) -> int:
-    """Return the work of one query that prunes nothing."""
-    return len(tree.tiles) * int(tree.tiles.shape[1] + CHECK_EVERY)
 
 
 def power_cost(metric: Metric) -> int:

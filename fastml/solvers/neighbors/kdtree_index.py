@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels_for
-from fastml._layouts.neighbors import LEAF, ROW_BITS, KDTree, Points, Search
+from fastml._layouts.neighbors import LEAF, ROW_BITS, KDTree, Points, Search, all_lanes, as_lanes
 from fastml._typing import Array
-from fastml.solvers.neighbors.kdtree import all_lanes, as_lanes, build_tree, searches
+from fastml.solvers.neighbors.kdtree import build_tree, searches
 from fastml.solvers.neighbors.metrics import Metric, typical_difference
 from fastml.solvers.neighbors.points import as_points
 

@@ -1,10 +1,12 @@
-"""Find the k nearest rows by a tree, pair by pair, or by a scan.
+"""Find the k nearest rows: by a tree, or by a reduction of the engine's tiles.
 
 Each route passes its results to the callback `emit`, a batch of queries at a time and from any
 thread.
 """
 
 from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import TypeAlias
 
 import numpy as np
@@ -16,32 +18,35 @@ from fastml._layouts.neighbors import (
     ROW_SHIFT,
     SHORT_HEAP,
     Heaps,
-    Points,
     Search,
+    all_lanes,
 )
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
-from fastml.solvers.neighbors.brute_generic import Scan
-from fastml.solvers.neighbors.kdtree import all_lanes, power_cost, power_of_two, run_to_end
+from fastml.solvers.neighbors.engine import PairwiseDistances, Tile, reduce_tiles
+from fastml.solvers.neighbors.euclidean_tiles import (
+    PAIR_COST,
+    SHARED_VALUES,
+    DirectDistances,
+    DirectTile,
+)
+from fastml.solvers.neighbors.kdtree import power_cost, power_of_two, run_to_end
 from fastml.solvers.neighbors.kdtree_index import TreeIndex
-from fastml.solvers.neighbors.points import n_points
+from fastml.solvers.neighbors.metrics import EUCLIDEAN
+from fastml.solvers.neighbors.points import MetricPoints
 
 Emit: TypeAlias = Callable[[Array, Heaps], None]  # takes query numbers and their sorted lists
 
 HEAP_VALUES = 1 << 17  # neighbours that one task keeps
 CALL_VALUES = 1 << 23  # the values that one call reads to seed heaps
 HEAP_COST = 32  # the cost of pushing a row onto a heap, in values read
-PAIR_COST = 64  # the fixed cost of measuring two rows, in values read
-PAIR_CALL_VALUES = 1 << 25  # the values that one call reads to measure pairs
-CACHED_VALUES = 1 << 15  # a task's queries hold at most these values, to stay in the cache
-SHARED_VALUES = 1 << 22  # less work does not repay a second thread
 
 
-def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit, first: int) -> None:
-    """Find the k nearest to some rows, numbered from `first`, by a dual-tree search."""
+def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
+    """Find the k nearest to some rows, by a dual-tree search."""
     queries, kernels = index.queries(rows), index.kernels("neighbors.knn", rows)
-    emit_zero_rows(queries.zero_rows + first, k, emit)
+    emit_zero_rows(queries.zero_rows, k, emit)
     if queries.tree is None:
         return
     with minor_step():
@@ -63,46 +68,59 @@ def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit, first: int) -> No
         distances, found = _ascending(heaps)
         lists = Heaps(index.metric.distances(distances), found)
         if len(index.zero_rows):
-            lists = _merged(lists, _at_cosine_distance_one(len(numbers), index.zero_rows[:k]), k)
-        emit(numbers + first, lists)
+            lists = _merged([lists, _at_cosine_distance_one(len(numbers), index.zero_rows[:k])], k)
+        emit(numbers, lists)
 
     run_tasks(find, index.searches(queries.tree, 0, HEAP_VALUES // k))
 
 
-def pairs_cost(m: int, n: int, d: int, k: int) -> int:
-    """Estimate the time that `by_pairs` takes for m queries, in units of one value read."""
-    return m * (n * (d + PAIR_COST) + k * k.bit_length() * 2 * HEAP_COST)
+class KNearest:
+    """The reduction that keeps a heap of the k nearest rows for each query of a batch."""
+
+    def __init__(self, kernels: ModuleType, k: int, emit: Emit, queries: Array) -> None:
+        self.kernels, self.k, self.emit, self.queries = kernels, k, emit, queries
+        self.heaps = empty_heaps(len(queries), k)
+
+    def update(self, tile: Tile) -> None:
+        self.kernels.push_distances(tile.distances(), tile.rows.start, self.heaps)
+
+    def result(self) -> None:
+        self.emit(self.queries, _ascending(self.heaps))
 
 
-def by_pairs(points: Points, queries: Points, k: int, emit: Emit, first: int) -> None:
-    """Find the k nearest by measuring every Euclidean distance. The bits are those of a tree."""
-    d, cost = points.width, points.width + PAIR_COST
-    m, n = n_points(queries), n_points(points)
-    kernels = kernels_for("neighbors.knn", max(m, n) * d)
+class _DirectKNearest(KNearest):
+    """The same for direct tiles. It pushes each Euclidean distance as soon as it is measured."""
 
-    def find(some: slice) -> None:
-        numbers = np.arange(some.start, some.stop)
-        heaps = empty_heaps(len(numbers), k)
-        for rows in spans(n, PAIR_CALL_VALUES // (len(numbers) * cost) + 1):
-            checkpoint()
-            kernels.push_rows(queries, some.start, points, rows.start, rows.stop, heaps)
-        emit(numbers + first, _ascending(heaps))
+    def update(self, tile: Tile) -> None:
+        assert isinstance(tile, DirectTile)
+        pairs, top, n = (
+            (tile.batch.points, tile.batch.first, tile.table),
+            tile.rows.start,
+            tile.shape[1],
+        )
+        if tile.pairs.shape[0] > 1 or n * (tile.table.width + PAIR_COST) <= SHARED_VALUES // 2:
+            self.kernels.push_rows(*pairs, top, top + n, self.heaps)
+            return
 
-    per_task = -(-m // thread_count()) if m * n * cost > SHARED_VALUES else m
-    run_tasks(find, spans(m, max(min(per_task, CACHED_VALUES // d, HEAP_VALUES // k), 1)))
+        def push(rows: slice) -> Heaps:  # a single query is one task, so threads share its rows
+            heaps = empty_heaps(1, self.k)
+            self.kernels.push_rows(*pairs, top + rows.start, top + rows.stop, heaps)
+            return heaps
+
+        merged = _merged([self.heaps, *run_tasks(push, spans(n, -(-n // thread_count())))], self.k)
+        self.heaps = Heaps(*(part[:, ::-1].copy() for part in merged))  # descending, it is a heap
 
 
-def by_scan(scan: Scan, m: int, n: int, k: int, emit: Emit) -> None:
-    """Find the k nearest of a scan's n rows for each of its m queries."""
-    kernels = kernels_for("neighbors.knn", max(m, n))
+def by_scan(scan: PairwiseDistances[Tile], k: int, emit: Emit) -> None:
+    """Find the k nearest rows from all the distances of each tile."""
+    reduce_tiles(scan, partial(KNearest, kernels_for("neighbors.knn", max(scan.shape)), k, emit))
 
-    def find(numbers: Array) -> None:
-        heaps = empty_heaps(len(numbers), k)
-        distances = np.ascontiguousarray(scan.distances(scan.scores(numbers)), np.float64)
-        kernels.push_distances(distances, heaps)
-        emit(numbers, _ascending(heaps))
 
-    run_tasks(find, scan.batches(np.arange(m)))
+def by_pairs(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) -> None:
+    """Find the k nearest points by measuring every Euclidean distance."""
+    pairs = DirectDistances(queries, table, EUCLIDEAN, max_queries=HEAP_VALUES // k + 1)
+    kernels = kernels_for("neighbors.knn", max(pairs.shape) * table.points.width)
+    reduce_tiles(pairs, partial(_DirectKNearest, kernels, k, emit))
 
 
 def emit_zero_rows(numbers: Array, k: int, emit: Emit) -> None:
@@ -144,5 +162,5 @@ def _at_cosine_distance_one(m: int, rows: Array) -> Heaps:
     return Heaps(np.ones((m, len(rows))), np.tile(rows, (m, 1)))
 
 
-def _merged(ours: Heaps, theirs: Heaps, k: int) -> Heaps:
-    return sorted_lowest(Heaps(*map(np.hstack, zip(ours, theirs, strict=True))), k)
+def _merged(parts: list[Heaps], k: int) -> Heaps:
+    return sorted_lowest(Heaps(*map(np.hstack, zip(*parts, strict=True))), k)

@@ -11,67 +11,72 @@ minima are taken.
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 
-from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Heaps, Points
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._layouts.neighbors import ROW_BITS, ROW_SHIFT, Heaps
+from fastml._runtime.pool import checkpoint
 from fastml._typing import Array
 from fastml.solvers.neighbors.brute_euclidean import (
-    BLOCK_SCORES,
-    CALL_VALUES,
-    MAX_COLUMNS,
     TINY,
     ProductScreen,
     empty_minima,
     round_up_to_strip,
 )
+from fastml.solvers.neighbors.engine import reduce_tiles
+from fastml.solvers.neighbors.euclidean_tiles import CALL_VALUES, ScreenedDistances, ScreenedTile
 from fastml.solvers.neighbors.knn import HEAP_VALUES, Emit, empty_heaps, sorted_lowest
-from fastml.solvers.neighbors.points import n_points, pair_distances
+from fastml.solvers.neighbors.metrics import EUCLIDEAN
+from fastml.solvers.neighbors.points import MetricPoints, n_points, pair_distances
 
-START_COST = 1 << 19
 SPARE_BUCKETS = 8  # buckets for each neighbour, so that two of the nearest seldom share one
 MIN_BUCKETS = 50  # more would take longer to rank than they save in measuring rows
 SPARE_SLOTS = 32  # a list has these slots beyond 2 k, since one that fills up has to be sorted
 MIN_SURPLUS = 1 / 16  # a smaller fraction of duplicate rows is not worth leaving out
 
 
-def products_cost(m: int, n: int, d: int, k: int) -> float:
-    """Estimate the time that `by_products` takes for m queries, in the units of `pairs_cost`."""
-    if d > MAX_COLUMNS:
-        return math.inf
-    converting, screening = 3 * (m + n) * d, (m + -m % LEAF) * n * (d / 10 + 2)
-    return START_COST + converting + screening + m * (k + 8) * (d + 150)
+def by_products(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) -> None:
+    """Find the k nearest points in Euclidean space."""
+    pairs = ScreenedDistances(
+        queries, table, EUCLIDEAN, max_queries=HEAP_VALUES // (k + SPARE_SLOTS) + 1
+    )
+    rows = _without_surplus_copies(pairs.screen, k)
+    if len(rows) < pairs.shape[1]:
+        pairs.screen.keep_only(rows)
+        pairs.shape = pairs.shape[0], len(rows)
+    buckets = min(_prime_from(max(SPARE_BUCKETS * k, MIN_BUCKETS)), len(rows))
+    pairs.run_length = max(pairs.run_length, round_up_to_strip(4 * buckets))
+    reduce_tiles(pairs, partial(_ScreenedKNearest, rows, buckets, k, emit))
 
 
-def by_products(points: Points, queries: Points, k: int, emit: Emit, first: int) -> None:
-    """Find the k nearest rows to some queries, which are numbered from `first`."""
-    m, d = n_points(queries), points.width
-    screen = ProductScreen(points, m)
-    rows = _without_surplus_copies(screen, k)
-    if (n := len(rows)) < n_points(points):
-        screen.keep_only(rows)
-    buckets = min(_prime_from(max(SPARE_BUCKETS * k, MIN_BUCKETS)), n)
-    list_near, budget = screen.kernels.list_near, CALL_VALUES // d + 1
+class _ScreenedKNearest:
+    """The reduction that lists the rows within each query's limit. The screen holds only `rows`."""
 
-    def find(some: slice) -> None:
-        batch, counts = screen.batch(queries, some), np.zeros(some.stop - some.start, np.int64)
-        minima, lists = empty_minima(batch, buckets), empty_heaps(len(counts), 2 * k + SPARE_SLOTS)
-        for block in spans(
-            n, round_up_to_strip(max(BLOCK_SCORES // batch.sq_norms.size, 4 * buckets))
-        ):
-            scores, position = screen.scores(batch, block, minima), 0
-            limits = _limits(minima[..., : len(counts)], batch.sq_norms, k, screen.error_bound)
-            pairs = queries, some.start, points, rows[block]
-            while position < block.stop - block.start:
-                checkpoint()
-                position = list_near(*pairs, scores, limits, position, budget, counts, lists)
-                if counts.max() == lists.rows.shape[1]:
-                    _shorten(lists, counts, k)
-        listed = Heaps(*(part[:, : counts.max()] for part in lists))
-        emit(np.arange(some.start, some.stop) + first, sorted_lowest(listed, k))
+    def __init__(self, rows: Array, buckets: int, k: int, emit: Emit, queries: Array) -> None:
+        self.rows, self.k, self.emit, self.queries = rows, k, emit, queries
+        self.minima = empty_minima(len(queries), buckets)
+        self.lists = empty_heaps(len(queries), 2 * k + SPARE_SLOTS)
+        self.counts = np.zeros(len(queries), np.int64)
 
-    run_tasks(find, screen.batches(m, HEAP_VALUES // (k + SPARE_SLOTS)))
+    def update(self, tile: ScreenedTile) -> None:
+        screen, counts, lists = tile.screen, self.counts, self.lists
+        scores = screen.scores(tile.panels, tile.rows, self.minima)
+        minima = self.minima[..., : len(counts)]
+        limits = _limits(minima, tile.panels.sq_norms, self.k, screen.error_bound)
+        pairs = tile.batch.points, tile.batch.first, tile.table, self.rows[tile.rows]
+        position, budget = 0, CALL_VALUES // tile.table.width + 1
+        while position < tile.shape[1]:
+            checkpoint()
+            position = screen.kernels.list_near(
+                *pairs, scores, limits, position, budget, counts, lists
+            )
+            if counts.max() == lists.rows.shape[1]:
+                _shorten(lists, counts, self.k)
+
+    def result(self) -> None:
+        listed = Heaps(*(part[:, : self.counts.max()] for part in self.lists))
+        self.emit(self.queries, sorted_lowest(listed, self.k))
 
 
 def _limits(minima: Array, sq_norms: Array, k: int, error_bound: float) -> Array:

@@ -1,4 +1,4 @@
-"""All the distances to a few long rows, for which a tree is too large or too slow.
+"""A scan of a few long rows, for which a tree is too large or too slow.
 
 Scores are summed over blocks of columns, Euclidean ones as |a|^2 - 2 a.b + |b|^2 about a typical
 row. A score within its rounding bound of the limit is computed again, as the tree computes it.
@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._linalg.sqdist import float64_bound, median_origin
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors.brute_generic import Scan, lookup
-from fastml.solvers.neighbors.metrics import ULP, DenseOrCSR, Metric, as_dense
+from fastml.solvers.neighbors.brute_generic import Scan
+from fastml.solvers.neighbors.engine import as_run
+from fastml.solvers.neighbors.metrics import DenseOrCSR, Metric, as_dense
 from fastml.solvers.neighbors.points import row_lengths
+from fastml.solvers.neighbors.self_join import stored_scan
 
 # A tree and one search take at least a kilobyte a column, as much as 256 rows of float32.
 MAX_ROWS, MIN_COLUMNS = 256, 4096
@@ -42,29 +45,31 @@ def has_few_long_rows(table: DenseOrCSR, metric: Metric) -> bool:
 
 
 def long_rows_scan(queries: DenseOrCSR, table: DenseOrCSR, metric: Metric, distance: float) -> Scan:
-    """Compute all scores at once, each on the correct side of `distance`, and return their scan."""
+    """Return a scan of which pairs are within `distance`. A table's own pairs are stored."""
     assert metric.p is not None
     p, radius = metric.p, metric.radius(distance, table.shape[1])
     unit = metric.unit(radius)
     limit = radius / unit * (radius / unit if p == 2 else 1)
     theirs = _as_rows(table, metric)
     ours = theirs if queries is table else _as_rows(queries, metric)
-    scores = np.empty((queries.shape[0], table.shape[0]))
-    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is computed again
-        for rows in spans(len(scores), len(scores) if ours is theirs else MAX_ROWS):
-            scores[rows], magnitudes = _summed_scores(ours, rows, theirs, p, unit)
+    n, d = table.shape
+
+    def beyond_limit(rows: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):  # what overflows is computed again
+            scores, magnitudes = _summed_scores(ours, rows, theirs, p, unit)
             if p < math.inf:  # the largest gap is not rounded
-                sure = abs(scores[rows] - limit) > magnitudes * ((table.shape[1] + 8) * 4 * ULP)
-                a, b = np.divmod(np.flatnonzero(~sure), table.shape[0])
-                a += rows.start
-                for some in spans(len(a), BLOCK_VALUES // table.shape[1] + 1):
-                    pairs = a[some], b[some]
-                    scores[pairs] = _direct_scores(ours, theirs, *pairs, p, unit)
-    if ours.lengths is not None:  # a row of zeros is at a right angle to all others
-        scores[ours.lengths == 0] = scores[:, theirs.lengths == 0] = 2 / unit**2
-    if ours is theirs:
-        np.fill_diagonal(scores, 0)
-    return lookup(scores, limit)
+                a, b = np.nonzero(~(abs(scores - limit) > magnitudes * float64_bound(d)))
+                for some in spans(len(a), BLOCK_VALUES // d + 1):
+                    direct = _direct_scores(ours, theirs, rows[a[some]], b[some], p, unit)
+                    scores[a[some], b[some]] = direct
+        if ours.lengths is not None:  # a row of zeros is at a right angle to all others
+            scores[ours.lengths[rows] == 0] = scores[:, theirs.lengths == 0] = 2 / unit**2
+        if ours is theirs:
+            scores[np.arange(len(rows)), rows] = 0
+        return ~(scores <= limit)
+
+    scan = Scan((queries.shape[0], n), MAX_ROWS, beyond_limit, at_once=1)
+    return stored_scan(scan) if ours is theirs else scan
 
 
 def _as_rows(table: DenseOrCSR, metric: Metric) -> _ScaledRows:
@@ -73,23 +78,22 @@ def _as_rows(table: DenseOrCSR, metric: Metric) -> _ScaledRows:
 
 
 def _summed_scores(
-    ours: _ScaledRows, rows: slice, theirs: _ScaledRows, p: float, unit: float
+    ours: _ScaledRows, rows: Array, theirs: _ScaledRows, p: float, unit: float
 ) -> tuple[Array, Array]:
     """Return some queries' scores, and the magnitudes that bound their rounding errors."""
     from scipy.spatial.distance import cdist
 
-    shape = rows.stop - rows.start, len(theirs.table)
+    shape = len(rows), len(theirs.table)
     scores, our_squares, their_squares = np.zeros(shape), np.zeros(shape[0]), np.zeros(shape[1])
     width = max(BLOCK_VALUES // max(shape), PRODUCT_COLUMNS)
     for columns in spans(theirs.table.shape[1], width):
         checkpoint()
         B = theirs.block(np.s_[:], columns)
-        A = B if ours is theirs else ours.block(rows, columns)
+        A = B if ours is theirs and len(rows) == len(B) else ours.block(as_run(rows), columns)
         if p == 1:
             scores += cdist(A, B, "cityblock") / unit
         elif p == 2:
-            first, middle, last = B[0], B[len(B) // 2], B[-1]
-            origin = first.clip(np.minimum(middle, last), np.maximum(middle, last))  # their median
+            origin = median_origin(B[[0, len(B) // 2, -1]])
             for block in (A,) if A is B else (A, B):
                 block -= origin
                 block *= 1 / unit

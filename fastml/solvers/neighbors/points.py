@@ -1,5 +1,7 @@
 """Rows as kernels read them: points in the space of a metric's norm."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from fastml._backend import kernels_for, minor_step
@@ -13,8 +15,15 @@ TASK_VALUES = 1 << 20  # the values that one task reads to measure pairs
 UNDIVIDED = np.empty(0)
 
 
-def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
-    """Return the rows as points in the metric's norm, and under the cosine the rows of zeros."""
+class MetricPoints(NamedTuple):
+    """Dense rows as points in the space of a metric's norm."""
+
+    points: Points
+    zero_rows: Array  # under the cosine, the rows of zeros, which are at 1 from all others
+
+
+def as_points(table: Array, metric: Metric) -> MetricPoints:
+    """Return the rows as points in the metric's norm."""
     lengths, zero_rows = UNDIVIDED, np.empty(0, np.intp)
     if metric.name == "haversine":
         table = _on_sphere(table)
@@ -22,7 +31,7 @@ def as_points(table: Array, metric: Metric) -> tuple[Points, Array]:
         lengths = row_lengths(table)
         zero_rows = np.flatnonzero(lengths == 0)
         lengths[zero_rows] = 1
-    return dense_points(table, lengths), zero_rows
+    return MetricPoints(dense_points(table, lengths), zero_rows)
 
 
 def dense_points(table: Array, lengths: Array = UNDIVIDED) -> Points:
@@ -44,7 +53,7 @@ def n_points(points: Points) -> int:
     return (points.values32.size + points.values64.size) // points.width
 
 
-def coordinates(points: Points, some: slice) -> Array:
+def coordinates(points: Points, some: slice | Array) -> Array:
     """Return some rows in float64 and C order, normalised if the points have lengths."""
     flat = points.values64 if len(points.values64) else points.values32
     table = flat.reshape(-1, points.width, order="C" if points.column_step == 1 else "F")

@@ -1,4 +1,4 @@
-"""List or sum the rows within a radius: by a tree, by matrix multiplication, or by a scan.
+"""List or sum the rows within a radius: by a tree, or by a reduction of the engine's tiles.
 
 The tree tests a pair as DBSCAN does: it compares p-th powers, and takes no root.
 """
@@ -11,16 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, KDTree, Points
+from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, KDTree, all_lanes
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
-from fastml.solvers.neighbors.brute_euclidean import ProductScreen
-from fastml.solvers.neighbors.brute_generic import Scan
-from fastml.solvers.neighbors.kdtree import all_lanes, power_cost, run_search
-from fastml.solvers.neighbors.kdtree_index import Queries, TreeIndex
-from fastml.solvers.neighbors.metrics import Metric
-from fastml.solvers.neighbors.points import coordinates, dense_points, n_points, pair_distances
-from fastml.solvers.neighbors.radius_products import near_blocks
+from fastml.solvers.neighbors.engine import PairwiseDistances, Tile, reduce_tiles
+from fastml.solvers.neighbors.kdtree import power_cost, run_search
+from fastml.solvers.neighbors.kdtree_index import Queries, TreeIndex, index_tree
+from fastml.solvers.neighbors.metrics import EUCLIDEAN
 
 TASK_PAIRS = 1 << 16  # the pairs that one task sorts
 TASK_VALUES = 1 << 22  # the values that one task reads to measure its pairs
@@ -103,22 +100,38 @@ def joined(parts: list[Neighborhoods]) -> Neighborhoods:
     return Neighborhoods(_starts(counts), np.concatenate(rows), np.concatenate(distances))
 
 
-def by_scan(scan: Scan, m: int, with_distances: bool) -> Neighborhoods:
-    """Return the rows within a scan's limit for each of its m queries."""
+def by_tiles(pairs: PairwiseDistances[Tile], with_distances: bool) -> Neighborhoods:
+    """Return the rows within the radius, from the engine's tiles."""
     size = 0
 
-    def find(numbers: Array) -> Neighborhoods:
+    def reserve(count: int) -> None:
         nonlocal size
-        scores = scan.scores(numbers)
-        near = np.flatnonzero(scores <= np.float64(scan.limit))
-        _check_pairs_fit(size := size + len(near))
-        indptr = np.searchsorted(near, np.arange(len(numbers) + 1) * scores.shape[1])
-        found = (
-            scan.distances(scores.take(near)).astype(np.float64) if with_distances else NO_DISTANCES
-        )
-        return Neighborhoods(indptr, near % scores.shape[1], found)
+        _check_pairs_fit(size := size + count)
 
-    return joined(run_tasks(find, scan.batches(np.arange(m))))
+    return joined(reduce_tiles(pairs, lambda _: _RadiusLists(with_distances, reserve)))
+
+
+class _RadiusLists:
+    """The reduction that lists the rows within the radius. `reserve` refuses too many."""
+
+    def __init__(self, with_distances: bool, reserve: Callable[[int], None]) -> None:
+        self.with_distances, self.reserve = with_distances, reserve
+        self.parts: list[Neighborhoods] = []
+
+    def update(self, tile: Tile) -> None:
+        entries, (m, n) = tile.entries_within(), tile.shape
+        self.reserve(len(entries))
+        distances = tile.distances(entries) if self.with_distances else NO_DISTANCES
+        indptr = entries.searchsorted(np.arange(m + 1) * n)
+        self.parts.append(Neighborhoods(indptr, entries % n + tile.rows.start, distances))
+
+    def result(self) -> Neighborhoods:
+        if len(self.parts) == 1:
+            return self.parts[0]
+        by_query = np.concatenate([part.owners() for part in self.parts]).argsort(kind="stable")
+        indptrs, rows, distances = zip(*self.parts, strict=True)
+        found = np.concatenate(distances)[by_query] if self.with_distances else NO_DISTANCES
+        return Neighborhoods(np.sum(indptrs, axis=0), np.concatenate(rows)[by_query], found)
 
 
 def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) -> Neighborhoods:
@@ -156,49 +169,15 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) 
     return Neighborhoods(indptr, pairs, distances)
 
 
-def by_products(
-    points: Points,
-    queries: Points,
-    metric: Metric,
-    distance: float,
-    with_distances: bool,
-    max_uncertain: float,
-) -> Neighborhoods:
-    """Return what `by_tree` would, with the same bits, by matrix multiplication.
-
-    It raises `ScreenTooCoarseError` if more than the fraction `max_uncertain` of a batch's pairs
-    have to be decided in float64.
-    """
-    m, d, size = n_points(queries), points.width, 0
-    screen, radius = ProductScreen(points, m), metric.radius(distance, d)
-
-    def find(some: slice) -> Neighborhoods:
-        nonlocal size
-        parts = []
-        for block, near in near_blocks(screen, queries, some, radius, 0, max_uncertain):
-            rows, owners = np.divmod(np.flatnonzero(near), near.shape[1])
-            _check_pairs_fit(size := size + len(rows))
-            parts.append(owners << ROW_SHIFT | rows + block.start)
-        pairs = np.sort(np.concatenate(parts))
-        indptr = pairs.searchsorted(np.arange(some.stop - some.start + 1) << ROW_SHIFT)
-        found = NO_DISTANCES
-        if (
-            with_distances
-        ):  # under the cosine, a query is divided once, and not for each of its pairs
-            found = pair_distances(dense_points(coordinates(queries, some)), points, pairs)
-        return Neighborhoods(indptr, pairs & ROW_BITS, metric.distances(found))
-
-    return joined(run_tasks(find, screen.batches(m, m)))
-
-
 def neighbor_summation(
-    index: TreeIndex, radius: float, origin: Array
+    table: Array, radius: float, origin: Array
 ) -> Callable[[Array], tuple[Array, Array]]:
     """Return a function that counts each row's neighbours and sums their offsets from `origin`.
 
     It lists no neighbours, and adds a leaf that lies wholly within the radius as one stored sum.
     """
-    offsets = np.subtract(index.table[index.tree.order], origin, dtype=np.float64, order="C")
+    index = index_tree(table, EUCLIDEAN)
+    offsets = np.subtract(table[index.tree.order], origin, dtype=np.float64, order="C")
     leaf_sums = np.add.reduceat(offsets, np.arange(0, len(offsets), LEAF))
 
     def sum_within(rows: Array) -> tuple[Array, Array]:

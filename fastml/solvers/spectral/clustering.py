@@ -17,10 +17,12 @@ from fastml.exceptions import UnsupportedOptionError, warn
 from fastml.solvers.kmeans import fit_kmeans
 from fastml.solvers.neighbors import (
     EUCLIDEAN,
+    Tile,
     as_scipy,
     checked_table,
-    for_each_distance_block,
+    for_each_tile,
     row_lengths,
+    squared_distances,
 )
 from fastml.solvers.spectral.embedding import embed
 
@@ -114,12 +116,13 @@ def rbf_affinity(X: Matrix, gamma: float) -> Array:
     check_dense_graph(n)
     affinity = np.empty((n, n))
 
-    def fill(rows: slice, squares: Array) -> None:
+    def fill(tile: Tile) -> None:
+        squares = tile.distances()
         with np.errstate(over="ignore"):
             squares *= -gamma
-        np.exp(squares, out=affinity[rows])
+        affinity[tile.queries] = np.exp(squares, out=squares)
 
-    for_each_distance_block(table, fill)
+    for_each_tile(squared_distances(table), fill)
     return affinity
 
 

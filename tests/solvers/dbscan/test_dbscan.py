@@ -77,7 +77,7 @@ def test_routes_for_many_columns(route, core_share, monkeypatch):
 
 @pytest.mark.parametrize("route", ["products", "long_rows", "tree", "scan"])
 def test_every_route_for_dense_rows(route, monkeypatch):
-    monkeypatch.setattr("fastml.solvers.dbscan.fit.choose_route", lambda *_: route)
+    monkeypatch.setattr("fastml.solvers.dbscan.fit.choose_route", lambda *_, **__: route)
     X = blobs(200, 5, 4)[0]
     distances = cdist(X, X)
     assert is_varied(check(X, distances, eps_for_core_share(distances, 4), 4))

@@ -1,7 +1,5 @@
 """The index against whole matrices of distances."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,11 +11,12 @@ from scipy.spatial.distance import cdist
 import fastml
 from fastml.reference.dbscan import distances
 from fastml.reference.neighbors import nearest
-from fastml.solvers.neighbors import kdtree, knn, metrics
+from fastml.solvers.neighbors import euclidean_tiles, kdtree, knn, metrics
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.index import NeighborIndex
 from tests.support.helpers import EPOCH, blobs
 from tests.support.interrupts import ended_by_ctrl_c
+from tests.support.neighbors import by_route
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -25,7 +24,7 @@ ROUTES = "tree", "pairs", "products"
 
 
 def forced(index, queries, k, route):
-    with mock.patch.object(index, "_choose_knn_route", return_value=route):
+    with by_route(route):
         return index.nearest(queries, k)
 
 
@@ -36,10 +35,6 @@ def check(index, queries, matrix, k, radius=None, atol=0):
     found, (lowest, columns) = index.nearest(queries, k), nearest(matrix, k)
     assert_array_equal(found.rows, columns)
     assert_allclose(found.distances, lowest, rtol=1e-11, atol=atol)
-    for route in ROUTES if index._points else ():
-        if route != "tree" or index._has_tree:
-            for ours, theirs in zip(forced(index, queries, k, route), found, strict=True):
-                assert_array_equal(ours, theirs)
     radius = np.sort(lowest[:, -1])[len(lowest) // 2] * (1 + 1e-9) if radius is None else radius
     owners, rows = np.nonzero(matrix <= radius)
     for by_distance in False, True:
@@ -48,6 +43,12 @@ def check(index, queries, matrix, k, radius=None, atol=0):
         assert_array_equal([near.owners(), near.rows], [owners, rows[ranked]])
         assert_allclose(near.distances, matrix[owners, rows][ranked], rtol=1e-11, atol=atol)
     assert_array_equal(index.within(queries, radius, distances=False).rows, rows)
+    for route in ROUTES:
+        with by_route(route) as taken:
+            answers = index.nearest(queries, k), index.within(queries, radius, by_distance=True)
+        np.testing.assert_equal(answers, (found, near))
+        if route not in taken:
+            break
 
 
 def word_counts(rng, n, d=300):
@@ -84,14 +85,33 @@ def test_the_order_of_a_sum_is_fixed(d, dtype, rng):
         assert_array_equal(found.distances, [expected, expected])
 
 
-def test_a_tree_of_long_rows_waits_for_queries_that_repay_it(rng):
-    X = rng.standard_normal((5000, 200))
+def test_a_route_does_not_depend_on_earlier_calls():
+    X = blobs(4000, 50, 40, spread=30)[0]
+    asks = [
+        lambda index: index.nearest(X[:1], 3),
+        lambda index: index.nearest(X[:40], 3),
+        lambda index: index.nearest(X[:700], 3),
+        lambda index: index.within(X[:1], 8),
+        lambda index: index.within(X[:40], 8),
+        lambda index: index.within(X[:700], 8),
+    ]
+    with by_route() as fresh:
+        expected = [ask(NeighborIndex(X)) for ask in asks]
+    assert fresh == ["pairs", "products", "tree", "pairs", "products_then_tree", "tree"]
     index = NeighborIndex(X)
-    first = index.nearest(X[:9], 3)
-    assert index._built is None
-    for _ in range(8):
-        np.testing.assert_equal(index.nearest(X[:9], 3), first)
-    assert index._built is not None
+    with by_route() as used:
+        np.testing.assert_equal([ask(index) for ask in asks * 3], expected * 3)
+    assert used == fresh * 3
+
+
+@pytest.mark.parametrize("k", [1, 50])
+@pytest.mark.parametrize("n_threads", [1, 3])
+def test_threads_share_the_rows_for_a_single_query(k, n_threads, monkeypatch, rng):
+    monkeypatch.setattr(euclidean_tiles, "CALL_VALUES", 3_000_000)
+    X = rng.integers(3, size=(100_000, 5))
+    with fastml.config_context(n_threads=n_threads):
+        found = forced(NeighborIndex(X), X[-1:] + 0.5, k, "pairs")
+    np.testing.assert_equal(tuple(found), nearest(cdist(X[-1:] + 0.5, X), k))
 
 
 @pytest.mark.parametrize("p", [0.5, 1, 1.5, 2, 3, np.inf])
@@ -151,9 +171,9 @@ def test_outliers_cost_no_precision(far):
 @pytest.mark.parametrize(("spread", "route"), [(0, "products"), (30, "tree")])
 def test_a_tree_that_prunes_too_little_is_passed_over(spread, route):
     X = blobs(4000, 50, 12, spread=spread)[0]
-    index = NeighborIndex(X)
-    found = index.nearest(X[:700], 3)
-    assert index._choose_knn_route(700, 3) == route
+    with by_route() as taken:
+        found = NeighborIndex(X).nearest(X[:700], 3)
+    assert taken == [route]
     assert_array_equal(found.rows[:50], nearest(cdist(X[:50], X), 3)[1])
 
 
@@ -258,7 +278,7 @@ def test_pauses_change_nothing(monkeypatch):
     X, queries = np.split(blobs(2500, 2, 6)[0].round(1), [2300])
     monkeypatch.setattr(kdtree, "CALL_WORK", 1)
     monkeypatch.setattr(knn, "CALL_VALUES", 1)
-    monkeypatch.setattr(knn, "PAIR_CALL_VALUES", 10_000)
+    monkeypatch.setattr(euclidean_tiles, "CALL_VALUES", 10_000)
     monkeypatch.setattr(knn, "HEAP_VALUES", 1)
     monkeypatch.setattr(neighbors_radius, "TASK_PAIRS", 7)
     # On Arm, `cdist` fuses a square with its sum, which orders near ties otherwise.
@@ -298,7 +318,7 @@ def test_ctrl_c_is_prompt(slow, rng):
                 else index.nearest(queries, 5)
             )
 
-    for route in ROUTES if index._points else ():  # compiles
+    for route in ROUTES:  # compiles
         forced(index, X[:1], 1, route)
     ask(X[:1])
     with ended_by_ctrl_c(0.3):

@@ -1,46 +1,45 @@
 """Searches that float32 products screen, against those that measure every pair or use a tree."""
 
-from unittest import mock
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastml.reference import dbscan as reference
 from fastml.solvers.dbscan.fit import fit_dbscan
-from fastml.solvers.neighbors import brute_euclidean, knn_products, radius_products
-from fastml.solvers.neighbors import radius as neighbors_radius
+from fastml.solvers.neighbors import brute_euclidean, euclidean_tiles, knn_products, self_join_scan
 from fastml.solvers.neighbors.index import NeighborIndex
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, checked_metric
 from fastml.solvers.neighbors.points import as_points, row_lengths
 from tests.support.helpers import blobs
+from tests.support.neighbors import by_route
 
 pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.fixture
 def short_steps(monkeypatch):
-    for module in radius_products, knn_products:
-        monkeypatch.setattr(module, "BLOCK_SCORES", 2000)
-        monkeypatch.setattr(module, "CALL_VALUES", 5000)
+    monkeypatch.setattr(euclidean_tiles, "TILE_SCORES", 2000)
+    monkeypatch.setattr(euclidean_tiles, "UNSCREENED_ROWS", 5)
+    monkeypatch.setattr(euclidean_tiles, "TASK_WORK", 1)
     monkeypatch.setattr(brute_euclidean, "CALL_WORK", 1)
-    monkeypatch.setattr(brute_euclidean, "TASK_WORK", 1)
+    for module in euclidean_tiles, knn_products:
+        monkeypatch.setattr(module, "CALL_VALUES", 50_000)
 
 
 def check_nearest(index, queries, k):
     found = []
     for route in "pairs", "products":
-        with mock.patch.object(index, "_choose_knn_route", return_value=route):
+        with by_route(route):
             found.append(index.nearest(queries, k))
     np.testing.assert_equal(*found)
 
 
 def check_within(index, queries, radius):
     found = []
-    for route in "tree", "products":
-        with mock.patch.object(index, "_choose_radius_route", return_value=route):
+    for route in "tree", "pairs", "products":
+        with by_route(route):
             found.append(index.within(queries, radius))
-    np.testing.assert_equal(*found)
+    np.testing.assert_equal(found[1:], found[:-1])
 
 
 @pytest.mark.bounds
@@ -80,7 +79,7 @@ def test_every_route_rounds_alike_where_squares_do_not_fit(route, scale, rng):
     largest = gaps.max(2)
     expected = largest * np.sqrt(((gaps / largest[..., None]) ** 2).cumsum(2)[..., -1])
     index = NeighborIndex(X)
-    with mock.patch.object(index, "_choose_knn_route", return_value=route):
+    with by_route(route):
         assert_array_equal(index.nearest(queries, 30).distances, np.sort(expected)[:, :30])
 
 
@@ -91,7 +90,7 @@ def test_the_bound_holds_where_roundings_add_up(d, rng):
     points = as_points(X, EUCLIDEAN)[0]
     screen = brute_euclidean.ProductScreen(points, 32)
     batch = screen.batch(points, slice(0, 32))
-    scores = screen.scores(batch, slice(0, 70), brute_euclidean.empty_minima(batch, 1))[0, :70]
+    scores = screen.scores(batch, slice(0, 70), brute_euclidean.empty_minima(32, 1))[0, :70]
     exact = d * (screen.scale * (X[:, :1] - X[:32, 0])) ** 2
     bound = screen.error_bound * (batch.sq_norms + screen.table.sq_norms[:70, None])
     assert (abs(scores + batch.sq_norms - exact) <= bound).all()
@@ -104,10 +103,23 @@ def test_surplus_copies_are_left_out(k, rng):
     X = rng.standard_normal((6, 20))[rng.integers(6, size=1200)]
     X[-30:, 3] *= 1 + 1e-12 * np.arange(1, 31)
     index = NeighborIndex(X)
-    kept = knn_products._without_surplus_copies(brute_euclidean.ProductScreen(index._points, 1), k)
-    assert len(kept) <= 6 * k + 30
     check_nearest(index, X[-50:], k)
     check_nearest(index, None, k)
+
+
+def test_many_copies_are_not_all_measured(monkeypatch, rng):
+    """Every copy ties with the nearest, so the screen alone would pass them all."""
+    X, listed = rng.standard_normal((6, 20))[rng.integers(6, size=1200)], []
+    sorted_lowest = knn_products.sorted_lowest
+
+    def counting(lists, k):
+        listed.append(np.isfinite(lists.distances).sum())
+        return sorted_lowest(lists, k)
+
+    monkeypatch.setattr(knn_products, "sorted_lowest", counting)
+    with by_route("products"):
+        NeighborIndex(X).nearest(X[:50], 7)
+    assert sum(listed) == 50 * 7
 
 
 @pytest.mark.bounds
@@ -134,11 +146,11 @@ def test_lengths_whose_squares_do_not_fit(scale, rng):
 @pytest.mark.parametrize(("spread", "route"), [(0, "products_then_tree"), (30, "tree")])
 def test_a_radius_goes_by_products_unless_the_tree_prunes(spread, route, monkeypatch):
     X = blobs(4000, 50, 12, spread=spread)[0]
-    index = NeighborIndex(X)
     if route != "tree":  # the products must finish without falling back
-        monkeypatch.delattr(neighbors_radius, "by_tree")
-    found = index.within(X[:700], 7.5)
-    assert index._choose_radius_route(700, 7.5) == route
+        monkeypatch.delattr("fastml.solvers.neighbors.radius.by_tree")
+    with by_route() as taken:
+        found = NeighborIndex(X).within(X[:700], 7.5)
+    assert taken == [route]
     assert_array_equal(found.rows, np.nonzero(reference.distances(X[:700], X) <= 7.5)[1])
 
 
@@ -153,7 +165,7 @@ def test_a_radius_in_a_table_too_wide_for_a_tree(rng):
 def test_too_many_uncertain_pairs_leave_the_search_to_the_tree(spread, gives_up):
     X = blobs(200, 130, 3, spread=spread)[0]
     matrix = reference.distances(X, X)
-    assert (radius_products.self_join_scan(X, EUCLIDEAN, 14.5) is None) == gives_up
+    assert (self_join_scan(X, EUCLIDEAN, 14.5) is None) == gives_up
     assert_array_equal(fit_dbscan(X, 14.5).labels, reference.fit_dbscan(matrix, 14.5, 5)[0])
     assert_array_equal(NeighborIndex(X).within(X, 14.5).rows, np.nonzero(matrix <= 14.5)[1])
 
@@ -164,6 +176,6 @@ def test_too_many_uncertain_pairs_leave_the_search_to_the_tree(spread, gives_up)
 def test_all_pairs_by_cosine_with_rows_of_zeros(eps, dtype, rng):
     X = np.asfortranarray(rng.standard_normal((301, 131)), dtype)
     X[[5, 300]] = 0
-    scan = radius_products.self_join_scan(X, checked_metric("cosine", None, None), eps)
+    scan = self_join_scan(X, checked_metric("cosine", None, None), eps)
     expected = (reference.distances(X, X, "cosine") <= eps) | np.eye(301, dtype=bool)
-    assert_array_equal(scan.near(np.arange(301)), expected)
+    assert_array_equal(scan.prepare(np.arange(301))(slice(0, 301)).within(), expected)
