@@ -61,9 +61,7 @@ def cython_level() -> str | None:
     """
     levels = import_module("fastml._ext.cpu").levels() if find_spec("fastml._ext.cpu") else []
     built = [
-        level
-        for level in (*levels, "portable")
-        if find_spec(f"fastml._ext.linalg.column_moments_{level}")
+        level for level in (*levels, "portable") if find_spec(f"fastml._ext.linalg.moments_{level}")
     ]
     if chosen := os.environ.get("FASTML_CYTHON_LEVEL"):
         if chosen not in built:

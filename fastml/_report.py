@@ -37,5 +37,5 @@ def _describe_cython() -> str:
     if cython_level() is None:
         return "not built"
     with config_context(backend="cython"):
-        bits = 8 * kernels_for("linalg.column_moments", 0).VECTOR_BYTES
+        bits = 8 * kernels_for("linalg.moments", 0).VECTOR_BYTES
     return f"built ({cython_level()}), {bits}-bit vectors"

@@ -76,7 +76,8 @@ def agree(problem: Problem, found: np.ndarray, expected: np.ndarray) -> None:
 
 
 def case(name: str, make: Callable[[int], Problem], rows: int, large: int, *runs: Run) -> Case:
-    return Case(f"filters-{name}", make, rows, large, *runs, agree, backends=("numba",))
+    backends = ("numba", "cython") if name.startswith("f_") else ("numba",)
+    return Case(f"filters-{name}", make, rows, large, *runs, agree, backends=backends)
 
 
 F_CLASSIF = lambda p: ours.f_classif(*p)[0], anova, lambda p: theirs.f_classif(*p)[0]

@@ -1,7 +1,8 @@
 """Linear algebra that does not know which model it serves.
 
 - `matmul.py` multiplies a large matrix by a thin one.
-- `column_moments.py` and `class_moments.py` take means and variances in one pass.
+- `moments.py` takes means and variances in one pass. `column_moments.py` runs it over blocks, and
+  `class_moments.py` over a whole table.
 - `design_*.py` present a centred, weighted design matrix, and `factorisation.py` solves with it.
 - `operators.py` presents a table as a linear operator. `svd.py` finds its leading singular vectors,
   with the block Lanczos method of `eigen.py`.

@@ -1,19 +1,20 @@
-"""Each column's moments within classes, and its correlation with a target, in one pass.
+"""Each column's moments within classes, and its correlation with a target, for a whole table.
 
-Sums are taken about the first row of each class, so an offset in a column cancels before anything
-is squared, and a constant column has a variance of exactly zero.
+Both come from the sums of `moments.py`, about the first row of each class.
 """
 
 import operator
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._data.blocks import UNWEIGHTED, dense_rows
 from fastml._layouts.sparse import Compressed
+from fastml._linalg.moments import NO_TARGET, ONE_CLASS, heaviest_rows, row_totals
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._typing import Array, Matrix
 
@@ -21,7 +22,6 @@ TASK_VALUES = 1 << 20  # values in one task, which takes about a millisecond
 ROWS_PER_CLASS = 16  # a task has at least this many, so that its totals are small beside its rows
 SAFE_NORM = 1e-50  # a target whose norm is between this and its inverse needs no scaling
 BYTES_PER_CELL = 96  # for each class and column, with the arrays that are derived from it
-NO_TARGET = np.empty(0)
 
 
 class WithinClassMoments(NamedTuple):
@@ -41,10 +41,9 @@ def within_class_moments(X: Matrix, labels: Any) -> WithinClassMoments:
     labels, counts = checked_labels(labels, table.shape[0])
     n_cells = len(counts) * table.shape[1]
     _checks.check_memory(f"The moments of {len(counts)} classes", BYTES_PER_CELL * n_cells)
-    first_rows = np.full(len(counts), len(labels))
-    np.minimum.at(first_rows, labels, np.arange(len(labels)))
-    origins = dense_rows(table, first_rows).astype(np.float64, order="C")
-    sums, squares, _ = _totals(table, labels, NO_TARGET, origins)
+    kernels, labels = _kernels(table), labels.astype(np.intp) if len(counts) > 1 else ONE_CLASS
+    origins = heaviest_rows(kernels, table, labels, UNWEIGHTED, len(counts))
+    sums, squares, *_ = _totals(kernels, table, labels, NO_TARGET, origins)
     shifts = sums / counts[:, None]
     return WithinClassMoments(
         counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0)
@@ -78,25 +77,11 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
     if not SAFE_NORM < norm < 1 / SAFE_NORM:
         target /= np.abs(target).max() or 1
         norm = np.linalg.norm(target)
-    sums, squares, products = _totals(table, np.zeros(n, np.int32), target, origin)[:, 0]
+    sums, squares, products = _totals(_kernels(table), table, ONE_CLASS, target, origin)[:, 0]
     if centre:
         squares, products = (squares - sums * (sums / n)).clip(0), products - sums * target.mean()
     norms = np.sqrt(squares) * norm
     return np.asarray(products / np.where(norms > 0, norms, np.nan)).clip(-1, 1)
-
-
-def row_totals(
-    X: Array,
-    labels: Array,
-    origins: Array,
-    *,
-    weights: Array = UNWEIGHTED,
-    target: Array = NO_TARGET,
-) -> Array:
-    """Return what `_totals` does for checked, C-ordered rows, with weights and on one thread."""
-    totals = np.zeros((3, *origins.shape))
-    numba_kernels("linalg.class_moments").add_rows(X, labels, weights, target, origins, totals)
-    return totals
 
 
 def checked_labels(labels: Any, n_rows: int) -> tuple[Array, Array]:
@@ -117,35 +102,42 @@ def _checked_table(X: Matrix) -> Array | Compressed:
     return _checks.matrix("X", X, any_order=True, scan=False)
 
 
-def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array) -> Array:
-    """Return the sums of x - origin, of its square, and of its product with the target.
+def _kernels(X: Array | Compressed) -> ModuleType:
+    return kernels_for("linalg.moments", X.data.size if isinstance(X, Compressed) else X.size)
 
-    The result has shape (3, n_classes, n_columns).
-    """
+
+def _totals(
+    kernels: ModuleType, X: Array | Compressed, labels: Array, target: Array, origins: Array
+) -> Array:
+    """Return the unweighted `row_totals` of a whole table, after checking that they are finite."""
     with np.errstate(over="ignore", invalid="ignore"):
-        if isinstance(X, Compressed):
-            totals = _sparse_totals(X, labels, target, origins)
+        if isinstance(X, Compressed):  # on one thread, since each one's sums could be larger than X
+            totals = row_totals(kernels, X, labels, UNWEIGHTED, target, origins)
         else:
-            add = _totals_by_columns if X.flags.f_contiguous else _totals_by_rows
-            totals = add(X, labels, target, origins)
+            add = _totals_by_rows if X.flags.c_contiguous else _totals_by_columns
+            totals = add(kernels, X, labels, target, origins)
     if not np.isfinite(totals).all():
         _checks.finite("X", X.data if isinstance(X, Compressed) else X)
         raise ValueError("X is too large: its squares overflow float64.")
     return totals
 
 
-def _totals_by_rows(X: Array, labels: Array, target: Array, origins: Array) -> Array:
+def _totals_by_rows(
+    kernels: ModuleType, X: Array, labels: Array, target: Array, origins: Array
+) -> Array:
     def add(rows: slice) -> Array:
-        return row_totals(X[rows], labels[rows], origins, target=target[rows])
+        return row_totals(kernels, X[rows], labels[rows], UNWEIGHTED, target[rows], origins)
 
     step = max(TASK_VALUES // X.shape[1], ROWS_PER_CLASS * len(origins))
     return map_reduce(add, spans(len(X), step), operator.iadd)
 
 
-def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -> Array:
-    kernels, totals = numba_kernels("linalg.class_moments"), np.zeros((3, *origins.shape))
+def _totals_by_columns(
+    kernels: ModuleType, X: Array, labels: Array, target: Array, origins: Array
+) -> Array:
+    totals = np.zeros((3, *origins.shape))
     if len(origins) == 1:
-        members = [np.empty(0, np.intp)]
+        members = [ONE_CLASS]
     else:
         small_labels = labels.astype(np.min_scalar_type(len(origins)))  # NumPy sorts these by radix
         members = np.split(small_labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
@@ -158,15 +150,3 @@ def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -
 
     run_tasks(add, spans(X.shape[1], max(TASK_VALUES // len(X), 1)))
     return totals
-
-
-def _sparse_totals(X: Compressed, labels: Array, target: Array, origins: Array) -> Array:
-    """Return `_totals` on one thread, since each thread's accumulators could be larger than X."""
-    kernels, accumulators = numba_kernels("linalg.class_moments"), np.zeros((*origins.shape, 5))
-    for rows in spans(len(labels), max(TASK_VALUES * len(labels) // max(len(X.data), 1), 1)):
-        kernels.add_stored(X.lines(rows), labels[rows], target[rows], origins, accumulators)
-    sums, squares, products, stored, stored_targets = np.moveaxis(accumulators, -1, 0)
-    zeros = np.bincount(labels)[:, None] - stored
-    offsets = np.where(zeros > 0, -origins, 0)  # of the zeros that are not stored
-    products = products + offsets * (target.sum() - stored_targets)
-    return np.array([sums + zeros * offsets, squares + zeros * offsets**2, products])

@@ -68,7 +68,7 @@ def naive_gain_and_ratio(x, y, discrete):
 
 @pytest.mark.bounds
 @every_layout
-def test_statistics_agree_with_scipy(layout):
+def test_statistics_agree_with_scipy(layout, backend):
     X, y = problem()
     table = layout(X)
     for equal_var in False, True:

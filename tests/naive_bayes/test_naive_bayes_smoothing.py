@@ -55,7 +55,7 @@ def test_a_narrow_class_of_a_continuous_column_keeps_its_variance(rng, tails):
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("d", [1, 8, 19])
-def test_the_extremes_are_those_of_the_rows_with_weight(rng, dtype, d):
+def test_the_extremes_are_those_of_the_rows_with_weight(rng, dtype, d, backend):
     X = (rng.normal(size=(300, d)) * np.geomspace(0.3, 50, d)).round().astype(dtype)
     weights = rng.integers(3, size=300)
     extremes = gaussian_sums(X, np.arange(300) % 2, weights).extremes

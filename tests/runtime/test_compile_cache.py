@@ -44,7 +44,7 @@ def test_another_release_of_numba_gets_files_of_its_own(install):
     code = MEAN.format(dtype="f8")
     run_python(code, install)
     run_python("    import numba; numba.__version__ += '.post1'" + code, install)
-    assert len(list((install / "fastml/_kernels/linalg/__pycache__").glob("*.nbi"))) == 2
+    assert len(list((install / "fastml/_kernels/linalg/__pycache__").glob("*add_rows*.nbi"))) == 2
 
 
 def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
@@ -60,7 +60,7 @@ def test_an_install_where_nothing_is_writable_compiles_in_memory(install):
 def test_a_cache_that_cannot_be_read_is_done_without(install):
     code = MEAN.format(dtype="f8")
     run_python(code, install)
-    (index,) = (install / "fastml/_kernels/linalg/__pycache__").glob("*.nbi")
+    (index,) = (install / "fastml/_kernels/linalg/__pycache__").glob("*add_rows*.nbi")
     index.write_bytes(b"")
     assert run_python(code, install) == "4.0 compiled"
     index.unlink()
@@ -72,12 +72,12 @@ def test_a_cache_that_cannot_be_read_is_done_without(install):
 def test_a_child_forked_during_a_compilation_can_compile(install):
     code = """
         import os, signal, threading, numba.core.event, numpy as np
-        from fastml._kernels.linalg.column_moments import add_moments
+        from fastml._kernels.linalg.moments import add_columns
 
         def total(dtype):
-            sums = np.zeros(1)
-            add_moments(np.ones((3, 1), dtype), np.empty(0), np.zeros(1), sums, np.zeros(1))
-            return int(sums[0])
+            totals, rows = np.zeros((3, 1)), np.arange(3)
+            add_columns(np.ones((1, 3), dtype), rows, np.empty(0), np.zeros(1), totals)
+            return int(totals[0, 0])
 
         compiling = threading.Event()
         class Listener(numba.core.event.Listener):

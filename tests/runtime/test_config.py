@@ -147,30 +147,24 @@ def test_a_level_of_the_cython_kernels_can_be_chosen_if_it_was_built():
     code = """
         from fastml._backend import kernels_for
         try:
-            print(kernels_for("linalg.column_moments", 1).__name__)
+            print(kernels_for("linalg.moments", 1).__name__)
         except ImportError as error:
             print(error)
     """
-    assert (
-        run_python(code, FASTML_CYTHON_LEVEL="baseline")
-        == "fastml._ext.linalg.column_moments_baseline"
-    )
+    assert run_python(code, FASTML_CYTHON_LEVEL="baseline") == "fastml._ext.linalg.moments_baseline"
     assert run_python(code, FASTML_CYTHON_LEVEL="v9").startswith("FASTML_CYTHON_LEVEL is 'v9'")
 
 
 def test_auto_decides_by_size_alone():
-    assert "._ext." in _backend.kernels_for("linalg.column_moments", _backend.SMALL_INPUT).__name__
-    assert (
-        "._kernels."
-        in _backend.kernels_for("linalg.column_moments", _backend.SMALL_INPUT + 1).__name__
-    )
+    assert "._ext." in _backend.kernels_for("linalg.moments", _backend.SMALL_INPUT).__name__
+    assert "._kernels." in _backend.kernels_for("linalg.moments", _backend.SMALL_INPUT + 1).__name__
 
 
 def test_without_the_extension_auto_takes_numba_and_cython_says_why_not(monkeypatch):
     monkeypatch.setattr(_backend, "cython_level", lambda: None)
-    assert "._kernels." in _backend.kernels_for("linalg.column_moments", 1).__name__
+    assert "._kernels." in _backend.kernels_for("linalg.moments", 1).__name__
     with fastml.config_context(backend="cython"), pytest.raises(ImportError, match="not built"):
-        _backend.kernels_for("linalg.column_moments", 1)
+        _backend.kernels_for("linalg.moments", 1)
 
 
 def test_show_config_reports_both_backends(capsys):

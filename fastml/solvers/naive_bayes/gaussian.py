@@ -1,19 +1,16 @@
-"""Gaussian naive Bayes: within a class, the columns are independent and normal.
-
-A block centres each class on one of its rows, so that offsets do not cancel. Moments are merged by
-the pairwise update of Chan, Golub and LeVeque (1979).
-"""
+"""Gaussian naive Bayes: within a class, the columns are independent and normal."""
 
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for, numba_kernels
 from fastml._data.blocks import Block, Blocks
-from fastml._linalg.class_moments import row_totals
+from fastml._linalg.moments import Moments, fractions, merged, moments_of
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
     align_classes,
@@ -83,7 +80,9 @@ def class_moments(X: Matrix, y: Any, sample_weight: Any = None) -> ClassMoments:
     ClassMoments
         The classes, their weights, and their means and unsmoothed variances.
     """
-    return gaussian_blocks(X, y, sample_weight).reduce(block_moments, merge_moments)
+    blocks = gaussian_blocks(X, y, sample_weight)
+    task = partial(block_moments, kernels_for("linalg.moments", blocks.size))
+    return blocks.reduce(task, merge_moments)
 
 
 def gaussian_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
@@ -106,22 +105,15 @@ def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
         The moments of all the rows together.
     """
     a, b = align_classes(a, b)
-    with np.errstate(over="ignore", invalid="ignore"):
-        weights, step = a.weights + b.weights, b.means - a.means
-        fraction_a, fraction_b = _fractions(a.weights, weights), _fractions(b.weights, weights)
-        between = (fraction_a * step) * (fraction_b * step)
-        variances = fraction_a * a.variances + fraction_b * b.variances + between
-        return ClassMoments(a.classes, weights, a.means + fraction_b * step, variances)
+    return ClassMoments(a.classes, *merged(Moments(*a[1:]), Moments(*b[1:])))
 
 
 def column_variances(moments: ClassMoments) -> Array:
     """Return each column's variance over all classes, which is exactly zero for a constant."""
     with np.errstate(over="ignore", invalid="ignore"):
-        fractions = _fractions(moments.weights, moments.weights.sum())
-        steps = (moments.means - moments.means[fractions.argmax()]) * (fractions > 0)
-        variances = (
-            fractions * (moments.variances + (steps - (fractions * steps).sum(0)) ** 2)
-        ).sum(0)
+        priors = fractions(moments.weights, moments.weights.sum())
+        steps = (moments.means - moments.means[priors.argmax()]) * (priors > 0)
+        variances = (priors * (moments.variances + (steps - (priors * steps).sum(0)) ** 2)).sum(0)
     if not np.isfinite(variances + moments.weights.sum()).all():
         raise ValueError("X or its weights are too large: their squares overflow float64.")
     if steps[:, variances < MIN_VARIANCE].any():
@@ -170,30 +162,19 @@ def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
     return GaussianClasses(priors, means, variances)
 
 
-def block_moments(block: Block) -> ClassMoments:
-    """Return the moments of the classes that occur in one block."""
+def block_moments(kernels: ModuleType, block: Block, extremes: Array | None = None) -> ClassMoments:
+    """Return the moments of the classes that occur in one block, and update any `extremes`."""
     X, (classes, labels, weights) = np.ascontiguousarray(block.X), block_classes(block)
-    origins = np.zeros((len(classes), X.shape[1]))
-    numba_kernels("naive_bayes.counts").copy_heaviest_rows(X, labels, block.weights, origins)
-    sums, squares, _ = row_totals(X, labels, origins, weights=block.weights)
-    if not np.isfinite(squares).all():
+    moments = moments_of(kernels, X, labels, block.weights, weights, extremes)
+    if not np.isfinite(moments.variances).all():
         _checks.finite("X", X)
-    divisors = np.where(weights, weights, 1)[:, None]
-    with np.errstate(over="ignore", invalid="ignore"):
-        offsets = sums / divisors
-        variances = np.maximum(squares / divisors - offsets**2, 0)
-        return ClassMoments(classes, weights, origins + offsets, variances)
+    return ClassMoments(classes, *moments)
 
 
 def _scores(means: Array, scales: Array, constants: Array, block: Block) -> Array:
     X, scores = np.ascontiguousarray(block.X), np.empty((len(means), len(block)))
     numba_kernels("naive_bayes.counts").gaussian_scores(X, means, scales, constants, scores)
     return scores
-
-
-def _fractions(weights: Array, totals: Any) -> Array:
-    """Return `weights / totals` as a column, with 0 for 0 / 0."""
-    return np.asarray(weights / np.where(totals, totals, 1))[:, None]
 
 
 def _check_zero_variances(means: Array, varies: Array) -> None:

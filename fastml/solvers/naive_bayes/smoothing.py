@@ -7,13 +7,14 @@ the column. Unlike the set of all its values, these take little memory, and they
 between blocks and batches.
 """
 
-from dataclasses import replace
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import numba_kernels
-from fastml._data.blocks import UNWEIGHTED, Block
+from fastml._backend import kernels_for
+from fastml._data.blocks import Block
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.gaussian import (
     ClassMoments,
@@ -54,7 +55,9 @@ class GaussianSums(NamedTuple):
 
 def gaussian_sums(X: Matrix, y: Any, sample_weight: Any = None) -> GaussianSums:
     """Return the moments and extremes that Gaussian naive Bayes needs, from one pass."""
-    return gaussian_blocks(X, y, sample_weight).reduce(_block_sums, merge_sums)
+    blocks = gaussian_blocks(X, y, sample_weight)
+    task = partial(_block_sums, kernels_for("linalg.moments", blocks.size))
+    return blocks.reduce(task, merge_sums)
 
 
 def merge_sums(a: GaussianSums, b: GaussianSums) -> GaussianSums:
@@ -62,9 +65,8 @@ def merge_sums(a: GaussianSums, b: GaussianSums) -> GaussianSums:
     moments = merge_moments(ClassMoments(*a[:4]), ClassMoments(*b[:4]))
     if a.extremes is None or b.extremes is None:
         return GaussianSums(*moments, None)
-    rows, merged = np.vstack([b.extremes.lowest, -b.extremes.negated]), np.array(a.extremes)
-    rows[np.isinf(rows)] = np.nan
-    numba_kernels("naive_bayes.counts").update_extremes(rows, UNWEIGHTED, *merged)
+    merged = np.array(a.extremes)
+    kernels_for("linalg.moments", merged.size).merge_extremes(merged, np.array(b.extremes))
     return GaussianSums(*moments, Extremes(*merged))
 
 
@@ -108,8 +110,6 @@ def checked_extremes(stored: Any, n_columns: int) -> Extremes:
     return Extremes(*ends)
 
 
-def _block_sums(block: Block) -> GaussianSums:
-    block = replace(block, X=np.ascontiguousarray(block.X))
+def _block_sums(kernels: ModuleType, block: Block) -> GaussianSums:
     ends = np.full((2, N_EXTREMES, block.X.shape[1]), np.inf)
-    numba_kernels("naive_bayes.counts").update_extremes(block.X, block.weights, *ends)
-    return GaussianSums(*block_moments(block), Extremes(*ends))
+    return GaussianSums(*block_moments(kernels, block, ends), Extremes(*ends))
