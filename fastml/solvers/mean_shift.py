@@ -19,8 +19,8 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.neighbors import (
     EUCLIDEAN,
+    DistanceTile,
     NeighborIndex,
-    Tile,
     as_dense,
     checked_table,
     for_each_tile,
@@ -143,7 +143,7 @@ def mean_radius(
         return _mean_without_outliers(NeighborIndex(table).kth_distances(k))
     unit, radii = EUCLIDEAN.unit(typical_difference(table)), np.empty(len(table))
 
-    def select(tile: Tile) -> None:
+    def select(tile: DistanceTile) -> None:
         squares = tile.distances()
         squares.partition(k - 1)
         radii[tile.queries] = np.sqrt(squares[:, k - 1])

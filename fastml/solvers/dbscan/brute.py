@@ -9,7 +9,7 @@ from fastml._layouts.dbscan import UNASSIGNED
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan.density import Density
-from fastml.solvers.neighbors import Scan, Tile, for_each_tile
+from fastml.solvers.neighbors import DistanceTile, Scan, for_each_tile
 
 
 def cluster(scan: Scan, density: Density, advance: Advance) -> tuple[Array, Array]:
@@ -30,7 +30,7 @@ def assign_border(scan: Scan, clusters: Array) -> Array:
     """Return, for each query, the lowest of `clusters` among its neighbours."""
     lowest = np.full(scan.shape[0], UNASSIGNED, clusters.dtype)
 
-    def lower(tile: Tile) -> None:
+    def lower(tile: DistanceTile) -> None:
         found = np.where(tile.within(), clusters[tile.rows], UNASSIGNED).min(axis=1)
         lowest[tile.queries] = np.minimum(lowest[tile.queries], found)
 
@@ -42,7 +42,7 @@ def _neighbour_weights(scan: Scan, weights: Array | None) -> Array:
     """Return the total weight of each query's neighbours."""
     totals = np.zeros(scan.shape[0])
 
-    def add(tile: Tile) -> None:
+    def add(tile: DistanceTile) -> None:
         if weights is None:
             totals[tile.queries] += np.count_nonzero(tile.within(), axis=1)
         else:
@@ -57,7 +57,7 @@ def _reached(scan: Scan, queries: Array) -> Array:
     """Return a mask of the rows that are a neighbour of any of these queries."""
     reached = np.zeros(scan.shape[1], bool)
 
-    def mark(tile: Tile) -> None:
+    def mark(tile: DistanceTile) -> None:
         reached[tile.rows][tile.within().any(axis=0)] = True  # `|=` could undo another thread's
 
     for_each_tile(scan, mark, queries)

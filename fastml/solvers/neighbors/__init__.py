@@ -60,7 +60,7 @@ queries of n rows and d columns, let c = min(d^2 / 4, 2048) and w = m n (d + 64)
 """
 
 from fastml.solvers.neighbors.brute_generic import Scan, lookup, scanner
-from fastml.solvers.neighbors.engine import Tile, for_each_tile
+from fastml.solvers.neighbors.engine import DistanceTile, for_each_tile
 from fastml.solvers.neighbors.index import Nearest, NeighborIndex
 from fastml.solvers.neighbors.kdtree import build_tree, run_search, searches, suits_tree
 from fastml.solvers.neighbors.long_rows import has_few_long_rows, long_rows_scan
@@ -87,13 +87,13 @@ from fastml.solvers.neighbors.self_join import self_join_scan, suits_self_join
 __all__ = [
     "EUCLIDEAN",
     "DenseOrCSR",
+    "DistanceTile",
     "Metric",
     "MetricName",
     "Nearest",
     "NeighborIndex",
     "Neighborhoods",
     "Scan",
-    "Tile",
     "as_dense",
     "as_points",
     "as_scipy",

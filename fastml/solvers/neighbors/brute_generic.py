@@ -20,7 +20,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
-from fastml.solvers.neighbors.engine import PairwiseDistances, Tile
+from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances
 from fastml.solvers.neighbors.metrics import (
     BLOCK_VALUES,
     BOOLEAN,
@@ -42,7 +42,7 @@ MIN_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
 SCIPY_NAMES = {"matching": "hamming", "braycurtis": "cityblock"}
 
 
-class ScanTile(Tile):
+class ScanTile(DistanceTile):
     """A tile of whole rows of scores."""
 
     def __init__(self, scan: "Scan", queries: Array, rows: slice) -> None:

@@ -3,7 +3,7 @@
 The design is that of scikit-learn's `PairwiseDistancesReduction`. `PairwiseDistances` says how the
 distances are computed, and a `Reduction` what becomes of them. `reduce_tiles` joins the two. It
 cuts the queries into batches, one for each task of the pool, and hands each batch's reduction one
-`Tile` after another, in the order of the rows. So a thread holds one tile at a time.
+`DistanceTile` after another, in the order of the rows. So a thread holds one tile at a time.
 
 The batches may depend on the number of threads, but the runs of rows depend on the shapes alone.
 What a reduction computes for each query, even a floating-point sum, therefore has the same bits on
@@ -22,7 +22,7 @@ from fastml._runtime.progress import Advance
 from fastml._typing import Array
 
 
-class Tile(ABC):
+class DistanceTile(ABC):
     """The pairs of a batch of queries with a run of rows.
 
     They form a matrix with a line for each query. An *entry* is a flat position in that matrix.
@@ -45,8 +45,8 @@ class Tile(ABC):
         return np.flatnonzero(self.within())
 
 
-AnyTile = TypeVar("AnyTile", bound=Tile, covariant=True)
-TakenTile = TypeVar("TakenTile", bound=Tile, contravariant=True)
+AnyTile = TypeVar("AnyTile", bound=DistanceTile, covariant=True)
+TakenTile = TypeVar("TakenTile", bound=DistanceTile, contravariant=True)
 Result = TypeVar("Result", covariant=True)
 
 
@@ -107,15 +107,15 @@ def reduce_tiles(
 
 
 class _InPlace(NamedTuple):
-    update: Callable[[Tile], None]
+    update: Callable[[DistanceTile], None]
 
     def result(self) -> None:
         return None
 
 
 def for_each_tile(
-    pairs: PairwiseDistances[Tile],
-    update: Callable[[Tile], None],
+    pairs: PairwiseDistances[DistanceTile],
+    update: Callable[[DistanceTile], None],
     queries: Array | None = None,
     *,
     triangle: bool = False,

@@ -24,7 +24,7 @@ from fastml.solvers.neighbors.brute_euclidean import (
     empty_minima,
     round_up_to_strip,
 )
-from fastml.solvers.neighbors.engine import AnyTile, PairwiseDistances, Tile, as_run
+from fastml.solvers.neighbors.engine import AnyTile, DistanceTile, PairwiseDistances, as_run
 from fastml.solvers.neighbors.kdtree import screened_norm
 from fastml.solvers.neighbors.metrics import EUCLIDEAN, Metric
 from fastml.solvers.neighbors.points import (
@@ -85,10 +85,10 @@ class _EuclideanDistances(PairwiseDistances[AnyTile]):
         return Batch(numbers, dense_points(coordinates(self.queries.points, numbers)), 0)
 
 
-class DirectTile(Tile):
+class DirectTile(DistanceTile):
     """A tile whose pairs are measured in float64, when they are asked for."""
 
-    def __init__(self, pairs: _EuclideanDistances[Tile], batch: Batch, rows: slice) -> None:
+    def __init__(self, pairs: _EuclideanDistances[DistanceTile], batch: Batch, rows: slice) -> None:
         super().__init__(batch.numbers, rows)
         self.pairs, self.batch, self.table = pairs, batch, pairs.table.points
 

@@ -24,7 +24,7 @@ from fastml._layouts.neighbors import (
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
-from fastml.solvers.neighbors.engine import PairwiseDistances, Tile, reduce_tiles
+from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances, reduce_tiles
 from fastml.solvers.neighbors.euclidean_tiles import (
     PAIR_COST,
     SHARED_VALUES,
@@ -81,7 +81,7 @@ class KNearest:
         self.kernels, self.k, self.emit, self.queries = kernels, k, emit, queries
         self.heaps = empty_heaps(len(queries), k)
 
-    def update(self, tile: Tile) -> None:
+    def update(self, tile: DistanceTile) -> None:
         self.kernels.push_distances(tile.distances(), tile.rows.start, self.heaps)
 
     def result(self) -> None:
@@ -91,7 +91,7 @@ class KNearest:
 class _DirectKNearest(KNearest):
     """The same for direct tiles. It pushes each Euclidean distance as soon as it is measured."""
 
-    def update(self, tile: Tile) -> None:
+    def update(self, tile: DistanceTile) -> None:
         assert isinstance(tile, DirectTile)
         pairs, top, n = (
             (tile.batch.points, tile.batch.first, tile.table),
@@ -111,7 +111,7 @@ class _DirectKNearest(KNearest):
         self.heaps = Heaps(*(part[:, ::-1].copy() for part in merged))  # descending, it is a heap
 
 
-def by_scan(scan: PairwiseDistances[Tile], k: int, emit: Emit) -> None:
+def by_scan(scan: PairwiseDistances[DistanceTile], k: int, emit: Emit) -> None:
     """Find the k nearest rows from all the distances of each tile."""
     reduce_tiles(scan, partial(KNearest, kernels_for("neighbors.knn", max(scan.shape)), k, emit))
 

@@ -14,7 +14,7 @@ from fastml import _checks
 from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, KDTree, all_lanes
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
-from fastml.solvers.neighbors.engine import PairwiseDistances, Tile, reduce_tiles
+from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances, reduce_tiles
 from fastml.solvers.neighbors.kdtree import power_cost, run_search
 from fastml.solvers.neighbors.kdtree_index import Queries, TreeIndex, index_tree
 from fastml.solvers.neighbors.metrics import EUCLIDEAN
@@ -100,7 +100,7 @@ def joined(parts: list[Neighborhoods]) -> Neighborhoods:
     return Neighborhoods(_starts(counts), np.concatenate(rows), np.concatenate(distances))
 
 
-def by_tiles(pairs: PairwiseDistances[Tile], with_distances: bool) -> Neighborhoods:
+def by_tiles(pairs: PairwiseDistances[DistanceTile], with_distances: bool) -> Neighborhoods:
     """Return the rows within the radius, from the engine's tiles."""
     size = 0
 
@@ -118,7 +118,7 @@ class _RadiusLists:
         self.with_distances, self.reserve = with_distances, reserve
         self.parts: list[Neighborhoods] = []
 
-    def update(self, tile: Tile) -> None:
+    def update(self, tile: DistanceTile) -> None:
         entries, (m, n) = tile.entries_within(), tile.shape
         self.reserve(len(entries))
         distances = tile.distances(entries) if self.with_distances else NO_DISTANCES

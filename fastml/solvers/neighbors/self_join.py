@@ -7,7 +7,7 @@ import numpy as np
 
 from fastml._typing import Array
 from fastml.solvers.neighbors.brute_generic import Scan, lookup
-from fastml.solvers.neighbors.engine import PairwiseDistances, Tile, as_run, for_each_tile
+from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances, as_run, for_each_tile
 from fastml.solvers.neighbors.euclidean_tiles import (
     MAX_UNCERTAIN,
     ScreenedDistances,
@@ -44,11 +44,11 @@ def self_join_scan(table: Array, metric: Metric, distance: float) -> Scan | None
         return None
 
 
-def stored_scan(pairs: PairwiseDistances[Tile]) -> Scan:
+def stored_scan(pairs: PairwiseDistances[DistanceTile]) -> Scan:
     """Store which pairs of a table's own rows are within the radius, and return their scan."""
     far = np.empty(pairs.shape, bool)
 
-    def store(tile: Tile) -> None:
+    def store(tile: DistanceTile) -> None:
         queries = as_run(tile.queries)
         far[queries, tile.rows] = apart = ~tile.within()
         far[tile.rows, queries] = apart.T

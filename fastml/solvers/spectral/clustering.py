@@ -17,7 +17,7 @@ from fastml.exceptions import UnsupportedOptionError, warn
 from fastml.solvers.kmeans import fit_kmeans
 from fastml.solvers.neighbors import (
     EUCLIDEAN,
-    Tile,
+    DistanceTile,
     as_scipy,
     checked_table,
     for_each_tile,
@@ -116,7 +116,7 @@ def rbf_affinity(X: Matrix, gamma: float) -> Array:
     check_dense_graph(n)
     affinity = np.empty((n, n))
 
-    def fill(tile: Tile) -> None:
+    def fill(tile: DistanceTile) -> None:
         squares = tile.distances()
         with np.errstate(over="ignore"):
             squares *= -gamma
