@@ -60,7 +60,7 @@ def case(name: str, make: Any, rows: int, large_rows: int, k: int | None) -> Cas
     theirs = partial(run, k, sklearn.decomposition)
     ours = partial(run, k, fastml.decomposition)
     name = f"{name}-{'all' if k is None else f'k{k}'}"
-    return Case(name, make, rows, large_rows, ours, theirs, theirs, check, backends=("numba",))
+    return Case(name, make, rows, large_rows, ours, theirs, theirs, check)
 
 
 CASES = [

@@ -41,7 +41,6 @@ def case(d: int, hidden: tuple[int, ...], dtype: type, large_rows: int) -> Case:
         reference=lambda problem: train(*problem, hidden, EPOCHS, seed=0),
         sklearn=partial(losses, sklearn.neural_network.MLPClassifier, hidden),
         check=same_losses,
-        backends=("numba",),
     )
 
 

@@ -36,7 +36,6 @@ def case(name: str, make: Any, large_rows: int, run: Any) -> Case:
         reference=theirs,
         sklearn=theirs,
         check=lambda _, found, expected: np.testing.assert_allclose(found, expected, atol=1e-7),
-        backends=("numba",),
     )
 
 

@@ -36,7 +36,7 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("form", [np.array, np.asfortranarray, sparse.csr_array, sparse.csc_matrix])
 @pytest.mark.parametrize("shape", [(75, 21), (9, 40)])
 @pytest.mark.parametrize("options", [{}, {"alpha_W": 0.01, "alpha_H": 0.003, "l1_ratio": 0.3}])
-def test_the_result_is_a_stationary_point(options, shape, form, dtype):
+def test_the_result_is_a_stationary_point(backend, options, shape, form, dtype):
     X, (n, d) = parts(*shape).astype(dtype), shape
     model = NMF(3, tol=1e-5, max_iter=2000, **options)
     W, H = model.fit_transform(form(X)), model.components_
@@ -87,7 +87,7 @@ def test_an_exact_factorisation_has_no_error_beyond_rounding(form, rng):
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
-def test_transform_solves_each_row_on_its_own(form):
+def test_transform_solves_each_row_on_its_own(backend, form):
     X = parts()
     X[3], model = 0, NMF(4)
     fitted = model.fit_transform(X)
@@ -109,14 +109,14 @@ def test_any_small_table_is_fitted_no_worse_than_by_zeros(n, d, k, seed):
     assert error <= np.linalg.norm(X)
 
 
-def test_a_strong_penalty_leaves_nothing():
+def test_a_strong_penalty_leaves_nothing(backend):
     model = NMF(3, alpha_W=100, l1_ratio=1)
     assert not model.fit_transform(parts()).any()
     assert not model.components_.any()
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
-def test_the_same_bits_on_any_threads_and_no_write_to_the_input(form, rng):
+def test_the_same_bits_on_any_threads_and_no_write_to_the_input(backend, form, rng):
     X, start = form(parts(5000, 100, 9)), {"W": rng.random((5000, 9)), "H": rng.random((9, 100))}
     for values in getattr(X, "data" if sparse.issparse(X) else "T"), *start.values():
         values.flags.writeable = False

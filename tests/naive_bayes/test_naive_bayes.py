@@ -53,7 +53,7 @@ def test_estimator_checks(estimator, check):
     ],
     ids=lambda part: getattr(part, "__name__", type(part).__name__),
 )
-def test_agrees_with_scikit_learn(model, form, d, dtype, rng):
+def test_agrees_with_scikit_learn(backend, model, form, d, dtype, rng):
     (X, y), weights = counts(d=d), rng.random(300)
     theirs = getattr(sklearn.naive_bayes, type(model).__name__)(**model.get_params())
     ours = clone(model).fit(form(X.astype(dtype)), y, weights)
@@ -86,7 +86,7 @@ def test_a_weight_counts_as_copies(kind, rng):
 
 
 @each_kind
-def test_blocks_with_classes_of_their_own_give_the_same_bits_on_any_threads(kind):
+def test_blocks_with_classes_of_their_own_give_the_same_bits_on_any_threads(backend, kind):
     X, y = counts(3000, 300, 7)
     X, y = X[y.argsort()], np.sort(y)
     X.flags.writeable = False
@@ -117,7 +117,7 @@ def test_a_gaussian_class_without_rows_is_never_predicted():
 
 
 @pytest.mark.parametrize("form", [np.array, sparse.csr_array])
-def test_without_smoothing_a_class_is_ruled_out_only_by_what_it_never_had(form):
+def test_without_smoothing_a_class_is_ruled_out_only_by_what_it_never_had(backend, form):
     X, y = form([[1.0, 1, 0], [1, 0, 0], [0, 1, 1], [1, 1, 0]]), [0, 0, 1, 1]
     new = form([[1.0, 1, 0], [1, 0, 0], [0, 1, 0]])
     bernoulli = BernoulliNB(alpha=0).fit(X, y)
@@ -140,7 +140,7 @@ def test_alpha_may_be_an_array_and_is_raised_unless_forced():
     assert_same_model(ours, sklearn.naive_bayes.MultinomialNB(alpha=alpha.clip(1e-10)).fit(X, y))
 
 
-def test_a_float32_value_is_not_above_the_threshold_that_it_was_rounded_from():
+def test_a_float32_value_is_not_above_the_threshold_that_it_was_rounded_from(backend):
     model = BernoulliNB(binarize=0.1).fit(np.float32([[0.1], [0.2]]), [0, 1])
     assert_array_equal(model.feature_count_, [[0], [1]])
 

@@ -212,7 +212,7 @@ def test_a_row_without_weight_is_absent(rng, early_stopping):
 
 @pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
 @pytest.mark.parametrize("layout", [np.asfortranarray, sparse.csc_array], ids=["fortran", "csc"])
-def test_layouts_and_dtypes(dtype, solver, layout):
+def test_layouts_and_dtypes(backend, dtype, solver, layout):
     given = layout(X.astype(dtype))
     model, expected = small(solver=solver).fit(given, LABELS), small(solver=solver).fit(X, LABELS)
     assert weights_of(model).dtype == model.predict_proba(given).dtype == dtype
@@ -239,7 +239,7 @@ def test_lbfgs_with_single_rows_and_columns(shape):
     assert_allclose(weights_of(ours), weights_of(theirs))
 
 
-def test_threads_change_no_bit(rng, dtype):
+def test_threads_change_no_bit(backend, rng, dtype):
     wide, y, fits = rng.normal(size=(403, 601)).astype(dtype), rng.integers(3, size=403), set()
     for threads in 1, 2, 5:
         with fastml.config_context(n_threads=threads), threadpool_limits(threads):
@@ -263,7 +263,7 @@ def test_stopping_short_warns(solver, capsys):
     assert "loss=" in capsys.readouterr().err
 
 
-def test_divergence_raises_and_changes_nothing():
+def test_divergence_raises_and_changes_nothing(backend):
     model = MLPRegressor(solver="sgd", activation="identity", **SMALL).fit(X, X[:, 0])
     before = weights_of(model)
     with pytest.raises(ValueError, match="diverged"):

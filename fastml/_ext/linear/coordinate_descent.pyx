@@ -9,6 +9,7 @@ from fastml._ext.linalg.tables cimport (
     Dense, Sparse, Values, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of,
     subtract_multiple, value, vector, vector_first,
 )
+from fastml._ext.linear.soft_threshold cimport soft_threshold
 
 cdef enum:
     GROUP = 4
@@ -181,14 +182,3 @@ cdef inline double mean_product(
     for part in range(1, GROUP):
         sums[0] += sums[part]
     return total64(sums[0]) / (1 if weights.shape[0] else n)
-
-
-cdef inline double soft_threshold(
-    double w, double neg_grad, double curvature, double l1, double l2, bint positive
-) noexcept nogil:
-    neg_grad += curvature * w
-    if neg_grad > l1 and curvature > 0:
-        return (neg_grad - l1) / (curvature + l2)
-    if neg_grad < -l1 and curvature > 0 and not positive:
-        return (neg_grad + l1) / (curvature + l2)
-    return 0

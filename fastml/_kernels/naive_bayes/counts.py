@@ -11,7 +11,6 @@ from fastml._kernels.linalg.moments import row_weight
 from fastml._kernels.simd import (
     LANES64,
     Vector,
-    iota,
     item,
     load64_first,
     select,
@@ -26,15 +25,21 @@ from fastml._typing import Array, Read, Write
 @kernel
 def gaussian_scores(X: Read, means: Read, scales: Read, constants: Read, scores: Write) -> None:
     """Write each class's constant, less half the squared norm of (x - mean) * scale."""
-    n, d = X.shape
-    for i in range(n):
+    left = X.shape[1] % LANES64
+    whole = X.shape[1] - left
+    for i in range(len(X)):
         for c in range(len(means)):
-            squares = splat(0.0)
-            for j in range(0, d, LANES64):
-                offset = load64_first(X, (i, j), d - j) - load64_first(means, (c, j), d - j)
-                scaled = offset * load64_first(scales, (c, j), d - j)
-                squares += scaled * scaled
+            squares = _squares(X, i, means, scales, c, whole, left)
+            for j in range(0, whole, LANES64):
+                squares += _squares(X, i, means, scales, c, j, LANES64)
             scores[c, i] = constants[c] - 0.5 * total(squares)
+
+
+@inline
+def _squares(X: Array, i: int, means: Array, scales: Array, c: int, j: int, count: int) -> Vector:
+    offset = load64_first(X, (i, j), count) - load64_first(means, (c, j), count)
+    scaled = offset * load64_first(scales, (c, j), count)
+    return scaled * scaled
 
 
 @kernel
@@ -44,7 +49,7 @@ def add_counts(X: Read, threshold: float, labels: Read, weights: Read, counts: W
     for i in range(n):
         c, weight = labels[i], row_weight(weights, i)
         for j in range(0, d, LANES64):
-            weighted = _values(X, i, j, threshold) * weight
+            weighted = _values(X, i, j, d - j, threshold) * weight
             store_first(counts, (c, j), load64_first(counts, (c, j), d - j) + weighted, d - j)
 
 
@@ -62,14 +67,20 @@ def add_sparse_counts(
 @kernel
 def linear_scores(X: Read, threshold: float, coef: Read, scores: Write) -> None:
     """Write `coef @ X.T` to `scores`, counting zero times infinity as zero."""
-    n, d = X.shape
-    for i in range(n):
+    left = X.shape[1] % LANES64
+    whole = X.shape[1] - left
+    for i in range(len(X)):
         for c in range(len(coef)):
-            sums = splat(0.0)
-            for j in range(0, d, LANES64):
-                x = _values(X, i, j, threshold)
-                sums += x * select(x == 0, 0.0, load64_first(coef, (c, j), d - j))
+            sums = _terms(X, i, threshold, coef, c, whole, left)
+            for j in range(0, whole, LANES64):
+                sums += _terms(X, i, threshold, coef, c, j, LANES64)
             scores[c, i] = total(sums)
+
+
+@inline
+def _terms(X: Array, i: int, threshold: float, coef: Array, c: int, j: int, count: int) -> Vector:
+    x = _values(X, i, j, count, threshold)
+    return x * select(x == 0, 0.0, load64_first(coef, (c, j), count))
 
 
 @kernel
@@ -85,13 +96,12 @@ def sparse_linear_scores(X: Compressed, threshold: float, coef: Read, scores: Wr
 
 
 @inline
-def _values(X: Array, i: int, j: int, threshold: float) -> Vector:
-    """Load a vector of row i from column j on, binarised. Lanes past the row's end are zero."""
-    left = X.shape[1] - j
-    x = load64_first(X, (i, j), left)
+def _values(X: Array, i: int, j: int, count: int, threshold: float) -> Vector:
+    """Load up to `count` values of row i from column j on, binarised."""
+    x = load64_first(X, (i, j), count)
     if np.isnan(threshold):
         return x
-    return select((x > threshold) & (iota(x) < left), splat(1.0), 0.0)
+    return select(x > threshold, splat(1.0), 0.0)
 
 
 @inline

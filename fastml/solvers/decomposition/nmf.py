@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._data.blocks import MAX_WORK, MIN_WORK, ROW_MULTIPLE, row_spans
 from fastml._linalg.design_rows import NOTHING
 from fastml._linalg.matmul import can_be_densified, product, squared_residuals
@@ -242,6 +242,7 @@ class _NMFFactor:
     def __init__(self, start: Array, penalty: Penalty, data: NonNegativeData) -> None:
         self.values = np.array(start, data.dtype, order="C")
         self.iterate, self.penalty, self.gram = self.values.copy(), penalty, _gram(self.values)
+        self.kernels = kernels_for("decomposition.nmf", data.size)
         k, self.sweeps = len(self.gram), 1
         sweep_cost = self.values.size * (0.1 + 0.02 * k)  # in the nanoseconds of `pass_cost`
         self.max_sweeps = int(
@@ -254,7 +255,7 @@ class _NMFFactor:
         """Update some rows from X's `products` with the other factor, and return the violation."""
         products = products - self.penalty.l1 if self.penalty.l1 else products
         values, iterate = self.values[rows], self.iterate[rows]
-        step = numba_kernels("decomposition.nmf").extrapolated_step
+        step = self.kernels.extrapolated_step
         sweeps, row_work = self.sweeps, SWEEP_WORK * self.sweeps * gram.size
 
         def task(part: slice) -> float:
@@ -340,7 +341,7 @@ def _solve_rows(
     Returns the largest violation, relative to its row's unpenalised gradient at zero.
     """
     gram, order = _with_l2(gram, penalty), np.arange(len(gram))
-    solve_rows = numba_kernels("decomposition.nmf").solve_rows
+    solve_rows = kernels_for("decomposition.nmf", data.size).solve_rows
     threshold, row_work = max(tol * ROW_TOL_FACTOR, MIN_VIOLATION), SWEEP_WORK * gram.size
     squares = gram.diagonal()
     if data.is_dominated or (squares[squares > 0] < squares.max() / DOMINANCE**2).any():

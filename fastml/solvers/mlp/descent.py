@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._typing import Array
 from fastml.solvers.mlp.objective import NetworkLoss
@@ -83,7 +83,7 @@ class StochasticOptimiser:
         random: np.random.RandomState,
     ) -> None:
         self.objective, self.training, self.random = objective, training, random
-        self.kernels, parameters = numba_kernels("mlp.updates"), objective.parameters
+        self.kernels, parameters = kernels_for("mlp.updates", objective.size), objective.parameters
         state = state.checked(len(parameters))
         moments = aligned_zeros((MOMENTS[training.solver], len(parameters)), parameters.dtype)
         if state.moments is not None and len(state.moments) == len(moments):

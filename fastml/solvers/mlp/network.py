@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.mlp import HIDDEN, IDENTITY, OUTPUTS, TANH
 from fastml._layouts.sparse import Compressed
@@ -167,7 +167,8 @@ class ForwardPass:
         multiply: Multiply,
     ) -> None:
         self.X, self.network, self.multiply = X, network, multiply
-        self.kernels = numba_kernels("mlp.layers")
+        self.size = X.data.size if isinstance(X, Compressed) else X.size
+        self.kernels = kernels_for("mlp.layers", self.size)
         widths, dtype = network.widths(), network.coefs[0].dtype
         if isinstance(X, Compressed):
             widths[0] = 0  # sparse rows are read in place

@@ -53,6 +53,7 @@ class NetworkLoss:
         self.gradient = np.empty_like(self.parameters)
         self._layer_gradients = network.over(self.gradient)
         self._forward = ForwardPass(self.X, self.network, len(self.rows), multiply)
+        self.size = self._forward.size  # the stored values of X
         self._deltas = [np.empty_like(buffer) for buffer in self._forward.buffers[1:-1]]
 
     def evaluate(self, batch: Array) -> float:

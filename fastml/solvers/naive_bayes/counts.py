@@ -5,13 +5,14 @@ infinity, which rules out the class for the rows that it concerns and leaves the
 """
 
 from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
-from fastml._data.blocks import Block
+from fastml._backend import kernels_for
+from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
@@ -63,8 +64,8 @@ def class_counts(
     ClassCounts
         The classes, their weights and their counts.
     """
-    task = partial(_block_counts, _threshold(binarize, X))
-    return training_blocks(X, y, sample_weight, scan=True).reduce(task, merge_counts)
+    threshold, blocks = _threshold(binarize, X), training_blocks(X, y, sample_weight, scan=True)
+    return blocks.reduce(partial(_block_counts, _kernels(blocks), threshold), merge_counts)
 
 
 def merge_counts(a: ClassCounts, b: ClassCounts) -> ClassCounts:
@@ -151,8 +152,9 @@ def multinomial_posterior(
         For "labels", the index of the most probable class. Otherwise a float64 for each class.
     """
     log_priors, coef = checked_logarithms(log_priors, log_probabilities)
-    score = partial(_multinomial_scores, coef, log_priors)
-    return posterior(scoring_blocks(X, *coef.shape, scan=True), score, len(coef), output)
+    blocks = scoring_blocks(X, *coef.shape, scan=True)
+    score = partial(_multinomial_scores, _kernels(blocks), coef, log_priors)
+    return posterior(blocks, score, len(coef), output)
 
 
 def bernoulli_posterior(
@@ -186,14 +188,16 @@ def bernoulli_posterior(
     log_priors, log_p_one = checked_logarithms(log_priors, log_probabilities)
     certain = log_p_one == 0
     log_p_zero = np.log(np.where(certain, 1, -np.expm1(log_p_one)))
+    threshold, blocks = _threshold(binarize, X), scoring_blocks(X, *log_p_one.shape, scan=True)
     score = partial(
         _bernoulli_scores,
-        _threshold(binarize, X),
+        _kernels(blocks),
+        threshold,
         log_p_one - log_p_zero,
         log_priors + log_p_zero.sum(1),
         certain.astype(np.float64) if certain.any() else None,
     )
-    return posterior(scoring_blocks(X, *log_p_one.shape, scan=True), score, len(log_p_one), output)
+    return posterior(blocks, score, len(log_p_one), output)
 
 
 def checked_logarithms(log_priors: Any, log_probabilities: Any) -> tuple[Array, Array]:
@@ -207,8 +211,12 @@ def checked_logarithms(log_priors: Any, log_probabilities: Any) -> tuple[Array, 
     return priors, coef
 
 
-def _block_counts(threshold: float, block: Block) -> ClassCounts:
-    X, kernels = block.X, numba_kernels("naive_bayes.counts")
+def _kernels(blocks: Blocks) -> ModuleType:
+    return kernels_for("naive_bayes.counts", blocks.size)
+
+
+def _block_counts(kernels: ModuleType, threshold: float, block: Block) -> ClassCounts:
+    X = block.X
     if isinstance(X, Compressed):
         add, values = kernels.add_sparse_counts, X.data[X.indptr[0] : X.indptr[-1]]
     else:
@@ -221,27 +229,34 @@ def _block_counts(threshold: float, block: Block) -> ClassCounts:
     return ClassCounts(classes, weights, counts)
 
 
-def _multinomial_scores(coef: Array, constants: Array, block: Block) -> Array:
-    return np.asarray(_products(np.nan, coef, block) + constants[:, None])
+def _multinomial_scores(kernels: ModuleType, coef: Array, constants: Array, block: Block) -> Array:
+    return np.asarray(_products(kernels, np.nan, coef, block) + constants[:, None])
 
 
 def _bernoulli_scores(
-    threshold: float, coef: Array, constants: Array, certain: Array | None, block: Block
+    kernels: ModuleType,
+    threshold: float,
+    coef: Array,
+    constants: Array,
+    certain: Array | None,
+    block: Block,
 ) -> Array:
     """Return log P(class, row), with a row for each class.
 
     `certain` marks the columns that are 1 with probability one. A row that lacks any of a class's
     is impossible in that class.
     """
-    scores: Array = _products(threshold, coef, block) + constants[:, None]
+    scores: Array = _products(kernels, threshold, coef, block) + constants[:, None]
     if certain is not None:
-        scores[_products(threshold, certain, block) < certain.sum(1, keepdims=True)] = -np.inf
+        scores[
+            _products(kernels, threshold, certain, block) < certain.sum(1, keepdims=True)
+        ] = -np.inf
     return scores
 
 
-def _products(threshold: float, coef: Array, block: Block) -> Array:
+def _products(kernels: ModuleType, threshold: float, coef: Array, block: Block) -> Array:
     """Return `coef @ X.T` for a block, after binarising X at the threshold."""
-    kernels, scores = numba_kernels("naive_bayes.counts"), np.empty((len(coef), len(block)))
+    scores = np.empty((len(coef), len(block)))
     if isinstance(block.X, Compressed):
         kernels.sparse_linear_scores(block.X, threshold, coef, scores)
     else:

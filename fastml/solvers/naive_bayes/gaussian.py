@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for, numba_kernels
+from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks
 from fastml._linalg.moments import Moments, fractions, merged, moments_of
 from fastml._typing import Array, Matrix
@@ -149,7 +149,9 @@ def gaussian_posterior(model: GaussianClasses, X: Matrix, output: str = "labels"
     deviations = np.sqrt(np.where(varies, variances, np.inf))
     constants = logarithm(priors) - np.log(deviations * (2 * np.pi) ** 0.5).sum(1, where=varies)
     blocks = scoring_blocks(X, *means.shape, scan=False)
-    return posterior(blocks, partial(_scores, means, 1 / deviations, constants), len(means), output)
+    kernels = kernels_for("naive_bayes.counts", blocks.size)
+    score = partial(_scores, kernels, means, 1 / deviations, constants)
+    return posterior(blocks, score, len(means), output)
 
 
 def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
@@ -171,9 +173,11 @@ def block_moments(kernels: ModuleType, block: Block, extremes: Array | None = No
     return ClassMoments(classes, *moments)
 
 
-def _scores(means: Array, scales: Array, constants: Array, block: Block) -> Array:
+def _scores(
+    kernels: ModuleType, means: Array, scales: Array, constants: Array, block: Block
+) -> Array:
     X, scores = np.ascontiguousarray(block.X), np.empty((len(means), len(block)))
-    numba_kernels("naive_bayes.counts").gaussian_scores(X, means, scales, constants, scores)
+    kernels.gaussian_scores(X, means, scales, constants, scores)
     return scores
 
 

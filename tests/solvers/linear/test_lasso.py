@@ -309,7 +309,7 @@ def test_a_radius_of_zero_leaves_the_unpenalised_columns(backend):
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("shape", [(60, 9), (30, 200)])
-def test_a_multitask_path_is_optimal(shape):
+def test_a_multitask_path_is_optimal(backend, shape):
     X, y = linear_problem(*shape)
     Y = np.c_[y, X[:, 3] - y, X[:, 5]]
     path = fit_multitask_path(X, Y, 6, eps=0.02, l1_ratio=0.8, tol=1e-9)

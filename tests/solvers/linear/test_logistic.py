@@ -44,7 +44,7 @@ def route(request, monkeypatch):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize(("C", "l1_ratio"), [(np.inf, 0), (1, 0), (0.3, 0.5), (0.1, 1)])
-def test_optimality_conditions_hold(route, form, n_classes, C, l1_ratio):
+def test_optimality_conditions_hold(backend, route, form, n_classes, C, l1_ratio):
     X, labels = classes_problem(403, 11, n_classes)
     options = {"l1_ratio": l1_ratio, "sample_weight": counts(403)}
     fit = fit_logistic(FORMS[form](X), labels, C, tol=1e-7, **options)
@@ -85,14 +85,14 @@ def test_a_signal_in_the_difference_of_nearly_equal_columns_is_found(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_wide_margins_do_not_stall_a_weakly_penalised_fit(seed):
+def test_wide_margins_do_not_stall_a_weakly_penalised_fit(backend, seed):
     X, labels = classes_problem(16, 20, 4, seed)
     X = X * np.logspace(-3, 3, 20)
     fit = fit_logistic(X, labels, 1e4, tol=1e-8)
     assert violation(X, labels, fit, 1e4) < 1e-10
 
 
-def test_float32_is_summed_in_float64():
+def test_float32_is_summed_in_float64(backend):
     X, labels = classes_problem(300, 5, 3)
     X = X.astype(np.float32)
     fit = fit_logistic(X, labels)
@@ -180,7 +180,7 @@ def test_columns_without_information(intercept, l1_ratio):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_same_bits_on_any_number_of_threads(form):
+def test_same_bits_on_any_number_of_threads(backend, form):
     X, labels = classes_problem(40_000, 30, 3)
     X, found = FORMS[form](X), []
     for threads in 1, 2, 5:

@@ -40,7 +40,7 @@ def plain_scores(X, network):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
 @pytest.mark.parametrize("output", LOSSES)
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_the_gradient_is_the_slope_of_the_loss(rng, activation, output, layout):
+def test_the_gradient_is_the_slope_of_the_loss(backend, rng, activation, output, layout):
     X, weights = rng.normal(size=(13, 3)) * rng.integers(2, size=(13, 3)), rng.uniform(1, 3, 13)
     y = rng.integers(9, size=13) if output == "softmax" else rng.integers(2, size=(13, 9))
     network = initial_network([3, 11, 2, 9], activation, output, random_state=0)
@@ -79,7 +79,7 @@ def test_products(rng, monkeypatch, dtype, orders, shape, route):
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("solver", ["adam", "sgd"])
-def test_one_step_by_hand(rng, solver):
+def test_one_step_by_hand(backend, rng, solver):
     X, y, network = (
         rng.normal(size=(7, 3)),
         rng.normal(size=7),
@@ -95,7 +95,7 @@ def test_one_step_by_hand(rng, solver):
     assert_array_equal(network.flat(float), start)
 
 
-def test_against_the_reference(dtype):
+def test_against_the_reference(backend, dtype):
     X, y = blobs(450, 6, 4, dtype=dtype)
     random = np.random.RandomState(3)
     network = initial_network([6, 17, 5, 4], "relu", "softmax", random_state=random)
@@ -126,7 +126,7 @@ def test_batch_gradients_average_to_the_weighted_gradient(rng):
 
 
 @pytest.mark.parametrize(("output", "width"), [("logistic", 1), ("softmax", 3)])
-def test_a_confident_mistake_has_its_full_loss(output, width):
+def test_a_confident_mistake_has_its_full_loss(backend, output, width):
     network = initial_network([1, width], output=output)
     network = network.over(np.eye(2 * width)[0])
     assert NetworkLoss([[-1e4]], [width == 1], network).evaluate(np.arange(1)) == pytest.approx(
@@ -134,7 +134,7 @@ def test_a_confident_mistake_has_its_full_loss(output, width):
     )
 
 
-def test_dead_weights_become_zero_and_never_subnormal(rng):
+def test_dead_weights_become_zero_and_never_subnormal(backend, rng):
     X, y = np.c_[rng.normal(size=2000), np.zeros(2000)].astype(np.float32), rng.normal(size=2000)
     training = Training(batch_size=1, max_iter=2)
     result = fit_mlp(X, y, initial_network([2, 3, 1], random_state=0), training, random_state=0)

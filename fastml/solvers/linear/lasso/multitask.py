@@ -7,12 +7,13 @@ With w_j for column j's coefficients in all targets, it minimises
 by block coordinate descent on the Gram matrix of a working set, to a duality gap over all columns.
 """
 
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._linalg.design_matrix import Regression, regression
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint
@@ -103,9 +104,12 @@ class _MultiTaskSolver:
 
     def solve(self, penalty: ElasticNetPenalty, settings: LassoSettings) -> Solution:
         sweeps, norms = 0, self.data.norms
+        kernels = kernels_for("linear.coordinate_descent", self.data.size)
         while True:
             noise = ROUNDING * (self.y_squares**0.5 + dot(_block_norms(self.coef), norms))
-            gap, objective = _gap(self.coef, self.correlations, norms, penalty, self.rss, noise)
+            gap, objective = _gap(
+                kernels, self.coef, self.correlations, norms, penalty, self.rss, noise
+            )
             allowed = settings.tol * min(objective, self.y_squares)
             if gap <= allowed or sweeps >= settings.max_iter:
                 warning = None if gap <= allowed else gap_warning(gap, allowed)
@@ -155,6 +159,7 @@ class _BlockDescent(CoordinateDescent):
     ) -> None:
         self.gram, self._start = gram, (coef.ravel(), correlations.ravel(), rss)
         self.column_norms = np.sqrt(gram.diagonal()[: coef.shape[1]].clip(0))
+        self._sweep_blocks = kernels_for("linear.lasso_multitask", size).sweep_blocks
         norms = np.tile(self.column_norms, len(coef))
         super().__init__(coef.flatten(), correlations.flatten(), norms, penalty, size)
 
@@ -164,7 +169,7 @@ class _BlockDescent(CoordinateDescent):
     def _advance(self, max_sweeps: int) -> int:
         for _ in range(ANDERSON_STEPS + 1):
             checkpoint()
-            numba_kernels("linear.lasso_multitask").sweep_blocks(
+            self._sweep_blocks(
                 self.gram, *self.penalty[:2], self.rows(self.coef), self.rows(self.state)
             )
             self._extrapolate()
@@ -172,8 +177,9 @@ class _BlockDescent(CoordinateDescent):
         return 1
 
     def _gap(self, noise: float) -> tuple[float, float]:
-        state, rss = self.rows(self.state), self._rss(self.coef, self.state)
-        return _gap(self.rows(self.coef), state, self.column_norms, self.penalty, rss, noise)
+        coef, state = self.rows(self.coef), self.rows(self.state)
+        rss = self._rss(self.coef, self.state)
+        return _gap(self.kernels, coef, state, self.column_norms, self.penalty, rss, noise)
 
     def _rss(self, coef: Array, state: Array) -> float:
         first_coef, first_correlations, rss = self._start
@@ -184,6 +190,7 @@ class _BlockDescent(CoordinateDescent):
 
 
 def _gap(
+    kernels: ModuleType,
     coef: Array,
     correlations: Array,
     norms: Array,
@@ -202,9 +209,7 @@ def _gap(
     optimal = coef * (penalty.l2 + penalty.l1 / np.where(block_norms > 0, block_norms, 1))
     deviation = _block_norms(correlations - optimal)
     neg_gradient = np.where(block_norms > 0, _block_norms(optimal) + deviation, deviation)
-    gap, objective = numba_kernels("linear.coordinate_descent").duality_gap(
-        block_norms, neg_gradient, norms, *penalty, rss, noise
-    )
+    gap, objective = kernels.duality_gap(block_norms, neg_gradient, norms, *penalty, rss, noise)
     return gap + 2 * dot((deviation - noise * norms).clip(0), block_norms), objective
 
 

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import (
     ROUNDING,
@@ -143,7 +143,7 @@ class _Bfgs:
     def __init__(self, objective: LogisticObjective) -> None:
         diagonal, size = objective.inverse_diagonal(), objective.n_scores * len(objective.norms)
         self.initial: Inverse = partial(np.multiply, diagonal)
-        self.count = 0
+        self.kernels, self.count = kernels_for("linear.bfgs", objective.data.size), 0
         self.pairs, self.ones = np.empty((MEMORY, 2, size)), np.ones(size)
 
     def remember(self, before: Point, after: Point) -> None:
@@ -156,7 +156,7 @@ class _Bfgs:
         """Apply the inverse to the `moving` entries of `gradient`, by the two-loop recursion."""
         if not self.count:
             return self.initial(gradient)
-        kernels, order = numba_kernels("linear.bfgs"), np.arange(self.count)[-MEMORY:] % MEMORY
+        kernels, order = self.kernels, np.arange(self.count)[-MEMORY:] % MEMORY
         mask = self.ones if moving is None else moving.ravel().astype(np.float64)
         step, (curvatures, alphas) = gradient.copy(), np.empty((2, MEMORY))
         latest = kernels.first_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._linalg.design_matrix import MIN_NORM, Design, mirrored
 from fastml._linalg.design_rows import DenseRows, Rows
 from fastml._linalg.matmul import dot
@@ -273,7 +273,7 @@ def _scores(coef: Array, intercepts: Array, rows: Rows) -> Array:
 
 
 def _loss_and_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float, Array, Array]:
-    kernels, totals = numba_kernels("linear.logistic"), np.zeros(len(coef))
+    kernels, totals = kernels_for("linear.logistic", rows.size), np.zeros(len(coef))
     if isinstance(rows, DenseRows):
         sums = np.zeros(coef.shape)
         model = rows.view, rows.origin, coef, intercepts
