@@ -73,7 +73,7 @@ def merge_extremes(extremes: Write, other: Read) -> None:
 def _add_band(
     X: Array,
     rows: Array,
-    c: int,
+    c: int | np.uint64,
     weights: Array,
     target: Array,
     origins: Array,
