@@ -1,4 +1,4 @@
-/* The vector operations of _kernels/simd.py, on the vector types of GCC and Clang.
+/* The vector operations of _kernels/simd/, on the vector types of GCC and Clang.
  * A mask is a vector of the compared type whose true lanes have all their bits set. `select` needs
  * such a mask. `bits` reads each lane's sign alone, so it takes negative integers too. */
 #ifndef FASTML_SIMD_H
@@ -137,8 +137,12 @@ INLINE vec64 load_widened(const float *p) {
 }
 
 INLINE vec64 load_first_widened(const float *p, ptrdiff_t n) {
+#if defined(__AVX512VL__) /* a masked access of full width would often straddle two cache lines */
+    return widen(_mm256_maskz_loadu_ps(FIRST(n, LANES64), p));
+#else
     union { vec32 whole; narrow64 low; } v = {load_first_float(p, n < LANES64 ? n : LANES64)};
     return widen(v.low);
+#endif
 }
 
 INLINE void store_narrowed(float *p, vec64 v) {
@@ -147,9 +151,13 @@ INLINE void store_narrowed(float *p, vec64 v) {
 }
 
 INLINE void store_first_narrowed(float *p, vec64 v, ptrdiff_t n) {
+#if defined(__AVX512VL__)
+    _mm256_mask_storeu_ps(p, FIRST(n, LANES64), __builtin_convertvector(v, narrow64));
+#else
     union { vec32 whole; narrow64 low; } u = {{0}};
     u.low = __builtin_convertvector(v, narrow64);
     store_first_float(p, u.whole, n < LANES64 ? n : LANES64);
+#endif
 }
 
 /* ---- Square tiles of float32 */

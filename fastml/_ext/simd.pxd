@@ -15,6 +15,12 @@ cdef extern from "simd.h" nogil:
     ctypedef float vec32
     ctypedef double vec64
 
+    # The return type of a function that must be inlined, because it is only fast where its
+    # arguments are constants. Cython's `inline` is just a hint.
+    ctypedef void inlined "__attribute__((always_inline)) void"
+    # That of a function that must not be. In a function of very many loops, GCC spills registers.
+    ctypedef void not_inlined "__attribute__((noinline)) void"
+
     vec32 splat32(float)
     vec64 splat64(double)
     vec32 iota32()
@@ -73,3 +79,8 @@ cdef extern from "simd.h" nogil:
     int count_bits "__builtin_popcountll"(int64_t)
     int lowest_bit "__builtin_ctzll"(int64_t)
     void prefetch "__builtin_prefetch"(const void*)
+
+
+ctypedef fused vec:
+    vec32
+    vec64

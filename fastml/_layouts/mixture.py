@@ -18,7 +18,6 @@ MIN_RESPONSIBILITY = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
 MAX_BAND = 4  # columns that the M-step takes together, with the widest vectors
-PIVOT_BAND = 32  # rows of a matrix that are factored in one reading of the rows above them
 
 
 class Densities(NamedTuple):
@@ -56,6 +55,7 @@ class Tile(NamedTuple):
 
     panels: Array  # (r * d,)
     scratch: Array  # (r * d,): panels of whitened or gathered rows
+    offsets: Array  # one panel of rows, less a component's mean
     band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its `resp`
     centred: Array  # (r * (d + MAX_BAND) or 0,): all columns about that origin, band after band
     distances: Array  # (k or 0, r): squared distances from the means of spherical components

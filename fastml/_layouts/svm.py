@@ -48,9 +48,6 @@ class FreeSetSystem(NamedTuple):
     # The Cholesky factor U of their kernel matrix, made positive definite. A variable that has
     # reached a bound has a row of zeros.
     factor: Array
-    # A constant added to every entry of that matrix. It has no effect on a step that keeps
-    # sum(coef).
-    shift: float
 
 
 class ClassPairs(NamedTuple):

@@ -5,7 +5,7 @@ Each row of a result is summed by one task, in an order that follows from the sh
 
 import numpy as np
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels_for
 from fastml._data.blocks import MAX_WORK, dense_rows, row_spans
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
@@ -18,7 +18,7 @@ READ_WORK = 16  # copying a value takes as long as so many multiply-adds
 TASK_WORK = 1 << 24  # a smaller product would not repay waking another thread
 CALL_WORK = 2 * MAX_WORK  # only a task of few and very long rows is cut into several calls
 SPARSE_WORK = 1 << 21  # multiply-adds in a sparse task, where each waits for its operand
-# NumPy takes the products that BLAS would keep on one thread, so small fits compile none of these.
+# NumPy takes the products that BLAS would keep on one thread, since it starts them sooner.
 SMALL_PRODUCT = 1 << 18  # multiply-adds
 FEW_ROWS = 4  # with no more than these, to reorder the thin matrix would cost more than the product
 RESIDUAL_VALUES = 1 << 17  # residuals computed at a time, which fit in the L2 cache
@@ -49,7 +49,7 @@ def product(
     if choose_route(A, B) == "numpy":
         return np.asarray(shifted(A, row_origin, column_origin).astype(B.dtype, copy=False) @ B)
     B, result = np.ascontiguousarray(B), aligned_zeros((n_rows, width), B.dtype)
-    add_product, work = numba_kernels("linalg.matmul").add_product, width + READ_WORK
+    add_product, work = kernels_for("linalg.matmul", A.size).add_product, width + READ_WORK
 
     def fill(rows: slice) -> None:
         for inner in spans(depth, CALL_WORK // ((rows.stop - rows.start) * work) + 1):
@@ -66,7 +66,7 @@ def product(
 def sparse_product(A: Compressed, B: Array) -> Array:
     """Return A @ B in the type of B."""
     B, result = np.ascontiguousarray(B), aligned_zeros((A.shape[0], B.shape[1]), B.dtype)
-    multiply = numba_kernels("linalg.matmul").sparse_product
+    multiply = kernels_for("linalg.matmul", A.data.size).sparse_product
     tasks = even_spans(np.diff(A.indptr), SPARSE_WORK // (B.shape[1] + READ_WORK) + 1)
     run_tasks(lambda rows: multiply(A.lines(rows), B, result[rows]), tasks)
     return result

@@ -59,7 +59,8 @@ def partial(a: Read, out: Write, loaded64: Write, stored64: Write, count: int):
 
 @kernel
 def centred(a: Read, origin: Read, out: Write, count: int):
-    difference = simd.load_wide_first(a, 0, count) - simd.load_wide_first(origin, 0, count)
+    like = simd.load(out, 0)
+    difference = simd.load_lanes(like, a, 0, count) - simd.load_lanes(like, origin, 0, count)
     simd.store(out, 0, simd.convert(difference * 0.5, np.float32))
 
 

@@ -8,7 +8,7 @@ from fastml._linalg import matmul as products
 from fastml._linalg.matmul import product, sparse_product, squared_residuals
 from tests.support.helpers import EPOCH
 
-pytestmark = pytest.mark.bounds
+pytestmark = [pytest.mark.bounds, pytest.mark.usefixtures("backend")]
 
 
 @pytest.fixture(autouse=True)

@@ -14,16 +14,19 @@ from fastml._ext.kmeans.exact cimport (
     lower_bound,
     row_distance,
 )
+from fastml._ext.linalg.microkernel cimport multiply_add
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport Dense, block, transposed
 from fastml._ext.simd cimport (
     LANES32,
     VECTOR_BYTES,
     bits32,
     less32,
     load32,
-    load_centred,
     lowest_bit,
     maximum32,
     minimum32,
+    not_inlined,
     prefetch,
     select32,
     splat32,
@@ -31,7 +34,6 @@ from fastml._ext.simd cimport (
     store32,
     tag32,
     tags32,
-    transpose32,
     vec32,
 )
 
@@ -130,7 +132,7 @@ def search(
     cdef const int32_t[::1] group_of = screen.group_of
     cdef const float[:, ::1] tiles = screen.tiles
     cdef const floating[::1] origin = screen.origin
-    cdef float[::1] points = np.empty((X.shape[1] + LANES32 + 1) * TILE_ROWS, np.float32)
+    cdef float[::1] points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
     cdef int32_t[:, ::1] lists = np.empty((2, rows.shape[0]), np.int32)
     cdef uint8_t[::1] moved = np.zeros(labels.shape[0], np.uint8)
     cdef SearchState s
@@ -199,7 +201,7 @@ cdef inline Py_ssize_t group_filter(
     return length
 
 
-cdef inline void screen_tile(
+cdef not_inlined screen_tile(
     const floating* X,
     const floating* origin,
     const int32_t* rows,
@@ -217,8 +219,9 @@ cdef inline void screen_tile(
     cdef vec32 lowest[2]
     cdef vec32 second[2]
     cdef vec32 scores[2 * TILE_CENTRES]
+    pack(X, origin, rows, n, s)
     for half in range(2):
-        norms[half] = pack(X, origin, rows, n, half * LANES32, s) * splat32(1 - s.error)
+        norms[half] = squared_norms(s.points + half * LANES32, s.d) * splat32(1 - s.error)
         lowest[half] = second[half] = splat32(INFINITY)
     for tile in range(tiles):
         start = TILE_ROWS + tile * n_prefetch
@@ -242,37 +245,25 @@ cdef inline void screen_tile(
         store32(&found.second_lb[lane], sqrt32(maximum32(second[half], zero) * s.lower_factor))
 
 
-cdef inline vec32 pack(
-    const floating* X,
-    const floating* origin,
-    const int32_t* rows,
-    Py_ssize_t n,
-    Py_ssize_t lane,
+cdef not_inlined pack(
+    const floating* X, const floating* origin, const int32_t* rows, Py_ssize_t n,
     const SearchState* s,
 ) noexcept nogil:
-    cdef Py_ssize_t d = s.d, j, r
-    cdef Py_ssize_t transposed = min((d + LANES32 // 2 - 1) // LANES32 * LANES32, d)
-    cdef float* points = s.points + lane
-    cdef double scale = s.scale
-    cdef const floating* sources[LANES32]
-    cdef vec32 square[LANES32]
-    cdef vec32 norms[4]
-    norms[0] = norms[1] = norms[2] = norms[3] = splat32(0)
-    for r in range(LANES32):
-        sources[r] = X + rows[min(lane + r, n - 1)] * d
-    for j from 0 <= j < transposed by LANES32:
-        for r in range(LANES32):
-            square[r] = load_centred(sources[r] + j, origin + j, scale, d - j)
-        transpose32(square)
-        for r in range(LANES32):
-            store32(points + (j + r) * TILE_ROWS, square[r])
-            norms[r % 4] += square[r] * square[r]
-    for j in range(transposed, d):
-        for r in range(LANES32):
-            points[j * TILE_ROWS + r] = (sources[r][j] - origin[j]) * scale
-    for j in range(transposed, d):
-        norms[0] += load32(points + j * TILE_ROWS) * load32(points + j * TILE_ROWS)
-    return (norms[0] + norms[1]) + (norms[2] + norms[3])
+    transpose_rows(block(X, n, s.d, s.d), s.points, TILE_ROWS, TILE_ROWS, rows, origin, s.scale, 0)
+
+
+cdef inline vec32 squared_norms(const float* points, Py_ssize_t d) noexcept nogil:
+    cdef vec32 sums[4]
+    cdef vec32 column
+    cdef Py_ssize_t first, j
+    sums[0] = sums[1] = sums[2] = sums[3] = splat32(0)
+    for first in range(0, d - d % 4, 4):
+        for j in range(4):
+            column = load32(points + (first + j) * TILE_ROWS)
+            sums[j] += column * column
+    for j in range(d - d % 4, d):
+        sums[0] += load32(points + j * TILE_ROWS) * load32(points + j * TILE_ROWS)
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 cdef inline void score(
@@ -284,8 +275,8 @@ cdef inline void score(
     const float* centres,
     vec32* scores,
 ) noexcept nogil:
-    cdef Py_ssize_t d = s.d, c, half, first, end, r, j
-    cdef vec32 low, high
+    cdef Py_ssize_t d = s.d, c, half, first, end, r
+    cdef Dense A, B
     for c in range(TILE_CENTRES):
         for half in range(2):
             scores[2 * c + half] = norms[half] + centres[d * TILE_CENTRES + c]
@@ -295,11 +286,9 @@ cdef inline void score(
             prefetch(X + upcoming[r] * d + first)
             prefetch(X + upcoming[r] * d + (first + end) // 2)
             prefetch(X + upcoming[r] * d + end - 1)
-        for j in range(first, end):
-            low, high = load32(s.points + j * TILE_ROWS), load32(s.points + j * TILE_ROWS + LANES32)
-            for c in range(TILE_CENTRES):
-                scores[2 * c] += low * centres[j * TILE_CENTRES + c]
-                scores[2 * c + 1] += high * centres[j * TILE_CENTRES + c]
+        A = block(centres + first * TILE_CENTRES, end - first, TILE_CENTRES, TILE_CENTRES)
+        B = block(s.points + first * TILE_ROWS, end - first, TILE_ROWS, TILE_ROWS)
+        multiply_add(scores, TILE_CENTRES, 2, transposed(A), B, NULL)
 
 
 cdef inline void search_own_group(

@@ -3,6 +3,8 @@
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport block
 from fastml._ext.simd cimport (
     LANES64,
     absolute64,
@@ -14,7 +16,6 @@ from fastml._ext.simd cimport (
     store64,
     store64_first,
     total64,
-    transpose64,
     vec64,
 )
 
@@ -24,17 +25,14 @@ cdef enum:
 
 
 def pack_panels(const double[:, ::1] centres, double[:, :, ::1] panels):
-    cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], panel, j, i
-    cdef vec64[MAX_LANES] square
+    cdef Py_ssize_t k = centres.shape[0], d = centres.shape[1], panel, first
     with nogil:
         for panel in range(panels.shape[0]):
-            for j from 0 <= j < d by LANES64:
-                for i in range(LANES64):
-                    square[i] = load64_first(&centres[min(panel * LANES64 + i, k - 1), j], d - j)
-                transpose64(square)
-                for i in range(LANES64):
-                    if j + i < d:
-                        store64(&panels[panel, j + i, 0], square[i])
+            first = min(panel * LANES64, k - 1)
+            transpose_rows(
+                block(&centres[first, 0], k - first, d, d), &panels[panel, 0, 0], LANES64, LANES64,
+                <const int64_t*>NULL, NULL, 1, 0,
+            )
 
 
 def pack_tiles(

@@ -3,9 +3,13 @@
 import numpy as np
 
 from libc.math cimport sqrt
+from libc.stdint cimport int64_t
 
-from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, store64, vec64
-from fastml._ext.linalg.tables cimport Dense, Values, dense_of, fetch, value, vector_first
+from fastml._ext.linalg.microkernel cimport MAX_TILE, add_tile, clear_tile, multiply_add
+from fastml._ext.linalg.packing cimport copy_rows
+from fastml._ext.linalg.tables cimport Dense, block, dense_of, fetch, submatrix, transposed, value
+from fastml._ext.simd cimport LANES64, vec64
+
 
 cdef extern from *:
     """
@@ -35,8 +39,8 @@ def add_gram(
     double[:, ::1] gram,
 ):
     cdef Dense table = dense_of(X)
-    cdef Py_ssize_t band = panel.shape[1], row = first, count, strip, i, ahead, fetched
-    cdef Py_ssize_t[::1] rows = np.empty(band, np.intp)
+    cdef Py_ssize_t band = panel.shape[1], row = first, count, strip, i, j, ahead, fetched
+    cdef int64_t[::1] rows = np.empty(band, np.int64)
     cdef double[::1] roots = np.empty(band)
     cdef bint by_vector = table.column_step == 1 and is_identity(columns, table.n_columns)
     cdef double weight
@@ -49,22 +53,23 @@ def add_gram(
                 count += weight > 0
                 row += 1
             if by_vector:
-                pack_whole_rows(table, &origin[0], &rows[0], &roots[0], count, panel)
+                for j from 0 <= j < table.n_columns by STRIP_COLUMNS:
+                    copy_rows(
+                        submatrix(table, 0, j, count, min(table.n_columns - j, STRIP_COLUMNS)),
+                        &panel[j // STRIP_COLUMNS, 0, 0], STRIP_COLUMNS, &rows[0], &origin[j], NULL,
+                        &roots[0], 0,
+                    )
             elif table.column_step == 1:
-                pack_from_rows(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
+                gather_by_rows(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
             else:
-                pack_columns(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
+                gather_by_columns(table, &origin[0], columns, &rows[0], &roots[0], count, panel)
             ahead = row * table.row_step
             fetched = min(row + band, table.n_rows) * table.row_step * (table.column_step == 1)
             for strip in range(panel.shape[0]):
                 for i from max(strip * STRIP_COLUMNS, skipped) <= i < columns.shape[0] by TILE_ROWS:
-                    add_tile(
-                        &panel[strip, 0, 0],
-                        &panel[i // STRIP_COLUMNS, 0, i % STRIP_COLUMNS],
-                        count,
-                        &gram[i - skipped, strip * STRIP_COLUMNS],
-                        gram.shape[1],
-                        table.values,
+                    add_products(
+                        &panel[i // STRIP_COLUMNS, 0, i % STRIP_COLUMNS], &panel[strip, 0, 0],
+                        count, &gram[i - skipped, strip * STRIP_COLUMNS], gram.shape[1], table,
                         min(ahead, fetched),
                     )
                     ahead += count * LANES64
@@ -77,29 +82,11 @@ cdef bint is_identity(const Py_ssize_t[::1] columns, Py_ssize_t n_columns) noexc
     return in_place == n_columns
 
 
-cdef void pack_whole_rows(
-    Dense X,
-    const double* origin,
-    const Py_ssize_t* rows,
-    const double* roots,
-    Py_ssize_t count,
-    double[:, :, ::1] panel,
-) noexcept nogil:
-    cdef Py_ssize_t i, j, start, left
-    cdef vec64 x
-    for i in range(count):
-        start = rows[i] * X.row_step
-        for j from 0 <= j < X.n_columns by LANES64:
-            left = X.n_columns - j
-            x = vector_first(X.values, start + j, left) - load64_first(&origin[j], left)
-            store64(&panel[j // STRIP_COLUMNS, i, j % STRIP_COLUMNS], x * roots[i])
-
-
-cdef void pack_from_rows(
+cdef void gather_by_rows(
     Dense X,
     const double* origin,
     const Py_ssize_t[::1] columns,
-    const Py_ssize_t* rows,
+    const int64_t* rows,
     const double* roots,
     Py_ssize_t count,
     double[:, :, ::1] panel,
@@ -117,11 +104,11 @@ cdef void pack_from_rows(
             panel[j // STRIP_COLUMNS, i, j % STRIP_COLUMNS] = x * roots[i]
 
 
-cdef void pack_columns(
+cdef void gather_by_columns(
     Dense X,
     const double* origin,
     const Py_ssize_t[::1] columns,
-    const Py_ssize_t* rows,
+    const int64_t* rows,
     const double* roots,
     Py_ssize_t count,
     double[:, :, ::1] panel,
@@ -138,28 +125,15 @@ cdef void pack_columns(
             lane[i * STRIP_COLUMNS] = (value(X.values, start + rows[i]) - shift) * roots[i]
 
 
-cdef inline void add_tile(
-    const double* strip,
-    const double* lanes,
-    Py_ssize_t count,
-    double* corner,
-    Py_ssize_t width,
-    Values values,
-    Py_ssize_t ahead,
+cdef inline void add_products(
+    const double* lanes, const double* strip, Py_ssize_t count, double* out, Py_ssize_t out_step,
+    Dense X, Py_ssize_t ahead,
 ) noexcept nogil:
-    cdef vec64[TILE_ROWS] lows, highs
-    cdef vec64 low, high
-    cdef Py_ssize_t k, r
-    cdef double* row
-    for r in range(TILE_ROWS):
-        lows[r], highs[r] = splat64(0), splat64(0)
-    for k in range(count):
-        fetch(values, ahead + k * LANES64)
-        low, high = load64(&strip[k * STRIP_COLUMNS]), load64(&strip[k * STRIP_COLUMNS + LANES64])
-        for r in range(TILE_ROWS):
-            lows[r] += low * lanes[k * STRIP_COLUMNS + r]
-            highs[r] += high * lanes[k * STRIP_COLUMNS + r]
-    for r in range(TILE_ROWS):
-        row = corner + r * width
-        store64(row, load64(row) + lows[r])
-        store64(row + LANES64, load64(row + LANES64) + highs[r])
+    cdef vec64[MAX_TILE] tile
+    cdef Dense upcoming = submatrix(Dense(X.values, 0, 0, 0, 1), 0, ahead, 1, count * LANES64)
+    clear_tile(tile, TILE_ROWS, 2)
+    multiply_add(
+        tile, TILE_ROWS, 2, transposed(block(lanes, count, TILE_ROWS, STRIP_COLUMNS)),
+        block(strip, count, STRIP_COLUMNS, STRIP_COLUMNS), &upcoming,
+    )
+    add_tile(tile, TILE_ROWS, 2, block(out, TILE_ROWS, STRIP_COLUMNS, out_step), 1)

@@ -1,6 +1,7 @@
-# The tables of linear models as C structs, which are valid while their named tuples live.
+# Dense and sparse tables as C structs, which are valid while the arrays that they show live.
 # The types of values and indices are flags: the C compiler moves their tests out of the loops.
 
+from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.simd cimport load64, load64_first, prefetch, vec64
@@ -38,6 +39,28 @@ cdef inline Dense dense_of(X):
     return Dense(values_of(X.values), X.n_rows, X.n_columns, X.row_step, X.column_step)
 
 
+cdef inline Py_ssize_t itemsize(Values v) noexcept nogil:
+    return 4 if v.is_float32 else 8
+
+
+cdef inline Dense block(
+    const floating* corner, Py_ssize_t n_rows, Py_ssize_t n_columns, Py_ssize_t row_step
+) noexcept nogil:
+    return Dense(Values(corner, floating is float), n_rows, n_columns, row_step, 1)
+
+
+cdef inline Dense submatrix(
+    Dense X, Py_ssize_t i, Py_ssize_t j, Py_ssize_t n_rows, Py_ssize_t n_columns
+) noexcept nogil:
+    cdef Py_ssize_t offset = (i * X.row_step + j * X.column_step) * itemsize(X.values)
+    cdef Values values = Values(<const char*>X.values.start + offset, X.values.is_float32)
+    return Dense(values, n_rows, n_columns, X.row_step, X.column_step)
+
+
+cdef inline Dense transposed(Dense X) noexcept nogil:
+    return Dense(X.values, X.n_columns, X.n_rows, X.column_step, X.row_step)
+
+
 cdef inline Sparse sparse_of(X):
     cdef const int64_t[::1] indptr = X.indptr, view64
     cdef const int32_t[::1] view32
@@ -65,19 +88,11 @@ cdef inline vec64 vector_first(Values v, Py_ssize_t at, Py_ssize_t count) noexce
 
 
 cdef inline void fetch(Values v, Py_ssize_t at) noexcept nogil:
-    prefetch(<const char*>v.start + at * (4 if v.is_float32 else 8))
+    prefetch(<const char*>v.start + at * itemsize(v))
 
 
 cdef inline Py_ssize_t index(Sparse X, Py_ssize_t at) noexcept nogil:
     return (<const int32_t*>X.indices)[at] if X.is_int32 else (<const int64_t*>X.indices)[at]
-
-
-cdef inline void subtract_multiple(
-    double* values, Py_ssize_t count, double factor, const double* other
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        values[i] -= factor * other[i]
 
 
 cdef inline void add_sparse_column(

@@ -7,8 +7,9 @@ from libc.math cimport copysign, fabs, sqrt
 from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
 from fastml._ext.linalg.tables cimport (
     Dense, Sparse, Values, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of,
-    subtract_multiple, value, vector, vector_first,
+    value, vector, vector_first,
 )
+from fastml._ext.linalg.vectors cimport subtract_multiple
 from fastml._ext.linear.soft_threshold cimport soft_threshold
 
 cdef enum:

@@ -4,7 +4,7 @@ import numpy as np
 
 from libc.math cimport sqrt
 
-from fastml._ext.linalg.tables cimport subtract_multiple
+from fastml._ext.linalg.vectors cimport subtract_multiple
 from fastml._ext.linear.soft_threshold cimport soft_threshold
 
 

@@ -1,9 +1,12 @@
 """A linear model's scores, X @ coef.T + intercept, summed in float64 in one trip through X."""
 
 from cython cimport floating
+from libc.stdint cimport int64_t
 
-from fastml._ext.simd cimport LANES64, load64, splat64, store64, store64_first, transpose64, vec64
-from fastml._ext.linalg.tables cimport Dense, dense_of, fetch, vector_first
+from fastml._ext.linalg.microkernel cimport multiply_add, store_tile
+from fastml._ext.linalg.packing cimport copy_rows, transpose_rows
+from fastml._ext.linalg.tables cimport Dense, block, dense_of, submatrix, transposed
+from fastml._ext.simd cimport LANES64, load64, splat64, store64_first, transpose64, vec64
 
 cdef enum:
     VECTORS = 3
@@ -29,40 +32,19 @@ def write_scores(
             count = min(band, table.n_rows - first)
             for column from 0 <= column < table.n_columns by depth:
                 width = min(depth, table.n_columns - column)
-                pack(table, first, count, column, width, &panel[0, 0], band)
+                pack(submatrix(table, first, column, table.n_rows - first, width), count, panel)
                 for k from 0 <= k < coef.shape[0] by TARGETS:
                     add_tiles(&panel[0, 0], count, column, width, coef, &intercept[0], k, sums)
             unpack(&sums[0, 0], band, count, coef.shape[0], &scores[first * coef.shape[0]])
 
 
-cdef void pack(
-    Dense X,
-    Py_ssize_t first,
-    Py_ssize_t count,
-    Py_ssize_t column,
-    Py_ssize_t width,
-    double* panel,
-    Py_ssize_t band,
-) noexcept nogil:
-    cdef Py_ssize_t start = first * X.row_step + column * X.column_step, i, j, lane, at
-    cdef vec64[MAX_LANES] square
+cdef void pack(Dense X, Py_ssize_t count, double[:, ::1] panel) noexcept nogil:
+    cdef Py_ssize_t band = panel.shape[1]
     if X.row_step == 1:
-        for j in range(width):
-            for i from 0 <= i < count by LANES64:
-                at = start + j * X.column_step + i
-                fetch(X.values, at + band)
-                store64(&panel[j * band + i], vector_first(X.values, at, count - i))
-        return
-    for i from 0 <= i < count by LANES64:
-        for j from 0 <= j < width by LANES64:
-            for lane in range(LANES64):
-                at = start + min(i + lane, count - 1) * X.row_step + j
-                fetch(X.values, at + band * X.row_step)
-                square[lane] = vector_first(X.values, at, width - j)
-            transpose64(square)
-            for lane in range(LANES64):
-                if j + lane < width:
-                    store64(&panel[(j + lane) * band + i], square[lane])
+        X.n_rows = count
+        copy_rows(transposed(X), &panel[0, 0], band, NULL, NULL, NULL, NULL, band)
+    else:
+        transpose_rows(X, &panel[0, 0], count, band, <const int64_t*>NULL, NULL, 1, band)
 
 
 cdef inline void add_tiles(
@@ -75,23 +57,17 @@ cdef inline void add_tiles(
     Py_ssize_t k,
     double[:, ::1] sums,
 ) noexcept nogil:
-    cdef Py_ssize_t band = sums.shape[1], last = coef.shape[0] - 1, i, j, t, v
+    cdef Py_ssize_t band = sums.shape[1], strip = VECTORS * LANES64, i, t, v
     cdef vec64[SUMS] tile
-    cdef vec64 factor
-    for i from 0 <= i < count by VECTORS * LANES64:
+    cdef Dense factors = block(&coef[k, column], coef.shape[0] - k, width, coef.shape[1])
+    for i from 0 <= i < count by strip:
         for t in range(TARGETS):
             for v in range(VECTORS):
                 tile[t * VECTORS + v] = (
                     load64(&sums[k + t, i + v * LANES64]) if column else splat64(intercept[k + t])
                 )
-        for j in range(width):
-            for t in range(TARGETS):
-                factor = splat64(coef[min(k + t, last), column + j])
-                for v in range(VECTORS):
-                    tile[t * VECTORS + v] += load64(&panel[j * band + i + v * LANES64]) * factor
-        for t in range(TARGETS):
-            for v in range(VECTORS):
-                store64(&sums[k + t, i + v * LANES64], tile[t * VECTORS + v])
+        multiply_add(tile, TARGETS, VECTORS, factors, block(panel + i, width, strip, band), NULL)
+        store_tile(tile, TARGETS, VECTORS, block(&sums[k, i], TARGETS, strip, band))
 
 
 cdef void unpack(

@@ -3,11 +3,13 @@
 from cython cimport floating
 from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
 
+from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add, store_tile
+from fastml._ext.linalg.tables cimport block
 from fastml._ext.mixture.panels cimport (
     MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, prefetch_part, fill,
 )
 from fastml._ext.simd cimport (
-    LANES64, exp64, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
+    LANES64, exp64, inlined, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
 )
 
 
@@ -28,7 +30,10 @@ cdef inline void score_matrices(
         for row from 0 <= row < length by PANEL_ROWS:
             prefetch_part(upcoming, (c * length + row) // PANEL_ROWS, n_prefetch)
             panel, out = t.panels + row * d, t.resp + c * t.capacity + row
-            whiten(panel, d, model.means + c * d, prec_chol, model.log_normalisers[c], out, NULL)
+            whiten(
+                panel, d, model.means + c * d, prec_chol, model.log_normalisers[c], t.offsets, out,
+                NULL,
+            )
 
 
 cdef inline void score_diagonals(
@@ -40,7 +45,9 @@ cdef inline void score_diagonals(
     for row from 0 <= row < length by PANEL_ROWS:
         panel = t.panels + row * d
         if model.precisions_chol != NULL:
-            whiten(panel, d, model.centre, model.precisions_chol, 0.0, t.gathered, t.scratch)
+            whiten(
+                panel, d, model.centre, model.precisions_chol, 0.0, t.offsets, t.gathered, t.scratch
+            )
             panel = t.scratch
         for group in range(groups):
             prefetch_part(upcoming, row // PANEL_ROWS * groups + group, n_prefetch)
@@ -53,47 +60,52 @@ cdef inline void score_diagonals(
 
 cdef inline void whiten(
     const double* panel, Py_ssize_t d, const double* origin, const double* prec_chol,
-    double log_norm, double* out, double* whitened,
+    double log_norm, double* offsets, double* out, double* whitened,
 ) noexcept nogil:
     cdef vec64[MAX_VECTORS] sq_dists
     cdef Py_ssize_t j, v
     fill(sq_dists, VECTORS, 0)
     for j in range(d % GROUP):
-        whiten_columns(panel, d, origin, prec_chol + j * d, j, 1, sq_dists, whitened)
+        whiten_columns(panel, d, origin, prec_chol + j * d, j, 1, offsets, sq_dists, whitened)
     for j from d % GROUP <= j < d by GROUP:
-        whiten_columns(panel, d, origin, prec_chol + j * d, j, GROUP, sq_dists, whitened)
+        whiten_columns(panel, d, origin, prec_chol + j * d, j, GROUP, offsets, sq_dists, whitened)
     for v in range(VECTORS):
         store64(out + v * LANES64, log_norm - 0.5 * sq_dists[v])
 
 
-cdef inline void whiten_columns(
+cdef inline inlined whiten_columns(
     const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows,
-    Py_ssize_t first, int width, vec64* sq_dists, double* whitened,
+    Py_ssize_t first, int width, double* offsets, vec64* sq_dists, double* whitened,
 ) noexcept nogil:
     cdef vec64[MAX_SUMS] z
-    cdef Py_ssize_t a, i
-    fill(z, width * VECTORS, 0)
-    for a in range(first + 1):
-        add_column(panel, d, origin, chol_rows, a, 0, width, z)
+    cdef Py_ssize_t i
+    clear_tile(z, width, VECTORS)
+    multiply_add(
+        z, width, VECTORS, block(chol_rows, width, first, d),
+        block(offsets, first, PANEL_ROWS, PANEL_ROWS), NULL,
+    )
+    add_column(panel, d, origin, chol_rows, first, 0, width, offsets, z)
     if width == GROUP:  # spelled out, as GCC would not unroll a loop this large
-        add_column(panel, d, origin, chol_rows, first + 1, 1, GROUP, z)
-        add_column(panel, d, origin, chol_rows, first + 2, 2, GROUP, z)
-        add_column(panel, d, origin, chol_rows, first + 3, 3, GROUP, z)
+        add_column(panel, d, origin, chol_rows, first + 1, 1, GROUP, offsets, z)
+        add_column(panel, d, origin, chol_rows, first + 2, 2, GROUP, offsets, z)
+        add_column(panel, d, origin, chol_rows, first + 3, 3, GROUP, offsets, z)
     for i in range(width * VECTORS):
         sq_dists[i % VECTORS] += z[i] * z[i]
     if whitened != NULL:
-        for i in range(width * VECTORS):
-            store64(whitened + first * PANEL_ROWS + i * LANES64, z[i])
+        store_tile(
+            z, width, VECTORS, block(whitened + first * PANEL_ROWS, width, PANEL_ROWS, PANEL_ROWS)
+        )
 
 
-cdef inline void add_column(
+cdef inline inlined add_column(
     const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows, Py_ssize_t a,
-    int first_row, int width, vec64* z,
+    int first_row, int width, double* offsets, vec64* z,
 ) noexcept nogil:
     cdef vec64 offset
     cdef int j, v
     for v in range(VECTORS):
         offset = load64(panel + a * PANEL_ROWS + v * LANES64) - origin[a]
+        store64(offsets + a * PANEL_ROWS + v * LANES64, offset)
         for j in range(first_row, width):
             z[j * VECTORS + v] += offset * chol_rows[j * d + a]
 

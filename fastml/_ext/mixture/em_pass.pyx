@@ -44,9 +44,10 @@ cdef run_pass(
         layout.MIN_RESPONSIBILITY,
     )
     cdef Tile t = Tile(
-        start(tile.panels), start(tile.scratch), start(tile.band), start(tile.centred),
-        start(tile.distances), start(tile.resp), start(tile.log_densities), start(tile.labels),
-        start(tile.weights), start(tile.gathered), len(tile.resp), X.shape[1], len(tile.weights),
+        start(tile.panels), start(tile.scratch), start(tile.offsets), start(tile.band),
+        start(tile.centred), start(tile.distances), start(tile.resp), start(tile.log_densities),
+        start(tile.labels), start(tile.weights), start(tile.gathered), len(tile.resp), X.shape[1],
+        len(tile.weights),
     )
     cdef double* log_likelihood = start(moments.log_likelihood)
     cdef int64_t[::1] rows = np.empty(t.capacity, np.int64), dense = np.empty(t.k, np.int64)

@@ -5,10 +5,10 @@ Whole vectors and the final partial vector have separate loops, because only the
 
 from cython cimport floating
 
+from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add, store_tile
+from fastml._ext.linalg.tables cimport block
 from fastml._ext.mixture.panels cimport MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, fill
-from fastml._ext.simd cimport (
-    LANES64, absolute64, load64, load64_first, store64_first, total64, vec64,
-)
+from fastml._ext.simd cimport LANES64, absolute64, load64, load64_first, total64, vec64
 
 
 cdef enum:
@@ -37,37 +37,21 @@ def are_upper(const floating[:, :, ::1] factors):
 def whiten(
     const double[:, :, ::1] rows, const floating[:, :, ::1] factors, double[:, :, ::1] out
 ):
-    cdef Py_ssize_t n = rows.shape[1], d = rows.shape[2], m, column, top, last
-    cdef const double* values
-    cdef const floating* chol
+    cdef Py_ssize_t n = rows.shape[1], d = rows.shape[2], m, column, top, depth
+    cdef vec64[MAX_SUMS] z
     with nogil:
         for m in range(rows.shape[0]):
             for column from 0 <= column < d by PANEL_ROWS:
+                depth = min(column + PANEL_ROWS, d)
                 for top from 0 <= top < n by GROUP:
-                    values, chol, last = &rows[m, top, 0], &factors[m, 0, column], n - 1 - top
-                    if column + PANEL_ROWS <= d:
-                        whiten_panel(values, last, chol, d, column, PANEL_ROWS, &out[m, top, 0])
-                    else:
-                        whiten_panel(values, last, chol, d, column, d - column, &out[m, top, 0])
-
-
-cdef inline void whiten_panel(
-    const double* rows, Py_ssize_t last, const floating* chol, Py_ssize_t d, Py_ssize_t column,
-    Py_ssize_t width, double* out,
-) noexcept nogil:
-    cdef vec64[MAX_SUMS] z
-    cdef vec64 chol_row
-    cdef Py_ssize_t a, i, v, j
-    fill(z, GROUP * VECTORS, 0)
-    for a in range(column + width):
-        for v in range(VECTORS):
-            chol_row = load_up_to(chol + a * d + v * LANES64, width - v * LANES64)
-            for i in range(GROUP):
-                z[i * VECTORS + v] += chol_row * rows[min(i, last) * d + a]
-    for i in range(GROUP):
-        for v in range(VECTORS):
-            j = v * LANES64
-            store64_first(out + min(i, last) * d + column + j, z[i * VECTORS + v], width - j)
+                    clear_tile(z, GROUP, VECTORS)
+                    multiply_add(
+                        z, GROUP, VECTORS, block(&rows[m, top, 0], n - top, depth, d),
+                        block(&factors[m, 0, column], depth, d - column, d), NULL,
+                    )
+                    store_tile(
+                        z, GROUP, VECTORS, block(&out[m, top, column], n - top, d - column, d)
+                    )
 
 
 def squared_distances(

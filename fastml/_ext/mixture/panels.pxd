@@ -3,7 +3,9 @@
 from cython cimport floating
 from libc.stdint cimport int64_t
 
-from fastml._ext.simd cimport LANES64, load64_first, prefetch, splat64, store64, transpose64, vec64
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport block
+from fastml._ext.simd cimport LANES64, prefetch, splat64, vec64
 
 
 cdef extern from "mixture/mixture.h" nogil:
@@ -14,7 +16,6 @@ cdef extern from "mixture/mixture.h" nogil:
         PANEL_ROWS
 
 cdef enum:
-    MAX_LANES = 8
     MAX_VECTORS = 4
     MAX_SUMS = 16
     PREFETCH_VALUES = 1024
@@ -39,6 +40,7 @@ cdef struct Moments:
 cdef struct Tile:
     double* panels
     double* scratch
+    double* offsets
     double* band
     double* centred
     double* distances
@@ -63,21 +65,12 @@ cdef inline void prefetch_part(const floating* X, Py_ssize_t part, Py_ssize_t si
 cdef inline void pack(
     const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
 ) noexcept nogil:
-    cdef Py_ssize_t ahead = d * max(<Py_ssize_t>LANES64, PREFETCH_VALUES // d), first, a, i
-    cdef vec64[MAX_LANES] square
-    cdef const floating* values
-    cdef double* lanes
-    for first from 0 <= first < length by LANES64:
-        lanes = panels + first // PANEL_ROWS * PANEL_ROWS * d + first % PANEL_ROWS
-        for a from 0 <= a < d by LANES64:
-            for i in range(LANES64):
-                values = X + rows[first + i] * d + a
-                square[i] = load64_first(values, d - a)
-                prefetch(values + ahead)
-            transpose64(square)
-            for i in range(LANES64):
-                if a + i < d:
-                    store64(lanes + (a + i) * PANEL_ROWS, square[i])
+    cdef Py_ssize_t ahead = max(<Py_ssize_t>LANES64, PREFETCH_VALUES // d), first
+    for first from 0 <= first < length by PANEL_ROWS:
+        transpose_rows(
+            block(X, length - first, d, d), panels + first * d, PANEL_ROWS, PANEL_ROWS,
+            rows + first, NULL, 1, ahead,
+        )
 
 
 cdef inline void fill(vec64* vectors, int count, double value) noexcept nogil:

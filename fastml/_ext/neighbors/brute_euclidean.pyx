@@ -3,13 +3,16 @@
 from libc.math cimport INFINITY, NAN, fabs
 from libc.stdint cimport int64_t, uint32_t
 
+from fastml._ext.linalg.microkernel cimport MAX_TILE, clear_tile, multiply_add
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport block
 from fastml._ext.neighbors.distance cimport coordinates, distance, is_within
 from fastml._ext.neighbors.layout cimport (
     LEAF, STRIP, SUMMED_COLUMNS, Norm, Points, as_norm, as_points, coordinate,
 )
 from fastml._ext.simd cimport (
-    LANES32, LANES64, bits32, count_bits, less32, less_equal32, load32, load32_first, load64,
-    lowest_bit, minimum32, splat32, splat64, store32, store64, total64, transpose32, vec32, vec64,
+    LANES32, LANES64, bits32, count_bits, less32, less_equal32, load32, load64,
+    lowest_bit, minimum32, splat32, splat64, store32, store64, total64, vec32, vec64,
 )
 
 
@@ -49,17 +52,14 @@ def convert_rows(points, Py_ssize_t first, const double[::1] origin, double scal
 
 
 def fill_panels(const float[:, ::1] offsets, float[:, :, ::1] panels):
-    cdef Py_ssize_t d = panels.shape[1], last = offsets.shape[0] - 1, top, j, k
-    cdef vec32[LEAF] square
+    cdef Py_ssize_t n = offsets.shape[0], d = panels.shape[1], panel, first
     with nogil:
-        for top from 0 <= top < panels.shape[0] * LEAF by LANES32:
-            for j from 0 <= j < d by LANES32:
-                for k in range(LANES32):
-                    square[k] = load32_first(&offsets[min(top + k, last), j], d - j)
-                transpose32(square)
-                for k in range(LANES32):
-                    if j + k < d:
-                        store32(&panels[top // LEAF, j + k, top % LEAF], square[k])
+        for panel in range(panels.shape[0]):
+            first = min(panel * LEAF, n - 1)
+            transpose_rows(
+                block(&offsets[first, 0], n - first, d, offsets.shape[1]), &panels[panel, 0, 0],
+                LEAF, LEAF, <const int64_t*>NULL, NULL, 1, 0,
+            )
 
 
 def score_panels(
@@ -146,25 +146,21 @@ cdef inline void score_tile(
     const float* panel, Py_ssize_t d, const float* offsets, Py_ssize_t step, const float* sq_norms,
     float* scores, float* minima,
 ) noexcept nogil:
-    cdef vec32[STRIP] fronts, backs
-    cdef vec32 front, back, value
-    cdef Py_ssize_t start, stop, j, k, at
+    cdef vec32[MAX_TILE] tile
+    cdef vec32 score
+    cdef Py_ssize_t start, depth, k, v, at
     for start from 0 <= start < d by SUMMED_COLUMNS:
-        stop = min(start + SUMMED_COLUMNS, d)
-        for k in range(TILE_ROWS):
-            fronts[k] = backs[k] = splat32(0)
-        for j in range(start, stop):
-            front, back = load32(panel + j * LEAF), load32(panel + j * LEAF + LANES32)
+        depth = min(d - start, SUMMED_COLUMNS)
+        clear_tile(tile, TILE_ROWS, 2)
+        multiply_add(
+            tile, TILE_ROWS, 2, block(offsets + start, TILE_ROWS, depth, step),
+            block(panel + start * LEAF, depth, 2 * LANES32, LEAF), NULL,
+        )
+        for v in range(2):
             for k in range(TILE_ROWS):
-                value = splat32(offsets[k * step + j])
-                fronts[k] = fronts[k] + front * value
-                backs[k] = backs[k] + back * value
-        for k in range(TILE_ROWS):
-            at = k * LEAF
-            front = load32(scores + at) if start else splat32(sq_norms[k])
-            back = load32(scores + at + LANES32) if start else splat32(sq_norms[k])
-            store32(scores + at, front - (fronts[k] + fronts[k]))
-            store32(scores + at + LANES32, back - (backs[k] + backs[k]))
+                at = k * LEAF + v * LANES32
+                score = load32(scores + at) if start else splat32(sq_norms[k])
+                store32(scores + at, score - (tile[2 * k + v] + tile[2 * k + v]))
     for k in range(2 * TILE_ROWS):
         at = k // 2 * LEAF + k % 2 * LANES32
         store32(minima + at, minimum32(load32(scores + at), load32(minima + at)))

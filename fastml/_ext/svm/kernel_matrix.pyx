@@ -3,6 +3,8 @@
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 
+from fastml._ext.linalg.microkernel cimport MAX_TILE, add_tile, clear_tile, multiply_add, store_tile
+from fastml._ext.linalg.tables cimport block, transposed
 from fastml._ext.simd cimport (
     LANES64,
     VECTOR_BYTES,
@@ -79,7 +81,7 @@ def dense_values(
                         rbf_of_products(f.gamma, norms[low + s], &values[NORMS, 0], &values[s, 0])
                     else:
                         point_values(f, tile, d, &sources[low + s, 0], 1, &values[s, 0])
-                write_tile(&values[0, 0], size, coef, low, out, first + start, count)
+                write_values(&values[0, 0], size, coef, low, out, first + start, count)
 
 
 def sparse_values(
@@ -115,7 +117,7 @@ def sparse_values(
                         for t in range(count):
                             values[s, t] = sparse_distance(A, rows[start + t], B, sources[low + s])
                         apply(f, &values[s, 0])
-                write_tile(&values[0, 0], size, coef, low, out, first + start, count)
+                write_values(&values[0, 0], size, coef, low, out, first + start, count)
             for t in range(start, start + count):
                 for p in range(A.indptr[rows[t]], A.indptr[rows[t] + 1]):
                     slots[A.indices[p]] = 0
@@ -210,21 +212,15 @@ cdef CsrRows csr_rows_of(X):
 cdef inline void group_products(
     const double* panel, Py_ssize_t d, const double* sources, Py_ssize_t left, double* out
 ) noexcept nogil:
-    cdef vec64[GROUP][4] sums  # of which STRIP are used
-    cdef Py_ssize_t lane, k, s, v
-    cdef double value
-    for lane from 0 <= lane < WIDTH by STRIP * LANES64:
-        for s in range(GROUP):
-            for v in range(STRIP):
-                sums[s][v] = splat64(0)
-        for k in range(d):
-            for s in range(GROUP):
-                value = sources[min(s, left - 1) * d + k]
-                for v in range(STRIP):
-                    sums[s][v] += load64(panel + k * WIDTH + lane + v * LANES64) * value
-        for s in range(GROUP):
-            for v in range(STRIP):
-                store64(out + s * WIDTH + lane + v * LANES64, sums[s][v])
+    cdef vec64[MAX_TILE] tile
+    cdef Py_ssize_t width = STRIP * LANES64, lane
+    for lane from 0 <= lane < WIDTH by width:
+        clear_tile(tile, GROUP, STRIP)
+        multiply_add(
+            tile, GROUP, STRIP, block(sources, left, d, d), block(panel + lane, d, width, WIDTH),
+            NULL,
+        )
+        store_tile(tile, GROUP, STRIP, block(out + lane, GROUP, width, WIDTH))
 
 
 cdef Py_ssize_t scatter(
@@ -290,7 +286,7 @@ cdef inline void rbf_of_products(
         store64(values + lane, exp64(minimum64(splat64(0), exponent)))
 
 
-cdef inline void write_tile(
+cdef inline void write_values(
     const double* values,
     Py_ssize_t size,
     const double[:, ::1] coef,
@@ -300,7 +296,7 @@ cdef inline void write_tile(
     Py_ssize_t count,
 ) noexcept nogil:
     cdef vec64[VECTORS] sums
-    cdef Py_ssize_t s, lane, output, v, left
+    cdef Py_ssize_t s, lane, output
     cdef double* place
     if coef.shape[0] == 0:
         for s in range(size):
@@ -309,11 +305,9 @@ cdef inline void write_tile(
                 store64_first(place, load64(values + s * WIDTH + lane), count - lane)
         return
     for output in range(coef.shape[1]):
-        for v in range(VECTORS):
-            sums[v] = splat64(0)
-        for s in range(size):
-            for v in range(VECTORS):
-                sums[v] += load64(values + s * WIDTH + v * LANES64) * coef[low + s, output]
-        for v in range(VECTORS):
-            place, left = &out[output, first + v * LANES64], count - v * LANES64
-            store64_first(place, load64_first(place, left) + sums[v], left)
+        clear_tile(sums, 1, VECTORS)
+        multiply_add(
+            sums, 1, VECTORS, transposed(block(&coef[low, output], size, 1, coef.shape[1])),
+            block(values, size, WIDTH, WIDTH), NULL,
+        )
+        add_tile(sums, 1, VECTORS, block(&out[output, first], 1, count, 0), 1)

@@ -4,13 +4,15 @@ from cython cimport floating
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add, store_tile
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport block, transposed
 from fastml._ext.simd cimport (
     LANES64,
     absolute64,
     exp64,
     less64,
     load64,
-    prefetch,
     select64,
     splat64,
     store64,
@@ -24,8 +26,6 @@ cdef enum:
 cdef enum:
     VECTORS = 8
     WIDTH = VECTORS * LANES64  # the rows in a tile
-    PACK_COLUMNS = 32
-    LINE = 8
     MAX_SCALED_NORM = 2048
 
 cdef struct Function:
@@ -85,19 +85,18 @@ cdef inline void point_values(
     cdef vec64[VECTORS] sums
     cdef vec64 difference
     cdef Py_ssize_t k, v
-    for v in range(VECTORS):
-        sums[v] = splat64(0)
+    clear_tile(sums, 1, VECTORS)
     if function.kind == RBF:
         for k in range(d):
             for v in range(VECTORS):
                 difference = load64(panel + k * WIDTH + v * LANES64) - point[k * stride]
                 sums[v] += difference * difference
     else:
-        for k in range(d):
-            for v in range(VECTORS):
-                sums[v] += load64(panel + k * WIDTH + v * LANES64) * point[k * stride]
-    for v in range(VECTORS):
-        store64(out + v * LANES64, sums[v])
+        multiply_add(
+            sums, 1, VECTORS, transposed(block(point, d, 1, stride)), block(panel, d, WIDTH, WIDTH),
+            NULL,
+        )
+    store_tile(sums, 1, VECTORS, block(out, 1, WIDTH, WIDTH))
     apply(function, out)
 
 
@@ -116,18 +115,9 @@ cdef inline Py_ssize_t pack(
     double* panel,
     double* norms,
 ) noexcept nogil:
-    cdef Py_ssize_t count = min(<Py_ssize_t>WIDTH, n), low, high, t, k, lane, row, ahead
+    cdef Py_ssize_t count = min(<Py_ssize_t>WIDTH, n), k, lane
     cdef vec64 squares
-    if count < WIDTH:
-        memset(panel, 0, d * WIDTH * sizeof(double))
-    for low from 0 <= low < d by PACK_COLUMNS:
-        high = min(low + PACK_COLUMNS, d)
-        for t in range(count):
-            row, ahead = rows[t], rows[min(t + WIDTH, n - 1)]
-            for k from low <= k < high by LINE:
-                prefetch(X + ahead * d + k)
-            for k in range(low, high):
-                panel[k * WIDTH + t] = X[row * d + k] - origin[k]
+    transpose_rows(block(X, n, d, d), panel, WIDTH, WIDTH, rows, origin, 1, WIDTH)
     for lane from 0 <= lane < WIDTH by LANES64:
         squares = splat64(0)
         for k in range(d):

@@ -15,27 +15,30 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.kmeans.distances import lower_bound, row_distance, upper_bound
+from fastml._kernels.linalg.microkernel import multiply_add
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block
 from fastml._kernels.simd import (
     LANES32,
     Registers,
     Vector,
     bits,
-    convert,
+    flat,
     item,
     load,
-    load_wide_first,
     lowest_bit,
     maximum,
     minimum,
     prefetch,
+    register_tile,
     registers,
     reinterpret,
     select,
     splat,
     sqrt,
     store,
-    transpose,
 )
+from fastml._layouts.design import Strided
 from fastml._layouts.kmeans import (
     MASK_BITS,
     MAX_DISTANCE,
@@ -117,7 +120,7 @@ def search(
     own = np.empty(len(rows) if groups > 1 else 0, np.int32)
     for i in range(len(own)):
         own[i] = item(screen.group_of, item(labels, rows[i]))
-    points = np.empty((X.shape[1] + LANES32 + 1) * TILE_ROWS, np.float32)
+    points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
     points = points[-np.int64(points.ctypes.data // 4) % LANES32 :]  # starts on a whole vector
     found = np.empty(4 * TILE_ROWS, np.float32)
     state = SearchState(labels, upper, lower, moves, np.zeros(len(labels), np.bool_))
@@ -169,18 +172,19 @@ def _screen_tile(
     tiles = screen.members.shape[1] // TILE_CENTRES
     n_prefetch = -(-TILE_ROWS // tiles)
     norms = registers(splat(np.float32(0)), 2)
+    _pack(X, rows, screen, points)
     for half in range(2):
-        norms[half] = _pack(X, rows, half * LANES32, screen, points) * (1 - screen.error)
+        norms[half] = _squared_norms(points[half * LANES32 :], X.shape[1]) * (1 - screen.error)
     lowest = registers(splat(np.float32(np.inf)), 2)
     second = registers(splat(np.float32(np.inf)), 2)
     for tile in range(tiles):
-        scores = registers(splat(np.float32(0)), 8)
+        scores = register_tile(splat(np.float32(0)), TILE_CENTRES, 2)
         start = TILE_ROWS + tile * n_prefetch
         upcoming = start, min(start + n_prefetch, len(rows), 2 * TILE_ROWS)
         _score(X, rows, upcoming, points, norms, screen.tiles[group * tiles + tile], scores)
         for c in range(TILE_CENTRES):
             for half in range(2):
-                cleared = reinterpret(scores[2 * c + half], np.int32) & ~screen.index_mask
+                cleared = reinterpret(scores[c][half], np.int32) & ~screen.index_mask
                 score = reinterpret(cleared | (tile * TILE_CENTRES + c), np.float32)
                 second[half] = minimum(maximum(score, lowest[half]), second[half])
                 lowest[half] = minimum(score, lowest[half])
@@ -195,31 +199,24 @@ def _screen_tile(
 
 
 @helper
-def _pack(X: Array, rows: Array, lane: int, screen: CentreScreen, points: Array) -> Vector:
-    """Transpose a vector of rows into `points`, and return their squared norms.
+def _pack(X: Array, rows: Array, screen: CentreScreen, points: Array) -> None:
+    """Transpose the first TILE_ROWS of `rows` into `points`, in the screen's units."""
+    d = X.shape[1]
+    panel = Strided(points, d, TILE_ROWS, TILE_ROWS, 1)
+    transpose_rows(block(X, (0, 0), len(rows), d), panel, rows, screen.origin, screen.scale)
 
-    The points are in the screen's units. A short tile repeats its last row. A few leftover columns
-    are copied without a transposition.
-    """
-    d, last = X.shape[1], len(rows) - 1
-    transposed = min((d + LANES32 // 2 - 1) // LANES32 * LANES32, d)
-    square, norms = registers(splat(np.float32(0)), LANES32), registers(splat(np.float32(0)), 4)
-    for j in range(0, transposed, LANES32):
-        origin = load_wide_first(screen.origin, j, d - j)
-        for r in range(LANES32):
-            values = load_wide_first(X, (item(rows, min(lane + r, last)), j), d - j)
-            square[r] = convert((values - origin) * screen.scale, np.float32)
-        transpose(square)
-        for r in range(LANES32):
-            store(points, (j + r) * TILE_ROWS + lane, square[r])
-            norms[r % 4] += square[r] * square[r]
-    for j in range(transposed, d):
-        for r in range(LANES32):
-            value = item(X, (item(rows, min(lane + r, last)), j)) - item(screen.origin, j)
-            points[np.uint64(j * TILE_ROWS + lane + r)] = value * screen.scale
-    for j in range(transposed, d):
-        norms[0] += load(points, j * TILE_ROWS + lane) * load(points, j * TILE_ROWS + lane)
-    return (norms[0] + norms[1]) + (norms[2] + norms[3])
+
+@inline
+def _squared_norms(points: Array, d: int) -> Vector:
+    """Return the squared norms of the first vector of packed rows."""
+    sums = registers(splat(np.float32(0)), 4)
+    for first in range(0, d - d % 4, 4):
+        for j in range(4):
+            column = load(points, (first + j) * TILE_ROWS)
+            sums[j] += column * column
+    for j in range(d - d % 4, d):
+        sums[0] += load(points, j * TILE_ROWS) * load(points, j * TILE_ROWS)
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
 @inline
@@ -240,18 +237,16 @@ def _score(
     d = X.shape[1]
     for c in range(TILE_CENTRES):
         for half in range(2):
-            scores[2 * c + half] = norms[half] + item(centres, d * TILE_CENTRES + c)
+            scores[c][half] = norms[half] + item(centres, d * TILE_CENTRES + c)
     for first in range(0, d, PREFETCH_COLUMNS):
         end = min(first + PREFETCH_COLUMNS, d)
         for r in range(upcoming[0], upcoming[1]):
             prefetch(X, (item(rows, r), first))
             prefetch(X, (item(rows, r), (first + end) // 2))
             prefetch(X, (item(rows, r), end - 1))
-        for j in range(first, end):
-            low, high = load(points, j * TILE_ROWS), load(points, j * TILE_ROWS + LANES32)
-            for c in range(TILE_CENTRES):
-                scores[2 * c] += low * item(centres, j * TILE_CENTRES + c)
-                scores[2 * c + 1] += high * item(centres, j * TILE_CENTRES + c)
+        A = Strided(flat(centres, first * TILE_CENTRES), TILE_CENTRES, end - first, 1, TILE_CENTRES)
+        B = Strided(flat(points, first * TILE_ROWS), end - first, TILE_ROWS, TILE_ROWS, 1)
+        multiply_add(scores, A, B)
 
 
 @inline

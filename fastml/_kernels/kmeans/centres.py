@@ -3,6 +3,8 @@
 import numpy as np
 
 from fastml._kernels.jit import kernel
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block
 from fastml._kernels.simd import (
     LANES64,
     absolute,
@@ -11,12 +13,9 @@ from fastml._kernels.simd import (
     item,
     load64_first,
     maximum,
-    registers,
     splat,
-    store,
     store_first,
     total,
-    transpose,
 )
 from fastml._layouts.kmeans import TILE_CENTRES
 from fastml._typing import Read, Write
@@ -26,15 +25,10 @@ from fastml._typing import Read, Write
 def pack_panels(centres: Read, panels: Write) -> None:
     """Pack the centres into the panels of `distances.py`. Leftover lanes repeat the last centre."""
     k, d = centres.shape
-    square = registers(splat(0.0), LANES64)
     for panel in range(len(panels)):
-        for j in range(0, d, LANES64):
-            for i in range(LANES64):
-                square[i] = load64_first(centres, (min(panel * LANES64 + i, k - 1), j), d - j)
-            transpose(square)
-            for i in range(LANES64):
-                if j + i < d:
-                    store(panels, (panel, j + i, 0), square[i])
+        first = min(panel * LANES64, k - 1)
+        rows = block(centres, (first, 0), k - first, d)
+        transpose_rows(rows, block(panels, (panel, 0, 0), d, LANES64))
 
 
 @kernel

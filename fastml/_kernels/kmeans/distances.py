@@ -30,7 +30,8 @@ from fastml._typing import Array, Index, Read, Write
 TILE = 8  # rows measured at once: enough independent sums to keep two multiply-add units busy
 PREFETCH_VALUES = 512  # how far ahead the rows are prefetched
 # A squared distance above this fraction of the fine parts (see below) is trusted, since their
-# rounding error is then about 1e-12 of it.
+# rounding error is then about 1e-12 of it. This limits a value's typical error, whereas
+# `_linalg/sqdist.py` bounds the worst case of a decision.
 TRUSTED_RATIO = 2.0**-12
 
 

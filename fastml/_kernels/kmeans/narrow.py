@@ -23,7 +23,7 @@ def label_directly(X: Read, centres: Read, labels: Write) -> int:
     columns, found, ties = np.zeros((d, CHUNK_ROWS)), np.empty(CHUNK_ROWS), 0
     for first in range(0, n, CHUNK_ROWS):
         count = min(CHUNK_ROWS, n - first)
-        for j in range(d):
+        for j in range(d):  # with so few columns, the shared packer costs 30% more in all
             for i in range(count):
                 columns[j, i] = item(X, (first + i, j))
         for lane in range(0, count, LANES64):

@@ -1,29 +1,22 @@
 """The weighted Gram matrix of chosen columns of X - origin, in float64.
 
-A band of rows is packed, centred and weighted, into strips two vectors wide. Register tiles then
-multiply the strips, as in Goto and van de Geijn's matrix product.
+A band of rows is packed, centred and weighted, into strips two vectors wide. The micro-kernel then
+multiplies the strips by each other.
 """
 
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.simd import (
-    LANES64,
-    item,
-    load,
-    load64_first,
-    prefetch,
-    registers,
-    splat,
-    store,
-)
+from fastml._kernels.linalg.microkernel import add_tile, multiply_add
+from fastml._kernels.linalg.packing import copy_rows
+from fastml._kernels.linalg.views import block, submatrix
+from fastml._kernels.simd import LANES64, flat, item, prefetch, register_tile, splat
 from fastml._layouts.design import Strided
 from fastml._typing import Array, Read, Write
 
 STRIP = 2 * LANES64
 TILE_ROWS = max(LANES64, 4)  # of the Gram matrix; with two vectors each they fit the registers
-TILE_VECTORS = 2 * TILE_ROWS
-ROWS_AHEAD, COLUMNS_AHEAD = 4, 2  # how far packing prefetches
+ROWS_AHEAD, COLUMNS_AHEAD = 4, 2  # how far gathering prefetches
 
 
 @kernel
@@ -55,17 +48,22 @@ def add_gram(
             count += weight > 0
             row += 1
         if by_vector:
-            _pack_whole_rows(X, origin, rows[:count], roots, panel)
+            for j in range(0, X.n_columns, STRIP):
+                part = submatrix(X, 0, j, count, min(STRIP, X.n_columns - j))
+                target = block(panel, (j // STRIP, 0, 0), count, STRIP)
+                copy_rows(part, target, rows, origin[j:], row_scales=roots)
         elif X.column_step == 1:
-            _pack_from_rows(X, origin, columns, rows[:count], roots, panel)
+            _gather_by_rows(X, origin, columns, rows[:count], roots, panel)
         else:
-            _pack_columns(X, origin, columns, rows[:count], roots, panel)
+            _gather_by_columns(X, origin, columns, rows[:count], roots, panel)
         # While it multiplies, the processor can fetch the rows that the next band will pack.
         ahead = row * X.row_step
         fetched = min(row + band, X.n_rows) * X.row_step if X.column_step == 1 else 0
         for strip in range(len(panel)):
             for i in range(max(strip * STRIP, skipped), len(columns), TILE_ROWS):
-                _add_tile(panel, count, i, strip, gram, i - skipped, X.values, min(ahead, fetched))
+                upcoming = Strided(flat(X.values, min(ahead, fetched)), 1, count * LANES64, 0, 1)
+                part = block(gram, (i - skipped, strip * STRIP), TILE_ROWS, STRIP)
+                _add_products(panel, count, i, strip, part, upcoming)
                 ahead += count * LANES64
 
 
@@ -78,19 +76,10 @@ def _is_identity(columns: Array, n_columns: int) -> bool:
 
 
 @helper
-def _pack_whole_rows(X: Strided, origin: Array, rows: Array, roots: Array, panel: Array) -> None:
-    for i in range(len(rows)):
-        start, root = rows[i] * X.row_step, roots[i]
-        for j in range(0, X.n_columns, LANES64):
-            left = X.n_columns - j
-            x = load64_first(X.values, start + j, left) - load64_first(origin, j, left)
-            store(panel, (j // STRIP, i, j % STRIP), x * root)
-
-
-@helper
-def _pack_from_rows(
+def _gather_by_rows(
     X: Strided, origin: Array, columns: Array, rows: Array, roots: Array, panel: Array
 ) -> None:
+    """Pack chosen columns of chosen rows, one value at a time, since no two need be adjacent."""
     for i in range(len(rows)):
         start, root = rows[i] * X.row_step, roots[i]
         ahead = rows[min(i + ROWS_AHEAD, len(rows) - 1)] * X.row_step
@@ -102,9 +91,10 @@ def _pack_from_rows(
 
 
 @helper
-def _pack_columns(
+def _gather_by_columns(
     X: Strided, origin: Array, columns: Array, rows: Array, roots: Array, panel: Array
 ) -> None:
+    """Do what `_gather_by_rows` does, for a table that is stored by columns."""
     for j in range(len(columns)):
         start, shift, strip = columns[j] * X.column_step, origin[columns[j]], panel[j // STRIP]
         ahead = columns[min(j + COLUMNS_AHEAD, len(columns) - 1)] * X.column_step
@@ -114,18 +104,11 @@ def _pack_columns(
 
 
 @inline
-def _add_tile(
-    panel: Array, count: int, i: int, strip: int, gram: Array, row: int, values: Array, ahead: int
+def _add_products(
+    panel: Array, count: int, i: int, strip: int, out: Strided, upcoming: Strided
 ) -> None:
-    sums = registers(splat(0.0), TILE_VECTORS)
-    own_strip, lane = i // STRIP, i % STRIP
-    for k in range(count):
-        prefetch(values, ahead + k * LANES64)
-        low, high = load(panel, (strip, k, 0)), load(panel, (strip, k, LANES64))
-        for r in range(TILE_ROWS):
-            x = item(panel, (own_strip, k, lane + r))
-            sums[2 * r] += low * x
-            sums[2 * r + 1] += high * x
-    for v in range(TILE_VECTORS):
-        at = (row + v // 2, strip * STRIP + v % 2 * LANES64)
-        store(gram, at, load(gram, at) + sums[v])
+    """Add the products of TILE_ROWS columns, from column i on, with the columns of a strip."""
+    tile = register_tile(splat(0.0), TILE_ROWS, 2)
+    A = Strided(flat(panel, (i // STRIP, 0, i % STRIP)), TILE_ROWS, count, 1, STRIP)
+    multiply_add(tile, A, Strided(flat(panel, (strip, 0, 0)), count, STRIP, STRIP, 1), upcoming)
+    add_tile(tile, out)

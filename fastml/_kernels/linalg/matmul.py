@@ -1,22 +1,29 @@
-"""The product of a large table, dense or sparse, and a thin matrix.
+"""Matrix multiplication, of a dense or sparse matrix by a dense one.
 
-A dense table is copied a tile at a time, in its own order and less its origin. Register tiles then
-broadcast its values against vectors of the thin matrix, so a table and its transpose cost the same.
+Two dense products share the tiles, and differ in the factor that they pack. `add_product` is for a
+large table and a thin matrix. It packs the table a block at a time, in its own memory order and
+less its origins, so a table and its transpose cost the same. `write_product` is for factors that
+fit in the cache, such as a network's. It packs B alone, since packing both costs 20% more.
+
+The order in which a value is summed does not depend on how the result is split into tasks.
 """
 
 import numpy as np
 
-from fastml._kernels.jit import inline, kernel
+from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.linalg.microkernel import add_tile, multiply_add, store_tile
+from fastml._kernels.linalg.packing import copy_rows, transpose_rows
+from fastml._kernels.linalg.views import block, submatrix, transposed
 from fastml._kernels.simd import (
+    LANES32,
     LANES64,
+    Registers,
     item,
-    load64,
     load64_first,
     load_first,
-    prefetch,
+    register_tile,
     registers,
     splat,
-    store,
     store_first,
 )
 from fastml._layouts.aligned import CACHE_LINE
@@ -24,40 +31,73 @@ from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
-LINES, SPAN = 64, 512  # a tile has LINES runs of SPAN adjacent values: a quarter of the L2 cache
-PITCH = SPAN + 16  # without a gap, a tile's lines would compete for the same cache sets
-ROWS, VECTORS = max(LANES64, 4), 3  # the register tile, in three quarters of the registers
-SUMS = ROWS * VECTORS
+LINES, SPAN = 64, 512  # a block has LINES runs of SPAN adjacent values: a quarter of the L2 cache
+PITCH = SPAN + 16  # without a gap, a block's lines would compete for the same cache sets
 SPAN_MULTIPLE = 16  # spans are multiples of this, and so of every vector's length and of ROWS
+ROWS, VECTORS = max(LANES64, 4), 3  # of a tile, whose sums fill three quarters of the registers
+DEPTH = 128  # of a packed panel of B, which then takes at most 24 kB
+BAND = 256  # rows of A, which stay in the L2 cache while those panels pass
 SPARSE_VECTORS = 4
 
 
 @kernel
 def add_product(A: Strided, row_origin: Read, column_origin: Read, B: Read, C: Write) -> None:
-    """Add (A - origins) @ B to C, in the type of B. An empty origin is zero."""
-    by_row = A.column_step == 1
-    if by_row:
-        n_lines, length, line_step = A.n_rows, A.n_columns, A.row_step
-        line_origin, origin = row_origin, column_origin
-    else:
-        n_lines, length, line_step = A.n_columns, A.n_rows, A.column_step
-        line_origin, origin = column_origin, row_origin
+    """Add (A - origins) @ B to C, in the type of B and C. An empty origin is zero."""
+    by_row, k = A.column_step == 1, B.shape[1]
+    lines = A if by_row else transposed(A)
+    line_origin, origin = (row_origin, column_origin) if by_row else (column_origin, row_origin)
+    n, length = lines.n_rows, lines.n_columns
     span = -(-length // -(-length // SPAN) // SPAN_MULTIPLE) * SPAN_MULTIPLE
-    memory = np.empty(LINES * PITCH + CACHE_LINE, B.dtype)
-    tile = memory[-np.intp(memory.ctypes.data) % CACHE_LINE // memory.itemsize :]
-    for line in range(0, n_lines, LINES):
-        lines = min(LINES, n_lines - line)
+    memory = np.empty(LINES * PITCH + CACHE_LINE, C.dtype)
+    scratch = memory[_first_aligned(memory) :]
+    for line in range(0, n, LINES):
         for first in range(0, length, span):
-            start, count = line * line_step + first, min(span, length - first)
-            shifts = line_origin[line : line + lines], origin[first : first + count]
-            _pack(A.values[start:], line_step, lines, count, shifts[0], shifts[1], tile)
-            next_start = start + span if first + span < length else (line + LINES) * line_step
-            next_tile = Strided(A.values[next_start:], LINES, span, line_step, 1)
-            # With steps that are constants, the inner loop computes no addresses.
+            count, size = min(LINES, n - line), min(span, length - first)
+            source = submatrix(lines, line, first, count, size)
+            packed = Strided(scratch, count, size, PITCH, 1)
+            copy_rows(source, packed, origin=origin[first:], row_origin=line_origin[line:])
+            after = (line, first + span) if first + span < length else (line + LINES, 0)
+            upcoming = submatrix(lines, after[0], after[1], LINES, min(span, length))
+            # Each order has a call of its own, in which the steps of `packed` are constants.
             if by_row:
-                _add_tile(Strided(tile, lines, count, PITCH, 1), B[first:], C[line:], next_tile)
+                factor, out = block(B, (first, 0), size, k), block(C, (line, 0), count, k)
+                _add_block(packed, factor, out, upcoming)
             else:
-                _add_tile(Strided(tile, count, lines, 1, PITCH), B[line:], C[first:], next_tile)
+                factor, out = block(B, (line, 0), count, k), block(C, (first, 0), size, k)
+                _add_block(transposed(packed), factor, out, upcoming)
+
+
+@kernel
+def write_product(
+    a: Read,
+    transpose_a: bool,
+    b: Read,
+    transpose_b: bool,
+    C: Write,
+    part: tuple[int, int, int, int],
+) -> None:
+    """Write the `part` (top, bottom, left, right) of C = A @ B, where all have one type.
+
+    A is `a.T` if `transpose_a`, and else `a`. The same holds for B.
+    """
+    A, B = block(a, (0, 0), len(a), a.shape[1]), block(b, (0, 0), len(b), b.shape[1])
+    A, B = transposed(A) if transpose_a else A, transposed(B) if transpose_b else B
+    top, bottom, left, right = part
+    memory, lanes = np.empty(DEPTH * VECTORS * LANES32 + CACHE_LINE, C.dtype), _lanes(A)
+    scratch = memory[_first_aligned(memory) :]
+    for first in range(top, bottom, BAND):
+        for p in range(0, A.n_columns, DEPTH):
+            depth = min(DEPTH, A.n_columns - p)
+            for j in range(left, right, VECTORS * lanes):
+                width = min(VECTORS * lanes, right - j)
+                panel = Strided(scratch, depth, VECTORS * lanes, VECTORS * lanes, 1)
+                _pack_panel(submatrix(B, p, j, depth, width), scratch)
+                for i in range(first, min(first + BAND, bottom), ROWS):
+                    rows, out = (
+                        submatrix(A, i, p, bottom - i, depth),
+                        block(C, (i, j), bottom - i, width),
+                    )
+                    _multiply_rows(rows, panel, out, p > 0, None, 0)
 
 
 @kernel
@@ -75,75 +115,66 @@ def sparse_product(A: Compressed, B: Read, C: Write) -> None:
 
 
 @inline
-def _pack(
-    values: Array,
-    line_step: int,
-    lines: int,
-    count: int,
-    line_origin: Array,
-    origin: Array,
-    tile: Array,
-) -> None:
-    """Copy `lines` runs of `count` values into the tile, and subtract both origins."""
-    whole = count - count % LANES64
-    for i in range(lines):
-        shift = item(line_origin, i) if len(line_origin) else 0.0
-        source, target = i * line_step, i * PITCH
-        for vector in range(count // LANES64):
-            j = vector * LANES64
-            x = load64(values, source + j) - shift
-            store(tile, target + j, x - load64(origin, j) if len(origin) else x)
-        if whole < count:
-            x = load64_first(values, source + whole, count - whole) - shift
-            store(tile, target + whole, x - load64_first(origin, whole, len(origin) - whole))
+def _first_aligned(memory: Array) -> int:
+    """Return the index of the first value that starts a cache line."""
+    return int(-np.intp(memory.ctypes.data) % CACHE_LINE // memory.itemsize)
 
 
 @inline
-def _add_tile(A: Strided, B: Array, C: Array, next_tile: Strided) -> None:
-    """Add the product of a packed tile and B to C, while prefetching `next_tile`."""
-    k, lanes = B.shape[1], len(load_first(B, (0, 0), 0))
-    line = 0
-    for j in range(0, k, VECTORS * lanes):
+def _lanes(X: Strided) -> int:
+    return len(load_first(X.values, 0, 0))
+
+
+@helper
+def _pack_panel(B: Strided, scratch: Array) -> None:
+    panel = Strided(scratch, B.n_rows, B.n_columns, VECTORS * _lanes(B), 1)
+    if B.column_step == 1:
+        copy_rows(B, panel)
+    else:
+        transpose_rows(transposed(B), panel)
+
+
+@inline
+def _add_block(A: Strided, B: Strided, C: Strided, upcoming: Strided) -> None:
+    """Add the product of a packed block and B to C, while prefetching the `upcoming` block."""
+    line, step = 0, VECTORS * _lanes(B)
+    for j in range(0, B.n_columns, step):
+        panel = submatrix(B, 0, j, B.n_rows, B.n_columns - j)
         for i in range(0, A.n_rows, ROWS):
-            if k - j <= lanes:
-                line = _add_rows(A, B, C, i, j, 1, next_tile, line)
-            elif k - j <= 2 * lanes:
-                line = _add_rows(A, B, C, i, j, 2, next_tile, line)
-            else:
-                line = _add_rows(A, B, C, i, j, VECTORS, next_tile, line)
+            rows = submatrix(A, i, 0, ROWS, A.n_columns)  # surplus rows are not stored
+            out = submatrix(C, i, j, A.n_rows - i, B.n_columns - j)
+            line = _multiply_rows(rows, panel, out, True, upcoming, line)
 
 
 @inline
-def _add_rows(
-    A: Strided, B: Array, C: Array, i: int, j: int, vectors: int, next_tile: Strided, line: int
+def _multiply_rows(
+    A: Strided, B: Strided, C: Strided, add: bool, upcoming: Strided | None, line: int
 ) -> int:
-    """Add one register tile of the product, at row i and column j of C. This is the micro-kernel.
+    """Do what `_multiply_tile` does, with the narrowest tile that covers C, or with the widest."""
+    zero = load_first(B.values, 0, 0)
+    if C.n_columns <= len(zero):
+        return _multiply_tile(register_tile(zero, ROWS, 1), A, B, C, add, upcoming, line)
+    if C.n_columns <= 2 * len(zero):
+        return _multiply_tile(register_tile(zero, ROWS, 2), A, B, C, add, upcoming, line)
+    return _multiply_tile(register_tile(zero, ROWS, VECTORS), A, B, C, add, upcoming, line)
 
-    It prefetches `next_tile` from `line` on, and returns the line that it has reached.
-    """
-    zero = load_first(B, (0, 0), 0)
-    sums, factors = registers(zero, SUMS), registers(zero, VECTORS)
-    lanes, left, fetched = len(zero), B.shape[1] - j, 0
-    start = min(line, LINES - 1) * next_tile.row_step
-    for p in range(A.n_columns):
-        prefetch(next_tile.values, start + fetched)
-        fetched += LANES64
-        if fetched >= next_tile.n_columns:
-            line, fetched = line + 1, 0
-            start = min(line, LINES - 1) * next_tile.row_step
-        for v in range(VECTORS):
-            if v < vectors:
-                factors[v] = load_first(B, (p, j + v * lanes), left - v * lanes)
-        for r in range(ROWS):
-            x = item(A.values, (i + r) * A.row_step + p * A.column_step)
-            for v in range(VECTORS):
-                if v < vectors:
-                    sums[r * VECTORS + v] += factors[v] * x
-    for s in range(SUMS):
-        r, v = s // VECTORS, s % VECTORS
-        if v < vectors and i + r < A.n_rows:  # further rows are sums of what the tile held before
-            at, count = (i + r, j + v * lanes), left - v * lanes
-            store_first(C, at, load_first(C, at, count) + sums[s], count)
+
+@inline
+def _multiply_tile(
+    tile: Registers,
+    A: Strided,
+    B: Strided,
+    C: Strided,
+    add: bool,
+    upcoming: Strided | None,
+    line: int,
+) -> int:
+    """Write or add the first tile of A @ B to C, prefetching as `multiply_add` does."""
+    line = multiply_add(tile, A, B, upcoming, line)
+    if add:
+        add_tile(tile, C)
+    else:
+        store_tile(tile, C)
     return line
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.linalg.design_matrix import GROUP, UNROLL, add_sparse_column, sparse_dot
+from fastml._kernels.linalg.vectors import subtract_multiple
 from fastml._kernels.simd import (
     LANES64,
     item,
@@ -153,12 +154,6 @@ def duality_gap(
             slack, free = slack + FREE_FACTOR * abs(excess * w), free + abs(excess) / norms[j]
     gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
     return max(gap + FREE_FACTOR * free * np.sqrt(rss), 0.0), rss / 2 + penalty
-
-
-@inline
-def subtract_multiple(values: Array, factor: float, other: Array) -> None:
-    for i in range(len(values)):
-        values[i] -= factor * other[i]
 
 
 @inline

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastml._kernels.jit import kernel
-from fastml._kernels.linear.coordinate_descent import soft_threshold, subtract_multiple
+from fastml._kernels.linalg.vectors import subtract_multiple
+from fastml._kernels.linear.coordinate_descent import soft_threshold
 from fastml._typing import Read, Write
 
 

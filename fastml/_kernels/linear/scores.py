@@ -5,15 +5,16 @@ Each score is summed in the order of the columns, whatever the table's shape and
 """
 
 from fastml._kernels.jit import helper, kernel
+from fastml._kernels.linalg.microkernel import multiply_add, store_tile
+from fastml._kernels.linalg.packing import copy_rows, transpose_rows
+from fastml._kernels.linalg.views import block, submatrix, transposed
 from fastml._kernels.simd import (
     LANES64,
     item,
     load64,
-    load64_first,
-    prefetch,
+    register_tile,
     registers,
     splat,
-    store,
     store_first,
     transpose,
 )
@@ -21,7 +22,6 @@ from fastml._layouts.design import Strided
 from fastml._typing import Array, Read, Write
 
 VECTORS, TARGETS = 3, 4  # of a tile, whose sums and operands fill AVX2's sixteen registers
-SUMS = VECTORS * TARGETS
 STRIP = VECTORS * LANES64  # rows
 
 
@@ -39,34 +39,20 @@ def write_scores(
         count = min(band, X.n_rows - first)
         for column in range(0, X.n_columns, depth):
             width = min(depth, X.n_columns - column)
-            _pack(X, first, count, column, width, panel)
+            _pack(submatrix(X, first, column, X.n_rows - first, width), count, panel)
             for k in range(0, len(coef), TARGETS):
                 _add_tiles(panel, count, column, width, coef, intercept, k, sums)
         _unpack(sums, count, len(coef), scores[first * len(coef) :])
 
 
 @helper
-def _pack(X: Strided, first: int, count: int, column: int, width: int, panel: Array) -> None:
-    """Copy `count` rows and `width` columns of X into `panel`, which has a row per column."""
-    start, next_band = first * X.row_step + column * X.column_step, panel.shape[1] * X.row_step
+def _pack(X: Strided, count: int, panel: Array) -> None:
+    """Copy the first `count` rows of X into `panel`, which has a row for each column."""
+    band, target = panel.shape[1], block(panel, (0, 0), X.n_columns, count)
     if X.row_step == 1:
-        for j in range(width):
-            for i in range(0, count, LANES64):
-                at = start + j * X.column_step + i
-                prefetch(X.values, at + next_band)
-                store(panel, (j, i), load64_first(X.values, at, count - i))
-        return
-    square = registers(splat(0.0), LANES64)
-    for i in range(0, count, LANES64):
-        for j in range(0, width, LANES64):
-            for lane in range(LANES64):
-                at = start + min(i + lane, count - 1) * X.row_step + j
-                prefetch(X.values, at + next_band)
-                square[lane] = load64_first(X.values, at, width - j)
-            transpose(square)
-            for lane in range(LANES64):
-                if j + lane < width:
-                    store(panel, (j + lane, i), square[lane])
+        copy_rows(transposed(submatrix(X, 0, 0, count, X.n_columns)), target, ahead=band)
+    else:
+        transpose_rows(X, target, ahead=band)
 
 
 @helper
@@ -84,17 +70,15 @@ def _add_tiles(
 
     For the first panel, the sums start from the intercepts.
     """
-    tile, last = registers(splat(0.0), SUMS), len(coef) - 1
+    tile = register_tile(splat(0.0), TARGETS, VECTORS)
+    factors = block(coef, (k, column), len(coef) - k, width)
     for i in range(0, count, STRIP):
-        for s in range(SUMS):
-            at = k + s // VECTORS, i + s % VECTORS * LANES64
-            tile[s] = load64(sums, at) if column else splat(item(intercept, at[0]))
-        for j in range(width):
-            for s in range(SUMS):
-                factor = item(coef, (min(k + s // VECTORS, last), column + j))
-                tile[s] += load64(panel, (j, i + s % VECTORS * LANES64)) * factor
-        for s in range(SUMS):
-            store(sums, (k + s // VECTORS, i + s % VECTORS * LANES64), tile[s])
+        for t in range(TARGETS):
+            for v in range(VECTORS):
+                at = k + t, i + v * LANES64
+                tile[t][v] = load64(sums, at) if column else splat(item(intercept, k + t))
+        multiply_add(tile, factors, block(panel, (0, i), width, STRIP))
+        store_tile(tile, block(sums, (k, i), TARGETS, STRIP))
 
 
 @helper

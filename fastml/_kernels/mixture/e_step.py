@@ -8,14 +8,18 @@ differences `x - mean`, so an offset in the data causes no cancellation.
 import math
 
 from fastml._kernels.jit import helper, inline
+from fastml._kernels.linalg.microkernel import multiply_add, store_tile
+from fastml._kernels.linalg.views import block
 from fastml._kernels.mixture.panels import PANEL, VECTORS, prefetch_part
 from fastml._kernels.simd import (
     LANES64,
     Registers,
     Vector,
+    flat,
     item,
     load,
     maximum,
+    register_tile,
     registers,
     select,
     splat,
@@ -23,6 +27,7 @@ from fastml._kernels.simd import (
     total,
 )
 from fastml._kernels.simd.exponential import exp64
+from fastml._layouts.design import Strided
 from fastml._layouts.mixture import GROUP, Densities, Tile
 from fastml._typing import Read, Write
 
@@ -41,14 +46,8 @@ def score_matrices(densities: Densities, n_panels: int, tile: Tile, upcoming: Re
         for p in range(n_panels):
             prefetch_part(upcoming, c * n_panels + p, n_prefetch)
             panel, out = tile.panels[p * d * PANEL :], tile.resp[c, p * PANEL :]
-            _whiten(
-                panel,
-                means[c],
-                precisions_chol[c % len(precisions_chol)],
-                log_normalisers[c],
-                out,
-                out[:0],
-            )
+            prec_chol = precisions_chol[c % len(precisions_chol)]
+            _whiten(panel, means[c], prec_chol, log_normalisers[c], tile.offsets, out, out[:0])
 
 
 @helper
@@ -61,7 +60,9 @@ def score_diagonals(densities: Densities, n_panels: int, tile: Tile, upcoming: R
     for p in range(n_panels):
         panel = tile.panels[p * d * PANEL :]
         if len(precisions_chol):
-            _whiten(panel, centre, precisions_chol[0], 0.0, tile.gathered, tile.scratch)
+            _whiten(
+                panel, centre, precisions_chol[0], 0.0, tile.offsets, tile.gathered, tile.scratch
+            )
             panel = tile.scratch
         for group in range(groups):
             prefetch_part(upcoming, p * groups + group, n_prefetch)
@@ -75,18 +76,26 @@ def score_diagonals(densities: Densities, n_panels: int, tile: Tile, upcoming: R
 
 @inline
 def _whiten(
-    panel: Read, origin: Read, prec_chol: Read, log_norm: float, out: Write, whitened: Write
+    panel: Read,
+    origin: Read,
+    prec_chol: Read,
+    log_norm: float,
+    offsets: Write,
+    out: Write,
+    whitened: Write,
 ) -> None:
     """For z = prec_chol (x - origin), write `log_norm` - |z|^2 / 2 to `out`.
 
-    z itself is written to `whitened`, unless that is empty.
+    z itself is written to `whitened`, unless that is empty. `offsets` is scratch space.
     """
     d = len(origin)
     sq_dists = registers(splat(0.0), VECTORS)
     for j in range(d % GROUP):  # leftover columns come first, where the triangle is narrow
-        _whiten_columns(panel, origin, prec_chol, j, 1, sq_dists, whitened)
+        z = register_tile(splat(0.0), 1, VECTORS)
+        _whiten_columns(panel, origin, prec_chol, j, offsets, z, sq_dists, whitened)
     for j in range(d % GROUP, d, GROUP):
-        _whiten_columns(panel, origin, prec_chol, j, GROUP, sq_dists, whitened)
+        group = register_tile(splat(0.0), GROUP, VECTORS)
+        _whiten_columns(panel, origin, prec_chol, j, offsets, group, sq_dists, whitened)
     for v in range(VECTORS):
         store(out, v * LANES64, log_norm - 0.5 * sq_dists[v])
 
@@ -97,27 +106,29 @@ def _whiten_columns(
     origin: Read,
     prec_chol: Read,
     first: int,
-    width: int,
+    offsets: Write,
+    z: Registers,
     sq_dists: Registers,
     whitened: Write,
 ) -> None:
-    """Compute `width` entries of z from `first` on, and add their squares to `sq_dists`."""
-    z = registers(splat(0.0), SUMS)
-    for a in range(first):
+    """Compute a tile of z from entry `first` on, and add its squares to `sq_dists`.
+
+    `offsets` holds x - origin for the columns before `first`. Those of the tile's own columns are
+    added here, where they meet the factor's triangular block on the diagonal.
+    """
+    earlier = Strided(offsets, first, PANEL, PANEL, 1)
+    multiply_add(z, block(prec_chol, (first, 0), len(z), first), earlier)
+    for i in range(len(z)):
         for v in range(VECTORS):
-            offset = load(panel, a * PANEL + v * LANES64) - item(origin, a)
-            for j in range(width):
-                z[j * VECTORS + v] += offset * item(prec_chol, (first + j, a))
-    for i in range(width):
-        for v in range(VECTORS):
-            offset = load(panel, (first + i) * PANEL + v * LANES64) - item(origin, first + i)
-            for j in range(width):
+            at = (first + i) * PANEL + v * LANES64
+            offset = load(panel, at) - item(origin, first + i)
+            store(offsets, at, offset)
+            for j in range(len(z)):
                 if j >= i:
-                    z[j * VECTORS + v] += offset * item(prec_chol, (first + j, first + i))
-            sq_dists[v] += z[i * VECTORS + v] * z[i * VECTORS + v]
+                    z[j][v] += offset * item(prec_chol, (first + j, first + i))
+            sq_dists[v] += z[i][v] * z[i][v]
     if len(whitened):
-        for s in range(width * VECTORS):
-            store(whitened, first * PANEL + s * LANES64, z[s])
+        store_tile(z, Strided(flat(whitened, first * PANEL), len(z), PANEL, PANEL, 1))
 
 
 @inline

@@ -5,16 +5,17 @@ parameters are float32 or float64.
 """
 
 from fastml._kernels.jit import kernel
+from fastml._kernels.linalg.microkernel import multiply_add, store_tile
+from fastml._kernels.linalg.views import block
 from fastml._kernels.mixture.panels import PANEL, VECTORS
 from fastml._kernels.simd import (
     LANES64,
     absolute,
-    item,
     load64_first,
     load_first,
+    register_tile,
     registers,
     splat,
-    store_first,
     total,
 )
 from fastml._layouts.mixture import GROUP
@@ -45,17 +46,10 @@ def whiten(rows: Read, factors: Read, out: Write) -> None:
     for m in range(k):
         for column in range(0, d, PANEL):
             for top in range(0, n, GROUP):
-                z = registers(splat(0.0), SUMS)
-                for a in range(min(column + PANEL, d)):
-                    for v in range(VECTORS):
-                        j = column + v * LANES64
-                        chol_row = load64_first(factors, (m, a, j), d - j)
-                        for i in range(GROUP):
-                            z[i * VECTORS + v] += chol_row * item(rows, (m, min(top + i, n - 1), a))
-                for i in range(GROUP):
-                    for v in range(VECTORS):
-                        j = column + v * LANES64
-                        store_first(out, (m, min(top + i, n - 1), j), z[i * VECTORS + v], d - j)
+                z, depth = register_tile(splat(0.0), GROUP, VECTORS), min(column + PANEL, d)
+                panel = block(factors, (m, 0, column), depth, d - column)
+                multiply_add(z, block(rows, (m, top, 0), n - top, depth), panel)
+                store_tile(z, block(out, (m, top, column), n - top, d - column))
 
 
 @kernel

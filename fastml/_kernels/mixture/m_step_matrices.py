@@ -1,4 +1,8 @@
-"""The M-step's sums for matrices on one tile: each component's moments about its own origin."""
+"""The M-step's sums for matrices on one tile: each component's moments about its own origin.
+
+Here the lanes run across rows, and are added up at the end. The shared Gram kernel, whose lanes run
+across columns, takes 4 times as long with 10 columns, and 1.5 times with 50.
+"""
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.mixture.panels import BAND, PANEL, VECTORS, pack, panels_for

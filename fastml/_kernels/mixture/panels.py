@@ -1,18 +1,11 @@
 """Packs rows into panels. Column a of row `p * PANEL + i` goes to `(p * d + a) * PANEL + i`."""
 
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.simd import (
-    LANES64,
-    VECTOR_BYTES,
-    item,
-    load64_first,
-    prefetch,
-    registers,
-    splat,
-    store,
-    transpose,
-)
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block
+from fastml._kernels.simd import LANES64, VECTOR_BYTES, flat, prefetch
 from fastml._layouts.aligned import CACHE_LINE
+from fastml._layouts.design import Strided
 from fastml._typing import Read, Write
 
 VECTORS = 4 if VECTOR_BYTES == 64 else 2  # four sums for each of these fill half the registers
@@ -41,15 +34,6 @@ def pack(X: Read, rows: Read, panels: Write) -> None:
     """Copy the chosen rows, a whole number of panels, to `panels`."""
     d = X.shape[1]
     ahead = max(LANES64, PREFETCH_VALUES // d)
-    square = registers(splat(0.0), LANES64)
-    for first in range(0, len(rows), LANES64):
-        start = first // PANEL * PANEL * d + first % PANEL
-        for a in range(0, d, LANES64):
-            for i in range(LANES64):
-                row = item(rows, first + i)
-                square[i] = load64_first(X, (row, a), d - a)
-                prefetch(X, (row + ahead, a))
-            transpose(square)
-            for j in range(LANES64):
-                if a + j < d:
-                    store(panels, start + (a + j) * PANEL, square[j])
+    for first in range(0, len(rows), PANEL):
+        panel = Strided(flat(panels, first * d), d, PANEL, PANEL, 1)
+        transpose_rows(block(X, (0, 0), len(rows) - first, d), panel, rows[first:], ahead=ahead)

@@ -8,6 +8,9 @@ A *panel* holds LEAF queries, one in each lane. `scores` and `minima` have a blo
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
+from fastml._kernels.linalg.microkernel import multiply_add
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block
 from fastml._kernels.neighbors.distance import INSIDE, coordinates, distance, is_within
 from fastml._kernels.neighbors.kdtree import coordinate
 from fastml._kernels.simd import (
@@ -16,22 +19,21 @@ from fastml._kernels.simd import (
     VECTOR_BYTES,
     bits,
     count_bits,
+    flat,
     item,
     load,
-    load_first,
     lowest_bit,
     minimum,
-    registers,
+    register_tile,
     splat,
     store,
     total,
-    transpose,
 )
+from fastml._layouts.design import Strided
 from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Heaps, Norm, Points
 from fastml._typing import Read, Write
 
 TILE_ROWS = STRIP if VECTOR_BYTES == 64 else STRIP // 2  # their sums fill 3/4 of the registers
-SUMS = 2 * TILE_ROWS
 MAX_SQ_NORM = 2.0**100  # dot products of rows with a smaller squared norm do not overflow
 # The error of a float64 distance: relative for each column, and absolute from underflow.
 ROUNDING, TINY = 2.0**-51, 2.0**-1020
@@ -58,15 +60,11 @@ def convert_rows(points: Points, first: int, origin: Read, scale: float, out: Fl
 @kernel
 def fill_panels(offsets: Read, panels: Write) -> None:
     """Transpose rows into panels. The last row fills the lanes that are left over."""
-    d, square = panels.shape[1], registers(splat(np.float32(0)), LANES32)
-    for top in range(0, len(panels) * LEAF, LANES32):
-        for j in range(0, d, LANES32):
-            for k in range(LANES32):
-                square[k] = load_first(offsets, (min(top + k, len(offsets) - 1), j), d - j)
-            transpose(square)
-            for k in range(LANES32):
-                if j + k < d:
-                    store(panels, (top // LEAF, j + k, top % LEAF), square[k])
+    n, d = len(offsets), panels.shape[1]
+    for panel in range(len(panels)):
+        first = min(panel * LEAF, n - 1)
+        rows = block(offsets, (first, 0), n - first, d)
+        transpose_rows(rows, block(panels, (panel, 0, 0), d, LEAF))
 
 
 @kernel
@@ -83,21 +81,19 @@ def score_panels(
         for panel in range(len(panels)):
             for lane in range(0, LEAF, 2 * LANES32):
                 for start in range(0, d, SUMMED_COLUMNS):
-                    sums, stop = registers(splat(np.float32(0)), SUMS), start + SUMMED_COLUMNS
-                    for j in range(start, min(stop, d)):
-                        front = load(panels, (panel, j, lane))
-                        back = load(panels, (panel, j, lane + LANES32))
-                        for k in range(TILE_ROWS):
-                            value = item(table.offsets, (top + k, j))
-                            sums[2 * k] = sums[2 * k] + front * value
-                            sums[2 * k + 1] = sums[2 * k + 1] + back * value
-                    for k in range(SUMS):
-                        row, column = top + k // 2, lane + k % 2 * LANES32
-                        at, lowest = (panel, row - first, column), (panel, bucket + k // 2, column)
+                    tile = register_tile(splat(np.float32(0)), TILE_ROWS, 2)
+                    depth = min(SUMMED_COLUMNS, d - start)
+                    rows = block(table.offsets, (top, start), TILE_ROWS, depth)
+                    queries = flat(panels, (panel, start, lane))
+                    multiply_add(tile, rows, Strided(queries, depth, 2 * LANES32, LEAF, 1))
+                    for k in range(2 * TILE_ROWS):
+                        r, v = k // 2, k % 2
+                        row, column = top + r, lane + v * LANES32
+                        at, lowest = (panel, row - first, column), (panel, bucket + r, column)
                         score = load(scores, at) if start else splat(item(table.sq_norms, row))
-                        score = score - (sums[k] + sums[k])
+                        score = score - (tile[r][v] + tile[r][v])
                         store(scores, at, score)
-                        if stop >= d:
+                        if start + depth == d:
                             store(minima, lowest, minimum(score, load(minima, lowest)))
 
 

@@ -147,9 +147,12 @@ def load64_first(_: Any, array: Any, index: Any, count: Any) -> Any:
 
 
 @operation
-def load_wide_first(_: Any, array: Any, index: Any, count: Any) -> Any:
-    """As `load_first`, with LANES32 lanes whatever the type: float64 takes two registers."""
-    return _load(array, index, VectorType(array.dtype, LANES32), count)
+def load_lanes(_: Any, like: Any, array: Any, index: Any, count: Any) -> Any:
+    """As `load_first`, with as many lanes as the vector `like`, whatever the array's type."""
+    signature, emit = _load(array, index, VectorType(array.dtype, like.lanes), count)
+    return signature.return_type(like, *signature.args), lambda context, builder, _, values: emit(
+        context, builder, signature, values[1:]
+    )
 
 
 @operation
@@ -173,6 +176,26 @@ def item(_: Any, array: Any, index: Any) -> Any:
         return context.unpack_value(builder, array.dtype, address)
 
     return array.dtype(array, index), emit
+
+
+@operation
+def flat(_: Any, array: Any, index: Any) -> Any:
+    """The values from `array[index]` to the array's end, as a view that counts no reference."""
+    kind = types.Array(array.dtype, 1, "C", readonly=not array.mutable)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        whole = context.make_array(array)(context, builder, values[0])
+        start = address_of(context, builder, signature, values, 0)
+        addresses = (builder.ptrtoint(pointer, cgutils.intp_t) for pointer in (start, whole.data))
+        itemsize = cgutils.intp_t(array.dtype.bitwidth // 8)
+        length = builder.sub(whole.nitems, builder.udiv(builder.sub(*addresses), itemsize))
+        view = context.make_array(kind)(context, builder)
+        context.populate_array(
+            view, data=start, shape=[length], strides=[itemsize], itemsize=itemsize, meminfo=None
+        )
+        return view._getvalue()
+
+    return kind(array, index), emit
 
 
 @operation
@@ -214,20 +237,30 @@ def registers(_: Any, start: Any, count: Any) -> Any:
     """`count` (a constant) vectors that equal `start`. Index them in loops of constant length."""
     if not isinstance(count, types.IntegerLiteral):
         return None
+    return RegistersType(start, count.literal_value)(start, count), _emit_registers
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        slots = cgutils.alloca_once(builder, ir.ArrayType(values[0].type, count.literal_value))
-        for slot in range(count.literal_value):
-            builder.store(values[0], cgutils.gep_inbounds(builder, slots, 0, slot))
-        return cgutils.gep_inbounds(builder, slots, 0, 0)
 
-    return RegistersType(start, count.literal_value)(start, count), emit
+@operation
+def register_tile(_: Any, start: Any, rows: Any, vectors: Any) -> Any:
+    """`rows` rows of `registers(start, vectors)`, indexed as `tile[r][v]`."""
+    if not all(isinstance(count, types.IntegerLiteral) for count in (rows, vectors)):
+        return None
+    row = RegistersType(start, vectors.literal_value)
+    return RegistersType(row, rows.literal_value)(start, rows, vectors), _emit_registers
+
+
+def _emit_registers(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    size = signature.return_type.size
+    slots = cgutils.alloca_once(builder, ir.ArrayType(values[0].type, size))
+    for slot in range(size):
+        builder.store(values[0], cgutils.gep_inbounds(builder, slots, 0, slot))
+    return cgutils.gep_inbounds(builder, slots, 0, 0)
 
 
 @operation
 def transpose(_: Any, square: Any) -> Any:
-    """Transpose, in place, as many registers as a vector has lanes."""
-    size = square.count
+    """Transpose, in place, as many of the first registers as a vector has lanes."""
+    size = square.vector.lanes
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         slots = [cgutils.gep_inbounds(builder, values[0], row) for row in range(size)]
@@ -243,12 +276,15 @@ def transpose(_: Any, square: Any) -> Any:
         for row, slot in zip(rows, slots, strict=True):
             builder.store(row, slot)
 
-    return (types.none(square), emit) if square.vector.lanes == size else None
+    return (types.none(square), emit) if square.count >= size else None
 
 
 @operation
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """The same lanes cast to a NumPy type. Floats become integers by truncation."""
+    """The same lanes cast to a NumPy type, or to that of a vector or an array.
+
+    Floats become integers by truncation.
+    """
     target = VectorType(dtype.dtype, vector.lanes)
     return target(vector, dtype), lambda context, builder, _, values: _converted(
         context, builder, values[0], vector.dtype, target.dtype

@@ -19,11 +19,16 @@ class VectorType(types.Type):
 
 
 class RegistersType(types.Type):
-    """A few vectors on the stack, which LLVM keeps in registers once their loops are unrolled."""
+    """A few vectors on the stack, which LLVM keeps in registers once their loops are unrolled.
 
-    def __init__(self, vector: VectorType, count: int) -> None:
-        self.vector, self.count = vector, count
-        super().__init__(f"Registers({vector} x {count})")
+    The elements are vectors, or for a tile they are rows of vectors.
+    """
+
+    def __init__(self, element: "VectorType | RegistersType", count: int) -> None:
+        self.element, self.count = element, count
+        self.vector: Any = getattr(element, "vector", element)
+        self.size: int = count * getattr(element, "size", 1)  # in vectors
+        super().__init__(f"Registers({element} x {count})")
 
 
 @register_model(VectorType)
@@ -178,8 +183,8 @@ def _infer_assignment(context: Any) -> Any:
     return lambda held, index, value: types.none if _register_of(held) == value else None
 
 
-def _register_of(held: Any) -> VectorType | None:
-    return held.vector if isinstance(held, RegistersType) else None
+def _register_of(held: Any) -> Any:
+    return held.element if isinstance(held, RegistersType) else None
 
 
 @lower_builtin(operator.getitem, VectorType, types.Integer)
@@ -189,6 +194,9 @@ def _get_lane(context: Any, builder: Any, signature: Any, values: Any) -> Any:
 
 @lower_builtin(operator.getitem, RegistersType, types.Integer)
 def _get_register(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    element = signature.return_type
+    if isinstance(element, RegistersType):
+        return builder.gep(values[0], [builder.mul(values[1], values[1].type(element.size))])
     return builder.load(builder.gep(values[0], [values[1]]))
 
 

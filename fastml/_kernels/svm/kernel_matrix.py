@@ -9,6 +9,9 @@ k(source s, target t) in `out[s, t]`; else they add the sum over s of `coef[s, o
 """
 
 from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.linalg.microkernel import add_tile, multiply_add, store_tile
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block, transposed
 from fastml._kernels.simd import (
     LANES64,
     VECTOR_BYTES,
@@ -20,6 +23,7 @@ from fastml._kernels.simd import (
     load_first,
     minimum,
     prefetch,
+    register_tile,
     registers,
     select,
     splat,
@@ -28,6 +32,7 @@ from fastml._kernels.simd import (
     total,
 )
 from fastml._kernels.simd.exponential import exp64
+from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.svm import POLYNOMIAL, RBF, SIGMOID, KernelFunction, LocalGram
 from fastml._typing import Array, Read, Write
@@ -35,11 +40,8 @@ from fastml._typing import Array, Read, Write
 VECTORS = 8  # independent sums, enough to hide the latency of a multiply-add
 TILE = VECTORS * LANES64
 STRIP, GROUP = 4 if VECTOR_BYTES == 64 else 2, 6  # a register tile: vectors by sources
-STRIP_SUMS = STRIP * GROUP
 BATCH = 4 * GROUP  # sources whose values stay in the L1 cache between the stages
 NORMS = BATCH  # the row of `values` that holds the targets' squared norms
-PACK_COLUMNS = 32  # transposed together, so that their part of the panel stays in L1 cache
-LINE = 8  # values in a cache line, at least
 # Beyond this gamma |x|^2, the formula |x|^2 - 2 x . y + |y|^2 could lose more than 1e-12 of k.
 MAX_SCALED_NORM = 2048.0
 SMALL_ARGUMENT = 0.01  # below it tanh takes four terms of its series, as 1 - exp would cancel
@@ -75,8 +77,9 @@ def dense_values(
                 elif function.gamma * norms[low + s] <= MAX_SCALED_NORM:
                     _rbf_of_products(function.gamma, norms[low + s], values[NORMS], values[s])
                 else:
-                    _point_values(function, panel, sources[low + s], values[s])
-            _write_tile(values[:size], coef, low, out, first + start, count)
+                    point = block(sources, (low + s, 0), 1, len(panel))
+                    _point_values(function, panel, point, values[s])
+            _write_values(values[:size], coef, low, out, first + start, count)
 
 
 @kernel
@@ -117,7 +120,7 @@ def sparse_values(
                     for t in range(count):
                         values[s, t] = _sparse_distance(X, tile[t], S, sources[low + s])
                     apply(function, values[s])
-            _write_tile(values[:size], coef, low, out, first + start, count)
+            _write_values(values[:size], coef, low, out, first + start, count)
         for row in tile:
             for p in range(X.indptr[row], X.indptr[row + 1]):
                 slots[item(X.indices, p)] = 0
@@ -205,7 +208,7 @@ def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
 @helper
 def compute_row(gram: LocalGram, i: int, row: Array) -> None:
     """Write row `i` of the local kernel matrix."""
-    point = gram.panels[i // TILE, :, i % TILE]
+    point = transposed(block(gram.panels, (i // TILE, 0, i % TILE), gram.panels.shape[1], 1))
     for tile in range(len(gram.panels)):
         _point_values(gram.function, gram.panels[tile], point, row[tile * TILE :])
 
@@ -214,19 +217,11 @@ def compute_row(gram: LocalGram, i: int, row: Array) -> None:
 def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> int:
     """Transpose up to TILE centred rows into the panel, and return how many there were.
 
-    The panel is padded with zeros, and the rows' squared norms are written to `norms`.
+    The last row fills the lanes that are left over. The squared norms are written to `norms`.
     """
     count, d = min(TILE, len(rows)), X.shape[1]
-    if count < TILE:
-        panel[:] = 0.0
-    for low in range(0, d, PACK_COLUMNS):
-        band, shift = panel[low : low + PACK_COLUMNS], origin[low : low + PACK_COLUMNS]
-        for t in range(count):
-            row, ahead = X[rows[t], low:], rows[min(t + TILE, len(rows) - 1)]
-            for k in range(0, len(band), LINE):
-                prefetch(X, (ahead, low + k))
-            for k in range(len(band)):
-                band[k, t] = row[k] - shift[k]
+    source, target = block(X, (0, 0), len(rows), d), block(panel, (0, 0), d, TILE)
+    transpose_rows(source, target, rows, origin, ahead=TILE)
     for lane in range(0, TILE, LANES64):
         squares = splat(0.0)
         for k in range(d):
@@ -238,37 +233,30 @@ def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> i
 @inline
 def _group_products(panel: Array, sources: Array, low: int, out: Array) -> None:
     """Write the panel's dot products with GROUP sources, repeating the last if too few remain."""
-    last = len(sources) - 1
-    for lane in range(0, TILE, STRIP * LANES64):
-        sums = registers(splat(0.0), STRIP_SUMS)
-        for k in range(len(panel)):
-            for s in range(GROUP):
-                value = item(sources, (min(low + s, last), k))
-                for v in range(STRIP):
-                    sums[s * STRIP + v] += load(panel, (k, lane + v * LANES64)) * value
-        for s in range(GROUP):
-            for v in range(STRIP):
-                store(out, (s, lane + v * LANES64), sums[s * STRIP + v])
+    d, width = len(panel), STRIP * LANES64
+    for lane in range(0, TILE, width):
+        tile = register_tile(splat(0.0), GROUP, STRIP)
+        group = block(sources, (low, 0), len(sources) - low, d)
+        multiply_add(tile, group, block(panel, (0, lane), d, width))
+        store_tile(tile, block(out, (0, lane), GROUP, width))
 
 
 @inline
-def _point_values(function: KernelFunction, panel: Array, point: Array, out: Array) -> None:
+def _point_values(function: KernelFunction, panel: Array, point: Strided, out: Array) -> None:
     """Write the kernel values of one point with a panel.
 
     RBF uses direct differences here, which cannot cancel.
     """
-    sums = registers(splat(0.0), VECTORS)
+    tile = register_tile(splat(0.0), 1, VECTORS)
     if function.kind == RBF:
         for k in range(len(panel)):
             for v in range(VECTORS):
-                difference = load(panel, (k, v * LANES64)) - point[k]
-                sums[v] += difference * difference
+                value = item(point.values, k * point.column_step)
+                difference = load(panel, (k, v * LANES64)) - value
+                tile[0][v] += difference * difference
     else:
-        for k in range(len(panel)):
-            for v in range(VECTORS):
-                sums[v] += load(panel, (k, v * LANES64)) * point[k]
-    for v in range(VECTORS):
-        store(out, v * LANES64, sums[v])
+        multiply_add(tile, point, block(panel, (0, 0), len(panel), TILE))
+    store_tile(tile, block(out, (0,), 1, TILE))
     apply(function, out)
 
 
@@ -365,7 +353,7 @@ def _tanh(x: Vector) -> Vector:
 
 
 @inline
-def _write_tile(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
+def _write_values(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
     """Store or accumulate in `out` the values of the sources from `low` on, for `count` targets."""
     if coef.size == 0:
         for s in range(len(values)):
@@ -373,10 +361,7 @@ def _write_tile(values: Array, coef: Array, low: int, out: Array, first: int, co
                 store_first(out, (low + s, first + lane), load(values, (s, lane)), count - lane)
         return
     for output in range(coef.shape[1]):
-        sums = registers(splat(0.0), VECTORS)
-        for s in range(len(values)):
-            for v in range(VECTORS):
-                sums[v] += load(values, (s, v * LANES64)) * item(coef, (low + s, output))
-        for v in range(VECTORS):
-            place, left = (output, first + v * LANES64), count - v * LANES64
-            store_first(out, place, load_first(out, place, left) + sums[v], left)
+        tile = register_tile(splat(0.0), 1, VECTORS)
+        factors = transposed(block(coef, (low, output), len(values), 1))
+        multiply_add(tile, factors, block(values, (0, 0), len(values), TILE))
+        add_tile(tile, block(out, (output, first), 1, count))

@@ -11,35 +11,12 @@ import math
 import sys
 
 from fastml._kernels.jit import helper, kernel
-from fastml._kernels.simd import LANES64, load_first, splat, store_first, total
+from fastml._kernels.linalg.triangular import back_substitute, delete_row, forward_substitute
+from fastml._kernels.linalg.vectors import dot, subtract_multiple
 from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
 from fastml._typing import Array, Write
 
-# Relative to the diagonal and for each variable, so that it exceeds the factor's rounding error.
-RIDGE = 8 * sys.float_info.epsilon
 ROUNDING = 2 * sys.float_info.epsilon
-
-
-@kernel
-def factorise(gram: LocalGram, system: FreeSetSystem, start: int, stop: int) -> bool:
-    """Compute rows `start` to `stop` of the Cholesky factor, which must be zero on entry.
-
-    Returns False if the matrix is not positive definite.
-    """
-    members, U = system.members, system.factor
-    for i in range(start, stop):
-        row = gram.matrix[gram.slots[members[i]]]
-        for j in range(i, len(U)):
-            U[i, j] = row[members[j]] + system.shift
-        U[i, i] *= 1 + RIDGE * len(U)
-        for k in range(i):
-            _add(U[i, i:], -U[k, i], U[k, i:])
-        if not U[i, i] > 0:
-            return False
-        scale = 1 / math.sqrt(U[i, i])
-        for j in range(i, len(U)):
-            U[i, j] *= scale
-    return True
 
 
 @kernel
@@ -65,9 +42,9 @@ def active_set_steps(
         product[:] = 0.0
         for k, member in enumerate(members):
             if direction[k] != 0:
-                _add(product, direction[k], gram.matrix[gram.slots[member]])
+                subtract_multiple(product, -direction[k], gram.matrix[gram.slots[member]])
 
-        slope, curvature, max_length, blocking = _dot(gradient, direction), 0.0, math.inf, 0
+        slope, curvature, max_length, blocking = dot(gradient, direction), 0.0, math.inf, 0
         for k, member in enumerate(members):
             if direction[k] != 0:
                 curvature += direction[k] * product[member]
@@ -81,14 +58,14 @@ def active_set_steps(
         if not (slope > 0 and length > 0):
             return steps
 
-        _add(variables.residual, -length, product)
+        subtract_multiple(variables.residual, length, product)
         for k, member in enumerate(members):
             if direction[k] != 0:
                 bound, move = _next_bound(variables, member, direction[k]), length * direction[k]
                 rounding = ROUNDING * max(abs(coef[member]), abs(move))
                 if abs(bound - coef[member]) - abs(move) <= rounding:
                     coef[member] = bound
-                    _remove(U, k, gradient)
+                    delete_row(U, k)
                 else:
                     coef[member] += move
         if U[blocking, blocking] != 0:
@@ -109,15 +86,10 @@ def _solve(U: Array, gradient: Array, direction: Array, ones: Array) -> None:
     """Write the Newton direction whose entries sum to zero. `ones` is scratch space."""
     for k in range(len(U)):
         direction[k], ones[k] = gradient[k], 1.0
-    for k in range(len(U)):
-        inverse = 1 / U[k, k] if U[k, k] != 0 else 0.0
-        direction[k], ones[k] = direction[k] * inverse, ones[k] * inverse
-        _add(direction[k + 1 :], -direction[k], U[k, k + 1 :])
-        _add(ones[k + 1 :], -ones[k], U[k, k + 1 :])
-    _add(direction, -_dot(direction, ones) / _dot(ones, ones), ones)
-    for k in range(len(U) - 1, -1, -1):
-        known = _dot(U[k, k + 1 :], direction[k + 1 :])
-        direction[k] = (direction[k] - known) / U[k, k] if U[k, k] != 0 else 0.0
+    forward_substitute(U, direction)
+    forward_substitute(U, ones)
+    subtract_multiple(direction, dot(direction, ones) / dot(ones, ones), ones)
+    back_substitute(U, direction)
     _centre(U, direction)
 
 
@@ -130,37 +102,3 @@ def _centre(U: Array, vector: Array) -> None:
             sum_, count = sum_ + vector[k], count + 1
     for k in range(len(U)):
         vector[k] = vector[k] - sum_ / count if U[k, k] != 0 else 0.0
-
-
-@helper
-def _remove(U: Array, removed: int, row: Array) -> None:
-    """Delete a variable from the factor by rotating its row into the rows below it.
-
-    `row` is scratch space.
-    """
-    for k in range(len(U)):
-        row[k] = U[removed, k]
-        U[removed, k] = U[k, removed] = 0.0
-    for k in range(removed + 1, len(U)):
-        if row[k] != 0:
-            radius = math.sqrt(U[k, k] * U[k, k] + row[k] * row[k])
-            cos, sin = U[k, k] / radius, row[k] / radius
-            for j in range(k, len(U), LANES64):
-                left = len(U) - j
-                a, b = load_first(U, (k, j), left), load_first(row, j, left)
-                store_first(U, (k, j), a * cos + b * sin, left)
-                store_first(row, j, b * cos - a * sin, left)
-
-
-@helper
-def _add(to: Array, scale: float, vector: Array) -> None:
-    for j in range(len(to)):
-        to[j] += scale * vector[j]
-
-
-@helper
-def _dot(a: Array, b: Array) -> float:
-    sums = splat(0.0)
-    for j in range(0, len(a), LANES64):
-        sums += load_first(a, j, len(a) - j) * load_first(b, j, len(a) - j)
-    return float(total(sums))

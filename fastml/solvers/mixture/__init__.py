@@ -39,9 +39,6 @@ Routes
   components.
 - "tiles" is the E-step of a fit.
 
-`covariances.choose_route` factors a matrix in one kernel call ("serial"), or from 640 columns in
-tasks ("parallel"). Both give the same bits.
-
 Memory
 ------
 Each thread has a tile of a few MB, or of at most about a thousand rows if there are very many

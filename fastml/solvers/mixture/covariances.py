@@ -10,15 +10,13 @@ levels, the narrowest component would get the highest density and take the rows 
 """
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
-from fastml._layouts.mixture import PIVOT_BAND
-from fastml._runtime.pool import run_tasks, spans
+from fastml._linalg.cholesky import factorise_and_invert
+from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
 from fastml.solvers.mixture.model import covariance_shape, diagonals, groups_of, has_matrices
 
@@ -34,8 +32,6 @@ MAX_SEPARATION = 2.0**20
 # A reference variance is at most this many times the component's own, because a component that is
 # so much narrower does not compete with the others for rows.
 MAX_VARIANCE_RATIO = 2.0**28
-MIN_PARALLEL_COLUMNS = 640  # from this size, it pays to split a factorisation into tasks
-BAND_TASKS = 4  # more would be too short for the pool
 ASYMMETRY = 1e-5  # how far a given precision may be from symmetric, relative to its diagonal
 
 SINGULAR = (
@@ -143,7 +139,7 @@ def from_precisions(covariance_type: str, precisions: Any, k: int, d: int) -> tu
         # Reversing rows and columns turns the R of `R.T @ R` into the U.T of `U @ U.T`.
         roots = matrices[group, ::-1, ::-1].copy()
         inverses = np.empty_like(roots)
-        _eliminate(roots, inverses)
+        factorise_and_invert(roots, inverses)
         if not (np.isfinite(inverses).all() and _is_symmetric(matrices[group])):
             raise ValueError(f"{subject} symmetric, positive-definite.")
         covariances[group, ::-1, ::-1] = inverses.mT @ inverses
@@ -163,28 +159,10 @@ def inverse_factors(matrices: Array) -> Array:
     """
     inverses = np.empty(matrices.shape)
     run_tasks(
-        lambda group: _eliminate(matrices[group].copy(), inverses[group]), groups_of(matrices)
+        lambda group: factorise_and_invert(matrices[group].copy(), inverses[group]),
+        groups_of(matrices),
     )
     return inverses.mT
-
-
-def choose_route(d: int) -> str:
-    """Return how a matrix of d columns is factored: "serial" or "parallel"."""
-    return "serial" if d < MIN_PARALLEL_COLUMNS else "parallel"
-
-
-def _eliminate(matrices: Array, inverses: Array) -> None:
-    """Overwrite the upper triangle of each matrix `R.T @ R` with R, and write inv(R).T."""
-    kernels, d = kernels_for("mixture.cholesky", matrices.size), matrices.shape[1]
-    inverses.fill(0)
-    diagonals(inverses)[...] = 1
-    if choose_route(d) == "serial":
-        kernels.eliminate(matrices, inverses, 0, d, False)
-        return
-    for first, last in ((rows.start, rows.stop) for rows in spans(d, PIVOT_BAND)):
-        update_band = partial(kernels.update_band, matrices, inverses, first, last, BAND_TASKS)
-        run_tasks(update_band, range(BAND_TASKS))
-        kernels.eliminate(matrices, inverses, first, last, True)
 
 
 def variance_inflation(variances: Array, factors: Array) -> Array:

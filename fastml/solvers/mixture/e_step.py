@@ -184,7 +184,8 @@ class _EMPass:
         n_panels = -(-min(wanted_rows, self.max_rows) // self.kernels.PANEL) | 1
         rows = n_panels * self.kernels.PANEL
         copied = (d + MAX_BAND) * self.products
-        ends = list(accumulate([0, d, d, MAX_BAND, copied, k * self.by_distance, k, 4]))
+        one_panel = -(-d // n_panels)
+        ends = list(accumulate([0, d, d, one_panel, MAX_BAND, copied, k * self.by_distance, k, 4]))
         buffer = aligned_empty(ends[-1], rows)
         *flat, distances, resp, vectors = (buffer[a:b] for a, b in pairwise(ends))
         return Tile._make([*(each.ravel() for each in flat), distances, resp, *vectors])

@@ -16,11 +16,11 @@ Source: Chapelle, "Training a support vector machine in the primal", 2007.
 import numpy as np
 from scipy import linalg, optimize, sparse
 
-from fastml._layouts.svm import FreeSetSystem
+from fastml._linalg.cholesky import factorise
 from fastml._runtime.pool import checkpoint, map_reduce, spans
 from fastml._typing import Array
-from fastml.solvers.svm.kernel_matrix import DOT_PRODUCT, complete_gram, symmetric_matrix
-from fastml.solvers.svm.smo import EPS, DualProblem, DualSolution, SMOKernels, SMOLimits
+from fastml.solvers.svm.kernel_matrix import DOT_PRODUCT, symmetric_matrix
+from fastml.solvers.svm.smo import EPS, RIDGE, DualProblem, DualSolution, SMOKernels, SMOLimits
 from fastml.solvers.svm.tables import (
     BLOCK_VALUES,
     ORIGIN_ROWS,
@@ -169,10 +169,9 @@ class _SmoothedPrimal:
         # With an empty band the intercept has no curvature, so the line search sets its step.
         ridge = np.append(np.ones(d), 0 if hessian[d, d] else curvature.max())
         hessian[range(d + 1), range(d + 1)] += ridge
-        system = FreeSetSystem(np.arange(d + 1), np.zeros((d + 1, d + 1)), 0.0)
-        is_definite = self.kernels.newton.factorise(complete_gram(hessian), system, 0, d + 1)
-        upper = system.factor
-        if not (is_definite and (upper.diagonal() ** 2 > MIN_PIVOT * hessian.diagonal()).all()):
+        upper = hessian.copy()
+        np.fill_diagonal(upper, hessian.diagonal() * (1 + RIDGE * (d + 1)))
+        if not factorise(upper, MIN_PIVOT * hessian.diagonal()):
             # A row of huge values spoils the Hessian. QR gives the factor without squaring it.
             upper = np.diag(np.sqrt(ridge))
             for span in blocks:

@@ -25,12 +25,15 @@ import numpy as np
 
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
-from fastml._runtime.pool import checkpoint, spans
+from fastml._linalg.cholesky import factorise, upper_triangle
+from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import Gram
 
 EPS = sys.float_info.epsilon
+# Relative to the diagonal and for each variable, so that it exceeds a factor's rounding error.
+RIDGE = 8 * EPS
 CANDIDATES_PER_SLOT = 16  # violators that are considered for each member of a working set
 MAX_ACTIVE_FRACTION = 0.7  # shrink once at most this fraction of the variables can still move
 # A working set is solved only to this fraction of the gap, since later sets will disturb it.
@@ -244,13 +247,14 @@ class DualSolver:
         size, kernels = len(members), self.kernels.newton
         if size < 2:
             return 0
-        shift = float(gram.diagonal[members].sum()) / size
-        system = FreeSetSystem(members, np.zeros((size, size)), shift)
+        factor = upper_triangle(gram.matrix, gram.slots[members], members)
+        # A constant added to every entry has no effect on a step that keeps sum(coef).
+        factor += gram.diagonal[members].sum() / size
+        np.fill_diagonal(factor, factor.diagonal() * (1 + RIDGE * size))
         work, step_work = size**3 // 6, size * (len(gram.diagonal) + 3 * size)
-        for span in spans(size, 1 + 4 * CALL_WORK // size**2):
-            checkpoint()
-            if not kernels.factorise(gram, system, span.start, span.stop):
-                return work
+        if not factorise(factor):
+            return work
+        system = FreeSetSystem(members, factor)
         steps = allowed = 1 + CALL_WORK // step_work
         while steps == allowed:
             checkpoint()

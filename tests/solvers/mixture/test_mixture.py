@@ -13,7 +13,6 @@ from scipy import special, stats
 import fastml
 from fastml import _backend
 from fastml.reference import mixture as reference
-from fastml.solvers.mixture import covariances as mixture_covariances
 from fastml.solvers.mixture import e_step
 from fastml.solvers.mixture.em import fit_mixture
 from fastml.solvers.mixture.model import COVARIANCE_TYPES
@@ -245,13 +244,3 @@ def test_a_start_with_many_wide_components(backend):
     options = {"covariance_type": "spherical", "random_state": 0}
     start = fit_mixture(X, 100, max_iter=0, **options).mixture
     assert_allclose(start.weights @ start.means, X.mean(0), atol=1e-12)
-
-
-@pytest.mark.bounds
-@pytest.mark.parametrize("d", [3, 33, 67, 166])
-def test_a_matrix_factored_in_tasks_gets_the_same_bits(backend, d, monkeypatch, rng):
-    matrices = np.cov(rng.normal(size=(d, 2 * d)))[None]
-    whole = mixture_covariances.inverse_factors(matrices)
-    assert_allclose(whole @ whole.mT, np.linalg.inv(matrices), atol=1e-9)
-    monkeypatch.setattr(mixture_covariances, "choose_route", lambda _: "parallel")
-    assert_array_equal(mixture_covariances.inverse_factors(matrices), whole)

@@ -16,6 +16,7 @@ from fastml._backend import kernels_for
 from fastml._data.blocks import UNWEIGHTED
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
+from fastml._linalg.cholesky import factorise, upper_triangle
 from fastml._linalg.design_matrix import Regression
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint, even_spans, spans
@@ -29,6 +30,9 @@ NEWTON_COST = 0.015  # times the cube of the support's size, including the remov
 DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
 MAX_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
 GATHERED_ROWS = 64  # transposed at a time, inside the cache
+# Relative to the diagonal, and just above its rounding. Along a direction in which the columns are
+# dependent the step is then huge, and ends where a coefficient reaches zero, as in the simplex.
+DAMPING = 2.0**-44
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
 SWEEP_VALUES = 1 << 22  # values that one kernel call reads in a residual sweep
 
@@ -62,11 +66,11 @@ class DampedFactor:
 
     def __init__(self, gram: Array, l2: Array, support: Array, size: int) -> None:
         self.kernels, count = kernels_for("linear.lasso_newton", size), len(support)
-        self._upper = np.zeros((count, count + self.kernels.PADDING))
         self._per_call = FACTOR_WORK // (count**2 + 1) + 1
-        for rows in spans(count, 4 * self._per_call):
-            checkpoint()
-            self.kernels.factorise(gram, l2, support, rows.start, rows.stop, self._upper)
+        self._upper = upper_triangle(gram, support, support)
+        diagonal = self._upper.diagonal() + l2[support]
+        np.fill_diagonal(self._upper, diagonal * (1 + DAMPING))
+        factorise(self._upper, diagonal * (DAMPING / 2))
 
     def active_set_newton(self, signs: Array, neg_gradient: Array, values: Array) -> None:
         """Move `values` to the minimum. One with a sign stops at zero, and leaves the factor."""
