@@ -3,11 +3,14 @@
 import numpy as np
 
 from cython cimport floating
+from libc.stdint cimport int64_t
 
 from fastml._ext.simd cimport (
     LANES64, absolute64, less64, load64, maximum64, minimum64, select64, splat64, store64, vec64,
 )
-from fastml._ext.linalg.tables cimport Values, value, values_of
+from fastml._ext.linalg.microkernel cimport multiply_add
+from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.linalg.tables cimport Dense, Values, block, submatrix, values_of
 
 cdef enum:
     VECTORS = 4
@@ -88,10 +91,8 @@ def solve_rows(
 cdef void transpose(
     Values rows, Py_ssize_t first, Py_ssize_t count, Py_ssize_t k, double* tile
 ) noexcept nogil:
-    cdef Py_ssize_t i, t
-    for i in range(count):
-        for t in range(k):
-            tile[t * TILE + i] = value(rows, (first + i) * k + t)
+    cdef Dense part = submatrix(Dense(rows, first + count, k, k, 1), first, 0, count, k)
+    transpose_rows(part, tile, TILE, TILE, <const int64_t*>NULL, NULL, 1, 0)
 
 
 cdef inline bint any_above(const double* violations, const double* tolerances) noexcept nogil:
@@ -111,7 +112,8 @@ cdef void sweep(
 ) noexcept nogil:
     cdef vec64[VECTORS] gradients, sums, is_open
     cdef vec64 zero = splat64(0), gradient, old, new
-    cdef Py_ssize_t position, t, r, v
+    cdef Py_ssize_t k = gram.shape[0], position, t, v
+    cdef Dense panel = block(tile, k, TILE, TILE)
     cdef double curvature
     for v in range(VECTORS):
         sums[v] = zero
@@ -120,9 +122,7 @@ cdef void sweep(
         t = order[position]
         for v in range(VECTORS):
             gradients[v] = -load64(&linear_tile[t * TILE + v * LANES64])
-        for r in range(gram.shape[0]):
-            for v in range(VECTORS):
-                gradients[v] += load64(&tile[r * TILE + v * LANES64]) * gram[t, r]
+        multiply_add(&gradients[0], 1, VECTORS, block(&gram[t, 0], 1, k, k), panel, NULL)
         curvature = gram[t, t]
         for v in range(VECTORS):
             gradient, old = gradients[v], load64(&tile[t * TILE + v * LANES64])

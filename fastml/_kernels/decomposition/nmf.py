@@ -8,6 +8,9 @@ projected gradients that a sweep meets.
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.linalg.microkernel import multiply_add
+from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.linalg.views import block
 from fastml._kernels.simd import (
     LANES64,
     absolute,
@@ -15,6 +18,7 @@ from fastml._kernels.simd import (
     load,
     maximum,
     minimum,
+    register_tile,
     registers,
     select,
     splat,
@@ -46,8 +50,8 @@ def extrapolated_step(
     violations, tolerances, violation = np.empty(TILE), np.full(TILE, -1.0), 0.0
     for first in range(0, n, TILE):
         count = min(TILE, n - first)
-        _transpose(factor[first : first + count], tile)
-        _transpose(linear[first : first + count], linear_tile)
+        _transpose(factor, first, count, tile)
+        _transpose(linear, first, count, linear_tile)
         violations[:] = 0
         for sweep in range(sweeps):
             _sweep(gram, linear_tile, order, tolerances, violations, tile)
@@ -77,8 +81,8 @@ def solve_rows(
     tile_violations, tile_tolerances = np.empty(TILE), np.empty(TILE)
     for first in range(0, n, TILE):
         count = min(TILE, n - first)
-        _transpose(factor[first : first + count], tile)
-        _transpose(linear[first : first + count], linear_tile)
+        _transpose(factor, first, count, tile)
+        _transpose(linear, first, count, linear_tile)
         for i in range(TILE):
             tile_violations[i] = violations[first + i] if i < count else 0.0
             tile_tolerances[i] = tolerances[first + i] if i < count else 0.0
@@ -92,11 +96,10 @@ def solve_rows(
                 factor[first + i, t] = tile[t, i]
 
 
-@inline
-def _transpose(rows: Array, tile: Array) -> None:
-    for i in range(len(rows)):
-        for t in range(len(tile)):
-            tile[t, i] = rows[i, t]
+@helper
+def _transpose(rows: Array, first: int, count: int, tile: Array) -> None:
+    k = len(tile)
+    transpose_rows(block(rows, (first, 0), count, k), block(tile, (0, 0), k, TILE))
 
 
 @inline
@@ -112,17 +115,16 @@ def _sweep(
     gram: Array, linear_tile: Array, order: Array, tolerances: Array, violations: Array, tile: Array
 ) -> None:
     """Take one step in each coordinate, in the lanes whose violation exceeds their tolerance."""
-    gradients, sums = registers(splat(0.0), VECTORS), registers(splat(0.0), VECTORS)
+    gradients, sums = register_tile(splat(0.0), 1, VECTORS), registers(splat(0.0), VECTORS)
+    k = len(tile)
     for position in range(len(order)):
         t = item(order, position)
         for v in range(VECTORS):
-            gradients[v] = load(linear_tile, (t, v * LANES64)) * -1.0
-        for r in range(len(tile)):
-            for v in range(VECTORS):
-                gradients[v] += load(tile, (r, v * LANES64)) * item(gram, (t, r))
+            gradients[0][v] = load(linear_tile, (t, v * LANES64)) * -1.0
+        multiply_add(gradients, block(gram, (t, 0), 1, k), block(tile, (0, 0), k, TILE))
         curvature = item(gram, (t, t))
         for v in range(VECTORS):
-            at, gradient = v * LANES64, gradients[v]
+            at, gradient = v * LANES64, gradients[0][v]
             old = load(tile, (t, at))
             sums[v] += absolute(select(old > 0, gradient, minimum(gradient, 0.0)))
             if curvature > 0:
