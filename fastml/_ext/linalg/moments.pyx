@@ -16,9 +16,8 @@ VECTOR_BYTES = simd.VECTOR_BYTES
 
 cdef enum:
     BAND = 32
-    LINE = 8
-    SHORT_ROW = 256
-    AHEAD = 3 * LINE
+    MAX_AHEAD = 1 << 15
+    ALONG_ROW = 24
 
 
 cdef struct Pass:  # the arguments of `add_rows`, with NULL for those that are empty
@@ -54,7 +53,7 @@ def add_rows(
     double[:, :, ::1] totals,
     double[:, :, ::1] extremes,
 ):
-    cdef Py_ssize_t n = len(X), k = origins.shape[0], d = origins.shape[1], i, j, c, count
+    cdef Py_ssize_t n = len(X), k = origins.shape[0], d = origins.shape[1], i, c, count
     cdef int32_t[:, ::1] waiting = np.empty((k, BAND), np.int32)
     cdef Py_ssize_t[::1] counts = np.zeros(k, np.intp)
     cdef Pass given
@@ -65,8 +64,6 @@ def add_rows(
     given.extremes = NULL if extremes is None else &extremes[0, 0, 0]
     with nogil:
         for i in range(n):
-            for j from 0 <= j < (d if d <= SHORT_ROW else 0) by LINE:
-                fetch(given.X, (i + BAND) * d + j)
             c = labels[i] if labels.shape[0] else 0
             count = counts[c]
             waiting[c, count], counts[c] = i, (count + 1) & (BAND - 1)
@@ -96,13 +93,16 @@ cdef void add_band(Pass given, const int32_t* rows, Py_ssize_t count, Py_ssize_t
     cdef Py_ssize_t d = given.d, plane = given.plane, i, j, place, left
     cdef vec64 origin, sums, squares, products, offset, weighted
     cdef double* totals
+    cdef Py_ssize_t ahead = BAND * (plane + d)
+    if ahead > MAX_AHEAD:
+        ahead = ALONG_ROW
     for j from 0 <= j < d by LANES64:
         left, totals = d - j, &given.totals[c * d + j]
         origin, products = load64_first(&given.origins[c * d + j], left), splat64(0)
         sums, squares = load64_first(totals, left), load64_first(totals + plane, left)
         for place in range(count):
             i = rows[place]
-            fetch(given.X, i * d + j + AHEAD)
+            fetch(given.X, i * d + j + ahead)
             offset = vector_first(given.X, i * d + j, left) - origin
             weighted = offset * (given.weights[i] if given.weights else 1.0)
             sums += weighted

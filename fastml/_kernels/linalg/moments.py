@@ -14,9 +14,8 @@ from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Read, Write
 
 BAND = 32  # rows of one class that are summed in registers, one vector of columns after another
-LINE = 8  # float64 values in a cache line
-SHORT_ROW = 256  # values; a band of such rows is prefetched whole, and one of longer rows in steps
-AHEAD = 3 * LINE
+MAX_AHEAD = 1 << 15  # values; what is prefetched from further away would leave the L2 cache
+ALONG_ROW = 24  # values, or three cache lines
 
 
 @kernel
@@ -45,8 +44,6 @@ def add_rows(
     """
     waiting, counts = np.empty((len(origins), BAND), np.int32), np.zeros(len(origins), np.intp)
     for i in range(len(X)):
-        for j in range(0, X.shape[1] if X.shape[1] <= SHORT_ROW else 0, LINE):
-            prefetch(X, (i + BAND, j))
         c = _label(labels, i)
         count = counts[c]
         waiting[c, np.uint64(count)], counts[c] = i, (count + 1) & (BAND - 1)
@@ -80,14 +77,16 @@ def _add_band(
     totals: Array,
     extremes: Array | None,
 ) -> None:
-    """Add some rows of class c."""
+    """Add some rows of class c. Prefetch later bands, or if rows are long, their next columns."""
+    ahead = BAND * (len(origins) + 1) * X.shape[1]
+    ahead = ahead if ahead <= MAX_AHEAD else ALONG_ROW
     for j in range(0, X.shape[1], LANES64):
         left = X.shape[1] - j
         origin, products = load64_first(origins, (c, j), left), splat(0.0)
         sums, squares = load64_first(totals, (0, c, j), left), load64_first(totals, (1, c, j), left)
         for place in range(len(rows)):
             i = item(rows, place)
-            prefetch(X, (i, j + AHEAD))
+            prefetch(X, (i, j + ahead))
             offset = load64_first(X, (i, j), left) - origin
             weighted = offset * row_weight(weights, i)
             sums += weighted
