@@ -1,4 +1,15 @@
-"""Hands a solver its kernels. Nothing imports Numba or a compiled module before it is needed."""
+"""Hands a solver its kernels. Nothing imports Numba or a compiled module before it is needed.
+
+`kernels` mirrors the package `_kernels`, and mypy takes it for that package, so every call of a
+kernel is checked against the Numba source::
+
+    from fastml._backend import kernels
+
+    kernels.kmeans.assign.search(X, rows, ...)
+
+At run time each access finds the kernel of the backend that is in force. A task for Dask must make
+that access itself, since the worker's processor may need other machine code.
+"""
 
 import os
 from collections.abc import Iterator
@@ -8,48 +19,42 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-from fastml._runtime.config import get_config
+from fastml._runtime.config import backend_setting
 
-# Up to this many values a fit takes milliseconds, where compiling its kernels takes seconds.
-SMALL_INPUT = 200_000
+# The seconds of work for one core from which "auto" takes Numba. A shorter job would spend a
+# noticeable part of its time compiling.
+LONG_JOB = 60.0
 
-_in_minor_step = ContextVar("fastml_minor_step", default=False)
-
-
-def kernels_for(name: str, size: int) -> ModuleType:
-    """Return the kernel module `name` of the chosen backend, for an input of `size` stored values.
-
-    "auto" decides from `size` alone, never from what is compiled already, so that a run repeats.
-    """
-    backend = get_config()["backend"]
-    worth_compiling = size > SMALL_INPUT and not _in_minor_step.get() and numba_compiles()
-    if backend == "numba" or (backend == "auto" and worth_compiling):
-        return numba_kernels(name)
-    if (level := cython_level()) is not None:
-        return _cython_kernels(name, level)
-    if backend == "cython":
-        raise ImportError(
-            "The Cython kernels were not built: reinstall fastml on a machine with GCC or Clang "
-            "and Python's headers, or choose the backend 'numba' or 'auto'."
-        )
-    return numba_kernels(name)
+_is_long_job: ContextVar[bool | None] = ContextVar("fastml_is_long_job", default=None)
 
 
 @contextmanager
-def minor_step() -> Iterator[None]:
-    """Within this, "auto" prefers Cython at any size, so that a large fit has less to compile."""
-    token = _in_minor_step.set(True)
+def backend_for(seconds: float) -> Iterator[None]:
+    """Let "auto" choose the backend of a public call that takes at least `seconds` on one core.
+
+    The estimate must follow from the input alone, so that a run repeats. It should err on the short
+    side, since the twins are as fast. The outermost call decides, and one without an estimate
+    counts as short.
+    """
+    decided = _is_long_job.get()
+    token = _is_long_job.set(seconds >= LONG_JOB if decided is None else decided)
     try:
         yield
     finally:
-        _in_minor_step.reset(token)
+        _is_long_job.reset(token)
 
 
-@cache
-def numba_kernels(name: str) -> ModuleType:
-    """Return the kernel module `name` in Numba. This serves the loops that have no Cython twin."""
-    return import_module(f"fastml._kernels.{name}")
+def wanted_backend() -> str:
+    """Return "numba" or "cython", or "auto" for the Cython twins where they are built."""
+    backend = backend_setting()
+    return "numba" if backend == "auto" and _is_long_job.get() and numba_compiles() else backend
+
+
+def numba_compiles() -> bool:
+    """Return whether Numba's compiler is on. Coverage tools switch it off."""
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
 
 
 @cache
@@ -74,10 +79,110 @@ def cython_level() -> str | None:
 
 
 @cache
-def _cython_kernels(name: str, level: str) -> ModuleType:
-    return import_module(f"fastml._ext.{name}_{level}")
+def _module(name: str, backend: str) -> ModuleType:
+    """Return the kernel module `name`. One that has no twin is Numba's on every backend."""
+    if backend != "numba" and (level := cython_level()) is not None:
+        if _has_twin(name, level):
+            return import_module(f"fastml._ext.{name}_{level}")
+    elif backend == "cython":
+        raise ImportError(
+            "The Cython kernels were not built: reinstall fastml on a machine with GCC or Clang "
+            "and Python's headers, or choose the backend 'numba' or 'auto'."
+        )
+    return import_module(f"fastml._kernels.{name}")
 
 
-def numba_compiles() -> bool:
-    """Return whether Numba's compiler is on. Coverage tools switch it off."""
-    return os.environ.get("NUMBA_DISABLE_JIT", "0") in ("", "0")
+def _has_twin(name: str, level: str) -> bool:
+    folder = name.partition(".")[0]
+    return bool(find_spec(f"fastml._ext.{folder}") and find_spec(f"fastml._ext.{name}_{level}"))
+
+
+class _KernelModule:
+    """Stands for a module of kernels, whichever backend is in force."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("_"):  # tools such as doctest probe every global
+            raise AttributeError(attribute)
+        return getattr(_module(self._name, wanted_backend()), attribute)
+
+
+class _KernelPackage:
+    """Stands for `_kernels`, or for one of its folders."""
+
+    def __init__(self, folder: str = "") -> None:
+        self._folder = folder
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        found = _KernelModule(f"{self._folder}.{name}") if self._folder else _KernelPackage(name)
+        setattr(self, name, found)
+        return found
+
+
+if TYPE_CHECKING:
+    import fastml._kernels.c45.split
+    import fastml._kernels.dbscan.passes
+    import fastml._kernels.decomposition.nmf
+    import fastml._kernels.features.information
+    import fastml._kernels.features.rows
+    import fastml._kernels.features.signal
+    import fastml._kernels.kmeans.assign
+    import fastml._kernels.kmeans.centres
+    import fastml._kernels.kmeans.distances
+    import fastml._kernels.kmeans.narrow
+    import fastml._kernels.kmeans.small
+    import fastml._kernels.kmeans.sparse_screen
+    import fastml._kernels.kmeans.update
+    import fastml._kernels.linalg.cholesky
+    import fastml._kernels.linalg.design_matrix
+    import fastml._kernels.linalg.gram
+    import fastml._kernels.linalg.matmul
+    import fastml._kernels.linalg.moments
+    import fastml._kernels.linear.bfgs
+    import fastml._kernels.linear.coordinate_descent
+    import fastml._kernels.linear.lasso_multitask
+    import fastml._kernels.linear.lasso_newton
+    import fastml._kernels.linear.logistic
+    import fastml._kernels.linear.scores
+    import fastml._kernels.mixture.em_pass
+    import fastml._kernels.mixture.few_rows
+    import fastml._kernels.mlp.layers
+    import fastml._kernels.mlp.updates
+    import fastml._kernels.naive_bayes.counts
+    import fastml._kernels.neighbors.brute_euclidean
+    import fastml._kernels.neighbors.kdtree
+    import fastml._kernels.neighbors.knn
+    import fastml._kernels.neighbors.radius
+    import fastml._kernels.neighbors.sparse
+    import fastml._kernels.rl.episodes
+    import fastml._kernels.rl.planning
+    import fastml._kernels.svm.few_rows
+    import fastml._kernels.svm.kernel_matrix
+    import fastml._kernels.svm.newton
+    import fastml._kernels.svm.smo
+    import fastml._kernels.svm.votes
+    import fastml._kernels.tree.predict
+    import fastml._kernels.tree.rank
+    import fastml._kernels.tree.split
+
+    kernels = fastml._kernels
+else:
+    kernels = _KernelPackage()
+
+
+# TEMPORARY
+def kernels_for(name: str, size: int) -> ModuleType:
+    return _module(name, wanted_backend())
+
+
+@contextmanager
+def minor_step() -> Iterator[None]:
+    yield
+
+
+def numba_kernels(name: str) -> ModuleType:
+    return import_module(f"fastml._kernels.{name}")

@@ -42,8 +42,8 @@ def first_actions(mdp: MDP) -> np.ndarray:
     return np.zeros(mdp.n_states, int)
 
 
-def game(mdp: MDP) -> reference.Game:
-    return reference.Game(mdp.transitions, mdp.rewards, mdp.start)
+def game(mdp: MDP) -> reference.SimulatedEnvironment:
+    return reference.SimulatedEnvironment(mdp.transitions, mdp.rewards, mdp.start)
 
 
 def epsilons(n_episodes: int) -> np.ndarray:
@@ -121,7 +121,7 @@ CASES = [
         "monte-carlo-control",
         lambda mdp, n: MonteCarloControl(n_episodes=n, final_epsilon=0.1, **PLAY).fit(mdp).q_,
         lambda mdp, n: reference.monte_carlo_control(
-            game(mdp), GAMMA, epsilons(n), MAX_STEPS, fading=0.01, first_visit=True
+            game(mdp), GAMMA, epsilons(n), MAX_STEPS, step_decay=0.01, first_visit=True
         )[0],
         policy_as_good,
     ),

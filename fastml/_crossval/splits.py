@@ -15,7 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import type_of_target
 
 from fastml import _checks
-from fastml._base.inputs.columns import column, subject_numbers
+from fastml._base.inputs.columns import column, encode_groups
 from fastml._typing import Array, Matrix
 
 DEFAULT_FOLDS = 5  # as in scikit-learn
@@ -52,7 +52,7 @@ def folds_of(cv: Any, X: Matrix, y: Any, groups: Any, *, stratify: bool) -> list
         splits = splitter_of(cv, y, None, stratify=stratify).split(X, y)
         return _checked_folds(splits, np.arange(n_rows_of(X)), "row")
     groups = column("groups", groups, n_rows_of(X))
-    subjects = subject_numbers(groups, len(groups))
+    subjects = encode_groups(groups, len(groups))
     splitter = splitter_of(cv, y, subjects, stratify=stratify)
     return _checked_folds(_by_subject(splitter, X, y, groups, subjects), subjects, "subject")
 
@@ -178,7 +178,7 @@ def describe_splitter(cv: Any, y: Any, groups: Array | None, *, stratify: bool) 
     """Return a description of the splitter that `folds_of` uses for `cv`."""
     if not (cv is None or isinstance(cv, Integral) or hasattr(cv, "split")):
         return "the splits given"
-    subjects = None if groups is None else subject_numbers(groups, len(groups))
+    subjects = None if groups is None else encode_groups(groups, len(groups))
     splitter = splitter_of(cv, y, subjects, stratify=stratify)
     text = re.sub(r" at 0x[0-9A-F]+", "", " ".join(repr(splitter).split()))  # of a RandomState
     if text.startswith("<"):  # Python's default, which shows an address

@@ -284,9 +284,9 @@ class WeightSummary(NamedTuple):
     """The total and the extremes of the sample weights."""
 
     total: float
-    least: float
-    least_positive: float
-    most: float
+    minimum: float
+    min_positive: float
+    maximum: float
     heaviest_row: int  # the first row that has the largest weight
 
 
@@ -301,8 +301,8 @@ def summarise_weights(blocks: Blocks) -> WeightSummary:
         )
 
     def merge(a: WeightSummary, b: WeightSummary) -> WeightSummary:
-        least = min(a.least, b.least), min(a.least_positive, b.least_positive)
-        return WeightSummary(a.total + b.total, *least, *(b if b.most > a.most else a)[3:])
+        minima = min(a.minimum, b.minimum), min(a.min_positive, b.min_positive)
+        return WeightSummary(a.total + b.total, *minima, *(b if b.maximum > a.maximum else a)[3:])
 
     if not blocks.is_weighted:
         return WeightSummary(float(blocks.shape[0]), 1.0, 1.0, 1.0, 0)

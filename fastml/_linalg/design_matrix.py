@@ -1,9 +1,9 @@
 """The data of a linear model: weighted rows whose columns are centred without being copied.
 
-A centred column is x - origin - drift. Kernels subtract `origin` from each value as they read it,
-which keeps a large offset from cancelling. `drift` is the rest of the mean, and is taken out of the
-results: a rounding error for a dense column, and the whole mean for one with implicit zeros, where
-it cannot dwarf the spread. All sums are divided by the total weight.
+A centred column is x - origin - mean_offset. Kernels subtract `origin` from each value as they read
+it, which keeps a large offset from cancelling. `mean_offset` is the rest of the mean, and is taken
+out of the results: a rounding error for a dense column, and the whole mean for one with implicit
+zeros, where it cannot dwarf the spread. All sums are divided by the total weight.
 """
 
 import copy
@@ -77,7 +77,7 @@ def regression_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
 class Design:
     """A design matrix: `design_blocks` with their column moments.
 
-    If `centre` is false, `origin` and `drift` are zero.
+    If `centre` is false, `origin` and `mean_offset` are zero.
 
     Attributes
     ----------
@@ -94,7 +94,7 @@ class Design:
             blocks.is_sparse,
             kernels_for("linalg.design_matrix", blocks.size),
         )
-        self.weight, self.min_weight = weights.total, weights.least_positive
+        self.weight, self.min_weight = weights.total, weights.min_positive
         self._heaviest_row = weights.heaviest_row
         self._choose_origin(weights.heaviest_row)
         self._measure_moments()
@@ -121,10 +121,10 @@ class Design:
             )
         return self._rows(whole)
 
-    def about(self, origin: Array, drift: Array) -> Self:
-        """Return the same data, with its columns centred at origin + drift, not at their means."""
+    def about(self, origin: Array, mean_offset: Array) -> Self:
+        """Return the same data, with its columns centred at origin + mean_offset, not at their means."""
         moved = copy.copy(self)
-        moved.origin, moved.drift = origin, drift
+        moved.origin, moved.mean_offset = origin, mean_offset
         vars(moved).pop("all_rows", None)  # they were cached with the old origin
         return moved
 
@@ -170,9 +170,9 @@ class Design:
             GRAM_BYTES * len(columns) * (len(columns) - known),
         )
         (gram,) = self.means(lambda rows: (rows.gram(columns, rows.weights, known),))
-        drift = self.drift[columns]
-        if (np.abs(drift) > NEGLIGIBLE_DRIFT * self.norms[columns]).any():
-            gram -= drift[known:, None] * drift
+        mean_offset = self.mean_offset[columns]
+        if (np.abs(mean_offset) > NEGLIGIBLE_DRIFT * self.norms[columns]).any():
+            gram -= mean_offset[known:, None] * mean_offset
         return mirrored(gram)
 
     def gram_cost(self, columns: Array, new: Array | None = None) -> float:
@@ -192,7 +192,7 @@ class Design:
 
     def offsets(self, coef: Array) -> Array:
         """Return the amount by which the scores of X - origin exceed the centred scores."""
-        return np.asarray(np.einsum("...j,j", coef, self.drift))
+        return np.asarray(np.einsum("...j,j", coef, self.mean_offset))
 
     def mean_scores(self, coef: Array) -> Array:
         """Return the score at the columns' centres, which the intercept must subtract."""
@@ -256,11 +256,11 @@ class Design:
             self._first_moments, squares, self._vector_squares = self._product_means(task)
         offset = self._first_moments[0]
         self._check_range(offset, squares)
-        self.drift = offset if self.centre else np.zeros_like(offset)
-        self.norms = np.sqrt(np.maximum(squares - self.drift**2, 0))
+        self.mean_offset = offset if self.centre else np.zeros_like(offset)
+        self.norms = np.sqrt(np.maximum(squares - self.mean_offset**2, 0))
         shifted_columns = np.flatnonzero(self.origin) if self.is_sparse else slice(None)
-        mean = self.origin[shifted_columns] + self.drift[shifted_columns]
-        self.drift[shifted_columns] -= mean - self.origin[shifted_columns]
+        mean = self.origin[shifted_columns] + self.mean_offset[shifted_columns]
+        self.mean_offset[shifted_columns] -= mean - self.origin[shifted_columns]
         self.origin[shifted_columns] = mean
 
     def _check_range(self, offset: Array, squares: Array) -> None:

@@ -21,7 +21,7 @@ from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import checkpoint, even_spans, map_reduce, run_tasks, spans
 from fastml._typing import Array
 
-NOTHING = np.empty(0)
+EMPTY = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
 WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
 SPARSE_TASK = 1 << 19  # stored values in one task, which take a third of a millisecond
@@ -41,7 +41,7 @@ class Rows(ABC):
         """Add coef @ X' to `scores`, and return them."""
 
     @abstractmethod
-    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+    def correlations(self, R: Array, squares: Array = EMPTY) -> Array:
         """Return R @ X. If `squares` is given, it holds zeros and receives R[0] @ X^2."""
 
     @abstractmethod
@@ -74,7 +74,7 @@ class DenseRows(Rows):
         self.kernels.add_scores(self.view, self.origin, coef, scores)
         return scores
 
-    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+    def correlations(self, R: Array, squares: Array = EMPTY) -> Array:
         sums = np.zeros((len(R), len(self.origin)))
         self.kernels.add_correlations(self.view, self.origin, R, sums, squares)
         return sums
@@ -123,7 +123,7 @@ class WideRows(DenseRows):
         scores += map_reduce(task, self._parts, operator.iadd)
         return scores
 
-    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+    def correlations(self, R: Array, squares: Array = EMPTY) -> Array:
         def task(part: tuple[slice, Strided]) -> Array:
             span, view = part
             sums = np.zeros((len(R), view.n_columns))
@@ -159,13 +159,13 @@ class SparseRows(Rows):
         run_tasks(add, range(len(coef)), at_once=len(self._spans))
         return scores
 
-    def correlations(self, R: Array, squares: Array = NOTHING) -> Array:
+    def correlations(self, R: Array, squares: Array = EMPTY) -> Array:
         sums = np.empty((len(R), len(self.origin)))
 
         def fill(span: slice) -> None:
             columns, origin = self.X.lines(span), self.origin[span]
             for k, r in enumerate(R):
-                wanted = NOTHING if k else squares[span]
+                wanted = EMPTY if k else squares[span]
                 self.kernels.sparse_correlations(columns, origin, r, sums[k, span], wanted)
 
         run_tasks(fill, self._spans)

@@ -88,7 +88,7 @@ class _ColumnBands:
             yield self._scaled(X[:, some] - self.data.origin[some], some)
 
     def _scaled(self, band: Array, columns: Array) -> Array:
-        band -= self.data.drift[columns]
+        band -= self.data.mean_offset[columns]
         band *= self.roots[:, None]
         return band if self.roots.all() else band[self.roots > 0]
 
@@ -297,7 +297,7 @@ def _echelon(vectors: Array) -> tuple[Array, Array]:
 
 def _resolution(data: Design, columns: Array, max_size: Array | float = np.inf) -> Array:
     """Return each column's rounding error relative to its spread, for values up to `max_size`."""
-    norms, means = data.norms[columns], (data.origin + data.drift)[columns]
+    norms, means = data.norms[columns], (data.origin + data.mean_offset)[columns]
     relative = (
         float(np.finfo(data.dtype).eps) * np.minimum(np.hypot(means, norms), max_size) / norms
     )
@@ -340,7 +340,7 @@ def _combination_moments(data: Design, columns: Array, combinations: Array) -> t
             scores = np.repeat(data.offsets(coef[some])[:, None], rows.n_rows, axis=1)
             correlations[some] = -rows.residual_correlations(coef[some], scores)
             weighted = rows.weighted(scores)
-            correlations[some] += weighted.sum(1)[:, None] * data.drift
+            correlations[some] += weighted.sum(1)[:, None] * data.mean_offset
             squares[some] = np.einsum("ki,ki->k", weighted, scores)
         return squares, correlations
 
@@ -353,7 +353,7 @@ def _centred(data: Regression, rows: Rows, span: slice, columns: Array) -> Array
     X = rows.dense(span)
     X = X if len(columns) == X.shape[1] else X[:, columns]
     whole = np.hstack([X, rows.y[span]])
-    whole[:, : len(columns)] -= data.drift[columns]
+    whole[:, : len(columns)] -= data.mean_offset[columns]
     if len(rows.weights):
         whole *= np.sqrt(rows.weights[span, None])
     return whole

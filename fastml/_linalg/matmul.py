@@ -10,7 +10,7 @@ from fastml._data.blocks import MAX_WORK, dense_rows, row_spans
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
-from fastml._linalg.design_rows import NOTHING
+from fastml._linalg.design_rows import EMPTY
 from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array
 
@@ -34,8 +34,8 @@ def choose_route(A: Array, B: Array) -> str:
 def product(
     A: Array,
     B: Array,
-    row_origin: Array = NOTHING,
-    column_origin: Array = NOTHING,
+    row_origin: Array = EMPTY,
+    column_origin: Array = EMPTY,
     *,
     in_task: bool = False,
 ) -> Array:
@@ -82,7 +82,7 @@ def squared_residuals(X: Array | Compressed, origin: Array, left: Array, right: 
         else:
             dense = X[rows]
         residuals = product(left[rows], right, in_task=True)
-        residuals -= shifted(dense, NOTHING, origin)
+        residuals -= shifted(dense, EMPTY, origin)
         squares[rows] = np.einsum("ij,ij->i", residuals, residuals)
 
     run_tasks(fill, spans(len(squares), RESIDUAL_VALUES // X.shape[1] + READ_WORK))

@@ -17,7 +17,7 @@ from fastml._data.blocks import UNWEIGHTED, Block, Blocks, row_spans
 from fastml._data.sources import as_blocks
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_matrix import mirrored
-from fastml._linalg.design_rows import NOTHING, DenseRows, SparseRows
+from fastml._linalg.design_rows import EMPTY, DenseRows, SparseRows
 from fastml._linalg.matmul import READ_WORK, SMALL_PRODUCT, product, shifted, sparse_product
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
@@ -80,7 +80,7 @@ def table_blocks(X: Matrix, row_origin: Array | None = None) -> Blocks:
 class DenseOperator(TableOperator):
     """Dense blocks minus the columns' `origin`. Their `y`, if any, is the origin of the rows."""
 
-    def __init__(self, blocks: Blocks, origin: Array = NOTHING) -> None:
+    def __init__(self, blocks: Blocks, origin: Array = EMPTY) -> None:
         self.blocks, self.origin = blocks, origin
         self.shape, self.dtype = blocks.shape, blocks.dtype
 
@@ -171,7 +171,7 @@ class SparseOperator(TableOperator):
 
 
 def _row_origin(block: Block) -> Array:
-    return NOTHING if block.y is None else np.asarray(block.y)
+    return EMPTY if block.y is None else np.asarray(block.y)
 
 
 def has_few_gram_blocks(n_rows: int, n_columns: int) -> bool:

@@ -16,7 +16,7 @@ well conditioned.
 import numpy as np
 
 from fastml import _checks
-from fastml._linalg.design_rows import NOTHING
+from fastml._linalg.design_rows import EMPTY
 from fastml._linalg.eigen import (
     DEFAULT_TOL,
     EPS,
@@ -56,13 +56,13 @@ class Scatter:
     """
 
     def __init__(
-        self, table: TableOperator, residual_mean: Array = NOTHING, centres_rows: bool = False
+        self, table: TableOperator, residual_mean: Array = EMPTY, centres_rows: bool = False
     ) -> None:
         self.table, self.residual_mean = table, residual_mean
         self.centres_rows = centres_rows
         self.size = table.shape[1]
         self._matrix: Array | None = None
-        self.squares = NOTHING  # the larger of the diagonal before and after centring
+        self.squares = EMPTY  # the larger of the diagonal before and after centring
 
     def times(self, B: Array) -> Array:
         """Return Z'Z @ B, by a pass over the rows."""

@@ -44,11 +44,14 @@ def get_config() -> dict[str, Any]:
     dict
         The values of `backend` and `n_threads`, as `set_config` takes them.
     """
-    settings = {"backend": None, "n_threads": None, **_process, **overrides()}
-    if settings["backend"] is None:
-        chosen = os.environ.get("FASTML_BACKEND") or "auto"
-        settings["backend"] = _checked_backend("FASTML_BACKEND", chosen)
-    return settings
+    settings = {"n_threads": None, **_process, **overrides()}
+    return {"backend": backend_setting(), "n_threads": settings["n_threads"]}
+
+
+def backend_setting() -> str:
+    """Return the setting `backend` that is in force in this thread."""
+    chosen: str | None = overrides().get("backend") or _process.get("backend")
+    return chosen or _checked_backend("FASTML_BACKEND", os.environ.get("FASTML_BACKEND") or "auto")
 
 
 def set_config(
@@ -59,8 +62,8 @@ def set_config(
     Parameters
     ----------
     backend : {"auto", "numba", "cython"}
-        Whose kernels run the hot loops. "auto" takes Numba's, but Cython's for an input so small
-        that compiling would dwarf the fit. Until it is set, FASTML_BACKEND decides.
+        Whose kernels run the hot loops. "auto" takes Cython's, which start at once, but Numba's for
+        a job long enough to carry their compilation. Until it is set, FASTML_BACKEND decides.
     n_threads : int or None
         None follows OpenMP's limit (OMP_NUM_THREADS, joblib, threadpoolctl), up to the cores
         that the process may use. No result depends on it.

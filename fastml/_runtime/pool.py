@@ -12,7 +12,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -26,6 +26,7 @@ Result = TypeVar("Result")
 
 # A pool starts a thread whenever none is idle, so on a busy machine it grows to its ceiling.
 CORES = os.cpu_count() or 1
+FAN_IN = 8  # results that one node of a merge tree folds; with fewer, more totals would be kept
 
 _current_job: contextvars.ContextVar["_Job[Any, Any] | None"] = contextvars.ContextVar(
     "fastml_job", default=None
@@ -46,14 +47,54 @@ def map_reduce(
     items: Iterable[Item],
     merge: Callable[[Result, Result], Result],
 ) -> Result:
-    """Fold the results from the left as they arrive. `merge` may reuse its first argument."""
-    merged: list[Result] = []
+    """Merge the results in a tree whose shape follows from their number alone.
 
-    def absorb(result: Result) -> None:
-        merged.append(merge(merged.pop(), result) if merged else result)
+    `merge` must be associative, and may reuse its first argument. The tasks do the merging, so it
+    runs on many cores too. Besides the results in hand, one total is kept for each level.
+    """
+    items, totals = list(items), list[Result]()
+    receivers = _merge_tree(len(items), merge, totals.append)
+    run_tasks(lambda index: receivers[index](task(items[index])), range(len(items)))
+    return totals[0]
 
-    _run(task, list(items), absorb, None)
-    return merged[0]
+
+def _merge_tree(
+    count: int, merge: Callable[[Result, Result], Result], finish: Callable[[Result], None]
+) -> list[Callable[[Result], None]]:
+    """Return a receiver for each of `count` results. Their total will be passed to `finish`."""
+    if count <= 1:
+        return [finish]
+    groups = spans(count, FAN_IN)
+    receivers: list[Callable[[Result], None]] = []
+    for group, parent in zip(groups, _merge_tree(len(groups), merge, finish), strict=True):
+        fold = _Fold(group.stop - group.start, merge, parent)
+        receivers += [partial(fold.add, index) for index in range(fold.count)]
+    return receivers
+
+
+class _Fold(Generic[Result]):
+    """Merges `count` results from the left, however they arrive, and passes on the total."""
+
+    def __init__(
+        self,
+        count: int,
+        merge: Callable[[Result, Result], Result],
+        finish: Callable[[Result], None],
+    ) -> None:
+        self.count, self.merge, self.finish = count, merge, finish
+        self.waiting: dict[int, Result] = {}  # the total so far is filed under `last`
+        self.last, self.lock = 0, threading.Lock()
+
+    def add(self, index: int, result: Result) -> None:
+        with self.lock:
+            waiting = self.waiting
+            waiting[index] = result
+            while self.last in waiting and self.last + 1 in waiting:
+                waiting[self.last + 1] = self.merge(waiting.pop(self.last), waiting[self.last + 1])
+                self.last += 1
+            if self.last + 1 < self.count:
+                return
+        self.finish(waiting.pop(self.last))
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._base.inputs import class_numbers, mixed, naming_columns
+from fastml._base.inputs import encode_classes, mixed, naming_columns
 from fastml._base.inputs.frames import as_frame
 from fastml._typing import Array, Matrix
 from fastml.solvers.features import SplitGains, split_gains
@@ -63,7 +63,7 @@ def gain_ratio(X: Matrix, y: Any, *, discrete_features: Any = None) -> Array:
 def _gains(X: Matrix, y: Any, discrete_features: Any) -> SplitGains:
     _checks.not_lazy(X=X)
     table = X if sparse.issparse(X) else mixed.as_table(X)
-    labels = class_numbers("y", y, table.shape[0])[1]
+    labels = encode_classes("y", y, table.shape[0])[1]
     names = None if (frame := as_frame(table)) is None else frame.columns
     discrete = np.zeros(table.shape[-1], bool)
     if isinstance(discrete_features, bool | np.bool_):

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from fastml import _checks
-from fastml._base.inputs import class_numbers, column, naming_columns, numeric_table, target
+from fastml._base.inputs import column, encode_classes, naming_columns, numeric_table, target
 from fastml._linalg.class_moments import WithinClassMoments, correlations, within_class_moments
 from fastml._typing import Array, Matrix
 
@@ -138,14 +138,14 @@ def f_regression(
 
 def _spreads(X: Matrix, y: Any) -> WithinClassMoments:
     X = numeric_table(X)
-    return within_class_moments(X, class_numbers("y", y, X.shape[0])[1])
+    return within_class_moments(X, encode_classes("y", y, X.shape[0])[1])
 
 
 def _correlations(X: Matrix, y: Any, *, centre: bool) -> Array:
     X = numeric_table(X)
     values = target("y", column("y", y, X.shape[0]))
     if isinstance(values[0], str):
-        classes, values = class_numbers("y", values)
+        classes, values = encode_classes("y", values)
         if len(classes) > 2:
             raise ValueError(f"y must hold numbers, or two classes; it has {len(classes)} classes.")
     return correlations(X, target("y", values, numeric=True), centre=centre)

@@ -76,7 +76,7 @@ def confidence_band(
     wanted = linearised if at is None else linearise(model, at)
     _checks.check_memory("The band", 16 * len(wanted.fitted) * len(root))
     columns = wanted.columns.toarray() if sparse.issparse(wanted.columns) else wanted.columns
-    centred = columns - data.origin[: len(root)] - data.drift[: len(root)]
+    centred = columns - data.origin[: len(root)] - data.mean_offset[: len(root)]
     error = scale * np.hypot(
         np.linalg.norm(centred @ root, axis=1), float(linearised.has_intercept)
     )

@@ -125,4 +125,4 @@ def _wald(
 def _uncentred(data: Design, root: Array) -> Array:
     """Turn the last row, the centred columns' intercept, into the model's, and put it first."""
     slopes = root[:-1]
-    return np.vstack([root[-1] - (data.origin + data.drift)[: len(slopes)] @ slopes, slopes])
+    return np.vstack([root[-1] - (data.origin + data.mean_offset)[: len(slopes)] @ slopes, slopes])

@@ -101,7 +101,7 @@ def _rounding(
     terms, precision = size, 0.0
     if linearised.conversion is None:
         slopes = np.abs(linearised.estimate[int(linearised.has_intercept) :]) * units
-        terms += slopes @ np.hypot(data.norms, data.origin + data.drift)
+        terms += slopes @ np.hypot(data.norms, data.origin + data.mean_offset)
     if isinstance(model, LinearModel):
         spread, precision = spread + slopes @ data.norms, float(np.finfo(model.coef_.dtype).eps)
     stored = float(np.finfo(_checks.float_type(y.dtype)).eps) * size + precision * (terms - size)

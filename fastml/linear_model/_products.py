@@ -29,7 +29,7 @@ def check_products(
         return
     data = regression(X, y, sample_weight, fit_intercept)
     n, d = data.shape
-    lengths = np.hypot(data.norms, data.origin + data.drift)
+    lengths = np.hypot(data.norms, data.origin + data.mean_offset)
     lengths[lengths == 0] = 1
     if np.ndim(gram):
         probe = np.random.default_rng(0).uniform(-1, 1, d) / lengths
@@ -51,7 +51,7 @@ def check_products(
 
 def _gram_times(data: Regression, vector: Array) -> tuple[Array, Array]:
     """Return the vector's products with the Gram matrices of the design and of the uncentred X."""
-    offset, mean = data.offsets(vector), data.origin + data.drift
+    offset, mean = data.offsets(vector), data.origin + data.mean_offset
     (product,) = data.means(
         lambda rows: (rows.residual_correlations(vector[None], np.full((1, rows.n_rows), offset)),)
     )

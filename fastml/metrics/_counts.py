@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._base.inputs import class_numbers
+from fastml._base.inputs import encode_classes
 from fastml._typing import Array
 
 
@@ -50,8 +50,8 @@ class Counts(NamedTuple):
 
 def encode_labels(y_true: Any, y_pred: Any, labels: Any, name: str = "labels") -> EncodedLabels:
     """Number the classes of `y_true` and `y_pred`. Errors refer to `labels` as `name`."""
-    true_classes, actual = class_numbers("y_true", y_true)
-    predicted_classes, predicted = class_numbers("y_pred", y_pred, len(actual))
+    true_classes, actual = encode_classes("y_true", y_true)
+    predicted_classes, predicted = encode_classes("y_pred", y_pred, len(actual))
     try:
         found = sorted({*true_classes.tolist(), *predicted_classes.tolist()})
     except TypeError:
@@ -80,7 +80,7 @@ def ratio(numerator: Array, denominator: Array) -> Array:
 
 
 def _checked_labels(name: str, labels: Any, found: list[Any]) -> list[Any]:
-    distinct, order = class_numbers(name, labels)
+    distinct, order = encode_classes(name, labels)
     if len(distinct) != len(order):
         raise ValueError("labels must not name a class twice.")
     listed: list[Any] = distinct[order].tolist()

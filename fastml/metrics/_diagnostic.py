@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._base.inputs import subject_numbers
+from fastml._base.inputs import encode_groups
 from fastml._typing import Seed
 from fastml.metrics._counts import counts_of, encode_labels, ratio
 from fastml.metrics._intervals import bootstrap, wilson
@@ -64,7 +64,7 @@ def diagnostic_report(
     rng = _checks.random_state(random_state)
     encoded = encode_labels(y_true, y_pred, labels)
     k, n, reported = len(encoded.classes), len(encoded.actual), slice(encoded.n_labels)
-    subjects = None if groups is None else subject_numbers(groups, n)
+    subjects = None if groups is None else encode_groups(groups, n)
     _checks.check_memory(f"A confusion matrix of {k} classes", 8 * k * k)
     confusion = np.bincount(encoded.actual * k + encoded.predicted, minlength=k * k).reshape(k, k)
     if not (confusion[reported].any() or confusion[:, reported].any()):

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import indexable
 
 from fastml import _checks
-from fastml._base.inputs import class_numbers, subject_numbers
+from fastml._base.inputs import encode_classes, encode_groups
 from fastml._base.inputs.frames import as_frame
 from fastml._base.inputs.tables import take_rows
 from fastml._crossval.splits import n_rows_of
@@ -57,7 +57,7 @@ def train_validation_test_split(
         as_frame(array, f"arrays[{i}]")  # refuses a lazy table
     arrays, rng = indexable(*arrays), _checks.random_state(random_state)
     n = n_rows_of(arrays[0])
-    units = np.arange(n) if groups is None else _number_by_appearance(subject_numbers(groups, n))
+    units = np.arange(n) if groups is None else _number_by_appearance(encode_groups(groups, n))
     n_units = int(units.max(initial=-1)) + 1
     sizes = (
         _size("validation_size", validation_size, n_units),
@@ -70,7 +70,7 @@ def train_validation_test_split(
         )
     strata = np.zeros(n_units, np.intp)
     if stratify is not None:
-        classes = class_numbers("stratify", stratify, n)[1]
+        classes = encode_classes("stratify", stratify, n)[1]
         strata = classes if groups is None else rarest_classes(classes, units)
 
     shuffle = _checks.boolean("shuffle", shuffle)

@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from fastml import _checks
 from fastml._base.estimator import Estimator, Method
-from fastml._base.inputs import subject_numbers
+from fastml._base.inputs import encode_groups
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.mlp import (
@@ -121,7 +121,7 @@ class _BaseMLP(Estimator):
         """Run `fit` on checked data, holding out validation rows for early stopping."""
         random, resumes = _checks.random_state(self.random_state), self._resumes(streaming=False)
         training, weights = self._training(), _checks.sample_weight(sample_weight, len(y))
-        subjects = None if groups is None else subject_numbers(groups, len(y))
+        subjects = None if groups is None else encode_groups(groups, len(y))
         network, rows, validate = (
             self._starting_network(X, output_layer, resumes, random),
             None,

@@ -1,8 +1,8 @@
 """Textbook planning and learning in a finite Markov decision process.
 
-`moves` is the CSR transition matrix, with the row `state * n_actions + action`. What a row lacks to
-sum to 1 is its probability of ending the episode. `rewards` has a row for each state and a column
-for each action. The nth update of a pair has the step size 1 / (1 + (n - 1) * `fading`).
+`transitions` is the CSR transition matrix, with the row `state * n_actions + action`. What a row
+lacks to sum to 1 is its probability of ending the episode. `rewards` has a row for each state and a
+column for each action. The nth update of a pair has the step size 1 / (1 + (n - 1) * `step_decay`).
 """
 
 from collections.abc import Iterator
@@ -13,46 +13,50 @@ import numpy as np
 from fastml._typing import Array, Matrix
 
 
-def action_values(moves: Matrix, rewards: Array, gamma: float, values: Array) -> Array:
+def action_values(transitions: Matrix, rewards: Array, gamma: float, values: Array) -> Array:
     """Return the Bellman backup of `values` for every state and action."""
-    return np.asarray(rewards + gamma * (moves @ values).reshape(rewards.shape))
+    return np.asarray(rewards + gamma * (transitions @ values).reshape(rewards.shape))
 
 
-def value_iteration(moves: Matrix, rewards: Array, gamma: float, tol: float = 1e-8) -> Array:
+def value_iteration(transitions: Matrix, rewards: Array, gamma: float, tol: float = 1e-8) -> Array:
     """Return the optimal values, within `tol` times the largest. `gamma` must be below 1."""
     values = np.zeros(len(rewards))
     while True:
-        previous, values = values, action_values(moves, rewards, gamma, values).max(1)
+        previous, values = values, action_values(transitions, rewards, gamma, values).max(1)
         if gamma * abs(values - previous).max() <= (1 - gamma) * tol * abs(values).max():
             return np.asarray(values)
 
 
-def evaluate_policy(moves: Matrix, rewards: Array, policy: Array, gamma: float) -> Array:
+def evaluate_policy(transitions: Matrix, rewards: Array, policy: Array, gamma: float) -> Array:
     """Return the values of a deterministic policy, by a dense linear solve."""
     states = np.arange(len(rewards))
-    chain = moves[states * rewards.shape[1] + policy].toarray()
+    chain = transitions[states * rewards.shape[1] + policy].toarray()
     return np.linalg.solve(np.eye(len(states)) - gamma * chain, rewards[states, policy])
 
 
-def policy_iteration(moves: Matrix, rewards: Array, gamma: float) -> Array:
+def policy_iteration(transitions: Matrix, rewards: Array, gamma: float) -> Array:
     """Return the optimal values, by Howard's policy iteration."""
     policy = rewards.argmax(1)
     while True:
-        values = evaluate_policy(moves, rewards, policy, gamma)
-        q = action_values(moves, rewards, gamma, values)
+        values = evaluate_policy(transitions, rewards, policy, gamma)
+        q = action_values(transitions, rewards, gamma, values)
         improves = q.max(1) > values + 1e-12 * abs(values).max()
         if not improves.any():
             return values
         policy = np.where(improves, q.argmax(1), policy)
 
 
-class Game:
+class SimulatedEnvironment:
     """A simulator of episodes in a process in which every action is available."""
 
-    def __init__(self, moves: Matrix, rewards: Array, start: Array, seed: int = 0) -> None:
+    def __init__(self, transitions: Matrix, rewards: Array, start: Array, seed: int = 0) -> None:
         self.rewards, self.start, self.end = rewards, start.cumsum(), len(rewards)
-        self.cumulative = [row.cumsum() for row in np.split(moves.data, moves.indptr[1:-1])]
-        self.successors = [[*row, self.end] for row in np.split(moves.indices, moves.indptr[1:-1])]
+        self.cumulative = [
+            row.cumsum() for row in np.split(transitions.data, transitions.indptr[1:-1])
+        ]
+        self.successors = [
+            [*row, self.end] for row in np.split(transitions.indices, transitions.indptr[1:-1])
+        ]
         self.rng = np.random.default_rng(seed)
 
     def episode(self, q: Array, epsilon: float, max_steps: int) -> Iterator[tuple[Any, ...]]:
@@ -72,42 +76,53 @@ class Game:
                 return
 
 
-def q_learning(game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float) -> Any:
+def q_learning(
+    environment: SimulatedEnvironment,
+    gamma: float,
+    epsilons: Array,
+    max_steps: int,
+    step_decay: float,
+) -> Any:
     """Run one episode for each epsilon, and return the action values and their update counts."""
-    q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
+    q, visits = np.zeros((2, environment.end + 1, environment.rewards.shape[1]))
     for epsilon in epsilons:
-        for state, action, reward, successor in game.episode(q, epsilon, max_steps):
+        for state, action, reward, successor in environment.episode(q, epsilon, max_steps):
             error = reward + gamma * q[successor].max() - q[state, action]
-            q[state, action] += error / (1 + fading * visits[state, action])
+            q[state, action] += error / (1 + step_decay * visits[state, action])
             visits[state, action] += 1
     return q[:-1], visits[:-1]
 
 
 def monte_carlo_control(
-    game: Game, gamma: float, epsilons: Array, max_steps: int, fading: float, first_visit: bool
+    environment: SimulatedEnvironment,
+    gamma: float,
+    epsilons: Array,
+    max_steps: int,
+    step_decay: float,
+    first_visit: bool,
 ) -> Any:
     """Run one episode for each epsilon, and return the action values and their update counts."""
-    q, visits = np.zeros((2, game.end + 1, game.rewards.shape[1]))
+    q, visits = np.zeros((2, environment.end + 1, environment.rewards.shape[1]))
     for epsilon in epsilons:
-        steps = list(game.episode(q, epsilon, max_steps))
+        steps = list(environment.episode(q, epsilon, max_steps))
         first = {step[:2]: t for t, step in reversed(list(enumerate(steps)))}
         episode_return = q[steps[-1][3]].max()
         for t, (state, action, reward, _) in reversed(list(enumerate(steps))):
             episode_return = reward + gamma * episode_return
             if not first_visit or first[state, action] == t:
                 error = episode_return - q[state, action]
-                q[state, action] += error / (1 + fading * visits[state, action])
+                q[state, action] += error / (1 + step_decay * visits[state, action])
                 visits[state, action] += 1
     return q[:-1], visits[:-1]
 
 
 def monte_carlo_evaluation(
-    game: Game, policy: Array, gamma: float, n_episodes: int, max_steps: int
+    environment: SimulatedEnvironment, policy: Array, gamma: float, n_episodes: int, max_steps: int
 ) -> tuple[float, float]:
     """Return the mean return of whole episodes, and its standard error."""
-    one_hot = np.eye(game.rewards.shape[1])[policy]
+    one_hot = np.eye(environment.rewards.shape[1])[policy]
     returns = [
-        sum(gamma**t * step[2] for t, step in enumerate(game.episode(one_hot, 0, max_steps)))
+        sum(gamma**t * step[2] for t, step in enumerate(environment.episode(one_hot, 0, max_steps)))
         for _ in range(n_episodes)
     ]
     return float(np.mean(returns)), float(np.std(returns, ddof=1) / np.sqrt(n_episodes))

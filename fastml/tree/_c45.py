@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import Estimator, atomic
-from fastml._base.inputs import subject_numbers
+from fastml._base.inputs import encode_groups
 from fastml._base.inputs.mixed import (
     Column,
     as_numbers,
@@ -191,7 +191,7 @@ class C45Classifier(ClassifierMixin, Estimator):
             numbers,
             labels,
             weighted(weights, factors, labels),
-            groups=None if groups is None else subject_numbers(groups, len(labels)),
+            groups=None if groups is None else encode_groups(groups, len(labels)),
             categorical=np.array([known is not None for known in self.categories_]),
             criterion=self.criterion,
             threshold_penalty=self.threshold_penalty,

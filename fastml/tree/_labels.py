@@ -9,7 +9,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from fastml import _checks
 from fastml._base.inputs.classes import check_labels, checked_class_weight
-from fastml._base.inputs.columns import numbered, target
+from fastml._base.inputs.columns import encode_values, target
 from fastml._data.weights import balanced, balancing_factors, weighted
 from fastml._typing import Array
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
@@ -49,7 +49,7 @@ def single_target(estimator: object, y: Any, n_rows: int) -> Array:
 def numbered_classes(y: Array) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's index among them."""
     check_labels(y)
-    return numbered("y", y)
+    return encode_values("y", y)
 
 
 def numbered_targets(y: Array) -> tuple[Classes, Array]:

@@ -73,7 +73,7 @@ def test_the_updates_are_the_textbooks(live, method, rate, monkeypatch):
     monkeypatch.setattr(play, "CALL_STEPS", 5)
     mdp = MDP.from_outcomes([(s, 0, 1, (s + 1) % 3, s * s - 1) for s in range(3)], start=0)
     env = Scripted(spaces.Discrete(3), ONE, 0, lambda s, _: ((s + 1) % 3, s * s - 1, False, False))
-    game = reference.Game(mdp.transitions, mdp.rewards, mdp.start)
+    game = reference.SimulatedEnvironment(mdp.transitions, mdp.rewards, mdp.start)
     settings = {"gamma": 0.9, "max_steps": 8}
     if method == "q":
         model, textbook = QLearning(), reference.q_learning
@@ -81,8 +81,10 @@ def test_the_updates_are_the_textbooks(live, method, rate, monkeypatch):
         model, textbook = MonteCarloControl(), reference.monte_carlo_control
         settings["first_visit"] = method == "first"
     model.set_params(n_episodes=7, learning_rate=rate, **settings).fit(env if live else mdp)
-    fading = {"auto": 0.03 if method == "q" else 0.01, "mean": 1, 1.0: 0}[rate]
-    late = [textbook(game, epsilons=np.zeros(n), fading=fading, **settings) for n in (5, 6, 7)]
+    step_decay = {"auto": 0.03 if method == "q" else 0.01, "mean": 1, 1.0: 0}[rate]
+    late = [
+        textbook(game, epsilons=np.zeros(n), step_decay=step_decay, **settings) for n in (5, 6, 7)
+    ]
     q, counts = late[-1]
     if rate == "auto" and method != "q":
         q = np.average([table for table, _ in late], 0, [updates for _, updates in late])

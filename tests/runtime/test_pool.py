@@ -28,6 +28,17 @@ def test_tasks_run_together_and_merge_in_order():
     assert map_reduce(task, range(9), operator.add) == list(range(9))
 
 
+@pytest.mark.parametrize("count", [1, 2, 8, 9, 65, 600])
+def test_the_tree_of_merges_follows_from_the_number_of_tasks_alone(count):
+    def merged():
+        return map_reduce(lambda index: f"{index}", range(count), lambda a, b: f"({a} {b})")
+
+    with fastml.config_context(n_threads=1):
+        serial = merged()
+    assert merged() == serial
+    assert serial.replace("(", "").replace(")", "").split() == list(map(str, range(count)))
+
+
 def test_each_of_many_short_tasks_runs_once():
     """Without the GIL, threads that share an iterator lose some items and repeat others."""
     ran = []

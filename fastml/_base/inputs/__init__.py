@@ -12,16 +12,16 @@ booleans come back as booleans, long integer codes stay exact, and a categorical
 gives its values. The input is never changed.
 """
 
-from fastml._base.inputs.columns import class_numbers, column, has_missing, subject_numbers, target
+from fastml._base.inputs.columns import column, encode_classes, encode_groups, has_missing, target
 from fastml._base.inputs.numeric import naming_columns, numeric_table, table_values
 
 __all__ = [
-    "class_numbers",
     "column",
+    "encode_classes",
+    "encode_groups",
     "has_missing",
     "naming_columns",
     "numeric_table",
-    "subject_numbers",
     "table_values",
     "target",
 ]

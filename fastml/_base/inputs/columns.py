@@ -62,7 +62,7 @@ def has_missing(values: Array) -> bool:
     return values.dtype.kind not in "biuSU" and bool(missing_in(values).any())
 
 
-def numbered(name: str, values: Array) -> tuple[Array, Array]:
+def encode_values(name: str, values: Array) -> tuple[Array, Array]:
     """Return the sorted distinct values, and each row's index in them. Refuse missing values."""
     if values.dtype.kind in "biu" and 0 <= values.min() <= values.max() < len(values):
         numbers = values.astype(np.intp, copy=False)  # small integers need no sort
@@ -82,17 +82,17 @@ def numbered(name: str, values: Array) -> tuple[Array, Array]:
     return np.fromiter(codes, object), np.fromiter(map(codes.get, listed), np.intp, len(listed))
 
 
-def class_numbers(name: str, values: Any, n_rows: int | None = None) -> tuple[Array, Array]:
+def encode_classes(name: str, values: Any, n_rows: int | None = None) -> tuple[Array, Array]:
     """Return the sorted classes, and each row's index among them."""
-    classes, numbers = numbered(name, column(name, values, n_rows))
+    classes, numbers = encode_values(name, column(name, values, n_rows))
     if any(isinstance(label, Real) and label % 1 != 0 for label in classes.tolist()):
         raise ValueError(f"{name} must hold class labels; it holds continuous values.")
     return classes, numbers
 
 
-def subject_numbers(groups: Any, n_rows: int) -> Array:
+def encode_groups(groups: Any, n_rows: int) -> Array:
     """Return each row's subject, counted from 0. A row without one could leak, and is refused."""
-    return numbered("groups", column("groups", groups, n_rows))[1]
+    return encode_values("groups", column("groups", groups, n_rows))[1]
 
 
 def _labels(name: str, values: Any) -> Array:

@@ -42,10 +42,10 @@ def validated_lazy(X: Matrix, y: Any, validate: Callable[[Matrix, Any], Any]) ->
 
 def lazy_numbers(X: Matrix) -> Any:
     """Return a Dask table as `LazyRows`, whose chunks are read as a table in memory is."""
-    from fastml._data.dask.rows import is_frame, lazy_array, lazy_table
+    from fastml._data.dask.rows import is_dask_frame, lazy_array, lazy_table
 
     rows = lazy_array("X", X)
-    if rows is not X and (is_frame(X) or rows.dtype.kind in "OSUmM"):
+    if rows is not X and (is_dask_frame(X) or rows.dtype.kind in "OSUmM"):
         rows = replace(rows, convert=_numbers, dtype=_numbers(X._meta).dtype)
     return lazy_table(rows)
 

@@ -16,9 +16,9 @@ from fastml._data.dask.rows import (
     lazy_array,
 )
 from fastml._data.dask.shuffle import (
-    checksum,
     index_checksum,
     interleaving_merges,
+    row_checksum,
     shuffle_outputs,
     with_reversed_shuffles,
 )
@@ -96,5 +96,5 @@ def _has_fixed_order(chunks: Chunks) -> bool:
     if not shuffle_outputs(chunks.graph):
         return True
     graph, keys = with_reversed_shuffles(chunks.graph, chunks.keys)
-    checksums = Chunks(graph, chunks.keys + keys, []).results(checksum)
+    checksums = Chunks(graph, chunks.keys + keys, []).results(row_checksum)
     return checksums[: len(keys)] == checksums[len(keys) :]

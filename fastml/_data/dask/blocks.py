@@ -34,11 +34,11 @@ from fastml._data.dask.rows import (
     Chunks,
     LazyRows,
     as_promised,
-    is_frame,
+    is_dask_frame,
     lazy_table,
     scheduler,
 )
-from fastml._data.dask.shuffle import checksum, shuffle_outputs
+from fastml._data.dask.shuffle import row_checksum, shuffle_outputs
 from fastml._runtime.memory import SPARE_SHARE, memory_limit, spare_memory
 from fastml._typing import Array, Matrix
 
@@ -174,7 +174,7 @@ class _ChunkGraph:
             # Chunks that are read anew land on any worker, and would not meet their caches again.
             self.spare = SPARE_SHARE * (memory - n_bytes) if is_persisted else 0.0
         self.may_reorder = not is_persisted and bool(
-            is_frame(X.source) or shuffle_outputs(table.graph)
+            is_dask_frame(X.source) or shuffle_outputs(table.graph)
         )
 
         self.graph = dict(table.graph)
@@ -245,13 +245,13 @@ def _run(
     X, shape = np.asarray(_checks.unmasked(X)), (rows.stop - rows.start, width)
     if X.shape != shape:
         raise ValueError(f"A chunk of X has shape {X.shape}, where its array promises {shape}.")
-    if caches.checksum is not None and caches.checksum != (found := checksum(X)):
+    if caches.checksum is not None and caches.checksum != (found := row_checksum(X)):
         caches.clear()
         caches.checksum = found
     result = task(Block(rows, X, weights, y, caches))
     if may_reorder and caches.checksum is None:
         is_used = any(cache for cache in caches.values() if isinstance(cache, dict))
-        caches.checksum = checksum(X) if is_used else None
+        caches.checksum = row_checksum(X) if is_used else None
     return result
 
 

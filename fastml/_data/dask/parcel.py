@@ -9,8 +9,8 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from fastml._backend import kernels_for
-from fastml._runtime.config import config_context, get_config
+from fastml._backend import kernels_for, wanted_backend
+from fastml._runtime.config import config_context
 from fastml._version import __version__
 
 
@@ -18,7 +18,7 @@ class PickledFunction:
     """A function pickled once for all chunks. Each call loads a copy, so calls share no state."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.version, self.backend, self.errors = __version__, get_config()["backend"], np.geterr()
+        self.version, self.backend, self.errors = __version__, wanted_backend(), np.geterr()
         packed = io.BytesIO()
         _KernelPickler(packed).dump(function)
         self.packed = packed.getvalue()

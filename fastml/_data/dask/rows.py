@@ -125,7 +125,7 @@ def scheduler() -> Any:
     return get_scheduler(cls=da.Array)
 
 
-def is_frame(values: Any) -> bool:
+def is_dask_frame(values: Any) -> bool:
     """Return whether this is a Dask frame or series."""
     return hasattr(type(values), "to_dask_array")
 
@@ -134,7 +134,7 @@ def lazy_array(name: str, values: Any) -> LazyRows:
     """Return a Dask array, frame or series as `LazyRows`."""
     if isinstance(values, LazyRows):
         return values
-    if is_frame(values):
+    if is_dask_frame(values):
         empty = np.asarray(values._meta)
         return LazyRows(values, None, (math.nan, *empty.shape[1:]), empty.dtype)
     if not isinstance(values, da.Array):
@@ -157,7 +157,7 @@ def lazy_table(X: Matrix) -> LazyRows:
 
 def chunks_of(rows: LazyRows) -> Chunks:
     """Return the task graph of one collection."""
-    if is_frame(rows.source):
+    if is_dask_frame(rows.source):
         return joined_chunks([rows])[0]
     graph, keys = _optimised_graph(rows.source)
     pieces = [each if isinstance(each, list) else [each] for each in keys]
@@ -170,7 +170,7 @@ def chunks_of(rows: LazyRows) -> Chunks:
 
 def are_of_one_frame(first: LazyRows, other: LazyRows) -> bool:
     """Return whether both were made, partition by partition, from the same Dask frame."""
-    if not (is_frame(first.source) and is_frame(other.source)):
+    if not (is_dask_frame(first.source) and is_dask_frame(other.source)):
         return False
     from dask.dataframe.dask_expr._expr import are_co_aligned
 

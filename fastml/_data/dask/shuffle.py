@@ -104,7 +104,7 @@ def with_reversed_shuffles(graph: Graph, keys: list[Any]) -> tuple[Graph, list[A
     return graph, [new.get(key, key) for key in keys]
 
 
-def checksum(values: Any) -> int:
+def row_checksum(values: Any) -> int:
     """Return a checksum of an array, which depends on the order of its rows."""
     values = np.asarray(values)
     if values.dtype.kind in "biuf":
@@ -116,7 +116,7 @@ def index_checksum(partition: Any) -> tuple[int, int]:
     """Return the length of a partition, and a checksum of its index."""
     from pandas.util import hash_pandas_object
 
-    return len(partition), checksum(hash_pandas_object(partition.index))
+    return len(partition), row_checksum(hash_pandas_object(partition.index))
 
 
 def _has_store(graph: Graph) -> bool:

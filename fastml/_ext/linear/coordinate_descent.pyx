@@ -43,7 +43,7 @@ def sweep_dense(
     X,
     const Py_ssize_t[::1] columns,
     const double[::1] origin,
-    const double[::1] drift,
+    const double[::1] mean_offset,
     const double[::1] norms,
     const double[::1] l1,
     const double[::1] l2,
@@ -70,13 +70,13 @@ def sweep_dense(
             correlations[j] = mean_product(
                 column, start, shift, weights, residual, table.values, ahead
             )
-            correlations[j] += drift[j] * offset
+            correlations[j] += mean_offset[j] * offset
             new = soft_threshold(
                 coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
             )
             step = new - coef[j]
             if step != 0:
-                coef[j], offset = new, offset + step * drift[j]
+                coef[j], offset = new, offset + step * mean_offset[j]
                 for i in range(n):
                     residual[i] -= step * (value(column, start + i) - shift)
     return offset
@@ -86,7 +86,7 @@ def sweep_sparse(
     X,
     const Py_ssize_t[::1] columns,
     const double[::1] origin,
-    const double[::1] drift,
+    const double[::1] mean_offset,
     const double[::1] norms,
     const double[::1] l1,
     const double[::1] l2,
@@ -109,13 +109,13 @@ def sweep_sparse(
                     product += (value(table.data, at) - shift) * weights[i] * residual[i]
             else:
                 product = sparse_dot(table, column, shift, &residual[0]) / table.width
-            correlations[j] = product + drift[j] * offset
+            correlations[j] = product + mean_offset[j] * offset
             new = soft_threshold(
                 coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
             )
             step = new - coef[j]
             if step != 0:
-                coef[j], offset = new, offset + step * drift[j]
+                coef[j], offset = new, offset + step * mean_offset[j]
                 add_sparse_column(table, column, shift, -step, &residual[0])
     return offset
 

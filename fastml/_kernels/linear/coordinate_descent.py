@@ -47,7 +47,7 @@ def sweep_dense(
     X: Strided,
     columns: Read,
     origin: Read,
-    drift: Read,
+    mean_offset: Read,
     norms: Read,
     l1: Read,
     l2: Read,
@@ -58,7 +58,7 @@ def sweep_dense(
     correlations: Write,
     residual: Write,
 ) -> float:
-    """Sweep once over `columns` of X - origin - drift, and return the new offset.
+    """Sweep once over `columns` of X - origin - mean_offset, and return the new offset.
 
     The true residual is `residual + offset`. `weights` are the rows' weights, which add up to one,
     or empty if they are equal. The other vectors have an entry for each of `columns`.
@@ -73,12 +73,12 @@ def sweep_dense(
         column = gathered if len(gathered) else X.values[start : start + n]
         next_column = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
         correlations[j] = (
-            _mean_product(column, shift, weights, residual, next_column) + drift[j] * offset
+            _mean_product(column, shift, weights, residual, next_column) + mean_offset[j] * offset
         )
         new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
-            coef[j], offset = new, offset + step * drift[j]
+            coef[j], offset = new, offset + step * mean_offset[j]
             for i in range(n):
                 residual[i] -= step * (column[i] - shift)
     return offset
@@ -89,7 +89,7 @@ def sweep_sparse(
     X: Compressed,
     columns: Read,
     origin: Read,
-    drift: Read,
+    mean_offset: Read,
     norms: Read,
     l1: Read,
     l2: Read,
@@ -109,11 +109,11 @@ def sweep_sparse(
                 product += (item(X.data, at) - shift) * item(weights, i) * item(residual, i)
         else:
             product = sparse_dot(X, column, shift, residual) / X.width
-        correlations[j] = product + drift[j] * offset
+        correlations[j] = product + mean_offset[j] * offset
         new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
-            coef[j], offset = new, offset + step * drift[j]
+            coef[j], offset = new, offset + step * mean_offset[j]
             add_sparse_column(X, column, shift, -step, residual)
     return offset
 

@@ -20,7 +20,7 @@ from fastml.solvers.c45.prune import (
     prune_by_validation,
     rows_at_once,
 )
-from fastml.solvers.tree import checked_table, class_numbers
+from fastml.solvers.tree import checked_classes, checked_table
 
 __all__ = ["C45Tree", "c45_probabilities", "fit_c45"]
 
@@ -189,7 +189,7 @@ def _cases(y: Any, sample_weight: Any, n: int) -> Cases:
     assert weights is not None
     if weights.max() > MAX_WEIGHT / n:
         raise ValueError("sample_weight is too large: C4.5 counts weights as cases.")
-    return _subset(Cases(np.arange(n), class_numbers(y, n), weights), weights > 0)
+    return _subset(Cases(np.arange(n), checked_classes(y, n), weights), weights > 0)
 
 
 def _subset(cases: Cases, chosen: Array) -> Cases:

@@ -16,7 +16,7 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels_for
 from fastml._data.blocks import MAX_WORK, MIN_WORK, ROW_MULTIPLE, row_spans
-from fastml._linalg.design_rows import NOTHING
+from fastml._linalg.design_rows import EMPTY
 from fastml._linalg.matmul import can_be_densified, product, squared_residuals
 from fastml._runtime.pool import checkpoint, map_reduce, run_tasks, spans
 from fastml._runtime.progress import progress
@@ -324,7 +324,7 @@ def _step_is_negligible(
         return False
     # The objective's rounding leaves it open, so the error is measured.
     factors = (np.ascontiguousarray(each, np.float64) for each in (W.values, H.values.T))
-    return bool(squares <= tol * squared_residuals(data.rows, NOTHING, *factors).sum())
+    return bool(squares <= tol * squared_residuals(data.rows, EMPTY, *factors).sum())
 
 
 def _solve_rows(
@@ -386,7 +386,7 @@ def _reconstruction_error(data: NonNegativeData, W: Array, H: Array, products: A
     W = W.astype(np.float64, copy=False)
     squares = data.squares - 2 * _inner(products, W) + _inner(_gram(W), product(H, H.T))
     if squares < CANCELLATION_RATIO * data.squares and can_be_densified(data.shape, data.size):
-        squares = squared_residuals(data.rows, NOTHING, W, H).sum()
+        squares = squared_residuals(data.rows, EMPTY, W, H).sum()
     return math.sqrt(max(squares, 0))
 
 

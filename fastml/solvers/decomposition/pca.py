@@ -87,7 +87,7 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
     tol = _checks.real("tol", tol, 0, 1)
     blocks = design_blocks(X) if sparse.issparse(X) else table_blocks(X).reblock(READ_WORK)
     data = Design(blocks, centre=True)
-    (n, d), mean = data.shape, data.origin + data.drift
+    (n, d), mean = data.shape, data.origin + data.mean_offset
     if n < 2:
         raise ValueError("A variance needs two rows at least; got n_samples=1.")
     count, total = _max_components(n_components, n, d), n * float((data.norms**2).sum())
@@ -183,7 +183,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     if not data.is_sparse:
         if transposed:
             return Scatter(DenseOperator(table_blocks(whole.T, data.origin)), centres_rows=True)
-        return Scatter(DenseOperator(data.blocks.reblock(PASS_WORK), data.origin), data.drift)
+        return Scatter(DenseOperator(data.blocks.reblock(PASS_WORK), data.origin), data.mean_offset)
     columns = whole
     if data.origin.any():
         columns = whole._replace(data=whole.data - data.origin.repeat(np.diff(whole.indptr)))
@@ -193,7 +193,7 @@ def _scatter(X: Matrix, data: Design) -> Scatter:
     rows = _checks.compressed("X", X)
     if transposed:
         return Scatter(SparseOperator(columns, rows), centres_rows=True)
-    return Scatter(SparseOperator(rows, columns), data.drift)
+    return Scatter(SparseOperator(rows, columns), data.mean_offset)
 
 
 def _flip_signs(components: Array) -> Array:
@@ -210,7 +210,7 @@ def _flip_signs(components: Array) -> Array:
 
 def _residual_sum_of_squares(X: Matrix, data: Design, components: Array) -> float:
     """Return the sum of the squared distances from the rows to the span of the components."""
-    mean = data.origin + data.drift
+    mean = data.origin + data.mean_offset
 
     def task(block: Block) -> float:
         scores = project(block.X, mean, components)

@@ -189,8 +189,10 @@ def _iterate(
 def _normalised_weights(blocks: Blocks) -> tuple[Blocks, float]:
     """Scale the weights to at most one, or drop equal ones. Also return their original total."""
     weights = summarise_weights(blocks)
-    if weights.least < weights.most:
-        blocks = blocks.derived(lambda block: replace(block, weights=block.weights / weights.most))
+    if weights.minimum < weights.maximum:
+        blocks = blocks.derived(
+            lambda block: replace(block, weights=block.weights / weights.maximum)
+        )
     elif blocks.is_weighted:
         blocks = blocks.derived(lambda block: replace(block, weights=UNWEIGHTED), weighted=False)
     return blocks, weights.total

@@ -76,7 +76,7 @@ def mixture_log_likelihood(
     )
 
     def task(block: Block) -> Array:
-        relative = block.weights / weights.most if len(block.weights) else np.ones(len(block))
+        relative = block.weights / weights.maximum if len(block.weights) else np.ones(len(block))
         # a row of zero weight may give -inf
         terms = np.where(relative > 0, log_densities(block), 0)
         return np.array([(relative * terms).sum(), relative.sum()])

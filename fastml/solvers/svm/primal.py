@@ -169,7 +169,7 @@ class _SmoothedPrimal:
         # With an empty band the intercept has no curvature, so the line search sets its step.
         ridge = np.append(np.ones(d), 0 if hessian[d, d] else curvature.max())
         hessian[range(d + 1), range(d + 1)] += ridge
-        upper = hessian.copy()
+        upper = hessian[:, : d + 1].copy()
         np.fill_diagonal(upper, hessian.diagonal() * (1 + RIDGE * (d + 1)))
         if not factorise(upper, MIN_PIVOT * hessian.diagonal()):
             # A row of huge values spoils the Hessian. QR gives the factor without squaring it.

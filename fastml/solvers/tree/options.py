@@ -121,7 +121,7 @@ def checked_target(options: TreeOptions, y: Any, weights: Array | None, n_rows: 
     if options.monotonic is not None and y.ndim == 2:
         raise ValueError("monotonic_cst binds a single target, so y must be a 1D array.")
     if options.criterion in CLASS_CRITERIA.values():
-        labels = class_numbers(y, n_rows, *y.shape[1:])
+        labels = checked_classes(y, n_rows, *y.shape[1:])
         if options.monotonic is not None and labels.max() > 1:
             raise ValueError(
                 "monotonic_cst binds the probability of the second of two classes, so it is not "
@@ -221,7 +221,7 @@ def _class_target(default: TreeTarget, labels: Array, n_classes: int) -> TreeTar
     return target._replace(xlogx=xlogx, xlogx_steps=np.diff(xlogx), small_labels=small_labels)
 
 
-def class_numbers(y: Any, *shape: int) -> Array:
+def checked_classes(y: Any, *shape: int) -> Array:
     """Check that y has this shape and holds integers from zero up, and return it as int32."""
     _checks.not_lazy(y=y)
     labels = _checks.as_array("y", y)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
-from fastml._base.inputs import subject_numbers
+from fastml._base.inputs import encode_groups
 from fastml.ensemble import RandomForestClassifier
 from fastml.metrics import diagnostic_report, regression_report
 from fastml.naive_bayes import GaussianNB
@@ -93,7 +93,7 @@ def test_a_duration_is_no_target_until_it_has_a_unit(name):
 def test_metrics_and_subjects_refuse_missing_values(whole):
     for gappy in with_a_gap(whole):
         with pytest.raises(ValueError, match="groups has missing"):
-            subject_numbers(gappy, 3)
+            encode_groups(gappy, 3)
         with pytest.raises(ValueError, match="y_pred has missing"):
             diagnostic_report(whole, gappy)
         with pytest.raises(ValueError, match="classes contains NaN"):

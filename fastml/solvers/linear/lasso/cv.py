@@ -178,7 +178,7 @@ def _centred_scores(
 ) -> Iterator[tuple[Array, Array]]:
     """Yield batches of `rows` with their scores for each row of `coefs`, centred as the fold is."""
     table, origin = fold.table, fold.origin[columns]
-    offsets = np.einsum("kj,j", coefs, fold.drift[columns])[:, None]
+    offsets = np.einsum("kj,j", coefs, fold.mean_offset[columns])[:, None]
     if isinstance(table, Compressed):
         # A held-out row may lack a value that all the fold's rows have, so those are made dense.
         by_row = sparse.csc_array(table[:3], fold.shape)[:, columns].tocsr()

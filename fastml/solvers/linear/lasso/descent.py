@@ -227,7 +227,7 @@ class ResidualDescent(CoordinateDescent):
         penalty: ElasticNetPenalty,
     ) -> None:
         super().__init__(coef, residual, data.norms[columns], penalty, data.size)
-        self.origin, self.drift = data.origin[columns], data.drift[columns]
+        self.origin, self.mean_offset = data.origin[columns], data.mean_offset[columns]
         self.weights = UNWEIGHTED if data.weights is None else data.weights / data.weight
         self._X, self._positions = _table_for_sweeps(data, columns)
         self._sweep_cost = residual_sweep_cost(data, columns)
@@ -240,10 +240,10 @@ class ResidualDescent(CoordinateDescent):
         return self._rss(self.coef, self.state)
 
     def _advance(self, max_sweeps: int) -> int:
-        self._previous_coef, offset = self.coef.copy(), dot(self.drift, self.coef)
+        self._previous_coef, offset = self.coef.copy(), dot(self.mean_offset, self.coef)
         for span in self._spans:
             checkpoint()
-            moments = self.origin[span], self.drift[span], self.norms[span]
+            moments = self.origin[span], self.mean_offset[span], self.norms[span]
             offset = self._sweep(
                 *(
                     self._X,
@@ -266,7 +266,7 @@ class ResidualDescent(CoordinateDescent):
         return gap
 
     def _rss(self, coef: Array, state: Array) -> float:
-        residual = state + dot(self.drift, coef)
+        residual = state + dot(self.mean_offset, coef)
         if len(self.weights):
             return dot(residual * self.weights, residual)
         return dot(residual, residual) / len(residual)

@@ -69,7 +69,7 @@ class _ConjugateGradients:
             self.coef += slope / curvature * direction
             self.residual -= slope / curvature * change
             weighted = rows.weighted(self.residual)
-            correlations = rows.correlations(weighted[None])[0] - data.drift * weighted.sum()
+            correlations = rows.correlations(weighted[None])[0] - data.mean_offset * weighted.sum()
             self.neg_gradient = correlations * self.varies / data.weight - self.ridge * self.coef
             self.steps += 1
             advance()

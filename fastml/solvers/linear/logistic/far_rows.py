@@ -67,7 +67,7 @@ def shrinkage_error(objective: LogisticObjective, point: Point) -> float:
     """Return how far a gap after `shrink_far_rows` may be too small, less `MIN_GAP`."""
     if objective.original is None:
         return 0.0
-    original = objective.original.about(objective.data.origin, objective.data.drift)
+    original = objective.original.about(objective.data.origin, objective.data.mean_offset)
     change = abs(original.at(point.theta).value - point.value)
     return max(MAX_MARGIN * change - MIN_GAP * point.value, 0.0)
 

@@ -263,7 +263,7 @@ def _first_point(
         theta = theta[priors > 0]
         theta = np.diff(theta, axis=0) if len(theta) == 2 else theta
     theta = theta - theta.mean(0) if len(theta) > 1 and objective.is_smooth else theta
-    given = objective.about(data.origin * (data.norms == 0), data.drift * (data.norms == 0))
+    given = objective.about(data.origin * (data.norms == 0), data.mean_offset * (data.norms == 0))
     if method == "gd" or (np.abs(theta) * objective.norms)[:, :-1].max() <= FAR_SCORE:
         return objective, objective.at(objective.converted(theta, given))
     moved, theta = given.recentred(theta)

@@ -99,7 +99,7 @@ class LogisticObjective:
         The third result is each column's spread on the scale of that rounding, about the best
         origin that it could have.
         """
-        squares = np.append(second + size * self.data.drift**2, size)
+        squares = np.append(second + size * self.data.mean_offset**2, size)
         spread = (second - first * (first / (size or 1)) * self.is_movable).clip(0)
         noise = GRADIENT_ROUNDING * np.sqrt(squares)
         return self._gradient(sums, totals), noise, np.sqrt(spread)
@@ -126,9 +126,9 @@ class LogisticObjective:
             variance = (squares / total - offset**2).clip(0)
             origin = data.origin + offset * self.is_movable
             origin[np.abs(origin) < ROUNDING * np.abs(data.origin)] = 0  # all that is left of it
-            drift = offset - (origin - data.origin)
-            drift[self.is_movable] = 0
-            moved = before.about(origin, drift)
+            mean_offset = offset - (origin - data.origin)
+            mean_offset[self.is_movable] = 0
+            moved = before.about(origin, mean_offset)
             theta = moved.converted(theta, before)
             # The chance of another class, on average, is the sum of the classes' curvatures.
             relative = np.append(variance, 1) * total / (self.priors * (1 - self.priors)).sum()
@@ -138,16 +138,20 @@ class LogisticObjective:
                 break
         return moved, theta
 
-    def about(self, origin: Array, drift: Array) -> Self:
-        """Return this objective on columns centred at origin + drift."""
+    def about(self, origin: Array, mean_offset: Array) -> Self:
+        """Return this objective on columns centred at origin + mean_offset."""
         moved = copy.copy(self)
-        moved.data = self.data.about(origin, drift)
-        moved.shift = self.shift + (origin - self.data.origin) + (drift - self.data.drift)
+        moved.data = self.data.about(origin, mean_offset)
+        moved.shift = (
+            self.shift + (origin - self.data.origin) + (mean_offset - self.data.mean_offset)
+        )
         return moved
 
     def converted(self, theta: Array, source: "LogisticObjective") -> Array:
         """Convert parameters of `source`, whose columns have other centres, to this objective."""
-        shift = (self.data.origin - source.data.origin) + (self.data.drift - source.data.drift)
+        shift = (self.data.origin - source.data.origin) + (
+            self.data.mean_offset - source.data.mean_offset
+        )
         return np.column_stack([theta[:, :-1], theta[:, -1] + (theta[:, :-1] * shift).sum(1)])
 
     def with_negligible(self, negligible: float) -> Self:
@@ -186,11 +190,11 @@ class LogisticObjective:
         task = partial(
             _curvatures, *self.uncentred(theta), self.negligible, columns, classes[pairs]
         )
-        drift = self.data.drift[columns]
+        mean_offset = self.data.mean_offset[columns]
         for (a, b), lower in zip(pairs, self.data.means(task), strict=True):
             block = mirrored(lower)
-            block[:-1] -= drift[:, None] * block[-1]
-            block[:, :-1] -= block[:, -1:] * drift
+            block[:-1] -= mean_offset[:, None] * block[-1]
+            block[:, :-1] -= block[:, -1:] * mean_offset
             hessian[a, :, b] = hessian[b, :, a] = block[:size, :size] * (1 if a == b else -1)
         return hessian.reshape(len(classes) * size, -1)
 
@@ -211,7 +215,7 @@ class LogisticObjective:
         return coef, theta[:, -1] - self.data.offsets(coef)
 
     def _gradient(self, sums: Array, totals: Array) -> Array:
-        gradient = np.column_stack([sums - totals[:, None] * self.data.drift, totals])
+        gradient = np.column_stack([sums - totals[:, None] * self.data.mean_offset, totals])
         return np.asarray(gradient * (self.norms > 0))
 
 

@@ -46,9 +46,9 @@ def separating_ray(objective: LogisticObjective, point: Point, step: Array) -> A
     free, count = np.flatnonzero(objective.norms), objective.n_scores
     hessian = rest.hessian(theta, free, np.arange(count))
     step = rest.converted(step, objective)
-    # A constant column's curvature is the rounding of its drift's, which was taken off.
+    # A constant column's curvature is the rounding of its mean_offset's, which was taken off.
     damping = MIN_CURVATURE * (
-        hessian.diagonal() + np.tile(np.append(rest.data.drift, 0)[free] ** 2, count)
+        hessian.diagonal() + np.tile(np.append(rest.data.mean_offset, 0)[free] ** 2, count)
     )
     factor, ray = DampedFactor(hessian, damping, np.arange(len(damping)), rest.data.size), 0 * step
     ray[:, free] = step[:, free]
