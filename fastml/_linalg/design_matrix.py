@@ -122,7 +122,7 @@ class Design:
         return self._rows(whole)
 
     def about(self, origin: Array, mean_offset: Array) -> Self:
-        """Return the same data, with its columns centred at origin + mean_offset, not at their means."""
+        """Return the same data, centred at origin + mean_offset instead of the columns' means."""
         moved = copy.copy(self)
         moved.origin, moved.mean_offset = origin, mean_offset
         vars(moved).pop("all_rows", None)  # they were cached with the old origin
