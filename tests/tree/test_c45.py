@@ -12,7 +12,6 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from fastml._base.stored import CHECKSUM_KEY, FORMAT_KEY, checksum
-from fastml.solvers.c45 import fit as c45
 from fastml.solvers.c45.fit import c45_probabilities, fit_c45
 from fastml.solvers.c45.prune import children_of, pessimistic_errors
 from fastml.tree import C45Classifier
@@ -194,14 +193,10 @@ def test_pruning_holds_out_whole_subjects(n_subjects):
     """Each subject has a category of its own, so a branch would show a divided subject."""
     groups = np.tile(np.arange(n_subjects), 5)
     y = groups % 2
-    cases = c45._cases(y, None, len(y))
-    grown, held = c45._hold_out(cases, groups, 0.25, np.random.RandomState(0))
-    assert not set(groups[grown.rows]) & set(groups[held.rows])
-    assert len(held.rows) == 5 * max(n_subjects // 4, 1)
-    assert n_subjects == 2 or set(grown.labels) == {0, 1}
     model, X = C45Classifier(pruning="reduced_error"), groups.astype(str)[:, None]
     tree = model.fit(X, y, groups=X[:, 0]).tree_
-    assert tree.class_weights[0].sum() == len(grown.rows)
+    assert tree.class_weights[0].sum() == 5 * (n_subjects - max(n_subjects // 4, 1))
+    assert n_subjects == 2 or tree.class_weights[0].all()
     assert (tree.class_weights[1:].sum(axis=1) == 5).all()
 
 

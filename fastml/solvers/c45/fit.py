@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._data.hold_out import held_out, held_out_subjects
 from fastml._layouts.c45 import C45Tree, Cases
 from fastml._layouts.tree import MAX_ROWS
@@ -134,7 +134,7 @@ def c45_probabilities(tree: C45Tree, X: Matrix) -> Array:
     tree = checked_tree(tree)
     X = _table(X, tree.n_features)
     probabilities = np.zeros((len(X), tree.class_weights.shape[1]))
-    add = numba_kernels("c45.split").add_probabilities
+    add = kernels.c45.split.add_probabilities
     run_tasks(
         lambda rows: add(tree, X[rows], probabilities[rows]), spans(len(X), rows_at_once(tree))
     )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._layouts.c45 import MISSING, PLACE_BITS, TEST, C45Tree, Cases
 from fastml._layouts.tree import TIE
 from fastml._runtime.pool import run_tasks, spans
@@ -91,7 +91,7 @@ class C45Builder:
         self, X: Array, categorical: Array, cases: Cases, n_classes: int, options: C45Options
     ) -> None:
         self.X, self.n_classes, self.options = X, n_classes, options
-        self.kernels, self.root = numba_kernels("c45.split"), _OpenLeaf(0, 0, cases)
+        self.root = _OpenLeaf(0, 0, cases)
         self.columns = np.r_[np.flatnonzero(categorical), np.flatnonzero(~categorical)]
         self.n_categorical = int(categorical.sum())
         self.codes = np.empty(X.T.shape, np.int32)
@@ -170,7 +170,7 @@ class C45Builder:
             middle = min(max(first_numeric, indices.start), indices.stop)
             categorical, numeric = slice(indices.start, middle), slice(middle, indices.stop)
             if indices.start < middle:
-                self.kernels.measure_categories(
+                kernels.c45.split.measure_categories(
                     self.codes[categorical],
                     cases,
                     self.max_categories,
@@ -181,7 +181,7 @@ class C45Builder:
                 keys = self.codes[numeric].take(cases.rows, axis=1).astype(np.int64) << PLACE_BITS
                 keys |= np.arange(len(cases.rows))
                 keys.sort()
-                self.kernels.measure_thresholds(
+                kernels.c45.split.measure_thresholds(
                     keys, cases, *shared, self.side_share, tests[numeric]
                 )
 

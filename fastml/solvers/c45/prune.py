@@ -8,7 +8,7 @@ from collections.abc import Generator
 import numpy as np
 from scipy import special
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._layouts.c45 import C45Tree, Cases
 from fastml._layouts.tree import TIE
 from fastml._runtime.pool import spans
@@ -128,7 +128,7 @@ class _CaseRouter:
 
     def route(self, cases: Cases, root: int) -> tuple[Array, Array]:
         """Return the leaves that the cases reach from `root`, and their class weights in each."""
-        count, send = 0, numba_kernels("c45.split").send_cases
+        count, send = 0, kernels.c45.split.send_cases
         for span in spans(len(cases.rows), rows_at_once(self.tree)):
             some = Cases(*(field[span] for field in cases))
             count = send(self.tree, self.X, root, some, self.arrived, self.leaves, count)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for, numba_kernels
+from fastml._backend import kernels
 from fastml._linalg.class_moments import checked_labels
 from fastml._runtime.pool import even_spans, run_tasks
 from fastml._typing import Array, Matrix
@@ -54,17 +54,19 @@ def split_gains(X: Matrix, labels: Any, discrete: Any = False) -> SplitGains:
     n, d = table.shape
     labels, counts = checked_labels(labels, n)
     discrete = np.ascontiguousarray(np.broadcast_to(discrete, d), bool)
-    entries, runs, _ = rank_columns(table, kernels_for("tree.rank", table.size))
+    entries, runs, _ = rank_columns(table)
 
     sizes = np.arange(n + 1)
     bits = sizes * np.log2(sizes.clip(1))
     scale = 2.0 ** (TABLE_BITS - int(bits[-1]).bit_length())
     fixed = np.rint(bits * scale).astype(np.int64)
-    kernels, found = numba_kernels("features.information"), np.empty((d, 2))
+    found = np.empty((d, 2))
 
     def measure(span: slice) -> None:
         own = runs[2 * span.start : 2 * span.stop]
-        kernels.measure_columns(entries, own, discrete[span], labels, counts, fixed, found[span])
+        kernels.features.information.measure_columns(
+            entries, own, discrete[span], labels, counts, fixed, found[span]
+        )
 
     work = runs["length"].reshape(d, 2).sum(axis=1) + len(counts)
     run_tasks(measure, even_spans(work, TASK_ENTRIES))

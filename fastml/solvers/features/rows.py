@@ -5,7 +5,7 @@ from typing import NoReturn
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 
@@ -26,11 +26,11 @@ def standardise_rows(X: Matrix) -> Array:
         The z-scores, in X's float type. A constant row becomes zeros.
     """
     X = _checks.matrix("X", X, scan=False)
-    kernels, (n, d) = numba_kernels("features.rows"), X.shape
+    n, d = X.shape
     scores: Array = np.empty(X.shape, X.dtype)
 
     def standardise(rows: slice) -> None:
-        if not kernels.standardise_rows(X[rows], np.empty(d), scores[rows]):
+        if not kernels.features.rows.standardise_rows(X[rows], np.empty(d), scores[rows]):
             refuse_values(X[rows])
 
     run_tasks(standardise, spans(n, max(BLOCK_VALUES // d, 1)))

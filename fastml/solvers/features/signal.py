@@ -14,7 +14,7 @@ import numpy as np
 from scipy import fft
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._runtime.locks import cached_property
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
@@ -222,7 +222,7 @@ class _WindowBatch:
         self.windows, self.plan = windows, plan
         self.normalised, summary = np.empty(windows.shape), np.empty((7, len(windows)))
         rounding = plan.roundings * float(np.finfo(windows.dtype).eps)
-        numba_kernels("features.signal").summarise(
+        kernels.features.signal.summarise(
             windows, plan.prominence, rounding, self.normalised, summary
         )
         self.mean, self.amplitude, self.peak_to_peak = summary[:3]

@@ -11,6 +11,7 @@ import joblib.parallel
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._data.weights import balanced
 from fastml._runtime.config import config_context, get_config
 from fastml._runtime.memory import spare_memory
@@ -27,6 +28,7 @@ from fastml.solvers.tree import (
     TreeOptions,
     checked_options,
     checked_target,
+    growing_seconds,
     prune_tree,
     root_seed,
     sums_per_target,
@@ -137,10 +139,19 @@ max_samples, random_state, verbose
         _checks.real("ccp_alpha", ccp_alpha, 0),
         n_trees,
     )
-    with progress("trees", n_trees, _checks.verbosity(verbose)) as advance:
+    with (
+        backend_for(_growing_seconds(problem)),
+        progress("trees", n_trees, _checks.verbosity(verbose)) as advance,
+    ):
         seeds = _checks.random_state(random_state).randint(SEED_LIMIT, size=n_trees)
         grow = _grow_on_dask if _dask_is_active() else _grow_locally
         return Forest(grow(problem, seeds.tolist(), advance), seeds, problem.bagging)
+
+
+def _growing_seconds(problem: _ForestProblem) -> float:
+    """Return a low estimate of one core's time for all trees."""
+    n, _, n_draws = problem.bagging
+    return problem.n_trees * growing_seconds(problem.table, problem.options, min(n_draws or n, n))
 
 
 def _grow_locally(problem: _ForestProblem, seeds: Sequence[int], advance: Advance) -> list[Tree]:
@@ -192,7 +203,7 @@ def _grow_on_dask(problem: _ForestProblem, seeds: Sequence[int], advance: Advanc
 def _grow_on_worker(
     X: Any, problem: _ForestProblem, seeds: Sequence[int], backend: str
 ) -> list[Tree]:
-    with config_context(backend=backend, n_threads=1):
+    with config_context(backend=backend, n_threads=1), backend_for(_growing_seconds(problem)):
         return _grow_locally(
             problem._replace(table=problem.table._replace(X=X)), seeds, _no_progress
         )

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import backend_for
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.solvers.tree import FeatureTable, Tree, leaves_of, uncopied_table
 
+PATH_SECONDS = 1e-8  # to send one row down one tree
 MIN_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
 MAX_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
 
@@ -33,30 +34,32 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
         second.
     """
     table = uncopied_table(X, "row")
-    kernels, sums = kernels_for("tree.predict", table.size), _zeros(trees, table)
+    sums = _zeros(trees, table)
 
     def add(block: slice) -> None:
         own, rows = sums[block], np.arange(block.start, block.stop)
         for tree in trees:
-            own += tree.value.take(leaves_of(tree, table, rows, kernels), axis=0)
+            own += tree.value.take(leaves_of(tree, table, rows), axis=0)
 
-    run_tasks(add, _blocks(table))
+    with backend_for(_walking_seconds(trees, table)):
+        run_tasks(add, _blocks(table))
     return np.divide(sums, len(trees), out=sums)
 
 
 def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
     """Return the leaf that each row reaches in each tree, with shape (n_samples, n_trees)."""
     table = uncopied_table(X, "row")
-    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
+    n = table.shape[0]
     _checks.check_memory(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
     leaves = np.empty((len(trees), n), np.int64)
 
     def find(block: slice) -> None:
         rows = np.arange(block.start, block.stop)
         for line, tree in zip(leaves, trees, strict=True):
-            line[block] = leaves_of(tree, table, rows, kernels)
+            line[block] = leaves_of(tree, table, rows)
 
-    run_tasks(find, _blocks(table))
+    with backend_for(_walking_seconds(trees, table)):
+        run_tasks(find, _blocks(table))
     return leaves.T
 
 
@@ -66,13 +69,18 @@ def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix)
     `counts` says how often each tree drew each row. A row that every tree drew gets NaN.
     """
     table = uncopied_table(X, "row")
-    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
+    n = table.shape[0]
     sums, n_oob_trees = _zeros(trees, table), np.zeros(n)
     for tree, drawn in zip(trees, counts, strict=True):
         unseen = np.flatnonzero(drawn == 0)
-        sums[unseen] += tree.value.take(leaves_of(tree, table, unseen, kernels), axis=0)
+        sums[unseen] += tree.value.take(leaves_of(tree, table, unseen), axis=0)
         n_oob_trees[unseen] += 1
     return np.asarray(sums.T / np.where(n_oob_trees, n_oob_trees, np.nan)).T
+
+
+def _walking_seconds(trees: Sequence[Tree], table: FeatureTable) -> float:
+    """Return a low estimate of one core's time to send all rows down all trees."""
+    return PATH_SECONDS * len(trees) * table.shape[0]
 
 
 def _zeros(trees: Sequence[Tree], table: FeatureTable) -> Array:

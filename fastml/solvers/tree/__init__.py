@@ -46,7 +46,14 @@ takes 76 bytes, and 8 for each class or real target; each of several targets tak
 one with most classes. Assembling the tree needs about twice that.
 """
 
-from fastml.solvers.tree.cart import Tree, TreeBuilder, fit_tree, midpoint, root_seed
+from fastml.solvers.tree.cart import (
+    Tree,
+    TreeBuilder,
+    fit_tree,
+    growing_seconds,
+    midpoint,
+    root_seed,
+)
 from fastml.solvers.tree.grow_wide import fetches
 from fastml.solvers.tree.options import (
     CLASS_CRITERIA,
@@ -95,6 +102,7 @@ __all__ = [
     "feature_count",
     "fetches",
     "fit_tree",
+    "growing_seconds",
     "leaves_of",
     "midpoint",
     "one_for_each_row",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import backend_for
 from fastml._layouts import tree as layout
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import (
@@ -44,6 +44,7 @@ from fastml.solvers.tree.options import (
 from fastml.solvers.tree.rank import FeatureTable, flat, rank_columns, uncopied_table
 from fastml.solvers.tree.thresholds import on_float32_boundaries
 
+ENTRY_SECONDS = 1e-9  # to scan and to partition one entry of a run
 COPY_BLOCK = 1 << 23  # entries are copied so many at a time, so that Ctrl-C need not wait
 # NumPy copies these whole, not field by field.
 RAW_RECORD = np.dtype((np.void, NODE_RECORD.itemsize))
@@ -135,9 +136,19 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
     y = checked_target(options, y, weights, n)
     seed = 0 if random_state is None else root_seed(_checks.random_state(random_state))
     n_present = n if weights is None else int(np.count_nonzero(weights))
-    with progress("tree", n_present, _checks.verbosity(verbose)) as advance:
+    with (
+        backend_for(growing_seconds(table, options, n_present)),
+        progress("tree", n_present, _checks.verbosity(verbose)) as advance,
+    ):
         builder = TreeBuilder(table, options, n_present, shared=False)
         return builder.grow(y, sums_per_target(options.criterion, y), weights, seed, advance)
+
+
+def growing_seconds(table: FeatureTable, options: TreeOptions, n_rows: int) -> float:
+    """Return a low estimate of one core's time for a tree on `n_rows` of the table's rows."""
+    n, d = table.shape
+    levels = min(options.max_depth, (options.max_leaves or n_rows).bit_length())
+    return ENTRY_SECONDS * levels * table.size * (n_rows / n) * (options.max_features / d)
 
 
 def root_seed(generator: np.random.RandomState) -> int:
@@ -163,16 +174,13 @@ class TreeBuilder:
         shared: bool,
     ) -> None:
         self.table, self.options, self.shared = table, options, shared
-        self.kernels = kernels_for("tree.split", table.size)
         # Where nodes fetch their runs; None on the "partition" route.
         self.source: RunIndex | FeatureValues | None = None
         route = choose_route(table, options, n_rows, n_trees)
         if route != "node_sort":
-            with minor_step():
-                ranker = kernels_for("tree.rank", table.size)
-            self.entries, self.runs, self.common = presorted = rank_columns(table, ranker)
+            self.entries, self.runs, self.common = presorted = rank_columns(table)
             if route == "index":
-                self.source = index_runs(presorted, table.shape[0], ranker)
+                self.source = index_runs(presorted, table.shape[0])
         else:
             self.entries, self.runs = np.empty(0, np.uint32), NO_RUNS
             self.common = np.where(table.has_missing, np.inf, 0)
@@ -202,7 +210,7 @@ class TreeBuilder:
         return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
 
     def _grower(self, growth: GrowthState, n_sums: int) -> CartGrower:
-        problem = self.kernels, growth, self.table.shape[0], n_sums
+        problem = growth, self.table.shape[0], n_sums
         return WideGrower(*problem, self.source) if self.source else CartGrower(*problem)
 
     @contextmanager

@@ -7,11 +7,11 @@ A node's split depends on its rows and its seed alone, so the order of the work 
 
 import heapq
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._layouts.tree import (
     ABSOLUTE_ERROR,
     ENTROPY,
@@ -71,10 +71,8 @@ class CartGrower:
     costs before it is scanned.
     """
 
-    def __init__(
-        self, kernels: ModuleType, growth: GrowthState, n_rows: int, n_sums: int, overhead: int = 0
-    ) -> None:
-        self.kernels, self.growth, self.n_rows, self.n_sums = kernels, growth, n_rows, n_sums
+    def __init__(self, growth: GrowthState, n_rows: int, n_sums: int, overhead: int = 0) -> None:
+        self.growth, self.n_rows, self.n_sums = growth, n_rows, n_sums
         target = growth.target
         self.medians, self.n_targets = target.criterion == ABSOLUTE_ERROR, target_count(target)
         self.n_present = len(growth.rows) // (self.n_targets if self.medians else 1)
@@ -98,7 +96,9 @@ class CartGrower:
         node, sums = np.zeros(1, NODE_RECORD), np.empty((1, self.n_sums))
         node["stop"], node["seed"] = self.n_present, seed
         node["lower"], node["upper"] = -np.inf, np.inf
-        self.kernels.describe(self.growth.rows, self.growth.target, self.growth.limits, node, sums)
+        kernels.tree.split.describe(
+            self.growth.rows, self.growth.target, self.growth.limits, node, sums
+        )
         root = self._root(node, sums, runs)
         if not root.node["open"][0]:
             return [(root.node, root.sums)]
@@ -117,7 +117,7 @@ class CartGrower:
         def filter_runs(span: slice) -> Array:
             """Drop the rows of zero weight, and the runs that cannot split."""
             if len(growth.target.scan) == TWO_CLASSES:
-                self.kernels.flag_labels(growth.entries, runs[span], growth.target.labels)
+                kernels.tree.split.flag_labels(growth.entries, runs[span], growth.target.labels)
             return self._divide(runs[span], n, 0)[0]
 
         groups = even_spans(runs["length"], self._task_size(int(runs["length"].sum())))
@@ -203,7 +203,7 @@ class CartGrower:
         )
         stacked_runs = np.empty(len(stack) * n_runs, RUN)
         stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), open_node.runs
-        count, height = self.kernels.grow(
+        count, height = kernels.tree.split.grow(
             self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(open_node)
         )
         return count, {
@@ -243,14 +243,14 @@ class CartGrower:
         """Draw the node's runs, and group them into search tasks of about `step` entries."""
         drawn = np.empty(2 * len(open_node.runs), np.int32)
         drawn = drawn[
-            : self.kernels.draw(open_node.node, open_node.runs, self.growth.limits, drawn)
+            : kernels.tree.split.draw(open_node.node, open_node.runs, self.growth.limits, drawn)
         ]
         sizes = self._scan_lengths(open_node.runs, open_node.n_rows)[drawn]
         return [(open_node, drawn[span]) for span in even_spans(sizes, step)]
 
     def _search(self, open_node: OpenNode, drawn: Array) -> Any:
         scratch = self._scratch(open_node)
-        return self.kernels.search(
+        return kernels.tree.split.search(
             self.growth, open_node.node, open_node.sums, open_node.runs, drawn, scratch
         )
 
@@ -258,14 +258,18 @@ class CartGrower:
         """Apply a split. Return the node with its two children, or alone if it stays a leaf."""
         nodes, sums = self._allocate_nodes(open_node, 3)
         scratch = self._scratch(open_node)._replace(goes_right=self.goes_right)
-        count = 3 if self.kernels.branch(growth, nodes, sums, open_node.runs, split, scratch) else 1
+        count = (
+            3
+            if kernels.tree.split.branch(growth, nodes, sums, open_node.runs, split, scratch)
+            else 1
+        )
         return Subtree(nodes[:count], sums[:count], {})
 
     def _divide(self, runs: Array, n_left: int, n_right: int) -> tuple[Array, Array]:
         """Partition the runs by `goes_right`, and return those of the left and the right child."""
         right_buffer = np.empty(runs["length"].max(initial=0) + PADDING, np.uint32)
         left, right = np.empty((2, len(runs)), RUN)
-        counts = self.kernels.divide(
+        counts = kernels.tree.split.divide(
             self.growth.entries, runs, n_left, n_right, self.goes_right, right_buffer, left, right
         )
         return left[: counts[0]], right[: counts[1]]

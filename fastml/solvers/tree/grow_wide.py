@@ -5,11 +5,11 @@ Where the nodes would use little of an index, they sort their own rows' values i
 """
 
 import math
-from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import (
@@ -87,12 +87,14 @@ def _differing_fraction(table: FeatureTable) -> float:
     return float(np.count_nonzero(probe[1:] != probe[:-1]) + 1) / (probe[1:].size + 1)
 
 
-def index_runs(presorted: SortedColumns, n_rows: int, kernels: ModuleType) -> RunIndex:
+def index_runs(presorted: SortedColumns, n_rows: int) -> RunIndex:
     """Build the index. A long run's codes go in a panel or a hash table, whichever is smaller."""
     long = np.flatnonzero(presorted.runs["length"] > SHORT_RUN)
     entries, runs = presorted.entries, presorted.runs.take(long)
     groups, n_values = even_spans(runs["length"], MAX_VALUES), np.empty(len(runs), np.int64)
-    run_tasks(lambda span: kernels.count_values(entries, runs[span], n_values[span]), groups)
+    run_tasks(
+        lambda span: kernels.tree.rank.count_values(entries, runs[span], n_values[span]), groups
+    )
 
     bits = np.frexp(n_values)[1]
     widths = np.int64(1) << np.frexp(bits - 1)[1]
@@ -116,7 +118,7 @@ def index_runs(presorted: SortedColumns, n_rows: int, kernels: ModuleType) -> Ru
         own = slice(bounds[blocks.start], bounds[blocks.stop])
         for span in even_spans(runs["length"][own], MAX_VALUES):
             checkpoint()
-            kernels.write_codes(entries, runs[own][span], found[own][span], words)
+            kernels.tree.rank.write_codes(entries, runs[own][span], found[own][span], words)
 
     # The runs of a panel share words, so no two tasks may write to one block.
     bounds = np.append(np.flatnonzero(opens), len(runs))
@@ -140,7 +142,6 @@ class WideGrower(CartGrower):
 
     def __init__(
         self,
-        kernels: ModuleType,
         growth: GrowthState,
         n_rows: int,
         n_sums: int,
@@ -151,7 +152,7 @@ class WideGrower(CartGrower):
             self.sources, self.n_entries, cost = (source, None), len(source.entries), FETCH_COST
         else:
             self.sources, self.n_entries, cost = (None, source), 2 * len(source.data), SORT_COST
-        super().__init__(kernels, growth, n_rows, n_sums, cost)
+        super().__init__(growth, n_rows, n_sums, cost)
 
     def _root(self, node: Array, sums: Array, runs: Array) -> OpenNode:
         return self._open_node(node, sums, NO_RUNS)
@@ -166,7 +167,7 @@ class WideGrower(CartGrower):
     ) -> tuple[int, dict[int, Array]]:
         growth, scratch, workspace = self._workspace(open_node, self.growth.limits.max_features)
         stack = np.zeros(open_node.n_rows.bit_length() + 2, np.int64)
-        count, height = self.kernels.grow_fetching(
+        count, height = kernels.tree.split.grow_fetching(
             growth, *self.sources, nodes, sums, stack, budget, scratch, workspace
         )
         return count, dict.fromkeys(stack[:height].tolist(), NO_RUNS)
@@ -187,13 +188,15 @@ class WideGrower(CartGrower):
         """Return the best split on these drawn columns, or None if all of them are constant."""
         growth, scratch, workspace = self._workspace(open_node, draws.stop - draws.start)
         wanted = draws.start, draws.stop, draws.stop
-        count = self.kernels.fetch(
+        count = kernels.tree.split.fetch(
             growth, *self.sources, open_node.node, wanted, workspace, scratch.right_buffer
         )
         if count == 0:
             return None
         runs, drawn = workspace.runs[:count], scratch.drawn[:count]
-        split = self.kernels.search(growth, open_node.node, open_node.sums, runs, drawn, scratch)
+        split = kernels.tree.split.search(
+            growth, open_node.node, open_node.sums, runs, drawn, scratch
+        )
         return _SplitCandidate(split, runs, growth)
 
     def _split(self, open_node: OpenNode, candidates: list[_SplitCandidate | None]) -> Subtree:

@@ -1,14 +1,13 @@
 """Send rows down a fitted CART tree."""
 
 from functools import cache, partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import LEAF, NODE
@@ -38,12 +37,10 @@ def apply_tree(tree: Tree, X: Matrix) -> Array:
         Each row's leaf, as an index into `tree.nodes` and `tree.value`.
     """
     table = uncopied_table(X, "row")
-    return leaves_of(
-        tree, table, np.arange(table.shape[0]), kernels_for("tree.predict", table.size)
-    )
+    return leaves_of(tree, table, np.arange(table.shape[0]))
 
 
-def leaves_of(tree: Tree, table: FeatureTable, rows: Array, kernels: ModuleType) -> Array:
+def leaves_of(tree: Tree, table: FeatureTable, rows: Array) -> Array:
     """Return the leaves of some rows of a checked table. `rows` must be int64 and within range."""
     nodes, lines, n, d = checked_nodes(tree), table.X, len(rows), table.shape[1]
     if d != tree.n_features:
@@ -51,11 +48,11 @@ def leaves_of(tree: Tree, table: FeatureTable, rows: Array, kernels: ModuleType)
     # A short job does not repay a pass over the depths.
     depth = 1 if n * len(nodes) < STEPS_AT_ONCE else max(int(tree.depth.max()), 1)
     if isinstance(lines, Compressed):
-        find = partial(kernels.find_sparse_leaves, nodes, *lines)
+        find = partial(kernels.tree.predict.find_sparse_leaves, nodes, *lines)
     else:
         # A deep path reads most cache lines of a short row, and they arrive faster together.
         whole_rows = lines.flags.c_contiguous and 2 * d * lines.itemsize <= depth * CACHE_LINE
-        find = partial(kernels.find_leaves, nodes, *flat(lines), d, whole_rows)
+        find = partial(kernels.tree.predict.find_leaves, nodes, *flat(lines), d, whole_rows)
     leaves = np.empty(n, np.int64)
     if not all(run_tasks(lambda part: find(rows[part], leaves[part]), _parts(n, depth))):
         raise ValueError("The tree is damaged: a child or a feature is out of range.")
@@ -78,15 +75,17 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
         Ones at the nodes on each row's path from the root to its leaf.
     """
     table = uncopied_table(X, "row")
-    n, kernels = table.shape[0], kernels_for("tree.predict", table.size)
-    leaves, nodes = leaves_of(tree, table, np.arange(n), kernels), checked_nodes(tree)
+    n = table.shape[0]
+    leaves, nodes = leaves_of(tree, table, np.arange(n)), checked_nodes(tree)
     lengths = tree.depth.take(leaves).astype(np.int64).clip(0, len(nodes)) + 1
     indptr = np.append(0, lengths.cumsum())
     _checks.check_memory(f"The paths of {n} rows", 16 * indptr[-1])
     steps = np.empty(indptr[-1], np.int32 if max(indptr[-1], len(nodes)) < 2**31 else np.int64)
 
     def write(part: slice) -> Any:
-        return kernels.write_paths(nodes, leaves[part], indptr[part.start : part.stop + 1], steps)
+        return kernels.tree.predict.write_paths(
+            nodes, leaves[part], indptr[part.start : part.stop + 1], steps
+        )
 
     if not all(run_tasks(write, _parts(n, int(lengths.max())))):
         raise ValueError("The tree is damaged: its depths or its order do not follow its links.")

@@ -2,13 +2,13 @@
 
 import threading
 from functools import partial
-from types import ModuleType
 from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import MAX_INSERTION_SORT, MAX_ROWS, PADDING, RUN
 from fastml._runtime.pool import even_spans, run_tasks, spans
@@ -96,7 +96,7 @@ def flat(X: Array) -> tuple[Array, int, int]:
     return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
 
 
-def rank_columns(table: FeatureTable, kernels: ModuleType) -> SortedColumns:
+def rank_columns(table: FeatureTable) -> SortedColumns:
     """Sort every column into its runs, on all threads."""
     X, (n, d) = table.X, table.shape
     if n > MAX_ROWS:
@@ -114,7 +114,7 @@ def rank_columns(table: FeatureTable, kernels: ModuleType) -> SortedColumns:
     groups = even_spans(sizes, step)
     at_once = max(len(groups) // TASKS_PER_THREAD, 2)
     allocator = _EntryAllocator()
-    run_tasks(partial(_rank, kernels, table, presorted, allocator), groups, at_once=at_once)
+    run_tasks(partial(_rank, table, presorted, allocator), groups, at_once=at_once)
     return presorted._replace(entries=presorted.entries[: allocator.used + PADDING])
 
 
@@ -139,7 +139,6 @@ def _common_values(X: Array, has_missing: Array) -> Array:
 
 
 def _rank(
-    kernels: ModuleType,
     table: FeatureTable,
     presorted: SortedColumns,
     allocator: _EntryAllocator,
@@ -147,10 +146,10 @@ def _rank(
 ) -> None:
     """Sort these columns, and write their runs."""
     common = presorted.common[columns]
-    values, rows, starts, counts = _column_values(kernels, table, columns, common)
+    values, rows, starts, counts = _column_values(table, columns, common)
     mask = (1 << (table.shape[0] - 1).bit_length()) - 1
     keys = np.empty(len(values), np.int64)
-    lossy = kernels.pack_keys(values, starts, counts, mask, keys)
+    lossy = kernels.tree.rank.pack_keys(values, starts, counts, mask, keys)
     if counts.min() == table.shape[0]:  # one call serves whole columns, however many
         keys.reshape(len(counts), -1).sort()
     else:
@@ -159,20 +158,20 @@ def _rank(
             keys[start : start + count].sort()
     if lossy:
         resolved = np.empty(len(starts), bool)
-        kernels.resolve_ties(values, starts, counts, mask, keys, resolved)
+        kernels.tree.rank.resolve_ties(values, starts, counts, mask, keys, resolved)
         for start, count in zip(starts[~resolved], counts[~resolved], strict=True):
             column = slice(start, start + count)
             keys[column] = keys[column] & ~mask | values[column].argsort()
     runs = presorted.runs[2 * columns.start : 2 * columns.stop]
     sizes = counts << table.has_missing[columns]
     runs["start"][::2] = allocator.reserve(int(sizes.sum())) + sizes.cumsum() - sizes
-    kernels.write_runs(
+    kernels.tree.rank.write_runs(
         values, rows, starts, counts, mask, keys, lossy, common, runs, presorted.entries
     )
 
 
 def _column_values(
-    kernels: ModuleType, table: FeatureTable, columns: slice, common: Array
+    table: FeatureTable, columns: slice, common: Array
 ) -> tuple[Array, Array, Array, Array]:
     """Return the values that enter runs, their rows, and each column's start and count in both."""
     X, n, width = table.X, table.shape[0], len(common)
@@ -185,5 +184,5 @@ def _column_values(
         return values.astype(np.float64), rows.astype(np.int32), starts[:-1], np.diff(starts)
     values, rows = np.empty((width, n)), np.empty((width, n), np.int32)
     counts = np.empty(width, np.int64)
-    kernels.gather_columns(*flat(X), columns.start, common, values, rows, counts)
+    kernels.tree.rank.gather_columns(*flat(X), columns.start, common, values, rows, counts)
     return values.ravel(), rows.ravel(), np.arange(0, width * n, n), counts
