@@ -8,13 +8,15 @@ from functools import partial
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 
 MIN_PARALLEL_COLUMNS = 640  # from this size, it pays to split a factorisation into tasks
 BAND_TASKS = 4  # more would be too short for the pool
 NO_LIMITS = np.empty(0)
+
+cholesky = kernels.linalg.cholesky
 
 
 def choose_route(d: int) -> str:
@@ -25,7 +27,7 @@ def choose_route(d: int) -> str:
 def upper_triangle(matrix: Array, rows: Array, columns: Array) -> Array:
     """Return the upper triangle of `matrix[rows][:, columns]`, with zeros below it."""
     upper = np.zeros((len(rows), len(columns)))
-    kernels_for("linalg.cholesky", 0).gather_upper(matrix, rows, columns, upper)
+    cholesky.gather_upper(matrix, rows, columns, upper)
     return upper
 
 
@@ -50,12 +52,14 @@ def factorise_and_invert(matrices: Array, inverses: Array) -> None:
 
 
 def _eliminate(matrices: Array, inverses: Array, min_pivots: Array) -> None:
-    kernels, d = kernels_for("linalg.cholesky", 0), matrices.shape[1]
+    d = matrices.shape[1]
     if choose_route(d) == "serial":
-        kernels.factorise(matrices, inverses, min_pivots, 0, d, False)
+        cholesky.factorise(matrices, inverses, min_pivots, 0, d, False)
         return
-    for band in spans(d, kernels.BAND):
+    for band in spans(d, cholesky.BAND):
         checkpoint()
-        update = partial(kernels.update_band, matrices, inverses, band.start, band.stop, BAND_TASKS)
+        update = partial(
+            cholesky.update_band, matrices, inverses, band.start, band.stop, BAND_TASKS
+        )
         run_tasks(update, range(BAND_TASKS))
-        kernels.factorise(matrices, inverses, min_pivots, band.start, band.stop, True)
+        cholesky.factorise(matrices, inverses, min_pivots, band.start, band.stop, True)

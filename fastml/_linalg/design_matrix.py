@@ -15,7 +15,6 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks, summarise_weights
 from fastml._data.sources import as_blocks
 from fastml._layouts.sparse import Compressed
@@ -31,6 +30,7 @@ Table: TypeAlias = Array | Compressed  # checked; a sparse one is stored by colu
 Result = TypeVar("Result")
 
 PASS_WORK = 8  # the multiply-adds that take as long as reading one value from memory
+VALUE_SECONDS = 2e-10  # to read one value from memory
 MIN_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds per product, and per value
 GRAM_BYTES = 16  # for each entry: the total, and a block's part
@@ -90,10 +90,7 @@ class Design:
     def __init__(self, blocks: Blocks, centre: bool) -> None:
         self.blocks, self.centre, weights = blocks, centre, summarise_weights(blocks)
         self.shape, self.size, self.dtype = blocks.shape, blocks.size, blocks.dtype
-        self.is_sparse, self._kernels = (
-            blocks.is_sparse,
-            kernels_for("linalg.design_matrix", blocks.size),
-        )
+        self.is_sparse = blocks.is_sparse
         self.weight, self.min_weight = weights.total, weights.min_positive
         self._heaviest_row = weights.heaviest_row
         self._choose_origin(weights.heaviest_row)
@@ -102,6 +99,11 @@ class Design:
     @property
     def has_all_rows(self) -> bool:
         return self._whole is not None
+
+    @property
+    def pass_seconds(self) -> float:
+        """A low estimate of the time that one core takes for a pass over the table."""
+        return VALUE_SECONDS * self.size
 
     def has_room_for(self, copies: int) -> bool:
         """Return whether the table is on this machine, and so many float64 copies of it fit."""
@@ -153,8 +155,8 @@ class Design:
         """Fold the results of a task over the rows, block by block."""
         if self.is_sparse:
             return task(self.all_rows)
-        origin, kernels, size = self.origin, self._kernels, self.size
-        return self.blocks.reduce(lambda b: task(DenseRows(b, origin, kernels, size)), merge)
+        origin = self.origin
+        return self.blocks.reduce(lambda b: task(DenseRows(b, origin)), merge)
 
     def means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
         """Add up, in place, each of a task's results, and divide by the total weight."""
@@ -232,7 +234,7 @@ class Design:
 
     def _rows(self, block: Block) -> Rows:
         kind = SparseRows if self.is_sparse else WideRows if self._is_wide else DenseRows
-        return kind(block, self.origin, self._kernels, self.size)
+        return kind(block, self.origin)
 
     def _choose_origin(self, heaviest: int) -> None:
         self.origin = np.zeros(self.shape[1])

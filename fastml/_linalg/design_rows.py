@@ -6,13 +6,12 @@ and out as the rows of one array.
 
 import operator
 from abc import ABC, abstractmethod
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import MAX_WORK, Block
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import Strided, strided
@@ -27,14 +26,16 @@ WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
 SPARSE_TASK = 1 << 19  # stored values in one task, which take a third of a millisecond
 SPARSE_PRODUCTS = 1 << 22  # multiplications in one call of SciPy, which take 20 ms
 
+products = kernels.linalg.design_matrix
+
 
 class Rows(ABC):
     """Consecutive rows with their weights (empty if all are one) and their targets."""
 
-    def __init__(self, block: Block, origin: Array, kernels: ModuleType, size: int) -> None:
+    def __init__(self, block: Block, origin: Array) -> None:
         self.X, self.weights, self.origin = block.X, block.weights, origin
         self.y: Any = block.y
-        self.n_rows, self.kernels, self.size = len(block), kernels, size
+        self.n_rows = len(block)
 
     @abstractmethod
     def add_scores(self, coef: Array, scores: Array) -> Array:
@@ -66,35 +67,34 @@ class Rows(ABC):
 class DenseRows(Rows):
     """A block of a dense table in either memory order."""
 
-    def __init__(self, block: Block, origin: Array, kernels: ModuleType, size: int) -> None:
-        super().__init__(block, origin, kernels, size)
+    def __init__(self, block: Block, origin: Array) -> None:
+        super().__init__(block, origin)
         self.view = block.view
 
     def add_scores(self, coef: Array, scores: Array) -> Array:
-        self.kernels.add_scores(self.view, self.origin, coef, scores)
+        products.add_scores(self.view, self.origin, coef, scores)
         return scores
 
     def correlations(self, R: Array, squares: Array = EMPTY) -> Array:
         sums = np.zeros((len(R), len(self.origin)))
-        self.kernels.add_correlations(self.view, self.origin, R, sums, squares)
+        products.add_correlations(self.view, self.origin, R, sums, squares)
         return sums
 
     def residual_correlations(self, coef: Array, residuals: Array) -> Array:
         sums = np.zeros(coef.shape)
-        self.kernels.add_residual_correlations(
+        products.add_residual_correlations(
             self.view, self.origin, coef, self.weights, residuals, sums
         )
         return sums
 
     def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
-        kernels = kernels_for("linalg.gram", self.size)
-        count, strip = len(columns), kernels.STRIP
+        count, strip = len(columns), kernels.linalg.gram.STRIP
         strips, skipped = -(-count // strip), known - known % strip
         panel = aligned_zeros((strips, min(GRAM_BAND, self.n_rows), strip))
         gram = aligned_zeros((strips * strip - skipped, strips * strip))
         for rows in spans(self.n_rows, GRAM_BAND * -(-2 * MAX_WORK // (gram.size * GRAM_BAND))):
             checkpoint()
-            kernels.add_gram(
+            kernels.linalg.gram.add_gram(
                 self.view,
                 self.origin,
                 columns,
@@ -117,7 +117,7 @@ class WideRows(DenseRows):
     def add_scores(self, coef: Array, scores: Array) -> Array:
         def task(part: tuple[slice, Strided]) -> Array:
             (span, view), own = part, np.zeros(scores.shape)
-            self.kernels.add_scores(view, self.origin[span], coef[:, span].copy(), own)
+            products.add_scores(view, self.origin[span], coef[:, span].copy(), own)
             return own
 
         scores += map_reduce(task, self._parts, operator.iadd)
@@ -127,7 +127,7 @@ class WideRows(DenseRows):
         def task(part: tuple[slice, Strided]) -> Array:
             span, view = part
             sums = np.zeros((len(R), view.n_columns))
-            self.kernels.add_correlations(view, self.origin[span], R, sums, squares[span])
+            products.add_correlations(view, self.origin[span], R, sums, squares[span])
             return sums
 
         return np.hstack(run_tasks(task, self._parts))
@@ -154,7 +154,7 @@ class SparseRows(Rows):
             for span in self._spans:
                 checkpoint()
                 columns = self.X.lines(span)
-                self.kernels.add_sparse_scores(columns, self.origin[span], coef[k, span], scores[k])
+                products.add_sparse_scores(columns, self.origin[span], coef[k, span], scores[k])
 
         run_tasks(add, range(len(coef)), at_once=len(self._spans))
         return scores
@@ -166,7 +166,7 @@ class SparseRows(Rows):
             columns, origin = self.X.lines(span), self.origin[span]
             for k, r in enumerate(R):
                 wanted = EMPTY if k else squares[span]
-                self.kernels.sparse_correlations(columns, origin, r, sums[k, span], wanted)
+                products.sparse_correlations(columns, origin, r, sums[k, span], wanted)
 
         run_tasks(fill, self._spans)
         return sums

@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._backend import kernels_for
 from fastml._data.blocks import UNWEIGHTED, Block, Blocks, row_spans
 from fastml._data.sources import as_blocks
 from fastml._layouts.sparse import Compressed
@@ -117,7 +116,7 @@ class DenseOperator(TableOperator):
         blocks = self.blocks.reblock(min(READ_WORK + d // 4, PASS_WORK))
 
         def task(block: Block) -> Array:
-            rows = DenseRows(block, origin, kernels_for("linalg.design_matrix", size), size)
+            rows = DenseRows(block, origin)
             return rows.gram(np.arange(d), UNWEIGHTED)
 
         return mirrored(blocks.reduce(task, operator.iadd))
@@ -157,9 +156,9 @@ class SparseOperator(TableOperator):
         return sparse_product(self.columns, products)
 
     def gram(self) -> Array:
-        (n, d), size = self.shape, self.rows.data.size
+        n, d = self.shape
         whole = Block(slice(0, n), self.columns, UNWEIGHTED, None)
-        rows = SparseRows(whole, np.zeros(d), kernels_for("linalg.design_matrix", size), size)
+        rows = SparseRows(whole, np.zeros(d))
         return mirrored(rows.gram(np.arange(d), UNWEIGHTED))
 
     def gram_cost(self) -> float:

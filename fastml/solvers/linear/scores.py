@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
 from fastml._runtime.pool import run_tasks, spans
@@ -24,15 +24,17 @@ def linear_scores(X: Array, coef: Array, intercept: Any, dtype: np.dtype[Any]) -
     (n, d), lines = X.shape, _checks.array("coef_", np.atleast_2d(coef), (None, X.shape[1]))
     starts = np.zeros(-(-len(lines) // PADDING) * PADDING)
     starts[: len(lines)] = intercept
-    kernels, scores = kernels_for("linear.scores", X.size), np.empty((n, len(lines)), dtype)
+    strip, scores = kernels.linear.scores.STRIP, np.empty((n, len(lines)), dtype)
     depth, min_strips = BY_ROW if X.flags.c_contiguous else BY_COLUMN
     depth = min(depth, d)
-    band = kernels.STRIP * max(SCRATCH // (depth + len(starts)) // kernels.STRIP, min_strips)
+    band = strip * max(SCRATCH // (depth + len(starts)) // strip, min_strips)
 
     def are_finite(rows: slice) -> bool:
         scratch = aligned_zeros((depth + len(starts), band))
         panel, sums = scratch[:depth], scratch[depth:]
-        kernels.write_scores(strided(X[rows]), lines, starts, panel, sums, scores[rows].ravel())
+        kernels.linear.scores.write_scores(
+            strided(X[rows]), lines, starts, panel, sums, scores[rows].ravel()
+        )
         return bool(np.isfinite(scores[rows, 0]).all())
 
     # NaN or infinity in a row spoils its every score, even where the coefficient is zero.

@@ -32,9 +32,9 @@ def violation(X, labels, fit, C, l1_ratio=0.0, weights=None, intercept=True):
 
 @pytest.fixture(params=["hessian", "diagonal blocks", "diagonal hessian", "no room for a Hessian"])
 def route(request, monkeypatch):
-    """Take the named routes in turn, round by round, or lower the memory limit of all Hessians."""
+    """Take the named routes in turn, round by round, or form no Hessian at all."""
     if request.param == "no room for a Hessian":
-        monkeypatch.setattr(objective, "MAX_HESSIAN_VALUES", 0)
+        monkeypatch.setattr(objective, "choose_route", lambda _: "matrix-free")
     else:
         routes = itertools.cycle(request.param.split())
         monkeypatch.setattr(logistic_newton, "choose_route", lambda *_: next(routes))

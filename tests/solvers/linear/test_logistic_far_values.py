@@ -92,7 +92,7 @@ def assert_optimal(fit, X, labels, cells, *options, **named):
 
 @pytest.fixture
 def no_hessian(monkeypatch):
-    monkeypatch.setattr(logistic_objective, "MAX_HESSIAN_VALUES", 0)
+    monkeypatch.setattr(logistic_objective, "choose_route", lambda _: "matrix-free")
 
 
 @pytest.mark.parametrize("cells", CELLS.values(), ids=CELLS)

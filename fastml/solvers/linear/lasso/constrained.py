@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._linalg.design_matrix import regression
 from fastml._linalg.matmul import dot
 from fastml._runtime.progress import progress
@@ -96,8 +97,11 @@ def fit_constrained_lasso(
     data = regression(X, y, sample_weight, fit_intercept)
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     n_targets, found = len(data.y_mean), []
-    cache = gram_cache(data, EXPECTED_SOLVES * n_targets)
-    with progress("Constrained lasso", n_targets, verbose) as advance:
+    with (
+        backend_for(data.pass_seconds),
+        progress("Constrained lasso", n_targets, verbose) as advance,
+    ):
+        cache = gram_cache(data, EXPECTED_SOLVES * n_targets)
         for target in range(n_targets):
             found.append(_search(cache, target, settings, radius))
             advance()

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._backend import backend_for, kernels
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_matrix import Regression, regression
@@ -105,7 +106,10 @@ def fit_lasso_cv(
     if not splits:
         raise ValueError("Cross-validation needs at least one fold.")
 
-    with progress("Lasso folds", len(splits), verbose) as advance:
+    with (
+        backend_for(data.pass_seconds * len(splits)),
+        progress("Lasso folds", len(splits), verbose) as advance,
+    ):
 
         def validate(split: tuple[Any, Any]) -> tuple[Array, list[Solution]]:
             train, test = (_fold_weights(data, rows) for rows in split)
@@ -194,5 +198,5 @@ def _centred_scores(
         for span in spans(len(rows), SCORED_VALUES // (len(coefs) + len(columns)) + 1):
             X = strided(np.asarray(table[np.ix_(rows[span], columns)], order="C"))
             scores = np.zeros((len(coefs), X.n_rows))
-            fold.all_rows.kernels.add_scores(X, origin, coefs, scores)
+            kernels.linalg.design_matrix.add_scores(X, origin, coefs, scores)
             yield rows[span], scores - offsets

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import UNWEIGHTED
 from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
@@ -35,6 +35,8 @@ GATHERED_ROWS = 64  # transposed at a time, inside the cache
 DAMPING = 2.0**-44
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
 SWEEP_VALUES = 1 << 22  # values that one kernel call reads in a residual sweep
+
+coordinate_descent = kernels.linear.coordinate_descent
 
 
 class ElasticNetPenalty(NamedTuple):
@@ -64,9 +66,8 @@ class DescentLimits(NamedTuple):
 class DampedFactor:
     """The Cholesky factor of gram + diag(l2) on `support`, damped because it may be singular."""
 
-    def __init__(self, gram: Array, l2: Array, support: Array, size: int) -> None:
-        self.kernels, count = kernels_for("linear.lasso_newton", size), len(support)
-        self._per_call = FACTOR_WORK // (count**2 + 1) + 1
+    def __init__(self, gram: Array, l2: Array, support: Array) -> None:
+        self._per_call = FACTOR_WORK // (len(support) ** 2 + 1) + 1
         self._upper = upper_triangle(gram, support, support)
         diagonal = self._upper.diagonal() + l2[support]
         np.fill_diagonal(self._upper, diagonal * (1 + DAMPING))
@@ -74,7 +75,7 @@ class DampedFactor:
 
     def active_set_newton(self, signs: Array, neg_gradient: Array, values: Array) -> None:
         """Move `values` to the minimum. One with a sign stops at zero, and leaves the factor."""
-        while not self.kernels.active_set_newton(
+        while not kernels.linear.lasso_newton.active_set_newton(
             signs, self._per_call // 2 + 1, self._upper, neg_gradient, values
         ):
             checkpoint()
@@ -92,11 +93,8 @@ class CoordinateDescent(ABC):
     `state` is an affine function of `coef` from which the gradient follows cheaply.
     """
 
-    def __init__(
-        self, coef: Array, state: Array, norms: Array, penalty: ElasticNetPenalty, size: int
-    ):
+    def __init__(self, coef: Array, state: Array, norms: Array, penalty: ElasticNetPenalty):
         self.coef, self.state, self.norms, self.penalty = coef, state, norms, penalty
-        self.kernels = kernels_for("linear.coordinate_descent", size)
         self.cost = 0.0
         self._history: list[tuple[Array, Array]] = []
 
@@ -153,7 +151,7 @@ class GramDescent(CoordinateDescent):
     """Descent on any convex quadratic. The state is the columns' correlations with the residual.
 
     The leading rows and columns of `gram` are the Hessian, and `rss` is twice the smooth part of
-    the objective at the start. `size` chooses the backend.
+    the objective at the start.
     """
 
     def __init__(
@@ -163,12 +161,10 @@ class GramDescent(CoordinateDescent):
         correlations: Array,
         rss: float,
         penalty: ElasticNetPenalty,
-        size: int,
     ) -> None:
         norms = np.sqrt(np.maximum(gram.diagonal()[: len(coef)], 0))
-        super().__init__(coef.copy(), correlations.copy(), norms, penalty, size)
+        super().__init__(coef.copy(), correlations.copy(), norms, penalty)
         self.gram, self._start = gram, (coef, correlations, rss)
-        self._size = size
         self._plain_sweeps = self._newton_steps = 0
 
     @property
@@ -183,7 +179,7 @@ class GramDescent(CoordinateDescent):
             min(newton_cost / sweep_cost, MAX_SWEEPS) / (1 + self._newton_steps) ** 2, MIN_SWEEPS
         )
         sweeps = min(MIN_SWEEPS if interval == MIN_SWEEPS and active > 1 else 1, max_sweeps)
-        self.kernels.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
+        coordinate_descent.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
         self.cost += sweeps * sweep_cost
         self._plain_sweeps += sweeps
         if self._plain_sweeps >= interval:
@@ -200,12 +196,14 @@ class GramDescent(CoordinateDescent):
         support = self.coef.nonzero()[0]
         values, (l1, l2, positive) = self.coef[support], self.penalty.restricted_to(support)
         signs = np.sign(values) if positive else np.sign(values) * (l1 > 0)
-        factor = DampedFactor(self.gram, self.penalty.l2, support, self._size)
+        factor = DampedFactor(self.gram, self.penalty.l2, support)
         factor.active_set_newton(signs, self.state[support] - l1 * signs - l2 * values, values)
-        factor.kernels.update_support(self.gram, support, values, self.coef, self.state)
+        kernels.linear.lasso_newton.update_support(
+            self.gram, support, values, self.coef, self.state
+        )
 
     def _gap(self, noise: float) -> tuple[float, float]:
-        gap: tuple[float, float] = self.kernels.duality_gap(
+        gap: tuple[float, float] = coordinate_descent.duality_gap(
             self.coef, self.state, self.norms, *self.penalty, self.rss, noise
         )
         return gap
@@ -226,12 +224,14 @@ class ResidualDescent(CoordinateDescent):
         residual: Array,
         penalty: ElasticNetPenalty,
     ) -> None:
-        super().__init__(coef, residual, data.norms[columns], penalty, data.size)
+        super().__init__(coef, residual, data.norms[columns], penalty)
         self.origin, self.mean_offset = data.origin[columns], data.mean_offset[columns]
         self.weights = UNWEIGHTED if data.weights is None else data.weights / data.weight
         self._X, self._positions = _table_for_sweeps(data, columns)
         self._sweep_cost = residual_sweep_cost(data, columns)
-        self._sweep = self.kernels.sweep_sparse if data.is_sparse else self.kernels.sweep_dense
+        self._sweep = (
+            coordinate_descent.sweep_sparse if data.is_sparse else coordinate_descent.sweep_dense
+        )
         self._spans = even_spans(data.column_sizes(columns), SWEEP_VALUES)
         self._correlations = np.empty(len(columns))
 
@@ -260,7 +260,7 @@ class ResidualDescent(CoordinateDescent):
 
     def _gap(self, noise: float) -> tuple[float, float]:
         """Estimate the gap without a pass, from the correlations seen during the last sweep."""
-        gap: tuple[float, float] = self.kernels.duality_gap(
+        gap: tuple[float, float] = coordinate_descent.duality_gap(
             self._previous_coef, self._correlations, self.norms, *self.penalty, self.rss, noise
         )
         return gap

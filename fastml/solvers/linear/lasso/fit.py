@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._linalg.design_matrix import Regression, regression
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
@@ -140,8 +141,8 @@ def fit_lasso(
     data = regression(X, y, sample_weight, fit_intercept)
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     starts = checked_starts(data, coef_init, settings)
-    cache, coefs, solutions = gram_cache(data, 1 + 4 * (len(starts) - 1)), [], []
-    with progress("Lasso", len(starts), verbose) as advance:
+    with backend_for(data.pass_seconds), progress("Lasso", len(starts), verbose) as advance:
+        cache, coefs, solutions = gram_cache(data, 1 + 4 * (len(starts) - 1)), [], []
         for target, start in enumerate(starts):
             solver = WorkingSetSolver(cache, target, start)
             solutions.append(settings.solve(solver, alpha, l1_ratio))
@@ -195,7 +196,7 @@ def fit_lasso_path(
     _checks.check_memory(f"The coefficients at {len(grid):,} alphas", size)
     coefs = np.empty((len(grid), data.shape[1]), data.dtype)
     solutions: list[Solution] = []
-    with progress("Lasso path", len(grid), verbose) as advance:
+    with backend_for(data.pass_seconds), progress("Lasso path", len(grid), verbose) as advance:
         for coef, solution in follow_path(
             gram_cache(data, len(grid)), settings, grid, l1_ratio, start
         ):

@@ -7,13 +7,12 @@ With w_j for column j's coefficients in all targets, it minimises
 by block coordinate descent on the Gram matrix of a working set, to a duality gap over all columns.
 """
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import backend_for, kernels
 from fastml._linalg.design_matrix import Regression, regression
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint
@@ -77,9 +76,9 @@ def fit_multitask_path(
     settings = checked_settings(data, penalty_weights, False, tol, max_iter)
     coef = checked_starts(data, coef_init, settings) * (data.norms > 0)
     grid = alpha_grid(alphas, eps, _largest_alpha(data, settings), l1_ratio)
-    solver = _MultiTaskSolver(gram_cache(data, len(grid)), coef)
     coefs, solutions = np.empty((len(grid), *coef.shape), data.dtype), []
-    with progress("Multi-task path", len(grid), verbose) as advance:
+    with backend_for(data.pass_seconds), progress("Multi-task path", len(grid), verbose) as advance:
+        solver = _MultiTaskSolver(gram_cache(data, len(grid)), coef)
         for step, alpha in enumerate(grid.tolist()):
             solutions.append(solver.solve(settings.penalty(alpha, l1_ratio), settings))
             coefs[step] = solver.coef
@@ -104,12 +103,9 @@ class _MultiTaskSolver:
 
     def solve(self, penalty: ElasticNetPenalty, settings: LassoSettings) -> Solution:
         sweeps, norms = 0, self.data.norms
-        kernels = kernels_for("linear.coordinate_descent", self.data.size)
         while True:
             noise = ROUNDING * (self.y_squares**0.5 + dot(_block_norms(self.coef), norms))
-            gap, objective = _gap(
-                kernels, self.coef, self.correlations, norms, penalty, self.rss, noise
-            )
+            gap, objective = _gap(self.coef, self.correlations, norms, penalty, self.rss, noise)
             allowed = settings.tol * min(objective, self.y_squares)
             if gap <= allowed or sweeps >= settings.max_iter:
                 warning = None if gap <= allowed else gap_warning(gap, allowed)
@@ -117,9 +113,7 @@ class _MultiTaskSolver:
             self.cache.add(self._working_set(penalty))
             columns = self.cache.columns
             start = self.coef[:, columns], self.correlations[:, columns], self.rss
-            descent = _BlockDescent(
-                self.cache.matrix, *start, penalty.restricted_to(columns), self.data.size
-            )
+            descent = _BlockDescent(self.cache.matrix, *start, penalty.restricted_to(columns))
             rough = ROUGH_GAP * gap, self.data.size
             sweeps += descent.run(
                 DescentLimits(
@@ -155,13 +149,11 @@ class _BlockDescent(CoordinateDescent):
         correlations: Array,
         rss: float,
         penalty: ElasticNetPenalty,
-        size: int,
     ) -> None:
         self.gram, self._start = gram, (coef.ravel(), correlations.ravel(), rss)
         self.column_norms = np.sqrt(gram.diagonal()[: coef.shape[1]].clip(0))
-        self._sweep_blocks = kernels_for("linear.lasso_multitask", size).sweep_blocks
         norms = np.tile(self.column_norms, len(coef))
-        super().__init__(coef.flatten(), correlations.flatten(), norms, penalty, size)
+        super().__init__(coef.flatten(), correlations.flatten(), norms, penalty)
 
     def rows(self, flat: Array) -> Array:
         return flat.reshape(-1, len(self.column_norms))
@@ -169,7 +161,7 @@ class _BlockDescent(CoordinateDescent):
     def _advance(self, max_sweeps: int) -> int:
         for _ in range(ANDERSON_STEPS + 1):
             checkpoint()
-            self._sweep_blocks(
+            kernels.linear.lasso_multitask.sweep_blocks(
                 self.gram, *self.penalty[:2], self.rows(self.coef), self.rows(self.state)
             )
             self._extrapolate()
@@ -179,7 +171,7 @@ class _BlockDescent(CoordinateDescent):
     def _gap(self, noise: float) -> tuple[float, float]:
         coef, state = self.rows(self.coef), self.rows(self.state)
         rss = self._rss(self.coef, self.state)
-        return _gap(self.kernels, coef, state, self.column_norms, self.penalty, rss, noise)
+        return _gap(coef, state, self.column_norms, self.penalty, rss, noise)
 
     def _rss(self, coef: Array, state: Array) -> float:
         first_coef, first_correlations, rss = self._start
@@ -190,7 +182,6 @@ class _BlockDescent(CoordinateDescent):
 
 
 def _gap(
-    kernels: ModuleType,
     coef: Array,
     correlations: Array,
     norms: Array,
@@ -209,7 +200,9 @@ def _gap(
     optimal = coef * (penalty.l2 + penalty.l1 / np.where(block_norms > 0, block_norms, 1))
     deviation = _block_norms(correlations - optimal)
     neg_gradient = np.where(block_norms > 0, _block_norms(optimal) + deviation, deviation)
-    gap, objective = kernels.duality_gap(block_norms, neg_gradient, norms, *penalty, rss, noise)
+    gap, objective = kernels.linear.coordinate_descent.duality_gap(
+        block_norms, neg_gradient, norms, *penalty, rss, noise
+    )
     return gap + 2 * dot((deviation - noise * norms).clip(0), block_norms), objective
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._linalg.design_matrix import Regression
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
@@ -166,7 +166,6 @@ class WorkingSetSolver:
         self, cache: GramCache, target: int, start: Array | None = None, *, on_path: bool = False
     ) -> None:
         self.cache, self.data, self.target = cache, cache.data, target
-        self.kernels = kernels_for("linear.coordinate_descent", self.data.size)
         self.y_squares = float(self.data.y_squares[target])
         self.coef = np.zeros(self.data.shape[1])
         self.correlations: Array = self.data.y_correlations[target]
@@ -195,7 +194,7 @@ class WorkingSetSolver:
         self._set_coefficients(np.arange(len(coef)), coef)
         self._store_correlations(correlations, rss)
         self._residual = None
-        gap, objective = self.kernels.duality_gap(
+        gap, objective = kernels.linear.coordinate_descent.duality_gap(
             coef, correlations, self.data.norms, *penalty, rss, ROUNDING * rss**0.5
         )
         return Solution(gap, objective, found.sweeps, None if is_certain else DEPENDENT)
@@ -204,7 +203,7 @@ class WorkingSetSolver:
         sweeps = rounds = 0
         while True:
             noise = ROUNDING * self._magnitude
-            gap, objective = self.kernels.duality_gap(
+            gap, objective = kernels.linear.coordinate_descent.duality_gap(
                 self.coef, self.correlations, self.data.norms, *penalty, self.rss, noise
             )
             allowed = tol * min(objective, self.y_squares)
@@ -258,9 +257,7 @@ class WorkingSetSolver:
         self.cache.add(wanted)
         columns, self._residual = self.cache.columns, None
         start = self.coef[columns], self.correlations[columns], self.rss
-        descent = GramDescent(
-            self.cache.matrix, *start, penalty.restricted_to(columns), self.data.size
-        )
+        descent = GramDescent(self.cache.matrix, *start, penalty.restricted_to(columns))
         sweeps = descent.run(limits)
         self._set_coefficients(columns, descent.coef)
         rss, correlations = descent.rss, None

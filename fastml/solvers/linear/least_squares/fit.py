@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Regression, regression_blocks
 from fastml._linalg.factorisation import LeastSquaresSolution, solve_dual, solve_gram, solve_qr
@@ -105,7 +106,7 @@ def fit_least_squares(
         _checks.check_memory(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
     data = Regression(blocks, centre)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
-    with progress("Least squares", None, verbose) as advance:
+    with backend_for(data.pass_seconds), progress("Least squares", None, verbose) as advance:
         solved = None if positive else _factorised(data, ridges)
         may_cancel = solved is None or _may_cancel(data, solved)
         if may_cancel:

@@ -65,7 +65,7 @@ def newton_gap(
     support = np.flatnonzero(((theta != 0) | (objective.l1 == 0))[:, free])
     moving = support // len(free), free[support % len(free)]
     hessian, l2 = objective.hessian(theta, free, np.arange(count)), objective.min_curvature()
-    factor = DampedFactor(hessian, np.tile(l2[free], count), support, objective.data.size)
+    factor = DampedFactor(hessian, np.tile(l2[free], count), support)
     pseudo_gradient, last = objective.pseudo_gradient(point), np.inf
     for _ in range(REFINEMENTS):
         step[moving] -= factor.solve(pseudo_gradient[moving])

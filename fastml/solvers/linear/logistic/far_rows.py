@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from fastml._backend import kernels_for
 from fastml._data.blocks import Block
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_matrix import Design
@@ -88,11 +87,7 @@ def unresolved_columns(objective: LogisticObjective, theta: Array) -> Array:
 def _without_certain_rows(
     origin: Array, coef: Array, intercepts: Array, negligible: float, block: Block
 ) -> Block:
-    is_sparse = isinstance(block.X, Compressed)
-    size = block.X.data.size if is_sparse else block.X.size
-    rows = (SparseRows if is_sparse else DenseRows)(
-        block, origin, kernels_for("linalg.design_matrix", size), size
-    )
+    rows = (SparseRows if isinstance(block.X, Compressed) else DenseRows)(block, origin)
     is_uncertain = wrong_class_probabilities(coef, intercepts, negligible, rows)[0].any(0)
     return replace(block, weights=rows.weighted(np.asarray(is_uncertain, np.float64)))
 

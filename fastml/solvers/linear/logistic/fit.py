@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._linalg.design_matrix import Design
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
@@ -35,6 +36,7 @@ ABSENT_SCORE = -1000.0  # the intercept of a class without weight, whose probabi
 PLATEAU = 1e-9  # two rounds that gain less than this share of the objective are on a plateau
 MAX_ROUNDS = 50  # after this many rounds, the fit looks for far rows in any case
 FAR_SCORE = 1e3  # a start whose scores spread more, or whose loss is larger, has far rows
+MIN_PASSES = 5  # over the rows; hardly a fit takes fewer
 PARAMETER_COPIES = 8  # copies of the parameters that even the first step holds
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
 
@@ -142,17 +144,18 @@ def fit_logistic(
         data, priors[priors > 0], strength * l1_ratio, strength * (1 - l1_ratio)
     )
     rule = StoppingRule(tol, column_names)
-    objective, first = _first_point(objective, start, priors, method)
-    if method == "gd":
-        steps = _gradient_steps(objective, first, learning_rate)
-    else:
-        steps = _newton_steps(objective, first, rule)
-    last, curve, warning = _run_steps(steps, rule, max_iter, verbose)
-    if warning:
-        warn_unconverged(warning)
-    theta = last.point.theta
-    if method == "newton" and not warning:
-        theta = _polished(last.objective, last.point, rule.newton_step)
+    with backend_for(MIN_PASSES * data.pass_seconds):
+        objective, first = _first_point(objective, start, priors, method)
+        if method == "gd":
+            steps = _gradient_steps(objective, first, learning_rate)
+        else:
+            steps = _newton_steps(objective, first, rule)
+        last, curve, warning = _run_steps(steps, rule, max_iter, verbose)
+        if warning:
+            warn_unconverged(warning)
+        theta = last.point.theta
+        if method == "newton" and not warning:
+            theta = _polished(last.objective, last.point, rule.newton_step)
     n_iter = min(last.round, max_iter)
     coef, intercept = _model(last.objective.data, theta, priors)
     if constant:

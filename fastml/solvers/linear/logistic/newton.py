@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._typing import Array
 from fastml.solvers.linear.lasso.descent import (
     ROUNDING,
@@ -124,7 +124,7 @@ def inverse_hessian(objective: LogisticObjective, theta: Array, n_coupled: int) 
     l2 = np.tile(objective.min_curvature()[free], n_coupled)
     for classes in np.arange(objective.n_scores).reshape(-1, n_coupled):
         hessian = objective.hessian(theta, free, classes)
-        factor = DampedFactor(hessian, l2, np.arange(len(l2)), objective.data.size)
+        factor = DampedFactor(hessian, l2, np.arange(len(l2)))
         blocks.append((np.ix_(classes, free), factor))
 
     def inverse(gradient: Array) -> Array:
@@ -143,7 +143,7 @@ class _Bfgs:
     def __init__(self, objective: LogisticObjective) -> None:
         diagonal, size = objective.inverse_diagonal(), objective.n_scores * len(objective.norms)
         self.initial: Inverse = partial(np.multiply, diagonal)
-        self.kernels, self.count = kernels_for("linear.bfgs", objective.data.size), 0
+        self.count = 0
         self.pairs, self.ones = np.empty((MEMORY, 2, size)), np.ones(size)
 
     def remember(self, before: Point, after: Point) -> None:
@@ -156,15 +156,15 @@ class _Bfgs:
         """Apply the inverse to the `moving` entries of `gradient`, by the two-loop recursion."""
         if not self.count:
             return self.initial(gradient)
-        kernels, order = self.kernels, np.arange(self.count)[-MEMORY:] % MEMORY
+        bfgs, order = kernels.linear.bfgs, np.arange(self.count)[-MEMORY:] % MEMORY
         mask = self.ones if moving is None else moving.ravel().astype(np.float64)
         step, (curvatures, alphas) = gradient.copy(), np.empty((2, MEMORY))
-        latest = kernels.first_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
+        latest = bfgs.first_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
         step = np.ascontiguousarray(self.initial(step))
         if latest >= 0:
             change = (self.pairs[latest, 1] * mask).reshape(step.shape)
             step *= curvatures[latest] / inner(change, self.initial(change))
-        kernels.second_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
+        bfgs.second_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
         return step
 
 
@@ -210,9 +210,7 @@ def _proximal_direction(objective: LogisticObjective, point: Point, free: Array)
     start = point.theta[:, free].ravel()
     neg_gradient = penalty.l2 * start - point.gradient[:, free].ravel()
     hessian[np.diag_indices_from(hessian)] += ROUNDING * np.tile(objective.norms[free] ** 2, count)
-    descent = GramDescent(
-        hessian, start, neg_gradient, 2 * point.value, penalty, objective.data.size
-    )
+    descent = GramDescent(hessian, start, neg_gradient, 2 * point.value, penalty)
     descent.run(DescentLimits(ROUNDING, 0, 0, PROXIMAL_SWEEPS, ROUNDING * point.value**0.5))
     direction[:, free] = (descent.coef - start).reshape(count, -1)
     if count > 1:  # a common shift changes nothing, and a large one would cost the scores' digits

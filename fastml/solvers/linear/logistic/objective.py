@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import special
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._linalg.design_matrix import MIN_NORM, Design, mirrored
 from fastml._linalg.design_rows import DenseRows, Rows
 from fastml._linalg.matmul import dot
@@ -23,6 +23,11 @@ MAX_HESSIAN_VALUES = 1 << 24  # 128 MB
 GRADIENT_ROUNDING = 2.0**-43  # relative to the size of a gradient's terms
 MAX_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
 MAX_CENTRE_ERROR = 1e3  # in spreads of a column: about an origin this near, a variance is accurate
+
+
+def choose_route(n_values: int) -> str:
+    """Return "matrix" if a Hessian of so many values may be formed, or else "matrix-free"."""
+    return "matrix" if n_values <= MAX_HESSIAN_VALUES else "matrix-free"
 
 
 class Point(NamedTuple):
@@ -204,7 +209,7 @@ class LogisticObjective:
         The cost is infinite if the blocks exceed `MAX_HESSIAN_VALUES`.
         """
         count, size = self.n_scores // n_coupled, n_coupled * len(free)
-        if count * size**2 > MAX_HESSIAN_VALUES:
+        if choose_route(count * size**2) == "matrix-free":
             return np.inf
         gram = self.data.gram_cost(free[free < self.data.shape[1]]) + self.pass_cost / self.n_scores
         return count * (n_coupled * (n_coupled + 1) / 2 * gram + size**3 / 100 + 10 * size**2)
@@ -277,13 +282,13 @@ def _scores(coef: Array, intercepts: Array, rows: Rows) -> Array:
 
 
 def _loss_and_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float, Array, Array]:
-    kernels, totals = kernels_for("linear.logistic", rows.size), np.zeros(len(coef))
+    logistic, totals = kernels.linear.logistic, np.zeros(len(coef))
     if isinstance(rows, DenseRows):
         sums = np.zeros(coef.shape)
         model = rows.view, rows.origin, coef, intercepts
-        return kernels.add_gradient(*model, rows.y, rows.weights, sums, totals), sums, totals
+        return logistic.add_gradient(*model, rows.y, rows.weights, sums, totals), sums, totals
     errors = _scores(coef, intercepts, rows)
-    loss = kernels.scores_to_errors(rows.y, rows.weights, errors, totals)
+    loss = logistic.scores_to_errors(rows.y, rows.weights, errors, totals)
     return loss, rows.correlations(errors), totals
 
 

@@ -50,7 +50,7 @@ def separating_ray(objective: LogisticObjective, point: Point, step: Array) -> A
     damping = MIN_CURVATURE * (
         hessian.diagonal() + np.tile(np.append(rest.data.mean_offset, 0)[free] ** 2, count)
     )
-    factor, ray = DampedFactor(hessian, damping, np.arange(len(damping)), rest.data.size), 0 * step
+    factor, ray = DampedFactor(hessian, damping, np.arange(len(damping))), 0 * step
     ray[:, free] = step[:, free]
     for _ in range(2):
         ray[:, free] -= factor.solve(hessian @ ray[:, free].ravel()).reshape(count, -1)
