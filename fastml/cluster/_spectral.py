@@ -10,7 +10,6 @@ from sklearn.metrics.pairwise import kernel_metrics, pairwise_kernels
 from sklearn.utils import Tags
 
 from fastml import _checks
-from fastml._backend import minor_step
 from fastml._base.estimator import Estimator, atomic, threads_for
 from fastml._typing import Matrix, Seed
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
@@ -79,9 +78,6 @@ class SpectralClustering(ClusterMixin, Estimator):
 
     Notes
     -----
-    Under the backend "auto", the neighbour search and k-means use the Cython kernels if those are
-    built, so that a first fit compiles less.
-
     Differences from scikit-learn:
 
     - "amg" needs no PyAMG, and "rbf" stays accurate far from the origin.
@@ -157,7 +153,7 @@ class SpectralClustering(ClusterMixin, Estimator):
         _checks.choice("eigen_solver", self.eigen_solver, ("arpack", "lobpcg", "amg", None))
         X = self._training_data(X, accept_sparse=["csr", "csc"], ensure_min_samples=2)
         X = _checks.canonical("X", X) if sparse.issparse(X) else X
-        with threads_for(self.n_jobs), minor_step():
+        with threads_for(self.n_jobs):
             self.affinity_matrix_ = self._affinities(X)
             self.labels_ = fit_spectral(
                 self.affinity_matrix_,

@@ -5,8 +5,7 @@ so found are taken in descending order of the rows around them, then of their co
 is dropped if it lies within `bandwidth` of a mode already taken.
 
 All seeds take their steps together, so that each step is one dual-tree search that lists no
-neighbours. Under the backend "auto", the selection of modes and the labelling use the Cython
-kernels if those are built, so that a first fit compiles less.
+neighbours.
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import minor_step
+from fastml._backend import backend_for
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
 from fastml.solvers.neighbors import (
@@ -24,6 +23,7 @@ from fastml.solvers.neighbors import (
     as_dense,
     checked_table,
     for_each_tile,
+    min_seconds,
     neighbor_summation,
     squared_distances,
     typical_difference,
@@ -92,23 +92,21 @@ def fit_mean_shift(
     starts = table if seeds is None else _dense("seeds", seeds)
     if starts.shape[1] != table.shape[1]:
         raise ValueError(f"seeds must have {table.shape[1]} columns; got shape {starts.shape}.")
-    if bandwidth is None:
-        bandwidth = mean_radius(table)
-    else:
+    if bandwidth is not None:
         bandwidth = _checks.real("bandwidth", bandwidth, 0, ends="()")
-    if seeds is None and bin_seeding and bandwidth:
-        starts = _bin_seeds(table, bandwidth, min_bin_freq)
 
-    modes, counts, n_iter = _shift_seeds(table, starts, bandwidth, max_iter)
-    if not counts.any():
-        raise ValueError(
-            f"No point of X is within bandwidth={bandwidth:g} of a seed. Choose other seeds, or a "
-            "larger bandwidth."
-        )
-    with minor_step():
-        centres = _without_near_duplicates(modes[counts > 0], counts[counts > 0], bandwidth).astype(
-            table.dtype
-        )
+    with backend_for(min_seconds(table, EUCLIDEAN, 0 if bin_seeding else len(starts))):
+        bandwidth = mean_radius(table) if bandwidth is None else bandwidth
+        if seeds is None and bin_seeding and bandwidth:
+            starts = _bin_seeds(table, bandwidth, min_bin_freq)
+        modes, counts, n_iter = _shift_seeds(table, starts, bandwidth, max_iter)
+        if not (reached := counts > 0).any():
+            raise ValueError(
+                f"No point of X is within bandwidth={bandwidth:g} of a seed. Choose other seeds, "
+                "or a larger bandwidth."
+            )
+        centres = _without_near_duplicates(modes[reached], counts[reached], bandwidth)
+        centres = centres.astype(table.dtype)
         distances, labels = (found[:, 0] for found in NeighborIndex(centres).nearest(table, 1))
     if not cluster_all:
         labels[distances > bandwidth] = NO_CLUSTER

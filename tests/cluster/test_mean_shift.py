@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +8,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
-from fastml import _backend
 from fastml.cluster import MeanShift, estimate_bandwidth
 from fastml.exceptions import InvalidParameterError
 from fastml.reference import neighbors as reference
@@ -109,16 +106,6 @@ def test_bandwidth_of_a_sample_is_sklearns():
     X, options = blobs(400, 3, 3)[0], {"n_samples": 90, "random_state": 4}
     expected = sklearn.cluster.estimate_bandwidth(X, **options)
     assert estimate_bandwidth(pd.DataFrame(X), **options) == pytest.approx(expected)
-
-
-def test_labelling_compiles_nothing(monkeypatch):
-    """It is a small part of the fit, and its kernels would double the time of compiling."""
-    compiled = mock.Mock(wraps=_backend.numba_kernels)
-    monkeypatch.setattr(_backend, "numba_kernels", compiled)
-    monkeypatch.setattr(_backend, "SMALL_INPUT", 500)
-    with fastml.config_context(backend="auto"):
-        MeanShift(bandwidth=1).fit(blobs(300, 2, 3)[0])
-    assert {call.args[0] for call in compiled.mock_calls} == {"neighbors.radius"}
 
 
 def test_threads_change_nothing(backend):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._layouts.dbscan import NOISE, UNASSIGNED
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
@@ -32,6 +33,7 @@ from fastml.solvers.neighbors import (
     is_graph,
     long_rows_scan,
     lookup,
+    min_seconds,
     scanner,
     self_join_scan,
     suits_self_join,
@@ -100,7 +102,10 @@ def fit_dbscan(
     n = table.shape[0]
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
 
-    with progress("DBSCAN", PASSES, verbose) as advance:
+    with (
+        backend_for(min_seconds(table, measure, n)),
+        progress("DBSCAN", PASSES, verbose) as advance,
+    ):
         route = choose_route(table, measure)
         scan = self_join_scan(as_dense(table), measure, eps) if route == "products" else None
         if route == "products" and scan is None:  # the screen was too coarse
@@ -195,7 +200,8 @@ def dbscan_predictor(
             return np.full(queries.shape[0], NOISE, np.intp)
         if queries.shape[1] != width:
             raise ValueError(f"X must have {width} columns; got shape {queries.shape}.")
-        labels = assign_border(queries)
+        with backend_for(0 if table is None else min_seconds(table, measure, queries.shape[0])):
+            labels = assign_border(queries)
         return np.where(labels == UNASSIGNED, NOISE, labels).astype(np.intp)
 
     return predict

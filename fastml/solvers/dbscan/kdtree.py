@@ -6,12 +6,11 @@ cells that are already one cluster are not compared, so a large eps costs neithe
 
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._layouts.dbscan import MIXED, UNASSIGNED, UnionFind
 from fastml._layouts.neighbors import LEAF, KDTree, all_lanes, as_lanes, padded_length, scan_work
 from fastml._runtime.progress import Advance
@@ -40,8 +39,6 @@ class _Core(NamedTuple):
 class _Passes(NamedTuple):
     """The passes for one metric and radius. Arrays of rows are in the order of their tree."""
 
-    kernels: ModuleType
-    minor_kernels: ModuleType  # for the passes that skip most pairs
     metric: Metric
     radius: float
 
@@ -52,19 +49,25 @@ class _Passes(NamedTuple):
         totals, all_rows = np.zeros(len(tree.order)), all_lanes(tree)
         tasks = searches(tree, tree, self.metric, self.radius)
 
-        def count(kernels: ModuleType, leaves: Array) -> int:
+        def count(leaves: Array) -> int:
             active = np.where(leaves, all_rows, 0)
             return run_search(
-                tasks, kernels.count_neighbours, active, all_rows, weights, min_weight, totals
+                tasks,
+                kernels.dbscan.passes.count_neighbours,
+                active,
+                all_rows,
+                weights,
+                min_weight,
+                totals,
             )
 
         probes = np.zeros(len(all_rows), bool)
         if density.weights is None and tree.tiles.shape[1] >= MANY_COLUMNS and len(tasks) > 1:
             probes[: len(tree.tiles) : -(-len(tree.tiles) // PROBED_LEAVES)] = True
-            work = count(self.minor_kernels, probes)
+            work = count(probes)
             if choose_counting_route(tree, probes.sum(), work) == "each_pair_once":
                 return self._count_pairs(tree, min(density.min_samples, len(totals)))
-        count(self.kernels, ~probes)
+        count(~probes)
         return totals
 
     def _count_pairs(self, tree: KDTree, min_count: int) -> Array:
@@ -72,7 +75,12 @@ class _Passes(NamedTuple):
         own_counts, later_counts = np.zeros((2, padded_length(tree)), np.int32)
         tasks = searches(tree, tree, self.metric, self.radius)[::-1]  # the longest first
         run_search(
-            tasks, self.kernels.count_pairs, all_lanes(tree), min_count, own_counts, later_counts
+            tasks,
+            kernels.dbscan.passes.count_pairs,
+            all_lanes(tree),
+            min_count,
+            own_counts,
+            later_counts,
         )
         return np.asarray(own_counts + later_counts)[: len(tree.order)]
 
@@ -85,9 +93,9 @@ class _Passes(NamedTuple):
             node_roots=np.full(len(tree.bounds), MIXED, np.int32),
         )
         tasks = searches(tree, tree, self.metric, self.radius)
-        run_search(tasks, self.minor_kernels.link, lanes, union_find)
+        run_search(tasks, kernels.dbscan.passes.link, lanes, union_find)
         cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
-        self.minor_kernels.label_components(tree.order, lanes, union_find.parents, cluster_ids)
+        kernels.dbscan.passes.label_components(tree.order, lanes, union_find.parents, cluster_ids)
         return cluster_ids
 
     def assign_border(self, core: _Core, queries: KDTree, active: Array) -> Array:
@@ -95,7 +103,7 @@ class _Passes(NamedTuple):
         found = np.full(padded_length(queries), UNASSIGNED, np.int32)
         tasks = searches(core.tree, queries, self.metric, self.radius)
         core_arrays = core.lanes, core.cluster_ids, core.leaf_min_ids, core.min_id
-        run_search(tasks, self.minor_kernels.assign_border, active, *core_arrays, found)
+        run_search(tasks, kernels.dbscan.passes.assign_border, active, *core_arrays, found)
         return found[: len(queries.order)]
 
 
@@ -110,7 +118,7 @@ def cluster(
 ) -> tuple[Array, Array]:
     """Return a mask of the dense rows, and each row's cluster id."""
     n, d = table.shape
-    passes = _passes(table, metric, eps)
+    passes = _Passes(metric, metric.radius(eps, d))
     points, zero_rows = as_points(table, metric)
     dense, cluster_ids = np.zeros(n, bool), np.full(n, UNASSIGNED, np.int32)
     if len(isolated := _isolated(zero_rows, eps)):
@@ -162,13 +170,13 @@ def border_assigner(
     )
     if not len(candidates):
         return lambda rows: np.full(len(rows), UNASSIGNED, np.int32)
-    tree = build_tree(points, candidates, metric.unit(metric.radius(eps, table.shape[1])))
+    passes = _Passes(metric, metric.radius(eps, table.shape[1]))
+    tree = build_tree(points, candidates, metric.unit(passes.radius))
     cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
     cluster_ids[: len(candidates)] = clusters[tree.order]
     core = _core(tree, cluster_ids)
 
     def assign_border(rows: Array) -> Array:
-        passes = _passes(max(rows, table, key=len), metric, eps)
         query_points, zero_rows = as_points(rows, metric)
         active = np.delete(np.arange(len(rows)), _isolated(zero_rows, eps))
         labels = np.full(len(rows), UNASSIGNED, np.int32)
@@ -189,13 +197,6 @@ def _core(tree: KDTree, cluster_ids: Array) -> _Core:
         leaf_min_ids,
         int(leaf_min_ids.min()),
     )
-
-
-def _passes(table: Array, metric: Metric, eps: float) -> _Passes:
-    with minor_step():
-        minor_kernels = kernels_for("dbscan.passes", table.size)
-    radius = metric.radius(eps, table.shape[1])
-    return _Passes(kernels_for("dbscan.passes", table.size), minor_kernels, metric, radius)
 
 
 def _isolated(zero_rows: Array, eps: float) -> Array:

@@ -5,7 +5,7 @@ The matrix need not be symmetric: a row lists its own neighbours, as a k-nearest
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.dbscan import UNASSIGNED
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import Advance
@@ -30,9 +30,10 @@ def cluster(
 
     core, cluster_ids = density.core(dense).view(np.uint8), np.full(n, UNASSIGNED, np.int32)
     stack, state = np.empty(n, np.int32), np.zeros(2, np.int64)
-    expand_clusters = kernels_for("dbscan.passes", graph.data.size).expand_clusters
     while state[0] < n:
-        expand_clusters(indptr, indices, core, CALL_STEPS, cluster_ids, stack, state)
+        kernels.dbscan.passes.expand_clusters(
+            indptr, indices, core, CALL_STEPS, cluster_ids, stack, state
+        )
     return dense, cluster_ids
 
 

@@ -82,6 +82,7 @@ from fastml.solvers.neighbors.metrics import (
 from fastml.solvers.neighbors.pairwise import squared_distances
 from fastml.solvers.neighbors.points import as_points, row_lengths
 from fastml.solvers.neighbors.radius import Neighborhoods, neighbor_summation
+from fastml.solvers.neighbors.routes import min_seconds
 from fastml.solvers.neighbors.self_join import self_join_scan, suits_self_join
 
 __all__ = [
@@ -106,6 +107,7 @@ __all__ = [
     "is_graph",
     "long_rows_scan",
     "lookup",
+    "min_seconds",
     "neighbor_summation",
     "row_lengths",
     "run_search",

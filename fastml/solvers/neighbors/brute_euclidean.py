@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Points
 from fastml._linalg.sqdist import median_origin, rounding_bound
@@ -27,6 +27,8 @@ LONG_LINES = 8
 CONVERTED_VALUES = 1 << 19  # the values that one task converts to float32
 CALL_WORK = 1 << 29  # multiply-adds in one call
 
+products = kernels.neighbors.brute_euclidean
+
 
 class QueryPanels(NamedTuple):
     """A batch of queries, packed into panels for the matrix multiplication."""
@@ -36,11 +38,10 @@ class QueryPanels(NamedTuple):
 
 
 class ProductScreen:
-    """A float32 copy of a table, against which m queries are to be scored."""
+    """A float32 copy of a table, against which queries are scored."""
 
-    def __init__(self, points: Points, m: int) -> None:
+    def __init__(self, points: Points) -> None:
         n, d = n_points(points), points.width
-        self.kernels = kernels_for("neighbors.brute_euclidean", max(m, n) * d)
         self.points = points
         blocks = -(-d // SUMMED_COLUMNS)  # each is summed apart, and then taken from the score
         self.error_bound = rounding_bound(
@@ -51,7 +52,7 @@ class ProductScreen:
 
         def fill(rows: slice) -> None:
             part = Float32Rows(self.table.offsets[rows], self.table.sq_norms[rows])
-            self.kernels.convert_rows(points, rows.start, self.origin, self.scale, part)
+            products.convert_rows(points, rows.start, self.origin, self.scale, part)
 
         run_tasks(fill, spans(n, CONVERTED_VALUES // d + 1))
 
@@ -69,9 +70,9 @@ class ProductScreen:
             own = Float32Rows(self.table.offsets[some], self.table.sq_norms[some])
         else:
             own = Float32Rows(np.empty((m, d), np.float32), np.empty(m, np.float32))
-            self.kernels.convert_rows(queries, some.start, self.origin, self.scale, own)
+            products.convert_rows(queries, some.start, self.origin, self.scale, own)
         panels, sq_norms = _empty_blocks(-(-m // LEAF), d), np.zeros((-(-m // LEAF), LEAF))
-        self.kernels.fill_panels(own.offsets, panels)
+        products.fill_panels(own.offsets, panels)
         sq_norms.ravel()[:m] = own.sq_norms
         return QueryPanels(panels, sq_norms)
 
@@ -86,7 +87,7 @@ class ProductScreen:
         for call in spans(length, round_up_to_strip(CALL_WORK // batch.panels.size + 1)):
             checkpoint()
             ends = rows.start + call.start, rows.start + call.stop
-            self.kernels.score_panels(batch.panels, self.table, rows.start, *ends, scores, minima)
+            products.score_panels(batch.panels, self.table, rows.start, *ends, scores, minima)
         return scores
 
 

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import dense_rows
 from fastml._layouts.neighbors import ROW_BITS, SparseIndex, SparsePoints
 from fastml._layouts.sparse import Compressed
@@ -198,11 +198,10 @@ def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int)
         radius = metric.radius(distance, index.longest + _longest_row(queries)) / unit
         with np.errstate(over="ignore"):
             limit = radius * radius if p == 2 else float(np.float64(radius) ** power)
-        kernels = kernels_for("neighbors.sparse", max(table.data.size, queries.data.size))
 
         def scores(chosen: Array) -> Array:
             block = np.empty((len(chosen), table.shape[0]))
-            kernels.score_rows(index, query_points, chosen, limit, block)
+            kernels.neighbors.sparse.score_rows(index, query_points, chosen, limit, block)
             if metric.name == "cosine":  # a row of zeros is at a right angle to all others
                 block[zero_queries[chosen]] = block[:, zero_table_rows] = 2
             if same:

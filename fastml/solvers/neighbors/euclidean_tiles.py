@@ -12,8 +12,8 @@ from functools import partial
 
 import numpy as np
 
-from fastml._backend import kernels_for
-from fastml._layouts.neighbors import LEAF, ROW_SHIFT, STRIP, Points
+from fastml._backend import kernels
+from fastml._layouts.neighbors import LEAF, ROW_SHIFT, STRIP, Norm, Points
 from fastml._runtime.pool import checkpoint, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
@@ -121,14 +121,13 @@ class DirectTile(DistanceTile):
     def _lanes_within(self) -> Array:
         """Return, for each row and panel, the lanes of the queries that are within the radius."""
         lanes = self._empty_lanes()
-        (n, panels), d = lanes.shape, self.table.width
-        kernels = kernels_for("neighbors.brute_euclidean", max(self.pairs.shape) * d)
+        n, panels = lanes.shape
         limits = np.full((2, panels, LEAF), np.nan, np.float32)  # so that no score settles a pair
         scores = np.zeros((panels, min(n, UNSCREENED_ROWS), LEAF), np.float32)
         slacks = np.zeros(scores.shape[1], np.float32)
         for call in spans(n, len(slacks)):
             pairs = self._kernel_pairs(self.rows.start + call.start)
-            kernels.mark_within(
+            kernels.neighbors.brute_euclidean.mark_within(
                 *pairs, scores, slacks, limits, 0, call.stop - call.start, lanes[call]
             )
         return lanes
@@ -136,12 +135,10 @@ class DirectTile(DistanceTile):
     def _empty_lanes(self) -> Array:
         return np.empty((self.shape[1], -(-self.shape[0] // LEAF)), "<u4")
 
-    def _kernel_pairs(self, first_row: int) -> tuple[object, ...]:
+    def _kernel_pairs(self, first_row: int) -> tuple[Points, int, int, Points, int, Norm]:
         """Return the arguments of `mark_within` that name the queries, the rows and the radius."""
-        norm, first = (
-            screened_norm(EUCLIDEAN, self.pairs.radius, self.table.width),
-            self.batch.first,
-        )
+        first = self.batch.first
+        norm = screened_norm(EUCLIDEAN, self.pairs.radius, self.table.width)
         return self.batch.points, first, first + self.shape[0], self.table, first_row, norm
 
     def _zero_pairs(self) -> Array | None:
@@ -172,7 +169,7 @@ class ScreenedTile(DirectTile):
         pairs, m = self._kernel_pairs(self.rows.start), self.shape[0]
         for call in spans(len(lanes), CALL_VALUES // (m * self.table.width) + 1):
             checkpoint()
-            self.batch.n_uncertain += screen.kernels.mark_within(
+            self.batch.n_uncertain += kernels.neighbors.brute_euclidean.mark_within(
                 *pairs, scores, slacks, limits, call.start, call.stop, lanes
             )
             if self.batch.n_uncertain > self.max_uncertain * m * self.pairs.shape[1]:
@@ -234,7 +231,7 @@ class ScreenedDistances(_EuclideanDistances[ScreenedTile]):
     ) -> None:
         super().__init__(queries, table, metric, distance)
         m, n = self.shape
-        self.screen, self.max_uncertain = ProductScreen(table.points, m), max_uncertain
+        self.screen, self.max_uncertain = ProductScreen(table.points), max_uncertain
         d = self.screen.table.offsets.shape[1]  # with its padding
         capacity = min(max(TILE_SCORES // n, MIN_QUERIES), PANEL_VALUES // d) // LEAF
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import minor_step
+from fastml._backend import backend_for
 from fastml._layouts.neighbors import LEAF, LONG_ROW, Heaps, KDTree
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import ProcessLock
@@ -152,7 +152,8 @@ class NeighborIndex:
                 _without_self(numbers, lists) if own else lists
             )
 
-        self._search(queries, k + own, emit)
+        with self._backend_for(queries):
+            self._search(queries, k + own, emit)
         return found
 
     def within(
@@ -181,7 +182,8 @@ class NeighborIndex:
         if is_graph(queries, self._metric):
             found = precomputed.within(queries, radius)
         else:
-            found = self._within(queries, radius, with_distances)
+            with self._backend_for(queries):
+                found = self._within(queries, radius, with_distances)
         if X is None:
             found = found.without_selves()
         if with_distances:  # a tie with the radius is inside, even if its root is rounded up
@@ -209,7 +211,8 @@ class NeighborIndex:
         def emit(numbers: Array, lists: Heaps) -> None:
             distances[numbers] = lists.distances[:, -1]
 
-        self._search(self._table, k, emit)
+        with self._backend_for(self._table):
+            self._search(self._table, k, emit)
         return distances
 
     def _queries(self, X: Matrix | None) -> DenseOrCSR:
@@ -219,6 +222,9 @@ class NeighborIndex:
         if queries.shape[1] != self.shape[1]:
             raise ValueError(f"X must have {self.shape[1]} columns; got shape {queries.shape}.")
         return _contiguous_if_long(queries)
+
+    def _backend_for(self, queries: DenseOrCSR) -> contextlib.AbstractContextManager[None]:
+        return backend_for(routes.min_seconds(self._table, self._metric, queries.shape[0]))
 
     def _search(self, queries: DenseOrCSR, k: int, emit: Emit) -> None:
         """Pass the k nearest rows of each query to `emit`."""
@@ -284,8 +290,7 @@ class NeighborIndex:
         def emit(numbers: Array, lists: Heaps) -> None:
             radii[numbers] = lists.distances[:, -1]
 
-        with minor_step():
-            by_products(*self._euclidean_points(probes), k + 1, emit)
+        by_products(*self._euclidean_points(probes), k + 1, emit)
         return fraction_near(index.tree, leaves, radii)
 
     def _fraction_searched_within(self, distance: float) -> float:

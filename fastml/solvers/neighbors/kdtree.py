@@ -8,12 +8,12 @@ search is, never what it finds. `_layouts/neighbors.py` describes the result.
 import math
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from typing import Concatenate, ParamSpec
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import (
     CHEBYSHEV,
@@ -33,7 +33,6 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.neighbors.metrics import DenseOrCSR, Metric
-from fastml.solvers.neighbors.points import n_points
 
 # A cell of at most this many values is finished in one task, while it is in the cache.
 CACHED_VALUES = 1 << 17
@@ -43,6 +42,8 @@ WANTED_TASKS = 64
 CALL_WORK = 1 << 25  # the work of one kernel call, about 20 ms
 POWER_COST = 64  # the relative cost of a pair if p is not 1, 2 or infinite
 MAX_POWER_COLUMNS = 128  # with more columns, the screen of such a norm is too loose to be of use
+
+P = ParamSpec("P")
 
 
 def suits_tree(table: DenseOrCSR, metric: Metric) -> bool:
@@ -70,13 +71,11 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
         bounds=bounds,
         unit=unit,
     )
-    with minor_step():
-        kernels = kernels_for("neighbors.kdtree", n_points(points) * d)
     size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
-        run_tasks(partial(_split, kernels, tree, size), spans(n, size))
+        run_tasks(partial(_split, tree, size), spans(n, size))
         size //= 2
-    run_tasks(partial(_finish, kernels, tree, size), spans(n, size))
+    run_tasks(partial(_finish, tree, size), spans(n, size))
     nodes = len(bounds) // 2
     while nodes := nodes // 2:
         children = bounds[2 * nodes : 4 * nodes]
@@ -111,22 +110,30 @@ def searches(
     return [partial(start, leaves) for leaves in spans(len(queries.tiles), step)]
 
 
-def run_to_end(search: Search, kernel: Callable[..., None], *arguments: object) -> int:
-    """Call `kernel(search, *arguments)` until the search is over, and return the work done."""
+def run_to_end(
+    search: Search,
+    kernel: Callable[Concatenate[Search, P], None],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> int:
+    """Call `kernel(search, *args)` until the search is over, and return the work done."""
     cursor, work = search.cursor[0], 0
     while cursor["query_group"] * LEAF < cursor["stop"]:
         checkpoint()
         cursor["work"] = CALL_WORK
-        kernel(search, *arguments)
+        kernel(search, *args, **kwargs)
         work += CALL_WORK - int(cursor["work"])
     return work
 
 
 def run_search(
-    tasks: list[Callable[[], Search]], kernel: Callable[..., None], *arguments: object
+    tasks: list[Callable[[], Search]],
+    kernel: Callable[Concatenate[Search, P], None],
+    *args: P.args,
+    **kwargs: P.kwargs,
 ) -> int:
     """Run all the tasks of a search on the thread pool, and return the total work done."""
-    return sum(run_tasks(lambda start: run_to_end(start(), kernel, *arguments), tasks))
+    return sum(run_tasks(lambda start: run_to_end(start(), kernel, *args, **kwargs), tasks))
 
 
 def fraction_near(tree: KDTree, leaves: Array, radii: Array) -> float:
@@ -168,23 +175,23 @@ def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
     return Norm(p, unit, radius / unit, screen, min(ratio, 1.0), max(ratio, 1.0))
 
 
-def _split(kernels: ModuleType, tree: KDTree, size: int, span: slice) -> None:
+def _split(tree: KDTree, size: int, span: slice) -> None:
     """Split each cell of `size` positions in a span into halves. The last cell may be short."""
     keys, half = tree.order[span], size // 2
     whole = len(keys) // size * size
     if len(keys) - whole <= half:
         keys = keys[:whole]
-    kernels.pack_keys(tree.points, tree.unit, size, keys)
+    kernels.neighbors.kdtree.pack_keys(tree.points, tree.unit, size, keys)
     if whole:
         keys[:whole].reshape(-1, size).partition(half)
     if len(keys) > whole:
         keys[whole:].partition(half)
 
 
-def _finish(kernels: ModuleType, tree: KDTree, size: int, span: slice) -> None:
+def _finish(tree: KDTree, size: int, span: slice) -> None:
     """Split the cells of a span down to leaves, and fill in their groups."""
     while size > LEAF:
-        _split(kernels, tree, size, span)
+        _split(tree, size, span)
         size //= 2
     tree.order[span] &= ROW_BITS
-    kernels.fill_groups(tree, span.start // GROUP, -(-span.stop // GROUP))
+    kernels.neighbors.kdtree.fill_groups(tree, span.start // GROUP, -(-span.stop // GROUP))

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
 from fastml._layouts.neighbors import LEAF, ROW_BITS, KDTree, Points, Search, all_lanes, as_lanes
 from fastml._typing import Array
 from fastml.solvers.neighbors.kdtree import build_tree, searches
@@ -44,9 +42,6 @@ class TreeIndex(NamedTuple):
         if rows is self.table:
             return Queries(self.tree.points, self.zero_rows, self.tree)
         return _queries(rows, self.metric, self.tree.unit)
-
-    def kernels(self, name: str, rows: Array) -> ModuleType:
-        return kernels_for(name, max(self.table.size, rows.size))
 
     def searches(
         self, queries: KDTree, radius: float, max_rows: int = ROW_BITS

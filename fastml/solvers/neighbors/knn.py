@@ -6,12 +6,11 @@ thread.
 
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import TypeAlias
 
 import numpy as np
 
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._layouts.neighbors import (
     LEAF,
     ROW_BITS,
@@ -42,15 +41,15 @@ HEAP_VALUES = 1 << 17  # neighbours that one task keeps
 CALL_VALUES = 1 << 23  # the values that one call reads to seed heaps
 HEAP_COST = 32  # the cost of pushing a row onto a heap, in values read
 
+knn = kernels.neighbors.knn
+
 
 def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
     """Find the k nearest to some rows, by a dual-tree search."""
-    queries, kernels = index.queries(rows), index.kernels("neighbors.knn", rows)
+    queries = index.queries(rows)
     emit_zero_rows(queries.zero_rows, k, emit)
     if queries.tree is None:
         return
-    with minor_step():
-        seed_heaps = index.kernels("neighbors.knn", rows).seed_heaps
     listed = min(k, len(index.tree.order))
     active, candidates = all_lanes(queries.tree), index.without_surplus_copies(listed)
     span = power_of_two(-(-listed // LEAF))  # leaves that fill a heap
@@ -63,8 +62,8 @@ def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
         heaps, seeds = empty_heaps(len(numbers), listed), np.empty((len(numbers), 2), np.int64)
         for call in spans(len(numbers), max(CALL_VALUES // seeding_cost, 1)):
             checkpoint()
-            seed_heaps(search, call.start, call.stop, span, seeds, heaps)
-        run_to_end(search, kernels.find_nearest, active, candidates, span, seeds, heaps)
+            knn.seed_heaps(search, call.start, call.stop, span, seeds, heaps)
+        run_to_end(search, knn.find_nearest, active, candidates, span, seeds, heaps)
         distances, found = _ascending(heaps)
         lists = Heaps(index.metric.distances(distances), found)
         if len(index.zero_rows):
@@ -77,12 +76,12 @@ def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
 class KNearest:
     """The reduction that keeps a heap of the k nearest rows for each query of a batch."""
 
-    def __init__(self, kernels: ModuleType, k: int, emit: Emit, queries: Array) -> None:
-        self.kernels, self.k, self.emit, self.queries = kernels, k, emit, queries
+    def __init__(self, k: int, emit: Emit, queries: Array) -> None:
+        self.k, self.emit, self.queries = k, emit, queries
         self.heaps = empty_heaps(len(queries), k)
 
     def update(self, tile: DistanceTile) -> None:
-        self.kernels.push_distances(tile.distances(), tile.rows.start, self.heaps)
+        knn.push_distances(tile.distances(), tile.rows.start, self.heaps)
 
     def result(self) -> None:
         self.emit(self.queries, _ascending(self.heaps))
@@ -99,12 +98,12 @@ class _DirectKNearest(KNearest):
             tile.shape[1],
         )
         if tile.pairs.shape[0] > 1 or n * (tile.table.width + PAIR_COST) <= SHARED_VALUES // 2:
-            self.kernels.push_rows(*pairs, top, top + n, self.heaps)
+            knn.push_rows(*pairs, top, top + n, self.heaps)
             return
 
         def push(rows: slice) -> Heaps:  # a single query is one task, so threads share its rows
             heaps = empty_heaps(1, self.k)
-            self.kernels.push_rows(*pairs, top + rows.start, top + rows.stop, heaps)
+            knn.push_rows(*pairs, top + rows.start, top + rows.stop, heaps)
             return heaps
 
         merged = _merged([self.heaps, *run_tasks(push, spans(n, -(-n // thread_count())))], self.k)
@@ -113,14 +112,13 @@ class _DirectKNearest(KNearest):
 
 def by_scan(scan: PairwiseDistances[DistanceTile], k: int, emit: Emit) -> None:
     """Find the k nearest rows from all the distances of each tile."""
-    reduce_tiles(scan, partial(KNearest, kernels_for("neighbors.knn", max(scan.shape)), k, emit))
+    reduce_tiles(scan, partial(KNearest, k, emit))
 
 
 def by_pairs(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) -> None:
     """Find the k nearest points by measuring every Euclidean distance."""
     pairs = DirectDistances(queries, table, EUCLIDEAN, max_queries=HEAP_VALUES // k + 1)
-    kernels = kernels_for("neighbors.knn", max(pairs.shape) * table.points.width)
-    reduce_tiles(pairs, partial(_DirectKNearest, kernels, k, emit))
+    reduce_tiles(pairs, partial(_DirectKNearest, k, emit))
 
 
 def emit_zero_rows(numbers: Array, k: int, emit: Emit) -> None:

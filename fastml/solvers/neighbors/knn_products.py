@@ -15,6 +15,7 @@ from functools import partial
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._layouts.neighbors import ROW_BITS, ROW_SHIFT, Heaps
 from fastml._runtime.pool import checkpoint
 from fastml._typing import Array
@@ -68,7 +69,7 @@ class _ScreenedKNearest:
         position, budget = 0, CALL_VALUES // tile.table.width + 1
         while position < tile.shape[1]:
             checkpoint()
-            position = screen.kernels.list_near(
+            position = kernels.neighbors.brute_euclidean.list_near(
                 *pairs, scores, limits, position, budget, counts, lists
             )
             if counts.max() == lists.rows.shape[1]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._layouts.neighbors import Points
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
@@ -66,11 +66,9 @@ def coordinates(points: Points, some: slice | Array) -> Array:
 def pair_distances(queries: Points, points: Points, pairs: Array) -> Array:
     """Return the Euclidean distances of pairs that are packed as `query << ROW_SHIFT | row`."""
     distances = np.empty(len(pairs))
-    with minor_step():
-        kernels = kernels_for("neighbors.radius", n_points(points) * points.width)
 
     def measure(some: slice) -> None:
-        kernels.measure_pairs(queries, points, 2.0, pairs[some], distances[some])
+        kernels.neighbors.radius.measure_pairs(queries, points, 2.0, pairs[some], distances[some])
 
     run_tasks(measure, spans(len(pairs), TASK_VALUES // points.width + 1))
     return distances

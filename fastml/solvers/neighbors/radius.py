@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, KDTree, all_lanes
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array
@@ -139,7 +140,7 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) 
 
     One search counts the neighbours and a second lists them, so that only the result is allocated.
     """
-    queries, kernels = index.queries(rows), index.kernels("neighbors.radius", rows)
+    queries = index.queries(rows)
     counts, pairs = np.zeros(len(rows), np.int64), NO_PAIRS
     if queries.tree is not None:
         gather = _gatherer(index, rows, queries.tree, radius)
@@ -157,7 +158,10 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) 
         own, found = pairs[span], distances[span]
         own.sort()
         if with_distances:
-            kernels.measure_pairs(queries.points, index.tree.points, index.metric.p, own, found)
+            assert index.metric.p is not None
+            kernels.neighbors.radius.measure_pairs(
+                queries.points, index.tree.points, index.metric.p, own, found
+            )
             found[:] = index.metric.distances(found)
             if with_zero_rows:
                 found[np.isin(own >> ROW_SHIFT, queries.zero_rows)] = 1
@@ -192,7 +196,7 @@ def neighbor_summation(
 def _gatherer(index: TreeIndex, rows: Array, queries: KDTree, radius: float) -> Callable[..., int]:
     """Return a function that runs the search, given the last five arguments of `gather_within`."""
     tasks = index.searches(queries, index.metric.radius(radius, rows.shape[1]))
-    kernel = index.kernels("neighbors.radius", rows).gather_within
+    kernel = kernels.neighbors.radius.gather_within
     return partial(run_search, tasks, kernel, all_lanes(queries), index.all_rows)
 
 

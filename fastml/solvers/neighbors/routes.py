@@ -10,7 +10,9 @@ from typing import NamedTuple
 from fastml._layouts.neighbors import LEAF, LONG_ROW, SHORT_HEAP
 from fastml.solvers.neighbors.brute_euclidean import MAX_COLUMNS
 from fastml.solvers.neighbors.euclidean_tiles import PAIR_COST, panels_fit
+from fastml.solvers.neighbors.kdtree import suits_tree
 from fastml.solvers.neighbors.knn import HEAP_COST
+from fastml.solvers.neighbors.metrics import DenseOrCSR, Metric, is_graph
 
 # Costs are counted in values read.
 SMALL_SEARCH = 1 << 20  # the cost of starting a tree search
@@ -59,6 +61,17 @@ def choose_route(
     ):
         return "tree"
     return "products_then_tree" if k is None and by_products else brute
+
+
+def min_seconds(table: DenseOrCSR, metric: Metric, m: int) -> float:
+    """Return a rough lower estimate of the time that one core needs for m queries."""
+    n, d = table.shape
+    if is_graph(table, metric):
+        return 0
+    if not suits_tree(table, metric):
+        return 1e-9 * m * n
+    visited = min(n / 64, 2 ** min(d / 2, 32))  # a tree prunes less with each column
+    return m * d * (2e-8 + 1e-11 * visited)
 
 
 def _repays_tree(m: int, n: int, d: int) -> bool:

@@ -88,7 +88,7 @@ def test_the_bound_holds_where_roundings_add_up(d, rng):
     """Equal columns round the same way at many steps of a sum."""
     X = rng.uniform(-2, 2, (70, 1)).repeat(d, axis=1)
     points = as_points(X, EUCLIDEAN)[0]
-    screen = brute_euclidean.ProductScreen(points, 32)
+    screen = brute_euclidean.ProductScreen(points)
     batch = screen.batch(points, slice(0, 32))
     scores = screen.scores(batch, slice(0, 70), brute_euclidean.empty_minima(32, 1))[0, :70]
     exact = d * (screen.scale * (X[:, :1] - X[:32, 0])) ** 2
