@@ -46,14 +46,14 @@ class Scaling(NamedTuple):
     seconds: float  # on one core
     serial_share: float  # of that time, outside all jobs
     gil_share: float  # of that time, for which the GIL is held
-    speed_ups: dict[int, float]  # simulated, for each number of cores
+    speed_ups: list[float]  # simulated, for each number of cores
 
 
 def measure(fit: Callable[[], Any], cores: tuple[int, ...] = CORES) -> Scaling:
     """Simulate the fit on each number of cores, and measure the GIL's share on the first."""
-    runs = {n: min((_record(fit, n) for _ in range(3)), key=lambda run: run[0]) for n in cores}
+    runs = {n: min((_record(fit, n) for _ in range(2)), key=lambda run: run[0]) for n in cores}
     seconds, jobs = runs[cores[0]]
-    speed_ups = {n: total / _finish_time(total, jobs, n) for n, (total, jobs) in runs.items()}
+    speed_ups = [total / _finish_time(total, jobs, n) for n, (total, jobs) in runs.items()]
     serial = _serial_seconds(seconds, jobs) / seconds
     return Scaling(seconds, serial, gil_share(fit, cores[0]), speed_ups)
 
@@ -160,7 +160,9 @@ def _signal_handler() -> tuple[Any, np.ndarray]:
 
 def describe(scaling: Scaling) -> str:
     """Return the figures in one line."""
-    simulated = ", ".join(f"{gain:4.1f}x on {n}" for n, gain in scaling.speed_ups.items())
+    simulated = ", ".join(
+        f"{gain:4.1f}x on {n}" for n, gain in zip(CORES, scaling.speed_ups, strict=False)
+    )
     return (
         f"{scaling.seconds:6.3f} s on one core, {scaling.serial_share:5.1%} serial, "
         f"GIL {scaling.gil_share:5.1%}; simulated: {simulated}"

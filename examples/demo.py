@@ -1,8 +1,8 @@
 """Fit the six on a real table, beside scikit-learn.
 
 The table is ggplot2's diamonds, as the plotnine package ships it: the price, size and grades of
-53,940 stones. fastml's first fit includes compiling its kernels, or loading them from the cache;
-that part is shown apart.
+53,940 stones. The default backend runs such short fits on the Cython kernels, which start at once.
+Numba's are timed too, once they are compiled or loaded from the cache; that wait is shown apart.
 """
 
 import time
@@ -18,7 +18,7 @@ from sklearn.preprocessing import PolynomialFeatures, scale
 import fastml
 
 TEST_ROWS = 3_940  # leaves 50,000 to fit
-LINE = "{:<24}{:>8}{:>9}{:>9}{:>9}  {:<16}{:>9}{:>9}"
+LINE = "{:<24}{:>8}{:>9}{:>9}{:>8}{:>9}  {:<16}{:>9}{:>9}"
 
 
 class Task(NamedTuple):
@@ -69,15 +69,18 @@ def fit(package: str, task: Task) -> tuple[float, float]:
 def main() -> None:
     fastml.show_config()
     print("\nSeconds to fit 50,000 diamonds, and the quality reached:")
-    print(LINE.format("", "compile", "fastml", "sklearn", "speed-up", "", "fastml", "sklearn"))
+    titles = "fastml", "sklearn", "speed-up", "numba", "compile"
+    print(LINE.format("", *titles, "", "fastml", "sklearn"))
     for task in tasks():
-        first, _ = fit("fastml", task)
         ours, our_quality = fit("fastml", task)
         theirs, their_quality = fit("sklearn", task)
-        times = f"{max(first - ours, 0):.1f}", f"{ours:.3f}", f"{theirs:.3f}"
+        with fastml.config_context(backend="numba"):
+            (first, _), (numba, _) = fit("fastml", task), fit("fastml", task)
+        times = f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:.1f}x"
+        in_numba = f"{numba:.3f}", f"{max(first - numba, 0):.1f}"
         qualities = task.quality, f"{our_quality:.5g}", f"{their_quality:.5g}"
         name = task.estimator.split(".")[1]
-        print(LINE.format(name, *times, f"{theirs / ours:.1f}x", *qualities), flush=True)
+        print(LINE.format(name, *times, *in_numba, *qualities), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
-"""Run a Python program with fastml's estimators under scikit-learn's names."""
+"""Run a Python program with fastml's estimators under scikit-learn's names.
+
+With --compile, fill Numba's cache instead: for the named packages, such as "svm", or for all.
+"""
 
 import runpy
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from fastml import patch_sklearn
 
 USAGE = """usage: python -m fastml script.py [argument ...]
-       python -m fastml -m module [argument ...]"""
+       python -m fastml -m module [argument ...]
+       python -m fastml --compile [package ...]"""
 
 
 def main(arguments: list[str]) -> None:
@@ -16,6 +21,8 @@ def main(arguments: list[str]) -> None:
     match arguments:
         case ["-h" | "--help", *_]:
             print(USAGE, __doc__, sep="\n\n")
+        case ["--compile", *packages]:
+            _compile(packages)
         case ["-m", module, *rest]:
             sys.argv = [module, *rest]
             patch_sklearn()
@@ -25,9 +32,24 @@ def main(arguments: list[str]) -> None:
             patch_sklearn()
             _run_script(Path(script).absolute())
         case _:
-            fault = f"{arguments[0]!r} is not a file" if arguments else "no program was named"
-            print(USAGE, f"error: {fault}", sep="\n", file=sys.stderr)
-            sys.exit(2)
+            _refuse(f"{arguments[0]!r} is not a file" if arguments else "no program was named")
+
+
+def _refuse(fault: str) -> NoReturn:
+    print(USAGE, f"error: {fault}", sep="\n", file=sys.stderr)
+    sys.exit(2)
+
+
+def _compile(packages: list[str]) -> None:
+    from fastml._kernels.jit import cache_folder
+    from fastml._precompile import FAMILIES, precompile
+
+    if unknown := [name for name in packages if name not in FAMILIES]:
+        _refuse(f"{unknown[0]!r} is not one of {', '.join(FAMILIES)}")
+    if (folder := cache_folder()) is None:
+        _refuse("no cache folder is writable; set NUMBA_CACHE_DIR")
+    precompile(packages or list(FAMILIES))
+    print(f"The kernels are cached under {Path(folder).parent}.")
 
 
 def _run_script(path: Path) -> None:

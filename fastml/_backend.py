@@ -26,6 +26,7 @@ from fastml._runtime.config import backend_setting
 # The seconds of work for one core from which "auto" takes Numba. A shorter job would spend a
 # noticeable part of its time compiling.
 LONG_JOB = 60.0
+MAX_SPEED = 1e11  # multiply-adds in a second on a fast core, for low estimates of a job's time
 
 _is_long_job: ContextVar[bool | None] = ContextVar("fastml_is_long_job", default=None)
 
@@ -78,23 +79,23 @@ def cython_level() -> str | None:
     return next(iter(built), None)
 
 
-@cache
-def _module(name: str, backend: str) -> ModuleType:
-    """Return the kernel module `name`. One that has no twin is Numba's on every backend."""
-    if backend != "numba" and (level := cython_level()) is not None:
-        if _has_twin(name, level):
-            return import_module(f"fastml._ext.{name}_{level}")
-    elif backend == "cython":
+def kernel_module(name: str) -> ModuleType:
+    """Return the module `name` of the backend in force. One without a twin is always Numba's."""
+    backend = wanted_backend()
+    level = None if backend == "numba" else cython_level()
+    if backend == "cython" and level is None:
         raise ImportError(
             "The Cython kernels were not built: reinstall fastml on a machine with GCC or Clang "
             "and Python's headers, or choose the backend 'numba' or 'auto'."
         )
-    return import_module(f"fastml._kernels.{name}")
+    return _imported(name, level)
 
 
-def _has_twin(name: str, level: str) -> bool:
-    folder = name.partition(".")[0]
-    return bool(find_spec(f"fastml._ext.{folder}") and find_spec(f"fastml._ext.{name}_{level}"))
+@cache
+def _imported(name: str, level: str | None) -> ModuleType:
+    twin = f"fastml._ext.{name}_{level}"
+    has_twin = level and find_spec(twin.rpartition(".")[0]) and find_spec(twin)
+    return import_module(twin if has_twin else f"fastml._kernels.{name}")
 
 
 class _KernelModule:
@@ -106,7 +107,7 @@ class _KernelModule:
     def __getattr__(self, attribute: str) -> Any:
         if attribute.startswith("_"):  # tools such as doctest probe every global
             raise AttributeError(attribute)
-        return getattr(_module(self._name, wanted_backend()), attribute)
+        return getattr(kernel_module(self._name), attribute)
 
 
 class _KernelPackage:
@@ -176,7 +177,7 @@ else:
 
 # TEMPORARY
 def kernels_for(name: str, size: int) -> ModuleType:
-    return _module(name, wanted_backend())
+    return kernel_module(name)
 
 
 @contextmanager

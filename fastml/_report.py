@@ -4,7 +4,7 @@ import platform
 from importlib.metadata import version
 from types import ModuleType
 
-from fastml._backend import cython_level, kernels_for, numba_compiles, numba_kernels
+from fastml._backend import cython_level, kernel_module, numba_compiles
 from fastml._runtime.config import config_context, get_config
 from fastml._runtime.threads import thread_count
 from fastml._version import __version__
@@ -12,7 +12,8 @@ from fastml._version import __version__
 
 def show_config() -> None:
     """Print the backends present, their vector widths, the threads and the cache folder."""
-    simd, jit = numba_kernels("simd"), numba_kernels("jit")
+    from fastml._kernels import jit, simd
+
     facts = {
         "fastml": __version__,
         "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
@@ -37,5 +38,5 @@ def _describe_cython() -> str:
     if cython_level() is None:
         return "not built"
     with config_context(backend="cython"):
-        bits = 8 * kernels_for("linalg.moments", 0).VECTOR_BYTES
+        bits = 8 * kernel_module("linalg.moments").VECTOR_BYTES
     return f"built ({cython_level()}), {bits}-bit vectors"

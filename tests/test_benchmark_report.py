@@ -14,6 +14,8 @@ from benchmarks.report.page import CHART, PAGE, write_page
 from benchmarks.report.results import Results
 from benchmarks.report.studies import studies_of
 from benchmarks.report.tables import SECTIONS, reference
+from benchmarks.scaling import JOB_SECONDS, TASK_SECONDS, Job, Scaling, _finish_time, as_if_on
+from fastml._runtime.pool import run_tasks
 from tests.support.helpers import ROOT
 
 pytestmark = [
@@ -53,14 +55,17 @@ def test_a_wrong_answer_is_marked():
 
 def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
     def study(**others):
-        return {"numba": Figure(9, 2.0, 50), "cython": Figure(9, 3.0, 50), **others}
+        return {"numba": Figure(9, 3.0, 60), "cython": Figure(9, 2.0, 50), **others}
 
     won = study(sklearn=Figure(9, 20, over=True), faiss=Figure(9, 1.0, 1, fault="AssertionError"))
     lost = study(sklearn=Figure(9, 4.0, 10), celer=Figure(9, 1.0, 10))
-    first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5), "cython": Figure(9, 0.5)}
+    first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5), "auto": Figure(9, 0.5)}
     others = dict.fromkeys(["tenth", "one thread", "predict"], study(sklearn=Figure(9, 8.0, 1)))
     cases = {"won": {"fit": won}, "lost": {"fit": lost, "first call": first, **others}}
-    Results("an abacus", ["make bench"], cases, {"broken": "MemoryError"}).save(tmp_path / "r.json")
+    times = {"quick": (0.01, 1), "even": (1.0, 16), "uneven": (2.0, 4)}
+    scaling = {name: Scaling(t, 0.1, 0.02, [x, 2 * x]) for name, (t, x) in times.items()}
+    results = Results("an abacus", ["make bench"], cases, {"broken": "MemoryError"}, scaling)
+    results.save(tmp_path / "r.json")
     write_page(Results.load(tmp_path / "r.json"), tmp_path)
     page = (tmp_path / PAGE.name).read_text(encoding="utf-8")
     for line in [
@@ -69,8 +74,10 @@ def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
         "| 4.00 s | celer 1.00 s | 2.0x | **0.50x** |",
         "| lost | fit | 2.00 s | celer 1.00 s | 2.00x |",
         "| lost | memory | 50 MB | scikit-learn 10 MB | 40 MB more |",
-        "| lost | 9 | **8.00 s** | **2.50 s** | 500 ms | 2.00 s |",
+        "| lost | 9 | 500 ms | 2.00 s | **8.00 s** | **2.50 s** |",
         "8.00 s → 4.00 s (2.0x)",
+        "| uneven | 2.00 s | 4.0x | 8.0x | 2.0% |",
+        "| geometric mean |  | 8.0x | 16.0x |  |",
         "- broken could not be set up.",
         *(f"<!-- {section.__name__} -->" for section in SECTIONS),
     ]:
@@ -105,3 +112,16 @@ def test_a_trial_merges_into_its_own_page_and_leaves_the_docs_alone(tmp_path):
     assert "| earlier | 9 |" in page
     assert (trial / CHART).exists()
     assert PAGE.read_bytes() == before
+
+
+def test_the_simulation_keeps_serial_time_and_deals_tasks_to_the_first_free_core():
+    jobs = [Job([3.0, 1.0, 1.0, 1.0], at_once=4), Job([1.0, 1.0], at_once=1)]
+    overhead = 2 * JOB_SECONDS + TASK_SECONDS
+    assert _finish_time(10.0, jobs, 2) == pytest.approx(2 + 3 + 2 + overhead, abs=1e-9)
+
+
+def test_only_the_outermost_job_of_several_tasks_is_shared():
+    with as_if_on(16) as jobs:
+        inner = run_tasks(lambda _: run_tasks(lambda n: run_tasks(abs, [n, n]), [-1, -2, -3]), [0])
+    assert inner == [[[1, 1], [2, 2], [3, 3]]]
+    assert [len(job.seconds) for job in jobs] == [3]

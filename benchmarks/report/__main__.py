@@ -13,7 +13,7 @@ from benchmarks.report.isolated import describe
 from benchmarks.report.page import PAGE, write_page
 from benchmarks.report.results import Results, describe_machine
 from benchmarks.report.six import SIX
-from benchmarks.report.studies import first_calls, studies_of
+from benchmarks.report.studies import first_calls, scaling_of, studies_of
 from fastml.preprocessing import RowStandardizer
 
 # One case for each family outside the six. Their compiling is timed last, while time remains.
@@ -30,7 +30,8 @@ FAMILIES = (
     "c45-mixed",
     "rl-q-learning",
 )
-LAST_START = 13 * 60  # seconds into the run
+SCALED = "kmeans", "mixture", "dbscan", "tree", "forest", "svc", "svr", "lasso"  # on many cores
+LAST_START = 16 * 60  # seconds into the run
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -77,6 +78,8 @@ def run(results: Results, options: argparse.Namespace) -> None:
         results.failures.pop(case.name, None)
         try:
             results.cases[case.name] = studies_of(case, rows(case))
+            if case.name.startswith(SCALED) and case.sklearn:
+                results.scaling[case.name] = scaling_of(case, rows(case))
         except Exception as error:
             results.failures[case.name] = describe(error)
         done(case.name)
@@ -107,7 +110,7 @@ def main(arguments: list[str]) -> int:
     failed = bool(results.failures)
     for name, title, way, figure in results.faults():
         print(f"{name}, {title}, {way}: {figure.fault}")
-        failed |= way in ("numba", "cython", "cold", "warm")
+        failed |= way in ("numba", "cython", "auto", "cold", "warm")
     return int(failed)
 
 

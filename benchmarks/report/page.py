@@ -27,7 +27,7 @@ def write_page(results: Results, folder: Path) -> None:
 
 
 def chart(results: Results) -> Figure:
-    """A line for each case, with Numba's lead over scikit-learn and over the fastest peer."""
+    """A line for each case, with the lead over scikit-learn and over the fastest peer."""
     fits = [item for item in results.study("fit").items() if lead(item[1], "sklearn")]
     fits.sort(key=lambda item: lead(item[1], "sklearn"))
     figure = Figure((8, 1.4 + 0.17 * len(fits)), layout="constrained")

@@ -1,9 +1,14 @@
-"""Who leads in a study, and by how much. The lead is Numba's, which large input gets by default."""
+"""Who leads in a study, and by how much. The lead is that of the default backend."""
 
 from benchmarks.report.isolated import Figure
 from benchmarks.report.studies import Study
 
 OURS = "numba", "cython"
+
+
+def default(study: Study) -> Figure:
+    """The figure of the kernels that "auto" takes for a job this short: Cython's, if any."""
+    return study.get("cython") or study["numba"]
 
 
 def counts(figure: Figure | None) -> bool:
@@ -26,7 +31,7 @@ def rival(study: Study) -> str | None:
 
 
 def lead(study: Study, over: str | None) -> float | None:
-    """The time of `over` as a multiple of Numba's."""
-    if counts(study.get(over)) and counts(study["numba"]):
-        return study[over].seconds / study["numba"].seconds
+    """The time of `over` as a multiple of the default backend's."""
+    if counts(study.get(over)) and counts(default(study)):
+        return study[over].seconds / default(study).seconds
     return None

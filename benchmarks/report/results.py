@@ -15,10 +15,12 @@ from threadpoolctl import threadpool_info
 from benchmarks.report.isolated import Figure
 from benchmarks.report.peers import DISTRIBUTIONS
 from benchmarks.report.studies import Study
-from fastml._backend import numba_kernels
+from benchmarks.scaling import Scaling
 
 
 def describe_machine() -> str:
+    from fastml._kernels import simd
+
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = [f"Python {platform.python_version()}"]
     for name in ("numpy", "scipy", "numba", "scikit-learn", *DISTRIBUTIONS):
@@ -31,7 +33,7 @@ def describe_machine() -> str:
     }
     return (
         f"{joblib.cpu_count()} cores of {processor[1] if processor else platform.machine()} with "
-        f"{8 * numba_kernels('simd').VECTOR_BYTES}-bit vectors; {', '.join(versions)}; "
+        f"{8 * simd.VECTOR_BYTES}-bit vectors; {', '.join(versions)}; "
         f"BLAS is {' and '.join(sorted(blas))}"
     )
 
@@ -42,6 +44,7 @@ class Results:
     commands: list[str] = field(default_factory=list)  # the run, and each rerun merged into it
     cases: dict[str, dict[str, Study]] = field(default_factory=dict)  # by case, then by study
     failures: dict[str, str] = field(default_factory=dict)  # cases that could not be set up
+    scaling: dict[str, Scaling] = field(default_factory=dict)  # by case
 
     def study(self, title: str) -> dict[str, Study]:
         """The cases that have this study."""
@@ -70,4 +73,6 @@ class Results:
         def revive(fields: dict) -> Figure | dict:
             return Figure(**fields) if "seconds" in fields else fields
 
-        return cls(**json.loads(path.read_text(), object_hook=revive))
+        results = cls(**json.loads(path.read_text(), object_hook=revive))
+        results.scaling = {name: Scaling(*fields) for name, fields in results.scaling.items()}
+        return results

@@ -10,11 +10,13 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 import fastml
+from benchmarks import scaling
 from benchmarks.case import Case
 from benchmarks.cases import load_cases
 from benchmarks.report.isolated import OWN_SECONDS, PEER_SECONDS, Figure, Prepare, describe, measure
 from benchmarks.report.peers import Peer, peers_of
 from benchmarks.report.six import SIX, same_predictions
+from benchmarks.scaling import Scaling
 
 Study = dict[str, Figure]  # by entrant
 Check = Callable[[Any, Any, Any], None]
@@ -23,7 +25,7 @@ Check = Callable[[Any, Any, Any], None]
 def studies_of(case: Case, rows: int) -> dict[str, Study]:
     """All but the first call."""
     oracle = "sklearn" if case.reference is case.sklearn else "reference"
-    studies = {"small": _solve(case, case.make(case.rows), case.rows, oracle, ("numba",))}
+    studies = {"small": _solve(case, case.make(case.rows), case.rows, oracle, case.backends)}
     if case.sklearn is None:
         return studies
     problem = case.make(rows)
@@ -38,15 +40,13 @@ def studies_of(case: Case, rows: int) -> dict[str, Study]:
 
 
 def first_calls(case: Case, rows: int) -> Study:
-    """The first call in a process that has not imported Numba: with an empty cache, then again."""
+    """The first call in a new process: by default, then on Numba with an empty and a full cache."""
     multiprocessing.set_forkserver_preload([__name__])
-    entrants = {"cold": "numba", "warm": "numba"}
-    if "cython" in case.backends:
-        entrants["cython"] = "cython"
+    entrants = {"auto": "auto", "cold": "numba", "warm": "numba"}
     with tempfile.TemporaryDirectory() as cache:
         return {
             entrant: measure(
-                partial(_newcomer, case.name, backend, rows, cache),
+                partial(_newcomer, case.name, backend, rows, f"{cache}/{backend}"),
                 rows,
                 OWN_SECONDS,
                 runs=1,
@@ -54,6 +54,18 @@ def first_calls(case: Case, rows: int) -> Study:
             )[0]
             for entrant, backend in entrants.items()
         }
+
+
+def scaling_of(case: Case, rows: int) -> Scaling:
+    """The simulated speed-ups of a fit on the default backend, and the GIL's share of it."""
+
+    def prepare() -> Callable[[], Scaling]:
+        return partial(scaling.measure, partial(case.fastml, case.make(rows)))
+
+    figure, found = measure(prepare, rows, OWN_SECONDS, runs=1)
+    if found is None:
+        raise RuntimeError(figure.fault or "the simulation took too long")
+    return found
 
 
 def _solve(
@@ -118,4 +130,5 @@ def _predictor(case: Case, problem: Any, way: str) -> Callable[[], Any]:
 def _newcomer(name: str, backend: str, rows: int, cache: str) -> Callable[[], Any]:
     os.environ["NUMBA_CACHE_DIR"] = cache
     case = load_cases()[name]
-    return partial(case.run, backend, case.make(rows))
+    fastml.set_config(backend=backend)
+    return partial(case.fastml, case.make(rows))

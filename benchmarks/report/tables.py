@@ -2,15 +2,18 @@
 
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from statistics import geometric_mean
 
 from benchmarks.report.isolated import Figure
-from benchmarks.report.ratios import OURS, counts, lead, peers_in, rival
+from benchmarks.report.ratios import OURS, counts, default, lead, peers_in, rival
 from benchmarks.report.results import Results
 from benchmarks.report.six import SIX
 from benchmarks.report.studies import Study
+from benchmarks.scaling import CORES
 
 TITLES = {"numba": "Numba", "cython": "Cython", "sklearn": "scikit-learn", "reference": "NumPy"}
 THREE = (*OURS, "sklearn")
+MIN_SCALED_SECONDS = 0.1  # on one core; nobody waits for a shorter fit
 NOISE_MEGABYTES = 2  # thread stacks and the allocator move a peak by about so much
 
 
@@ -44,7 +47,7 @@ def reference(results: Results, every_case: bool = False) -> str:
         for name, study in results.study("small").items()
         if "reference" in study and (every_case or name in SIX or name not in results.study("fit"))
     }
-    return _duel(studies, ("numba", "reference"))
+    return _duel(studies, ("cython", "numba", "reference"))
 
 
 def predict(results: Results) -> str:
@@ -81,10 +84,33 @@ def first_call(results: Results) -> str:
     rows = []
     for name, calls in results.study("first call").items():
         usual = _usual(results, name)
-        firsts = [cell(calls.get(way), usual) for way in ("cold", "warm", "cython")]
-        rows.append([name, _rows(calls), *firsts, _seconds(usual["numba"])])
-    header = "case", "rows", "Numba, cold cache", "Numba, warm cache", "Cython"
-    return _table([*header, "Numba, later calls"], rows)
+        auto, *numba = (cell(calls.get(way), usual) for way in ("auto", "cold", "warm"))
+        rows.append([name, _rows(calls), auto, _seconds(default(usual)), *numba])
+    header = "case", "rows", "first call", "later calls", "Numba, cold cache", "Numba, warm cache"
+    return _table(list(header), rows)
+
+
+def many_cores(results: Results) -> str:
+    """The fits that are long enough to wait for, and the geometric mean of their speed-ups."""
+    fits = {
+        name: found
+        for name, found in results.scaling.items()
+        if found.seconds >= MIN_SCALED_SECONDS
+    }
+    rows = [
+        [
+            name,
+            _seconds(Figure(0, found.seconds)),
+            *(f"{gain:.1f}x" for gain in found.speed_ups),
+            f"{found.gil_share:.1%}",
+        ]
+        for name, found in sorted(fits.items())
+    ]
+    if fits:
+        columns = zip(*(found.speed_ups for found in fits.values()), strict=True)
+        means = (f"{geometric_mean(gains):.1f}x" for gains in columns)
+        rows.append(["geometric mean", "", *means, ""])
+    return _table(["case", "one core", *(f"{n} cores, simulated" for n in CORES), "GIL held"], rows)
 
 
 def losses(results: Results) -> str:
@@ -102,7 +128,19 @@ def faults(results: Results) -> str:
     return "\n".join(lines) or "Every run that finished passed its check."
 
 
-SECTIONS = machine, losses, fit, faults, predict, memory, growth, threads, first_call, reference
+SECTIONS = (
+    machine,
+    losses,
+    fit,
+    faults,
+    predict,
+    memory,
+    growth,
+    threads,
+    many_cores,
+    first_call,
+    reference,
+)
 
 
 def _slower(results: Results) -> Iterator[list[str]]:
@@ -116,14 +154,14 @@ def _slower(results: Results) -> Iterator[list[str]]:
 
 def _larger(results: Results) -> Iterator[list[str]]:
     for name, study in results.study("fit").items():
-        ours, theirs = study["numba"].megabytes, study["sklearn"].megabytes
+        ours, theirs = default(study).megabytes, study["sklearn"].megabytes
         if None not in (ours, theirs) and ours > theirs + max(NOISE_MEGABYTES, theirs / 10):
             more = f"{ours - theirs:,.0f} MB more"
             yield [name, "memory", f"{ours:,.0f} MB", f"scikit-learn {theirs:,.0f} MB", more]
 
 
 def _loss(name: str, what: str, study: Study, winner: str) -> list[str]:
-    ours, theirs = study["numba"], f"{TITLES.get(winner, winner)} {_seconds(study[winner])}"
+    ours, theirs = default(study), f"{TITLES.get(winner, winner)} {_seconds(study[winner])}"
     return [name, what, _seconds(ours), theirs, f"{ours.seconds / study[winner].seconds:.2f}x"]
 
 

@@ -22,9 +22,11 @@ from typing import Any, TypeVar, cast
 import llvmlite
 import numba
 import numpy as np
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from fastml._runtime.compile_notice import compile_notice
 from fastml._typing import Read
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -52,7 +54,7 @@ def kernel(function: Function) -> Function:
     def call(*arguments: Any) -> Any:
         key = tuple(map(_kind, arguments))
         if key not in dispatchers:
-            with global_compiler_lock, _collector_paused():
+            with global_compiler_lock, _collector_paused(), _announced():
                 if key not in dispatchers:
                     signature = map(_numba_type, arguments, read_only)
                     dispatchers[key] = _compile(function, tuple(signature))
@@ -79,6 +81,26 @@ def processor_features() -> str:
 def cache_folder() -> str | None:
     """Where compiled kernels are kept; None if no place is writable."""
     return cast("str | None", _dispatcher(cache_folder).stats.cache_path)
+
+
+class _Announcer(event.Listener):
+    """Hears of each function that Numba compiles, but not of one that it loads from its cache."""
+
+    def __init__(self) -> None:
+        self.depth = 0  # a kernel's inner functions are compiled while it is
+
+    def on_start(self, _: event.Event) -> None:
+        compile_notice.started()
+        self.depth += 1
+
+    def on_end(self, _: event.Event) -> None:
+        self.depth -= 1
+        if self.depth == 0:
+            compile_notice.ended()
+
+
+def _announced() -> Any:
+    return event.install_listener("numba:compile", _Announcer())
 
 
 @contextlib.contextmanager

@@ -4,14 +4,13 @@ Both come from the sums of `moments.py`, about the first row of each class.
 """
 
 import operator
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import UNWEIGHTED, dense_rows
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.moments import NO_TARGET, ONE_CLASS, heaviest_rows, row_totals
@@ -41,9 +40,9 @@ def within_class_moments(X: Matrix, labels: Any) -> WithinClassMoments:
     labels, counts = checked_labels(labels, table.shape[0])
     n_cells = len(counts) * table.shape[1]
     _checks.check_memory(f"The moments of {len(counts)} classes", BYTES_PER_CELL * n_cells)
-    kernels, labels = _kernels(table), labels.astype(np.intp) if len(counts) > 1 else ONE_CLASS
-    origins = heaviest_rows(kernels, table, labels, UNWEIGHTED, len(counts))
-    sums, squares, *_ = _totals(kernels, table, labels, NO_TARGET, origins)
+    labels = labels.astype(np.intp) if len(counts) > 1 else ONE_CLASS
+    origins = heaviest_rows(table, labels, UNWEIGHTED, len(counts))
+    sums, squares, *_ = _totals(table, labels, NO_TARGET, origins)
     shifts = sums / counts[:, None]
     return WithinClassMoments(
         counts, origins - origins[0] + shifts, (squares - sums * shifts).clip(0)
@@ -77,7 +76,7 @@ def correlations(X: Matrix, y: Any, *, centre: bool = True) -> Array:
     if not SAFE_NORM < norm < 1 / SAFE_NORM:
         target /= np.abs(target).max() or 1
         norm = np.linalg.norm(target)
-    sums, squares, products = _totals(_kernels(table), table, ONE_CLASS, target, origin)[:, 0]
+    sums, squares, products = _totals(table, ONE_CLASS, target, origin)[:, 0]
     if centre:
         squares, products = (squares - sums * (sums / n)).clip(0), products - sums * target.mean()
     norms = np.sqrt(squares) * norm
@@ -102,39 +101,29 @@ def _checked_table(X: Matrix) -> Array | Compressed:
     return _checks.matrix("X", X, any_order=True, scan=False)
 
 
-def _kernels(X: Array | Compressed) -> ModuleType:
-    return kernels_for("linalg.moments", X.data.size if isinstance(X, Compressed) else X.size)
-
-
-def _totals(
-    kernels: ModuleType, X: Array | Compressed, labels: Array, target: Array, origins: Array
-) -> Array:
+def _totals(X: Array | Compressed, labels: Array, target: Array, origins: Array) -> Array:
     """Return the unweighted `row_totals` of a whole table, after checking that they are finite."""
     with np.errstate(over="ignore", invalid="ignore"):
         if isinstance(X, Compressed):  # on one thread, since each one's sums could be larger than X
-            totals = row_totals(kernels, X, labels, UNWEIGHTED, target, origins)
+            totals = row_totals(X, labels, UNWEIGHTED, target, origins)
         else:
             add = _totals_by_rows if X.flags.c_contiguous else _totals_by_columns
-            totals = add(kernels, X, labels, target, origins)
+            totals = add(X, labels, target, origins)
     if not np.isfinite(totals).all():
         _checks.finite("X", X.data if isinstance(X, Compressed) else X)
         raise ValueError("X is too large: its squares overflow float64.")
     return totals
 
 
-def _totals_by_rows(
-    kernels: ModuleType, X: Array, labels: Array, target: Array, origins: Array
-) -> Array:
+def _totals_by_rows(X: Array, labels: Array, target: Array, origins: Array) -> Array:
     def add(rows: slice) -> Array:
-        return row_totals(kernels, X[rows], labels[rows], UNWEIGHTED, target[rows], origins)
+        return row_totals(X[rows], labels[rows], UNWEIGHTED, target[rows], origins)
 
     step = max(TASK_VALUES // X.shape[1], ROWS_PER_CLASS * len(origins))
     return map_reduce(add, spans(len(X), step), operator.iadd)
 
 
-def _totals_by_columns(
-    kernels: ModuleType, X: Array, labels: Array, target: Array, origins: Array
-) -> Array:
+def _totals_by_columns(X: Array, labels: Array, target: Array, origins: Array) -> Array:
     totals = np.zeros((3, *origins.shape))
     if len(origins) == 1:
         members = [ONE_CLASS]
@@ -145,7 +134,7 @@ def _totals_by_columns(
     def add(span: slice) -> None:
         for c, rows in enumerate(members):
             part = np.zeros((3, span.stop - span.start))
-            kernels.add_columns(X.T[span], rows, target, origins[c, span], part)
+            kernels.linalg.moments.add_columns(X.T[span], rows, target, origins[c, span], part)
             totals[:, c, span] = part
 
     run_tasks(add, spans(X.shape[1], max(TASK_VALUES // len(X), 1)))

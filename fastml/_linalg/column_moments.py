@@ -1,12 +1,9 @@
 """The weighted mean and variance of each column of a table, in one pass over its blocks."""
 
-from functools import partial
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
 from fastml._data.blocks import Block, Blocks
 from fastml._linalg.moments import ONE_CLASS, Moments, merged, moments_of
 from fastml._typing import Array
@@ -25,14 +22,13 @@ def column_moments(blocks: Blocks) -> ColumnMoments:
 
     Raises ValueError if a variance overflows, because squared distances between rows then do too.
     """
-    task = partial(_block_moments, kernels_for("linalg.moments", blocks.size))
     with np.errstate(over="ignore"):
-        (weight,), (mean,), (variance,) = blocks.reduce(task, merged)
+        (weight,), (mean,), (variance,) = blocks.reduce(_block_moments, merged)
     if not np.isfinite(variance).all():
         raise ValueError("X or its weights are too large: their squares overflow float64.")
     return ColumnMoments(float(weight), mean, variance)
 
 
-def _block_moments(kernels: ModuleType, block: Block) -> Moments:
+def _block_moments(block: Block) -> Moments:
     weight = block.weights.sum() if len(block.weights) else float(len(block))
-    return moments_of(kernels, block.X, ONE_CLASS, block.weights, np.array([weight]))
+    return moments_of(block.X, ONE_CLASS, block.weights, np.array([weight]))

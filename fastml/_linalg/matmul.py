@@ -5,7 +5,7 @@ Each row of a result is summed by one task, in an order that follows from the sh
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import MAX_WORK, dense_rows, row_spans
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.design import strided
@@ -49,7 +49,7 @@ def product(
     if choose_route(A, B) == "numpy":
         return np.asarray(shifted(A, row_origin, column_origin).astype(B.dtype, copy=False) @ B)
     B, result = np.ascontiguousarray(B), aligned_zeros((n_rows, width), B.dtype)
-    add_product, work = kernels_for("linalg.matmul", A.size).add_product, width + READ_WORK
+    add_product, work = kernels.linalg.matmul.add_product, width + READ_WORK
 
     def fill(rows: slice) -> None:
         for inner in spans(depth, CALL_WORK // ((rows.stop - rows.start) * work) + 1):
@@ -66,7 +66,7 @@ def product(
 def sparse_product(A: Compressed, B: Array) -> Array:
     """Return A @ B in the type of B."""
     B, result = np.ascontiguousarray(B), aligned_zeros((A.shape[0], B.shape[1]), B.dtype)
-    multiply = kernels_for("linalg.matmul", A.data.size).sparse_product
+    multiply = kernels.linalg.matmul.sparse_product
     tasks = even_spans(np.diff(A.indptr), SPARSE_WORK // (B.shape[1] + READ_WORK) + 1)
     run_tasks(lambda rows: multiply(A.lines(rows), B, result[rows]), tasks)
     return result

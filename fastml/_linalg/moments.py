@@ -8,11 +8,11 @@ Labels are class numbers of type intp, and empty ones put all rows in one class.
 ones.
 """
 
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._data.blocks import dense_rows
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, spans
@@ -31,7 +31,6 @@ class Moments(NamedTuple):
 
 
 def moments_of(
-    kernels: ModuleType,
     X: Array | Compressed,
     labels: Array,
     weights: Array,
@@ -42,10 +41,10 @@ def moments_of(
 
     The same pass over a dense X updates any `extremes`, as `_kernels/linalg/extremes.py` describes.
     """
-    origins = heaviest_rows(kernels, X, labels, weights, len(class_weights))
+    origins = heaviest_rows(X, labels, weights, len(class_weights))
     origins[class_weights == 0] = 0
     with np.errstate(over="ignore", invalid="ignore"):
-        totals = row_totals(kernels, X, labels, weights, NO_TARGET, origins, extremes)
+        totals = row_totals(X, labels, weights, NO_TARGET, origins, extremes)
         totals /= np.where(class_weights, class_weights, 1)[:, None]
         offsets, squares = totals
         squares -= offsets * offsets
@@ -67,17 +66,14 @@ def fractions(weights: Array, totals: Any) -> Array:
     return np.asarray(weights / np.where(totals, totals, 1))[:, None]
 
 
-def heaviest_rows(
-    kernels: ModuleType, X: Array | Compressed, labels: Array, weights: Array, n_classes: int
-) -> Array:
+def heaviest_rows(X: Array | Compressed, labels: Array, weights: Array, n_classes: int) -> Array:
     """Return each class's first row of greatest weight, as a dense float64 array."""
     rows = np.zeros(n_classes, np.intp)
-    kernels.find_heaviest_rows(labels, weights, rows)
+    kernels.linalg.moments.find_heaviest_rows(labels, weights, rows)
     return np.ascontiguousarray(dense_rows(X, rows))
 
 
 def row_totals(
-    kernels: ModuleType,
     X: Array | Compressed,
     labels: Array,
     weights: Array,
@@ -92,13 +88,15 @@ def row_totals(
     n_totals = 3 if len(target) else 2
     if not isinstance(X, Compressed):
         totals = np.zeros((n_totals, *origins.shape))
-        kernels.add_rows(X, labels, weights, target, origins, totals, extremes)
+        kernels.linalg.moments.add_rows(X, labels, weights, target, origins, totals, extremes)
         return totals
     cells = np.zeros((len(origins), X.width + 1, 2 * n_totals - 1))
     n_rows, n_stored = X.shape[0], int(X.indptr[-1] - X.indptr[0])
     for rows in spans(n_rows, max(SPARSE_VALUES * n_rows // max(n_stored, 1), 1)):
         checkpoint()
-        kernels.add_stored(X.lines(rows), labels[rows], weights[rows], target[rows], origins, cells)
+        kernels.linalg.moments.add_stored(
+            X.lines(rows), labels[rows], weights[rows], target[rows], origins, cells
+        )
     return _with_implicit_zeros(np.moveaxis(cells, -1, 0), origins)
 
 

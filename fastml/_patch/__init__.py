@@ -5,12 +5,12 @@ classes, so its pickles, which name those modules, load as they always did.
 """
 
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
+from types import ModuleType
 
 from fastml import _checks
-from fastml._patch.listed import PACKAGE_OF
-
-_replaced: dict[str, type] = {}
+from fastml._patch.listed import PACKAGE_OF, replaced
 
 
 def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
@@ -36,27 +36,52 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
     """
     import sklearn
 
-    from fastml._patch.fallback import log, unknown_parameters
-    from fastml._patch.stand_in import stand_in
-
     wanted = PACKAGE_OF if names is None else [names] if isinstance(names, str) else names
-    classes = {name: stand_in(_checks.choice("Each name", name, PACKAGE_OF)) for name in wanted}
+    chosen = [_checks.choice("Each name", name, PACKAGE_OF) for name in wanted]
     # This imports all of scikit-learn now, so that its ensembles keep the trees whose insides they
     # know, in whatever order a program imports them.
     for name in sklearn.__all__:
         getattr(sklearn, name)
-    for name, replacement in classes.items():
-        if unknown := unknown_parameters(replacement):
-            message = "%s stays on scikit-learn %s, which has added or changed %s. Upgrade fastml."
-            log.warning(message, name, sklearn.__version__, ", ".join(unknown))
-            continue
-        package = import_module(f"sklearn.{PACKAGE_OF[name]}")
-        _replaced.setdefault(name, getattr(package, name))
-        setattr(package, name, replacement)
+    for name in set(chosen).difference(replaced):
+        package = _package_of(name)
+        replaced[name] = vars(package).pop(name)
+        vars(package).update(
+            __getattr__=partial(_replace, package), __dir__=partial(_names, package)
+        )
 
 
 def unpatch_sklearn() -> None:
     """Give scikit-learn its names back. What was imported or made in between stays as it is."""
-    while _replaced:
-        name, original = _replaced.popitem()
-        setattr(import_module(f"sklearn.{PACKAGE_OF[name]}"), name, original)
+    for name, original in replaced.items():
+        namespace = vars(_package_of(name))
+        namespace[name] = original
+        for hook in "__getattr__", "__dir__":
+            namespace.pop(hook, None)
+    replaced.clear()
+
+
+def _package_of(name: str) -> ModuleType:
+    return import_module(f"sklearn.{PACKAGE_OF[name]}")
+
+
+def _replace(package: ModuleType, name: str) -> type:
+    """Put a stand-in in place when a program first asks for it, and so import only what it uses."""
+    import sklearn
+
+    if name not in replaced or _package_of(name) is not package:
+        raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+
+    from fastml._patch.fallback import log, unknown_parameters
+    from fastml._patch.stand_in import stand_in
+
+    chosen = stand_in(name)
+    if unknown := unknown_parameters(chosen):
+        message = "%s stays on scikit-learn %s, which has added or changed %s. Upgrade fastml."
+        log.warning(message, name, sklearn.__version__, ", ".join(unknown))
+        chosen = replaced[name]
+    setattr(package, name, chosen)
+    return chosen
+
+
+def _names(package: ModuleType) -> set[str]:
+    return {*vars(package), *(name for name in replaced if _package_of(name) is package)}

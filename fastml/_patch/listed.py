@@ -34,6 +34,9 @@ PACKAGE_OF = {
     "DecisionTreeRegressor": "tree",
 }
 
+# scikit-learn's classes whose names the patch has taken, until it gives them back.
+replaced: dict[str, type] = {}
+
 # Defaults of scikit-learn's that fastml words otherwise. docs/patching.md lists what they mean.
 OTHER_DEFAULTS: dict[tuple[str, str], tuple[object, ...]] = {
     ("GaussianMixture", "reg_covar"): (1e-6,),

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from fastml._patch.fallback import LEARNING, Fallback, learn, log
-from fastml._patch.listed import PACKAGE_OF
+from fastml._patch.listed import PACKAGE_OF, replaced
 from fastml._runtime.locks import ProcessLock
 
 _built: dict[str, type] = {}
@@ -48,8 +48,12 @@ def stand_in(name: str) -> type:
     """The class for a listed name, the same whether or not the patch is on."""
     with _lock:
         if name not in _built:
-            packages = (import_module(f"{top}.{PACKAGE_OF[name]}") for top in ("fastml", "sklearn"))
-            _built[name] = _build(name, *(getattr(package, name) for package in packages))
+            ours, theirs = (
+                import_module(f"{top}.{PACKAGE_OF[name]}") for top in ("fastml", "sklearn")
+            )
+            _built[name] = _build(
+                name, getattr(ours, name), replaced.get(name) or getattr(theirs, name)
+            )
         return _built[name]
 
 

@@ -64,3 +64,17 @@ def test_usage(arguments, capsys):
 
 def test_importing_fastml_leaves_scikit_learn_alone():
     assert run_python("import sys, fastml; print('sklearn' in sys.modules)") == "False"
+
+
+def test_compiling_ahead_of_time_fills_the_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    assert "'svn' is not one of cluster" in run(tmp_path, "--compile", "svn").stderr
+    assert str(tmp_path) in run(tmp_path, "--compile", "preprocessing").stdout
+    code = """
+        import numba.core.event, numpy as np
+        from fastml.preprocessing import RowStandardizer
+        with numba.core.event.install_recorder("numba:compile") as compiles:
+            RowStandardizer().fit_transform(np.eye(9, dtype="f4"))
+        print(len(compiles.buffer))
+    """
+    assert run_python(code) == "0"

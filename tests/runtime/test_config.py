@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import fastml
 from fastml import _backend
+from fastml._runtime.pool import run_tasks
 from fastml._runtime.threads import thread_count
 from tests.support.helpers import run_python
 
@@ -135,7 +136,8 @@ def test_with_numba_switched_off_cython_serves_and_other_kernels_say_why_not():
         fastml.show_config()
         from fastml.cluster import KMeans
         from fastml.tree import C45Classifier
-        X = np.arange(300_000.0)[:, None] % 2
+        fastml._backend.LONG_JOB = 0
+        X = np.arange(300.0)[:, None] % 2
         assert KMeans(2, random_state=0).fit(X).inertia_ == 0
         with pytest.raises(RuntimeError, match="NUMBA_DISABLE_JIT"):
             C45Classifier().fit(X[:8], X[:8, 0])
@@ -145,9 +147,9 @@ def test_with_numba_switched_off_cython_serves_and_other_kernels_say_why_not():
 
 def test_a_level_of_the_cython_kernels_can_be_chosen_if_it_was_built():
     code = """
-        from fastml._backend import kernels_for
+        from fastml._backend import kernel_module
         try:
-            print(kernels_for("linalg.moments", 1).__name__)
+            print(kernel_module("linalg.moments").__name__)
         except ImportError as error:
             print(error)
     """
@@ -155,16 +157,31 @@ def test_a_level_of_the_cython_kernels_can_be_chosen_if_it_was_built():
     assert run_python(code, FASTML_CYTHON_LEVEL="v9").startswith("FASTML_CYTHON_LEVEL is 'v9'")
 
 
-def test_auto_decides_by_size_alone():
-    assert "._ext." in _backend.kernels_for("linalg.moments", _backend.SMALL_INPUT).__name__
-    assert "._kernels." in _backend.kernels_for("linalg.moments", _backend.SMALL_INPUT + 1).__name__
+def backend_of(module="linalg.moments"):
+    return "cython" if "._ext." in _backend.kernel_module(module).__name__ else "numba"
+
+
+def test_auto_takes_numba_only_for_a_long_job_and_the_outermost_call_decides():
+    assert backend_of() == "cython"
+    with _backend.backend_for(10), _backend.backend_for(1e4):
+        assert backend_of() == "cython"
+    with _backend.backend_for(1e4), _backend.backend_for(10):
+        with fastml.config_context(n_threads=2):
+            assert run_tasks(lambda _: backend_of(), range(4)) == ["numba"] * 4
+        with fastml.config_context(backend="cython"):
+            assert backend_of() == "cython"
+    assert backend_of() == "cython"
+
+
+def test_a_kernel_without_a_twin_is_numbas_on_either_backend(backend):
+    assert backend_of("rl.planning") == "numba"
 
 
 def test_without_the_extension_auto_takes_numba_and_cython_says_why_not(monkeypatch):
     monkeypatch.setattr(_backend, "cython_level", lambda: None)
-    assert "._kernels." in _backend.kernels_for("linalg.moments", 1).__name__
+    assert "._kernels." in _backend.kernel_module("linalg.moments").__name__
     with fastml.config_context(backend="cython"), pytest.raises(ImportError, match="not built"):
-        _backend.kernels_for("linalg.moments", 1)
+        _backend.kernel_module("linalg.moments")
 
 
 def test_show_config_reports_both_backends(capsys):

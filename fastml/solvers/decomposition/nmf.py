@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import MAX_SPEED, backend_for, kernels
 from fastml._data.blocks import MAX_WORK, MIN_WORK, ROW_MULTIPLE, row_spans
 from fastml._linalg.design_rows import EMPTY
 from fastml._linalg.matmul import can_be_densified, product, squared_residuals
@@ -29,6 +29,7 @@ PLAIN_ITERATIONS = 5  # the first ones, which take one sweep and no momentum
 MAX_SWEEPS = 10  # in one update; more would gain little before the other factor has moved
 SWEEP_BUDGET = 0.25  # an update's further sweeps may cost this fraction of a pass over X
 SWEEP_WORK = 2  # multiply-adds that a sweep of one row costs for each entry of the Gram matrix
+MIN_ITERATIONS = 20  # few fits take fewer
 # Ang and Gillis's rule: the momentum grows towards a ceiling, which a failure brings down to it.
 INITIAL_MOMENTUM, GROWTH, CEILING_GROWTH, SHRINKAGE = 0.5, 1.1, 1.02, 1.5
 ROW_TOL_FACTOR = 0.01  # times tol: sweeps for a fixed H are cheap, so they aim lower
@@ -135,7 +136,8 @@ def fit_nmf(
 
     rounding = float(np.finfo(data.dtype).eps) * data.squares**0.5  # of the largest values
     momentum, ceiling, objective, order = INITIAL_MOMENTUM, 1.0, np.inf, np.arange(k)
-    with progress("NMF", max_iter, verbose) as advance:
+    min_seconds = 2 * data.size * k * min(max_iter, MIN_ITERATIONS) / MAX_SPEED
+    with backend_for(min_seconds), progress("NMF", max_iter, verbose) as advance:
         for n_iter in range(1, max_iter + 1):
             order = rng.permutation(k) if shuffle else order
             if n_iter > PLAIN_ITERATIONS:
@@ -242,7 +244,6 @@ class _NMFFactor:
     def __init__(self, start: Array, penalty: Penalty, data: NonNegativeData) -> None:
         self.values = np.array(start, data.dtype, order="C")
         self.iterate, self.penalty, self.gram = self.values.copy(), penalty, _gram(self.values)
-        self.kernels = kernels_for("decomposition.nmf", data.size)
         k, self.sweeps = len(self.gram), 1
         sweep_cost = self.values.size * (0.1 + 0.02 * k)  # in the nanoseconds of `pass_cost`
         self.max_sweeps = int(
@@ -255,7 +256,7 @@ class _NMFFactor:
         """Update some rows from X's `products` with the other factor, and return the violation."""
         products = products - self.penalty.l1 if self.penalty.l1 else products
         values, iterate = self.values[rows], self.iterate[rows]
-        step = self.kernels.extrapolated_step
+        step = kernels.decomposition.nmf.extrapolated_step
         sweeps, row_work = self.sweeps, SWEEP_WORK * self.sweeps * gram.size
 
         def task(part: slice) -> float:
@@ -341,7 +342,7 @@ def _solve_rows(
     Returns the largest violation, relative to its row's unpenalised gradient at zero.
     """
     gram, order = _with_l2(gram, penalty), np.arange(len(gram))
-    solve_rows = kernels_for("decomposition.nmf", data.size).solve_rows
+    solve_rows = kernels.decomposition.nmf.solve_rows
     threshold, row_work = max(tol * ROW_TOL_FACTOR, MIN_VIOLATION), SWEEP_WORK * gram.size
     squares = gram.diagonal()
     if data.is_dominated or (squares[squares > 0] < squares.max() / DOMINANCE**2).any():

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse, special
 
 from fastml import _checks
+from fastml._backend import MAX_SPEED, backend_for
 from fastml._data.blocks import Block
 from fastml._data.sources import as_blocks
 from fastml._layouts.sparse import Compressed
@@ -99,7 +100,8 @@ def fit_pca(X: Matrix, n_components: Any = None, *, tol: float = 0.0) -> PCAResu
         data, n_scaled = shrunk(data, factors), int((factors < 1).sum())
         X = sparse.csc_array(data.table[:3], data.shape) if data.is_sparse else X
     scatter = _scatter(X, data)
-    pairs = right_vectors(scatter, max(count, n_scaled), tol)
+    with backend_for(data.size * count / MAX_SPEED):
+        pairs = right_vectors(scatter, max(count, n_scaled), tol)
     values = pairs.values if factors is None else restored_values(factors, pairs.values)
     if n_components == "mle":
         count = minka_dimension(values, n)

@@ -4,7 +4,7 @@ The optimiser is Adam (Kingma and Ba, 2015), SGD with momentum, or SciPy's L-BFG
 lie in one flat array. Everything between the matrix multiplications is a compiled pass over buffers
 that are reused: the intercepts with the activation; the loss with its derivative; the activation's
 derivative with the intercepts' gradient; and the penalty, the moments and the update, for all
-layers at once. These kernels are Numba's on either backend.
+layers at once.
 
 Files
 -----

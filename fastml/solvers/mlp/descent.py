@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._typing import Array
 from fastml.solvers.mlp.objective import NetworkLoss
@@ -83,7 +83,7 @@ class StochasticOptimiser:
         random: np.random.RandomState,
     ) -> None:
         self.objective, self.training, self.random = objective, training, random
-        self.kernels, parameters = kernels_for("mlp.updates", objective.size), objective.parameters
+        parameters = objective.parameters
         state = state.checked(len(parameters))
         moments = aligned_zeros((MOMENTS[training.solver], len(parameters)), parameters.dtype)
         if state.moments is not None and len(state.moments) == len(moments):
@@ -145,10 +145,10 @@ class StochasticOptimiser:
         arrays = objective.parameters, objective.gradient, self.moments, objective.n_coefs
         if training.solver == "sgd":
             momentum = training.momentum, training.nesterovs_momentum
-            return float(self.kernels.momentum_step(*arrays, decay, self._rate, *momentum))
+            return float(kernels.mlp.updates.momentum_step(*arrays, decay, self._rate, *momentum))
         betas = training.beta_1, training.beta_2
         rate = self._rate * math.sqrt(1 - betas[1] ** number) / (1 - betas[0] ** number)
-        return float(self.kernels.adam_step(*arrays, decay, rate, *betas, training.epsilon))
+        return float(kernels.mlp.updates.adam_step(*arrays, decay, rate, *betas, training.epsilon))
 
 
 def divergence_error() -> ValueError:

@@ -12,6 +12,8 @@ from scipy import optimize
 from scipy.linalg.blas import dgemm
 
 from fastml import _checks
+from fastml._backend import MAX_SPEED, backend_for
+from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import UnsupportedOptionError, warn_unconverged
@@ -105,7 +107,10 @@ def fit_mlp(
         best = best.copy()
         optimiser.has_stalled(validate(objective.network))
     losses, scores = [], []
-    with progress("epochs", training.max_iter, training.verbose) as advance:
+    with (
+        backend_for(_min_seconds(objective, training)),
+        progress("epochs", training.max_iter, training.verbose) as advance,
+    ):
         for _ in range(training.max_iter):
             losses.append(optimiser.epoch())
             if validate:
@@ -161,6 +166,15 @@ def update_mlp(
     loss = optimiser.epoch()
     optimiser.has_stalled(-loss)
     return _result(optimiser, objective.parameters, [loss], [])
+
+
+def _min_seconds(objective: NetworkLoss, training: Training) -> float:
+    """Return a low estimate of the time on one core. No fit stalls before `n_iter_no_change`."""
+    X, coefs = objective.X, objective.network.coefs
+    inputs = len(X.data) / X.shape[0] if isinstance(X, Compressed) else X.shape[1]
+    row_work = inputs * coefs[0].shape[1] + sum(layer.size for layer in coefs[1:])
+    epochs = min(training.max_iter, training.n_iter_no_change)
+    return float(2 * row_work * len(objective.rows) * epochs / MAX_SPEED)
 
 
 def _result(

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._linalg.matmul import SMALL_PRODUCT
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
@@ -32,7 +32,7 @@ def multiply(a: Array, b: Array, out: Array) -> None:
         return
     transpose_a, transpose_b = not a.flags.c_contiguous, not b.flags.c_contiguous
     factors = a.T if transpose_a else a, transpose_a, b.T if transpose_b else b, transpose_b
-    fill = partial(kernels_for("linalg.matmul", work).write_product, *factors, out)
+    fill = partial(kernels.linalg.matmul.write_product, *factors, out)
     max_tasks = work * out.itemsize // TASK_BYTES
     if max_tasks <= 1:
         fill((0, n, 0, width))

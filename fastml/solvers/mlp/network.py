@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.mlp import HIDDEN, IDENTITY, OUTPUTS, TANH
 from fastml._layouts.sparse import Compressed
@@ -167,8 +167,6 @@ class ForwardPass:
         multiply: Multiply,
     ) -> None:
         self.X, self.network, self.multiply = X, network, multiply
-        self.size = X.data.size if isinstance(X, Compressed) else X.size
-        self.kernels = kernels_for("mlp.layers", self.size)
         widths, dtype = network.widths(), network.coefs[0].dtype
         if isinstance(X, Compressed):
             widths[0] = 0  # sparse rows are read in place
@@ -190,19 +188,19 @@ class ForwardPass:
         are a range, so that they need no copy.
         """
         checkpoint()
-        kernels, units = self.kernels, [buffer[: len(rows)] for buffer in self.buffers]
+        units = [buffer[: len(rows)] for buffer in self.buffers]
         if isinstance(self.X, np.ndarray):
             if consecutive and self.X.dtype == units[0].dtype:
                 units[0] = self.X[rows[0] : rows[-1] + 1]
             else:
-                kernels.gather(self.X, rows, units[0])
+                kernels.mlp.layers.gather(self.X, rows, units[0])
         for layer, activation in enumerate(self.activations):
             coefs, above = self.network.coefs[layer], units[layer + 1]
             if layer == 0 and isinstance(self.X, Compressed):
-                kernels.sparse_product(self.X, rows, coefs, above)
+                kernels.mlp.layers.sparse_product(self.X, rows, coefs, above)
             else:
                 self.multiply(units[layer], coefs, above)
-            kernels.activate(activation, self.network.intercepts[layer], above)
+            kernels.mlp.layers.activate(activation, self.network.intercepts[layer], above)
             if activation == TANH:
                 np.tanh(above, out=above)  # NumPy's is vectorised, and accurate near zero
         return units

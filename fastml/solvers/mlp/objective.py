@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._layouts.mlp import OUTPUTS
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.locks import cached_property
@@ -53,7 +54,6 @@ class NetworkLoss:
         self.gradient = np.empty_like(self.parameters)
         self._layer_gradients = network.over(self.gradient)
         self._forward = ForwardPass(self.X, self.network, len(self.rows), multiply)
-        self.size = self._forward.size  # the stored values of X
         self._deltas = [np.empty_like(buffer) for buffer in self._forward.buffers[1:-1]]
 
     def evaluate(self, batch: Array) -> float:
@@ -74,22 +74,22 @@ class NetworkLoss:
 
     def _backpropagate(self, rows: Array, scale: float) -> float:
         """Return the loss of one chunk of rows times `scale`, and overwrite `gradient`."""
-        kernels, network, gradients = self._forward.kernels, self.network, self._layer_gradients
+        network, gradients = self.network, self._layer_gradients
         units = self._forward(rows)
         deltas = [*(buffer[: len(rows)] for buffer in self._deltas), units[-1]]
         output = OUTPUTS[network.output]
-        loss: float = kernels.loss_and_deltas(
+        loss: float = kernels.mlp.layers.loss_and_deltas(
             output, self.targets, self.weights, rows, scale, deltas[-1]
         )
         self.gradient[self.n_coefs :] = 0
         for layer in reversed(range(len(deltas))):
             delta, activation = deltas[layer], self._forward.activations[layer]
-            kernels.backpropagate_activation(
+            kernels.mlp.layers.backpropagate_activation(
                 activation, units[layer + 1], delta, gradients.intercepts[layer]
             )
             if layer == 0 and isinstance(self.X, Compressed):
                 gradients.coefs[0].fill(0)
-                kernels.add_sparse_gradient(self.X, rows, delta, gradients.coefs[0])
+                kernels.mlp.layers.add_sparse_gradient(self.X, rows, delta, gradients.coefs[0])
             else:
                 self._forward.multiply(units[layer].T, delta, gradients.coefs[layer])
             if layer > 0:

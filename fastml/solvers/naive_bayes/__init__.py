@@ -17,8 +17,7 @@ Files
 
 Routes
 ------
-Each model has one route. Dense and sparse counts differ only in their kernels, which are Numba's on
-either backend.
+Each model has one route. Dense and sparse counts differ only in their kernels.
 """
 
 from fastml.solvers.naive_bayes.bayes_rule import checked_priors, logarithm, over_classes

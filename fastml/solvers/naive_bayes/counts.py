@@ -5,14 +5,13 @@ infinity, which rules out the class for the rows that it concerns and leaves the
 """
 
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
-from fastml._data.blocks import Block, Blocks
+from fastml._backend import kernels
+from fastml._data.blocks import Block
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
@@ -65,7 +64,7 @@ def class_counts(
         The classes, their weights and their counts.
     """
     threshold, blocks = _threshold(binarize, X), training_blocks(X, y, sample_weight, scan=True)
-    return blocks.reduce(partial(_block_counts, _kernels(blocks), threshold), merge_counts)
+    return blocks.reduce(partial(_block_counts, threshold), merge_counts)
 
 
 def merge_counts(a: ClassCounts, b: ClassCounts) -> ClassCounts:
@@ -153,7 +152,7 @@ def multinomial_posterior(
     """
     log_priors, coef = checked_logarithms(log_priors, log_probabilities)
     blocks = scoring_blocks(X, *coef.shape, scan=True)
-    score = partial(_multinomial_scores, _kernels(blocks), coef, log_priors)
+    score = partial(_multinomial_scores, coef, log_priors)
     return posterior(blocks, score, len(coef), output)
 
 
@@ -191,7 +190,6 @@ def bernoulli_posterior(
     threshold, blocks = _threshold(binarize, X), scoring_blocks(X, *log_p_one.shape, scan=True)
     score = partial(
         _bernoulli_scores,
-        _kernels(blocks),
         threshold,
         log_p_one - log_p_zero,
         log_priors + log_p_zero.sum(1),
@@ -211,30 +209,26 @@ def checked_logarithms(log_priors: Any, log_probabilities: Any) -> tuple[Array, 
     return priors, coef
 
 
-def _kernels(blocks: Blocks) -> ModuleType:
-    return kernels_for("naive_bayes.counts", blocks.size)
-
-
-def _block_counts(kernels: ModuleType, threshold: float, block: Block) -> ClassCounts:
+def _block_counts(threshold: float, block: Block) -> ClassCounts:
     X = block.X
-    if isinstance(X, Compressed):
-        add, values = kernels.add_sparse_counts, X.data[X.indptr[0] : X.indptr[-1]]
-    else:
-        add, X, values = kernels.add_counts, np.ascontiguousarray(X), X
+    values = X.data[X.indptr[0] : X.indptr[-1]] if isinstance(X, Compressed) else X
     if np.isnan(threshold) and values.min(initial=0) < 0:
         raise ValueError("Negative values in data passed to X, which must hold counts.")
     classes, labels, weights = block_classes(block)
     counts = np.zeros((len(classes), X.shape[1]))
-    add(X, threshold, labels, block.weights, counts)
+    arguments = threshold, labels, block.weights, counts
+    if isinstance(X, Compressed):
+        kernels.naive_bayes.counts.add_sparse_counts(X, *arguments)
+    else:
+        kernels.naive_bayes.counts.add_counts(np.ascontiguousarray(X), *arguments)
     return ClassCounts(classes, weights, counts)
 
 
-def _multinomial_scores(kernels: ModuleType, coef: Array, constants: Array, block: Block) -> Array:
-    return np.asarray(_products(kernels, np.nan, coef, block) + constants[:, None])
+def _multinomial_scores(coef: Array, constants: Array, block: Block) -> Array:
+    return np.asarray(_products(np.nan, coef, block) + constants[:, None])
 
 
 def _bernoulli_scores(
-    kernels: ModuleType,
     threshold: float,
     coef: Array,
     constants: Array,
@@ -246,21 +240,21 @@ def _bernoulli_scores(
     `certain` marks the columns that are 1 with probability one. A row that lacks any of a class's
     is impossible in that class.
     """
-    scores: Array = _products(kernels, threshold, coef, block) + constants[:, None]
+    scores: Array = _products(threshold, coef, block) + constants[:, None]
     if certain is not None:
-        scores[
-            _products(kernels, threshold, certain, block) < certain.sum(1, keepdims=True)
-        ] = -np.inf
+        scores[_products(threshold, certain, block) < certain.sum(1, keepdims=True)] = -np.inf
     return scores
 
 
-def _products(kernels: ModuleType, threshold: float, coef: Array, block: Block) -> Array:
+def _products(threshold: float, coef: Array, block: Block) -> Array:
     """Return `coef @ X.T` for a block, after binarising X at the threshold."""
     scores = np.empty((len(coef), len(block)))
     if isinstance(block.X, Compressed):
-        kernels.sparse_linear_scores(block.X, threshold, coef, scores)
+        kernels.naive_bayes.counts.sparse_linear_scores(block.X, threshold, coef, scores)
     else:
-        kernels.linear_scores(np.ascontiguousarray(block.X), threshold, coef, scores)
+        kernels.naive_bayes.counts.linear_scores(
+            np.ascontiguousarray(block.X), threshold, coef, scores
+        )
     return scores
 
 

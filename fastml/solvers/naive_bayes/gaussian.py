@@ -1,14 +1,13 @@
 """Gaussian naive Bayes: within a class, the columns are independent and normal."""
 
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._linalg.moments import Moments, fractions, merged, moments_of
 from fastml._typing import Array, Matrix
@@ -81,8 +80,7 @@ def class_moments(X: Matrix, y: Any, sample_weight: Any = None) -> ClassMoments:
         The classes, their weights, and their means and unsmoothed variances.
     """
     blocks = gaussian_blocks(X, y, sample_weight)
-    task = partial(block_moments, kernels_for("linalg.moments", blocks.size))
-    return blocks.reduce(task, merge_moments)
+    return blocks.reduce(block_moments, merge_moments)
 
 
 def gaussian_blocks(X: Matrix, y: Any, sample_weight: Any) -> Blocks:
@@ -149,8 +147,7 @@ def gaussian_posterior(model: GaussianClasses, X: Matrix, output: str = "labels"
     deviations = np.sqrt(np.where(varies, variances, np.inf))
     constants = logarithm(priors) - np.log(deviations * (2 * np.pi) ** 0.5).sum(1, where=varies)
     blocks = scoring_blocks(X, *means.shape, scan=False)
-    kernels = kernels_for("naive_bayes.counts", blocks.size)
-    score = partial(_scores, kernels, means, 1 / deviations, constants)
+    score = partial(_scores, means, 1 / deviations, constants)
     return posterior(blocks, score, len(means), output)
 
 
@@ -164,20 +161,18 @@ def checked_gaussians(model: GaussianClasses) -> GaussianClasses:
     return GaussianClasses(priors, means, variances)
 
 
-def block_moments(kernels: ModuleType, block: Block, extremes: Array | None = None) -> ClassMoments:
+def block_moments(block: Block, extremes: Array | None = None) -> ClassMoments:
     """Return the moments of the classes that occur in one block, and update any `extremes`."""
     X, (classes, labels, weights) = np.ascontiguousarray(block.X), block_classes(block)
-    moments = moments_of(kernels, X, labels, block.weights, weights, extremes)
+    moments = moments_of(X, labels, block.weights, weights, extremes)
     if not np.isfinite(moments.variances).all():
         _checks.finite("X", X)
     return ClassMoments(classes, *moments)
 
 
-def _scores(
-    kernels: ModuleType, means: Array, scales: Array, constants: Array, block: Block
-) -> Array:
+def _scores(means: Array, scales: Array, constants: Array, block: Block) -> Array:
     X, scores = np.ascontiguousarray(block.X), np.empty((len(means), len(block)))
-    kernels.gaussian_scores(X, means, scales, constants, scores)
+    kernels.naive_bayes.counts.gaussian_scores(X, means, scales, constants, scores)
     return scores
 
 

@@ -7,13 +7,11 @@ the column. Unlike the set of all its values, these take little memory, and they
 between blocks and batches.
 """
 
-from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.gaussian import (
@@ -56,8 +54,7 @@ class GaussianSums(NamedTuple):
 def gaussian_sums(X: Matrix, y: Any, sample_weight: Any = None) -> GaussianSums:
     """Return the moments and extremes that Gaussian naive Bayes needs, from one pass."""
     blocks = gaussian_blocks(X, y, sample_weight)
-    task = partial(_block_sums, kernels_for("linalg.moments", blocks.size))
-    return blocks.reduce(task, merge_sums)
+    return blocks.reduce(_block_sums, merge_sums)
 
 
 def merge_sums(a: GaussianSums, b: GaussianSums) -> GaussianSums:
@@ -66,7 +63,7 @@ def merge_sums(a: GaussianSums, b: GaussianSums) -> GaussianSums:
     if a.extremes is None or b.extremes is None:
         return GaussianSums(*moments, None)
     merged = np.array(a.extremes)
-    kernels_for("linalg.moments", merged.size).merge_extremes(merged, np.array(b.extremes))
+    kernels.linalg.moments.merge_extremes(merged, np.array(b.extremes))
     return GaussianSums(*moments, Extremes(*merged))
 
 
@@ -110,6 +107,6 @@ def checked_extremes(stored: Any, n_columns: int) -> Extremes:
     return Extremes(*ends)
 
 
-def _block_sums(kernels: ModuleType, block: Block) -> GaussianSums:
+def _block_sums(block: Block) -> GaussianSums:
     ends = np.full((2, N_EXTREMES, block.X.shape[1]), np.inf)
-    return GaussianSums(*block_moments(kernels, block, ends), Extremes(*ends))
+    return GaussianSums(*block_moments(block, ends), Extremes(*ends))

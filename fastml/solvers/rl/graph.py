@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._typing import Array, Matrix
 
 SEARCH_EDGES = 1 << 20  # the edges followed in one kernel call; each may miss the cache
@@ -80,7 +80,7 @@ class TransitionGraph:
         queue, head, tail = np.empty(len(targets), np.int64), 0, int(targets.sum())
         queue[:tail] = np.flatnonzero(targets)
         while head < tail:
-            head, tail = numba_kernels("rl.planning").backward_bfs(
+            head, tail = kernels.rl.planning.backward_bfs(
                 self._indptr,
                 self._sources,
                 unused,

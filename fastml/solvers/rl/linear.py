@@ -18,7 +18,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._typing import Array, Matrix
 from fastml.solvers.rl.graph import SEARCH_EDGES
 from fastml.solvers.rl.process import row_blocks
@@ -191,7 +191,7 @@ def _postorder(transitions: Matrix) -> Array:
     n = transitions.shape[0]
     cursor, order, search_state = np.full(n, -1), np.empty(n, np.int64), np.array([0, n, 0])
     while search_state[0] < n:
-        numba_kernels("rl.planning").dfs_postorder(
+        kernels.rl.planning.dfs_postorder(
             transitions.indptr, transitions.indices, cursor, order, search_state, SEARCH_EDGES
         )
     return order
@@ -203,18 +203,24 @@ def _ilu_preconditioner(diagonal: Array, transitions: Matrix) -> Solve:
     L and U are the triangles of `transitions`. D is chosen so that the product has the diagonal of
     the system.
     """
-    kernels, pivots = numba_kernels("rl.planning"), diagonal.copy()
+    pivots = diagonal.copy()
     lower, upper = sparse.tril(transitions, -1, "csr"), sparse.triu(transitions, 1, "csr")
     products, blocks = lower.multiply(upper.T).tocsr(), row_blocks(transitions.indptr)
     for block in blocks:
-        kernels.invert_pivots(products.indptr, products.indices, products.data, pivots, *block)
+        kernels.rl.planning.invert_pivots(
+            products.indptr, products.indices, products.data, pivots, *block
+        )
 
     def apply(residual: Array) -> Array:
         x = residual.flatten()
         for block in blocks:
-            kernels.substitute_forwards(lower.indptr, lower.indices, lower.data, pivots, x, *block)
+            kernels.rl.planning.substitute_forwards(
+                lower.indptr, lower.indices, lower.data, pivots, x, *block
+            )
         for block in reversed(blocks):
-            kernels.substitute_backwards(upper.indptr, upper.indices, upper.data, pivots, x, *block)
+            kernels.rl.planning.substitute_backwards(
+                upper.indptr, upper.indices, upper.data, pivots, x, *block
+            )
         return x
 
     return apply

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._layouts.rl import FOLLOW_POLICY, RETURN_SUMS, Process
 from fastml._typing import Array, Seed
 from fastml.exceptions import warn_unconverged
@@ -101,7 +101,7 @@ def fit_monte_carlo_evaluation(
 
     statistics = _ReturnStatistics(n_states, n_keys=n_states + probabilities.size + 1)
     slots = np.zeros(statistics.n_keys, np.int64)
-    sum_returns = numba_kernels("rl.episodes").sum_returns
+    sum_returns = kernels.rl.episodes.sum_returns
     return_sums = np.empty(3 * len(agent.trajectory), RETURN_SUMS)
     for ended in runner.run(agent, "evaluation", verbose):
         count = sum_returns(agent, ended.start, ended.stop, every_visit, slots, return_sums)

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._layouts.rl import Process
 from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance, progress
@@ -167,7 +167,7 @@ def _sweeps(process: Process, gamma: float) -> Iterator[_BellmanSweep]:
 
     Each sweep reads only the one before, so the number of threads cannot change the result.
     """
-    sweep, blocks = numba_kernels("rl.planning").sweep, state_blocks(process)
+    sweep, blocks = kernels.rl.planning.sweep, state_blocks(process)
     old, new = np.zeros((2, len(process.rewards) + 1))
     # If the end state can be reached, its change of zero counts among the changes.
     end = (0.0,) * int(process.successors.max() == len(process.rewards))
@@ -359,7 +359,7 @@ def _improved_policy(policy: Array, q: Array, idle: Array | None, tie: float | A
 
 
 def _action_values(process: Process, gamma: float, values: Array) -> Array:
-    kernel, with_end = numba_kernels("rl.planning").action_values, np.append(values, 0.0)
+    kernel, with_end = kernels.rl.planning.action_values, np.append(values, 0.0)
     q = np.empty(process.rewards.shape)
     run_tasks(lambda block: kernel(process, gamma, with_end, q, *block), state_blocks(process))
     return q

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import numba_kernels
+from fastml._backend import kernels
 from fastml._layouts.rl import (
     EPISODE,
     FOLLOW_POLICY,
@@ -100,7 +100,7 @@ class EpisodeRunner(ABC):
         run, (n_states, n_actions) = np.zeros(1, RUN), self.available.shape
         run["method"], run["gamma"], run["max_steps"] = method, gamma, max_steps
         run["seed"] = _checks.random_state(random_state).randint(2**64, dtype=np.uint64)
-        run["action"] = numba_kernels("rl.episodes").EPISODE_OVER
+        run["action"] = kernels.rl.episodes.EPISODE_OVER
         return Agent(
             run=run,
             table=np.zeros((n_states + 1, n_actions)),
@@ -164,16 +164,18 @@ class _ProcessRunner(EpisodeRunner):
         return outcome_matrix(self.process)
 
     def _run_batches(self, agent: Agent, pauses: set[int]) -> Iterator[None]:
-        kernels, process = numba_kernels("rl.episodes"), self.process
+        process = self.process
         cumulative, start_states = np.empty(len(process.successors)), np.flatnonzero(process.start)
         for block in state_blocks(process):
-            kernels.cumulative_probabilities(process, cumulative, *block)
+            kernels.rl.episodes.cumulative_probabilities(process, cumulative, *block)
         start_cdf = process.start[start_states].cumsum()
         steps = min(CALL_STEPS, CALL_VALUES // self.available.shape[1] + 1)
         for pause in sorted(pauses):
             so_far = agent._replace(episodes=agent.episodes[:pause])
             while agent.run["episode"][0] < pause:
-                kernels.simulate(so_far, process, cumulative, start_states, start_cdf, steps)
+                kernels.rl.episodes.simulate(
+                    so_far, process, cumulative, start_states, start_cdf, steps
+                )
                 yield
 
 
@@ -196,13 +198,14 @@ class _EnvironmentRunner(EpisodeRunner):
         return sparse.csr_array((probabilities, (pairs, successors)), shape)
 
     def _run_batches(self, agent: Agent, pauses: set[int]) -> Iterator[None]:
-        kernels, (end, n_actions) = numba_kernels("rl.episodes"), self.available.shape
-        agent_step, steps = partial(kernels.agent_step, *agent), 0
+        end, n_actions = self.available.shape
+        agent_step, steps = partial(kernels.rl.episodes.agent_step, *agent), 0
+        episode_over = kernels.rl.episodes.EPISODE_OVER
         for episode in range(len(agent.episodes)):
             seed = None if episode else int(agent.run["seed"][0]) >> 33
             state = self._state(self.environment.reset(seed))
             action = agent_step(state, 0.0, False)
-            while action != kernels.EPISODE_OVER:
+            while action != episode_over:
                 next_state, reward, terminated, truncated = self.environment.step(action)
                 if not abs(reward := float(reward)) <= MAX_REWARD:
                     raise ValueError(f"The reward for state {state}, action {action} is {reward}.")
