@@ -7,13 +7,12 @@ the M-step needs. No pass holds more than one tile of responsibilities in each t
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._data.blocks import MIN_WORK, TARGET_BLOCKS, Block, Blocks, add_fields
 from fastml._data.sources import as_blocks
 from fastml._layouts.aligned import aligned_empty
@@ -39,6 +38,7 @@ TILE_VALUES = 1 << 17  # the most values and responsibilities in a tile, unless 
 # Whitening a mean that is more standard deviations from the centre than this would cause an error
 # of 1e-12 standard deviations.
 MAX_WHITENED = 1e4
+PEAK_WORK = 1e11  # multiply-adds in a second, which no core exceeds
 
 TOO_FAR = "X is too far from the components: its squared distances to all of them overflow float64."
 
@@ -67,6 +67,12 @@ def e_step_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
 
+def e_step_seconds(n: int, d: int, k: int, covariance_type: str) -> float:
+    """Return a lower estimate of the time that one core takes for an E-step."""
+    matrices = {"full": k, "tied": 1}.get(covariance_type, 0)
+    return n * (k * (d + RESPONSIBILITY_WORK) + matrices * d * d / 2) / PEAK_WORK
+
+
 def densities_of(mixture: Mixture) -> Densities:
     """Return the mixture in the form that the EM kernel reads."""
     kind, weights, means, _, factors = mixture
@@ -92,7 +98,7 @@ def expected_moments(
 
     The second moments are full matrices if `products`, and otherwise only their diagonals.
     """
-    em_pass = _EMPass(SCORE | NORMALISE | SUM, blocks, densities, origins, products)
+    em_pass = _EMPass(SCORE | NORMALISE | SUM, densities, origins, products)
 
     def task(block: Block) -> Moments:
         tile, moments = em_pass.tile(min(len(block), em_pass.best_rows)), em_pass.zero_moments()
@@ -112,7 +118,7 @@ def assigned_moments(
     """Return the moments about `origins` under the responsibilities that `assignment` gives."""
     (k, d), zeros = origins.shape, np.zeros_like(origins)
     unused = Densities(np.zeros(k), zeros, zeros, np.empty((0, d, d)), zeros[0])
-    em_pass = _EMPass(SUM, blocks, unused, origins, products)
+    em_pass = _EMPass(SUM, unused, origins, products)
 
     def task(block: Block) -> Moments:
         tile, moments = em_pass.tile(len(block)), em_pass.zero_moments()
@@ -126,7 +132,6 @@ def assigned_moments(
 
 
 def e_step_task(
-    blocks: Blocks,
     densities: Densities,
     read: Callable[[Tile, int], Array],
     dtype: Any,
@@ -136,7 +141,7 @@ def e_step_task(
 
     `read(tile, n)` extracts the results of a tile's first n rows.
     """
-    em_pass = _EMPass(SCORE | NORMALISE, blocks, densities, densities.means, products=False)
+    em_pass = _EMPass(SCORE | NORMALISE, densities, densities.means, products=False)
 
     def task(block: Block) -> Array:
         tile, moments = em_pass.tile(len(block)), em_pass.zero_moments()
@@ -152,9 +157,7 @@ def e_step_task(
 class _EMPass:
     """Runs the EM kernel with fixed parameters, in calls that are short enough for Ctrl-C."""
 
-    def __init__(
-        self, steps: int, blocks: Blocks, densities: Densities, origins: Array, products: bool
-    ) -> None:
+    def __init__(self, steps: int, densities: Densities, origins: Array, products: bool) -> None:
         self.densities, self.origins, self.products = densities, origins, products
         self.steps, (k, d), matrices = steps, origins.shape, len(densities.scales) == 0
         both = bool(steps & SCORE and steps & SUM)
@@ -162,8 +165,6 @@ class _EMPass:
         self.by_distance = both and is_spherical and np.array_equal(origins, densities.means)
         # Only a tied mixture of clusters far apart takes its steps in different kernels.
         is_mixed = both and matrices != products
-        with minor_step() if is_mixed else nullcontext():
-            self.kernels = kernels_for("mixture.em_pass", blocks.size)
         self.component_work = _component_work(d, products or matrices)
         self.row_work = k * self.component_work + densities.precisions_chol[:1].size // 2
         # A call takes at most this many rows. It is zero if the steps need separate calls.
@@ -181,8 +182,9 @@ class _EMPass:
         """Allocate a tile for about `wanted_rows` rows, or for fewer if those are too many."""
         k, d = self.origins.shape
         # An odd number of panels keeps the rows of `resp` in different cache sets.
-        n_panels = -(-min(wanted_rows, self.max_rows) // self.kernels.PANEL) | 1
-        rows = n_panels * self.kernels.PANEL
+        panel = kernels.mixture.em_pass.PANEL
+        n_panels = -(-min(wanted_rows, self.max_rows) // panel) | 1
+        rows = n_panels * panel
         copied = (d + MAX_BAND) * self.products
         one_panel = -(-d // n_panels)
         ends = list(accumulate([0, d, d, one_panel, MAX_BAND, copied, k * self.by_distance, k, 4]))
@@ -214,7 +216,8 @@ class _EMPass:
     def _call(self, steps: int, *arguments: Any) -> None:
         checkpoint()
         by_matrix = self.products if steps & SUM else len(self.densities.scales) == 0
-        kernel = self.kernels.pass_matrices if by_matrix else self.kernels.pass_diagonals
+        em_pass = kernels.mixture.em_pass
+        kernel = em_pass.pass_matrices if by_matrix else em_pass.pass_diagonals
         kernel(steps, *arguments)
 
     def _for_components(

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._data.blocks import UNWEIGHTED, Blocks, summarise_weights
 from fastml._data.sources import dense_table
 from fastml._runtime.progress import Advance, progress
@@ -19,7 +20,12 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.mixture.collapse import warn_of_collapse
 from fastml.solvers.mixture.covariances import from_precisions
-from fastml.solvers.mixture.e_step import densities_of, expected_moments, mixture_blocks
+from fastml.solvers.mixture.e_step import (
+    densities_of,
+    e_step_seconds,
+    expected_moments,
+    mixture_blocks,
+)
 from fastml.solvers.mixture.init import STARTS
 from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import (
@@ -143,14 +149,19 @@ def fit_mixture(
     if resume is not None:
         given, bound = _resumed_parameters(resume.mixture, kind, k, d), float(resume.lower_bound)
     complete = len(given) == len(Mixture._fields)
+    n_runs = 1 if complete else n_init
+    min_passes = n_runs * (max_iter if tol == 0 else min(max_iter, 2))
 
-    m_step, best = MStep(blocks, kind, reg_covar), None
-    for _ in range(1 if complete else n_init):
-        with progress("EM", max_iter, verbose) as advance:
-            start = Mixture(**given) if complete else draw_start(m_step, k, rng)._replace(**given)
-            run = _iterate(m_step, start, bound, tol, max_iter, advance, interval)
-        if best is None or run.lower_bound > best.lower_bound:
-            best = run
+    with backend_for(min_passes * e_step_seconds(n, d, k, kind)):
+        m_step, best = MStep(blocks, kind, reg_covar), None
+        for _ in range(n_runs):
+            with progress("EM", max_iter, verbose) as advance:
+                start = (
+                    Mixture(**given) if complete else draw_start(m_step, k, rng)._replace(**given)
+                )
+                run = _iterate(m_step, start, bound, tol, max_iter, advance, interval)
+            if best is None or run.lower_bound > best.lower_bound:
+                best = run
     assert best is not None
     if max_iter > 0 and not best.converged:
         warn_unconverged(

@@ -4,12 +4,11 @@ Only shapes are checked beforehand. Any other fault in the mixture or the rows g
 log normaliser that is not finite. The result is then None, and the general route reports the fault.
 """
 
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from fastml._backend import kernels_for, minor_step
+from fastml._backend import kernels
 from fastml._data.blocks import MAX_WORK, MIN_WORK
 from fastml._layouts.mixture import GROUP, Tile
 from fastml._runtime.pool import run_tasks, spans
@@ -30,6 +29,8 @@ RESPONSIBILITY_VALUES = 16
 SETUP_RESPONSIBILITIES = 4096  # this many cost as much as setting up the general route
 READ_WORK = 8  # multiply-adds that take as long as reading one value of the mixture
 NO_TILE = Tile._make(np.empty(0) for _ in Tile._fields)
+
+few_rows = kernels.mixture.few_rows
 
 
 def has_few_wide_rows(mixture: Mixture, X: Any) -> bool:
@@ -91,50 +92,46 @@ def _mahalanobis(mixture: Mixture, rows: Array) -> Array | None:
     """
     kind, (k, d) = mixture.covariance_type, mixture.means.shape
     means, factors = map(np.ascontiguousarray, (mixture.means, mixture.precisions_cholesky))
-    with minor_step():
-        kernels = kernels_for("mixture.few_rows", rows.size)
     if kind == "diag":
-        return _squared_distances(kernels, rows, means, factors)
+        return _squared_distances(rows, means, factors)
     if kind == "spherical":
         distances: Array = (
-            _squared_distances(kernels, rows, means, means[:0])
-            * factors[:, None]
-            * factors[:, None]
+            _squared_distances(rows, means, means[:0]) * factors[:, None] * factors[:, None]
         )
         return distances
     if kind == "tied":
         both = np.concatenate([rows, means]) - means[mixture.weights.argmax()]
-        z = _whitened(kernels, both[None], factors[None])[0]
+        z = _whitened(both[None], factors[None])[0]
         rows, means = z[: len(rows)], z[len(rows) :]
         return (
-            _squared_distances(kernels, rows, means, means[:0])
+            _squared_distances(rows, means, means[:0])
             if np.abs(means).max() <= MAX_WHITENED
             else None
         )
 
     def task(group: slice) -> Array:
-        z = _whitened(kernels, rows - means[group, None], factors[group])
+        z = _whitened(rows - means[group, None], factors[group])
         sq_dists: Array = np.einsum("cij,cij->ci", z, z)
         return sq_dists
 
     return np.concatenate(run_tasks(task, spans(k, _per_task(len(rows), d * d // 2))))
 
 
-def _whitened(kernels: ModuleType, rows: Array, factors: Array) -> Array:
+def _whitened(rows: Array, factors: Array) -> Array:
     """Return `rows @ factors`, or NaN if the factors are not upper triangular."""
     z = np.full(rows.shape, np.nan)
-    if kernels.are_upper(factors):
+    if few_rows.are_upper(factors):
         # A stack of several matrices is small enough for one task, so each chunk is contiguous.
         chunks = spans(rows.shape[1], GROUP * max(MAX_WORK // (GROUP * factors.size), 1))
-        run_tasks(lambda chunk: kernels.whiten(rows[:, chunk], factors, z[:, chunk]), chunks)
+        run_tasks(lambda chunk: few_rows.whiten(rows[:, chunk], factors, z[:, chunk]), chunks)
     return z
 
 
-def _squared_distances(kernels: ModuleType, rows: Array, means: Array, scales: Array) -> Array:
+def _squared_distances(rows: Array, means: Array, scales: Array) -> Array:
     distances = np.empty((len(means), len(rows)))
     groups = spans(len(means), GROUP * _per_task(len(rows), GROUP * rows.shape[1]))
     run_tasks(
-        lambda group: kernels.squared_distances(
+        lambda group: few_rows.squared_distances(
             rows, means[group], scales[group], distances[group]
         ),
         groups,

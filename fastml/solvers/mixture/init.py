@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from fastml._backend import minor_step
 from fastml._data.blocks import MIN_WORK, Block, Blocks
 from fastml._runtime.pool import spans
 from fastml._typing import Array
@@ -31,12 +30,9 @@ def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
     # EM's blocks are long, and k-means takes each one in a single call.
     if (row_work := k * blocks.shape[1] // KMEANS_WORK_FACTOR) > MIN_WORK // MIN_BLOCK_ROWS:
         blocks = blocks.reblock(0, row_work)
-    with minor_step():
-        clusters = cluster_blocks(
-            blocks, k, random_state=rng, labelled=False, moments=m_step.columns
-        )
-        centres = clusters.centres.astype(np.float64)
-        assigner, components = CentreAssigner(blocks, centres), np.arange(k)[:, None]
+    clusters = cluster_blocks(blocks, k, random_state=rng, labelled=False, moments=m_step.columns)
+    centres = clusters.centres.astype(np.float64)
+    assigner, components = CentreAssigner(blocks, centres), np.arange(k)[:, None]
 
     def assignment(block: Block, chunks: list[slice]) -> Iterator[Array]:
         labels = assigner.labels(block)

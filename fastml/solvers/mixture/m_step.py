@@ -10,7 +10,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fastml._backend import minor_step
 from fastml._data.blocks import Blocks
 from fastml._layouts.mixture import Moments
 from fastml._runtime.locks import cached_property
@@ -107,13 +106,12 @@ class MStep:
     @cached_property
     def _total_scatter(self) -> Array:
         """The lower triangle of the weighted covariance matrix of all rows."""
-        with minor_step():
-            moments = assigned_moments(
-                self.blocks,
-                lambda _, chunks: (np.ones((1, rows.stop - rows.start)) for rows in chunks),
-                self.columns.mean[None],
-                products=True,
-            )
+        moments = assigned_moments(
+            self.blocks,
+            lambda _, chunks: (np.ones((1, rows.stop - rows.start)) for rows in chunks),
+            self.columns.mean[None],
+            products=True,
+        )
         scatter: Array = moments.squares[0] / self.columns.weight
         return scatter
 

@@ -7,12 +7,19 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._data.blocks import Block, Blocks, summarise_weights
 from fastml._data.sources import dense_table
 from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.mixture.covariances import principal_axes
-from fastml.solvers.mixture.e_step import TOO_FAR, densities_of, e_step_blocks, e_step_task
+from fastml.solvers.mixture.e_step import (
+    TOO_FAR,
+    densities_of,
+    e_step_blocks,
+    e_step_seconds,
+    e_step_task,
+)
 from fastml.solvers.mixture.few_rows import few_row_e_step, has_few_wide_rows
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
@@ -71,7 +78,7 @@ def mixture_log_likelihood(
         return float(tile.log_densities.mean()), float(len(X))
     blocks, densities = _blocks_and_densities(mixture, X, sample_weight)
     log_densities, weights = (
-        e_step_task(blocks, densities, _log_densities, np.float64),
+        e_step_task(densities, _log_densities, np.float64),
         summarise_weights(blocks),
     )
 
@@ -81,7 +88,8 @@ def mixture_log_likelihood(
         terms = np.where(relative > 0, log_densities(block), 0)
         return np.array([(relative * terms).sum(), relative.sum()])
 
-    total, count = blocks.reduce(task, operator.add)
+    with backend_for(_seconds(mixture, blocks)):
+        total, count = blocks.reduce(task, operator.add)
     return float(total / count), weights.total
 
 
@@ -175,7 +183,8 @@ def _collect(
     if choose_route(mixture, X) == "few_rows" and (tile := few_row_e_step(mixture, X)):
         return np.array(read(tile, len(X)), dtype, order="C")
     blocks, densities = _blocks_and_densities(mixture, X)
-    return blocks.collect(e_step_task(blocks, densities, read, dtype, *shape), dtype, *shape)
+    with backend_for(_seconds(mixture, blocks)):
+        return blocks.collect(e_step_task(densities, read, dtype, *shape), dtype, *shape)
 
 
 def _blocks_and_densities(
@@ -183,6 +192,10 @@ def _blocks_and_densities(
 ) -> tuple[Blocks, Densities]:
     densities = densities_of(checked_mixture(mixture, X.shape[1]))
     return e_step_blocks(X, densities, sample_weight), densities
+
+
+def _seconds(mixture: Mixture, blocks: Blocks) -> float:
+    return e_step_seconds(*blocks.shape, np.size(mixture.weights), mixture.covariance_type)
 
 
 def _log_densities(tile: Tile, n: int) -> Array:
