@@ -9,6 +9,7 @@ NOISE = -1
 UNASSIGNED = 2**31 - 1  # the id of a row that belongs to no cluster so far
 MIXED = -1  # in place of a root: the cell's core points are not known to be in one set
 NO_CORE = -2  # in place of a root: the cell has no core point
+TASK_ROWS = 1 << 16  # the rows of one task between the searches; a multiple of a tree's LEAF
 
 
 class UnionFind(NamedTuple):

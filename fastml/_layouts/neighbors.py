@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array
 
@@ -78,6 +79,11 @@ class KDTree(NamedTuple):
     unit: float  # about the distances of interest, so that float32 holds their squares
 
 
+def empty_blocks(count: int, lines: int) -> Array:
+    """Allocate an aligned float32 array of shape (count, lines, LEAF)."""
+    return aligned_empty(count * lines, LEAF // 2).view(np.float32).reshape(count, lines, LEAF)
+
+
 def padded_length(tree: KDTree) -> int:
     """Return the number of positions in the tree, with the last group counted as full."""
     return len(tree.origins) * GROUP
@@ -93,7 +99,12 @@ def as_lanes(tree: KDTree, chosen: Array) -> Array:
 
 def all_lanes(tree: KDTree) -> Array:
     """Return, for each leaf, the lanes that hold a row."""
-    return as_lanes(tree, np.ones(len(tree.order), bool))
+    lanes, (whole, rest) = (
+        np.zeros(padded_length(tree) // LEAF, np.int64),
+        divmod(len(tree.order), LEAF),
+    )
+    lanes[:whole], lanes[whole : whole + 1] = 2**LEAF - 1, 2**rest - 1
+    return lanes
 
 
 def scan_work(tree: KDTree) -> int:

@@ -9,9 +9,12 @@ from sklearn.base import ClusterMixin
 
 from fastml._base.estimator import atomic, threads_for
 from fastml._layouts.dbscan import NOISE
+from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
 from fastml.neighbors._indexed import SPARSE_FORMATS, Indexed, check_integers, check_route
 from fastml.solvers.dbscan import dbscan_predictor, fit_dbscan
+
+TASK_VALUES = 1 << 17  # the values of core points that one task copies
 
 
 class DBSCAN(ClusterMixin, Indexed):
@@ -141,8 +144,7 @@ class DBSCAN(ClusterMixin, Indexed):
                 metric_params=self.metric_params,
                 sample_weight=sample_weight,
             )
-        self.core_sample_indices_ = core
-        self.components_ = _rows(X, core)
+            self.core_sample_indices_, self.components_ = core, _rows(X, core)
         self._forget_index()  # most fits never predict, so the first prediction builds it
         return self
 
@@ -250,4 +252,11 @@ def _rows(X: Matrix, chosen: Array) -> Matrix:
         return np.empty((0, X.shape[1]), X.dtype)
     if sparse.issparse(X):
         return X.tocsr()[chosen]
-    return X.take(chosen, axis=0) if X.flags.c_contiguous else X[chosen]  # `take` would copy all
+    if not X.flags.c_contiguous:
+        return X[chosen]  # `take` would copy all
+    rows = np.empty((len(chosen), X.shape[1]), X.dtype)
+    parts = spans(len(chosen), TASK_VALUES // X.shape[1] + 1)
+    run_tasks(
+        lambda part: X.take(chosen[part], 0, rows[part], "clip"), parts
+    )  # "raise" would buffer
+    return rows

@@ -121,18 +121,27 @@ def link(search, const int64_t[::1] core, union_find):
                     link_leaves(&walk, &core[0], &sets)
 
 
-def label_components(
-    const int64_t[::1] order, const int64_t[::1] core, int32_t[::1] parents,
-    int32_t[::1] cluster_ids
+def label_roots(
+    const int64_t[::1] order, const int64_t[::1] core, Py_ssize_t begin, Py_ssize_t end,
+    int32_t[::1] parents, int32_t[::1] cluster_ids,
 ):
+    cdef Py_ssize_t position
+    cdef int32_t* root_id
+    cdef int32_t lowest
+    with nogil:
+        for position in range(begin, end):
+            if core[position // LEAF] & LANE(position % LEAF):
+                root_id = &cluster_ids[find(&parents[0], position)]
+                while order[position] < (lowest := load_shared(root_id)):
+                    replace_shared(root_id, lowest, order[position])
+
+
+def label_members(Py_ssize_t begin, Py_ssize_t end, int32_t[::1] parents, int32_t[::1] cluster_ids):
     cdef Py_ssize_t position, root
     with nogil:
-        for position in range(order.shape[0]):
-            root = parents[position] = parents[parents[position]]
-            if core[position // LEAF] & LANE(position % LEAF):
-                cluster_ids[root] = min(cluster_ids[root], order[position])
-        for position in range(order.shape[0]):
-            cluster_ids[position] = cluster_ids[parents[position]]
+        for position in range(begin, end):
+            root = find(&parents[0], position)
+            store_shared(&cluster_ids[position], load_shared(&cluster_ids[root]))
 
 
 def assign_border(

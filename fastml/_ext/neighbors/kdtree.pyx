@@ -31,18 +31,20 @@ cdef Py_ssize_t widest_column(
     return widest
 
 
-def pack_keys(points, double unit, Py_ssize_t size, int64_t[::1] keys):
+def pack_keys(
+    points, double unit, Py_ssize_t size, Py_ssize_t begin, Py_ssize_t end, int64_t[::1] keys
+):
     cdef Points table = as_points(points)
     cdef Py_ssize_t start, count, pivot, j, position
     cdef int64_t row, word
     cdef double origin, offset
     with nogil:
-        for start from 0 <= start < keys.shape[0] by size:
+        for start from begin - begin % size <= start < end by size:
             count = min(size, keys.shape[0] - start)
             pivot = keys[start + count // 2] & ROW_BITS
             j = widest_column(&table, unit, &keys[start], count, pivot)
             origin = coordinate(&table, pivot, j)
-            for position in range(start, start + count):
+            for position in range(max(start, begin), min(start + count, end)):
                 row = keys[position] & ROW_BITS
                 offset = coordinate(&table, row, j) - origin
                 memcpy(&word, &offset, sizeof(word))

@@ -100,17 +100,22 @@ def link(search: Search, core: Write, union_find: UnionFind) -> None:
 
 
 @kernel
-def label_components(order: Read, core: Read, parents: Write, cluster_ids: Write) -> None:
-    """Give each core point the lowest row of its set as its cluster id.
-
-    Parents come before their children, so one pass compresses every path.
-    """
-    for position in range(len(order)):
-        root = parents[position] = item(parents, item(parents, position))
+def label_roots(
+    order: Read, core: Read, begin: int, end: int, parents: Write, cluster_ids: Write
+) -> None:
+    """Lower the cluster id of each set's root to the lowest of its rows at some positions."""
+    for position in range(begin, end):
         if item(core, position // LEAF) >> position % LEAF & 1:
-            cluster_ids[root] = min(item(cluster_ids, root), order[position])
-    for position in range(len(order)):
-        cluster_ids[position] = item(cluster_ids, item(parents, position))
+            root, row = _find(parents, position), item(order, position)
+            while row < (lowest := load_shared(cluster_ids, root)):
+                replace_shared(cluster_ids, root, lowest, row)
+
+
+@kernel
+def label_members(begin: int, end: int, parents: Write, cluster_ids: Write) -> None:
+    """Give some positions the cluster ids of their roots."""
+    for position in range(begin, end):
+        store_shared(cluster_ids, position, load_shared(cluster_ids, _find(parents, position)))
 
 
 @kernel
@@ -126,7 +131,8 @@ def assign_border(
     """Lower each active query's cluster id to the lowest among the core points within eps.
 
     `leaf_min_ids` holds the lowest of `core_ids` in each leaf, and `min_id` is the lowest of all.
-    They let a query skip the leaves that cannot lower its id, and stop at `min_id`.
+    They let a query skip the leaves that cannot lower its id, and stop at `min_id`. If a tree
+    searches itself, `query_ids` may be `core_ids`, since no core point is active.
     """
     cursor = search.cursor[0]
     while next_node(search, active):

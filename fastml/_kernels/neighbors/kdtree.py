@@ -39,20 +39,22 @@ def _widest_column(points: Points, unit: float, keys: Read, pivot: int) -> int:
 
 
 @kernel
-def pack_keys(points: Points, unit: float, size: int, keys: Write) -> None:
-    """Rewrite the keys so that each cell of `size` of them sorts by its widest column.
+def pack_keys(points: Points, unit: float, size: int, begin: int, end: int, keys: Write) -> None:
+    """Rewrite some keys, so that each cell of `size` of them sorts by its widest column.
 
-    The high bits of a key get the row's coordinate, and the low bits keep its row number.
+    The high bits of a key get the row's coordinate, and the low bits keep its row number. The
+    column follows from the low bits alone, so several threads can share a cell.
     """
     values = np.empty(GROUP)
-    for start in range(0, len(keys), size):
-        _pack_cell(points, unit, keys[start : start + size], values)
+    for start in range(begin - begin % size, end, size):
+        part = keys[max(start, begin) : min(start + size, end)]
+        _pack_cell(points, unit, keys[start : start + size], part, values)
 
 
 @helper
-def _pack_cell(points: Points, unit: float, keys: Write, values: Write) -> None:
-    pivot = keys[len(keys) // 2] & ROW_BITS
-    j = _widest_column(points, unit, keys, pivot)
+def _pack_cell(points: Points, unit: float, cell: Read, keys: Write, values: Write) -> None:
+    pivot = cell[len(cell) // 2] & ROW_BITS
+    j = _widest_column(points, unit, cell, pivot)
     origin = coordinate(points, pivot, j)  # so that the few bits kept tell the rows apart
     for start in range(0, len(keys), len(values)):
         run = keys[start : start + len(values)]

@@ -10,13 +10,15 @@ visits. So every route can reach them on any number of threads.
 """
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for
-from fastml._layouts.dbscan import NOISE, UNASSIGNED
+from fastml._layouts.dbscan import NOISE, TASK_ROWS, UNASSIGNED
+from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.solvers.dbscan import brute, kdtree, precomputed
@@ -123,12 +125,7 @@ def fit_dbscan(
             dense, cluster_ids = brute.cluster(scan, density, advance)
         advance()
 
-    labels = _numbered(cluster_ids)
-    core_indices = np.flatnonzero(dense if density.weights is None else dense & (labels != NOISE))
-    core_labels = labels[core_indices]
-    if density.weights is not None:
-        core_labels[density.weights[core_indices] == 0] = NOISE
-    return DBSCANResult(labels, core_indices, core_labels)
+    return _numbered(cluster_ids, dense, density.weights)
 
 
 def predict_dbscan(
@@ -245,13 +242,34 @@ def _border_assigner(
     return lambda queries: brute.assign_border(scan(queries, eps), clusters)
 
 
-def _numbered(cluster_ids: Array) -> Array:
-    """Turn cluster ids into labels 0, 1, ... in the same order, with NOISE for UNASSIGNED."""
+def _numbered(cluster_ids: Array, dense: Array, weights: Array | None) -> DBSCANResult:
+    """Turn cluster ids into labels 0, 1, ... in the same order, and list the core points."""
     n = len(cluster_ids)
-    firsts = np.flatnonzero(cluster_ids == np.arange(n, dtype=cluster_ids.dtype))
-    numbers = np.empty(n + 1, np.intp)
-    numbers[firsts], numbers[n] = np.arange(len(firsts)), NOISE
-    return numbers.take(cluster_ids, mode="clip")
+    parts, is_core = spans(n, TASK_ROWS), np.empty(n, bool)
+
+    def find_firsts(part: slice) -> tuple[Array, int]:
+        """Return the rows that begin a cluster, and the number of core points."""
+        ids = cluster_ids[part]
+        is_core[part] = dense[part] & (ids != UNASSIGNED)
+        is_first = ids == np.arange(part.start, part.stop, dtype=ids.dtype)
+        return ids[is_first], np.count_nonzero(is_core[part])
+
+    firsts, counts = zip(*run_tasks(find_firsts, parts), strict=True)
+    numbers, ascending = np.empty(n + 1, np.int32), np.concatenate(firsts)
+    numbers[ascending], numbers[n] = np.arange(len(ascending)), NOISE
+    starts = [0, *accumulate(counts)]
+    result = DBSCANResult(*(np.empty(size, np.intp) for size in (n, starts[-1], starts[-1])))
+
+    def fill(index: int) -> None:
+        part, listed = parts[index], slice(starts[index], starts[index + 1])
+        result.labels[part] = numbers.take(cluster_ids[part], mode="clip")
+        core = np.add(np.flatnonzero(is_core[part]), part.start, out=result.core_indices[listed])
+        labels = result.labels.take(core, out=result.core_labels[listed], mode="clip")
+        if weights is not None:
+            labels[weights[core] == 0] = NOISE
+
+    run_tasks(fill, range(len(parts)))
+    return result
 
 
 def _checked_labels(core_labels: Any) -> Array:

@@ -11,12 +11,28 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels
-from fastml._layouts.dbscan import MIXED, UNASSIGNED, UnionFind
-from fastml._layouts.neighbors import LEAF, KDTree, all_lanes, as_lanes, padded_length, scan_work
+from fastml._layouts.dbscan import MIXED, TASK_ROWS, UNASSIGNED, UnionFind
+from fastml._layouts.neighbors import (
+    LEAF,
+    KDTree,
+    Points,
+    all_lanes,
+    as_lanes,
+    padded_length,
+    scan_work,
+)
+from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.dbscan.density import Density
-from fastml.solvers.neighbors import Metric, as_points, build_tree, run_search, searches
+from fastml.solvers.neighbors import (
+    Metric,
+    as_points,
+    build_tree,
+    rows_except,
+    run_search,
+    searches,
+)
 
 # With so many columns boxes prune little, and a search costs what its leaves hold. It then pays to
 # give the core points a tree of their own, unless they are most of the rows.
@@ -31,7 +47,7 @@ class _Core(NamedTuple):
 
     tree: KDTree
     lanes: Array  # their lanes in each leaf
-    cluster_ids: Array  # the id at each position
+    cluster_ids: Array  # the id at each position, padded
     leaf_min_ids: Array  # the lowest id in each leaf
     min_id: int  # the lowest id of all
 
@@ -84,27 +100,46 @@ class _Passes(NamedTuple):
         )
         return np.asarray(own_counts + later_counts)[: len(tree.order)]
 
-    def link(self, tree: KDTree, core: Array) -> Array:
-        """Unite neighbouring core points, and return the cluster id at each position."""
-        lanes = as_lanes(tree, core)
+    def link(self, tree: KDTree, lanes: Array) -> _Core:
+        """Unite the neighbouring core points in these lanes, and give each set its cluster id."""
+        passes, n = kernels.dbscan.passes, padded_length(tree)
+        parents, ids = np.empty((2, n), np.int32)
+        leaf_min_ids, parts = np.empty(len(lanes), np.int32), spans(n, TASK_ROWS)
+
+        def make_sets(part: slice) -> None:
+            parents[part], ids[part] = np.arange(part.start, part.stop, dtype=np.int32), UNASSIGNED
+
+        def label_roots(part: slice) -> None:
+            passes.label_roots(tree.order, lanes, part.start, part.stop, parents, ids)
+
+        def label_members(part: slice) -> None:
+            passes.label_members(part.start, part.stop, parents, ids)
+            leaf_min_ids[part.start // LEAF : part.stop // LEAF] = _leaf_minima(ids[part])
+
+        run_tasks(make_sets, parts)
         union_find = UnionFind(
-            parents=np.arange(padded_length(tree), dtype=np.int32),
+            parents,
             leaf_roots=np.full(len(lanes), MIXED, np.int32),
             node_roots=np.full(len(tree.bounds), MIXED, np.int32),
         )
-        tasks = searches(tree, tree, self.metric, self.radius)
-        run_search(tasks, kernels.dbscan.passes.link, lanes, union_find)
-        cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
-        kernels.dbscan.passes.label_components(tree.order, lanes, union_find.parents, cluster_ids)
-        return cluster_ids
+        run_search(searches(tree, tree, self.metric, self.radius), passes.link, lanes, union_find)
+        run_tasks(label_roots, parts)
+        run_tasks(label_members, parts)
+        return _Core(tree, lanes, ids, leaf_min_ids, int(leaf_min_ids.min()))
 
-    def assign_border(self, core: _Core, queries: KDTree, active: Array) -> Array:
-        """Return, for each active query, the lowest cluster id of a core point within eps."""
-        found = np.full(padded_length(queries), UNASSIGNED, np.int32)
+    def assign_border(self, core: _Core, queries: KDTree, active: Array, ids: Array) -> None:
+        """Lower the id of each active query to the lowest of a core point within eps."""
         tasks = searches(core.tree, queries, self.metric, self.radius)
         core_arrays = core.lanes, core.cluster_ids, core.leaf_min_ids, core.min_id
-        run_search(tasks, kernels.dbscan.passes.assign_border, active, *core_arrays, found)
-        return found[: len(queries.order)]
+        run_search(tasks, kernels.dbscan.passes.assign_border, active, *core_arrays, ids)
+
+    def assign_rows(self, core: _Core, points: Points, rows: Array, cluster_ids: Array) -> None:
+        """Write, for some rows, the lowest cluster id of a core point within eps."""
+        if len(rows):
+            queries = build_tree(points, rows, core.tree.unit)
+            ids = np.full(padded_length(queries), UNASSIGNED, np.int32)
+            self.assign_border(core, queries, all_lanes(queries), ids)
+            _scatter(queries, ids, cluster_ids)
 
 
 def choose_counting_route(tree: KDTree, n_leaves: int, work: int) -> str:
@@ -120,7 +155,8 @@ def cluster(
     n, d = table.shape
     passes = _Passes(metric, metric.radius(eps, d))
     points, zero_rows = as_points(table, metric)
-    dense, cluster_ids = np.zeros(n, bool), np.full(n, UNASSIGNED, np.int32)
+    dense, cluster_ids = np.zeros(n, bool), np.empty(n, np.int32)
+    run_tasks(lambda part: cluster_ids[part].fill(UNASSIGNED), spans(n, TASK_ROWS))
     if len(isolated := _isolated(zero_rows, eps)):
         dense[isolated] = (
             1 if density.weights is None else density.weights[isolated]
@@ -129,31 +165,23 @@ def cluster(
         if len(isolated) == n:
             return dense, cluster_ids
 
-    tree = build_tree(points, np.delete(np.arange(n), isolated), metric.unit(passes.radius))
-    order, totals = tree.order, passes.count_neighbours(tree, density)
-    dense[order] = is_dense = totals >= density.min_weight
-    core = density.core(is_dense, order)
-    border = ~core & (totals > 1) if density.weights is None else ~core
-    del totals
+    tree = build_tree(points, rows_except(n, isolated), metric.unit(passes.radius))
+    is_core, is_border = _classify(tree, passes.count_neighbours(tree, density), density, dense)
     advance()
-    if not core.any():
+    if not is_core.any():
         return dense, cluster_ids
 
-    if d >= MANY_COLUMNS and core.mean() < MAX_CORE_FRACTION:
-        unit = tree.unit
+    if d >= MANY_COLUMNS and is_core.mean() < MAX_CORE_FRACTION:
+        order, unit = tree.order, tree.unit
         del tree
-        tree = build_tree(points, order[core], unit)
-        found = passes.link(tree, core[core])
-        cluster_ids[tree.order] = found[: len(tree.order)]
-        if border.any():
-            queries = build_tree(points, order[border], unit)
-            cluster_ids[queries.order] = passes.assign_border(
-                _core(tree, found), queries, all_lanes(queries)
-            )
+        tree = build_tree(points, order[is_core], unit)
+        core = passes.link(tree, all_lanes(tree))
+        _scatter(tree, core.cluster_ids, cluster_ids)
+        passes.assign_rows(core, points, order[is_border], cluster_ids)
     else:
-        found = passes.link(tree, core)
-        assigned = passes.assign_border(_core(tree, found), tree, as_lanes(tree, border))
-        cluster_ids[order] = np.minimum(found[: len(order)], assigned, out=assigned)
+        core = passes.link(tree, as_lanes(tree, is_core))
+        passes.assign_border(core, tree, as_lanes(tree, is_border), core.cluster_ids)
+        _scatter(tree, core.cluster_ids, cluster_ids)
     return dense, cluster_ids
 
 
@@ -174,29 +202,46 @@ def border_assigner(
     tree = build_tree(points, candidates, metric.unit(passes.radius))
     cluster_ids = np.full(padded_length(tree), UNASSIGNED, np.int32)
     cluster_ids[: len(candidates)] = clusters[tree.order]
-    core = _core(tree, cluster_ids)
+    core = _Core(
+        tree, all_lanes(tree), cluster_ids, _leaf_minima(cluster_ids), int(cluster_ids.min())
+    )
 
     def assign_border(rows: Array) -> Array:
         query_points, zero_rows = as_points(rows, metric)
-        active = np.delete(np.arange(len(rows)), _isolated(zero_rows, eps))
         labels = np.full(len(rows), UNASSIGNED, np.int32)
-        if len(active):
-            queries = build_tree(query_points, active, tree.unit)
-            labels[queries.order] = passes.assign_border(core, queries, all_lanes(queries))
+        passes.assign_rows(
+            core, query_points, rows_except(len(rows), _isolated(zero_rows, eps)), labels
+        )
         return labels
 
     return assign_border
 
 
-def _core(tree: KDTree, cluster_ids: Array) -> _Core:
-    leaf_min_ids = cluster_ids.reshape(-1, LEAF).min(axis=1)
-    return _Core(
-        tree,
-        as_lanes(tree, cluster_ids != UNASSIGNED),
-        cluster_ids,
-        leaf_min_ids,
-        int(leaf_min_ids.min()),
-    )
+def _classify(tree: KDTree, totals: Array, density: Density, dense: Array) -> tuple[Array, Array]:
+    """Mark the rows that are `dense`. Return masks of the core and possible border positions."""
+    is_core, is_border = np.empty((2, len(totals)), bool)
+
+    def classify(part: slice) -> None:
+        rows = tree.order[part]
+        dense[rows] = is_dense = totals[part] >= density.min_weight
+        is_core[part] = core = density.core(is_dense, rows)
+        is_border[part] = ~core & (totals[part] > 1) if density.weights is None else ~core
+
+    run_tasks(classify, spans(len(totals), TASK_ROWS))
+    return is_core, is_border
+
+
+def _scatter(tree: KDTree, by_position: Array, by_row: Array) -> None:
+    """Copy values from the order of a tree to that of its table."""
+
+    def scatter(part: slice) -> None:
+        by_row[tree.order[part]] = by_position[part]
+
+    run_tasks(scatter, spans(len(tree.order), TASK_ROWS))
+
+
+def _leaf_minima(ids: Array) -> Array:
+    return np.minimum.reduceat(ids, np.arange(0, len(ids), LEAF))
 
 
 def _isolated(zero_rows: Array, eps: float) -> Array:

@@ -62,7 +62,13 @@ queries of n rows and d columns, let c = min(d^2 / 4, 2048) and w = m n (d + 64)
 from fastml.solvers.neighbors.brute_generic import Scan, lookup, scanner
 from fastml.solvers.neighbors.engine import DistanceTile, for_each_tile
 from fastml.solvers.neighbors.index import Nearest, NeighborIndex
-from fastml.solvers.neighbors.kdtree import build_tree, run_search, searches, suits_tree
+from fastml.solvers.neighbors.kdtree import (
+    build_tree,
+    rows_except,
+    run_search,
+    searches,
+    suits_tree,
+)
 from fastml.solvers.neighbors.long_rows import has_few_long_rows, long_rows_scan
 from fastml.solvers.neighbors.metrics import (
     EUCLIDEAN,
@@ -110,6 +116,7 @@ __all__ = [
     "min_seconds",
     "neighbor_summation",
     "row_lengths",
+    "rows_except",
     "run_search",
     "scanner",
     "searches",

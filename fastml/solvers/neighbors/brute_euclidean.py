@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels
-from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Points
+from fastml._layouts.neighbors import LEAF, STRIP, SUMMED_COLUMNS, Float32Rows, Points, empty_blocks
 from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
@@ -71,7 +70,7 @@ class ProductScreen:
         else:
             own = Float32Rows(np.empty((m, d), np.float32), np.empty(m, np.float32))
             products.convert_rows(queries, some.start, self.origin, self.scale, own)
-        panels, sq_norms = _empty_blocks(-(-m // LEAF), d), np.zeros((-(-m // LEAF), LEAF))
+        panels, sq_norms = empty_blocks(-(-m // LEAF), d), np.zeros((-(-m // LEAF), LEAF))
         products.fill_panels(own.offsets, panels)
         sq_norms.ravel()[:m] = own.sq_norms
         return QueryPanels(panels, sq_norms)
@@ -83,7 +82,7 @@ class ProductScreen:
         its row's bucket in `minima`.
         """
         length = round_up_to_strip(rows.stop - rows.start)
-        scores = _empty_blocks(len(batch.panels), length)
+        scores = empty_blocks(len(batch.panels), length)
         for call in spans(length, round_up_to_strip(CALL_WORK // batch.panels.size + 1)):
             checkpoint()
             ends = rows.start + call.start, rows.start + call.stop
@@ -96,7 +95,7 @@ def empty_minima(m: int, buckets: int) -> Array:
 
     Rows are dealt to the buckets in turn. A strip is never split, so STRIP spare buckets follow.
     """
-    minima = _empty_blocks(-(-m // LEAF), buckets + STRIP)
+    minima = empty_blocks(-(-m // LEAF), buckets + STRIP)
     minima[:] = np.inf
     return minima
 
@@ -104,11 +103,6 @@ def empty_minima(m: int, buckets: int) -> Array:
 def round_up_to_strip(rows: int) -> int:
     """Round a number of rows up to a multiple of STRIP."""
     return rows + -rows % STRIP
-
-
-def _empty_blocks(panels: int, lines: int) -> Array:
-    """Allocate an aligned float32 array of shape (panels, lines, LEAF)."""
-    return aligned_empty(panels * lines, LEAF // 2).view(np.float32).reshape(panels, lines, LEAF)
 
 
 def _empty_rows(n: int, d: int) -> Float32Rows:

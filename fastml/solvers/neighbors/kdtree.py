@@ -28,6 +28,7 @@ from fastml._layouts.neighbors import (
     Norm,
     Points,
     Search,
+    empty_blocks,
 )
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import checkpoint, run_tasks, spans
@@ -36,6 +37,8 @@ from fastml.solvers.neighbors.metrics import DenseOrCSR, Metric
 
 # A cell of at most this many values is finished in one task, while it is in the cache.
 CACHED_VALUES = 1 << 17
+TASK_KEYS = 1 << 16  # the keys that one task writes, where several share a cell
+BOX_VALUES = 1 << 14  # the corners that one task of `fraction_near` tests
 # A search cannot pause within one group of the tree, so a task's queries are limited in size.
 MIN_QUERY_VALUES, MAX_QUERY_VALUES = 1 << 15, 1 << 18
 WANTED_TASKS = 64
@@ -54,7 +57,10 @@ def suits_tree(table: DenseOrCSR, metric: Metric) -> bool:
 
 
 def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
-    """Build a tree of one or more rows. Trees that are searched together need the same `unit`."""
+    """Build a tree of one or more rows, whose numbers it may reorder in place.
+
+    Trees that are searched together need the same `unit`.
+    """
     n, d = len(rows), points.width
     groups = -(-n // GROUP)
     _checks.check_memory("The index of X", 4 * d * (n + LEAF + 2 * groups * LEAF))
@@ -62,8 +68,8 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
     bounds[:, 0], bounds[:, 1] = np.inf, -np.inf
     tree = KDTree(
         points,
-        order=rows.astype(np.int64),
-        tiles=aligned_zeros((-(-n // LEAF), d, LEAF), np.float32),
+        order=rows.astype(np.int64, copy=False),
+        tiles=empty_blocks(-(-n // LEAF), d),
         boxes=aligned_zeros((2 * groups, d, LEAF), np.float32),
         magnitudes=np.zeros((groups, LEAF)),
         uniform=np.empty(groups * LEAF, bool),
@@ -73,7 +79,7 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
     )
     size, cached = power_of_two(n), max(power_of_two(CACHED_VALUES // d) // 2, GROUP)
     while size > cached:
-        run_tasks(partial(_split, tree, size), spans(n, size))
+        _split_large(tree, size)
         size //= 2
     run_tasks(partial(_finish, tree, size), spans(n, size))
     nodes = len(bounds) // 2
@@ -82,6 +88,20 @@ def build_tree(points: Points, rows: Array, unit: float) -> KDTree:
         np.minimum(children[::2, 0], children[1::2, 0], out=bounds[nodes : 2 * nodes, 0])
         np.maximum(children[::2, 1], children[1::2, 1], out=bounds[nodes : 2 * nodes, 1])
     return tree
+
+
+def rows_except(n: int, left_out: Array) -> Array:
+    """Return the numbers of n rows, less some."""
+    if len(left_out):
+        return np.delete(np.arange(n), left_out)
+    if n <= 4 * TASK_KEYS:
+        return np.arange(n)
+    rows, offsets = np.empty(n, np.int64), np.arange(TASK_KEYS)
+    run_tasks(
+        lambda part: np.add(offsets[: part.stop - part.start], part.start, rows[part]),
+        spans(n, TASK_KEYS),
+    )
+    return rows
 
 
 def searches(
@@ -102,8 +122,8 @@ def searches(
         cursor = np.zeros(1, CURSOR)
         cursor["query_group"], cursor["start"] = leaves.start // LEAF, leaves.start
         cursor["stop"] = leaves.stop
-        scratch = aligned_zeros((SCRATCH_BLOCKS, d, LEAF), np.float32)
-        screened = aligned_zeros((LEAF, LEAF), np.float32)
+        lines = aligned_zeros((LEAF + SCRATCH_BLOCKS * d, LEAF), np.float32)
+        scratch, screened = lines[LEAF:].reshape(-1, d, LEAF), lines[:LEAF]
         return Search(tree, queries, norm, radii, cursor, scratch, screened)
 
     step = power_of_two(min(rows, max_rows) // LEAF)
@@ -142,15 +162,25 @@ def fraction_near(tree: KDTree, leaves: Array, radii: Array) -> float:
     The distance is Euclidean.
     """
     d, count = tree.points.width, len(tree.tiles)
-    with np.errstate(over="ignore", invalid="ignore"):  # what overflows is near
-        origins = (tree.origins - tree.origins[0])[:, :, None] / tree.unit
-        lows, highs = (
-            (tree.boxes[end::2] + origins).transpose(0, 2, 1).reshape(-1, d)[:count]
-            for end in (0, 1)
-        )
-        gaps = (np.maximum(lows - highs[leaf], lows[leaf] - highs).clip(0) for leaf in leaves)
-        distances = np.array([np.linalg.norm(gap, axis=1) for gap in gaps])
-        return 1 - float(np.mean(distances > radii[:, None] / tree.unit))
+
+    @np.errstate(over="ignore", invalid="ignore")  # what overflows is near
+    def corners(groups: slice) -> Array:
+        origins = (tree.origins[groups] - tree.origins[0])[:, :, None] / tree.unit
+        return np.asarray(tree.boxes.reshape(-1, 2, d, LEAF)[groups].swapaxes(0, 1) + origins)
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def count_far(groups: slice) -> int:
+        (lows, highs), far = corners(groups), 0
+        for (low, high), radius in zip(probes, radii / tree.unit, strict=True):
+            gaps = np.maximum(lows - high, low - highs).clip(0)
+            squares = np.einsum("gjl,gjl->gl", gaps, gaps).ravel()[: count - groups.start * LEAF]
+            far += np.count_nonzero(squares > radius * radius)
+        return far
+
+    places = zip(*np.divmod(leaves, LEAF), strict=True)
+    probes = [corners(np.s_[group : group + 1])[..., [lane]] for group, lane in places]
+    far = run_tasks(count_far, spans(len(tree.origins), BOX_VALUES // (d * LEAF) + 1))
+    return 1 - sum(far) / (count * len(leaves))
 
 
 def power_cost(metric: Metric) -> int:
@@ -175,23 +205,39 @@ def screened_norm(metric: Metric, radius: float, d: int) -> Norm:
     return Norm(p, unit, radius / unit, screen, min(ratio, 1.0), max(ratio, 1.0))
 
 
-def _split(tree: KDTree, size: int, span: slice) -> None:
-    """Split each cell of `size` positions in a span into halves. The last cell may be short."""
-    keys, half = tree.order[span], size // 2
-    whole = len(keys) // size * size
-    if len(keys) - whole <= half:
-        keys = keys[:whole]
-    kernels.neighbors.kdtree.pack_keys(tree.points, tree.unit, size, keys)
-    if whole:
-        keys[:whole].reshape(-1, size).partition(half)
+def _split_large(tree: KDTree, size: int) -> None:
+    """Split every cell of `size` positions into halves. Several tasks may pack the keys of one."""
+    cells = spans(len(tree.order), size)
+    if size <= 2 * TASK_KEYS:
+        run_tasks(lambda cell: _split(tree, size, tree.order[cell]), cells)
+        return
+    keys = _divisible(tree.order, size)
+    pack = partial(kernels.neighbors.kdtree.pack_keys, tree.points, tree.unit, size)
+    run_tasks(lambda part: pack(part.start, part.stop, keys), spans(len(keys), TASK_KEYS))
+    run_tasks(lambda cell: keys[cell].partition(size // 2), spans(len(keys), size))
+
+
+def _split(tree: KDTree, size: int, keys: Array) -> None:
+    """Split each cell of `size` of these keys into halves. The last cell may be short."""
+    keys = _divisible(keys, size)
+    kernels.neighbors.kdtree.pack_keys(tree.points, tree.unit, size, 0, len(keys), keys)
+    if whole := len(keys) // size * size:
+        keys[:whole].reshape(-1, size).partition(size // 2)
     if len(keys) > whole:
-        keys[whole:].partition(half)
+        keys[whole:].partition(size // 2)
+
+
+def _divisible(keys: Array, size: int) -> Array:
+    """Leave out the last cell if it does not reach into its second half."""
+    rest = len(keys) % size
+    return keys if rest > size // 2 else keys[: len(keys) - rest]
 
 
 def _finish(tree: KDTree, size: int, span: slice) -> None:
     """Split the cells of a span down to leaves, and fill in their groups."""
+    keys = tree.order[span]
     while size > LEAF:
-        _split(tree, size, span)
+        _split(tree, size, keys)
         size //= 2
-    tree.order[span] &= ROW_BITS
+    keys &= ROW_BITS
     kernels.neighbors.kdtree.fill_groups(tree, span.start // GROUP, -(-span.stop // GROUP))

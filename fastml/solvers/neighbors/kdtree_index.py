@@ -6,14 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._layouts.neighbors import LEAF, ROW_BITS, KDTree, Points, Search, all_lanes, as_lanes
+from fastml._layouts.neighbors import (
+    GROUP,
+    LEAF,
+    ROW_BITS,
+    KDTree,
+    Points,
+    Search,
+    all_lanes,
+    as_lanes,
+)
 from fastml._typing import Array
-from fastml.solvers.neighbors.kdtree import build_tree, searches
+from fastml.solvers.neighbors.kdtree import build_tree, rows_except, searches
 from fastml.solvers.neighbors.metrics import Metric, typical_difference
 from fastml.solvers.neighbors.points import as_points
 
-# Few queries of a large table are shared among threads too, but none gets less to do than this.
-WANTED_TASKS, MIN_TASK_PAIRS = 16, 1 << 24
+# Queries are cut into MAX_TASKS tasks of whole groups, or else into MIN_TASKS smaller ones. But no
+# task gets fewer than MIN_TASK_PAIRS pairs of values.
+MIN_TASKS, MAX_TASKS, MIN_TASK_PAIRS = 16, 128, 1 << 24
 
 
 class Queries(NamedTuple):
@@ -46,7 +56,10 @@ class TreeIndex(NamedTuple):
     def searches(
         self, queries: KDTree, radius: float, max_rows: int = ROW_BITS
     ) -> list[Callable[[], Search]]:
-        per_task = max(len(queries.order) // WANTED_TASKS, MIN_TASK_PAIRS // self.table.size)
+        m = len(queries.order)
+        per_task = max(
+            m // MAX_TASKS, min(m // MIN_TASKS, GROUP), MIN_TASK_PAIRS // self.table.size
+        )
         return searches(self.tree, queries, self.metric, radius, min(per_task, max_rows))
 
 
@@ -64,7 +77,7 @@ def index_tree(table: Array, metric: Metric) -> TreeIndex:
 
 def _queries(table: Array, metric: Metric, unit: float) -> Queries:
     points, zero_rows = as_points(table, metric)
-    rows = np.delete(np.arange(len(table)), zero_rows) if len(zero_rows) else np.arange(len(table))
+    rows = rows_except(len(table), zero_rows)
     return Queries(points, zero_rows, build_tree(points, rows, unit) if len(rows) else None)
 
 
