@@ -8,7 +8,7 @@ columns, an active-set Newton method solves for the free variables (`_kernels/sv
 
 Kernel values and sums are float64, also for float32 input. Where the rounding of the running sums
 could matter, they are recomputed before the last check. In this package `kernel` and `function`
-mean k(x, y), and `kernels` means a backend's module of compiled loops.
+mean k(x, y), and `kernels` means the backend's compiled loops.
 
 Files
 -----

@@ -5,11 +5,11 @@ This is plain SMO with a low limit on the steps. A pair that does not converge w
 """
 
 import math
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import PRECOMPUTED, ClassPairs, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
@@ -47,7 +47,7 @@ def choose_route(n_small: int, n_pairs: int, n_coefs: int, limits: SMOLimits) ->
 
 
 def solve_small_pairs(
-    kernels: ModuleType, gram: Gram, pairs: ClassPairs, sizes: Array, limits: SMOLimits
+    gram: Gram, pairs: ClassPairs, sizes: Array, limits: SMOLimits
 ) -> PairResults:
     """Try to solve the small pairs, given the number of rows in each pair as `sizes`.
 
@@ -60,7 +60,8 @@ def solve_small_pairs(
     if choose_route(len(small), n_pairs, math.prod(shape), limits) == "one_by_one":
         return results
     largest = int(small.max())
-    width = -(-largest // gram.kernels.TILE) * gram.kernels.TILE
+    tile = kernels.svm.kernel_matrix.TILE
+    width = -(-largest // tile) * tile
     source = _kernel_source(gram, pairs.rows, largest, len(small) * width, limits)
     if source is None:
         return results
@@ -70,7 +71,7 @@ def solve_small_pairs(
     def solve(span: slice) -> None:
         workspace = aligned_empty(1, (largest + d + 4) * width)[0]
         stop = (largest, limits.tol, max_steps, span.start, span.stop)
-        kernels.smo_pairs(
+        kernels.svm.smo.smo_pairs(
             source.X, source.origin, source.function, pairs, *stop, results, workspace
         )
 

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
 from fastml._data.blocks import LocalBlocks
 from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
 from fastml._linalg.column_moments import column_moments
@@ -109,11 +108,10 @@ class TrainingData:
         self.kernel = kernel._replace(gamma=0.0)
         if kernel.name == "precomputed":
             self.size = n_rows**2
-            kernels = kernels_for("svm.kernel_matrix", self.size)
             self.gram = (
-                CallableGram(kernels, X, budget // CALLABLE_BLOCK_DIVISOR)
+                CallableGram(X, budget // CALLABLE_BLOCK_DIVISOR)
                 if callable(X)
-                else PrecomputedGram(kernels, _checked_square(X, n_rows))
+                else PrecomputedGram(_checked_square(X, n_rows))
             )
             return
         given, X = X, checked_rows("X", X)
@@ -126,13 +124,13 @@ class TrainingData:
             X = X.toarray()
         if kernel.name != "linear":
             self.kernel = kernel._replace(gamma=_gamma(kernel.gamma, X, present, weights))
-        function, kernels = self.kernel.function(), kernels_for("svm.kernel_matrix", self.size)
+        function = self.kernel.function()
         self.columns, (used,) = without_empty_columns(X)
         origin = origin_for(function, used, present)
         self.table = (
-            SparseSampleTable(kernels, compress(used, origin), origin)
+            SparseSampleTable(compress(used, origin), origin)
             if _is_mostly_at(origin, used)
-            else table_of(kernels, used, origin)
+            else table_of(used, origin)
         )
         self.gram = ComputedGram(self.table, function)
 

@@ -6,13 +6,12 @@ fault.
 """
 
 from collections.abc import Iterator
-from types import ModuleType
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import ROW_MULTIPLE
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.fit import SupportVectorMachine
@@ -26,22 +25,21 @@ def point_decisions(model: SupportVectorMachine, X: Matrix) -> Array | None:
     The model must have support vectors. Its shapes and those of X must have been checked, and so
     must the dtype and layout of a dense X.
     """
-    kernels = kernels_for("svm.few_rows", np.size(model.compared_vectors()))
     # A regression has no second class.
     starts = np.zeros(len(model.dual_coef) + 2, np.int64)
     starts[1 : 1 + len(model.n_support)] = model.n_support
     starts, decisions = starts.cumsum(), np.zeros((X.shape[0], len(model.intercept)))
-    for out, values in zip(decisions, _values(kernels, model, X), strict=False):
+    for out, values in zip(decisions, _values(model, X), strict=False):
         if values is None:
             return None
         if model.kernel.name == "linear":
             out[:] = values[: len(out)]
         else:
-            kernels.add_decisions(values, model.dual_coef, starts, out)
+            kernels.svm.few_rows.add_decisions(values, model.dual_coef, starts, out)
     return decisions.T
 
 
-def _values(kernels: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iterator[Array | None]:
+def _values(model: SupportVectorMachine, X: Matrix) -> Iterator[Array | None]:
     """Yield each row's kernel values with the model's vectors, or None where that fails."""
     if model.kernel.name == "precomputed":
         yield from _checks.finite("X", X).take(model.support, 1).astype(np.float64)
@@ -53,7 +51,7 @@ def _values(kernels: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iter
         for columns, x in _sparse_rows(X):
             values, slots = np.zeros(padded), 1 << (SLOTS_PER_ENTRY * len(x)).bit_length()
             table = np.full(slots, -1, np.int32), np.zeros(slots)
-            valid = kernels.sparse_point(columns, x, *parts, function, values, *table)
+            valid = kernels.svm.few_rows.sparse_point(columns, x, *parts, function, values, *table)
             yield values if valid else None
     elif (
         isinstance(vectors, np.ndarray)
@@ -62,7 +60,7 @@ def _values(kernels: ModuleType, model: SupportVectorMachine, X: Matrix) -> Iter
     ):
         for x in np.asarray(X, np.float64):
             values = np.zeros(padded)
-            yield values if kernels.dense_point(x, vectors, function, values) else None
+            yield values if kernels.svm.few_rows.dense_point(x, vectors, function, values) else None
     else:
         yield None
 

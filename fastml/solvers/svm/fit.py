@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.class_pairs import MAX_ROWS
@@ -19,6 +20,8 @@ from fastml.solvers.svm.smo import DualProblem, UnboundedError
 from fastml.solvers.svm.training import Solutions, SVMTrainer
 
 PAIR_BYTES = 512  # for each pair of classes: its results in a fit, and its decisions in predictions
+MULTIPLY_ADDS_PER_SECOND = 1e11  # the peak of a fast core
+ROWS_PER_SUPPORT_VECTOR = 20  # a guess for the time of a fit; most fits have fewer
 
 
 class SupportVectorMachine(NamedTuple):
@@ -143,9 +146,9 @@ def fit_svm(
     trainer = SVMTrainer(tol, max_iter, cache_size, verbose)
     data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, trainer.budget)
     try:
-        solutions = trainer.classify(
-            data, ClassPairs(rows, C * factors[rows], starts, first, second)
-        )
+        with backend_for(_fit_seconds(data)):
+            pairs = ClassPairs(rows, C * factors[rows], starts, first, second)
+            solutions = trainer.classify(data, pairs)
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a hard margin, but the classes cannot be separated with this kernel, "
@@ -222,7 +225,8 @@ def fit_svr(
     median = float(np.partition(y[rows], len(rows) // 2)[len(rows) // 2])
     problem = DualProblem(rows, y[rows] - median, -bound, bound)
     try:
-        solutions = trainer.regress(data, problem, epsilon)
+        with backend_for(_fit_seconds(data)):
+            solutions = trainer.regress(data, problem, epsilon)
     except UnboundedError:
         raise ValueError(
             "C=inf asks for a fit within epsilon of every target, but this kernel has none that "
@@ -230,6 +234,18 @@ def fit_svr(
         ) from None
     model = _model(data, None, rows, np.array([0, len(rows)]), solutions)
     return model._replace(intercept=model.intercept + median)
+
+
+def least_seconds(X: Matrix, n_vectors: int) -> float:
+    """Return a lower estimate of the time for the kernel values of X with `n_vectors` rows."""
+    return float(X.size) * n_vectors / MULTIPLY_ADDS_PER_SECOND
+
+
+def _fit_seconds(data: TrainingData) -> float:
+    """Return a lower estimate of a fit's time. Only a nonlinear kernel's is sure to be long."""
+    if data.kernel.name in ("linear", "precomputed"):
+        return 0.0
+    return least_seconds(data.X, data.n_rows // ROWS_PER_SUPPORT_VECTOR)
 
 
 def _check_memory(X: Matrix | BlockKernel, kernel: Kernel, counts: Array) -> None:

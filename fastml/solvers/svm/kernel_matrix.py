@@ -1,12 +1,12 @@
 """Access to the kernel (Gram) matrix of the training rows, without forming all of it."""
 
 from collections.abc import Callable
-from types import ModuleType
 from typing import Protocol
 
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._data.blocks import row_spans
 from fastml._layouts.aligned import aligned_empty, aligned_zeros
 from fastml._layouts.svm import LINEAR, KernelFunction, LocalGram
@@ -28,11 +28,11 @@ STRIP_ROWS = 128  # of a symmetric matrix, in one task
 DOT_PRODUCT = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
+loops = kernels.svm.kernel_matrix
+
 
 class Gram(Protocol):
     """What the solver needs of a kernel matrix K. `rows` and `sources` index training rows."""
-
-    kernels: ModuleType
 
     def local(self, rows: Array) -> LocalGram:
         """Return `K[rows][:, rows]`."""
@@ -45,17 +45,17 @@ class ComputedGram:
     """The matrix of a built-in kernel, computed from a table of rows."""
 
     def __init__(self, table: SampleTable, function: KernelFunction) -> None:
-        self.kernels, self.table, self.function = table.kernels, table, function
+        self.table, self.function = table, function
 
     def local(self, rows: Array) -> LocalGram:
-        table, tile = self.table, self.kernels.TILE
+        table, tile = self.table, loops.TILE
         if not has_lazy_rows(table, len(rows)):
             return complete_gram(symmetric_matrix(self.function, table, rows))
         n, tiles = len(rows), -(-len(rows) // tile)
         workspace = aligned_empty(n + 1 + table.row_values, tiles * tile)
         panels = workspace[n + 1 :].reshape(tiles, -1, tile)
         gram = LocalGram(workspace[:n], workspace[n], np.full(n, -1), panels, self.function)
-        self.kernels.start_local_gram(table.X, rows, table.origin, gram)
+        loops.start_local_gram(table.X, rows, table.origin, gram)
         return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
@@ -70,22 +70,20 @@ class ComputedGram:
 class PrecomputedGram:
     """A kernel matrix that the user has computed."""
 
-    def __init__(self, kernels: ModuleType, K: Array) -> None:
-        self.kernels, self.K = kernels, K
+    def __init__(self, K: Array) -> None:
+        self.K = K
 
     def local(self, rows: Array) -> LocalGram:
-        n, tile = len(rows), self.kernels.TILE
+        n, tile = len(rows), loops.TILE
         workspace = aligned_empty(n + 1, -(-n // tile) * tile)
         gram = LocalGram(workspace[:n], workspace[n], np.empty(n, np.int64), NO_PANELS, DOT_PRODUCT)
-        self.kernels.gather_local_gram(self.K, rows, gram)
+        loops.gather_local_gram(self.K, rows, gram)
         return gram
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
         out = np.zeros(len(rows))
         run_tasks(
-            lambda span: self.kernels.add_precomputed_rows(
-                self.K, sources, coef, rows[span], out[span]
-            ),
+            lambda span: loops.add_precomputed_rows(self.K, sources, coef, rows[span], out[span]),
             row_spans(len(rows), STREAM_WORK * len(sources)),
         )
         return out
@@ -94,13 +92,11 @@ class PrecomputedGram:
 class CallableGram:
     """A kernel matrix that a function computes, in blocks of `max_values` or of one row."""
 
-    def __init__(
-        self, kernels: ModuleType, block: Callable[[Array, Array], Array], max_values: int
-    ) -> None:
-        self.kernels, self.block, self.max_values = kernels, block, max_values
+    def __init__(self, block: Callable[[Array, Array], Array], max_values: int) -> None:
+        self.block, self.max_values = block, max_values
 
     def local(self, rows: Array) -> LocalGram:
-        matrix = _local_matrix(len(rows), self.kernels.TILE)
+        matrix = _local_matrix(len(rows), loops.TILE)
         for span in self._spans(rows, rows):
             matrix[span, : len(rows)] = self._checked_block(rows[span], rows)
         return complete_gram(matrix)
@@ -129,7 +125,7 @@ def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) 
 
     Only the lower triangle is computed, and then mirrored.
     """
-    matrix = _local_matrix(len(rows), table.kernels.TILE)
+    matrix = _local_matrix(len(rows), loops.TILE)
 
     def fill(strip: slice) -> None:
         evaluate(function, table, rows[: strip.stop], table, rows[strip], NO_COEF, matrix[strip])

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import backend_for, kernels
 from fastml._data.blocks import ROW_MULTIPLE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.data import checked_kernel
 from fastml.solvers.svm.few_rows import point_decisions
-from fastml.solvers.svm.fit import SupportVectorMachine
+from fastml.solvers.svm.fit import SupportVectorMachine, least_seconds
 from fastml.solvers.svm.tables import (
     NO_COEF,
     checked_rows,
@@ -90,10 +89,7 @@ def svm_votes(model: SupportVectorMachine, X: Matrix) -> Votes:
     """
     if model.classes is None:
         raise ValueError("A regression has no classes to vote for.")
-    kernels = kernels_for("svm.votes", np.size(X))
-    parts = _map_decisions(
-        model, X, lambda part: _vote(kernels, part, max(2, len(model.n_support)))
-    )
+    parts = _map_decisions(model, X, lambda part: _vote(part, max(2, len(model.n_support))))
     return Votes._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -104,9 +100,9 @@ def choose_route(model: SupportVectorMachine, n_rows: int) -> str:
     return "tiles" if n_rows > MAX_FEW_ROWS or one_product or not len(model.support) else "few_rows"
 
 
-def _vote(kernels: ModuleType, decisions: Array, k: int) -> Votes:
+def _vote(decisions: Array, k: int) -> Votes:
     votes, scores, sums = np.zeros((3, k, decisions.shape[1]))
-    kernels.count_votes(
+    kernels.svm.votes.count_votes(
         np.ascontiguousarray(-decisions if k == 2 else decisions), votes, scores, sums
     )
     return Votes(votes.argmax(0), (scores + sums / (3 * (np.abs(sums) + 1))).T)
@@ -139,7 +135,8 @@ def _map_decisions(
     blocks = spans(X.shape[0], -(-rows // ROW_MULTIPLE) * ROW_MULTIPLE)
     # If there are too few blocks for the threads, they run in turn and the threads share each one.
     few = len(blocks) == 1 or len(blocks) < BLOCKS_PER_THREAD * thread_count()
-    with np.errstate(over="ignore", invalid="ignore"):
+    seconds = least_seconds(X, np.shape(model.compared_vectors())[0])
+    with backend_for(seconds), np.errstate(over="ignore", invalid="ignore"):
         return run_tasks(lambda block: finished(decide(block)), blocks, at_once=1 if few else None)
 
 
@@ -154,8 +151,7 @@ def _computed_decisions(model: SupportVectorMachine, X: Matrix) -> BlockDecision
     _, (X, vectors) = without_empty_columns(X, vectors)
     sources = np.arange(vectors.shape[0])
     origin = np.zeros(X.shape[1]) if linear else origin_for(function, vectors, sources)
-    kernels = kernels_for("svm.kernel_matrix", max(X.size, vectors.size))
-    table, other = table_of(kernels, X, origin), table_of(kernels, vectors, origin)
+    table, other = table_of(X, origin), table_of(vectors, origin)
 
     def expand(block: slice, chosen: slice, coef: Array) -> Array:
         rows = np.arange(block.start, block.stop)

@@ -20,7 +20,7 @@ from fastml._linalg.cholesky import factorise
 from fastml._runtime.pool import checkpoint, map_reduce, spans
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import DOT_PRODUCT, symmetric_matrix
-from fastml.solvers.svm.smo import EPS, RIDGE, DualProblem, DualSolution, SMOKernels, SMOLimits
+from fastml.solvers.svm.smo import EPS, RIDGE, DualProblem, DualSolution, SMOLimits
 from fastml.solvers.svm.tables import (
     BLOCK_VALUES,
     ORIGIN_ROWS,
@@ -49,10 +49,10 @@ def suits_primal(table: SampleTable, problem: DualProblem, limits: SMOLimits) ->
 
 
 def primal_start(
-    kernels: SMOKernels, table: SampleTable, problem: DualProblem, epsilon: float, limits: SMOLimits
+    table: SampleTable, problem: DualProblem, epsilon: float, limits: SMOLimits
 ) -> Array | None:
     """Return feasible dual coefficients near the optimum, or None if none were found."""
-    return _SmoothedPrimal(kernels, table, problem, epsilon).solve(limits.tol)
+    return _SmoothedPrimal(table, problem, epsilon).solve(limits.tol)
 
 
 def rounding_exceeds_tol(
@@ -65,7 +65,6 @@ def rounding_exceeds_tol(
 
 
 def better_hyperplane(
-    kernels: SMOKernels,
     table: SampleTable,
     problem: DualProblem,
     epsilon: float,
@@ -75,7 +74,7 @@ def better_hyperplane(
     """Return weights and an intercept that beat an unconverged `dual`'s objective, or None."""
     if not _hessian_fits(table, limits):
         return None
-    primal = _SmoothedPrimal(kernels, table, problem, epsilon)
+    primal = _SmoothedPrimal(table, problem, epsilon)
     primal.solve(limits.tol)
     hyperplane = primal.weights, primal.intercept
     from_dual = combination(table, problem.rows, dual.coef), dual.intercept
@@ -89,10 +88,8 @@ def _hessian_fits(table: SampleTable, limits: SMOLimits) -> bool:
 class _SmoothedPrimal:
     """The smoothed primal problem, with the weights, intercept and residuals reached so far."""
 
-    def __init__(
-        self, kernels: SMOKernels, table: SampleTable, problem: DualProblem, epsilon: float
-    ) -> None:
-        self.kernels, self.table, self.problem, self.epsilon = kernels, table, problem, epsilon
+    def __init__(self, table: SampleTable, problem: DualProblem, epsilon: float) -> None:
+        self.table, self.problem, self.epsilon = table, problem, epsilon
         self.bound = np.maximum(problem.upper, -problem.lower)
         self.weights, self.residual = np.zeros(len(table.origin)), problem.target.copy()
         self.coef, self.dual_weights = np.zeros(len(problem.rows)), np.zeros(len(table.origin))
@@ -150,7 +147,7 @@ class _SmoothedPrimal:
 
         Only the rows in the band contribute to the Hessian.
         """
-        d, kernels = len(self.weights), self.table.kernels
+        d = len(self.weights)
 
         def columns_of(span: slice) -> Array:
             taken = self.table.take(self.problem.rows[band[span]])
@@ -161,7 +158,7 @@ class _SmoothedPrimal:
 
         def block_hessian(span: slice) -> Array:
             columns = columns_of(span)
-            transposed = DenseSampleTable(kernels, columns, np.zeros(columns.shape[1]))
+            transposed = DenseSampleTable(columns, np.zeros(columns.shape[1]))
             return symmetric_matrix(DOT_PRODUCT, transposed, np.arange(d + 1))
 
         blocks = spans(max(1, len(band)), BLOCK_VALUES // d)

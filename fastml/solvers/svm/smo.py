@@ -18,11 +18,11 @@ Sources: Joachims, "Making large-scale SVM learning practical", 1999, and Wen an
 
 import math
 import sys
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
+from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
 from fastml._linalg.cholesky import factorise, upper_triangle
@@ -54,13 +54,6 @@ CALL_WORK = 1 << 26  # multiply-adds in one compiled call, so that Ctrl-C is see
 # SMO steps for each variable between Newton steps. Most problems converge in the first round.
 ROUND_STEPS = 4
 MAX_POLISH_VARIABLES = 512  # variables up to which a last Newton step costs next to nothing
-
-
-class SMOKernels(NamedTuple):
-    """The backend's modules of compiled loops for SMO and for Newton's method."""
-
-    smo: ModuleType
-    newton: ModuleType
 
 
 class DualProblem(NamedTuple):
@@ -111,10 +104,8 @@ class NotFiniteError(ValueError):
 class DualSolver:
     """Solves one problem, and counts its steps."""
 
-    def __init__(
-        self, kernels: SMOKernels, gram: Gram, epsilon: float, limits: SMOLimits, advance: Advance
-    ) -> None:
-        self.kernels, self.gram, self.epsilon = kernels, gram, epsilon
+    def __init__(self, gram: Gram, epsilon: float, limits: SMOLimits, advance: Advance) -> None:
+        self.gram, self.epsilon = gram, epsilon
         self.limits, self.advance = limits, advance
         self.steps = 0
         self.newton_budget = 0  # the work of SMO so far, less that of Newton's method
@@ -226,7 +217,7 @@ class DualSolver:
         polish = n <= MAX_POLISH_VARIABLES and started == 0 and tol <= self.limits.tol
         while True:
             allowed = min(round_steps, self.limits.max_steps - self.steps)
-            steps, gap = self.kernels.smo.smo(gram, variables, self.epsilon, tol, allowed, scratch)
+            steps, gap = kernels.svm.smo.smo(gram, variables, self.epsilon, tol, allowed, scratch)
             self.steps += steps
             self._check_bounded(gram, variables)
             if polish and EPS < gap <= tol and 0 < steps < self.limits.max_steps - round_steps:
@@ -244,7 +235,7 @@ class DualSolver:
     def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
         """Minimise over the free variables, fixing those that reach a bound; return the work."""
         members = np.flatnonzero(_is_free(variables) & (gram.slots >= 0))
-        size, kernels = len(members), self.kernels.newton
+        size = len(members)
         if size < 2:
             return 0
         factor = upper_triangle(gram.matrix, gram.slots[members], members)
@@ -258,7 +249,7 @@ class DualSolver:
         steps = allowed = 1 + CALL_WORK // step_work
         while steps == allowed:
             checkpoint()
-            steps = kernels.active_set_steps(
+            steps = kernels.svm.newton.active_set_steps(
                 gram, variables, self.epsilon, system, allowed, scratch
             )
             work += (steps + 1) * step_work
@@ -281,7 +272,7 @@ class DualSolver:
     def _slopes(self, variables: Variables) -> tuple[Array, Array]:
         """Return each variable's `up` and `down`."""
         up, down = np.empty(len(variables.coef)), np.empty(len(variables.coef))
-        self.kernels.smo.slopes(variables, self.epsilon, up, down)
+        kernels.svm.smo.slopes(variables, self.epsilon, up, down)
         return up, down
 
     def _intercept(self, variables: Variables) -> float:

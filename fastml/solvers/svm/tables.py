@@ -6,13 +6,13 @@ cancel. The origin is a median of a sample of the rows.
 
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._data.blocks import row_spans
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
@@ -32,13 +32,14 @@ BLOCK_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
 NO_COEF = np.empty((0, 0))  # passed as `coef` to store the kernel values instead of summing them
 
 BlockCall = Callable[[Array, int], None]
+loops = kernels.svm.kernel_matrix
 
 
 class DenseSampleTable:
     """The rows of an array, less an origin. The array is never copied."""
 
-    def __init__(self, kernels: ModuleType, X: Array, origin: Array) -> None:
-        self.kernels, self.X, self.origin = kernels, X, origin
+    def __init__(self, X: Array, origin: Array) -> None:
+        self.X, self.origin = X, origin
         self.row_values = self.row_work = X.shape[1]
 
     def prepare(
@@ -50,13 +51,13 @@ class DenseSampleTable:
         out: Array,
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        centred, kernels = other.take(sources), self.kernels
+        centred = other.take(sources)
         norms, d = np.einsum("ij,ij->i", centred, centred), self.X.shape[1]
 
         def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(d + kernels.BATCH + 1, kernels.TILE)
+            scratch = aligned_empty(d + loops.BATCH + 1, loops.TILE)
             panel, values = scratch[:d], scratch[d:]
-            kernels.dense_values(
+            loops.dense_values(
                 self.X, rows, self.origin, centred, norms, function, coef, out, first, panel, values
             )
 
@@ -67,14 +68,14 @@ class DenseSampleTable:
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""
-        self.kernels.project(self.X, rows, self.origin, weights, out)
+        loops.project(self.X, rows, self.origin, weights, out)
 
 
 class SparseSampleTable:
     """The rows of a float64 CSR matrix, from which the origin has been subtracted already."""
 
-    def __init__(self, kernels: ModuleType, X: Matrix, origin: Array) -> None:
-        self.kernels, self.X, self.origin = kernels, X, origin
+    def __init__(self, X: Matrix, origin: Array) -> None:
+        self.X, self.origin = X, origin
         if X.shape[1] >= 2**31:
             raise ValueError("X has 2^31 columns or more in use, which is too many.")
         columns, starts = np.asarray(X.indices, np.int32), np.asarray(X.indptr, np.int64)
@@ -94,14 +95,14 @@ class SparseSampleTable:
         out: Array,
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        kernels, norms = self.kernels, np.empty(len(sources))
-        kernels.sparse_norms(other.csr, sources, norms)
+        norms = np.empty(len(sources))
+        loops.sparse_norms(other.csr, sources, norms)
 
         def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(self.panel_rows + kernels.BATCH + 1, kernels.TILE)
+            scratch = aligned_empty(self.panel_rows + loops.BATCH + 1, loops.TILE)
             panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
             work = (out, first, panel, values, np.zeros(self.csr.width, np.int32))
-            kernels.sparse_values(self.csr, rows, other.csr, sources, norms, function, coef, *work)
+            loops.sparse_values(self.csr, rows, other.csr, sources, norms, function, coef, *work)
 
         return call
 
@@ -110,7 +111,7 @@ class SparseSampleTable:
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""
-        self.kernels.sparse_project(self.csr, rows, weights, out)
+        loops.sparse_project(self.csr, rows, weights, out)
 
 
 SampleTable = DenseSampleTable | SparseSampleTable
@@ -170,11 +171,11 @@ def _run_span(call: BlockCall, rows: Array, span: slice) -> None:
     call(rows[span], span.start)
 
 
-def table_of(kernels: ModuleType, X: Matrix, origin: Array) -> SampleTable:
+def table_of(X: Matrix, origin: Array) -> SampleTable:
     """Return the table of a checked array or CSR matrix, centred on `origin`."""
     if not sparse.issparse(X):
-        return DenseSampleTable(kernels, X, origin)
-    return SparseSampleTable(kernels, compress(X, origin) if origin.any() else X, origin)
+        return DenseSampleTable(X, origin)
+    return SparseSampleTable(compress(X, origin) if origin.any() else X, origin)
 
 
 def origin_for(function: KernelFunction, X: Matrix, rows: Array) -> Array:

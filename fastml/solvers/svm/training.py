@@ -13,7 +13,6 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import kernels_for
 from fastml._layouts.svm import ClassPairs, PairResults
 from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance, progress
@@ -33,7 +32,6 @@ from fastml.solvers.svm.smo import (
     DualProblem,
     DualSolution,
     DualSolver,
-    SMOKernels,
     SMOLimits,
     UnboundedError,
 )
@@ -118,22 +116,19 @@ class SVMTrainer:
 
         `make_problem` returns a pair's positions in `pairs.rows`, and its problem.
         """
-        kernels = SMOKernels(
-            kernels_for("svm.smo", data.size), kernels_for("svm.newton", data.size)
-        )
         counts = pairs.starts[1:] - pairs.starts[:-1]
         sizes = counts[pairs.first] + counts[pairs.second]
         largest = int(sizes.max())
         limits = self._limits(data, largest)
         at_once = max(1, self.budget // (BYTES_PER_ENTRY * min(limits.capacity, largest) ** 2))
-        results = solve_small_pairs(kernels.smo, data.gram, pairs, sizes, limits)
+        results = solve_small_pairs(data.gram, pairs, sizes, limits)
         unsolved = np.flatnonzero(results.gap == math.inf).tolist()
 
         def from_primal(
             solver: Callable[[SMOLimits], DualSolver], problem: DualProblem
         ) -> DualSolution:
             start, start_limits = (
-                primal_start(kernels, data.table, problem, epsilon, limits),
+                primal_start(data.table, problem, epsilon, limits),
                 limits,
             )
             if start is not None and rounding_exceeds_tol(data.table, problem, start, self.tol):
@@ -145,7 +140,7 @@ class SVMTrainer:
         def solve(pair: int, advance: Advance) -> _PairSolution:
             positions, problem = make_problem(pair)
             hard = problem.is_hard_margin()
-            solver = partial(DualSolver, kernels, data.gram, epsilon, advance=advance)
+            solver = partial(DualSolver, data.gram, epsilon, advance=advance)
             if choose_route(data, problem, limits) == "primal":
                 trial = _try_smo(solver, data.table, problem, limits)
                 dual = trial or from_primal(solver, problem)
@@ -155,7 +150,7 @@ class SVMTrainer:
             if hard and self.max_iter < 0 and steps == limits.max_steps:
                 raise UnboundedError
             if gap > self.tol and steps != self.max_iter and _has_primal(data, problem, limits):
-                hyperplane = better_hyperplane(kernels, data.table, problem, epsilon, limits, dual)
+                hyperplane = better_hyperplane(data.table, problem, epsilon, limits, dual)
                 weights, intercept = hyperplane or (None, intercept)
             support = np.flatnonzero(coef)
             results.intercept[pair], results.steps[pair], results.gap[pair] = intercept, steps, gap
