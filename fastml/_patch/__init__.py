@@ -4,6 +4,7 @@ Only the names in scikit-learn's public packages are replaced. Its private modul
 classes, so its pickles, which name those modules, load as they always did.
 """
 
+import sys
 from collections.abc import Iterable
 from functools import partial
 from importlib import import_module
@@ -44,10 +45,10 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
         getattr(sklearn, name)
     for name in set(chosen).difference(replaced):
         package = _package_of(name)
-        replaced[name] = vars(package).pop(name)
-        vars(package).update(
-            __getattr__=partial(_replace, package), __dir__=partial(_names, package)
-        )
+        namespace = vars(package)
+        replaced[name] = namespace[name]
+        namespace.update(__getattr__=partial(_replace, package), __dir__=partial(_names, package))
+        del namespace[name]  # last, so that another thread never finds the name missing
 
 
 def unpatch_sklearn() -> None:
@@ -70,6 +71,8 @@ def _replace(package: ModuleType, name: str) -> type:
 
     if name not in replaced or _package_of(name) is not package:
         raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+    if sys._getframe(1).f_globals.get("__name__", "").startswith(f"fastml.{PACKAGE_OF[name]}."):
+        return replaced[name]  # fastml's trees and forests extend scikit-learn's own
 
     from fastml._patch.fallback import log, unknown_parameters
     from fastml._patch.stand_in import stand_in

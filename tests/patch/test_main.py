@@ -78,3 +78,18 @@ def test_compiling_ahead_of_time_fills_the_cache(tmp_path, monkeypatch):
         print(len(compiles.buffer))
     """
     assert run_python(code) == "0"
+
+
+@pytest.mark.parametrize("first", ["sklearn", "fastml"])
+def test_trees_and_forests_can_be_imported_first_after_the_patch(first):
+    code = f"""
+        import faulthandler, fastml
+        from sklearn.ensemble import RandomForestRegressor as Theirs
+        faulthandler.dump_traceback_later(300, exit=True)  # a deadlock must fail the test
+        fastml.patch_sklearn()
+        from {first}.ensemble import RandomForestRegressor as Forest
+        import sklearn.tree
+        print(Forest.__module__, Theirs in Forest.__mro__, sklearn.tree.DecisionTreeRegressor)
+    """
+    module = "fastml.patched" if first == "sklearn" else "fastml.ensemble"
+    assert run_python(code) == f"{module} True <class 'fastml.patched.DecisionTreeRegressor'>"
