@@ -13,7 +13,7 @@ from uuid import UUID, uuid4
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.kmeans import MASK_BITS, ROUNDING
@@ -45,7 +45,6 @@ class CentreAssigner:
 
     def __init__(self, blocks: Blocks, centres: Array, layout: ScreenLayout | None = None) -> None:
         self.centres, self.distances = centres, Distances(blocks, centres)
-        self.kernels = kernels_for("kmeans.assign", blocks.size)
         self.layout = layout or make_layout(blocks, centres, max_groups=1)
         self.screen = None if blocks.is_sparse else make_screen(centres, self.layout)
         self.assigner_id = uuid4()
@@ -74,11 +73,13 @@ class CentreAssigner:
         """Recompute the labels and bounds of `rows`. Return the moves as (row, old label) pairs."""
         moves = np.empty((len(rows), 2), np.int32)
         if self.screen is not None:
-            return moves[: self.kernels.search(block.X, rows, self.screen, *bounds[1:], moves)]
+            return moves[
+                : kernels.kmeans.assign.search(block.X, rows, self.screen, *bounds[1:], moves)
+            ]
         count, k = 0, len(self.centres)
         for span in spans(len(rows), math.ceil(SPARSE_DISTANCES / k)):
             distances = self.distances.to_all(block.X, rows[span])
-            count += self.distances.kernels.assign_from_distances(
+            count += kernels.kmeans.distances.assign_from_distances(
                 distances, k, rows[span], self.layout.scale, *bounds[1:], moves[count:]
             )
         return moves[:count]
@@ -124,7 +125,7 @@ class AssignmentStep:
                 bounds, moves = self.after.search_all(block, bounds.labels)
             else:
                 rows = np.empty(len(block), np.int32)
-                count = self.after.kernels.update_bounds(
+                count = kernels.kmeans.assign.update_bounds(
                     bounds.labels, *self.drifts, bounds.upper, bounds.lower, rows
                 )
                 moves = self.after.search(block, rows[:count], bounds)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
@@ -15,6 +15,12 @@ from fastml._typing import Array
 MAX_VALUE = 1e150  # sums of squares of anything larger may overflow
 MIN_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 MOMENTS_WORK = 8  # multiply-adds for each value
+PEAK_RATE = 1e11  # multiply-adds a second
+
+
+def least_seconds(blocks: Blocks, n_clusters: int, passes: int = 1) -> float:
+    """Return a low estimate of the time that one core takes to search all rows `passes` times."""
+    return passes * blocks.size * n_clusters / PEAK_RATE
 
 
 def magnitude(values: Array) -> float:
@@ -49,9 +55,7 @@ def paired_squared_distances(centres: Array, others: Array) -> Array:
         np.empty(len(centres)),
         np.arange(len(centres), dtype=np.int32) % len(others),
     )
-    kernels_for("kmeans.distances", centres.size).assigned_distances(
-        centres, others, partners, distances
-    )
+    kernels.kmeans.distances.assigned_distances(centres, others, partners, distances)
     return distances
 
 
@@ -60,20 +64,18 @@ class Distances:
 
     def __init__(self, blocks: Blocks, centres: Array) -> None:
         self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
-        self.kernels = kernels_for("kmeans.distances", blocks.size)
         if self.is_sparse:
             panels, squares = self._panels, np.einsum("cj,cj->c", centres, centres)
             self._norms = np.empty((len(panels), 5, panels.shape[2]))
             owners = np.arange(self._norms[:, 0].size).reshape(len(panels), -1)
             self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
-            self.kernels.split_norms(panels, self._norms)
+            kernels.kmeans.distances.split_norms(panels, self._norms)
 
     @cached_property
     def _panels(self) -> Array:
-        (k, d), lanes = self.centres.shape, self.kernels.LANES64
+        (k, d), lanes = self.centres.shape, kernels.kmeans.distances.LANES64
         panels = aligned_empty(-(-k // lanes) * d, lanes).reshape(-1, d, lanes)
-        kernels = kernels_for("kmeans.centres", self.blocks.size)  # with the same lanes
-        kernels.pack_panels(self.centres, panels)
+        kernels.kmeans.centres.pack_panels(self.centres, panels)
         return panels
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,12 +88,14 @@ class Distances:
         The result has a column for each centre, followed by padding up to a whole vector.
         """
         count = X.shape[0] if rows is None else len(rows)
-        out = np.empty((count, len(self._panels) * self.kernels.LANES64))
+        out = np.empty((count, len(self._panels) * kernels.kmeans.distances.LANES64))
         if self.is_sparse:
             rows = np.arange(count, dtype=np.int32) if rows is None else rows
-            self.kernels.sparse_all_distances(X, rows, self._panels, self._norms, out)
+            kernels.kmeans.distances.sparse_all_distances(X, rows, self._panels, self._norms, out)
         else:
-            self.kernels.all_distances(X if rows is None else X[rows], self._panels, out)
+            kernels.kmeans.distances.all_distances(
+                X if rows is None else X[rows], self._panels, out
+            )
         return out
 
     def to_one(self, X: Any, rows: Array, centre: int) -> Array:
@@ -104,7 +108,9 @@ class Distances:
         """Return the squared distance from each row to the centre of its label."""
         out = np.empty(len(labels))
         if self.is_sparse:
-            self.kernels.sparse_assigned_distances(X, self._panels, self._norms, labels, out)
+            kernels.kmeans.distances.sparse_assigned_distances(
+                X, self._panels, self._norms, labels, out
+            )
         else:
-            self.kernels.assigned_distances(X, self.centres, labels, out)
+            kernels.kmeans.distances.assigned_distances(X, self.centres, labels, out)
         return out

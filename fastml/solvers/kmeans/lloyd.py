@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._backend import backend_for
 from fastml._data.blocks import Block, Blocks
 from fastml._data.sources import as_blocks
 from fastml._linalg.column_moments import ColumnMoments
@@ -24,6 +25,7 @@ from fastml.solvers.kmeans.distances import (
     check_magnitude,
     checked_moments,
     largest_value,
+    least_seconds,
     magnitude,
     paired_squared_distances,
 )
@@ -36,6 +38,7 @@ from fastml.solvers.kmeans.update import ClusterMeans, assign_and_sum, recompute
 
 SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
 REGROUP_AT = 2  # by this iteration the centres have settled enough to be grouped
+MIN_PASSES = 5  # a run, or its seeding, seldom costs less than so many searches of all rows
 IMPROVEMENT_FACTOR = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
 MAX_GAIN = 10  # times `tol`, the fraction of the inertia that one more step may still remove
 # Rounding error in the running sums may blur a cluster whose radius is less than this fraction of
@@ -148,9 +151,10 @@ def seed_kmeans(
     _check_size(blocks, n_clusters)
     columns = used_columns(blocks, n_clusters)
     reduced = blocks if columns is None else select_columns(blocks, columns)
-    # both calls refuse values whose squares are out of range
-    _total_variance(checked_moments(reduced))
-    rows = kmeans_plusplus(reduced, n_clusters, _checks.random_state(random_state), n_trials)
+    with backend_for(least_seconds(reduced, n_clusters, MIN_PASSES)):
+        # both calls refuse values whose squares are out of range
+        _total_variance(checked_moments(reduced))
+        rows = kmeans_plusplus(reduced, n_clusters, _checks.random_state(random_state), n_trials)
     return blocks.take(rows).astype(blocks.dtype), rows
 
 
@@ -205,14 +209,15 @@ def cluster_blocks(
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
         n_init = 1
-    variance = _total_variance(moments or checked_moments(blocks))
+    with backend_for(least_seconds(blocks, n_clusters, n_init * min(max_iter, MIN_PASSES))):
+        variance = _total_variance(moments or checked_moments(blocks))
 
-    best = None
-    for _ in range(n_init):
-        with progress("k-means", max_iter, verbose) as advance:
-            result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
-        if best is None or result.inertia < IMPROVEMENT_FACTOR * best.inertia:
-            best = result
+        best = None
+        for _ in range(n_init):
+            with progress("k-means", max_iter, verbose) as advance:
+                result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
+            if best is None or result.inertia < IMPROVEMENT_FACTOR * best.inertia:
+                best = result
     blocks.clear_caches()
     assert best is not None
     if columns is None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import kernels_for
+from fastml._backend import backend_for, kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
@@ -17,6 +17,7 @@ from fastml.solvers.kmeans.distances import (
     Distances,
     check_magnitude,
     largest_value,
+    least_seconds,
     magnitude,
 )
 from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
@@ -51,12 +52,13 @@ def nearest_centres(X: Matrix, centres: Array) -> Array:
     """
     blocks, centres = _blocks_and_centres(X, centres, scan=False)
     route = choose_route(blocks, len(centres))
-    if route != "sparse_screen":
-        return _exact_labels(blocks, centres, route)
-    labels = screened_labels(blocks, centres)
-    if len(undecided := np.flatnonzero(labels < 0)):
-        rows = kmeans_blocks(select_rows(blocks, undecided), len(centres))
-        labels[undecided] = _exact_labels(rows, centres, "general")
+    with backend_for(least_seconds(blocks, len(centres))):
+        if route != "sparse_screen":
+            return _exact_labels(blocks, centres, route)
+        labels = screened_labels(blocks, centres)
+        if len(undecided := np.flatnonzero(labels < 0)):
+            rows = kmeans_blocks(select_rows(blocks, undecided), len(centres))
+            labels[undecided] = _exact_labels(rows, centres, "general")
     return labels
 
 
@@ -78,15 +80,16 @@ def centre_distances(X: Matrix, centres: Array) -> Array:
     blocks, centres = drop_unused_columns(*_blocks_and_centres(X, centres, scan=False))
     if (squares := _few_row_distances(blocks, centres)) is not None:
         return np.asarray(np.sqrt(squares), blocks.dtype)
-    distances, k = Distances(blocks, _checked_float64(centres)), len(centres)
+    with backend_for(least_seconds(blocks, len(centres))):
+        distances, k = Distances(blocks, _checked_float64(centres)), len(centres)
 
-    def task(block: Block) -> Array:
-        squares = distances.to_all(block.X)
-        if not math.isfinite(squares[:, 0].max()):
-            _check_finite(block)
-        return np.sqrt(squares, out=squares)[:, :k]
+        def task(block: Block) -> Array:
+            squares = distances.to_all(block.X)
+            if not math.isfinite(squares[:, 0].max()):
+                _check_finite(block)
+            return np.sqrt(squares, out=squares)[:, :k]
 
-    return blocks.collect(task, blocks.dtype, k)
+        return blocks.collect(task, blocks.dtype, k)
 
 
 def kmeans_inertia(X: Matrix, centres: Array, sample_weight: Any = None) -> float:
@@ -107,7 +110,8 @@ def kmeans_inertia(X: Matrix, centres: Array, sample_weight: Any = None) -> floa
         The inertia.
     """
     blocks, centres = drop_unused_columns(*_blocks_and_centres(X, centres, sample_weight))
-    return inertia_of(blocks, CentreAssigner(blocks, _checked_float64(centres)))
+    with backend_for(least_seconds(blocks, len(centres))):
+        return inertia_of(blocks, CentreAssigner(blocks, _checked_float64(centres)))
 
 
 def update_kmeans(
@@ -151,11 +155,14 @@ def update_kmeans(
         assigner, _ = assign(blocks, None, means)
         return assigner, means
 
-    assigner, means = joined(centres)
-    if (relocated := relocate_empty_clusters(blocks, assigner, means)) is not None:
-        _, means = joined(np.where(means.counts[:, None] > 0, centres, relocated))
-    means.move()
-    return summarise(blocks, CentreAssigner(blocks, means.centres), means, n_iter=1, converged=True)
+    with backend_for(least_seconds(blocks, len(centres))):
+        assigner, means = joined(centres)
+        if (relocated := relocate_empty_clusters(blocks, assigner, means)) is not None:
+            _, means = joined(np.where(means.counts[:, None] > 0, centres, relocated))
+        means.move()
+        return summarise(
+            blocks, CentreAssigner(blocks, means.centres), means, n_iter=1, converged=True
+        )
 
 
 def choose_route(blocks: Blocks, n_clusters: int) -> str:
@@ -172,7 +179,7 @@ def _exact_labels(blocks: Blocks, centres: Array, route: str) -> Array:
         return np.asarray(squares.argmin(1), np.int32)
     centres = _checked_float64(centres)
     if route == "narrow":
-        return blocks.collect(partial(_label_directly, centres, blocks.size), np.int32)
+        return blocks.collect(partial(_label_directly, centres), np.int32)
     assigner = CentreAssigner(blocks, centres)
 
     def task(block: Block) -> Array:
@@ -184,9 +191,9 @@ def _exact_labels(blocks: Blocks, centres: Array, route: str) -> Array:
     return blocks.collect(task, np.int32)
 
 
-def _label_directly(centres: Array, size: int, block: Block) -> Array:
+def _label_directly(centres: Array, block: Block) -> Array:
     labels = np.empty(len(block), np.int32)
-    if kernels_for("kmeans.narrow", size).label_directly(block.X, centres, labels):
+    if kernels.kmeans.narrow.label_directly(block.X, centres, labels):
         _check_finite(block)
     return labels
 
@@ -199,11 +206,10 @@ def _few_row_distances(blocks: Blocks, centres: Array) -> Array | None:
     """
     if blocks.shape[0] > MAX_FEW_ROWS or blocks.is_lazy:
         return None
-    kernels = kernels_for("kmeans.distances", blocks.size)
     rows = blocks.take(np.arange(blocks.shape[0]))
     squares, first = np.empty((len(rows), len(centres))), np.zeros(len(centres), np.int32)
-    for row, out in zip(rows, squares, strict=True):
-        kernels.assigned_distances(centres, row[None], first, out)  # the row acts as the one centre
+    for row, out in zip(rows, squares, strict=True):  # the row acts as the one centre
+        kernels.kmeans.distances.assigned_distances(centres, row[None], first, out)
     return squares if squares.max() <= MAX_VALUE**2 else None
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Blocks
 from fastml._layouts.kmeans import (
     MAX_DISTANCE,
@@ -90,8 +90,10 @@ def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
 
     tiles = np.zeros((layout.members.size // TILE_CENTRES, (d + 1) * TILE_CENTRES), np.float32)
     tiles[:, -TILE_CENTRES:] = PADDING_DISTANCE
-    kernels, origin = kernels_for("kmeans.centres", centres.size), layout.origin.astype(np.float64)
-    kernels.pack_tiles(centres, layout.members.ravel(), origin, layout.scale, 1 - error, tiles)
+    origin = layout.origin.astype(np.float64)
+    kernels.kmeans.centres.pack_tiles(
+        centres, layout.members.ravel(), origin, layout.scale, 1 - error, tiles
+    )
     return CentreScreen(
         centres if centres.flags.writeable else centres.copy(),  # avoids a second compilation
         layout.members,

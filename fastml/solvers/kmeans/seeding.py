@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _checks
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
@@ -133,8 +134,9 @@ class _SeedingRound:
             np.minimum(closest, distances.min(1), out=closest)
         distances = self.distances.to_all(block.X)
         potentials = np.empty((math.ceil(len(block) / self.chunk), distances.shape[1]))
-        kernels = self.distances.kernels
-        kernels.trial_potentials(distances, block.weights, self.chunk, closest, potentials)
+        kernels.kmeans.distances.trial_potentials(
+            distances, block.weights, self.chunk, closest, potentials
+        )
         block.cache[CACHE_KEY] = state = _SeedingState(len(self.chosen), closest, potentials)
         return state
 

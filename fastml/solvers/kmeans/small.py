@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._typing import Array
 from fastml.solvers.kmeans.result import KMeansResult
@@ -32,7 +32,7 @@ def lloyd_in_one_call(
         centres, labels = start.copy(), np.full(len(block), -1, np.int32)
         cluster_weights, offsets = np.empty(len(start)), np.empty_like(start)
         limit = min(max_iter, MAX_ITERATIONS)
-        n_iter, converged, inertia = kernels_for("kmeans.small", blocks.size).iterate(
+        n_iter, converged, inertia = kernels.kmeans.small.iterate(
             block.X, block.weights, limit, shift_tol, centres, labels, cluster_weights, offsets
         )
         if n_iter < 0 or not (converged or limit == max_iter):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import run_tasks, spans
@@ -69,7 +69,7 @@ def drop_unused_columns(blocks: Blocks, centres: Array) -> tuple[Blocks, Array]:
     if columns is None:
         return blocks, centres
     kept, dropped = np.empty((k, len(columns) + 2)), np.empty(k)
-    split = kernels_for("kmeans.centres", centres.size).split_columns
+    split = kernels.kmeans.centres.split_columns
     run_tasks(
         lambda some: split(centres[some], columns, kept[some], dropped[some]),
         spans(k, math.ceil(TASK_VALUES / centres.shape[1])),

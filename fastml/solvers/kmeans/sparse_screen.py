@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._linalg.sqdist import float64_bound
 from fastml._runtime.pool import checkpoint, run_tasks, spans
@@ -29,6 +29,8 @@ MIN_SQUARE, MAX_SQUARE = 1e-290, 1e305  # sums beyond these may underflow or ove
 # doubt within six rounding bounds of D + |c|^2. The rest is a margin.
 DOUBTFUL_BOUNDS = 16
 
+screen = kernels.kmeans.sparse_screen
+
 
 def is_worth_screening(blocks: Blocks, n_clusters: int) -> bool:
     """Return whether screening sparse rows is quicker than packing the centres."""
@@ -42,9 +44,9 @@ def screened_labels(blocks: Blocks, centres: Array) -> Array:
 
     All labels are -1 if the norm of any centre is huge or NaN.
     """
-    (k, d), kernels = centres.shape, kernels_for("kmeans.sparse_screen", blocks.size)
+    k, d = centres.shape
     norms, groups = np.empty(k), spans(k, math.ceil(TASK_VALUES / d))
-    run_tasks(lambda some: kernels.squared_norms(centres[some], norms[some]), groups)
+    run_tasks(lambda some: screen.squared_norms(centres[some], norms[some]), groups)
     if not norms.max() <= MAX_VALUE**2:
         return np.full(blocks.shape[0], -1, np.int32)
 
@@ -54,7 +56,7 @@ def screened_labels(blocks: Blocks, centres: Array) -> Array:
         labels, two_nearest = np.zeros(len(block), np.int32), np.full((2, len(block)), MAX_SQUARE)
         for some in spans(k, CALL_CENTRES):
             checkpoint()
-            kernels.update_two_nearest(
+            screen.update_two_nearest(
                 block.X, centres[some], norms[some], some.start, labels, two_nearest
             )
         nearest, second = two_nearest

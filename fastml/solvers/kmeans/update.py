@@ -6,12 +6,11 @@ Sums are taken about each cluster's own centre, so they stay small whatever the 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._backend import kernels_for
+from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._typing import Array
 from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner, initial_moves
@@ -49,7 +48,6 @@ class ClusterMeans:
     dtype: np.dtype[Any]
 
     def __post_init__(self) -> None:
-        self.kernels = kernels_for("kmeans.centres", self.centres.size)
         # These track the size of the terms that went through the sums, and so their rounding error.
         self.peak_weights, self.summed_magnitudes = self.weights, np.zeros(len(self.centres))
 
@@ -64,7 +62,7 @@ class ClusterMeans:
         filled, largest = self.counts > 0, np.empty(len(changes))
         self.weights = np.where(filled, self.weights + changes[:, -2], 0)
         about = self.centres if self.blocks.is_sparse else self.centres[:0]
-        self.kernels.add_changes(changes, about, self.offsets, largest)
+        kernels.kmeans.centres.add_changes(changes, about, self.offsets, largest)
         self.offsets[~filled] = 0
         self.peak_weights = np.maximum(self.peak_weights, self.weights) * filled
         self.summed_magnitudes = (self.summed_magnitudes + largest) * filled
@@ -78,7 +76,7 @@ class ClusterMeans:
         old, to_float32 = self.centres, self.dtype == np.float32
         self.centres, largest = np.empty(old.shape), np.empty((2, len(old)))
         targets = old[:0] if targets is None else targets
-        self.kernels.move_centres(
+        kernels.kmeans.centres.move_centres(
             old, targets, self.weights, to_float32, self.offsets, self.centres, largest
         )
         self.summed_magnitudes += self.peak_weights * largest[0]
@@ -107,33 +105,32 @@ def _all_rows_as_moves(assigner: CentreAssigner, block: Block) -> tuple[Array, A
 def _sum_moves(
     blocks: Blocks, centres: Array, moves_of: Callable[[Block], tuple[Array, Array]]
 ) -> PartialSums:
-    kernels, (k, d) = kernels_for("kmeans.update", blocks.size), centres.shape
-    shape = k, (2 * d if blocks.is_sparse else d) + 2
+    (k, d), is_sparse = centres.shape, blocks.is_sparse
+    shape = (k * (2 * d + 2), 1) if is_sparse else (k, d + 2)
 
     def task(block: Block) -> PartialSums:
-        kernel = kernels.sparse_partial_sums if blocks.is_sparse else kernels.partial_sums
+        update = kernels.kmeans.update
+        kernel = update.sparse_partial_sums if is_sparse else update.partial_sums
         return PartialSums(*kernel(block.X, block.weights, centres, *moves_of(block)))
 
-    return _expanded(kernels, shape, blocks.reduce(task, partial(_merge, kernels, shape)))
+    total = _expanded(shape, blocks.reduce(task, partial(_merge, shape)))
+    return PartialSums(None, total.changes.reshape(k, -1), total.moves)
 
 
-def _merge(
-    kernels: ModuleType, shape: tuple[int, int], total: PartialSums, part: PartialSums
-) -> PartialSums:
-    total = _expanded(kernels, shape, total)
+def _merge(shape: tuple[int, int], total: PartialSums, part: PartialSums) -> PartialSums:
+    _, changes, moves = _expanded(shape, total)
     if part.indices is None:
-        np.add(total.changes, part.changes, out=total.changes)
+        changes += part.changes
     else:
-        rows = total.changes.reshape(-1, part.changes.shape[1])
-        kernels.scatter_add(part.indices, part.changes, rows)
-    return PartialSums(None, total.changes, total.moves + part.moves)
+        kernels.kmeans.update.scatter_add(part.indices, part.changes, changes)
+    return PartialSums(None, changes, moves + part.moves)
 
 
-def _expanded(kernels: ModuleType, shape: tuple[int, int], sums: PartialSums) -> PartialSums:
-    """Return the sums with a row for every cluster.
+def _expanded(shape: tuple[int, int], sums: PartialSums) -> PartialSums:
+    """Return the sums with an entry for every index.
 
     A block lists only the entries that it changed, since k x d can be larger than the block itself.
     """
     if sums.indices is None:
         return sums
-    return _merge(kernels, shape, PartialSums(None, np.zeros(shape), 0), sums)
+    return _merge(shape, PartialSums(None, np.zeros(shape), 0), sums)
