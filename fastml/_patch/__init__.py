@@ -1,7 +1,8 @@
 """Run code that was written for scikit-learn on fastml's estimators.
 
 Only the names in scikit-learn's public packages are replaced. Its private modules keep their
-classes, so its pickles, which name those modules, load as they always did.
+classes, so its pickles, which name those modules, load as they always did. `pickles.py` deals with
+the classes that have no private module.
 """
 
 import sys
@@ -12,6 +13,7 @@ from types import ModuleType
 
 from fastml import _checks
 from fastml._patch.listed import PACKAGE_OF, replaced
+from fastml._patch.pickles import store_as_usual, store_by_name
 
 
 def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
@@ -47,6 +49,7 @@ def patch_sklearn(names: str | Iterable[str] | None = None) -> None:
         package = _package_of(name)
         namespace = vars(package)
         replaced[name] = namespace[name]
+        store_by_name(replaced[name])
         namespace.update(__getattr__=partial(_replace, package), __dir__=partial(_names, package))
         del namespace[name]  # last, so that another thread never finds the name missing
 
@@ -56,6 +59,7 @@ def unpatch_sklearn() -> None:
     for name, original in replaced.items():
         namespace = vars(_package_of(name))
         namespace[name] = original
+        store_as_usual(original)
         for hook in "__getattr__", "__dir__":
             namespace.pop(hook, None)
     replaced.clear()

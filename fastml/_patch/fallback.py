@@ -11,8 +11,9 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator
 
 from fastml._base.sklearn_private import output_setting
-from fastml._base.stored import Storable
+from fastml._base.stored import FORMAT_KEY, Storable
 from fastml._patch.listed import OTHER_DEFAULTS
+from fastml._patch.pickles import has_one_name
 from fastml.exceptions import UnsupportedOptionError
 
 log = logging.getLogger("fastml")
@@ -52,6 +53,15 @@ class Fallback:
 
     def __dir__(self) -> set[str]:
         return {*super().__dir__(), *dir(vars(self).get("fallback_", object))}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A model of scikit-learn's own arrives here if the patch has taken the name of its class.
+        if FORMAT_KEY not in state and has_one_name(self._theirs):
+            vars(self).clear()
+            self.__class__ = self._theirs
+            self.__setstate__(state)
+        else:
+            self._ours.__setstate__(self, state)
 
     def _check_state(self) -> None:
         if "fallback_" not in vars(self):

@@ -316,6 +316,26 @@ def test_pickles_cross_the_patch_both_ways(tmp_path):
     assert_array_equal(plain.predict(X), models[0].predict(X))
 
 
+@pytest.mark.parametrize("name", ["BernoulliNB", "GaussianNB", "MultinomialNB"])
+def test_classes_without_a_private_module_keep_their_pickles(name):
+    plain = THEIRS[name]().fit(abs(X), y)
+    fallen = named("sklearn", name)().fit(abs(X), y, sample_weight=SIGNED)
+    stored_patched = pickle.dumps(plain)
+    assert b"fastml" not in stored_patched
+    fastml.unpatch_sklearn()
+    stored_plain, models = pickle.dumps(plain), [pickle.loads(stored_patched)]
+    fastml.patch_sklearn()
+    models += [*map(pickle.loads, (stored_plain, stored_patched)), copy.copy(plain)]
+    models += [copy.deepcopy(plain), skops.io.loads(skops.io.dumps(plain))]
+    for model in models:
+        assert type(model) is THEIRS[name]
+        assert vars(model).keys() == vars(plain).keys()
+        assert_array_equal(model.predict_proba(abs(X)), plain.predict_proba(abs(X)))
+    loaded = pickle.loads(pickle.dumps(fallen))
+    assert type(loaded.fallback_) is THEIRS[name]
+    assert_array_equal(loaded.predict(abs(X)), fallen.predict(abs(X)))
+
+
 def test_worker_processes_use_fastml_and_can_fall_back():
     for probability in False, True:
         model = svm.SVC(probability=probability)
