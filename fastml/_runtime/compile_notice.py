@@ -30,7 +30,10 @@ class CompileNotice:
 
 
 def _is_interactive() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        return "ipykernel" in sys.modules or sys.stderr.isatty()
+    except (AttributeError, ValueError):  # None, a logger that only writes, or a closed file
+        return False
 
 
 compile_notice = CompileNotice()

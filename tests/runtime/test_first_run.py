@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 
@@ -83,6 +84,15 @@ def test_a_run_of_compilations_is_announced_once_and_only_to_a_person(monkeypatc
         notice.started()  # an inner function
         notice.ended()
     assert sys.stderr.getvalue().splitlines() == [NOTICE] * n_lines
+
+
+def test_a_stream_that_only_writes_or_is_closed_does_not_stop_a_compilation(monkeypatch):
+    written, closed = [], io.StringIO()
+    closed.close()
+    for stream in SimpleNamespace(write=written.append), closed, None:
+        monkeypatch.setattr(sys, "stderr", stream)
+        CompileNotice().started()
+    assert written == []
 
 
 def test_a_kernel_is_announced_when_it_compiles_and_not_when_it_is_loaded(tmp_path):
