@@ -128,8 +128,16 @@ def matrix(name: str, X: Matrix, *, any_order: bool = False, scan: bool = True) 
     if not is_ready(table, any_order):
         dtype, by_column = float_type(table.dtype), any_order and table.flags.f_contiguous
         check_memory(f"A copy of {name} in {dtype}", table.size * dtype.itemsize)
-        table = _converted(table.T, dtype).T if by_column else _converted(table, dtype)
+        table = copied(table.T, dtype).T if by_column else copied(table, dtype)
     return finite(name, table) if scan else table
+
+
+def copied(table: Array, dtype: np.dtype[Any]) -> Array:
+    """Return a C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
+    copy: Array = np.empty(table.shape, dtype)
+    step = max(SCAN_VALUES // table.shape[1], MIN_ROWS)
+    run_tasks(lambda rows: np.copyto(copy[rows], table[rows], "unsafe"), spans(len(table), step))
+    return copy
 
 
 def is_ready(table: Array, any_order: bool) -> bool:
@@ -296,14 +304,6 @@ def _numbers(name: str, values: Any) -> Array:
         return found.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers, with none missing: {error}") from None
-
-
-def _converted(table: Array, dtype: np.dtype[Any]) -> Array:
-    """Return a C-ordered copy, made in tasks: one long NumPy call would keep Ctrl-C waiting."""
-    copy: Array = np.empty(table.shape, dtype)
-    step = max(SCAN_VALUES // table.shape[1], MIN_ROWS)
-    run_tasks(lambda rows: np.copyto(copy[rows], table[rows], "unsafe"), spans(len(table), step))
-    return copy
 
 
 def _read_only(values: Array, dtype: Any) -> Array:

@@ -95,7 +95,7 @@ class NeighborsBase(Indexed):
         if sparse.issparse(X):
             self._fit_X = _checks.sparse_indices("X", X).tocsr(copy=True)
         else:  # copied, so that later changes to the caller's rows cannot make the index stale
-            self._fit_X = X if name == "precomputed" else np.array(X, order="C")
+            self._fit_X = X if name == "precomputed" else _checks.copied(X, X.dtype)
         self.n_samples_fit_: int = X.shape[0]
         self._forget_index()
         with threads_for(self.n_jobs):

@@ -127,13 +127,14 @@ def label_roots(
 ):
     cdef Py_ssize_t position
     cdef int32_t* root_id
-    cdef int32_t lowest
+    cdef int32_t row, lowest
     with nogil:
         for position in range(begin, end):
             if core[position // LEAF] & LANE(position % LEAF):
                 root_id = &cluster_ids[find(&parents[0], position)]
-                while order[position] < (lowest := load_shared(root_id)):
-                    replace_shared(root_id, lowest, order[position])
+                row, lowest = order[position], load_shared(root_id)
+                while row < lowest and not replace_shared(root_id, lowest, row):
+                    lowest = load_shared(root_id)
 
 
 def label_members(Py_ssize_t begin, Py_ssize_t end, int32_t[::1] parents, int32_t[::1] cluster_ids):

@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t, uint32_t
 from fastml._ext.linalg.microkernel cimport MAX_TILE, clear_tile, multiply_add
 from fastml._ext.linalg.packing cimport transpose_rows
 from fastml._ext.linalg.tables cimport block
-from fastml._ext.neighbors.distance cimport coordinates, distance, is_within
+from fastml._ext.neighbors.distance cimport coordinates, distance, is_beyond, is_within
 from fastml._ext.neighbors.layout cimport (
     LEAF, STRIP, SUMMED_COLUMNS, Norm, Points, as_norm, as_points, coordinate,
 )
@@ -169,7 +169,10 @@ cdef inline void score_tile(
 cdef inline bint is_inside(
     const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, const Norm* norm
 ) noexcept nogil:
-    cdef double found = distance(queries, a, points, b, 2), radius = norm.radius * norm.unit
+    cdef double radius = norm.radius * norm.unit, found
+    if is_beyond(queries, a, points, b, radius):
+        return False
+    found = distance(queries, a, points, b, 2)
     if found == 0 or (points.d + 8) * ROUNDING * radius + TINY < fabs(found - radius) < INFINITY:
         return found <= radius
     return is_within(queries, a, points, b, norm)

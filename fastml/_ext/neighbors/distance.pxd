@@ -4,15 +4,21 @@ from libc.math cimport INFINITY, fabs, pow, sqrt
 
 from fastml._ext.neighbors.layout cimport LONG_ROW, Norm, Points, coordinate
 from fastml._ext.simd cimport (
-    LANES64, absolute64, bits64, less64, load64, load64_first, maximum64, splat64, total64, vec64,
+    LANES64, absolute64, bits64, less64, load64, load64_first, maximum64, prefetch, splat64,
+    total64, vec64,
 )
 
 
 cdef extern from *:
     """
     #define SQUARABLE 1e200
+    #define SUM_SLACK 0x1p-20
+    #define TINY_SUM 0x1p-900
     """
-    const double SQUARABLE
+    const double SQUARABLE, SUM_SLACK, TINY_SUM
+
+cdef enum:
+    AHEAD = 32
 
 
 cdef inline double distance(
@@ -41,6 +47,30 @@ cdef inline double distance(
         gap = fabs(coordinate(queries, a, j) - coordinate(points, b, j))
         sum_ += min(power(gap / largest, p), 1.0)  # only to keep a square from being fused
     return largest * (sqrt(sum_) if p == 2 else pow(sum_, 1 / p))
+
+
+cdef inline bint is_beyond(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t b, double radius
+) noexcept nogil:
+    cdef double limit = radius * radius * (1 + SUM_SLACK) + TINY_SUM
+    cdef vec64 squares = splat64(0), gaps
+    cdef Py_ssize_t start, j, k
+    for start from 0 <= start <= points.d - LONG_ROW by LONG_ROW:
+        for k in range(LONG_ROW // LANES64):
+            j = start + k * LANES64
+            prefetch_row(points, b + AHEAD, j)
+            gaps = coordinates(queries, a, j, False) - coordinates(points, b, j, False)
+            squares = squares + gaps * gaps
+        if total64(squares) > limit:
+            return True
+    return False
+
+
+cdef inline void prefetch_row(const Points* points, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
+    if points.values64:
+        prefetch(points.values64 + row * points.row_step + j)
+    else:
+        prefetch(points.values32 + row * points.row_step + j)
 
 
 cdef inline double power(double gap, double p) noexcept nogil:

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 
 import numpy as np
 
-from fastml._ext.neighbors.distance cimport distance
+from fastml._ext.neighbors.distance cimport distance, is_beyond
 from fastml._ext.neighbors.layout cimport (
     GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, KDTree, address, as_points, as_search,
     coordinate,
@@ -15,12 +15,13 @@ from fastml._ext.neighbors.dual_tree cimport (
     screening_limits,
 )
 from fastml._ext.simd cimport (
-    LANES32, bits32, count_bits, less32, load32, lowest_bit, splat32, store32, vec32,
+    LANES32, bits32, count_bits, less32, load32, lowest_bit, not_inlined, splat32, store32, vec32,
 )
 
 cdef enum:
     HEAP_WORK = 256
     SHORT_HEAP = 32
+    BLOCK_VALUES = 4096
 
 cdef struct Heaps:
     double* distances
@@ -81,8 +82,6 @@ def find_nearest(
                     shrink_radius(&walk, &kept)
             elif next_node(&walk, &active[0]):
                 limits_leaf = -1
-                if cursor.leaves and not has_candidates(&walk, &candidates[0]):
-                    cursor.leaves = 0
             else:
                 break
 
@@ -102,11 +101,28 @@ def push_distances(const double[:, ::1] distances, Py_ssize_t first, heaps):
 def push_rows(queries, Py_ssize_t first, points, Py_ssize_t begin, Py_ssize_t end, heaps):
     cdef Points ours = as_points(queries), theirs = as_points(points)
     cdef Heaps kept = as_heaps(heaps)
-    cdef Py_ssize_t heap, row
+    cdef Py_ssize_t step = BLOCK_VALUES // theirs.d + 1, top, stop, heap, a, row
     with nogil:
-        for row in range(begin, end):
+        for top from begin <= top < end by step:
+            stop = min(top + step, end)
             for heap in range(kept.count):
-                push(&kept, heap, distance(&ours, first + heap, &theirs, row, 2), row)
+                a, row = first + heap, top
+                while True:
+                    skip_far(&ours, a, &theirs, &row, stop, kept.distances[heap * kept.k])
+                    if row == stop:
+                        break
+                    push(&kept, heap, distance(&ours, a, &theirs, row, 2), row)
+                    row += 1
+
+
+cdef not_inlined skip_far(
+    const Points* queries, Py_ssize_t a, const Points* points, Py_ssize_t* next_row,
+    Py_ssize_t stop, double radius,
+) noexcept nogil:
+    cdef Py_ssize_t row = next_row[0]
+    while row < stop and is_beyond(queries, a, points, row, radius):
+        row += 1
+    next_row[0] = row
 
 
 cdef Heaps as_heaps(heaps) except *:
@@ -165,14 +181,6 @@ cdef inline double gap(KDTree* tree, Py_ssize_t node, const double* point) noexc
     for j in range(tree.d):
         sum_ += max(bounds[j] - point[j], point[j] - bounds[tree.d + j], 0.0)
     return sum_
-
-
-cdef inline bint has_candidates(Search* search, const int64_t* candidates) noexcept nogil:
-    cdef Py_ssize_t first = (search.cursor.node - search.tree.first_group) * LEAF, leaf
-    cdef int64_t lanes = 0
-    for leaf in range(first, first + LEAF):
-        lanes |= candidates[leaf]
-    return lanes != 0
 
 
 cdef inline Py_ssize_t first_heap(Search* search) noexcept nogil:

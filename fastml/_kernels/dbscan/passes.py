@@ -107,8 +107,9 @@ def label_roots(
     for position in range(begin, end):
         if item(core, position // LEAF) >> position % LEAF & 1:
             root, row = _find(parents, position), item(order, position)
-            while row < (lowest := load_shared(cluster_ids, root)):
-                replace_shared(cluster_ids, root, lowest, row)
+            lowest = load_shared(cluster_ids, root)
+            while row < lowest and not replace_shared(cluster_ids, root, lowest, row):
+                lowest = load_shared(cluster_ids, root)
 
 
 @kernel

@@ -11,7 +11,7 @@ from fastml._kernels.jit import inline, kernel
 from fastml._kernels.linalg.microkernel import multiply_add
 from fastml._kernels.linalg.packing import transpose_rows
 from fastml._kernels.linalg.views import block
-from fastml._kernels.neighbors.distance import INSIDE, coordinates, distance, is_within
+from fastml._kernels.neighbors.distance import INSIDE, coordinates, distance, is_beyond, is_within
 from fastml._kernels.neighbors.kdtree import coordinate
 from fastml._kernels.simd import (
     LANES32,
@@ -176,7 +176,10 @@ def mark_within(
 @inline
 def _is_inside(queries: Points, a: int, points: Points, b: int, norm: Norm) -> bool:
     """Return what `is_within` would. That is slow, so it is called only very near the radius."""
-    found, radius = distance(queries, a, points, b, 2.0), norm.radius * norm.unit
+    radius = norm.radius * norm.unit
+    if is_beyond(queries, a, points, b, radius):
+        return False
+    found = distance(queries, a, points, b, 2.0)
     if found == 0 or (points.width + 8) * ROUNDING * radius + TINY < abs(found - radius) < np.inf:
         return found <= radius
     return is_within(queries, a, points, b, norm.p, norm.unit, norm.radius)

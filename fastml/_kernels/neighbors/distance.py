@@ -16,6 +16,7 @@ from fastml._kernels.simd import (
     load64,
     load64_first,
     maximum,
+    prefetch,
     registers,
     splat,
     total,
@@ -26,6 +27,9 @@ SUMS = LONG_ROW // LANES64
 FOLDS = SUMS.bit_length() - 1
 INSIDE, AT_END = constants(False, True)
 SQUARABLE = 1e200  # a sum of squares within this factor of 1 is safe from overflow and underflow
+# More than the relative and the absolute error of any sum of squares, in any order.
+SUM_SLACK, TINY_SUM = 2.0**-20, 2.0**-900
+AHEAD = 32  # a scan prefetches this many rows ahead
 
 
 @inline
@@ -55,6 +59,33 @@ def distance(queries: Points, a: int, points: Points, b: int, p: float) -> float
         gap = abs(coordinate(queries, a, j) - coordinate(points, b, j))
         sum_ += min(power(gap / largest, p), 1.0)  # only to keep a square from being fused
     return float(largest * (np.sqrt(sum_) if p == 2 else sum_ ** (1 / p)))
+
+
+@inline
+def is_beyond(queries: Points, a: int, points: Points, b: int, radius: float) -> bool:
+    """Return whether the leading columns already show that a Euclidean distance exceeds `radius`.
+
+    This is the partial distance search of Bei and Gray (1985), for scans in the order of the rows.
+    Of a far row it reads only the first few columns. It never rules out a short row.
+    """
+    limit, squares = radius * radius * (1 + SUM_SLACK) + TINY_SUM, splat(0.0)
+    for start in range(0, points.width - LONG_ROW + 1, LONG_ROW):
+        for k in range(SUMS):
+            j = start + k * LANES64
+            _prefetch_row(points, b + AHEAD, j)
+            gaps = coordinates(queries, a, j, INSIDE) - coordinates(points, b, j, INSIDE)
+            squares = squares + gaps * gaps
+        if total(squares) > limit:
+            return True
+    return False
+
+
+@inline
+def _prefetch_row(points: Points, row: int, j: int) -> None:
+    if len(points.values64):
+        prefetch(points.values64, row * points.row_step + j)
+    else:
+        prefetch(points.values32, row * points.row_step + j)
 
 
 @inline

@@ -6,8 +6,8 @@ result does not depend on the order of visits. Heap i belongs to the i-th query 
 
 import numpy as np
 
-from fastml._kernels.jit import inline, kernel
-from fastml._kernels.neighbors.distance import distance
+from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.neighbors.distance import distance, is_beyond
 from fastml._kernels.neighbors.dual_tree import (
     BOX_COLUMNS,
     FIRST_LANE,
@@ -33,6 +33,7 @@ from fastml._layouts.neighbors import (
 from fastml._typing import Read, Write
 
 HEAP_WORK = 256  # the cost of pushing a row onto a heap, in the search's units of work
+BLOCK_VALUES = 1 << 12  # the part of a table that stays in the cache while all queries scan it
 
 
 @kernel
@@ -79,8 +80,6 @@ def find_nearest(
                 _shrink_radius(search, heaps)
         elif next_node(search, active):
             limits_leaf = -1
-            if cursor.leaves and not _has_candidates(search, candidates):
-                cursor.leaves = 0
         else:
             break
 
@@ -99,9 +98,26 @@ def push_rows(
     queries: Points, first: int, points: Points, begin: int, end: int, heaps: Heaps
 ) -> None:
     """Push some rows, at their Euclidean distances, onto the heaps of the queries from `first`."""
-    for row in range(begin, end):
+    step = BLOCK_VALUES // points.width + 1
+    for top in range(begin, end, step):
+        stop = min(top + step, end)
         for heap in range(len(heaps.rows)):
-            _push(heaps, heap, distance(queries, first + heap, points, row, 2.0), row)
+            a, row = first + heap, top - 1
+            while True:
+                row = _next_near(
+                    queries, a, points, row + 1, stop, item(heaps.distances, (heap, 0))
+                )
+                if row == stop:
+                    break
+                _push(heaps, heap, distance(queries, a, points, row, 2.0), row)
+
+
+@helper
+def _next_near(queries: Points, a: int, points: Points, row: int, stop: int, radius: float) -> int:
+    """Return the first row from `row` on that may be within the radius of query `a`, or `stop`."""
+    while row < stop and is_beyond(queries, a, points, row, radius):
+        row += 1
+    return row
 
 
 @inline
@@ -165,15 +181,6 @@ def _gap(tree: KDTree, node: int, point: Read) -> float:
         low, high = item(tree.bounds, (node, 0, j)), item(tree.bounds, (node, 1, j))
         sum_ += max(low - item(point, j), item(point, j) - high, 0.0)
     return sum_
-
-
-@inline
-def _has_candidates(search: Search, candidates: Read) -> bool:
-    """Return whether the current group has candidates. One of surplus duplicates has none."""
-    first, lanes = (search.cursor[0].node - len(search.tree.bounds) // 2) * LEAF, 0
-    for leaf in range(first, first + LEAF):
-        lanes |= item(candidates, leaf)
-    return lanes != 0
 
 
 @inline

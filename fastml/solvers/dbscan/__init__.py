@@ -1,8 +1,8 @@
 """DBSCAN (Ester, Kriegel, Sander and Xu, 1996), exactly, in memory linear in the rows.
 
 The clusters are the connected components of the core points. Three passes find them without storing
-a neighbour: count each row's neighbours, unite the neighbouring core points, and assign the border
-points.
+all neighbours: count each row's neighbours, unite the neighbouring core points, and assign the
+border points.
 
 Files
 -----
@@ -39,6 +39,9 @@ way by its core points, but never takes "products".
 "scan" (`brute`)
     All else: sparse rows through an inverted index, SciPy's metrics and callables pair by pair, and
     a dense precomputed matrix, which is read in place if it holds C-ordered floats.
+
+The routes of `brute` keep up to 2^20 neighbours from the count, in 4 bytes each. If there are more,
+they compute the distances from the core points again.
 """
 
 from fastml.solvers.dbscan.fit import DBSCANResult, dbscan_predictor, fit_dbscan, predict_dbscan

@@ -252,7 +252,7 @@ def _numbered(cluster_ids: Array, dense: Array, weights: Array | None) -> DBSCAN
         ids = cluster_ids[part]
         is_core[part] = dense[part] & (ids != UNASSIGNED)
         is_first = ids == np.arange(part.start, part.stop, dtype=ids.dtype)
-        return ids[is_first], np.count_nonzero(is_core[part])
+        return ids[is_first], int(np.count_nonzero(is_core[part]))
 
     firsts, counts = zip(*run_tasks(find_firsts, parts), strict=True)
     numbers, ascending = np.empty(n + 1, np.int32), np.concatenate(firsts)

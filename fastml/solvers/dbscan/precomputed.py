@@ -27,14 +27,20 @@ def cluster(
     own[stored_diagonal(graph)] = 0
     dense = own + _by_row(np.add, weights[indices], indptr, 0) >= density.min_weight
     advance()
+    return dense, expand_clusters(indptr, indices, density.core(dense))
 
-    core, cluster_ids = density.core(dense).view(np.uint8), np.full(n, UNASSIGNED, np.int32)
-    stack, state = np.empty(n, np.int32), np.zeros(2, np.int64)
+
+def expand_clusters(indptr: Array, indices: Array, core: Array) -> Array:
+    """Return each row's cluster id, given the neighbours of at least the core points."""
+    n, flags = len(core), core.view(np.uint8)
+    ids, stack, state = (
+        np.full(n, UNASSIGNED, np.int32),
+        np.empty(n, np.int32),
+        np.zeros(2, np.int64),
+    )
     while state[0] < n:
-        kernels.dbscan.passes.expand_clusters(
-            indptr, indices, core, CALL_STEPS, cluster_ids, stack, state
-        )
-    return dense, cluster_ids
+        kernels.dbscan.passes.expand_clusters(indptr, indices, flags, CALL_STEPS, ids, stack, state)
+    return ids
 
 
 def assign_border(graph: Compressed, eps: float, clusters: Array) -> Array:

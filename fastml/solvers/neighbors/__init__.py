@@ -26,6 +26,8 @@ brute_generic, long_rows, pairwise
 knn, knn_products, radius, self_join
     The tree searches and reductions: for the k nearest rows, plain and screened; for those within
     a radius; and for a stored mask of a table's own pairs.
+duplicates
+    The rows that have k earlier copies, which a search for the k nearest leaves out.
 precomputed
     Queries of a sparse matrix of distances, whose stored entries are sorted or filtered.
 
@@ -41,10 +43,12 @@ queries of n rows and d columns, let c = min(d^2 / 4, 2048) and w = m n (d + 64)
     not need is built on first use.
 "pairs", "products"
     A dense Euclidean or cosine query compares every row, directly or by matrix multiplication,
-    whichever is estimated to be quicker. It does so if there is no tree, or if:
+    whichever is estimated to be quicker. A direct comparison of long rows stops as soon as it shows
+    a row to be too far. A query takes one of the two if there is no tree, or if:
 
     - n is at most max(c, 24), or w is at most 2^20;
-    - d is 16 or more and m is below c, unless m is 1 and w is above 2^24;
+    - d is 16 or more and m is below c, unless m is at most 32, n min(d, 64) is at least 2^22, and
+      in a sample of 512 rows the median distance is twice the smallest or more;
     - k is above both 32 and n / 32;
     - d is 40 or more, products are quicker, and a trial on eight leaves finds that a search would
       visit half of the tree.

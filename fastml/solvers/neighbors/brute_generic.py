@@ -35,6 +35,7 @@ from fastml.solvers.neighbors.points import flat_points, row_lengths
 
 BATCH_SCORES = 1 << 17  # the scores of one task, which stay in the cache
 BATCH_WORK = 1 << 23  # values read in one task
+SPARSE_BATCHES = 3  # a task of an inverted index takes this many, since it skips most values
 POWER_COST = 8  # the relative cost of a value that must be raised to a power
 MIN_QUERIES = 4  # at least this many queries share the cost of converting a dense table
 MIN_POWER = 1e-290  # a smaller sum of powers may have lost terms to underflow
@@ -98,7 +99,7 @@ def scanner(table: DenseOrCSR, metric: Metric, scale: float) -> Scanner:
     elif metric.name == "precomputed":
         return lambda queries, distance: lookup(as_dense(queries), distance)
     elif isinstance(table, Compressed):
-        return _sparse_scanner(table, metric, scale, batch)
+        return _sparse_scanner(table, metric, scale, SPARSE_BATCHES * batch)
     else:
         scores, batch = partial(_scipy_scores, table, metric), max(batch, MIN_QUERIES)
     return lambda queries, distance: Scan((queries.shape[0], n), batch, scores(queries), distance)
@@ -198,11 +199,12 @@ def _sparse_scanner(table: Compressed, metric: Metric, scale: float, batch: int)
         radius = metric.radius(distance, index.longest + _longest_row(queries)) / unit
         with np.errstate(over="ignore"):
             limit = radius * radius if p == 2 else float(np.float64(radius) ** power)
+        has_zero_rows = zero_queries.any() or zero_table_rows.any()
 
         def scores(chosen: Array) -> Array:
             block = np.empty((len(chosen), table.shape[0]))
             kernels.neighbors.sparse.score_rows(index, query_points, chosen, limit, block)
-            if metric.name == "cosine":  # a row of zeros is at a right angle to all others
+            if has_zero_rows:  # a row of zeros is at a right angle to all others
                 block[zero_queries[chosen]] = block[:, zero_table_rows] = 2
             if same:
                 block[np.arange(len(chosen)), chosen] = 0
@@ -247,7 +249,7 @@ def _sparse_index(table: Compressed, rows: SparsePoints, p: float, unit: float) 
         for entries in spans(len(data), BLOCK_VALUES):
             owners = columns.indices[entries]
             data[entries] /= lengths[owners] if len(lengths) else unit
-            if p < math.inf:
+            if p < math.inf and not len(lengths):
                 np.add.at(own_scores, owners, abs(data[entries]) ** p)
     if len(lengths):  # unit vectors, whatever their rounding
         own_scores[:] = 1

@@ -113,7 +113,7 @@ class NeighborIndex:
         has_tree = suits_tree(table, measure) and (
             measure.is_angular or not has_few_long_rows(table, measure)
         )
-        self._traits = routes.TableTraits(*self.shape, has_tree, self._points is not None)
+        self._traits = routes.table_traits(*self.shape, has_tree, self._points)
         if not has_tree:
             self._scan = scanner(self._table, measure, typical_value(table))
         elif self._traits.needs_tree_at_once:

@@ -174,7 +174,7 @@ def fraction_near(tree: KDTree, leaves: Array, radii: Array) -> float:
         for (low, high), radius in zip(probes, radii / tree.unit, strict=True):
             gaps = np.maximum(lows - high, low - highs).clip(0)
             squares = np.einsum("gjl,gjl->gl", gaps, gaps).ravel()[: count - groups.start * LEAF]
-            far += np.count_nonzero(squares > radius * radius)
+            far += int(np.count_nonzero(squares > radius * radius))
         return far
 
     places = zip(*np.divmod(leaves, LEAF), strict=True)

@@ -8,18 +8,16 @@ import numpy as np
 
 from fastml._layouts.neighbors import (
     GROUP,
-    LEAF,
     ROW_BITS,
     KDTree,
     Points,
     Search,
-    all_lanes,
-    as_lanes,
 )
 from fastml._typing import Array
+from fastml.solvers.neighbors.duplicates import surplus_copies
 from fastml.solvers.neighbors.kdtree import build_tree, rows_except, searches
 from fastml.solvers.neighbors.metrics import Metric, typical_difference
-from fastml.solvers.neighbors.points import as_points
+from fastml.solvers.neighbors.points import as_points, n_points
 
 # Queries are cut into MAX_TASKS tasks of whole groups, or else into MIN_TASKS smaller ones. But no
 # task gets fewer than MIN_TASK_PAIRS pairs of values.
@@ -44,9 +42,8 @@ class TreeIndex(NamedTuple):
     metric: Metric
     zero_rows: Array
     tree: KDTree
-    all_rows: Array  # the lanes of all the tree's rows
-    # This maps k to those lanes, less some of the rows that have k earlier copies.
-    without_surplus_copies: Callable[[int], Array]
+    # This maps k to a tree that lacks most rows with k earlier copies. The last one is kept.
+    without_surplus_copies: Callable[[int], KDTree]
 
     def queries(self, rows: Array) -> Queries:
         if rows is self.table:
@@ -54,13 +51,11 @@ class TreeIndex(NamedTuple):
         return _queries(rows, self.metric, self.tree.unit)
 
     def searches(
-        self, queries: KDTree, radius: float, max_rows: int = ROW_BITS
+        self, tree: KDTree, queries: KDTree, radius: float, max_rows: int = ROW_BITS
     ) -> list[Callable[[], Search]]:
-        m = len(queries.order)
-        per_task = max(
-            m // MAX_TASKS, min(m // MIN_TASKS, GROUP), MIN_TASK_PAIRS // self.table.size
-        )
-        return searches(self.tree, queries, self.metric, radius, min(per_task, max_rows))
+        m, values = len(queries.order), len(tree.order) * tree.points.width
+        per_task = max(m // MAX_TASKS, min(m // MIN_TASKS, GROUP), MIN_TASK_PAIRS // values)
+        return searches(tree, queries, self.metric, radius, min(per_task, max_rows))
 
 
 def index_tree(table: Array, metric: Metric) -> TreeIndex:
@@ -69,10 +64,8 @@ def index_tree(table: Array, metric: Metric) -> TreeIndex:
         table, metric, metric.unit(1 if metric.is_angular else typical_difference(table))
     )
     assert own.tree is not None
-    without_surplus_copies = lru_cache(1)(partial(_without_surplus_copies, table, own.tree))
-    return TreeIndex(
-        table, metric, own.zero_rows, own.tree, all_lanes(own.tree), without_surplus_copies
-    )
+    without_surplus_copies = lru_cache(1)(partial(_without_surplus_copies, own.tree, own.zero_rows))
+    return TreeIndex(table, metric, own.zero_rows, own.tree, without_surplus_copies)
 
 
 def _queries(table: Array, metric: Metric, unit: float) -> Queries:
@@ -81,19 +74,8 @@ def _queries(table: Array, metric: Metric, unit: float) -> Queries:
     return Queries(points, zero_rows, build_tree(points, rows, unit) if len(rows) else None)
 
 
-def _without_surplus_copies(table: Array, tree: KDTree, k: int) -> Array:
-    """Return the lanes of the tree's rows, less some of those that have k earlier copies.
-
-    Such a row is never among the k nearest, and many of them would make the search quadratic. Only
-    leaves that hold nothing but copies of one row are examined.
-    """
-    chosen = np.ones(len(tree.order), bool)
-    leaves = np.flatnonzero(tree.uniform[: len(tree.order) // LEAF])
-    if len(leaves):
-        positions = (leaves[:, None] * LEAF + np.arange(LEAF)).ravel()
-        samples = table[tree.order[leaves * LEAF]]
-        kinds = np.unique(samples, axis=0, return_inverse=True)[1].ravel().repeat(LEAF)
-        ranked = np.argsort(kinds * len(table) + tree.order[positions])
-        earlier = np.arange(len(positions)) - np.searchsorted(kinds[ranked], kinds[ranked])
-        chosen[positions[ranked]] = earlier < k
-    return as_lanes(tree, chosen)
+def _without_surplus_copies(tree: KDTree, zero_rows: Array, k: int) -> KDTree:
+    if not len(surplus := surplus_copies(tree.points, k)):
+        return tree
+    rows = rows_except(n_points(tree.points), np.append(surplus, zero_rows))
+    return build_tree(tree.points, rows, tree.unit)

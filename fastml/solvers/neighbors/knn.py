@@ -25,8 +25,6 @@ from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances, reduce_tiles
 from fastml.solvers.neighbors.euclidean_tiles import (
-    PAIR_COST,
-    SHARED_VALUES,
     DirectDistances,
     DirectTile,
 )
@@ -39,6 +37,7 @@ Emit: TypeAlias = Callable[[Array, Heaps], None]  # takes query numbers and thei
 
 HEAP_VALUES = 1 << 17  # neighbours that one task keeps
 CALL_VALUES = 1 << 23  # the values that one call reads to seed heaps
+SCAN_VALUES = 1 << 21  # a single query does not give a thread fewer values of the table
 HEAP_COST = 32  # the cost of pushing a row onto a heap, in values read
 
 knn = kernels.neighbors.knn
@@ -51,7 +50,8 @@ def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
     if queries.tree is None:
         return
     listed = min(k, len(index.tree.order))
-    active, candidates = all_lanes(queries.tree), index.without_surplus_copies(listed)
+    tree = index.without_surplus_copies(listed)
+    active, candidates = all_lanes(queries.tree), all_lanes(tree)
     span = power_of_two(-(-listed // LEAF))  # leaves that fill a heap
     seeding_cost = span * LEAF * (power_cost(index.metric) * rows.shape[1] + HEAP_COST)
 
@@ -70,7 +70,7 @@ def by_tree(index: TreeIndex, rows: Array, k: int, emit: Emit) -> None:
             lists = _merged([lists, _at_cosine_distance_one(len(numbers), index.zero_rows[:k])], k)
         emit(numbers, lists)
 
-    run_tasks(find, index.searches(queries.tree, 0, HEAP_VALUES // k))
+    run_tasks(find, index.searches(tree, queries.tree, 0, HEAP_VALUES // k))
 
 
 class KNearest:
@@ -92,21 +92,19 @@ class _DirectKNearest(KNearest):
 
     def update(self, tile: DistanceTile) -> None:
         assert isinstance(tile, DirectTile)
-        pairs, top, n = (
-            (tile.batch.points, tile.batch.first, tile.table),
-            tile.rows.start,
-            tile.shape[1],
-        )
-        if tile.pairs.shape[0] > 1 or n * (tile.table.width + PAIR_COST) <= SHARED_VALUES // 2:
-            knn.push_rows(*pairs, top, top + n, self.heaps)
+        push = partial(knn.push_rows, tile.batch.points, tile.batch.first, tile.table)
+        top, n = tile.rows.start, tile.shape[1]
+        share = max(-(-n // thread_count()), SCAN_VALUES // tile.table.width)
+        if tile.pairs.shape[0] > 1 or n <= share:
+            push(top, top + n, self.heaps)
             return
 
-        def push(rows: slice) -> Heaps:  # a single query is one task, so threads share its rows
+        def nearest_of(rows: slice) -> Heaps:  # a single query is one task, so threads share rows
             heaps = empty_heaps(1, self.k)
-            knn.push_rows(*pairs, top + rows.start, top + rows.stop, heaps)
+            push(top + rows.start, top + rows.stop, heaps)
             return heaps
 
-        merged = _merged([self.heaps, *run_tasks(push, spans(n, -(-n // thread_count())))], self.k)
+        merged = _merged([self.heaps, *run_tasks(nearest_of, spans(n, share))], self.k)
         self.heaps = Heaps(*(part[:, ::-1].copy() for part in merged))  # descending, it is a heap
 
 

@@ -16,25 +16,25 @@ from functools import partial
 import numpy as np
 
 from fastml._backend import kernels
-from fastml._layouts.neighbors import ROW_BITS, ROW_SHIFT, Heaps
+from fastml._layouts.neighbors import ROW_BITS, Heaps
 from fastml._runtime.pool import checkpoint
 from fastml._typing import Array
 from fastml.solvers.neighbors.brute_euclidean import (
     TINY,
-    ProductScreen,
     empty_minima,
     round_up_to_strip,
 )
+from fastml.solvers.neighbors.duplicates import surplus_copies
 from fastml.solvers.neighbors.engine import reduce_tiles
 from fastml.solvers.neighbors.euclidean_tiles import CALL_VALUES, ScreenedDistances, ScreenedTile
+from fastml.solvers.neighbors.kdtree import rows_except
 from fastml.solvers.neighbors.knn import HEAP_VALUES, Emit, empty_heaps, sorted_lowest
 from fastml.solvers.neighbors.metrics import EUCLIDEAN
-from fastml.solvers.neighbors.points import MetricPoints, n_points, pair_distances
+from fastml.solvers.neighbors.points import MetricPoints
 
 SPARE_BUCKETS = 8  # buckets for each neighbour, so that two of the nearest seldom share one
 MIN_BUCKETS = 50  # more would take longer to rank than they save in measuring rows
 SPARE_SLOTS = 32  # a list has these slots beyond 2 k, since one that fills up has to be sorted
-MIN_SURPLUS = 1 / 16  # a smaller fraction of duplicate rows is not worth leaving out
 
 
 def by_products(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) -> None:
@@ -42,10 +42,11 @@ def by_products(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) 
     pairs = ScreenedDistances(
         queries, table, EUCLIDEAN, max_queries=HEAP_VALUES // (k + SPARE_SLOTS) + 1
     )
-    rows = _without_surplus_copies(pairs.screen, k)
-    if len(rows) < pairs.shape[1]:
+    m, n = pairs.shape
+    rows = rows_except(n, surplus_copies(table.points, k))
+    if len(rows) < n:
         pairs.screen.keep_only(rows)
-        pairs.shape = pairs.shape[0], len(rows)
+        pairs.shape = m, len(rows)
     buckets = min(_prime_from(max(SPARE_BUCKETS * k, MIN_BUCKETS)), len(rows))
     pairs.run_length = max(pairs.run_length, round_up_to_strip(4 * buckets))
     reduce_tiles(pairs, partial(_ScreenedKNearest, rows, buckets, k, emit))
@@ -106,30 +107,3 @@ def _prime_from(start: int) -> int:
     """
     numbers = itertools.count(start)
     return next(n for n in numbers if all(n % i for i in range(2, math.isqrt(n) + 1)))
-
-
-def _without_surplus_copies(screen: ProductScreen, k: int) -> Array:
-    """Return the rows, less some that have k earlier copies and so are never in a result."""
-    points = screen.points
-    n, d = n_points(points), points.width
-    rows, hashes = np.arange(n), screen.table.sq_norms[:n]
-    if not _has_many_repeats(hashes, k):
-        return rows
-    with np.errstate(all="ignore"):  # rows of small integers share norms, but not such sums
-        hashes = np.einsum(
-            "ij,j", screen.table.offsets[:n, :d], np.sin(np.arange(d, dtype="f4") + 1)
-        )
-    if not _has_many_repeats(hashes, k):
-        return rows
-    keys = np.sort(hashes.view(np.uint32).astype(np.int64) << ROW_SHIFT | rows)
-    ranked, alike = keys & ROW_BITS, np.flatnonzero(np.diff(keys >> ROW_SHIFT) == 0)
-    pairs = ranked[alike] << ROW_SHIFT | ranked[alike + 1]
-    firsts = rows.copy()  # the position at which each run of copies begins
-    firsts[alike[pair_distances(points, points, pairs) == 0] + 1] = 0
-    return np.sort(ranked[rows - np.maximum.accumulate(firsts) < k])
-
-
-def _has_many_repeats(hashes: Array, k: int) -> bool:
-    """Return whether more than MIN_SURPLUS of the hashes have k earlier copies."""
-    ranked = np.sort(hashes)
-    return bool(np.count_nonzero(ranked[k:] == ranked[:-k]) > MIN_SURPLUS * len(hashes))

@@ -4,7 +4,6 @@ The tree tests a pair as DBSCAN does: it compares p-th powers, and takes no root
 """
 
 from collections.abc import Callable
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -143,11 +142,10 @@ def by_tree(index: TreeIndex, rows: Array, radius: float, with_distances: bool) 
     queries = index.queries(rows)
     counts, pairs = np.zeros(len(rows), np.int64), NO_PAIRS
     if queries.tree is not None:
-        gather = _gatherer(index, rows, queries.tree, radius)
-        gather(NO_VALUES, NO_VALUES, counts, NO_VALUES, NO_PAIRS)
+        _gather(index, queries.tree, radius, counts)
         _check_pairs_fit(size := counts.sum())
         pairs = np.zeros(size, np.int64)
-        gather(NO_VALUES, NO_VALUES, _starts(counts), NO_VALUES, pairs)
+        _gather(index, queries.tree, radius, _starts(counts), pairs=pairs)
     with_zero_rows = radius >= 1 and len(queries.zero_rows) + len(index.zero_rows)
     if with_zero_rows:
         pairs = np.sort(np.concatenate([pairs, _zero_row_pairs(index, queries, len(rows))]))
@@ -187,17 +185,28 @@ def neighbor_summation(
     def sum_within(rows: Array) -> tuple[Array, Array]:
         counts, sums = np.zeros(len(rows), np.int64), np.zeros(rows.shape)
         if (queries := index.queries(rows).tree) is not None:
-            _gatherer(index, rows, queries, radius)(offsets, leaf_sums, counts, sums, NO_PAIRS)
+            _gather(index, queries, radius, counts, values=offsets, leaf_sums=leaf_sums, sums=sums)
         return counts, sums
 
     return sum_within
 
 
-def _gatherer(index: TreeIndex, rows: Array, queries: KDTree, radius: float) -> Callable[..., int]:
-    """Return a function that runs the search, given the last five arguments of `gather_within`."""
-    tasks = index.searches(queries, index.metric.radius(radius, rows.shape[1]))
-    kernel = kernels.neighbors.radius.gather_within
-    return partial(run_search, tasks, kernel, all_lanes(queries), index.all_rows)
+def _gather(
+    index: TreeIndex,
+    queries: KDTree,
+    radius: float,
+    counts: Array,
+    *,
+    pairs: Array = NO_PAIRS,
+    values: Array = NO_VALUES,
+    leaf_sums: Array = NO_VALUES,
+    sums: Array = NO_VALUES,
+) -> None:
+    """Run the kernel `gather_within`, which describes the arrays."""
+    tree, kernel = index.tree, kernels.neighbors.radius.gather_within
+    tasks = index.searches(tree, queries, index.metric.radius(radius, tree.points.width))
+    lanes = all_lanes(queries), all_lanes(tree)
+    run_search(tasks, kernel, *lanes, values, leaf_sums, counts, sums, pairs)
 
 
 def _zero_row_pairs(index: TreeIndex, queries: Queries, m: int) -> Array:

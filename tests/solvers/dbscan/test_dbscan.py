@@ -83,6 +83,18 @@ def test_every_route_for_dense_rows(route, monkeypatch):
     assert is_varied(check(X, distances, eps_for_core_share(distances, 4), 4))
 
 
+@pytest.mark.parametrize("room", [0, 300, 10**6])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_scan_needs_no_room_for_its_neighbours(room, weighted, monkeypatch, rng):
+    monkeypatch.setattr("fastml.solvers.dbscan.brute.MAX_KEPT", room)
+    monkeypatch.setattr("fastml.solvers.neighbors.brute_generic.BATCH_SCORES", 2000)
+    X = blobs(200, 2, 4)[0]
+    distances = cdist(X, X) * rng.uniform(0.7, 1.3, (200, 200))  # not symmetric
+    weights = rng.integers(3, size=200) if weighted else None
+    eps = eps_for_core_share(distances, 4)
+    assert is_varied(check(distances, distances, eps, 4, weights, metric="precomputed"))
+
+
 @pytest.mark.parametrize("p", POWERS)
 @pytest.mark.parametrize(("n", "d"), [(1100, 3), (150, 40), (80, 130)])
 def test_minkowski(p, n, d):
@@ -318,6 +330,8 @@ def test_pauses_change_nothing(monkeypatch):
     monkeypatch.setattr(neighbors_tree, "CALL_WORK", 1)
     monkeypatch.setattr(neighbors_tree, "MIN_QUERY_VALUES", 1)
     monkeypatch.setattr(neighbors_tree, "CACHED_VALUES", 1)
+    monkeypatch.setattr(kdtree, "TASK_ROWS", 96)
+    monkeypatch.setattr("fastml.solvers.dbscan.fit.TASK_ROWS", 96)
     assert_array_equal(fit_dbscan(X, 0.15).labels, expected)
 
 

@@ -14,6 +14,7 @@ from fastml.reference.neighbors import nearest
 from fastml.solvers.neighbors import euclidean_tiles, kdtree, knn, metrics
 from fastml.solvers.neighbors import radius as neighbors_radius
 from fastml.solvers.neighbors.index import NeighborIndex
+from fastml.solvers.neighbors.points import dense_points
 from tests.support.helpers import EPOCH, blobs
 from tests.support.interrupts import ended_by_ctrl_c
 from tests.support.neighbors import by_route
@@ -104,11 +105,33 @@ def test_a_route_does_not_depend_on_earlier_calls():
     assert used == fresh * 3
 
 
+@pytest.mark.parametrize(("spread", "route"), [(0, "pairs"), (5, "tree")])
+def test_one_query_of_a_large_table_takes_a_tree_that_prunes(spread, route):
+    query, X = np.split(blobs(66_000, 64, 12, spread=spread, dtype=np.float32)[0], [1])
+    with by_route() as taken:
+        found = NeighborIndex(X).nearest(query, 3)
+    assert taken == [route]
+    assert_array_equal(found.rows, nearest(cdist(query, X), 3)[1])
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("n", [4096, 4097, 7000])
+def test_tasks_that_share_a_cell_build_the_same_tree(n, monkeypatch):
+    points = dense_points(blobs(n, 3, 5)[0])
+    expected = kdtree.build_tree(points, np.arange(n), 1.0)
+    monkeypatch.setattr(kdtree, "CACHED_VALUES", 1)
+    monkeypatch.setattr(kdtree, "TASK_KEYS", 700)
+    found = kdtree.build_tree(points, kdtree.rows_except(n, np.empty(0, int)), 1.0)
+    assert_array_equal(found.order, expected.order)
+
+
+@pytest.mark.bounds
 @pytest.mark.parametrize("k", [1, 50])
 @pytest.mark.parametrize("n_threads", [1, 3])
 def test_threads_share_the_rows_for_a_single_query(k, n_threads, monkeypatch, rng):
-    monkeypatch.setattr(euclidean_tiles, "CALL_VALUES", 3_000_000)
-    X = rng.integers(3, size=(100_000, 5))
+    monkeypatch.setattr(euclidean_tiles, "CALL_VALUES", 300_000)
+    monkeypatch.setattr(knn, "SCAN_VALUES", 1)
+    X = rng.integers(3, size=(10_000, 17))
     with fastml.config_context(n_threads=n_threads):
         found = forced(NeighborIndex(X), X[-1:] + 0.5, k, "pairs")
     np.testing.assert_equal(tuple(found), nearest(cdist(X[-1:] + 0.5, X), k))

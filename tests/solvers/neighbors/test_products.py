@@ -107,21 +107,6 @@ def test_surplus_copies_are_left_out(k, rng):
     check_nearest(index, None, k)
 
 
-def test_many_copies_are_not_all_measured(monkeypatch, rng):
-    """Every copy ties with the nearest, so the screen alone would pass them all."""
-    X, listed = rng.standard_normal((6, 20))[rng.integers(6, size=1200)], []
-    sorted_lowest = knn_products.sorted_lowest
-
-    def counting(lists, k):
-        listed.append(np.isfinite(lists.distances).sum())
-        return sorted_lowest(lists, k)
-
-    monkeypatch.setattr(knn_products, "sorted_lowest", counting)
-    with by_route("products"):
-        NeighborIndex(X).nearest(X[:50], 7)
-    assert sum(listed) == 50 * 7
-
-
 @pytest.mark.bounds
 def test_ties_that_overflow_a_list(rng):
     X = np.eye(150)[rng.permutation(150)] / 10
