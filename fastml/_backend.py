@@ -138,11 +138,13 @@ if TYPE_CHECKING:
     import fastml._kernels.kmeans.small
     import fastml._kernels.kmeans.sparse_screen
     import fastml._kernels.kmeans.update
+    import fastml._kernels.kmeans.wide
     import fastml._kernels.linalg.cholesky
     import fastml._kernels.linalg.design_matrix
     import fastml._kernels.linalg.gram
     import fastml._kernels.linalg.matmul
     import fastml._kernels.linalg.moments
+    import fastml._kernels.linalg.quantised
     import fastml._kernels.linear.bfgs
     import fastml._kernels.linear.coordinate_descent
     import fastml._kernels.linear.lasso_multitask
@@ -166,6 +168,7 @@ if TYPE_CHECKING:
     import fastml._kernels.svm.newton
     import fastml._kernels.svm.smo
     import fastml._kernels.svm.votes
+    import fastml._kernels.tree.assemble
     import fastml._kernels.tree.predict
     import fastml._kernels.tree.rank
     import fastml._kernels.tree.split
