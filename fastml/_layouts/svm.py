@@ -6,6 +6,9 @@ from fastml._typing import Array
 
 LINEAR, POLYNOMIAL, RBF, SIGMOID, PRECOMPUTED = range(5)
 
+FLOAT32_TOL = 1e-4  # times the largest target: the least gap that float32 is asked for
+STEERING_FACTOR = 0.95  # of `tol`: float32 aims lower, so that float64 seldom needs to take a step
+
 
 class KernelFunction(NamedTuple):
     """The parameters of k(x, y), which is a function of x . y or, for RBF, of |x - y|^2."""
@@ -31,14 +34,23 @@ class Variables(NamedTuple):
 class LocalGram(NamedTuple):
     """The kernel matrix of a subproblem, whose rows may be computed only when SMO needs them.
 
-    Its rows are padded to whole tiles.
+    Its rows are padded to whole tiles. Its values are all float64 or all float32.
     """
 
     matrix: Array
     diagonal: Array
     slots: Array  # int64: where in `matrix` each variable's row is; -1 if it is yet to be computed
-    panels: Array  # (tiles, columns, TILE): the data, transposed; empty if `matrix` is complete
+    panels: Array  # (tiles, columns, rows): the data, transposed; empty if `matrix` is complete
     function: KernelFunction
+
+
+class Float32Rows(NamedTuple):
+    """Dense rows, centred and scaled so that their RBF kernel has a gamma of one."""
+
+    X: Array
+    origin: Array  # zeros
+    # The error of k(s, t) is at most `error_factors[s] * error_factors[t]` times its value.
+    error_factors: Array
 
 
 class FreeSetSystem(NamedTuple):

@@ -97,16 +97,17 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
 
     Unscaled columns: With a linear kernel, once C times a row's squared distance from the
     median nears 1e10, float64 coefficients may not meet the default `tol`, and the fit warns. With
-    up to 512 columns, Newton's method on the weights then gives `coef_`, `intercept_` and the
+    up to 1,024 columns, Newton's method on the weights then gives `coef_`, `intercept_` and the
     predictions, if its objective is lower. Such a `coef_` differs from
     ``dual_coef_ @ support_vectors_``. It is near the optimum even beside fill values of about 1e13
     times the other values. With other kernels, one such value determines ``gamma="scale"``.
 
-    Memory: A single pair of classes uses at most 80 MB of `cache_size`. Besides that, a fit
-    needs about 160 bytes a row and at most one copy of X: the support vectors, a C-ordered copy of
-    a Fortran-ordered array, or a compressed or shifted form. Each thread takes a few megabytes,
-    and for dense X up to 512 bytes a column. Converting the input costs one more copy: that is
-    dense X that is not float32 or float64, and sparse X that is not float64 CSR.
+    Memory: A single pair of classes uses at most 80 MB of `cache_size`, except that the RBF kernel
+    on long rows caches kernel values in all of it. Besides that, a fit needs about 160 bytes a row
+    and at most one copy of X: the support vectors, a C-ordered copy of a Fortran-ordered array, or
+    a compressed, shifted or float32 form. Each thread takes a few megabytes, and for dense X up to
+    512 bytes a column. Converting the input costs one more copy: that is dense X that is not
+    float32 or float64, and sparse X that is not float64 CSR.
 
     A fit raises MemoryError at once unless there is room for 512 bytes for each pair of classes,
     a linear kernel's dense weight vectors, and `n_classes` coefficients for each of up to 200 rows

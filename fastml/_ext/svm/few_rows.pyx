@@ -4,8 +4,8 @@ from cython cimport floating
 from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
-from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
-from fastml._ext.svm.tiles cimport MAX_SCALED_NORM, RBF, WIDTH, Function, apply, unpack
+from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, store64, total64, vec64
+from fastml._ext.svm.tiles cimport MAX_SCALED_NORM, RBF, Function, kernel_values, unpack
 
 cdef enum:
     GROUP = 4
@@ -113,6 +113,5 @@ cdef inline bint finish(Function function, double* values, Py_ssize_t n) noexcep
     cdef Py_ssize_t s
     for s from 0 <= s < n by LANES64:
         zeros += load64(values + s) * 0.0
-    for s from 0 <= s < n by WIDTH:
-        apply(function, values + s)
+        store64(values + s, kernel_values(function, load64(values + s)))
     return total64(zeros) == 0

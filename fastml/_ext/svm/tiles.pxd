@@ -1,23 +1,22 @@
 # The kernel function on a tile of targets, for the other modules of this package.
 
-from cython cimport floating
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add, store_tile
+from fastml._ext.linalg.microkernel cimport clear_tile, lanes_of, multiply_add
 from fastml._ext.linalg.packing cimport transpose_rows
-from fastml._ext.linalg.tables cimport block, transposed
+from fastml._ext.linalg.tables cimport Dense, value
 from fastml._ext.simd cimport (
-    LANES64,
-    absolute64,
-    exp64,
-    less64,
-    load64,
-    select64,
-    splat64,
-    store64,
-    vec64,
+    LANES64, absolute64, exp64, less64, maximum32, select64, splat32, splat64, vec, vec32, vec64,
 )
+from fastml._ext.svm.lanes cimport block_of, splat
+
+
+cdef extern from * nogil:
+    """
+    #define low_bits_as_exponent(v) ((vec32)((ints32)(v) << 23))
+    """
+    vec32 low_bits_as_exponent(vec32)
 
 
 cdef enum:
@@ -25,7 +24,7 @@ cdef enum:
 
 cdef enum:
     VECTORS = 8
-    WIDTH = VECTORS * LANES64  # the rows in a tile
+    WIDTH = VECTORS * LANES64  # the rows in a tile of float64
     MAX_SCALED_NORM = 2048
 
 cdef struct Function:
@@ -60,93 +59,105 @@ cdef inline vec64 tanh64(vec64 x) noexcept nogil:
     return select64(less64(absolute64(x), splat64(small_argument)), series, size)
 
 
-cdef inline void apply(Function function, double* values) noexcept nogil:
-    cdef Py_ssize_t lane
-    cdef vec64 x
-    for lane from 0 <= lane < WIDTH by LANES64:
-        x = load64(values + lane)
-        if function.kind == RBF:
-            x = exp64(x * -function.gamma)
-        elif function.kind == POLYNOMIAL:
-            x = power(x * function.gamma + function.coef0, function.degree)
-        elif function.kind == SIGMOID:
-            x = tanh64(x * function.gamma + function.coef0)
-        store64(values + lane, x)
+cdef inline vec32 exp32(vec32 x) noexcept nogil:
+    cdef double ln2 = 0.6931471805599453
+    cdef vec32 clamped = maximum32(x, splat32(-40)), log2_e = splat32(1 / ln2)
+    cdef vec32 rounder = splat32(1.5 * (1 << 23) + 127), rounded = clamped * log2_e + rounder
+    cdef vec32 r = clamped * log2_e - (rounded - rounder)
+    cdef vec32 series = r * splat32(ln2**6 / 720) + splat32(ln2**5 / 120)
+    series = (series * r + splat32(ln2**4 / 24)) * r + splat32(ln2**3 / 6)
+    series = ((series * r + splat32(ln2**2 / 2)) * r + splat32(ln2)) * r + splat32(1)
+    return series * low_bits_as_exponent(rounded)
 
 
-cdef inline void point_values(
-    Function function,
-    const double* panel,
-    Py_ssize_t d,
-    const double* point,
-    Py_ssize_t stride,
-    double* out,
-) noexcept nogil:
-    cdef vec64[VECTORS] sums
-    cdef vec64 difference
-    cdef Py_ssize_t k, v
+cdef inline vec exp(vec x) noexcept nogil:
+    if vec is vec32:
+        return exp32(x)
+    else:
+        return exp64(x)
+
+
+cdef inline vec kernel_values(Function function, vec x) noexcept nogil:
+    if vec is vec32:
+        return exp32(x * splat32(-function.gamma))
+    elif function.kind == RBF:
+        return exp64(x * -function.gamma)
+    elif function.kind == POLYNOMIAL:
+        return power(x * function.gamma + function.coef0, function.degree)
+    elif function.kind == SIGMOID:
+        return tanh64(x * function.gamma + function.coef0)
+    else:
+        return x
+
+
+cdef inline void apply(Function function, vec* values) noexcept nogil:
+    cdef Py_ssize_t v
+    for v in range(VECTORS):
+        values[v] = kernel_values(function, values[v])
+
+
+cdef inline Py_ssize_t tile_width(vec* like) noexcept nogil:
+    return VECTORS * lanes_of(like)
+
+
+cdef inline void point_values(Function function, vec* panel, Dense point, vec* out) noexcept nogil:
+    cdef vec[VECTORS] sums
+    cdef vec difference, coordinate
+    cdef Py_ssize_t d = point.n_columns, width = tile_width(panel), k, v
+    point.values.is_float32 = vec is vec32  # as a constant, it costs the loop no test
     clear_tile(sums, 1, VECTORS)
     if function.kind == RBF:
         for k in range(d):
+            coordinate = splat(panel, value(point.values, k * point.column_step))
             for v in range(VECTORS):
-                difference = load64(panel + k * WIDTH + v * LANES64) - point[k * stride]
+                difference = panel[k * VECTORS + v] - coordinate
                 sums[v] += difference * difference
     else:
-        multiply_add(
-            sums, 1, VECTORS, transposed(block(point, d, 1, stride)), block(panel, d, WIDTH, WIDTH),
-            NULL,
-        )
-    store_tile(sums, 1, VECTORS, block(out, 1, WIDTH, WIDTH))
+        multiply_add(sums, 1, VECTORS, point, block_of(panel, d, width, width), NULL)
+    for v in range(VECTORS):
+        out[v] = sums[v]
     apply(function, out)
 
 
-cdef inline void zero(double* values) noexcept nogil:
-    cdef Py_ssize_t lane
-    for lane from 0 <= lane < WIDTH by LANES64:
-        store64(values + lane, splat64(0))
+cdef inline void zero(vec* values) noexcept nogil:
+    clear_tile(values, 1, VECTORS)
 
 
+# X has a row for each of `rows`. Those of a float32 panel are float32, and centred already.
 cdef inline Py_ssize_t pack(
-    const floating* X,
-    Py_ssize_t d,
-    const int64_t* rows,
-    Py_ssize_t n,
-    const double* origin,
-    double* panel,
-    double* norms,
+    Dense X, const int64_t* rows, const void* origin, vec* panel, vec* norms
 ) noexcept nogil:
-    cdef Py_ssize_t count = min(<Py_ssize_t>WIDTH, n), k, lane
-    cdef vec64 squares
-    transpose_rows(block(X, n, d, d), panel, WIDTH, WIDTH, rows, origin, 1, WIDTH)
-    for lane from 0 <= lane < WIDTH by LANES64:
-        squares = splat64(0)
-        for k in range(d):
-            squares += load64(panel + k * WIDTH + lane) * load64(panel + k * WIDTH + lane)
-        store64(norms + lane, squares)
-    return count
+    cdef Py_ssize_t width = tile_width(panel), k, v
+    cdef vec[VECTORS] squares
+    if vec is vec32:
+        transpose_rows(X, <float*>panel, width, width, rows, NULL, 1, width)
+    elif X.values.is_float32:  # twice, so that the type is a constant in the loops
+        transpose_rows(X, <double*>panel, width, width, rows, origin, 1, width)
+    else:
+        transpose_rows(X, <double*>panel, width, width, rows, origin, 1, width)
+    zero(squares)
+    for k in range(X.n_columns):
+        for v in range(VECTORS):
+            squares[v] += panel[k * VECTORS + v] * panel[k * VECTORS + v]
+    for v in range(VECTORS):
+        norms[v] = squares[v]
+    return min(width, X.n_rows)
 
 
 cdef inline void fill_panels(
-    Function function,
-    const floating* X,
-    Py_ssize_t d,
-    const int64_t* rows,
-    Py_ssize_t n,
-    const double* origin,
-    double* panels,
-    double* diagonal,
+    Function function, Dense X, const int64_t* rows, const void* origin, vec* panels, vec* diagonal
 ) noexcept nogil:
-    cdef Py_ssize_t start
-    for start from 0 <= start < n by WIDTH:
-        pack(X, d, rows + start, n - start, origin, panels + start * d, diagonal + start)
+    while X.n_rows > 0:
+        pack(X, rows, origin, panels, diagonal)
         if function.kind == RBF:
-            zero(diagonal + start)
-        apply(function, diagonal + start)
+            zero(diagonal)
+        apply(function, diagonal)
+        X.n_rows, rows = X.n_rows - tile_width(panels), rows + tile_width(panels)
+        panels, diagonal = panels + X.n_columns * VECTORS, diagonal + VECTORS
 
 
 cdef inline void gather(
-    const floating* K,
-    Py_ssize_t stride,
+    Dense K,
     const int64_t* rows,
     Py_ssize_t n,
     double* matrix,
@@ -156,7 +167,7 @@ cdef inline void gather(
     cdef Py_ssize_t width = (n + WIDTH - 1) // WIDTH * WIDTH, i, j
     for i in range(n):
         for j in range(n):
-            matrix[i * width + j] = K[rows[i] * stride + rows[j]]
+            matrix[i * width + j] = value(K.values, rows[i] * K.row_step + rows[j])
         memset(matrix + i * width + n, 0, (width - n) * sizeof(double))
         slots[i], diagonal[i] = i, matrix[i * width + i]
     memset(diagonal + n, 0, (width - n) * sizeof(double))

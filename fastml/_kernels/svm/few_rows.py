@@ -7,7 +7,8 @@ meaningless.
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import LANES64, item, load64_first, load_first, registers, splat, total
-from fastml._kernels.svm.kernel_matrix import MAX_SCALED_NORM, TILE, apply
+from fastml._kernels.svm.functions import apply
+from fastml._kernels.svm.kernel_matrix import MAX_SCALED_NORM, TILE
 from fastml._layouts.svm import RBF, KernelFunction
 from fastml._typing import Array, Read, Write
 

@@ -1,7 +1,8 @@
 """Kernel values between many rows of a table (the targets) and a few rows (the sources).
 
-TILE targets at a time are transposed into a panel, so that lanes run across targets and no sum
-crosses lanes. Dense and sparse rows add their products in the order of the columns.
+A tile of targets at a time is transposed into a panel, so that lanes run across targets and no sum
+crosses lanes. Dense and sparse rows add their products in the order of the columns. The arithmetic
+has the panel's type, and float32 serves only RBF. Sums over more than BATCH sources are float64.
 
 `dense_values` and `sparse_values` write `out`, from column `first` on. Given no `coef`, they store
 k(source s, target t) in `out[s, t]`; else they add the sum over s of `coef[s, o]` k(s, t) to
@@ -9,42 +10,39 @@ k(source s, target t) in `out[s, t]`; else they add the sum over s of `coef[s, o
 """
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.linalg.microkernel import add_tile, multiply_add, store_tile
+from fastml._kernels.linalg.microkernel import multiply_add, store_tile
 from fastml._kernels.linalg.packing import transpose_rows
 from fastml._kernels.linalg.views import block, transposed
 from fastml._kernels.simd import (
     LANES64,
     VECTOR_BYTES,
-    Vector,
-    absolute,
     item,
     load,
+    load64,
     load64_first,
     load_first,
     minimum,
     prefetch,
     register_tile,
     registers,
-    select,
     splat,
     store,
     store_first,
     total,
 )
-from fastml._kernels.simd.exponential import exp64
+from fastml._kernels.svm.functions import VECTORS, apply, exp, tile_width, zeros_like
 from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.svm import POLYNOMIAL, RBF, SIGMOID, KernelFunction, LocalGram
+from fastml._layouts.svm import RBF, KernelFunction, LocalGram
 from fastml._typing import Array, Read, Write
 
-VECTORS = 8  # independent sums, enough to hide the latency of a multiply-add
-TILE = VECTORS * LANES64
+TILE = VECTORS * LANES64  # targets of float64; a tile has twice as many of float32
 STRIP, GROUP = 4 if VECTOR_BYTES == 64 else 2, 6  # a register tile: vectors by sources
 BATCH = 4 * GROUP  # sources whose values stay in the L1 cache between the stages
-NORMS = BATCH  # the row of `values` that holds the targets' squared norms
+NORMS, SUMS = BATCH, BATCH + 1  # rows of `values`: the targets' squared norms, and a batch's sums
+STREAMS = 4  # stored rows that are read together
 # Beyond this gamma |x|^2, the formula |x|^2 - 2 x . y + |y|^2 could lose more than 1e-12 of k.
 MAX_SCALED_NORM = 2048.0
-SMALL_ARGUMENT = 0.01  # below it tanh takes four terms of its series, as 1 - exp would cancel
 
 
 @kernel
@@ -65,7 +63,7 @@ def dense_values(
 
     The sources are centred already, and `norms` holds their squared norms.
     """
-    for start in range(0, len(rows), TILE):
+    for start in range(0, len(rows), tile_width(panel)):
         count = _pack(X, rows[start:], origin, panel, values[NORMS])
         for low in range(0, len(sources), BATCH):
             size = min(BATCH, len(sources) - low)
@@ -79,7 +77,7 @@ def dense_values(
                 else:
                     point = block(sources, (low + s, 0), 1, len(panel))
                     _point_values(function, panel, point, values[s])
-            _write_values(values[:size], coef, low, out, first + start, count)
+            _write_values(values, size, coef, low, out, first + start, count)
 
 
 @kernel
@@ -120,11 +118,43 @@ def sparse_values(
                     for t in range(count):
                         values[s, t] = _sparse_distance(X, tile[t], S, sources[low + s])
                     apply(function, values[s])
-            _write_values(values[:size], coef, low, out, first + start, count)
+            _write_values(values, size, coef, low, out, first + start, count)
         for row in tile:
             for p in range(X.indptr[row], X.indptr[row + 1]):
                 slots[item(X.indices, p)] = 0
         start += count
+
+
+@kernel
+def mirror(matrix: Write, top: int, bottom: int, first: int) -> None:
+    """Copy the rows from `top` to `bottom` of the tile at column `first` across the diagonal.
+
+    `top` is a multiple of a vector's lanes. The last row fills what is left of the last vector.
+    """
+    count = min(tile_width(matrix), len(matrix) - first)
+    source = block(matrix, (top, first), bottom - top, count)
+    transpose_rows(source, block(matrix, (first, top), count, bottom - top))
+
+
+@kernel
+def add_cached_rows(
+    cache: Read, slots: Read, coef: Read, out: Write, start: int, stop: int
+) -> None:
+    """Add `coef.T @ cache[slots]` to the two rows of `out`, from column `start` to `stop`.
+
+    `slots` has a multiple of STREAMS entries, and the columns are whole vectors.
+    """
+    last = len(slots) - 1
+    for low in range(0, len(slots), STREAMS):
+        for t in range(start, stop, LANES64):
+            first, second = load(out, (0, t)), load(out, (1, t))
+            for s in range(STREAMS):
+                prefetch(cache, (item(slots, min(low + STREAMS + s, last)), t))
+                values = load64(cache, (item(slots, low + s), t))
+                first += values * item(coef, (low + s, 0))
+                second += values * item(coef, (low + s, 1))
+            store(out, (0, t), first)
+            store(out, (1, t), second)
 
 
 @kernel
@@ -197,9 +227,10 @@ def gather(K: Array, rows: Array, gram: LocalGram) -> None:
 @helper
 def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
     """Pack `X[rows] - origin` into the panels of `gram`, and compute its diagonal."""
+    width = tile_width(gram.panels)
     for tile in range(len(gram.panels)):
-        diagonal = gram.diagonal[tile * TILE :]
-        _pack(X, rows[tile * TILE :], origin, gram.panels[tile], diagonal)
+        diagonal = gram.diagonal[tile * width :]
+        _pack(X, rows[tile * width :], origin, gram.panels[tile], diagonal)
         if gram.function.kind == RBF:
             _zero(diagonal)
         apply(gram.function, diagonal)
@@ -208,34 +239,35 @@ def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
 @helper
 def compute_row(gram: LocalGram, i: int, row: Array) -> None:
     """Write row `i` of the local kernel matrix."""
-    point = transposed(block(gram.panels, (i // TILE, 0, i % TILE), gram.panels.shape[1], 1))
+    width = tile_width(gram.panels)
+    point = transposed(block(gram.panels, (i // width, 0, i % width), gram.panels.shape[1], 1))
     for tile in range(len(gram.panels)):
-        _point_values(gram.function, gram.panels[tile], point, row[tile * TILE :])
+        _point_values(gram.function, gram.panels[tile], point, row[tile * width :])
 
 
 @helper
 def _pack(X: Array, rows: Array, origin: Array, panel: Array, norms: Array) -> int:
-    """Transpose up to TILE centred rows into the panel, and return how many there were.
+    """Transpose up to a tile of centred rows into the panel, and return how many there were.
 
     The last row fills the lanes that are left over. The squared norms are written to `norms`.
     """
-    count, d = min(TILE, len(rows)), X.shape[1]
-    source, target = block(X, (0, 0), len(rows), d), block(panel, (0, 0), d, TILE)
-    transpose_rows(source, target, rows, origin, ahead=TILE)
-    for lane in range(0, TILE, LANES64):
-        squares = splat(0.0)
+    d, width, zeros = X.shape[1], tile_width(panel), zeros_like(panel)
+    source, target = block(X, (0, 0), len(rows), d), block(panel, (0, 0), d, width)
+    transpose_rows(source, target, rows, origin, ahead=width)
+    for lane in range(0, width, len(zeros)):
+        squares = zeros
         for k in range(d):
             squares += load(panel, (k, lane)) * load(panel, (k, lane))
         store(norms, lane, squares)
-    return count
+    return min(width, len(rows))
 
 
 @inline
 def _group_products(panel: Array, sources: Array, low: int, out: Array) -> None:
     """Write the panel's dot products with GROUP sources, repeating the last if too few remain."""
-    d, width = len(panel), STRIP * LANES64
-    for lane in range(0, TILE, width):
-        tile = register_tile(splat(0.0), GROUP, STRIP)
+    d, width = len(panel), STRIP * len(zeros_like(panel))
+    for lane in range(0, tile_width(panel), width):
+        tile = register_tile(zeros_like(panel), GROUP, STRIP)
         group = block(sources, (low, 0), len(sources) - low, d)
         multiply_add(tile, group, block(panel, (0, lane), d, width))
         store_tile(tile, block(out, (0, lane), GROUP, width))
@@ -247,26 +279,26 @@ def _point_values(function: KernelFunction, panel: Array, point: Strided, out: A
 
     RBF uses direct differences here, which cannot cancel.
     """
-    tile = register_tile(splat(0.0), 1, VECTORS)
+    tile, width = register_tile(zeros_like(panel), 1, VECTORS), tile_width(panel)
     if function.kind == RBF:
         for k in range(len(panel)):
             for v in range(VECTORS):
                 value = item(point.values, k * point.column_step)
-                difference = load(panel, (k, v * LANES64)) - value
+                difference = load(panel, (k, v * len(tile[0][v]))) - value
                 tile[0][v] += difference * difference
     else:
-        multiply_add(tile, point, block(panel, (0, 0), len(panel), TILE))
-    store_tile(tile, block(out, (0,), 1, TILE))
+        multiply_add(tile, point, block(panel, (0, 0), len(panel), width))
+    store_tile(tile, block(out, (0,), 1, width))
     apply(function, out)
 
 
 @helper
 def _scatter(X: Compressed, rows: Array, slots: Array, panel: Array, norms: Array) -> int:
-    """Scatter as many sparse rows as surely fit into the panel, up to TILE; return how many."""
+    """Scatter as many sparse rows as surely fit into the panel, up to a tile; return how many."""
     count = used = 0
     _zero(norms)
     _zero(panel[0])
-    for row in rows[:TILE]:
+    for row in rows[: tile_width(panel)]:
         if min(used + X.indptr[row + 1] - X.indptr[row], X.width) >= len(panel):
             break
         for p in range(X.indptr[row], X.indptr[row + 1]):
@@ -283,19 +315,20 @@ def _scatter(X: Compressed, rows: Array, slots: Array, panel: Array, norms: Arra
 
 @inline
 def _zero(values: Array) -> None:
-    for lane in range(0, TILE, LANES64):
-        store(values, lane, splat(0.0))
+    zeros = zeros_like(values)
+    for v in range(VECTORS):
+        store(values, v * len(zeros), zeros)
 
 
 @inline
 def _sparse_products(panel: Array, slots: Array, S: Compressed, source: int, out: Array) -> None:
-    sums = registers(splat(0.0), VECTORS)
+    sums, lanes = registers(zeros_like(panel), VECTORS), len(zeros_like(panel))
     for p in range(item(S.indptr, source), item(S.indptr, source + 1)):
         slot, value = item(slots, item(S.indices, p)), item(S.data, p)
         for v in range(VECTORS):
-            sums[v] += load(panel, (slot, v * LANES64)) * value
+            sums[v] += load(panel, (slot, v * lanes)) * value
     for v in range(VECTORS):
-        store(out, v * LANES64, sums[v])
+        store(out, v * lanes, sums[v])
 
 
 @helper
@@ -314,54 +347,27 @@ def _sparse_distance(A: Compressed, a: int, B: Compressed, b: int) -> float:
 @inline
 def _rbf_of_products(gamma: float, norm: float, norms: Array, values: Array) -> None:
     """Turn a tile of dot products into RBF values, using the squared norms of both sides."""
-    for lane in range(0, TILE, LANES64):
+    for lane in range(0, tile_width(values), len(zeros_like(values))):
         exponent = load(values, lane) * (2 * gamma) - (load(norms, lane) + norm) * gamma
-        store(values, lane, exp64(minimum(0.0, exponent)))
-
-
-@helper
-def apply(function: KernelFunction, values: Array) -> None:
-    """Turn a tile of products, or for RBF of squared distances, into kernel values."""
-    for lane in range(0, TILE, LANES64):
-        x = load(values, lane)
-        if function.kind == RBF:
-            x = exp64(x * -function.gamma)
-        elif function.kind == POLYNOMIAL:
-            x = _power(x * function.gamma + function.coef0, function.degree)
-        elif function.kind == SIGMOID:
-            x = _tanh(x * function.gamma + function.coef0)
-        store(values, lane, x)
+        store(values, lane, exp(minimum(0.0, exponent)))
 
 
 @inline
-def _power(base: Vector, exponent: int) -> Vector:
-    result = splat(1.0)
-    while exponent:
-        if exponent & 1:
-            result *= base
-        base *= base
-        exponent >>= 1
-    return result
-
-
-@inline
-def _tanh(x: Vector) -> Vector:
-    decay, square = exp64(absolute(x) * -2.0), x * x
-    size = (1.0 - decay) / (1.0 + decay)
-    series = x + x * square * (-1 / 3 + square * (2 / 15 - square * (17 / 315)))
-    return select(absolute(x) < SMALL_ARGUMENT, series, select(x < 0.0, -size, size))
-
-
-@inline
-def _write_values(values: Array, coef: Array, low: int, out: Array, first: int, count: int) -> None:
-    """Store or accumulate in `out` the values of the sources from `low` on, for `count` targets."""
+def _write_values(
+    values: Array, size: int, coef: Array, low: int, out: Array, first: int, count: int
+) -> None:
+    """Store or accumulate in `out` the values of `size` sources from `low` on."""
+    width = tile_width(values)
     if coef.size == 0:
-        for s in range(len(values)):
+        for s in range(size):
             for lane in range(0, count, LANES64):
-                store_first(out, (low + s, first + lane), load(values, (s, lane)), count - lane)
+                store_first(out, (low + s, first + lane), load64(values, (s, lane)), count - lane)
         return
     for output in range(coef.shape[1]):
-        tile = register_tile(splat(0.0), 1, VECTORS)
-        factors = transposed(block(coef, (low, output), len(values), 1))
-        multiply_add(tile, factors, block(values, (0, 0), len(values), TILE))
-        add_tile(tile, block(out, (output, first), 1, count))
+        tile = register_tile(zeros_like(values), 1, VECTORS)
+        factors = transposed(block(coef, (low, output), size, 1))
+        multiply_add(tile, factors, block(values, (0, 0), size, width))
+        store_tile(tile, block(values, (SUMS, 0), 1, width))
+        for lane in range(0, count, LANES64):
+            at, left = (output, first + lane), count - lane
+            store_first(out, at, load64_first(out, at, left) + load64(values, (SUMS, lane)), left)

@@ -12,7 +12,8 @@ Each step does three things:
    with the greatest (up[i] - down[j])^2 / (K_ii + K_jj - 2 K_ij) (`_select_second`).
 3. It raises coef[i] and lowers coef[j] by the same amount, which keeps their sum (`_take_step`).
 
-Ties go to the last variable.
+Ties go to the last variable. The residuals are searched and updated in the type of the kernel
+matrix, and the coefficients are always float64.
 
 Source: Fan, Chen and Lin, "Working set selection using second order information for training
 support vector machines", 2005.
@@ -32,6 +33,7 @@ from fastml._kernels.simd import (
     iota,
     least,
     load,
+    load64,
     load_first,
     maximum,
     minimum,
@@ -40,10 +42,15 @@ from fastml._kernels.simd import (
     store,
     store_first,
 )
-from fastml._kernels.svm.kernel_matrix import TILE, compute_row, fill_panels, gather
+from fastml._kernels.svm.functions import tile_width, zeros_like
+from fastml._kernels.svm.kernel_matrix import compute_row, fill_panels, gather
 from fastml._layouts.svm import (
+    FLOAT32_TOL,
     PRECOMPUTED,
+    RBF,
+    STEERING_FACTOR,
     ClassPairs,
+    Float32Rows,
     KernelFunction,
     LocalGram,
     PairResults,
@@ -53,7 +60,11 @@ from fastml._typing import Array, Read, Write
 
 ROUNDING = 2 * sys.float_info.epsilon  # a relative difference below this is rounding error
 MIN_CURVATURE = 1e-300  # keeps a step finite where the kernel is zero
-LOWEST = -sys.float_info.max  # above the `up` of a variable that cannot rise, or of padding
+# The rows of a pair that float64 keeps lie within this of violating. Its steps need that room.
+MARGIN = 0.1
+# Steps in float32 go this many times as far as the pair's minimum, as in successive
+# over-relaxation. Any factor below two descends, and this one saves about a third of the steps.
+OVER_RELAXATION = 1.4
 
 
 @kernel
@@ -90,6 +101,7 @@ def smo_pairs(
     X: Read,
     origin: Read,
     function: KernelFunction,
+    rounded: Float32Rows | None,
     pairs: ClassPairs,
     max_rows: int,
     tol: float,
@@ -104,9 +116,10 @@ def smo_pairs(
     Only the results that reach `tol` with a margin for rounding are written. Pairs of more than
     `max_rows` rows are skipped. If the function is PRECOMPUTED, X is the kernel matrix and `origin`
     is empty. `workspace` is aligned, and has room for the local matrix, the panels and four more
-    rows of any pair.
+    rows of any pair. Given the `rounded` rows, a pair is solved on them first. The float64 steps
+    then leave out the rows that are far from violating.
     """
-    d, starts = len(origin), pairs.starts
+    starts = pairs.starts
     for pair in range(start, stop):
         first, second = pairs.first[pair], pairs.second[pair]
         split = starts[first + 1] - starts[first]
@@ -114,35 +127,113 @@ def smo_pairs(
         if n > max_rows:
             continue
         positions, rows, slots = np.empty(n, np.int64), np.empty(n, np.int64), np.empty(n, np.int64)
-        variables = Variables(np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n))
+        coef, residual, lower, upper = np.zeros(n), np.zeros(n), np.zeros(n), np.zeros(n)
         for t in range(n):
             positions[t] = starts[first] + t if t < split else starts[second] + t - split
-            rows[t], slots[t], bound = pairs.rows[positions[t]], -1, pairs.bound[positions[t]]
-            if t < split:
-                variables.residual[t], variables.upper[t] = 1.0, bound
-            else:
-                variables.residual[t], variables.lower[t] = -1.0, -bound
+            rows[t], bound = pairs.rows[positions[t]], pairs.bound[positions[t]]
+            lower[t], upper[t] = (0.0, bound) if t < split else (-bound, 0.0)
 
-        tiles = -(-n // TILE)
-        lines = workspace[: (n + 4 + d) * tiles * TILE].reshape(n + 4 + d, tiles * TILE)
-        panels = lines[n + 4 :].reshape(tiles, d, TILE)
-        gram = LocalGram(lines[:n], lines[n], slots, panels, function)
-        if function.kind == PRECOMPUTED:
-            gather(X, rows, gram)
-        else:
-            fill_panels(X, rows, origin, gram)
-        steps, max_up, min_down = _smo(gram, variables, 0.0, tol, max_steps, lines[n + 1 : n + 4])
+        steered, far_up, far_down = 0, -math.inf, math.inf
+        if rounded is not None:
+            x, unit = Variables(coef, residual, lower, upper), KernelFunction(RBF, 1.0, 0.0, 0)
+            goal, floats = max(STEERING_FACTOR * tol, FLOAT32_TOL), workspace.view(np.float32)
+            steered, max_up, min_down, _ = _solve_pair(
+                rounded.X, rounded.origin, unit, rows, slots, x, goal, max_steps, floats
+            )
+            if steered == max_steps:
+                continue
+            low, high = min(max_up, min_down) - MARGIN, max(max_up, min_down) + MARGIN
+            n, far_up, far_down = _drop_far(rounded.error_factors, low, high, positions, rows, x)
+        x, before = Variables(coef[:n], residual[:n], lower[:n], upper[:n]), coef.copy()
+        steps, max_up, min_down, largest = _solve_pair(
+            X, origin, function, rows[:n], slots[:n], x, tol, max_steps - steered, workspace
+        )
 
-        l1_norm = largest = 0.0
+        steps, l1_norm, drift = steps + steered, 0.0, 0.0
         for t in range(n):
-            l1_norm, largest = l1_norm + abs(variables.coef[t]), max(largest, abs(gram.diagonal[t]))
+            l1_norm, drift = l1_norm + abs(coef[t]), drift + abs(coef[t] - before[t])
+        # No RBF value exceeds one, so no residual has moved by more than `drift`.
+        max_up, min_down = max(max_up, far_up + drift), min(min_down, far_down - drift)
         rounding = ROUNDING * (l1_norm * largest + 1) * math.sqrt(steps)
         if not (steps and max_up - min_down + rounding <= tol):
             continue
         results.intercept[pair] = (max_up + min_down) / 2
         results.steps[pair], results.gap[pair] = steps, max_up - min_down
-        for t, coef in enumerate(variables.coef):
-            results.dual_coef[second - 1 if t < split else first, positions[t]] = coef
+        for t in range(n):
+            results.dual_coef[first if lower[t] < 0 else second - 1, positions[t]] = coef[t]
+
+
+@helper
+def _solve_pair(
+    X: Array,
+    origin: Array,
+    function: KernelFunction,
+    rows: Array,
+    slots: Array,
+    variables: Variables,
+    tol: float,
+    max_steps: int,
+    workspace: Array,
+) -> tuple[int, float, float, float]:
+    """Run SMO on these rows. Return what `_smo` does, and the largest value on the diagonal."""
+    n, d, width = len(rows), len(origin), tile_width(workspace)
+    tiles = -(-n // width)
+    lines = workspace[: (n + 4 + d) * tiles * width].reshape(n + 4 + d, tiles * width)
+    gram = LocalGram(lines[:n], lines[n], slots, lines[n + 4 :].reshape(tiles, d, width), function)
+    if function.kind == PRECOMPUTED:
+        gather(X, rows, gram)
+    else:
+        slots[:] = -1
+        fill_panels(X, rows, origin, gram)
+    _compute_residual(gram, variables)
+    steps, max_up, min_down = _smo(gram, variables, 0.0, tol, max_steps, lines[n + 1 : n + 4])
+    if workspace.itemsize == 4:  # the errors of its running sums have no useful bound
+        _compute_residual(gram, variables)
+    largest = 0.0
+    for t in range(n):
+        largest = max(largest, abs(gram.diagonal[t]))
+    return steps, max_up, min_down, largest
+
+
+@helper
+def _compute_residual(gram: LocalGram, variables: Variables) -> None:
+    """Compute a pair's residuals from its coefficients, by sums in float64."""
+    n, residual, filled = len(variables.coef), variables.residual, 0
+    for t in range(n):
+        residual[t] = -1.0 if variables.lower[t] < 0 else 1.0
+        filled += gram.slots[t] >= 0
+    for s, coef in enumerate(variables.coef):
+        if coef != 0:
+            filled = _ensure_row(gram, s, filled)
+            row = gram.matrix[gram.slots[s]]
+            for t in range(0, n, LANES64):
+                updated = load_first(residual, t, n - t) - load64(row, t) * coef
+                store_first(residual, t, updated, n - t)
+
+
+@helper
+def _drop_far(
+    error_factors: Array, low: float, high: float, positions: Array, rows: Array, x: Variables
+) -> tuple[int, float, float]:
+    """Remove the variables at zero whose `up` is surely below `low`, or `down` above `high`.
+
+    Returns how many are kept, at the start of each array, and bounds on max(up) and min(down) of
+    the others.
+    """
+    kept, size, far_up, far_down = 0, 0.0, -math.inf, math.inf
+    for t, coef in enumerate(x.coef):
+        size += abs(coef) * error_factors[rows[t]]
+    for t, coef in enumerate(x.coef):
+        error = size * error_factors[rows[t]]
+        if coef == 0 and x.lower[t] == 0 and x.residual[t] + error < low:
+            far_up = max(far_up, x.residual[t] + error)
+        elif coef == 0 and x.upper[t] == 0 and x.residual[t] - error > high:
+            far_down = min(far_down, x.residual[t] - error)
+        else:
+            positions[kept], rows[kept], x.coef[kept] = positions[t], rows[t], coef
+            x.lower[kept], x.upper[kept] = x.lower[t], x.upper[t]
+            kept += 1
+    return kept, far_up, far_down
 
 
 @helper
@@ -155,13 +246,14 @@ def _smo(
     scratch: Array,
 ) -> tuple[int, float, float]:
     """Run the SMO loop, and return the number of steps, max(up) and min(down)."""
-    n, diagonal = len(variables.coef), gram.diagonal
+    n, diagonal, rounding = len(variables.coef), gram.diagonal, 2 * np.finfo(scratch.dtype).eps
     residual, rise, fall = scratch[0], scratch[1], scratch[2]
     for t in range(0, len(residual), LANES64):
         store(residual, t, load_first(variables.residual, t, n - t))
         rises, falls = _penalty_slopes(variables, epsilon, t)
         store(rise, t, rises)
         store(fall, t, falls)
+    relaxation = OVER_RELAXATION if scratch.itemsize == 4 else 1.0
     filled = steps = 0
     for slot in gram.slots:
         filled += slot >= 0
@@ -174,10 +266,10 @@ def _smo(
         if not max_up - min_down > tol or steps == max_steps:
             break
         violation = max_up - (residual[j] - fall[j])
-        curvature = _curvature(diagonal[i], splat(diagonal[j]), splat(row_i[j]))[0]
-        if not violation > ROUNDING * abs(max_up):
+        curvature = _curvature(diagonal[i], splat(diagonal[j]), splat(row_i[j]), rounding)[0]
+        if not violation > rounding * abs(max_up):
             break
-        step = _take_step(variables, i, j, violation / curvature)
+        step = _take_step(variables, i, j, relaxation * violation / curvature)
         if step == 0:
             break
         for moved in i, j:
@@ -189,8 +281,8 @@ def _smo(
         steps += 1
 
     for t in range(0, n, LANES64):
-        store_first(variables.residual, t, load(residual, t), n - t)
-    return steps, max_up, min_down
+        store_first(variables.residual, t, load64(residual, t), n - t)
+    return steps, np.float64(max_up), np.float64(min_down)
 
 
 @inline
@@ -216,14 +308,14 @@ def _ensure_row(gram: LocalGram, i: int, filled: int) -> int:
 
 
 @inline
-def _curvature(k_ii: float, k_jj: Vector, k_ij: Vector) -> Vector:
+def _curvature(k_ii: float, k_jj: Vector, k_ij: Vector, rounding: float) -> Vector:
     """Return K_ii + K_jj - 2 K_ij, the objective's second derivative along each pair.
 
     It is floored at its rounding error, since duplicate rows and indefinite kernels would make it
     zero or negative.
     """
     both = k_jj + k_ii
-    return maximum(both - k_ij * 2.0, absolute(both) * ROUNDING + MIN_CURVATURE)
+    return maximum(both - k_ij * 2.0, absolute(both) * rounding + MIN_CURVATURE)
 
 
 @inline
@@ -231,14 +323,16 @@ def _select_second(
     residual: Array, fall: Array, max_up: float, k_ii: float, diagonal: Array, row: Array
 ) -> tuple[int, float]:
     """Return the j that gives the greatest decrease with the i of `row`, and min(down)."""
-    best, chosen, min_down, index = splat(-1.0), splat(0.0), splat(math.inf), iota(splat(0.0))
-    for t in range(0, len(residual), LANES64):
+    zeros, rounding = zeros_like(row), 2 * np.finfo(row.dtype).eps
+    best, chosen, min_down, index = zeros - 1.0, zeros, zeros + math.inf, iota(zeros)
+    for t in range(0, len(residual), len(zeros)):
         down = load(residual, t) - load(fall, t)
         violation = max_up - down
-        decrease = violation * violation / _curvature(k_ii, load(diagonal, t), load(row, t))
-        decrease = select(violation > 0.0, decrease, -2.0)
+        curvature = _curvature(k_ii, load(diagonal, t), load(row, t), rounding)
+        decrease = select(violation > 0.0, violation * violation / curvature, -2.0)
         chosen = select(decrease >= best, index, chosen)
-        best, min_down, index = maximum(decrease, best), minimum(down, min_down), index + LANES64
+        best, min_down = maximum(decrease, best), minimum(down, min_down)
+        index += len(zeros)
     return int(greatest(select(best == greatest(best), chosen, 0.0))), least(min_down)
 
 
@@ -266,12 +360,14 @@ def _update_and_select_first(
     residual: Array, rise: Array, step: float, row_i: Array, row_j: Array
 ) -> tuple[int, float]:
     """Update the residuals for a step, and return argmax(up) and max(up)."""
-    best, chosen, index = splat(LOWEST), splat(0.0), iota(splat(0.0))
-    for t in range(0, len(residual), LANES64):
+    zeros = zeros_like(residual)
+    # The start is above the `up` of a variable that cannot rise, or of padding.
+    best, chosen, index = zeros + np.finfo(residual.dtype).min, zeros, iota(zeros)
+    for t in range(0, len(residual), len(zeros)):
         updated = load(residual, t) - (load(row_i, t) - load(row_j, t)) * step
         store(residual, t, updated)
         up = updated - load(rise, t)
         chosen = select(up >= best, index, chosen)
-        best, index = maximum(up, best), index + LANES64
+        best, index = maximum(up, best), index + len(zeros)
     max_up = greatest(best)
     return int(greatest(select(best == max_up, chosen, 0.0))), max_up

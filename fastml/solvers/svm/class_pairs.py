@@ -1,7 +1,8 @@
 """Solve many small pairs of classes in a few compiled calls, to avoid Python's cost per pair.
 
 This is plain SMO with a low limit on the steps. A pair that does not converge within it is left to
-`smo.py`, which handles hard problems and reports failures.
+`smo.py`, which handles hard problems and reports failures. Larger pairs with the RBF kernel
+start in float32, under the error bounds of `steering.py`.
 """
 
 import math
@@ -11,21 +12,26 @@ import numpy as np
 
 from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.svm import PRECOMPUTED, ClassPairs, KernelFunction, PairResults
+from fastml._layouts.svm import PRECOMPUTED, ClassPairs, Float32Rows, KernelFunction, PairResults
 from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import (
     ComputedGram,
     Gram,
     PrecomputedGram,
     has_lazy_rows,
+    max_lazy_rows,
     symmetric_matrix,
 )
 from fastml.solvers.svm.smo import CALL_WORK, STEP_WORK, SMOLimits
+from fastml.solvers.svm.steering import RoundedRows
 
 MIN_PAIRS = 4  # fewer are cheap enough one by one
-MAX_ROWS = 400  # in a pair; for a larger one, the cost of Python's calls is negligible
+MAX_ROWS = 400  # in a pair; a larger one gains only if float32 can steer it
 STEPS_PER_ROW = 50  # a pair that needs more is better served by Newton's method
+MAX_CALL_WORK = 8 * CALL_WORK  # of a task whose pairs all reach the step limit
+TASKS_PER_THREAD = 4
 ENTRY_COST = 4  # computing an entry of the kernel matrix takes as long as packing this many values
 PRECOMPUTED_FUNCTION = KernelFunction(PRECOMPUTED, 0.0, 0.0, 0)
 
@@ -47,16 +53,25 @@ def choose_route(n_small: int, n_pairs: int, n_coefs: int, limits: SMOLimits) ->
 
 
 def solve_small_pairs(
-    gram: Gram, pairs: ClassPairs, sizes: Array, limits: SMOLimits
+    gram: Gram,
+    rounded: RoundedRows | None,
+    pairs: ClassPairs,
+    sizes: Array,
+    limits: SMOLimits,
+    budget: int,
 ) -> PairResults:
     """Try to solve the small pairs, given the number of rows in each pair as `sizes`.
 
     The pairs that converge have a finite gap. If no pair is tried, `dual_coef` is empty.
+    `budget` is in bytes.
     """
     n_pairs, shape = len(sizes), (len(pairs.starts) - 2, len(pairs.rows))
     steps, gap = np.zeros(n_pairs, np.int64), np.full(n_pairs, math.inf)
     results = PairResults(np.empty((0, 0)), np.zeros(n_pairs), steps, gap)
-    small = sizes[sizes <= min(MAX_ROWS, limits.capacity)]
+    max_rows = MAX_ROWS
+    if rounded is not None and isinstance(gram, ComputedGram):
+        max_rows = max(max_rows, max_lazy_rows(gram.table))
+    small = sizes[sizes <= min(max_rows, limits.capacity)]
     if choose_route(len(small), n_pairs, math.prod(shape), limits) == "one_by_one":
         return results
     largest = int(small.max())
@@ -66,17 +81,22 @@ def solve_small_pairs(
     if source is None:
         return results
     results, pairs = results._replace(dual_coef=np.zeros(shape)), pairs._replace(rows=source.rows)
-    d, max_steps = len(source.origin), min(limits.max_steps, STEPS_PER_ROW * largest)
+    d, max_steps = len(source.origin), STEPS_PER_ROW * min(largest, MAX_ROWS)
+    steering = None
+    if rounded is not None and largest > MAX_ROWS and d:
+        steering = Float32Rows(rounded.table.X, rounded.table.origin, rounded.error_factors)
+    smo_pairs, stop = kernels.svm.smo.smo_pairs, (limits.tol, min(limits.max_steps, max_steps))
 
     def solve(span: slice) -> None:
         workspace = aligned_empty(1, (largest + d + 4) * width)[0]
-        stop = (largest, limits.tol, max_steps, span.start, span.stop)
-        kernels.svm.smo.smo_pairs(
-            source.X, source.origin, source.function, pairs, *stop, results, workspace
-        )
+        which = pairs, largest, *stop, span.start, span.stop
+        smo_pairs(source.X, source.origin, source.function, steering, *which, results, workspace)
 
-    tasks = spans(n_pairs, 1 + CALL_WORK // (largest**2 * (STEP_WORK * STEPS_PER_ROW + d)))
-    run_tasks(solve, tasks, at_once=(limits.capacity // largest) ** 2)
+    work = largest * (STEP_WORK * max_steps + largest * d)
+    share = n_pairs // (TASKS_PER_THREAD * thread_count())
+    tasks = spans(n_pairs, 1 + max(CALL_WORK // work, min(share, MAX_CALL_WORK // work)))
+    shared = 0 if d else 8 * limits.capacity**2  # the whole kernel matrix
+    run_tasks(solve, tasks, at_once=max(1, (budget - shared) // (8 * (largest + d + 4) * width)))
     return results
 
 

@@ -16,6 +16,7 @@ from fastml._runtime.pool import map_reduce, spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.kernel_matrix import CallableGram, ComputedGram, Gram, PrecomputedGram
 from fastml.solvers.svm.smo import NotFiniteError
+from fastml.solvers.svm.steering import RoundedRows, rounded_rows
 from fastml.solvers.svm.tables import (
     BLOCK_VALUES,
     SPARSE_WORK,
@@ -133,6 +134,21 @@ class TrainingData:
             else table_of(used, origin)
         )
         self.gram = ComputedGram(self.table, function)
+        self.is_copy = self.table.X is not given
+
+    def rounded(self, budget: int) -> tuple[RoundedRows | None, int]:
+        """Return a float32 copy for the RBF kernel, or None, and the bytes of `budget` it takes.
+
+        A copy too large for that counts as the one copy of X that a fit may hold, if it has none.
+        """
+        if self.kernel.name != "rbf":
+            return None, 0
+        n_bytes = 4 * self.table.X.size
+        fits = n_bytes <= budget // 2
+        rounded = (
+            rounded_rows(self.table, float(self.kernel.gamma)) if fits or not self.is_copy else None
+        )
+        return rounded, n_bytes if fits and rounded is not None else 0
 
     def weight_vectors(
         self, rows: Array, coef: Matrix, known: dict[int, Array]

@@ -1,6 +1,7 @@
 """Access to the kernel (Gram) matrix of the training rows, without forming all of it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -8,23 +9,29 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._data.blocks import row_spans
-from fastml._layouts.aligned import aligned_empty, aligned_zeros
+from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.svm import LINEAR, KernelFunction, LocalGram
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.svm.tables import (
+    FLOAT64,
     NO_COEF,
     STREAM_WORK,
+    BlockCall,
     DenseSampleTable,
     SampleTable,
     combination,
     evaluate,
     projection,
+    source_chunks,
+    tile_width,
+    tiles_empty,
+    touch_pages,
 )
 
 # If a subproblem's data fit in the L2 cache, its kernel rows are computed only when needed.
-MAX_LAZY_VALUES = 1 << 16
-STRIP_ROWS = 128  # of a symmetric matrix, in one task
+MAX_LAZY_BYTES = 1 << 19
+BLOCK_ROWS = 512  # of a symmetric matrix: a task computes this many rows of one tile
 DOT_PRODUCT = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
@@ -48,12 +55,11 @@ class ComputedGram:
         self.table, self.function = table, function
 
     def local(self, rows: Array) -> LocalGram:
-        table, tile = self.table, loops.TILE
-        if not has_lazy_rows(table, len(rows)):
+        table, n, dtype = self.table, len(rows), self.table.origin.dtype
+        if not has_lazy_rows(table, n):
             return complete_gram(symmetric_matrix(self.function, table, rows))
-        n, tiles = len(rows), -(-len(rows) // tile)
-        workspace = aligned_empty(n + 1 + table.row_values, tiles * tile)
-        panels = workspace[n + 1 :].reshape(tiles, -1, tile)
+        workspace = tiles_empty(n + 1 + table.row_values, n, dtype)
+        panels = workspace[n + 1 :].reshape(-1, table.row_values, tile_width(dtype))
         gram = LocalGram(workspace[:n], workspace[n], np.full(n, -1), panels, self.function)
         loops.start_local_gram(table.X, rows, table.origin, gram)
         return gram
@@ -74,8 +80,8 @@ class PrecomputedGram:
         self.K = K
 
     def local(self, rows: Array) -> LocalGram:
-        n, tile = len(rows), loops.TILE
-        workspace = aligned_empty(n + 1, -(-n // tile) * tile)
+        n = len(rows)
+        workspace = tiles_empty(n + 1, n, FLOAT64)
         gram = LocalGram(workspace[:n], workspace[n], np.empty(n, np.int64), NO_PANELS, DOT_PRODUCT)
         loops.gather_local_gram(self.K, rows, gram)
         return gram
@@ -96,7 +102,8 @@ class CallableGram:
         self.block, self.max_values = block, max_values
 
     def local(self, rows: Array) -> LocalGram:
-        matrix = _local_matrix(len(rows), loops.TILE)
+        matrix = tiles_empty(len(rows), len(rows), FLOAT64)
+        matrix[:, len(rows) :] = 0
         for span in self._spans(rows, rows):
             matrix[span, : len(rows)] = self._checked_block(rows[span], rows)
         return complete_gram(matrix)
@@ -117,7 +124,12 @@ class CallableGram:
 
 def has_lazy_rows(table: SampleTable, n_rows: int) -> bool:
     """Return whether the kernel rows of a subproblem of this size are computed on demand."""
-    return isinstance(table, DenseSampleTable) and n_rows * table.row_values <= MAX_LAZY_VALUES
+    return n_rows <= max_lazy_rows(table)
+
+
+def max_lazy_rows(table: SampleTable) -> int:
+    """Return the size of the largest subproblem whose kernel rows are computed on demand."""
+    return MAX_LAZY_BYTES // table.origin.nbytes if isinstance(table, DenseSampleTable) else 0
 
 
 def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) -> Array:
@@ -125,24 +137,32 @@ def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) 
 
     Only the lower triangle is computed, and then mirrored.
     """
-    matrix = _local_matrix(len(rows), loops.TILE)
+    n, dtype = len(rows), table.origin.dtype
+    matrix, tile, no_coef = tiles_empty(n, n, dtype), tile_width(dtype), NO_COEF.astype(dtype)
+    mirror = loops.mirror
+    touch_pages(matrix)
 
-    def fill(strip: slice) -> None:
-        evaluate(function, table, rows[: strip.stop], table, rows[strip], NO_COEF, matrix[strip])
-        matrix[: strip.start, strip] = matrix[strip, : strip.start].T
+    def fill(call: BlockCall, offset: int, block: tuple[int, int, int]) -> None:
+        top, bottom, first = block
+        sources = slice(top - offset, bottom - offset)
+        call(rows[first : first + tile], sources, no_coef, matrix[top:bottom], first)
+        if (below := max(top, first + tile)) < bottom:
+            mirror(matrix, below, bottom, first)
 
-    run_tasks(fill, reversed(spans(len(rows), STRIP_ROWS)))
-    return matrix
-
-
-def _local_matrix(n: int, tile: int) -> Array:
-    matrix = aligned_empty(n, -(-n // tile) * tile)
+    for chunk in source_chunks(table, n):
+        blocks = [
+            (top, min(top + BLOCK_ROWS, chunk.stop), first)
+            for first in range(0, chunk.stop, tile)
+            for top in range(max(first, chunk.start), chunk.stop, BLOCK_ROWS)
+        ]
+        run_tasks(partial(fill, table.prepare(table, rows[chunk], function), chunk.start), blocks)
     matrix[:, n:] = 0
     return matrix
 
 
 def complete_gram(matrix: Array) -> LocalGram:
     """Wrap a padded kernel matrix, all of whose rows are computed, as a `LocalGram`."""
-    diagonal = aligned_zeros(matrix.shape[1:])
+    diagonal = aligned_zeros(matrix.shape[1:], matrix.dtype)
     diagonal[: len(matrix)] = matrix.diagonal()
-    return LocalGram(matrix, diagonal, np.arange(len(matrix)), NO_PANELS, DOT_PRODUCT)
+    panels = NO_PANELS.astype(matrix.dtype)
+    return LocalGram(matrix, diagonal, np.arange(len(matrix)), panels, DOT_PRODUCT)

@@ -13,6 +13,8 @@ the dual from its optimum, the weights found here may therefore be the better mo
 Source: Chapelle, "Training a support vector machine in the primal", 2007.
 """
 
+from functools import reduce
+
 import numpy as np
 from scipy import linalg, optimize, sparse
 
@@ -45,7 +47,8 @@ STEP_TOLERANCE = 1e-3  # of the width: a step that moves no residual further end
 def suits_primal(table: SampleTable, problem: DualProblem, limits: SMOLimits) -> bool:
     """Return whether there are enough rows, and few enough columns, for a primal start."""
     min_rows = max(MIN_ROWS, MIN_ROWS_PER_COLUMN * len(table.origin))
-    return len(problem.rows) >= min_rows and _hessian_fits(table, limits)
+    is_tall = len(problem.rows) >= min_rows and len(table.origin) <= MAX_COLUMNS
+    return is_tall and hessian_fits(table, limits)
 
 
 def primal_start(
@@ -72,7 +75,7 @@ def better_hyperplane(
     dual: DualSolution,
 ) -> tuple[Array, float] | None:
     """Return weights and an intercept that beat an unconverged `dual`'s objective, or None."""
-    if not _hessian_fits(table, limits):
+    if not hessian_fits(table, limits):
         return None
     primal = _SmoothedPrimal(table, problem, epsilon)
     primal.solve(limits.tol)
@@ -81,8 +84,9 @@ def better_hyperplane(
     return hyperplane if primal.objective(*hyperplane) < primal.objective(*from_dual) else None
 
 
-def _hessian_fits(table: SampleTable, limits: SMOLimits) -> bool:
-    return len(table.origin) <= min(MAX_COLUMNS, limits.capacity // 2)
+def hessian_fits(table: SampleTable, limits: SMOLimits) -> bool:
+    """Return whether the Hessian and its copies fit the budget."""
+    return len(table.origin) <= limits.capacity // 2
 
 
 class _SmoothedPrimal:
@@ -162,7 +166,10 @@ class _SmoothedPrimal:
             return symmetric_matrix(DOT_PRODUCT, transposed, np.arange(d + 1))
 
         blocks = spans(max(1, len(band)), BLOCK_VALUES // d)
-        hessian = map_reduce(block_hessian, blocks, np.ndarray.__iadd__)
+        if d <= MAX_COLUMNS:
+            hessian = map_reduce(block_hessian, blocks, np.ndarray.__iadd__)
+        else:  # a Hessian for each thread would be too large, so the threads share each block
+            hessian = reduce(np.ndarray.__iadd__, map(block_hessian, blocks))
         # With an empty band the intercept has no curvature, so the line search sets its step.
         ridge = np.append(np.ones(d), 0 if hessian[d, d] else curvature.max())
         hessian[range(d + 1), range(d + 1)] += ridge

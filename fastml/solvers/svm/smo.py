@@ -23,21 +23,24 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels
-from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.svm import FreeSetSystem, LocalGram, Variables
 from fastml._linalg.cholesky import factorise, upper_triangle
 from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.svm.kernel_matrix import Gram
+from fastml.solvers.svm.tables import tiles_empty
 
 EPS = sys.float_info.epsilon
 # Relative to the diagonal and for each variable, so that it exceeds a factor's rounding error.
 RIDGE = 8 * EPS
 CANDIDATES_PER_SLOT = 16  # violators that are considered for each member of a working set
-MAX_ACTIVE_FRACTION = 0.7  # shrink once at most this fraction of the variables can still move
+ROWS_PER_CANDIDATE = 6  # of either side; with more candidates, most would be too mild to move
+RANKED_CANDIDATES = 256  # a sample of about this many sets the threshold for the others
+MAX_ACTIVE_FRACTION = 0.75  # shrink once at most this fraction of the variables can still move
 # A working set is solved only to this fraction of the gap, since later sets will disturb it.
-WORKING_SET_GAP = 0.3
+WORKING_SET_GAP = 0.25
+WORKING_SET_TOL = 0.7  # of `tol`, at least: a set that only just met it would violate it again soon
 TOL_FACTOR = 0.999  # of `tol`, which leaves room for the rounding of the residuals
 MAX_RECOMPUTATIONS = 4  # of the residuals, if rounding may have hidden a gap above `tol`
 # A recomputed gap above this many times `tol` that has not halved is due to rounding, so the solver
@@ -125,7 +128,7 @@ class DualSolver:
         max_target = float(np.abs(target).max())
         if problem.is_hard_margin():
             self.hard_margin_limit = MAX_RELATIVE_ROUNDING * max_target / EPS
-        gap, previous_gap = self._optimise(rows, target, variables, TOL_FACTOR * tol), math.inf
+        gap, previous_gap = self._converge(problem, variables), math.inf
         for attempt in range(MAX_RECOMPUTATIONS):
             size = float(np.abs(coef).sum()) * self.largest_kernel + max_target
             if gap + EPS * size * math.sqrt(1 + self.steps) <= tol or self._exhausted():
@@ -141,6 +144,10 @@ class DualSolver:
             raise NotFiniteError
         return DualSolution(coef, intercept, self.steps, gap)
 
+    def _converge(self, problem: DualProblem, variables: Variables) -> float:
+        """Make the first attempt at the whole problem, and return the gap."""
+        return self._optimise(problem.rows, problem.target, variables, TOL_FACTOR * self.limits.tol)
+
     def _optimise(self, rows: Array, target: Array, variables: Variables, tol: float) -> float:
         """Lower the gap to `tol`, unless the steps run out or rounding stops them; return it."""
         if len(rows) <= self.limits.capacity:
@@ -148,25 +155,35 @@ class DualSolver:
         kept, started = np.empty(0, np.intp), self.steps
         while True:
             up, down = self._slopes(variables)
-            gap = _gap(up, down)
+            max_up, min_down = float(up.max()), float(down.min())
+            gap = max_up - min_down
             if not tol < gap < math.inf or self._exhausted():
                 return gap
-            chosen, gap_fraction = self._select_subproblem(up, down, kept)
-            indices = np.flatnonzero(chosen)
+            active = (up > min_down) | (down < max_up)
+            if np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(rows):
+                indices, goal = np.flatnonzero(active), tol
+            else:
+                indices = self._select_working_set(up, down, (max_up + min_down) / 2, kept)
+                goal = max(WORKING_SET_TOL * tol, WORKING_SET_GAP * gap)
             subproblem = Variables._make(field[indices] for field in variables)
-            self._optimise(rows[indices], target[indices], subproblem, max(tol, gap_fraction * gap))
+            self._optimise(rows[indices], target[indices], subproblem, goal)
 
-            change = subproblem.coef - variables.coef[indices]
-            moved, others = np.flatnonzero(change), np.flatnonzero(~chosen)
-            if not len(moved):
+            moved = subproblem.coef != variables.coef[indices]
+            if not moved.any():
                 return gap
-            effect = self.gram.product(rows[others], rows[indices[moved]], change[moved])
-            variables.residual[others] -= effect
-            variables.coef[indices] = subproblem.coef
-            variables.residual[indices] = subproblem.residual
-            kept = indices[_is_free(subproblem) & (change != 0)]
+            self._update(rows, variables, indices, subproblem, moved)
+            kept = indices[_is_free(subproblem) & moved]
             if self.hard_margin_limit < math.inf and self.steps - started > ROUND_STEPS * len(rows):
                 self._rescale(target, variables)
+
+    def _update(
+        self, rows: Array, variables: Variables, indices: Array, solved: Variables, moved: Array
+    ) -> None:
+        """Adopt the solution for the variables at `indices`, and update the others' residuals."""
+        others, sources = np.delete(np.arange(len(rows)), indices), indices[moved]
+        change = solved.coef[moved] - variables.coef[sources]
+        variables.residual[others] -= self.gram.product(rows[others], rows[sources], change)
+        variables.coef[indices], variables.residual[indices] = solved.coef, solved.residual
 
     def _rescale(self, target: Array, variables: Variables) -> None:
         """Multiply a hard margin's coefficients by the factor that minimises the objective.
@@ -182,23 +199,23 @@ class DualSolver:
             coef *= gain / curvature
             variables.residual[:] = target - gain / curvature * fitted
 
-    def _select_subproblem(self, up: Array, down: Array, kept: Array) -> tuple[Array, float]:
-        """Return the next subproblem's mask, and the fraction of the gap to solve it to.
+    def _select_working_set(self, up: Array, down: Array, middle: float, kept: Array) -> Array:
+        """Return the indices of the next working set, in order.
 
-        A working set has strong KKT violators from both sides, and some of `kept`: the free
-        variables that moved in the last set, which the next steps would disturb first. If few
-        enough variables can still move, the subproblem is all of those (shrinking).
+        It has strong KKT violators from both sides of `middle`, and some of `kept`: the free
+        variables that moved in the last set, which the next steps would disturb first.
         """
-        size = self.limits.working_set
+        size = self._working_set_size(len(up))
         kept = kept[:: 1 + len(kept) // (size // 2 + 1)]
-        chosen, max_up, min_down = np.zeros(len(up), bool), up.max(), down.min()
+        chosen = np.zeros(len(up), bool)
         chosen[kept] = True
-        for violation in up - (max_up + min_down) / 2, (max_up + min_down) / 2 - down:
+        for violation in up - middle, middle - down:
             chosen[_worst_violators(violation, (size - len(kept)) // 2)] = True
-        active = chosen | (up > min_down) | (down < max_up)
-        if np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(up):
-            return active, 0.0
-        return chosen, WORKING_SET_GAP
+        return np.flatnonzero(chosen)
+
+    def _working_set_size(self, n_rows: int) -> int:
+        """Return the size of a working set that is selected from `n_rows` variables."""
+        return self.limits.working_set
 
     def _solve_local(self, rows: Array, variables: Variables, tol: float) -> float:
         """Solve a problem whose kernel matrix fits the budget, and return the gap.
@@ -212,7 +229,7 @@ class DualSolver:
         if not math.isfinite(largest):
             raise NotFiniteError
         self.largest_kernel = max(self.largest_kernel, largest)
-        scratch = aligned_empty(3, len(gram.diagonal))
+        scratch = tiles_empty(3, n, gram.diagonal.dtype)
         round_steps = max(1, min(ROUND_STEPS * n, CALL_WORK // (STEP_WORK * n)))
         polish = n <= MAX_POLISH_VARIABLES and started == 0 and tol <= self.limits.tol
         while True:
@@ -288,8 +305,11 @@ def _worst_violators(violation: Array, count: int) -> Array:
     The very worst rows tend to be neighbours, so that a step on one satisfies the others. The
     selection is therefore spread evenly over a larger set of violators.
     """
-    size = min(max(int(np.count_nonzero(violation > 0)), count), CANDIDATES_PER_SLOT * count)
-    candidates = np.flatnonzero(violation >= np.partition(violation, -size)[-size])
+    most = min(CANDIDATES_PER_SLOT * count, len(violation) // ROWS_PER_CANDIDATE)
+    size = max(min(int(np.count_nonzero(violation > 0)), most), count)
+    stride = 1 + size // RANKED_CANDIDATES
+    threshold = np.partition(violation[::stride], -(size // stride))[-(size // stride)]
+    candidates = np.flatnonzero(violation >= threshold)
     return np.append(
         candidates[np.arange(count - 1) * len(candidates) // count], violation.argmax()
     )

@@ -1,7 +1,8 @@
-"""Tables of rows, dense or sparse, between which kernel values are computed in float64.
+"""Tables of rows, dense or sparse, between which kernel values are computed.
 
 Where the kernel allows it, rows are centred on an origin inside the data, so that offsets do not
-cancel. The origin is a median of a sample of the rows.
+cancel. The origin is a median of a sample of the rows. The arithmetic has the origin's type, which
+is float64 except in `steering.py`.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._layouts.svm import LINEAR, RBF, KernelFunction
 from fastml._linalg.sqdist import median_origin
 from fastml._runtime.pool import map_reduce, run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 
 ORIGIN_ROWS = 31  # any origin gives the same model, so a few rows may choose it
@@ -27,11 +29,17 @@ SPARSE_WORK = 3  # the cost of a stored sparse value, relative to a dense one
 STREAM_WORK = 16  # multiply-adds in the time that a value takes to come from memory
 MAX_SOURCE_VALUES = 1 << 19  # in the sources of one call, which every tile of targets reads again
 MAX_SOURCES = 4096  # in one call, so that even a call on a single tile stays short
+MAX_LANES = 16  # in a vector of any type and processor
 PANEL_ROWS = 4096  # of a sparse panel: the number of distinct columns that one tile may use
 BLOCK_VALUES = 1 << 17  # converted at a time, so that temporaries stay small
+MIN_TASK_WORK = 1 << 22  # multiply-adds; less would not repay a call from Python
+MAX_TASK_WORK = 1 << 26  # enough to make that call negligible
+PAGE_BYTES, TOUCHED_BYTES = 1 << 12, 1 << 21  # a task maps the small pages of one huge page
+FLOAT32, FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 NO_COEF = np.empty((0, 0))  # passed as `coef` to store the kernel values instead of summing them
 
-BlockCall = Callable[[Array, int], None]
+# Takes the targets, a span of the sources, `coef`, `out`, and the first target's column there.
+BlockCall = Callable[[Array, slice, Array, Array, int], None]
 loops = kernels.svm.kernel_matrix
 
 
@@ -43,28 +51,26 @@ class DenseSampleTable:
         self.row_values = self.row_work = X.shape[1]
 
     def prepare(
-        self,
-        other: "DenseSampleTable",
-        sources: Array,
-        function: KernelFunction,
-        coef: Array,
-        out: Array,
+        self, other: "DenseSampleTable", sources: Array, function: KernelFunction
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        centred = other.take(sources)
-        norms, d = np.einsum("ij,ij->i", centred, centred), self.X.shape[1]
+        (centred, norms), d = other.take_with_norms(sources), self.X.shape[1]
+        dense_values, lines = loops.dense_values, d + loops.BATCH + 2
 
-        def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(d + loops.BATCH + 1, loops.TILE)
-            panel, values = scratch[:d], scratch[d:]
-            loops.dense_values(
-                self.X, rows, self.origin, centred, norms, function, coef, out, first, panel, values
-            )
+        def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
+            scratch = tiles_empty(lines, 1, centred.dtype)
+            work = coef, out, first, scratch[:d], scratch[d:]
+            dense_values(self.X, rows, self.origin, centred[span], norms[span], function, *work)
 
         return call
 
     def take(self, rows: Array) -> Matrix:
         return self.X.take(rows, 0) - self.origin
+
+    def take_with_norms(self, rows: Array) -> tuple[Array, Array]:
+        """Return `table[rows]` and their squared norms."""
+        centred = self.take(rows)
+        return centred, np.einsum("ij,ij->i", centred, centred)
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""
@@ -72,7 +78,7 @@ class DenseSampleTable:
 
 
 class SparseSampleTable:
-    """The rows of a float64 CSR matrix, from which the origin has been subtracted already."""
+    """The rows of a CSR matrix, from which the origin has been subtracted already."""
 
     def __init__(self, X: Matrix, origin: Array) -> None:
         self.X, self.origin = X, origin
@@ -87,22 +93,18 @@ class SparseSampleTable:
         self.panel_rows = 1 + min(X.shape[1], max(PANEL_ROWS, np.diff(X.indptr).max()))
 
     def prepare(
-        self,
-        other: "SparseSampleTable",
-        sources: Array,
-        function: KernelFunction,
-        coef: Array,
-        out: Array,
+        self, other: "SparseSampleTable", sources: Array, function: KernelFunction
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        norms = np.empty(len(sources))
+        norms, sparse_values = np.empty(len(sources), self.origin.dtype), loops.sparse_values
         loops.sparse_norms(other.csr, sources, norms)
+        lines = self.panel_rows + loops.BATCH + 2
 
-        def call(rows: Array, first: int) -> None:
-            scratch = aligned_empty(self.panel_rows + loops.BATCH + 1, loops.TILE)
+        def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
+            scratch = tiles_empty(lines, 1, norms.dtype)
             panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
-            work = (out, first, panel, values, np.zeros(self.csr.width, np.int32))
-            loops.sparse_values(self.csr, rows, other.csr, sources, norms, function, coef, *work)
+            work = coef, out, first, panel, values, np.zeros(self.csr.width, np.int32)
+            sparse_values(self.csr, rows, other.csr, sources[span], norms[span], function, *work)
 
         return call
 
@@ -130,13 +132,51 @@ def evaluate(
 
     If `coef` is NO_COEF, store K there instead. Both tables are of one kind, with one origin.
     """
-    max_sources = min(MAX_SOURCES, 1 + MAX_SOURCE_VALUES // other.row_values)
     value_work = max(table.row_work, other.row_work) + VALUE_WORK + coef.shape[1]
-    for chunk in spans(len(sources), max_sources):
-        part = (NO_COEF, out[chunk]) if coef is NO_COEF else (coef[chunk], out)
-        call = table.prepare(other, sources[chunk], function, *part)
-        tasks = row_spans(len(rows), (chunk.stop - chunk.start) * value_work)
-        run_tasks(partial(_run_span, call, rows), tasks)
+    tile, dtype = tile_width(table.origin.dtype), table.origin.dtype
+    for chunk in source_chunks(other, len(sources)):
+        call = table.prepare(other, sources[chunk], function)
+        factors = np.asarray(coef[chunk], dtype)
+        part = out[chunk] if coef is NO_COEF else out
+        tasks = target_spans(len(rows), (chunk.stop - chunk.start) * value_work, tile)
+        run_tasks(partial(_run_span, call, rows, factors, part), tasks)
+
+
+def source_chunks(table: SampleTable, n_sources: int) -> list[slice]:
+    """Cut the sources into those that are prepared together, a whole number of vectors."""
+    groups = 1 + MAX_SOURCE_VALUES // (MAX_LANES * table.row_values)
+    return spans(n_sources, min(MAX_SOURCES, MAX_LANES * groups))
+
+
+def target_spans(n_rows: int, row_work: int, tile: int) -> list[slice]:
+    """Cut targets into tasks of whole tiles, equally many for each thread.
+
+    Each target has a lane of its own, so the cuts do not affect the bits.
+    """
+    work, threads = n_rows * row_work, thread_count()
+    count = min(1 + work // MIN_TASK_WORK, threads * (1 + work // (threads * MAX_TASK_WORK)))
+    return spans(n_rows, tile * (1 + max(0, n_rows - 1) // (count * tile)))
+
+
+def tile_width(dtype: np.dtype[Any]) -> int:
+    """Return the number of targets in a tile of this type."""
+    return int(loops.TILE * 8 // dtype.itemsize)
+
+
+def tiles_empty(n_rows: int, n_columns: int, dtype: np.dtype[Any]) -> Array:
+    """Return an aligned matrix, not zeroed, whose rows are padded to whole tiles."""
+    tile = loops.TILE
+    return aligned_empty(n_rows, -(-n_columns * dtype.itemsize // (8 * tile)) * tile).view(dtype)
+
+
+def touch_pages(matrix: Array) -> None:
+    """Make all threads map a new, large matrix into memory, which overwrites some of its values.
+
+    A task that fills a few columns would otherwise map every page, while the others wait.
+    """
+    marks, per_task = matrix.reshape(-1).view(np.uint8)[::PAGE_BYTES], TOUCHED_BYTES // PAGE_BYTES
+    if len(marks) > 2 * per_task:
+        run_tasks(lambda span: marks[span].fill(0), spans(len(marks), per_task))
 
 
 def combination(table: SampleTable, rows: Array, coef: Array) -> Array:
@@ -167,8 +207,8 @@ def _read_only(values: Array) -> Array:
     return view
 
 
-def _run_span(call: BlockCall, rows: Array, span: slice) -> None:
-    call(rows[span], span.start)
+def _run_span(call: BlockCall, rows: Array, coef: Array, out: Array, span: slice) -> None:
+    call(rows[span], slice(None), coef, out, span.start)
 
 
 def table_of(X: Matrix, origin: Array) -> SampleTable:

@@ -19,11 +19,12 @@ from fastml._runtime.progress import Advance, progress
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
-from fastml.solvers.svm.class_pairs import solve_small_pairs
+from fastml.solvers.svm.class_pairs import MAX_ROWS, MIN_PAIRS, solve_small_pairs
 from fastml.solvers.svm.data import TrainingData
 from fastml.solvers.svm.kernel_matrix import has_lazy_rows
 from fastml.solvers.svm.primal import (
     better_hyperplane,
+    hessian_fits,
     primal_start,
     rounding_exceeds_tol,
     suits_primal,
@@ -35,6 +36,7 @@ from fastml.solvers.svm.smo import (
     SMOLimits,
     UnboundedError,
 )
+from fastml.solvers.svm.steering import SteeredSolver, suits_float32
 from fastml.solvers.svm.tables import SampleTable
 
 MAX_CAPACITY = 2048  # rows of a local kernel matrix; beyond that, working sets are quicker
@@ -53,6 +55,7 @@ ROUNDING_LIMITED_STEPS = 10  # for each row, where rounding will almost surely k
 TRIAL_STEPS = 1000, 7000
 # With more support vectors after the first round, many more are likely, so the trial ends.
 MAX_TRIAL_SUPPORT = 250
+LONG_TRIAL_STEPS = 200  # for each column; on long rows they too cost about as much as that start
 
 
 class Solutions(NamedTuple):
@@ -119,31 +122,29 @@ class SVMTrainer:
         counts = pairs.starts[1:] - pairs.starts[:-1]
         sizes = counts[pairs.first] + counts[pairs.second]
         largest = int(sizes.max())
-        limits = self._limits(data, largest)
-        at_once = max(1, self.budget // (BYTES_PER_ENTRY * min(limits.capacity, largest) ** 2))
-        results = solve_small_pairs(data.gram, pairs, sizes, limits)
+        limits = self._limits(data, largest, self.budget)
+        can_steer = largest > (limits.capacity if len(sizes) < MIN_PAIRS else MAX_ROWS)
+        rounded, copy_bytes = data.rounded(self.budget) if can_steer else (None, 0)
+        budget = self.budget - copy_bytes
+        limits = self._limits(data, largest, budget)
+        at_once = max(1, budget // (BYTES_PER_ENTRY * min(limits.capacity, largest) ** 2))
+        pair_budget = budget // min(at_once, len(sizes))
+        results = solve_small_pairs(data.gram, rounded, pairs, sizes, limits, budget)
         unsolved = np.flatnonzero(results.gap == math.inf).tolist()
-
-        def from_primal(
-            solver: Callable[[SMOLimits], DualSolver], problem: DualProblem
-        ) -> DualSolution:
-            start, start_limits = (
-                primal_start(data.table, problem, epsilon, limits),
-                limits,
-            )
-            if start is not None and rounding_exceeds_tol(data.table, problem, start, self.tol):
-                start_limits = limits._replace(
-                    max_steps=min(limits.max_steps, ROUNDING_LIMITED_STEPS * len(start))
-                )
-            return solver(start_limits).solve(problem, start)
 
         def solve(pair: int, advance: Advance) -> _PairSolution:
             positions, problem = make_problem(pair)
             hard = problem.is_hard_margin()
             solver = partial(DualSolver, data.gram, epsilon, advance=advance)
-            if choose_route(data, problem, limits) == "primal":
-                trial = _try_smo(solver, data.table, problem, limits)
-                dual = trial or from_primal(solver, problem)
+            route = choose_route(data, problem, limits)
+            if route == "steered" and rounded is not None:
+                steered = SteeredSolver(data.gram, epsilon, limits, advance, rounded, pair_budget)
+                dual = steered.solve(problem)
+            elif route in ("primal", "late_primal"):
+                trial = _try_smo if route == "primal" else _try_smo_at_length
+                dual = trial(solver, data.table, problem, limits) or _from_primal(
+                    solver, data.table, problem, epsilon, limits
+                )
             else:
                 dual = solver(limits).solve(problem)
             (coef, intercept, steps, gap), weights = dual, None
@@ -173,8 +174,8 @@ class SVMTrainer:
         converged = self._report(results)
         return Solutions(support, dual_coef, intercept, weights, results.steps, converged)
 
-    def _limits(self, data: TrainingData, largest: int) -> SMOLimits:
-        fitting = math.isqrt(self.budget // BYTES_PER_ENTRY)
+    def _limits(self, data: TrainingData, largest: int, budget: int) -> SMOLimits:
+        fitting = math.isqrt(budget // BYTES_PER_ENTRY)
         capacity = min(max(fitting, MIN_CAPACITY), MAX_CAPACITY)
         working_set = min(WORKING_SET, capacity)
         if data.kernel.name == "linear":
@@ -202,9 +203,15 @@ class SVMTrainer:
 
 
 def choose_route(data: TrainingData, problem: DualProblem, limits: SMOLimits) -> str:
-    """Return "primal" for a trial of SMO and then a primal start, or "dual" for SMO alone."""
-    suits = _has_primal(data, problem, limits) and suits_primal(data.table, problem, limits)
-    return "primal" if suits else "dual"
+    """Return "dual", "steered", "primal" or "late_primal". The package's docstring has each."""
+    is_large = len(problem.rows) > limits.capacity
+    if data.kernel.name == "rbf" and is_large and suits_float32(problem):
+        return "steered"
+    if not _has_primal(data, problem, limits):
+        return "dual"
+    if suits_primal(data.table, problem, limits):
+        return "primal"
+    return "late_primal" if is_large and hessian_fits(data.table, limits) else "dual"
 
 
 def _has_primal(data: TrainingData, problem: DualProblem, limits: SMOLimits) -> bool:
@@ -234,6 +241,33 @@ def _try_smo(
         if found.steps < allowed or np.count_nonzero(coef) > MAX_TRIAL_SUPPORT:
             break
     return None
+
+
+def _try_smo_at_length(
+    solver: Callable[[SMOLimits], DualSolver],
+    table: SampleTable,
+    problem: DualProblem,
+    limits: SMOLimits,
+) -> DualSolution | None:
+    """Return the solution of SMO alone, or None once it has cost as much as a primal start."""
+    allowed = min(limits.max_steps, LONG_TRIAL_STEPS * len(table.origin))
+    found = solver(limits._replace(max_steps=allowed)).solve(problem)
+    return None if found.gap > limits.tol and found.steps == allowed < limits.max_steps else found
+
+
+def _from_primal(
+    solver: Callable[[SMOLimits], DualSolver],
+    table: SampleTable,
+    problem: DualProblem,
+    epsilon: float,
+    limits: SMOLimits,
+) -> DualSolution:
+    """Return the solution of SMO from a primal start."""
+    start = primal_start(table, problem, epsilon, limits)
+    if start is not None and rounding_exceeds_tol(table, problem, start, limits.tol):
+        max_steps = min(limits.max_steps, ROUNDING_LIMITED_STEPS * len(start))
+        limits = limits._replace(max_steps=max_steps)
+    return solver(limits).solve(problem, start)
 
 
 def _worth_threads(data: TrainingData, n_pairs: int, largest: int, at_once: int) -> bool:

@@ -88,12 +88,22 @@ def test_linear_kernel_on_many_rows_needs_few_steps(container, rng):
         assert model.n_iter_ < 50_000
 
 
-@pytest.mark.parametrize("route", ["dual", "primal"])
+@pytest.mark.parametrize("route", ["dual", "primal", "late_primal"])
 def test_each_route_of_a_linear_kernel(route, monkeypatch):
     monkeypatch.setattr(training, "choose_route", lambda *_: route)
     X, y = curved(800, 5)
     for model, target in (SVC(kernel="linear"), y > 0), (SVR(kernel="linear"), y):
         assert_optimal(model.fit(X, target), X, target)
+
+
+def test_linear_kernel_on_long_rows_of_mixed_units(rng):
+    """With too few rows a column for an early primal start, SMO alone takes millions of steps."""
+    X = rng.standard_normal((500, 100))
+    y = X[:, :10].sum(1) + rng.standard_normal(500) > 0
+    X *= 10.0 ** rng.integers(3, size=100)
+    model = SVC(kernel="linear", cache_size=0.8).fit(X, y)
+    assert_optimal(model, X, y)
+    assert model.n_iter_ < 20_000
 
 
 @pytest.mark.parametrize("route", ["batched", "one_by_one"])

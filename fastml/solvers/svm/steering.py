@@ -1,0 +1,224 @@
+"""Large problems with the RBF kernel: float32 steers, and float64 finishes and certifies.
+
+SMO first runs on a float32 copy of the rows, where kernel values and steps cost less than half. The
+coefficients and residuals stay float64, and each residual has a bound on its error. Most rows end
+further from violating the KKT conditions than that bound. The others' residuals are recomputed in
+float64, and SMO continues in float64 if they call for it. So the last gap is that of float64.
+
+The copy holds z = sqrt(gamma) (x - origin), so k = exp(-|z - w|^2). With d values in a row and
+float32's epsilon e, the exponent is off by at most (d + 6) e (|z|^2 + |w|^2), from differences or
+from products. The exponential and the sum of a batch of sources add a relative error below 20 e.
+So k is off by at most f(z) f(w) k, where f(z) = sqrt(max(d + 6, 20) e) (1 + |z|^2) is a row's
+error factor. The sum of those bounds is just one more product with the kernel matrix.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._backend import kernels
+from fastml._layouts.svm import (
+    FLOAT32_TOL,
+    RBF,
+    STEERING_FACTOR,
+    KernelFunction,
+    LocalGram,
+    Variables,
+)
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.solvers.svm.kernel_matrix import ComputedGram, Gram
+from fastml.solvers.svm.row_cache import MIN_ROW_WORK, RowCache
+from fastml.solvers.svm.smo import DualProblem, DualSolver, SMOLimits
+from fastml.solvers.svm.tables import (
+    BLOCK_VALUES,
+    FLOAT32,
+    DenseSampleTable,
+    SampleTable,
+    SparseSampleTable,
+    evaluate,
+    tile_width,
+)
+
+EPS32 = float(np.finfo(FLOAT32).eps)
+UNIT_RBF = KernelFunction(RBF, 1.0, 0.0, 0)
+MAX_EXPONENT_ERROR = 0.01  # with a larger bound, rows are too far out for float32
+SECOND_ORDER = 1.05  # covers the products of errors, which are below that limit each
+MAX_TARGET = 1e10  # and its inverse: float32 must hold the square of any gap
+STEPS_PER_ROW = 20  # a problem that needs more is ill-conditioned, and is left to float64
+ROWS_PER_MEMBER = 4  # of a working set that is larger than those of float64
+
+
+class RoundedRows(NamedTuple):
+    """The float32 copy of a table, with each row's error factor."""
+
+    table: SampleTable
+    error_factors: Array
+
+
+class _RoundedTable(DenseSampleTable):
+    """Dense float32 rows that are centred already, and whose squared norms are known."""
+
+    def __init__(self, X: Array, norms: Array) -> None:
+        super().__init__(X, np.zeros(X.shape[1], FLOAT32))
+        self.norms = norms
+
+    def take_with_norms(self, rows: Array) -> tuple[Array, Array]:
+        return self.X.take(rows, 0), self.norms[rows]
+
+
+def rounded_rows(table: SampleTable, gamma: float) -> RoundedRows | None:
+    """Return the float32 copy of a table, or None if its errors would be too large."""
+    X, scale, norms = table.X, math.sqrt(gamma), np.empty(table.X.shape[0], FLOAT32)
+    copy: SampleTable
+    with np.errstate(all="ignore"):
+        if isinstance(table, SparseSampleTable):
+            values = np.multiply(X.data, scale, out=np.empty(len(X.data), FLOAT32))
+            scaled = sparse.csr_array((values, X.indices, X.indptr), X.shape)
+            copy = SparseSampleTable(scaled, np.zeros(X.shape[1], FLOAT32))
+            kernels.svm.kernel_matrix.sparse_norms(copy.csr, np.arange(len(norms)), norms)
+            d = int(np.diff(X.indptr).max())
+        else:
+            copy, d = _RoundedTable(np.empty(X.shape, FLOAT32), norms), X.shape[1]
+
+            def fill(block: slice) -> None:
+                rows = np.multiply(X[block] - table.origin, scale, out=copy.X[block])
+                norms[block] = np.einsum("ij,ij->i", rows, rows)
+
+            run_tasks(fill, spans(len(X), 1 + BLOCK_VALUES // d))
+    unit = SECOND_ORDER * max(d + 6, 20) * EPS32
+    if not unit * (1 + 2 * float(norms.max())) <= MAX_EXPONENT_ERROR:
+        return None
+    return RoundedRows(copy, math.sqrt(unit) * (1 + norms.astype(np.float64)))
+
+
+def suits_float32(problem: DualProblem) -> bool:
+    """Return whether the problem's coefficients are bounded, and its targets within range."""
+    return not problem.is_hard_margin() and 1 / MAX_TARGET < abs(problem.target).max() < MAX_TARGET
+
+
+class SteeredSolver(DualSolver):
+    """Solves one problem with the RBF kernel, as far as possible in float32."""
+
+    def __init__(
+        self,
+        gram: Gram,
+        epsilon: float,
+        limits: SMOLimits,
+        advance: Advance,
+        rounded: RoundedRows,
+        budget: int,
+    ) -> None:
+        super().__init__(gram, epsilon, limits, advance)
+        self.rounded, self.budget = rounded, budget
+
+    def _converge(self, problem: DualProblem, variables: Variables) -> float:
+        errors = self._steer(problem, variables)
+        self._recompute_doubtful(problem, variables, errors)
+        while True:
+            gap = super()._converge(problem, variables)
+            if not self._recompute_doubtful(problem, variables, errors):
+                return gap
+
+    def _steer(self, problem: DualProblem, variables: Variables) -> Array:
+        """Optimise in float32, and return a bound on the error of each residual."""
+        rows, limits = problem.rows, self.limits
+        tol = max(STEERING_FACTOR * limits.tol, FLOAT32_TOL * float(abs(problem.target).max()))
+        max_steps = min(limits.max_steps, STEPS_PER_ROW * len(rows))
+        # Only a subproblem's residuals come from products, so the whole must not be solved at once.
+        capacity = min(2 * limits.capacity, len(rows) - 1)
+        limits = SMOLimits(tol, max_steps, capacity, limits.working_set)
+        gram = _Float32Gram(self.rounded, self.budget)
+        solver = _Float32Solver(gram, self.epsilon, limits, self.advance)
+        solver._optimise(rows, problem.target, variables, tol)
+        self.steps, self.largest_kernel = solver.steps, solver.largest_kernel
+        return gram.error_bounds(rows)
+
+    def _recompute_doubtful(
+        self, problem: DualProblem, variables: Variables, errors: Array
+    ) -> bool:
+        """Recompute the residuals whose errors could affect the gap; return whether any could."""
+        up, down = self._slopes(variables)
+        low, high = sorted((up.max(), down.min()))
+        reach = errors + self.limits.tol  # so that the next call seldom finds more
+        doubtful = np.flatnonzero((errors > 0) & ~((up + reach < low) & (down - reach > high)))
+        if len(doubtful):
+            rows, support = problem.rows, np.flatnonzero(variables.coef)
+            fitted = self.gram.product(rows[doubtful], rows[support], variables.coef[support])
+            variables.residual[doubtful], errors[doubtful] = problem.target[doubtful] - fitted, 0
+        return len(doubtful) > 0
+
+
+class _Float32Gram(ComputedGram):
+    """The float32 kernel matrix. It adds up the errors of its products, and caches their rows.
+
+    The cache belongs to one array of `rows`, which stays the same until the solver shrinks.
+    """
+
+    def __init__(self, rounded: RoundedRows, budget: int) -> None:
+        super().__init__(rounded.table, UNIT_RBF)
+        self.factors, self.errors = rounded.error_factors, np.zeros(len(rounded.error_factors))
+        self.cache = RowCache(rounded.table, UNIT_RBF, budget)
+        self.rows, self.row_errors = np.empty(0, np.intp), np.empty(0)
+
+    def local(self, rows: Array) -> LocalGram:
+        self.cache.leave_room(len(rows))
+        return super().local(rows)
+
+    def product(self, rows: Array, sources: Array, coef: Array) -> Array:
+        scale = np.abs(coef).max()  # float32 may not hold the coefficients themselves
+        both = np.empty((len(coef), 2))
+        both[:, 0] = coef / scale
+        both[:, 1] = np.abs(both[:, 0]) * self.factors[sources]
+        out = np.zeros((2, len(rows) + -len(rows) % tile_width(FLOAT32)))
+        if rows is not self.rows:  # many arrays of rows are used only once
+            self._turn_to(rows)
+        elif self.cache.pays():
+            missing = ~self.cache.add_product(sources, both, out)
+            sources, both = sources[missing], both[missing]
+        evaluate(UNIT_RBF, self.table, rows, self.table, sources, both, out)
+        product, errors = out[:, : len(rows)] * scale
+        self.row_errors += errors
+        return np.asarray(product)
+
+    def error_bounds(self, rows: Array) -> Array:
+        """Return a bound on the sum of the errors of all products so far, for each of the rows."""
+        self._turn_to(rows)
+        return np.asarray(self.errors[rows] * self.factors[rows])
+
+    def _turn_to(self, rows: Array) -> None:
+        self.errors[self.rows] += self.row_errors
+        self.rows, self.row_errors = rows, np.zeros(len(rows))
+        self.cache.clear(rows)
+
+
+class _Float32Solver(DualSolver):
+    """SMO on the float32 matrix. It stops where Newton's method is due, which needs float64."""
+
+    gram: _Float32Gram
+
+    def _update(
+        self, rows: Array, variables: Variables, indices: Array, solved: Variables, moved: Array
+    ) -> None:
+        if len(indices) > self.limits.capacity:
+            super()._update(rows, variables, indices, solved, moved)
+            return
+        # The residuals of SMO's own steps have no error bound, so the product covers them too.
+        sources = indices[moved]
+        change = solved.coef[moved] - variables.coef[sources]
+        variables.residual[:] -= self.gram.product(rows, rows[sources], change)
+        variables.coef[indices] = solved.coef
+
+    def _working_set_size(self, n_rows: int) -> int:
+        """Return up to twice the usual size, which saves rounds, unless its matrix is costly."""
+        least = self.limits.working_set
+        if self.gram.table.row_work >= MIN_ROW_WORK:
+            return least
+        return min(max(least, n_rows // ROWS_PER_MEMBER), 2 * least, self.limits.capacity)
+
+    def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
+        self.limits = self.limits._replace(max_steps=self.steps)
+        return 0
