@@ -6,6 +6,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from fastml._typing import Array
 
+LEVEL_PADDING = 64  # four of the widest float32 vectors
+
 
 class Strided(NamedTuple):
     """Entry (i, j) is `values[i * row_step + j * column_step]`, and one of the steps is 1.
@@ -31,3 +33,15 @@ def strided(X: Array) -> Strided:
     length = (n - 1) * row_step + (d - 1) * column_step + 1
     values = as_strided(X, (length,), (X.itemsize,), writeable=False)
     return Strided(values, n, d, row_step, column_step)
+
+
+class Quantised(NamedTuple):
+    """Entry (i, j) is within half a step of `lows[j] + steps[j] * levels[j, i]`."""
+
+    levels: Array  # uint8; each row is padded with zeros to a multiple of LEVEL_PADDING
+    lows: Array
+    steps: Array
+
+    def columns(self, span: slice) -> "Quantised":
+        """Return consecutive columns, without a copy."""
+        return Quantised(self.levels[span], self.lows[span], self.steps[span])

@@ -17,7 +17,9 @@ import numpy as np
 from fastml import _checks
 from fastml._data.blocks import Block, Blocks, summarise_weights
 from fastml._data.sources import as_blocks
+from fastml._layouts.design import Quantised
 from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_quantised import quantised
 from fastml._linalg.design_rows import WIDE_TASK, DenseRows, Rows, SparseRows, WideRows
 from fastml._linalg.design_sizes import DOMINANCE, usual_sizes
 from fastml._runtime.locks import cached_property
@@ -122,6 +124,11 @@ class Design:
                 "place: in memory, or in a memory map."
             )
         return self._rows(whole)
+
+    @cached_property
+    def quantised(self) -> Quantised:
+        """A dense table's copy in bytes."""
+        return quantised(self.all_rows.X)
 
     def about(self, origin: Array, mean_offset: Array) -> Self:
         """Return the same data, centred at origin + mean_offset instead of the columns' means."""

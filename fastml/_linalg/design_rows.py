@@ -87,6 +87,28 @@ class DenseRows(Rows):
         )
         return sums
 
+    def chosen_scores(self, columns: Array, coef: Array) -> Array:
+        """Return X[:, columns] @ coef."""
+        scores = np.zeros(self.n_rows)
+
+        def fill(rows: slice) -> None:
+            products.add_chosen_scores(
+                self.view, self.origin, columns, coef, rows.start, scores[rows]
+            )
+
+        run_tasks(fill, spans(self.n_rows, WIDE_TASK // (len(columns) + 1) + 1))
+        return scores
+
+    def chosen_correlations(self, columns: Array, r: Array) -> Array:
+        """Return r @ X[:, columns]."""
+        sums = np.zeros(len(columns))
+
+        def fill(span: slice) -> None:
+            products.add_chosen_correlations(self.view, self.origin, columns[span], r, sums[span])
+
+        run_tasks(fill, spans(len(columns), WIDE_TASK // self.n_rows + 1))
+        return sums
+
     def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
         count, strip = len(columns), kernels.linalg.gram.STRIP
         strips, skipped = -(-count // strip), known - known % strip

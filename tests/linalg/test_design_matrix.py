@@ -10,6 +10,7 @@ from fastml._data.blocks import LocalBlocks
 from fastml._linalg import design_matrix as design
 from fastml._linalg import design_rows
 from fastml._linalg.design_matrix import regression
+from fastml._linalg.design_quantised import correlation_bounds, quantised
 from fastml.solvers.linear.lasso.fit import fit_lasso
 from tests.support.helpers import EPOCH
 from tests.support.linear import FORMS, counts, lasso_violation, linear_problem
@@ -62,6 +63,34 @@ def test_products_of_a_wide_fortran_table_in_parts(backend, monkeypatch):
     X, y = linear_problem(37, 70)
     check_products(X, y, "F", None)
     check_products(X, y, "F", counts(37))
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 9), (7, 1), (131, 70), (64, 129)])
+def test_products_with_chosen_columns(backend, order, shape, rng):
+    X, y = linear_problem(*shape)
+    rows = regression(np.asarray(X, order=order), y, None, True).all_rows
+    columns = rng.permutation(shape[1])[: shape[1] // 2 + 1]
+    chosen, coef = (X - rows.origin)[:, columns], rng.standard_normal(len(columns))
+    assert_allclose(rows.chosen_scores(columns, coef), chosen @ coef, atol=1e-11)
+    assert_allclose(rows.chosen_correlations(columns, y), y @ chosen, atol=1e-10)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize(("order", "dtype"), [("C", "f8"), ("F", "f8"), ("C", "f4"), ("F", "f4")])
+@pytest.mark.parametrize("shape", [(1, 9), (7, 1), (131, 70), (64, 129), (4100, 140)])
+def test_a_quantised_table_bounds_even_the_worst_correlation(backend, order, dtype, shape, rng):
+    X = rng.standard_normal(shape) * np.logspace(-20, 20, shape[1])
+    X = np.asarray(X + 100 * X[0], dtype, order)
+    table, origin = quantised(X), X.mean(0, float)
+    errors = (X - table.lows) / table.steps - table.levels[:, : len(X)].T
+    assert abs(errors).max() <= 0.5 + 1e-9
+    for r in 1e100 * np.sign(errors[:, -1]), 1e-100 * rng.standard_normal(len(X)):
+        exact, width = r @ (X - origin), 1.1 * table.steps * abs(r).sum() + 1e-300
+        for one_sided, bounded in (True, exact), (False, abs(exact)):
+            slack = correlation_bounds(table, origin, r, one_sided) - bounded
+            assert ((slack >= 0) & (slack <= width)).all()
 
 
 @pytest.mark.parametrize("level", ["baseline", "v3"])

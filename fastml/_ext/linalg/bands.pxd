@@ -3,7 +3,7 @@
 from fastml._ext.simd cimport (
     LANES64, load64, load64_first, splat64, store64, store64_first, total64, vec64,
 )
-from fastml._ext.linalg.tables cimport Dense, fetch, value, vector, vector_first
+from fastml._ext.linalg.tables cimport Dense, Values, fetch, value, vector, vector_first
 
 cdef enum:
     GROUP = 4
@@ -162,3 +162,36 @@ cdef inline void column_sums(
             sums[j + part] += total64(terms[part] + term)
             if squares:
                 squares[j + part] += total64(products[part] + term * x)
+
+
+cdef inline double column_dot(
+    Values column,
+    Py_ssize_t start,
+    double shift,
+    const double* weights,
+    const double* r,
+    Py_ssize_t n,
+    Values upcoming,
+    Py_ssize_t ahead,
+) noexcept nogil:
+    cdef Py_ssize_t unroll = GROUP * LANES64, whole = n - n % unroll, first, part, i
+    cdef vec64[GROUP] sums
+    cdef vec64 term
+    for part in range(GROUP):
+        sums[part] = splat64(0)
+    for first from 0 <= first < whole by unroll:
+        for part in range(GROUP):
+            i = first + part * LANES64
+            fetch(upcoming, ahead + i)
+            term = vector(column, start + i) - shift
+            if weights:
+                term *= load64(&weights[i])
+            sums[part] += term * load64(&r[i])
+    for i from whole <= i < n by LANES64:
+        term = vector_first(column, start + i, n - i) - shift
+        if weights:
+            term *= load64_first(&weights[i], n - i)
+        sums[0] += term * load64_first(&r[i], n - i)
+    for part in range(1, GROUP):
+        sums[0] += sums[part]
+    return total64(sums[0])

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from fastml._ext.linalg.bands cimport L1_VALUES, LINE, band_correlations, band_rows, band_scores
+from fastml._ext.linalg.bands cimport (
+    L1_VALUES, LINE, band_correlations, band_rows, band_scores, column_dot,
+)
 from fastml._ext.linalg.tables cimport (
-    Dense, Sparse, add_sparse_column, dense_of, index, sparse_dot, sparse_of, value,
+    Dense, Sparse, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of, value,
 )
 
 
@@ -90,6 +92,59 @@ cdef inline void support_scores(
             j = columns[place]
             score += (value(X.values, start + j) - origin[j]) * coef[j]
         scores[i] += score
+
+
+def add_chosen_scores(
+    X,
+    const double[::1] origin,
+    const Py_ssize_t[::1] columns,
+    const double[::1] coef,
+    Py_ssize_t first,
+    double[::1] scores,
+):
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t i, j, start
+    cdef double shift, factor, score
+    with nogil:
+        if table.row_step == 1:
+            for j in range(columns.shape[0]):
+                start = columns[j] * table.column_step + first
+                shift, factor = origin[columns[j]], coef[j]
+                for i in range(scores.shape[0]):
+                    scores[i] += (value(table.values, start + i) - shift) * factor
+        else:
+            for i in range(scores.shape[0]):
+                start, score = (first + i) * table.row_step, 0
+                for j in range(columns.shape[0]):
+                    fetch(table.values, start + table.row_step + columns[j])
+                    shift = origin[columns[j]]
+                    score += (value(table.values, start + columns[j]) - shift) * coef[j]
+                scores[i] += score
+
+
+def add_chosen_correlations(
+    X,
+    const double[::1] origin,
+    const Py_ssize_t[::1] columns,
+    const double[::1] r,
+    double[::1] sums,
+):
+    cdef Dense table = dense_of(X)
+    cdef Py_ssize_t n = r.shape[0], i, j, start, ahead
+    with nogil:
+        if table.row_step == 1:
+            for j in range(columns.shape[0]):
+                start = columns[j] * table.column_step
+                ahead = columns[min(j + 1, columns.shape[0] - 1)] * table.column_step
+                sums[j] += column_dot(
+                    table.values, start, origin[columns[j]], NULL, &r[0], n, table.values, ahead
+                )
+        else:
+            for i in range(n):
+                start = i * table.row_step
+                for j in range(columns.shape[0]):
+                    fetch(table.values, start + table.row_step + columns[j])
+                    sums[j] += (value(table.values, start + columns[j]) - origin[columns[j]]) * r[i]
 
 
 def add_sparse_scores(X, const double[::1] origin, const double[::1] coef, double[::1] scores):

@@ -3,11 +3,13 @@
 import numpy as np
 
 from libc.math cimport copysign, fabs, sqrt
+from libc.stdint cimport uint8_t
 
-from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
+from fastml._ext.simd cimport LANES32, load32, prefetch, splat32, store32, total32, vec32
+from fastml._ext.linalg.bands cimport column_dot
+from fastml._ext.linalg.levels cimport load_levels
 from fastml._ext.linalg.tables cimport (
-    Dense, Sparse, Values, add_sparse_column, dense_of, fetch, index, sparse_dot, sparse_of,
-    value, vector, vector_first,
+    Dense, Sparse, Values, add_sparse_column, dense_of, index, sparse_dot, sparse_of, value,
 )
 from fastml._ext.linalg.vectors cimport subtract_multiple
 from fastml._ext.linear.soft_threshold cimport soft_threshold
@@ -58,7 +60,8 @@ def sweep_dense(
     cdef Py_ssize_t n = table.n_rows, i, j, start, ahead
     cdef double[::1] gathered = np.empty(0 if table.row_step == 1 else n)
     cdef Values column = table.values if table.row_step == 1 else Values(&gathered[0], False)
-    cdef double shift, new, step
+    cdef const double* row_weights = &weights[0] if weights.shape[0] else NULL
+    cdef double shift, product, new, step
     with nogil:
         for j in range(columns.shape[0]):
             start, shift = columns[j] * table.column_step, origin[j]
@@ -67,10 +70,10 @@ def sweep_dense(
                     gathered[i] = value(table.values, start + i * table.row_step)
                 start = 0
             ahead = columns[min(j + 1, columns.shape[0] - 1)] * table.column_step
-            correlations[j] = mean_product(
-                column, start, shift, weights, residual, table.values, ahead
+            product = column_dot(
+                column, start, shift, row_weights, &residual[0], n, table.values, ahead
             )
-            correlations[j] += mean_offset[j] * offset
+            correlations[j] = product / (1 if row_weights else n) + mean_offset[j] * offset
             new = soft_threshold(
                 coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
             )
@@ -120,6 +123,55 @@ def sweep_sparse(
     return offset
 
 
+def sweep_quantised(
+    const uint8_t[:, ::1] levels,
+    const Py_ssize_t[::1] columns,
+    const float[::1] slopes,
+    const float[::1] shifts,
+    const double[::1] norms,
+    const double[::1] l1,
+    const double[::1] l2,
+    bint positive,
+    const double[::1] first_correlations,
+    const float[::1] weights,
+    double unit,
+    double[::1] coef,
+    double[::1] correlations,
+    float[::1] scores,
+):
+    cdef Py_ssize_t n = scores.shape[0], unroll = GROUP * LANES32, first, part, i, j
+    cdef const uint8_t* column
+    cdef const uint8_t* upcoming
+    cdef float* changes = &scores[0]
+    cdef vec32[GROUP] sums
+    cdef vec32 slope, shift, step, x
+    cdef double product, new
+    with nogil:
+        for j in range(columns.shape[0]):
+            column = &levels[columns[j], 0]
+            upcoming = &levels[columns[min(j + 1, columns.shape[0] - 1)], 0]
+            slope, shift = splat32(slopes[j]), splat32(shifts[j])
+            for part in range(GROUP):
+                sums[part] = splat32(0)
+            for first from 0 <= first < n by unroll:
+                prefetch(upcoming + first)
+                for part in range(GROUP):
+                    i = first + part * LANES32
+                    x = load_levels(column + i) * slope + shift
+                    sums[part] += x * (load32(&weights[i]) * load32(changes + i))
+            product = total32((sums[0] + sums[1]) + (sums[2] + sums[3]))
+            correlations[j] = first_correlations[j] - unit * norms[j] * product
+            new = soft_threshold(
+                coef[j], correlations[j], norms[j] * norms[j], l1[j], l2[j], positive
+            )
+            if new != coef[j]:
+                step, coef[j] = splat32((new - coef[j]) * norms[j] / unit), new
+                slope, shift = slope * step, shift * step
+                for i from 0 <= i < n by LANES32:
+                    x = load_levels(column + i) * slope + shift
+                    store32(changes + i, load32(changes + i) + x)
+
+
 def duality_gap(
     const double[::1] coef,
     const double[::1] correlations,
@@ -150,36 +202,3 @@ def duality_gap(
             slack, free = slack + FREE_FACTOR * fabs(excess * w), free + fabs(excess) / norms[j]
     gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
     return max(gap + FREE_FACTOR * free * sqrt(rss), 0.0), rss / 2 + penalty
-
-
-cdef inline double mean_product(
-    Values column,
-    Py_ssize_t start,
-    double shift,
-    const double[::1] weights,
-    double[::1] residual,
-    Values values,
-    Py_ssize_t ahead,
-) noexcept nogil:
-    cdef Py_ssize_t n = residual.shape[0], unroll = GROUP * LANES64, whole = n - n % unroll
-    cdef Py_ssize_t first, part, i
-    cdef vec64[GROUP] sums
-    cdef vec64 term
-    for part in range(GROUP):
-        sums[part] = splat64(0)
-    for first from 0 <= first < whole by unroll:
-        for part in range(GROUP):
-            i = first + part * LANES64
-            fetch(values, ahead + i)
-            term = vector(column, start + i) - shift
-            if weights.shape[0]:
-                term *= load64(&weights[i])
-            sums[part] += term * load64(&residual[i])
-    for i from whole <= i < n by LANES64:
-        term = vector_first(column, start + i, n - i) - shift
-        if weights.shape[0]:
-            term *= load64_first(&weights[i], n - i)
-        sums[0] += term * load64_first(&residual[i], n - i)
-    for part in range(1, GROUP):
-        sums[0] += sums[part]
-    return total64(sums[0]) / (1 if weights.shape[0] else n)

@@ -79,6 +79,64 @@ def add_residual_correlations(
         band_correlations(X, origin, work, 0, first, count, sums, no_squares)
 
 
+@kernel
+def add_chosen_scores(
+    X: Strided, origin: Read, columns: Read, coef: Read, first: int, scores: Write
+) -> None:
+    """Add (X - origin)[first:, columns] @ coef to `scores`, for as many rows as that has."""
+    if X.row_step == 1:
+        for j in range(len(columns)):
+            column, shift = X.values[columns[j] * X.column_step + first :], origin[columns[j]]
+            factor = coef[j]
+            for i in range(len(scores)):
+                scores[i] += (column[i] - shift) * factor
+        return
+    for i in range(len(scores)):
+        start, score = (first + i) * X.row_step, 0.0
+        for j in range(len(columns)):
+            prefetch(X.values, start + X.row_step + columns[j])
+            score += (item(X.values, start + columns[j]) - item(origin, columns[j])) * coef[j]
+        scores[i] += score
+
+
+@kernel
+def add_chosen_correlations(X: Strided, origin: Read, columns: Read, r: Read, sums: Write) -> None:
+    """Add r @ (X - origin)[:, columns] to `sums`."""
+    if X.row_step == 1:
+        for j in range(len(columns)):
+            upcoming = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
+            column = X.values[columns[j] * X.column_step :]
+            sums[j] += column_dot(column, origin[columns[j]], r[:0], r, upcoming)
+        return
+    for i in range(len(r)):
+        start = i * X.row_step
+        for j in range(len(columns)):
+            prefetch(X.values, start + X.row_step + columns[j])
+            sums[j] += (item(X.values, start + columns[j]) - item(origin, columns[j])) * r[i]
+
+
+@inline
+def column_dot(column: Array, shift: float, weights: Array, r: Array, upcoming: Array) -> float:
+    """Return the sum of (column - shift) * weights * r. Empty weights mean ones.
+
+    It also prefetches the `upcoming` column, whose address the processor cannot predict.
+    """
+    n, sums = len(r), registers(splat(0.0), GROUP)
+    whole = n - n % UNROLL
+    for first in range(0, whole, UNROLL):
+        for part in range(GROUP):
+            i = first + part * LANES64
+            prefetch(upcoming, i)
+            term = (load64(column, i) - shift) * load64(r, i)
+            sums[part] += term * load64(weights, i) if len(weights) else term
+    for i in range(whole, n, LANES64):
+        term = (load64_first(column, i, n - i) - shift) * load64_first(r, i, n - i)
+        sums[0] += term * load64_first(weights, i, n - i) if len(weights) else term
+    for part in range(1, GROUP):
+        sums[0] += sums[part]
+    return float(total(sums[0]))
+
+
 @helper
 def band_rows(X: Strided) -> int:
     """Return the number of rows to process at a time, which is a multiple of 8."""

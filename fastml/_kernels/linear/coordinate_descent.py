@@ -7,21 +7,13 @@ are the columns' root mean squares. Sweeps update `coef` and whatever follows fr
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
-from fastml._kernels.linalg.design_matrix import GROUP, UNROLL, add_sparse_column, sparse_dot
+from fastml._kernels.linalg.design_matrix import add_sparse_column, column_dot, sparse_dot
+from fastml._kernels.linalg.quantised import GROUP, UNROLL, load_levels
 from fastml._kernels.linalg.vectors import subtract_multiple
-from fastml._kernels.simd import (
-    LANES64,
-    item,
-    load64,
-    load64_first,
-    prefetch,
-    registers,
-    splat,
-    total,
-)
+from fastml._kernels.simd import LANES32, item, load, prefetch, registers, splat, store, total
 from fastml._layouts.design import Strided
 from fastml._layouts.sparse import Compressed
-from fastml._typing import Array, Read, Write
+from fastml._typing import Read, Write
 
 # A column without an L1 penalty makes every dual point infeasible but the exact one. Instead, the
 # gap adds its gradient times this multiple of the distance that its coefficient may plausibly move.
@@ -72,9 +64,8 @@ def sweep_dense(
             gathered[i] = item(X.values, start + i * X.row_step)
         column = gathered if len(gathered) else X.values[start : start + n]
         next_column = X.values[columns[min(j + 1, len(columns) - 1)] * X.column_step :]
-        correlations[j] = (
-            _mean_product(column, shift, weights, residual, next_column) + mean_offset[j] * offset
-        )
+        product = column_dot(column, shift, weights, residual, next_column)
+        correlations[j] = product / (1 if len(weights) else n) + mean_offset[j] * offset
         new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
         step = new - coef[j]
         if step != 0:
@@ -119,6 +110,47 @@ def sweep_sparse(
 
 
 @kernel
+def sweep_quantised(
+    levels: Read,
+    columns: Read,
+    slopes: Read,
+    shifts: Read,
+    norms: Read,
+    l1: Read,
+    l2: Read,
+    positive: bool,
+    first_correlations: Read,
+    weights: Read,
+    unit: float,
+    coef: Write,
+    correlations: Write,
+    scores: Write,
+) -> None:
+    """Do what `sweep_dense` does, with the columns `norms * (slopes * levels + shifts)`.
+
+    `unit * scores` is the change of the fit since the point of the `first_correlations`. The
+    weights are never empty. They, the slopes, the shifts and the scores are float32.
+    """
+    for j in range(len(columns)):
+        column, upcoming = levels[columns[j]], levels[columns[min(j + 1, len(columns) - 1)]]
+        slope, shift, sums = slopes[j], shifts[j], registers(splat(np.float32(0)), GROUP)
+        for first in range(0, len(scores), UNROLL):
+            prefetch(upcoming, first)
+            for part in range(GROUP):
+                i = first + part * LANES32
+                x = load_levels(column, i) * slope + shift
+                sums[part] += x * (load(weights, i) * load(scores, i))
+        product = total((sums[0] + sums[1]) + (sums[2] + sums[3]))
+        correlations[j] = first_correlations[j] - unit * norms[j] * product
+        new = soft_threshold(coef[j], correlations[j], norms[j] ** 2, l1[j], l2[j], positive)
+        if new != coef[j]:
+            step, coef[j] = np.float32((new - coef[j]) * norms[j] / unit), new
+            slope, shift = slope * step, shift * step
+            for i in range(0, len(scores), LANES32):
+                store(scores, i, load(scores, i) + (load_levels(column, i) * slope + shift))
+
+
+@kernel
 def duality_gap(
     coef: Read,
     correlations: Read,
@@ -154,30 +186,6 @@ def duality_gap(
             slack, free = slack + FREE_FACTOR * abs(excess * w), free + abs(excess) / norms[j]
     gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
     return max(gap + FREE_FACTOR * free * np.sqrt(rss), 0.0), rss / 2 + penalty
-
-
-@inline
-def _mean_product(
-    column: Array, shift: float, weights: Array, residual: Array, next_column: Array
-) -> float:
-    """Return the weighted mean of (column - shift) * residual.
-
-    It also prefetches `next_column`, whose address the processor cannot predict.
-    """
-    n, sums = len(residual), registers(splat(0.0), GROUP)
-    whole = n - n % UNROLL
-    for first in range(0, whole, UNROLL):
-        for part in range(GROUP):
-            i = first + part * LANES64
-            prefetch(next_column, i)
-            term = (load64(column, i) - shift) * load64(residual, i)
-            sums[part] += term * load64(weights, i) if len(weights) else term
-    for i in range(whole, n, LANES64):
-        term = (load64_first(column, i, n - i) - shift) * load64_first(residual, i, n - i)
-        sums[0] += term * load64_first(weights, i, n - i) if len(weights) else term
-    for part in range(1, GROUP):
-        sums[0] += sums[part]
-    return float(total(sums[0])) / (1 if len(weights) else n)
 
 
 @inline

@@ -9,15 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._linalg.design_matrix import regression
 from fastml.reference.lasso import lasso
-from fastml.solvers.linear.lasso import working_set
+from fastml.solvers.linear.lasso import screening, working_set
 from fastml.solvers.linear.lasso.constrained import fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import fit_lasso_cv
+from fastml.solvers.linear.lasso.descent import QuantisedDescent
 from fastml.solvers.linear.lasso.fit import (
     checked_settings,
     fit_lasso,
     fit_lasso_path,
     largest_alpha,
 )
+from fastml.solvers.linear.lasso.gram_cache import GramCache
 from fastml.solvers.linear.lasso.multitask import fit_multitask_path
 from tests.support.helpers import EPOCH
 from tests.support.linear import FORMS, counts, lasso_objective, lasso_violation, linear_problem
@@ -26,6 +28,32 @@ from tests.support.linear import FORMS, counts, lasso_objective, lasso_violation
 @pytest.fixture(params=["gram", "residual"])
 def route(request, monkeypatch):
     monkeypatch.setattr(working_set, "choose_route", lambda *_: request.param)
+
+
+def quantise_small_tables(monkeypatch):
+    monkeypatch.setattr(
+        screening, "choose_route", lambda data: "reference" if data.is_sparse else "quantised"
+    )
+
+
+@pytest.fixture(params=["reference", "quantised"])
+def screen(request, monkeypatch):
+    if request.param == "quantised":
+        quantise_small_tables(monkeypatch)
+
+
+@pytest.fixture
+def quantised_rounds(monkeypatch):
+    """Take the quantised route wherever it is open, and list the route of each round."""
+    routes = []
+
+    def choose_route(*arguments):
+        routes.append("quantised" if arguments[-1] else "gram" if routes else "residual")
+        return routes[-1]
+
+    quantise_small_tables(monkeypatch)
+    monkeypatch.setattr(working_set, "choose_route", choose_route)
+    return routes
 
 
 @pytest.mark.bounds
@@ -45,6 +73,63 @@ def test_agrees_with_the_reference(backend, route, form, shape, options):
     fit = fit_lasso(FORMS[form](X), y, 0.15, tol=1e-10, **options)
     assert_allclose(fit.coef, coef, atol=1e-7)
     assert_allclose(fit.intercept, intercept, atol=1e-6)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"l1_ratio": 0.8, "positive": True},
+        {"fit_intercept": False},
+        {"sample_weight": counts(131), "penalty_weights": np.arange(603) % 300 > 0},
+    ],
+    ids=["plain", "positive", "uncentred", "weighted"],
+)
+def test_quantised_rounds_reach_the_exact_optimum(backend, quantised_rounds, order, options):
+    X, y = linear_problem(131, 603)
+    X = np.asarray(X, order=order)
+    fit = fit_lasso(X, y, 0.3, tol=1e-10, **options)
+    assert quantised_rounds[-1] == "quantised"
+    assert_allclose(fit.coef, lasso(X, y, 0.3, **options)[0], atol=1e-7)
+
+
+def test_quantised_rounds_do_not_depend_on_units_or_origins(backend, quantised_rounds):
+    X, y = linear_problem(70, 500)
+    X, units = (8 * X).round(), 2.0 ** np.arange(-250, 250)
+    moved = (X + EPOCH) * units
+    fit = fit_lasso(moved, y * 1e-80, 1e-80, penalty_weights=units, tol=1e-10)
+    assert quantised_rounds[-1] == "quantised"
+    assert_allclose(fit.coef * units * 1e80, lasso(X, y, 1.0)[0], atol=1e-7)
+
+
+def test_a_quantised_round_that_misleads_is_the_last(backend, quantised_rounds, monkeypatch):
+    def overshoot(descent, limits):
+        descent.coef += 10
+        return 1
+
+    monkeypatch.setattr(QuantisedDescent, "run", overshoot)
+    X, y = linear_problem(70, 500)
+    fit = fit_lasso(X, y, 0.1, tol=1e-10)
+    assert quantised_rounds.count("quantised") == 1
+    assert lasso_violation(X, y, *fit[:2], 0.1) < 1e-9
+
+
+def test_unpenalised_columns_set_the_first_alpha_exactly(backend, quantised_rounds):
+    X, y = linear_problem(60, 900)
+    free = np.arange(900) < 20
+    design = np.c_[X[:, free], np.ones(60)]
+    residual = y - design @ np.linalg.lstsq(design, y)[0]
+    path = fit_lasso_path(X, y, 1, penalty_weights=~free, tol=1e-10)
+    assert path.alphas[0] == pytest.approx(abs(residual @ X).max() / 60, rel=1e-8)
+
+
+def test_a_tiny_alpha_on_a_wide_table_needs_no_more_than_the_default_sweeps(backend, rng):
+    X, y = rng.standard_normal((250, 2000)), rng.standard_normal(250)
+    fit = fit_lasso(X, y, 1e-7, tol=1e-8)
+    assert np.count_nonzero(fit.coef) == 249
+    assert lasso_violation(X, y, *fit[:2], 1e-7) < 1e-11
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -234,11 +319,13 @@ def test_a_path_starts_where_penalised_columns_enter_and_is_optimal(backend, for
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("l1_ratio", "positive"), [(1.0, False), (0.7, True)])
-def test_what_a_path_keeps_for_a_column_bounds_its_correlation(backend, form, l1_ratio, positive):
+def test_what_a_path_keeps_for_a_column_bounds_its_correlation(
+    backend, screen, form, l1_ratio, positive
+):
     (X, y), weights = linear_problem(30, 600), counts(30)
     data = regression(FORMS[form](X), y, weights, True)
     settings = checked_settings(data, np.linspace(0.5, 2, 600), positive, 1e-8, 1000)
-    solver = working_set.WorkingSetSolver(working_set.GramCache(data), 0, on_path=True)
+    solver = working_set.WorkingSetSolver(GramCache(data), 0, on_path=True)
     magnitude, bounded_steps = np.asarray if positive else np.abs, 0
     for alpha in largest_alpha(data, settings) * np.geomspace(1, 0.05, 40):
         settings.solve(solver, alpha, l1_ratio)
@@ -265,6 +352,36 @@ def test_validation_errors_are_those_of_separate_fits(backend, form):
             assert found.errors[0, step, fold] == pytest.approx(error, rel=1e-6)
     assert found.alpha == alphas[found.errors[0].mean(1).argmin()]
     assert lasso_violation(X, y, *found.best[:2], found.alpha, weights=weights) < 1e-9
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1800, 33), (45, 400)])
+@pytest.mark.parametrize("far", [0, 1e9])
+def test_folds_that_share_their_work_equal_separate_paths(backend, screen, order, shape, far):
+    X, y = linear_problem(*shape)
+    X[:, 1], X[4, 2] = np.arange(len(y)) == 3, far  # one fold lacks the first, and one the second
+    X, weights, owners = np.asarray(X, order=order), counts(len(y)) + 1, np.arange(len(y)) % 3
+    folds = [(owners != k, owners == k) for k in range(3)]
+    alphas, options = np.geomspace(1, 0.05, 6), {"tol": 1e-10}
+    found = fit_lasso_cv(X, y, folds, alphas, l1_ratio=[1, 0.5], sample_weight=weights, **options)
+    for fold, (train, test) in enumerate(folds):
+        path = fit_lasso_path(
+            X[train], y[train], alphas, l1_ratio=0.5, sample_weight=weights[train], **options
+        )
+        squares = (y[test, None] - X[test] @ path.coefs.T - path.intercepts) ** 2
+        assert_allclose(found.errors[1, :, fold], np.average(squares, 0, weights[test]), rtol=1e-5)
+    best = fit_lasso(X, y, found.alpha, l1_ratio=found.l1_ratio, sample_weight=weights, **options)
+    assert_allclose(found.best.coef, best.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(30_000, 40), (220, 10_000)])
+def test_validation_has_the_same_bits_on_any_number_of_threads(backend, shape):
+    (X, y), owners, found = linear_problem(*shape), np.arange(shape[0]) % 3, []
+    folds = [(owners != k, owners == k) for k in range(3)]
+    for threads in 1, 2:
+        with fastml.config_context(n_threads=threads):
+            found.append(fit_lasso_cv(X, y, folds, 5, eps=0.03).errors)
+    assert_array_equal(*found)
 
 
 @pytest.mark.parametrize("folds", [[], [([0, 1], [])], [([0, 99], [1])], [([0.5], [1])]])

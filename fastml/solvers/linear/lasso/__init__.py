@@ -9,20 +9,26 @@ extrapolation.
 Files:
 
 * `fit.py`: the objective, the entry points for one alpha and for a path, and the grid of alphas.
-* `working_set.py`: the rounds, the cached Gram matrix, and the screening bounds of a path.
+* `working_set.py`: the rounds. `routes.py` chooses their descents, and `gram_cache.py` serves them.
 * `descent.py`: coordinate descent on one working set.
+* `screening.py`: bounds on the correlations, which save passes over X.
+* `continuation.py`: the larger alphas through which a fit reaches a tiny one.
 * `active_set.py`: the fallback for columns that a Gram matrix cannot tell apart.
-* `cv.py`, `constrained.py`, `multitask.py`: cross-validation, the L1 ball, and several targets.
+* `cv.py` with `fold_grams.py`, `constrained.py`, `multitask.py`: cross-validation, the L1 ball, and
+  several targets.
 
-`working_set.choose_route` picks the route of each round. It depends on the data alone, so a result
-has the same bits on any number of threads.
+The route of a round depends on the input alone, so a result has the same bits on any number of
+threads. Passes over X run on all threads, and sweeps on one.
 
 * "gram" sweeps over the working set's Gram matrix, and adds Newton steps on the support. It takes
   at most 4,096 columns (128 MB, besides a partial matrix for each thread and a Cholesky factor).
-  Within that limit it is chosen if a dense X has four rows for each such column, if X is not
-  available in one piece, or if the matrix costs no more than the residual sweeps that it saves.
-* "residual" sweeps over the columns of X, without Newton steps. From a C-ordered X it first copies
-  the working set, if that is at most an eighth of the columns.
+  Within that limit it is chosen if X is not available in one piece, or if the matrix costs no more
+  than the other sweeps that it saves.
+* "quantised" sweeps over a copy of X with one byte for each value, starting from the exact
+  gradient. The copy is made once a dense table in memory proves to need several rounds, if that has
+  1,000 columns, two million values and at most four rows for each column.
+* "residual" sweeps over the columns of X. From a C-ordered X it first copies the working set, if
+  that is at most an eighth of the columns.
 
 A tall, dense X of up to 80 columns gets its whole Gram matrix at once, and is then read again only
 if rounding requires it. That limit is 320 if most columns violate the KKT conditions, 560 for a
@@ -30,6 +36,6 @@ table outside memory, and higher on a path. If huge values make columns parallel
 rounding of their Gram matrix, `active_set.py` finishes the fit, for up to 2,000 columns.
 
 A dense float32 or float64 X is read in place in either order, and a CSC matrix too. Other input in
-memory is converted first. Sums are float64. The kernels have Cython twins, except for the
-multi-task sweep.
+memory is converted first. The gap that ends a fit comes from float64 sums over X itself, for every
+column that a proven bound does not keep below its threshold.
 """

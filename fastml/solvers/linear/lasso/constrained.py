@@ -23,12 +23,8 @@ from fastml.solvers.linear.lasso.fit import (
     largest_alpha,
     lasso_result,
 )
-from fastml.solvers.linear.lasso.working_set import (
-    GramCache,
-    Solution,
-    WorkingSetSolver,
-    gram_cache,
-)
+from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
+from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver
 
 ALPHA_FACTOR = 0.25  # alpha falls by this factor until the norm exceeds the radius
 MAX_REDUCTIONS = 18  # any smaller alpha is lost in rounding, so zero is tried next

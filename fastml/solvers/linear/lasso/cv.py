@@ -3,21 +3,24 @@
 A fold is the whole table with its other rows weighted zero, so X is never copied.
 """
 
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
-from fastml._backend import backend_for, kernels
-from fastml._layouts.design import strided
+from fastml._backend import backend_for
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_matrix import Regression, regression
-from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._linalg.matmul import product
+from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._runtime.progress import progress
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
+from fastml.solvers.linear.lasso import screening
 from fastml.solvers.linear.lasso.fit import (
     LassoResult,
     LassoSettings,
@@ -28,12 +31,9 @@ from fastml.solvers.linear.lasso.fit import (
     lasso_result,
     one_target,
 )
-from fastml.solvers.linear.lasso.working_set import (
-    Solution,
-    WorkingSetSolver,
-    gram_cache,
-    warn_if_unconverged,
-)
+from fastml.solvers.linear.lasso.fold_grams import HeldOutGrams, are_worth_sharing
+from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
+from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver, warn_if_unconverged
 
 PARALLEL_SIZE = 1 << 20  # on fewer values a path is mostly Python, which threads only slow down
 SCORED_VALUES = 1 << 18  # values of held-out rows that are gathered at a time
@@ -106,25 +106,103 @@ def fit_lasso_cv(
     if not splits:
         raise ValueError("Cross-validation needs at least one fold.")
 
-    with (
-        backend_for(data.pass_seconds * len(splits)),
-        progress("Lasso folds", len(splits), verbose) as advance,
-    ):
-
-        def validate(split: tuple[Any, Any]) -> tuple[Array, list[Solution]]:
-            train, test = (_fold_weights(data, rows) for rows in split)
-            found = _validate(data, y, train, test, settings, grids, ratios)
-            advance()
-            return found
-
-        outcomes = run_tasks(validate, splits, at_once=1 if data.size < PARALLEL_SIZE else None)
-    warn_if_unconverged([solution for _, solutions in outcomes for solution in solutions])
-    errors = np.stack([fold_errors for fold_errors, _ in outcomes], axis=-1)
-    which, step = np.unravel_index(errors.mean(-1).argmin(), errors.shape[:2])
-    alpha, solver = float(grids[which][step]), WorkingSetSolver(gram_cache(data, 1), 0)
-    solution = settings.solve(solver, alpha, ratios[which])
+    with backend_for(data.pass_seconds * len(splits)):
+        validation = _Validation(data, y, splits, settings, list(zip(grids, ratios, strict=True)))
+        errors = validation.errors(verbose)
+        which, step = np.unravel_index(errors.mean(-1).argmin(), errors.shape[:2])
+        alpha = float(grids[which][step])
+        solver = WorkingSetSolver(validation.cache(data, None, 1), 0)
+        solution = settings.solve(solver, alpha, ratios[which])
     best = LassoResult._make(field[0] for field in lasso_result(data, [solver.coef], [solution]))
     return LassoCVResult(np.array(grids), errors, alpha, ratios[which], best)
+
+
+class _Path(NamedTuple):
+    """The coefficients at each alpha, for the columns that are used at any."""
+
+    columns: Array
+    coefs: Array
+    solutions: list[Solution]
+
+
+class _Validation:
+    """The paths of all folds, one for each pair of a grid and a ratio.
+
+    Passes over the rows use all threads, so they are taken fold after fold. Descents are serial,
+    so the paths of several folds run side by side.
+    """
+
+    def __init__(
+        self,
+        data: Regression,
+        y: Any,
+        splits: list[tuple[Any, Any]],
+        settings: LassoSettings,
+        grids: list[tuple[Array, float]],
+    ) -> None:
+        self.data, self.y, self.splits, self.settings, self.grids = data, y, splits, settings, grids
+        self.n_solves = len(grids) * len(grids[0][0])
+        self._is_whole = GramCache(data).whole_is_cheaper(self.n_solves)
+        self._held_out: HeldOutGrams | None = None
+        if self._is_whole and are_worth_sharing(data, len(splits)):
+            self._held_out = HeldOutGrams(data, [_fold_weights(data, test) for _, test in splits])
+
+    def errors(self, verbose: int) -> Array:
+        """Return the error for each ratio, alpha and fold, and warn if a fit did not converge."""
+        at_once = 1 if self.data.size < PARALLEL_SIZE else thread_count()
+        errors, solutions = [], []
+        with progress("Lasso folds", len(self.splits), verbose) as advance:
+            for batch in spans(len(self.splits), at_once):
+                for fold_errors, found in self._validate(range(batch.start, batch.stop), at_once):
+                    errors.append(fold_errors)
+                    solutions += found
+                    advance()
+        warn_if_unconverged(solutions)
+        return np.stack(errors, axis=-1)
+
+    def cache(self, fold: Regression, number: int | None, n_solves: int) -> GramCache:
+        """Return the cache for a fold, or with no `number` for all rows."""
+        if self._held_out is None or (matrix := self._held_out.gram(fold, number)) is None:
+            return gram_cache(fold, n_solves)
+        cache = GramCache(fold)
+        cache.fill(matrix)
+        return cache
+
+    def _validate(self, numbers: range, at_once: int) -> list[tuple[Array, list[Solution]]]:
+        """Return the errors and the solutions of some folds."""
+        caches = [self.cache(self._fold(number), number, self.n_solves) for number in numbers]
+        jobs = [(cache, *grid) for cache in caches for grid in self.grids]
+        paths = run_tasks(lambda job: self._follow(*job), jobs, at_once=at_once)
+
+        def score(place: int) -> tuple[Array, list[Solution]]:
+            test = _fold_weights(self.data, self.splits[numbers[place]][1])
+            own = paths[place * len(self.grids) : (place + 1) * len(self.grids)]
+            errors = np.array([_errors(caches[place].data, test, path) for path in own])
+            return errors, [solution for path in own for solution in path.solutions]
+
+        return run_tasks(score, range(len(numbers)), at_once=at_once if self.data.is_sparse else 1)
+
+    def _fold(self, number: int) -> Regression:
+        data = self.data
+        fold = regression(
+            data.table, self.y, _fold_weights(data, self.splits[number][0]), data.centre
+        )
+        if not self._is_whole and screening.choose_route(fold) == "quantised":
+            fold.quantised = data.quantised
+        return fold
+
+    def _follow(self, cache: GramCache, alphas: Array, l1_ratio: float) -> _Path:
+        own = cache if cache.is_whole else GramCache(cache.data)  # only a whole one never changes
+        supports, values, solutions = [], [], []
+        for coef, solution in follow_path(own, self.settings, alphas, l1_ratio):
+            supports.append((coef != 0).nonzero()[0])
+            values.append(coef[supports[-1]])
+            solutions.append(solution)
+        columns = np.unique(np.concatenate(supports))
+        coefs = np.zeros((len(columns), len(alphas)))
+        for step, support in enumerate(supports):
+            coefs[columns.searchsorted(support), step] = values[step]
+        return _Path(columns, coefs, solutions)
 
 
 def _fold_weights(data: Regression, rows: Any) -> Array:
@@ -141,62 +219,39 @@ def _fold_weights(data: Regression, rows: Any) -> Array:
     return np.asarray(weights)
 
 
-def _validate(
-    data: Regression,
-    y: Any,
-    train: Array,
-    test: Array,
-    settings: LassoSettings,
-    grids: list[Array],
-    ratios: list[float],
-) -> tuple[Array, list[Solution]]:
-    """Return one fold's errors and solutions, for each ratio and alpha."""
-    fold = regression(data.table, y, train, data.centre)
-    cache, errors, solutions = gram_cache(fold, len(grids) * len(grids[0])), [], []
-    for grid, ratio in zip(grids, ratios, strict=True):
-        path = []
-        for coef, solution in follow_path(cache, settings, grid, ratio):
-            support = (coef != 0).nonzero()[0]
-            path.append((support, coef[support]))
-            solutions.append(solution)
-        errors.append(_errors(fold, test, path))
-    return np.array(errors), solutions
+def _errors(fold: Regression, test: Array, path: _Path) -> Array:
+    """Return the weighted mean squared error at each alpha of a path."""
+    scores, row_values = _scorer(fold, path.columns, path.coefs)
+    offsets, y = np.einsum("jk,j", path.coefs, fold.mean_offset[path.columns]), fold.all_rows.y
+
+    def task(rows: Array) -> Array:
+        residuals = scores(rows)
+        residuals -= offsets
+        residuals -= y[rows]
+        return np.asarray(np.einsum("ik,i->k", np.square(residuals, out=residuals), test[rows]))
+
+    held_out = test.nonzero()[0]
+    batches = (held_out[span] for span in spans(len(held_out), SCORED_VALUES // row_values + 1))
+    return np.asarray(map_reduce(task, batches, operator.iadd) / test.sum())
 
 
-def _errors(fold: Regression, test: Array, path: list[tuple[Array, Array]]) -> Array:
-    """Return the weighted mean squared error of each (support, values) of a path."""
-    used = np.unique(np.concatenate([support for support, _ in path]))
-    coefs = np.zeros((len(path), len(used)))
-    for coef, (support, values) in zip(coefs, path, strict=True):
-        coef[used.searchsorted(support)] = values
-    held_out, errors = test.nonzero()[0], np.zeros(len(path))
-    for rows, scores in _centred_scores(fold, held_out, used, coefs):
-        checkpoint()
-        scores -= fold.all_rows.y[rows, 0]
-        errors += np.einsum("ki,ki,i->k", scores, scores, test[rows])
-    return np.asarray(errors / test.sum())
-
-
-def _centred_scores(
-    fold: Regression, rows: Array, columns: Array, coefs: Array
-) -> Iterator[tuple[Array, Array]]:
-    """Yield batches of `rows` with their scores for each row of `coefs`, centred as the fold is."""
+def _scorer(fold: Regression, columns: Array, coefs: Array) -> tuple[Callable[[Array], Array], int]:
+    """Return a function that gives (X - origin)[rows, columns] @ coefs, and its values per row."""
     table, origin = fold.table, fold.origin[columns]
-    offsets = np.einsum("kj,j", coefs, fold.mean_offset[columns])[:, None]
-    if isinstance(table, Compressed):
-        # A held-out row may lack a value that all the fold's rows have, so those are made dense.
-        by_row = sparse.csc_array(table[:3], fold.shape)[:, columns].tocsr()
-        moved, by_column = origin != 0, np.ascontiguousarray(coefs.T)
-        unmoved = by_column * ~moved[:, None]
-        for span in spans(len(rows), SCORED_VALUES // (len(coefs) + int(moved.sum())) + 1):
-            X = by_row[rows[span]]
-            dense = np.einsum("kj,ij", coefs[:, moved], X[:, moved].toarray() - origin[moved]).T
-            yield rows[span], (X @ unmoved).T + dense - offsets
-    elif not len(columns):
-        yield rows, np.zeros((len(coefs), len(rows)))
-    else:
-        for span in spans(len(rows), SCORED_VALUES // (len(coefs) + len(columns)) + 1):
-            X = strided(np.asarray(table[np.ix_(rows[span], columns)], order="C"))
-            scores = np.zeros((len(coefs), X.n_rows))
-            kernels.linalg.design_matrix.add_scores(X, origin, coefs, scores)
-            yield rows[span], scores - offsets
+    if not isinstance(table, Compressed):
+
+        def dense_scores(rows: Array) -> Array:
+            X = np.asarray(table[np.ix_(rows, columns)], order="C")
+            return product(X, coefs, column_origin=origin, in_task=True)
+
+        return dense_scores, sum(coefs.shape)
+    # A held-out row may lack a value that all the fold's rows have, so those are made dense.
+    by_row, moved = sparse.csc_array(table[:3], fold.shape)[:, columns].tocsr(), origin != 0
+    unmoved = coefs * ~moved[:, None]
+
+    def sparse_scores(rows: Array) -> Array:
+        X = by_row[rows]
+        dense = np.einsum("ij,jk", X[:, moved].toarray() - origin[moved], coefs[moved])
+        return np.asarray(X @ unmoved + dense)
+
+    return sparse_scores, coefs.shape[1] + int(moved.sum())

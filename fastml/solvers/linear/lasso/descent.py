@@ -1,6 +1,6 @@
-"""Coordinate descent on a working set: through its Gram matrix, or through the residual.
+"""Coordinate descent on a working set: through its Gram matrix, the residual, or quantised columns.
 
-Both minimise (rss + sum l2 w^2) / 2 + sum l1 |w|. Every few sweeps they try Anderson
+All minimise (rss + sum l2 w^2) / 2 + sum l1 |w|. Every few sweeps they try Anderson
 extrapolation (Bertrand and Massias, 2021), and keep it if it lowers the objective. With a Gram
 matrix they also take Newton steps on the support, which converge where sweeps are slow: at a tiny
 alpha, or on nearly equal columns. Costs are rough nanoseconds. They choose a route, and never
@@ -18,6 +18,7 @@ from fastml._layouts.design import strided
 from fastml._layouts.sparse import Compressed
 from fastml._linalg.cholesky import factorise, upper_triangle
 from fastml._linalg.design_matrix import Regression
+from fastml._linalg.design_quantised import padded
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint, even_spans, spans
 from fastml._typing import Array
@@ -25,16 +26,18 @@ from fastml._typing import Array
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
 MIN_SWEEPS, MAX_SWEEPS = 3, 100  # between Newton steps, whatever those cost
+SINGULAR_SWEEPS = 8  # the most between them where sweeps achieve little
 CALL_COST = 20_000  # the Python overhead of a sweep and its gap
 NEWTON_COST = 0.015  # times the cube of the support's size, including the removal of zeros
 DENSE_VALUE_COST, SPARSE_VALUE_COST, STRIDED_VALUE_COST = 0.7, 1.5, 5  # in a residual sweep
+QUANTISED_VALUE_COST = 0.05
 MAX_GATHERED = 1 / 8  # the share of X's columns that may be copied for such sweeps
 GATHERED_ROWS = 64  # transposed at a time, inside the cache
 # Relative to the diagonal, and just above its rounding. Along a direction in which the columns are
 # dependent the step is then huge, and ends where a coefficient reaches zero, as in the simplex.
 DAMPING = 2.0**-44
 FACTOR_WORK = 1 << 26  # multiply-adds of one call of a Newton kernel
-SWEEP_VALUES = 1 << 22  # values that one kernel call reads in a residual sweep
+SWEEP_VALUES, QUANTISED_SWEEP_VALUES = 1 << 22, 1 << 26  # that one kernel call reads
 
 coordinate_descent = kernels.linear.coordinate_descent
 
@@ -141,7 +144,7 @@ class CoordinateDescent(ABC):
         state = self.state + np.einsum("a,aj", combination, states[1:] - self.state)
         allowed = not self.penalty.positive or coef.min() >= 0
         if allowed and self._objective(coef, state) < self._objective(self.coef, self.state):
-            self.coef, self.state = coef, state
+            self.coef, self.state[:] = coef, state
 
     def _objective(self, coef: Array, state: Array) -> float:
         return self._rss(coef, state) / 2 + self.penalty.value(coef)
@@ -151,7 +154,7 @@ class GramDescent(CoordinateDescent):
     """Descent on any convex quadratic. The state is the columns' correlations with the residual.
 
     The leading rows and columns of `gram` are the Hessian, and `rss` is twice the smooth part of
-    the objective at the start.
+    the objective at the start. If the Hessian `is_singular`, or nearly, Newton steps come sooner.
     """
 
     def __init__(
@@ -161,11 +164,13 @@ class GramDescent(CoordinateDescent):
         correlations: Array,
         rss: float,
         penalty: ElasticNetPenalty,
+        is_singular: bool = False,
     ) -> None:
         norms = np.sqrt(np.maximum(gram.diagonal()[: len(coef)], 0))
         super().__init__(coef.copy(), correlations.copy(), norms, penalty)
         self.gram, self._start = gram, (coef, correlations, rss)
         self._plain_sweeps = self._newton_steps = 0
+        self._max_interval = SINGULAR_SWEEPS if is_singular else MAX_SWEEPS
 
     @property
     def rss(self) -> float:
@@ -176,7 +181,8 @@ class GramDescent(CoordinateDescent):
         sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
         # Each Newton step that did not finish the descent is evidence that sweeps will not either.
         interval = max(
-            min(newton_cost / sweep_cost, MAX_SWEEPS) / (1 + self._newton_steps) ** 2, MIN_SWEEPS
+            min(newton_cost / sweep_cost, self._max_interval) / (1 + self._newton_steps) ** 2,
+            MIN_SWEEPS,
         )
         sweeps = min(MIN_SWEEPS if interval == MIN_SWEEPS and active > 1 else 1, max_sweeps)
         coordinate_descent.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
@@ -270,6 +276,71 @@ class ResidualDescent(CoordinateDescent):
         if len(self.weights):
             return dot(residual * self.weights, residual)
         return dot(residual, residual) / len(residual)
+
+
+class QuantisedDescent(CoordinateDescent):
+    """Descent with the exact gradient at the start, and the Hessian of the quantised columns.
+
+    Its error is in proportion to the distance that it moves, so repeated descents converge to the
+    exact minimum, as in iterative refinement. The state is the change of the fit, over `unit`.
+    """
+
+    def __init__(
+        self,
+        data: Regression,
+        columns: Array,
+        coef: Array,
+        correlations: Array,
+        rss: float,
+        penalty: ElasticNetPenalty,
+        unit: float,
+    ) -> None:
+        table, norms, n_rows = data.quantised, data.norms[columns], data.shape[0]
+        super().__init__(coef.copy(), padded(table, np.zeros(n_rows)), norms, penalty)
+        shifts = table.lows[columns] - data.origin[columns] - data.mean_offset[columns]
+        self._slopes, self._shifts = np.array([table.steps[columns], shifts] / norms, np.float32)
+        self._weights = padded(table, data.all_rows.weighted(np.ones(n_rows)) / data.weight)
+        self._levels, self._columns, self._unit = table.levels, columns, unit
+        self._start, self._correlations = (coef, correlations, rss), np.empty(len(columns))
+
+    def _advance(self, max_sweeps: int) -> int:
+        self._previous_coef = self.coef.copy()
+        for span in spans(len(self.coef), QUANTISED_SWEEP_VALUES // len(self.state) + 1):
+            checkpoint()
+            coordinate_descent.sweep_quantised(
+                *(self._levels, self._columns[span], self._slopes[span], self._shifts[span]),
+                *(self.norms[span], *self.penalty.restricted_to(span)),
+                *(self._start[1][span], self._weights, self._unit),
+                *(self.coef[span], self._correlations[span], self.state),
+            )
+        self.cost += quantised_sweep_cost(len(self.state), len(self.coef))
+        self._extrapolate()
+        return 1
+
+    def _gap(self, noise: float) -> tuple[float, float]:
+        """Estimate the gap as `ResidualDescent` does."""
+        return coordinate_descent.duality_gap(
+            self._previous_coef,
+            self._correlations,
+            self.norms,
+            *self.penalty,
+            self._start[2],
+            noise,
+        )
+
+    def _rss(self, coef: Array, state: Array) -> float:
+        first_coef, first_correlations, rss = self._start
+        change = self._unit * state.astype(np.float64)
+        return (
+            rss
+            - 2 * dot(coef - first_coef, first_correlations)
+            + dot(change * self._weights, change)
+        )
+
+
+def quantised_sweep_cost(n_rows: int, n_columns: int) -> float:
+    """Estimate the nanoseconds that one sweep over so many quantised columns takes."""
+    return 2 * CALL_COST + QUANTISED_VALUE_COST * n_rows * n_columns
 
 
 def residual_sweep_cost(data: Regression, columns: Array) -> float:

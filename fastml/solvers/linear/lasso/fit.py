@@ -21,13 +21,8 @@ from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
-from fastml.solvers.linear.lasso.working_set import (
-    GramCache,
-    Solution,
-    WorkingSetSolver,
-    gram_cache,
-    warn_if_unconverged,
-)
+from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
+from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver, warn_if_unconverged
 
 MAX_ALPHAS = 1_000_000  # in a grid: each alpha is a fit, so this many already take minutes
 NO_SIGNAL_ALPHA = 1e-15  # fills the grid if every alpha gives the same fit, as in scikit-learn
@@ -264,12 +259,15 @@ def largest_alpha(data: Regression, settings: LassoSettings, target: int = 0) ->
 
 def null_correlations(data: Regression, settings: LassoSettings, target: int) -> Array:
     """Return the correlations with the residual of a fit on the unpenalised columns alone."""
-    free, solver = settings.penalty_weights == 0, WorkingSetSolver(GramCache(data), target)
-    if free.any():
-        prohibitive = ElasticNetPenalty(
-            np.where(free, 0, np.finfo(float).max), np.zeros(len(free)), settings.positive
-        )
-        solver.solve(prohibitive, settings.tol, settings.max_iter)
+    free = settings.penalty_weights == 0
+    if not free.any():
+        return np.asarray(data.y_correlations[target])
+    prohibitive = ElasticNetPenalty(
+        np.where(free, 0, np.finfo(float).max), np.zeros(len(free)), settings.positive
+    )
+    solver = WorkingSetSolver(GramCache(data), target)
+    solver.solve(prohibitive, settings.tol, settings.max_iter)
+    solver.remove_bounds()
     return solver.correlations
 
 

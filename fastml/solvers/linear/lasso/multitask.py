@@ -36,15 +36,13 @@ from fastml.solvers.linear.lasso.fit import (
     lasso_result,
     null_correlations,
 )
+from fastml.solvers.linear.lasso.gram_cache import MAX_GRAM_COLUMNS, GramCache, gram_cache
 from fastml.solvers.linear.lasso.working_set import (
     INNER_TOL,
-    MAX_GRAM_COLUMNS,
     MIN_GROWTH,
     ROUGH_GAP,
-    GramCache,
     Solution,
     gap_warning,
-    gram_cache,
 )
 
 

@@ -2,10 +2,6 @@
 
 Each round adds the worst violators of the KKT conditions, descends on the working set alone, and
 then computes the duality gap over all columns. Only that gap ends a fit.
-
-Along a path, the residual is nearly a multiple of the last one that was correlated with all
-columns. The norm of the remainder then bounds every correlation, and this often shows without a
-pass over X that no other column can enter.
 """
 
 from typing import NamedTuple
@@ -13,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._backend import kernels
-from fastml._linalg.design_matrix import Regression
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
 from fastml.exceptions import warn_unconverged
+from fastml.solvers.linear.lasso import screening
 from fastml.solvers.linear.lasso.active_set import MAX_COLUMNS, fit_active_set, is_gram_singular
+from fastml.solvers.linear.lasso.continuation import STAGE_TOL, is_saturated, stages
 from fastml.solvers.linear.lasso.descent import (
     ANDERSON_STEPS,
     MAX_SWEEPS,
@@ -25,24 +22,24 @@ from fastml.solvers.linear.lasso.descent import (
     DescentLimits,
     ElasticNetPenalty,
     GramDescent,
+    QuantisedDescent,
     ResidualDescent,
-    residual_sweep_cost,
+)
+from fastml.solvers.linear.lasso.gram_cache import GramCache
+from fastml.solvers.linear.lasso.routes import choose_route
+from fastml.solvers.linear.lasso.screening import (
+    ReferencePoint,
+    ScreenedResidual,
+    are_few,
+    are_fine,
 )
 
-MAX_GRAM_COLUMNS = 4096  # a matrix of 128 MB
-COLUMNS_PER_PASS = 40  # the whole Gram matrix costs one pass over X per this many columns
-PASSES_PER_ROUND = 2  # one for the working set's Gram matrix, and one for the gap
 DENSE_SOLUTION_ROUNDS = 4  # further rounds to expect if most columns are violators
-OUT_OF_CORE_ROUNDS = 7  # rounds to assume for a table outside memory, whose passes cost more
 MIN_GROWTH = 128  # a round may always add this many violators
+QUANTISED_GROWTH = 2  # times the support: cheaper sweeps can afford larger working sets
 RESERVE = 128  # a path caches this many near violators, so that the bound can screen the rest
-CACHE_SLACK = 1.1  # the Gram matrix may hold this many times the columns that are wanted
 NEAR_THRESHOLD = 0.95  # a column at this fraction of its L1 threshold enters with the violators
 INNER_TOL, ROUGH_GAP = 0.3, 0.1  # a descent's limits, relative to tol and to its initial gap
-NEGLIGIBLE_COST = 2e6  # nanoseconds that are not worth saving
-MIN_SWEEPS = 4  # the fewest sweeps to expect of a descent through the residual
-ENTRY_COST = 20  # nanoseconds to allocate, merge and mirror an entry of the Gram matrix
-SLOW_SWEEPS = 30  # a descent that has taken more sweeps is likely to take many more
 CANCELLATION = 1e4  # terms this much larger than their sum leave too few digits for a certificate
 DEPENDENT = (
     "Some columns are too nearly dependent to certify the optimum: look for a row of huge values, "
@@ -59,107 +56,12 @@ class Solution(NamedTuple):
     warning: str | None  # why the fit is not certified, or None if it is
 
 
-class ReferencePoint(NamedTuple):
-    """A point whose residual was correlated with all columns."""
-
-    coef: Array
-    correlations: Array
-    rss: float
-    error: float  # bounds the rounding of a product of residuals there
-
-    def split(self, coef: Array, rss: float, error: float) -> tuple[float, float]:
-        """Decompose the residual of `coef` into a multiple of this point's, and a remainder.
-
-        Return the multiple, and a bound on the norm of the remainder.
-        """
-        product = self.rss - dot(coef - self.coef, self.correlations)
-        multiple = product / self.rss if self.rss > self.error else 0.0
-        rounding = (1 + abs(multiple)) ** 2 * (error + self.error)
-        return multiple, (max(rss - multiple * product, 0.0) + rounding) ** 0.5
-
-
-class GramCache:
-    """The Gram matrix of the columns added so far, in the leading part of `matrix`."""
-
-    def __init__(self, data: Regression) -> None:
-        self.data = data
-        self.columns, self.matrix = np.empty(0, np.intp), np.empty((0, 0))
-        self.is_cached = np.zeros(data.shape[1], bool)
-
-    @property
-    def is_whole(self) -> bool:
-        return len(self.columns) == len(self.is_cached)
-
-    def whole_is_cheaper(self, rounds: int) -> bool:
-        """Return whether the rest of the matrix costs less than the passes of `rounds` rounds."""
-        n_rows, n_columns = self.data.shape
-        if self.data.is_sparse or n_columns > min(n_rows, MAX_GRAM_COLUMNS):
-            return False
-        missing = n_columns - len(self.columns) ** 2 / n_columns
-        return missing <= COLUMNS_PER_PASS * PASSES_PER_ROUND * rounds
-
-    def add(self, wanted: Array) -> None:
-        """Cache all `wanted` columns, and evict the others if they would slow the sweeps."""
-        new = wanted[~self.is_cached[wanted]]
-        if not len(new):
-            return
-        if len(self.columns) + len(new) > min(CACHE_SLACK * len(wanted), MAX_GRAM_COLUMNS):
-            self._evict(np.isin(self.columns, wanted, kind="table"))
-        known, count = len(self.columns), len(self.columns) + len(new)
-        if count > len(self.matrix):
-            old, capacity = self.matrix, max(count * 9 // 8, len(self.matrix) * 3 // 2)
-            capacity = min(capacity, len(self.is_cached), MAX_GRAM_COLUMNS)
-            self.matrix = np.empty((capacity, capacity))
-            self.matrix[:known, :known] = old[:known, :known]
-        self.columns, self.is_cached[new] = np.append(self.columns, new), True
-        rows = self.data.gram(self.columns, known)
-        self.matrix[known:count, :count] = rows
-        self.matrix[:known, known:count] = rows[:, :known].T
-
-    def _evict(self, stays: Array) -> None:
-        """Fill the places of the columns that go with the last of those that stay."""
-        self.is_cached[self.columns] = stays
-        count, matrix = np.count_nonzero(stays), self.matrix[: len(stays), : len(stays)]
-        holes, last = np.flatnonzero(~stays[:count]), count + np.flatnonzero(stays[count:])
-        matrix[holes] = matrix[last]
-        matrix[:count, holes] = matrix[:count, last]
-        self.columns[holes] = self.columns[last]
-        self.columns = self.columns[:count]
-
-
-def gram_cache(data: Regression, n_solves: int) -> GramCache:
-    """Return an empty cache, or a full one if that is cheaper than `n_solves` solves' passes."""
-    cache = GramCache(data)
-    if cache.whole_is_cheaper(n_solves - 1 + (1 if data.blocks.in_memory else OUT_OF_CORE_ROUNDS)):
-        cache.add(np.arange(data.shape[1]))
-    return cache
-
-
-def choose_route(cache: GramCache, columns: Array, sweeps: int, residual_cost: float) -> str:
-    """Return "gram" if the columns' Gram matrix fits and is worth its cost, or else "residual".
-
-    `sweeps` counts the sweeps of this solve, and `residual_cost` is what the residual route has
-    cost so far.
-    """
-    data, count = cache.data, len(columns)
-    if count > MAX_GRAM_COLUMNS:
-        return "residual"
-    if count <= data.shape[0] / 4 and not data.is_sparse:
-        return "gram"  # its sweeps are far shorter than those over the residual
-    if not data.has_all_rows or not (new := ~cache.is_cached[columns]).any():
-        return "gram"
-    cost = data.gram_cost(columns, new) + ENTRY_COST * count**2
-    spent = residual_cost * (1 + sweeps / SLOW_SWEEPS)
-    min_cost = MIN_SWEEPS * residual_sweep_cost(data, columns)
-    return "gram" if cost <= NEGLIGIBLE_COST + max(spent, min_cost) else "residual"
-
-
 class WorkingSetSolver:
     """A solver for one target under a sequence of penalties, each started from the last solution.
 
-    Between solves, `correlations` and `rss` belong to the residual of `coef`. With `on_path`, the
-    solver must not share its cache, and `correlations` may hold only bounds for the columns that
-    are not cached.
+    Between solves, `correlations` and `rss` belong to the residual of `coef`. For a column that is
+    neither cached nor in the support, `correlations` may hold only a bound. With `on_path`, the
+    solver must not share its cache.
     """
 
     def __init__(
@@ -174,18 +76,24 @@ class WorkingSetSolver:
         self._on_path, self._has_bounds, self._wants_reserve = on_path, False, False
         self._reference = ReferencePoint(self.coef.copy(), self.correlations, self.rss, self._error)
         self._residual: Array | None = None  # kept while descents go through it
-        self._residual_cost = 0.0  # what those have cost
+        self._spent = 0.0  # the cost of the descents without a Gram matrix
+        self._screened: ScreenedResidual | None = None  # the source of `correlations`, if any
+        self._is_quantised, self._trusts_levels, self._is_saturated = False, True, False
         # So many more columns cost a round less than the pass that a further round would take.
         n_columns = len(self.coef)
         cheap = n_columns // 32 if self.data.is_sparse else int((8 * n_columns) ** 0.5)
-        self._min_growth = max(cheap, MIN_GROWTH)
+        self._min_growth, self._growth = max(cheap, MIN_GROWTH), 1
         if start is not None and start.any():
             self._set_coefficients(np.arange(n_columns), np.where(self.data.norms > 0, start, 0.0))
             self._recompute_correlations()
 
     def solve(self, penalty: ElasticNetPenalty, tol: float, max_iter: int) -> Solution:
         """Descend until the gap is at most `tol` times the objective, or for `max_iter` sweeps."""
-        found = self._descend(penalty, tol, max_iter)
+        sweeps = 0
+        for easier in stages(self.data, self.correlations, penalty):
+            sweeps += self._descend(easier, max(tol, STAGE_TOL), max_iter - sweeps).sweeps
+        found = self._descend(penalty, tol, max_iter - sweeps)
+        found = found._replace(sweeps=sweeps + found.sweeps)
         if not (max_iter and (found.warning == DEPENDENT or self._needs_active_set(penalty))):
             return found
         if len(self.coef) > MAX_COLUMNS:
@@ -199,9 +107,15 @@ class WorkingSetSolver:
         )
         return Solution(gap, objective, found.sweeps, None if is_certain else DEPENDENT)
 
+    def remove_bounds(self) -> None:
+        """Make all `correlations` exact."""
+        if self._screened or (self._has_bounds and not self.cache.is_whole):
+            self._recompute_correlations()
+
     def _descend(self, penalty: ElasticNetPenalty, tol: float, max_iter: int) -> Solution:
         sweeps = rounds = 0
         while True:
+            self._refine(penalty)
             noise = ROUNDING * self._magnitude
             gap, objective = kernels.linear.coordinate_descent.duality_gap(
                 self.coef, self.correlations, self.data.norms, *penalty, self.rss, noise
@@ -213,28 +127,38 @@ class WorkingSetSolver:
                 )
             if sweeps >= max_iter:
                 return Solution(gap, objective, sweeps, gap_warning(gap, allowed))
-            pass_cost = np.inf if self.cache.is_whole else self.data.size / 4
-            limits = DescentLimits(
-                INNER_TOL * tol, ROUGH_GAP * gap, pass_cost, max_iter - sweeps, noise / 2
-            )
+            pass_cost = self.data.size / (16 if self._screened else 4)
+            rough = ROUGH_GAP * gap, np.inf if self.cache.is_whole else pass_cost
+            limits = DescentLimits(INNER_TOL * tol, *rough, max_iter - sweeps, noise / 2)
+            self._is_saturated = is_saturated(self.data, self.coef, penalty)
             columns = self.cache.columns if self._has_bounds else self._working_set(penalty, rounds)
             rounds += 1
-            if choose_route(self.cache, columns, sweeps, self._residual_cost) == "gram":
+            may_quantise = (
+                self._trusts_levels and self._is_quantised and are_fine(self.data, columns)
+            )
+            needs_newton = self._is_saturated or (may_quantise and sweeps > max_iter / 3)
+            route = choose_route(
+                self.cache, columns, sweeps, self._spent, needs_newton, may_quantise
+            )
+            self._growth = QUANTISED_GROWTH if route == "quantised" else 1
+            if route == "gram":
                 sweeps += self._descend_by_gram(columns, penalty, limits, allowed)
+            elif route == "quantised":
+                sweeps += self._descend_quantised(columns, penalty, limits, objective)
             else:
                 sweeps += self._descend_by_residual(columns, penalty, limits)
 
     def _working_set(self, penalty: ElasticNetPenalty, past_rounds: int) -> Array:
         """Return the support, and the columns that violate the KKT conditions most or nearly do.
 
-        The set at most doubles, unless it is small.
+        Unless the set is small, it grows by no more than a multiple of the support.
         """
         if self.cache.is_whole:
             return self.cache.columns
         neg_gradient = self.correlations if penalty.positive else np.abs(self.correlations)
         active = self.coef != 0
         support = active.nonzero()[0]
-        if self._wants_reserve:
+        if self._wants_reserve and not self._screened:
             self._wants_reserve = False
             others = (~active & (self.data.norms > 0)).nonzero()[0]
             excess = (neg_gradient[others] - penalty.l1[others]) / self.data.norms[others]
@@ -247,8 +171,13 @@ class WorkingSetSolver:
             return np.append(support, violators[held])
         most_violate = 2 * (len(support) + len(violators)) > len(neg_gradient)
         if most_violate and self.cache.whole_is_cheaper(DENSE_SOLUTION_ROUNDS + past_rounds):
+            self.remove_bounds()
             return np.arange(len(neg_gradient))
-        max_added = max(min(len(support), 2 * int((excess > 0).sum())), self._min_growth)
+        n_violators = int(np.count_nonzero(excess > 0))
+        if len(support) and n_violators > max(len(support), self._min_growth):
+            self._expect_more_rounds()
+        growth = 0 if self._is_saturated else self._growth
+        max_added = max(min(growth * len(support), 2 * n_violators), self._min_growth)
         return np.sort(np.append(support, _worst_violators(violators, excess, max_added)))
 
     def _descend_by_gram(
@@ -257,15 +186,18 @@ class WorkingSetSolver:
         self.cache.add(wanted)
         columns, self._residual = self.cache.columns, None
         start = self.coef[columns], self.correlations[columns], self.rss
-        descent = GramDescent(self.cache.matrix, *start, penalty.restricted_to(columns))
+        descent = GramDescent(
+            self.cache.matrix, *start, penalty.restricted_to(columns), self._is_saturated
+        )
         sweeps = descent.run(limits)
         self._set_coefficients(columns, descent.coef)
         rss, correlations = descent.rss, None
         if self._error <= min(allowed, limits.tol * rss):
             correlations = self._screening_bounds(penalty, rss)
         if correlations is None:
-            self._recompute_correlations()
+            self._update_correlations(penalty)
         else:
+            self._screened = None
             correlations[columns] = descent.state
             self.correlations, self.rss, self._has_bounds = correlations, rss, True
         return sweeps
@@ -274,7 +206,7 @@ class WorkingSetSolver:
         """Return bounds on the uncached columns' correlations, or None if one of them may enter."""
         if self.cache.is_whole:
             return np.empty(len(self.coef))
-        if not self._on_path:
+        if not self._on_path or self._screened:
             return None
         multiple, rest = self._reference.split(self.coef, rss, self._error)
         along = multiple * self._reference.correlations
@@ -296,20 +228,61 @@ class WorkingSetSolver:
         descent = ResidualDescent(data, columns, *start, penalty.restricted_to(columns))
         sweeps = descent.run(limits._replace(max_sweeps=min(limits.max_sweeps, MAX_SWEEPS)))
         self._set_coefficients(columns, descent.coef)
-        self._residual_cost += descent.cost
+        self._spent += descent.cost
+        self._expect_more_rounds()
         # Extrapolation magnifies the residual's rounding, so after it the residual is made anew.
         self._residual = descent.state if sweeps <= ANDERSON_STEPS else None
         if data.is_sparse and self._residual is not None:
             residual = rows.weighted(descent.state + data.offsets(self.coef)) / data.weight
             self._store_correlations(rows.correlations(residual[None])[0], descent.rss)
         else:
-            self._recompute_correlations()
+            self._update_correlations(penalty)
+        return sweeps
+
+    def _descend_quantised(
+        self, columns: Array, penalty: ElasticNetPenalty, limits: DescentLimits, objective: float
+    ) -> int:
+        """Descend on the quantised columns. If that raises the objective, undo it and give up."""
+        start, own = self.coef[columns], penalty.restricted_to(columns)
+        descent = QuantisedDescent(
+            self.data, columns, start, self.correlations[columns], self.rss, own, self._magnitude
+        )
+        sweeps = descent.run(limits._replace(max_sweeps=min(limits.max_sweeps, MAX_SWEEPS)))
+        self._spent, self._residual = self._spent + descent.cost, None
+        ceiling = objective + ROUNDING * self._magnitude * self.rss**0.5
+        self._set_coefficients(columns, descent.coef)
+        self._update_correlations(penalty)
+        if not self.rss / 2 + own.value(descent.coef) <= ceiling:
+            self._trusts_levels = False
+            self._set_coefficients(columns, start)
+            self._update_correlations(penalty)
         return sweeps
 
     def _set_coefficients(self, columns: Array, values: Array) -> None:
         """Set the coefficients of some columns, which include the whole support."""
         self.coef[columns] = values
         self._magnitude = self.y_squares**0.5 + dot(np.abs(values), self.data.norms[columns])
+
+    def _update_correlations(self, penalty: ElasticNetPenalty) -> None:
+        """Correlate the residual with all columns, or screen them if that is faster."""
+        if self._is_quantised and are_few(self.data, int(np.count_nonzero(self.coef != 0))):
+            screened = ScreenedResidual(self.data, self.target, self.coef, penalty.positive)
+            self.correlations, self.rss = screened.correlations, screened.rss
+            self._screened, self._has_bounds = screened, False
+        else:
+            self._recompute_correlations()
+            if self._on_path:
+                self._expect_more_rounds()
+
+    def _expect_more_rounds(self) -> None:
+        self._is_quantised = screening.choose_route(self.data) == "quantised"
+
+    def _refine(self, penalty: ElasticNetPenalty) -> None:
+        """Replace the screen's bound by the correlation for each column that a round may use."""
+        if self._screened:
+            self._screened.refine(
+                self.cache.is_cached | (self.coef != 0), NEAR_THRESHOLD * penalty.l1
+            )
 
     def _recompute_correlations(self) -> None:
         """Correlate the residual with all columns, in one pass over X."""
@@ -319,6 +292,7 @@ class WorkingSetSolver:
 
     def _store_correlations(self, correlations: Array, rss: float) -> None:
         self.correlations, self.rss, self._has_bounds = correlations, rss, False
+        self._screened = None
         self._reference = ReferencePoint(self.coef.copy(), correlations, rss, self._error)
 
     @property

@@ -18,12 +18,8 @@ from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
-from fastml.solvers.linear.lasso.working_set import (
-    MAX_GRAM_COLUMNS,
-    WorkingSetSolver,
-    gram_cache,
-    warn_if_unconverged,
-)
+from fastml.solvers.linear.lasso.gram_cache import MAX_GRAM_COLUMNS, gram_cache
+from fastml.solvers.linear.lasso.working_set import WorkingSetSolver, warn_if_unconverged
 from fastml.solvers.linear.least_squares.conjugate_gradients import solve_conjugate_gradients
 
 # A sparse table is factorised up to these sizes, which take about a second.
