@@ -103,7 +103,7 @@ class SVC(ClassifierMixin, _SupportVectorEstimator):
     times the other values. With other kernels, one such value determines ``gamma="scale"``.
 
     Memory: A single pair of classes uses at most 80 MB of `cache_size`, except that the RBF kernel
-    on long rows caches kernel values in all of it. Besides that, a fit needs about 160 bytes a row
+    on long rows caches kernel values in all of it. Besides that, a fit needs up to 280 bytes a row
     and at most one copy of X: the support vectors, a C-ordered copy of a Fortran-ordered array, or
     a compressed, shifted or float32 form. Each thread takes a few megabytes, and for dense X up to
     512 bytes a column. Converting the input costs one more copy: that is dense X that is not

@@ -182,25 +182,29 @@ cdef Outcome solve_pair(
         fill_panels(function, X, members, origin, panels, diagonal)
     else:
         gather(X, members, x.n, <double*>workspace, slots, <double*>diagonal)
-    compute_residual(&rows, x, diagonal)
+    compute_residual(&rows, x, diagonal + vectors)
     end = run_smo(&rows, diagonal, x, 0, tol, max_steps, diagonal + vectors)
     if vec is vec32:
-        compute_residual(&rows, x, diagonal)
+        compute_residual(&rows, x, diagonal + vectors)
     for t in range(x.n):
         end.largest = max(end.largest, fabs(item(diagonal, t)))
     return end
 
 
-cdef void compute_residual(Rows* rows, Variables x, vec* like) noexcept nogil:
-    cdef Py_ssize_t s, t
+cdef void compute_residual(Rows* rows, Variables x, vec* scratch) noexcept nogil:
+    cdef Py_ssize_t lanes = lanes_of(scratch), v, s, t
     cdef vec* row
     cdef vec64 updated
     for t in range(x.n):
         x.residual[t] = -1 if x.lower[t] < 0 else 1
-    for s in range(x.n):
-        if x.coef[s] != 0:
-            row = ensure_row(rows, s, like)
-            for t from 0 <= t < x.n by LANES64:
+    for v from 0 <= v < rows.vectors by VECTORS:
+        for s in range(x.n):
+            if x.coef[s] == 0:
+                continue
+            if rows.slots[s] < 0:
+                compute_tile(rows, s, v, scratch + v)
+            row = scratch if rows.slots[s] < 0 else <vec*>rows.matrix + rows.slots[s] * rows.vectors
+            for t from v * lanes <= t < min((v + VECTORS) * lanes, x.n) by LANES64:
                 updated = load64_first(x.residual + t, x.n - t) - load_as64(row, t) * x.coef[s]
                 store64_first(x.residual + t, updated, x.n - t)
 
@@ -313,16 +317,20 @@ cdef inline void set_slopes(
     set_item(fall, t, (epsilon if coef > 0 else -epsilon) if coef > x.lower[t] else -INFINITY)
 
 
-cdef vec* ensure_row(Rows* rows, Py_ssize_t i, vec* like) noexcept nogil:
-    cdef Py_ssize_t width = tile_width(like), d = rows.d, v
+cdef inline void compute_tile(Rows* rows, Py_ssize_t i, Py_ssize_t v, vec* out) noexcept nogil:
+    """Write the tile of row i that starts at its vector v."""
+    cdef Py_ssize_t width = tile_width(out), d = rows.d
     cdef vec* panels = <vec*>rows.panels
+    cdef Dense own = block_of(panels + i // width * d * VECTORS, d, width, width)
+    point_values(rows.function, panels + v * d, transposed(submatrix(own, 0, i % width, d, 1)), out)
+
+
+cdef vec* ensure_row(Rows* rows, Py_ssize_t i, vec* like) noexcept nogil:
     cdef vec* row = <vec*>rows.matrix + rows.filled * rows.vectors
-    cdef Dense point
+    cdef Py_ssize_t v
     if rows.slots[i] < 0:
-        point = block_of(panels + i // width * d * VECTORS, d, width, width)
-        point = transposed(submatrix(point, 0, i % width, d, 1))
         for v from 0 <= v < rows.vectors by VECTORS:
-            point_values(rows.function, panels + v * d, point, row + v)
+            compute_tile(rows, i, v, row + v)
         rows.slots[i] = rows.filled
         rows.filled += 1
     return <vec*>rows.matrix + rows.slots[i] * rows.vectors

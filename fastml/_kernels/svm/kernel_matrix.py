@@ -237,12 +237,11 @@ def fill_panels(X: Array, rows: Array, origin: Array, gram: LocalGram) -> None:
 
 
 @helper
-def compute_row(gram: LocalGram, i: int, row: Array) -> None:
-    """Write row `i` of the local kernel matrix."""
+def compute_tile(gram: LocalGram, i: int, tile: int, out: Array) -> None:
+    """Write one tile of row `i` of the local kernel matrix."""
     width = tile_width(gram.panels)
     point = transposed(block(gram.panels, (i // width, 0, i % width), gram.panels.shape[1], 1))
-    for tile in range(len(gram.panels)):
-        _point_values(gram.function, gram.panels[tile], point, row[tile * width :])
+    _point_values(gram.function, gram.panels[tile], point, out)
 
 
 @helper

@@ -43,7 +43,7 @@ from fastml._kernels.simd import (
     store_first,
 )
 from fastml._kernels.svm.functions import tile_width, zeros_like
-from fastml._kernels.svm.kernel_matrix import compute_row, fill_panels, gather
+from fastml._kernels.svm.kernel_matrix import compute_tile, fill_panels, gather
 from fastml._layouts.svm import (
     FLOAT32_TOL,
     PRECOMPUTED,
@@ -185,10 +185,10 @@ def _solve_pair(
     else:
         slots[:] = -1
         fill_panels(X, rows, origin, gram)
-    _compute_residual(gram, variables)
+    _compute_residual(gram, variables, lines[n + 1])
     steps, max_up, min_down = _smo(gram, variables, 0.0, tol, max_steps, lines[n + 1 : n + 4])
     if workspace.itemsize == 4:  # the errors of its running sums have no useful bound
-        _compute_residual(gram, variables)
+        _compute_residual(gram, variables, lines[n + 1])
     largest = 0.0
     for t in range(n):
         largest = max(largest, abs(gram.diagonal[t]))
@@ -196,17 +196,22 @@ def _solve_pair(
 
 
 @helper
-def _compute_residual(gram: LocalGram, variables: Variables) -> None:
-    """Compute a pair's residuals from its coefficients, by sums in float64."""
-    n, residual, filled = len(variables.coef), variables.residual, 0
+def _compute_residual(gram: LocalGram, variables: Variables, scratch: Array) -> None:
+    """Compute a pair's residuals from its coefficients, by sums in float64.
+
+    Missing rows are computed a tile at a time and not kept, so that the panel stays in the cache.
+    """
+    n, residual, width = len(variables.coef), variables.residual, tile_width(scratch)
     for t in range(n):
         residual[t] = -1.0 if variables.lower[t] < 0 else 1.0
-        filled += gram.slots[t] >= 0
-    for s, coef in enumerate(variables.coef):
-        if coef != 0:
-            filled = _ensure_row(gram, s, filled)
-            row = gram.matrix[gram.slots[s]]
-            for t in range(0, n, LANES64):
+    for first in range(0, n, width):
+        for s, coef in enumerate(variables.coef):
+            if coef == 0:
+                continue
+            if gram.slots[s] < 0:
+                compute_tile(gram, s, first // width, scratch[first:])
+            row = scratch if gram.slots[s] < 0 else gram.matrix[gram.slots[s]]
+            for t in range(first, min(first + width, n), LANES64):
                 updated = load_first(residual, t, n - t) - load64(row, t) * coef
                 store_first(residual, t, updated, n - t)
 
@@ -303,7 +308,8 @@ def _ensure_row(gram: LocalGram, i: int, filled: int) -> int:
     if gram.slots[i] >= 0:
         return filled
     gram.slots[i] = filled
-    compute_row(gram, i, gram.matrix[filled])
+    for tile in range(len(gram.panels)):
+        compute_tile(gram, i, tile, gram.matrix[filled, tile * tile_width(gram.matrix) :])
     return filled + 1
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from fastml.solvers.svm.tables import (
 
 # If a subproblem's data fit in the L2 cache, its kernel rows are computed only when needed.
 MAX_LAZY_BYTES = 1 << 19
-BLOCK_ROWS = 512  # of a symmetric matrix: a task computes this many rows of one tile
+MIN_BLOCK_ROWS = 512  # a task computes one tile for these rows of a symmetric matrix, or for half
 DOT_PRODUCT = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
@@ -132,14 +132,14 @@ def max_lazy_rows(table: SampleTable) -> int:
     return MAX_LAZY_BYTES // table.origin.nbytes if isinstance(table, DenseSampleTable) else 0
 
 
-def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) -> Array:
-    """Return the kernel matrix of some rows, padded to whole tiles.
+def symmetric_matrix(function: KernelFunction, table: Any, rows: Array) -> Array:
+    """Return the kernel matrix of some rows of a `SampleTable`, padded to whole tiles.
 
     Only the lower triangle is computed, and then mirrored.
     """
     n, dtype = len(rows), table.origin.dtype
     matrix, tile, no_coef = tiles_empty(n, n, dtype), tile_width(dtype), NO_COEF.astype(dtype)
-    mirror = loops.mirror
+    mirror, height = loops.mirror, max(MIN_BLOCK_ROWS, tile * -(-n // (2 * tile)))
     touch_pages(matrix)
 
     def fill(call: BlockCall, offset: int, block: tuple[int, int, int]) -> None:
@@ -151,9 +151,9 @@ def symmetric_matrix(function: KernelFunction, table: SampleTable, rows: Array) 
 
     for chunk in source_chunks(table, n):
         blocks = [
-            (top, min(top + BLOCK_ROWS, chunk.stop), first)
+            (top, min(top + height, chunk.stop), first)
             for first in range(0, chunk.stop, tile)
-            for top in range(max(first, chunk.start), chunk.stop, BLOCK_ROWS)
+            for top in range(max(first, chunk.start), chunk.stop, height)
         ]
         run_tasks(partial(fill, table.prepare(table, rows[chunk], function), chunk.start), blocks)
     matrix[:, n:] = 0

@@ -29,7 +29,7 @@ from fastml._layouts.svm import (
 )
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 from fastml.solvers.svm.kernel_matrix import ComputedGram, Gram
 from fastml.solvers.svm.row_cache import MIN_ROW_WORK, RowCache
 from fastml.solvers.svm.smo import DualProblem, DualSolver, SMOLimits
@@ -72,7 +72,8 @@ class _RoundedTable(DenseSampleTable):
 
 def rounded_rows(table: SampleTable, gamma: float) -> RoundedRows | None:
     """Return the float32 copy of a table, or None if its errors would be too large."""
-    X, scale, norms = table.X, math.sqrt(gamma), np.empty(table.X.shape[0], FLOAT32)
+    X: Matrix = table.X
+    scale, norms = math.sqrt(gamma), np.empty(X.shape[0], FLOAT32)
     copy: SampleTable
     with np.errstate(all="ignore"):
         if isinstance(table, SparseSampleTable):

@@ -55,10 +55,10 @@ class DenseSampleTable:
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
         (centred, norms), d = other.take_with_norms(sources), self.X.shape[1]
-        dense_values, lines = loops.dense_values, d + loops.BATCH + 2
+        dense_values, lines, tile = loops.dense_values, d + loops.BATCH + 2, loops.TILE
 
         def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
-            scratch = tiles_empty(lines, 1, centred.dtype)
+            scratch = aligned_empty(lines, tile).view(centred.dtype)
             work = coef, out, first, scratch[:d], scratch[d:]
             dense_values(self.X, rows, self.origin, centred[span], norms[span], function, *work)
 
@@ -98,10 +98,10 @@ class SparseSampleTable:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
         norms, sparse_values = np.empty(len(sources), self.origin.dtype), loops.sparse_values
         loops.sparse_norms(other.csr, sources, norms)
-        lines = self.panel_rows + loops.BATCH + 2
+        lines, tile = self.panel_rows + loops.BATCH + 2, loops.TILE
 
         def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
-            scratch = tiles_empty(lines, 1, norms.dtype)
+            scratch = aligned_empty(lines, tile).view(norms.dtype)
             panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
             work = coef, out, first, panel, values, np.zeros(self.csr.width, np.int32)
             sparse_values(self.csr, rows, other.csr, sources[span], norms[span], function, *work)
