@@ -1,7 +1,7 @@
 """A Gaussian mixture, its sums and its workspace, as the EM kernel sees them.
 
-The kernel works on a *tile* of rows at a time. A tile is stored as *panels* of a few vectors of
-rows each, column after column, so that the lanes of a vector run across rows. As in scikit-learn,
+The kernel works on a *tile* of rows at a time. A tile is stored by columns, so that the lanes of a
+vector run across rows. The E-step takes a *panel* of a few vectors of rows. As in scikit-learn,
 `resp` stands for responsibilities and `precisions_chol` for precision Cholesky factors.
 """
 
@@ -17,7 +17,7 @@ SCORE, NORMALISE, SUM = 1, 2, 4
 MIN_RESPONSIBILITY = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
-MAX_BAND = 4  # columns that the M-step takes together, with the widest vectors
+MAX_BAND = 5  # columns that the M-step takes together, with the widest vectors
 
 
 class Densities(NamedTuple):
@@ -51,16 +51,17 @@ class Moments(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """The float64 workspace for r rows, where r is a whole number of panels."""
+    """The workspace for r rows, where r is a whole number of panels."""
 
-    panels: Array  # (r * d,)
-    scratch: Array  # (r * d,): panels of whitened or gathered rows
+    columns: Array  # (d, r): the rows in float64, transposed
+    scratch: Array  # (d, r): whitened or gathered rows
     offsets: Array  # one panel of rows, less a component's mean
     band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its `resp`
-    centred: Array  # (r * (d + MAX_BAND) or 0,): all columns about that origin, band after band
     distances: Array  # (k or 0, r): squared distances from the means of spherical components
     resp: Array  # (k, r): log(weight * density), then the responsibilities
     log_densities: Array  # (r,), of the whole mixture
     labels: Array  # (r,): the likeliest component
     weights: Array  # (r,), zero beyond the last row
     gathered: Array  # (r,): the non-zero responsibilities of one component
+    rows: Array  # (r,) int64: the rows to which those belong
+    dense: Array  # (k,) int64: the components that are responsible for too many rows to gather

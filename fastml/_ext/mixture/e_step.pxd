@@ -9,7 +9,8 @@ from fastml._ext.mixture.panels cimport (
     MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, prefetch_part, fill,
 )
 from fastml._ext.simd cimport (
-    LANES64, exp64, inlined, less64, load64, maximum64, select64, splat64, store64, total64, vec64,
+    LANES64, exp64, inlined, less64, load64, maximum64, not_inlined, select64, splat64, store64,
+    total64, vec64,
 )
 
 
@@ -18,7 +19,7 @@ cdef enum:
     LOG_TERMS = 10
 
 
-cdef inline void score_matrices(
+cdef inline not_inlined score_matrices(
     Densities model, Py_ssize_t length, Tile t, const floating* upcoming
 ) noexcept nogil:
     cdef Py_ssize_t d = t.d, n_prefetch = PANEL_ROWS * d // t.k + 1, c, row
@@ -29,88 +30,86 @@ cdef inline void score_matrices(
         prec_chol = model.precisions_chol + c % model.n_factors * d * d
         for row from 0 <= row < length by PANEL_ROWS:
             prefetch_part(upcoming, (c * length + row) // PANEL_ROWS, n_prefetch)
-            panel, out = t.panels + row * d, t.resp + c * t.capacity + row
-            whiten(
-                panel, d, model.means + c * d, prec_chol, model.log_normalisers[c], t.offsets, out,
-                NULL,
-            )
+            panel, out = t.columns + row, t.resp + c * t.capacity + row
+            whiten(panel, &t, model.means + c * d, prec_chol, model.log_normalisers[c], out, NULL)
 
 
-cdef inline void score_diagonals(
+cdef inline not_inlined score_diagonals(
     Densities model, Py_ssize_t length, Tile t, const floating* upcoming
 ) noexcept nogil:
     cdef Py_ssize_t d = t.d, groups = (t.k + GROUP - 1) // GROUP, group, c, row
     cdef Py_ssize_t n_prefetch = PANEL_ROWS * d // groups + 1
     cdef double* panel
     for row from 0 <= row < length by PANEL_ROWS:
-        panel = t.panels + row * d
+        panel = t.columns + row
         if model.precisions_chol != NULL:
-            whiten(
-                panel, d, model.centre, model.precisions_chol, 0.0, t.offsets, t.gathered, t.scratch
-            )
+            whiten(panel, &t, model.centre, model.precisions_chol, 0.0, t.gathered, t.scratch)
             panel = t.scratch
         for group in range(groups):
             prefetch_part(upcoming, row // PANEL_ROWS * groups + group, n_prefetch)
-            if (group + 1) * GROUP <= t.k:
-                score_diagonal(panel, &model, group * GROUP, GROUP, &t, row)
-            else:
-                for c in range(group * GROUP, t.k):
-                    score_diagonal(panel, &model, c, 1, &t, row)
+            c = group * GROUP
+            if c + GROUP <= t.k:
+                score_diagonal(panel, &model, c, GROUP, &t, row)
+                continue
+            if t.k - c >= 2:
+                score_diagonal(panel, &model, c, 2, &t, row)
+            if t.k % 2:
+                score_diagonal(panel, &model, t.k - 1, 1, &t, row)
 
 
-cdef inline void whiten(
-    const double* panel, Py_ssize_t d, const double* origin, const double* prec_chol,
-    double log_norm, double* offsets, double* out, double* whitened,
+cdef inline not_inlined whiten(
+    const double* panel, const Tile* t, const double* origin, const double* prec_chol,
+    double log_norm, double* out, double* whitened,
 ) noexcept nogil:
     cdef vec64[MAX_VECTORS] sq_dists
-    cdef Py_ssize_t j, v
+    cdef Py_ssize_t d = t.d, j, v
     fill(sq_dists, VECTORS, 0)
     for j in range(d % GROUP):
-        whiten_columns(panel, d, origin, prec_chol + j * d, j, 1, offsets, sq_dists, whitened)
+        whiten_columns(panel, t, origin, prec_chol + j * d, j, 1, sq_dists, whitened)
     for j from d % GROUP <= j < d by GROUP:
-        whiten_columns(panel, d, origin, prec_chol + j * d, j, GROUP, offsets, sq_dists, whitened)
+        whiten_columns(panel, t, origin, prec_chol + j * d, j, GROUP, sq_dists, whitened)
     for v in range(VECTORS):
         store64(out + v * LANES64, log_norm - 0.5 * sq_dists[v])
 
 
 cdef inline inlined whiten_columns(
-    const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows,
-    Py_ssize_t first, int width, double* offsets, vec64* sq_dists, double* whitened,
+    const double* panel, const Tile* t, const double* origin, const double* chol_rows,
+    Py_ssize_t first, int width, vec64* sq_dists, double* whitened,
 ) noexcept nogil:
     cdef vec64[MAX_SUMS] z
     cdef Py_ssize_t i
     clear_tile(z, width, VECTORS)
     multiply_add(
-        z, width, VECTORS, block(chol_rows, width, first, d),
-        block(offsets, first, PANEL_ROWS, PANEL_ROWS), NULL,
+        z, width, VECTORS, block(chol_rows, width, first, t.d),
+        block(t.offsets, first, PANEL_ROWS, PANEL_ROWS), NULL,
     )
-    add_column(panel, d, origin, chol_rows, first, 0, width, offsets, z)
+    add_column(panel, t, origin, chol_rows, first, 0, width, z)
     if width == GROUP:  # spelled out, as GCC would not unroll a loop this large
-        add_column(panel, d, origin, chol_rows, first + 1, 1, GROUP, offsets, z)
-        add_column(panel, d, origin, chol_rows, first + 2, 2, GROUP, offsets, z)
-        add_column(panel, d, origin, chol_rows, first + 3, 3, GROUP, offsets, z)
+        add_column(panel, t, origin, chol_rows, first + 1, 1, GROUP, z)
+        add_column(panel, t, origin, chol_rows, first + 2, 2, GROUP, z)
+        add_column(panel, t, origin, chol_rows, first + 3, 3, GROUP, z)
     for i in range(width * VECTORS):
         sq_dists[i % VECTORS] += z[i] * z[i]
     if whitened != NULL:
         store_tile(
-            z, width, VECTORS, block(whitened + first * PANEL_ROWS, width, PANEL_ROWS, PANEL_ROWS)
+            z, width, VECTORS, block(whitened + first * t.capacity, width, PANEL_ROWS, t.capacity)
         )
 
 
 cdef inline inlined add_column(
-    const double* panel, Py_ssize_t d, const double* origin, const double* chol_rows, Py_ssize_t a,
-    int first_row, int width, double* offsets, vec64* z,
+    const double* panel, const Tile* t, const double* origin, const double* chol_rows,
+    Py_ssize_t a, int first_row, int width, vec64* z,
 ) noexcept nogil:
     cdef vec64 offset
     cdef int j, v
     for v in range(VECTORS):
-        offset = load64(panel + a * PANEL_ROWS + v * LANES64) - origin[a]
-        store64(offsets + a * PANEL_ROWS + v * LANES64, offset)
+        offset = load64(panel + a * t.capacity + v * LANES64) - origin[a]
+        store64(t.offsets + a * PANEL_ROWS + v * LANES64, offset)
         for j in range(first_row, width):
-            z[j * VECTORS + v] += offset * chol_rows[j * d + a]
+            z[j * VECTORS + v] += offset * chol_rows[j * t.d + a]
 
 
-cdef inline void score_diagonal(
+cdef inline inlined score_diagonal(
     const double* panel, const Densities* model, Py_ssize_t first, int width, const Tile* t,
     Py_ssize_t row,
 ) noexcept nogil:
@@ -123,7 +122,7 @@ cdef inline void score_diagonal(
         for a in range(d):
             for j in range(width):
                 for v in range(VECTORS):
-                    z = load64(panel + a * PANEL_ROWS + v * LANES64)
+                    z = load64(panel + a * t.capacity + v * LANES64)
                     z -= model.means[(first + j) * d + a]
                     sq_dists[j * VECTORS + v] += z * z
         for j in range(width):
@@ -140,7 +139,7 @@ cdef inline void score_diagonal(
                 mean = model.means[(first + j) * d + a]
                 scale = model.scales[(first + j) * d + a]
                 for v in range(VECTORS):
-                    z = (load64(panel + a * PANEL_ROWS + v * LANES64) - mean) * scale
+                    z = (load64(panel + a * t.capacity + v * LANES64) - mean) * scale
                     sq_dists[j * VECTORS + v] += z * z
     for j in range(width):
         for v in range(VECTORS):

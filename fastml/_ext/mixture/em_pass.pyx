@@ -1,7 +1,6 @@
 """One pass of EM for Gaussian mixtures: the twin of _kernels/mixture/em_pass.py."""
 
-import numpy as np
-
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 from libc.stdint cimport int64_t
 
@@ -44,22 +43,18 @@ cdef run_pass(
         layout.MIN_RESPONSIBILITY,
     )
     cdef Tile t = Tile(
-        start(tile.panels), start(tile.scratch), start(tile.offsets), start(tile.band),
-        start(tile.centred), start(tile.distances), start(tile.resp), start(tile.log_densities),
-        start(tile.labels), start(tile.weights), start(tile.gathered), len(tile.resp), X.shape[1],
-        len(tile.weights),
+        start(tile.columns), start(tile.scratch), start(tile.offsets), start(tile.band),
+        start(tile.distances), start(tile.resp), start(tile.log_densities), start(tile.labels),
+        start(tile.weights), start(tile.gathered), <int64_t*>start(tile.rows),
+        <int64_t*>start(tile.dense), len(tile.resp), X.shape[1], len(tile.weights),
     )
     cdef double* log_likelihood = start(moments.log_likelihood)
-    cdef int64_t[::1] rows = np.empty(t.capacity, np.int64), dense = np.empty(t.k, np.int64)
-    cdef Py_ssize_t first, n, length, i
+    cdef Py_ssize_t first, n, length
     with nogil:
         for first from 0 <= first < X.shape[0] by t.capacity:
             n = min(t.capacity, X.shape[0] - first)
             length = whole_panels(n)
-            for i in range(length):
-                rows[i] = min(i, n - 1)
-                t.weights[i] = 0.0 if i >= n else weights[first + i] if weights.shape[0] else 1.0
-            pack(&X[first, 0], t.d, &rows[0], length, t.panels)
+            pack(&X[first, 0], n, &weights[first] if weights.shape[0] else NULL, &t)
             if steps & SCORE and matrices:
                 score_matrices(model, length, t, &X[first, 0] + n * t.d)
             elif steps & SCORE:
@@ -67,11 +62,15 @@ cdef run_pass(
             if steps & NORMALISE:
                 log_likelihood[0] += normalise(length, t)
             if steps & SUM and matrices:
-                add_products(&X[first, 0], n, &origins[0, 0], t, &rows[0], sums)
+                add_products(&X[first, 0], n, &origins[0, 0], t, sums)
             elif steps & SUM:
-                add_squares(&X[first, 0], n, &origins[0, 0], t, &rows[0], &dense[0], sums)
+                add_squares(&X[first, 0], n, &origins[0, 0], t, sums)
 
 
 cdef double* start(array) except? NULL:
-    cdef double[::1] flat = array.reshape(-1)
-    return &flat[0] if flat.shape[0] else NULL
+    # A memoryview costs several times as much, and the GIL is held meanwhile.
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef void* first = view.buf if view.len else NULL
+    PyBuffer_Release(&view)
+    return <double*>first

@@ -1,19 +1,21 @@
-# The layout of the EM kernel and its rows as panels: the twin of _kernels/mixture/panels.py.
+# The layout of the EM kernel and the packing of its rows: the twin of _kernels/mixture/panels.py.
 
 from cython cimport floating
 from libc.stdint cimport int64_t
 
 from fastml._ext.linalg.packing cimport transpose_rows
 from fastml._ext.linalg.tables cimport block
-from fastml._ext.simd cimport LANES64, prefetch, splat64, vec64
+from fastml._ext.simd cimport LANES64, not_inlined, prefetch, vec64
 
 
 cdef extern from "mixture/mixture.h" nogil:
     enum:
         VECTORS
         BAND
-        COPY_BAND
+        MAX_HEIGHT
         PANEL_ROWS
+
+    void fill(vec64* vectors, int count, double value)
 
 cdef enum:
     MAX_VECTORS = 4
@@ -38,17 +40,18 @@ cdef struct Moments:
     double min_resp
 
 cdef struct Tile:
-    double* panels
+    double* columns
     double* scratch
     double* offsets
     double* band
-    double* centred
     double* distances
     double* resp
     double* log_densities
     double* labels
     double* weights
     double* gathered
+    int64_t* rows
+    int64_t* dense
     Py_ssize_t k, d, capacity
 
 
@@ -62,18 +65,19 @@ cdef inline void prefetch_part(const floating* X, Py_ssize_t part, Py_ssize_t si
         prefetch(X + at)
 
 
-cdef inline void pack(
-    const floating* X, Py_ssize_t d, const int64_t* rows, Py_ssize_t length, double* panels
+cdef inline not_inlined pack(
+    const floating* X, Py_ssize_t n, const double* weights, const Tile* t
 ) noexcept nogil:
-    cdef Py_ssize_t ahead = max(<Py_ssize_t>LANES64, PREFETCH_VALUES // d), first
-    for first from 0 <= first < length by PANEL_ROWS:
-        transpose_rows(
-            block(X, length - first, d, d), panels + first * d, PANEL_ROWS, PANEL_ROWS,
-            rows + first, NULL, 1, ahead,
-        )
+    cdef Py_ssize_t length = whole_panels(n), i
+    cdef Py_ssize_t ahead = max(<Py_ssize_t>LANES64, PREFETCH_VALUES // t.d)
+    for i in range(n):
+        t.weights[i] = weights[i] if weights != NULL else 1
+    for i in range(n, length):
+        t.weights[i] = 0
+    transpose_rows(
+        block(X, n, t.d, t.d), t.columns, length, t.capacity, <int64_t*>NULL, NULL, 1, ahead
+    )
 
 
-cdef inline void fill(vec64* vectors, int count, double value) noexcept nogil:
-    cdef int i
-    for i in range(count):
-        vectors[i] = splat64(value)
+cdef inline not_inlined gather(const floating* X, Py_ssize_t length, const Tile* t) noexcept nogil:
+    transpose_rows(block(X, length, t.d, t.d), t.scratch, length, t.capacity, t.rows, NULL, 1, 0)

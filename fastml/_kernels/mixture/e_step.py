@@ -43,10 +43,10 @@ def score_matrices(densities: Densities, n_panels: int, tile: Tile, upcoming: Re
     k, d = means.shape
     n_prefetch = PANEL * d // k + 1
     for c in range(k):
+        prec_chol = precisions_chol[c % len(precisions_chol)]
         for p in range(n_panels):
             prefetch_part(upcoming, c * n_panels + p, n_prefetch)
-            panel, out = tile.panels[p * d * PANEL :], tile.resp[c, p * PANEL :]
-            prec_chol = precisions_chol[c % len(precisions_chol)]
+            panel, out = block(tile.columns, (0, p * PANEL), d, PANEL), tile.resp[c, p * PANEL :]
             _whiten(panel, means[c], prec_chol, log_normalisers[c], tile.offsets, out, out[:0])
 
 
@@ -58,25 +58,26 @@ def score_diagonals(densities: Densities, n_panels: int, tile: Tile, upcoming: R
     groups = (k + GROUP - 1) // GROUP
     n_prefetch = PANEL * d // groups + 1
     for p in range(n_panels):
-        panel = tile.panels[p * d * PANEL :]
+        panel = block(tile.columns, (0, p * PANEL), d, PANEL)
         if len(precisions_chol):
-            _whiten(
-                panel, centre, precisions_chol[0], 0.0, tile.offsets, tile.gathered, tile.scratch
-            )
-            panel = tile.scratch
+            whitened = flat(tile.scratch, (0, 0))
+            _whiten(panel, centre, precisions_chol[0], 0.0, tile.offsets, tile.gathered, whitened)
+            panel = block(tile.scratch, (0, 0), d, PANEL)
         for group in range(groups):
             prefetch_part(upcoming, p * groups + group, n_prefetch)
             c = group * GROUP
             if c + GROUP <= k:
                 _score_diagonal(panel, densities, c, GROUP, tile.resp, tile.distances, p * PANEL)
-            else:
-                for odd in range(c, k):
-                    _score_diagonal(panel, densities, odd, 1, tile.resp, tile.distances, p * PANEL)
+                continue
+            if k - c >= 2:
+                _score_diagonal(panel, densities, c, 2, tile.resp, tile.distances, p * PANEL)
+            if k % 2:
+                _score_diagonal(panel, densities, k - 1, 1, tile.resp, tile.distances, p * PANEL)
 
 
 @inline
 def _whiten(
-    panel: Read,
+    panel: Strided,
     origin: Read,
     prec_chol: Read,
     log_norm: float,
@@ -86,7 +87,8 @@ def _whiten(
 ) -> None:
     """For z = prec_chol (x - origin), write `log_norm` - |z|^2 / 2 to `out`.
 
-    z itself is written to `whitened`, unless that is empty. `offsets` is scratch space.
+    z itself is written to `whitened` in the panel's layout, unless that is empty. `offsets` is
+    scratch space.
     """
     d = len(origin)
     sq_dists = registers(splat(0.0), VECTORS)
@@ -102,7 +104,7 @@ def _whiten(
 
 @inline
 def _whiten_columns(
-    panel: Read,
+    panel: Strided,
     origin: Read,
     prec_chol: Read,
     first: int,
@@ -118,22 +120,36 @@ def _whiten_columns(
     """
     earlier = Strided(offsets, first, PANEL, PANEL, 1)
     multiply_add(z, block(prec_chol, (first, 0), len(z), first), earlier)
+    _add_column(panel, origin, prec_chol, first, 0, offsets, z)
+    if len(z) == GROUP:  # spelled out, as LLVM would not unroll a loop this large
+        _add_column(panel, origin, prec_chol, first, 1, offsets, z)
+        _add_column(panel, origin, prec_chol, first, 2, offsets, z)
+        _add_column(panel, origin, prec_chol, first, 3, offsets, z)
     for i in range(len(z)):
         for v in range(VECTORS):
-            at = (first + i) * PANEL + v * LANES64
-            offset = load(panel, at) - item(origin, first + i)
-            store(offsets, at, offset)
-            for j in range(len(z)):
-                if j >= i:
-                    z[j][v] += offset * item(prec_chol, (first + j, first + i))
             sq_dists[v] += z[i][v] * z[i][v]
     if len(whitened):
-        store_tile(z, Strided(flat(whitened, first * PANEL), len(z), PANEL, PANEL, 1))
+        step = panel.row_step
+        store_tile(z, Strided(flat(whitened, first * step), len(z), PANEL, step, 1))
+
+
+@inline
+def _add_column(
+    panel: Strided, origin: Read, prec_chol: Read, first: int, i: int, offsets: Write, z: Registers
+) -> None:
+    """Write x - origin for column `first + i` to `offsets`, and add its terms to z."""
+    a = first + i
+    for v in range(VECTORS):
+        offset = _column(panel, a, v) - item(origin, a)
+        store(offsets, a * PANEL + v * LANES64, offset)
+        for j in range(len(z)):
+            if j >= i:
+                z[j][v] += offset * item(prec_chol, (first + j, a))
 
 
 @inline
 def _score_diagonal(
-    panel: Read,
+    panel: Strided,
     densities: Densities,
     first: int,
     width: int,
@@ -148,7 +164,7 @@ def _score_diagonal(
         for a in range(means.shape[1]):
             for j in range(width):
                 for v in range(VECTORS):
-                    z = load(panel, a * PANEL + v * LANES64) - item(means, (first + j, a))
+                    z = _column(panel, a, v) - item(means, (first + j, a))
                     sq_dists[j * VECTORS + v] += z * z
         for j in range(width):
             scale = item(scales, (first + j, 0))
@@ -161,12 +177,18 @@ def _score_diagonal(
             for j in range(width):
                 mean, scale = item(means, (first + j, a)), item(scales, (first + j, a))
                 for v in range(VECTORS):
-                    z = (load(panel, a * PANEL + v * LANES64) - mean) * scale
+                    z = (_column(panel, a, v) - mean) * scale
                     sq_dists[j * VECTORS + v] += z * z
     for j in range(width):
         log_norm = item(log_normalisers, first + j)
         for v in range(VECTORS):
             store(resp, (first + j, row + v * LANES64), log_norm - 0.5 * sq_dists[j * VECTORS + v])
+
+
+@inline
+def _column(panel: Strided, a: int, v: int) -> Vector:
+    """Return column a of the rows in the panel's vector v."""
+    return load(panel.values, a * panel.row_step + v * LANES64)
 
 
 @helper

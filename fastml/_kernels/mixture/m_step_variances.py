@@ -1,10 +1,11 @@
 """The M-step's sums for variances on one tile: each column's first and second moments."""
 
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.mixture.panels import BAND, PANEL, VECTORS, pack, panels_for
+from fastml._kernels.mixture.panels import PANEL, VECTORS, gather, panels_for
 from fastml._kernels.mixture.responsibilities import apply_weights, is_dense, list_nonzero
 from fastml._kernels.simd import (
     LANES64,
+    Registers,
     item,
     load,
     registers,
@@ -15,14 +16,13 @@ from fastml._kernels.simd import (
 from fastml._layouts.mixture import Moments, Tile
 from fastml._typing import Read, Write
 
-SUMS = 2 * BAND  # two sums for each column, so that no multiply-add waits for the one before
+WIDTH = 2 * VECTORS  # columns in a band, whose two sums each fill half the registers
+HALF = WIDTH // 2
 
 
 @helper
-def add_squares(
-    X: Read, origins: Read, tile: Tile, rows: Write, dense: Write, moments: Moments
-) -> None:
-    """Add the rows of X, which `tile` holds, to `moments`. `rows` and `dense` are scratch space."""
+def add_squares(X: Read, origins: Read, tile: Tile, moments: Moments) -> None:
+    """Add the rows of X, which `tile` holds, to `moments`."""
     (k, d), length, n_dense = moments.sums.shape, panels_for(len(X)) * PANEL, 0
     by_distance = len(tile.distances) > 0
     for c in range(k):
@@ -32,21 +32,21 @@ def add_squares(
         if by_distance:
             moments.squares[c, 0, 0] += _weighted_sum(resp, tile.distances[c])
         if is_dense(n_nonzero, len(X), 1 if by_distance else 2):
-            dense[n_dense] = c
+            tile.dense[n_dense] = c
             n_dense += 1
         elif n_nonzero:
-            gathered = tile.gathered[: list_nonzero(resp, rows, tile.gathered)]
-            pack(X, rows[: len(gathered)], tile.scratch)
+            gathered = tile.gathered[: list_nonzero(resp, tile.rows, tile.gathered)]
+            gather(X, tile.rows[: len(gathered)], tile.scratch)
             squares = moments.squares[c, 0, : 0 if by_distance else d]
-            for a in range(0, d, BAND):
+            for a in range(0, d, WIDTH):
                 _add_columns(tile.scratch, gathered, origins[c], a, moments.sums[c], squares)
-    for a in range(0, d, BAND):  # a band stays in the cache while all components read it
-        for c in dense[:n_dense]:
+    for a in range(0, d, WIDTH):  # a band stays in the cache while all components read it
+        for c in tile.dense[:n_dense]:
             resp, squares = (
                 tile.resp[c, :length],
                 moments.squares[c, 0, : 0 if by_distance else d],
             )
-            _add_columns(tile.panels, resp, origins[c], a, moments.sums[c], squares)
+            _add_columns(tile.columns, resp, origins[c], a, moments.sums[c], squares)
 
 
 @inline
@@ -60,40 +60,46 @@ def _weighted_sum(resp: Read, values: Read) -> float:
 
 @helper
 def _add_columns(
-    panels: Read, resp: Read, origin: Read, first: int, sums: Write, squares: Write
+    columns: Read, resp: Read, origin: Read, first: int, sums: Write, squares: Write
 ) -> None:
     """Add one component's moments in a band of columns. Empty `squares` skip the second moments."""
-    if first + BAND <= len(origin):
-        _add_band(panels, resp, origin, first, BAND, sums, squares)
+    if first + WIDTH <= len(origin):
+        _add_band(columns, resp, origin, first, WIDTH, sums, squares)
         return
+    if first + HALF <= len(origin):
+        _add_band(columns, resp, origin, first, HALF, sums, squares)
+        first += HALF
     for a in range(first, len(origin)):
-        _add_band(panels, resp, origin, a, 1, sums, squares)
+        _add_band(columns, resp, origin, a, 1, sums, squares)
 
 
 @inline
 def _add_band(
-    panels: Read, resp: Read, origin: Read, first: int, width: int, sums: Write, squares: Write
+    columns: Read, resp: Read, origin: Read, first: int, width: int, sums: Write, squares: Write
 ) -> None:
-    d = len(origin)
-    linear, quadratic = registers(splat(0.0), SUMS), registers(splat(0.0), SUMS)
+    # A narrow band has several sums for each column, so that none waits for the one before.
+    copies = min(WIDTH // width, VECTORS)
+    linear, quadratic = registers(splat(0.0), WIDTH), registers(splat(0.0), WIDTH)
     if len(squares):
-        for row in range(0, len(resp), PANEL):
-            for v in range(VECTORS):
-                gamma = load(resp, row + v * LANES64)
-                for j in range(width):
-                    value = load(panels, row * d + (first + j) * PANEL + v * LANES64)
-                    offset = value - item(origin, first + j)
-                    weighted = offset * gamma
-                    linear[2 * j] += weighted
-                    quadratic[2 * j + v % 2] += weighted * offset
-        for j in range(width):
-            squares[first + j] += total(quadratic[2 * j] + quadratic[2 * j + 1])
+        for row in range(0, len(resp), copies * LANES64):
+            for i in range(copies * width):
+                a, at = first + i % width, row + i // width * LANES64
+                offset = load(columns, (a, at)) - item(origin, a)
+                weighted = offset * load(resp, at)
+                linear[i] += weighted
+                quadratic[i] += weighted * offset
+        _add_totals(quadratic, copies, width, squares[first:])
     else:
-        for row in range(0, len(resp), PANEL):
-            for v in range(VECTORS):
-                gamma = load(resp, row + v * LANES64)
-                for j in range(width):
-                    value = load(panels, row * d + (first + j) * PANEL + v * LANES64)
-                    linear[2 * j + v % 2] += (value - item(origin, first + j)) * gamma
+        for row in range(0, len(resp), copies * LANES64):
+            for i in range(copies * width):
+                a, at = first + i % width, row + i // width * LANES64
+                linear[i] += (load(columns, (a, at)) - item(origin, a)) * load(resp, at)
+    _add_totals(linear, copies, width, sums[first:])
+
+
+@inline
+def _add_totals(sums: Registers, copies: int, width: int, out: Write) -> None:
+    for i in range(width, copies * width):
+        sums[i % width] += sums[i]
     for j in range(width):
-        sums[first + j] += total(linear[2 * j] + linear[2 * j + 1])
+        out[j] += total(sums[j])

@@ -97,7 +97,7 @@ def warn_of_collapse(
     collapsed = (variances <= floors * (1 + NEGLIGIBLE_FRACTION)) & (
         floors < NEGLIGIBLE_FRACTION * column_variances
     )
-    collapsed &= weights[:, None] * n_rows >= MIN_ROWS
+    collapsed = collapsed & (weights[:, None] * n_rows >= MIN_ROWS)
     if not len(columns := np.flatnonzero(collapsed.any(0))):
         return
     found = []

@@ -47,9 +47,9 @@ class VarianceFloor(NamedTuple):
     rounded: Array  # the columns whose floor is at least the squared rounding of the mean
 
     def at(self, means: Array) -> Array:
-        """Return the floor for each component and column, given the components' means."""
-        if np.spacing(max(means.max(), -means.min())) <= math.sqrt(self.by_column.min()):
-            return np.broadcast_to(self.by_column, means.shape)  # the usual case
+        """Return the floors of components with these means: a row for each, or one row for all."""
+        if math.ulp(np.abs(means).max()) <= math.sqrt(self.by_column.min()):
+            return self.by_column[None]  # the usual case
         rounding = np.minimum(np.spacing(np.abs(means) * self.rounded) / 2, MAX_ROUNDING)
         floors: Array = np.maximum(self.by_column, np.square(rounding))
         return floors
@@ -88,6 +88,11 @@ def factor_precisions(
     matrices = covariances.reshape(-1, d, d)
     factors = inverse_factors(matrices) if factors is None else factors
     variances, ratios = variances.reshape(-1, d), variance_inflation(variances, factors)
+    limits = np.maximum(2 * floors / variances, d * EIGENVALUE_NOISE)
+    if (
+        np.vecdot(ratios, limits).max() < 1
+    ):  # the usual case, in which no matrix needs the tests below
+        return factors.reshape(covariances.shape)
     singular = _may_be_singular(variances, ratios, floors)
     if singular.any() and not floors.any():
         raise ValueError(SINGULAR)

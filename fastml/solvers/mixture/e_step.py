@@ -7,7 +7,6 @@ the M-step needs. No pass holds more than one tile of responsibilities in each t
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,11 +14,11 @@ import numpy as np
 from fastml._backend import kernels
 from fastml._data.blocks import MIN_WORK, TARGET_BLOCKS, Block, Blocks, add_fields
 from fastml._data.sources import as_blocks
-from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.mixture import MAX_BAND, NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.mixture.model import Mixture, groups_of, log_normalisers_of
+from fastml.solvers.mixture.tiles import Tiles, TileShape, new_tile
 
 # A function that yields the (k, rows) responsibilities for each span of a block's rows in turn.
 Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
@@ -29,12 +28,14 @@ RESPONSIBILITY_WORK = (
 )
 CALL_WORK = 1 << 30  # the most in one kernel call, since Ctrl-C waits for it
 MATRIX_WORK = 1 << 30  # the most for one tile and one matrix, which is the smallest possible call
-# Blocks get this multiple of the usual work, since each also sets up a tile and merges four sums.
+# A prediction's blocks get this multiple of the usual work, since each also sets up a tile.
 BLOCK_WORK_FACTOR = 4
+FEW_BLOCKS, LONG_BLOCK = 16, 8  # any more blocks of a fit get that multiple of the usual work
 MIN_BLOCK_ROWS = 1024  # fewer would not repay clearing and merging k matrices
 MIN_SHORT_ROWS = 128  # the minimum if there are no sums, or if a table would be one block
-TILE_ROWS = 256  # enough to repay adding up the lanes of each sum, and few enough for the cache
-TILE_VALUES = 1 << 17  # the most values and responsibilities in a tile, unless a panel has more
+TILE_ROWS = 416  # enough to repay adding up the lanes of each sum, and few enough for the cache
+TILE_VALUES = 1 << 17  # a tile of more rows has at most this many values and responsibilities
+MAX_TILE_VALUES = 1 << 20  # the most in any tile without matrices, unless a panel has more
 # Whitening a mean that is more standard deviations from the centre than this would cause an error
 # of 1e-12 standard deviations.
 MAX_WHITENED = 1e4
@@ -45,15 +46,14 @@ TOO_FAR = "X is too far from the components: its squared distances to all of the
 
 def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -> Blocks:
     """Return the rows of a `dense_table` and their weights as blocks that are sized for EM."""
-    d = X.shape[1]
-    work = k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
-    # `_EMPass` splits long calls
-    row_work = min(work // BLOCK_WORK_FACTOR, MIN_WORK // MIN_BLOCK_ROWS)
-    if isinstance(X, np.ndarray) and (worth := len(X) * work / BLOCK_WORK_FACTOR / MIN_WORK) > 1:
-        # Blocks are set up and merged one at a time, so the best number grows as the root of the
-        # work. With a power of two, few cores wait for the last block.
+    work = pass_work(covariance_type, k, X.shape[1])
+    row_work = min(work // LONG_BLOCK, MIN_WORK // MIN_BLOCK_ROWS)  # `_EMPass` splits long calls
+    if isinstance(X, np.ndarray) and (worth := len(X) * work / MIN_WORK) > 1:
+        # Each block holds the GIL for some microseconds, so only a few may be short.
+        wanted = max(min(worth, 3 * math.sqrt(worth), FEW_BLOCKS), worth / LONG_BLOCK)
         allowed = max(len(X) / MIN_BLOCK_ROWS, min(len(X) // MIN_SHORT_ROWS, 2), 1)
-        if (count := min(worth, 2 * math.sqrt(worth), allowed)) < TARGET_BLOCKS:
+        if (count := min(wanted, allowed)) < TARGET_BLOCKS:
+            # With a power of two, few cores wait for the last block.
             row_work = 2 ** round(math.log2(count)) * MIN_WORK // len(X)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
 
@@ -65,6 +65,11 @@ def e_step_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
     )
     row_work = min(work // BLOCK_WORK_FACTOR, MIN_WORK // MIN_SHORT_ROWS)
     return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
+
+
+def pass_work(covariance_type: str, k: int, d: int) -> int:
+    """Return the multiply-adds that one row costs in one iteration."""
+    return k * _component_work(d, covariance_type == "full") + d * d * (covariance_type == "tied")
 
 
 def e_step_seconds(n: int, d: int, k: int, covariance_type: str) -> float:
@@ -92,18 +97,21 @@ def densities_of(mixture: Mixture) -> Densities:
 
 
 def expected_moments(
-    blocks: Blocks, densities: Densities, origins: Array, products: bool
+    blocks: Blocks, tiles: Tiles, densities: Densities, origins: Array, products: bool
 ) -> Moments:
     """Take the E-step, and return the moments about `origins` under its responsibilities.
 
     The second moments are full matrices if `products`, and otherwise only their diagonals.
     """
     em_pass = _EMPass(SCORE | NORMALISE | SUM, densities, origins, products)
+    shape = em_pass.tile_shape(min(blocks.shape[0], em_pass.best_rows))
 
     def task(block: Block) -> Moments:
-        tile, moments = em_pass.tile(min(len(block), em_pass.best_rows)), em_pass.zero_moments()
-        for rows in spans(len(block), em_pass.rows_per_call(tile)):
-            em_pass.run(block, rows, tile, moments)
+        tile, moments = tiles.take(shape), em_pass.zero_moments()
+        step = em_pass.rows_per_call(tile)
+        for first in range(0, len(block.X), step):
+            em_pass.run(block, slice(first, first + step), tile, moments)
+        tiles.give_back(shape, tile)
         return moments
 
     moments = _sum_over_blocks(blocks, task)
@@ -121,7 +129,7 @@ def assigned_moments(
     em_pass = _EMPass(SUM, unused, origins, products)
 
     def task(block: Block) -> Moments:
-        tile, moments = em_pass.tile(len(block)), em_pass.zero_moments()
+        tile, moments = new_tile(em_pass.tile_shape(len(block))), em_pass.zero_moments()
         chunks = spans(len(block), len(tile.weights))
         for rows, resp in zip(chunks, assignment(block, chunks), strict=True):
             tile.resp[:, : resp.shape[1]] = resp
@@ -144,7 +152,7 @@ def e_step_task(
     em_pass = _EMPass(SCORE | NORMALISE, densities, densities.means, products=False)
 
     def task(block: Block) -> Array:
-        tile, moments = em_pass.tile(len(block)), em_pass.zero_moments()
+        tile, moments = new_tile(em_pass.tile_shape(len(block))), em_pass.zero_moments()
         results = np.empty((len(block), *shape), dtype)
         for rows in spans(len(block), len(tile.weights)):
             em_pass.run(block, rows, tile, moments)
@@ -169,28 +177,15 @@ class _EMPass:
         self.row_work = k * self.component_work + densities.precisions_chol[:1].size // 2
         # A call takes at most this many rows. It is zero if the steps need separate calls.
         self.max_call_rows = 0 if is_mixed else CALL_WORK // self.row_work
-        cached_rows = TILE_VALUES // (d + k)
-        if products or len(densities.precisions_chol):
-            # Each tile goes through all matrices, so wide ones need a longer tile to repay that.
-            longest = min(MIN_BLOCK_ROWS, max(MATRIX_WORK // (d * d), 1))
-            self.best_rows = min(max(4 * d, TILE_ROWS), longest)
-        else:  # only a band of columns has to stay in the first cache
-            self.best_rows = min(2 * TILE_ROWS, cached_rows)
-        self.max_rows = max(self.best_rows, cached_rows)
+        has_matrices = products or len(densities.precisions_chol) > 0
+        longest = MATRIX_WORK // (d * d) if has_matrices else MAX_TILE_VALUES // (d + k)
+        self.best_rows = min(TILE_ROWS, max(longest, 1))
+        self.max_rows = max(self.best_rows, TILE_VALUES // (d + k))
 
-    def tile(self, wanted_rows: int) -> Tile:
-        """Allocate a tile for about `wanted_rows` rows, or for fewer if those are too many."""
+    def tile_shape(self, wanted_rows: int) -> TileShape:
+        """Return the shape of a tile for `wanted_rows` rows, or for fewer if those are too many."""
         k, d = self.origins.shape
-        # An odd number of panels keeps the rows of `resp` in different cache sets.
-        panel = kernels.mixture.em_pass.PANEL
-        n_panels = -(-min(wanted_rows, self.max_rows) // panel) | 1
-        rows = n_panels * panel
-        copied = (d + MAX_BAND) * self.products
-        one_panel = -(-d // n_panels)
-        ends = list(accumulate([0, d, d, one_panel, MAX_BAND, copied, k * self.by_distance, k, 4]))
-        buffer = aligned_empty(ends[-1], rows)
-        *flat, distances, resp, vectors = (buffer[a:b] for a, b in pairwise(ends))
-        return Tile._make([*(each.ravel() for each in flat), distances, resp, *vectors])
+        return TileShape(min(wanted_rows, self.max_rows), k, d, self.by_distance)
 
     def zero_moments(self) -> Moments:
         k, d = self.origins.shape if self.steps & SUM else (0, 0)

@@ -5,6 +5,7 @@ One pass over the rows takes an E-step and sums the moments for the next M-step.
 the objective, except through the floor that is added to the variances.
 """
 
+import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,20 +14,23 @@ from typing import Any, NamedTuple
 
 from fastml import _checks
 from fastml._backend import backend_for
-from fastml._data.blocks import UNWEIGHTED, Blocks, summarise_weights
+from fastml._data.blocks import MIN_WORK, UNWEIGHTED, Blocks, summarise_weights
 from fastml._data.sources import dense_table
+from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance, progress
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.mixture.collapse import warn_of_collapse
-from fastml.solvers.mixture.covariances import from_precisions
+from fastml.solvers.mixture.covariances import VarianceFloor, from_precisions
 from fastml.solvers.mixture.e_step import (
     densities_of,
     e_step_seconds,
     expected_moments,
     mixture_blocks,
+    pass_work,
 )
-from fastml.solvers.mixture.init import STARTS
+from fastml.solvers.mixture.init import STARTS, Start
 from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
@@ -35,10 +39,13 @@ from fastml.solvers.mixture.model import (
     checked_weights,
     covariance_shape,
 )
+from fastml.solvers.mixture.tiles import Tiles
 
 # A fit holds this many arrays of the covariances' size: the covariances before and after a step,
 # their factors, and a block's sums.
 COPIES = 5
+# Runs may go side by side up to these sizes, at which each needs little memory.
+MAX_SMALL_WORK, MAX_SMALL_VALUES = 128 * MIN_WORK, 1 << 17
 
 
 class MixtureResult(NamedTuple):
@@ -152,17 +159,24 @@ def fit_mixture(
     n_runs = 1 if complete else n_init
     min_passes = n_runs * (max_iter if tol == 0 else min(max_iter, 2))
 
+    def draw() -> tuple[MStep, Start]:
+        own = copy.copy(m_step)
+        return own, partial(Mixture, **given) if complete else draw_start(own, k, rng)
+
+    def run(drawn: tuple[MStep, Start]) -> tuple[MixtureResult, VarianceFloor]:
+        own, start = drawn
+        with progress("EM", max_iter, verbose) as advance:
+            result = _iterate(
+                own, start()._replace(**given), bound, tol, max_iter, advance, interval
+            )
+        return result, own.floor
+
     with backend_for(min_passes * e_step_seconds(n, d, k, kind)):
-        m_step, best = MStep(blocks, kind, reg_covar), None
-        for _ in range(n_runs):
-            with progress("EM", max_iter, verbose) as advance:
-                start = (
-                    Mixture(**given) if complete else draw_start(m_step, k, rng)._replace(**given)
-                )
-                run = _iterate(m_step, start, bound, tol, max_iter, advance, interval)
-            if best is None or run.lower_bound > best.lower_bound:
-                best = run
-    assert best is not None
+        m_step = MStep(blocks, kind, reg_covar)
+        starts = (draw() for _ in range(n_runs))
+        is_parallel = not verbose and choose_route(blocks, kind, k, n_runs) == "side_by_side"
+        runs = run_tasks(run, starts) if is_parallel else map(run, starts)
+        best, floor = max(runs, key=lambda each: each[0].lower_bound)
     if max_iter > 0 and not best.converged:
         warn_unconverged(
             f"Best performing initialization did not converge in max_iter={max_iter} iterations: "
@@ -170,8 +184,20 @@ def fit_mixture(
         )
     if max_iter > 0:
         variances, n_rows = m_step.columns.variance, max(n, total_weight)
-        warn_of_collapse(best.mixture, m_step.floor, variances, n_rows, column_names)
+        warn_of_collapse(best.mixture, floor, variances, n_rows, column_names)
     return best
+
+
+def choose_route(blocks: Blocks, covariance_type: str, k: int, n_runs: int) -> str:
+    """Return whether the runs go "side_by_side", or "in_turn" with each on all threads."""
+    n, d = blocks.shape
+    work = n * pass_work(covariance_type, k, d)
+    is_small = math.prod(covariance_shape(covariance_type, k, d)) <= MAX_SMALL_VALUES
+    # The threads that one run keeps busy grow as the root of its work. A very short pass holds the
+    # GIL for most of its time, so that runs would only wait for each other.
+    max_work = min(min(n_runs, thread_count()) ** 2 * MIN_WORK, MAX_SMALL_WORK)
+    is_quicker = MIN_WORK < work <= max_work
+    return "side_by_side" if blocks.in_memory and is_small and is_quicker else "in_turn"
 
 
 def _iterate(
@@ -185,9 +211,9 @@ def _iterate(
 ) -> MixtureResult:
     """Alternate E-steps and M-steps from `mixture`, whose last known log-likelihood is `bound`."""
     bounds: list[float] = []
-    converged, figures = False, {}
+    converged, figures, tiles = False, {}, Tiles()
     while len(bounds) < max_iter and not converged:
-        expect = partial(expected_moments, m_step.blocks, densities_of(mixture))
+        expect = partial(expected_moments, m_step.blocks, tiles, densities_of(mixture))
         previous, (mixture, bound) = bound, m_step(expect, mixture.means)
         bounds.append(bound)
         converged = abs(bound - previous) < tol

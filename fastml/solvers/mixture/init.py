@@ -1,12 +1,14 @@
 """The mixtures that EM starts from.
 
 Without weights, each start draws the same random numbers as scikit-learn's, so that a seed gives
-the same fit.
+the same fit. A start is made in two stages. The first draws from the generator, so the starts take
+it in turn. It returns the second, which may run beside those of other starts.
 """
 
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,14 +25,22 @@ from fastml.solvers.mixture.model import Mixture, covariance_shape, diagonals, h
 MAX_SINGLE_GENERATOR_ROWS = 1 << 21
 KMEANS_WORK_FACTOR = 16  # times a block's usual work, which k-means does in about 60 ms
 
+Start: TypeAlias = Callable[[], Mixture]
 
-def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
+
+def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Start:
     """Start with one component for each cluster of k-means."""
-    blocks = m_step.blocks
-    # EM's blocks are long, and k-means takes each one in a single call.
-    if (row_work := k * blocks.shape[1] // KMEANS_WORK_FACTOR) > MIN_WORK // MIN_BLOCK_ROWS:
-        blocks = blocks.reblock(0, row_work)
-    clusters = cluster_blocks(blocks, k, random_state=rng, labelled=False, moments=m_step.columns)
+    # A pass of k-means is cheaper than one of EM, but takes each block in a single call.
+    d = m_step.blocks.shape[1]
+    row_work = min(d * max(k // 4, 8), MIN_WORK // MIN_BLOCK_ROWS)
+    blocks = m_step.blocks.reblock(0, max(row_work, k * d // KMEANS_WORK_FACTOR))
+    return partial(_from_clusters, m_step, blocks, blocks.take(kmeans_plusplus(blocks, k, rng)))
+
+
+def _from_clusters(m_step: MStep, blocks: Blocks, seeds: Array) -> Mixture:
+    """Run k-means from `seeds`, and take an M-step. No other start may use the blocks' caches."""
+    k = len(seeds)
+    clusters = cluster_blocks(blocks, k, init=seeds, labelled=False, moments=m_step.columns)
     centres = clusters.centres.astype(np.float64)
     assigner, components = CentreAssigner(blocks, centres), np.arange(k)[:, None]
 
@@ -43,7 +53,7 @@ def _from_kmeans(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
     return mixture
 
 
-def _from_random_responsibilities(m_step: MStep, k: int, rng: np.random.RandomState) -> Mixture:
+def _from_random_responsibilities(m_step: MStep, k: int, rng: np.random.RandomState) -> Start:
     """Start with an M-step from random responsibilities."""
     blocks, generator_at = m_step.blocks, _generators(m_step.blocks, k, rng)
 
@@ -54,7 +64,7 @@ def _from_random_responsibilities(m_step: MStep, k: int, rng: np.random.RandomSt
             yield draws.T / draws.sum(1)
 
     origins = np.tile(m_step.columns.mean, (k, 1))
-    return m_step(partial(assigned_moments, blocks, assignment), origins)[0]
+    return lambda: m_step(partial(assigned_moments, blocks, assignment), origins)[0]
 
 
 def _generators(
@@ -80,16 +90,19 @@ def _from_rows(
     m_step: MStep,
     k: int,
     rng: np.random.RandomState,
-) -> Mixture:
+) -> Start:
     """Start with equal, narrow components on chosen rows.
 
     The first E-step then gives each component the rows that are nearest to it.
     """
-    blocks, kind, floor = m_step.blocks, m_step.kind, m_step.floor
-    means = blocks.take(choose(blocks, k, rng))
+    return partial(_at_rows, m_step, m_step.blocks.take(choose(m_step.blocks, k, rng)))
+
+
+def _at_rows(m_step: MStep, means: Array) -> Mixture:
+    kind, floor, k = m_step.kind, m_step.floor, len(means)
     if m_step.is_automatic or not floor.by_column.any():  # the variances must be positive
-        floor = m_step.trimmed_floor
-    variances = np.sort(floor.at(means), 0)[(k - 1) // 2]  # the median ignores one far row
+        floor = m_step.trimmed_floor()
+    variances = np.quantile(floor.at(means), 0.5, 0, method="lower")  # it ignores one far row
     variances = variances.mean(keepdims=True) if kind == "spherical" else variances
     covariances, factors = np.zeros((2, *covariance_shape(kind, *means.shape)))
     for array, values in (covariances, variances), (factors, 1 / np.sqrt(variances)):
@@ -107,7 +120,7 @@ def _draws_by_block(blocks: Blocks) -> bool:
     return blocks.is_lazy and blocks.shape[0] > MAX_SINGLE_GENERATOR_ROWS
 
 
-STARTS: dict[str, Callable[[MStep, int, np.random.RandomState], Mixture]] = {
+STARTS: dict[str, Callable[[MStep, int, np.random.RandomState], Start]] = {
     "kmeans": _from_kmeans,
     "k-means++": partial(_from_rows, kmeans_plusplus),
     "random": _from_random_responsibilities,

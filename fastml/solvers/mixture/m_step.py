@@ -6,13 +6,14 @@ about the new means. So no covariance loses more than a bounded number of digits
 """
 
 from collections.abc import Callable
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
 
 from fastml._data.blocks import Blocks
 from fastml._layouts.mixture import Moments
-from fastml._runtime.locks import cached_property
+from fastml._linalg.column_moments import ColumnMoments
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.kmeans import checked_moments
@@ -34,22 +35,24 @@ MomentPass: TypeAlias = Callable[[Array, bool], Moments]
 MAX_CANCELLATION = 1e6  # the largest ratio of a term to a difference, which keeps ten digits
 MAX_PASSES = 32  # each gains 15 digits on a mean, so these cover the range of float64
 MIRRORED_ROWS = 64  # rows mirrored at a time, so that the transposed reads stay in the cache
+LOWER = np.tri(MIRRORED_ROWS, dtype=bool)
 MIN_WEIGHT = 2.0**-104  # for a component without rows; its logarithm is finite, in float32 too
 
 
 class MStep:
-    """The M-step for given rows, covariance type and regularisation."""
+    """The M-step for given rows, covariance type and regularisation.
+
+    A run may change `floor`, so each takes a shallow copy.
+    """
 
     def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
         self.blocks, self.kind = blocks, covariance_type
         self.columns = checked_moments(blocks)
         self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
-        self.is_automatic = reg_covar == "auto"
-
-    @cached_property
-    def trimmed_floor(self) -> VarianceFloor:
-        """The automatic floor without outliers. It costs a pass, so it is computed on demand."""
-        return variance_floor("auto", self.kind, trimmed_variances(self.blocks, self.columns))
+        self.is_automatic, self.is_varying = reg_covar == "auto", self.columns.variance > 0
+        # These cost a pass each, so they are computed on demand, and once for all copies.
+        self.trimmed_floor = cache(partial(_trimmed_floor, blocks, self.kind, self.columns))
+        self.total_scatter = cache(partial(_total_scatter, blocks, self.columns))
 
     def __call__(self, moment_pass: MomentPass, origins: Array) -> tuple[Mixture, float]:
         """Return the maximum-likelihood mixture, and the mean log-likelihood of the pass."""
@@ -59,7 +62,7 @@ class MStep:
             means, taken_about = origins + shifts, origins
             variances = diagonals(scatters) if self.kind == "full" else scatters[:, 0]
             if self.is_automatic and self._floor_matters(variances):
-                self.floor = self.trimmed_floor
+                self.floor = self.trimmed_floor()
             floors = self.floor.at(means)
             variances = variances + floors
             if (np.square(shifts) / MAX_CANCELLATION <= variances).all():
@@ -83,7 +86,7 @@ class MStep:
     def _floor_matters(self, variances: Array) -> bool:
         """Return whether the floor would noticeably widen a component in a column that varies."""
         widened = NEGLIGIBLE_FRACTION * variances < self.floor.by_column
-        return bool(widened.any(where=self.columns.variance > 0))
+        return bool((widened & self.is_varying).any())
 
     def _pooled(
         self, moment_pass: MomentPass, weights: Array, means: Array, offsets: Array, floor: Array
@@ -94,7 +97,7 @@ class MStep:
         difference cancels. If it does, a further pass sums each component's own scatter, and the
         factors are None.
         """
-        total = self._total_scatter
+        total = self.total_scatter()
         between = np.einsum("ca,cb->ab", weights[:, None] * offsets, offsets)
         pooled = _symmetric(np.subtract(total, between, out=between)[None], floor)
         factors = inverse_factors(pooled)
@@ -103,17 +106,22 @@ class MStep:
         _, scatters = _about_means(moment_pass(means, True))
         return _symmetric(np.einsum("c,cab->ab", weights, scatters)[None], floor)[0], None
 
-    @cached_property
-    def _total_scatter(self) -> Array:
-        """The lower triangle of the weighted covariance matrix of all rows."""
-        moments = assigned_moments(
-            self.blocks,
-            lambda _, chunks: (np.ones((1, rows.stop - rows.start)) for rows in chunks),
-            self.columns.mean[None],
-            products=True,
-        )
-        scatter: Array = moments.squares[0] / self.columns.weight
-        return scatter
+
+def _trimmed_floor(blocks: Blocks, kind: str, columns: ColumnMoments) -> VarianceFloor:
+    """Return the automatic floor without outliers."""
+    return variance_floor("auto", kind, trimmed_variances(blocks, columns))
+
+
+def _total_scatter(blocks: Blocks, columns: ColumnMoments) -> Array:
+    """Return the lower triangle of the weighted covariance matrix of all rows."""
+    moments = assigned_moments(
+        blocks,
+        lambda _, chunks: (np.ones((1, rows.stop - rows.start)) for rows in chunks),
+        columns.mean[None],
+        products=True,
+    )
+    scatter: Array = moments.squares[0] / columns.weight
+    return scatter
 
 
 def _about_means(moments: Moments) -> tuple[Array, Array]:
@@ -143,7 +151,8 @@ def _symmetric(matrices: Array, floors: Array) -> Array:
     def mirror(group: slice) -> None:
         for rows in spans(matrices.shape[1], MIRRORED_ROWS):
             corner = matrices[group, rows, rows]
-            corner[...] = np.where(np.tri(corner.shape[1], dtype=bool), corner, corner.mT)
+            size = corner.shape[1]
+            corner[...] = np.where(LOWER[:size, :size], corner, corner.mT)
             matrices[group, : rows.start, rows] = matrices[group, rows, : rows.start].mT
 
     run_tasks(mirror, groups_of(matrices))

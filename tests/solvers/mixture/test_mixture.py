@@ -13,7 +13,7 @@ from scipy import special, stats
 import fastml
 from fastml import _backend
 from fastml.reference import mixture as reference
-from fastml.solvers.mixture import e_step
+from fastml.solvers.mixture import e_step, em
 from fastml.solvers.mixture.em import fit_mixture
 from fastml.solvers.mixture.model import COVARIANCE_TYPES
 from fastml.solvers.mixture.predict import (
@@ -55,7 +55,7 @@ def assert_same_bits(a, b):
 @each_kind
 @pytest.mark.parametrize(
     ("n", "d", "k"),
-    [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (1100, 23, 3)],
+    [(5, 1, 2), (33, 2, 1), (289, 3, 5), (700, 9, 13), (601, 18, 4), (450, 13, 6), (1100, 23, 3)],
 )
 @pytest.mark.parametrize("spread", [0.3, 20], ids=["overlapping", "apart"])
 def test_follows_the_reference(backend, dtype, kind, n, d, k, spread, rng):
@@ -122,6 +122,34 @@ def test_threads_do_not_change_a_bit(backend, kind, init):
             fits.append(fit_mixture(X, 14, **options, random_state=0))
     assert_same_bits(fits[0], fits[1])
     assert_same_bits(fits[0], fits[2])
+
+
+@each_start
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_runs_side_by_side_give_the_best_of_the_single_runs(backend, kind, init, monkeypatch):
+    X, _ = blobs(3000, 5, 6, spread=1)
+    X[0, 0], X[:, 1] = 1e9, X[:, 1] / 1e3  # each run has to find the floor without the outlier
+    options, rng = (
+        {"covariance_type": kind, "init_params": init, "max_iter": 4},
+        np.random.RandomState(0),
+    )
+    singles = [fit_mixture(X, 6, **options, random_state=rng) for _ in range(4)]
+    for route in "in_turn", "side_by_side":
+        monkeypatch.setattr(em, "choose_route", lambda *_, route=route: route)
+        with fastml.config_context(n_threads=3):
+            found = fit_mixture(X, 6, **options, n_init=4, random_state=0)
+        assert_same_bits(found, max(singles, key=lambda fit: fit.lower_bound))
+
+
+def test_only_small_fits_run_side_by_side():
+    def route(n, n_runs):
+        return em.choose_route(
+            e_step.mixture_blocks(np.zeros((n, 4)), "full", 8, None), "full", 8, n_runs
+        )
+
+    with fastml.config_context(n_threads=4):
+        assert route(20_000, 4) == "side_by_side"
+        assert route(20_000, 1) == route(200, 4) == route(500_000, 4) == "in_turn"
 
 
 @each_kind
