@@ -63,10 +63,10 @@ cdef inline vec32 exp32(vec32 x) noexcept nogil:
     cdef double ln2 = 0.6931471805599453
     cdef vec32 clamped = maximum32(x, splat32(-40)), log2_e = splat32(1 / ln2)
     cdef vec32 rounder = splat32(1.5 * (1 << 23) + 127), rounded = clamped * log2_e + rounder
-    cdef vec32 r = clamped * log2_e - (rounded - rounder)
-    cdef vec32 series = r * splat32(ln2**6 / 720) + splat32(ln2**5 / 120)
-    series = (series * r + splat32(ln2**4 / 24)) * r + splat32(ln2**3 / 6)
-    series = ((series * r + splat32(ln2**2 / 2)) * r + splat32(ln2)) * r + splat32(1)
+    cdef vec32 r = clamped - (rounded - rounder) * splat32(ln2)
+    cdef vec32 series = r * splat32(1.0 / 720) + splat32(1.0 / 120)
+    series = (series * r + splat32(1.0 / 24)) * r + splat32(1.0 / 6)
+    series = ((series * r + splat32(0.5)) * r + splat32(1)) * r + splat32(1)
     return series * low_bits_as_exponent(rounded)
 
 

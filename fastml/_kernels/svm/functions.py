@@ -25,8 +25,9 @@ VECTORS = 8  # in a tile: independent sums, enough to hide the latency of a mult
 SMALL_ARGUMENT = 0.01  # below it tanh takes four terms of its series, as 1 - exp would cancel
 # Its exponential is below float64's rounding of one, yet far from float32's slow subnormal numbers.
 LOWEST_EXPONENT = -40.0
+LN2 = math.log(2)
 ROUNDER = 1.5 * 2.0**23 + 127  # as in `exp64`
-SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1))
+SERIES = tuple(1 / math.factorial(power) for power in range(6, -1, -1))
 
 
 @inline
@@ -66,10 +67,10 @@ def exp(x: Vector) -> Vector:
 
 @inline
 def _exp32(x: Vector) -> Vector:
-    """Return 2^k 2^r, where k is whole and |r| <= 1/2, to within 4 + |x| ulps."""
+    """Return 2^k exp(r), where k is whole and |r| <= ln(2) / 2, to within 4 + |x| ulps."""
     clamped = maximum(x, LOWEST_EXPONENT)
     rounded = clamped * LOG2_E + ROUNDER
-    r = clamped * LOG2_E - (rounded - ROUNDER)
+    r = clamped - (rounded - ROUNDER) * LN2
     series = r * SERIES[0] + SERIES[1]
     for power in range(2, len(SERIES)):
         series = series * r + SERIES[power]
