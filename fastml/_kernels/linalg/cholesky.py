@@ -46,16 +46,7 @@ def factorise(
     which all parts of `update_band` have run.
     """
     for m in range(len(uppers)):
-        upper, inverse = uppers[m], inverses[m]
-        for band in range(first, last, BAND):
-            end = min(band + BAND, last)
-            if not updated:
-                _subtract_rows(upper, inverse, range(band), end, 1, 0)
-            for top in range(band, end, ROWS):
-                bottom = min(top + ROWS, end)
-                _subtract_rows(upper, inverse, range(band, top), bottom, 1, 0)
-                for i in range(top, bottom):
-                    _finish_row(upper, inverse, top, i, min_pivots[i] if len(min_pivots) else 0.0)
+        eliminate(uppers[m], inverses[m], min_pivots, first, last, updated)
 
 
 @kernel
@@ -68,6 +59,22 @@ def update_band(
     """
     for m in range(len(uppers)):
         _subtract_rows(uppers[m], inverses[m], range(first), last, parts, part)
+
+
+@helper
+def eliminate(
+    upper: Array, inverse: Array, min_pivots: Array, first: int, last: int, updated: bool
+) -> None:
+    """Do what `factorise` does, to one matrix."""
+    for band in range(first, last, BAND):
+        end = min(band + BAND, last)
+        if not updated:
+            _subtract_rows(upper, inverse, range(band), end, 1, 0)
+        for top in range(band, end, ROWS):
+            bottom = min(top + ROWS, end)
+            _subtract_rows(upper, inverse, range(band, top), bottom, 1, 0)
+            for i in range(top, bottom):
+                _finish_row(upper, inverse, top, i, min_pivots[i] if len(min_pivots) else 0.0)
 
 
 @helper

@@ -9,10 +9,9 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._linalg.design_matrix import regression
 from fastml.reference.lasso import lasso
-from fastml.solvers.linear.lasso import screening, working_set
+from fastml.solvers.linear.lasso import descent, screening, working_set
 from fastml.solvers.linear.lasso.constrained import fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import fit_lasso_cv
-from fastml.solvers.linear.lasso.descent import QuantisedDescent
 from fastml.solvers.linear.lasso.fit import (
     checked_settings,
     fit_lasso,
@@ -105,11 +104,11 @@ def test_quantised_rounds_do_not_depend_on_units_or_origins(backend, quantised_r
 
 
 def test_a_quantised_round_that_misleads_is_the_last(backend, quantised_rounds, monkeypatch):
-    def overshoot(descent, limits):
-        descent.coef += 10
+    def overshoot(self, limits):
+        self.coef += 10
         return 1
 
-    monkeypatch.setattr(QuantisedDescent, "run", overshoot)
+    monkeypatch.setattr(descent.QuantisedDescent, "run", overshoot)
     X, y = linear_problem(70, 500)
     fit = fit_lasso(X, y, 0.1, tol=1e-10)
     assert quantised_rounds.count("quantised") == 1
@@ -123,6 +122,18 @@ def test_unpenalised_columns_set_the_first_alpha_exactly(backend, quantised_roun
     residual = y - design @ np.linalg.lstsq(design, y)[0]
     path = fit_lasso_path(X, y, 1, penalty_weights=~free, tol=1e-10)
     assert path.alphas[0] == pytest.approx(abs(residual @ X).max() / 60, rel=1e-8)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("positive", [False, True])
+def test_newton_steps_are_the_same_in_one_call_and_in_parts(backend, monkeypatch, positive):
+    (X, y), fits = linear_problem(45, 70), []
+    options = {"l1_ratio": 0.9, "penalty_weights": np.arange(70) > 1, "positive": positive}
+    for route in "one call", "in parts":
+        monkeypatch.setattr(descent, "choose_route", lambda _, route=route: route)
+        fits.append(fit_lasso(X, y, 1e-3, **options))
+    assert fits[0].n_iter == fits[1].n_iter
+    assert_allclose(fits[0].coef, fits[1].coef, atol=1e-9)
 
 
 def test_a_tiny_alpha_on_a_wide_table_needs_no_more_than_the_default_sweeps(backend, rng):

@@ -24,12 +24,14 @@ def stages(
     (n_rows, n_columns), l1 = data.shape, penalty.l1
     if n_rows >= n_columns:
         return []
-    magnitudes = np.abs(correlations) / FIRST_EXCESS
-    far = ((magnitudes / STAGE_FACTOR > l1) & (l1 > 0)).nonzero()[0]
+    is_far = np.abs(correlations) * (1 / (FIRST_EXCESS * STAGE_FACTOR)) > l1
+    if np.count_nonzero(is_far) <= n_rows:
+        return []
+    far = (is_far & (l1 > 0)).nonzero()[0]
     if len(far) <= n_rows or not _has_weak_ridge(data, penalty, far):
         return []
     with np.errstate(over="ignore"):
-        first = float(np.sort(magnitudes[far] / l1[far])[-n_rows])
+        first = float(np.sort(np.abs(correlations[far]) / l1[far])[-n_rows]) / FIRST_EXCESS
         multiples = [first / STAGE_FACTOR**stage for stage in range(MAX_STAGES)]
         return [penalty._replace(l1=each * l1) for each in multiples if 2 < each < np.inf]
 
@@ -37,10 +39,8 @@ def stages(
 def is_saturated(data: Regression, coef: Array, penalty: ElasticNetPenalty) -> bool:
     """Return whether the support's Hessian is nearly singular for want of rows."""
     (n_rows, n_columns), (low, high) = data.shape, SATURATED
-    if n_rows >= n_columns:
-        return False
-    support = (coef != 0).nonzero()[0]
-    return low * n_rows < len(support) < high * n_rows and _has_weak_ridge(data, penalty, support)
+    is_near = n_rows < n_columns and low < np.count_nonzero(active := coef != 0) / n_rows < high
+    return bool(is_near and _has_weak_ridge(data, penalty, active))
 
 
 def _has_weak_ridge(data: Regression, penalty: ElasticNetPenalty, columns: Array) -> bool:

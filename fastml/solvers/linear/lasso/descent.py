@@ -66,6 +66,11 @@ class DescentLimits(NamedTuple):
     noise: float  # the rounding error of the correlation of a column of unit norm
 
 
+def choose_route(n_support: int) -> str:
+    """Return how a Newton step is taken: in "one call" if that cannot last long, or "in parts"."""
+    return "one call" if n_support**3 <= FACTOR_WORK else "in parts"
+
+
 class DampedFactor:
     """The Cholesky factor of gram + diag(l2) on `support`, damped because it may be singular."""
 
@@ -200,6 +205,11 @@ class GramDescent(CoordinateDescent):
     def _newton(self) -> None:
         """Minimise over the support with its signs held, dropping coefficients that reach zero."""
         support = self.coef.nonzero()[0]
+        if choose_route(len(support)) == "one call":
+            kernels.linear.lasso_newton.minimise_on_support(
+                self.gram, *self.penalty, DAMPING, support, self.coef, self.state
+            )
+            return
         values, (l1, l2, positive) = self.coef[support], self.penalty.restricted_to(support)
         signs = np.sign(values) if positive else np.sign(values) * (l1 > 0)
         factor = DampedFactor(self.gram, self.penalty.l2, support)

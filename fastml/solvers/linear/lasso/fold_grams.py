@@ -36,7 +36,7 @@ class HeldOutGrams:
         """Return the Gram matrix of `fold` as a sum over all folds but `number`, if it is one."""
         weights = self._total if number is None else self._total - self._tests[number]
         drift, varies = fold.origin - self._data.origin + fold.mean_offset, fold.norms > 0
-        is_sum = (weights == (1 if fold.weights is None else fold.weights)).all()
+        is_sum = np.all(weights == (1 if fold.weights is None else fold.weights))
         if not is_sum or (np.abs(drift) > fold.norms)[varies].any():
             return None
         others = (self._part(k) for k in range(len(self._tests)) if k != number)
