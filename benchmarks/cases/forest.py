@@ -66,8 +66,8 @@ def ways(ours, theirs, criterion, max_features, n_trees=N_TREES):
         )
         assert ours <= theirs + (0.02 if len(problem[1]) > 10 * HELD_OUT else 0.1)
 
-    options = {"n_estimators": n_trees, "n_jobs": -1}
-    return run(ours, **options), reference, run(theirs, **options), check
+    options = {"n_estimators": n_trees}  # fastml takes all of its threads unless told otherwise
+    return run(ours, **options), reference, run(theirs, **options, n_jobs=-1), check
 
 
 CLASSIFIERS = RandomForestClassifier, ensemble.RandomForestClassifier, "gini", "sqrt"

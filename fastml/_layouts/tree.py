@@ -24,8 +24,10 @@ NEW_VALUE = 1  # the value differs from the previous entry's, so a prefix may en
 SECOND_CLASS = 2  # the row's label, where there are two classes
 ROW_SHIFT = 2
 MAX_ROWS = 1 << 30
-PADDING = 64  # spare entries at the end, for vectors to read
+PADDING = 64  # spare entries at the end, for vectors to read; after X's runs they name row 0
 MAX_INSERTION_SORT = 24  # insertion sort of so few keys is faster than a call of NumPy
+# A column's sort keys that tie have equal values, or are now ordered by value, or are yet to be.
+EQUAL, RESOLVED, UNRESOLVED = range(3)
 
 GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR = range(5)
 PACKED_CLASSES = 16  # so many classes' counts in a segment of rows fit the bytes of two words
@@ -76,7 +78,9 @@ NODE_RECORD = np.dtype(
         ("upper", "f8"),
         ("start", "i4"),  # it owns `GrowthState.rows[start:stop]`
         ("stop", "i4"),
+        ("middle", "i4"),  # where its right child's rows begin
         ("depth", "i4"),
+        ("left_turns", "i4"),  # how many of its ancestors have the same `start`
         ("child", "i4"),  # the left one, with the right one behind it; 0 if there is none
         ("column", "i4"),
         ("last_row", "i4"),  # the last row of the split's prefix
@@ -129,6 +133,7 @@ class TreeTarget(NamedTuple):
     xlogx_steps: Array  # the differences of `xlogx`, for more than two classes
     small_labels: Array  # the labels as bytes, which stay in the cache, up to PACKED_CLASSES
     columns: Columns
+    exact_sums: bool  # class weights add up without rounding, as counts do
 
 
 class GrowthLimits(NamedTuple):
@@ -144,7 +149,7 @@ class GrowthLimits(NamedTuple):
 
 
 class FeatureValues(NamedTuple):
-    """A read-only view of X, for drawing thresholds and for nodes that sort their own rows."""
+    """A read-only view of X, whether it is dense or sparse."""
 
     data: Array  # floats or integers: a flat dense X, or what CSC stores
     row_step: int  # the strides of a dense X, in elements
@@ -167,6 +172,20 @@ class GrowthState(NamedTuple):
     monotonic: Array | None  # int8: how the value must move as each column rises
 
 
+class Assembly(NamedTuple):
+    """The arrays of a fitted tree, and what it takes to fill them from the grown nodes."""
+
+    nodes: Array  # NODE
+    value: Array  # shape (n_nodes, n_targets, n_classes or 1)
+    gain: Array
+    depth: Array  # int32
+    firsts: Array  # int32, for each `start`: how many nodes have a lower one
+    root_loss: float
+    regression: bool
+    constrained: bool
+    exponents: tuple[int, int, int]  # the powers of two that scaled y, weights and impurity
+
+
 class RunIndex(NamedTuple):
     """The runs of all of X's rows, and their codes. Growth only reads it, so trees may share it."""
 
@@ -179,7 +198,7 @@ class RunIndex(NamedTuple):
 class FetchWorkspace(NamedTuple):
     """One task's memory for fetching runs. Each fetch restores `outside` and `moved`."""
 
-    outside: Array  # uint8 ones, for each row of X, and a word more
+    outside: Array  # uint8 ones, for each row of X
     moved: Array  # int32 zeros, for each column: how far a shuffle has moved it
     keys: Array  # int64, shape (2, rows of the node + PADDING)
     listed: Array  # the same shape, for sorting by values
@@ -190,7 +209,7 @@ class FetchWorkspace(NamedTuple):
 class SplitWorkspace(NamedTuple):
     """One task's working memory. Nothing in it outlives the work on a node."""
 
-    goes_right: Array  # uint8, for each row of X, and a word more
+    goes_right: Array  # uint8, for each row of X
     right_buffer: Array  # uint32, for each row of the node, and padding
     drawn: Array  # int32, two for each run
     classes: Array  # int32, shape (3, n_sums)

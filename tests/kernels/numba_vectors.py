@@ -115,8 +115,6 @@ def keys_below(keys: Read, key: int):
 
 
 @kernel
-def compressed(words: Read, marks: Read, out: Write, flagged: int, lanes: int):
-    vector = simd.load(words, 0)
-    kept = simd.bits((partition._gather(marks, vector >> 2, lanes) & 1) != 0)
-    packed = partition._compress(vector, flagged, kept)
-    simd.store_first(out, 0, packed, simd.count_bits(kept))
+def compressed(words: Read, out: Write, flagged: int, lanes: int):
+    packed = partition._compress(simd.load(words, 0), flagged, lanes)
+    simd.store_first(out, 0, packed, simd.count_bits(lanes))

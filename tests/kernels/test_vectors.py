@@ -166,13 +166,12 @@ def test_the_count_of_smaller_keys(vectors, rng):
             assert vectors.keys_below(keys, key) == np.sum(keys < key)
 
 
-def test_marked_lanes_are_flagged_and_compressed(vectors, rng):
+def test_chosen_lanes_are_flagged_and_compressed(vectors, rng):
     if not vectors.can_compress():
         pytest.skip("needs AVX-512")
-    marks = rng.integers(2, size=104, dtype=np.uint8)
     for words in rng.integers(400, size=(20, 16), dtype=np.uint32):
         flagged, chosen = rng.integers(2, size=(2, 16))
         out = np.full(16, 999, np.uint32)
-        vectors.compressed(words, marks, out, word_of(flagged), word_of(chosen))
-        kept = (words | flagged)[marks[words >> 2] & chosen == 1].tolist()
+        vectors.compressed(words, out, word_of(flagged), word_of(chosen))
+        kept = (words | flagged)[chosen == 1].tolist()
         assert out.tolist() == kept + [999] * (16 - len(kept))

@@ -59,9 +59,8 @@ void tagged(const float *a, float *out, int64_t tag) {
 int flagged_lanes(const uint32_t *words, int64_t flag) { return lanes_with(load_words(words), flag); }
 int keys_below(const int64_t *keys, int64_t key) { return count_below(keys, key); }
 
-/* Set the lowest bit of the `flagged` words, and keep those of `lanes` whose row is marked. */
-void compressed(
-    const uint32_t *words, const uint8_t *marks, uint32_t *out, int64_t flagged, int64_t lanes
-) {
-    store_lanes(out, load_words(words), flagged, marked_lanes(marks, load_words(words), 2, lanes));
+/* Set the lowest bit of the `flagged` words, and keep those of `lanes`. */
+void compressed(const uint32_t *words, uint32_t *out, int64_t flagged, int64_t lanes) {
+    words32 packed = packed_lanes(load_words(words), flagged, lanes);
+    store_first_words(out, packed, __builtin_popcountll(lanes));
 }

@@ -4,10 +4,14 @@ from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.tree.layout cimport (
-    CENTRE, ENTROPY, MEANS, MEDIANS, POISSON, POSITIVES, SHIFT, TIE, TWO_CLASSES, GrowthLimits,
-    NodeRecord, TreeTarget,
+    CENTRE, ENTROPY, MEANS, MEDIANS, POISSON, POSITIVES, SHIFT, TIE, TWO_CLASSES, TWO_WEIGHTS,
+    GrowthLimits, NodeRecord, TreeTarget,
 )
 from fastml._ext.tree.scan cimport entropy_term, poisson_divergence, weight_of
+
+cdef enum:
+    MAX_CANCELLATION = 8
+    MAX_PASSES = 3
 
 
 cdef inline void describe_node(
@@ -21,11 +25,7 @@ cdef inline void describe_node(
     cdef const int32_t* rows
     cdef int64_t n = node.stop - node.start, width = target.n_sums // target.n_targets, k
     cdef bint impure = False, large_enough
-    for k in range(target.n_sums):
-        sums[k] = 0
     node.loss, node.child, node.gain = 0, 0, 0
-    if target.scan < MEANS:
-        sum_class_weights(all_rows + node.start, n, target, sums)
     for k in range(target.n_targets):
         rows = all_rows + first_listed(n_listed, target, node, k)
         if target.scan < MEANS:
@@ -50,15 +50,45 @@ cdef inline double y_of(const TreeTarget* target, int64_t row, int64_t k) noexce
     return target.y[row * target.n_targets + k]
 
 
-cdef inline void sum_class_weights(
-    const int32_t* rows, int64_t n, const TreeTarget* target, double* sums
+cdef inline void sum_children(
+    const int32_t* all_rows,
+    const TreeTarget* target,
+    const NodeRecord* nodes,
+    double* sums,
+    int64_t parent,
+    int64_t child,
 ) noexcept nogil:
-    cdef int64_t second_class = 0, i, k
+    cdef const NodeRecord* left = &nodes[child]
+    cdef const NodeRecord* right = &nodes[child + 1]
+    cdef int64_t smaller = child + (right.stop - right.start < left.stop - left.start)
+    cdef int64_t larger = 2 * child + 1 - smaller, n_sums = target.n_sums, c
+    sum_class_weights(all_rows, target, &nodes[smaller], sums + smaller * n_sums)
+    if target.exact_sums:
+        for c in range(n_sums):
+            sums[larger * n_sums + c] = sums[parent * n_sums + c] - sums[smaller * n_sums + c]
+    else:
+        sum_class_weights(all_rows, target, &nodes[larger], sums + larger * n_sums)
+
+
+cdef inline void sum_class_weights(
+    const int32_t* all_rows, const TreeTarget* target, const NodeRecord* node, double* sums
+) noexcept nogil:
+    cdef const int32_t* rows = all_rows + node.start
+    cdef int64_t n = node.stop - node.start, second_class = 0, i, k
+    cdef double negative = 0, positive = 0, added
     if target.scan == TWO_CLASSES:
         for i in range(n):
             second_class += target.labels[rows[i]]
         sums[0], sums[1] = n - second_class, second_class
+    elif target.scan == TWO_WEIGHTS:
+        for i in range(n):
+            added = target.signed_weights[rows[i]]
+            negative += (fabs(added) - added) / 2
+            positive += (fabs(added) + added) / 2
+        sums[0], sums[1] = negative, positive
     else:
+        for k in range(target.n_sums):
+            sums[k] = 0
         for k in range(target.n_targets):
             for i in range(n):
                 sums[target.labels[rows[i] * target.n_targets + k]] += weight_of(target, rows[i])
@@ -71,9 +101,9 @@ cdef inline bint describe_classes(
     cdef double weight = 0, loss = 0
     for k in range(n_classes):
         weight += sums[k]
-    for k in range(n_classes):
-        if sums[k] > 0:
-            n_present += 1
+        n_present += sums[k] > 0
+    if n_present > 1:
+        for k in range(n_classes):
             if target.criterion == ENTROPY:
                 loss += entropy_term(sums[k], weight)
             else:
@@ -90,25 +120,30 @@ cdef inline bint describe_mean(
     NodeRecord* node,
     double* sums,
 ) noexcept nogil:
-    cdef double first = y_of(target, rows[0], k), weight = 0, excess = 0, loss = 0
-    cdef double y, added, centre, shift, error
+    cdef double first = y_of(target, rows[0], k), centre = first, shift = 0, weight = 0, loss = 0
+    cdef double y, added, excess, square
     cdef int64_t positives = 0, i
-    cdef bint impure = False, poisson = target.criterion == POISSON
-    for i in range(n):
-        y, added = y_of(target, rows[i], k), weight_of(target, rows[i])
-        weight += added
-        excess += added * (y - first)
-        positives += y > 0
-        impure |= y != first
-    centre, excess = first + excess / weight, 0
-    for i in range(n):
-        excess += weight_of(target, rows[i]) * (y_of(target, rows[i], k) - centre)
-    shift = excess / weight
-    for i in range(n):
-        error = y_of(target, rows[i], k) - centre - shift
-        loss += weight_of(target, rows[i]) * (
-            poisson_divergence(centre + shift, error) if poisson else error * error
-        )
+    cdef bint impure = False
+    for _ in range(MAX_PASSES):
+        centre += shift
+        impure, positives, weight, excess, square = False, 0, 0, 0, 0
+        for i in range(n):
+            y, added = y_of(target, rows[i], k), weight_of(target, rows[i])
+            weight += added
+            excess += added * (y - centre)
+            square += added * (y - centre) * (y - centre)
+            positives += y > 0
+            impure |= y != first
+        shift = excess / weight
+        loss = max(square - shift * excess, 0.0)
+        if square <= MAX_CANCELLATION * loss:
+            break
+    if target.criterion == POISSON:
+        loss = 0
+        for i in range(n):
+            loss += weight_of(target, rows[i]) * poisson_divergence(
+                centre + shift, y_of(target, rows[i], k) - centre - shift
+            )
     sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = centre, shift, positives
     node.weight, node.loss = weight, node.loss + loss
     return impure
@@ -133,7 +168,7 @@ cdef inline bint describe_median(
     high = y_of(target, rows[place + 1], k) if 2 * reached <= weight * (1 + TIE) else low
     for i in range(n):
         loss += weight_of(target, rows[i]) * fabs(y_of(target, rows[i], k) - low)
-    sums[<int>CENTRE], sums[<int>SHIFT] = low, (high - low) / 2
+    sums[<int>CENTRE], sums[<int>SHIFT], sums[<int>POSITIVES] = low, (high - low) / 2, 0
     node.weight, node.loss = weight, node.loss + loss
     return y_of(target, rows[0], k) != y_of(target, rows[n - 1], k)
 

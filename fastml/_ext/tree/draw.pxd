@@ -5,7 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.splitmix cimport uniform
 from fastml._ext.tree.layout cimport (
-    ROW_SHIFT, FeatureValues, GrowthLimits, NodeRecord, Run, stored_value,
+    ROW_SHIFT, FeatureValues, GrowthLimits, NodeRecord, Run, value_at,
 )
 
 cdef enum:
@@ -27,24 +27,26 @@ cdef inline int64_t draw_runs(
     int32_t* drawn,
 ) noexcept nogil:
     cdef int32_t* first_runs = drawn + n_runs
-    cdef int64_t n_columns = 0, count = 0, index, wanted, seen, k, pick, first_run
+    cdef int64_t n_columns = 0, column = -1, count = 0, index, wanted, seen, k, pick
+    cdef int64_t first_run, last_run
     cdef double chance
     for index in range(n_runs):
         first_runs[n_columns] = index
-        n_columns += paired_run(runs, n_runs, index) >= index
+        n_columns, column = n_columns + (runs[index].column != column), runs[index].column
     wanted = n_columns
     if limits.max_features < limits.n_features:
         wanted = 0
         for seen in range(n_columns):
             chance = uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
-            wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
+            wanted += <int64_t>(chance * (limits.n_features - seen)) < limits.max_features - wanted
         wanted = min(max(wanted, 1), n_columns)
     for k in range(wanted):
         pick = shuffle_position(node.seed, k, n_columns)
         first_run, first_runs[pick] = first_runs[pick], first_runs[k]
-        for index in range(first_run, paired_run(runs, n_runs, first_run) + 1):
-            drawn[count] = index
-            count += 1
+        last_run = min(first_run + 1, n_runs - 1)
+        last_run -= runs[last_run].column != runs[first_run].column
+        drawn[count], drawn[count + last_run - first_run] = first_run, last_run
+        count += last_run - first_run + 1
     return count
 
 
@@ -76,16 +78,15 @@ cdef inline int64_t draw_threshold(
     """Writes the threshold to `drawn`, and returns the prefix."""
     cdef Run run = runs[index]
     cdef int64_t paired = paired_run(runs, n_runs, index), n = node.stop - node.start
-    cdef int64_t listed = 0, size = 0, each, end, beyond, middle
+    cdef int64_t listed = 0, size = 0, each, end, entry, beyond, middle
     cdef double common = values.common[run.column], low = INFINITY, high = -INFINITY
     cdef double value, share, threshold
     cdef bint descending
     for each in range(min(index, paired), max(index, paired) + 1):
         listed += runs[each].length
         for end in range(2):
-            value = value_of(
-                values, entries[runs[each].start + end * (runs[each].length - 1)], run.column
-            )
+            entry = entries[runs[each].start + end * (runs[each].length - 1)]
+            value = value_at(values, entry >> ROW_SHIFT, run.column)
             low, high = min(low, value), max(high, value)
     if listed < n and not run.has_missing:
         low, high = min(low, common), max(high, common)
@@ -98,27 +99,10 @@ cdef inline int64_t draw_threshold(
     beyond = run.length if run.descending == descending else 0
     while size < beyond:
         middle = (size + beyond) // 2
-        if (value_of(values, entries[run.start + middle], run.column) > threshold) == descending:
+        value = value_at(values, entries[run.start + middle] >> ROW_SHIFT, run.column)
+        if (value > threshold) == descending:
             size = middle + 1
         else:
             beyond = middle
     drawn[0] = threshold if low < high else INFINITY
     return size
-
-
-cdef inline double value_of(
-    const FeatureValues* values, uint32_t entry, int64_t column
-) noexcept nogil:
-    cdef int64_t row = entry >> ROW_SHIFT, low, middle, high
-    if not values.indptr:
-        return stored_value(values, row * values.row_step + column * values.column_step)
-    low, high = values.indptr[column], values.indptr[column + 1]
-    while low < high:
-        middle = (low + high) // 2
-        if values.indices[middle] == row:
-            return stored_value(values, middle)
-        if values.indices[middle] < row:
-            low = middle + 1
-        else:
-            high = middle
-    return 0

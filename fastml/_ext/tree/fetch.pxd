@@ -1,14 +1,14 @@
 # Make a node's runs of the columns that it draws. See _kernels/tree/fetch.py.
 
 from libc.stdint cimport int32_t, int64_t, uint32_t
-from libc.string cimport memcpy
 
+from fastml._ext.simd cimport LANES32
 from fastml._ext.tree.draw cimport draw_column, first_slot, shuffle_position
 from fastml._ext.tree.layout cimport (
     FILTER_RATIO, PANEL_WORDS, ROW_SHIFT, SECOND_CLASS, SHORT_RUN, TWO_CLASSES, FeatureValues,
-    FetchWorkspace, GrowthState, Lookup, NodeRecord, Run, RunIndex,
+    FetchWorkspace, GrowthState, Lookup, NodeRecord, Run, RunIndex, load_words, store_words,
 )
-from fastml._ext.tree.partition cimport Side, divide_run, record_run
+from fastml._ext.tree.partition cimport can_split, divide_run
 from fastml._ext.tree.sort cimport CODE_SHIFT, sort_keys, sort_run
 
 cdef struct Draws:
@@ -29,24 +29,24 @@ cdef inline Fetched fetch_runs(
 ) noexcept nogil:
     cdef const int32_t* rows = growth.rows + node.start
     cdef int64_t n = node.stop - node.start, n_columns = growth.limits.n_features
-    cdef int64_t n_draws = 0, used = 0, visits = 0, i, column, number, length, line, before
-    cdef Side found = Side(n, workspace.runs, 0)
+    cdef int64_t n_draws = 0, used = 0, visits = 0, i, column, number, length, line, n_runs = 0
     cdef uint32_t* entries
     cdef Run whole
     for i in range(n):
         workspace.outside[rows[i]] = 0
-    while n_draws < (draws.stop if found.n_runs else draws.last):
+    while n_draws < (draws.stop if n_runs else draws.last):
         column = draw_column(node.seed, n_draws, workspace.moved, n_columns)
         n_draws += 1
         for number in range(2 * column, 2 * column + 2 * (n_draws > draws.first)):
-            entries, before = growth.entries + used, found.n_runs
+            entries = growth.entries + used
             if index.runs:
                 whole = index.runs[number]
                 visits += min(whole.length, n) + 1
                 if whole.length == 0:
                     continue
                 if whole.length <= FILTER_RATIO * n + SHORT_RUN:
-                    memcpy(entries, index.entries + whole.start, whole.length * sizeof(uint32_t))
+                    for i from 0 <= i < whole.length by LANES32:
+                        store_words(entries + i, load_words(index.entries + whole.start + i))
                     length = divide_run(entries, whole.length, workspace.outside, right_buffer)
                 else:
                     length = look_up(index.words, index.lookups[number], rows, n, workspace.keys[0])
@@ -56,15 +56,17 @@ cdef inline Fetched fetch_runs(
                 whole = Run(0, 0, column, number & 1, unsorted.common[column] != 0)
                 visits += 1
                 length = sort_run(unsorted[0], number, rows, n, workspace, entries, &visits)
-            record_run(growth.entries, whole, used, length, &found)
-            used += length * (found.n_runs - before)
+            whole.start, whole.length = used, length
+            workspace.runs[n_runs] = whole
+            if can_split(growth.entries, whole, n):
+                n_runs, used = n_runs + 1, used + length
     for i in range(n_draws):
         workspace.moved[shuffle_position(node.seed, i, n_columns)] = 0
     for i in range(n):
         workspace.outside[rows[i]] = 1
     if growth.target.scan == TWO_CLASSES:
         flag_entries(growth.entries, used, growth.target.labels)
-    return Fetched(found.n_runs, visits)
+    return Fetched(n_runs, visits)
 
 
 cdef inline void flag_entries(uint32_t* entries, int64_t n, const int32_t* labels) noexcept nogil:

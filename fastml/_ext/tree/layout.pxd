@@ -10,10 +10,14 @@ cdef enum:
     ROW_SHIFT = 2
     MAX_INSERTION_SORT = 24
     LEAF = -1
+    UNDEFINED = -2
     PANEL_WORDS = 16
     FILTER_RATIO = 8
     SHORT_RUN = 32
     DIGIT_BITS = 11
+
+cdef enum:
+    EQUAL, RESOLVED, UNRESOLVED
 
 cdef enum:
     GINI, ENTROPY, SQUARED_ERROR, POISSON, ABSOLUTE_ERROR
@@ -49,7 +53,7 @@ cdef struct Lookup:
 cdef struct NodeRecord:
     uint64_t seed
     double weight, loss, gain, threshold, lower, upper
-    int32_t start, stop, depth, child, column, last_row, next_row
+    int32_t start, stop, middle, depth, left_turns, child, column, last_row, next_row
     uint8_t descending, missing_left, open
 
 cdef struct TreeTarget:
@@ -62,6 +66,7 @@ cdef struct TreeTarget:
     const double* xlogx
     const double* xlogx_steps
     const uint8_t* small_labels
+    bint exact_sums
 
 cdef struct GrowthLimits:
     int64_t max_depth, min_split, min_leaf
@@ -124,7 +129,7 @@ cdef inline void* address(object array) except? NULL:
 
 cdef inline TreeTarget as_target(object target, int64_t n_sums):
     criterion, scan, labels, y, weights, signed_weights = target[:6]
-    xlogx, xlogx_steps, small_labels, columns = target[6:]
+    xlogx, xlogx_steps, small_labels, columns, exact_sums = target[6:]
     return TreeTarget(
         criterion,
         len(scan),
@@ -137,6 +142,7 @@ cdef inline TreeTarget as_target(object target, int64_t n_sums):
         <double*>address(xlogx),
         <double*>address(xlogx_steps),
         <uint8_t*>address(small_labels),
+        exact_sums,
     )
 
 
@@ -172,6 +178,23 @@ cdef inline double stored_value(const FeatureValues* values, int64_t at) noexcep
     if values.size <= 2:
         return (<int8_t*>data)[at] if values.size == 1 else (<int16_t*>data)[at]
     return (<int32_t*>data)[at] if values.size == 4 else (<int64_t*>data)[at]
+
+
+cdef inline double value_at(
+    const FeatureValues* values, int64_t row, int64_t column
+) noexcept nogil:
+    if not values.indptr:
+        return stored_value(values, row * values.row_step + column * values.column_step)
+    cdef int64_t low = values.indptr[column], high = values.indptr[column + 1], middle
+    while low < high:
+        middle = (low + high) // 2
+        if values.indices[middle] == row:
+            return stored_value(values, middle)
+        if values.indices[middle] < row:
+            low = middle + 1
+        else:
+            high = middle
+    return 0
 
 
 cdef inline GrowthState as_growth(object growth, int64_t n_sums):
@@ -227,7 +250,8 @@ cdef extern from "tree/tree.h" nogil:
         CAN_COMPRESS
     ctypedef uint32_t words32
     words32 load_words(const uint32_t*)
+    void store_words(uint32_t*, words32)
+    void store_first_words(uint32_t*, words32, int64_t count)
     int64_t lanes_with(words32, uint32_t flag)
     int64_t count_below(const int64_t* keys, int64_t key)
-    int64_t marked_lanes(const uint8_t* marks, words32, int row_shift, int64_t lanes)
-    void store_lanes(uint32_t*, words32, int64_t flagged, int64_t lanes)
+    words32 packed_lanes(words32, int64_t flagged, int64_t lanes)

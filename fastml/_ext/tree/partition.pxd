@@ -1,12 +1,11 @@
 # Divide a node's runs between its children. See _kernels/tree/partition.py.
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t
-from libc.string cimport memcpy
 
-from fastml._ext.simd cimport LANES32, count_bits
+from fastml._ext.simd cimport LANES32, count_bits, not_inlined
 from fastml._ext.tree.layout cimport (
-    CAN_COMPRESS, NEW_VALUE, ROW_SHIFT, Run, lanes_with, load_words, marked_lanes, store_lanes,
-    words32,
+    CAN_COMPRESS, NEW_VALUE, ROW_SHIFT, Run, lanes_with, load_words, packed_lanes,
+    store_first_words, store_words, words32,
 )
 
 cdef struct Side:
@@ -15,7 +14,7 @@ cdef struct Side:
     int64_t n_runs
 
 
-cdef inline void divide_runs(
+cdef inline not_inlined divide_runs(
     uint32_t* entries,
     const Run* runs,
     int64_t n_runs,
@@ -24,29 +23,51 @@ cdef inline void divide_runs(
     Side* left,
     Side* right,
 ) noexcept nogil:
+    cdef Run* lefts = left.runs
+    cdef Run* rights = right.runs
     cdef int64_t index, kept
     cdef Run run
     for index in range(n_runs):
         run = runs[index]
         kept = divide_run(entries + run.start, run.length, goes_right, right_buffer)
-        memcpy(entries + run.start + kept, right_buffer, (run.length - kept) * sizeof(uint32_t))
-        record_run(entries, run, run.start, kept, left)
-        record_run(entries, run, run.start + kept, run.length - kept, right)
+        copy_back(entries + run.start + kept, right_buffer, run.length - kept)
+        lefts[index] = Run(run.start, kept, run.column, run.descending, run.has_missing)
+        rights[index] = Run(
+            run.start + kept, run.length - kept, run.column, run.descending, run.has_missing
+        )
+    left.n_runs = keep_runs(entries, lefts, n_runs, left.n_rows)
+    right.n_runs = keep_runs(entries, rights, n_runs, right.n_rows)
 
 
-cdef inline void record_run(
-    const uint32_t* entries, Run run, int64_t start, int64_t length, Side* side
+cdef inline int64_t keep_runs(
+    const uint32_t* entries, Run* runs, int64_t n_runs, int64_t n
+) noexcept nogil:
+    cdef int64_t count = 0, index
+    cdef Run run
+    for index in range(n_runs if n else 0):
+        run = runs[index]
+        runs[count] = run
+        count += can_split(entries, run, n)
+    return count
+
+
+cdef inline bint can_split(const uint32_t* entries, Run run, int64_t n) noexcept nogil:
+    cdef int64_t n_values = run.length < n, done = 0, flags
+    cdef bint mirrored = (run.length == n) & run.descending & run.has_missing
+    while True:
+        flags = lanes_with(load_words(entries + run.start + done), NEW_VALUE)
+        n_values += count_bits(flags & (1 << min(run.length - done, <int64_t>LANES32)) - 1)
+        done += LANES32
+        if (n_values > 1) | (done >= run.length):
+            return (n_values > 1) & (not mirrored)
+
+
+cdef inline void copy_back(
+    uint32_t* entries, const uint32_t* right_buffer, int64_t count
 ) noexcept nogil:
     cdef int64_t i
-    run.start, run.length = start, length
-    side.runs[side.n_runs] = run
-    if length != side.n_rows:
-        side.n_runs += (length > 0) & (side.n_rows > 0)
-    elif not (run.descending and run.has_missing):
-        for i in range(start + 1, start + length):
-            if entries[i] & NEW_VALUE:
-                side.n_runs += 1
-                return
+    for i from 0 <= i <= count by LANES32:
+        store_first_words(entries + i, load_words(right_buffer + i), count - i)
 
 
 cdef inline int64_t divide_run(
@@ -81,13 +102,22 @@ cdef inline int64_t divide_by_vectors(
     cdef words32 vector
     for i from 0 <= i < length by LANES32:
         vector, lanes = load_words(entries + i), (1 << min(length - i, <int64_t>LANES32)) - 1
-        rights = marked_lanes(goes_right, vector, ROW_SHIFT, lanes)
+        rights = marked_lanes(entries + i, goes_right) & lanes
         lefts, flags = lanes ^ rights, lanes_with(vector, NEW_VALUE)
         carry_left += (flags & rights) + (all_lanes ^ lefts)
         carry_right += (flags & lefts) + (all_lanes ^ rights)
-        store_lanes(entries + left, vector, carry_left, lefts)
-        store_lanes(right_buffer + right, vector, carry_right, rights)
+        store_first_words(
+            entries + left, packed_lanes(vector, carry_left, lefts), count_bits(lefts)
+        )
+        store_words(right_buffer + right, packed_lanes(vector, carry_right, rights))
         carry_left, carry_right = carry_left >> LANES32, carry_right >> LANES32
         left += count_bits(lefts)
         right += count_bits(rights)
     return left
+
+
+cdef inline int64_t marked_lanes(const uint32_t* entries, const uint8_t* marks) noexcept nogil:
+    cdef int64_t marked = 0, lane
+    for lane in range(LANES32):
+        marked = 2 * marked + marks[entries[LANES32 - 1 - lane] >> ROW_SHIFT]
+    return marked

@@ -1,11 +1,12 @@
 """The passes around the sort that turns columns into runs. See _kernels/tree/rank.py."""
 
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t
 
 from fastml._ext.simd cimport prefetch
 from fastml._ext.tree.draw cimport first_slot
 from fastml._ext.tree.layout cimport (
-    MAX_INSERTION_SORT, NEW_VALUE, PANEL_WORDS, ROW_SHIFT, Lookup, Run, address, value_t,
+    EQUAL, MAX_INSERTION_SORT, NEW_VALUE, PANEL_WORDS, RESOLVED, ROW_SHIFT, UNRESOLVED,
+    FeatureValues, Lookup, Run, address, as_values, stored_value,
 )
 from fastml._ext.tree.sort cimport ordered_word
 
@@ -13,109 +14,130 @@ cdef enum:
     ROW_BLOCK = 256
     MAX_MOVES = 8
 
-
-def gather_columns(
-    const value_t[::1] X,
-    int64_t row_step,
-    int64_t column_step,
-    int64_t first,
-    const double[::1] common,
-    double[:, ::1] values,
-    int32_t[:, ::1] rows,
-    int64_t[::1] counts,
-):
-    cdef int64_t width = values.shape[0], n = values.shape[1], block, i, j, count, at
-    cdef double value, skipped
-    with nogil:
-        counts[:] = 0
-        for block from 0 <= block < n by ROW_BLOCK:
-            for j in range(width):
-                count, skipped = counts[j], common[j]
-                for i in range(block, min(block + ROW_BLOCK, n)):
-                    at = i * row_step + (first + j) * column_step
-                    value = X[at]
-                    prefetch(&X[min(at + ROW_BLOCK * row_step, X.shape[0] - 1)])
-                    values[j, count], rows[j, count] = value, i
-                    count += (value < skipped) | (value > skipped)
-                counts[j] = count
+cdef struct Column:
+    int64_t origin, step
 
 
 def pack_keys(
-    const double[::1] values,
+    values,
+    int64_t first,
     const int64_t[::1] starts,
-    const int64_t[::1] counts,
     int64_t mask,
     int64_t[::1] keys,
+    int64_t[::1] counts,
 ):
-    cdef int64_t lost = 0, j, start, place, ordered, key, hole
+    cdef FeatureValues table = as_values(values)
+    cdef int64_t lost = 0, block = mask + 1 if table.indptr else ROW_BLOCK, done, j, end, place, at
+    cdef double value, skipped
+    cdef Column column
     with nogil:
-        for j in range(starts.shape[0]):
-            start = starts[j]
-            for place in range(counts[j]):
-                ordered = ordered_word(values[start + place])
-                lost |= ordered & mask
-                key, hole = ordered & ~mask | place, start + place
-                while counts[j] <= MAX_INSERTION_SORT and hole > start and keys[hole - 1] > key:
-                    keys[hole] = keys[hole - 1]
-                    hole -= 1
-                keys[hole] = key
-    return lost != 0
+        counts[:] = 0
+        for done from 0 <= done <= mask by block:
+            for j in range(counts.shape[0]):
+                column, skipped = locate(&table, first + j), table.common[first + j]
+                end = starts[j] + counts[j]
+                for place in range(done, min(done + block, starts[j + 1] - starts[j])):
+                    at = column.origin + place * column.step
+                    value = stored_value(&table, at)
+                    prefetch(<char*>table.data + (at + ROW_BLOCK * column.step) * table.size)
+                    lost |= ordered_word(value)
+                    keys[end] = ordered_word(value) & ~mask | place
+                    end += (value < skipped) | (value > skipped)
+                counts[j] = end - starts[j]
+        for j in range(counts.shape[0]):
+            if counts[j] <= MAX_INSERTION_SORT:
+                insertion_sort(&keys[starts[j]], counts[j])
+    return lost & mask != 0
+
+
+cdef inline Column locate(const FeatureValues* values, int64_t column) noexcept nogil:
+    if values.indptr:
+        return Column(values.indptr[column], 1)
+    return Column(column * values.column_step, values.row_step)
+
+
+cdef inline double value_of(
+    const FeatureValues* values, Column column, int64_t place
+) noexcept nogil:
+    return stored_value(values, column.origin + place * column.step)
+
+
+cdef inline void insertion_sort(int64_t* keys, int64_t n) noexcept nogil:
+    cdef int64_t i, key, hole
+    for i in range(1, n):
+        key, hole = keys[i], i
+        while hole > 0 and keys[hole - 1] > key:
+            keys[hole] = keys[hole - 1]
+            hole -= 1
+        keys[hole] = key
 
 
 def resolve_ties(
-    const double[::1] values,
+    values,
+    int64_t first,
     const int64_t[::1] starts,
     const int64_t[::1] counts,
     int64_t mask,
     int64_t[::1] keys,
-    uint8_t[::1] resolved,
+    uint8_t[::1] ties,
 ):
+    cdef FeatureValues table = as_values(values)
     cdef int64_t j
     with nogil:
-        for j in range(starts.shape[0]):
-            resolved[j] = resolve_column(&values[starts[j]], &keys[starts[j]], counts[j], mask)
+        for j in range(counts.shape[0]):
+            ties[j] = resolve_column(
+                &table, locate(&table, first + j), &keys[starts[j]], counts[j], mask
+            )
 
 
-cdef bint resolve_column(
-    const double* values, int64_t* keys, int64_t n, int64_t mask
+cdef int resolve_column(
+    const FeatureValues* values, Column column, int64_t* keys, int64_t n, int64_t mask
 ) noexcept nogil:
     cdef int64_t moves = MAX_MOVES * n, i, key, hole
+    cdef int outcome = EQUAL
+    cdef double before, value
     for i in range(1, n):
         key, hole = keys[i], i
         while hole > 0 and (keys[hole - 1] ^ key) & ~mask == 0:
-            if values[keys[hole - 1] & mask] <= values[key & mask]:
+            before = value_of(values, column, keys[hole - 1] & mask)
+            value = value_of(values, column, key & mask)
+            if before != value:
+                outcome = RESOLVED
+            if before <= value:
                 break
             keys[hole] = keys[hole - 1]
             hole -= 1
         keys[hole] = key
         moves -= i - hole
         if moves < 0:
-            return False
-    return True
+            return UNRESOLVED
+    return outcome
 
 
 def write_runs(
-    const double[::1] values,
-    const int32_t[::1] rows,
+    values,
+    int64_t first,
     const int64_t[::1] starts,
     const int64_t[::1] counts,
     int64_t mask,
     const int64_t[::1] keys,
-    bint lossy,
-    const double[::1] common,
+    const uint8_t[::1] ties,
     runs,
     uint32_t[::1] entries,
 ):
+    cdef FeatureValues table = as_values(values)
     cdef Run* pair = <Run*>address(runs)
-    cdef int64_t j, i, side, start, count, below, above, middle, key, previous
-    cdef bint new
+    cdef int64_t j, i, side, start, count, below, above, middle, key, previous, place, row
+    cdef bint new, lossy
+    cdef Column column
     with nogil:
-        for j in range(starts.shape[0]):
+        for j in range(counts.shape[0]):
+            column, lossy = locate(&table, first + j), ties[j] != EQUAL
             start, count = starts[j], counts[j]
             below, above = 0, count
             while below < above:
                 middle = (below + above) // 2
-                if values[start + (keys[start + middle] & mask)] < common[j]:
+                if value_of(&table, column, keys[start + middle] & mask) < table.common[first + j]:
                     below = middle + 1
                 else:
                     above = middle
@@ -126,12 +148,13 @@ def write_runs(
                 previous = 0
                 for i in range(pair[side].length):
                     key = keys[start + (count - 1 - i if side else i)]
-                    new = (i == 0) | ((key ^ previous) & ~mask != 0)
+                    place, new = key & mask, (i == 0) | ((key ^ previous) & ~mask != 0)
                     if lossy and not new:
-                        new = values[start + (key & mask)] != values[start + (previous & mask)]
-                    entries[pair[side].start + i] = (
-                        <uint32_t>rows[start + (key & mask)] << ROW_SHIFT | NEW_VALUE * new
-                    )
+                        new = value_of(&table, column, place) != value_of(
+                            &table, column, previous & mask
+                        )
+                    row = table.indices[column.origin + place] if table.indptr else place
+                    entries[pair[side].start + i] = row << ROW_SHIFT | NEW_VALUE * new
                     previous = key
             pair += 2
 

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
 from fastml._ext.tree.layout cimport (
-    CENTRE, ENTROPY, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT,
+    CENTRE, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT,
     NodeRecord, SplitWorkspace, TreeTarget, lanes_with, load_words,
 )
 
@@ -37,6 +37,14 @@ cdef inline bint is_candidate(const ScanWindow* window, int64_t size) noexcept n
     return between_values & (size >= window.shortest)
 
 
+cdef inline int64_t candidates(const ScanWindow* window, int64_t done) noexcept nogil:
+    cdef int64_t ends = ONE << min(window.length - done - 1, BLOCK), lane
+    for lane from 0 <= lane < BLOCK by LANES32:
+        ends |= lanes_with(load_words(window.entries + done + lane + 1), NEW_VALUE) << lane
+    ends &= (ONE << min(window.longest - done, BLOCK)) - 1
+    return ends & -(ONE << min(max(window.shortest - done - 1, 0), BLOCK))
+
+
 cdef inline void update_best(ScanWindow* window, double gain, int64_t size) noexcept nogil:
     if gain > window.gain_to_beat:
         window.gain_to_beat, window.gain, window.size = gain + window.margin, gain, size
@@ -49,14 +57,11 @@ cdef inline ScanWindow scan_two_classes(
     cdef int64_t done, lane, labels, ends, size, added, last, in_prefix
     cdef double min_loss, loss
     for done from 0 <= done < window.longest by BLOCK:
-        labels = ends = 0
+        labels, ends = 0, candidates(&window, done)
         for lane from 0 <= lane < BLOCK by LANES32:
             labels |= lanes_with(load_words(window.entries + done + lane), SECOND_CLASS) << lane
-            ends |= lanes_with(load_words(window.entries + done + lane + 1), NEW_VALUE) << lane
         size = min(BLOCK, window.longest - done)
         labels &= (ONE << size) - 1
-        ends |= ONE << min(window.length - done - 1, BLOCK)
-        ends &= (ONE << size) - 1 & -(ONE << min(max(window.shortest - done - 1, 0), BLOCK))
         ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
         added = count_bits(labels)
         if count_bits(ends) > CORNERS and done > 0 and done + size < n:
@@ -167,17 +172,21 @@ cdef inline ScanWindow scan_two_weights(
     ScanWindow window, const NodeRecord* node, const double* sums, const TreeTarget* target
 ) noexcept nogil:
     cdef double weight = 0, second_class = 0, inverse = 1 / node.weight, added, share, rest, excess
-    cdef int64_t i
-    for i in range(window.longest):
-        added = target.signed_weights[window.entries[i] >> ROW_SHIFT]
-        weight += fabs(added)
-        second_class += (added + fabs(added)) / 2
-        share, rest = weight * inverse, node.weight - weight
-        excess = second_class - share * sums[1]
-        if 2 * excess * excess < window.gain_to_beat * share * rest:
-            continue
-        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
-            update_best(&window, quotient(2 * excess * excess, share * rest), i + 1)
+    cdef int64_t done, ends, i
+    cdef bint may_win
+    for done from 0 <= done < window.longest by BLOCK:
+        ends = candidates(&window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            added = target.signed_weights[window.entries[i] >> ROW_SHIFT]
+            weight += fabs(added)
+            second_class += (added + fabs(added)) / 2
+            if not ends:
+                continue
+            share, rest = weight * inverse, node.weight - weight
+            excess = second_class - share * sums[1]
+            may_win = 2 * excess * excess >= window.gain_to_beat * share * rest
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, &window):
+                update_best(&window, quotient(2 * excess * excess, share * rest), i + 1)
     return window
 
 
@@ -188,6 +197,7 @@ cdef inline ScanWindow scan_class_weights(
     int64_t n_present,
     const TreeTarget* target,
     int64_t n_targets,
+    bint entropy,
     SplitWorkspace* scratch,
 ) noexcept nogil:
     cdef const int32_t* present = scratch.classes[0]
@@ -197,52 +207,55 @@ cdef inline ScanWindow scan_class_weights(
     cdef double* terms = scratch.class_sums[3]
     cdef double whole = 0, weight = 0, square = 0, cross = 0, inverse = 1 / node.weight
     cdef int32_t* changed = scratch.classes[1]
-    cdef double all_terms = 0, rounding, added, scaled, share, rest, gain, term
-    cdef int64_t n_changed = 0, i, k, c, row, label
-    cdef bint entropy = target.criterion == ENTROPY
+    cdef double all_terms = 0, rounding, added, scaled, share, rest, bound, gain, term
+    cdef bint may_win
+    cdef int64_t n_changed = 0, done, ends, i, k, c, row, label
     for k in range(n_present):
         c = present[k]
         in_prefix[c] = stale[c] = terms[c] = 0
         whole += scales[c] * sums[c] * sums[c]
     rounding = 4 * DBL_EPSILON * (window.length * n_targets + n_present) * whole
-    for i in range(window.longest):
-        row = window.entries[i] >> ROW_SHIFT
-        added = weight_of(target, row)
-        for k in range(n_targets):
-            label = target.labels[row * n_targets + k]
-            scaled = scales[label] * added
-            square += scaled * (2 * in_prefix[label] + added)
-            cross += scaled * sums[label]
-            in_prefix[label] += added
-            if entropy and not stale[label]:
-                stale[label], changed[n_changed] = 1, label
-                n_changed += 1
-        weight += added
-        share, rest = weight * inverse, node.weight - weight
-        if (
-            square + share * (share * whole - 2 * cross) + rounding
-            < window.gain_to_beat * share * rest
-        ):
-            continue
-        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
-            if window.direction and violates_monotonic(
-                in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, &window, node
-            ):
+    for done from 0 <= done < window.longest by BLOCK:
+        ends = candidates(&window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            row = window.entries[i] >> ROW_SHIFT
+            added = weight_of(target, row)
+            for k in range(n_targets):
+                label = target.labels[row * n_targets + k]
+                scaled = scales[label] * added
+                square += scaled * (2 * in_prefix[label] + added)
+                cross += scaled * sums[label]
+                in_prefix[label] += added
+                if entropy and not stale[label]:
+                    stale[label], changed[n_changed] = 1, label
+                    n_changed += 1
+            weight += added
+            if not ends:
                 continue
-            gain = 0
-            if entropy:
-                for k in range(n_changed):
-                    c = changed[k]
-                    term = binary_entropy(in_prefix[c], sums[c])
-                    all_terms += term - terms[c]
-                    stale[c], terms[c] = 0, term
-                gain, n_changed = n_targets * binary_entropy(weight, node.weight) - all_terms, 0
-            else:
-                for k in range(n_present):
-                    c = present[k]
-                    gain += (in_prefix[c] - share * sums[c]) * (in_prefix[c] - share * sums[c])
-                gain = quotient(gain, share * rest)
-            update_best(&window, gain, i + 1)
+            share, rest = weight * inverse, node.weight - weight
+            bound = square + share * (share * whole - 2 * cross) + rounding
+            may_win = bound >= window.gain_to_beat * share * rest
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, &window):
+                if window.direction and violates_monotonic(
+                    in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, &window, node
+                ):
+                    continue
+                gain = 0
+                if entropy:
+                    for k in range(n_changed):
+                        c = changed[k]
+                        term = binary_entropy(in_prefix[c], sums[c])
+                        all_terms += term - terms[c]
+                        stale[c], terms[c] = 0, term
+                    gain = n_targets * binary_entropy(weight, node.weight) - all_terms
+                    n_changed = 0
+                else:
+                    for k in range(n_present):
+                        c = present[k]
+                        term = in_prefix[c] - share * sums[c]
+                        gain += term * term
+                    gain = quotient(gain, share * rest)
+                update_best(&window, gain, i + 1)
     return window
 
 
@@ -254,41 +267,44 @@ cdef inline ScanWindow scan_means(
     int64_t n_targets,
     SplitWorkspace* scratch,
 ) noexcept nogil:
-    cdef bint poisson = target.criterion == POISSON
+    cdef bint poisson = target.criterion == POISSON, may_win
     cdef double* excess = scratch.class_sums[0]
     cdef double* positives = scratch.class_sums[1]
     cdef double* scales = scratch.class_sums[2]
     cdef double weight = 0, inverse = 1 / node.weight
     cdef double y, added, so_far, square, rest, spread, mean, gain
-    cdef int64_t i, k, row, own
+    cdef int64_t done, ends, i, k, row, own
     for k in range(n_targets):
         excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
-    for i in range(window.longest):
-        row = window.entries[i] >> ROW_SHIFT
-        added, square = weight_of(target, row), 0
-        for k in range(n_targets):
-            y, own = target.y[row * n_targets + k], REAL_SUMS * k
-            so_far = excess[k] + added * (y - sums[own + CENTRE] - sums[own + SHIFT])
-            square += scales[k] * so_far * so_far
-            if poisson:
-                positives[k] += y > 0
-            excess[k] = so_far
-        weight += added
-        rest = node.weight - weight
-        spread = weight * inverse * rest
-        if square < window.gain_to_beat * spread:
-            continue
-        if is_candidate(&window, i + 1) and meets_min_weight(weight, rest, &window):
-            mean = mean_of(sums, 0)
-            if window.direction and violates_monotonic(
-                mean + excess[0] / weight, mean - excess[0] / rest, &window, node
-            ):
+    for done from 0 <= done < window.longest by BLOCK:
+        ends = candidates(&window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            row = window.entries[i] >> ROW_SHIFT
+            added, square = weight_of(target, row), 0
+            for k in range(n_targets):
+                y, own = target.y[row * n_targets + k], REAL_SUMS * k
+                so_far = excess[k] + added * (y - sums[own + CENTRE] - sums[own + SHIFT])
+                square += scales[k] * so_far * so_far
+                if poisson:
+                    positives[k] += y > 0
+                excess[k] = so_far
+            weight += added
+            if not ends:
                 continue
-            if poisson:
-                gain = poisson_gain(weight, rest, sums, n_targets, excess, positives)
-            else:
-                gain = quotient(square, spread)
-            update_best(&window, gain, i + 1)
+            rest = node.weight - weight
+            spread = weight * inverse * rest
+            may_win = square >= window.gain_to_beat * spread
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, &window):
+                mean = mean_of(sums, 0)
+                if window.direction and violates_monotonic(
+                    mean + excess[0] / weight, mean - excess[0] / rest, &window, node
+                ):
+                    continue
+                if poisson:
+                    gain = poisson_gain(weight, rest, sums, n_targets, excess, positives)
+                else:
+                    gain = quotient(square, spread)
+                update_best(&window, gain, i + 1)
     return window
 
 

@@ -8,7 +8,9 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.splitmix cimport mix
 from fastml._ext.tree.balance cimport balanced_prefix
-from fastml._ext.tree.describe cimport describe_node, first_listed, value_of_node
+from fastml._ext.tree.describe cimport (
+    describe_node, first_listed, sum_children, sum_class_weights, value_of_node,
+)
 from fastml._ext.tree.draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
 from fastml._ext.tree.fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree.layout cimport (
@@ -43,6 +45,8 @@ def describe(const int32_t[::1] rows, target, limits, nodes, double[:, ::1] sums
     cdef GrowthLimits bounds = as_limits(limits)
     cdef NodeRecord* node = <NodeRecord*>address(nodes)
     with nogil:
+        if wanted.scan < MEANS:
+            sum_class_weights(&rows[0], &wanted, node, &sums[0, 0])
         describe_node(&rows[0], rows.shape[0], &wanted, &bounds, node, &sums[0, 0])
 
 
@@ -253,6 +257,7 @@ cdef Split search_node(
     cdef int64_t min_leaf = growth.limits.min_leaf, n_targets = target.n_targets, k, size
     cdef double tolerance = TIE * node.loss, threshold = NAN
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
+    cdef bint entropy = target.criterion == ENTROPY
     cdef ScanWindow window
     cdef Run run
     if target.scan < MEANS and (target.scan > TWO_WEIGHTS or growth.monotonic):
@@ -282,7 +287,7 @@ cdef Split search_node(
         window.entries, window.length, window.size = growth.entries + run.start, run.length, 0
         window.margin = -tolerance if run.descending else tolerance
         window.direction = direction_of(growth, run) * (1 - 2 * run.descending)
-        # With a constant for one target, the compiler makes scans that have no loop over targets.
+        # From constant arguments, the compiler makes scans without needless loops and calls.
         if target.scan == MEDIANS:
             window = scan_medians(window, node, n_targets, scratch)
         elif target.scan == MEANS and n_targets > 1:
@@ -296,9 +301,13 @@ cdef Split search_node(
         elif target.scan == CLASS_COUNTS:
             window = scan_class_counts(window, node, n_present, target, scratch)
         elif n_targets > 1:
-            window = scan_class_weights(window, node, sums, n_present, target, n_targets, scratch)
+            window = scan_class_weights(
+                window, node, sums, n_present, target, n_targets, entropy, scratch
+            )
+        elif entropy:
+            window = scan_class_weights(window, node, sums, n_present, target, 1, True, scratch)
         else:
-            window = scan_class_weights(window, node, sums, n_present, target, 1, scratch)
+            window = scan_class_weights(window, node, sums, n_present, target, 1, False, scratch)
         if window.size:
             best = Split(window.gain, index, window.size, threshold)
             if best.gain >= node.loss - tolerance:
@@ -310,15 +319,13 @@ cdef int64_t list_classes(
     const NodeRecord* node, const double* sums, const TreeTarget* target, SplitWorkspace* scratch
 ) noexcept nogil:
     cdef int64_t n_present = 0, label
-    cdef double chi_square
+    cdef bint entropy = target.criterion == ENTROPY
     for label in range(target.n_sums):
         scratch.classes[1][label] = 0
         scratch.classes[2][label] = 0 if target.weights else <int32_t>sums[label]
-        if sums[label] > 0:
-            scratch.classes[0][n_present] = label
-            chi_square = M_LOG2E * node.weight / sums[label]
-            scratch.class_sums[1][label] = chi_square if target.criterion == ENTROPY else 1
-            n_present += 1
+        scratch.classes[0][n_present] = label
+        n_present += sums[label] > 0
+        scratch.class_sums[1][label] = M_LOG2E * node.weight / sums[label] if entropy else 1
     return n_present
 
 
@@ -363,6 +370,9 @@ cdef bint branch_node(
     cdef NodeRecord* right = &nodes[child + 1]
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
+    node.middle, left.left_turns, right.left_turns = middle, node.left_turns + 1, 0
+    if target.scan < MEANS:
+        sum_children(growth.rows, target, nodes, sums, index, child)
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper

@@ -17,7 +17,7 @@ from fastml._kernels.tree.scan import (
     scan_class_weights,
 )
 from fastml._layouts.c45 import MISSING, PLACE_BITS, C45Tree, Cases
-from fastml._layouts.tree import ENTROPY, NEW_VALUE, ROW_SHIFT, TIE, TreeTarget
+from fastml._layouts.tree import ENTROPY, NEW_VALUE, PADDING, ROW_SHIFT, TIE, TreeTarget
 from fastml._typing import Array, Read, Write
 
 MIN_SIDE_CAP = 25.0  # `side_share` never asks more weight than this of a threshold's side
@@ -77,8 +77,10 @@ def measure_thresholds(
     """
     penalise = side_share > 0
     n, total, none = len(cases.rows), cases.weights.sum(), np.empty(0)
-    target = TreeTarget(ENTROPY, (), cases.labels, none, cases.weights, none, none, none, none, ())
-    entries, sums = np.zeros(n + 1, np.uint32), np.empty(n_classes)
+    target = TreeTarget(
+        ENTROPY, (), cases.labels, none, cases.weights, none, none, none, none, (), False
+    )
+    entries, sums = np.zeros(n + PADDING, np.uint32), np.empty(n_classes)
     classes, class_sums = np.empty((2, n_classes), np.int32), np.empty((4, n_classes))
     for j in range(len(keys)):
         sums[:] = 0

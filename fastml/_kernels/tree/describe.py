@@ -23,25 +23,28 @@ from fastml._layouts.tree import (
     SHIFT,
     TIE,
     TWO_CLASSES,
+    TWO_WEIGHTS,
     GrowthLimits,
     Scan,
     TreeTarget,
 )
 from fastml._typing import Array
 
+MAX_CANCELLATION = 8  # a difference may lose three bits
+MAX_PASSES = 3  # each finds about 50 more bits of the mean
+
 
 @helper
 def describe_node(
     all_rows: Array, target: TreeTarget, scan: Scan, limits: GrowthLimits, node: Any, sums: Array
 ) -> None:
-    """Fill in a node's weight, loss and sums, and mark it open if it is impure and may be split."""
+    """Fill in a node's weight and loss, and mark it open if it is impure and may be split.
+
+    Class weights must be in `sums` already. The sums of real targets are filled in here.
+    """
     n_targets, impure = count_targets(target), False
     width = len(sums) // n_targets
-    for c in range(len(sums)):
-        sums[c] = 0
     node.loss, node.child, node.gain = 0, 0, 0
-    if len(scan) < MEANS:
-        _sum_class_weights(all_rows[node.start : node.stop], target, scan, sums)
     for k in range(n_targets):
         first, own = first_listed(all_rows, target, node, k), sums[k * width : (k + 1) * width]
         rows = all_rows[first : first + node.stop - node.start]
@@ -70,14 +73,42 @@ def y_of(target: TreeTarget, rows: Array, place: int, k: int) -> Any:
 
 
 @inline
-def _sum_class_weights(rows: Array, target: TreeTarget, scan: Scan, sums: Array) -> None:
-    n_targets = count_targets(target)
+def sum_children(
+    all_rows: Array, target: TreeTarget, nodes: Array, sums: Array, parent: int, child: int
+) -> None:
+    """Fill in the class weights of two children. If sums are exact, only the smaller is read."""
+    left, right = nodes[child], nodes[child + 1]
+    smaller = child + (right.stop - right.start < left.stop - left.start)
+    larger = 2 * child + 1 - smaller
+    sum_class_weights(all_rows, target, target.scan, nodes[smaller], sums[smaller])
+    if target.exact_sums:
+        for c in range(sums.shape[1]):
+            sums[larger, c] = sums[parent, c] - sums[smaller, c]
+    else:
+        sum_class_weights(all_rows, target, target.scan, nodes[larger], sums[larger])
+
+
+@helper
+def sum_class_weights(
+    all_rows: Array, target: TreeTarget, scan: Scan, node: Any, sums: Array
+) -> None:
+    """Fill in the weight of each class among a node's rows."""
+    rows, n_targets = all_rows[node.start : node.stop], count_targets(target)
     if len(scan) == TWO_CLASSES:
         second_class = 0
         for row in rows:
             second_class += target.labels[np.uint32(row)]
         sums[0], sums[1] = len(rows) - second_class, second_class
+    elif len(scan) == TWO_WEIGHTS:
+        negative = positive = 0.0
+        for row in rows:
+            added = target.signed_weights[np.uint32(row)]
+            negative += (abs(added) - added) / 2
+            positive += (abs(added) + added) / 2
+        sums[0], sums[1] = negative, positive
     else:
+        for c in range(len(sums)):
+            sums[c] = 0
         for row in rows:
             for at in range(row * n_targets, (row + 1) * n_targets):
                 sums[np.uint32(item(target.labels, at))] += weight_of(target.weights, row)
@@ -89,10 +120,10 @@ def _describe_classes(target: TreeTarget, node: Any, sums: Array) -> bool:
     weight, loss, n_present = 0.0, 0.0, 0
     for part in sums:
         weight += part
-    for part in sums:
-        if part > 0:
-            n_present += 1
-            entropy = target.criterion == ENTROPY
+        n_present += part > 0
+    if n_present > 1:
+        entropy = target.criterion == ENTROPY
+        for part in sums:
             loss += entropy_term(part, weight) if entropy else part * ((weight - part) / weight)
     node.weight, node.loss = weight, node.loss + loss
     return n_present > 1
@@ -100,28 +131,34 @@ def _describe_classes(target: TreeTarget, node: Any, sums: Array) -> bool:
 
 @inline
 def _describe_mean(rows: Array, target: TreeTarget, k: int, node: Any, sums: Array) -> bool:
-    """Add target `k`'s loss about its mean to the node's, and return whether the target varies."""
-    first, impure, weight, excess, positives = (
-        y_of(target, rows, as_int64(0), k),
-        False,
-        0.0,
-        0.0,
-        0,
-    )
-    for i in range(len(rows)):
-        y, added = y_of(target, rows, i, k), weight_of(target.weights, item(rows, i))
-        weight += added
-        excess += added * (y - first)
-        positives += y > 0
-        impure |= y != first
-    centre, excess, loss = first + excess / weight, 0.0, 0.0
-    for i in range(len(rows)):
-        excess += weight_of(target.weights, item(rows, i)) * (y_of(target, rows, i, k) - centre)
-    shift, poisson = excess / weight, target.criterion == POISSON
-    for i in range(len(rows)):
-        error = y_of(target, rows, i, k) - centre - shift
-        row_loss = poisson_divergence(centre + shift, error) if poisson else error * error
-        loss += weight_of(target.weights, item(rows, i)) * row_loss
+    """Add target `k`'s loss about its mean to the node's, and return whether the target varies.
+
+    The sums run about the first row's target. If that lies so far out that the loss would cancel,
+    they are taken again about the mean.
+    """
+    first = y_of(target, rows, as_int64(0), k)
+    centre, shift = first, 0.0
+    for _ in range(MAX_PASSES):
+        centre += shift
+        impure, positives, weight, excess, square = False, 0, 0.0, 0.0, 0.0
+        for i in range(len(rows)):
+            y, added = y_of(target, rows, i, k), weight_of(target.weights, item(rows, i))
+            weight += added
+            excess += added * (y - centre)
+            square += added * (y - centre) * (y - centre)
+            positives += y > 0
+            impure |= y != first
+        shift = excess / weight
+        loss = max(square - shift * excess, 0.0)
+        if square <= MAX_CANCELLATION * loss:
+            break
+    if target.criterion == POISSON:
+        loss = 0.0
+        for i in range(len(rows)):
+            divergence = poisson_divergence(
+                centre + shift, y_of(target, rows, i, k) - centre - shift
+            )
+            loss += weight_of(target.weights, item(rows, i)) * divergence
     sums[CENTRE], sums[SHIFT], sums[POSITIVES] = centre, shift, positives
     node.weight, node.loss = weight, node.loss + loss
     return impure
@@ -145,7 +182,7 @@ def _describe_median(rows: Array, target: TreeTarget, k: int, node: Any, sums: A
     high = y_of(target, rows, place + 1, k) if 2 * reached <= weight * (1 + TIE) else low
     for i in range(len(rows)):
         loss += weight_of(weights, item(rows, i)) * abs(y_of(target, rows, i, k) - low)
-    sums[CENTRE], sums[SHIFT] = low, (high - low) / 2
+    sums[CENTRE], sums[SHIFT], sums[POSITIVES] = low, (high - low) / 2, 0
     node.weight, node.loss = weight, node.loss + loss
     return bool(y_of(target, rows, as_int64(0), k) != y_of(target, rows, len(rows) - 1, k))
 

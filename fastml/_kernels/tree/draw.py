@@ -30,24 +30,25 @@ def draw_runs(node: Any, runs: Array, limits: GrowthLimits, drawn: Array) -> int
 
     `max_features` columns are drawn from all of X's, and one more if all those are constant here.
     """
-    first_runs, n_columns = drawn[len(runs) :], 0
+    first_runs, n_columns, column = drawn[len(runs) :], 0, -1
     for index in range(len(runs)):
         first_runs[n_columns] = index
-        n_columns += paired_run(runs, index) >= index
+        n_columns, column = n_columns + (runs[index].column != column), runs[index].column
     wanted = n_columns
     if limits.max_features < limits.n_features:
         wanted = 0
         for seen in range(n_columns):
             chance = uniform(node.seed, COLUMN_DRAWS + n_columns + seen)
-            wanted += chance * (limits.n_features - seen) < limits.max_features - wanted
+            wanted += int(chance * (limits.n_features - seen)) < limits.max_features - wanted
         wanted = min(max(wanted, 1), n_columns)
     count = 0
     for k in range(wanted):
         pick = shuffle_position(node.seed, k, n_columns)
         first_run, first_runs[pick] = first_runs[pick], first_runs[k]
-        for index in range(first_run, paired_run(runs, first_run) + 1):
-            drawn[count] = index
-            count += 1
+        last_run = min(first_run + 1, len(runs) - 1)
+        last_run -= runs[last_run].column != runs[first_run].column
+        drawn[count], drawn[count + last_run - first_run] = first_run, last_run
+        count += last_run - first_run + 1
     return count
 
 
@@ -87,7 +88,7 @@ def draw_threshold(
     for each in runs[min(index, paired) : max(index, paired) + 1]:
         listed += each.length
         for end in each.start, each.start + each.length - 1:
-            value = _value(values, row_at(entries, end), run.column)
+            value = value_at(values, row_at(entries, end), run.column)
             low, high = min(low, value), max(high, value)
     if listed < n and not run.has_missing:
         low, high = min(low, common), max(high, common)
@@ -100,7 +101,7 @@ def draw_threshold(
     size, beyond = 0, run.length if run.descending == descending else 0
     while size < beyond:
         middle = (size + beyond) // 2
-        value = _value(values, row_at(entries, run.start + middle), run.column)
+        value = value_at(values, row_at(entries, run.start + middle), run.column)
         if (value > threshold) == descending:
             size = middle + 1
         else:
@@ -109,7 +110,7 @@ def draw_threshold(
 
 
 @helper
-def _value(values: FeatureValues, row: int, column: int) -> float:
+def value_at(values: FeatureValues, row: int, column: int) -> float:
     """Return one element of a dense or CSC X as float64."""
     if len(values.indptr) == 0:
         return np.float64(values.data[row * values.row_step + column * values.column_step])

@@ -11,7 +11,7 @@ import numpy as np
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.simd import LANES32, item, load, store
 from fastml._kernels.tree.draw import draw_column, first_slot, shuffle_position
-from fastml._kernels.tree.partition import divide_run, record_run
+from fastml._kernels.tree.partition import can_split, divide_run
 from fastml._kernels.tree.scan import as_int64, row_at
 from fastml._kernels.tree.sort import CODE_SHIFT, sort_keys, sort_run
 from fastml._layouts.tree import (
@@ -77,8 +77,10 @@ def fetch_runs(
             if unsorted is not None:
                 length, read = sort_run(unsorted, number, rows, workspace, entries, used)
                 visits, has_missing = visits + read + 1, item(unsorted.common, column) != 0
-            kind = column, number & 1 == 1, has_missing
-            if record_run(entries, used, length, kind, n, workspace.runs[n_runs]):
+            run = workspace.runs[n_runs]
+            run.start, run.length, run.column = used, length, column
+            run.descending, run.has_missing = number & 1 == 1, has_missing
+            if can_split(entries, run, n):
                 n_runs, used = n_runs + 1, used + length
     for k in range(n_draws):
         workspace.moved[shuffle_position(node.seed, k, len(workspace.moved))] = 0

@@ -18,8 +18,8 @@ from fastml._kernels.simd import (
     store,
     store_first,
 )
-from fastml._kernels.simd.vector_types import VectorType, call_llvm
-from fastml._kernels.tree.scan import as_int64
+from fastml._kernels.simd.vector_types import call_llvm
+from fastml._kernels.tree.scan import as_int64, row_at
 from fastml._layouts.tree import NEW_VALUE, ROW_SHIFT
 from fastml._typing import Array
 
@@ -41,31 +41,44 @@ def divide_runs(
 
     Either of those may be `runs` itself. A child whose size is given as zero gets no runs.
     """
-    n_left_runs = n_right_runs = 0
     for index in range(len(runs)):
-        run = runs[index]
-        start, length, kind = run.start, run.length, (run.column, run.descending, run.has_missing)
+        start, length = runs[index].start, runs[index].length
         kept = divide_run(entries, start, start + length, goes_right, right_buffer)
-        n_left_runs += record_run(entries, start, kept, kind, n_left, left[n_left_runs])
-        n_right_runs += record_run(
-            entries, start + kept, length - kept, kind, n_right, right[n_right_runs]
+        left[index] = right[index] = runs[index]
+        left[index].length, right[index].start, right[index].length = (
+            kept,
+            start + kept,
+            length - kept,
         )
-    return n_left_runs, n_right_runs
+    return _keep_runs(entries, left, len(runs), n_left), _keep_runs(
+        entries, right, len(runs), n_right
+    )
 
 
 @inline
-def record_run(entries: Array, start: int, length: int, kind: Any, n: int, run: Any) -> Any:
-    """Fill in a run of a node of `n` rows, and return whether it offers a split of its own."""
-    run.start, run.length = start, length
-    run.column, run.descending, run.has_missing = kind
-    if length != n:
-        return (length > 0) & (n > 0)
-    if run.descending and run.has_missing:
-        return False
-    for i in range(start + 1, start + length):  # noqa: SIM110 (Numba has no generator in `any`)
-        if item(entries, i) & NEW_VALUE:
-            return True
-    return False
+def _keep_runs(entries: Array, runs: Array, n_runs: int, n: int) -> int:
+    """Move the runs that can split a node of `n` rows to the front, and count them."""
+    count = 0
+    for index in range(n_runs if n else 0):
+        runs[count] = runs[index]
+        count += can_split(entries, runs[index], n)
+    return count
+
+
+@inline
+def can_split(entries: Array, run: Any, n: int) -> Any:
+    """Return whether a run offers a node of `n` rows a split of its own.
+
+    One vector nearly always decides, so there is no branch to mispredict.
+    """
+    n_values, done = as_int64(run.length < n), 0  # the rows that it leaves out count as a value
+    mirrored = (run.length == n) & run.descending & run.has_missing
+    while True:
+        flags = bits((load(entries, run.start + done) & NEW_VALUE) != 0)
+        n_values += count_bits(flags & (1 << min(run.length - done, LANES32)) - 1)
+        done += LANES32
+        if (n_values > 1) | (done >= run.length):
+            return (n_values > 1) & (not mirrored)
 
 
 @inline
@@ -99,7 +112,7 @@ def _divide_by_vectors(
     left, right, carry_left, carry_right = start, as_int64(0), 0, 0
     for i in range(start, stop, LANES32):
         vector, lanes = load(entries, i), (1 << min(stop - i, LANES32)) - 1
-        rights = bits((_gather(goes_right, vector >> ROW_SHIFT, lanes) & 1) != 0)
+        rights = _marked_lanes(entries, i, goes_right) & lanes
         lefts, flags = lanes ^ rights, bits((vector & NEW_VALUE) != 0)
         carry_left += (flags & rights) + (ALL_LANES ^ lefts)
         carry_right += (flags & lefts) + (ALL_LANES ^ rights)
@@ -113,8 +126,21 @@ def _divide_by_vectors(
 
 
 @inline
+def _marked_lanes(entries: Array, start: int, marks: Array) -> int:
+    """Return the marks of a whole vector's rows, as bits. A gather instruction is slower.
+
+    Past the run's end lie entries of other rows, whose marks may be any byte. They reach only
+    higher bits.
+    """
+    marked = 0
+    for lane in range(LANES32):
+        marked = 2 * marked + as_int64(item(marks, row_at(entries, start + LANES32 - 1 - lane)))
+    return marked
+
+
+@inline
 def _copy_back(entries: Array, start: int, right_buffer: Array, count: int) -> None:
-    for i in range(0, count, LANES32):
+    for i in range(0, count + 1, LANES32):  # at least once, which is easier to predict
         store_first(entries, start + i, load(right_buffer, i), count - i)
 
 
@@ -123,19 +149,6 @@ divide_run = _divide_by_vectors if VECTOR_BYTES == 64 else _divide_scalar
 
 def _as_mask(builder: Any, word: Any) -> Any:
     return builder.bitcast(builder.trunc(word, ir.IntType(16)), ir.VectorType(ir.IntType(1), 16))
-
-
-@operation
-def _gather(_: Any, array: Any, offsets: Any, lanes: Any) -> Any:
-    """Load four bytes at each offset in the chosen `lanes`, and zero the rest. AVX-512 only."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        base = context.make_array(array)(context, builder, values[0]).data
-        name, kind = "llvm.x86.avx512.mask.gather.dpi.512", values[1].type
-        mask, scale = _as_mask(builder, values[2]), ir.IntType(32)(1)
-        return call_llvm(builder, name, kind, kind(None), base, values[1], mask, scale)
-
-    return VectorType(types.uint32, 16)(array, offsets, types.int64), emit
 
 
 @operation

@@ -4,14 +4,25 @@ A key is a value's leading bits, as an integer of the same order, above the valu
 column. NumPy sorts such keys with vector instructions, far faster than it finds an `argsort`.
 """
 
+from typing import Any
+
 import numpy as np
 
-from fastml._kernels.jit import helper, kernel
+from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree.draw import first_slot
 from fastml._kernels.tree.scan import row_at
 from fastml._kernels.tree.sort import ordered_word
-from fastml._layouts.tree import MAX_INSERTION_SORT, NEW_VALUE, PANEL_WORDS, ROW_SHIFT
+from fastml._layouts.tree import (
+    EQUAL,
+    MAX_INSERTION_SORT,
+    NEW_VALUE,
+    PANEL_WORDS,
+    RESOLVED,
+    ROW_SHIFT,
+    UNRESOLVED,
+    FeatureValues,
+)
 from fastml._typing import Array, Read, Write
 
 ROW_BLOCK = 256  # rows that stay in the cache while each of their columns is read
@@ -19,117 +30,133 @@ MAX_MOVES = 8  # moves for each key, after which the insertion sort of ties give
 
 
 @kernel
-def gather_columns(
-    X: Read,
-    row_step: int,
-    column_step: int,
-    first: int,
-    common: Read,
-    values: Write,
-    rows: Write,
-    counts: Write,
-) -> None:
-    """List each column of the flat X from `first` on, without its NaNs and its common value."""
-    width, n = values.shape
-    counts[:] = 0
-    for block in range(0, n, ROW_BLOCK):
-        for j in range(width):
-            count, skipped = counts[j], common[j]
-            for i in range(block, min(block + ROW_BLOCK, n)):
-                at = i * row_step + (first + j) * column_step
-                value = np.float64(item(X, at))
-                prefetch(X, min(at + ROW_BLOCK * row_step, len(X) - 1))
-                values[j, np.uint64(count)], rows[j, np.uint64(count)] = value, i
-                count += (value < skipped) | (value > skipped)
-            counts[j] = count
+def pack_keys(
+    values: FeatureValues, first: int, starts: Read, mask: int, keys: Write, counts: Write
+) -> bool:
+    """List the keys of each column from `first` on, without its NaNs and its common value.
 
-
-@kernel
-def pack_keys(values: Read, starts: Read, counts: Read, mask: int, keys: Write) -> bool:
-    """Write the keys, with places under `mask`. Returns whether any value lost bits.
-
-    Columns of up to MAX_INSERTION_SORT values are sorted here too.
+    Column j has room from `starts[j]` to `starts[j + 1]`. Columns of up to MAX_INSERTION_SORT keys
+    are sorted here too. Returns whether any value lost bits to the places under `mask`.
     """
-    lost = 0
-    for j in range(len(starts)):
-        column, packed = values[starts[j] :], keys[starts[j] :]
-        for place in range(counts[j]):
-            ordered = ordered_word(column[place])
-            lost |= ordered & mask
-            key, hole = ordered & ~mask | place, place
-            while counts[j] <= MAX_INSERTION_SORT and hole > 0 and packed[hole - 1] > key:
-                packed[hole] = packed[hole - 1]
-                hole -= 1
-            packed[hole] = key
-    return lost != 0
+    lost, block = 0, mask + 1 if len(values.indptr) else ROW_BLOCK
+    counts[:] = 0
+    for done in range(0, mask + 1, block):
+        for j in range(len(counts)):
+            (origin, step), skipped = _locate(values, first + j), values.common[first + j]
+            end = starts[j] + counts[j]
+            for place in range(done, min(done + block, starts[j + 1] - starts[j])):
+                value = np.float64(item(values.data, origin + place * step))
+                prefetch(
+                    values.data, min(origin + (place + ROW_BLOCK) * step, len(values.data) - 1)
+                )
+                lost |= ordered_word(value)
+                keys[np.uint64(end)] = ordered_word(value) & ~mask | place
+                end += (value < skipped) | (value > skipped)
+            counts[j] = end - starts[j]
+    for j in range(len(counts)):
+        if counts[j] <= MAX_INSERTION_SORT:
+            _insertion_sort(keys[starts[j] : starts[j] + counts[j]])
+    return lost & mask != 0
+
+
+@inline
+def _locate(values: FeatureValues, column: int) -> tuple[int, int]:
+    """Return where a column begins in `values.data`, and the step between its places."""
+    if len(values.indptr):
+        return values.indptr[column], 1
+    return column * values.column_step, values.row_step
+
+
+@inline
+def _value(values: FeatureValues, column: int, place: int) -> Any:
+    origin, step = _locate(values, column)
+    return np.float64(item(values.data, origin + place * step))
+
+
+@inline
+def _insertion_sort(keys: Array) -> None:
+    for i in range(1, len(keys)):
+        key, hole = keys[i], i
+        while hole > 0 and keys[hole - 1] > key:
+            keys[hole] = keys[hole - 1]
+            hole -= 1
+        keys[hole] = key
 
 
 @kernel
 def resolve_ties(
-    values: Read, starts: Read, counts: Read, mask: int, keys: Write, resolved: Write
+    values: FeatureValues,
+    first: int,
+    starts: Read,
+    counts: Read,
+    mask: int,
+    keys: Write,
+    ties: Write,
 ) -> None:
     """Order the sorted keys that tie only because they lost bits, by their full values.
 
-    `resolved` is False for a column with too many such ties, which the caller must sort again.
+    `ties` gets the outcome for each column.
     """
-    for j in range(len(starts)):
-        resolved[j] = _resolve_column(
-            values[starts[j] :], keys[starts[j] : starts[j] + counts[j]], mask
-        )
+    for j in range(len(counts)):
+        ties[j] = _resolve_column(values, first + j, keys[starts[j] : starts[j] + counts[j]], mask)
 
 
 @helper
-def _resolve_column(values: Array, keys: Array, mask: int) -> bool:
-    moves = MAX_MOVES * len(keys)
+def _resolve_column(values: FeatureValues, column: int, keys: Array, mask: int) -> int:
+    moves, outcome = MAX_MOVES * len(keys), EQUAL
     for i in range(1, len(keys)):
         key, hole = keys[i], i
         while hole > 0 and (keys[hole - 1] ^ key) & ~mask == 0:
-            if values[keys[hole - 1] & mask] <= values[key & mask]:
+            before = _value(values, column, keys[hole - 1] & mask)
+            value = _value(values, column, key & mask)
+            if before != value:
+                outcome = RESOLVED
+            if before <= value:
                 break
             keys[hole] = keys[hole - 1]
             hole -= 1
         keys[hole] = key
         moves -= i - hole
         if moves < 0:
-            return False
-    return True
+            return UNRESOLVED
+    return outcome
 
 
 @kernel
 def write_runs(
-    values: Read,
-    rows: Read,
+    values: FeatureValues,
+    first: int,
     starts: Read,
     counts: Read,
     mask: int,
     keys: Read,
-    lossy: bool,
-    common: Read,
+    ties: Read,
     runs: Write,
     entries: Write,
 ) -> None:
     """Fill each column's two runs, whose entries begin at the start of the first."""
-    for j in range(len(starts)):
-        start, count = starts[j], counts[j]
-        column, listed, ordered = values[start:], rows[start:], keys[start : start + count]
+    for j in range(len(counts)):
+        column, count, lossy = first + j, counts[j], ties[j] != EQUAL
+        ordered, origin = keys[starts[j] : starts[j] + count], _locate(values, column)[0]
         below, above = 0, count
         while below < above:
             middle = (below + above) // 2
-            if column[ordered[middle] & mask] < common[j]:
+            if _value(values, column, ordered[middle] & mask) < values.common[column]:
                 below = middle + 1
             else:
                 above = middle
         up, down = runs[2 * j], runs[2 * j + 1]
         up.length, down.length = below, count if up.has_missing else count - below
         down.start = up.start + below
-        for run, first, step in ((up, 0, 1), (down, count - 1, -1)):
+        for run, begin, step in ((up, 0, 1), (down, count - 1, -1)):
             out, previous = entries[run.start :], ~0
             for i in range(run.length):
-                key = item(ordered, first + i * step)
-                new = (i == 0) | ((key ^ previous) & ~mask != 0)
+                key = item(ordered, begin + i * step)
+                place, new = key & mask, (i == 0) | ((key ^ previous) & ~mask != 0)
                 if lossy and not new:
-                    new = item(column, key & mask) != item(column, previous & mask)
-                out[i], previous = item(listed, key & mask) << ROW_SHIFT | NEW_VALUE * new, key
+                    new = _value(values, column, place) != _value(values, column, previous & mask)
+                row = item(values.indices, origin + place) if len(values.indptr) else place
+                out[i], previous = row << ROW_SHIFT | NEW_VALUE * new, key
 
 
 @kernel

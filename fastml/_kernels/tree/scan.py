@@ -4,7 +4,7 @@ Every scan tries the prefixes of `shortest` to `longest` rows that end between t
 It returns the greatest gain above `gain_to_beat` with its prefix's length, or a length of zero.
 After each improvement, `gain_to_beat` becomes that gain plus `margin`, whose sign decides which of
 two tied prefixes wins. A prefix is skipped only where a bound shows that it cannot win. The gains
-of several targets add up.
+of several targets add up. The entries must be followed by PADDING more, for vectors to read.
 """
 
 import math
@@ -78,6 +78,20 @@ def is_candidate(entries: Array, window: ScanWindow, size: int) -> Any:
 
 
 @inline
+def _candidates(entries: Array, window: ScanWindow, done: int) -> Any:
+    """Return a bit for each entry of the block at `done`: whether a candidate ends with it.
+
+    A block of equal values has none, so its rows are only added up. In other blocks a scan tests
+    the bit together with its bound, since two branches would be mispredicted far more often.
+    """
+    ends = 1 << min(window.length - done - 1, BLOCK)
+    for lane in range(0, BLOCK, LANES32):
+        ends |= bits((load(entries, window.start + done + lane + 1) & NEW_VALUE) != 0) << lane
+    ends &= (1 << min(window.longest - done, BLOCK)) - 1
+    return ends & -1 << min(max(window.shortest - done - 1, 0), BLOCK)
+
+
+@inline
 def scan_two_classes(
     entries: Array, window: ScanWindow, node: Any, sums: Array, target: TreeTarget
 ) -> tuple[float, int]:
@@ -90,15 +104,12 @@ def scan_two_classes(
     n, second_class, xlogx = node.stop - node.start, int(sums[1]), target.xlogx
     gain_to_beat, best, best_size, count = window.gain_to_beat, 0.0, 0, as_int64(0)
     for done in range(0, window.longest, BLOCK):
-        labels = ends = 0
+        labels, ends = 0, _candidates(entries, window, done)
         for lane in range(0, BLOCK, LANES32):
             at = window.start + done + lane
             labels |= bits((load(entries, at) & SECOND_CLASS) != 0) << lane
-            ends |= bits((load(entries, at + 1) & NEW_VALUE) != 0) << lane
         size = min(BLOCK, window.longest - done)
         labels &= (1 << size) - 1
-        ends |= 1 << min(window.length - done - 1, BLOCK)
-        ends &= (1 << size) - 1 & -1 << min(max(window.shortest - done - 1, 0), BLOCK)
         ends &= ~(ends << 1 & ends >> 1 & ~(labels ^ labels >> 1))
         added = count_bits(labels)
         if count_bits(ends) > CORNERS and done > 0 and done + size < n:
@@ -225,18 +236,21 @@ def scan_two_weights(
     """Scan two weighted classes for Gini, as in a forest. A weight's sign gives the row's class."""
     gain_to_beat, best, best_size, inverse = window.gain_to_beat, 0.0, 0, 1 / node.weight
     weight, second_class, all_second_class = 0.0, 0.0, sums[1]
-    for i in range(window.longest):
-        added = item(target.signed_weights, row_at(entries, window.start + i))
-        weight += abs(added)
-        second_class += (added + abs(added)) / 2
-        share, rest = weight * inverse, node.weight - weight
-        excess = second_class - share * all_second_class
-        if 2 * excess * excess < gain_to_beat * share * rest:
-            continue
-        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
-            gain = _quotient(2 * excess * excess, share * rest)
-            if gain > gain_to_beat:
-                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
+    for done in range(0, window.longest, BLOCK):
+        ends = _candidates(entries, window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            added = item(target.signed_weights, row_at(entries, window.start + i))
+            weight += abs(added)
+            second_class += (added + abs(added)) / 2
+            if not ends:
+                continue
+            share, rest = weight * inverse, node.weight - weight
+            excess = second_class - share * all_second_class
+            may_win = 2 * excess * excess >= gain_to_beat * share * rest
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, window):
+                gain = _quotient(2 * excess * excess, share * rest)
+                if gain > gain_to_beat:
+                    gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
@@ -268,42 +282,46 @@ def scan_class_weights(
     # Where the type rules entropy out, no call of a logarithm drives the sums out of registers.
     entropy = len(target.scan) != GINI_WEIGHTS and target.criterion == ENTROPY
     changed, n_changed = scratch.classes[1], 0
-    for i in range(window.longest):
-        row = row_at(entries, window.start + i)
-        added = weight_of(target.weights, row)
-        for k in range(n_targets):
-            label = np.uint32(item(target.labels, row * n_targets + k))
-            scaled = scales[label] * added
-            square += scaled * (2 * in_prefix[label] + added)
-            cross += scaled * sums[label]
-            in_prefix[label] += added
-            if entropy and not stale[label]:
-                stale[label], changed[n_changed] = 1, label
-                n_changed += 1
-        weight += added
-        share, rest = weight * inverse, node.weight - weight
-        if square + share * (share * whole - 2 * cross) + rounding < gain_to_beat * share * rest:
-            continue
-        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
-            if window.direction and violates_monotonic(
-                in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, window, node
-            ):
+    for done in range(0, window.longest, BLOCK):
+        ends = _candidates(entries, window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            row = row_at(entries, window.start + i)
+            added = weight_of(target.weights, row)
+            for k in range(n_targets):
+                label = np.uint32(item(target.labels, row * n_targets + k))
+                scaled = scales[label] * added
+                square += scaled * (2 * in_prefix[label] + added)
+                cross += scaled * sums[label]
+                in_prefix[label] += added
+                if entropy and not stale[label]:
+                    stale[label], changed[n_changed] = 1, label
+                    n_changed += 1
+            weight += added
+            if not ends:
                 continue
-            gain = 0.0
-            if entropy:
-                for k in range(n_changed):
-                    c = np.uint32(changed[k])
-                    term = binary_entropy(in_prefix[c], sums[c])
-                    all_terms += term - terms[c]
-                    stale[c], terms[c] = 0, term
-                gain, n_changed = n_targets * binary_entropy(weight, node.weight) - all_terms, 0
-            else:
-                for k in range(n_present):
-                    c = np.uint32(present[k])
-                    gain += (in_prefix[c] - share * sums[c]) ** 2
-                gain = _quotient(gain, share * rest)
-            if gain > gain_to_beat:
-                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
+            share, rest = weight * inverse, node.weight - weight
+            bound = square + share * (share * whole - 2 * cross) + rounding
+            may_win = bound >= gain_to_beat * share * rest
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, window):
+                if window.direction and violates_monotonic(
+                    in_prefix[1] / weight, (sums[1] - in_prefix[1]) / rest, window, node
+                ):
+                    continue
+                gain = 0.0
+                if entropy:
+                    for k in range(n_changed):
+                        c = np.uint32(changed[k])
+                        term = binary_entropy(in_prefix[c], sums[c])
+                        all_terms += term - terms[c]
+                        stale[c], terms[c] = 0, term
+                    gain, n_changed = n_targets * binary_entropy(weight, node.weight) - all_terms, 0
+                else:
+                    for k in range(n_present):
+                        c = np.uint32(present[k])
+                        gain += (in_prefix[c] - share * sums[c]) ** 2
+                    gain = _quotient(gain, share * rest)
+                if gain > gain_to_beat:
+                    gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 
@@ -336,34 +354,37 @@ def scan_means(
         0.0,
         1 / node.weight,
     )
-    for i in range(window.longest):
-        row = row_at(entries, window.start + i)
-        added, square = weight_of(target.weights, row), 0.0
-        for k in range(n_targets):
-            y, own = item(target.y, row * n_targets + k), REAL_SUMS * k
-            error = y - item(sums, own + CENTRE) - item(sums, own + SHIFT)
-            so_far = item(excess, k) + added * error
-            square += item(scales, k) * so_far * so_far
-            if poisson:
-                positives[k] += y > 0
-            excess[k] = so_far
-        weight += added
-        rest = node.weight - weight
-        spread = weight * inverse * rest
-        if square < gain_to_beat * spread:
-            continue
-        if is_candidate(entries, window, i + 1) and meets_min_weight(weight, rest, window):
-            mean, moved = mean_of(sums, as_int64(0)), item(excess, 0)
-            if window.direction and violates_monotonic(
-                mean + moved / weight, mean - moved / rest, window, node
-            ):
+    for done in range(0, window.longest, BLOCK):
+        ends = _candidates(entries, window, done)
+        for i in range(done, min(done + BLOCK, window.longest)):
+            row = row_at(entries, window.start + i)
+            added, square = weight_of(target.weights, row), 0.0
+            for k in range(n_targets):
+                y, own = item(target.y, row * n_targets + k), REAL_SUMS * k
+                error = y - item(sums, own + CENTRE) - item(sums, own + SHIFT)
+                so_far = item(excess, k) + added * error
+                square += item(scales, k) * so_far * so_far
+                if poisson:
+                    positives[k] += y > 0
+                excess[k] = so_far
+            weight += added
+            if not ends:
                 continue
-            if poisson:
-                gain = _poisson_gain(weight, rest, sums, excess, positives)
-            else:
-                gain = _quotient(square, spread)
-            if gain > gain_to_beat:
-                gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
+            rest = node.weight - weight
+            spread = weight * inverse * rest
+            may_win = square >= gain_to_beat * spread
+            if may_win & ends >> i - done and meets_min_weight(weight, rest, window):
+                mean, moved = mean_of(sums, as_int64(0)), item(excess, 0)
+                if window.direction and violates_monotonic(
+                    mean + moved / weight, mean - moved / rest, window, node
+                ):
+                    continue
+                if poisson:
+                    gain = _poisson_gain(weight, rest, sums, excess, positives)
+                else:
+                    gain = _quotient(square, spread)
+                if gain > gain_to_beat:
+                    gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
 
 

@@ -19,7 +19,13 @@ from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
 from fastml._kernels.splitmix import mix
 from fastml._kernels.tree.balance import balanced_prefix
-from fastml._kernels.tree.describe import describe_node, first_listed, value_of_node
+from fastml._kernels.tree.describe import (
+    describe_node,
+    first_listed,
+    sum_children,
+    sum_class_weights,
+    value_of_node,
+)
 from fastml._kernels.tree.draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
 from fastml._kernels.tree.fetch import Draws, fetch_runs, flag_entries
 from fastml._kernels.tree.median import order_rows, scan_medians
@@ -70,6 +76,8 @@ def describe(
     rows: Write, target: TreeTarget, limits: GrowthLimits, nodes: Write, sums: Write
 ) -> None:
     """Fill in the first node's weight, loss and sums, and whether it is open."""
+    if len(target.scan) < MEANS:
+        sum_class_weights(rows, target, target.scan, nodes[0], sums[0])
     describe_node(rows, target, target.scan, limits, nodes[0], sums[0])
 
 
@@ -315,11 +323,10 @@ def _list_classes(node: Any, sums: Array, target: TreeTarget, scratch: SplitWork
     for label, weight in enumerate(sums):
         scratch.classes[1, label] = 0
         scratch.classes[2, label] = 0 if len(target.weights) else weight
-        if weight > 0:
-            scratch.classes[0, n_present] = label
-            chi_square = BITS_PER_NAT * node.weight / weight
-            scratch.class_sums[1, label] = chi_square if target.criterion == ENTROPY else 1
-            n_present += 1
+        scratch.classes[0, n_present] = label
+        n_present += weight > 0
+        entropy = target.criterion == ENTROPY
+        scratch.class_sums[1, label] = BITS_PER_NAT * node.weight / weight if entropy else 1
     return n_present
 
 
@@ -363,6 +370,9 @@ def _branch(
     left, right = nodes[child], nodes[child + 1]
     left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
     right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
+    node.middle, left.left_turns, right.left_turns = middle, node.left_turns + 1, 0
+    if len(target.scan) < MEANS:
+        sum_children(growth.rows, target, nodes, sums, index, child)
     for new in range(child, child + 2):
         nodes[new].depth = node.depth + 1
         nodes[new].lower, nodes[new].upper = node.lower, node.upper

@@ -18,7 +18,6 @@ from fastml._layouts.tree import TIE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
-from fastml.solvers.tree import midpoint
 
 VALUES_AT_ONCE = 1 << 17  # in one task, at some tens of nanoseconds each
 # A column with so many categories for each case is left out of the average gain, which it would
@@ -207,7 +206,7 @@ class C45Builder:
         if index < self.n_categorical:
             threshold, categories = np.nan, values[np.unique(codes[codes != MISSING])]
         else:  # a value that occurs in the data is easier to read than a midpoint
-            middle = midpoint(values[test["low"]], values[test["high"]])
+            middle = _midpoint(values[test["low"]], values[test["high"]])
             threshold = float(values[values.searchsorted(middle, "right") - 1])
             categories = np.full(2, np.nan)
         branches = branches_of(np.where(codes < 0, np.nan, values[codes]), threshold, categories)
@@ -229,3 +228,9 @@ class C45Builder:
         heavy = class_weights.sum(axis=1) >= 2 * self.options.min_weight * (1 - TIE)
         mixed = np.count_nonzero(class_weights, axis=1) > 1
         return np.asarray(heavy & mixed & (depth < self.options.max_depth))
+
+
+def _midpoint(low: float, high: float) -> float:
+    """Return the midpoint of two values, or the lower one if rounding would not separate them."""
+    middle = low / 2 + high / 2
+    return middle if low <= middle < high else low

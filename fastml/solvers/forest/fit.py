@@ -4,6 +4,8 @@ X is sorted once for all trees, unless they draw so few rows that each is faster
 tree follows from its seed alone, so the forest is the same on any number of threads or machines.
 """
 
+import threading
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -161,8 +163,12 @@ def _grow_locally(problem: _ForestProblem, seeds: Sequence[int], advance: Advanc
         problem.table, problem.y, problem.options, bagging.n_draws, problem.n_trees
     )
 
+    # Making a generator holds the GIL far longer than seeding one, so each thread keeps its own.
+    generators = defaultdict[int, np.random.RandomState](np.random.RandomState)
+
     def grow(seed: int) -> Tree:
-        generator = np.random.RandomState(seed)
+        generator = generators[threading.get_ident()]
+        generator.seed(seed)
         drawn = bagging.weights if bagging.n_draws is None else bagging.counts(generator)
         builder, y, weights = sampler.take(drawn)
         weights = balanced(y, weights) if problem.balanced_bags else weights

@@ -12,13 +12,13 @@ Files
 - `rank`: sorts the columns into runs.
 - `grow`: schedules the splitting of nodes on threads, depth first or best first.
 - `grow_wide`: the same for nodes that draw few of many columns, and the choice of route.
-- `thresholds`: moves thresholds to the rounding boundaries of float32.
 - `prune`, `predict`: cost-complexity pruning; leaves, decision paths and partial dependence.
 
 The search for a node's best split is in `_kernels/tree/split.py`, and the criteria are in `scan.py`
-and `median.py` beside it. Gains within 1e-12 of the node's loss tie. The seed then picks the
-column, and within a column the lowest threshold wins. If no split gains anything, as is common
-under the absolute error with tied targets, the threshold that divides the weight most evenly wins.
+and `median.py` beside it. `assemble.py` there writes the fitted nodes and places their thresholds.
+Gains within 1e-12 of the node's loss tie. The seed then picks the column, and within a column the
+lowest threshold wins. If no split gains anything, as is common under the absolute error with tied
+targets, the threshold that divides the weight most evenly wins.
 
 Routes
 ------
@@ -39,11 +39,12 @@ of a column's runs if it fills an eighth of a sample of up to 64 rows. Smaller t
 Memory
 ------
 Runs take 4 bytes for each value other than its column's common one, and 8 in a column with missing
-values. Sorting needs 20 bytes for each value of the columns being sorted. The index adds up to 4
-bytes for each dense value, and up to 16 for each stored value of a sparse column. Contiguous
-integers and booleans are read in place, but uint32 and uint64 are copied to float64. A fitted node
-takes 76 bytes, and 8 for each class or real target; each of several targets takes as much as the
-one with most classes. Assembling the tree needs about twice that.
+values. Sorting needs 8 bytes for each value of the columns being sorted, which are at most half of
+a large table's. The index adds up to 4 bytes for each dense value, and up to 16 for each stored
+value of a sparse column. Contiguous integers and booleans are read in place, but uint32 and uint64
+are copied to float64. A fitted node takes 76 bytes, and 8 for each class or real target; each of
+several targets takes as much as the one with most classes. Assembling the tree needs about twice
+that.
 """
 
 from fastml.solvers.tree.cart import (
@@ -51,7 +52,6 @@ from fastml.solvers.tree.cart import (
     TreeBuilder,
     fit_tree,
     growing_seconds,
-    midpoint,
     root_seed,
 )
 from fastml.solvers.tree.grow_wide import fetches
@@ -104,7 +104,6 @@ __all__ = [
     "fit_tree",
     "growing_seconds",
     "leaves_of",
-    "midpoint",
     "one_for_each_row",
     "partial_dependence",
     "prune_tree",

@@ -12,20 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import backend_for
-from fastml._layouts import tree as layout
-from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import (
-    LEAF,
-    NODE,
-    NODE_RECORD,
-    UNDEFINED,
-    FeatureValues,
-    GrowthState,
-    RunIndex,
-    TreeTarget,
-)
-from fastml._runtime.pool import checkpoint, spans
+from fastml._backend import backend_for, kernels
+from fastml._layouts.tree import NODE, Assembly, FeatureValues, GrowthState, RunIndex, TreeTarget
+from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.tree.grow import CartGrower
@@ -41,13 +30,11 @@ from fastml.solvers.tree.options import (
     working_limits,
     working_target,
 )
-from fastml.solvers.tree.rank import FeatureTable, flat, rank_columns, uncopied_table
-from fastml.solvers.tree.thresholds import on_float32_boundaries
+from fastml.solvers.tree.rank import FeatureTable, feature_values, rank_columns, uncopied_table
 
 ENTRY_SECONDS = 1e-9  # to scan and to partition one entry of a run
 COPY_BLOCK = 1 << 23  # entries are copied so many at a time, so that Ctrl-C need not wait
-# NumPy copies these whole, not field by field.
-RAW_RECORD = np.dtype((np.void, NODE_RECORD.itemsize))
+TASK_NODES = 1 << 11  # are written to the fitted tree in one task
 
 
 class Tree(NamedTuple):
@@ -178,14 +165,14 @@ class TreeBuilder:
         self.source: RunIndex | FeatureValues | None = None
         route = choose_route(table, options, n_rows, n_trees)
         if route != "node_sort":
-            self.entries, self.runs, self.common = presorted = rank_columns(table)
+            self.entries, self.runs, self.values = presorted = rank_columns(table)
             if route == "index":
                 self.source = index_runs(presorted, table.shape[0])
         else:
             self.entries, self.runs = np.empty(0, np.uint32), NO_RUNS
-            self.common = np.where(table.has_missing, np.inf, 0)
-            self.source = _values(table, self.common)
-        self.values = _values(table, self.common) if options.random_splitter else None
+            self.source = self.values = feature_values(
+                table, np.where(table.has_missing, np.inf, 0)
+            )
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
     def grow(
@@ -200,13 +187,14 @@ class TreeBuilder:
         target, n_sums, units = working_target(options.criterion, y, width, weights)
         limits = working_limits(options, table.shape, target, units)
         rows = present_rows(target, len(y))
+        values = self.values if options.random_splitter else None
         with self._writable_entries() as entries:
-            growth = GrowthState(entries, rows, target, limits, self.values, options.monotonic)
+            growth = GrowthState(entries, rows, target, limits, values, options.monotonic)
             parts = self._grower(growth, n_sums).grow(
                 self.runs, seed, options.max_leaves, not self.shared, advance
             )
         del entries, growth
-        tree = _assemble(parts, table, self.common, target, units, options.monotonic is not None)
+        tree = _assemble(parts, self.values, target, units, options.monotonic is not None)
         return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
 
     def _grower(self, growth: GrowthState, n_sums: int) -> CartGrower:
@@ -233,114 +221,35 @@ class TreeBuilder:
             self.spare_entries.append(copy)
 
 
-def _values(table: FeatureTable, common: Array) -> FeatureValues:
-    if isinstance(X := table.X, Compressed):
-        data, steps, indices, indptr = X.data, (0, 0), X.indices, X.indptr
-    else:
-        data, row_step, column_step = flat(X)
-        steps, indices, indptr = (row_step, column_step), np.empty(0), np.empty(0, np.int64)
-    indices = indices.astype(np.int32, copy=False)
-    return FeatureValues(_read_only(data), *steps, _read_only(indices), _read_only(indptr), common)
-
-
-def _read_only(array: Array) -> Array:
-    """Return a read-only view, so that one compilation serves memory maps and sparse input too."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def _assemble(
     parts: list[tuple[Array, Array]],
-    table: FeatureTable,
-    common: Array,
+    values: FeatureValues,
     target: TreeTarget,
     units: ScaleExponents,
     constrained: bool,
 ) -> Tree:
-    """Join the grown nodes into a `Tree` in the user's units, whose values have a target axis.
-
-    `parts` is emptied to free its memory.
-    """
-    records = np.concatenate([records.view(RAW_RECORD) for records, _ in parts]).view(NODE_RECORD)
-    sums = np.concatenate([sums for _, sums in parts])
-    parts.clear()
-    # A node's rows begin with its left child's, so this is the preorder.
-    order = (records["start"].astype(np.int64) << 32 | records["depth"]).argsort()
-    weight, depth, sums = (
-        records["weight"][order],
-        records["depth"][order],
-        sums.take(order, axis=0),
+    """Join the grown nodes into a `Tree` in the user's units, whose values have a target axis."""
+    root, n_sums = parts[0][0][0], parts[0][1].shape[1]
+    firsts = np.zeros(root["stop"] + 1, np.int32)
+    for records, _ in parts:
+        kernels.tree.assemble.count_nodes(records, firsts[1:])
+    n_nodes, n_targets = firsts.cumsum(out=firsts)[-1], target_count(target)
+    regression = len(target.y) > 0
+    tree = Assembly(
+        np.zeros(n_nodes, NODE),
+        np.empty((n_nodes, n_targets, 1 if regression else n_sums // n_targets)),
+        np.empty(n_nodes),
+        np.empty(n_nodes, np.int32),
+        firsts,
+        float(root["loss"]) or 1.0,
+        regression,
+        constrained,
+        (units.y, units.weight, units.impurity),
     )
-    inner = np.flatnonzero(records["child"][order])
-    splits, nodes, gain = order[inner], np.zeros(len(order), NODE), np.zeros(len(order))
 
-    def fill(field: str, in_leaves: int, in_splits: Array) -> None:
-        nodes[field] = in_leaves
-        nodes[field][inner] = in_splits
+    def write(span: slice) -> None:
+        for records, sums in parts[span]:
+            kernels.tree.assemble.write_nodes(records, sums, values, tree)
 
-    fill("left_child", LEAF, inner + 1)
-    fill("right_child", LEAF, _right_children(depth, inner))
-    fill("feature", UNDEFINED, records["column"][splits])
-    fill("threshold", UNDEFINED, _thresholds(records, splits, table.X, common))
-    fill("missing_go_to_left", 0, records["missing_left"][splits])
-    nodes["n_node_samples"] = (records["stop"] - records["start"])[order]
-    impurity = records["loss"][order] / (weight * target_count(target))
-    with np.errstate(over="ignore"):  # the square of a huge y may not fit; the tree is sound
-        nodes["impurity"] = np.ldexp(impurity, -units.impurity)
-        nodes["weighted_n_node_samples"] = np.ldexp(weight, -units.weight)
-    sums = sums.reshape(len(order), target_count(target), -1)
-    if len(target.y):
-        value = (sums[..., layout.CENTRE] + sums[..., layout.SHIFT])[..., None]
-    else:  # each target's classes add up to the weight with a rounding of their own
-        totals = sums.sum(axis=-1, keepdims=True) if target.columns else weight[:, None, None]
-        value = np.divide(sums, totals, out=sums)
-    if constrained:
-        _clip(value[:, 0], records["lower"][order], records["upper"][order])
-    if units.y:
-        value = np.ldexp(value, -units.y)
-    gain[inner] = records["gain"][splits] / (records["loss"][order[0]] or 1)
-    return Tree(nodes, value, gain, depth, table.shape[1])
-
-
-def _clip(value: Array, lower: Array, upper: Array) -> None:
-    """Keep the prediction, or the second class's share, within the nodes' bounds."""
-    value[:, -1] = value[:, -1].clip(lower, upper)
-    if value.shape[1] == 2:
-        value[:, 0] = 1 - value[:, 1]
-
-
-def _right_children(depth: Array, inner: Array) -> Array:
-    """Return the right child of each `inner` node.
-
-    In preorder, a left child's sibling is the next node of the same depth.
-    """
-    by_depth = depth.astype(np.min_scalar_type(depth.max())).argsort(kind="stable")
-    following = np.empty_like(by_depth)
-    following[by_depth[:-1]] = by_depth[1:]
-    return following.take(inner + 1)
-
-
-def _thresholds(records: Array, splits: Array, X: Array | Compressed, common: Array) -> Array:
-    """Return each split's threshold, moved to a rounding boundary of float32.
-
-    It starts from the randomly drawn threshold, or else from the midpoint of the values on either
-    side.
-    """
-    if len(splits) == 0:
-        return np.empty(0)
-    lookup: Any = X.as_csr().T if isinstance(X, Compressed) else X
-    columns, last_rows, next_rows = (records[f][splits] for f in ("column", "last_row", "next_row"))
-    # Only missing values lie beyond a whole run whose column has no common value.
-    beyond = common.take(columns)
-    beyond[records["descending"][splits] & np.isinf(beyond)] = -np.inf
-    following = np.where(next_rows < 0, beyond, lookup[next_rows, columns])
-    last, drawn = lookup[last_rows, columns].astype(np.float64), records["threshold"][splits]
-    thresholds = midpoint(last, following) if np.isnan(drawn[0]) else drawn
-    return on_float32_boundaries(thresholds, last, following)
-
-
-def midpoint(a: Array, b: Array) -> Array:
-    """Return the midpoint of two values, or the lower one if rounding would not separate them."""
-    low, high, middle = np.minimum(a, b), np.maximum(a, b), a / 2 + b / 2
-    return np.where(((low <= middle) & (middle < high)) | np.isinf(middle), middle, low)
+    run_tasks(write, even_spans(np.array([len(sums) for _, sums in parts]), TASK_NODES))
+    return Tree(tree.nodes, tree.value, tree.gain, tree.depth, len(values.common))

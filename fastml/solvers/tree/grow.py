@@ -6,6 +6,7 @@ A node's split depends on its rows and its seed alone, so the order of the work 
 """
 
 import heapq
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -36,7 +37,7 @@ WANTED_TASKS = 16  # tasks in each step, to keep many cores evenly busy
 SUBTREE_BUDGET = 1 << 24
 # Best-first growth may discard a subtree, so it spends on one only about what a kernel call costs.
 LOOKAHEAD_BUDGET = 1 << 16
-MAX_SUBTREE_NODES = 1 << 14
+MAX_SUBTREE_NODES = 1 << 16
 MAX_SUBTREE_SUMS = 1 << 18  # with many classes a subtree has fewer nodes
 
 
@@ -49,11 +50,8 @@ class OpenNode(NamedTuple):
     node: Array
     sums: Array
     runs: Array
+    n_rows: int
     work: int
-
-    @property
-    def n_rows(self) -> int:
-        return int(self.node["stop"][0] - self.node["start"][0])
 
 
 class Subtree(NamedTuple):
@@ -82,13 +80,14 @@ class CartGrower:
         self.cost += n_sums // 8 if target.criterion == GINI else 0
         self.max_task_work = max(MAX_TASK_WORK // self.cost, 1)
         # Large nodes share these marks. A subtree has its own, to avoid false sharing.
-        self.goes_right = np.ones(n_rows + PADDING, np.uint8)
+        self.goes_right = np.zeros(n_rows, np.uint8)
 
     def grow(
         self, runs: Array, seed: int, max_leaves: int | None, alone: bool, advance: Advance
     ) -> list[tuple[Array, Array]]:
-        """Return all nodes with their sums, in parts and in no order.
+        """Return all nodes with their sums, in parts. The root comes first.
 
+        A node that is marked open recurs in a later part.
         `advance` counts the rows that have reached a leaf. Unless the tree grows `alone`, other
         trees occupy the threads, so its tasks may be long.
         """
@@ -112,7 +111,8 @@ class CartGrower:
     def _root(self, node: Array, sums: Array, runs: Array) -> OpenNode:
         """Return the root as an open node, with the runs that can split it."""
         growth, n = self.growth, self.n_present
-        self.goes_right[growth.rows] = 0
+        if len(growth.target.weights):
+            self.goes_right[:] = growth.target.weights == 0
 
         def filter_runs(span: slice) -> Array:
             """Drop the rows of zero weight, and the runs that cannot split."""
@@ -121,7 +121,7 @@ class CartGrower:
             return self._divide(runs[span], n, 0)[0]
 
         groups = even_spans(runs["length"], self._task_size(int(runs["length"].sum())))
-        return self._open_node(node, sums, np.concatenate(run_tasks(filter_runs, groups)))
+        return self._open_node(node, sums, _joined(run_tasks(filter_runs, groups)))
 
     def _grow_all(self, root: OpenNode, advance: Advance) -> list[tuple[Array, Array]]:
         """Split open nodes until none is left."""
@@ -135,7 +135,7 @@ class CartGrower:
             for open_node, subtree in zip(
                 taken, self._grow_subtrees(taken, SUBTREE_BUDGET), strict=True
             ):
-                parts.append(_finished_nodes(subtree))
+                parts.append((subtree.nodes, subtree.sums))
                 open_nodes += subtree.open_nodes.values()
                 advance(open_node.n_rows - sum(new.n_rows for new in subtree.open_nodes.values()))
         return parts
@@ -155,6 +155,7 @@ class CartGrower:
                 number, index = len(subtrees) - 1, 0
             kept[number].append(index)
             node = subtrees[number].nodes[index]
+            node["open"] = False
             if child := int(node["child"]):
                 node["child"] = 0
                 heapq.heappush(frontier, (-node["gain"], node["start"], number, index, child))
@@ -169,7 +170,8 @@ class CartGrower:
             n_leaves += 1
             add_leaf(number, child, n_leaves < max_leaves)
             add_leaf(number, child + 1, n_leaves < max_leaves)
-        return [(p.nodes[lines], p.sums[lines]) for p, lines in zip(subtrees, kept, strict=True)]
+        pairs = zip(subtrees, kept, strict=True)
+        return [(subtree.nodes[lines], subtree.sums[lines]) for subtree, lines in pairs if lines]
 
     def _grow_subtrees(self, open_nodes: list[OpenNode], budget: int) -> list[Subtree]:
         """Grow a subtree from each node. A large node is split once, a small one up to `budget`."""
@@ -187,7 +189,8 @@ class CartGrower:
         nodes, sums = self._allocate_nodes(open_node, capacity)
         count, left_open = self._grow_depth_first(open_node, nodes, sums, budget)
         open_nodes = {
-            i: self._open_node(nodes[[i]], sums[[i]], runs) for i, runs in left_open.items()
+            i: self._open_node(nodes[i : i + 1].copy(), sums[i : i + 1].copy(), runs)
+            for i, runs in left_open.items()
         }
         nodes.resize(count, refcheck=False)
         sums.resize((count, self.n_sums), refcheck=False)
@@ -203,8 +206,9 @@ class CartGrower:
         )
         stacked_runs = np.empty(len(stack) * n_runs, RUN)
         stack[0], stacked_runs[:n_runs] = (0, 0, n_runs), open_node.runs
+        scratch = self._scratch(open_node, self.n_rows, open_node.n_rows)
         count, height = kernels.tree.split.grow(
-            self.growth, nodes, sums, stack, stacked_runs, budget, self._scratch(open_node)
+            self.growth, nodes, sums, stack, stacked_runs, budget, scratch
         )
         return count, {
             i: stacked_runs[first:end].copy() for i, first, end in stack[:height].tolist()
@@ -231,7 +235,7 @@ class CartGrower:
                 if subtree.nodes["open"][child]:
                     line = slice(child, child + 1)
                     subtree.open_nodes[child] = self._open_node(
-                        subtree.nodes[line], subtree.sums[line], np.concatenate(runs)
+                        subtree.nodes[line], subtree.sums[line], _joined(runs)
                     )
         return subtrees
 
@@ -249,7 +253,7 @@ class CartGrower:
         return [(open_node, drawn[span]) for span in even_spans(sizes, step)]
 
     def _search(self, open_node: OpenNode, drawn: Array) -> Any:
-        scratch = self._scratch(open_node)
+        scratch = self._scratch(open_node, 0, 0)
         return kernels.tree.split.search(
             self.growth, open_node.node, open_node.sums, open_node.runs, drawn, scratch
         )
@@ -257,7 +261,7 @@ class CartGrower:
     def _branch(self, growth: GrowthState, open_node: OpenNode, split: Any) -> Subtree:
         """Apply a split. Return the node with its two children, or alone if it stays a leaf."""
         nodes, sums = self._allocate_nodes(open_node, 3)
-        scratch = self._scratch(open_node)._replace(goes_right=self.goes_right)
+        scratch = self._scratch(open_node, 0, open_node.n_rows)._replace(goes_right=self.goes_right)
         count = (
             3
             if kernels.tree.split.branch(growth, nodes, sums, open_node.runs, split, scratch)
@@ -275,8 +279,8 @@ class CartGrower:
         return left[: counts[0]], right[: counts[1]]
 
     def _open_node(self, node: Array, sums: Array, runs: Array) -> OpenNode:
-        n = int(node["stop"][0] - node["start"][0])
-        return OpenNode(node, sums, runs, n + int(self._scan_lengths(runs, n).sum()))
+        n = node["stop"].item() - node["start"].item()
+        return OpenNode(node, sums, runs, n, n + int(self._scan_lengths(runs, n).sum()))
 
     def _scan_lengths(self, runs: Array, n: int) -> Array:
         """Return how many entries a scan of each run visits, in a node of `n` rows."""
@@ -287,11 +291,12 @@ class CartGrower:
         nodes[:1], sums[:1] = open_node.node, open_node.sums
         return nodes, sums
 
-    def _scratch(self, open_node: OpenNode) -> SplitWorkspace:
+    def _scratch(self, open_node: OpenNode, n_marks: int, n_buffered: int) -> SplitWorkspace:
+        """Allocate one task's memory. Only a task that partitions needs marks and a buffer."""
         n, medians = open_node.n_rows, self.medians
         return SplitWorkspace(
-            goes_right=np.empty(self.n_rows + PADDING, np.uint8),
-            right_buffer=np.empty(n + PADDING, np.uint32),
+            goes_right=np.empty(n_marks, np.uint8),
+            right_buffer=np.empty(n_buffered + PADDING, np.uint32),
             drawn=np.empty(2 * len(open_node.runs), np.int32),
             classes=np.empty((3, self.n_sums), np.int32),
             class_sums=np.empty((4, self.n_sums)),
@@ -311,12 +316,9 @@ def best_split_index(open_node: OpenNode, splits: list[Any]) -> int:
     return best
 
 
-def _finished_nodes(subtree: Subtree) -> tuple[Array, Array]:
-    """Return a subtree's nodes and sums without the open nodes, which root other subtrees."""
-    if not subtree.open_nodes:
-        return subtree.nodes, subtree.sums
-    closed = np.flatnonzero(~subtree.nodes["open"])
-    return subtree.nodes.take(closed), subtree.sums.take(closed, axis=0)
+def _joined(runs: Sequence[Array]) -> Array:
+    """Concatenate arrays of runs as bytes. NumPy would compare their fields first."""
+    return np.concatenate([part.view(np.uint8) for part in runs]).view(RUN)
 
 
 def run_grouped(task: Any, groups: list[list[Any]]) -> list[list[Any]]:

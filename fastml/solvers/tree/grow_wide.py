@@ -158,9 +158,9 @@ class WideGrower(CartGrower):
         return self._open_node(node, sums, NO_RUNS)
 
     def _open_node(self, node: Array, sums: Array, runs: Array) -> OpenNode:
-        n, limits = int(node["stop"][0] - node["start"][0]), self.growth.limits
+        n, limits = node["stop"].item() - node["start"].item(), self.growth.limits
         visits = n if self.medians else min(n, self.n_entries // limits.n_features + 1)
-        return OpenNode(node, sums, runs, n + limits.max_features * visits)
+        return OpenNode(node, sums, runs, n, n + limits.max_features * visits)
 
     def _grow_depth_first(
         self, open_node: OpenNode, nodes: Array, sums: Array, budget: int
@@ -219,12 +219,11 @@ class WideGrower(CartGrower):
         n, limits = open_node.n_rows, self.growth.limits
         n_filtered = min(FILTER_RATIO * n + SHORT_RUN, self.n_rows) + PADDING
         entries = np.empty(min(2 * n_draws * n, self.n_entries) + n_filtered, np.uint32)
-        scratch = self._scratch(open_node)._replace(
-            right_buffer=np.empty(n_filtered, np.uint32),
-            drawn=np.arange(2 * n_draws, dtype=np.int32),
+        scratch = self._scratch(open_node, self.n_rows, n_filtered)._replace(
+            drawn=np.arange(2 * n_draws, dtype=np.int32)
         )
         workspace = FetchWorkspace(
-            outside=np.ones(self.n_rows + PADDING, np.uint8),
+            outside=np.ones(self.n_rows, np.uint8),
             moved=np.zeros(limits.n_features, np.int32),
             keys=np.empty((2, n + PADDING), np.int64),
             listed=np.empty((2, n + PADDING), np.int64),

@@ -9,6 +9,7 @@ import numpy as np
 from fastml import _checks
 from fastml._layouts import tree as layout
 from fastml._layouts.tree import GrowthLimits, TreeTarget
+from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.exceptions import InvalidParameterError
 
@@ -21,6 +22,7 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
+TASK_LOGS = 1 << 15
 NO_FLOATS, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
 
 
@@ -164,8 +166,9 @@ def working_target(
 ) -> tuple[TreeTarget, int, ScaleExponents]:
     """Return the target in working units, the number of sums in a node, and the units."""
     if weights is None or (weights == 1).all():
-        weights, weight_unit = NO_FLOATS, 0
+        weights, weight_unit, exact_sums = NO_FLOATS, 0, True
     else:
+        exact_sums = weights.max() < 2**53 / len(y) and (weights == np.rint(weights)).all()
         weights, weight_unit = _scaled(weights)
     columns = (y[0].size,) if y.ndim == 2 else ()
     n_sums = width * y[0].size
@@ -181,10 +184,11 @@ def working_target(
         NO_FLOATS,
         NO_BYTES,
         columns,
+        bool(exact_sums),
     )
     if criterion in CLASS_CRITERIA.values():
         return _class_target(default, y, width), n_sums, ScaleExponents(0, weight_unit, 0)
-    y, y_unit = _scaled(np.where(weights > 0, y.T, 0).T if len(weights) else y)
+    y, y_unit = _scaled((y.T * (weights > 0)).T if len(weights) else y)
     units = ScaleExponents(
         y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1)
     )
@@ -213,12 +217,23 @@ def _class_target(default: TreeTarget, labels: Array, n_classes: int) -> TreeTar
         return target._replace(signed_weights=target.weights * (2 * labels - 1))
     if target.criterion != layout.ENTROPY or len(target.weights):
         return target
-    counts = np.arange(len(labels) + 1.0)
-    xlogx = counts * np.log2(counts.clip(1))
+    xlogx = _xlogx(len(labels) + 1)
     if n_classes == 2:
         return target._replace(xlogx=xlogx)
     small_labels = labels.astype(np.uint8) if n_classes <= layout.PACKED_CLASSES else NO_BYTES
     return target._replace(xlogx=xlogx, xlogx_steps=np.diff(xlogx), small_labels=small_labels)
+
+
+def _xlogx(length: int) -> Array:
+    """Return n log2 n for each n below `length`."""
+    table = np.empty(length)
+
+    def fill(span: slice) -> None:
+        counts = np.arange(span.start, span.stop, dtype=np.float64)
+        np.multiply(counts, np.log2(np.maximum(counts, 1)), out=table[span])
+
+    run_tasks(fill, spans(length, TASK_LOGS))
+    return table
 
 
 def checked_classes(y: Any, *shape: int) -> Array:
@@ -258,7 +273,8 @@ def working_limits(
 
 def present_rows(target: TreeTarget, n: int) -> Array:
     """Return the rows of positive weight, laid out as `GrowthState.rows` describes."""
-    rows = np.flatnonzero(target.weights) if len(target.weights) else np.arange(n)
+    weights = target.weights
+    rows = np.flatnonzero(weights > 0) if len(weights) else np.arange(n, dtype=np.int32)
     if target.criterion == layout.ABSOLUTE_ERROR:
         rows = rows[target.y.reshape(n, -1)[rows].T.argsort(kind="stable")].ravel()
-    return rows.astype(np.int32)
+    return rows.astype(np.int32, copy=False)

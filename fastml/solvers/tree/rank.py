@@ -10,14 +10,23 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._layouts.sparse import Compressed
-from fastml._layouts.tree import MAX_INSERTION_SORT, MAX_ROWS, PADDING, RUN
+from fastml._layouts.tree import (
+    EQUAL,
+    MAX_INSERTION_SORT,
+    MAX_ROWS,
+    PADDING,
+    RUN,
+    UNRESOLVED,
+    FeatureValues,
+)
 from fastml._runtime.pool import even_spans, run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 
-MAX_VALUES = 1 << 19  # sorted in one task, unless one column has more: about 10 MB of scratch
+MAX_VALUES = 1 << 19  # sorted in one task, unless one column has more
 MIN_VALUES = 1 << 15  # fewer would not repay a task
-WANTED_TASKS = 16
-TASKS_PER_THREAD = 6  # scratch takes 20 bytes a value, so all threads' stays under X's own size
+TASKS_PER_THREAD = 4
+SMALL_TABLE = 1 << 22  # so many values may be sorted all at once, at 8 bytes each
 PROBED_ROWS = 64  # rows sampled to find a column's common value, which affects only the speed
 MIN_PROBED_VALUES = 1 << 12  # in a smaller table the sample costs more than it saves
 COMMON_SHARE = 1 / 8  # of the rows; leaving out fewer does not repay a second run
@@ -38,7 +47,7 @@ class SortedColumns(NamedTuple):
 
     entries: Array
     runs: Array  # two for each column; some are empty or constant
-    common: Array  # the value that a column's runs leave out; infinite if there is none
+    values: FeatureValues  # X, with the common value that each column's runs leave out
 
 
 class _EntryAllocator:
@@ -96,6 +105,24 @@ def flat(X: Array) -> tuple[Array, int, int]:
     return (X.ravel(), d, 1) if X.flags.c_contiguous else (X.ravel("F"), 1, n)
 
 
+def feature_values(table: FeatureTable, common: Array) -> FeatureValues:
+    """Return X as kernels read it, with each column's common value."""
+    if isinstance(X := table.X, Compressed):
+        data, steps, indices, indptr = X.data, (0, 0), X.indices, X.indptr
+    else:
+        data, row_step, column_step = flat(X)
+        steps, indices, indptr = (row_step, column_step), np.empty(0), np.empty(0, np.int64)
+    indices = indices.astype(np.int32, copy=False)
+    return FeatureValues(_read_only(data), *steps, _read_only(indices), _read_only(indptr), common)
+
+
+def _read_only(array: Array) -> Array:
+    """Return a read-only view, so that one compilation serves memory maps and sparse input too."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def rank_columns(table: FeatureTable) -> SortedColumns:
     """Sort every column into its runs, on all threads."""
     X, (n, d) = table.X, table.shape
@@ -109,12 +136,14 @@ def rank_columns(table: FeatureTable) -> SortedColumns:
     runs = np.zeros((d, 2), RUN)
     runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
     runs["descending"][:, 1] = True
-    presorted = SortedColumns(np.empty(capacity, np.uint32), runs.ravel(), common)
-    step = min(max(table.size // WANTED_TASKS, MIN_VALUES), MAX_VALUES)
-    groups = even_spans(sizes, step)
-    at_once = max(len(groups) // TASKS_PER_THREAD, 2)
-    allocator = _EntryAllocator()
-    run_tasks(partial(_rank, table, presorted, allocator), groups, at_once=at_once)
+    values = feature_values(table, common)
+    presorted = SortedColumns(np.empty(capacity, np.uint32), runs.ravel(), values)
+    step = min(max(table.size // (TASKS_PER_THREAD * thread_count()), MIN_VALUES), MAX_VALUES)
+    groups, allocator = even_spans(sizes, step), _EntryAllocator()
+    # A key is twice as large as an entry, so the keys in hand take no more room than the runs.
+    at_once = max(len(groups) // 2, 2) if table.size > SMALL_TABLE else None
+    run_tasks(partial(_rank, presorted, n, sizes, allocator), groups, at_once=at_once)
+    presorted.entries[allocator.used :][:PADDING] = 0
     return presorted._replace(entries=presorted.entries[: allocator.used + PADDING])
 
 
@@ -139,50 +168,36 @@ def _common_values(X: Array, has_missing: Array) -> Array:
 
 
 def _rank(
-    table: FeatureTable,
-    presorted: SortedColumns,
-    allocator: _EntryAllocator,
-    columns: slice,
+    presorted: SortedColumns, n_rows: int, sizes: Array, allocator: _EntryAllocator, columns: slice
 ) -> None:
-    """Sort these columns, and write their runs."""
-    common = presorted.common[columns]
-    values, rows, starts, counts = _column_values(table, columns, common)
-    mask = (1 << (table.shape[0] - 1).bit_length()) - 1
-    keys = np.empty(len(values), np.int64)
-    lossy = kernels.tree.rank.pack_keys(values, starts, counts, mask, keys)
-    if counts.min() == table.shape[0]:  # one call serves whole columns, however many
+    """Sort these columns, and write their runs. `sizes` counts each column's stored values."""
+    values, first, mask = presorted.values, columns.start, (1 << (n_rows - 1).bit_length()) - 1
+    starts = np.zeros(columns.stop - first + 1, np.int64)
+    sizes[columns].cumsum(out=starts[1:])
+    keys, counts = np.empty(starts[-1], np.int64), np.empty(len(starts) - 1, np.int64)
+    lossy = kernels.tree.rank.pack_keys(values, first, starts, mask, keys, counts)
+    if counts.min() == n_rows:  # one call serves whole columns, however many
         keys.reshape(len(counts), -1).sort()
     else:
         long = counts > MAX_INSERTION_SORT
-        for start, count in zip(starts[long].tolist(), counts[long].tolist(), strict=True):
+        for start, count in zip(starts[:-1][long].tolist(), counts[long].tolist(), strict=True):
             keys[start : start + count].sort()
+    ties = np.full(len(counts), EQUAL, np.uint8)
     if lossy:
-        resolved = np.empty(len(starts), bool)
-        kernels.tree.rank.resolve_ties(values, starts, counts, mask, keys, resolved)
-        for start, count in zip(starts[~resolved], counts[~resolved], strict=True):
-            column = slice(start, start + count)
-            keys[column] = keys[column] & ~mask | values[column].argsort()
-    runs = presorted.runs[2 * columns.start : 2 * columns.stop]
-    sizes = counts << table.has_missing[columns]
-    runs["start"][::2] = allocator.reserve(int(sizes.sum())) + sizes.cumsum() - sizes
+        kernels.tree.rank.resolve_ties(values, first, starts, counts, mask, keys, ties)
+        for j in np.flatnonzero(ties == UNRESOLVED).tolist():
+            own = keys[starts[j] : starts[j] + counts[j]]
+            own[:] = own[_stored_column(values, first + j)[own & mask].argsort()]
+    runs = presorted.runs[2 * first : 2 * columns.stop]
+    lengths = counts << runs["has_missing"][::2]
+    runs["start"][::2] = allocator.reserve(int(lengths.sum())) + lengths.cumsum() - lengths
     kernels.tree.rank.write_runs(
-        values, rows, starts, counts, mask, keys, lossy, common, runs, presorted.entries
+        values, first, starts, counts, mask, keys, ties, runs, presorted.entries
     )
 
 
-def _column_values(
-    table: FeatureTable, columns: slice, common: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return the values that enter runs, their rows, and each column's start and count in both."""
-    X, n, width = table.X, table.shape[0], len(common)
-    if isinstance(X, Compressed):
-        bounds = X.lines(columns).indptr
-        stored = slice(bounds[0], bounds[-1])
-        kept = np.flatnonzero(X.data[stored])
-        starts = kept.searchsorted(bounds - bounds[0])
-        values, rows = X.data[stored][kept], X.indices[stored][kept]
-        return values.astype(np.float64), rows.astype(np.int32), starts[:-1], np.diff(starts)
-    values, rows = np.empty((width, n)), np.empty((width, n), np.int32)
-    counts = np.empty(width, np.int64)
-    kernels.tree.rank.gather_columns(*flat(X), columns.start, common, values, rows, counts)
-    return values.ravel(), rows.ravel(), np.arange(0, width * n, n), counts
+def _stored_column(values: FeatureValues, column: int) -> Array:
+    """Return a view that begins with the column's stored values."""
+    if len(values.indptr):
+        return values.data[values.indptr[column] :]
+    return values.data[column * values.column_step :: values.row_step]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import fastml
-from fastml.solvers.tree import cart, grow, rank
+from fastml.solvers.tree import cart, decision_paths, grow, rank
 from fastml.solvers.tree.cart import fit_tree
 from fastml.solvers.tree.predict import apply_tree
 from tests.solvers.tree.test_cart import assert_optimal, assert_same_splits, awkward
@@ -106,3 +106,25 @@ def test_a_small_or_distant_target_is_not_lost(rng):
 def test_bad_targets(Y, options, error, words):
     with pytest.raises(error, match=words):
         fit_tree(np.array([[0.0], [1.0]]), Y, **options)
+
+
+@pytest.mark.parametrize("far", [1e3, 1e12, 1e40])
+def test_a_light_outlier_in_the_first_row_spoils_neither_mean_nor_impurity(far, rng):
+    y, weights = np.r_[far, rng.normal(size=50)], np.r_[far**-3, np.ones(50)]
+    tree = fit_tree(np.zeros((51, 1)), y, weights, criterion="squared_error")
+    mean = np.average(y, weights=weights)
+    assert tree.value[0, 0] == pytest.approx(mean, rel=1e-12)
+    variance = np.average((y - mean) ** 2, weights=weights)
+    assert tree.nodes["impurity"][0] == pytest.approx(variance, rel=1e-13)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("choices", [[1, 2, 7], [0.1, 0.7, 1e6], [1, 3, 2**53]])
+def test_every_node_has_the_class_weights_of_its_rows(choices, n_classes, rng):
+    """Only weights that add up exactly may be found by subtracting the sibling's."""
+    X, y = rng.random((70, 2)), rng.integers(n_classes, size=70)
+    weights = rng.choice(choices, 70).astype(float)
+    tree = fit_tree(X, y, weights)
+    sums = decision_paths(tree, X).T @ (weights[:, None] * np.eye(n_classes)[y])
+    np.testing.assert_allclose(tree.value, sums / sums.sum(axis=1, keepdims=True), rtol=1e-13)
