@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from fastml._typing import Array
 
-# The steps of a pass, as bits. Each reads what the one before it left in `Tile.resp`.
-SCORE, NORMALISE, SUM = 1, 2, 4
+# The steps of a pass, as bits. Each reads what the one before it left in `Tile.resp`. A pass ends
+# with PREDICT or with SUM.
+SCORE, EXPONENTIATE, PREDICT, SUM = 1, 2, 4, 8
 
-# The M-step treats a smaller responsibility as zero. A million of them together are lost in the
-# rounding of one whole row, and their products would be slow subnormal numbers.
+# The M-step treats a responsibility as zero if it is less than this times the largest in its row. A
+# million of them together are lost in the rounding of one whole row, and their products would be
+# slow subnormal numbers.
 MIN_RESPONSIBILITY = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
@@ -58,7 +60,8 @@ class Tile(NamedTuple):
     offsets: Array  # one panel of rows, less a component's mean
     band: Array  # (r * MAX_BAND,): a few columns about a component's origin, times its `resp`
     distances: Array  # (k or 0, r): squared distances from the means of spherical components
-    resp: Array  # (k, r): log(weight * density), then the responsibilities
+    resp: Array  # (k, r): log(weight * density), then the responsibilities times `totals`
+    totals: Array  # (r,): PREDICT divides `resp` by these
     log_densities: Array  # (r,), of the whole mixture
     labels: Array  # (r,): the likeliest component
     weights: Array  # (r,), zero beyond the last row

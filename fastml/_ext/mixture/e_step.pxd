@@ -1,22 +1,17 @@
-# The E-step on one tile: the twin of _kernels/mixture/e_step.py.
+# The first half of the E-step on one tile: the twin of _kernels/mixture/e_step.py.
 
 from cython cimport floating
-from libc.math cimport INFINITY, M_LN2, M_SQRT1_2
 
 from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add, store_tile
 from fastml._ext.linalg.tables cimport block
 from fastml._ext.mixture.panels cimport (
     MAX_SUMS, MAX_VECTORS, PANEL_ROWS, VECTORS, Densities, Tile, prefetch_part, fill,
 )
-from fastml._ext.simd cimport (
-    LANES64, exp64, inlined, less64, load64, maximum64, not_inlined, select64, splat64, store64,
-    total64, vec64,
-)
+from fastml._ext.simd cimport LANES64, inlined, load64, not_inlined, store64, vec64
 
 
 cdef enum:
     GROUP = 4
-    LOG_TERMS = 10
 
 
 cdef inline not_inlined score_matrices(
@@ -145,51 +140,3 @@ cdef inline inlined score_diagonal(
         for v in range(VECTORS):
             z = model.log_normalisers[first + j] - 0.5 * sq_dists[j * VECTORS + v]
             store64(t.resp + at + j * t.capacity + v * LANES64, z)
-
-
-cdef inline double normalise(Py_ssize_t length, Tile t) noexcept nogil:
-    cdef vec64[MAX_VECTORS] maxima, labels, sums
-    cdef vec64 zero = splat64(0), likelihood = zero, value, weight
-    cdef Py_ssize_t row, c, v, lane
-    cdef double* at
-    for row from 0 <= row < length by PANEL_ROWS:
-        fill(maxima, VECTORS, -INFINITY)
-        fill(labels, VECTORS, 0)
-        fill(sums, VECTORS, 0)
-        for c in range(t.k):
-            for v in range(VECTORS):
-                value = load64(t.resp + c * t.capacity + row + v * LANES64)
-                labels[v] = select64(less64(maxima[v], value), splat64(c), labels[v])
-                maxima[v] = maximum64(value, maxima[v])
-        for c in range(t.k):
-            for v in range(VECTORS):
-                at = t.resp + c * t.capacity + row + v * LANES64
-                value = exp64(maximum64(load64(at) - maxima[v], splat64(-INFINITY)))
-                store64(at, value)
-                sums[v] += value
-        for v in range(VECTORS):
-            lane = row + v * LANES64
-            value, weight = maxima[v] + logarithm(sums[v]), load64(t.weights + lane)
-            store64(t.labels + lane, labels[v])
-            store64(t.log_densities + lane, value)
-            likelihood += select64(less64(zero, weight), weight * value, zero)
-            sums[v] = splat64(1) / sums[v]
-        for c in range(t.k):
-            for v in range(VECTORS):
-                at = t.resp + c * t.capacity + row + v * LANES64
-                store64(at, load64(at) * sums[v])
-    return total64(likelihood)
-
-
-cdef inline vec64 logarithm(vec64 x) noexcept nogil:
-    cdef vec64 halvings = splat64(0), series = splat64(0), large, t
-    cdef int step, power, term
-    for step in range(5):
-        power = 16 >> step
-        large = less64(splat64((1 << power) * M_SQRT1_2), x)
-        x = select64(large, x * (1.0 / (1 << power)), x)
-        halvings = select64(large, halvings + <double>power, halvings)
-    t = (x - 1.0) / (x + 1.0)
-    for term in range(LOG_TERMS):
-        series = series * (t * t) + 2.0 / (2 * (LOG_TERMS - term) - 1)
-    return series * t + halvings * M_LN2

@@ -4,7 +4,8 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBu
 from cython cimport floating
 from libc.stdint cimport int64_t
 
-from fastml._ext.mixture.e_step cimport normalise, score_diagonals, score_matrices
+from fastml._ext.mixture.e_step cimport score_diagonals, score_matrices
+from fastml._ext.mixture.log_sum_exp cimport log_sum_exp, predict
 from fastml._ext.mixture.panels cimport PANEL_ROWS, Densities, Moments, Tile, pack, whole_panels
 from fastml._ext.mixture.m_step_matrices cimport add_products
 from fastml._ext.mixture.m_step_variances cimport add_squares
@@ -12,7 +13,8 @@ from fastml._ext.mixture.m_step_variances cimport add_squares
 from fastml._layouts import mixture as layout
 
 PANEL = PANEL_ROWS
-cdef int SCORE = layout.SCORE, NORMALISE = layout.NORMALISE, SUM = layout.SUM
+cdef int SCORE = layout.SCORE, EXPONENTIATE = layout.EXPONENTIATE
+cdef int PREDICT = layout.PREDICT, SUM = layout.SUM
 
 
 def pass_matrices(
@@ -44,8 +46,8 @@ cdef run_pass(
     )
     cdef Tile t = Tile(
         start(tile.columns), start(tile.scratch), start(tile.offsets), start(tile.band),
-        start(tile.distances), start(tile.resp), start(tile.log_densities), start(tile.labels),
-        start(tile.weights), start(tile.gathered), <int64_t*>start(tile.rows),
+        start(tile.distances), start(tile.resp), start(tile.totals), start(tile.log_densities),
+        start(tile.labels), start(tile.weights), start(tile.gathered), <int64_t*>start(tile.rows),
         <int64_t*>start(tile.dense), len(tile.resp), X.shape[1], len(tile.weights),
     )
     cdef double* log_likelihood = start(moments.log_likelihood)
@@ -59,8 +61,10 @@ cdef run_pass(
                 score_matrices(model, length, t, &X[first, 0] + n * t.d)
             elif steps & SCORE:
                 score_diagonals(model, length, t, &X[first, 0] + n * t.d)
-            if steps & NORMALISE:
-                log_likelihood[0] += normalise(length, t)
+            if steps & EXPONENTIATE:
+                log_likelihood[0] += log_sum_exp(length, t)
+            if steps & PREDICT:
+                predict(length, t)
             if steps & SUM and matrices:
                 add_products(&X[first, 0], n, &origins[0, 0], t, sums)
             elif steps & SUM:

@@ -3,7 +3,9 @@
 from cython cimport floating
 
 from fastml._ext.mixture.panels cimport BAND, MAX_HEIGHT, Moments, Tile, fill, gather, whole_panels
-from fastml._ext.mixture.responsibilities cimport is_dense, list_nonzero, apply_weights
+from fastml._ext.mixture.responsibilities cimport (
+    apply_weights, divide_weights, is_dense, list_nonzero,
+)
 from fastml._ext.simd cimport LANES64, inlined, load64, not_inlined, store64, total64, vec64
 
 
@@ -28,6 +30,7 @@ cdef inline void add_products(
     cdef Py_ssize_t d = t.d, length = whole_panels(n), c, n_nonzero
     cdef double* resp
     cdef ComponentRows comp
+    divide_weights(length, t)
     for c in range(t.k):
         resp = t.resp + c * t.capacity
         n_nonzero = apply_weights(resp, t.weights, length, moments.min_resp, moments.counts + c)

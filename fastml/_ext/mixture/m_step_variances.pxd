@@ -3,7 +3,9 @@
 from cython cimport floating
 
 from fastml._ext.mixture.panels cimport MAX_SUMS, VECTORS, Moments, Tile, fill, gather, whole_panels
-from fastml._ext.mixture.responsibilities cimport is_dense, list_nonzero, apply_weights
+from fastml._ext.mixture.responsibilities cimport (
+    apply_weights, divide_weights, is_dense, list_nonzero,
+)
 from fastml._ext.simd cimport (
     LANES64, inlined, less64, load64, not_inlined, select64, splat64, total64, vec64,
 )
@@ -20,6 +22,7 @@ cdef inline void add_squares(
     cdef Py_ssize_t d = t.d, length = whole_panels(n), n_dense = 0, c, i, a, n_nonzero, count
     cdef bint by_distance = t.distances != NULL
     cdef double* resp
+    divide_weights(length, t)
     for c in range(t.k):
         resp = t.resp + c * t.capacity
         n_nonzero = apply_weights(resp, t.weights, length, moments.min_resp, moments.counts + c)

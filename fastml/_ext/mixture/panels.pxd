@@ -46,6 +46,7 @@ cdef struct Tile:
     double* band
     double* distances
     double* resp
+    double* totals
     double* log_densities
     double* labels
     double* weights

@@ -3,7 +3,7 @@
 
 from libc.stdint cimport int64_t
 
-from fastml._ext.mixture.panels cimport PANEL_ROWS, VECTORS
+from fastml._ext.mixture.panels cimport PANEL_ROWS, VECTORS, Tile
 from fastml._ext.simd cimport (
     LANES64, bits64, both64, count_bits, less64, load64, lowest_bit, select64, splat64, store64,
     total64, vec64,
@@ -12,6 +12,12 @@ from fastml._ext.simd cimport (
 
 cdef enum:
     GATHER_WORK = 16
+
+
+cdef inline void divide_weights(Py_ssize_t length, Tile t) noexcept nogil:
+    cdef Py_ssize_t i
+    for i from 0 <= i < length by LANES64:
+        store64(t.weights + i, load64(t.weights + i) / load64(t.totals + i))
 
 
 cdef inline Py_ssize_t apply_weights(

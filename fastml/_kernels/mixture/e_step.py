@@ -1,11 +1,8 @@
-"""The E-step on one tile: each component's log density at each row, then its responsibility.
+"""The first half of the E-step on one tile: log(weight * density) of each component at each row.
 
-`score_matrices` and `score_diagonals` compute log(weight * density) from squared Mahalanobis
-distances. `normalise` applies the log-sum-exp over the components. Every distance starts from the
-differences `x - mean`, so an offset in the data causes no cancellation.
+Every squared Mahalanobis distance starts from the differences `x - mean`, so an offset in the data
+causes no cancellation.
 """
-
-import math
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.linalg.microkernel import multiply_add, store_tile
@@ -18,22 +15,16 @@ from fastml._kernels.simd import (
     flat,
     item,
     load,
-    maximum,
     register_tile,
     registers,
-    select,
     splat,
     store,
-    total,
 )
-from fastml._kernels.simd.exponential import exp64
 from fastml._layouts.design import Strided
 from fastml._layouts.mixture import GROUP, Densities, Tile
 from fastml._typing import Read, Write
 
 SUMS = GROUP * VECTORS
-LOG_TERMS = 10  # the first term left out is below half an ulp
-LN2, SQRT_HALF = math.log(2), math.sqrt(0.5)
 
 
 @helper
@@ -189,59 +180,3 @@ def _score_diagonal(
 def _column(panel: Strided, a: int, v: int) -> Vector:
     """Return column a of the rows in the panel's vector v."""
     return load(panel.values, a * panel.row_step + v * LANES64)
-
-
-@helper
-def normalise(n_panels: int, tile: Tile) -> float:
-    """Turn `tile.resp` into responsibilities, and write `tile.log_densities` and `tile.labels`.
-
-    Return the weighted sum of the log densities. A row whose distances all overflow has a log
-    density of -inf.
-    """
-    resp, k = tile.resp, len(tile.resp)
-    likelihood = splat(0.0)
-    for row in range(0, n_panels * PANEL, PANEL):
-        maxima, labels = registers(splat(-math.inf), VECTORS), registers(splat(0.0), VECTORS)
-        for c in range(k):
-            for v in range(VECTORS):
-                value = load(resp, (c, row + v * LANES64))
-                labels[v] = select(value > maxima[v], c, labels[v])
-                maxima[v] = maximum(value, maxima[v])
-        sums = registers(splat(0.0), VECTORS)
-        for c in range(k):
-            for v in range(VECTORS):
-                at = c, row + v * LANES64
-                relative = exp64(maximum(load(resp, at) - maxima[v], -math.inf))
-                store(resp, at, relative)
-                sums[v] += relative
-        for v in range(VECTORS):
-            lane = row + v * LANES64
-            log_density, weight = maxima[v] + _log(sums[v]), load(tile.weights, lane)
-            store(tile.labels, lane, labels[v])
-            store(tile.log_densities, lane, log_density)
-            likelihood += select(weight > 0.0, weight * log_density, 0.0)
-            sums[v] = 1.0 / sums[v]
-        for c in range(k):
-            for v in range(VECTORS):
-                at = c, row + v * LANES64
-                store(resp, at, load(resp, at) * sums[v])
-    return float(total(likelihood))
-
-
-@inline
-def _log(x: Vector) -> Vector:
-    """Return log x for x from 1 to 2^31.
-
-    x is halved until it is near one, where the series of log x = 2 atanh((x - 1) / (x + 1))
-    converges quickly.
-    """
-    halvings = splat(0.0)
-    for step in range(5):
-        power = 16 >> step
-        large = x > (1 << power) * SQRT_HALF
-        x = select(large, x * (1.0 / (1 << power)), x)
-        halvings = select(large, halvings + power, halvings)
-    t, series = (x - 1.0) / (x + 1.0), splat(0.0)
-    for term in range(LOG_TERMS):
-        series = series * (t * t) + 2.0 / (2 * (LOG_TERMS - term) - 1)
-    return series * t + halvings * LN2

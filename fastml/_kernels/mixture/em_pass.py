@@ -4,12 +4,13 @@ Matrices and diagonals have a kernel each, so that a fit compiles only its own h
 """
 
 from fastml._kernels.jit import kernel
-from fastml._kernels.mixture.e_step import normalise, score_diagonals, score_matrices
+from fastml._kernels.mixture.e_step import score_diagonals, score_matrices
+from fastml._kernels.mixture.log_sum_exp import log_sum_exp, predict
 from fastml._kernels.mixture.m_step_matrices import add_products
 from fastml._kernels.mixture.m_step_variances import add_squares
 from fastml._kernels.mixture.panels import PANEL as PANEL
 from fastml._kernels.mixture.panels import pack
-from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._layouts.mixture import EXPONENTIATE, PREDICT, SCORE, SUM, Densities, Moments, Tile
 from fastml._typing import Read
 
 
@@ -35,8 +36,10 @@ def pass_matrices(
         n_panels = pack(part, weights[first:], tile)
         if steps & SCORE:
             score_matrices(densities, n_panels, tile, X[first + capacity :])
-        if steps & NORMALISE:
-            moments.log_likelihood[0] += normalise(n_panels, tile)
+        if steps & EXPONENTIATE:
+            moments.log_likelihood[0] += log_sum_exp(n_panels, tile)
+        if steps & PREDICT:
+            predict(n_panels, tile)
         if steps & SUM:
             add_products(part, origins, tile, moments)
 
@@ -58,7 +61,9 @@ def pass_diagonals(
         n_panels = pack(part, weights[first:], tile)
         if steps & SCORE:
             score_diagonals(densities, n_panels, tile, X[first + capacity :])
-        if steps & NORMALISE:
-            moments.log_likelihood[0] += normalise(n_panels, tile)
+        if steps & EXPONENTIATE:
+            moments.log_likelihood[0] += log_sum_exp(n_panels, tile)
+        if steps & PREDICT:
+            predict(n_panels, tile)
         if steps & SUM:
             add_squares(part, origins, tile, moments)

@@ -6,7 +6,12 @@ across columns, takes several times as long with few columns, and is no quicker 
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.mixture.panels import BAND, MAX_HEIGHT, PANEL, gather, panels_for
-from fastml._kernels.mixture.responsibilities import apply_weights, is_dense, list_nonzero
+from fastml._kernels.mixture.responsibilities import (
+    apply_weights,
+    divide_weights,
+    is_dense,
+    list_nonzero,
+)
 from fastml._kernels.simd import (
     LANES64,
     item,
@@ -25,17 +30,18 @@ PRODUCTS = MAX_HEIGHT * MAX_HEIGHT
 @helper
 def add_products(X: Read, origins: Read, tile: Tile, moments: Moments) -> None:
     """Add the rows of X, which `tile` holds, to `moments`."""
-    k, d = origins.shape
+    (k, d), length = origins.shape, panels_for(len(X)) * PANEL
+    divide_weights(length, tile)
     for c in range(k):
-        columns, resp = tile.columns, tile.resp[c, : panels_for(len(X)) * PANEL]
+        columns, resp = tile.columns, tile.resp[c, :length]
         count, n_nonzero = apply_weights(resp, tile.weights)
         moments.counts[c] += count
         if n_nonzero == 0:
             continue
         if not is_dense(n_nonzero, len(X), (d + 5) // 2):
-            length = list_nonzero(resp, tile.rows, tile.gathered)
-            columns, resp = tile.scratch, tile.gathered[:length]
-            gather(X, tile.rows[:length], columns)
+            n_listed = list_nonzero(resp, tile.rows, tile.gathered)
+            columns, resp = tile.scratch, tile.gathered[:n_listed]
+            gather(X, tile.rows[:n_listed], columns)
         _add_triangle(columns, resp, origins[c], tile.band, moments.sums[c], moments.squares[c])
 
 

@@ -2,7 +2,12 @@
 
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.mixture.panels import PANEL, VECTORS, gather, panels_for
-from fastml._kernels.mixture.responsibilities import apply_weights, is_dense, list_nonzero
+from fastml._kernels.mixture.responsibilities import (
+    apply_weights,
+    divide_weights,
+    is_dense,
+    list_nonzero,
+)
 from fastml._kernels.simd import (
     LANES64,
     Registers,
@@ -25,6 +30,7 @@ def add_squares(X: Read, origins: Read, tile: Tile, moments: Moments) -> None:
     """Add the rows of X, which `tile` holds, to `moments`."""
     (k, d), length, n_dense = moments.sums.shape, panels_for(len(X)) * PANEL, 0
     by_distance = len(tile.distances) > 0
+    divide_weights(length, tile)
     for c in range(k):
         resp = tile.resp[c, :length]
         count, n_nonzero = apply_weights(resp, tile.weights)

@@ -18,10 +18,17 @@ from fastml._kernels.simd import (
     store,
     total,
 )
-from fastml._layouts.mixture import MIN_RESPONSIBILITY
+from fastml._layouts.mixture import MIN_RESPONSIBILITY, Tile
 from fastml._typing import Read, Write
 
 GATHER_WORK = 16  # multiply-adds that take as long as gathering one value
+
+
+@inline
+def divide_weights(length: int, tile: Tile) -> None:
+    """Divide each row's weight by the total of its `tile.resp`."""
+    for i in range(0, length, LANES64):
+        store(tile.weights, i, load(tile.weights, i) / load(tile.totals, i))
 
 
 @inline

@@ -7,9 +7,9 @@ moments of the rows under those responsibilities.
 One pass over the data does both: it takes the E-step on a tile of a few hundred rows, and adds the
 tile to the moments while it is still in the cache. With k components and d columns, a row costs
 about k d^2 multiply-adds for "full", d^2 / 2 + 3 k d for "tied", 4 k d for "diag" and 2 k d for
-"spherical". The sums skip a row whose responsibility is below 2^-73, far under their rounding
-error, which halves the work for well separated clusters. Predicted responsibilities are not rounded
-to zero.
+"spherical". The sums skip a responsibility below 2^-73 of the largest in its row, far under their
+rounding error, which halves the work for well separated clusters. Predicted responsibilities are
+not rounded to zero.
 
 Offsets and units cost no accuracy:
 
@@ -24,7 +24,8 @@ Files
 -----
 - `em` has the entry point and the loop, `init` the starts, and `model` the parameters and their
   checks.
-- `e_step` runs the passes over the rows. The E-step itself is in `_kernels/mixture/e_step.py`.
+- `e_step` runs the passes over the rows, in the workspace of `tiles`. The E-step itself is in
+  `_kernels/mixture/`.
 - `m_step` turns the moments into the next parameters.
 - `covariances` adds the variance floor, repairs singular matrices and computes the precision
   Cholesky factors. `collapse` keeps outliers out of the floor, and warns of collapsed components.
@@ -32,6 +33,11 @@ Files
 
 Routes
 ------
+`em.choose_route` picks how several runs share the threads. The results are the same:
+
+- "side_by_side" gives each thread whole runs, if a pass is too short to keep all threads busy.
+- "in_turn" shares each pass among the threads.
+
 `predict.choose_route` picks the route of a prediction. The two agree to rounding:
 
 - "few_rows" reads the parameters in place, for a few unweighted rows of at least 64 columns. A few
@@ -41,7 +47,7 @@ Routes
 
 Memory
 ------
-Each thread has a tile of a few MB, or of at most about a thousand rows if there are very many
+Each thread has a tile of a few MB, or of at most about 400 rows if there are very many
 columns or components. It also has its own sums, which are as large as the covariances of "full" or
 "diag". Every start except "random" needs a few words for each row.
 """

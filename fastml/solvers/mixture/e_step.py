@@ -1,8 +1,9 @@
 """Runs the EM kernel over blocks of rows, for fits and for predictions.
 
 A pass has up to three steps on each tile of rows. SCORE computes log(weight * density) for each
-component, NORMALISE turns those into responsibilities, and SUM adds the rows to the moments that
-the M-step needs. No pass holds more than one tile of responsibilities in each task.
+component, and EXPONENTIATE takes their log-sum-exp. Then PREDICT finishes the responsibilities, or
+SUM adds the rows to the moments that the M-step needs. No pass holds more than one tile of
+responsibilities in each task.
 """
 
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from fastml._backend import kernels
 from fastml._data.blocks import MIN_WORK, TARGET_BLOCKS, Block, Blocks, add_fields
 from fastml._data.sources import as_blocks
-from fastml._layouts.mixture import NORMALISE, SCORE, SUM, Densities, Moments, Tile
+from fastml._layouts.mixture import EXPONENTIATE, PREDICT, SCORE, SUM, Densities, Moments, Tile
 from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.solvers.mixture.model import Mixture, groups_of, log_normalisers_of
@@ -103,7 +104,7 @@ def expected_moments(
 
     The second moments are full matrices if `products`, and otherwise only their diagonals.
     """
-    em_pass = _EMPass(SCORE | NORMALISE | SUM, densities, origins, products)
+    em_pass = _EMPass(SCORE | EXPONENTIATE | SUM, densities, origins, products)
     shape = em_pass.tile_shape(min(blocks.shape[0], em_pass.best_rows))
 
     def task(block: Block) -> Moments:
@@ -131,6 +132,7 @@ def assigned_moments(
     def task(block: Block) -> Moments:
         tile, moments = new_tile(em_pass.tile_shape(len(block))), em_pass.zero_moments()
         chunks = spans(len(block), len(tile.weights))
+        tile.totals.fill(1)
         for rows, resp in zip(chunks, assignment(block, chunks), strict=True):
             tile.resp[:, : resp.shape[1]] = resp
             em_pass.run(block, rows, tile, moments)
@@ -149,7 +151,7 @@ def e_step_task(
 
     `read(tile, n)` extracts the results of a tile's first n rows.
     """
-    em_pass = _EMPass(SCORE | NORMALISE, densities, densities.means, products=False)
+    em_pass = _EMPass(SCORE | EXPONENTIATE | PREDICT, densities, densities.means, products=False)
 
     def task(block: Block) -> Array:
         tile, moments = new_tile(em_pass.tile_shape(len(block))), em_pass.zero_moments()
@@ -204,8 +206,8 @@ class _EMPass:
             return
         # One tile is too much for a call: take a step at a time, on a few components at a time.
         groups = spans(len(self.origins), max(CALL_WORK // (capacity * self.component_work), 1))
-        for step in filter(self.steps.__and__, (SCORE, NORMALISE, SUM)):
-            for group in [slice(None)] if step == NORMALISE else groups:
+        for step in filter(self.steps.__and__, (SCORE, EXPONENTIATE, PREDICT, SUM)):
+            for group in groups if step in (SCORE, SUM) else [slice(None)]:
                 self._call(step, X, weights, *self._for_components(group, tile, moments))
 
     def _call(self, steps: int, *arguments: Any) -> None:

@@ -25,7 +25,7 @@ def new_tile(shape: TileShape) -> Tile:
     (min_rows, k, d, has_distances), panel = shape, kernels.mixture.em_pass.PANEL
     n_panels = -(-min_rows // panel) | 1  # an odd number keeps the columns in different cache sets
     rows, one_panel = n_panels * panel, -(-d // n_panels)
-    ends = list(accumulate([0, d, d, one_panel, MAX_BAND, k * has_distances, k, 4]))
+    ends = list(accumulate([0, d, d, one_panel, MAX_BAND, k * has_distances, k, 5]))
     buffer = aligned_empty(ends[-1], rows)
     columns, scratch, offsets, band, distances, resp, vectors = (
         buffer[start:stop] for start, stop in pairwise(ends)

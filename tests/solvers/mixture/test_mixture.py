@@ -15,7 +15,7 @@ from fastml import _backend
 from fastml.reference import mixture as reference
 from fastml.solvers.mixture import e_step, em
 from fastml.solvers.mixture.em import fit_mixture
-from fastml.solvers.mixture.model import COVARIANCE_TYPES
+from fastml.solvers.mixture.model import COVARIANCE_TYPES, Mixture
 from fastml.solvers.mixture.predict import (
     mixture_labels,
     mixture_log_densities,
@@ -197,6 +197,16 @@ def test_densities_are_scipys(backend):
     each = [stats.multivariate_normal(*component).logpdf(X) for component in components]
     expected = special.logsumexp(each, 0, mixture.weights[:, None])
     assert_allclose(mixture_log_densities(mixture, X), expected, rtol=1e-13)
+
+
+@pytest.mark.bounds
+def test_responsibilities_are_accurate_until_they_underflow(backend):
+    X, ones = np.linspace(-760, 0, 1521)[:, None], np.ones(3)
+    mixture = Mixture("spherical", ones / 3, np.array([[0.0], [0.0], [1.0]]), ones, ones)
+    ratios = np.exp(X[:, 0] - 0.5)  # of the last component's density to that of the others
+    expected = np.c_[np.ones((len(X), 2)), ratios] / (2 + ratios[:, None])
+    assert_allclose(mixture_responsibilities(mixture, X), expected, rtol=1e-10, atol=1e-307)
+    assert not mixture_labels(mixture, X).any()  # a tie goes to the first
 
 
 @each_kind
