@@ -44,15 +44,18 @@ def divide_runs(
     for index in range(len(runs)):
         start, length = runs[index].start, runs[index].length
         kept = divide_run(entries, start, start + length, goes_right, right_buffer)
-        left[index] = right[index] = runs[index]
-        left[index].length, right[index].start, right[index].length = (
-            kept,
-            start + kept,
-            length - kept,
-        )
+        _copy_run(runs[index], start, kept, left[index])
+        _copy_run(runs[index], start + kept, length - kept, right[index])
     return _keep_runs(entries, left, len(runs), n_left), _keep_runs(
         entries, right, len(runs), n_right
     )
+
+
+@inline
+def _copy_run(run: Any, start: int, length: int, copy: Any) -> None:
+    """Copy a run with other bounds. Numba would assign a whole record byte by byte."""
+    copy.start, copy.length, copy.column = start, length, run.column
+    copy.descending, copy.has_missing = run.descending, run.has_missing
 
 
 @inline
@@ -60,8 +63,10 @@ def _keep_runs(entries: Array, runs: Array, n_runs: int, n: int) -> int:
     """Move the runs that can split a node of `n` rows to the front, and count them."""
     count = 0
     for index in range(n_runs if n else 0):
-        runs[count] = runs[index]
-        count += can_split(entries, runs[index], n)
+        run = runs[np.uint64(index)]
+        useful = can_split(entries, run, n)
+        _copy_run(run, run.start, run.length, runs[np.uint64(count)])
+        count += useful
     return count
 
 

@@ -347,13 +347,8 @@ def scan_means(
     excess, positives, scales = lines[0], lines[1], lines[2]
     for k in range(n_targets):
         excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
-    gain_to_beat, best, best_size, weight, inverse = (
-        window.gain_to_beat,
-        0.0,
-        0,
-        0.0,
-        1 / node.weight,
-    )
+    gain_to_beat, best, best_size, inverse = window.gain_to_beat, 0.0, 0, 1 / node.weight
+    weight = moved = 0.0  # `moved` keeps `excess[0]` in a register
     for done in range(0, window.longest, BLOCK):
         ends = _candidates(entries, window, done)
         for i in range(done, min(done + BLOCK, window.longest)):
@@ -362,11 +357,11 @@ def scan_means(
             for k in range(n_targets):
                 y, own = item(target.y, row * n_targets + k), REAL_SUMS * k
                 error = y - item(sums, own + CENTRE) - item(sums, own + SHIFT)
-                so_far = item(excess, k) + added * error
+                so_far = (item(excess, k) if k else moved) + added * error
                 square += item(scales, k) * so_far * so_far
                 if poisson:
                     positives[k] += y > 0
-                excess[k] = so_far
+                excess[k], moved = so_far, moved if k else so_far
             weight += added
             if not ends:
                 continue
@@ -374,7 +369,7 @@ def scan_means(
             spread = weight * inverse * rest
             may_win = square >= gain_to_beat * spread
             if may_win & ends >> i - done and meets_min_weight(weight, rest, window):
-                mean, moved = mean_of(sums, as_int64(0)), item(excess, 0)
+                mean = mean_of(sums, as_int64(0))
                 if window.direction and violates_monotonic(
                     mean + moved / weight, mean - moved / rest, window, node
                 ):
