@@ -21,14 +21,14 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fastml._runtime.config import backend_setting
+from fastml._runtime.config import backend_setting, overrides
 
 # The seconds of work for one core from which "auto" takes Numba. A shorter job would spend a
 # noticeable part of its time compiling.
 LONG_JOB = 60.0
 MAX_SPEED = 1e11  # multiply-adds in a second on a fast core, for low estimates of a job's time
 
-_is_long_job: ContextVar[bool | None] = ContextVar("fastml_is_long_job", default=None)
+_decided: ContextVar[str | None] = ContextVar("fastml_backend_of_call", default=None)
 
 
 @contextmanager
@@ -36,21 +36,23 @@ def backend_for(seconds: float) -> Iterator[None]:
     """Let "auto" choose the backend of a public call that takes at least `seconds` on one core.
 
     The estimate must follow from the input alone, so that a run repeats. It should err on the short
-    side, since the twins are as fast. The outermost call decides, and one without an estimate
-    counts as short.
+    side, since the twins are as fast. The outermost estimate decides. Kernels that are called
+    without any are taken as for a short job.
     """
-    decided = _is_long_job.get()
-    token = _is_long_job.set(seconds >= LONG_JOB if decided is None else decided)
+    backend = wanted_backend()
+    if backend == "auto" and _decided.get() is None and seconds >= LONG_JOB and numba_compiles():
+        backend = "numba"
+    token = _decided.set(backend)
     try:
         yield
     finally:
-        _is_long_job.reset(token)
+        _decided.reset(token)
 
 
 def wanted_backend() -> str:
     """Return "numba" or "cython", or "auto" for the Cython twins where they are built."""
-    backend = backend_setting()
-    return "numba" if backend == "auto" and _is_long_job.get() and numba_compiles() else backend
+    chosen: str = overrides().get("backend", "auto")  # a callback may open a context of its own
+    return (_decided.get() or backend_setting()) if chosen == "auto" else chosen
 
 
 def numba_compiles() -> bool:
@@ -135,6 +137,7 @@ if TYPE_CHECKING:
     import fastml._kernels.kmeans.centres
     import fastml._kernels.kmeans.distances
     import fastml._kernels.kmeans.narrow
+    import fastml._kernels.kmeans.seeding
     import fastml._kernels.kmeans.small
     import fastml._kernels.kmeans.sparse_screen
     import fastml._kernels.kmeans.update
@@ -176,17 +179,3 @@ if TYPE_CHECKING:
     kernels = fastml._kernels
 else:
     kernels = _KernelPackage()
-
-
-# TEMPORARY
-def kernels_for(name: str, size: int) -> ModuleType:
-    return kernel_module(name)
-
-
-@contextmanager
-def minor_step() -> Iterator[None]:
-    yield
-
-
-def numba_kernels(name: str) -> ModuleType:
-    return import_module(f"fastml._kernels.{name}")

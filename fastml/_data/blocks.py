@@ -38,7 +38,7 @@ MIN_CACHE = 12  # bytes a row; with less room than this, only the first blocks k
 UNWEIGHTED = np.empty(0)
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     """Consecutive rows of a table. Tasks read them, and write only to `cache`."""
 
@@ -225,6 +225,9 @@ class LocalBlocks(Blocks):
         self.map(fill)
         return whole
 
+    def take(self, indices: Array) -> Array:
+        return super().take(indices) if self._changes else dense_rows(self._rows.X, indices)
+
     def whole(self, *, may_copy: bool = False) -> Block | None:
         if not (self.in_memory or may_copy or (self._in_place and self.mapped is not None)):
             return None
@@ -242,6 +245,12 @@ class LocalBlocks(Blocks):
         other = super().derived(change, n_columns=n_columns, weighted=weighted)
         if self.in_memory:  # where there is room, once serves all passes
             other._blocks = run_tasks(change, self._blocks)
+        return other
+
+    def with_own_caches(self) -> Self:
+        """Return the same blocks with empty caches, for passes that run beside other passes."""
+        other = copy.copy(self)
+        other._blocks = [replace(block, cache={}) for block in self._blocks]
         return other
 
     def reblock(self, work_per_value: int, work_per_row: int = 0) -> Self:

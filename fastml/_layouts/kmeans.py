@@ -6,12 +6,19 @@ from fastml._typing import Array
 
 TILE_CENTRES = 4  # times two vectors of rows: enough sums to keep two multiply-add units busy
 MASK_BITS = 64  # rows whose flags fill one integer; arrays of bounds are padded to a multiple
+LINE_VALUES = 16  # float32 values in a cache line, and in the widest vector
 
-# These are in the screen's units, where the centres lie within about 1 of the origin.
-MAX_DISTANCE = 1e15  # a row or a centre beyond this could overflow float32
+# These are in the screen's units, where most centres lie within about 1 of the origin.
+MAX_DISTANCE = 1e15  # a row beyond this could overflow float32
 MIN_DISTANCE = 1e-15  # added to upper bounds: the squares of smaller distances underflow
 PADDING_DISTANCE = 1e37  # the squared distance to an entry that only pads a group
+FAR_SQUARE = 2e31  # a centre beyond this squared norm is scored as if it were at a third of it
 ROUNDING = 2.0**-22  # moves a float32 bound safely past the rounding of the step that made it
+
+# The rows of the clusters' `totals`: the number of rows of positive weight, their weight, the most
+# that this has been, and the summed size of the terms that went through the sums. The last two
+# measure the rounding error of the sums.
+COUNT, WEIGHT, PEAK_WEIGHT, MAGNITUDE = range(4)
 
 
 class CentreScreen(NamedTuple):
@@ -22,6 +29,8 @@ class CentreScreen(NamedTuple):
     The true squared distance then satisfies
 
         score * lower_factor  <=  |z - c|^2  <=  score * upper_factor + |z|^2 * slack.
+
+    Both hold only for |z| below MAX_DISTANCE, and the second only for a score below its square.
     """
 
     centres: Array  # (k, d) float64, in the data's units, for decisions that the screen cannot make
@@ -35,3 +44,20 @@ class CentreScreen(NamedTuple):
     lower_factor: float
     upper_factor: float
     slack: float
+
+
+class WideScreen(NamedTuple):
+    """The centres as the search of wide rows reads them: shifted, scaled and rounded to float32.
+
+    If D is the float32 sum of the squared differences of z = (x - origin) * scale and c, then
+
+        sqrt(D) * factor - |z| * ROUNDING  <=  |z - c|  <=  sqrt(D) / factor + |z| * ROUNDING.
+    """
+
+    centres: Array  # this and the next two are as in `CentreScreen`
+    members: Array
+    group_of: Array
+    points: Array  # float32, a centre a row, padded with zeros to a multiple of LINE_VALUES
+    origin: Array  # (d,), in the rows' dtype
+    scale: float
+    factor: float

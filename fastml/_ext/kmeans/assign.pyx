@@ -4,26 +4,20 @@ import numpy as np
 
 from cython cimport floating
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, uint8_t, uint64_t, uintptr_t
+from libc.stdint cimport int32_t, uint8_t, uintptr_t
 
-from fastml._ext.kmeans.exact cimport (
-    MAX_DISTANCE,
-    MIN_DISTANCE,
-    ROUNDING,
-    upper_bound,
-    lower_bound,
-    row_distance,
+from fastml._ext.kmeans.bounds cimport (
+    MAX_DISTANCE, MIN_DISTANCE, Bounds, bounds_of, global_filter, lower_bound, upper_bound,
 )
+from fastml._ext.kmeans.exact cimport address, row_distance
 from fastml._ext.linalg.microkernel cimport multiply_add
 from fastml._ext.linalg.packing cimport transpose_rows
 from fastml._ext.linalg.tables cimport Dense, block, transposed
 from fastml._ext.simd cimport (
     LANES32,
     VECTOR_BYTES,
-    bits32,
     less32,
     load32,
-    lowest_bit,
     maximum32,
     minimum32,
     not_inlined,
@@ -44,9 +38,7 @@ cdef extern from *:
 
 cdef enum:
     TILE_CENTRES = 4
-    MASK_BITS = 64
     PREFETCH_COLUMNS = 16
-    PREFETCH_ROWS = 8 * MASK_BITS
 
 
 cdef struct SearchState:
@@ -82,70 +74,40 @@ cdef struct TwoNearest:
     double nearest, second
 
 
-def update_bounds(
-    const int32_t[::1] labels,
-    const float[::1] drift,
-    const float[::1] group_drift,
-    float[::1] upper,
-    float[:, ::1] lower,
-    int32_t[::1] candidates,
-):
-    cdef Py_ssize_t n = labels.shape[0], first, size, i, group, count = 0
-    cdef uint64_t mask, pruned
-    cdef vec32 ub, lb, lowest
+def update_bounds(drift, labels, upper, lower, int32_t[::1] rows):
+    cdef Bounds b = bounds_of(drift, labels, upper, lower)
+    cdef Py_ssize_t count
     with nogil:
-        for first from 0 <= first < n by MASK_BITS:
-            size, pruned = min(MASK_BITS, n - first), 0
-            for i in range(first, first + size):
-                upper[i] += drift[labels[i]]
-            for i from first <= i < first + MASK_BITS by LANES32:
-                prefetch(&labels[i + PREFETCH_ROWS])
-                prefetch(&upper[i + PREFETCH_ROWS])
-                ub = load32(&upper[i]) * splat32(1 + ROUNDING)
-                store32(&upper[i], ub)
-                lowest = splat32(INFINITY)
-                for group in range(group_drift.shape[0]):
-                    prefetch(&lower[group, i + PREFETCH_ROWS])
-                    lb = (load32(&lower[group, i]) - group_drift[group]) * splat32(1 - ROUNDING)
-                    store32(&lower[group, i], lb)
-                    lowest = minimum32(lowest, lb)
-                pruned |= <uint64_t>bits32(less32(ub, lowest)) << (i - first)
-            mask = ~pruned << (MASK_BITS - size) >> (MASK_BITS - size)
-            while mask:
-                candidates[count] = first + lowest_bit(mask)
-                count += 1
-                mask &= mask - 1
+        count = global_filter(0, b.n, b, &rows[0])
     return count
 
 
-def search(
-    const floating[:, ::1] X,
-    const int32_t[::1] rows,
-    screen,
-    int32_t[::1] labels,
-    float[::1] upper,
-    float[:, ::1] lower,
-    int32_t[:, ::1] moves,
-):
-    cdef const double[:, ::1] centres = screen.centres
-    cdef const int32_t[:, ::1] members = screen.members
-    cdef const int32_t[::1] group_of = screen.group_of
-    cdef const float[:, ::1] tiles = screen.tiles
-    cdef const floating[::1] origin = screen.origin
-    cdef float[::1] points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
-    cdef int32_t[:, ::1] lists = np.empty((2, rows.shape[0]), np.int32)
-    cdef uint8_t[::1] moved = np.zeros(labels.shape[0], np.uint8)
+def search(X, screen, drift, labels, upper, lower, moves):
+    cdef Bounds b = bounds_of(drift, labels, upper, lower)
     cdef SearchState s
-    s.d, s.groups, s.group_size = X.shape[1], members.shape[0], members.shape[1]
-    s.centres, s.members, s.group_of = &centres[0, 0], &members[0, 0], &group_of[0]
-    s.tiles, s.scale, s.index_mask = &tiles[0, 0], screen.scale, screen.index_mask
-    s.error, s.slack = screen.error, screen.slack
-    s.lower_factor, s.upper_factor = screen.lower_factor, screen.upper_factor
-    s.labels, s.upper, s.lower, s.lower_stride = &labels[0], &upper[0], &lower[0, 0], lower.shape[1]
-    s.moves, s.moved, s.count = &moves[0, 0], &moved[0], 0
-    s.points = &points[-<uintptr_t>&points[0] % VECTOR_BYTES // sizeof(float)]
+    cdef Py_ssize_t n
+    cdef bint is_float32 = X.itemsize == 4
+    centres, members, group_of, tiles, origin, s.scale, s.index_mask = screen[:7]
+    s.error, s.lower_factor, s.upper_factor, s.slack = screen[7:]
+    s.d, s.groups, s.group_size = len(origin), b.groups, members.shape[1]
+    s.centres, s.tiles = <double*>address(centres), <float*>address(tiles)
+    s.members, s.group_of = <int32_t*>address(members), <int32_t*>address(group_of)
+    s.labels, s.upper, s.lower, s.lower_stride = b.labels, b.upper, b.lower, b.stride
+    s.moves, s.count = <int32_t*>address(moves), 0
+    # This holds the packed rows, three lists of rows, and a flag for each row.
+    scratch = np.empty(4 * (s.d + 1) * TILE_ROWS + 13 * b.n, np.uint8)
+    s.points = <float*>address(scratch)
+    cdef int32_t* rows = <int32_t*>s.points + (s.d + 1) * TILE_ROWS
+    s.points += -<uintptr_t>s.points % VECTOR_BYTES // sizeof(float)
+    s.moved = <uint8_t*>(rows + 3 * b.n)
+    cdef const void* x = address(X)
+    cdef const void* shift = address(origin)
     with nogil:
-        visit_groups(&X[0, 0], &origin[0], &rows[0], rows.shape[0], &s, &lists[0, 0], &lists[1, 0])
+        n = global_filter(0, b.n, b, rows)
+        if is_float32:
+            visit_groups(<float*>x, <float*>shift, rows, n, &s, rows + n, rows + 2 * n)
+        else:
+            visit_groups(<double*>x, <double*>shift, rows, n, &s, rows + n, rows + 2 * n)
     return s.count
 
 
@@ -214,7 +176,7 @@ cdef not_inlined screen_tile(
     cdef Py_ssize_t n_prefetch = (TILE_ROWS + tiles - 1) // tiles
     cdef Py_ssize_t half, tile, c, start, end, lane
     cdef const float* centres = s.tiles + group * s.group_size * (s.d + 1)
-    cdef vec32 tagged, best, ub, in_range, zero = splat32(0)
+    cdef vec32 tagged, best, ub, in_range, is_near, zero = splat32(0)
     cdef vec32 norms[2]
     cdef vec32 lowest[2]
     cdef vec32 second[2]
@@ -239,8 +201,9 @@ cdef not_inlined screen_tile(
             best * s.upper_factor + norms[half] * s.slack + splat32(MIN_DISTANCE * MIN_DISTANCE)
         )
         in_range = less32(norms[half], splat32(MAX_DISTANCE * MAX_DISTANCE))
+        is_near = less32(maximum32(best, norms[half]), splat32(MAX_DISTANCE * MAX_DISTANCE))
         store32(&found.index[lane], tags32(lowest[half], s.index_mask))
-        store32(&found.ub[lane], select32(in_range, ub, splat32(INFINITY)))
+        store32(&found.ub[lane], select32(is_near, ub, splat32(INFINITY)))
         store32(&found.lb[lane], select32(in_range, sqrt32(best * s.lower_factor), zero))
         store32(&found.second_lb[lane], sqrt32(maximum32(second[half], zero) * s.lower_factor))
 
@@ -301,21 +264,27 @@ cdef inline void search_own_group(
 ) noexcept nogil:
     cdef const int32_t* members = s.members + group * s.group_size
     cdef float* lower = s.lower + group * s.lower_stride
-    cdef Py_ssize_t lane, row
+    cdef Py_ssize_t lane, row, count = s.count
+    cdef float* upper = s.upper  # a store to `moved` might change the fields of `s`
+    cdef int32_t* labels = s.labels
+    cdef int32_t* moves = s.moves
+    cdef uint8_t* moved = s.moved
     cdef TwoNearest exact
-    cdef int32_t label
+    cdef int32_t label, old
     for lane in range(n):
         row = rows[lane]
         if found.second_lb[lane] > found.ub[lane]:
             label = members[<int32_t>found.index[lane]]
-            s.upper[row], lower[row] = found.ub[lane], found.second_lb[lane]
+            upper[row], lower[row] = found.ub[lane], found.second_lb[lane]
         else:
             exact = nearest_member(X + row * s.d, s, members)
             label = exact.label
-            s.upper[row] = upper_bound(exact.nearest, s.scale)
+            upper[row] = upper_bound(exact.nearest, s.scale)
             lower[row] = lower_bound(exact.second, s.scale)
-        if label != s.labels[row]:
-            move(row, label, s)
+        old, labels[row] = labels[row], label
+        moves[2 * count], moves[2 * count + 1], moved[row] = row, old, label != old
+        count += label != old
+    s.count = count
 
 
 cdef inline void search_other_group(

@@ -1,9 +1,12 @@
 """Passes over the centres of k-means: the twin of _kernels/kmeans/centres.py."""
 
 from cython cimport floating
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t, int64_t
 
-from fastml._ext.linalg.packing cimport transpose_rows
+from fastml._ext.kmeans.bounds cimport ROUNDING
+from fastml._ext.kmeans.exact cimport row_distance
+from fastml._ext.linalg.packing cimport copy_rows, transpose_rows
 from fastml._ext.linalg.tables cimport block
 from fastml._ext.simd cimport (
     LANES64,
@@ -19,7 +22,17 @@ from fastml._ext.simd cimport (
     vec64,
 )
 
+
+cdef extern from *:
+    const double FAR_SQUARE "2e31"
+    const double PADDING_DISTANCE "1e37"
+    const double MAX_ERROR_GROWTH "0x1p7"
+
 cdef enum:
+    COUNT = 0
+    WEIGHT = 1
+    PEAK_WEIGHT = 2
+    MAGNITUDE = 3
     TILE_CENTRES = 4
     MAX_LANES = 8
 
@@ -50,15 +63,50 @@ def pack_tiles(
         for index in range(members.shape[0]):
             c, lane = members[index], &tiles[index // TILE_CENTRES, index % TILE_CENTRES]
             if c < 0:
+                lane[d * TILE_CENTRES] = PADDING_DISTANCE
                 continue
             squares = splat64(0)
             for j from 0 <= j < d by LANES64:
                 point = load64_first(&centres[c, j], d - j) - load64_first(&origin[j], d - j)
                 point *= scale
                 squares += point * point
+            if total64(squares) > FAR_SQUARE:
+                lane[d * TILE_CENTRES] = FAR_SQUARE / 9
+                continue
             for j in range(d):
                 lane[j * TILE_CENTRES] = -2 * ((centres[c, j] - origin[j]) * scale)
             lane[d * TILE_CENTRES] = norm_factor * total64(squares)
+
+
+def pack_points(
+    const double[:, ::1] centres,
+    const double[::1] origin,
+    const double[::1] scales,
+    float[:, ::1] points,
+):
+    with nogil:
+        copy_rows(
+            block(&centres[0, 0], centres.shape[0], centres.shape[1], centres.shape[1]),
+            &points[0, 0], points.shape[1], NULL, &origin[0], NULL, &scales[0], 0,
+        )
+
+
+def measure_drift(
+    const double[:, ::1] centres,
+    const double[:, ::1] before,
+    const int32_t[::1] group_of,
+    double scale,
+    float[::1] drift,
+):
+    cdef Py_ssize_t groups = drift.shape[0] - centres.shape[0], c
+    cdef double squared, shift = 0
+    with nogil:
+        for c in range(centres.shape[0]):
+            squared = row_distance(&centres[c, 0], &before[c, 0], centres.shape[1])
+            drift[groups + c] = sqrt(squared) * scale * (1 + ROUNDING)
+            drift[group_of[c]] = max(drift[group_of[c]], drift[groups + c])
+            shift += squared
+    return shift
 
 
 def split_columns(
@@ -87,12 +135,17 @@ def add_changes(
     const double[:, ::1] changes,
     const double[:, ::1] centres,
     double[:, ::1] offsets,
-    double[::1] largest,
+    double[:, ::1] totals,
 ):
-    cdef Py_ssize_t d = offsets.shape[1], c, j
+    cdef Py_ssize_t d = offsets.shape[1], last = changes.shape[1] - 1, c, j
     cdef vec64 change, rest, max_change
     with nogil:
         for c in range(offsets.shape[0]):
+            totals[COUNT, c] += changes[c, last]
+            if totals[COUNT, c] <= 0:
+                offsets[c, :] = 0
+                totals[WEIGHT, c] = totals[PEAK_WEIGHT, c] = totals[MAGNITUDE, c] = 0
+                continue
             max_change = splat64(0)
             for j from 0 <= j < d by LANES64:
                 change = load64_first(&changes[c, j], d - j)
@@ -101,25 +154,27 @@ def add_changes(
                     change -= load64_first(&centres[c, j], d - j) * rest
                 store64_first(&offsets[c, j], load64_first(&offsets[c, j], d - j) + change, d - j)
                 max_change = maximum64(absolute64(change), max_change)
-            largest[c] = greatest64(max_change)
+            totals[WEIGHT, c] += changes[c, last - 1]
+            totals[PEAK_WEIGHT, c] = max(totals[PEAK_WEIGHT, c], totals[WEIGHT, c])
+            totals[MAGNITUDE, c] += greatest64(max_change)
 
 
 def move_centres(
     const double[:, ::1] centres,
     const double[:, ::1] targets,
-    const double[::1] weights,
     bint to_float32,
     double[:, ::1] offsets,
+    double[:, ::1] totals,
     double[:, ::1] moved,
-    double[:, ::1] largest,
 ):
     cdef Py_ssize_t d = centres.shape[1], c, j
-    cdef double weight, divisor
+    cdef double weight, divisor, limit
+    cdef bint is_accurate = True
     cdef float[MAX_LANES] rounded
     cdef vec64 old, new, offset, max_step, max_value
     with nogil:
         for c in range(centres.shape[0]):
-            weight = weights[c]
+            weight = totals[WEIGHT, c]
             divisor = weight if weight > 0 else 1.0
             max_step = max_value = splat64(0)
             for j from 0 <= j < d by LANES64:
@@ -136,4 +191,10 @@ def move_centres(
                 store64_first(&offsets[c, j], offset - (new - old) * weight, d - j)
                 max_step = maximum64(absolute64(new - old), max_step)
                 max_value = maximum64(absolute64(new), max_value)
-            largest[0, c], largest[1, c] = greatest64(max_step), greatest64(max_value)
+            totals[MAGNITUDE, c] += totals[PEAK_WEIGHT, c] * greatest64(max_step)
+            limit = MAX_ERROR_GROWTH * weight
+            if totals[MAGNITUDE, c] > limit * greatest64(max_value):
+                is_accurate = False
+            if totals[PEAK_WEIGHT, c] > limit:
+                is_accurate = False
+    return is_accurate

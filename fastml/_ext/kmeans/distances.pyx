@@ -7,14 +7,14 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext cimport simd
-from fastml._ext.kmeans.exact cimport upper_bound, lower_bound, row_distance
+from fastml._ext.kmeans.bounds cimport lower_bound, upper_bound
+from fastml._ext.kmeans.exact cimport PREFETCH_VALUES, TILE, measure_rows, row_distance
 from fastml._ext.simd cimport (
     absolute64,
     bits64,
     lane64,
     less64,
     load64,
-    load64_first,
     maximum64,
     minimum64,
     prefetch,
@@ -25,11 +25,10 @@ from fastml._ext.simd cimport (
 )
 
 LANES64 = simd.LANES64
-cdef double TRUSTED_RATIO = 2.0**-12
 
-cdef enum:
-    TILE = 8
-    PREFETCH_VALUES = 512
+
+cdef extern from *:
+    const double TRUSTED_RATIO "0x1p-12"
 
 
 ctypedef fused index:
@@ -51,51 +50,12 @@ def assigned_distances(
 
 
 def all_distances(const floating[:, ::1] X, const double[:, :, ::1] panels, double[:, ::1] out):
-    cdef Py_ssize_t n = X.shape[0], d = X.shape[1], first, row, r, j, panel
-    cdef Py_ssize_t whole = d - d % simd.LANES64, ahead = max(TILE, PREFETCH_VALUES // d)
-    cdef double[:, ::1] points = np.empty((TILE, d + LANES64))
-    cdef vec64 centres, diff
-    cdef vec64 sums[TILE]
+    cdef double[:, ::1] points = np.empty((TILE, X.shape[1] + LANES64))
     with nogil:
-        for first from 0 <= first < n by TILE:
-            for r in range(TILE):
-                row = min(first + r, n - 1)
-                for j from 0 <= j < whole by simd.LANES64:
-                    store64(&points[r, j], load64(&X[row, j]))
-                if whole < d:
-                    store64(&points[r, whole], load64_first(&X[row, whole], d - whole))
-            for panel in range(panels.shape[0]):
-                for r in range(TILE):
-                    sums[r] = splat64(0)
-                for j in range(d):
-                    prefetch(&X[first + ahead, j * TILE])
-                    centres = load64(&panels[panel, j, 0])
-                    for r in range(TILE):
-                        diff = centres - points[r, j]
-                        sums[r] += diff * diff
-                for r in range(TILE):
-                    store64(&out[min(first + r, n - 1), panel * simd.LANES64], sums[r])
-
-
-def trial_potentials(
-    const double[:, ::1] distances,
-    const double[::1] weights,
-    Py_ssize_t chunk,
-    double[::1] closest,
-    double[:, ::1] potentials,
-):
-    cdef Py_ssize_t n = closest.shape[0], row, i, column
-    cdef vec64 potential, nearest
-    with nogil:
-        for row in range(n):
-            closest[row] = min(closest[row], distances[row, 0])
-        for i in range(potentials.shape[0]):
-            for column from 0 <= column < distances.shape[1] by simd.LANES64:
-                potential = splat64(0)
-                for row in range(i * chunk, min((i + 1) * chunk, n)):
-                    nearest = minimum64(load64(&distances[row, column]), splat64(closest[row]))
-                    potential += nearest * (weights[row] if weights.shape[0] else 1.0)
-                store64(&potentials[i, column], potential)
+        measure_rows(
+            &X[0, 0], X.shape[0], X.shape[1], &panels[0, 0, 0], out.shape[1], &points[0, 0],
+            &out[0, 0],
+        )
 
 
 cdef inline vec64 add_split_square(vec64 centres, vec64 grid, vec64* parts) noexcept nogil:

@@ -1,25 +1,26 @@
-# The inline functions of _kernels/kmeans/distances.py, which several modules share. The constants
-# are those of _layouts/kmeans.py.
+# The inline functions of _kernels/kmeans/distances.py, which several modules share.
 
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 
-from fastml._ext.simd cimport LANES64, load64, load64_first, splat64, total64, vec64
+from fastml._ext.simd cimport (
+    LANES64, load64, load64_first, prefetch, splat64, store64, total64, vec64,
+)
+
+cdef enum:
+    TILE = 8
+    PREFETCH_VALUES = 512
 
 
-cdef extern from *:
-    const double MAX_DISTANCE "1e15"
-    const double MIN_DISTANCE "1e-15"
-    const double ROUNDING "0x1p-22"
-
-
-cdef inline double lower_bound(double squared, double scale) noexcept nogil:
-    return min(sqrt(squared) * scale * (1 - ROUNDING), MAX_DISTANCE)
-
-
-cdef inline double upper_bound(double squared, double scale) noexcept nogil:
-    return sqrt(squared) * scale * (1 + ROUNDING) + MIN_DISTANCE
+# The first value of a C-ordered array, or NULL if it is empty. A kernel that is called for every
+# block of every pass takes its arrays so, since memory views would hold the GIL for longer.
+cdef inline void* address(array) except? NULL:
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+    PyBuffer_Release(&view)
+    return view.buf if view.len else NULL
 
 
 cdef inline double row_distance(
@@ -49,3 +50,32 @@ cdef inline int32_t nearest_centre(
             label, nearest = cluster, distance
     min_distance[0] = nearest
     return label
+
+
+cdef inline void measure_rows(
+    const floating* X, Py_ssize_t n, Py_ssize_t d, const double* panels, Py_ssize_t width,
+    double* points, double* out,
+) noexcept nogil:
+    cdef Py_ssize_t whole = d - d % LANES64, step = d + LANES64, first, r, j, column
+    cdef Py_ssize_t ahead = max(TILE, PREFETCH_VALUES // d)
+    cdef const floating* x
+    cdef vec64 centres, diff
+    cdef vec64 sums[TILE]
+    for first from 0 <= first < n by TILE:
+        for r in range(TILE):
+            x = X + min(first + r, n - 1) * d
+            for j from 0 <= j < whole by LANES64:
+                store64(points + r * step + j, load64(x + j))
+            if whole < d:
+                store64(points + r * step + whole, load64_first(x + whole, d - whole))
+        for column from 0 <= column < width by LANES64:
+            for r in range(TILE):
+                sums[r] = splat64(0)
+            for j in range(d):
+                prefetch(X + (first + ahead) * d + j * TILE)
+                centres = load64(panels + column * d + j * LANES64)
+                for r in range(TILE):
+                    diff = centres - points[r * step + j]
+                    sums[r] += diff * diff
+            for r in range(TILE):
+                store64(out + min(first + r, n - 1) * width + column, sums[r])

@@ -1,12 +1,8 @@
 """The assignment step of k-means: finds each row's nearest centre exactly, from few distances.
 
-A row keeps an upper bound (`ub`) on the distance to its centre, and for each group of centres a
-lower bound (`lb`) on the distance to any other (Ding and others, 2015, "Yinyang K-Means").
-`update_bounds` is that paper's global filter, and `_group_filter` is its group filter.
-
-Rows that pass the filters are screened in float32, against the remaining groups only. Where the
-screen's rounding could change the winner, direct float64 differences decide, and ties go to the
-lowest cluster index.
+Rows that pass the global filter of `bounds.py` and the group filter are screened in float32,
+against the remaining groups only. Where the screen's rounding could change the winner, direct
+float64 differences decide, and ties go to the lowest cluster index.
 """
 
 from typing import NamedTuple
@@ -14,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
-from fastml._kernels.kmeans.distances import lower_bound, row_distance, upper_bound
+from fastml._kernels.kmeans.bounds import global_filter, lower_bound, upper_bound
+from fastml._kernels.kmeans.distances import row_distance
 from fastml._kernels.linalg.microkernel import multiply_add
 from fastml._kernels.linalg.packing import transpose_rows
 from fastml._kernels.linalg.views import block
@@ -22,11 +19,9 @@ from fastml._kernels.simd import (
     LANES32,
     Registers,
     Vector,
-    bits,
     flat,
     item,
     load,
-    lowest_bit,
     maximum,
     minimum,
     prefetch,
@@ -39,19 +34,11 @@ from fastml._kernels.simd import (
     store,
 )
 from fastml._layouts.design import Strided
-from fastml._layouts.kmeans import (
-    MASK_BITS,
-    MAX_DISTANCE,
-    MIN_DISTANCE,
-    ROUNDING,
-    TILE_CENTRES,
-    CentreScreen,
-)
+from fastml._layouts.kmeans import MAX_DISTANCE, MIN_DISTANCE, TILE_CENTRES, CentreScreen
 from fastml._typing import Array, Index, Read, Write
 
 TILE_ROWS = 2 * LANES32  # each vector lane holds one row
 PREFETCH_COLUMNS = 16  # columns between prefetches, which are two cache lines of float64
-PREFETCH_ROWS = 8 * MASK_BITS  # how far ahead the bounds are prefetched
 # Offsets in `found`, the results of screening a tile against a group: the index of the centre with
 # the lowest score, an upper and a lower bound on the distance to that centre, and a lower bound on
 # the distance to the group's other centres.
@@ -69,53 +56,27 @@ class SearchState(NamedTuple):
 
 
 @kernel
-def update_bounds(
-    labels: Read, drift: Read, group_drift: Read, upper: Write, lower: Write, candidates: Write
-) -> int:
-    """Widen the bounds by the centres' drift, and return how many rows need a search.
-
-    Those are the rows whose upper bound reaches a lower bound. They are listed in `candidates`.
-    """
-    n, count = len(labels), 0
-    for first in range(0, n, MASK_BITS):
-        size, mask = min(MASK_BITS, n - first), 0
-        for i in range(size):
-            upper[np.uint64(first + i)] += item(drift, item(labels, first + i))
-        for i in range(0, MASK_BITS, LANES32):
-            prefetch(labels, first + i + PREFETCH_ROWS)
-            prefetch(upper, first + i + PREFETCH_ROWS)
-            ub = load(upper, first + i) * (1 + ROUNDING)
-            store(upper, first + i, ub)
-            lowest = splat(np.float32(np.inf))
-            for group in range(len(group_drift)):
-                prefetch(lower, (group, first + i + PREFETCH_ROWS))
-                lb = (load(lower, (group, first + i)) - group_drift[group]) * (1 - ROUNDING)
-                store(lower, (group, first + i), lb)
-                lowest = minimum(lowest, lb)
-            mask |= bits(~(lowest > ub)) << i
-        if size < MASK_BITS:
-            mask &= (1 << size) - 1
-        while mask:
-            candidates[np.uint64(count)] = first + lowest_bit(mask)
-            count += 1
-            mask &= mask - 1
-    return count
+def update_bounds(drift: Read, labels: Read, upper: Write, lower: Write, rows: Write) -> int:
+    """Apply the global filter alone, for sparse rows. Return how many it has listed in `rows`."""
+    return global_filter(0, len(labels), drift, labels, upper, lower, rows)
 
 
 @kernel
 def search(
     X: Read,
-    rows: Read,
     screen: CentreScreen,
+    drift: Read,
     labels: Write,
     upper: Write,
     lower: Write,
     moves: Write,
 ) -> int:
-    """Recompute the labels and bounds of `rows`, and return how many rows changed cluster.
+    """Update the labels and bounds after a drift, and return how many rows changed cluster.
 
     Each such row is listed in `moves` as (row, old label).
     """
+    rows = np.empty(len(X), np.int32)
+    rows = rows[: global_filter(0, len(X), drift, labels, upper, lower, rows)]
     groups, queue = len(lower), np.empty(len(rows), np.int32)
     own = np.empty(len(rows) if groups > 1 else 0, np.int32)
     for i in range(len(own)):
@@ -123,7 +84,7 @@ def search(
     points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
     points = points[-np.int64(points.ctypes.data // 4) % LANES32 :]  # starts on a whole vector
     found = np.empty(4 * TILE_ROWS, np.float32)
-    state = SearchState(labels, upper, lower, moves, np.zeros(len(labels), np.bool_))
+    state = SearchState(labels, upper, lower, moves, np.empty(len(labels), np.bool_))
 
     # A row's own group comes first: it gives the tight upper bound that rules out most others.
     count = 0
@@ -193,7 +154,7 @@ def _screen_tile(
         ub = sqrt(best * screen.upper_factor + norms[half] * screen.slack + MIN_DISTANCE**2)
         in_range = norms[half] < MAX_DISTANCE**2
         store(found, INDEX + lane, reinterpret(lowest[half], np.int32) & screen.index_mask)
-        store(found, UPPER + lane, select(in_range, ub, np.inf))
+        store(found, UPPER + lane, select(maximum(best, norms[half]) < MAX_DISTANCE**2, ub, np.inf))
         store(found, LOWER + lane, select(in_range, sqrt(best * screen.lower_factor), 0))
         store(found, SECOND_LOWER + lane, sqrt(maximum(second[half], 0) * screen.lower_factor))
 
@@ -271,8 +232,10 @@ def _search_own_group(
             label, nearest, second = _nearest_member(X, row, screen.centres, members)
             state.upper[row] = upper_bound(nearest, screen.scale)
             lower[row] = lower_bound(second, screen.scale)
-        if label != state.labels[row]:
-            count = _move(row, label, state, count)
+        # Moves are too common and too irregular for a branch.
+        state.moves[np.uint64(count), 0], state.moves[np.uint64(count), 1] = row, state.labels[row]
+        state.moved[row] = has_moved = label != state.labels[row]
+        state.labels[row], count = label, count + has_moved
     return count
 
 

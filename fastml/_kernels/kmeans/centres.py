@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastml._kernels.jit import kernel
-from fastml._kernels.linalg.packing import transpose_rows
+from fastml._kernels.kmeans.distances import row_distance
+from fastml._kernels.linalg.packing import copy_rows, transpose_rows
 from fastml._kernels.linalg.views import block
 from fastml._kernels.simd import (
     LANES64,
@@ -17,8 +18,21 @@ from fastml._kernels.simd import (
     store_first,
     total,
 )
-from fastml._layouts.kmeans import TILE_CENTRES
+from fastml._layouts.kmeans import (
+    COUNT,
+    FAR_SQUARE,
+    MAGNITUDE,
+    PADDING_DISTANCE,
+    PEAK_WEIGHT,
+    ROUNDING,
+    TILE_CENTRES,
+    WEIGHT,
+)
 from fastml._typing import Read, Write
+
+# The limit on accumulated rounding error. Once the terms added to and removed from a cluster exceed
+# its contents by this factor, two digits have cancelled, and the sums are recomputed.
+MAX_ERROR_GROWTH = 2.0**7
 
 
 @kernel
@@ -37,21 +51,47 @@ def pack_tiles(
 ) -> None:
     """Write the `tiles` of a `CentreScreen`, with each |c|^2 multiplied by `norm_factor`.
 
-    The entries of members that are -1 are left unchanged.
+    `tiles` starts as zeros. A member of -1 or a far centre gets only a squared norm, which is huge.
     """
     d = centres.shape[1]
     for index in range(len(members)):
         c, tile, lane = members[index], index // TILE_CENTRES, index % TILE_CENTRES
         if c < 0:
+            tiles[tile, d * TILE_CENTRES + lane] = PADDING_DISTANCE
             continue
         squares = splat(0.0)
         for j in range(0, d, LANES64):
             point = (load64_first(centres, (c, j), d - j) - load64_first(origin, j, d - j)) * scale
             squares += point * point
+        if total(squares) > FAR_SQUARE:
+            tiles[tile, d * TILE_CENTRES + lane] = FAR_SQUARE / 9
+            continue
         for j in range(d):
             value = (item(centres, (c, j)) - item(origin, j)) * scale
             tiles[np.uint64(tile), np.uint64(j * TILE_CENTRES + lane)] = -2 * value
         tiles[tile, d * TILE_CENTRES + lane] = norm_factor * total(squares)
+
+
+@kernel
+def pack_points(centres: Read, origin: Read, scales: Read, points: Write) -> None:
+    """Write the `points` of a `WideScreen`, which start as zeros."""
+    k, d = centres.shape
+    copy_rows(block(centres, (0, 0), k, d), block(points, (0, 0), k, d), None, origin, None, scales)
+
+
+@kernel
+def measure_drift(centres: Read, before: Read, group_of: Read, scale: float, drift: Write) -> float:
+    """Write the `drift` of `bounds.global_filter`, which starts as zeros.
+
+    Return the sum of the centres' squared shifts.
+    """
+    groups, shift = len(drift) - len(centres), 0.0
+    for c in range(len(centres)):
+        squared = row_distance(centres, c, before, c)
+        drift[groups + c] = np.sqrt(squared) * scale * (1 + ROUNDING)
+        drift[group_of[c]] = max(drift[group_of[c]], drift[groups + c])
+        shift += squared
+    return shift
 
 
 @kernel
@@ -72,14 +112,20 @@ def split_columns(centres: Read, columns: Read, kept: Write, dropped: Write) -> 
 
 
 @kernel
-def add_changes(changes: Read, centres: Read, offsets: Write, largest: Write) -> None:
-    """Add partial sums to `offsets`, and write each cluster's largest absolute change to `largest`.
+def add_changes(changes: Read, centres: Read, offsets: Write, totals: Write) -> None:
+    """Add partial sums to `offsets` and to `totals`, which `ClusterMeans` describes.
 
     If `centres` is not empty, the sums come from `sparse_partial_sums`. The part that was summed
     about zero is then shifted to the centre first.
     """
     k, d = offsets.shape
     for c in range(k):
+        totals[COUNT, c] += changes[c, -1]
+        if totals[COUNT, c] <= 0:
+            for j in range(d):
+                offsets[c, j] = 0
+            totals[WEIGHT, c] = totals[PEAK_WEIGHT, c] = totals[MAGNITUDE, c] = 0
+            continue
         max_change = splat(0.0)
         for j in range(0, d, LANES64):
             change = load64_first(changes, (c, j), d - j)
@@ -88,27 +134,22 @@ def add_changes(changes: Read, centres: Read, offsets: Write, largest: Write) ->
                 change -= load64_first(centres, (c, j), d - j) * rest
             store_first(offsets, (c, j), load64_first(offsets, (c, j), d - j) + change, d - j)
             max_change = maximum(absolute(change), max_change)
-        largest[c] = greatest(max_change)
+        totals[WEIGHT, c] += changes[c, -2]
+        totals[PEAK_WEIGHT, c] = max(totals[PEAK_WEIGHT, c], totals[WEIGHT, c])
+        totals[MAGNITUDE, c] += greatest(max_change)
 
 
 @kernel
 def move_centres(
-    centres: Read,
-    targets: Read,
-    weights: Read,
-    to_float32: bool,
-    offsets: Write,
-    moved: Write,
-    largest: Write,
-) -> None:
+    centres: Read, targets: Read, to_float32: bool, offsets: Write, totals: Write, moved: Write
+) -> bool:
     """Write the new centres to `moved`: the `targets`, or the means if `targets` is empty.
 
-    The offsets are shifted to the new centres. `largest[0]` gets each centre's largest step in any
-    column, and `largest[1]` its largest absolute value.
+    The offsets are shifted to the new centres. Return whether the sums are still accurate.
     """
-    k, d = centres.shape
+    (k, d), is_accurate = centres.shape, True
     for c in range(k):
-        weight = weights[c]
+        weight = totals[WEIGHT, c]
         divisor, max_step, max_value = weight if weight > 0 else 1.0, splat(0.0), splat(0.0)
         for j in range(0, d, LANES64):
             old, offset = load64_first(centres, (c, j), d - j), load64_first(offsets, (c, j), d - j)
@@ -119,4 +160,8 @@ def move_centres(
             store_first(offsets, (c, j), offset - (new - old) * weight, d - j)
             max_step = maximum(absolute(new - old), max_step)
             max_value = maximum(absolute(new), max_value)
-        largest[0, c], largest[1, c] = greatest(max_step), greatest(max_value)
+        totals[MAGNITUDE, c] += totals[PEAK_WEIGHT, c] * greatest(max_step)
+        limit = MAX_ERROR_GROWTH * weight
+        if totals[MAGNITUDE, c] > limit * greatest(max_value) or totals[PEAK_WEIGHT, c] > limit:
+            is_accurate = False
+    return is_accurate

@@ -6,6 +6,7 @@
 import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
+from fastml._kernels.kmeans.bounds import lower_bound, upper_bound
 from fastml._kernels.simd import (
     LANES64,
     Vector,
@@ -23,7 +24,6 @@ from fastml._kernels.simd import (
     store,
     total,
 )
-from fastml._layouts.kmeans import MAX_DISTANCE, MIN_DISTANCE, ROUNDING
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Index, Read, Write
 
@@ -33,18 +33,6 @@ PREFETCH_VALUES = 512  # how far ahead the rows are prefetched
 # rounding error is then about 1e-12 of it. This limits a value's typical error, whereas
 # `_linalg/sqdist.py` bounds the worst case of a decision.
 TRUSTED_RATIO = 2.0**-12
-
-
-@inline
-def lower_bound(squared: float, scale: float) -> float:
-    """Return the distance in the screen's units, lowered to stay a lower bound in float32."""
-    return float(min(np.sqrt(squared) * scale * (1 - ROUNDING), MAX_DISTANCE))
-
-
-@inline
-def upper_bound(squared: float, scale: float) -> float:
-    """Return the distance in the screen's units, raised to stay an upper bound in float32."""
-    return float(np.sqrt(squared) * scale * (1 + ROUNDING) + MIN_DISTANCE)
 
 
 @inline
@@ -86,12 +74,18 @@ def assigned_distances(X: Read, centres: Read, labels: Read, out: Write) -> None
 @kernel
 def all_distances(X: Read, panels: Read, out: Write) -> None:
     """Write the squared distance from each row to the centre in every lane of the panels."""
-    n, d = X.shape
-    points, whole = np.empty((TILE, d + LANES64)), d - d % LANES64
+    measure_rows(X, 0, len(X), panels, np.empty((TILE, X.shape[1] + LANES64)), out)
+
+
+@helper
+def measure_rows(X: Array, start: int, stop: int, panels: Array, points: Array, out: Array) -> None:
+    """Do what `all_distances` does, for a range of rows. `points` is room for a tile of them."""
+    n, d = stop - start, X.shape[1]
+    whole = d - d % LANES64
     ahead = max(TILE, PREFETCH_VALUES // d)
     for first in range(0, n, TILE):
         for r in range(TILE):
-            row = min(first + r, n - 1)
+            row = start + min(first + r, n - 1)
             for j in range(0, whole, LANES64):
                 store(points, (r, j), load64(X, (row, j)))
             if whole < d:
@@ -99,34 +93,13 @@ def all_distances(X: Read, panels: Read, out: Write) -> None:
         for panel in range(len(panels)):
             sums = registers(splat(0.0), TILE)
             for j in range(d):
-                prefetch(X, (first + ahead, j * TILE))  # covers a whole later tile, in order
+                prefetch(X, (start + first + ahead, j * TILE))  # covers a later tile, in order
                 centres = load64(panels, (panel, j, 0))
                 for r in range(TILE):
                     diff = centres - item(points, (r, j))
                     sums[r] += diff * diff
             for r in range(TILE):
                 store(out, (min(first + r, n - 1), panel * LANES64), sums[r])
-
-
-@kernel
-def trial_potentials(
-    distances: Read, weights: Read, chunk: int, closest: Write, potentials: Write
-) -> None:
-    """Compute the potentials of one round of greedy k-means++.
-
-    Column 0 of `distances` is the centre last chosen, and lowers `closest`. Each entry of
-    `potentials` is then the weighted sum, over one chunk of rows, of the squared distance to the
-    closest centre if that column's centre were added.
-    """
-    for row in range(len(closest)):
-        closest[row] = min(closest[row], distances[row, 0])
-    for index in range(len(potentials)):
-        for column in range(0, distances.shape[1], LANES64):
-            potential = splat(0.0)
-            for row in range(index * chunk, min((index + 1) * chunk, len(closest))):
-                nearest = minimum(load64(distances, (row, column)), item(closest, row))
-                potential += nearest * (item(weights, row) if len(weights) else 1.0)
-            store(potentials, (index, column), potential)
 
 
 # A sparse row's squared distance is a sum over its stored columns, plus |c|^2 minus the centre's

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastml._backend import kernels
+from fastml._backend import MAX_SPEED, kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.sparse import Compressed
@@ -15,12 +15,11 @@ from fastml._typing import Array
 MAX_VALUE = 1e150  # sums of squares of anything larger may overflow
 MIN_VALUE = 1e-135  # if all of X is smaller, squared distances between its rows underflow
 MOMENTS_WORK = 8  # multiply-adds for each value
-PEAK_RATE = 1e11  # multiply-adds a second
 
 
 def least_seconds(blocks: Blocks, n_clusters: int, passes: int = 1) -> float:
     """Return a low estimate of the time that one core takes to search all rows `passes` times."""
-    return passes * blocks.size * n_clusters / PEAK_RATE
+    return passes * blocks.size * n_clusters / MAX_SPEED
 
 
 def magnitude(values: Array) -> float:
@@ -65,14 +64,14 @@ class Distances:
     def __init__(self, blocks: Blocks, centres: Array) -> None:
         self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
         if self.is_sparse:
-            panels, squares = self._panels, np.einsum("cj,cj->c", centres, centres)
+            panels, squares = self.panels, np.einsum("cj,cj->c", centres, centres)
             self._norms = np.empty((len(panels), 5, panels.shape[2]))
             owners = np.arange(self._norms[:, 0].size).reshape(len(panels), -1)
             self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
             kernels.kmeans.distances.split_norms(panels, self._norms)
 
     @cached_property
-    def _panels(self) -> Array:
+    def panels(self) -> Array:
         (k, d), lanes = self.centres.shape, kernels.kmeans.distances.LANES64
         panels = aligned_empty(-(-k // lanes) * d, lanes).reshape(-1, d, lanes)
         kernels.kmeans.centres.pack_panels(self.centres, panels)
@@ -88,28 +87,29 @@ class Distances:
         The result has a column for each centre, followed by padding up to a whole vector.
         """
         count = X.shape[0] if rows is None else len(rows)
-        out = np.empty((count, len(self._panels) * kernels.kmeans.distances.LANES64))
+        out = np.empty((count, len(self.panels) * kernels.kmeans.distances.LANES64))
         if self.is_sparse:
             rows = np.arange(count, dtype=np.int32) if rows is None else rows
-            kernels.kmeans.distances.sparse_all_distances(X, rows, self._panels, self._norms, out)
+            kernels.kmeans.distances.sparse_all_distances(X, rows, self.panels, self._norms, out)
         else:
-            kernels.kmeans.distances.all_distances(
-                X if rows is None else X[rows], self._panels, out
-            )
+            kernels.kmeans.distances.all_distances(X if rows is None else X[rows], self.panels, out)
         return out
 
-    def to_one(self, X: Any, rows: Array, centre: int) -> Array:
-        """Return the squared distances from `rows` to one of the centres."""
+    def to_one(self, X: Any, rows: slice, centre: int) -> Array:
+        """Return the squared distances from a range of rows to one of the centres."""
         if self.is_sparse:
-            return self.to_all(X, rows)[:, centre]
-        return self.to_assigned(X[rows], np.full(len(rows), centre, np.int32))
+            return self.to_all(X, np.arange(rows.start, rows.stop, dtype=np.int32))[:, centre]
+        out = np.empty(rows.stop - rows.start)
+        centres, labels = self.centres[centre:], np.zeros(len(out), np.int32)
+        kernels.kmeans.distances.assigned_distances(X[rows], centres, labels, out)
+        return out
 
     def to_assigned(self, X: Array | Compressed, labels: Array) -> Array:
         """Return the squared distance from each row to the centre of its label."""
         out = np.empty(len(labels))
         if self.is_sparse:
             kernels.kmeans.distances.sparse_assigned_distances(
-                X, self._panels, self._norms, labels, out
+                X, self.panels, self._norms, labels, out
             )
         else:
             kernels.kmeans.distances.assigned_distances(X, self.centres, labels, out)

@@ -21,9 +21,9 @@ def relocate_empty_clusters(
     blocks: Blocks, assigner: CentreAssigner, means: ClusterMeans
 ) -> Array | None:
     """Return the next centres, with the empty clusters relocated, or None if none can be."""
-    empty = np.flatnonzero(means.counts == 0).tolist()
-    if not empty:
+    if means.counts.all():
         return None
+    empty = np.flatnonzero(means.counts == 0).tolist()
     found = blocks.reduce(partial(_farthest, assigner, len(empty)), partial(_merge, len(empty)))
     if not len(found):
         return None

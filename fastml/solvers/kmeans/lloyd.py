@@ -6,17 +6,18 @@ centres, which have the data's dtype.
 """
 
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from functools import partial, reduce
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import backend_for
-from fastml._data.blocks import Block, Blocks
+from fastml._data.blocks import Block, Blocks, LocalBlocks
 from fastml._data.sources import as_blocks
 from fastml._linalg.column_moments import ColumnMoments
+from fastml._runtime.pool import map_reduce
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import warn, warn_unconverged
@@ -27,16 +28,22 @@ from fastml.solvers.kmeans.distances import (
     largest_value,
     least_seconds,
     magnitude,
-    paired_squared_distances,
 )
 from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
+from fastml.solvers.kmeans.groups import grouped_layout, is_wide
 from fastml.solvers.kmeans.result import KMeansResult
-from fastml.solvers.kmeans.seeding import SPARSE_WORK, kmeans_plusplus, random_rows
-from fastml.solvers.kmeans.small import is_small, lloyd_in_one_call
+from fastml.solvers.kmeans.seeding import (
+    SPARSE_WORK,
+    choose_greedily,
+    kmeans_plusplus,
+    random_rows,
+    trial_uniforms,
+)
+from fastml.solvers.kmeans.small import is_small, lloyd_in_one_call, pass_work
 from fastml.solvers.kmeans.sparse import restore_columns, select_columns, used_columns
 from fastml.solvers.kmeans.update import ClusterMeans, assign_and_sum, recompute_sums
 
-SEEDINGS: dict[str, Callable[..., Array]] = {"k-means++": kmeans_plusplus, "random": random_rows}
+SEEDINGS = "k-means++", "random"
 REGROUP_AT = 2  # by this iteration the centres have settled enough to be grouped
 MIN_PASSES = 5  # a run, or its seeding, seldom costs less than so many searches of all rows
 IMPROVEMENT_FACTOR = 1 - 1e-12  # a later start must beat an earlier one by more than rounding
@@ -45,6 +52,13 @@ MAX_GAIN = 10  # times `tol`, the fraction of the inertia that one more step may
 # the largest value of any centre.
 CENTRE_RESOLUTION = 2.0**-32
 CENTRE_BYTES = 56  # for each value of the centres: old and new ones, packed copies and sums
+# Runs go side by side if a pass has too little work to share among many cores, but enough that it
+# seldom holds the GIL. The work is that of `small.pass_work`.
+MIN_SIDE_BY_SIDE_WORK, MAX_SIDE_BY_SIDE_WORK = 1 << 24, 1 << 29
+MAX_SIDE_BY_SIDE_BYTES = 1 << 23  # what each of those runs may hold
+RUN_BYTES = 32  # for each row, with the lists of a pass
+
+Start: TypeAlias = Callable[[], Array]  # gives a run's starting centres, and draws no random number
 
 
 def fit_kmeans(
@@ -205,27 +219,43 @@ def cluster_blocks(
         used_columns(blocks, n_clusters) if isinstance(init, str) else None,
     )
     blocks = blocks if columns is None else select_columns(blocks, columns)
-    start = _initialiser(blocks, n_clusters, init, _checks.random_state(random_state))
+    draw_start = _initialiser(blocks, n_clusters, init, _checks.random_state(random_state))
     if n_init > 1 and not (isinstance(init, str) or callable(init)):
         warn(f"The centres are given, so one run is made and not n_init={n_init}.", RuntimeWarning)
         n_init = 1
     with backend_for(least_seconds(blocks, n_clusters, n_init * min(max_iter, MIN_PASSES))):
         variance = _total_variance(moments or checked_moments(blocks))
 
-        best = None
-        for _ in range(n_init):
+        def run(own: Blocks, start: Start) -> KMeansResult:
             with progress("k-means", max_iter, verbose) as advance:
-                result = _run(blocks, start(), max_iter, tol, variance, d, advance, labelled)
-            if best is None or result.inertia < IMPROVEMENT_FACTOR * best.inertia:
-                best = result
+                return _run(own, start(), max_iter, tol, variance, d, advance, labelled)
+
+        starts = (draw_start() for _ in range(n_init))
+        if isinstance(blocks, LocalBlocks) and not verbose and _suits_one_core(blocks, n_clusters):
+            best = map_reduce(lambda start: run(blocks.with_own_caches(), start), starts, _better)
+        else:
+            best = reduce(_better, (run(blocks, start) for start in starts))
     blocks.clear_caches()
-    assert best is not None
     if columns is None:
         return best
     centres, offsets = (
         restore_columns(values, columns, d) for values in (best.centres, best.offsets)
     )
     return best._replace(centres=centres, offsets=offsets)
+
+
+def _suits_one_core(blocks: Blocks, n_clusters: int) -> bool:
+    """Return whether several runs should go side by side, and not share out their passes."""
+    n, d = blocks.shape
+    return (
+        blocks.in_memory
+        and MIN_SIDE_BY_SIDE_WORK <= pass_work(blocks, n_clusters) <= MAX_SIDE_BY_SIDE_WORK
+        and RUN_BYTES * n + CENTRE_BYTES * n_clusters * d <= MAX_SIDE_BY_SIDE_BYTES
+    )
+
+
+def _better(first: KMeansResult, second: KMeansResult) -> KMeansResult:
+    return second if second.inertia < IMPROVEMENT_FACTOR * first.inertia else first
 
 
 def _run(
@@ -269,8 +299,10 @@ def _has_converged(result: KMeansResult, tol: float) -> bool:
 
 
 def choose_route(blocks: Blocks, n_clusters: int) -> str:
-    """Return the name of the route that the iterations take: "small" or "bounds"."""
-    return "small" if is_small(blocks, n_clusters) else "bounds"
+    """Return the name of the route that the iterations take: "small", "bounds" or "wide"."""
+    if is_small(blocks, n_clusters):
+        return "small"
+    return "wide" if is_wide(blocks, n_clusters) else "bounds"
 
 
 def _lloyd(
@@ -286,32 +318,25 @@ def _lloyd(
     if route == "small" and (result := lloyd_in_one_call(blocks, centres, max_iter, shift_tol)):
         advance(result.n_iter)
         return result
-    means = ClusterMeans.empty(blocks, centres)
-    assigner, _ = assign(blocks, None, means)
+    means = ClusterMeans(blocks, centres)
+    step = AssignmentStep(blocks, None, centres)
+    means.add(assign_and_sum(blocks, step).changes)
     n_iter, moves, converged = 0, blocks.shape[0], False
     while n_iter < max_iter and not converged:
         n_iter += 1
         advance(moved=moves)
-        relocated = relocate_empty_clusters(blocks, assigner, means)
+        relocated = relocate_empty_clusters(blocks, step.after, means)
         if moves == 0 and relocated is None:
             break
         while not means.move(relocated):
-            means = recompute_sums(blocks, assigner, means.centres)
-        shift = paired_squared_distances(means.centres, assigner.centres).sum()
-        assigner, moves = assign(blocks, assigner, means, regroup=n_iter == REGROUP_AT)
+            means = recompute_sums(blocks, step.after, means.centres)
+        layout = grouped_layout(blocks, means.centres, route) if n_iter == REGROUP_AT else None
+        step = AssignmentStep(blocks, step.after, means.centres, layout)
+        _, changes, moves = assign_and_sum(blocks, step)
+        means.add(changes)
         # After even the smallest shift, an empty cluster may find a row that it could not before.
-        converged = bool(relocated is None and shift <= (shift_tol if means.counts.all() else 0))
-    return summarise(blocks, assigner, means, n_iter, converged or moves == 0, labelled)
-
-
-def assign(
-    blocks: Blocks, before: CentreAssigner | None, means: ClusterMeans, regroup: bool = False
-) -> tuple[CentreAssigner, int]:
-    """Assign each row to its nearest centre, update `means`, and return the assigner and moves."""
-    step = AssignmentStep(blocks, before, means.centres, regroup=regroup)
-    sums = assign_and_sum(blocks, step)
-    means.add(sums.changes)
-    return step.after, sums.moves
+        converged = relocated is None and step.shift <= (shift_tol if means.counts.all() else 0)
+    return summarise(blocks, step.after, means, n_iter, converged or moves == 0, labelled)
 
 
 def summarise(
@@ -329,7 +354,7 @@ def summarise(
         inertia_of(blocks, assigner),
         n_iter,
         converged,
-        means.weights,
+        means.weights.copy(),
         means.offsets,
     )
 
@@ -366,15 +391,21 @@ def _checked_centres(name: str, centres: Any, shape: tuple[int | None, int], dty
 
 def _initialiser(
     blocks: Blocks, n_clusters: int, init: Any, rng: np.random.RandomState
-) -> Callable[[], Array]:
-    """Return a function that gives the starting centres of one run."""
+) -> Callable[[], Start]:
+    """Return a function that draws the random numbers of one run, so that runs need no order."""
     checked = partial(_checked_centres, shape=(n_clusters, blocks.shape[1]), dtype=blocks.dtype)
     if callable(init):
-        return lambda: checked("The result of init", init(n_clusters, random_state=rng))
-    if isinstance(init, str) or np.isscalar(init) or init is None:
-        seeding = SEEDINGS[_checks.choice("init", init, SEEDINGS)]
-        return lambda: blocks.take(seeding(blocks, n_clusters, rng))
-    return checked("init", init).copy
+        return lambda: checked("The result of init", init(n_clusters, random_state=rng)).copy
+    if not (isinstance(init, str) or np.isscalar(init) or init is None):
+        given = checked("init", init)
+        return lambda: given.copy
+    if _checks.choice("init", init, SEEDINGS) == "random":
+        return lambda: partial(blocks.take, random_rows(blocks, n_clusters, rng))
+    return lambda: partial(_greedy_centres, blocks, trial_uniforms(blocks, n_clusters, rng))
+
+
+def _greedy_centres(blocks: Blocks, uniforms: list[Array]) -> Array:
+    return blocks.take(choose_greedily(blocks, uniforms))
 
 
 def _total_variance(moments: ColumnMoments) -> float:

@@ -11,7 +11,7 @@ from fastml._backend import backend_for, kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
 from fastml._typing import Array, Matrix
-from fastml.solvers.kmeans.assign import CentreAssigner
+from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner
 from fastml.solvers.kmeans.distances import (
     MAX_VALUE,
     Distances,
@@ -21,11 +21,11 @@ from fastml.solvers.kmeans.distances import (
     magnitude,
 )
 from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
-from fastml.solvers.kmeans.lloyd import assign, inertia_of, kmeans_blocks, summarise
+from fastml.solvers.kmeans.lloyd import inertia_of, kmeans_blocks, summarise
 from fastml.solvers.kmeans.result import KMeansResult
 from fastml.solvers.kmeans.sparse import drop_unused_columns, select_rows
 from fastml.solvers.kmeans.sparse_screen import is_worth_screening, screened_labels
-from fastml.solvers.kmeans.update import ClusterMeans
+from fastml.solvers.kmeans.update import ClusterMeans, assign_and_sum
 
 # Each of these rows takes one pass over the centres. For more rows, it pays to check and pack the
 # centres first.
@@ -151,9 +151,11 @@ def update_kmeans(
         raise ValueError(f"X is too large for the centres, which are {dtype}.")
 
     def joined(centres: Array) -> tuple[CentreAssigner, ClusterMeans]:
-        means = ClusterMeans(blocks, centres, offsets.copy(), weights, np.sign(weights), dtype)
-        assigner, _ = assign(blocks, None, means)
-        return assigner, means
+        means = ClusterMeans(blocks, centres, dtype)
+        means.resume(weights, offsets)
+        step = AssignmentStep(blocks, None, centres)
+        means.add(assign_and_sum(blocks, step).changes)
+        return step.after, means
 
     with backend_for(least_seconds(blocks, len(centres))):
         assigner, means = joined(centres)

@@ -1,4 +1,4 @@
-"""Prepares the centres for the float32 screen: its origin, scale, groups and error bounds."""
+"""Prepares the centres for the float32 screen: its origin, scale and error bounds."""
 
 import math
 from typing import NamedTuple
@@ -7,13 +7,8 @@ import numpy as np
 
 from fastml._backend import kernels
 from fastml._data.blocks import Blocks
-from fastml._layouts.kmeans import (
-    MAX_DISTANCE,
-    PADDING_DISTANCE,
-    ROUNDING,
-    TILE_CENTRES,
-    CentreScreen,
-)
+from fastml._layouts.aligned import aligned_zeros
+from fastml._layouts.kmeans import LINE_VALUES, ROUNDING, TILE_CENTRES, CentreScreen, WideScreen
 from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import paired_squared_distances
@@ -21,7 +16,7 @@ from fastml.solvers.kmeans.distances import paired_squared_distances
 UNIT_ROUNDOFF = 2.0**-24
 MAX_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
 MAX_GROUP_SIZE = 1024  # a centre's index in its group overwrites up to ten bits of its score
-SPLIT_ROUNDS = 3  # iterations of balanced 2-means; groups need only be roughly compact
+MAX_SPREAD_RATIO = 2.0**20  # a centre so far beyond the lower quartile does not set the scale
 
 
 class ScreenLayout(NamedTuple):
@@ -31,29 +26,29 @@ class ScreenLayout(NamedTuple):
     scale: float  # a power of two
     members: Array  # as in `CentreScreen`
     group_of: Array
-
-    def is_in_range(self, centres: Array) -> bool:
-        """Return whether the centres are near enough to the origin not to overflow float32."""
-        return _spread(centres, self.origin) * self.scale < MAX_DISTANCE
+    is_wide: bool = False  # whether the centres are packed as a `WideScreen`
 
 
-def make_layout(blocks: Blocks, centres: Array, max_groups: int) -> ScreenLayout:
-    """Group the centres, and put the origin at a median of them, which resists outliers."""
+def make_layout(blocks: Blocks, centres: Array) -> ScreenLayout:
+    """Return a layout with as few groups as possible. Its origin and scale resist outliers."""
     k, limits = len(centres), np.finfo(blocks.dtype)
     middle = centres[0] if blocks.is_sparse else _ninther(centres)  # sparse rows need only a scale
     origin = middle.clip(limits.min, limits.max).astype(blocks.dtype)
     exponent = math.frexp(_spread(centres, origin))[1]
     scale = math.ldexp(1.0, min(-exponent, limits.maxexp - 1))
-    size = k if blocks.is_sparse else _group_size(k, max_groups)
-    groups = np.split(np.arange(k), range(size, k, size))
-    if min(max_groups, len(groups)) > 1:
-        groups = _split((centres - origin) * scale, np.arange(k), size)
+    size = k if blocks.is_sparse else min(-(-k // TILE_CENTRES) * TILE_CENTRES, MAX_GROUP_SIZE)
+    groups = [np.arange(first, min(first + size, k)) for first in range(0, k, size)]
+    return ScreenLayout(origin, scale, *membership(groups, size))
+
+
+def membership(groups: list[Array], size: int) -> tuple[Array, Array]:
+    """Return the `members` and `group_of` of a layout, given the clusters of each group."""
     members = np.full((len(groups), size), -1, np.int32)
-    group_of = np.empty(k, np.int32)
+    group_of = np.empty(sum(map(len, groups)), np.int32)
     for group, clusters in enumerate(groups):
         members[group, : len(clusters)] = np.sort(clusters)
         group_of[clusters] = group
-    return ScreenLayout(origin, scale, members, group_of)
+    return members, group_of
 
 
 def _ninther(centres: Array) -> Array:
@@ -62,16 +57,11 @@ def _ninther(centres: Array) -> Array:
 
 
 def _spread(centres: Array, origin: Array) -> float:
-    """Return the largest distance from the origin to a centre."""
-    return math.sqrt(paired_squared_distances(centres, origin[None].astype(np.float64)).max())
-
-
-def _group_size(k: int, max_groups: int) -> int:
-    """Return the smallest multiple of TILE_CENTRES that gives at most `max_groups` groups.
-
-    It is capped at MAX_GROUP_SIZE, so very many centres give more groups than that.
-    """
-    return min(math.ceil(k / (max_groups * TILE_CENTRES)) * TILE_CENTRES, MAX_GROUP_SIZE)
+    """Return the largest distance from the origin to a centre, within a limit for outliers."""
+    squares = paired_squared_distances(centres, origin[None].astype(np.float64))
+    if not len(squares := np.sort(squares[squares > 0])):
+        return 0.0
+    return min(math.sqrt(squares[-1]), MAX_SPREAD_RATIO * math.sqrt(squares[len(squares) // 4]))
 
 
 def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
@@ -89,7 +79,6 @@ def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
         lower_factor = 0.0
 
     tiles = np.zeros((layout.members.size // TILE_CENTRES, (d + 1) * TILE_CENTRES), np.float32)
-    tiles[:, -TILE_CENTRES:] = PADDING_DISTANCE
     origin = layout.origin.astype(np.float64)
     kernels.kmeans.centres.pack_tiles(
         centres, layout.members.ravel(), origin, layout.scale, 1 - error, tiles
@@ -109,15 +98,14 @@ def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
     )
 
 
-def _split(points: Array, clusters: Array, size: int) -> list[Array]:
-    """Split the clusters recursively into groups of at most `size` that lie close together."""
-    if len(clusters) <= size:
-        return [clusters]
-    cut = math.ceil(len(clusters) / size) // 2 * size
-    offsets = points[clusters] - points[clusters].mean(0)
-    direction = offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()]
-    for _ in range(SPLIT_ROUNDS):
-        order = np.argsort(np.einsum("ij,j->i", offsets, direction))
-        direction = offsets[order[cut:]].sum(0)
-    near, far = clusters[order[:cut]], clusters[order[cut:]]
-    return _split(points, near, size) + _split(points, far, size)
+def make_wide_screen(centres: Array, layout: ScreenLayout) -> WideScreen:
+    """Pack the centres as float32 rows, and bound the rounding of a distance to them."""
+    d, origin = centres.shape[1], layout.origin.astype(np.float64)
+    points = aligned_zeros((len(centres), -(-d // LINE_VALUES) * LINE_VALUES), np.float32)
+    kernels.kmeans.centres.pack_points(centres, origin, np.full(len(centres), layout.scale), points)
+    # Packing moves z and c by u |z| and u |c|, where |c| <= |z| + |z - c|. A squared difference
+    # then meets fewer than d + 8 roundings, and the bound a few more.
+    factor = math.exp(-(d + 16) * UNIT_ROUNDOFF)
+    return WideScreen(
+        centres, layout.members, layout.group_of, points, layout.origin, layout.scale, factor
+    )

@@ -7,6 +7,7 @@ Both methods use the generator as scikit-learn does, so that a seed picks the sa
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -16,13 +17,13 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
-from fastml._runtime.pool import checkpoint, spans
+from fastml._runtime.pool import checkpoint
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import Distances
 
 CACHE_KEY = "kmeans++"
 # The potential is summed for each chunk of rows, so that a draw reads only one chunk again.
-MAX_CHUNK_ROWS, MIN_CHUNKS = 64, 256
+MIN_CHUNK_ROWS, MAX_CHUNK_ROWS, CHUNK_VALUES, MIN_CHUNKS = 16, 64, 4096, 256
 VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 3, 8  # multiply-adds for each trial in a round
 MIN_TRIALS = 16  # fewer trials cost about as much, since reading the rows dominates
 TRIAL_BYTES = 24  # for each value of a trial, with its packed copies
@@ -49,32 +50,44 @@ def random_rows(blocks: Blocks, count: int, rng: np.random.RandomState) -> Array
 def kmeans_plusplus(
     blocks: Blocks, n_clusters: int, rng: np.random.RandomState, n_trials: int | None = None
 ) -> Array:
-    """Return the indices of the rows that greedy k-means++ chooses as centres.
+    """Return the indices of the rows that greedy k-means++ chooses as centres."""
+    return choose_greedily(blocks, trial_uniforms(blocks, n_clusters, rng, n_trials))
 
-    Each round draws `n_trials` rows in proportion to their weighted squared distance to the closest
-    centre so far, and keeps the one that gives the lowest potential. A round is one pass, which
-    both applies the centre last chosen and computes the potentials of the new trials.
-    """
+
+def trial_uniforms(
+    blocks: Blocks, n_clusters: int, rng: np.random.RandomState, n_trials: int | None = None
+) -> list[Array]:
+    """Return the random numbers of k-means++: for each round, one for each trial."""
     n_trials = n_trials or 2 + int(math.log(n_clusters))
-    size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * MIN_CHUNKS)  # with the potentials
+    size = n_trials * (TRIAL_BYTES * blocks.shape[1] + 8 * (MIN_CHUNKS + n_clusters))
     _checks.check_memory(f"{n_trials:,} trials of a centre", size)
-    lanes, value_work = max(n_trials, MIN_TRIALS), SPARSE_WORK if blocks.is_sparse else VALUE_WORK
+    return [rng.random_sample(1), *rng.random_sample((n_clusters - 1, n_trials))]
+
+
+def choose_greedily(blocks: Blocks, uniforms: list[Array]) -> Array:
+    """Return the indices of the rows that greedy k-means++ chooses with these `trial_uniforms`.
+
+    Each round draws rows in proportion to their weighted squared distance to the closest centre so
+    far, and keeps the one that gives the lowest potential. A round is one pass, which both applies
+    the centre last chosen and computes the potentials of the new trials.
+    """
+    lanes = max(len(uniforms[-1]), MIN_TRIALS)
+    value_work = SPARSE_WORK if blocks.is_sparse else VALUE_WORK
     blocks = blocks.reblock(lanes * value_work, lanes * ROW_WORK)
     starts, masses, _ = _block_weights(blocks, [])
-    rows = _draw(blocks, partial(_by_weight, []), starts, masses, rng.random_sample(1))
-    centres = np.empty((n_clusters, blocks.shape[1]))
-    trials = rows[:]
-    for count in range(n_clusters):
+    trials = _draw(blocks, partial(_by_weight, []), starts, masses, uniforms[0])
+    rows, centres = np.empty(len(uniforms), np.int64), np.empty((len(uniforms), blocks.shape[1]))
+    for count in range(len(rows)):
         points = blocks.take(np.array(trials))
         round_ = _SeedingRound(blocks, centres[:count], points)
-        potentials = np.array(blocks.map(round_.potentials))
+        potentials = np.array(blocks.map(round_.potentials))[:, 1 : 1 + len(trials)]
         best = potentials.sum(0).argmin()
-        rows[count:], centres[count], masses = [trials[best]], points[best], potentials[:, best]
+        rows[count], centres[count], masses = trials[best], points[best], potentials[:, best]
         # With no mass left every row is a centre already, and the last trials serve again.
-        if count + 1 < n_clusters and masses.any():
+        if count + 1 < len(rows) and masses.any():
             locate = partial(round_.locate, 1 + best)
-            trials = _draw(blocks, locate, starts, masses, rng.random_sample(n_trials))
-    return np.array(rows)
+            trials = _draw(blocks, locate, starts, masses, uniforms[count + 1])
+    return rows
 
 
 class _SeedingState(NamedTuple):
@@ -82,43 +95,39 @@ class _SeedingState(NamedTuple):
 
     n_chosen: int  # the number of centres chosen before that round
     closest: Array  # each row's squared distance to the closest of them
-    potentials: Array  # for each chunk of rows and each column of the round
+    potentials: Array  # for each chunk of rows and then for all, and for each point of the round
 
 
 class _SeedingRound:
     """One round of k-means++.
 
-    Column 0 of its distances is the centre last chosen, and the other columns are the trials. In
-    the first round, column 0 repeats the only trial.
+    Its point 0 is the centre last chosen, and the other points are the trials. In the first round,
+    point 0 repeats the only trial.
     """
 
     def __init__(self, blocks: Blocks, chosen: Array, trials: Array) -> None:
-        self.chosen, self.distances_to, self.n_trials = (
-            chosen,
-            partial(Distances, blocks),
-            len(trials),
-        )
-        self.chunk = min(math.ceil(blocks.shape[0] / MIN_CHUNKS), MAX_CHUNK_ROWS)
-        self.distances = self.distances_to(
-            np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
-        )
+        self.blocks, self.chosen, n = blocks, chosen, blocks.shape[0]
+        points = np.concatenate([chosen[-1:] if len(chosen) else trials, trials])
+        self.distances = Distances(blocks, points)
+        rows = min(max(CHUNK_VALUES * n // (blocks.size + 1), MIN_CHUNK_ROWS), MAX_CHUNK_ROWS)
+        self.chunk = min(math.ceil(n / MIN_CHUNKS), rows)
 
     def potentials(self, block: Block) -> Array:
-        """Return, for each trial, the block's potential if that trial were chosen."""
-        totals: Array = self._state(block).potentials.sum(0)
-        return totals[1 : 1 + self.n_trials]
+        """Return, for each point, the block's potential if that point were added."""
+        totals: Array = self._state(block).potentials[-1]
+        return totals
 
-    def locate(self, column: int, block: Block, targets: Array) -> Array:
-        """Return the rows at which the running sum of one column's potential passes `targets`."""
-        _, closest, potentials = self._state(block)
-        chunks, remainders = _split(potentials[:, column], targets)
-        # A short chunk repeats its last row, beyond the total that any target reaches.
-        rows = np.minimum(chunks[:, None] * self.chunk + np.arange(self.chunk), len(block) - 1)
-        distances = self.distances.to_one(block.X, rows.ravel().astype(np.int32), column)
-        masses = np.minimum(closest[rows], distances.reshape(rows.shape))
-        totals = (masses * block.weights[rows] if len(block.weights) else masses).cumsum(1)
-        short = (totals <= remainders[:, None]) & (totals < totals[:, -1:])  # as in `_locate`
-        return np.asarray(rows[np.arange(len(rows)), short.sum(1)])
+    def locate(self, point: int, block: Block, targets: list[float]) -> list[int]:
+        """Return the rows at which the running sum of one point's potential passes `targets`."""
+        state, locate, found = self._state(block), kernels.kmeans.seeding.locate, []
+        for target in targets:
+            chunk, remainder = locate(state.potentials[:-1, point].copy(), target)
+            rows = slice(chunk * self.chunk, min((chunk + 1) * self.chunk, len(block)))
+            masses = np.minimum(state.closest[rows], self.distances.to_one(block.X, rows, point))
+            if len(block.weights):
+                masses *= block.weights[rows]
+            found.append(rows.start + locate(masses, remainder)[0])
+        return found
 
     def _state(self, block: Block) -> _SeedingState:
         """Return the block's state for this round, catching up on centres that it has missed."""
@@ -127,46 +136,55 @@ class _SeedingRound:
             return kept
         # A row without weight counts as a centre, so that no distance of its own matters.
         closest = np.where(_weights(block), np.inf, 0) if kept is None else kept.closest
-        missed = self.chosen[0 if kept is None else max(kept.n_chosen, 1) : -1]
-        for some in spans(len(missed), REBUILD_CENTRES):
+        for first in range(kept.n_chosen if kept else 0, len(self.chosen) - 1, REBUILD_CENTRES):
             checkpoint()
-            distances = self.distances_to(missed[some]).to_all(block.X)[:, : some.stop - some.start]
+            missed = self.chosen[:-1][first : first + REBUILD_CENTRES]
+            distances = Distances(self.blocks, missed).to_all(block.X)[:, : len(missed)]
             np.minimum(closest, distances.min(1), out=closest)
-        distances = self.distances.to_all(block.X)
-        potentials = np.empty((math.ceil(len(block) / self.chunk), distances.shape[1]))
-        kernels.kmeans.distances.trial_potentials(
-            distances, block.weights, self.chunk, closest, potentials
-        )
-        block.cache[CACHE_KEY] = state = _SeedingState(len(self.chosen), closest, potentials)
+        state = _SeedingState(len(self.chosen), closest, self._potentials(block, closest))
+        block.cache[CACHE_KEY] = state
         return state
+
+    def _potentials(self, block: Block, closest: Array) -> Array:
+        """Lower `closest` by point 0, and return the potentials of a `_SeedingState`."""
+        X, weights, chunk, seeding = block.X, block.weights, self.chunk, kernels.kmeans.seeding
+        n_sums = -(-len(closest) // chunk) + 1
+        if self.blocks.is_sparse:
+            distances = self.distances.to_all(X)
+            potentials = np.empty((n_sums, distances.shape[1]))
+            seeding.potentials_from_distances(distances, weights, chunk, closest, potentials)
+        else:
+            panels = self.distances.panels
+            potentials = np.empty((n_sums, len(panels) * panels.shape[2]))
+            seeding.dense_potentials(X, weights, panels, chunk, closest, potentials)
+        return potentials
 
 
 def _draw(
     blocks: Blocks,
-    locate: Callable[[Block, Array], Array],
+    locate: Callable[[Block, list[float]], list[int]],
     starts: Array,
     masses: Array,
     uniforms: Array,
 ) -> list[int]:
     """Draw a row for each uniform number, in proportion to its mass: first a block, then a row."""
-    numbers, remainders = _split(masses, uniforms * masses.sum())
-    firsts = starts[numbers]
-
-    def task(block: Block) -> tuple[Array, Array]:
-        here = firsts == block.rows.start
-        return here, locate(block, remainders[here])
-
-    rows = firsts.copy()
-    for here, found in blocks.at(firsts.tolist(), task):
-        rows[here] += found
-    return list(rows.tolist())
-
-
-def _split(masses: Array, targets: Array) -> tuple[Array, Array]:
-    """Return the parts in which the cumulative mass passes the targets, and the remainders."""
     totals = masses.cumsum()
-    parts = _locate(totals, targets)
-    return parts, np.maximum(targets - (totals - masses)[parts], 0)
+    targets = uniforms * totals[-1]
+    numbers = _locate(totals, targets)
+    remainders = np.maximum(targets - (totals - masses)[numbers], 0).tolist()
+    firsts, draws_in = starts[numbers].tolist(), defaultdict(list)
+    for draw, first in enumerate(firsts):
+        draws_in[first].append(draw)
+
+    def task(block: Block) -> tuple[list[int], list[int]]:
+        draws = draws_in[block.rows.start]
+        return draws, locate(block, [remainders[draw] for draw in draws])
+
+    rows: list[int] = firsts.copy()
+    for draws, found in blocks.at(firsts, task):
+        for draw, row in zip(draws, found, strict=True):
+            rows[draw] += row
+    return rows
 
 
 def _locate(totals: Array, targets: Array) -> Array:
@@ -191,8 +209,8 @@ def _block_weights(blocks: Blocks, drawn: list[int]) -> tuple[Array, Array, int]
     return np.array(starts), np.array(masses), sum(counts)
 
 
-def _by_weight(drawn: list[int], block: Block, targets: Array) -> Array:
-    return _locate(_weights_without(drawn, block).cumsum(), targets)
+def _by_weight(drawn: list[int], block: Block, targets: list[float]) -> list[int]:
+    return list(_locate(_weights_without(drawn, block).cumsum(), np.array(targets)).tolist())
 
 
 def _weights_without(drawn: list[int], block: Block) -> Array:

@@ -12,9 +12,13 @@ PAIR_WORK = 32  # what a distance costs beyond its columns
 MAX_ITERATIONS = 300  # in one kernel call, so that Ctrl-C is not kept waiting
 
 
+def pass_work(blocks: Blocks, n_clusters: int) -> int:
+    """Return the multiply-adds that the distances from all rows to all centres cost."""
+    return n_clusters * (blocks.size + blocks.shape[0] * PAIR_WORK)
+
+
 def is_small(blocks: Blocks, n_clusters: int) -> bool:
-    n, d = blocks.shape
-    return not (blocks.is_sparse or blocks.is_lazy) and n * n_clusters * (d + PAIR_WORK) <= MAX_WORK
+    return not (blocks.is_sparse or blocks.is_lazy) and pass_work(blocks, n_clusters) <= MAX_WORK
 
 
 def lloyd_in_one_call(

@@ -4,7 +4,6 @@ Sums are taken about each cluster's own centre, so they stay small whatever the 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,12 +11,9 @@ import numpy as np
 
 from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
+from fastml._layouts.kmeans import COUNT, MAGNITUDE, PEAK_WEIGHT, WEIGHT
 from fastml._typing import Array
 from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner, initial_moves
-
-# The limit on accumulated rounding error. Once the terms added to and removed from a cluster exceed
-# its contents by this factor, two digits have cancelled, and the sums are recomputed.
-MAX_ERROR_GROWTH = 2.0**7
 
 
 class PartialSums(NamedTuple):
@@ -33,39 +29,28 @@ class PartialSums(NamedTuple):
     moves: int  # the number of moves by rows of positive weight
 
 
-@dataclass
 class ClusterMeans:
-    """The centres and running sums of the clusters.
+    """The centres and running sums of the clusters, which are empty at first.
 
     The centres are stored as float64, but take only values that `dtype` can represent.
     """
 
-    blocks: Blocks
-    centres: Array
-    offsets: Array  # the weighted sum of x - centre over each cluster; changed in place
-    weights: Array
-    counts: Array  # the number of rows of positive weight
-    dtype: np.dtype[Any]
+    def __init__(self, blocks: Blocks, centres: Array, dtype: np.dtype[Any] | None = None) -> None:
+        self.is_sparse, self.centres = blocks.is_sparse, centres
+        self.dtype = blocks.dtype if dtype is None else dtype
+        self.offsets = np.zeros(centres.shape)  # the weighted sum of x - centre over each cluster
+        self.totals = np.zeros((4, len(centres)))
+        self.counts, self.weights = self.totals[COUNT], self.totals[WEIGHT]
 
-    def __post_init__(self) -> None:
-        # These track the size of the terms that went through the sums, and so their rounding error.
-        self.peak_weights, self.summed_magnitudes = self.weights, np.zeros(len(self.centres))
-
-    @classmethod
-    def empty(cls, blocks: Blocks, centres: Array) -> "ClusterMeans":
-        k = len(centres)
-        return cls(blocks, centres, np.zeros(centres.shape), np.zeros(k), np.zeros(k), blocks.dtype)
+    def resume(self, weights: Array, offsets: Array) -> None:
+        """Start from the sums of an earlier result."""
+        self.weights[:] = self.totals[PEAK_WEIGHT] = weights
+        self.counts[:], self.offsets[:] = np.sign(weights), offsets
 
     def add(self, changes: Array) -> None:
         """Add the `changes` of a `PartialSums` that covers all clusters."""
-        self.counts = self.counts + changes[:, -1]
-        filled, largest = self.counts > 0, np.empty(len(changes))
-        self.weights = np.where(filled, self.weights + changes[:, -2], 0)
-        about = self.centres if self.blocks.is_sparse else self.centres[:0]
-        kernels.kmeans.centres.add_changes(changes, about, self.offsets, largest)
-        self.offsets[~filled] = 0
-        self.peak_weights = np.maximum(self.peak_weights, self.weights) * filled
-        self.summed_magnitudes = (self.summed_magnitudes + largest) * filled
+        about = self.centres if self.is_sparse else self.centres[:0]
+        kernels.kmeans.centres.add_changes(changes, about, self.offsets, self.totals)
 
     def means(self) -> Array:
         """Return the mean of each cluster. An empty cluster keeps its centre."""
@@ -74,15 +59,10 @@ class ClusterMeans:
     def move(self, targets: Array | None = None) -> bool:
         """Move the centres to `targets` or to the means. Return whether the sums are accurate."""
         old, to_float32 = self.centres, self.dtype == np.float32
-        self.centres, largest = np.empty(old.shape), np.empty((2, len(old)))
-        targets = old[:0] if targets is None else targets
-        kernels.kmeans.centres.move_centres(
-            old, targets, self.weights, to_float32, self.offsets, self.centres, largest
+        self.centres, targets = np.empty(old.shape), old[:0] if targets is None else targets
+        return kernels.kmeans.centres.move_centres(
+            old, targets, to_float32, self.offsets, self.totals, self.centres
         )
-        self.summed_magnitudes += self.peak_weights * largest[0]
-        limit = MAX_ERROR_GROWTH * self.weights
-        cancelled = (self.summed_magnitudes > limit * largest[1]) | (self.peak_weights > limit)
-        return not cancelled.any()
 
 
 def assign_and_sum(blocks: Blocks, step: AssignmentStep) -> PartialSums:
@@ -92,9 +72,9 @@ def assign_and_sum(blocks: Blocks, step: AssignmentStep) -> PartialSums:
 
 def recompute_sums(blocks: Blocks, assigner: CentreAssigner, centres: Array) -> ClusterMeans:
     """Return the clusters that `assigner` gives, summed from scratch about `centres`."""
-    means = ClusterMeans.empty(blocks, centres)
+    means = ClusterMeans(blocks, centres)
     means.add(_sum_moves(blocks, centres, partial(_all_rows_as_moves, assigner)).changes)
-    means.summed_magnitudes[:] = 0
+    means.totals[MAGNITUDE] = 0
     return means
 
 

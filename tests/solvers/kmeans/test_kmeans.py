@@ -25,15 +25,16 @@ from fastml.solvers.kmeans.seeding import kmeans_plusplus, random_rows
 from fastml.solvers.kmeans.sparse_screen import screened_labels
 from tests.support.helpers import EPOCH, blobs
 
+ROUTES = "bounds", "small", "wide"
 pytestmark = pytest.mark.usefixtures("backend", "route")
 containers = pytest.mark.parametrize(
     ("container", "route"),
-    [(np.asarray, "bounds"), (np.asarray, "small"), (sparse.csr_array, "bounds")],
+    [*((np.asarray, route) for route in ROUTES), (sparse.csr_array, "bounds")],
     indirect=["route"],
 )  # sparse rows have only one route
 
 
-@pytest.fixture(params=["bounds", "small"])
+@pytest.fixture(params=ROUTES)
 def route(request, monkeypatch):
     """Fit dense rows by the named route, and predict them by the general one."""
     usual = predict.choose_route
