@@ -24,9 +24,7 @@ from fastml.solvers.mixture.tiles import Tiles, TileShape, new_tile
 # A function that yields the (k, rows) responsibilities for each span of a block's rows in turn.
 Assignment: TypeAlias = Callable[[Block, list[slice]], Iterator[Array]]
 
-RESPONSIBILITY_WORK = (
-    40  # multiply-adds that take as long as one responsibility, with its exponential
-)
+RESPONSIBILITY_WORK = 40  # multiply-adds that take as long as one responsibility
 CALL_WORK = 1 << 30  # the most in one kernel call, since Ctrl-C waits for it
 MATRIX_WORK = 1 << 30  # the most for one tile and one matrix, which is the smallest possible call
 # A prediction's blocks get this multiple of the usual work, since each also sets up a tile.

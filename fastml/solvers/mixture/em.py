@@ -44,7 +44,8 @@ from fastml.solvers.mixture.tiles import Tiles
 # A fit holds this many arrays of the covariances' size: the covariances before and after a step,
 # their factors, and a block's sums.
 COPIES = 5
-# Runs may go side by side up to these sizes, at which each needs little memory.
+# Runs may go side by side up to this work in a pass, and this many rows and covariance entries.
+# Each then needs only a few MB.
 MAX_SMALL_WORK, MAX_SMALL_VALUES = 128 * MIN_WORK, 1 << 17
 
 
@@ -192,7 +193,7 @@ def choose_route(blocks: Blocks, covariance_type: str, k: int, n_runs: int) -> s
     """Return whether the runs go "side_by_side", or "in_turn" with each on all threads."""
     n, d = blocks.shape
     work = n * pass_work(covariance_type, k, d)
-    is_small = math.prod(covariance_shape(covariance_type, k, d)) <= MAX_SMALL_VALUES
+    is_small = max(n, math.prod(covariance_shape(covariance_type, k, d))) <= MAX_SMALL_VALUES
     # The threads that one run keeps busy grow as the root of its work. A very short pass holds the
     # GIL for most of its time, so that runs would only wait for each other.
     max_work = min(min(n_runs, thread_count()) ** 2 * MIN_WORK, MAX_SMALL_WORK)
