@@ -115,6 +115,15 @@ def test_a_quantised_round_that_misleads_is_the_last(backend, quantised_rounds, 
     assert lasso_violation(X, y, *fit[:2], 0.1) < 1e-9
 
 
+@pytest.mark.parametrize("n_rows", [3, 65, 129])
+def test_the_quantised_copy_is_much_smaller_than_the_table(n_rows):
+    X = np.zeros((n_rows, screening.MIN_VALUES // n_rows + 1), np.float32, "F")
+    data = regression(X, np.arange(n_rows), None, True)
+    is_made = screening.choose_route(data) == "quantised"
+    assert is_made == (n_rows == 129)
+    assert not is_made or data.quantised.levels.nbytes < 1.5 * X.size
+
+
 def test_unpenalised_columns_set_the_first_alpha_exactly(backend, quantised_rounds):
     X, y = linear_problem(60, 900)
     free = np.arange(900) < 20

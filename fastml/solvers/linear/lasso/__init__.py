@@ -26,7 +26,7 @@ threads. Passes over X run on all threads, and sweeps on one.
   than the other sweeps that it saves.
 * "quantised" sweeps over a copy of X with one byte for each value, starting from the exact
   gradient. The copy is made once a dense table in memory proves to need several rounds, if that has
-  1,000 columns, two million values and at most four rows for each column.
+  128 rows, 1,000 columns, two million values and at most four rows for each column.
 * "residual" sweeps over the columns of X. From a C-ordered X it first copies the working set, if
   that is at most an eighth of the columns.
 

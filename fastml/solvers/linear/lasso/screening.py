@@ -18,6 +18,7 @@ from fastml._linalg.matmul import dot
 from fastml._typing import Array
 
 MIN_COLUMNS, MIN_VALUES = 1000, 1 << 21  # a smaller table is as quickly read as screened
+MIN_ROWS = 128  # with their padding, shorter columns in bytes save little, or even take more room
 MAX_ROWS_PER_COLUMN = 4  # a taller table spends its time on Gram matrices
 MAX_STEP = 0.25  # between two levels, relative to the column's norm
 # The share of the columns that are read faster one by one than in a pass.
@@ -46,9 +47,10 @@ class ReferencePoint(NamedTuple):
 def choose_route(data: Regression) -> str:
     """Return "quantised" if a fit of several rounds would repay that copy, or else "reference"."""
     n, d = data.shape
-    is_large = d >= MIN_COLUMNS and data.size >= MIN_VALUES and n <= MAX_ROWS_PER_COLUMN * d
-    may_copy = data.blocks.in_memory and not data.is_sparse
-    return "quantised" if is_large and may_copy and data.has_room_for(1) else "reference"
+    is_large = n >= MIN_ROWS and d >= MIN_COLUMNS and data.size >= MIN_VALUES
+    is_wide = n <= MAX_ROWS_PER_COLUMN * d
+    may_copy = data.blocks.in_memory and not data.is_sparse and data.has_room_for(1)
+    return "quantised" if is_large and is_wide and may_copy else "reference"
 
 
 def are_fine(data: Regression, columns: Array) -> bool:
