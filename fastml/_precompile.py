@@ -37,7 +37,7 @@ from fastml._runtime.progress import progress
 from fastml.feature_extraction import signal
 from fastml.solvers.rl import fit_q_learning
 
-SMALL, TALL, BROAD, WIDE = (60, 3), (3000, 3), (1500, 80), (60, 3000)
+SMALL, TALL, BROAD, WIDE, LARGE = (60, 3), (3000, 3), (1500, 80), (60, 3000), (20_000, 80)
 ANSWERS = "predict", "predict_proba", "transform", "score_samples", "kneighbors", "decision_path"
 
 
@@ -72,6 +72,8 @@ def _cluster() -> None:
         *(cluster.KMeans(k, max_iter=5, random_state=0) for k in (3, 40)),
         *(cluster.DBSCAN(0.1, metric=metric) for metric in ("euclidean", "manhattan")),
     )
+    _fit_and_answer([(3000, 300)], cluster.KMeans(200, max_iter=3, random_state=0))
+    _fit_and_answer([(200, 3)], cluster.MeanShift(bandwidth=0.3))
 
 
 def _decomposition() -> None:
@@ -94,12 +96,17 @@ def _linear_model() -> None:
         linear_model.LogisticRegression(),
         linear_model.LogisticRegression(l1_ratio=0.5),
     )
+    _fit_and_answer([(500, 4200)], linear_model.Lasso(3e-4))
+    _fit_and_answer([WIDE], linear_model.ElasticNet(0.1, l1_ratio=0.01))
+    for X, y, _ in _tables([SMALL]):
+        linear_model.lasso_path(X, np.column_stack([y, -y]), alphas=[1e-3])
 
 
 def _mixture() -> None:
     kinds = "full", "tied", "diag", "spherical"
     models = (mixture.GaussianMixture(2, covariance_type=kind, max_iter=2) for kind in kinds)
     _fit_and_answer((SMALL, BROAD), *models)
+    _fit_and_answer([(60, 700)], mixture.GaussianMixture(max_iter=1))
 
 
 def _neighbors() -> None:
@@ -146,11 +153,23 @@ def _signals() -> None:
             signal.SignalFeatures().fit_transform(X)
 
 
+def _svm() -> None:
+    _fit_and_answer((SMALL, TALL, BROAD), svm.SVC(), svm.SVC(kernel="linear"), svm.SVR())
+    X, y, _ = next(_tables([(6000, 64)]))
+    svm.SVC().fit(X, y % 1 > 0.5)  # so many support vectors that kernel rows are cached
+    for X, y, _ in _tables([SMALL, TALL]):
+        svm.SVC().fit(X, np.arange(len(y)) % 6)
+        if not sparse.issparse(X):
+            svm.SVR(kernel="precomputed").fit(X @ X.T, y).predict(X[:20] @ X.T)
+
+
 def _trees() -> None:
     classifiers = (tree.DecisionTreeClassifier(criterion=name) for name in ("gini", "entropy"))
     criteria = "squared_error", "absolute_error"
     regressors = (tree.DecisionTreeRegressor(criterion=name, max_depth=3) for name in criteria)
     _fit_and_answer((SMALL, BROAD), *classifiers, *regressors, tree.C45Classifier())
+    _fit_and_answer([LARGE], tree.DecisionTreeClassifier(max_depth=2, max_features=9))
+    tree.C45Classifier().fit([["a"], ["b"]] * 4, [0, 1] * 4)
 
 
 FAMILIES: dict[str, Callable[[], None]] = {
@@ -168,7 +187,7 @@ FAMILIES: dict[str, Callable[[], None]] = {
     "mixture": _mixture,
     "naive_bayes": partial(
         _fit_and_answer,
-        [SMALL],
+        [SMALL, LARGE],
         naive_bayes.GaussianNB(),
         naive_bayes.MultinomialNB(),
         naive_bayes.BernoulliNB(),
@@ -177,9 +196,7 @@ FAMILIES: dict[str, Callable[[], None]] = {
     "neural_network": _neural_network,
     "preprocessing": partial(_fit_and_answer, [BROAD], preprocessing.RowStandardizer()),
     "rl": _reinforcement_learning,
-    "svm": partial(
-        _fit_and_answer, (SMALL, TALL, BROAD), svm.SVC(), svm.SVC(kernel="linear"), svm.SVR()
-    ),
+    "svm": _svm,
     "tree": _trees,
 }
 

@@ -6,10 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+from benchmarks import peak
 from benchmarks.case import Case
 from benchmarks.cases import load_cases
 from benchmarks.report import tables
-from benchmarks.report.isolated import describe
+from benchmarks.report.isolated import OWN_SECONDS, describe, measure
 from benchmarks.report.page import PAGE, write_page
 from benchmarks.report.results import Results, describe_machine
 from benchmarks.report.six import SIX
@@ -83,6 +84,8 @@ def run(results: Results, options: argparse.Namespace) -> None:
         except Exception as error:
             results.failures[case.name] = describe(error)
         done(case.name)
+    if not options.prefixes and options.scale == 1:
+        results.peak = measure(lambda: peak.shares, 0, OWN_SECONDS, runs=1)[1]
     if options.writes and options.scale == 1:
         measured = {case.name: case for case in options.cases if case.name in results.cases}
         for name in (*SIX, *FAMILIES):

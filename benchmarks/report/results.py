@@ -12,6 +12,7 @@ from typing import Self
 import joblib
 from threadpoolctl import threadpool_info
 
+from benchmarks.peak import Share
 from benchmarks.report.isolated import Figure
 from benchmarks.report.peers import DISTRIBUTIONS
 from benchmarks.report.studies import Study
@@ -45,6 +46,7 @@ class Results:
     cases: dict[str, dict[str, Study]] = field(default_factory=dict)  # by case, then by study
     failures: dict[str, str] = field(default_factory=dict)  # cases that could not be set up
     scaling: dict[str, Scaling] = field(default_factory=dict)  # by case
+    peak: list[Share] = field(default_factory=list)
 
     def study(self, title: str) -> dict[str, Study]:
         """The cases that have this study."""
@@ -75,4 +77,5 @@ class Results:
 
         results = cls(**json.loads(path.read_text(), object_hook=revive))
         results.scaling = {name: Scaling(*fields) for name, fields in results.scaling.items()}
+        results.peak = [Share(*fields) for fields in results.peak]
         return results

@@ -113,6 +113,16 @@ def many_cores(results: Results) -> str:
     return _table(["case", "one core", *(f"{n} cores, simulated" for n in CORES), "GIL held"], rows)
 
 
+def peak(results: Results) -> str:
+    return _table(
+        ["call", "work", "billions in a second", "limit", "share"],
+        (
+            [call, unit, f"{rate / 1e9:.3g}", f"{limit / 1e9:.3g}", f"{rate / limit:.0%}"]
+            for call, unit, rate, limit in results.peak
+        ),
+    )
+
+
 def losses(results: Results) -> str:
     rows = [*_slower(results), *_larger(results)]
     header = ["case", "in", "fastml", "the winner", "fastml needs"]
@@ -138,6 +148,7 @@ SECTIONS = (
     growth,
     threads,
     many_cores,
+    peak,
     first_call,
     reference,
 )

@@ -50,7 +50,7 @@ def map_reduce(
     """Merge the results in a tree whose shape follows from their number alone.
 
     `merge` must be associative, and may reuse its first argument. The tasks do the merging, so it
-    runs on many cores too. Besides the results in hand, one total is kept for each level.
+    runs on many cores too. Each level keeps a total for each group that is under way.
     """
     items, totals = list(items), list[Result]()
     receivers = _merge_tree(len(items), merge, totals.append)

@@ -76,6 +76,8 @@ def transpose_rows(
 ) -> None:
     """Write `(X[i, j] - origin[j]) * scale` to `panel[j, i]`, computed in the type of `origin`.
 
+    Without `origin`, X is copied as it is and there must be no `scale`.
+
     The panel's columns are filled up to a whole number of vectors. Where X has too few rows for
     that, its last row is repeated. The row that lies `ahead` of the one being read is prefetched.
     """
