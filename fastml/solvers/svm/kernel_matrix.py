@@ -32,6 +32,7 @@ from fastml.solvers.svm.tables import (
 # If a subproblem's data fit in the L2 cache, its kernel rows are computed only when needed.
 MAX_LAZY_BYTES = 1 << 19
 MIN_BLOCK_ROWS = 512  # a task computes one tile for these rows of a symmetric matrix, or for half
+RECYCLED_BYTES = 1 << 25  # malloc reuses a freed block of up to this size, which is mapped already
 DOT_PRODUCT = KernelFunction(LINEAR, 0.0, 0.0, 0)
 NO_PANELS = np.empty((0, 0, 0))
 
@@ -140,7 +141,8 @@ def symmetric_matrix(function: KernelFunction, table: Any, rows: Array) -> Array
     n, dtype = len(rows), table.origin.dtype
     matrix, tile, no_coef = tiles_empty(n, n, dtype), tile_width(dtype), NO_COEF.astype(dtype)
     mirror, height = loops.mirror, max(MIN_BLOCK_ROWS, tile * -(-n // (2 * tile)))
-    touch_pages(matrix)
+    if matrix.nbytes > RECYCLED_BYTES:
+        touch_pages(matrix)
 
     def fill(call: BlockCall, offset: int, block: tuple[int, int, int]) -> None:
         top, bottom, first = block

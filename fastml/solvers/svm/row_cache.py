@@ -21,24 +21,29 @@ from fastml.solvers.svm.tables import (
     touch_pages,
 )
 
-BUDGET_FRACTION = 0.9  # the rest is for a working set's matrix
 MIN_ROW_WORK = 64  # multiply-adds in a kernel value; a cheaper one is computed again
 MIN_CACHED_FRACTION = 1 / 8  # of the rows; a smaller cache would seldom be hit
 
 
 class RowCache:
-    """The kernel values of some sources with one array of `targets`. `budget` is in bytes."""
+    """The kernel values of some sources with one array of `targets`.
 
-    def __init__(self, table: SampleTable, function: KernelFunction, budget: int) -> None:
+    It shares `budget`, in bytes, with the kernel matrix of up to `working_set` rows.
+    """
+
+    def __init__(
+        self, table: SampleTable, function: KernelFunction, budget: int, working_set: int
+    ) -> None:
         self.table, self.function, self.tile = table, function, tile_width(FLOAT32)
         self.max_values = budget // FLOAT32.itemsize
+        self.own_values = max(0, self.max_values - working_set * self._padded(working_set))
         self.memory = np.empty(0, FLOAT32)  # outlasts the targets, since new memory is slow
         self.clear(np.empty(0, np.intp))
 
     def clear(self, targets: Array) -> None:
         """Forget all rows. Those to come have a value for each of `targets`."""
         self.targets, self.width, self.filled = targets, self._padded(max(1, len(targets))), 0
-        self.capacity = min(len(targets), int(BUDGET_FRACTION * self.max_values) // self.width)
+        self.capacity = min(len(targets), self.own_values // self.width)
 
     def pays(self) -> bool:
         """Return whether the values are costly enough to keep, and enough of them fit."""

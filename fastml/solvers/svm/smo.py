@@ -164,7 +164,7 @@ class DualSolver:
                 indices, goal = np.flatnonzero(active), tol
             else:
                 indices = self._select_working_set(up, down, (max_up + min_down) / 2, kept)
-                goal = max(WORKING_SET_TOL * tol, WORKING_SET_GAP * gap)
+                goal = max(WORKING_SET_TOL * tol, self._working_set_gap() * gap)
             subproblem = Variables._make(field[indices] for field in variables)
             self._optimise(rows[indices], target[indices], subproblem, goal)
 
@@ -216,6 +216,10 @@ class DualSolver:
     def _working_set_size(self, n_rows: int) -> int:
         """Return the size of a working set that is selected from `n_rows` variables."""
         return self.limits.working_set
+
+    def _working_set_gap(self) -> float:
+        """Return the fraction of the whole gap to which a working set is solved."""
+        return WORKING_SET_GAP
 
     def _solve_local(self, rows: Array, variables: Variables, tol: float) -> float:
         """Solve a problem whose kernel matrix fits the budget, and return the gap.

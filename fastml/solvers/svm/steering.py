@@ -18,7 +18,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._backend import kernels
 from fastml._layouts.svm import (
     FLOAT32_TOL,
     RBF,
@@ -32,7 +31,7 @@ from fastml._runtime.progress import Advance
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.kernel_matrix import ComputedGram, Gram
 from fastml.solvers.svm.row_cache import MIN_ROW_WORK, RowCache
-from fastml.solvers.svm.smo import DualProblem, DualSolver, SMOLimits
+from fastml.solvers.svm.smo import WORKING_SET_GAP, DualProblem, DualSolver, SMOLimits
 from fastml.solvers.svm.tables import (
     BLOCK_VALUES,
     FLOAT32,
@@ -49,7 +48,8 @@ MAX_EXPONENT_ERROR = 0.01  # with a larger bound, rows are too far out for float
 SECOND_ORDER = 1.05  # covers the products of errors, which are below that limit each
 MAX_TARGET = 1e10  # and its inverse: float32 must hold the square of any gap
 STEPS_PER_ROW = 20  # a problem that needs more is ill-conditioned, and is left to float64
-ROWS_PER_MEMBER = 4  # of a working set that is larger than those of float64
+MIN_WORKING_SET, ROWS_PER_MEMBER = 1024, 4  # a working set grows with the rows, up to its limit
+LONG_ROWS_GAP = 0.15  # replaces WORKING_SET_GAP where a set's matrix costs more than cached rows
 
 
 class RoundedRows(NamedTuple):
@@ -59,41 +59,50 @@ class RoundedRows(NamedTuple):
     error_factors: Array
 
 
-class _RoundedTable(DenseSampleTable):
-    """Dense float32 rows that are centred already, and whose squared norms are known."""
+class _RoundedDenseTable(DenseSampleTable):
+    """The centred rows of a dense table times `scale`, in float32, with their squared norms."""
 
-    def __init__(self, X: Array, norms: Array) -> None:
-        super().__init__(X, np.zeros(X.shape[1], FLOAT32))
-        self.norms = norms
+    def __init__(self, table: DenseSampleTable, scale: float) -> None:
+        n, d = table.X.shape
+        super().__init__(np.empty((n, d), FLOAT32), np.zeros(d, FLOAT32))
+        self.norms = np.empty(n, FLOAT32)
+
+        def fill(block: slice) -> None:
+            rows = np.multiply(table.X[block] - table.origin, scale, out=self.X[block])
+            self.norms[block] = np.einsum("ij,ij->i", rows, rows)
+
+        run_tasks(fill, spans(n, 1 + BLOCK_VALUES // d))
 
     def take_with_norms(self, rows: Array) -> tuple[Array, Array]:
         return self.X.take(rows, 0), self.norms[rows]
 
 
+class _RoundedSparseTable(SparseSampleTable):
+    """The rows of a CSR matrix times `scale`, in float32, with their squared norms."""
+
+    def __init__(self, X: Matrix, scale: float) -> None:
+        values = np.multiply(X.data, scale, out=np.empty(len(X.data), FLOAT32))
+        scaled = sparse.csr_array((values, X.indices, X.indptr), X.shape)
+        super().__init__(scaled, np.zeros(X.shape[1], FLOAT32))
+        self.norms = super().squared_norms(np.arange(X.shape[0]))
+
+    def squared_norms(self, rows: Array) -> Array:
+        return np.asarray(self.norms[rows])
+
+
 def rounded_rows(table: SampleTable, gamma: float) -> RoundedRows | None:
     """Return the float32 copy of a table, or None if its errors would be too large."""
     X: Matrix = table.X
-    scale, norms = math.sqrt(gamma), np.empty(X.shape[0], FLOAT32)
-    copy: SampleTable
+    copy: _RoundedDenseTable | _RoundedSparseTable
     with np.errstate(all="ignore"):
         if isinstance(table, SparseSampleTable):
-            values = np.multiply(X.data, scale, out=np.empty(len(X.data), FLOAT32))
-            scaled = sparse.csr_array((values, X.indices, X.indptr), X.shape)
-            copy = SparseSampleTable(scaled, np.zeros(X.shape[1], FLOAT32))
-            kernels.svm.kernel_matrix.sparse_norms(copy.csr, np.arange(len(norms)), norms)
-            d = int(np.diff(X.indptr).max())
+            copy, d = _RoundedSparseTable(X, math.sqrt(gamma)), int(np.diff(X.indptr).max())
         else:
-            copy, d = _RoundedTable(np.empty(X.shape, FLOAT32), norms), X.shape[1]
-
-            def fill(block: slice) -> None:
-                rows = np.multiply(X[block] - table.origin, scale, out=copy.X[block])
-                norms[block] = np.einsum("ij,ij->i", rows, rows)
-
-            run_tasks(fill, spans(len(X), 1 + BLOCK_VALUES // d))
+            copy, d = _RoundedDenseTable(table, math.sqrt(gamma)), X.shape[1]
     unit = SECOND_ORDER * max(d + 6, 20) * EPS32
-    if not unit * (1 + 2 * float(norms.max())) <= MAX_EXPONENT_ERROR:
+    if not unit * (1 + 2 * float(copy.norms.max())) <= MAX_EXPONENT_ERROR:
         return None
-    return RoundedRows(copy, math.sqrt(unit) * (1 + norms.astype(np.float64)))
+    return RoundedRows(copy, math.sqrt(unit) * (1 + copy.norms.astype(np.float64)))
 
 
 def suits_float32(problem: DualProblem) -> bool:
@@ -131,8 +140,9 @@ class SteeredSolver(DualSolver):
         max_steps = min(limits.max_steps, STEPS_PER_ROW * len(rows))
         # Only a subproblem's residuals come from products, so the whole must not be solved at once.
         capacity = min(2 * limits.capacity, len(rows) - 1)
-        limits = SMOLimits(tol, max_steps, capacity, limits.working_set)
-        gram = _Float32Gram(self.rounded, self.budget)
+        working_set = min(2 * limits.working_set, limits.capacity)
+        limits = SMOLimits(tol, max_steps, capacity, working_set)
+        gram = _Float32Gram(self.rounded, self.budget, working_set)
         solver = _Float32Solver(gram, self.epsilon, limits, self.advance)
         solver._optimise(rows, problem.target, variables, tol)
         self.steps, self.largest_kernel = solver.steps, solver.largest_kernel
@@ -159,10 +169,10 @@ class _Float32Gram(ComputedGram):
     The cache belongs to one array of `rows`, which stays the same until the solver shrinks.
     """
 
-    def __init__(self, rounded: RoundedRows, budget: int) -> None:
+    def __init__(self, rounded: RoundedRows, budget: int, working_set: int) -> None:
         super().__init__(rounded.table, UNIT_RBF)
         self.factors, self.errors = rounded.error_factors, np.zeros(len(rounded.error_factors))
-        self.cache = RowCache(rounded.table, UNIT_RBF, budget)
+        self.cache = RowCache(rounded.table, UNIT_RBF, budget, working_set)
         self.rows, self.row_errors = np.empty(0, np.intp), np.empty(0)
 
     def local(self, rows: Array) -> LocalGram:
@@ -214,11 +224,10 @@ class _Float32Solver(DualSolver):
         variables.coef[indices] = solved.coef
 
     def _working_set_size(self, n_rows: int) -> int:
-        """Return up to twice the usual size, which saves rounds, unless its matrix is costly."""
-        least = self.limits.working_set
-        if self.gram.table.row_work >= MIN_ROW_WORK:
-            return least
-        return min(max(least, n_rows // ROWS_PER_MEMBER), 2 * least, self.limits.capacity)
+        return min(max(MIN_WORKING_SET, n_rows // ROWS_PER_MEMBER), self.limits.working_set)
+
+    def _working_set_gap(self) -> float:
+        return LONG_ROWS_GAP if self.gram.table.row_work >= MIN_ROW_WORK else WORKING_SET_GAP
 
     def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
         self.limits = self.limits._replace(max_steps=self.steps)

@@ -96,8 +96,7 @@ class SparseSampleTable:
         self, other: "SparseSampleTable", sources: Array, function: KernelFunction
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        norms, sparse_values = np.empty(len(sources), self.origin.dtype), loops.sparse_values
-        loops.sparse_norms(other.csr, sources, norms)
+        norms, sparse_values = other.squared_norms(sources), loops.sparse_values
         lines, tile = self.panel_rows + loops.BATCH + 2, loops.TILE
 
         def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
@@ -110,6 +109,12 @@ class SparseSampleTable:
 
     def take(self, rows: Array) -> Matrix:
         return self.X[rows]
+
+    def squared_norms(self, rows: Array) -> Array:
+        """Return the squared norms of `table[rows]`."""
+        norms = np.empty(len(rows), self.origin.dtype)
+        loops.sparse_norms(self.csr, rows, norms)
+        return norms
 
     def project(self, rows: Array, weights: Array, out: Array) -> None:
         """Store `table[rows] @ weights` in `out`."""

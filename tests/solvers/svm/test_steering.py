@@ -25,7 +25,8 @@ def test_error_bounds_hold(d, gamma, container, rng):
     """The later products on long rows are partly cached."""
     X, rows = rng.standard_normal((301, d)), np.arange(2, 301)
     rounded = steering.rounded_rows(table_of(container(X), np.zeros(d)), gamma)
-    gram, K = steering._Float32Gram(rounded, 100_000), reference.kernel_matrix(X, X, "rbf", gamma)
+    gram = steering._Float32Gram(rounded, 100_000, 8)
+    K = reference.kernel_matrix(X, X, "rbf", gamma)
     errors, sizes = 0, 0
     for count in 1, 37, 101, 3:
         sources, coef = rng.permutation(301)[:count], 1e60 * rng.standard_normal(count)
@@ -84,3 +85,15 @@ def test_cached_rows_keep_the_bits_and_the_budget():
     tracemalloc.stop()
     assert len(results) == 1
     assert peak < 4 * 2**20 + X.nbytes + 32 * 8 * len(X)
+
+
+def test_cache_outlasts_a_working_set_but_yields_to_a_larger_matrix(rng):
+    rows, budget = np.arange(900), 1 << 20
+    rounded = steering.rounded_rows(table_of(rng.standard_normal((900, 70)), np.zeros(70)), 0.01)
+    gram = steering._Float32Gram(rounded, budget, 256)
+    for _ in range(2):
+        gram.product(rows, rows[:100], np.ones(100))
+    for size, cached in (256, 100), (450, 0):
+        matrix = gram.local(rows[:size]).matrix
+        assert gram.cache.filled == cached
+        assert matrix.nbytes + gram.cache.memory.nbytes <= budget
