@@ -30,6 +30,7 @@ Result = TypeVar("Result")
 MIN_WORK = 1 << 22  # a smaller block would not repay its call from Python
 MAX_WORK = 1 << 28  # a larger one would keep Ctrl-C waiting
 TARGET_BLOCKS = 32  # enough to keep many cores evenly busy
+FEW_BLOCKS = 16  # for a pass of a few milliseconds, more tasks would only queue for the GIL
 ROW_MULTIPLE = 64  # rows; a multiple of every register tile
 # For a table outside memory:
 MAX_VALUES = 1 << 21  # in a block, so that what its task converts or computes stays small
@@ -130,6 +131,10 @@ class Blocks(ABC):
     @abstractmethod
     def reblock(self, work_per_value: int, work_per_row: int = 0) -> Self:
         """Return the same rows in blocks sized for passes of another cost, with empty caches."""
+
+    def for_short_passes(self) -> Self:
+        """Return the same rows, in at most FEW_BLOCKS blocks if they are in memory."""
+        return self
 
     def take(self, indices: Array) -> Array:
         """Return a few rows as a dense float64 array."""
@@ -247,6 +252,14 @@ class LocalBlocks(Blocks):
             other._blocks = run_tasks(change, self._blocks)
         return other
 
+    def for_short_passes(self) -> Self:
+        if not self.in_memory or len(self._blocks) <= FEW_BLOCKS:
+            return self
+        other, n_rows = copy.copy(self), self.shape[0]
+        cuts = spans(n_rows, _whole_tiles(-(-n_rows // FEW_BLOCKS)))
+        other._blocks = [self._prepared(self._rows.part(span, {})) for span in cuts]
+        return other
+
     def with_own_caches(self) -> Self:
         """Return the same blocks with empty caches, for passes that run beside other passes."""
         other = copy.copy(self)
@@ -360,7 +373,7 @@ def _whole_tiles(n_rows: int) -> int:
 def dense_rows(X: Array | Compressed, indices: Array) -> Array:
     """Return the chosen rows of a dense or compressed table, as a dense float64 array."""
     if not isinstance(X, Compressed):
-        return np.asarray(X[indices], np.float64)
+        return np.ascontiguousarray(X[indices], np.float64)
     rows = np.zeros((len(indices), X.width))
     for row, index in zip(rows, indices, strict=True):
         stored = slice(X.indptr[index], X.indptr[index + 1])

@@ -10,7 +10,7 @@ from fastml.cluster import KMeans
 from fastml.decomposition import PCA
 from fastml.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from fastml.mixture import GaussianMixture
-from fastml.solvers.kmeans.lloyd import cluster_blocks, kmeans_blocks
+from fastml.solvers.kmeans.fit import cluster_blocks, kmeans_blocks
 from tests.support.by_blocks import METHODS, MODELS, assert_same_fit, assert_same_rows, problem
 from tests.support.helpers import blobs
 

@@ -126,7 +126,7 @@ cdef void visit_groups(
     if s.groups > 1:
         pending = queue
         for i in range(n):
-            own[i] = s.group_of[s.labels[rows[i]]]
+            own[i] = s.group_of[max(s.labels[rows[i]], 0)]
     for turn in range(2 * s.groups if s.groups > 1 else 1):
         group = turn % s.groups
         if s.groups > 1:

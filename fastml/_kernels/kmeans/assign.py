@@ -73,14 +73,14 @@ def search(
 ) -> int:
     """Update the labels and bounds after a drift, and return how many rows changed cluster.
 
-    Each such row is listed in `moves` as (row, old label).
+    Each such row is listed in `moves` as (row, old label). A label of -1 means no cluster.
     """
     rows = np.empty(len(X), np.int32)
     rows = rows[: global_filter(0, len(X), drift, labels, upper, lower, rows)]
     groups, queue = len(lower), np.empty(len(rows), np.int32)
     own = np.empty(len(rows) if groups > 1 else 0, np.int32)
     for i in range(len(own)):
-        own[i] = item(screen.group_of, item(labels, rows[i]))
+        own[i] = item(screen.group_of, max(item(labels, rows[i]), 0))
     points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
     points = points[-np.int64(points.ctypes.data // 4) % LANES32 :]  # starts on a whole vector
     found = np.empty(4 * TILE_ROWS, np.float32)

@@ -82,7 +82,7 @@ def search(
     lower: Write,
     moves: Write,
 ) -> int:
-    """Do what `assign.search` does."""
+    """Do what `assign.search` does, for rows that all have a cluster."""
     width, tiles = screen.points.shape[1], screen.members.shape[1] // TILE_CENTRES
     size = (CHUNK_VALUES // width // MASK_BITS + 1) * MASK_BITS
     memory = np.empty(size * width + LINE_VALUES, np.float32)

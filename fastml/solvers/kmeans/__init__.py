@@ -19,10 +19,10 @@ proportion to their stored values. The exception is a row that shares with a cen
 
 Files
 -----
-- `lloyd` has the entry points, the loop and the stopping rule, and `result` has what they return.
+- `fit` has the entry points, `lloyd` the loop and the stopping rule, and `result` what they return.
 - `seeding` draws the starting centres, by greedy k-means++ or at random.
-- `assign` keeps the bounds, `screen` prepares the centres for the screen, and `distances` computes
-  exact distances. The search itself is in `_kernels/kmeans/assign.py`.
+- `assign` keeps the bounds, `groups` sorts the centres into groups, `screen` prepares them for the
+  screen, and `distances` computes exact distances. The searches are in `_kernels/kmeans/`.
 - `update` keeps the sums, and `empty_clusters` relocates clusters that have lost all their rows.
 - `predict` applies fitted centres to new rows, and adds batches to them.
 - `small`, `sparse` and `sparse_screen` serve the routes below.
@@ -34,7 +34,12 @@ With n rows, d columns and k centres, `lloyd.choose_route` picks the route of a 
 - "small" runs plain iterations in one kernel call, if n k (d + 32) <= 2^20 and the table is dense
   and not on Dask. It hands the run over to "bounds" if a cluster becomes empty, if 300 iterations
   are too few, or if the table has several blocks.
+- "wide" has groups of as few as four centres, and screens by float32 differences along a row. It is
+  taken for dense rows if d >= 128, k >= 24, and memory allows groups of half the size of "bounds".
 - "bounds" is the method above.
+
+Several starts run side by side if the table is in memory and 2^24 <= n k (d + 32) <= 2^29, each run
+needs at most 8 MB, and no progress is shown.
 
 `predict.choose_route` picks the route of a prediction. All of them give the same labels:
 
@@ -57,7 +62,7 @@ most half of a row's own bytes, or sqrt(k) bytes if that is more.
 
 from fastml.solvers.kmeans.assign import CentreAssigner
 from fastml.solvers.kmeans.distances import checked_moments
-from fastml.solvers.kmeans.lloyd import cluster_blocks, fit_kmeans, seed_kmeans
+from fastml.solvers.kmeans.fit import cluster_blocks, fit_kmeans, seed_kmeans
 from fastml.solvers.kmeans.predict import (
     centre_distances,
     kmeans_inertia,

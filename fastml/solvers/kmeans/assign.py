@@ -114,22 +114,15 @@ class AssignmentStep:
         """Return the block's new labels and its moves. In the first step, every row is a move."""
         before, after = self.before, self.after
         if before is None:
-            bounds, moves = after.bounds(block), initial_moves(len(block))
+            bounds, moves = after.search_all(block, np.full(len(block), -1, np.int32))
         else:
-            bounds = RowBounds(after.assigner_id, *before.bounds(block)[1:])
-            block.cache.pop(
-                CACHE_KEY, None
-            )  # an interrupt must not leave half-updated bounds there
+            _, labels, upper, lower = before.bounds(block)
+            # An interrupt must not leave half-updated bounds in the cache.
+            block.cache.pop(CACHE_KEY, None)
             if self.keeps_bounds:
+                bounds = RowBounds(after.assigner_id, labels, upper, lower)
                 moves = after.search(block, self.drift, bounds)
             else:
-                bounds, moves = after.search_all(block, bounds.labels)
+                bounds, moves = after.search_all(block, labels)
         block.cache[CACHE_KEY] = bounds
         return bounds.labels, moves
-
-
-def initial_moves(n_rows: int) -> Array:
-    """Return moves that bring every row in from no cluster, which is the label -1."""
-    moves = np.full((n_rows, 2), -1, np.int32)
-    moves[:, 0] = np.arange(n_rows)
-    return moves

@@ -21,7 +21,8 @@ from fastml.solvers.kmeans.distances import (
     magnitude,
 )
 from fastml.solvers.kmeans.empty_clusters import relocate_empty_clusters
-from fastml.solvers.kmeans.lloyd import inertia_of, kmeans_blocks, summarise
+from fastml.solvers.kmeans.fit import kmeans_blocks
+from fastml.solvers.kmeans.lloyd import inertia_of, summarise
 from fastml.solvers.kmeans.result import KMeansResult
 from fastml.solvers.kmeans.sparse import drop_unused_columns, select_rows
 from fastml.solvers.kmeans.sparse_screen import is_worth_screening, screened_labels
@@ -154,7 +155,7 @@ def update_kmeans(
         means = ClusterMeans(blocks, centres, dtype)
         means.resume(weights, offsets)
         step = AssignmentStep(blocks, None, centres)
-        means.add(assign_and_sum(blocks, step).changes)
+        assign_and_sum(blocks, step, means)
         return step.after, means
 
     with backend_for(least_seconds(blocks, len(centres))):

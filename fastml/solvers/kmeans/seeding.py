@@ -26,6 +26,7 @@ CACHE_KEY = "kmeans++"
 MIN_CHUNK_ROWS, MAX_CHUNK_ROWS, CHUNK_VALUES, MIN_CHUNKS = 16, 64, 4096, 256
 VALUE_WORK, SPARSE_WORK, ROW_WORK = 1, 3, 8  # multiply-adds for each trial in a round
 MIN_TRIALS = 16  # fewer trials cost about as much, since reading the rows dominates
+MAX_SHORT_ROUND_WORK = 1 << 29  # such a round takes about 10 ms
 TRIAL_BYTES = 24  # for each value of a trial, with its packed copies
 REBUILD_CENTRES = 8  # centres that a block without its cache measures at a time
 
@@ -74,6 +75,8 @@ def choose_greedily(blocks: Blocks, uniforms: list[Array]) -> Array:
     lanes = max(len(uniforms[-1]), MIN_TRIALS)
     value_work = SPARSE_WORK if blocks.is_sparse else VALUE_WORK
     blocks = blocks.reblock(lanes * value_work, lanes * ROW_WORK)
+    if lanes * (value_work * blocks.size + ROW_WORK * blocks.shape[0]) <= MAX_SHORT_ROUND_WORK:
+        blocks = blocks.for_short_passes()
     starts, masses, _ = _block_weights(blocks, [])
     trials = _draw(blocks, partial(_by_weight, []), starts, masses, uniforms[0])
     rows, centres = np.empty(len(uniforms), np.int64), np.empty((len(uniforms), blocks.shape[1]))

@@ -5,7 +5,7 @@ Sums are taken about each cluster's own centre, so they stay small whatever the 
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,20 +13,11 @@ from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.kmeans import COUNT, MAGNITUDE, PEAK_WEIGHT, WEIGHT
 from fastml._typing import Array
-from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner, initial_moves
+from fastml.solvers.kmeans.assign import AssignmentStep, CentreAssigner
 
-
-class PartialSums(NamedTuple):
-    """The changes that some moves make to the clusters' sums.
-
-    A cluster's row of `changes` holds the weighted sum of x - centre, the weight and the number of
-    rows. Sparse rows have a longer form, which the kernel `sparse_partial_sums` describes.
-    """
-
-    # The clusters that `changes` covers, or flat indices for sparse rows. None means all clusters.
-    indices: Array | None
-    changes: Array
-    moves: int  # the number of moves by rows of positive weight
+# What some moves do to the clusters' sums, as the kernel `partial_sums` returns it: the indices
+# that change, or None for all; the changes; and the number of moves by rows of positive weight.
+PartialSums: TypeAlias = tuple[Array | None, Array, int]
 
 
 class ClusterMeans:
@@ -48,7 +39,7 @@ class ClusterMeans:
         self.counts[:], self.offsets[:] = np.sign(weights), offsets
 
     def add(self, changes: Array) -> None:
-        """Add the `changes` of a `PartialSums` that covers all clusters."""
+        """Add changes that have a row for every cluster."""
         about = self.centres if self.is_sparse else self.centres[:0]
         kernels.kmeans.centres.add_changes(changes, about, self.offsets, self.totals)
 
@@ -65,45 +56,50 @@ class ClusterMeans:
         )
 
 
-def assign_and_sum(blocks: Blocks, step: AssignmentStep) -> PartialSums:
-    """Apply the step to every block, and return the changes to the sums about the new centres."""
-    return _sum_moves(blocks, step.after.centres, step.apply)
+def assign_and_sum(blocks: Blocks, step: AssignmentStep, means: ClusterMeans) -> int:
+    """Apply the step to every block, and update the sums. Return the number of moves."""
+    changes, moves = _sum_moves(blocks, step.after.centres, step.apply)
+    means.add(changes)
+    return moves
 
 
 def recompute_sums(blocks: Blocks, assigner: CentreAssigner, centres: Array) -> ClusterMeans:
     """Return the clusters that `assigner` gives, summed from scratch about `centres`."""
     means = ClusterMeans(blocks, centres)
-    means.add(_sum_moves(blocks, centres, partial(_all_rows_as_moves, assigner)).changes)
+    means.add(_sum_moves(blocks, centres, partial(_all_rows_as_moves, assigner))[0])
     means.totals[MAGNITUDE] = 0
     return means
 
 
 def _all_rows_as_moves(assigner: CentreAssigner, block: Block) -> tuple[Array, Array]:
-    return assigner.labels(block), initial_moves(len(block))
+    """Return the labels, and moves that bring every row in from no cluster, which is -1."""
+    moves = np.full((len(block), 2), -1, np.int32)
+    moves[:, 0] = np.arange(len(block))
+    return assigner.labels(block), moves
 
 
 def _sum_moves(
     blocks: Blocks, centres: Array, moves_of: Callable[[Block], tuple[Array, Array]]
-) -> PartialSums:
+) -> tuple[Array, int]:
     (k, d), is_sparse = centres.shape, blocks.is_sparse
     shape = (k * (2 * d + 2), 1) if is_sparse else (k, d + 2)
 
     def task(block: Block) -> PartialSums:
         update = kernels.kmeans.update
         kernel = update.sparse_partial_sums if is_sparse else update.partial_sums
-        return PartialSums(*kernel(block.X, block.weights, centres, *moves_of(block)))
+        return kernel(block.X, block.weights, centres, *moves_of(block))
 
-    total = _expanded(shape, blocks.reduce(task, partial(_merge, shape)))
-    return PartialSums(None, total.changes.reshape(k, -1), total.moves)
+    _, changes, moves = _expanded(shape, blocks.reduce(task, partial(_merge, shape)))
+    return changes.reshape(k, -1), moves
 
 
 def _merge(shape: tuple[int, int], total: PartialSums, part: PartialSums) -> PartialSums:
-    _, changes, moves = _expanded(shape, total)
-    if part.indices is None:
-        changes += part.changes
+    (_, sums, earlier), (indices, changes, moves) = _expanded(shape, total), part
+    if indices is None:
+        sums += changes
     else:
-        kernels.kmeans.update.scatter_add(part.indices, part.changes, changes)
-    return PartialSums(None, changes, moves + part.moves)
+        kernels.kmeans.update.scatter_add(indices, changes, sums)
+    return None, sums, earlier + moves
 
 
 def _expanded(shape: tuple[int, int], sums: PartialSums) -> PartialSums:
@@ -111,6 +107,4 @@ def _expanded(shape: tuple[int, int], sums: PartialSums) -> PartialSums:
 
     A block lists only the entries that it changed, since k x d can be larger than the block itself.
     """
-    if sums.indices is None:
-        return sums
-    return _merge(shape, PartialSums(None, np.zeros(shape), 0), sums)
+    return sums if sums[0] is None else _merge(shape, (None, np.zeros(shape), 0), sums)

@@ -13,14 +13,16 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._data.blocks import LocalBlocks
 from fastml.reference.kmeans import kmeans, squared_distances
-from fastml.solvers.kmeans import lloyd, predict
-from fastml.solvers.kmeans.lloyd import cluster_blocks, fit_kmeans, seed_kmeans
+from fastml.solvers.kmeans import CentreAssigner, fit, lloyd, predict
+from fastml.solvers.kmeans.fit import cluster_blocks, fit_kmeans, seed_kmeans
+from fastml.solvers.kmeans.groups import grouped_layout
 from fastml.solvers.kmeans.predict import (
     centre_distances,
     kmeans_inertia,
     nearest_centres,
     update_kmeans,
 )
+from fastml.solvers.kmeans.screen import make_layout
 from fastml.solvers.kmeans.seeding import kmeans_plusplus, random_rows
 from fastml.solvers.kmeans.sparse_screen import screened_labels
 from tests.support.helpers import EPOCH, blobs
@@ -32,9 +34,10 @@ containers = pytest.mark.parametrize(
     [*((np.asarray, route) for route in ROUTES), (sparse.csr_array, "bounds")],
     indirect=["route"],
 )  # sparse rows have only one route
+every_route = pytest.mark.parametrize("route", ROUTES, indirect=True)
 
 
-@pytest.fixture(params=ROUTES)
+@pytest.fixture(params=["bounds", "small"])
 def route(request, monkeypatch):
     """Fit dense rows by the named route, and predict them by the general one."""
     usual = predict.choose_route
@@ -106,6 +109,7 @@ def test_near_clusters_at_distant_sites(container, k, rng):
     assert kmeans_inertia(container(X), found.centres) == pytest.approx(squares.min(1).sum())
 
 
+@every_route
 @pytest.mark.parametrize(
     ("dtype", "unit"),
     [("f8", 2.0**-400), ("f8", 2.0**400), ("f4", 2.0**-100), ("f4", 2.0**120)],
@@ -156,6 +160,57 @@ def test_a_far_start_or_a_passing_outlier_leaves_no_error_in_the_means(far):
         means = [X[found.labels == cluster].mean(0) for cluster in range(4)]
         assert_allclose(found.centres, means, rtol=1e-10)
         assert_nearest(X, found.centres, found.labels)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("route", ["bounds", "wide"], indirect=True)
+@pytest.mark.parametrize(
+    ("dtype", "far"), [("f8", 1e9), ("f8", 1e21), ("f8", 1e23), ("f8", 1e140), ("f4", 3e38)]
+)
+def test_rows_with_a_huge_fill_value_are_clustered_as_if_alone(dtype, far):
+    X = blobs(900, 21, 6, 1, dtype)[0]
+    is_filled, parts = np.arange(len(X)) % 10 == 3, X.copy()
+    X[is_filled, 0], parts[is_filled, 0] = far, 1e4
+    found = fit_kmeans(X, 150, init=X[:150], tol=0)
+    assert_array_equal(found.labels, kmeans(parts, parts[:150], tol=0)[1])
+
+
+@pytest.mark.parametrize("route", ["bounds"], indirect=True)
+def test_a_far_centre_leaves_the_others_within_the_range_of_the_screen():
+    X = blobs(40, 3, 6)[0]
+    X[7, 0] = 1e30
+    assert make_layout(small_blocks(X), X).scale > 1e-9
+
+
+@pytest.mark.parametrize("route", ["wide"], indirect=True)
+def test_a_tie_between_groups_goes_to_the_first_centre(dtype, rng):
+    centres = rng.permutation(np.eye(37) * 2).astype(dtype)
+    X = (centres[rng.integers(37, size=300)] + centres[rng.integers(37, size=300)]) / 2
+    blocks, centres = LocalBlocks(X, work_per_value=1), centres.astype(np.float64)
+    assigner = CentreAssigner(blocks, centres, grouped_layout(blocks, centres, "wide"))
+    labels = blocks.collect(assigner.labels, np.int32)
+    assert_array_equal(labels, squared_distances(X, centres).argmin(1))
+
+
+@pytest.mark.parametrize("route", ["bounds"], indirect=True)
+@pytest.mark.parametrize("init", ["k-means++", "random"])
+def test_starts_side_by_side_keep_the_best_of_the_single_runs(init):
+    X, rng = blobs(9000, 5, 30, spread=2)[0], np.random.RandomState(0)
+    assert fit._suits_one_core(small_blocks(X), 60)
+    runs = [fit_kmeans(X, 60, init=init, tol=0.1, random_state=rng) for _ in range(4)]
+    with fastml.config_context(n_threads=3):
+        found = fit_kmeans(X, 60, init=init, n_init=4, tol=0.1, random_state=0)
+    assert_array_equal(found.centres, min(runs, key=lambda run: run.inertia).centres)
+
+
+@pytest.mark.parametrize("route", ["bounds"], indirect=True)
+def test_fewer_blocks_change_no_fit():
+    X = blobs(23_001, 4, 6, spread=1)[0]
+    many = small_blocks(X)
+    few = many.for_short_passes()
+    assert len(many.map(len)) > len(few.map(len)) == 16
+    found, expected = (cluster_blocks(blocks, 8, random_state=0) for blocks in (few, many))
+    assert_array_equal(found.labels, expected.labels)
 
 
 def test_heavy_rows_that_leave_do_not_take_the_light_ones_weight():
