@@ -15,7 +15,7 @@ from typing import Any, Self, TypeAlias, TypeVar
 import numpy as np
 
 from fastml import _checks
-from fastml._data.blocks import Block, Blocks, summarise_weights
+from fastml._data.blocks import TARGET_BLOCKS, Block, Blocks, summarise_weights
 from fastml._data.sources import as_blocks
 from fastml._layouts.design import Quantised
 from fastml._layouts.sparse import Compressed
@@ -24,7 +24,7 @@ from fastml._linalg.design_rows import WIDE_TASK, DenseRows, Rows, SparseRows, W
 from fastml._linalg.design_sizes import DOMINANCE, usual_sizes
 from fastml._runtime.locks import cached_property
 from fastml._runtime.memory import is_lazy, memory_limit
-from fastml._runtime.pool import spans
+from fastml._runtime.pool import map_reduce, spans
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 
@@ -34,6 +34,7 @@ Result = TypeVar("Result")
 PASS_WORK = 8  # the multiply-adds that take as long as reading one value from memory
 VALUE_SECONDS = 2e-10  # to read one value from memory
 MIN_ROWS = 512  # a shorter block would spend its time on merging its Gram matrix
+MIN_PASS_ROWS, LONG_ROW = 128, 2048  # the smallest block that repays a task in a pass
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds per product, and per value
 GRAM_BYTES = 16  # for each entry: the total, and a block's part
 NEGLIGIBLE_DRIFT = 2.0**-27  # relative to a column's norm: its square is lost in rounding
@@ -167,7 +168,7 @@ class Design:
 
     def means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
         """Add up, in place, each of a task's results, and divide by the total weight."""
-        sums = self.reduce(task, lambda a, b: tuple(map(operator.iadd, a, b)))
+        sums = self.reduce(task, _add_each)
         return [np.divide(s, self.weight, out=s if np.ndim(s) else None) for s in sums]
 
     def gram(self, columns: Array, known: int = 0) -> Array:
@@ -233,11 +234,26 @@ class Design:
             return False
         return self._whole is not None and bool(self._whole.X.flags.f_contiguous)
 
+    @cached_property
+    def _short_blocks(self) -> list[Block]:
+        """Blocks for passes, if X has so few and long rows that its own would leave cores idle."""
+        n, d = self.shape
+        is_short = n < TARGET_BLOCKS * MIN_ROWS and d >= LONG_ROW
+        whole = self._whole if is_short and self.blocks.in_memory and not self.is_sparse else None
+        if whole is None or not whole.X.flags.c_contiguous:
+            return []
+        step = max(-(-n // TARGET_BLOCKS), MIN_PASS_ROWS)
+        return [whole.part(span, {}) for span in spans(n, step)]
+
     def _product_means(self, task: Callable[[Rows], tuple[Any, ...]]) -> list[Any]:
         """Do what `means` does, for a task that reads X only through the products of `Rows`."""
         if self._is_wide:
-            return [each / self.weight for each in task(self.all_rows)]
-        return self.means(task)
+            sums = task(self.all_rows)
+        elif blocks := self._short_blocks:
+            sums = map_reduce(lambda b: task(DenseRows(b, self.origin)), blocks, _add_each)
+        else:
+            return self.means(task)
+        return [each / self.weight for each in sums]
 
     def _rows(self, block: Block) -> Rows:
         kind = SparseRows if self.is_sparse else WideRows if self._is_wide else DenseRows
@@ -365,6 +381,10 @@ def mirrored(lower: Array) -> Array:
         corner = square[band, band]
         np.copyto(corner, corner.T, where=~np.tri(len(corner), dtype=bool))
     return lower
+
+
+def _add_each(totals: tuple[Any, ...], parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(map(operator.iadd, totals, parts))
 
 
 def _real_targets(y: Any) -> Array:

@@ -23,7 +23,9 @@ from fastml._typing import Array
 EMPTY = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
 WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
-SPARSE_TASK = 1 << 19  # stored values in one task, which take a third of a millisecond
+CHOSEN_TASK = 1 << 19  # values of scattered columns in one task, which take as long
+SPARSE_TASK = 1 << 18  # stored values in one task, which take a fifth of a millisecond
+COLUMN_VALUES = 8  # to start on a sparse column takes as long as to read so many values
 SPARSE_PRODUCTS = 1 << 22  # multiplications in one call of SciPy, which take 20 ms
 
 products = kernels.linalg.design_matrix
@@ -96,7 +98,7 @@ class DenseRows(Rows):
                 self.view, self.origin, columns, coef, rows.start, scores[rows]
             )
 
-        run_tasks(fill, spans(self.n_rows, WIDE_TASK // (len(columns) + 1) + 1))
+        run_tasks(fill, spans(self.n_rows, CHOSEN_TASK // (len(columns) + 1) + 1))
         return scores
 
     def chosen_correlations(self, columns: Array, r: Array) -> Array:
@@ -106,7 +108,7 @@ class DenseRows(Rows):
         def fill(span: slice) -> None:
             products.add_chosen_correlations(self.view, self.origin, columns[span], r, sums[span])
 
-        run_tasks(fill, spans(len(columns), WIDE_TASK // self.n_rows + 1))
+        run_tasks(fill, spans(len(columns), CHOSEN_TASK // self.n_rows + 1))
         return sums
 
     def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
@@ -212,7 +214,7 @@ class SparseRows(Rows):
 
     @cached_property
     def _spans(self) -> list[slice]:
-        return even_spans(np.diff(self.X.indptr), SPARSE_TASK)
+        return even_spans(np.diff(self.X.indptr) + COLUMN_VALUES, SPARSE_TASK)
 
     @cached_property
     def _by_row(self) -> Any:

@@ -185,20 +185,23 @@ def duality_gap(
     cdef double scale = 1, penalty = 0, slack = 0, aligned = 0, free = 0
     cdef double w, neg_grad, subgrad, excess, gap
     cdef Py_ssize_t j
-    for j in range(coef.shape[0]):
-        w, neg_grad = coef[j], correlations[j]
-        if w == 0 and (neg_grad if positive else fabs(neg_grad)) <= l1[j]:
-            continue
-        neg_grad -= l2[j] * w
-        rss += l2[j] * w * w
-        penalty += l1[j] * fabs(w)
-        subgrad = copysign(l1[j], neg_grad if w == 0 else w)
-        excess = copysign(max(fabs(neg_grad - subgrad) - noise * norms[j], 0.0), neg_grad - subgrad)
-        neg_grad = subgrad + excess
-        if l1[j] > 0:
-            scale = min(scale, l1[j] / max(neg_grad if positive else fabs(neg_grad), l1[j]))
-            slack, aligned = slack - excess * w, aligned + neg_grad * w
-        elif norms[j] > 0:
-            slack, free = slack + FREE_FACTOR * fabs(excess * w), free + fabs(excess) / norms[j]
+    with nogil:
+        for j in range(coef.shape[0]):
+            w, neg_grad = coef[j], correlations[j]
+            if w == 0 and (neg_grad if positive else fabs(neg_grad)) <= l1[j]:
+                continue
+            neg_grad -= l2[j] * w
+            rss += l2[j] * w * w
+            penalty += l1[j] * fabs(w)
+            subgrad = copysign(l1[j], neg_grad if w == 0 else w)
+            excess = copysign(
+                max(fabs(neg_grad - subgrad) - noise * norms[j], 0.0), neg_grad - subgrad
+            )
+            neg_grad = subgrad + excess
+            if l1[j] > 0:
+                scale = min(scale, l1[j] / max(neg_grad if positive else fabs(neg_grad), l1[j]))
+                slack, aligned = slack - excess * w, aligned + neg_grad * w
+            elif norms[j] > 0:
+                slack, free = slack + FREE_FACTOR * fabs(excess * w), free + fabs(excess) / norms[j]
     gap = (1 - scale) * ((1 - scale) * rss / 2 + aligned) + slack
     return max(gap + FREE_FACTOR * free * sqrt(rss), 0.0), rss / 2 + penalty

@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._linalg.design_matrix import regression
 from fastml.reference.lasso import lasso
-from fastml.solvers.linear.lasso import descent, screening, working_set
+from fastml.solvers.linear.lasso import descent, screening, targets, working_set
 from fastml.solvers.linear.lasso.constrained import fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import fit_lasso_cv
 from fastml.solvers.linear.lasso.fit import (
@@ -253,6 +253,28 @@ def test_targets_are_fitted_one_by_one(backend):
     together = fit_lasso(X, Y, 0.1, tol=1e-10)
     for k, target in enumerate(Y.T):
         assert lasso_violation(X, target, together.coef[k], together.intercept[k], 0.1) < 1e-9
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("shape", [(300, 40), (60, 300)])
+def test_targets_side_by_side_are_optimal_and_keep_their_bits(
+    backend, screen, monkeypatch, form, shape
+):
+    monkeypatch.setattr(targets, "choose_route", lambda _: "side by side")
+    (X, y), found = linear_problem(*shape), []
+    Y = y[:, None] * np.arange(5) + X[:, 10:15]
+    for threads in 1, 3:
+        with fastml.config_context(n_threads=threads):
+            found.append(fit_lasso(FORMS[form](X), Y, 0.1, tol=1e-10))
+    assert_array_equal(found[0].coef, found[1].coef)
+    for target, coef, intercept in zip(Y.T, *found[1][:2], strict=True):
+        assert lasso_violation(X, target, coef, intercept, 0.1) < 1e-7
+
+
+def test_a_table_of_few_long_rows_is_read_in_short_blocks(backend):
+    (X, y), weights = linear_problem(300, 2050), counts(300)
+    fit = fit_lasso(X, y, 0.1, sample_weight=weights, tol=1e-10)
+    assert lasso_violation(X, y, *fit[:2], 0.1, weights=weights) < 1e-8
 
 
 def test_a_start_at_the_optimum_takes_no_sweep(backend, route):

@@ -14,11 +14,13 @@ Files:
 * `screening.py`: bounds on the correlations, which save passes over X.
 * `continuation.py`: the larger alphas through which a fit reaches a tiny one.
 * `active_set.py`: the fallback for columns that a Gram matrix cannot tell apart.
+* `targets.py`: the separate fits of several targets.
 * `cv.py` with `fold_grams.py`, `constrained.py`, `multitask.py`: cross-validation, the L1 ball, and
-  several targets.
+  a penalty that ties the targets together.
 
 The route of a round depends on the input alone, so a result has the same bits on any number of
-threads. Passes over X run on all threads, and sweeps on one.
+threads. Passes over X run on all threads, and sweeps on one. Folds, and many targets, run side by
+side, each with its own working set.
 
 * "gram" sweeps over the working set's Gram matrix, and adds Newton steps on the support. It takes
   at most 4,096 columns (128 MB, besides a partial matrix for each thread and a Cholesky factor).

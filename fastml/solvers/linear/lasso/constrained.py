@@ -24,6 +24,7 @@ from fastml.solvers.linear.lasso.fit import (
     lasso_result,
 )
 from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
+from fastml.solvers.linear.lasso.targets import solve_targets
 from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver
 
 ALPHA_FACTOR = 0.25  # alpha falls by this factor until the norm exceeds the radius
@@ -92,15 +93,18 @@ def fit_constrained_lasso(
     radius, verbose = _checks.real("radius", radius, 0, ends="[]"), _checks.verbosity(verbose)
     data = regression(X, y, sample_weight, fit_intercept)
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
-    n_targets, found = len(data.y_mean), []
+    n_targets = len(data.y_mean)
     with (
         backend_for(data.pass_seconds),
         progress("Constrained lasso", n_targets, verbose) as advance,
     ):
-        cache = gram_cache(data, EXPECTED_SOLVES * n_targets)
-        for target in range(n_targets):
-            found.append(_search(cache, target, settings, radius))
+
+        def solve(cache: GramCache, target: int) -> tuple[_PathPoint, Solution]:
+            outcome = _search(cache, target, settings, radius)
             advance()
+            return outcome
+
+        found = solve_targets(gram_cache(data, EXPECTED_SOLVES * n_targets), solve)
     points, solutions = zip(*found, strict=True)
     lasso = lasso_result(data, [point.coef for point in points], list(solutions))
     fields = (*lasso, np.array([point.alpha for point in points]))

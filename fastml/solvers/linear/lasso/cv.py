@@ -145,7 +145,8 @@ class _Validation:
         self._is_whole = GramCache(data).whole_is_cheaper(self.n_solves)
         self._held_out: HeldOutGrams | None = None
         if self._is_whole and are_worth_sharing(data, len(splits)):
-            self._held_out = HeldOutGrams(data, [_fold_weights(data, test) for _, test in splits])
+            tests = run_tasks(lambda split: _fold_weights(data, split[1]), splits)
+            self._held_out = HeldOutGrams(data, tests)
 
     def errors(self, verbose: int) -> Array:
         """Return the error for each ratio, alpha and fold, and warn if a fit did not converge."""
@@ -170,31 +171,36 @@ class _Validation:
 
     def _validate(self, numbers: range, at_once: int) -> list[tuple[Array, list[Solution]]]:
         """Return the errors and the solutions of some folds."""
-        caches = [self.cache(self._fold(number), number, self.n_solves) for number in numbers]
+        splits = [self.splits[number] for number in numbers]
+        trains, tests = zip(*run_tasks(self._weights, splits), strict=True)
+        caches = [
+            self.cache(self._fold(train), number, self.n_solves)
+            for number, train in zip(numbers, trains, strict=True)
+        ]
         jobs = [(cache, *grid) for cache in caches for grid in self.grids]
         paths = run_tasks(lambda job: self._follow(*job), jobs, at_once=at_once)
 
         def score(place: int) -> tuple[Array, list[Solution]]:
-            test = _fold_weights(self.data, self.splits[numbers[place]][1])
             own = paths[place * len(self.grids) : (place + 1) * len(self.grids)]
-            errors = np.array([_errors(caches[place].data, test, path) for path in own])
+            errors = np.array([_errors(caches[place].data, tests[place], path) for path in own])
             return errors, [solution for path in own for solution in path.solutions]
 
         return run_tasks(score, range(len(numbers)), at_once=at_once if self.data.is_sparse else 1)
 
-    def _fold(self, number: int) -> Regression:
+    def _weights(self, split: tuple[Any, Any]) -> tuple[Array, Array]:
+        train, test = split
+        return _fold_weights(self.data, train), _fold_weights(self.data, test)
+
+    def _fold(self, weights: Array) -> Regression:
         data = self.data
-        fold = regression(
-            data.table, self.y, _fold_weights(data, self.splits[number][0]), data.centre
-        )
+        fold = regression(data.table, self.y, weights, data.centre)
         if not self._is_whole and screening.choose_route(fold) == "quantised":
             fold.quantised = data.quantised
         return fold
 
     def _follow(self, cache: GramCache, alphas: Array, l1_ratio: float) -> _Path:
-        own = cache if cache.is_whole else GramCache(cache.data)  # only a whole one never changes
         supports, values, solutions = [], [], []
-        for coef, solution in follow_path(own, self.settings, alphas, l1_ratio):
+        for coef, solution in follow_path(cache.for_task(), self.settings, alphas, l1_ratio):
             supports.append((coef != 0).nonzero()[0])
             values.append(coef[supports[-1]])
             solutions.append(solution)

@@ -22,6 +22,7 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
 from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
+from fastml.solvers.linear.lasso.targets import solve_targets
 from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver, warn_if_unconverged
 
 MAX_ALPHAS = 1_000_000  # in a grid: each alpha is a fit, so this many already take minutes
@@ -137,13 +138,16 @@ def fit_lasso(
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     starts = checked_starts(data, coef_init, settings)
     with backend_for(data.pass_seconds), progress("Lasso", len(starts), verbose) as advance:
-        cache, coefs, solutions = gram_cache(data, 1 + 4 * (len(starts) - 1)), [], []
-        for target, start in enumerate(starts):
-            solver = WorkingSetSolver(cache, target, start)
-            solutions.append(settings.solve(solver, alpha, l1_ratio))
-            coefs.append(solver.coef)
-            advance(gap=solutions[-1].gap)
-    result = lasso_result(data, coefs, solutions)
+
+        def solve(cache: GramCache, target: int) -> tuple[Array, Solution]:
+            solver = WorkingSetSolver(cache, target, starts[target])
+            solution = settings.solve(solver, alpha, l1_ratio)
+            advance(gap=solution.gap)
+            return solver.coef, solution
+
+        found = solve_targets(gram_cache(data, 1 + 4 * (len(starts) - 1)), solve)
+    coefs, solutions = zip(*found, strict=True)
+    result = lasso_result(data, coefs, list(solutions))
     return result if np.ndim(y) == 2 else LassoResult._make(field[0] for field in result)
 
 

@@ -24,6 +24,10 @@ class GramCache:
     def is_whole(self) -> bool:
         return len(self.columns) == len(self.is_cached)
 
+    def for_task(self) -> "GramCache":
+        """Return a cache that is safe beside other tasks. Only a whole one never changes."""
+        return self if self.is_whole else GramCache(self.data)
+
     def whole_is_cheaper(self, rounds: int) -> bool:
         """Return whether the rest of the matrix costs less than the passes of `rounds` rounds."""
         n_rows, n_columns = self.data.shape
