@@ -1,5 +1,8 @@
 """Kernel values between many targets and a few sources; see _kernels/svm/kernel_matrix.py."""
 
+import numpy as np
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cython cimport floating
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
@@ -25,9 +28,10 @@ cdef enum:
     GROUP = 6
     NORMS = 4 * GROUP
     SUMS = NORMS + 1
+    LINES = SUMS + 1
     READ_TOGETHER = 4
 
-TILE, BATCH, STREAMS = <int>WIDTH, <int>NORMS, <int>READ_TOGETHER
+TILE, STREAMS = <int>WIDTH, <int>READ_TOGETHER
 
 
 cdef struct CsrRows:
@@ -46,38 +50,56 @@ cdef struct Block:  # what dense and sparse rows have in common
     Dense out  # from the first target's column on
 
 
+cdef class Scratch:
+    """Aligned tiles that are not zeroed. An array would hold the GIL for longer."""
+
+    cdef char* memory
+    cdef void* values
+    cdef void* panel
+
+    def __cinit__(self, Py_ssize_t panel_rows):
+        self.memory = <char*>PyMem_Malloc((1 + LINES + panel_rows) * VECTORS * VECTOR_BYTES)
+        if self.memory == NULL:
+            raise MemoryError
+        self.values = self.memory + -<size_t>self.memory % VECTOR_BYTES
+        self.panel = <vec64*>self.values + LINES * VECTORS
+
+    def __dealloc__(self):
+        PyMem_Free(self.memory)
+
+
 def dense_values(
-    X, const int64_t[::1] rows, origin, sources, norms, function, coef, out, Py_ssize_t first,
-    panel, values,
+    X, const int64_t[::1] rows, origin, sources, norms, function, coef, out, Py_ssize_t first
 ):
     cdef Block job = block_for(rows, norms, function, coef, out, first)
-    cdef Dense targets = matrix_of(X), S = matrix_of(sources), tile = matrix_of(panel)
+    cdef Dense targets = matrix_of(X), S = matrix_of(sources)
     cdef const void* centre = values_of(origin).start
-    cdef const void* lines = matrix_of(values).values.start
+    cdef Scratch scratch = Scratch(targets.n_columns)
     with nogil:
-        if tile.values.is_float32:
-            dense_block(job, targets, centre, S, <vec32*>tile.values.start, <vec32*>lines)
+        if job.norms.values.is_float32:
+            dense_block(job, targets, centre, S, <vec32*>scratch.panel, <vec32*>scratch.values)
         else:
-            dense_block(job, targets, centre, S, <vec64*>tile.values.start, <vec64*>lines)
+            dense_block(job, targets, centre, S, <vec64*>scratch.panel, <vec64*>scratch.values)
 
 
 def sparse_values(
     X, const int64_t[::1] rows, S, const int64_t[::1] sources, norms, function, coef, out,
-    Py_ssize_t first, panel, values, int32_t[::1] slots,
+    Py_ssize_t first, Py_ssize_t panel_rows,
 ):
     cdef Block job = block_for(rows, norms, function, coef, out, first)
-    cdef CsrRows A = csr_rows_of(X), B = csr_rows_of(S)
-    cdef Dense tile = matrix_of(panel)
-    cdef const void* start = tile.values.start
-    cdef const void* lines = matrix_of(values).values.start
+    cdef CsrRows A = csr_rows_of(X), B = A if S is X else csr_rows_of(S)
+    cdef Scratch scratch = Scratch(panel_rows)
+    cdef int32_t[::1] slots = np.zeros(A.width, np.int32)
     with nogil:
-        if tile.values.is_float32:
+        if job.norms.values.is_float32:
             sparse_block(
-                job, A, B, &sources[0], &slots[0], <vec32*>start, tile.n_rows, <vec32*>lines
+                job, A, B, &sources[0], &slots[0], <vec32*>scratch.panel, panel_rows,
+                <vec32*>scratch.values,
             )
         else:
             sparse_block(
-                job, A, B, &sources[0], &slots[0], <vec64*>start, tile.n_rows, <vec64*>lines
+                job, A, B, &sources[0], &slots[0], <vec64*>scratch.panel, panel_rows,
+                <vec64*>scratch.values,
             )
 
 

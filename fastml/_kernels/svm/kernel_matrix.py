@@ -6,8 +6,10 @@ has the panel's type, and float32 serves only RBF. Sums over more than BATCH sou
 
 `dense_values` and `sparse_values` write `out`, from column `first` on. Given no `coef`, they store
 k(source s, target t) in `out[s, t]`; else they add the sum over s of `coef[s, o]` k(s, t) to
-`out[o, t]`. `panel` and `values` are their aligned scratch space.
+`out[o, t]`. They allocate their own scratch space, since Python would hold the GIL to align it.
 """
+
+import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.linalg.microkernel import multiply_add, store_tile
@@ -40,6 +42,7 @@ TILE = VECTORS * LANES64  # targets of float64; a tile has twice as many of floa
 STRIP, GROUP = 4 if VECTOR_BYTES == 64 else 2, 6  # a register tile: vectors by sources
 BATCH = 4 * GROUP  # sources whose values stay in the L1 cache between the stages
 NORMS, SUMS = BATCH, BATCH + 1  # rows of `values`: the targets' squared norms, and a batch's sums
+LINES = SUMS + 1  # in `values`
 STREAMS = 4  # stored rows that are read together
 # Beyond this gamma |x|^2, the formula |x|^2 - 2 x . y + |y|^2 could lose more than 1e-12 of k.
 MAX_SCALED_NORM = 2048.0
@@ -56,14 +59,16 @@ def dense_values(
     coef: Read,
     out: Write,
     first: int,
-    panel: Write,
-    values: Write,
 ) -> None:
     """Compute the kernel values between the targets `X[rows] - origin` and the sources.
 
     The sources are centred already, and `norms` holds their squared norms.
     """
-    for start in range(0, len(rows), tile_width(panel)):
+    lines, width = LINES + X.shape[1], tile_width(norms)
+    memory = np.empty((lines + 1) * width, norms.dtype)
+    scratch = memory[_first_aligned(memory) :][: lines * width].reshape(lines, width)
+    values, panel = scratch[:LINES], scratch[LINES:]
+    for start in range(0, len(rows), width):
         count = _pack(X, rows[start:], origin, panel, values[NORMS])
         for low in range(0, len(sources), BATCH):
             size = min(BATCH, len(sources) - low)
@@ -91,16 +96,17 @@ def sparse_values(
     coef: Read,
     out: Write,
     first: int,
-    panel: Write,
-    values: Write,
-    slots: Write,
+    panel_rows: int,
 ) -> None:
     """Compute the kernel values between the targets `X[rows]` and the sources `S[sources]`.
 
-    `norms` holds the sources' squared norms. `slots` says which row of the panel holds each column;
-    row 0 stands for the columns that the tile lacks. `slots` must be zero on entry, and the panel
-    must have more rows than any target has stored values.
+    `norms` holds the sources' squared norms. `panel_rows` exceeds any target's count of values.
     """
+    lines, width = LINES + panel_rows, tile_width(norms)
+    memory = np.empty((lines + 1) * width, norms.dtype)
+    scratch = memory[_first_aligned(memory) :][: lines * width].reshape(lines, width)
+    values, panel = scratch[:LINES], scratch[LINES:]
+    slots = np.zeros(X.width, np.int32)  # each column's row in the panel; 0 if the tile lacks it
     start = 0
     while start < len(rows):
         count = _scatter(X, rows[start:], slots, panel, values[NORMS])
@@ -242,6 +248,12 @@ def compute_tile(gram: LocalGram, i: int, tile: int, out: Array) -> None:
     width = tile_width(gram.panels)
     point = transposed(block(gram.panels, (i // width, 0, i % width), gram.panels.shape[1], 1))
     _point_values(gram.function, gram.panels[tile], point, out)
+
+
+@inline
+def _first_aligned(memory: Array) -> int:
+    """Return the index of the first value that starts a vector."""
+    return int(-np.intp(memory.ctypes.data) % VECTOR_BYTES // memory.itemsize)
 
 
 @helper

@@ -54,13 +54,11 @@ class DenseSampleTable:
         self, other: "DenseSampleTable", sources: Array, function: KernelFunction
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
-        (centred, norms), d = other.take_with_norms(sources), self.X.shape[1]
-        dense_values, lines, tile = loops.dense_values, d + loops.BATCH + 2, loops.TILE
+        (centred, norms), dense_values = other.take_with_norms(sources), loops.dense_values
 
         def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
-            scratch = aligned_empty(lines, tile).view(centred.dtype)
-            work = coef, out, first, scratch[:d], scratch[d:]
-            dense_values(self.X, rows, self.origin, centred[span], norms[span], function, *work)
+            chosen = centred[span], norms[span]
+            dense_values(self.X, rows, self.origin, *chosen, function, coef, out, first)
 
         return call
 
@@ -90,20 +88,17 @@ class SparseSampleTable:
         )
         self.row_values = 1 + X.nnz // X.shape[0]
         self.row_work = SPARSE_WORK * self.row_values
-        self.panel_rows = 1 + min(X.shape[1], max(PANEL_ROWS, np.diff(X.indptr).max()))
+        self.panel_rows = 1 + min(X.shape[1], max(PANEL_ROWS, int(np.diff(X.indptr).max())))
 
     def prepare(
         self, other: "SparseSampleTable", sources: Array, function: KernelFunction
     ) -> BlockCall:
         """Return a function that computes kernel values of given rows with `other[sources]`."""
         norms, sparse_values = other.squared_norms(sources), loops.sparse_values
-        lines, tile = self.panel_rows + loops.BATCH + 2, loops.TILE
 
         def call(rows: Array, span: slice, coef: Array, out: Array, first: int) -> None:
-            scratch = aligned_empty(lines, tile).view(norms.dtype)
-            panel, values = scratch[: self.panel_rows], scratch[self.panel_rows :]
-            work = coef, out, first, panel, values, np.zeros(self.csr.width, np.int32)
-            sparse_values(self.csr, rows, other.csr, sources[span], norms[span], function, *work)
+            chosen = other.csr, sources[span], norms[span]
+            sparse_values(self.csr, rows, *chosen, function, coef, out, first, self.panel_rows)
 
         return call
 
