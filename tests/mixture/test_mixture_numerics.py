@@ -80,9 +80,9 @@ def test_a_number_is_added_as_it_is(kind, scale):
 def test_clusters_far_apart_keep_their_spread(kind):
     noise, labels = blobs(400, 2, 2, spread=0)
     X = noise + 1e11 * labels[:, None]
-    apart = fit(X, 2, kind)
+    apart = fit(X, 2, kind, reg_covar=1e-6)  # "auto" would take one cluster for outliers
     nearby = X - (1e11 - 100) * labels[:, None]
-    close = fit(nearby, 2, kind)
+    close = fit(nearby, 2, kind, reg_covar=1e-6)
     assert_allclose(np.sort(apart.covariances_, None), np.sort(close.covariances_, None), rtol=1e-7)
     assert_allclose(apart.score_samples(X), close.score_samples(nearby), atol=1e-4)
     at_zero = labels == 0

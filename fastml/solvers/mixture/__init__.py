@@ -35,7 +35,8 @@ Routes
 ------
 `em.choose_route` picks how several runs share the threads. The results are the same:
 
-- "side_by_side" gives each thread whole runs, if the fit is too small to keep them all busy.
+- "side_by_side" gives each thread whole runs, if the fit is too small to keep them all busy and
+  shows no progress bar.
 - "in_turn" shares each pass among the threads.
 
 `predict.choose_route` picks the route of a prediction. The two agree to rounding:

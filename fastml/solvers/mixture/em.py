@@ -5,24 +5,23 @@ One pass over the rows takes an E-step and sums the moments for the next M-step.
 the objective, except through the floor that is added to the variances.
 """
 
-import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 from fastml import _checks
 from fastml._backend import backend_for
 from fastml._data.blocks import MIN_WORK, UNWEIGHTED, Blocks, summarise_weights
 from fastml._data.sources import dense_table
-from fastml._runtime.pool import run_tasks
+from fastml._runtime.pool import map_reduce
 from fastml._runtime.progress import Advance, progress
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.mixture.collapse import warn_of_collapse
-from fastml.solvers.mixture.covariances import VarianceFloor, from_precisions
+from fastml.solvers.mixture.covariances import from_precisions
 from fastml.solvers.mixture.e_step import (
     densities_of,
     e_step_seconds,
@@ -160,24 +159,21 @@ def fit_mixture(
     n_runs = 1 if complete else n_init
     min_passes = n_runs * (max_iter if tol == 0 else min(max_iter, 2))
 
-    def draw() -> tuple[MStep, Start]:
-        own = copy.copy(m_step)
-        return own, partial(Mixture, **given) if complete else draw_start(own, k, rng)
-
-    def run(drawn: tuple[MStep, Start]) -> tuple[MixtureResult, VarianceFloor]:
-        own, start = drawn
+    def run(start: Start) -> MixtureResult:
         with progress("EM", max_iter, verbose) as advance:
-            result = _iterate(
-                own, start()._replace(**given), bound, tol, max_iter, advance, interval
-            )
-        return result, own.floor
+            mixture = start()._replace(**given)
+            return _iterate(m_step, mixture, bound, tol, max_iter, advance, interval)
 
     with backend_for(min_passes * e_step_seconds(n, d, k, kind)):
         m_step = MStep(blocks, kind, reg_covar)
-        starts = (draw() for _ in range(n_runs))
-        is_parallel = not verbose and choose_route(blocks, kind, k, n_runs) == "side_by_side"
-        runs = run_tasks(run, starts) if is_parallel else map(run, starts)
-        best, floor = max(runs, key=lambda each: each[0].lower_bound)
+        starts = (
+            partial(Mixture, **given) if complete else draw_start(m_step, k, rng)
+            for _ in range(n_runs)
+        )
+        if not verbose and choose_route(blocks, kind, k, n_runs) == "side_by_side":
+            best = map_reduce(run, starts, _better)
+        else:
+            best = reduce(_better, map(run, starts))
     if max_iter > 0 and not best.converged:
         warn_unconverged(
             f"Best performing initialization did not converge in max_iter={max_iter} iterations: "
@@ -185,7 +181,7 @@ def fit_mixture(
         )
     if max_iter > 0:
         variances, n_rows = m_step.columns.variance, max(n, total_weight)
-        warn_of_collapse(best.mixture, floor, variances, n_rows, column_names)
+        warn_of_collapse(best.mixture, m_step.floor, variances, n_rows, column_names)
     return best
 
 
@@ -199,6 +195,11 @@ def choose_route(blocks: Blocks, covariance_type: str, k: int, n_runs: int) -> s
     max_work = min(min(n_runs, thread_count()) ** 2 * MIN_WORK, MAX_SMALL_WORK)
     is_quicker = MIN_WORK < work <= max_work
     return "side_by_side" if blocks.in_memory and is_small and is_quicker else "in_turn"
+
+
+def _better(earlier: MixtureResult, later: MixtureResult) -> MixtureResult:
+    """Return the run with the higher likelihood, or the earlier one if they tie."""
+    return later if later.lower_bound > earlier.lower_bound else earlier
 
 
 def _iterate(

@@ -100,8 +100,8 @@ def _from_rows(
 
 def _at_rows(m_step: MStep, means: Array) -> Mixture:
     kind, floor, k = m_step.kind, m_step.floor, len(means)
-    if m_step.is_automatic or not floor.by_column.any():  # the variances must be positive
-        floor = m_step.trimmed_floor()
+    if not floor.by_column.any():  # the variances must be positive
+        floor = m_step.automatic_floor()
     variances = np.quantile(floor.at(means), 0.5, 0, method="lower")  # it ignores one far row
     variances = variances.mean(keepdims=True) if kind == "spherical" else variances
     covariances, factors = np.zeros((2, *covariance_shape(kind, *means.shape)))

@@ -17,7 +17,7 @@ from fastml._linalg.column_moments import ColumnMoments
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 from fastml.solvers.kmeans import checked_moments
-from fastml.solvers.mixture.collapse import NEGLIGIBLE_FRACTION, trimmed_variances
+from fastml.solvers.mixture.collapse import trimmed_variances
 from fastml.solvers.mixture.covariances import (
     VarianceFloor,
     factor_precisions,
@@ -42,17 +42,20 @@ MIN_WEIGHT = 2.0**-104  # for a component without rows; its logarithm is finite,
 class MStep:
     """The M-step for given rows, covariance type and regularisation.
 
-    A run may change `floor`, so each takes a shallow copy.
+    All runs share one floor. In a direction without spread it decides the likelihood, so runs with
+    floors of their own could not be compared.
     """
 
     def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
         self.blocks, self.kind = blocks, covariance_type
         self.columns = checked_moments(blocks)
-        self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
-        self.is_automatic, self.is_varying = reg_covar == "auto", self.columns.variance > 0
-        # These cost a pass each, so they are computed on demand, and once for all copies.
-        self.trimmed_floor = cache(partial(_trimmed_floor, blocks, self.kind, self.columns))
+        # These can cost a pass each, so they are computed on demand, and once for all runs.
+        self.automatic_floor = cache(partial(_automatic_floor, blocks, self.kind, self.columns))
         self.total_scatter = cache(partial(_total_scatter, blocks, self.columns))
+        if reg_covar == "auto":
+            self.floor = self.automatic_floor()
+        else:
+            self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
 
     def __call__(self, moment_pass: MomentPass, origins: Array) -> tuple[Mixture, float]:
         """Return the maximum-likelihood mixture, and the mean log-likelihood of the pass."""
@@ -61,8 +64,6 @@ class MStep:
             shifts, scatters = _about_means(moments)
             means, taken_about = origins + shifts, origins
             variances = diagonals(scatters) if self.kind == "full" else scatters[:, 0]
-            if self.is_automatic and self._floor_matters(variances):
-                self.floor = self.trimmed_floor()
             floors = self.floor.at(means)
             variances = variances + floors
             if (np.square(shifts) / MAX_CANCELLATION <= variances).all():
@@ -83,11 +84,6 @@ class MStep:
         mixture = Mixture(self.kind, np.maximum(weights, MIN_WEIGHT), means, covariances, factors)
         return mixture, float(moments.log_likelihood[0]) / self.columns.weight
 
-    def _floor_matters(self, variances: Array) -> bool:
-        """Return whether the floor would noticeably widen a component in a column that varies."""
-        widened = NEGLIGIBLE_FRACTION * variances < self.floor.by_column
-        return bool((widened & self.is_varying).any())
-
     def _pooled(
         self, moment_pass: MomentPass, weights: Array, means: Array, offsets: Array, floor: Array
     ) -> tuple[Array, Array | None]:
@@ -107,8 +103,8 @@ class MStep:
         return _symmetric(np.einsum("c,cab->ab", weights, scatters)[None], floor)[0], None
 
 
-def _trimmed_floor(blocks: Blocks, kind: str, columns: ColumnMoments) -> VarianceFloor:
-    """Return the automatic floor without outliers."""
+def _automatic_floor(blocks: Blocks, kind: str, columns: ColumnMoments) -> VarianceFloor:
+    """Return the floor of `reg_covar="auto"`, which outliers do not raise."""
     return variance_floor("auto", kind, trimmed_variances(blocks, columns))
 
 

@@ -128,7 +128,7 @@ def test_threads_do_not_change_a_bit(backend, kind, init):
 @pytest.mark.parametrize("kind", ["full", "tied"])
 def test_runs_side_by_side_give_the_best_of_the_single_runs(backend, kind, init, monkeypatch):
     X, _ = blobs(3000, 5, 6, spread=1)
-    X[0, 0], X[:, 1] = 1e9, X[:, 1] / 1e3  # each run has to find the floor without the outlier
+    X[0, 0], X[:, 1] = 1e9, X[:, 1] / 1e3  # the floor has to leave out the outlier
     options, rng = (
         {"covariance_type": kind, "init_params": init, "max_iter": 4},
         np.random.RandomState(0),
@@ -139,6 +139,18 @@ def test_runs_side_by_side_give_the_best_of_the_single_runs(backend, kind, init,
         with fastml.config_context(n_threads=3):
             found = fit_mixture(X, 6, **options, n_init=4, random_state=0)
         assert_same_bits(found, max(singles, key=lambda fit: fit.lower_bound))
+
+
+@each_start
+@pytest.mark.parametrize("k", [1, 2, 3])
+def test_every_run_has_the_floor_without_outliers(backend, init, k):
+    """In a constant column the floor decides the likelihood, by which the runs are compared."""
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(0, 0.1, (600, 3)), np.ones(600)]
+    X[:6, :3] = rng.normal(1e4, 1, (6, 3))  # they vary, so a component of them is not narrow
+    for seed in range(4):
+        fit = fit_mixture(X, k, covariance_type="diag", init_params=init, random_state=seed)
+        assert_allclose(fit.mixture.covariances[:, 3], 1e-6 * X[6:].var(0).max(), rtol=1e-6)
 
 
 def test_only_small_fits_run_side_by_side():
