@@ -22,6 +22,7 @@ cdef double FREE_FACTOR = 1000
 
 def sweep_gram(
     const double[:, ::1] gram,
+    Py_ssize_t first,
     const double[::1] l1,
     const double[::1] l2,
     bint positive,
@@ -30,15 +31,41 @@ def sweep_gram(
     double[::1] correlations,
 ):
     cdef Py_ssize_t size = coef.shape[0], _sweep, j
+    cdef const double* row
     cdef double new, step
     with nogil:
         for _sweep in range(sweeps):
             for j in range(size):
-                new = soft_threshold(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+                row = &gram[first + j, first]
+                new = soft_threshold(coef[j], correlations[j], row[j], l1[j], l2[j], positive)
                 step = new - coef[j]
                 if step != 0:
                     coef[j] = new
-                    subtract_multiple(&correlations[0], size, step, &gram[j, 0])
+                    subtract_multiple(&correlations[0], size, step, row)
+
+
+def subtract_rows(
+    const double[:, ::1] gram,
+    Py_ssize_t first,
+    const Py_ssize_t[::1] rows,
+    const double[::1] steps,
+    double[::1] correlations,
+):
+    cdef Py_ssize_t size = correlations.shape[0], whole = rows.shape[0] - rows.shape[0] % 4, i, j
+    cdef const double* a
+    cdef const double* b
+    cdef const double* c
+    cdef const double* d
+    cdef double p, q, r, s
+    with nogil:
+        for j from 0 <= j < whole by 4:
+            a, b = &gram[rows[j], first], &gram[rows[j + 1], first]
+            c, d = &gram[rows[j + 2], first], &gram[rows[j + 3], first]
+            p, q, r, s = steps[j], steps[j + 1], steps[j + 2], steps[j + 3]
+            for i in range(size):
+                correlations[i] = correlations[i] - p * a[i] - q * b[i] - r * c[i] - s * d[i]
+        for j in range(whole, rows.shape[0]):
+            subtract_multiple(&correlations[0], size, steps[j], &gram[rows[j], first])
 
 
 def sweep_dense(

@@ -75,7 +75,8 @@ def bound_correlations(
 
     The magnitudes of `r` add up to one, and its values to `r_sum`.
     """
-    # Half a step, and the rounding of r and of sums that have len(r) / UNROLL terms.
+    # In steps: each value is off by at most a half, so a product with r is too. The product is at
+    # most TOP_LEVEL, and is rounded len(r) / UNROLL times in the loop and under 16 times besides.
     error = 0.5 + TOP_LEVEL * (len(r) // UNROLL + 16) * 2.0**-24
     for j in range(len(bounds)):
         column, sums = X.levels[j], registers(splat(np.float32(0)), GROUP)

@@ -22,16 +22,41 @@ FREE_FACTOR = 1000.0
 
 @kernel
 def sweep_gram(
-    gram: Read, l1: Read, l2: Read, positive: bool, sweeps: int, coef: Write, correlations: Write
+    gram: Read,
+    first: int,
+    l1: Read,
+    l2: Read,
+    positive: bool,
+    sweeps: int,
+    coef: Write,
+    correlations: Write,
 ) -> None:
-    """Sweep over the leading len(coef) rows and columns of `gram`."""
+    """Sweep over len(coef) rows and columns of `gram`, from `first` on."""
     for _ in range(sweeps):
         for j in range(len(coef)):
-            new = soft_threshold(coef[j], correlations[j], gram[j, j], l1[j], l2[j], positive)
+            row = gram[first + j, first:]
+            new = soft_threshold(coef[j], correlations[j], row[j], l1[j], l2[j], positive)
             step = new - coef[j]
             if step != 0:
                 coef[j] = new
-                subtract_multiple(correlations, step, gram[j])
+                subtract_multiple(correlations, step, row)
+
+
+@kernel
+def subtract_rows(gram: Read, first: int, rows: Read, steps: Read, correlations: Write) -> None:
+    """Subtract steps @ gram[rows, first:] from as many correlations as there are.
+
+    Memory serves four rows at once faster than one after another.
+    """
+    whole = len(rows) - len(rows) % 4
+    for j in range(0, whole, 4):
+        a, b = gram[rows[j], first:], gram[rows[j + 1], first:]
+        c, d = gram[rows[j + 2], first:], gram[rows[j + 3], first:]
+        p, q, r, s = steps[j], steps[j + 1], steps[j + 2], steps[j + 3]
+        for i in range(len(correlations)):
+            correlations[i] = correlations[i] - p * a[i] - q * b[i] - r * c[i] - s * d[i]
+    for j in range(whole, len(rows)):
+        subtract_multiple(correlations, steps[j], gram[rows[j], first:])
 
 
 @kernel

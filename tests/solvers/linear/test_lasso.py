@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 import fastml
 from fastml._linalg.design_matrix import regression
 from fastml.reference.lasso import lasso
-from fastml.solvers.linear.lasso import descent, screening, targets, working_set
+from fastml.solvers.linear.lasso import descent, gram_sweeps, screening, targets, working_set
 from fastml.solvers.linear.lasso.constrained import fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import fit_lasso_cv
 from fastml.solvers.linear.lasso.fit import (
@@ -143,6 +143,20 @@ def test_newton_steps_are_the_same_in_one_call_and_in_parts(backend, monkeypatch
         fits.append(fit_lasso(X, y, 1e-3, **options))
     assert fits[0].n_iter == fits[1].n_iter
     assert_allclose(fits[0].coef, fits[1].coef, atol=1e-9)
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("positive", [False, True])
+def test_a_sweep_in_blocks_takes_the_steps_of_a_plain_one(backend, monkeypatch, positive):
+    (X, y), found = linear_problem(90, 47), []
+    penalty = descent.ElasticNetPenalty(np.full(45, 2.0), np.ones(45), positive)
+    monkeypatch.setattr(gram_sweeps, "BLOCK", 11)
+    for route in "plain", "blocks":
+        monkeypatch.setattr(gram_sweeps, "choose_route", lambda *_, route=route: route)
+        sweeper = descent.GramDescent(X.T @ X, np.zeros(45), y @ X[:, :45], y @ y, penalty)
+        assert sweeper.run(descent.DescentLimits(0, 0, 0, 2, 0)) == 2
+        found.append(np.r_[sweeper.coef, sweeper.state])
+    assert_allclose(*found, rtol=1e-12, atol=1e-11)
 
 
 def test_a_tiny_alpha_on_a_wide_table_needs_no_more_than_the_default_sweeps(backend, rng):

@@ -10,7 +10,7 @@ Files:
 
 * `fit.py`: the objective, the entry points for one alpha and for a path, and the grid of alphas.
 * `working_set.py`: the rounds. `routes.py` chooses their descents, and `gram_cache.py` serves them.
-* `descent.py`: coordinate descent on one working set.
+* `descent.py`: coordinate descent on one working set. `gram_sweeps.py` cuts large sweeps up.
 * `screening.py`: bounds on the correlations, which save passes over X.
 * `continuation.py`: the larger alphas through which a fit reaches a tiny one.
 * `active_set.py`: the fallback for columns that a Gram matrix cannot tell apart.
@@ -19,8 +19,8 @@ Files:
   a penalty that ties the targets together.
 
 The route of a round depends on the input alone, so a result has the same bits on any number of
-threads. Passes over X run on all threads, and sweeps on one. Folds, and many targets, run side by
-side, each with its own working set.
+threads. Passes over X run on all threads, and so do sweeps over a large Gram matrix. Other
+sweeps run on one, so folds and many targets run side by side, each with its own working set.
 
 * "gram" sweeps over the working set's Gram matrix, and adds Newton steps on the support. It takes
   at most 4,096 columns (128 MB, besides a partial matrix for each thread and a Cholesky factor).

@@ -22,6 +22,7 @@ from fastml._linalg.design_quantised import padded
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint, even_spans, spans
 from fastml._typing import Array
+from fastml.solvers.linear.lasso import gram_sweeps
 
 ROUNDING = 2.0**-46  # bounds the relative error of a long sum of products
 ANDERSON_STEPS = 5  # more make the extrapolation ill-conditioned
@@ -182,7 +183,7 @@ class GramDescent(CoordinateDescent):
         return self._rss(self.coef, self.state)
 
     def _advance(self, max_sweeps: int) -> int:
-        active = np.count_nonzero(self.coef) + 1
+        active = int(np.count_nonzero(self.coef)) + 1
         sweep_cost, newton_cost = CALL_COST + active * len(self.coef) / 4, NEWTON_COST * active**3
         # Each Newton step that did not finish the descent is evidence that sweeps will not either.
         interval = max(
@@ -190,7 +191,13 @@ class GramDescent(CoordinateDescent):
             MIN_SWEEPS,
         )
         sweeps = min(MIN_SWEEPS if interval == MIN_SWEEPS and active > 1 else 1, max_sweeps)
-        coordinate_descent.sweep_gram(self.gram, *self.penalty, sweeps, self.coef, self.state)
+        if gram_sweeps.choose_route(active, len(self.coef)) == "blocks":
+            for _ in range(sweeps):
+                gram_sweeps.sweep_in_blocks(self.gram, *self.penalty, self.coef, self.state)
+        else:
+            coordinate_descent.sweep_gram(
+                self.gram, 0, *self.penalty, sweeps, self.coef, self.state
+            )
         self.cost += sweeps * sweep_cost
         self._plain_sweeps += sweeps
         if self._plain_sweeps >= interval:

@@ -73,12 +73,15 @@ class WorkingSetSolver:
         self.correlations: Array = self.data.y_correlations[target]
         self.rss = self.y_squares
         self._magnitude = self.y_squares**0.5  # of the terms that add up to the residual
-        self._on_path, self._has_bounds, self._wants_reserve = on_path, False, False
+        self._on_path, self._wants_reserve = on_path, False
+        self._has_bounds = False  # whether uncached columns hold bounds from the reference point
         self._reference = ReferencePoint(self.coef.copy(), self.correlations, self.rss, self._error)
         self._residual: Array | None = None  # kept while descents go through it
         self._spent = 0.0  # the cost of the descents without a Gram matrix
         self._screened: ScreenedResidual | None = None  # the source of `correlations`, if any
-        self._is_quantised, self._trusts_levels, self._is_saturated = False, True, False
+        self._is_quantised = False  # whether the copy in bytes is in use
+        self._trusts_levels = True  # until a descent on that copy raises the objective
+        self._is_saturated = False  # whether the support has about as many columns as X has rows
         # So many more columns cost a round less than the pass that a further round would take.
         n_columns = len(self.coef)
         cheap = n_columns // 32 if self.data.is_sparse else int((8 * n_columns) ** 0.5)
@@ -275,6 +278,7 @@ class WorkingSetSolver:
                 self._expect_more_rounds()
 
     def _expect_more_rounds(self) -> None:
+        """Use the copy in bytes from now on, if the table is of a kind that repays it."""
         self._is_quantised = screening.choose_route(self.data) == "quantised"
 
     def _refine(self, penalty: ElasticNetPenalty) -> None:
