@@ -22,6 +22,7 @@ cdef enum:
 cdef struct Bounds:
     Py_ssize_t n, groups, stride  # `lower` has `stride` values for each group
     const float* drift  # or NULL
+    Py_ssize_t drift_step  # from one row of `drift` to the next, or 0 if it has only one
     int32_t* labels
     float* upper
     float* lower
@@ -30,6 +31,7 @@ cdef struct Bounds:
 cdef inline Bounds bounds_of(drift, labels, upper, lower):
     return Bounds(
         len(labels), len(lower), len(upper), <float*>address(drift),
+        drift.shape[1] if len(drift) > 1 else 0,
         <int32_t*>address(labels), <float*>address(upper), <float*>address(lower),
     )
 
@@ -48,6 +50,7 @@ cdef inline Py_ssize_t global_filter(
     cdef Py_ssize_t first, size, i, group, count = 0
     cdef uint64_t pruned
     cdef float* lower
+    cdef float left
     cdef vec32 ub, lb, lowest
     if b.drift == NULL:
         for i in range(start, stop):
@@ -55,8 +58,11 @@ cdef inline Py_ssize_t global_filter(
         return stop - start
     for first from start <= first < stop by MASK_BITS:
         size, pruned = min(MASK_BITS, stop - first), 0
-        for i in range(first, first + size):
-            b.upper[i] += b.drift[b.groups + b.labels[i]]
+        if b.drift_step:
+            widen_by_neighbours(first, first + size, b)
+        else:
+            for i in range(first, first + size):
+                b.upper[i] += b.drift[b.groups + b.labels[i]]
         for i from first <= i < first + MASK_BITS by LANES32:
             prefetch(b.labels + i + PREFETCH_ROWS)
             prefetch(b.upper + i + PREFETCH_ROWS)
@@ -66,12 +72,24 @@ cdef inline Py_ssize_t global_filter(
             for group in range(b.groups):
                 lower = b.lower + group * b.stride + i
                 prefetch(lower + PREFETCH_ROWS)
-                lb = (load32(lower) - b.drift[group]) * splat32(1 - ROUNDING)
+                left = 0 if b.drift_step else b.drift[group]
+                lb = (load32(lower) - left) * splat32(1 - ROUNDING)
                 store32(lower, lb)
                 lowest = minimum32(lowest, lb)
             pruned |= <uint64_t>bits32(less32(ub, lowest)) << (i - first)
         count = list_bits(~pruned, size, first, rows, count)
     return count
+
+
+cdef inline void widen_by_neighbours(Py_ssize_t start, Py_ssize_t stop, Bounds b) noexcept nogil:
+    cdef Py_ssize_t row
+    cdef const float* own
+    cdef float ub, lb, beyond, largest = b.drift[0], safety = 1 + ROUNDING
+    for row in range(start, stop):
+        own, lb = b.drift + 1 + b.labels[row], b.lower[row]
+        ub = b.upper[row] + own[0]
+        beyond = own[2 * b.drift_step] - ub * safety
+        b.upper[row], b.lower[row] = ub, max(lb - largest, min(lb - own[b.drift_step], beyond))
 
 
 cdef inline Py_ssize_t list_bits(

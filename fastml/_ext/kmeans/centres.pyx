@@ -1,10 +1,10 @@
 """Passes over the centres of k-means: the twin of _kernels/kmeans/centres.py."""
 
 from cython cimport floating
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, sqrt
 from libc.stdint cimport int32_t, int64_t
 
-from fastml._ext.kmeans.bounds cimport ROUNDING
+from fastml._ext.kmeans.bounds cimport ROUNDING, lower_bound
 from fastml._ext.kmeans.exact cimport row_distance
 from fastml._ext.linalg.packing cimport copy_rows, transpose_rows
 from fastml._ext.linalg.tables cimport block
@@ -12,9 +12,13 @@ from fastml._ext.simd cimport (
     LANES64,
     absolute64,
     greatest64,
+    least64,
+    less64,
     load64,
     load64_first,
     maximum64,
+    minimum64,
+    select64,
     splat64,
     store64,
     store64_first,
@@ -33,6 +37,7 @@ cdef enum:
     WEIGHT = 1
     PEAK_WEIGHT = 2
     MAGNITUDE = 3
+    NEIGHBOUR_RATIO = 4
     TILE_CENTRES = 4
     MAX_LANES = 8
 
@@ -107,6 +112,27 @@ def measure_drift(
             drift[group_of[c]] = max(drift[group_of[c]], drift[groups + c])
             shift += squared
     return shift
+
+
+def measure_neighbours(double[:, ::1] squares, double scale, float[:, ::1] drift):
+    cdef Py_ssize_t k = squares.shape[0], c, j
+    cdef vec64 nearest, beyond, limit, largest, square, step
+    with nogil:
+        for c in range(k):
+            squares[c, c] = INFINITY
+            for j in range(k, squares.shape[1]):
+                squares[c, j] = INFINITY
+            nearest = beyond = splat64(INFINITY)
+            for j from 0 <= j < k by LANES64:
+                nearest = minimum64(load64(&squares[c, j]), nearest)
+            limit, largest = splat64(NEIGHBOUR_RATIO * least64(nearest)), splat64(0)
+            for j from 0 <= j < k by LANES64:
+                square, step = load64(&squares[c, j]), load64_first(&drift[0, 1 + j], k - j)
+                largest = maximum64(select64(less64(square, limit), step, splat64(0)), largest)
+                square = select64(less64(square, limit), splat64(INFINITY), square)
+                beyond = minimum64(square, beyond)
+            drift[1, 1 + c] = greatest64(largest)
+            drift[2, 1 + c] = lower_bound(least64(beyond), scale)
 
 
 def split_columns(

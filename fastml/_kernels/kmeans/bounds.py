@@ -42,8 +42,9 @@ def global_filter(
 ) -> int:
     """Widen the bounds of a range of rows by the drift, and return how many rows need a search.
 
-    Those are the rows whose upper bound reaches a lower bound. They are listed in `rows`. `drift`
-    has each group's largest drift and then each centre's. If it is empty, all rows are listed.
+    Those are the rows whose upper bound reaches a lower bound. They are listed in `rows`.
+    `drift[0]` has each group's largest drift and then each centre's. Two more rows may follow, from
+    `centres.measure_neighbours`. If `drift` is empty, all rows are listed.
     """
     groups, count = len(lower), 0
     if len(drift) == 0:
@@ -52,8 +53,11 @@ def global_filter(
         return stop - start
     for first in range(start, stop, MASK_BITS):
         size, mask = min(MASK_BITS, stop - first), 0
-        for i in range(size):
-            upper[np.uint64(first + i)] += item(drift, groups + item(labels, first + i))
+        if len(drift) > 1:
+            _widen_by_neighbours(first, first + size, drift, labels, upper, lower[0])
+        else:
+            for i in range(size):
+                upper[np.uint64(first + i)] += item(drift, (0, groups + item(labels, first + i)))
         for i in range(0, MASK_BITS, LANES32):
             prefetch(labels, first + i + PREFETCH_ROWS)
             prefetch(upper, first + i + PREFETCH_ROWS)
@@ -62,12 +66,25 @@ def global_filter(
             lowest = splat(np.float32(np.inf))
             for group in range(groups):
                 prefetch(lower, (group, first + i + PREFETCH_ROWS))
-                lb = (load(lower, (group, first + i)) - item(drift, group)) * (1 - ROUNDING)
+                left = item(drift, (0, group)) if len(drift) == 1 else np.float32(0)
+                lb = (load(lower, (group, first + i)) - left) * (1 - ROUNDING)
                 store(lower, (group, first + i), lb)
                 lowest = minimum(lowest, lb)
             mask |= bits(~(lowest > ub)) << i
         count = list_bits(mask, size, first, rows, count)
     return count
+
+
+@inline
+def _widen_by_neighbours(
+    start: int, stop: int, drift: Array, labels: Array, upper: Array, lower: Array
+) -> None:
+    """Widen bounds of one group. A centre that is no neighbour of a row's own cannot come near."""
+    for row in range(start, stop):
+        own, lb = 1 + item(labels, row), item(lower, row)
+        upper[np.uint64(row)] = ub = item(upper, row) + item(drift, (0, own))
+        beyond = item(drift, (2, own)) - ub * np.float32(1 + ROUNDING)
+        lower[np.uint64(row)] = max(lb - drift[0, 0], min(lb - item(drift, (1, own)), beyond))
 
 
 @inline

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastml._kernels.jit import kernel
+from fastml._kernels.kmeans.bounds import lower_bound
 from fastml._kernels.kmeans.distances import row_distance
 from fastml._kernels.linalg.packing import copy_rows, transpose_rows
 from fastml._kernels.linalg.views import block
@@ -12,8 +13,12 @@ from fastml._kernels.simd import (
     convert,
     greatest,
     item,
+    least,
+    load64,
     load64_first,
     maximum,
+    minimum,
+    select,
     splat,
     store_first,
     total,
@@ -33,6 +38,7 @@ from fastml._typing import Read, Write
 # The limit on accumulated rounding error. Once the terms added to and removed from a cluster exceed
 # its contents by this factor, two digits have cancelled, and the sums are recomputed.
 MAX_ERROR_GROWTH = 2.0**7
+NEIGHBOUR_RATIO = 4  # of squared distances: a neighbour is under twice as far as the nearest centre
 
 
 @kernel
@@ -81,7 +87,7 @@ def pack_points(centres: Read, origin: Read, scales: Read, points: Write) -> Non
 
 @kernel
 def measure_drift(centres: Read, before: Read, group_of: Read, scale: float, drift: Write) -> float:
-    """Write the `drift` of `bounds.global_filter`, which starts as zeros.
+    """Write `drift[0]` of `bounds.global_filter`, which starts as zeros.
 
     Return the sum of the centres' squared shifts.
     """
@@ -92,6 +98,29 @@ def measure_drift(centres: Read, before: Read, group_of: Read, scale: float, dri
         drift[group_of[c]] = max(drift[group_of[c]], drift[groups + c])
         shift += squared
     return shift
+
+
+@kernel
+def measure_neighbours(squares: Write, scale: float, drift: Write) -> None:
+    """Write for each centre the largest drift of its neighbours, and the distance to the others.
+
+    They go to rows 1 and 2 of a `drift` for one group. `squares` has the squared distances between
+    the centres, as `all_distances` gives them, and is overwritten.
+    """
+    k = len(squares)
+    for c in range(k):
+        squares[c, c] = np.inf
+        for j in range(k, squares.shape[1]):
+            squares[c, j] = np.inf
+        nearest = beyond = splat(np.inf)
+        for j in range(0, k, LANES64):
+            nearest = minimum(load64(squares, (c, j)), nearest)
+        limit, largest = NEIGHBOUR_RATIO * least(nearest), splat(0.0)
+        for j in range(0, k, LANES64):
+            square, step = load64(squares, (c, j)), load64_first(drift, (0, 1 + j), k - j)
+            largest = maximum(select(square < limit, step, 0.0), largest)
+            beyond = minimum(select(square < limit, np.inf, square), beyond)
+        drift[1, 1 + c], drift[2, 1 + c] = greatest(largest), lower_bound(least(beyond), scale)
 
 
 @kernel

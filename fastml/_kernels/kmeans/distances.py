@@ -7,8 +7,8 @@ import numpy as np
 
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.kmeans.bounds import lower_bound, upper_bound
+from fastml._kernels.simd import LANES64 as LANES64  # the solver sizes its panels by this
 from fastml._kernels.simd import (
-    LANES64,
     Vector,
     absolute,
     greatest,

@@ -102,7 +102,7 @@ def search(
         steps = LOOK_AHEAD * (1 - len(listed) / (stop - start))
         _read_rows(X, listed, start, steps, drift, screen, chunk, bounds)
         for group in range(len(lower) if len(listed) else 0):
-            to_come = steps * drift[group] if steps > 0 else 0.0
+            to_come = steps * drift[0, group] if steps > 0 else 0.0
             length = _group_filter(stop - start, lower[group, start:], to_come, chunk)
             _screen_group(length, screen, group, chunk)
             _search_group(X, start, length, screen, group, chunk, bounds)
@@ -142,7 +142,7 @@ def _read_rows(
             squares, distance = squares + z * z, distance + diff * diff
         chunk.margins[i] = margin = np.sqrt(total(squares)) * ROUNDING
         bounds.upper[row] = ub = np.sqrt(total(distance)) / screen.factor + margin + MIN_DISTANCE
-        chunk.reach[i] = ub + steps * drift[len(bounds.lower) + label] if steps > 0 else ub
+        chunk.reach[i] = ub + steps * drift[0, len(bounds.lower) + label] if steps > 0 else ub
         chunk.nearest[i], chunk.old_labels[i] = -1, label
 
 

@@ -6,7 +6,8 @@ are computed:
 
 1. Skip. A row keeps an upper bound on the distance to its centre, and a lower bound for each group
    of centres. With one group this is Hamerly's bound (2010). A row whose upper bound is below all
-   its lower bounds keeps its label and is not read.
+   its lower bounds keeps its label and is not read. With few columns and one group, only the
+   centres near a row's own wear its lower bound down.
 2. Screen. The other rows are centred, packed one row to a vector lane, and scored against the
    centres in float32 register tiles, with the argmin fused in.
 3. Decide. Where the screen's rounding bound leaves the winner in doubt, float64 differences decide.

@@ -24,7 +24,10 @@ from fastml.solvers.kmeans.distances import Distances
 from fastml.solvers.kmeans.screen import ScreenLayout, make_layout, make_screen, make_wide_screen
 
 CACHE_KEY = "kmeans"
-NO_DRIFT = np.empty(0, np.float32)  # makes a search take all rows
+NO_DRIFT = np.empty((0, 0), np.float32)  # makes a search take all rows
+# Most centres are far from a row's own if they are this many, and have this few columns.
+MIN_NEIGHBOUR_CENTRES, MAX_NEIGHBOUR_COLUMNS = 48, 12
+ROWS_PER_PAIR = 4  # with fewer rows, the distances between all centres would cost too much
 SPARSE_DISTANCES = 1 << 17  # the most held at once, so that there is never a rows x k matrix
 
 
@@ -89,8 +92,9 @@ class CentreAssigner:
 class AssignmentStep:
     """Carries the labels and bounds of the rows from one set of centres to the next.
 
-    The bounds are widened by each centre's drift and each group's largest drift. With a new
-    `layout`, the old bounds are meaningless, and all rows are searched.
+    The bounds are widened by each centre's drift and each group's largest drift, or with few
+    columns by that of the neighbouring centres. With a new `layout`, the old bounds are
+    meaningless, and all rows are searched.
     """
 
     def __init__(
@@ -102,13 +106,18 @@ class AssignmentStep:
     ) -> None:
         self.before, self.keeps_bounds = before, layout is None
         self.shift = math.inf  # the sum of the centres' squared shifts
-        if before is not None:
-            layout = layout or before.layout
-            self.drift = np.zeros(len(layout.members) + len(centres), np.float32)
-            self.shift = kernels.kmeans.centres.measure_drift(
-                centres, before.centres, layout.group_of, layout.scale, self.drift
-            )
-        self.after = CentreAssigner(blocks, centres, layout)
+        kept = None if before is None else before.layout
+        self.after = CentreAssigner(blocks, centres, layout or kept)
+        if before is None:
+            return
+        _, scale, members, group_of, _ = self.after.layout
+        by_neighbours = len(members) == 1 and has_few_neighbours(blocks, len(centres))
+        self.drift = np.zeros((3 if by_neighbours else 1, len(members) + len(centres)), np.float32)
+        measure = kernels.kmeans.centres
+        self.shift = measure.measure_drift(centres, before.centres, group_of, scale, self.drift[0])
+        if by_neighbours:
+            squares = Distances(blocks, centres).to_all(centres)
+            measure.measure_neighbours(squares, scale, self.drift)
 
     def apply(self, block: Block) -> tuple[Array, Array]:
         """Return the block's new labels and its moves. In the first step, every row is a move."""
@@ -126,3 +135,10 @@ class AssignmentStep:
                 bounds, moves = after.search_all(block, labels)
         block.cache[CACHE_KEY] = bounds
         return bounds.labels, moves
+
+
+def has_few_neighbours(blocks: Blocks, k: int) -> bool:
+    """Return whether it pays to widen a row's lower bound by the neighbouring centres alone."""
+    n, d = blocks.shape
+    is_narrow = not blocks.is_sparse and d <= MAX_NEIGHBOUR_COLUMNS
+    return is_narrow and k >= MIN_NEIGHBOUR_CENTRES and n >= ROWS_PER_PAIR * k**2

@@ -104,7 +104,7 @@ class Distances:
         kernels.kmeans.distances.assigned_distances(X[rows], centres, labels, out)
         return out
 
-    def to_assigned(self, X: Array | Compressed, labels: Array) -> Array:
+    def to_assigned(self, X: Any, labels: Array) -> Array:
         """Return the squared distance from each row to the centre of its label."""
         out = np.empty(len(labels))
         if self.is_sparse:

@@ -75,6 +75,17 @@ def test_follows_the_reference_step_by_step(n, d, k, container):
     assert (found.inertia, found.n_iter) == (pytest.approx(inertia), n_iter)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("route", ["bounds"], indirect=True)
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (2, 53), (5, 17)])
+def test_bounds_by_neighbouring_centres_follow_the_reference(d, k, rng, monkeypatch):
+    monkeypatch.setattr("fastml.solvers.kmeans.assign.has_few_neighbours", lambda *_: True)
+    X = rng.standard_t(2, size=(2001, d))
+    found, (_, labels, _, n_iter) = fit_kmeans(X, k, init=X[:k], tol=0), kmeans(X, X[:k], tol=0)
+    assert_array_equal(found.labels, labels)
+    assert found.n_iter == n_iter
+
+
 @containers
 def test_weights_tolerance_and_dtype_as_in_the_reference(container, dtype, rng):
     X, weights = blobs(3000, 20, 5, 1, dtype)[0], rng.random(3000)
