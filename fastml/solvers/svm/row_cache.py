@@ -43,6 +43,7 @@ class RowCache:
     def clear(self, targets: Array) -> None:
         """Forget all rows. Those to come have a value for each of `targets`."""
         self.targets, self.width, self.filled = targets, self._padded(max(1, len(targets))), 0
+        self.slots = np.empty(0, np.intp)  # each source's row in the cache, or -1; made when needed
         self.capacity = min(len(targets), self.own_values // self.width)
 
     def pays(self) -> bool:

@@ -119,7 +119,8 @@ class DualSolver:
         """Solve the problem from zero, or from the feasible `start`, which is overwritten.
 
         The residuals are updated step by step and so gather rounding errors. Where those could hide
-        a gap above `tol`, they are recomputed, and the solver continues if it must.
+        a gap above `tol`, they are recomputed, and the solver continues if it must. A gap within
+        `tol` counts only if float64 can resolve `tol`.
         """
         (rows, target, lower, upper), tol = problem, self.limits.tol
         coef = np.zeros(len(rows)) if start is None else start
@@ -139,6 +140,8 @@ class DualSolver:
             if not can_improve or attempt == MAX_RECOMPUTATIONS - 1:
                 break
             previous_gap, gap = gap, self._optimise(rows, target, variables, tol / 2)
+        if gap <= tol < EPS * size and (rounding := self._rounding(rows, coef)) > tol:
+            gap = rounding
         intercept = self._intercept(variables)
         if not (math.isfinite(intercept) and np.isfinite(residual).all()):
             raise NotFiniteError
@@ -286,6 +289,12 @@ class DualSolver:
     def _residual(self, problem: DualProblem, coef: Array) -> Array:
         rows, support = problem.rows, np.flatnonzero(coef)
         return np.asarray(problem.target - self.gram.product(rows, rows[support], coef[support]))
+
+    def _rounding(self, rows: Array, coef: Array) -> float:
+        """Return a low estimate of the largest rounding error in freshly computed residuals."""
+        support = np.flatnonzero(coef)
+        sizes = self.gram.product(rows, rows[support], np.abs(coef[support]))
+        return EPS * float(np.abs(sizes).max())
 
     def _exhausted(self) -> bool:
         return self.steps >= self.limits.max_steps

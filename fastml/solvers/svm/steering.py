@@ -49,7 +49,7 @@ SECOND_ORDER = 1.05  # covers the products of errors, which are below that limit
 MAX_TARGET = 1e10  # and its inverse: float32 must hold the square of any gap
 STEPS_PER_ROW = 20  # a problem that needs more is ill-conditioned, and is left to float64
 MIN_WORKING_SET, ROWS_PER_MEMBER = 1024, 4  # a working set grows with the rows, up to its limit
-LONG_ROWS_GAP = 0.15  # replaces WORKING_SET_GAP where a set's matrix costs more than cached rows
+LONG_ROWS_GAP = 0.15  # replaces WORKING_SET_GAP on long rows, which the cache makes cheap
 
 
 class RoundedRows(NamedTuple):
@@ -126,6 +126,7 @@ class SteeredSolver(DualSolver):
         self.rounded, self.budget = rounded, budget
 
     def _converge(self, problem: DualProblem, variables: Variables) -> float:
+        """Steer, and then optimise in float64 until no inexact residual can affect the gap."""
         errors = self._steer(problem, variables)
         self._recompute_doubtful(problem, variables, errors)
         while True:
@@ -155,7 +156,8 @@ class SteeredSolver(DualSolver):
         up, down = self._slopes(variables)
         low, high = sorted((up.max(), down.min()))
         reach = errors + self.limits.tol  # so that the next call seldom finds more
-        doubtful = np.flatnonzero((errors > 0) & ~((up + reach < low) & (down - reach > high)))
+        is_clear = (up + reach < low) & (down - reach > high)
+        doubtful = np.flatnonzero((errors > 0) & ~is_clear)
         if len(doubtful):
             rows, support = problem.rows, np.flatnonzero(variables.coef)
             fitted = self.gram.product(rows[doubtful], rows[support], variables.coef[support])
@@ -166,7 +168,8 @@ class SteeredSolver(DualSolver):
 class _Float32Gram(ComputedGram):
     """The float32 kernel matrix. It adds up the errors of its products, and caches their rows.
 
-    The cache belongs to one array of `rows`, which stays the same until the solver shrinks.
+    The solver passes the same array of `rows` to each product until it shrinks. The cache and
+    `row_errors` belong to that array. `errors` has the sums of earlier arrays, by training row.
     """
 
     def __init__(self, rounded: RoundedRows, budget: int, working_set: int) -> None:
@@ -181,12 +184,12 @@ class _Float32Gram(ComputedGram):
 
     def product(self, rows: Array, sources: Array, coef: Array) -> Array:
         scale = np.abs(coef).max()  # float32 may not hold the coefficients themselves
-        both = np.empty((len(coef), 2))
+        both = np.empty((len(coef), 2))  # the coefficients of the product, and of its error bound
         both[:, 0] = coef / scale
         both[:, 1] = np.abs(both[:, 0]) * self.factors[sources]
         out = np.zeros((2, len(rows) + -len(rows) % tile_width(FLOAT32)))
-        if rows is not self.rows:  # many arrays of rows are used only once
-            self._turn_to(rows)
+        if rows is not self.rows:  # many arrays are used only once, so no row is cached yet
+            self._switch_rows(rows)
         elif self.cache.pays():
             missing = ~self.cache.add_product(sources, both, out)
             sources, both = sources[missing], both[missing]
@@ -197,10 +200,11 @@ class _Float32Gram(ComputedGram):
 
     def error_bounds(self, rows: Array) -> Array:
         """Return a bound on the sum of the errors of all products so far, for each of the rows."""
-        self._turn_to(rows)
+        self._switch_rows(rows)
         return np.asarray(self.errors[rows] * self.factors[rows])
 
-    def _turn_to(self, rows: Array) -> None:
+    def _switch_rows(self, rows: Array) -> None:
+        """Add `row_errors` to `errors`, and start afresh for these rows."""
         self.errors[self.rows] += self.row_errors
         self.rows, self.row_errors = rows, np.zeros(len(rows))
         self.cache.clear(rows)
@@ -214,7 +218,7 @@ class _Float32Solver(DualSolver):
     def _update(
         self, rows: Array, variables: Variables, indices: Array, solved: Variables, moved: Array
     ) -> None:
-        if len(indices) > self.limits.capacity:
+        if len(indices) > self.limits.capacity:  # its residuals came from products
             super()._update(rows, variables, indices, solved, moved)
             return
         # The residuals of SMO's own steps have no error bound, so the product covers them too.
@@ -230,5 +234,6 @@ class _Float32Solver(DualSolver):
         return LONG_ROWS_GAP if self.gram.table.row_work >= MIN_ROW_WORK else WORKING_SET_GAP
 
     def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
+        """End the float32 steps, by using up their limit."""
         self.limits = self.limits._replace(max_steps=self.steps)
         return 0

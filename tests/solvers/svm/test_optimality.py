@@ -318,3 +318,11 @@ def test_tolerance_below_rounding_ends_with_a_warning(cache_size):
     with pytest.warns(ConvergenceWarning, match="out of reach"):
         model = SVC(tol=1e-300, cache_size=cache_size).fit(X, y > 0)
     assert_optimal(model.set_params(tol=1e-11), X, y > 0)
+
+
+def test_gap_that_is_small_only_by_rounding_ends_with_a_warning(rng):
+    """Each row has both labels, so every residual is a sum of 100 terms of about 1e12."""
+    X, y = rng.standard_normal((50, 1)).repeat(2, 0), np.arange(100) % 2
+    with pytest.warns(ConvergenceWarning, match="out of reach"):
+        SVC(C=1e12, gamma=1e-3).fit(X, y)
+    assert SVC(C=1e9, gamma=1e-3).fit(X, y).fit_status_ == 0
