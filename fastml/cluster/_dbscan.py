@@ -256,7 +256,6 @@ def _rows(X: Matrix, chosen: Array) -> Matrix:
         return X[chosen]  # `take` would copy all
     rows = np.empty((len(chosen), X.shape[1]), X.dtype)
     parts = spans(len(chosen), TASK_VALUES // X.shape[1] + 1)
-    run_tasks(
-        lambda part: X.take(chosen[part], 0, rows[part], "clip"), parts
-    )  # "raise" would buffer
+    # In its default mode, `take` would write to a buffer first.
+    run_tasks(lambda part: X.take(chosen[part], 0, rows[part], mode="clip"), parts)
     return rows

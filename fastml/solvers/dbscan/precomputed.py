@@ -33,11 +33,8 @@ def cluster(
 def expand_clusters(indptr: Array, indices: Array, core: Array) -> Array:
     """Return each row's cluster id, given the neighbours of at least the core points."""
     n, flags = len(core), core.view(np.uint8)
-    ids, stack, state = (
-        np.full(n, UNASSIGNED, np.int32),
-        np.empty(n, np.int32),
-        np.zeros(2, np.int64),
-    )
+    ids = np.full(n, UNASSIGNED, np.int32)
+    stack, state = np.empty(n, np.int32), np.zeros(2, np.int64)
     while state[0] < n:
         kernels.dbscan.passes.expand_clusters(indptr, indices, flags, CALL_STEPS, ids, stack, state)
     return ids

@@ -14,7 +14,7 @@ from fastml._typing import Array
 from fastml.solvers.neighbors.metrics import BLOCK_VALUES
 from fastml.solvers.neighbors.points import coordinates, n_points, pair_distances
 
-# If the average row has fewer copies than this beyond k, measuring them costs less than a search.
+# If the average row has fewer copies than k plus this, measuring them costs less than finding them.
 MIN_SURPLUS = 16
 
 

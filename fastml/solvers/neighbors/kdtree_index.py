@@ -6,13 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._layouts.neighbors import (
-    GROUP,
-    ROW_BITS,
-    KDTree,
-    Points,
-    Search,
-)
+from fastml._layouts.neighbors import GROUP, ROW_BITS, KDTree, Points, Search
 from fastml._typing import Array
 from fastml.solvers.neighbors.duplicates import surplus_copies
 from fastml.solvers.neighbors.kdtree import build_tree, rows_except, searches

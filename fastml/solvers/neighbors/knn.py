@@ -24,10 +24,7 @@ from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances, reduce_tiles
-from fastml.solvers.neighbors.euclidean_tiles import (
-    DirectDistances,
-    DirectTile,
-)
+from fastml.solvers.neighbors.euclidean_tiles import DirectDistances, DirectTile
 from fastml.solvers.neighbors.kdtree import power_cost, power_of_two, run_to_end
 from fastml.solvers.neighbors.kdtree_index import TreeIndex
 from fastml.solvers.neighbors.metrics import EUCLIDEAN

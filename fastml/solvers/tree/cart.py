@@ -34,7 +34,7 @@ from fastml.solvers.tree.rank import FeatureTable, feature_values, rank_columns,
 
 ENTRY_SECONDS = 1e-9  # to scan and to partition one entry of a run
 COPY_BLOCK = 1 << 23  # entries are copied so many at a time, so that Ctrl-C need not wait
-TASK_NODES = 1 << 11  # are written to the fitted tree in one task
+TASK_NODES = 1 << 11  # the nodes that one task writes to the fitted tree
 
 
 class Tree(NamedTuple):

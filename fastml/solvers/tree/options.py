@@ -22,7 +22,7 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
-TASK_LOGS = 1 << 15
+TASK_LOGS = 1 << 15  # the logarithms that one task computes
 NO_FLOATS, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
 
 
