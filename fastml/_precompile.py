@@ -31,6 +31,7 @@ from fastml import (
     svm,
     tree,
 )
+from fastml._backend import kernels
 from fastml._runtime.compile_notice import compile_notice
 from fastml._runtime.config import config_context
 from fastml._runtime.progress import progress
@@ -73,6 +74,7 @@ def _cluster() -> None:
         *(cluster.DBSCAN(0.1, metric=metric) for metric in ("euclidean", "manhattan")),
     )
     _fit_and_answer([(3000, 300)], cluster.KMeans(200, max_iter=3, random_state=0))
+    _fit_and_answer([(20_000, 3)], cluster.KMeans(20, max_iter=3, random_state=0))
     _fit_and_answer([(200, 3)], cluster.MeanShift(bandwidth=0.3))
 
 
@@ -98,6 +100,9 @@ def _linear_model() -> None:
     )
     _fit_and_answer([(500, 4200)], linear_model.Lasso(3e-4))
     _fit_and_answer([WIDE], linear_model.ElasticNet(0.1, l1_ratio=0.01))
+    # Only a sweep over thousands of active columns would reach this kernel.
+    one, rows = np.ones(1), np.zeros(1, np.intp)
+    kernels.linear.coordinate_descent.subtract_rows(one[None], 0, rows, one, one.copy())
     for X, y, _ in _tables([SMALL]):
         linear_model.lasso_path(X, np.column_stack([y, -y]), alphas=[1e-3])
 
@@ -155,8 +160,9 @@ def _signals() -> None:
 
 def _svm() -> None:
     _fit_and_answer((SMALL, TALL, BROAD), svm.SVC(), svm.SVC(kernel="linear"), svm.SVR())
-    X, y, _ = next(_tables([(6000, 64)]))
-    svm.SVC().fit(X, y % 1 > 0.5)  # so many support vectors that kernel rows are cached
+    noise = np.random.default_rng(0).random((6000, 65))
+    for X in noise[:, 1:], noise[:, 1:].astype(np.float32):
+        svm.SVC().fit(X, noise[:, 0] > 0.5)  # so many support vectors that kernel rows are cached
     for X, y, _ in _tables([SMALL, TALL]):
         svm.SVC().fit(X, np.arange(len(y)) % 6)
         if not sparse.issparse(X):

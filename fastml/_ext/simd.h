@@ -214,18 +214,38 @@ INLINE vec32 tags32(vec32 v, int32_t mask) {
 
 /* ---- exp, as in _kernels/simd/exponential.py */
 
-INLINE vec64 exponential64(vec64 x) {
+#define EXP_UNDERFLOW -709.0
+#define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < count; v++)
+
+/* `count` is a constant of at most four. */
+INLINE void exponentiate64(vec64 *x, int count) {
     static const double taylor[] = {1., 1., 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040,
         1. / 40320, 1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800};
-    const double lowest = -708, highest = 709, rounder = 1.5 * (1ll << 52) + 1023;
+    const double rounder = 1.5 * (1ll << 52) + 1023;
     const double ln2_high = 0.6931471803691238, ln2_low = 1.9082149292705877e-10;
-    vec64 clamped = minimum64(maximum64(x, splat64(lowest)), splat64(highest));
-    vec64 rounded = clamped * 1.4426950408889634 + rounder, k = rounded - rounder;
-    vec64 r = clamped - k * ln2_high - k * ln2_low, sum = splat64(taylor[13]);
-#pragma GCC unroll 16
-    for (int power = 12; power >= 0; power--) sum = sum * r + taylor[power];
-    vec64 scale = (vec64)((ints64)rounded << 52);
-    return sum * select64(less64(x, splat64(lowest)), splat64(0), scale);
+    vec64 r[4], series[4];
+    EACH_VECTOR {
+        vec64 rounded = x[v] * 1.4426950408889634 + rounder, k = rounded - rounder;
+        r[v] = x[v] - k * ln2_high - k * ln2_low;
+        x[v] = (vec64)((ints64)rounded << 52);
+        series[v] = splat64(taylor[13]);
+    }
+#pragma GCC unroll 6
+    for (int power = 12; power > 0; power -= 2) {
+        EACH_VECTOR {
+            vec64 pair = r[v] * taylor[power] + taylor[power - 1];
+            series[v] = series[v] * (r[v] * r[v]) + pair;
+        }
+    }
+    EACH_VECTOR x[v] *= series[v] * r[v] + 1;
+}
+#undef EACH_VECTOR
+
+INLINE vec64 exponential64(vec64 x) {
+    const double lowest = -708, highest = 709;
+    vec64 value = minimum64(maximum64(x, splat64(lowest)), splat64(highest));
+    exponentiate64(&value, 1);
+    return select64(less64(x, splat64(lowest)), splat64(0), value);
 }
 
 /* ---- One name for float32 and float64 memory */

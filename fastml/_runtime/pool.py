@@ -171,6 +171,7 @@ class _Job(Generic[Item, Result]):
             _pool.cache_clear()
             pool.shutdown(wait=False)
             _join(helpers)
+        del self.task, self.absorb  # a cancelled helper may stay in the pool's queue, with this job
         if self.error is not None:
             raise self.error
 

@@ -39,7 +39,9 @@ def test_twins_have_the_same_kernels_and_arguments(stem, level):
 
 @pytest.mark.parametrize(
     "name",
-    sorted({source.name for source in EXT.glob("kmeans/*.p[xy][dx]")} - {"seeding.pyx", "small.pyx"}),
+    sorted(
+        {source.name for source in EXT.glob("kmeans/*.p[xy][dx]")} - {"seeding.pyx", "small.pyx"}
+    ),
 )
 def test_the_twins_of_kmeans_have_the_same_constants(name):
     """Cython needs them as literals, so it cannot import them."""

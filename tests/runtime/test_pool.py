@@ -2,8 +2,10 @@ import operator
 import os
 import threading
 import time
+import weakref
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fastml
@@ -44,6 +46,16 @@ def test_each_of_many_short_tasks_runs_once():
     ran = []
     assert run_tasks(lambda index: ran.append(index) or index, range(20_000)) == list(range(20_000))
     assert sorted(ran) == list(range(20_000))
+
+
+def test_a_finished_job_holds_on_to_nothing():
+    """A helper that was never needed stays in the pool's queue for a while."""
+    for _ in range(200):
+        data = np.zeros(1)
+        reference = weakref.ref(data)
+        run_tasks(data.__add__, range(3))
+        del data
+        assert reference() is None
 
 
 def test_at_once_limits_the_threads():

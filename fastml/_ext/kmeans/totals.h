@@ -1,4 +1,4 @@
-/* The twin of _kernels/kmeans/totals.py. It overwrites `rows`. */
+/* The twin of _kernels/simd/totals.py. It overwrites `rows`. */
 #include "simd.h"
 
 INLINE vec32 totals32(vec32 *rows) {

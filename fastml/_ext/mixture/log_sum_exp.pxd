@@ -8,8 +8,9 @@ from fastml._ext.simd cimport (
 )
 
 
-cdef extern from "mixture/mixture.h" nogil:
-    void exponentiate(vec64* x)
+cdef extern from "simd.h" nogil:
+    const double UNDERFLOW "EXP_UNDERFLOW"
+    void exponentiate "exponentiate64"(vec64* x, int count)
 
 cdef enum:
     LOG_TERMS = 10
@@ -29,7 +30,8 @@ cdef inline double log_sum_exp(Py_ssize_t length, Tile t) noexcept nogil:
         for c in range(t.k):
             for v in range(VECTORS):
                 values[v] = load64(t.resp + c * t.capacity + row + v * LANES64) - maxima[v]
-            exponentiate(values)
+                values[v] = maximum64(values[v], splat64(UNDERFLOW))
+            exponentiate(values, VECTORS)
             for v in range(VECTORS):
                 store64(t.resp + c * t.capacity + row + v * LANES64, values[v])
                 totals[v] += values[v]

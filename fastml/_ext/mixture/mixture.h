@@ -15,29 +15,4 @@ INLINE void fill(vec64 *vectors, int count, double value) {
     for (int i = 0; i < count; i++) vectors[i] = splat64(value);
 }
 
-/* As `_exponentiate` in _kernels/mixture/log_sum_exp.py. */
-#define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; v++)
-INLINE void exponentiate(vec64 *x) {
-    const double underflow = -709, rounder = 1.5 * (1ll << 52) + 1023;
-    const double ln2_high = 0.6931471803691238, ln2_low = 1.9082149292705877e-10;
-    double factorial = 6227020800; /* of 13, the highest power */
-    vec64 r[VECTORS], series[VECTORS];
-    EACH_VECTOR {
-        vec64 clamped = maximum64(x[v], splat64(underflow));
-        vec64 rounded = clamped * 1.4426950408889634 + rounder, k = rounded - rounder;
-        r[v] = clamped - k * ln2_high - k * ln2_low;
-        x[v] = (vec64)((ints64)rounded << 52);
-        series[v] = r[v] * (1 / factorial) + 13 / factorial;
-    }
-#pragma GCC unroll 6
-    for (int power = 11; power > 0; power -= 2) {
-        factorial /= (power + 2) * (power + 1);
-        EACH_VECTOR {
-            vec64 pair = r[v] * (1 / factorial) + power / factorial;
-            series[v] = series[v] * (r[v] * r[v]) + pair;
-        }
-    }
-    EACH_VECTOR x[v] *= series[v];
-}
-
 #endif

@@ -1,7 +1,9 @@
-"""The bounds on a row's distances, which are float32 and in the screen's units.
+"""The bounds on a row's distances, which let k-means skip most searches.
 
 A row keeps an upper bound (`ub`) on the distance to its centre, and for each group of centres a
-lower bound (`lb`) on the distance to any other (Ding and others, 2015, "Yinyang K-Means").
+lower bound (`lb`) on the distance to any other (Ding and others, 2015, "Yinyang K-Means"). The
+bounds are float32, and in the screen's units: scaled so that the centres lie within about 1 of
+their origin.
 """
 
 import numpy as np

@@ -15,7 +15,6 @@ import numpy as np
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.kmeans.bounds import global_filter, list_bits, lower_bound, upper_bound
 from fastml._kernels.kmeans.distances import row_distance
-from fastml._kernels.kmeans.totals import totals
 from fastml._kernels.simd import (
     LANES32,
     bits,
@@ -31,6 +30,7 @@ from fastml._kernels.simd import (
     store,
     total,
 )
+from fastml._kernels.simd.totals import totals
 from fastml._layouts.kmeans import (
     LINE_VALUES,
     MASK_BITS,

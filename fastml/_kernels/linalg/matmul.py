@@ -13,7 +13,7 @@ import numpy as np
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.linalg.microkernel import add_tile, multiply_add, store_tile
 from fastml._kernels.linalg.packing import copy_rows, transpose_rows
-from fastml._kernels.linalg.views import block, submatrix, transposed
+from fastml._kernels.linalg.views import block, first_aligned, submatrix, transposed
 from fastml._kernels.simd import (
     LANES32,
     LANES64,
@@ -49,7 +49,7 @@ def add_product(A: Strided, row_origin: Read, column_origin: Read, B: Read, C: W
     n, length = lines.n_rows, lines.n_columns
     span = -(-length // -(-length // SPAN) // SPAN_MULTIPLE) * SPAN_MULTIPLE
     memory = np.empty(LINES * PITCH + CACHE_LINE, C.dtype)
-    scratch = memory[_first_aligned(memory) :]
+    scratch = memory[first_aligned(memory) :]
     for line in range(0, n, LINES):
         for first in range(0, length, span):
             count, size = min(LINES, n - line), min(span, length - first)
@@ -84,7 +84,7 @@ def write_product(
     A, B = transposed(A) if transpose_a else A, transposed(B) if transpose_b else B
     top, bottom, left, right = part
     memory, lanes = np.empty(DEPTH * VECTORS * LANES32 + CACHE_LINE, C.dtype), _lanes(A)
-    scratch = memory[_first_aligned(memory) :]
+    scratch = memory[first_aligned(memory) :]
     for first in range(top, bottom, BAND):
         for p in range(0, A.n_columns, DEPTH):
             depth = min(DEPTH, A.n_columns - p)
@@ -112,12 +112,6 @@ def sparse_product(A: Compressed, B: Read, C: Write) -> None:
                 _sparse_row(A, B, C, i, j, 2)
             else:
                 _sparse_row(A, B, C, i, j, SPARSE_VECTORS)
-
-
-@inline
-def _first_aligned(memory: Array) -> int:
-    """Return the index of the first value that starts a cache line."""
-    return int(-np.intp(memory.ctypes.data) % CACHE_LINE // memory.itemsize)
 
 
 @inline

@@ -4,8 +4,11 @@ A view counts no reference, so it is valid only while the array that it shows is
 function may return only such views, since its caller would release a reference that it never took.
 """
 
+import numpy as np
+
 from fastml._kernels.jit import inline
 from fastml._kernels.simd import flat
+from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.design import Strided
 from fastml._typing import Array
 
@@ -27,3 +30,9 @@ def submatrix(X: Strided, i: int, j: int, n_rows: int, n_columns: int) -> Stride
 def transposed(X: Strided) -> Strided:
     """Return the transpose of X."""
     return Strided(flat(X.values, 0), X.n_columns, X.n_rows, X.column_step, X.row_step)
+
+
+@inline
+def first_aligned(memory: Array) -> int:
+    """Return the index of the first value that starts a cache line."""
+    return int(-np.intp(memory.ctypes.data) % CACHE_LINE // memory.itemsize)

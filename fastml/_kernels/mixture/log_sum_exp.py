@@ -6,29 +6,24 @@ their total, which is quicker than dividing each of them.
 
 import math
 
-import numpy as np
-
 from fastml._kernels.jit import helper, inline
 from fastml._kernels.mixture.panels import PANEL, VECTORS
 from fastml._kernels.simd import (
     LANES64,
-    Registers,
     Vector,
     load,
     maximum,
     registers,
-    reinterpret,
     select,
     splat,
     store,
     total,
 )
-from fastml._kernels.simd.exponential import LN2_HIGH, LN2_LOW, LOG2_E, ROUNDER, SERIES
+from fastml._kernels.simd.exponential import UNDERFLOW, exponentiate
 from fastml._layouts.mixture import Tile
 
 LOG_TERMS = 10  # the first term left out is below half an ulp
 LN2, SQRT_HALF = math.log(2), math.sqrt(0.5)
-UNDERFLOW = -709.0  # here the bits of the power of two are those of zero
 
 
 @helper
@@ -46,9 +41,9 @@ def log_sum_exp(n_panels: int, tile: Tile) -> float:
                 maxima[v] = maximum(load(resp, (c, row + v * LANES64)), maxima[v])
         values, totals = registers(splat(0.0), VECTORS), registers(splat(0.0), VECTORS)
         for c in range(k):
-            for v in range(VECTORS):
-                values[v] = load(resp, (c, row + v * LANES64)) - maxima[v]
-            _exponentiate(values)
+            for v in range(VECTORS):  # `maximum` also turns NaN into UNDERFLOW
+                values[v] = maximum(load(resp, (c, row + v * LANES64)) - maxima[v], UNDERFLOW)
+            exponentiate(values)
             for v in range(VECTORS):
                 store(resp, (c, row + v * LANES64), values[v])
                 totals[v] += values[v]
@@ -78,27 +73,6 @@ def predict(n_panels: int, tile: Tile) -> None:
                 store(tile.resp, (c, row + v * LANES64), relative * scales[v])
         for v in range(VECTORS):
             store(tile.labels, row + v * LANES64, labels[v])
-
-
-@inline
-def _exponentiate(x: Registers) -> None:
-    """Apply `exp64` to a panel of values that are not positive. NaN gives zero.
-
-    The vectors advance in step, and the series is summed by Estrin's scheme. One vector at a time,
-    each operation would wait for the one before.
-    """
-    r, series = registers(splat(0.0), VECTORS), registers(splat(0.0), VECTORS)
-    for v in range(VECTORS):
-        clamped = maximum(x[v], UNDERFLOW)
-        rounded = clamped * LOG2_E + ROUNDER
-        r[v] = clamped - (rounded - ROUNDER) * LN2_HIGH - (rounded - ROUNDER) * LN2_LOW
-        x[v] = reinterpret(reinterpret(rounded, np.int64) << 52, np.float64)
-        series[v] = r[v] * SERIES[0] + SERIES[1]
-    for term in range(2, len(SERIES), 2):
-        for v in range(VECTORS):
-            series[v] = series[v] * (r[v] * r[v]) + (r[v] * SERIES[term] + SERIES[term + 1])
-    for v in range(VECTORS):
-        x[v] *= series[v]
 
 
 @inline

@@ -14,7 +14,7 @@ import numpy as np
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.linalg.microkernel import multiply_add, store_tile
 from fastml._kernels.linalg.packing import transpose_rows
-from fastml._kernels.linalg.views import block, transposed
+from fastml._kernels.linalg.views import block, first_aligned, transposed
 from fastml._kernels.simd import (
     LANES64,
     VECTOR_BYTES,
@@ -66,7 +66,7 @@ def dense_values(
     """
     lines, width = LINES + X.shape[1], tile_width(norms)
     memory = np.empty((lines + 1) * width, norms.dtype)
-    scratch = memory[_first_aligned(memory) :][: lines * width].reshape(lines, width)
+    scratch = memory[first_aligned(memory) :][: lines * width].reshape(lines, width)
     values, panel = scratch[:LINES], scratch[LINES:]
     for start in range(0, len(rows), width):
         count = _pack(X, rows[start:], origin, panel, values[NORMS])
@@ -104,7 +104,7 @@ def sparse_values(
     """
     lines, width = LINES + panel_rows, tile_width(norms)
     memory = np.empty((lines + 1) * width, norms.dtype)
-    scratch = memory[_first_aligned(memory) :][: lines * width].reshape(lines, width)
+    scratch = memory[first_aligned(memory) :][: lines * width].reshape(lines, width)
     values, panel = scratch[:LINES], scratch[LINES:]
     slots = np.zeros(X.width, np.int32)  # each column's row in the panel; 0 if the tile lacks it
     start = 0
@@ -248,12 +248,6 @@ def compute_tile(gram: LocalGram, i: int, tile: int, out: Array) -> None:
     width = tile_width(gram.panels)
     point = transposed(block(gram.panels, (i // width, 0, i % width), gram.panels.shape[1], 1))
     _point_values(gram.function, gram.panels[tile], point, out)
-
-
-@inline
-def _first_aligned(memory: Array) -> int:
-    """Return the index of the first value that starts a vector."""
-    return int(-np.intp(memory.ctypes.data) % VECTOR_BYTES // memory.itemsize)
 
 
 @helper

@@ -24,7 +24,7 @@ Files
 -----
 - `em` has the entry point and the loop, `init` the starts, and `model` the parameters and their
   checks.
-- `e_step` runs the passes over the rows, in the workspace of `tiles`. The E-step itself is in
+- `passes` runs the passes over the rows, in the workspace of `tiles`. The E-step itself is in
   `_kernels/mixture/`.
 - `m_step` turns the moments into the next parameters.
 - `covariances` adds the variance floor, repairs singular matrices and computes the precision

@@ -12,8 +12,8 @@ from fastml._runtime.pool import checkpoint, spans
 from fastml._typing import Array
 from fastml.exceptions import warn
 from fastml.solvers.mixture.covariances import VarianceFloor
-from fastml.solvers.mixture.e_step import TILE_VALUES
 from fastml.solvers.mixture.model import Mixture, diagonals, has_matrices
+from fastml.solvers.mixture.passes import TILE_VALUES
 
 # Values count as outliers if dropping those beyond one standard deviation divides the variance by
 # more than this. For a normal distribution, it divides the variance by less than four.

@@ -22,13 +22,6 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.mixture.collapse import warn_of_collapse
 from fastml.solvers.mixture.covariances import from_precisions
-from fastml.solvers.mixture.e_step import (
-    densities_of,
-    e_step_seconds,
-    expected_moments,
-    mixture_blocks,
-    pass_work,
-)
 from fastml.solvers.mixture.init import STARTS, Start
 from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import (
@@ -37,6 +30,13 @@ from fastml.solvers.mixture.model import (
     checked_mixture,
     checked_weights,
     covariance_shape,
+)
+from fastml.solvers.mixture.passes import (
+    densities_of,
+    e_step_seconds,
+    expected_moments,
+    mixture_blocks,
+    pass_work,
 )
 from fastml.solvers.mixture.tiles import Tiles
 

@@ -13,7 +13,6 @@ from fastml._data.blocks import MAX_WORK, MIN_WORK
 from fastml._layouts.mixture import GROUP, Tile
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.solvers.mixture.e_step import MAX_WHITENED
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -21,6 +20,7 @@ from fastml.solvers.mixture.model import (
     has_matrices,
     log_normalisers_of,
 )
+from fastml.solvers.mixture.passes import MAX_WHITENED
 
 MIN_COLUMNS = 64  # with fewer, summing the lanes of each distance would take most of the time
 MAX_ROWS = 96  # more rows repay the packing; for matrices they must also outnumber the columns

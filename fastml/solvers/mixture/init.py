@@ -16,9 +16,9 @@ from fastml._data.blocks import MIN_WORK, Block, Blocks
 from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.kmeans import CentreAssigner, cluster_blocks, kmeans_plusplus, random_rows
-from fastml.solvers.mixture.e_step import MIN_BLOCK_ROWS, TILE_VALUES, assigned_moments
 from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import Mixture, covariance_shape, diagonals, has_matrices
+from fastml.solvers.mixture.passes import MIN_BLOCK_ROWS, TILE_VALUES, assigned_moments
 
 # scikit-learn's random starts draw numbers for all rows from one generator. A Dask table with more
 # rows than this draws different numbers from the same distribution.

@@ -25,8 +25,8 @@ from fastml.solvers.mixture.covariances import (
     variance_floor,
     variance_inflation,
 )
-from fastml.solvers.mixture.e_step import assigned_moments
 from fastml.solvers.mixture.model import Mixture, diagonals, groups_of
+from fastml.solvers.mixture.passes import assigned_moments
 
 # A pass under fixed responsibilities. It takes the origins and `products`, as in
 # `expected_moments`.

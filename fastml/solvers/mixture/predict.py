@@ -13,13 +13,6 @@ from fastml._data.sources import dense_table
 from fastml._layouts.mixture import Densities, Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.mixture.covariances import principal_axes
-from fastml.solvers.mixture.e_step import (
-    TOO_FAR,
-    densities_of,
-    e_step_blocks,
-    e_step_seconds,
-    e_step_task,
-)
 from fastml.solvers.mixture.few_rows import few_row_e_step, has_few_wide_rows
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
@@ -29,6 +22,13 @@ from fastml.solvers.mixture.model import (
     covariance_shape,
     diagonals,
     has_matrices,
+)
+from fastml.solvers.mixture.passes import (
+    TOO_FAR,
+    densities_of,
+    e_step_blocks,
+    e_step_seconds,
+    e_step_task,
 )
 
 

@@ -13,7 +13,7 @@ from scipy import special, stats
 import fastml
 from fastml import _backend
 from fastml.reference import mixture as reference
-from fastml.solvers.mixture import e_step, em
+from fastml.solvers.mixture import em, passes
 from fastml.solvers.mixture.em import fit_mixture
 from fastml.solvers.mixture.model import COVARIANCE_TYPES, Mixture
 from fastml.solvers.mixture.predict import (
@@ -98,15 +98,15 @@ def test_calls_split_for_ctrl_c_give_the_same_fit(backend, kind, monkeypatch):
     X, _ = blobs(700, 5, 7)
     options = {"covariance_type": kind, "init_params": "random", "random_state": 0, "max_iter": 3}
     whole = fit_mixture(X, 7, **options)
-    monkeypatch.setattr(e_step, "CALL_WORK", 50_000)
+    monkeypatch.setattr(passes, "CALL_WORK", 50_000)
     assert_same_bits(fit_mixture(X, 7, **options), whole)
 
 
 @pytest.mark.bounds
 @pytest.mark.parametrize("kind", ["full", "tied"])
 def test_the_short_tiles_of_very_wide_rows(backend, kind, monkeypatch):
-    monkeypatch.setattr(e_step, "MATRIX_WORK", 1)
-    monkeypatch.setattr(e_step, "CALL_WORK", 1)
+    monkeypatch.setattr(passes, "MATRIX_WORK", 1)
+    monkeypatch.setattr(passes, "CALL_WORK", 1)
     assert_follows_reference(blobs(150, 5, 3)[0], kind, 3)
 
 
@@ -114,7 +114,7 @@ def test_the_short_tiles_of_very_wide_rows(backend, kind, monkeypatch):
 @each_start
 def test_threads_do_not_change_a_bit(backend, kind, init):
     X, _ = blobs(30_000, 24, 14, spread=1)
-    assert len(e_step.mixture_blocks(X, kind, 14, None).map(len)) > 2
+    assert len(passes.mixture_blocks(X, kind, 14, None).map(len)) > 2
     fits = []
     for n_threads in 1, 2, 5:
         with fastml.config_context(n_threads=n_threads):
@@ -156,7 +156,7 @@ def test_every_run_has_the_floor_without_outliers(backend, init, k):
 def test_only_small_fits_run_side_by_side():
     def route(n, n_runs):
         return em.choose_route(
-            e_step.mixture_blocks(np.zeros((n, 4)), "full", 8, None), "full", 8, n_runs
+            passes.mixture_blocks(np.zeros((n, 4)), "full", 8, None), "full", 8, n_runs
         )
 
     with fastml.config_context(n_threads=4):
