@@ -74,7 +74,7 @@ def _cluster() -> None:
         *(cluster.DBSCAN(0.1, metric=metric) for metric in ("euclidean", "manhattan")),
     )
     _fit_and_answer([(3000, 300)], cluster.KMeans(200, max_iter=3, random_state=0))
-    _fit_and_answer([(20_000, 3)], cluster.KMeans(20, max_iter=3, random_state=0))
+    _fit_and_answer([(20_000, 3)], cluster.KMeans(50, max_iter=3, random_state=0))
     _fit_and_answer([(200, 3)], cluster.MeanShift(bandwidth=0.3))
 
 

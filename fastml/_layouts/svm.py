@@ -44,7 +44,7 @@ class LocalGram(NamedTuple):
     function: KernelFunction
 
 
-class Float32Rows(NamedTuple):
+class SteeringRows(NamedTuple):
     """Dense rows, centred and scaled so that their RBF kernel has a gamma of one."""
 
     X: Array

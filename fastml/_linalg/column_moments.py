@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml._data.blocks import Block, Blocks
-from fastml._linalg.moments import ONE_CLASS, Moments, merged, moments_of
+from fastml._linalg.moments import ONE_CLASS, GroupMoments, merged, moments_of
 from fastml._typing import Array
 
 
@@ -29,6 +29,6 @@ def column_moments(blocks: Blocks) -> ColumnMoments:
     return ColumnMoments(float(weight), mean, variance)
 
 
-def _block_moments(block: Block) -> Moments:
+def _block_moments(block: Block) -> GroupMoments:
     weight = block.weights.sum() if len(block.weights) else float(len(block))
     return moments_of(block.X, ONE_CLASS, block.weights, np.array([weight]))

@@ -22,7 +22,7 @@ ONE_CLASS, NO_TARGET = np.empty(0, np.intp), np.empty(0)
 SPARSE_VALUES = 1 << 20  # stored values in one call of the kernel, which take a few milliseconds
 
 
-class Moments(NamedTuple):
+class GroupMoments(NamedTuple):
     """Each class's total weight, and a row of means and of variances, zero if it has no weight."""
 
     weights: Array
@@ -36,7 +36,7 @@ def moments_of(
     weights: Array,
     class_weights: Array,
     extremes: Array | None = None,
-) -> Moments:
+) -> GroupMoments:
     """Return the moments of some rows, which are not finite if X is not or its squares overflow.
 
     The same pass over a dense X updates any `extremes`, as `_kernels/linalg/extremes.py` describes.
@@ -48,17 +48,17 @@ def moments_of(
         totals /= np.where(class_weights, class_weights, 1)[:, None]
         offsets, squares = totals
         squares -= offsets * offsets
-        return Moments(class_weights, origins + offsets, np.maximum(squares, 0, out=squares))
+        return GroupMoments(class_weights, origins + offsets, np.maximum(squares, 0, out=squares))
 
 
-def merged(a: Moments, b: Moments) -> Moments:
+def merged(a: GroupMoments, b: GroupMoments) -> GroupMoments:
     """Return the moments of two sets of rows together, which have the same classes."""
     with np.errstate(over="ignore", invalid="ignore"):
         weights, step = a.weights + b.weights, b.means - a.means
         fraction_a, fraction_b = fractions(a.weights, weights), fractions(b.weights, weights)
         shift = fraction_b * step
         variances = fraction_a * a.variances + fraction_b * b.variances + fraction_a * step * shift
-        return Moments(weights, a.means + shift, variances)
+        return GroupMoments(weights, a.means + shift, variances)
 
 
 def fractions(weights: Array, totals: Any) -> Array:

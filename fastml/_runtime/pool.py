@@ -7,6 +7,7 @@ starts, and Ctrl-C is seen after the task in hand. Keep a kernel call to about 2
 
 import contextlib
 import contextvars
+import math
 import os
 import threading
 from collections import deque
@@ -26,7 +27,7 @@ Result = TypeVar("Result")
 
 # A pool starts a thread whenever none is idle, so on a busy machine it grows to its ceiling.
 CORES = os.cpu_count() or 1
-FAN_IN = 8  # results that one node of a merge tree folds; with fewer, more totals would be kept
+MIN_GROUP = 8  # tasks whose results are merged with each other first
 
 _current_job: contextvars.ContextVar["_Job[Any, Any] | None"] = contextvars.ContextVar(
     "fastml_job", default=None
@@ -47,29 +48,21 @@ def map_reduce(
     items: Iterable[Item],
     merge: Callable[[Result, Result], Result],
 ) -> Result:
-    """Merge the results in a tree whose shape follows from their number alone.
+    """Merge the results in a fixed tree: first within groups of tasks, and then across the groups.
 
     `merge` must be associative, and may reuse its first argument. The tasks do the merging, so it
-    runs on many cores too. Each level keeps a total for each group that is under way.
+    runs on many cores too. Each group that is under way keeps a total, besides the grand total.
     """
     items, totals = list(items), list[Result]()
-    receivers = _merge_tree(len(items), merge, totals.append)
-    run_tasks(lambda index: receivers[index](task(items[index])), range(len(items)))
+    size = max(MIN_GROUP, math.isqrt(len(items)))
+    groups = spans(len(items), size)
+    across = _Fold(len(groups), merge, totals.append)
+    within = [
+        _Fold(group.stop - group.start, merge, partial(across.add, number))
+        for number, group in enumerate(groups)
+    ]
+    run_tasks(lambda i: within[i // size].add(i % size, task(items[i])), range(len(items)))
     return totals[0]
-
-
-def _merge_tree(
-    count: int, merge: Callable[[Result, Result], Result], finish: Callable[[Result], None]
-) -> list[Callable[[Result], None]]:
-    """Return a receiver for each of `count` results. Their total will be passed to `finish`."""
-    if count <= 1:
-        return [finish]
-    groups = spans(count, FAN_IN)
-    receivers: list[Callable[[Result], None]] = []
-    for group, parent in zip(groups, _merge_tree(len(groups), merge, finish), strict=True):
-        fold = _Fold(group.stop - group.start, merge, parent)
-        receivers += [partial(fold.add, index) for index in range(fold.count)]
-    return receivers
 
 
 class _Fold(Generic[Result]):

@@ -151,7 +151,8 @@ def test_a_wide_map_with_dependent_rows_gets_the_answer_of_least_norm(
     "model", [ElasticNet(50, l1_ratio=1e-5), Ridge(1e4, positive=True), PCA()], ids=repr
 )
 def test_a_wide_map_is_converted_where_memory_would_be(mapped, monkeypatch, rng, model, view):
-    monkeypatch.setattr("fastml.solvers.linear.lasso.working_set.MAX_GRAM_COLUMNS", 50)
+    for module in "gram_cache", "routes":
+        monkeypatch.setattr(f"fastml.solvers.linear.lasso.{module}.MAX_GRAM_COLUMNS", 50)
     monkeypatch.setattr("fastml._checks.memory_limit", lambda: 1e7)  # too little for d x d
     X, y = rng.integers(3, size=(20, 2000)), rng.standard_normal(20)
     X = mapped(X if view == np.s_[:] else X.astype(float))[view]

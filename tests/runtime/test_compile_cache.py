@@ -97,4 +97,5 @@ def test_the_cache_follows_every_import_among_kernels_and_layouts():
     for file in [*ROOT.glob("fastml/_kernels/**/*.py"), *ROOT.glob("fastml/_layouts/*.py")]:
         source = file.read_text(encoding="utf-8")
         imported = re.findall(r"^ *(?:from|import) (fastml\S*|\.\S*)", source, re.MULTILINE)
-        assert [name for name in imported if name != "fastml._typing"] == IMPORTED.findall(source)
+        no_code = "fastml._typing", "fastml._runtime.compile_notice"  # neither is compiled
+        assert [name for name in imported if name not in no_code] == IMPORTED.findall(source)

@@ -50,10 +50,10 @@ from fastml._layouts.svm import (
     RBF,
     STEERING_FACTOR,
     ClassPairs,
-    Float32Rows,
     KernelFunction,
     LocalGram,
     PairResults,
+    SteeringRows,
     Variables,
 )
 from fastml._typing import Array, Read, Write
@@ -101,7 +101,7 @@ def smo_pairs(
     X: Read,
     origin: Read,
     function: KernelFunction,
-    rounded: Float32Rows | None,
+    rounded: SteeringRows | None,
     pairs: ClassPairs,
     max_rows: int,
     tol: float,

@@ -9,7 +9,7 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
-from fastml._linalg.moments import Moments, fractions, merged, moments_of
+from fastml._linalg.moments import GroupMoments, fractions, merged, moments_of
 from fastml._typing import Array, Matrix
 from fastml.solvers.naive_bayes.bayes_rule import (
     align_classes,
@@ -95,7 +95,7 @@ def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
     Parameters
     ----------
     a, b : ClassMoments
-        Moments over the same columns. Their classes may differ.
+        GroupMoments over the same columns. Their classes may differ.
 
     Returns
     -------
@@ -103,7 +103,7 @@ def merge_moments(a: ClassMoments, b: ClassMoments) -> ClassMoments:
         The moments of all the rows together.
     """
     a, b = align_classes(a, b)
-    return ClassMoments(a.classes, *merged(Moments(*a[1:]), Moments(*b[1:])))
+    return ClassMoments(a.classes, *merged(GroupMoments(*a[1:]), GroupMoments(*b[1:])))
 
 
 def column_variances(moments: ClassMoments) -> Array:

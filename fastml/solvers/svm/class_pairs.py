@@ -12,7 +12,7 @@ import numpy as np
 
 from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.svm import PRECOMPUTED, ClassPairs, Float32Rows, KernelFunction, PairResults
+from fastml._layouts.svm import PRECOMPUTED, ClassPairs, KernelFunction, PairResults, SteeringRows
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
@@ -84,7 +84,7 @@ def solve_small_pairs(
     d, max_steps = len(source.origin), STEPS_PER_ROW * min(largest, MAX_ROWS)
     steering = None
     if rounded is not None and largest > MAX_ROWS and d:
-        steering = Float32Rows(rounded.table.X, rounded.table.origin, rounded.error_factors)
+        steering = SteeringRows(rounded.table.X, rounded.table.origin, rounded.error_factors)
     smo_pairs, stop = kernels.svm.smo.smo_pairs, (limits.tol, min(limits.max_steps, max_steps))
 
     def solve(span: slice) -> None:

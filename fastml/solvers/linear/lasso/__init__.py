@@ -23,7 +23,8 @@ threads. Passes over X run on all threads, and so do sweeps over a large Gram ma
 sweeps run on one, so folds and many targets run side by side, each with its own working set.
 
 * "gram" sweeps over the working set's Gram matrix, and adds Newton steps on the support. It takes
-  at most 4,096 columns (128 MB, besides a partial matrix for each thread and a Cholesky factor).
+  at most 4,096 columns (128 MB, besides a Cholesky factor and a partial matrix or two for each
+  thread).
   Within that limit it is chosen if X is not available in one piece, or if the matrix costs no more
   than the other sweeps that it saves.
 * "quantised" sweeps over a copy of X with one byte for each value, starting from the exact

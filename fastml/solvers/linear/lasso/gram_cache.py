@@ -44,13 +44,13 @@ class GramCache:
         if len(self.columns) + len(new) > min(CACHE_SLACK * len(wanted), MAX_GRAM_COLUMNS):
             self._evict(np.isin(self.columns, wanted, kind="table"))
         known, count = len(self.columns), len(self.columns) + len(new)
+        self.columns, self.is_cached[new] = np.append(self.columns, new), True
+        rows = self.data.gram(self.columns, known)  # first, so that its partial sums are freed
         if count > len(self.matrix):
             old, capacity = self.matrix, max(count * 9 // 8, len(self.matrix) * 3 // 2)
             capacity = min(capacity, len(self.is_cached), MAX_GRAM_COLUMNS)
             self.matrix = np.empty((capacity, capacity))
             self.matrix[:known, :known] = old[:known, :known]
-        self.columns, self.is_cached[new] = np.append(self.columns, new), True
-        rows = self.data.gram(self.columns, known)
         self.matrix[known:count, :count] = rows
         self.matrix[:known, known:count] = rows[:, :known].T
 

@@ -6,7 +6,8 @@ the entry point and the checks on huge values, `_linalg/factorisation.py` the di
 
 `fit.choose_route` picks a route from the shape of X, which has n rows and d columns that vary:
 
-* "gram", for a tall X, computes the Gram matrix in one pass, with a d x d matrix for each thread.
+* "gram", for a tall X, computes the Gram matrix in one pass, with a d x d matrix or two for each
+  thread.
   Up to a condition number of 1e10, exact dependences aside, it solves by Cholesky and refines up to
   three times against the residuals. Beyond that it falls back on Householder QR, block by block.
 * "dual", for a wide X, solves by Cholesky on the n x n products of the rows, or by an SVD if those
