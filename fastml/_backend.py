@@ -106,10 +106,11 @@ class _KernelModule:
     def __init__(self, name: str) -> None:
         self._name = name
 
-    def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("_"):  # tools such as doctest probe every global
-            raise AttributeError(attribute)
-        return getattr(kernel_module(self._name), attribute)
+    # `__getattr__` would come after a failed search, which doubles the time of an access.
+    def __getattribute__(self, attribute: str) -> Any:
+        if attribute[0] == "_":
+            return object.__getattribute__(self, attribute)
+        return getattr(kernel_module(object.__getattribute__(self, "_name")), attribute)
 
 
 class _KernelPackage:

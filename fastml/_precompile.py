@@ -111,7 +111,7 @@ def _mixture() -> None:
     kinds = "full", "tied", "diag", "spherical"
     models = (mixture.GaussianMixture(2, covariance_type=kind, max_iter=2) for kind in kinds)
     _fit_and_answer((SMALL, BROAD), *models)
-    _fit_and_answer([(60, 700)], mixture.GaussianMixture(max_iter=1))
+    _fit_and_answer([(60, 800)], mixture.GaussianMixture(max_iter=1))
 
 
 def _neighbors() -> None:

@@ -12,16 +12,16 @@ from fastml._backend import kernels
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._typing import Array
 
-MIN_PARALLEL_COLUMNS = 640  # from this size, it pays to split a factorisation into tasks
+MIN_PARALLEL_WORK = 1000**3 // 6  # multiply-adds, which take 5 ms; fewer do not repay the tasks
 BAND_TASKS = 4  # more would be too short for the pool
 NO_LIMITS = np.empty(0)
 
 cholesky = kernels.linalg.cholesky
 
 
-def choose_route(d: int) -> str:
-    """Return how a matrix of d columns is factored: "serial" or "parallel"."""
-    return "serial" if d < MIN_PARALLEL_COLUMNS else "parallel"
+def choose_route(work: int) -> str:
+    """Return how a matrix is factored in so many multiply-adds: "serial" or "parallel"."""
+    return "serial" if work < MIN_PARALLEL_WORK else "parallel"
 
 
 def upper_triangle(matrix: Array, rows: Array, columns: Array) -> Array:
@@ -53,7 +53,7 @@ def factorise_and_invert(matrices: Array, inverses: Array) -> None:
 
 def _eliminate(matrices: Array, inverses: Array, min_pivots: Array) -> None:
     d = matrices.shape[1]
-    if choose_route(d) == "serial":
+    if choose_route(d**3 // (3 if inverses.size else 6)) == "serial":
         cholesky.factorise(matrices, inverses, min_pivots, 0, d, False)
         return
     for band in spans(d, cholesky.BAND):

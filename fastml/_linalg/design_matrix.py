@@ -37,7 +37,7 @@ MIN_ROWS = 512  # a shorter block would spend its time on merging its Gram matri
 MIN_PASS_ROWS, LONG_ROW = 128, 2048  # the smallest block that repays a task in a pass
 DENSE_GRAM_COSTS, SPARSE_GRAM_COSTS = (0.01, 0.3), (5, 20)  # nanoseconds per product, and per value
 GRAM_BYTES = 16  # for each entry: the total, and a block's part
-NEGLIGIBLE_DRIFT = 2.0**-27  # relative to a column's norm: its square is lost in rounding
+NEGLIGIBLE_OFFSET = 2.0**-27  # relative to a column's norm: its square is lost in rounding
 MIRROR_BAND = 64  # rows that are transposed at a time, inside the cache
 MIN_NORM = 1e-150  # the square of a smaller one loses digits to underflow
 
@@ -181,7 +181,7 @@ class Design:
         )
         (gram,) = self.means(lambda rows: (rows.gram(columns, rows.weights, known),))
         mean_offset = self.mean_offset[columns]
-        if (np.abs(mean_offset) > NEGLIGIBLE_DRIFT * self.norms[columns]).any():
+        if (np.abs(mean_offset) > NEGLIGIBLE_OFFSET * self.norms[columns]).any():
             gram -= mean_offset[known:, None] * mean_offset
         return mirrored(gram)
 

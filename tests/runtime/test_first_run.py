@@ -47,13 +47,13 @@ def test_the_patch_imports_only_the_estimators_that_are_used():
 
 def test_precompiling_reaches_every_kernel(monkeypatch):
     """The twins stand in for Numba's kernels here, since only the names matter."""
-    reached, find = set(), _backend._KernelModule.__getattr__
+    reached, find = set(), _backend._KernelModule.__getattribute__
 
     def noting(module, name):
-        reached.add(f"{module._name}.{name}")
+        reached.add(f"{find(module, '_name')}.{name}")
         return find(module, name)
 
-    monkeypatch.setattr(_backend._KernelModule, "__getattr__", noting)
+    monkeypatch.setattr(_backend._KernelModule, "__getattribute__", noting)
     monkeypatch.setattr(_backend, "wanted_backend", lambda: "cython")
     monkeypatch.setattr(_precompile, "compile_notice", CompileNotice())
     _precompile.precompile(list(_precompile.FAMILIES))

@@ -91,20 +91,28 @@ cdef inline vec64 logistic(vec64 z) noexcept nogil:
 def backpropagate_activation(
     int activation, const floating[:, ::1] units, floating[:, ::1] deltas, floating[::1] sums
 ):
-    cdef Py_ssize_t i, j
-    cdef floating zero = 0, one = 1, unit, delta
+    cdef Py_ssize_t width = deltas.shape[1], left = width % LANES64, whole = width - left, i, j
+    cdef vec64 delta
     with nogil:
         for i in range(deltas.shape[0]):
-            for j in range(deltas.shape[1]):
-                unit, delta = units[i, j], deltas[i, j]
-                if activation == RELU:
-                    delta = delta if unit > zero else zero
-                elif activation == LOGISTIC:
-                    delta *= unit * (one - unit)
-                elif activation == TANH:
-                    delta *= one - unit * unit
-                deltas[i, j] = delta
-                sums[j] += delta
+            for j from 0 <= j < whole by LANES64:
+                delta = chained(activation, load64(&units[i, j]), load64(&deltas[i, j]))
+                store64(&deltas[i, j], delta)
+                store64(&sums[j], load64(&sums[j]) + delta)
+            if left:
+                delta = load64_first(&deltas[i, whole], left)
+                delta = chained(activation, load64_first(&units[i, whole], left), delta)
+                store64_first(&deltas[i, whole], delta, left)
+                store64_first(&sums[whole], load64_first(&sums[whole], left) + delta, left)
+
+
+cdef inline vec64 chained(int activation, vec64 unit, vec64 delta) noexcept nogil:
+    """Return `delta` times the activation's derivative."""
+    if activation == RELU:
+        return select64(less64(splat64(0), unit), delta, splat64(0))
+    if activation == LOGISTIC:
+        return delta * (unit * (1.0 - unit))
+    return delta * (1.0 - unit * unit) if activation == TANH else delta
 
 
 def loss_and_deltas(

@@ -88,17 +88,19 @@ def linear_scores(X, double threshold, const double[:, ::1] coef, double[:, ::1]
 
 def sparse_linear_scores(X, double threshold, const double[:, ::1] coef, double[:, ::1] scores):
     cdef Sparse table = sparse_of(X)
-    cdef Py_ssize_t c, i, at
-    cdef double score, x
+    cdef Py_ssize_t c, other, i, j, at
+    cdef double first, second, x
     with nogil:
-        for c in range(coef.shape[0]):
+        for c in range(0, coef.shape[0], 2):
+            other = min(c + 1, coef.shape[0] - 1)
             for i in range(scores.shape[1]):
-                score = 0
+                first = second = 0
                 for at in range(table.indptr[i], table.indptr[i + 1]):
-                    x = stored_value(table, at, threshold)
+                    x, j = stored_value(table, at, threshold), index(table, at)
                     if x:
-                        score += x * coef[c, index(table, at)]
-                scores[c, i] = score
+                        first += x * coef[c, j]
+                        second += x * coef[other, j]
+                scores[c, i], scores[other, i] = first, second
 
 
 cdef inline vec64 binarised(vec64 x, double threshold) noexcept nogil:

@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
 from fastml._ext.simd cimport LANES32, count_bits, lowest_bit
 from fastml._ext.tree.layout cimport (
-    CENTRE, NEW_VALUE, POISSON, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT,
+    CENTRE, NEW_VALUE, POSITIVES, REAL_SUMS, ROW_SHIFT, SECOND_CLASS, SHIFT,
     NodeRecord, SplitWorkspace, TreeTarget, lanes_with, load_words,
 )
 
@@ -265,14 +265,16 @@ cdef inline ScanWindow scan_means(
     const double* sums,
     const TreeTarget* target,
     int64_t n_targets,
+    bint poisson,
     SplitWorkspace* scratch,
 ) noexcept nogil:
-    cdef bint poisson = target.criterion == POISSON, may_win
+    cdef bint may_win
     cdef double* excess = scratch.class_sums[0]
     cdef double* positives = scratch.class_sums[1]
     cdef double* scales = scratch.class_sums[2]
     cdef double weight = 0, inverse = 1 / node.weight
-    cdef double y, added, so_far, square, rest, spread, mean, gain
+    cdef double centre = sums[CENTRE], shift = sums[SHIFT], total = node.weight  # kept in registers
+    cdef double y, error, added, so_far, square, rest, spread, mean, gain
     cdef int64_t done, ends, i, k, row, own
     for k in range(n_targets):
         excess[k], positives[k], scales[k] = 0, 0, 1 / mean_of(sums, k) if poisson else 1.0
@@ -283,15 +285,16 @@ cdef inline ScanWindow scan_means(
             added, square = weight_of(target, row), 0
             for k in range(n_targets):
                 y, own = target.y[row * n_targets + k], REAL_SUMS * k
-                so_far = excess[k] + added * (y - sums[own + CENTRE] - sums[own + SHIFT])
-                square += scales[k] * so_far * so_far
+                error = y - sums[own + CENTRE] - sums[own + SHIFT] if k else y - centre - shift
+                so_far = excess[k] + added * error
+                square += (scales[k] if poisson else 1) * so_far * so_far
                 if poisson:
                     positives[k] += y > 0
                 excess[k] = so_far
             weight += added
             if not ends:
                 continue
-            rest = node.weight - weight
+            rest = total - weight
             spread = weight * inverse * rest
             may_win = square >= window.gain_to_beat * spread
             if may_win & ends >> i - done and meets_min_weight(weight, rest, &window):

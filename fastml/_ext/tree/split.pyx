@@ -14,10 +14,10 @@ from fastml._ext.tree.describe cimport (
 from fastml._ext.tree.draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
 from fastml._ext.tree.fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree.layout cimport (
-    CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, ROW_SHIFT, TIE, TWO_CLASSES, TWO_WEIGHTS, FeatureValues,
-    FetchWorkspace, GrowthLimits, GrowthState, NodeRecord, Run, RunIndex, SplitWorkspace,
-    TreeTarget, address, as_growth, as_index, as_limits, as_scratch, as_target, as_values,
-    as_workspace,
+    CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, POISSON, ROW_SHIFT, TIE, TWO_CLASSES, TWO_WEIGHTS,
+    FeatureValues, FetchWorkspace, GrowthLimits, GrowthState, NodeRecord, Run, RunIndex,
+    SplitWorkspace, TreeTarget, address, as_growth, as_index, as_limits, as_scratch, as_target,
+    as_values, as_workspace,
 )
 from fastml._ext.tree.median cimport order_rows, scan_medians
 from fastml._ext.tree.partition cimport Side, divide_runs
@@ -290,10 +290,12 @@ cdef Split search_node(
         # From constant arguments, the compiler makes scans without needless loops and calls.
         if target.scan == MEDIANS:
             window = scan_medians(window, node, n_targets, scratch)
-        elif target.scan == MEANS and n_targets > 1:
-            window = scan_means(window, node, sums, target, n_targets, scratch)
+        elif target.scan == MEANS and (n_targets > 1 or target.criterion == POISSON):
+            window = scan_means(
+                window, node, sums, target, n_targets, target.criterion == POISSON, scratch
+            )
         elif target.scan == MEANS:
-            window = scan_means(window, node, sums, target, 1, scratch)
+            window = scan_means(window, node, sums, target, 1, False, scratch)
         elif target.scan == TWO_CLASSES and not window.direction:
             window = scan_two_classes(window, node, sums, target.xlogx)
         elif target.scan == TWO_WEIGHTS and not window.direction:

@@ -86,13 +86,17 @@ def _terms(X: Array, i: int, threshold: float, coef: Array, c: int, j: int, coun
 @kernel
 def sparse_linear_scores(X: Compressed, threshold: float, coef: Read, scores: Write) -> None:
     """Write `coef @ X.T` to `scores` for a sparse X, counting zero times infinity as zero."""
-    for c in range(len(coef)):  # outermost, so that its coefficients stay in the cache
+    # Two classes share each reading of X, and their coefficients stay in the cache.
+    for c in range(0, len(coef), 2):
+        other = min(c + 1, len(coef) - 1)
         for i in range(len(X.indptr) - 1):
-            score = 0.0
+            first = second = 0.0
             for at in range(X.indptr[i], X.indptr[i + 1]):
-                x, factor = _stored_value(X, at, threshold), item(coef, (c, item(X.indices, at)))
-                score += x * (factor if x else 0.0)
-            scores[c, i] = score
+                x, j = _stored_value(X, at, threshold), item(X.indices, at)
+                if x:
+                    first += x * item(coef, (c, j))
+                    second += x * item(coef, (other, j))
+            scores[c, i], scores[other, i] = first, second
 
 
 @inline
