@@ -312,7 +312,7 @@ def test_ctrl_c(backend):
         """
         import os, signal, threading, time
         import numpy as np
-        from fastml._linalg.cholesky import MIN_PARALLEL_COLUMNS, factorise
+        from fastml._linalg.cholesky import factorise
         from fastml.svm import SVC
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -320,7 +320,7 @@ def test_ctrl_c(backend):
         # Compile every kernel first: for working sets, Newton's method and batches of pairs.
         for n, classes, size in (300, 2, 0.5), (100, 2, 200), (900, 4, 200):
             SVC(C=100, cache_size=size).fit(rng.normal(size=(n, 2)), np.arange(n) % classes)
-        factorise(np.eye(MIN_PARALLEL_COLUMNS))
+        factorise(np.eye(1001))
 
         def interrupt():
             global sent
