@@ -39,8 +39,9 @@ With n rows, d columns and k centres, `lloyd.choose_route` picks the route of a 
   taken for dense rows if d >= 128, k >= 24, and memory allows groups of half the size of "bounds".
 - "bounds" is the method above.
 
-Several starts run side by side if the table is in memory and 2^24 <= n k (d + 32) <= 2^29, each run
-needs at most 8 MB, and no progress is shown.
+A dense table in memory is cut into at most 16 blocks if n k (d + 32) <= 2^32. Several starts run
+side by side if the table is in memory and 2^24 <= n k (d + 32) <= 2^29, there is a start for every
+two blocks, each run needs at most about 8 MB, and no progress is shown.
 
 `predict.choose_route` picks the route of a prediction. All of them give the same labels:
 
@@ -58,7 +59,8 @@ least the number of stored values.
 Memory
 ------
 A fit adds 16 bytes for each row, and 4 for each further group of centres. The lower bounds take at
-most half of a row's own bytes, or sqrt(k) bytes if that is more.
+most half of a row's own bytes, or sqrt(k) bytes if that is more. Starts that run side by side each
+keep their own bounds.
 """
 
 from fastml.solvers.kmeans.assign import CentreAssigner

@@ -44,6 +44,7 @@ CENTRE_BYTES = 56  # for each value of the centres: old and new ones, packed cop
 MIN_SIDE_BY_SIDE_WORK, MAX_SIDE_BY_SIDE_WORK = 1 << 24, 1 << 29
 MAX_SIDE_BY_SIDE_BYTES = 1 << 23  # what each of those runs may hold
 RUN_BYTES = 32  # for each row, with the lists of a pass
+BLOCKS_PER_CORE = 2  # a run that shares out such passes keeps one core busy for so many blocks
 MAX_SHORT_PASS_WORK = 1 << 32  # with most rows skipped, such a pass takes about 10 ms
 
 Start: TypeAlias = Callable[[], Array]  # gives a run's starting centres, and draws no random number
@@ -221,7 +222,11 @@ def cluster_blocks(
                 return run_lloyd(own, start(), max_iter, tol, variance, d, advance, labelled)
 
         starts = (draw_start() for _ in range(n_init))
-        if isinstance(blocks, LocalBlocks) and not verbose and _suits_one_core(blocks, n_clusters):
+        if (
+            isinstance(blocks, LocalBlocks)
+            and not verbose
+            and _suits_one_core(blocks, n_clusters, n_init)
+        ):
             best = map_reduce(lambda start: run(blocks.with_own_caches(), start), starts, _better)
         else:
             best = reduce(_better, (run(blocks, start) for start in starts))
@@ -234,13 +239,14 @@ def cluster_blocks(
     return best._replace(centres=centres, offsets=offsets)
 
 
-def _suits_one_core(blocks: Blocks, n_clusters: int) -> bool:
+def _suits_one_core(blocks: Blocks, n_clusters: int, n_init: int) -> bool:
     """Return whether several runs should go side by side, and not share out their passes."""
     n, d = blocks.shape
     return (
         blocks.in_memory
         and MIN_SIDE_BY_SIDE_WORK <= pass_work(blocks, n_clusters) <= MAX_SIDE_BY_SIDE_WORK
         and RUN_BYTES * n + CENTRE_BYTES * n_clusters * d <= MAX_SIDE_BY_SIDE_BYTES
+        and len(blocks.map(len)) <= BLOCKS_PER_CORE * n_init
     )
 
 

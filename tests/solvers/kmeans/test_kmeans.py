@@ -207,11 +207,18 @@ def test_a_tie_between_groups_goes_to_the_first_centre(dtype, rng):
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_starts_side_by_side_keep_the_best_of_the_single_runs(init):
     X, rng = blobs(9000, 5, 30, spread=2)[0], np.random.RandomState(0)
-    assert fit._suits_one_core(small_blocks(X), 60)
+    assert fit._suits_one_core(fit.kmeans_blocks(X, 60), 60, n_init=4)
     runs = [fit_kmeans(X, 60, init=init, tol=0.1, random_state=rng) for _ in range(4)]
     with fastml.config_context(n_threads=3):
         found = fit_kmeans(X, 60, init=init, n_init=4, tol=0.1, random_state=0)
     assert_array_equal(found.centres, min(runs, key=lambda run: run.inertia).centres)
+
+
+@pytest.mark.parametrize("route", ["bounds"], indirect=True)
+def test_few_starts_share_out_the_passes_over_many_blocks():
+    blocks = small_blocks(blobs(23_001, 4, 6)[0]).for_short_passes()
+    assert not fit._suits_one_core(blocks, 60, n_init=2)
+    assert fit._suits_one_core(blocks, 60, n_init=10)
 
 
 @pytest.mark.parametrize("route", ["bounds"], indirect=True)
