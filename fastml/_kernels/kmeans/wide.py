@@ -166,6 +166,7 @@ def _group_filter(n: int, lower: Array, drift: float, chunk: Chunk) -> int:
 @helper
 def _screen_group(length: int, screen: WideScreen, group: int, chunk: Chunk) -> None:
     """Write to `found` the squared distances from the queued rows to a group."""
+    # This tile is not the shared micro-kernel's, which cannot take differences along the rows.
     members, width = screen.members[group], screen.points.shape[1]
     for tile in range(len(chunk.found) - 1):
         for first in range(0, length, TILE_ROWS):
