@@ -8,12 +8,12 @@ from fastml._kernels.jit import inline
 from fastml._kernels.simd import (
     Registers,
     Vector,
+    iota,
     maximum,
     minimum,
     registers,
     reinterpret,
     select,
-    splat,
 )
 
 LOG2_E = 1 / math.log(2)
@@ -44,7 +44,8 @@ def exponentiate(x: Registers) -> None:
     The vectors advance in step, and the series takes two terms at a time, as in Estrin's scheme.
     Otherwise each operation would wait for the one before.
     """
-    r, series = registers(splat(0.0), MAX_VECTORS), registers(splat(SERIES[0]), MAX_VECTORS)
+    zero = iota(x[0]) * 0.0  # with as many lanes as x
+    r, series = registers(zero, MAX_VECTORS), registers(zero + SERIES[0], MAX_VECTORS)
     for v in range(len(x)):
         rounded = x[v] * LOG2_E + ROUNDER
         k = rounded - ROUNDER
