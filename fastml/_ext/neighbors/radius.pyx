@@ -7,7 +7,7 @@ from fastml._ext.neighbors.layout cimport (
     LEAF, ROW_BITS, ROW_SHIFT, Cursor, Points, Search, as_points, as_search,
 )
 from fastml._ext.neighbors.dual_tree cimport screen_pair, neighbours, next_node, next_pair
-from fastml._ext.simd cimport count_bits, lowest_bit
+from fastml._ext.simd cimport LANES64, count_bits, load64_first, lowest_bit, store64_first, vec64
 
 cdef enum:
     ROW_WORK = 4
@@ -64,10 +64,13 @@ cdef inline void list_pairs(
 cdef inline void add_rows(
     Search* search, const double* values, int64_t lanes, double* sum_
 ) noexcept nogil:
-    cdef Py_ssize_t d = search.tree.d, lane, j
+    cdef Py_ssize_t d = search.tree.d, j
+    cdef int64_t left
+    cdef vec64 total
     search.cursor.work -= ROW_WORK * count_bits(lanes) * d
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        for j in range(d):
-            sum_[j] += values[lane * d + j]
+    for j from 0 <= j < d by LANES64:
+        total, left = load64_first(sum_ + j, d - j), lanes
+        while left:
+            total += load64_first(values + lowest_bit(left) * d + j, d - j)
+            left &= left - 1
+        store64_first(sum_ + j, total, d - j)

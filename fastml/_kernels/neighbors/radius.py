@@ -6,7 +6,7 @@ Arrays with an item for each query are in the order of the caller's table, not o
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.neighbors.distance import distance
 from fastml._kernels.neighbors.dual_tree import neighbours, next_node, next_pair, screen_pair
-from fastml._kernels.simd import count_bits, item, lowest_bit
+from fastml._kernels.simd import LANES64, count_bits, item, load_first, lowest_bit, store_first
 from fastml._layouts.neighbors import LEAF, ROW_BITS, ROW_SHIFT, Points, Search
 from fastml._typing import Read, Write
 
@@ -43,9 +43,9 @@ def gather_within(
                 if len(pairs):
                     _list(search, query, found, pairs[counts[query] :])
                 elif len(sums) and found == item(candidates, other):
-                    _add(search, leaf_sums, other, 1, sums[query])
+                    _add(search, leaf_sums, other, 1, sums, query)
                 elif len(sums):
-                    _add(search, values, other * LEAF, found, sums[query])
+                    _add(search, values, other * LEAF, found, sums, query)
                 counts[query] += count_bits(found)
         elif not next_node(search, active):
             break
@@ -70,11 +70,13 @@ def _list(search: Search, query: int, lanes: int, pairs: Write) -> None:
 
 
 @inline
-def _add(search: Search, values: Read, first: int, lanes: int, sum_: Write) -> None:
-    """Add to `sum_` the rows of `values` that `lanes` selects, counting from `first`."""
-    search.cursor[0].work -= ROW_WORK * count_bits(lanes) * len(sum_)
-    while lanes:
-        position = first + lowest_bit(lanes)
-        lanes &= lanes - 1
-        for j in range(len(sum_)):
-            sum_[j] += item(values, (position, j))
+def _add(search: Search, values: Read, first: int, lanes: int, sums: Write, query: int) -> None:
+    """Add to `sums[query]` the rows of `values` that `lanes` selects, counting from `first`."""
+    d = sums.shape[1]
+    search.cursor[0].work -= ROW_WORK * count_bits(lanes) * d
+    for j in range(0, d, LANES64):
+        sum_, left = load_first(sums, (query, j), d - j), lanes
+        while left:
+            sum_ += load_first(values, (first + lowest_bit(left), j), d - j)
+            left &= left - 1
+        store_first(sums, (query, j), sum_, d - j)
