@@ -2,9 +2,10 @@
 
 A round starts from the best approximation that is worth its cost: the Hessian, its blocks for each
 class, or its diagonal. L-BFGS steps then correct it until they have cost about twice as much as the
-next Hessian would (Nocedal and Wright, Numerical Optimization, chapter 7). With an L1 term, a
-Hessian gives a proximal Newton step on a working set (Lee, Sun and Saunders, 2014), and L-BFGS
-steps stay in one orthant (Andrew and Gao, 2007). None of these depends on the columns' units.
+next Hessian would, or as much if they started from the diagonal (Nocedal and Wright, Numerical
+Optimization, chapter 7). With an L1 term, a Hessian gives a proximal Newton step on a working set
+(Lee, Sun and Saunders, 2014), and L-BFGS steps stay in one orthant (Andrew and Gao, 2007). None of
+these depends on the columns' units.
 
 Where values of very different sizes share a column, the objective can be constant to all its digits
 far from the minimum. Safeguarded rounds then centre and scale the columns again, and search each
@@ -70,7 +71,8 @@ def newton_steps(
         n_coupled = {"hessian": objective.n_scores, "blocks": 1, "diagonal": 0}[route]
         cheapest = 1 if objective.is_smooth else objective.n_scores
         cost = objective.hessian_cost(free, n_coupled or cheapest)
-        steps = int(np.clip(2 * cost / objective.pass_cost, MIN_STEPS, MAX_STEPS))
+        passes = cost / objective.pass_cost
+        steps = int(np.clip(2 * passes if n_coupled else passes + 1, MIN_STEPS, MAX_STEPS))
         if is_safeguarded:
             objective, theta = objective.recentred(point.theta)
             point, bfgs, noise = objective.at(theta), _Bfgs(objective), objective.noise(theta) / 2
