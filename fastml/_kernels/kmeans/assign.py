@@ -14,7 +14,7 @@ from fastml._kernels.kmeans.bounds import global_filter, lower_bound, upper_boun
 from fastml._kernels.kmeans.distances import row_distance
 from fastml._kernels.linalg.microkernel import multiply_add
 from fastml._kernels.linalg.packing import transpose_rows
-from fastml._kernels.linalg.views import block
+from fastml._kernels.linalg.views import block, first_aligned
 from fastml._kernels.simd import (
     LANES32,
     Registers,
@@ -34,7 +34,13 @@ from fastml._kernels.simd import (
     store,
 )
 from fastml._layouts.design import Strided
-from fastml._layouts.kmeans import MAX_DISTANCE, MIN_DISTANCE, TILE_CENTRES, CentreScreen
+from fastml._layouts.kmeans import (
+    LINE_VALUES,
+    MAX_DISTANCE,
+    MIN_DISTANCE,
+    TILE_CENTRES,
+    CentreScreen,
+)
 from fastml._typing import Array, Index, Read, Write
 
 TILE_ROWS = 2 * LANES32  # each vector lane holds one row
@@ -81,8 +87,8 @@ def search(
     own = np.empty(len(rows) if groups > 1 else 0, np.int32)
     for i in range(len(own)):
         own[i] = item(screen.group_of, max(item(labels, rows[i]), 0))
-    points = np.empty((X.shape[1] + 1) * TILE_ROWS, np.float32)
-    points = points[-np.int64(points.ctypes.data // 4) % LANES32 :]  # starts on a whole vector
+    memory = np.empty((X.shape[1] + 1) * TILE_ROWS + LINE_VALUES, np.float32)
+    points = memory[first_aligned(memory) :]
     found = np.empty(4 * TILE_ROWS, np.float32)
     state = SearchState(labels, upper, lower, moves, np.empty(len(labels), np.bool_))
 

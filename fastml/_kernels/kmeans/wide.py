@@ -15,6 +15,7 @@ import numpy as np
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.kmeans.bounds import global_filter, list_bits, lower_bound, upper_bound
 from fastml._kernels.kmeans.distances import row_distance
+from fastml._kernels.linalg.views import first_aligned
 from fastml._kernels.simd import (
     LANES32,
     bits,
@@ -87,7 +88,7 @@ def search(
     size = (CHUNK_VALUES // width // MASK_BITS + 1) * MASK_BITS
     memory = np.empty(size * width + LINE_VALUES, np.float32)
     chunk = Chunk(
-        memory[-np.int64(memory.ctypes.data // 4) % LINE_VALUES :],  # starts on a cache line
+        memory[first_aligned(memory) :],
         np.empty(size, np.float32),
         np.empty(size, np.float32),
         np.empty(size),
