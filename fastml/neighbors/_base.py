@@ -86,7 +86,7 @@ class NeighborsBase(Indexed):
         check_route(self.algorithm, self.leaf_size)
         if self.n_neighbors is not None:
             _checks.integer("n_neighbors", self.n_neighbors, 1)
-        if isinstance(self.metric, DistanceMetric) or self.metric == "nan_euclidean":
+        if isinstance(self.metric, DistanceMetric):
             raise UnsupportedOptionError(f"fastml's neighbours take no metric={self.metric!r}.")
         name, p, options = checked_metric(self.metric, self.p, self.metric_params)
         if name == "minkowski" and p is not None:
@@ -135,5 +135,6 @@ class NeighborsBase(Indexed):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
-        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
+        tags.input_tags.sparse = not tags.input_tags.allow_nan
         return tags

@@ -16,7 +16,7 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.neighbors._base import NeighborsBase, Weights
 from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
-from fastml.solvers.neighbors import MetricName
+from fastml.solvers.neighbors import MetricName, neighbor_weights
 
 BLOCK_VOTES = 1 << 18  # `predict` holds about this many votes at once, however many classes
 
@@ -60,17 +60,8 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
     def _weighted_neighbors(self, X: Matrix | None) -> tuple[Array, Array]:
         """Return the nearest rows of each query, and their weights."""
         weighting, (distances, rows) = self._weighting(), self._nearest(X)
-        if callable(weighting):
-            weights = _checks.array("The result of weights", weighting(distances), rows.shape)
-        elif weighting == "distance":
-            with np.errstate(divide="ignore", over="ignore"):
-                # In units of about the least distance, so that no sum overflows.
-                weights = 1 / np.ldexp(distances, -np.frexp(distances[:, :1])[1])
-            has_exact_match = distances[:, 0] == 0  # then only the rows at no distance count
-            weights[has_exact_match] = distances[has_exact_match] == 0
-        else:
-            return rows, np.ones(rows.shape)
-        if not weights.sum(axis=1).all():
+        weights = neighbor_weights(weighting, distances)
+        if weighting not in ("uniform", None) and not weights.sum(axis=1).all():
             raise ValueError(
                 "A query has only zero weights for its neighbours, or ones that cancel."
             )

@@ -6,12 +6,12 @@ from libc.stdint cimport int64_t
 import numpy as np
 
 from fastml._ext.neighbors.distance cimport distance, is_beyond
+from fastml._ext.neighbors.heaps cimport Heaps, as_heaps, push
 from fastml._ext.neighbors.layout cimport (
-    GROUP_BOX, LEAF, LEAF_ROWS, Cursor, Points, Search, KDTree, address, as_points, as_search,
-    coordinate,
+    GROUP_BOX, LEAF, Cursor, Points, Search, KDTree, as_points, as_search, coordinate,
 )
 from fastml._ext.neighbors.dual_tree cimport (
-    BOX_COLUMNS, LANE, POWER_WORK, block, box_gaps, next_node, next_pair, screen_rows,
+    LANE, POWER_WORK, block, box_gaps, near_rows, next_node, next_pair, screen_rows,
     screening_limits,
 )
 from fastml._ext.simd cimport (
@@ -20,13 +20,7 @@ from fastml._ext.simd cimport (
 
 cdef enum:
     HEAP_WORK = 256
-    SHORT_HEAP = 32
     BLOCK_VALUES = 4096
-
-cdef struct Heaps:
-    double* distances
-    int64_t* rows
-    Py_ssize_t count, k
 
 
 def seed_heaps(
@@ -125,11 +119,6 @@ cdef not_inlined skip_far(
     next_row[0] = row
 
 
-cdef Heaps as_heaps(heaps) except *:
-    count, k = heaps.rows.shape
-    return Heaps(<double*>address(heaps.distances), <int64_t*>address(heaps.rows), count, k)
-
-
 cdef inline Py_ssize_t nearest_leaf(Search* search, const double* point) noexcept nogil:
     cdef KDTree* tree = &search.tree
     cdef Py_ssize_t d = tree.d, node = 1, nearest = 0, group, j, lane
@@ -197,19 +186,6 @@ cdef inline float outer_limit(Search* search, Heaps* heaps, Py_ssize_t lane) noe
     return screening_limits(search, radius, magnitude).outer
 
 
-cdef inline int64_t near_rows(Search* search, const float* limits) noexcept nogil:
-    cdef Py_ssize_t d = search.tree.d, other = search.cursor.other, first
-    cdef const float* queries = block(search, LEAF_ROWS)
-    cdef const float* box = search.tree.boxes + other // LEAF * 2 * d * LEAF + other % LEAF
-    cdef int64_t far = 0
-    cdef vec32 gaps
-    if d <= BOX_COLUMNS:
-        for first from 0 <= first < LEAF by LANES32:
-            gaps = box_gaps(search, queries + first, queries + first, box)
-            far |= bits32(less32(load32(limits + first), gaps)) << first
-    return ~far
-
-
 cdef inline bint push_candidates(
     Search* search, int64_t rows, int64_t candidates, Py_ssize_t span, const int64_t* seeds,
     float* limits, Heaps* heaps,
@@ -257,42 +233,3 @@ cdef inline void measure_and_push(
 ) noexcept nogil:
     cdef double found = distance(&search.queries.points, a, &search.tree.points, b, search.norm.p)
     push(heaps, heap, found, b)
-
-
-cdef inline void push(Heaps* heaps, Py_ssize_t heap, double found, int64_t row) noexcept nogil:
-    cdef Py_ssize_t top = heap * heaps.k
-    if precedes(found, row, heaps.distances[top], heaps.rows[top]):
-        if heaps.k <= SHORT_HEAP:
-            insert(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
-        else:
-            replace_top(heaps.distances + top, heaps.rows + top, heaps.k, found, row)
-
-
-cdef inline int precedes(
-    double ours, int64_t our_row, double theirs, int64_t their_row
-) noexcept nogil:
-    return (ours < theirs) | (ours == theirs) & (our_row < their_row)
-
-
-cdef inline void insert(
-    double* distances, int64_t* rows, Py_ssize_t size, double found, int64_t row
-) noexcept nogil:
-    cdef Py_ssize_t slot = 1
-    while slot < size and precedes(found, row, distances[slot], rows[slot]):
-        distances[slot - 1], rows[slot - 1] = distances[slot], rows[slot]
-        slot += 1
-    distances[slot - 1], rows[slot - 1] = found, row
-
-
-cdef inline void replace_top(
-    double* distances, int64_t* rows, Py_ssize_t size, double found, int64_t row
-) noexcept nogil:
-    cdef Py_ssize_t slot = 0, left, right, child
-    while 2 * slot + 1 < size:
-        left, right = 2 * slot + 1, min(2 * slot + 2, size - 1)
-        child = left + precedes(distances[left], rows[left], distances[right], rows[right])
-        if not precedes(found, row, distances[child], rows[child]):
-            break
-        distances[slot], rows[slot] = distances[child], rows[child]
-        slot = child
-    distances[slot], rows[slot] = found, row

@@ -9,22 +9,21 @@ import numpy as np
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.neighbors.distance import distance, is_beyond
 from fastml._kernels.neighbors.dual_tree import (
-    BOX_COLUMNS,
     FIRST_LANE,
     POWER_WORK,
     box_gaps,
+    near_rows,
     next_node,
     next_pair,
     screen_rows,
     screening_limits,
 )
+from fastml._kernels.neighbors.heaps import push
 from fastml._kernels.neighbors.kdtree import coordinate
 from fastml._kernels.simd import LANES32, bits, count_bits, item, load, lowest_bit, store
 from fastml._layouts.neighbors import (
     GROUP_BOX,
     LEAF,
-    LEAF_ROWS,
-    SHORT_HEAP,
     Heaps,
     KDTree,
     Points,
@@ -57,7 +56,7 @@ def seed_heaps(search: Search, begin: int, end: int, span: int, seeds: Write, he
             while lanes:
                 b = item(tree.order, leaf * LEAF + lowest_bit(lanes))
                 lanes &= lanes - 1
-                _push(heaps, heap, distance(queries.points, a, tree.points, b, search.norm.p), b)
+                push(heaps, heap, distance(queries.points, a, tree.points, b, search.norm.p), b)
         radius = heaps.distances[heap, 0] / tree.unit
         search.radii[position // LEAF] = max(search.radii[position // LEAF], radius)
 
@@ -75,7 +74,7 @@ def find_nearest(
                 limits_leaf = cursor.leaf
                 for lane in range(_leaf_size(search, heaps)):
                     limits[lane] = _outer_limit(search, heaps, lane)
-            rows = screen_rows(search, item(active, cursor.leaf) & _near_rows(search, limits))
+            rows = screen_rows(search, item(active, cursor.leaf) & near_rows(search, limits))
             if _push_candidates(search, rows, candidates[cursor.other], span, seeds, limits, heaps):
                 _shrink_radius(search, heaps)
         elif next_node(search, active):
@@ -90,7 +89,7 @@ def push_distances(distances: Read, first: int, heaps: Heaps) -> None:
     for heap in range(len(distances)):
         for row, found in enumerate(distances[heap]):
             if not found > item(heaps.distances, (heap, 0)):
-                _push(heaps, heap, np.inf if np.isnan(found) else found, first + row)
+                push(heaps, heap, np.inf if np.isnan(found) else found, first + row)
 
 
 @kernel
@@ -109,7 +108,7 @@ def push_rows(
                 )
                 if row == stop:
                     break
-                _push(heaps, heap, distance(queries, a, points, row, 2.0), row)
+                push(heaps, heap, distance(queries, a, points, row, 2.0), row)
 
 
 @helper
@@ -206,18 +205,6 @@ def _outer_limit(search: Search, heaps: Heaps, lane: int) -> float:
 
 
 @inline
-def _near_rows(search: Search, limits: Read) -> int:
-    """Return the rows of `leaf` whose own radius may touch the box of `other`."""
-    other, far = search.cursor[0].other, 0
-    if search.tree.tiles.shape[1] <= BOX_COLUMNS:
-        box = search.tree.boxes, other // LEAF * 2, other % LEAF
-        for first in range(0, LEAF, LANES32):
-            gaps = box_gaps(search.norm.screen, search.scratch, LEAF_ROWS, LEAF_ROWS, box, first)
-            far |= bits(gaps > load(limits, first)) << first
-    return ~far
-
-
-@inline
 def _push_candidates(
     search: Search, rows: int, candidates: int, span: int, seeds: Read, limits: Write, heaps: Heaps
 ) -> bool:
@@ -240,7 +227,7 @@ def _push_candidates(
             columns &= columns - 1
             if not item(search.screened, (lane, column)) > item(limits, lane):
                 b = item(tree.order, cursor.other * LEAF + column)
-                _push(heaps, heap, distance(queries.points, a, tree.points, b, search.norm.p), b)
+                push(heaps, heap, distance(queries.points, a, tree.points, b, search.norm.p), b)
                 limits[lane] = _outer_limit(search, heaps, lane)
                 cursor.work -= HEAP_WORK + POWER_WORK * tree.tiles.shape[1]
     return any_near
@@ -255,46 +242,3 @@ def _shrink_radius(search: Search, heaps: Heaps) -> None:
         farthest, radius = lane if top > radius else farthest, max(radius, top)
     search.radii[cursor.leaf] = radius / search.tree.unit
     cursor.outer = _outer_limit(search, heaps, farthest)
-
-
-@inline
-def _push(heaps: Heaps, heap: int, found: float, row: int) -> None:
-    """Replace the farthest row of a heap with `row`, if that precedes it."""
-    if _precedes(found, row, item(heaps.distances, (heap, 0)), item(heaps.rows, (heap, 0))):
-        distances, rows = heaps.distances[heap], heaps.rows[heap]
-        if len(rows) <= SHORT_HEAP:
-            _insert(distances, rows, found, row)
-        else:
-            _replace_top(distances, rows, found, row)
-
-
-@inline
-def _precedes(ours: float, our_row: int, theirs: float, their_row: int) -> bool:
-    """Return whether one row ranks before another, by distance and then by row number."""
-    return (ours < theirs) | (ours == theirs) & (our_row < their_row)
-
-
-@inline
-def _insert(distances: Write, rows: Write, found: float, row: int) -> None:
-    """Drop the first item of a descending list, and insert a new one in order."""
-    slot = 1
-    while slot < len(rows) and _precedes(found, row, item(distances, slot), item(rows, slot)):
-        distances[slot - 1], rows[slot - 1] = item(distances, slot), item(rows, slot)
-        slot += 1
-    distances[slot - 1], rows[slot - 1] = found, row
-
-
-@inline
-def _replace_top(distances: Write, rows: Write, found: float, row: int) -> None:
-    """Replace the top of a max-heap, and sift the new item down."""
-    slot, size = 0, len(rows)
-    while 2 * slot + 1 < size:
-        left, right = 2 * slot + 1, min(2 * slot + 2, size - 1)
-        child = left + _precedes(
-            item(distances, left), item(rows, left), item(distances, right), item(rows, right)
-        )
-        if not _precedes(found, row, item(distances, child), item(rows, child)):
-            break
-        distances[slot], rows[slot] = item(distances, child), item(rows, child)
-        slot = child
-    distances[slot], rows[slot] = found, row

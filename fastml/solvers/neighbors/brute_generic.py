@@ -1,7 +1,7 @@
 """Scans: the engine's tiles for any metric, each of a few queries and every row of the table.
 
-They serve whatever suits no tree: sparse rows, SciPy's metrics, callables, and dense matrices of
-precomputed distances.
+They serve whatever suits no tree: sparse rows, rows with gaps, SciPy's metrics, callables, and
+dense matrices of precomputed distances.
 """
 
 import math
@@ -31,6 +31,7 @@ from fastml.solvers.neighbors.metrics import (
     row_blocks,
     stored_values,
 )
+from fastml.solvers.neighbors.nan_euclidean import NanEuclideanDistances, Panels, as_panels
 from fastml.solvers.neighbors.points import flat_points, row_lengths
 
 BATCH_SCORES = 1 << 17  # the scores of one task, which stay in the cache
@@ -100,6 +101,9 @@ def scanner(table: DenseOrCSR, metric: Metric, scale: float) -> Scanner:
         return lambda queries, distance: lookup(as_dense(queries), distance)
     elif isinstance(table, Compressed):
         return _sparse_scanner(table, metric, scale, SPARSE_BATCHES * batch)
+    elif metric.name == "nan_euclidean":
+        scores = partial(_nan_euclidean_scores, table, as_panels(table))
+        batch = max(batch, MIN_QUERIES)
     else:
         scores, batch = partial(_scipy_scores, table, metric), max(batch, MIN_QUERIES)
     return lambda queries, distance: Scan((queries.shape[0], n), batch, scores(queries), distance)
@@ -133,6 +137,21 @@ def _each_row(X: DenseOrCSR) -> Any:
         return X
     matrix = as_scipy(X)
     return [matrix[row : row + 1] for row in range(X.shape[0])]
+
+
+def _nan_euclidean_scores(
+    table: Array, panels: Panels, queries: DenseOrCSR
+) -> Callable[[Array], Array]:
+    """Return a scorer of rows with gaps."""
+    pairs = NanEuclideanDistances(as_dense(queries), panels)
+
+    def scores(rows: Array) -> Array:
+        found = pairs.prepare(rows)(slice(0, len(table))).distances()
+        if queries is table:  # a row is at 0 from itself, even if it has no values
+            found[np.arange(len(rows)), rows] = 0
+        return found
+
+    return scores
 
 
 def _scipy_scores(table: Array, metric: Metric, queries: DenseOrCSR) -> Callable[[Array], Array]:

@@ -45,6 +45,7 @@ from fastml.solvers.neighbors.metrics import (
     typical_value,
     with_own_indices,
 )
+from fastml.solvers.neighbors.nan_euclidean import NanEuclideanDistances, as_panels
 from fastml.solvers.neighbors.points import MetricPoints, as_points
 from fastml.solvers.neighbors.radius import Neighborhoods
 
@@ -114,9 +115,10 @@ class NeighborIndex:
             measure.is_angular or not has_few_long_rows(table, measure)
         )
         self._traits = routes.table_traits(*self.shape, has_tree, self._points)
-        if not has_tree:
+        self._panels = as_panels(as_dense(table)) if measure.name == "nan_euclidean" else None
+        if not has_tree and self._panels is None:
             self._scan = scanner(self._table, measure, typical_value(table))
-        elif self._traits.needs_tree_at_once:
+        elif has_tree and self._traits.needs_tree_at_once:
             self._tree()
 
     def nearest(self, X: Matrix | None, k: int) -> Nearest:
@@ -228,6 +230,9 @@ class NeighborIndex:
 
     def _search(self, queries: DenseOrCSR, k: int, emit: Emit) -> None:
         """Pass the k nearest rows of each query to `emit`."""
+        if self._panels is not None:
+            knn.by_panels(as_dense(queries), self._panels, k, emit)
+            return
         route = routes.choose_route(
             self._traits, queries.shape[0], k, partial(self._fraction_searched_for_k, k)
         )
@@ -254,6 +259,9 @@ class NeighborIndex:
 
     def _within(self, queries: DenseOrCSR, radius: float, with_distances: bool) -> Neighborhoods:
         """Return the rows within the radius of each query."""
+        if self._panels is not None:
+            with_gaps = NanEuclideanDistances(as_dense(queries), self._panels, radius)
+            return neighbors_radius.by_tiles(with_gaps, with_distances)
         route = routes.choose_route(
             self._traits, queries.shape[0], None, partial(self._fraction_searched_within, radius)
         )

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from fastml import _checks
 from fastml._backend import kernels
 from fastml._layouts.neighbors import (
     LEAF,
@@ -28,6 +29,7 @@ from fastml.solvers.neighbors.euclidean_tiles import DirectDistances, DirectTile
 from fastml.solvers.neighbors.kdtree import power_cost, power_of_two, run_to_end
 from fastml.solvers.neighbors.kdtree_index import TreeIndex
 from fastml.solvers.neighbors.metrics import EUCLIDEAN
+from fastml.solvers.neighbors.nan_euclidean import NanEuclideanDistances, NanEuclideanTile, Panels
 from fastml.solvers.neighbors.points import MetricPoints
 
 Emit: TypeAlias = Callable[[Array, Heaps], None]  # takes query numbers and their sorted lists
@@ -105,6 +107,23 @@ class _DirectKNearest(KNearest):
         self.heaps = Heaps(*(part[:, ::-1].copy() for part in merged))  # descending, it is a heap
 
 
+class _NanEuclideanKNearest(KNearest):
+    """The same for rows with gaps. Rows that share no column with a query are infinitely far."""
+
+    def update(self, tile: DistanceTile) -> None:
+        assert isinstance(tile, NanEuclideanTile)
+        tile.push_nearest(np.arange(len(self.queries) + 1), np.empty(0, np.intp), self.heaps)
+
+    def result(self) -> None:
+        distances, rows = _ascending(self.heaps)
+        if (is_vacant := rows == ROW_BITS).any():  # give those slots the first unlisted rows
+            is_listed = np.zeros((len(rows), self.k + 1), bool)
+            np.put_along_axis(is_listed, np.minimum(rows, self.k), True, 1)
+            unlisted = is_listed.argsort(kind="stable")
+            rows[is_vacant] = unlisted[:, :-1][is_vacant[:, ::-1]]
+        self.emit(self.queries, Heaps(distances, rows))
+
+
 def by_scan(scan: PairwiseDistances[DistanceTile], k: int, emit: Emit) -> None:
     """Find the k nearest rows from all the distances of each tile."""
     reduce_tiles(scan, partial(KNearest, k, emit))
@@ -114,6 +133,29 @@ def by_pairs(queries: MetricPoints, table: MetricPoints, k: int, emit: Emit) -> 
     """Find the k nearest points by measuring every Euclidean distance."""
     pairs = DirectDistances(queries, table, EUCLIDEAN, max_queries=HEAP_VALUES // k + 1)
     reduce_tiles(pairs, partial(_DirectKNearest, k, emit))
+
+
+def by_panels(queries: Array, table: Panels, k: int, emit: Emit) -> None:
+    """Find the k nearest rows by the Euclidean distance over the columns that a pair shares."""
+    pairs = NanEuclideanDistances(queries, table, max_queries=HEAP_VALUES // k + 1)
+    reduce_tiles(pairs, partial(_NanEuclideanKNearest, k, emit))
+
+
+def neighbor_weights(weighting: str | Callable[[Array], Array] | None, distances: Array) -> Array:
+    """Return the weights of neighbours at these distances, which ascend along each line.
+
+    "distance" gives their inverses, or counts only the rows at no distance if there are any.
+    """
+    if callable(weighting):
+        return _checks.array("The result of weights", weighting(distances), distances.shape)
+    if weighting != "distance":
+        return np.ones(distances.shape)
+    with np.errstate(divide="ignore", over="ignore"):
+        # In units of about the least distance, so that no sum overflows.
+        weights: Array = 1 / np.ldexp(distances, -np.frexp(distances[:, :1])[1])
+    has_exact_match = distances[:, 0] == 0
+    weights[has_exact_match] = distances[has_exact_match] == 0
+    return weights
 
 
 def emit_zero_rows(numbers: Array, k: int, emit: Emit) -> None:

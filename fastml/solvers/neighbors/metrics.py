@@ -2,6 +2,7 @@
 
 Most metrics are a p-norm of the difference of two rows. The cosine and haversine distances grow
 with the Euclidean distance between points on a unit sphere, so they are searched by that chord.
+Only "nan_euclidean" takes tables with *gaps*, which are NaN.
 """
 
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._data.gaps import has_gaps
 from fastml._layouts.neighbors import ROW_BITS
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import spans
@@ -23,7 +25,7 @@ DenseOrCSR: TypeAlias = Array | Compressed
 MetricName: TypeAlias = str | Callable[..., float]
 
 NORMS = {
-    **dict.fromkeys(["euclidean", "l2", "nan_euclidean", "minkowski", "cosine", "haversine"], 2.0),
+    **dict.fromkeys(["euclidean", "l2", "minkowski", "cosine", "haversine"], 2.0),
     **dict.fromkeys(["manhattan", "cityblock", "l1"], 1.0),
     "chebyshev": math.inf,
 }
@@ -99,7 +101,9 @@ def checked_metric(name: MetricName, p: float | None, options: Mapping[str, Any]
         return Metric(name, None, options)
     if isinstance(name, str) and name == "wminkowski":
         raise UnsupportedOptionError("metric='wminkowski' is 'minkowski' with weights 'w'.")
-    name = _checks.choice("metric", name, [*NORMS, "precomputed", *OTHERS, *ALIASES])
+    name = _checks.choice(
+        "metric", name, [*NORMS, "nan_euclidean", "precomputed", *OTHERS, *ALIASES]
+    )
     name = ALIASES.get(name, name)
     if "p" in options:
         if p is not None:
@@ -129,6 +133,9 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
     _checks.not_lazy(**{name: X})
     if sparse.issparse(X):
         table = _checks.compressed(name, X)
+    elif metric.name == "nan_euclidean":
+        table = _checks.matrix(name, X, scan=False)
+        has_gaps(name, table)
     elif metric.p is None:
         table = _checks.matrix(name, X)
     else:
@@ -153,6 +160,15 @@ def checked_table(name: str, X: Matrix, metric: Metric, *, square: bool = False)
         if n * (d - FEW_COLUMNS) <= 2 * len(table.data):
             return as_dense(table)
     return table
+
+
+def simplest_metric(metric: Metric, X: Matrix) -> Metric:
+    """Return the Euclidean metric, which a tree can search, if `metric` comes to that on X."""
+    if metric.name != "nan_euclidean":
+        return metric
+    _checks.not_lazy(X=X)
+    is_complete = sparse.issparse(X) or not has_gaps("X", _checks.matrix("X", X, scan=False))
+    return EUCLIDEAN if is_complete else metric
 
 
 def _integers_as_float32(X: Array) -> Array:

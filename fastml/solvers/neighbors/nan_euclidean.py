@@ -1,0 +1,140 @@
+"""The engine's tiles for rows with gaps, by the distance of Dixon (1979).
+
+If two rows of d columns both have values in s of them, their distance is the Euclidean one over
+those columns, times sqrt(d / s). It is NaN if s is zero. It breaks the triangle inequality, so no
+tree applies, and every pair is measured by float64 differences.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels
+from fastml._layouts.aligned import aligned_empty
+from fastml._layouts.neighbors import LEAF, Heaps
+from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.threads import thread_count
+from fastml._typing import Array
+from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances
+from fastml.solvers.neighbors.metrics import BLOCK_VALUES
+
+# A table is scaled so that its largest value is about 2^256. Then the square of a difference
+# underflows only below 1e-230 of that value, and queries may be 1e70 times as large.
+SCALED_EXPONENT, MIN_EXPONENT, MAX_SCALED = 256, -700, 2.0**490
+MAX_QUERIES = 128  # in a batch
+TILE_WORK = 1 << 26  # differences in a full tile, which take about 10 ms
+MIN_BATCH_WORK = 1 << 22  # fewer differences would not repay a task
+PAIR_WORK = 16  # what a pair costs besides its columns
+TILE_ROWS = 1 << 13  # so that the distances of a tile take a few MB
+BATCHES_PER_THREAD = 4
+
+
+class Panels(NamedTuple):
+    """A table in panels of LEAF rows. The last panel is filled up with NaN."""
+
+    values: Array  # (panels, d, LEAF): the rows in float64, transposed and divided by `unit`
+    counts: Array  # (panels, LEAF): how many values each row has
+    unit: float  # a power of two
+    n_rows: int
+
+
+class GappedQueries(NamedTuple):
+    """A batch of queries, as the kernels read it."""
+
+    values: Array  # (queries, d), divided by the table's unit
+    columns: Array  # (queries, d): the columns in which a query has values, and then the others
+    n_observed: Array  # (queries,): how many values it has
+
+
+def as_panels(table: Array) -> Panels:
+    """Copy a dense table, which may hold NaN but not infinity, into panels."""
+    (n, d), n_panels = table.shape, -(-len(table) // LEAF)
+    _checks.check_memory("A copy of X in float64", 8 * n_panels * LEAF * (d + 1))
+    parts = spans(n_panels, BLOCK_VALUES // (LEAF * d) + 1)
+
+    def rows_of(part: slice) -> Array:
+        return table[part.start * LEAF : part.stop * LEAF]
+
+    largest = max(run_tasks(lambda part: _largest(rows_of(part)), parts))
+    unit = math.ldexp(1, max(math.frexp(largest)[1], MIN_EXPONENT) - SCALED_EXPONENT)
+    values = aligned_empty(n_panels * d, LEAF).reshape(n_panels, d, LEAF)
+    counts = aligned_empty(n_panels, LEAF)
+
+    def fill(part: slice) -> None:
+        rows, padded = rows_of(part), np.full(((part.stop - part.start) * LEAF, d), np.nan)
+        padded[: len(rows)] = rows
+        np.divide(padded.reshape(-1, LEAF, d).mT, unit, out=values[part])
+        counts[part] = d - np.isnan(values[part]).sum(axis=1)
+
+    run_tasks(fill, parts)
+    return Panels(values, counts, unit, n)
+
+
+class NanEuclideanTile(DistanceTile):
+    """A tile of rows with gaps. Its distances are measured only when they are asked for."""
+
+    def __init__(
+        self, table: Panels, radius: float, batch: GappedQueries, queries: Array, rows: slice
+    ) -> None:
+        super().__init__(queries, rows)
+        run = slice(rows.start // LEAF, -(-rows.stop // LEAF))
+        self._operands = table.values[run], table.counts[run], table.unit, *batch
+        self._radius = radius
+        self._measured: Array | None = None
+
+    def distances(self, entries: Array | None = None) -> Array:
+        if self._measured is None:
+            padded = np.empty((len(self.queries), self._operands[1].size))
+            kernels.neighbors.nan_euclidean.measure_panels(*self._operands, padded)
+            self._measured = np.ascontiguousarray(padded[:, : self.shape[1]])
+        return self._measured if entries is None else self._measured.take(entries)
+
+    def within(self) -> Array:
+        return self.distances() <= self._radius
+
+    def push_nearest(self, starts: Array, needed: Array, heaps: Heaps) -> None:
+        """Push the rows at a finite distance onto the heaps, without storing the distances.
+
+        Query i has the heaps from `starts[i]` to `starts[i + 1]`. Unless `needed` is empty, each
+        heap takes only the rows that have a value in its column of `needed`.
+        """
+        push_panels = kernels.neighbors.nan_euclidean.push_panels
+        push_panels(*self._operands, self.rows.start, starts, needed, heaps)
+
+
+class NanEuclideanDistances(PairwiseDistances[NanEuclideanTile]):
+    """The distances from dense queries to a table, both of which may have gaps."""
+
+    alignment = LEAF
+
+    def __init__(
+        self,
+        queries: Array,
+        table: Panels,
+        radius: float = math.inf,
+        max_queries: int = MAX_QUERIES,
+    ) -> None:
+        self._queries, self._table, self._radius = queries, table, radius
+        self.shape = m, n = len(queries), table.n_rows
+        pair_work = queries.shape[1] + PAIR_WORK
+        share = max(m // (BATCHES_PER_THREAD * thread_count()), MIN_BATCH_WORK // (n * pair_work))
+        self.batch_size = min(share + 1, max_queries, MAX_QUERIES)
+        self.run_length = (
+            min(TILE_WORK // (MAX_QUERIES * pair_work), TILE_ROWS) // LEAF + 1
+        ) * LEAF
+
+    def prepare(self, queries: Array) -> Callable[[slice], NanEuclideanTile]:
+        rows = self._queries[queries].astype(np.float64, order="C", copy=False)
+        if _largest(rows) / MAX_SCALED > self._table.unit:
+            raise ValueError("X is too large: it has values over 1e70 times those of the fit.")
+        gaps = np.isnan(rows)
+        batch = GappedQueries(rows / self._table.unit, gaps.argsort(kind="stable"), (~gaps).sum(1))
+        return partial(NanEuclideanTile, self._table, self._radius, batch, queries)
+
+
+def _largest(rows: Array) -> float:
+    return float(np.fmax.reduce(abs(rows), axis=None, initial=0))
