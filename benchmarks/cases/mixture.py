@@ -1,4 +1,4 @@
-"""Ten iterations of EM from a fixed start, for each covariance type."""
+"""Ten iterations of EM from a fixed start, for each covariance type and for a table with gaps."""
 
 import warnings
 from functools import partial
@@ -11,9 +11,10 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml.mixture
 from benchmarks.case import Case
+from benchmarks.cases.impute import with_gaps
 from benchmarks.data import clusters
 from fastml._typing import Array
-from fastml.reference.mixture import em
+from fastml.reference.mixture import em, em_with_gaps
 
 ITERATIONS = 10
 REG_COVAR = 1e-6
@@ -29,7 +30,7 @@ def fitted(estimator: type, kind: str, k: int, X: Array) -> Any:
         reg_covar=REG_COVAR,
         max_iter=ITERATIONS,
         weights_init=np.full(k, 1 / k),
-        means_init=X[:k],
+        means_init=np.nan_to_num(X[:k]),
         precisions_init=unit.get(kind, np.ones(k)),
     )
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -42,8 +43,9 @@ def fit(estimator: type, kind: str, k: int, X: Array) -> tuple[Array, list[float
 
 
 def reference(kind: str, k: int, X: Array) -> tuple[Array, list[float]]:
-    start = np.full(k, 1 / k), X[:k], np.tile(np.eye(X.shape[1]), (k, 1, 1))
-    (_, means, _), likelihoods = em(X, start, ITERATIONS, kind, REG_COVAR)
+    start = np.full(k, 1 / k), np.nan_to_num(X[:k]), np.tile(np.eye(X.shape[1]), (k, 1, 1))
+    iterate = em_with_gaps if np.isnan(X).any() else em
+    (_, means, _), likelihoods = iterate(X, start, ITERATIONS, kind, REG_COVAR)
     return means, likelihoods
 
 
@@ -65,3 +67,15 @@ CASES = [
     )
     for kind, d, k in [("full", 12, 8), ("tied", 20, 8), ("diag", 30, 20), ("spherical", 6, 25)]
 ]
+CASES.append(
+    Case(
+        "mixture-gaps",
+        make=partial(with_gaps, d=12, k=4, fraction=0.2),
+        rows=400,
+        large_rows=100_000,
+        fastml=partial(fit, fastml.mixture.GaussianMixture, "full", 4),
+        reference=partial(reference, "full", 4),
+        sklearn=None,
+        check=check,
+    )
+)

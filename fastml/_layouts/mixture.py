@@ -20,6 +20,7 @@ MIN_RESPONSIBILITY = 2.0**-73
 
 GROUP = 4  # rows, columns or components that share each load in the E-step
 MAX_BAND = 5  # columns that the M-step takes together, with the widest vectors
+MAX_LANES = 8  # float64 values in the widest vectors
 
 
 class Densities(NamedTuple):
@@ -68,3 +69,37 @@ class Tile(NamedTuple):
     gathered: Array  # (r,): the non-zero responsibilities of one component
     rows: Array  # (r,) int64: the rows to which those belong
     dense: Array  # (k,) int64: the components that are responsible for too many rows to gather
+
+
+class Conditionals(NamedTuple):
+    """What the distribution of a row's gaps, given its values, follows from.
+
+    The components lie along the last axis, so that the lanes of a vector run across them. That axis
+    has K entries: k, rounded up to a multiple of MAX_LANES by repeating the last component.
+    """
+
+    means: Array  # (d, K)
+    deviations: Array  # (d, K): each column's standard deviation, given all the other columns
+    inverse_deviations: Array  # (d, K)
+    log_widths: Array  # (d, K): log(sqrt(2 pi) deviation)
+    # The precision matrices in units of `deviations`, so with ones on their diagonals. The shape is
+    # (d, d, K), or (d, d, MAX_LANES) if they are tied, or (0, d, MAX_LANES) if they are diagonal.
+    precisions: Array
+
+
+class GapTile(NamedTuple):
+    """The further workspace for a tile of r rows with g gaps, of which a row has at most m."""
+
+    rows: Array  # (r, d): the rows in float64, with zeros or one component's fills in their gaps
+    weights: Array  # (r,)
+    starts: Array  # (r + 1,) int64: where each row's gaps begin in the list of all
+    gap_rows: Array  # (g + d,) int64
+    gap_columns: Array  # (g + d,) int64
+    fills: Array  # (g, K): the conditional mean of each gap, under each component
+    corrections: Array  # (r, K): the log density of a row's values, minus that of the filled row
+    offsets: Array  # (d, MAX_LANES): a row less the means, in units of the deviations
+    solution: Array  # (m + 1, MAX_LANES)
+    factor: Array  # (m, m, MAX_LANES): U' D U of the precisions among the gaps, with 1 / D for D
+    inverse: Array  # (m, m, MAX_LANES): the inverse of those precisions
+    # The sums of the conditional covariances under the responsibilities, over all tiles so far.
+    covariances: Array  # (1, d, K), or the lower triangles of (d, d, K); empty in a prediction

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
@@ -21,6 +22,7 @@ from fastml.solvers.mixture import (
     covariance_shape,
     fit_mixture,
     fits_float32,
+    mixture_imputed,
     mixture_labels,
     mixture_log_densities,
     mixture_log_likelihood,
@@ -101,6 +103,11 @@ class GaussianMixture(DensityMixin, Estimator):
 
     Notes
     -----
+    NaN marks a missing value, and every method uses the density of the values that a row does have.
+    A row without any is left out of the fit. Its log density is zero, and its responsibilities are
+    `weights_`. A column without any raises ValueError in `fit`. Only the start sees rows that are
+    filled in, from their nearest neighbours in a random sample.
+
     `fit` warns if a component collapses onto one value of a rounded or discrete column. It does not
     warn of a constant column, of a component of a single row, or if `reg_covar` is at least a
     thousandth of the column's variance.
@@ -198,7 +205,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
         y : ignored
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
@@ -250,7 +257,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
         y : ignored
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
@@ -268,7 +275,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
 
         Returns
         -------
@@ -284,7 +291,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
 
         Returns
         -------
@@ -300,7 +307,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
 
         Returns
         -------
@@ -311,13 +318,29 @@ class GaussianMixture(DensityMixin, Estimator):
             log_densities = mixture_log_densities(self._mixture(), X)
             return log_densities.astype(self._result_type(X), copy=False)
 
+    @rowwise
+    def impute(self, X: Matrix) -> Array:
+        """Return a copy of X in which each NaN is replaced by its mean, given the row's values.
+
+        Parameters
+        ----------
+        X : array, memory map or Dask array of shape (n_samples, n_features)
+            The rows, which must be dense. NaN marks a missing value.
+
+        Returns
+        -------
+        filled : ndarray of shape (n_samples, n_features)
+        """
+        X = self._new_data(X)
+        return mixture_imputed(self._mixture(), X)
+
     def score(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> float:
         """Return the weighted mean log-likelihood of the rows.
 
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
         y : ignored
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
@@ -334,7 +357,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
 
@@ -351,7 +374,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Parameters
         ----------
         X : array, memory map or Dask array of shape (n_samples, n_features)
-            The rows, which must be dense.
+            The rows, which must be dense. NaN marks a missing value.
         sample_weight : array-like of shape (n_samples,), optional
             A weight of k counts as k copies of the row.
 
@@ -379,6 +402,11 @@ class GaussianMixture(DensityMixin, Estimator):
         """
         check_is_fitted(self)
         return sample_mixture(self._mixture(), n_samples, self.random_state)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
 
     def _mixture(self) -> Mixture:
         # A model that was put together by hand may have only one of these.

@@ -70,3 +70,49 @@ def em(
         resp = responsibilities * row_weights[:, None]
         parameters = m_step(X, resp, covariance_type, reg_covar)
     return parameters, likelihoods
+
+
+def e_step_with_gaps(
+    X: Array, weights: Array, means: Array, covariances: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Take the E-step on rows that may hold NaN, by conditioning each covariance on a row's values.
+
+    Return the log densities, the responsibilities, and for each component the rows filled with
+    their conditional means and each row's conditional covariance.
+    """
+    (n, d), k = X.shape, len(weights)
+    joint, filled, spreads = np.empty((n, k)), np.empty((k, n, d)), np.empty((k, n, d, d))
+    for i, c in np.ndindex(n, k):
+        seen, mean, covariance = ~np.isnan(X[i]), means[c], covariances[c]
+        own, offset = covariance[seen][:, seen], (X[i] - mean)[seen]
+        regression = np.linalg.solve(own, covariance[seen]).T
+        exponent = offset @ np.linalg.solve(own, offset) + np.linalg.slogdet(2 * np.pi * own)[1]
+        joint[i, c] = np.log(weights[c]) - exponent / 2
+        filled[c, i] = np.where(seen, X[i], mean + regression @ offset)
+        spreads[c, i] = (covariance - regression @ covariance[seen]) * np.outer(~seen, ~seen)
+    log_densities = np.logaddexp.reduce(joint, axis=1)
+    return log_densities, np.exp(joint - log_densities[:, None]), filled, spreads
+
+
+def em_with_gaps(
+    X: Array,
+    start: tuple[Array, Array, Array],
+    n_iter: int,
+    covariance_type: str = "full",
+    reg_covar: float = 1e-6,
+    sample_weight: Array | None = None,
+) -> tuple[tuple[Array, Array, Array], list[float]]:
+    """Do what `em` does, for rows that may hold NaN."""
+    row_weights = np.ones(len(X)) if sample_weight is None else sample_weight
+    parameters, likelihoods = start, []
+    for _ in range(n_iter):
+        log_densities, responsibilities, filled, spreads = e_step_with_gaps(X, *parameters)
+        likelihoods.append(float(np.average(log_densities, weights=row_weights)))
+        resp = responsibilities.T * row_weights
+        weights, resp = resp.sum(1) / resp.sum(), resp / resp.sum(1, keepdims=True)
+        means = np.einsum("ci,cij->cj", resp, filled)
+        offsets = filled - means[:, None]
+        products = offsets[..., None] * offsets[..., None, :] + spreads
+        covariances = np.einsum("ci,ciab->cab", resp, products) + reg_covar * np.eye(X.shape[1])
+        parameters = weights, means, constrain(covariances, weights, covariance_type)
+    return parameters, likelihoods

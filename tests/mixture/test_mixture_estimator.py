@@ -226,7 +226,7 @@ def test_a_wrong_parameter_is_named_and_changes_nothing(options, message):
 @pytest.mark.parametrize(
     ("table", "weights", "message"),
     [
-        (np.r_[X, [[0, np.nan, 0]]], None, "NaN"),
+        (np.r_[X, [[0, np.nan, -np.inf]]], None, "infinity"),
         (np.r_[X, [[0, np.inf, 0]]], None, "infinity"),
         (X[:0], None, "0 sample"),
         (X[:, 0], None, "2D"),
@@ -251,6 +251,6 @@ def test_one_row_gets_what_it_gets_among_many(kind, dtype, rng):
     for method in model.predict, model.predict_proba, model.score_samples:
         alone = np.concatenate([method(row[None]) for row in X[:9]])
         assert_allclose(alone, method(X[:9]), rtol=1e-6, atol=1e-30, strict=True)
-    for value, message in (np.nan, "NaN"), (np.inf, "infinity"), (1e200, "too far"):
+    for value, message in (np.inf, "infinity"), (1e200, "too far"):
         with pytest.raises(ValueError, match=message):
             model.predict(np.full((1, 4), value))

@@ -1,5 +1,6 @@
 # The layout of the EM kernel and the packing of its rows: the twin of _kernels/mixture/panels.py.
 
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cython cimport floating
 from libc.stdint cimport int64_t
 
@@ -54,6 +55,36 @@ cdef struct Tile:
     int64_t* rows
     int64_t* dense
     Py_ssize_t k, d, capacity
+
+
+cdef inline double* start(array) except? NULL:
+    # A memoryview costs several times as much, and the GIL is held meanwhile.
+    cdef Py_buffer view
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef void* first = view.buf if view.len else NULL
+    PyBuffer_Release(&view)
+    return <double*>first
+
+
+cdef inline Densities as_densities(densities) except *:
+    return Densities(
+        start(densities.log_normalisers), start(densities.means), start(densities.scales),
+        start(densities.precisions_chol), start(densities.centre), len(densities.precisions_chol),
+        densities.scales.shape[1] == 1,
+    )
+
+
+cdef inline Moments as_moments(moments, double min_resp) except *:
+    return Moments(start(moments.counts), start(moments.sums), start(moments.squares), min_resp)
+
+
+cdef inline Tile as_tile(tile) except *:
+    return Tile(
+        start(tile.columns), start(tile.scratch), start(tile.offsets), start(tile.band),
+        start(tile.distances), start(tile.resp), start(tile.totals), start(tile.log_densities),
+        start(tile.labels), start(tile.weights), start(tile.gathered), <int64_t*>start(tile.rows),
+        <int64_t*>start(tile.dense), len(tile.resp), len(tile.columns), len(tile.weights),
+    )
 
 
 cdef inline Py_ssize_t whole_panels(Py_ssize_t rows) noexcept nogil:

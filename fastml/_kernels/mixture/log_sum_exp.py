@@ -52,7 +52,7 @@ def log_sum_exp(n_panels: int, tile: Tile) -> float:
             store(tile.totals, row + v * LANES64, totals[v])
     likelihood = splat(0.0)
     for row in range(0, n_panels * PANEL, LANES64):
-        log_density = load(tile.log_densities, row) + _log(load(tile.totals, row))
+        log_density = load(tile.log_densities, row) + logarithm(load(tile.totals, row))
         store(tile.log_densities, row, log_density)
         weight = load(tile.weights, row)
         likelihood += select(weight > 0.0, weight * log_density, 0.0)
@@ -76,7 +76,7 @@ def predict(n_panels: int, tile: Tile) -> None:
 
 
 @inline
-def _log(x: Vector) -> Vector:
+def logarithm(x: Vector) -> Vector:
     """Return log x for x from 1 to 2^31.
 
     x is halved until it is near one, where the series of log x = 2 atanh((x - 1) / (x + 1))

@@ -20,6 +20,11 @@ Offsets and units cost no accuracy:
   once for all components. Where either step would cancel, as with clusters a thousand standard
   deviations apart, it is done as for "full".
 
+NaN marks a *gap*. EM then maximises the likelihood of the values that were observed (Ghahramani and
+Jordan, 1994): the E-step also finds the conditional mean and covariance of each row's gaps under
+each component, and the M-step takes the expected moments. With matrices, m gaps add about k m d
+multiply-adds to a row and k m^3 to each pattern of gaps, and "tied" costs as much as "full".
+
 Files
 -----
 - `em` has the entry point and the loop, `init` the starts, and `model` the parameters and their
@@ -27,6 +32,7 @@ Files
 - `passes` runs the passes over the rows, in the workspace of `tiles`. The E-step itself is in
   `_kernels/mixture/`.
 - `m_step` turns the moments into the next parameters.
+- `gap_passes` and `incomplete` take the places of `passes` and `m_step` if X has gaps.
 - `covariances` adds the variance floor, repairs singular matrices and computes the precision
   Cholesky factors. `collapse` keeps outliers out of the floor, and warns of collapsed components.
 - `predict` applies a fitted mixture, with the help of `few_rows`.
@@ -50,7 +56,8 @@ Memory
 ------
 Each thread has a tile of a few MB, or of at most about 400 rows if there are very many
 columns or components. It also has its own sums, which are as large as the covariances of "full" or
-"diag". Every start except "random" needs a few words for each row.
+"diag". Every start except "random" needs a few words for each row. With gaps, a start
+fills them in a copy of a table that is in memory.
 """
 
 from fastml.solvers.mixture.em import MixtureResult, fit_mixture
@@ -63,6 +70,7 @@ from fastml.solvers.mixture.model import (
     fits_float32,
 )
 from fastml.solvers.mixture.predict import (
+    mixture_imputed,
     mixture_labels,
     mixture_log_densities,
     mixture_log_likelihood,
@@ -79,6 +87,7 @@ __all__ = [
     "covariance_shape",
     "fit_mixture",
     "fits_float32",
+    "mixture_imputed",
     "mixture_labels",
     "mixture_log_densities",
     "mixture_log_likelihood",

@@ -45,6 +45,15 @@ def trimmed_variances(blocks: Blocks, columns: ColumnMoments) -> Array:
     return variance
 
 
+def observed_moments(blocks: Blocks) -> Array:
+    """Return the weight, mean and variance of each column's values, passing over its gaps."""
+    limits = np.full(blocks.shape[1], np.inf)
+    task = partial(_moments_between, np.arange(len(limits)), -limits, limits, slice(None))
+    with np.errstate(over="ignore", invalid="ignore"):
+        moments: Array = blocks.reduce(task, _merge_moments)
+    return moments
+
+
 def _moments_between(columns: Array, low: Array, high: Array, span: slice, block: Block) -> Array:
     """Return the weight, mean and variance of each column's values from `low` to `high`.
 
@@ -55,11 +64,11 @@ def _moments_between(columns: Array, low: Array, high: Array, span: slice, block
     for rows in spans(len(X), max(TILE_VALUES // len(columns), 1)):
         checkpoint()
         values = X[rows].take(columns, 1).astype(np.float64, copy=False)
-        weights = (low <= values) & (values <= high)
-        weights = weights * (row_weights[rows, None] if len(row_weights) else 1.0)
+        is_inside = (low <= values) & (values <= high)
+        weights = is_inside * (row_weights[rows, None] if len(row_weights) else 1.0)
         total = weights.sum(0)
-        origin, divisor = values[weights.argmax(0), indices] * (total > 0), total + (total == 0)
-        values -= origin
+        origin = np.where(total > 0, values[weights.argmax(0), indices], 0)
+        values, divisor = np.where(is_inside, values - origin, 0), total + (total == 0)
         weights *= values
         shift = weights.sum(0) / divisor
         variance = np.einsum("ij,ij->j", weights, values) / divisor - shift**2
@@ -80,11 +89,15 @@ def warn_of_collapse(
     column_variances: Array,
     n_rows: float,
     names: Sequence[Any] | None,
+    observed: Array | float = 1.0,
 ) -> None:
     """Warn of the columns in which a component of several rows has collapsed onto one value.
 
     A constant column is not reported, since it adds the same to every component's log density. Nor
     is a column whose floor is large enough to have been chosen for discrete values.
+
+    `observed` is the fraction of each column that is not gaps. Each iteration adds the floor to the
+    gaps' variance again, so a collapsed variance settles at about the floor over that fraction.
     """
     kind, weights, means, covariances, _ = mixture
     floors = floor.at(means)
@@ -94,7 +107,7 @@ def warn_of_collapse(
         variances = covariances.reshape(len(means), -1)
     if kind == "spherical":
         floors = floors.mean(1, keepdims=True)
-    collapsed = (variances <= floors * (1 + NEGLIGIBLE_FRACTION)) & (
+    collapsed = (variances * observed**2 <= floors * (1 + NEGLIGIBLE_FRACTION)) & (
         floors < NEGLIGIBLE_FRACTION * column_variances
     )
     collapsed = collapsed & (weights[:, None] * n_rows >= MIN_ROWS)

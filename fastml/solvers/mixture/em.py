@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from fastml import _checks
 from fastml._backend import backend_for
 from fastml._data.blocks import MIN_WORK, UNWEIGHTED, Blocks, summarise_weights
+from fastml._data.gaps import blocks_have_gaps
 from fastml._data.sources import dense_table
 from fastml._runtime.pool import map_reduce
 from fastml._runtime.progress import Advance, progress
@@ -22,6 +23,7 @@ from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn_unconverged
 from fastml.solvers.mixture.collapse import warn_of_collapse
 from fastml.solvers.mixture.covariances import from_precisions
+from fastml.solvers.mixture.incomplete import IncompleteMStep, without_empty_rows
 from fastml.solvers.mixture.init import STARTS, Start
 from fastml.solvers.mixture.m_step import MStep
 from fastml.solvers.mixture.model import (
@@ -31,13 +33,7 @@ from fastml.solvers.mixture.model import (
     checked_weights,
     covariance_shape,
 )
-from fastml.solvers.mixture.passes import (
-    densities_of,
-    e_step_seconds,
-    expected_moments,
-    mixture_blocks,
-    pass_work,
-)
+from fastml.solvers.mixture.passes import e_step_seconds, mixture_blocks, pass_work
 from fastml.solvers.mixture.tiles import Tiles
 
 # A fit holds this many arrays of the covariances' size: the covariances before and after a step,
@@ -97,7 +93,7 @@ def fit_mixture(
     Parameters
     ----------
     X : array, memory map or Dask array of shape (n_samples, n_features)
-        The rows, which must be dense.
+        The rows, which must be dense. NaN marks a missing value.
     n_components : int
         The number of Gaussians.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
@@ -141,11 +137,14 @@ def fit_mixture(
     rng, verbose = _checks.random_state(random_state), _checks.verbosity(verbose)
     interval = _checks.integer("verbose_interval", verbose_interval, 1)
     X = dense_table(X)
-    _checks.check_memory(
-        f"Fitting {k:,} {kind!r} covariances of {X.shape[1]:,} columns",
-        8 * COPIES * max(math.prod(covariance_shape(kind, k, X.shape[1])), k * X.shape[1]),
-    )
-    blocks, total_weight = _normalised_weights(mixture_blocks(X, kind, k, sample_weight))
+    _check_memory(kind, k, X.shape[1])
+    blocks = mixture_blocks(X, kind, k, sample_weight)
+    if has_gaps := blocks_have_gaps(blocks):
+        _check_memory("full" if kind == "tied" else kind, k, X.shape[1])
+        blocks = without_empty_rows(blocks)
+    blocks, total_weight = _normalised_weights(blocks)
+    if total_weight == 0:
+        raise ValueError("X has no values, or none in the rows that have weight: all are NaN.")
     n, d = blocks.shape
     if column_names is not None and len(column_names) != d:
         raise ValueError(f"column_names must hold {d} names; got {len(column_names)}.")
@@ -165,9 +164,14 @@ def fit_mixture(
             return _iterate(m_step, mixture, bound, tol, max_iter, advance, interval)
 
     with backend_for(min_passes * e_step_seconds(n, d, k, kind)):
-        m_step = MStep(blocks, kind, reg_covar)
+        m_step = (
+            IncompleteMStep(blocks, kind, reg_covar, column_names)
+            if has_gaps
+            else MStep(blocks, kind, reg_covar)
+        )
+        first_step = m_step if complete else m_step.for_starts(k, rng)
         starts = (
-            partial(Mixture, **given) if complete else draw_start(m_step, k, rng)
+            partial(Mixture, **given) if complete else draw_start(first_step, k, rng)
             for _ in range(n_runs)
         )
         if not verbose and choose_route(blocks, kind, k, n_runs) == "side_by_side":
@@ -181,7 +185,9 @@ def fit_mixture(
         )
     if max_iter > 0:
         variances, n_rows = m_step.columns.variance, max(n, total_weight)
-        warn_of_collapse(best.mixture, m_step.floor, variances, n_rows, column_names)
+        warn_of_collapse(
+            best.mixture, m_step.floor, variances, n_rows, column_names, m_step.observed
+        )
     return best
 
 
@@ -195,6 +201,13 @@ def choose_route(blocks: Blocks, covariance_type: str, k: int, n_runs: int) -> s
     max_work = min(min(n_runs, thread_count()) ** 2 * MIN_WORK, MAX_SMALL_WORK)
     is_quicker = MIN_WORK < work <= max_work
     return "side_by_side" if blocks.in_memory and is_small and is_quicker else "in_turn"
+
+
+def _check_memory(kind: str, k: int, d: int) -> None:
+    _checks.check_memory(
+        f"Fitting {k:,} {kind!r} covariances of {d:,} columns",
+        8 * COPIES * max(math.prod(covariance_shape(kind, k, d)), k * d),
+    )
 
 
 def _better(earlier: MixtureResult, later: MixtureResult) -> MixtureResult:
@@ -215,8 +228,7 @@ def _iterate(
     bounds: list[float] = []
     converged, figures, tiles = False, {}, Tiles()
     while len(bounds) < max_iter and not converged:
-        expect = partial(expected_moments, m_step.blocks, tiles, densities_of(mixture))
-        previous, (mixture, bound) = bound, m_step(expect, mixture.means)
+        previous, (mixture, bound) = bound, m_step(m_step.e_step(mixture, tiles), mixture.means)
         bounds.append(bound)
         converged = abs(bound - previous) < tol
         if len(bounds) % interval == 0 or converged:

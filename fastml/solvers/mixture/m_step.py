@@ -26,7 +26,8 @@ from fastml.solvers.mixture.covariances import (
     variance_inflation,
 )
 from fastml.solvers.mixture.model import Mixture, diagonals, groups_of
-from fastml.solvers.mixture.passes import assigned_moments
+from fastml.solvers.mixture.passes import assigned_moments, densities_of, expected_moments
+from fastml.solvers.mixture.tiles import Tiles
 
 # A pass under fixed responsibilities. It takes the origins and `products`, as in
 # `expected_moments`.
@@ -46,9 +47,18 @@ class MStep:
     floors of their own could not be compared.
     """
 
-    def __init__(self, blocks: Blocks, covariance_type: str, reg_covar: float | str) -> None:
+    sums_tied_matrices = False  # whether each pass of a tied mixture sums a matrix by component
+    observed: Array | float = 1.0  # the fraction of each column that is not gaps
+
+    def __init__(
+        self,
+        blocks: Blocks,
+        covariance_type: str,
+        reg_covar: float | str,
+        columns: ColumnMoments | None = None,
+    ) -> None:
         self.blocks, self.kind = blocks, covariance_type
-        self.columns = checked_moments(blocks)
+        self.columns = columns or checked_moments(blocks)
         # These can cost a pass each, so they are computed on demand, and once for all runs.
         self.automatic_floor = cache(partial(_automatic_floor, blocks, self.kind, self.columns))
         self.total_scatter = cache(partial(_total_scatter, blocks, self.columns))
@@ -57,13 +67,22 @@ class MStep:
         else:
             self.floor = variance_floor(reg_covar, covariance_type, self.columns.variance)
 
+    def e_step(self, mixture: Mixture, tiles: Tiles) -> MomentPass:
+        """Return the pass that takes the E-step under a mixture, and sums the moments."""
+        return partial(expected_moments, self.blocks, tiles, densities_of(mixture))
+
+    def for_starts(self, k: int, rng: np.random.RandomState) -> "MStep":
+        """Return the M-step of the rows without gaps from which runs of k components start."""
+        return self
+
     def __call__(self, moment_pass: MomentPass, origins: Array) -> tuple[Mixture, float]:
         """Return the maximum-likelihood mixture, and the mean log-likelihood of the pass."""
+        products = self.kind == "full" or (self.kind == "tied" and self.sums_tied_matrices)
         for _ in range(MAX_PASSES):
-            moments = moment_pass(origins, self.kind == "full")
+            moments = moment_pass(origins, products)
             shifts, scatters = _about_means(moments)
             means, taken_about = origins + shifts, origins
-            variances = diagonals(scatters) if self.kind == "full" else scatters[:, 0]
+            variances = diagonals(scatters) if products else scatters[:, 0]
             floors = self.floor.at(means)
             variances = variances + floors
             if (np.square(shifts) / MAX_CANCELLATION <= variances).all():
@@ -76,8 +95,11 @@ class MStep:
             covariances = _symmetric(scatters, floors)
         elif self.kind == "tied":
             floors = floors.min(0)  # the rounding of one far mean must not widen them all
-            offsets = (taken_about - self.columns.mean) + shifts
-            covariances, factors = self._pooled(moment_pass, weights, means, offsets, floors)
+            if products:
+                covariances = _averaged(scatters, weights, floors)
+            else:
+                offsets = (taken_about - self.columns.mean) + shifts
+                covariances, factors = self._pooled(moment_pass, weights, means, offsets, floors)
         else:
             covariances = variances if self.kind == "diag" else variances.mean(1)
         factors = factor_precisions(self.kind, covariances, floors, self.columns.variance, factors)
@@ -100,7 +122,13 @@ class MStep:
         if variance_inflation(total.diagonal(), factors).max() <= MAX_CANCELLATION:
             return pooled[0], factors
         _, scatters = _about_means(moment_pass(means, True))
-        return _symmetric(np.einsum("c,cab->ab", weights, scatters)[None], floor)[0], None
+        return _averaged(scatters, weights, floor), None
+
+
+def _averaged(scatters: Array, weights: Array, floor: Array) -> Array:
+    """Return the tied covariance, from the lower triangle of each component's own."""
+    covariance: Array = _symmetric(np.einsum("c,cab->ab", weights, scatters)[None], floor)[0]
+    return covariance
 
 
 def _automatic_floor(blocks: Blocks, kind: str, columns: ColumnMoments) -> VarianceFloor:

@@ -44,7 +44,10 @@ TOO_FAR = "X is too far from the components: its squared distances to all of the
 
 
 def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -> Blocks:
-    """Return the rows of a `dense_table` and their weights as blocks that are sized for EM."""
+    """Return the rows of a `dense_table` and their weights as blocks that are sized for EM.
+
+    Here and in `e_step_blocks`, the caller must look for values that are not finite.
+    """
     work = pass_work(covariance_type, k, X.shape[1])
     row_work = min(work // LONG_BLOCK, MIN_WORK // MIN_BLOCK_ROWS)  # `_EMPass` splits long calls
     if isinstance(X, np.ndarray) and (worth := len(X) * work / MIN_WORK) > 1:
@@ -54,7 +57,7 @@ def mixture_blocks(X: Array, covariance_type: str, k: int, sample_weight: Any) -
         if (count := min(wanted, allowed)) < TARGET_BLOCKS:
             # With a power of two, few cores wait for the last block.
             row_work = 2 ** round(math.log2(count)) * MIN_WORK // len(X)
-    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
+    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work, scan=False)
 
 
 def e_step_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
@@ -63,7 +66,7 @@ def e_step_blocks(X: Array, densities: Densities, sample_weight: Any) -> Blocks:
         len(densities.means) * _component_work(X.shape[1], False) + densities.precisions_chol.size
     )
     row_work = min(work // BLOCK_WORK_FACTOR, MIN_WORK // MIN_SHORT_ROWS)
-    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work)
+    return as_blocks(X, sample_weight, work_per_value=0, work_per_row=row_work, scan=False)
 
 
 def pass_work(covariance_type: str, k: int, d: int) -> int:
@@ -77,8 +80,8 @@ def e_step_seconds(n: int, d: int, k: int, covariance_type: str) -> float:
     return n * (k * (d + RESPONSIBILITY_WORK) + matrices * d * d / 2) / PEAK_WORK
 
 
-def densities_of(mixture: Mixture) -> Densities:
-    """Return the mixture in the form that the EM kernel reads."""
+def densities_of(mixture: Mixture, *, whiten: bool = True) -> Densities:
+    """Return the mixture as the EM kernel reads it. Tied components may `whiten` a row together."""
     kind, weights, means, _, factors = mixture
     k, d = means.shape
     scales, precisions_chol, centre = np.empty((0, d)), np.empty((0, d, d)), np.zeros(d)
@@ -86,7 +89,7 @@ def densities_of(mixture: Mixture) -> Densities:
         precisions_chol = _transposed(factors.reshape(-1, d, d))
     else:
         scales = _writable(factors.reshape(k, -1))
-    if kind == "tied":  # whitening each row once serves all components
+    if kind == "tied" and whiten:
         centre = np.average(means, 0, weights)
         # `@` would start the threads of BLAS
         whitened = np.einsum("ca,ja->cj", means - centre, precisions_chol[0])
@@ -113,10 +116,7 @@ def expected_moments(
         tiles.give_back(shape, tile)
         return moments
 
-    moments = _sum_over_blocks(blocks, task)
-    if not math.isfinite(moments.log_likelihood[0]):
-        raise ValueError(TOO_FAR)
-    return moments
+    return sum_over_blocks(blocks, task)
 
 
 def assigned_moments(
@@ -136,7 +136,7 @@ def assigned_moments(
             em_pass.run(block, rows, tile, moments)
         return moments
 
-    return _sum_over_blocks(blocks, task)
+    return sum_over_blocks(blocks, task)
 
 
 def e_step_task(
@@ -235,11 +235,14 @@ def _component_work(d: int, matrices: bool) -> int:
     return d * (d + 4 if matrices else 4) + RESPONSIBILITY_WORK
 
 
-def _sum_over_blocks(blocks: Blocks, task: Callable[[Block], Moments]) -> Moments:
+def sum_over_blocks(blocks: Blocks, task: Callable[[Block], Moments]) -> Moments:
+    """Add up the blocks' moments, and refuse any that have overflowed."""
     with np.errstate(over="ignore", invalid="ignore"):
         moments: Moments = blocks.reduce(task, add_fields)
     if not np.isfinite(moments.squares.max()):
         raise ValueError("X is too far from the components: its squares overflow float64.")
+    if not math.isfinite(moments.log_likelihood[0]):
+        raise ValueError(TOO_FAR)
     return moments
 
 

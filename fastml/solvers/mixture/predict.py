@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import backend_for
 from fastml._data.blocks import Block, Blocks, summarise_weights
+from fastml._data.gaps import blocks_have_gaps
 from fastml._data.sources import dense_table
-from fastml._layouts.mixture import Densities, Tile
+from fastml._layouts.mixture import Tile
 from fastml._typing import Array, Matrix, Seed
 from fastml.solvers.mixture.covariances import principal_axes
 from fastml.solvers.mixture.few_rows import few_row_e_step, has_few_wide_rows
+from fastml.solvers.mixture.gap_passes import GapPass
 from fastml.solvers.mixture.model import (
     COVARIANCE_TYPES,
     Mixture,
@@ -40,7 +43,7 @@ def mixture_log_densities(mixture: Mixture, X: Matrix) -> Array:
     mixture : Mixture
         The parameters, such as those of a `MixtureResult`.
     X : array, memory map or Dask array of shape (n_samples, n_features)
-        The rows, which must be dense.
+        The rows, which must be dense. NaN marks a missing value.
 
     Returns
     -------
@@ -61,7 +64,7 @@ def mixture_log_likelihood(
     mixture : Mixture
         The parameters, such as those of a `MixtureResult`.
     X : array, memory map or Dask array of shape (n_samples, n_features)
-        The rows, which must be dense.
+        The rows, which must be dense. NaN marks a missing value.
     sample_weight : array-like of shape (n_samples,), optional
         A weight of k counts as k copies of the row.
 
@@ -76,11 +79,8 @@ def mixture_log_likelihood(
     is_few = sample_weight is None and choose_route(mixture, X) == "few_rows"
     if is_few and (tile := few_row_e_step(mixture, X)):
         return float(tile.log_densities.mean()), float(len(X))
-    blocks, densities = _blocks_and_densities(mixture, X, sample_weight)
-    log_densities, weights = (
-        e_step_task(densities, _log_densities, np.float64),
-        summarise_weights(blocks),
-    )
+    blocks, make_task = _prepared(mixture, X, sample_weight)
+    log_densities, weights = make_task(_log_densities, np.float64), summarise_weights(blocks)
 
     def task(block: Block) -> Array:
         relative = block.weights / weights.maximum if len(block.weights) else np.ones(len(block))
@@ -101,7 +101,7 @@ def mixture_labels(mixture: Mixture, X: Matrix) -> Array:
     mixture : Mixture
         The parameters, such as those of a `MixtureResult`.
     X : array, memory map or Dask array of shape (n_samples, n_features)
-        The rows, which must be dense.
+        The rows, which must be dense. NaN marks a missing value.
 
     Returns
     -------
@@ -119,7 +119,7 @@ def mixture_responsibilities(mixture: Mixture, X: Matrix, dtype: Any = np.float6
     mixture : Mixture
         The parameters, such as those of a `MixtureResult`.
     X : array, memory map or Dask array of shape (n_samples, n_features)
-        The rows, which must be dense.
+        The rows, which must be dense. NaN marks a missing value.
     dtype : dtype, default=np.float64
         The dtype of the result. The arithmetic is float64 in any case.
 
@@ -130,6 +130,25 @@ def mixture_responsibilities(mixture: Mixture, X: Matrix, dtype: Any = np.float6
     """
     k = np.size(mixture.weights)
     return _collect(mixture, X, lambda tile, n: _checked_tile(tile, n).resp[:, :n].T, dtype, k)
+
+
+def mixture_imputed(mixture: Mixture, X: Matrix) -> Array:
+    """Return a copy of X in which each NaN is replaced by its mean, given the row's other values.
+
+    Parameters
+    ----------
+    mixture : Mixture
+        The parameters, such as those of a `MixtureResult`.
+    X : array, memory map or Dask array of shape (n_samples, n_features)
+        The rows, which must be dense. NaN marks a missing value.
+
+    Returns
+    -------
+    ndarray of shape (n_samples, n_features)
+        The filled rows. They are float32 if X is, and otherwise float64.
+    """
+    X = dense_table(X)
+    return _collect_by_tiles(mixture, X, _filled_rows, _checks.float_type(X.dtype), X.shape[1])
 
 
 def sample_mixture(
@@ -182,16 +201,27 @@ def _collect(
     X = dense_table(X)
     if choose_route(mixture, X) == "few_rows" and (tile := few_row_e_step(mixture, X)):
         return np.array(read(tile, len(X)), dtype, order="C")
-    blocks, densities = _blocks_and_densities(mixture, X)
+    return _collect_by_tiles(mixture, X, read, dtype, *shape)
+
+
+def _collect_by_tiles(
+    mixture: Mixture, X: Matrix, read: Callable[[Tile, int], Array], dtype: Any, *shape: int
+) -> Array:
+    blocks, make_task = _prepared(mixture, X)
     with backend_for(_seconds(mixture, blocks)):
-        return blocks.collect(e_step_task(densities, read, dtype, *shape), dtype, *shape)
+        return blocks.collect(make_task(read, dtype, *shape), dtype, *shape)
 
 
-def _blocks_and_densities(
+def _prepared(
     mixture: Mixture, X: Matrix, sample_weight: Any = None
-) -> tuple[Blocks, Densities]:
-    densities = densities_of(checked_mixture(mixture, X.shape[1]))
-    return e_step_blocks(X, densities, sample_weight), densities
+) -> tuple[Blocks, Callable[..., Callable[[Block], Array]]]:
+    """Check the input. Return its blocks, and the `e_step_task` that suits them."""
+    mixture = checked_mixture(mixture, X.shape[1])
+    densities = densities_of(mixture)
+    blocks = e_step_blocks(X, densities, sample_weight)
+    if blocks_have_gaps(blocks):
+        return blocks, GapPass(mixture).e_step_task
+    return blocks, partial(e_step_task, densities)
 
 
 def _seconds(mixture: Mixture, blocks: Blocks) -> float:
@@ -200,6 +230,10 @@ def _seconds(mixture: Mixture, blocks: Blocks) -> float:
 
 def _log_densities(tile: Tile, n: int) -> Array:
     return tile.log_densities[:n]
+
+
+def _filled_rows(tile: Tile, n: int) -> Array:
+    return _checked_tile(tile, n).columns[:, :n].T
 
 
 def _checked_tile(tile: Tile, n: int) -> Tile:

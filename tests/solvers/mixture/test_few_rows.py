@@ -66,6 +66,6 @@ def test_a_few_rows_do_not_hide_a_fault(backend, kind, d):
         damaged.flat[place] = value
         with pytest.raises(ValueError, match=name):
             mixture_labels(mixture._replace(**{name: damaged}), X[:1])
-    X[0, -1] = np.nan
-    with pytest.raises(ValueError, match="NaN"):
+    X[0, -1] = np.inf
+    with pytest.raises(ValueError, match="infinity"):
         mixture_labels(mixture, X[:1])
