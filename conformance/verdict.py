@@ -72,7 +72,7 @@ class Listed:
 
     def __init__(self, text: str, release: str) -> None:
         groups = tomllib.loads(text)
-        self.absent_estimators = set(groups.pop("absent_estimators"))
+        self.absent_estimators = set(groups.pop("absent_estimators", ()))
         self.entries = [
             Entry(kind, group["reason"], group.get("deprecated", False), test)
             for kind in groups
@@ -85,11 +85,14 @@ class Listed:
         self.unused = {entry.test for entry in self.entries} | self.absent_estimators
 
     @classmethod
-    def read(cls, release: str) -> "Listed":
-        return cls(Path(__file__).with_name("listed.toml").read_text(encoding="utf-8"), release)
+    def read(cls, release: str, file: str = "listed.toml") -> "Listed":
+        return cls(Path(__file__).with_name(file).read_text(encoding="utf-8"), release)
+
+    def entry_for(self, test: str) -> Entry | None:
+        return next((entry for entry in self.entries if entry.covers(test)), None)
 
     def judge(self, run: Run) -> Verdict:
-        entry = next((entry for entry in self.entries if entry.covers(run.test)), None)
+        entry = self.entry_for(run.test)
         if run.seen.breaches:
             return Verdict("fault", run.seen.breaches[0])
         if run.outcome == "skipped":

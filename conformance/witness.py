@@ -2,7 +2,8 @@
 
 import fnmatch
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import wraps
 from importlib import import_module
@@ -43,11 +44,17 @@ class Seen:
 
 
 class Witness:
-    """Watches the calls of the whole process. Replace `seen` before each test."""
+    """Watches the calls of the whole process."""
 
     def __init__(self) -> None:
         self.seen = Seen()
         self._open: list[str] = []  # whose calls are in progress, in any thread
+
+    @contextmanager
+    def noting(self, seen: Seen) -> Iterator[None]:
+        """Note in `seen` what runs during one test."""
+        self.seen = seen
+        yield
 
     def install(self) -> None:
         # This imports all of scikit-learn first, so that its own modules keep their own classes.

@@ -1,18 +1,23 @@
-"""Run a Python program with fastml's estimators under scikit-learn's names.
+"""Run a Python program whose scikit-learn computes with fastml.
 
+With --report, end with a table of what ran on fastml, what did not and why.
 With --compile, fill Numba's cache instead: for the named packages, such as "svm", or for all.
 """
 
+import atexit
+import os
 import runpy
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
 from fastml import patch_sklearn
+from fastml._patch import report, unlisted
 
-USAGE = """usage: python -m fastml script.py [argument ...]
-       python -m fastml -m module [argument ...]
+USAGE = """usage: python -m fastml [--report] script.py [argument ...]
+       python -m fastml [--report] -m module [argument ...]
        python -m fastml --compile [package ...]"""
 
 
@@ -23,6 +28,9 @@ def main(arguments: list[str]) -> None:
             print(USAGE, __doc__, sep="\n\n")
         case ["--compile", *packages]:
             _compile(packages)
+        case ["--report", *program] if program:
+            _report_at_exit()
+            main(program)
         case ["-m", module, *rest]:
             sys.argv = [module, *rest]
             patch_sklearn()
@@ -38,6 +46,19 @@ def main(arguments: list[str]) -> None:
 def _refuse(fault: str) -> NoReturn:
     print(USAGE, f"error: {fault}", sep="\n", file=sys.stderr)
     sys.exit(2)
+
+
+def _report_at_exit() -> None:
+    """By then the program's threads have ended, and any traceback is printed."""
+    stack, process = ExitStack(), os.getpid()
+    totals = stack.enter_context(report.counting())
+    unlisted.watch()
+
+    @atexit.register
+    def show() -> None:
+        if os.getpid() == process:
+            stack.close()
+            print(f"\n{report.table(totals)}", file=sys.stderr)
 
 
 def _compile(packages: list[str]) -> None:

@@ -1,44 +1,75 @@
-"""The estimators that the patch replaces, each with its package, which both libraries name alike.
+"""The classes and functions that the patch serves.
 
 `CountVectorizer` must never be listed: fastml's gives other columns.
 """
 
-PACKAGE_OF = {
-    "DBSCAN": "cluster",
-    "KMeans": "cluster",
-    "MeanShift": "cluster",
-    "SpectralClustering": "cluster",
-    "NMF": "decomposition",
-    "PCA": "decomposition",
-    "RandomForestClassifier": "ensemble",
-    "RandomForestRegressor": "ensemble",
-    "ElasticNet": "linear_model",
-    "ElasticNetCV": "linear_model",
-    "Lasso": "linear_model",
-    "LassoCV": "linear_model",
-    "LinearRegression": "linear_model",
-    "LogisticRegression": "linear_model",
-    "Ridge": "linear_model",
-    "GaussianMixture": "mixture",
-    "BernoulliNB": "naive_bayes",
-    "GaussianNB": "naive_bayes",
-    "MultinomialNB": "naive_bayes",
-    "KNeighborsClassifier": "neighbors",
-    "KNeighborsRegressor": "neighbors",
-    "NearestNeighbors": "neighbors",
-    "MLPClassifier": "neural_network",
-    "MLPRegressor": "neural_network",
-    "SVC": "svm",
-    "SVR": "svm",
-    "DecisionTreeClassifier": "tree",
-    "DecisionTreeRegressor": "tree",
+from typing import NamedTuple
+
+from fastml.exceptions import UnsupportedOptionError
+
+
+class NothingToGain(UnsupportedOptionError):
+    """scikit-learn is as fast for this call, so only the log's level DEBUG tells of it."""
+
+
+class Served(NamedTuple):
+    """What the patch needs to know of one name.
+
+    Both libraries have the name in `package`. A class lists its `methods`, and a function has none.
+    A method that only calls served ones, as `score` calls `predict`, needs no entry. `rule` names a
+    function of `fastml._patch.rules`, for a name that means something else to fastml. A fit with
+    `verbose` set is left to scikit-learn, unless `verbose` says that the rule honours it.
+    """
+
+    package: str
+    methods: str = ""
+    rule: str | None = None
+    verbose: bool = False
+
+
+REGRESSOR = "fit predict"
+CLASSIFIER = "fit predict predict_proba"
+BAYES = f"{CLASSIFIER} partial_fit predict_log_proba predict_joint_log_proba"
+TRANSFORMER = "fit fit_transform transform"
+MIXTURE = f"{CLASSIFIER} fit_predict score_samples"
+SEARCH = "fit kneighbors __getstate__"
+RADIUS = "radius_neighbors radius_neighbors_graph"
+
+# `k_means`, `dbscan`, `kneighbors_graph` and their like gain through the classes that they call.
+SERVED = {
+    "DBSCAN": Served("cluster", "fit", "cluster.dbscan"),
+    "KMeans": Served("cluster", f"{TRANSFORMER} predict score", "cluster.kmeans"),
+    "MeanShift": Served("cluster", "fit predict", "cluster.mean_shift"),
+    "SpectralClustering": Served("cluster", "fit", "cluster.spectral"),
+    "estimate_bandwidth": Served("cluster", rule="cluster.estimate_bandwidth"),
+    "kmeans_plusplus": Served("cluster"),
+    "NMF": Served("decomposition", TRANSFORMER, "decomposition.nmf"),
+    "PCA": Served("decomposition", TRANSFORMER, "decomposition.pca"),
+    "RandomForestClassifier": Served("ensemble", "fit predict_proba apply", "tree.forest"),
+    "RandomForestRegressor": Served("ensemble", "fit predict apply", "tree.forest"),
+    "ElasticNet": Served("linear_model", REGRESSOR, "linear.lasso"),
+    "ElasticNetCV": Served("linear_model", REGRESSOR, "linear.lasso_cv"),
+    "Lasso": Served("linear_model", REGRESSOR, "linear.lasso"),
+    "LassoCV": Served("linear_model", REGRESSOR, "linear.lasso_cv"),
+    "LinearRegression": Served("linear_model", REGRESSOR, "linear.least_squares"),
+    "LogisticRegression": Served("linear_model", "fit decision_function", "linear.logistic"),
+    "Ridge": Served("linear_model", REGRESSOR, "linear.ridge"),
+    "enet_path": Served("linear_model", rule="linear.path"),
+    "lasso_path": Served("linear_model", rule="linear.path"),
+    "KNNImputer": Served("impute", "transform", "impute.knn_imputer"),
+    "GaussianMixture": Served("mixture", MIXTURE, "mixture.gaussian_mixture"),
+    "BernoulliNB": Served("naive_bayes", BAYES, "naive_bayes.counting"),
+    "GaussianNB": Served("naive_bayes", BAYES, "naive_bayes.gaussian"),
+    "MultinomialNB": Served("naive_bayes", BAYES, "naive_bayes.counting"),
+    "KNeighborsClassifier": Served("neighbors", f"{SEARCH} {CLASSIFIER}", "neighbors.search"),
+    "KNeighborsRegressor": Served("neighbors", SEARCH, "neighbors.search"),
+    "NearestNeighbors": Served("neighbors", f"{SEARCH} {RADIUS}", "neighbors.search"),
+    "MLPClassifier": Served("neural_network", f"{CLASSIFIER} partial_fit", "mlp.network"),
+    "MLPRegressor": Served("neural_network", f"{REGRESSOR} partial_fit", "mlp.network"),
+    "SVC": Served("svm", "fit predict decision_function", "svm.machine"),
+    "SVR": Served("svm", REGRESSOR, "svm.machine"),
+    "DecisionTreeClassifier": Served("tree", f"{CLASSIFIER} apply", "tree.tree"),
+    "DecisionTreeRegressor": Served("tree", f"{REGRESSOR} apply", "tree.tree"),
 }
 
-# scikit-learn's classes whose names the patch has taken, until it gives them back.
-replaced: dict[str, type] = {}
-
-# Defaults of scikit-learn's that fastml words otherwise. docs/patching.md lists what they mean.
-OTHER_DEFAULTS: dict[tuple[str, str], tuple[object, ...]] = {
-    ("GaussianMixture", "reg_covar"): (1e-6,),
-    ("LogisticRegression", "solver"): ("auto", "lbfgs"),
-}
+PACKAGE_OF = {name: served.package for name, served in SERVED.items() if served.methods}  # classes

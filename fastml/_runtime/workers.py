@@ -26,6 +26,12 @@ class _Carried:
             return self.function(*arguments, **options)
 
 
+def carried(tasks: Iterable[Any], apply: Apply, settings: dict[str, Any]) -> Iterable[Any]:
+    """Return joblib's tasks, each of which now runs inside `apply(**settings)`."""
+    wrapped = ((_Carried(task, apply, settings), *rest) for task, *rest in tasks)
+    return list(wrapped) if isinstance(tasks, Sized) else wrapped
+
+
 @cache
 def carry_into_workers(capture: Capture, apply: Apply) -> None:
     """From now on, run joblib's tasks inside `apply(**capture())`."""
@@ -37,8 +43,7 @@ def carry_into_workers(capture: Capture, apply: Apply) -> None:
     def carrying(parallel: Any, iterable: Iterable[Any]) -> Any:
         # Now: later tasks are taken by joblib's own threads, which cannot see the caller's.
         if settings := capture():
-            tasks = ((_Carried(task, apply, settings), *rest) for task, *rest in iterable)
-            iterable = list(tasks) if isinstance(iterable, Sized) else tasks
+            iterable = carried(iterable, apply, settings)
         return call(parallel, iterable)
 
     Parallel.__call__ = carrying

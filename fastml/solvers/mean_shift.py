@@ -114,7 +114,12 @@ def fit_mean_shift(
 
 
 def mean_radius(
-    X: Matrix, quantile: float = 0.3, n_samples: int | None = None, random_state: Seed = 0
+    X: Matrix,
+    quantile: float = 0.3,
+    n_samples: int | None = None,
+    random_state: Seed = 0,
+    *,
+    with_outliers: bool = False,
 ) -> float:
     """Compute the mean, over the rows, of the radius that holds a fraction of all rows.
 
@@ -126,6 +131,8 @@ def mean_radius(
         The rows, which must be dense.
     quantile, n_samples, random_state
         As for `fastml.cluster.estimate_bandwidth`.
+    with_outliers : bool, default=False
+        Whether outlying radii count all the same, as they do in scikit-learn.
 
     Returns
     -------
@@ -137,8 +144,9 @@ def mean_radius(
         n_samples = _checks.integer("n_samples", n_samples, 1)
         table = table[generator.permutation(len(table))[:n_samples]]
     k = max(int(len(table) * quantile), 1)
+    mean = np.mean if _checks.boolean("with_outliers", with_outliers) else _mean_without_outliers
     if k <= MAX_HEAP_FRACTION * len(table):
-        return _mean_without_outliers(NeighborIndex(table).kth_distances(k))
+        return float(mean(NeighborIndex(table).kth_distances(k)))
     unit, radii = EUCLIDEAN.unit(typical_difference(table)), np.empty(len(table))
 
     def select(tile: DistanceTile) -> None:
@@ -147,7 +155,7 @@ def mean_radius(
         radii[tile.queries] = np.sqrt(squares[:, k - 1])
 
     for_each_tile(squared_distances(table / np.float64(unit)), select)
-    return float(_mean_without_outliers(radii) * unit)
+    return float(mean(radii) * unit)
 
 
 def _mean_without_outliers(radii: Array) -> float:

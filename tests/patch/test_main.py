@@ -11,15 +11,15 @@ from tests.support.helpers import ROOT, run_python
 
 PROGRAM = """
 import atexit, pickle, sys
-from sklearn.ensemble import GradientBoostingRegressor
-from sklearn.svm import SVC
+from sklearn.svm import SVC, NuSVC
 
 class Mine: ...
 
 if __name__ == "__main__":
-    boosted = GradientBoostingRegressor(n_estimators=1).fit([[0], [1]], [0, 1])
-    print(SVC.__module__, type(boosted.estimators_[0, 0]).__module__, sys.argv[1:])
+    SVC().fit([[0], [1]], [0, 1])
+    print("fastml.solvers.svm" in sys.modules, sys.argv[1:])
     SVC(probability=True).fit([[0], [1]], [0, 1])
+    NuSVC().fit([[0], [1]], [0, 1])
     pickle.dumps(Mine())
 """
 
@@ -41,21 +41,27 @@ sys.exit(beside.STATUS)
     (tmp_path / "tools/fit.py").write_text(PROGRAM + ending)
     done = run(tmp_path, "tools/fit.py", "-h", "--", "a b")
     assert done.stdout.splitlines() == [
-        "fastml.patched sklearn.tree._classes ['-h', '--', 'a b']",
+        "True ['-h', '--', 'a b']",
         "tools/fit.py True",
     ]
-    assert "SVC.fit falls back to scikit-learn" in done.stderr
+    assert "SVC.fit runs on scikit-learn" in done.stderr
     assert done.returncode == 7
 
 
-def test_a_module_that_fails(tmp_path):
+def test_the_report_of_a_module_that_fails(tmp_path):
     (tmp_path / "fit.py").write_text(PROGRAM + "1 / 0")
-    done = run(tmp_path, "-m", "fit", "-m")
-    assert done.stdout.strip() == "fastml.patched sklearn.tree._classes ['-m']"
+    done = run(tmp_path, "--report", "-m", "fit", "-m")
+    assert done.stdout.strip() == "True ['-m']"
     assert (done.returncode, "ZeroDivisionError" in done.stderr) == (1, True)
+    rows = [line.split(maxsplit=3) for line in done.stderr.splitlines()[-3:]]
+    assert sorted((call, times, place[:25]) for call, times, _, place in rows) == [
+        ("NuSVC.fit", "1", "scikit-learn: The patch d"),
+        ("SVC.fit", "1", "fastml"),
+        ("SVC.fit", "1", "scikit-learn: probability"),
+    ]
 
 
-@pytest.mark.parametrize("arguments", [[], ["-m"], ["missing.py"]])
+@pytest.mark.parametrize("arguments", [[], ["-m"], ["--report"], ["missing.py"]])
 def test_usage(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(arguments)
@@ -78,18 +84,3 @@ def test_compiling_ahead_of_time_fills_the_cache(tmp_path, monkeypatch):
         print(len(compiles.buffer))
     """
     assert run_python(code) == "0"
-
-
-@pytest.mark.parametrize("first", ["sklearn", "fastml"])
-def test_trees_and_forests_can_be_imported_first_after_the_patch(first):
-    code = f"""
-        import faulthandler, fastml
-        from sklearn.ensemble import RandomForestRegressor as Theirs
-        faulthandler.dump_traceback_later(300, exit=True)  # a deadlock must fail the test
-        fastml.patch_sklearn()
-        from {first}.ensemble import RandomForestRegressor as Forest
-        import sklearn.tree
-        print(Forest.__module__, Theirs in Forest.__mro__, sklearn.tree.DecisionTreeRegressor)
-    """
-    module = "fastml.patched" if first == "sklearn" else "fastml.ensemble"
-    assert run_python(code) == f"{module} True <class 'fastml.patched.DecisionTreeRegressor'>"

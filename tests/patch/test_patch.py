@@ -1,345 +1,257 @@
-"""Unchanged scikit-learn code under `patch_sklearn`."""
+"""The patch changes how scikit-learn's objects compute, and nothing else."""
 
-import copy
+import gc
 import inspect
 import logging
 import pickle
+import sys
+import weakref
+from functools import wraps
 from importlib import import_module
 
+import joblib
 import numpy as np
-import pandas as pd
 import pytest
 import sklearn
-import skops.io
-from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import cluster, ensemble, linear_model, mixture, neighbors, svm, tree
-from sklearn.base import clone
-from sklearn.exceptions import NotFittedError
-from sklearn.feature_extraction import text
-from sklearn.inspection import partial_dependence
-from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_validate
-from sklearn.svm import SVC as TheirSVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, RandomForestRegressor
+from sklearn.linear_model import ElasticNet, Lasso, MultiTaskLasso, Ridge, lasso_path
+from sklearn.model_selection import cross_validate
+from sklearn.neighbors import KNeighborsRegressor, NearestNeighbors
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier, ExtraTreeRegressor
 
 import fastml
-import fastml.cluster
-import fastml.mixture
-import fastml.svm
-from fastml import patched
-from fastml._patch.listed import PACKAGE_OF
-from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
-from tests.support.helpers import ROOT, blobs, run_python
+from fastml._patch import dispatch
+from fastml._patch.listed import SERVED
+from tests.patch.checks import ran, reasons
+from tests.support.helpers import run_python
 
-pytestmark = pytest.mark.filterwarnings("ignore:The `probability` parameter:FutureWarning")
-
-X, y = blobs(60, 3, 2)
-SIGNED = np.r_[-0.1, np.ones(len(y) - 1)]  # weights
+rng = np.random.default_rng(0)
+X = rng.normal(size=(60, 3))
+y = X @ [1, -2, 0] + rng.normal(0, 0.1, 60)
 
 
-def named(top, name):
-    return getattr(import_module(f"{top}.{PACKAGE_OF[name]}"), name)
+def snapshot():
+    """All that tells one version of a served function from another."""
+    found = [list(sys.meta_path), joblib.Parallel.__call__.__code__]
+    for name, served in SERVED.items():
+        owner = getattr(import_module(f"sklearn.{served.package}"), name)
+        for function in [getattr(owner, each) for each in served.methods.split()] or [owner]:
+            body = inspect.unwrap(function)
+            found += [owner, body, body.__code__, body.__kwdefaults__, dict(vars(body))]
+    return found
 
 
-THEIRS = {name: named("sklearn", name) for name in PACKAGE_OF}
+def test_unpatching_restores_everything():
+    before, signature = snapshot(), inspect.signature(KMeans.predict)
+    with ran() as calls:
+        fastml.patch_sklearn()
+        assert inspect.signature(KMeans.predict) == signature
+        assert "def predict" in inspect.getsource(KMeans.predict)
+        model = Ridge().fit(X, y)
+        fastml.unpatch_sklearn()
+        model.fit(X, y)
+    assert calls["Ridge.fit", None].calls == 1
+    assert snapshot() == before
 
 
-@pytest.fixture(autouse=True)
-def patch():
-    fastml.patch_sklearn()
-    with fastml.config_context(backend="cython"):
-        yield
-    fastml.unpatch_sklearn()
+def test_every_listed_name_is_patched(caplog):
+    snapshot()
+    with ran():
+        assert not caplog.records
 
 
-def refuse(*_, **__):
-    raise UnsupportedOptionError("Not today.")
+def test_only_the_given_names_are_served():
+    with ran("ElasticNet") as calls:
+        for model in Lasso(), ElasticNet(), Ridge():
+            model.fit(X, y).predict(X)
+    assert {name for name, reason in calls if not reason} == {
+        "ElasticNet.fit",
+        "ElasticNet.predict",
+    }
+    with pytest.raises(ValueError, match="KMean'"):
+        fastml.patch_sklearn(["KMean"])
 
 
-@pytest.mark.parametrize("name", PACKAGE_OF)
-def test_a_listed_class_is_replaced_and_restored(name):
-    fastml.patch_sklearn()
-    assert named("sklearn", name) is getattr(patched, name)
-    assert issubclass(named("sklearn", name), named("fastml", name))
-    fastml.unpatch_sklearn()
-    assert named("sklearn", name) is THEIRS[name]
+def test_references_from_before_the_patch_are_served():
+    fit = Ridge().fit
+    with ran() as calls:
+        fit(X, y)
+        lasso_path(X, y, alphas=3)
+    assert calls.keys() == {("Ridge.fit", None), ("lasso_path", None)}
 
 
-@pytest.mark.parametrize("name", PACKAGE_OF)
-def test_parameters_are_scikit_learns_and_the_docs_name_other_defaults(name):
-    ours, theirs = (inspect.signature(c).parameters for c in (getattr(patched, name), THEIRS[name]))
-    page = (ROOT / "docs/patching.md").read_text(encoding="utf-8")
-    assert f"`{name}`" in page
-    for place, (key, parameter) in enumerate(theirs.items()):
-        assert parameter.kind is parameter.KEYWORD_ONLY or list(ours)[place] == key
-        if repr(parameter.default) not in (repr(ours[key].default), "'deprecated'"):
-            assert any(f"`{name}`" in row and f"| `{key}` |" in row for row in page.splitlines())
+def test_scikit_learns_own_subclasses_keep_their_code():
+    with ran() as calls:
+        MultiTaskLasso().fit(X, X).predict(X)
+        ExtraTreeRegressor().fit(X, y).predict(X)
+    assert all(reason for _, reason in calls)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("name", PACKAGE_OF)
-def test_every_class_can_fall_back_with_its_defaults(name, monkeypatch):
-    monkeypatch.setattr(named("fastml", name), "fit", refuse)
-    model = getattr(patched, name)().fit(abs(X), y)
-    assert type(model.fallback_) is THEIRS[name]
-    assert model.fallback_.get_params() == THEIRS[name]().get_params()
-    assert model.n_features_in_ == 3
-
-
-@pytest.mark.parametrize("change", [{"novelty": 1}, {"eps": 0.25}], ids=["added", "default"])
-def test_a_class_that_a_later_release_has_changed_is_left_in_place(change, monkeypatch, caplog):
-    fastml.unpatch_sklearn()
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [inspect.Parameter(name, keyword, default=value) for name, value in change.items()]
-    later = type("DBSCAN", (), {"__signature__": inspect.Signature(parameters)})
-    monkeypatch.setattr(patched.DBSCAN, "_theirs", later)
-    fastml.patch_sklearn()
-    assert (cluster.DBSCAN, cluster.KMeans) == (THEIRS["DBSCAN"], patched.KMeans)
-    assert f"added or changed {next(iter(change))}." in caplog.text
-
-
-@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "RandomForestClassifier"])
-def test_categories_fall_back_where_scikit_learn_has_them(name):
-    codes = np.arange(80)[:, None] % 8
-    model = getattr(patched, name)(max_depth=1, categorical_features=[0], random_state=0)
-    if "categorical_features" in inspect.signature(THEIRS[name]).parameters:
-        assert model.fit(codes, codes[:, 0] % 2).score(codes, codes[:, 0] % 2) == 1
-        assert model.is_categorical_.tolist() == [True]
-    else:
-        with pytest.raises(UnsupportedOptionError, match="categorical_features"):
-            model.fit(codes, codes[:, 0] % 2)
-
-
-@pytest.mark.filterwarnings("error")
-def test_a_logistic_fallback_takes_the_strength_in_the_words_of_its_release(monkeypatch):
-    monkeypatch.setattr(named("fastml", "LogisticRegression"), "fit", refuse)
-    has_alpha = "alpha" in inspect.signature(THEIRS["LogisticRegression"]).parameters
-    strength = {"alpha": 50} if has_alpha else {"C": 0.02}
-    expected = THEIRS["LogisticRegression"](**strength).fit(X, y).coef_
-    assert_array_equal(linear_model.LogisticRegression(**strength).fit(X, y).coef_, expected)
-
-
-def test_only_the_chosen_names_are_replaced():
-    assert text.CountVectorizer.__module__.startswith("sklearn")
-    fastml.unpatch_sklearn()
-    fastml.unpatch_sklearn()
-    with pytest.raises(InvalidParameterError, match="CountVectorizer"):
-        fastml.patch_sklearn(["SVC", "CountVectorizer"])
-    fastml.patch_sklearn("KMeans")
-    assert (cluster.KMeans, svm.SVC) == (patched.KMeans, TheirSVC)
-
-
-def test_fastml_does_the_fit(caplog):
-    model = svm.SVC().fit(X, y)
-    assert_array_equal(model.dual_coef_, fastml.svm.SVC().fit(X, y).dual_coef_)
-    assert (hasattr(model, "fallback_"), hasattr(model, "predict_proba")) == (False, False)
-    assert not caplog.records
-    with pytest.raises(InvalidParameterError):
-        model.set_params(C=-1).fit(X, y)
-
-
-def test_a_refused_parameter_falls_back_and_is_logged(caplog):
-    options = {"probability": True, "random_state": 0}
-    model = svm.SVC(**options)
-    with pytest.raises(NotFittedError):
-        model.predict_proba(X)
-    assert model.fit(X, y) is model
-    expected = TheirSVC(**options).fit(X, y)
-    assert_array_equal(model.predict_proba(X), expected.predict_proba(X))
-    assert_array_equal(model.n_support_, expected.n_support_)
-    assert repr(model) == repr(expected)
-    [(logger, level, message)] = caplog.record_tuples
-    assert (logger, level) == ("fastml", logging.WARNING)
-    assert message.startswith("SVC.fit falls back to scikit-learn: probability=True")
-    with pytest.raises(UnsupportedOptionError):
-        fastml.svm.SVC(**options).fit(X, y)
-
-
-def test_refused_data_falls_back_for_that_fit_only():
-    model = tree.DecisionTreeClassifier().fit(pd.DataFrame(X, columns=[*"abc"]), y)
-    model.note = "kept"
-    assert_array_equal(model.fit(X, y, SIGNED).predict(X[1:]), y[1:])
-    assert {"fallback_", "tree_", "max_features_"} <= set(dir(model))
-    assert not hasattr(model, "feature_names_in_")
-    assert "class" in tree.export_text(model)
-    assert vars(clone(model)) == vars(tree.DecisionTreeClassifier())
-    assert_array_equal(model.fit(X, y).predict(X), y)
-    assert not hasattr(model, "fallback_")
-    assert model.cost_complexity_pruning_path(X, y, SIGNED).ccp_alphas[-1] > 0
-    assert (hasattr(model, "fallback_"), model.note) == (False, "kept")
-
-
-@pytest.mark.parametrize(
-    ("name", "options", "arguments"),
-    [
-        ("LogisticRegression", {}, (X, y, SIGNED)),
-        ("GaussianNB", {}, (X, y, SIGNED)),
-        ("DBSCAN", {"metric": "mahalanobis", "algorithm": "brute"}, (X,)),
-        ("SpectralClustering", {"affinity": "precomputed"}, (np.eye(9) + 1 - 2 * np.eye(9)[::-1],)),
-        ("NearestNeighbors", {}, (neighbors.KDTree(X),)),
-        ("KNeighborsRegressor", {"metric": "mahalanobis", "metric_params": {"V": X.T @ X}}, (X, y)),
-    ],
-)
-def test_input_that_only_scikit_learn_takes_falls_back(name, options, arguments):
-    assert type(getattr(patched, name)(**options).fit(*arguments).fallback_) is THEIRS[name]
-
-
-@pytest.mark.parametrize("name", ["SVC", "GaussianNB", "KNeighborsClassifier"])
-def test_a_model_whose_classes_were_renamed_can_be_loaded(name):
-    model = getattr(patched, name)().fit(X, y)
-    model.classes_ = np.array(["well", "ill"])
-    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
-    model.classes_ = np.array(["ill", "ill"])
-    with pytest.raises(ValueError, match="distinct"):
-        pickle.loads(pickle.dumps(model))
-
-
-def test_a_failed_fit_keeps_the_model():
-    model = svm.SVC(probability=True).fit(X, y)
-    before = model.fallback_
-    for probability in True, False:
-        with pytest.raises(ValueError, match="NaN"):
-            model.set_params(probability=probability).fit(X * np.nan, y)
-        assert model.fallback_ is before
-
-
-def test_later_settings_reach_the_fallback():
-    rows, labels = blobs(80, 3, 4)
-    model = svm.SVC(probability=True).fit(rows, labels)
-    assert model.set_params(decision_function_shape="ovo").decision_function(rows).shape == (80, 6)
-    model.classes_ = np.array([*"abcd"])
-    assert set(model.predict(rows)) == {*"abcd"}
-
-
-def test_output_and_routing_survive_a_fallback(monkeypatch):
-    monkeypatch.setattr(fastml.cluster.KMeans, "fit", refuse)
-    with sklearn.config_context(enable_metadata_routing=True):
-        model = cluster.KMeans(2).set_fit_request(sample_weight=True).set_output(transform="pandas")
-        assert list(model.fit_transform(X)) == ["kmeans0", "kmeans1"]
-        assert model.get_metadata_routing().fit.requests == {"sample_weight": True}
-    assert type(model.set_output(transform="default").transform(X)) is np.ndarray
-    assert_array_equal(model.fit_predict(X), model.fallback_.labels_)
-
-
-def test_a_warm_start_stays_with_the_library_that_began_it(monkeypatch):
-    begun = mixture.GaussianMixture(2, warm_start=True).fit(X)
-    with monkeypatch.context() as refusing:
-        refusing.setattr(fastml.mixture.GaussianMixture, "fit", refuse)
-        with pytest.raises(UnsupportedOptionError, match="cannot take over a fit"):
-            begun.fit(X)
-        model = clone(begun).fit(X)
-    first = model.fallback_
-    assert model.fit(X).fallback_ is first
-    assert model.n_iter_ == 1
-
-
-def test_an_option_that_only_fastml_has_is_never_dropped(monkeypatch):
-    monkeypatch.setattr(named("fastml", "Lasso"), "fit", refuse)
-    with pytest.raises(UnsupportedOptionError, match="lacks penalty_weights"):
-        linear_model.Lasso(penalty_weights=np.ones(3)).fit(X, y)
-
-
-@pytest.mark.parametrize("falls_back", [False, True])
-@parametrize_with_checks([patched.LinearRegression()])
-def test_estimator_checks(estimator, check, falls_back, monkeypatch):
-    if falls_back:
-        monkeypatch.setattr(named("fastml", "LinearRegression"), "fit", refuse)
-    check(estimator)
-
-
-def test_isinstance():
-    models = [svm.SVC(), TheirSVC(), fastml.svm.SVC(), svm.SVC(probability=True).fit(X, y)]
-    assert all(isinstance(model, svm.SVC) for model in models)
-    assert not isinstance(svm.SVR(), svm.SVC)
-    assert isinstance(svm.SVC(), TheirSVC)
-    assert not isinstance(
-        THEIRS["DecisionTreeRegressor"](), named("fastml", "DecisionTreeRegressor")
-    )
-
-
-def test_a_subclass_runs_on_scikit_learn():
-    class Counting(mixture.GaussianMixture):
-        _parameter_constraints = mixture.GaussianMixture._parameter_constraints | {"steps": [int]}
-
-        def __init__(self, steps=0):
-            mixture.GaussianMixture.__init__(self, 2)
-            self.steps = steps
-
+def test_a_subclass_is_served_unless_it_overrides_a_step():
+    class Doubled(KMeans):
         def fit(self, X, y=None):
-            return mixture.GaussianMixture.fit(self, X)
+            return super().fit(2 * X)
 
-        def _m_step(self, *arguments, **options):
-            self.steps += 1
-            super()._m_step(*arguments, **options)
+    class Started(KMeans):
+        def _init_centroids(self, X, *arguments, **options):
+            self.started_ = True
+            return X[: self.n_clusters]
 
-    model = Counting().fit(X)
-    assert model.steps == model.n_iter_ > 0
-    assert Counting.__bases__ == (THEIRS["GaussianMixture"],)
-    assert issubclass(Counting, mixture.GaussianMixture)
-
-
-def test_scikit_learns_own_estimators_still_work():
-    boosted = ensemble.GradientBoostingClassifier(n_estimators=2).fit(X, y)
-    assert type(boosted.estimators_[0, 0]) is THEIRS["DecisionTreeRegressor"]
-    assert mixture.BayesianGaussianMixture(n_components=2, random_state=0).fit(X).converged_
-    forest = ensemble.RandomForestRegressor(3).fit(X, y)
-    assert partial_dependence(forest, X, [0], grid_resolution=4)["average"].shape == (1, 4)
-    assert cross_val_predict(svm.SVC(probability=True), X, y, method="predict_proba").ndim == 2
-    search = GridSearchCV(svm.SVC(), {"probability": [True, False]}, cv=2, error_score="raise")
-    assert min(search.fit(X, y).cv_results_["mean_test_score"]) > 0.8
+    with ran() as calls:
+        assert Doubled(1).fit(X).cluster_centers_[0] == pytest.approx(2 * X.mean(0))
+        assert Started(2).fit(X).started_
+    assert reasons(calls, "KMeans.fit") == {None, "Started overrides _init_centroids."}
 
 
-@pytest.mark.parametrize("probability", [False, True])
-def test_copies_and_skops(probability):
-    model = svm.SVC(probability=probability).fit(X, y)
-    stored = skops.io.dumps(model)
-    trusted = skops.io.get_untrusted_types(data=stored)
-    assert [name for name in trusted if "fastml" in name] == ["fastml.patched.SVC"]
-    for twin in copy.deepcopy(model), skops.io.loads(stored, trusted=trusted):
-        assert (type(twin), hasattr(twin, "fallback_")) == (patched.SVC, probability)
-        assert_array_equal(twin.decision_function(X), model.decision_function(X))
+@pytest.mark.parametrize("first", ["tool", "patch"])
+def test_a_tool_that_wraps_fit_sees_it(first, monkeypatch):
+    seen, fit = [], Lasso.fit
+
+    @wraps(fit)
+    def logging_fit(self, *arguments):
+        seen.append(self)
+        return fit(self, *arguments)
+
+    if first == "tool":
+        monkeypatch.setattr(Lasso, "fit", logging_fit)
+    with ran() as calls:
+        monkeypatch.setattr(Lasso, "fit", logging_fit)
+        Lasso().fit(X, y)
+    Lasso().fit(X, y)
+    assert (len(seen), calls["Lasso.fit", None].calls) == (2, 1)
 
 
-def test_pickles_cross_the_patch_both_ways(tmp_path):
-    models = [svm.SVC().fit(X, y), svm.SVC(probability=True).fit(X, y)]
-    (tmp_path / "patched").write_bytes(pickle.dumps((models, X, y)))
-    code = """
-        import pickle, pathlib, sklearn.svm
-        models, X, y = pickle.loads(pathlib.Path("patched").read_bytes())
-        plain = sklearn.svm.SVC().fit(X, y)
-        decisions = [model.decision_function(X) for model in models]
-        pathlib.Path("plain").write_bytes(pickle.dumps((plain, decisions)))
+def test_the_log_gives_each_reason_once(caplog, monkeypatch):
+    monkeypatch.setattr(dispatch, "_logged", set())
+    with ran() as calls, caplog.at_level(logging.WARNING, "fastml"):
+        for _ in range(3):
+            SVC(kernel=lambda A, B: A @ B.T).fit(X, y > 0)
+        with pytest.raises(ValueError, match="NaN"):
+            Ridge().fit(X * np.nan, y)
+    assert caplog.messages == ["SVC.fit runs on scikit-learn: The kernel is a function."]
+    assert calls["SVC.fit", "The kernel is a function."].calls == 3
+
+
+def test_callbacks_and_verbose_run_on_scikit_learn(capsys):
+    from sklearn.callback import ScoringMonitor
+    from sklearn.linear_model import LogisticRegression
+
+    with ran() as calls:
+        LogisticRegression().set_callbacks(ScoringMonitor(scoring="accuracy")).fit(X, y > 0)
+        KMeans(2, verbose=1).fit(X)
+    assert reasons(calls, "LogisticRegression.fit") == {"It has callbacks."}
+    assert "Initialization complete" in capsys.readouterr().out
+
+
+def test_arguments_that_only_fastml_has_are_refused():
+    with ran(), pytest.raises(TypeError, match="groups"):
+        MLPRegressor().fit(X, y, groups=y > 0)
+
+
+def test_methods_that_depend_on_parameters():
+    with ran():
+        assert hasattr(MLPClassifier(), "partial_fit")
+        assert not hasattr(MLPClassifier(solver="lbfgs"), "partial_fit")
+
+
+def test_set_output():
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"), index=range(5, 65))
+    with ran() as calls, sklearn.config_context(transform_output="pandas"):
+        scores = PCA(2).fit_transform(frame)
+        plain = PCA(2).set_output(transform="default").fit(frame).transform(frame)
+    assert not any(reason for _, reason in calls)
+    assert (list(scores), scores.index[0], type(plain)) == (["pca0", "pca1"], 5, np.ndarray)
+
+
+def test_metadata_routing():
+    weights = np.arange(60.0)
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = Ridge().set_fit_request(sample_weight="w").set_score_request(sample_weight=False)
+        expected = cross_validate(model, X, y, params={"w": weights})["test_score"]
+        with ran("Ridge") as calls:
+            found = cross_validate(model, X, y, params={"w": weights})["test_score"]
+    assert calls["Ridge.fit", None].calls == 5
+    np.testing.assert_allclose(found, expected)
+
+
+def test_meta_estimators_gain():
+    with ran(["DecisionTreeClassifier", "SVC"]) as calls:
+        AdaBoostClassifier(n_estimators=3).fit(X, y > 0)
+        BaggingClassifier(SVC(), 3, random_state=0).fit(X, y > 0)
+    assert calls["DecisionTreeClassifier.fit", None].calls == calls["SVC.fit", None].calls == 3
+
+
+def test_predictions_see_edits():
+    with ran() as calls:
+        line, centres = Ridge().fit(X, y), KMeans(2, random_state=0).fit(X)
+        forest = RandomForestRegressor(3, random_state=0).fit(X, y)
+        for model in line, centres, forest:
+            model.predict(X)
+        line.coef_[:], line.intercept_ = 0, 7.0
+        centres.cluster_centers_[0] = 100
+        del forest.estimators_[1:]
+        forest.estimators_[0].tree_.value[:] = 7
+        assert {*line.predict(X), *forest.predict(X)} == {7}
+        assert set(centres.predict(X)) == {1}
+    assert not any(reason for _, reason in calls)
+
+
+def test_the_search_index_is_never_stale_and_ends_with_its_model():
+    rows = X.copy()
+    theirs = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(rows)
+    with ran() as calls:
+        assert theirs.kneighbors(X[:1])[1] == 0
+        rows[0] += 100  # scikit-learn's model holds the caller's array
+        assert theirs.kneighbors(X[:1])[1] != 0
+        model = KNeighborsRegressor(1).fit(X, y)
+        assert model.predict(X[:1]) == y[0]
+        assert model.set_params(n_neighbors=60).predict(X[:1]) == pytest.approx(y.mean())
+        model.set_params(n_neighbors=1)
+        fastml.unpatch_sklearn()
+        model.fit(X[::-1], y)
+        fastml.patch_sklearn()
+        assert model.predict(X[:1]) == y[-1]
+        table = weakref.ref(model.fit(X, y)._fit_X)
+        del model
+        gc.collect()
+        assert table() is None
+    assert reasons(calls, "NearestNeighbors.kneighbors") == {None}
+
+
+def test_a_stored_search_has_scikit_learns_tree():
+    with ran():
+        loaded = pickle.loads(pickle.dumps(NearestNeighbors().fit(X)))
+    assert loaded._fit_method == NearestNeighbors().fit(X)._fit_method == "kd_tree"
+    assert loaded.kneighbors(X[7:8], 1)[1] == 7
+
+
+def test_a_model_opens_without_fastml(tmp_path):
+    with ran():
+        model = DecisionTreeClassifier().fit(X, y > 0)
+    (tmp_path / "model").write_bytes(pickle.dumps((model, X, y > 0)))
+    code = f"""
+        import pickle, sys
+        sys.modules["fastml"] = None
+        model, X, y = pickle.load(open({str(tmp_path / "model")!r}, "rb"))
+        print(model.score(X, y))
     """
-    run_python(code, tmp_path, PYTHONPATH=str(ROOT))
-    plain, decisions = pickle.loads((tmp_path / "plain").read_bytes())
-    assert_allclose(decisions, [model.decision_function(X) for model in models])
-    assert type(plain) is TheirSVC
-    assert_array_equal(plain.predict(X), models[0].predict(X))
+    assert run_python(code) == "1.0"
 
 
-@pytest.mark.parametrize("name", ["BernoulliNB", "GaussianNB", "MultinomialNB"])
-def test_classes_without_a_private_module_keep_their_pickles(name):
-    plain = THEIRS[name]().fit(abs(X), y)
-    fallen = named("sklearn", name)().fit(abs(X), y, sample_weight=SIGNED)
-    stored_patched = pickle.dumps(plain)
-    assert b"fastml" not in stored_patched
-    fastml.unpatch_sklearn()
-    stored_plain, models = pickle.dumps(plain), [pickle.loads(stored_patched)]
-    fastml.patch_sklearn()
-    models += [*map(pickle.loads, (stored_plain, stored_patched)), copy.copy(plain)]
-    models += [copy.deepcopy(plain), skops.io.loads(skops.io.dumps(plain))]
-    for model in models:
-        assert type(model) is THEIRS[name]
-        assert vars(model).keys() == vars(plain).keys()
-        assert_array_equal(model.predict_proba(abs(X)), plain.predict_proba(abs(X)))
-    loaded = pickle.loads(pickle.dumps(fallen))
-    assert type(loaded.fallback_) is THEIRS[name]
-    assert_array_equal(loaded.predict(abs(X)), fallen.predict(abs(X)))
-
-
-def test_worker_processes_use_fastml_and_can_fall_back():
-    for probability in False, True:
-        model = svm.SVC(probability=probability)
-        fitted = cross_validate(model, X, y, cv=2, n_jobs=2, return_estimator=True)["estimator"]
-        assert {(type(each), hasattr(each, "fallback_")) for each in fitted} == {
-            (patched.SVC, probability)
-        }
+def test_the_patch_imports_only_what_the_program_uses():
+    code = """
+        import sys, fastml
+        fastml.patch_sklearn()
+        assert not {"numpy", "joblib", "sklearn"} & sys.modules.keys()
+        from sklearn.svm import SVC
+        assert not [name for name in sys.modules if name.startswith("fastml.solvers")]
+        SVC().fit([[0], [1]], [0, 1])
+        assert "fastml.solvers.svm" in sys.modules
+        assert not {"fastml.solvers.kmeans", "sklearn.ensemble", "numba"} & sys.modules.keys()
+        print(type(sys.modules["sklearn.svm"].__loader__).__name__)
+    """
+    assert run_python(code) == "SourceFileLoader"

@@ -41,7 +41,7 @@ from fastml.solvers.decomposition.nmf import (
     fit_nmf,
     nmf_coefficients,
 )
-from fastml.solvers.decomposition.nmf_init import INITS
+from fastml.solvers.decomposition.nmf_init import INITS, nndsvd_factors
 from fastml.solvers.decomposition.pca import PCAResult, fit_pca
 from fastml.solvers.decomposition.pca_transform import (
     checked_axes,
@@ -61,6 +61,7 @@ __all__ = [
     "fit_nmf",
     "fit_pca",
     "nmf_coefficients",
+    "nndsvd_factors",
     "pca_covariance",
     "pca_log_densities",
     "pca_rows",

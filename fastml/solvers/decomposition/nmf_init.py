@@ -10,7 +10,7 @@ import numpy as np
 
 from fastml._linalg.design_sizes import MAX_SKEW_RATIO
 from fastml._linalg.svd import Scatter, left_vectors, right_vectors
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 from fastml.solvers.decomposition.nmf_data import NonNegativeData
 
 INITS = ("random", "nndsvd", "nndsvda", "nndsvdar")
@@ -40,6 +40,13 @@ def starting_factors(
         else:
             np.putmask(factor, zeros, fill)
     return factors
+
+
+def nndsvd_factors(X: Matrix, k: int) -> tuple[Array, Array, float]:
+    """Return W and H with their zeros, and the mean of X, for a caller that fills them itself."""
+    data = NonNegativeData(X)
+    W, H = _nndsvd(data, k)
+    return W, H.T, data.mean
 
 
 def _nndsvd(data: NonNegativeData, k: int) -> tuple[Array, Array]:

@@ -36,6 +36,7 @@ from fastml.solvers.naive_bayes.gaussian import (
     GaussianClasses,
     checked_gaussians,
     class_moments,
+    column_variances,
     gaussian_posterior,
     merge_moments,
 )
@@ -62,6 +63,7 @@ __all__ = [
     "checked_priors",
     "class_counts",
     "class_moments",
+    "column_variances",
     "gaussian_posterior",
     "gaussian_sums",
     "logarithm",

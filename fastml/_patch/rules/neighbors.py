@@ -1,0 +1,126 @@
+"""The rule for nearest neighbours, which keeps fastml's search index beside the model.
+
+An index is used only while it is known to hold the model's rows. The copy of X that a fit makes is
+read-only, so its identity is proof enough. Any other table is compared with the index's own copy.
+"""
+
+import copy
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from scipy import sparse
+from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
+
+from fastml._patch.call import Call, refuse_if
+from fastml._patch.listed import NothingToGain
+from fastml._patch.rules.common import reject_if
+from fastml._sklearn.steps import has_search_tree
+
+# For other metrics scikit-learn has a ball tree, or calls SciPy as fastml does.
+NORMS = {"chebyshev", "cityblock", "euclidean", "l1", "l2", "manhattan", "minkowski"}
+METRICS = NORMS | {"cosine", "haversine", "nan_euclidean", "precomputed"}
+MIN_QUERIES = 1000  # fewer do not repay a second index, where scikit-learn's tree is at hand
+
+
+class KeptIndex(NamedTuple):
+    """An index, with the rows and the metric that it was built from."""
+
+    rows: Any
+    metric: tuple[Any, dict[str, Any]]
+    search: Any
+    stored_tree: dict[str, Any] | None = None  # scikit-learn's, once the model has been pickled
+
+
+_kept: WeakKeyDictionary[Any, KeptIndex] = WeakKeyDictionary()
+
+
+def search(call: Call) -> Any:
+    if call.fits:
+        return _fit(call)
+    if call.method == "__getstate__":
+        return call.original(call.model) | _stored_tree(call)
+    ours, queries = call.ours, None if call.arguments.get("X") is None else call.X
+    _check_name(ours.effective_metric_, ours._fit_X, queries)
+    if has_search_tree(call.model):
+        reject_if(sparse.issparse(queries), "A tree takes no sparse queries.")
+        if (ours._fit_X if queries is None else queries).shape[0] < MIN_QUERIES:
+            raise NothingToGain("Its own tree answers few queries as soon.")
+    if ours.effective_metric_ != "precomputed":
+        _lend_index(call.model, ours)
+    return call.run()
+
+
+def check_metric(call: Call) -> None:
+    """Leave to scikit-learn a metric that it searches as fast, or refuses for this X."""
+    model, X = call.model, call.X
+    metric, algorithm, options = model.metric, model.algorithm, model.metric_params or {}
+    _check_name(metric, X)
+    reject_if(algorithm != "auto" and metric not in VALID_METRICS[algorithm], "No such search.")
+    reject_if("p" in options and model.p is not None, "p is given twice.")
+    p = options.get("p", model.p)
+    if metric == "minkowski":
+        reject_if(p is not None and p < 1, "A p below one gives no metric.")
+        reject_if(algorithm == "kd_tree" and "w" in options, "A k-d tree takes no weights.")
+        metric = {1: "l1", 2: "l2", None: "l2"}.get(p, metric)
+    if sparse.issparse(X):
+        reject_if(algorithm not in ("auto", "brute"), "A tree takes no sparse X.")
+        reject_if(metric not in VALID_METRICS_SPARSE["brute"], "The metric takes no sparse X.")
+
+
+def _check_name(metric: Any, *tables: Any) -> None:
+    refuse_if(not isinstance(metric, str), "The metric is a function or an object.")
+    refuse_if(metric not in METRICS, f"fastml has no faster search by {metric!r}.")
+    is_graph = metric == "precomputed" and any(map(sparse.issparse, tables))
+    refuse_if(is_graph, "The distances are a sparse graph.")
+
+
+def _fit(call: Call) -> None:
+    check_metric(call)
+    call.run()
+    ours = call.ours
+    if type(ours._fit_X) is np.ndarray and ours.effective_metric_ != "precomputed":
+        ours._fit_X.flags.writeable = False
+        _kept[call.model] = KeptIndex(ours._fit_X, _metric_of(ours), ours._index())
+
+
+def _stored_tree(call: Call) -> dict[str, Any]:
+    """Return the tree that the fit had no need of, and that a process without fastml has."""
+    kept = _kept.get(call.model)
+    if kept is None or kept.rows is not call.ours._fit_X or not _is_current(kept, call.ours):
+        return {}
+    if (tree := kept.stored_tree) is None:
+        tree = call.pair.transfer.exported_slowly(call.ours, call.model)
+        _kept[call.model] = kept._replace(stored_tree=tree)
+    return dict(tree)
+
+
+def _lend_index(model: Any, ours: Any) -> None:
+    """Give `ours` the index that is kept for the model, built anew unless it is current."""
+    kept = _kept.get(model)
+    if kept is None or not _is_current(kept, ours):
+        rows = ours._fit_X = ours._fit_X.copy()
+        if not sparse.issparse(rows):
+            rows.flags.writeable = False
+        ours._forget_index()
+        kept = _kept[model] = KeptIndex(rows, _metric_of(ours), ours._index())
+    ours._kept = [(ours._index_sources(), kept.search)]
+
+
+def _metric_of(ours: Any) -> tuple[Any, dict[str, Any]]:
+    return ours.effective_metric_, copy.deepcopy(ours.effective_metric_params_)
+
+
+def _is_current(kept: KeptIndex, ours: Any) -> bool:
+    (name, options), given = kept.metric, ours.effective_metric_params_
+    if name != ours.effective_metric_ or options.keys() != given.keys():
+        return False
+    if not all(np.array_equal(options[key], given[key]) for key in options):
+        return False
+    then, now = kept.rows, ours._fit_X
+    if type(then) is not type(now) or (then.shape, then.dtype) != (now.shape, now.dtype):
+        return False
+    if sparse.issparse(now):
+        parts = "indptr", "indices", "data"
+        return all(np.array_equal(getattr(then, part), getattr(now, part)) for part in parts)
+    return not then.flags.writeable and (then is now or np.array_equal(then, now))
