@@ -30,4 +30,4 @@ def blocks_have_gaps(blocks: Blocks) -> bool:
     """Do what `has_gaps` does, for the dense rows of blocks that were made without a scan."""
     if blocks.in_memory and (whole := blocks.whole()) is not None:
         return has_gaps("X", whole.X)
-    return blocks.reduce(lambda block: has_gaps("X", block.X), operator.or_)
+    return bool(blocks.reduce(lambda block: has_gaps("X", block.X), operator.or_))

@@ -63,6 +63,11 @@ def test_neighbours_have_the_bits_of_the_reference(backend, monkeypatch, levels)
     assert_array_equal(search.kneighbors(None, 4), nearest(among, 4))
 
 
+def test_a_sorted_table(backend):
+    X = np.arange(600.0)[:, None] // 3 + with_gaps(600, 3, 0.1, levels=2)
+    assert_allclose(KNNImputer().fit(X).transform(X[::5]), knn_impute(X, X[::5], 5))
+
+
 def test_a_regressor_takes_gaps():
     X, y = with_gaps(90, 4, 0.2), np.arange(90.0)
     rows = nearest(nan_euclidean(X, X), 5)[1]

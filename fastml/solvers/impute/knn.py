@@ -58,6 +58,7 @@ class DonorIndex:
 
     Examples
     --------
+    >>> from fastml.solvers import DonorIndex
     >>> nan = float("nan")
     >>> DonorIndex([[0, 10], [1, 20], [9, 90]]).impute([[0.4, nan]], 2).tolist()
     [[0.4, 15.0]]

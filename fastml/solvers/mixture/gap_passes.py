@@ -129,18 +129,20 @@ class GapPass:
         g, m = schedule.max_tile_gaps, schedule.max_row_gaps
         side, ends = m * self.has_matrices, [d, d + m + 1]
         offsets, solution, squares = np.split(aligned_empty(ends[1] + 2 * side**2, MAX_LANES), ends)
-        by_component = aligned_empty(g + r, lanes)
+        factor, inverse = squares.reshape(2, side, side, MAX_LANES)
         return GapTile(
-            np.empty((r, d)),
-            np.empty(r),
-            np.empty(r + 1, np.int64),
-            *np.empty((2, g + d), np.int64),
-            by_component[:g],
-            by_component[g:],
-            offsets,
-            solution,
-            *squares.reshape(2, side, side, MAX_LANES),
-            aligned_zeros(((d if self.has_matrices else 1) * with_sums, d, lanes)),
+            rows=np.empty((r, d)),
+            weights=np.empty(r),
+            starts=np.empty(r + 1, np.int64),
+            gap_rows=np.empty(g + d, np.int64),
+            gap_columns=np.empty(g + d, np.int64),
+            fills=aligned_empty(g, lanes),
+            corrections=aligned_empty(r, lanes),
+            offsets=offsets,
+            solution=solution,
+            factor=factor,
+            inverse=inverse,
+            covariances=aligned_zeros(((d if self.has_matrices else 1) * with_sums, d, lanes)),
         )
 
 

@@ -15,8 +15,8 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
-from fastml._layouts.neighbors import LEAF, Heaps
-from fastml._runtime.pool import run_tasks, spans
+from fastml._layouts.neighbors import LEAF, ROW_BITS, Heaps
+from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
 from fastml.solvers.neighbors.engine import DistanceTile, PairwiseDistances
@@ -31,6 +31,8 @@ MIN_BATCH_WORK = 1 << 22  # fewer differences would not repay a task
 PAIR_WORK = 16  # what a pair costs besides its columns
 TILE_ROWS = 1 << 13  # so that the distances of a tile take a few MB
 BATCHES_PER_THREAD = 4
+SAMPLE_STEP = 32  # one row in this many gives the first bounds on the nearest distances
+MIN_RADIUS = 2.0**-400  # in the table's unit; its square does not underflow
 
 
 class Panels(NamedTuple):
@@ -40,6 +42,7 @@ class Panels(NamedTuple):
     counts: Array  # (panels, LEAF): how many values each row has
     unit: float  # a power of two
     n_rows: int
+    sample: tuple[Array, Array]  # the values and counts of every SAMPLE_STEP-th row
 
 
 class GappedQueries(NamedTuple):
@@ -52,26 +55,28 @@ class GappedQueries(NamedTuple):
 
 def as_panels(table: Array) -> Panels:
     """Copy a dense table, which may hold NaN but not infinity, into panels."""
-    (n, d), n_panels = table.shape, -(-len(table) // LEAF)
-    _checks.check_memory("A copy of X in float64", 8 * n_panels * LEAF * (d + 1))
-    parts = spans(n_panels, BLOCK_VALUES // (LEAF * d) + 1)
-
-    def rows_of(part: slice) -> Array:
-        return table[part.start * LEAF : part.stop * LEAF]
-
-    largest = max(run_tasks(lambda part: _largest(rows_of(part)), parts))
+    n, d = table.shape
+    _checks.check_memory("A copy of X in float64", 8 * n * (d + 1))
+    largest = max(run_tasks(lambda rows: _largest(table[rows]), spans(n, BLOCK_VALUES // d + 1)))
     unit = math.ldexp(1, max(math.frexp(largest)[1], MIN_EXPONENT) - SCALED_EXPONENT)
+    return Panels(*_packed(table, unit), unit, n, _packed(table[::SAMPLE_STEP], unit))
+
+
+def _packed(table: Array, unit: float) -> tuple[Array, Array]:
+    """Return the `values` and the `counts` of a table's panels."""
+    d, n_panels = table.shape[1], -(-len(table) // LEAF)
     values = aligned_empty(n_panels * d, LEAF).reshape(n_panels, d, LEAF)
     counts = aligned_empty(n_panels, LEAF)
 
     def fill(part: slice) -> None:
-        rows, padded = rows_of(part), np.full(((part.stop - part.start) * LEAF, d), np.nan)
+        rows = table[part.start * LEAF : part.stop * LEAF]
+        padded = np.full(((part.stop - part.start) * LEAF, d), np.nan)
         padded[: len(rows)] = rows
         np.divide(padded.reshape(-1, LEAF, d).mT, unit, out=values[part])
         counts[part] = d - np.isnan(values[part]).sum(axis=1)
 
-    run_tasks(fill, parts)
-    return Panels(values, counts, unit, n)
+    run_tasks(fill, spans(n_panels, BLOCK_VALUES // (LEAF * d) + 1))
+    return values, counts
 
 
 class NanEuclideanTile(DistanceTile):
@@ -83,7 +88,7 @@ class NanEuclideanTile(DistanceTile):
         super().__init__(queries, rows)
         run = slice(rows.start // LEAF, -(-rows.stop // LEAF))
         self._operands = table.values[run], table.counts[run], table.unit, *batch
-        self._radius = radius
+        self._table, self._batch, self._radius = table, batch, radius
         self._measured: Array | None = None
 
     def distances(self, entries: Array | None = None) -> Array:
@@ -103,6 +108,16 @@ class NanEuclideanTile(DistanceTile):
         heap takes only the rows that have a value in its column of `needed`.
         """
         push_panels = kernels.neighbors.nan_euclidean.push_panels
+        if self.rows.start == 0:
+            # In a sorted table, each row would be the nearest so far. So the heaps begin with
+            # vacant slots just beyond the k-th distance in a sample, which k rows are sure to fill.
+            (values, counts), unit = self._table.sample, self._table.unit
+            for run in spans(len(counts), len(self._operands[1])):
+                checkpoint()
+                sample = values[run], counts[run], unit
+                push_panels(*sample, *self._batch, run.start * LEAF, starts, needed, heaps)
+            bounds = np.nextafter(heaps.distances[:, :1], np.inf)
+            heaps.distances[:], heaps.rows[:] = np.maximum(bounds, MIN_RADIUS * unit), ROW_BITS
         push_panels(*self._operands, self.rows.start, starts, needed, heaps)
 
 
