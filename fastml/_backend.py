@@ -131,15 +131,20 @@ if TYPE_CHECKING:
     import fastml._kernels.c45.split
     import fastml._kernels.dbscan.passes
     import fastml._kernels.decomposition.nmf
+    import fastml._kernels.evaluation.bootstrap
+    import fastml._kernels.evaluation.folds
     import fastml._kernels.features.information
     import fastml._kernels.features.rows
     import fastml._kernels.features.signal
+    import fastml._kernels.hdbscan.hierarchy
+    import fastml._kernels.hdbscan.spanning_tree
     import fastml._kernels.kmeans.assign
     import fastml._kernels.kmeans.centres
     import fastml._kernels.kmeans.distances
     import fastml._kernels.kmeans.narrow
     import fastml._kernels.kmeans.seeding
     import fastml._kernels.kmeans.small
+    import fastml._kernels.kmeans.sparse
     import fastml._kernels.kmeans.sparse_screen
     import fastml._kernels.kmeans.update
     import fastml._kernels.kmeans.wide
@@ -157,16 +162,19 @@ if TYPE_CHECKING:
     import fastml._kernels.linear.scores
     import fastml._kernels.mixture.em_pass
     import fastml._kernels.mixture.few_rows
+    import fastml._kernels.mixture.gap_pass
     import fastml._kernels.mlp.layers
     import fastml._kernels.mlp.updates
     import fastml._kernels.naive_bayes.counts
     import fastml._kernels.neighbors.brute_euclidean
     import fastml._kernels.neighbors.kdtree
     import fastml._kernels.neighbors.knn
+    import fastml._kernels.neighbors.nan_euclidean
     import fastml._kernels.neighbors.radius
     import fastml._kernels.neighbors.sparse
     import fastml._kernels.rl.episodes
     import fastml._kernels.rl.planning
+    import fastml._kernels.silhouette.sums
     import fastml._kernels.svm.few_rows
     import fastml._kernels.svm.kernel_matrix
     import fastml._kernels.svm.newton

@@ -6,6 +6,7 @@ from fastml._typing import Array
 
 TILE_CENTRES = 4  # times two vectors of rows: enough sums to keep two multiply-add units busy
 MASK_BITS = 64  # rows whose flags fill one integer; arrays of bounds are padded to a multiple
+SUM_COLUMNS = 128  # the screen sums so many columns apart, which keeps its rounding bound small
 LINE_VALUES = 16  # float32 values in a cache line, and in the widest vector
 
 # These are in the screen's units, where most centres lie within about 1 of the origin.
@@ -61,3 +62,12 @@ class WideScreen(NamedTuple):
     origin: Array  # (d,), in the rows' dtype
     scale: float
     factor: float
+
+
+class SparseScreen(NamedTuple):
+    """The centres as the screen of sparse rows reads them: scaled, transposed and float32."""
+
+    columns: Array  # (d, k padded to a multiple of LINE_VALUES)
+    norms: Array  # |c|^2, padded likewise
+    n_centres: int
+    scale: float

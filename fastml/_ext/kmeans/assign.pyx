@@ -10,12 +10,13 @@ from fastml._ext.kmeans.bounds cimport (
     MAX_DISTANCE, MIN_DISTANCE, Bounds, bounds_of, global_filter, lower_bound, upper_bound,
 )
 from fastml._ext.kmeans.exact cimport address, row_distance
-from fastml._ext.linalg.microkernel cimport multiply_add
+from fastml._ext.linalg.microkernel cimport clear_tile, multiply_add
 from fastml._ext.linalg.packing cimport transpose_rows
 from fastml._ext.linalg.tables cimport Dense, block, transposed
 from fastml._ext.simd cimport (
     LANES32,
     VECTOR_BYTES,
+    inlined,
     less32,
     load32,
     maximum32,
@@ -39,6 +40,7 @@ cdef extern from *:
 cdef enum:
     TILE_CENTRES = 4
     PREFETCH_COLUMNS = 16
+    SUM_COLUMNS = 128
 
 
 cdef struct SearchState:
@@ -217,19 +219,22 @@ cdef not_inlined pack(
 
 cdef inline vec32 squared_norms(const float* points, Py_ssize_t d) noexcept nogil:
     cdef vec32 sums[4]
-    cdef vec32 column
-    cdef Py_ssize_t first, j
-    sums[0] = sums[1] = sums[2] = sums[3] = splat32(0)
-    for first in range(0, d - d % 4, 4):
-        for j in range(4):
-            column = load32(points + (first + j) * TILE_ROWS)
-            sums[j] += column * column
-    for j in range(d - d % 4, d):
-        sums[0] += load32(points + j * TILE_ROWS) * load32(points + j * TILE_ROWS)
-    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+    cdef vec32 column, norms = splat32(0)
+    cdef Py_ssize_t start, stop, first, j
+    for start from 0 <= start < d by SUM_COLUMNS:
+        sums[0] = sums[1] = sums[2] = sums[3] = splat32(0)
+        stop = min(start + SUM_COLUMNS, d)
+        for first in range(start, stop - stop % 4, 4):
+            for j in range(4):
+                column = load32(points + (first + j) * TILE_ROWS)
+                sums[j] += column * column
+        for j in range(stop - stop % 4, stop):
+            sums[0] += load32(points + j * TILE_ROWS) * load32(points + j * TILE_ROWS)
+        norms += (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return norms
 
 
-cdef inline void score(
+cdef inline inlined score(
     const floating* X,
     const int32_t* upcoming,
     Py_ssize_t n_upcoming,
@@ -238,13 +243,32 @@ cdef inline void score(
     const float* centres,
     vec32* scores,
 ) noexcept nogil:
-    cdef Py_ssize_t d = s.d, c, half, first, end, r
-    cdef Dense A, B
+    cdef Py_ssize_t c, half, start
+    cdef vec32 sums[2 * TILE_CENTRES]
     for c in range(TILE_CENTRES):
         for half in range(2):
-            scores[2 * c + half] = norms[half] + centres[d * TILE_CENTRES + c]
-    for first from 0 <= first < d by PREFETCH_COLUMNS:
-        end = min(first + PREFETCH_COLUMNS, d)
+            scores[2 * c + half] = norms[half] + centres[s.d * TILE_CENTRES + c]
+    add_products(X, upcoming, n_upcoming, s, centres, 0, scores)
+    for start from SUM_COLUMNS <= start < s.d by SUM_COLUMNS:
+        clear_tile(&sums[0], TILE_CENTRES, 2)
+        add_products(X, upcoming, n_upcoming, s, centres, start, sums)
+        for c in range(2 * TILE_CENTRES):
+            scores[c] += sums[c]
+
+
+cdef inline inlined add_products(
+    const floating* X,
+    const int32_t* upcoming,
+    Py_ssize_t n_upcoming,
+    const SearchState* s,
+    const float* centres,
+    Py_ssize_t start,
+    vec32* scores,
+) noexcept nogil:
+    cdef Py_ssize_t d = s.d, stop = min(start + SUM_COLUMNS, d), first, end, r
+    cdef Dense A, B
+    for first from start <= first < stop by PREFETCH_COLUMNS:
+        end = min(first + PREFETCH_COLUMNS, stop)
         for r in range(n_upcoming):
             prefetch(X + upcoming[r] * d + first)
             prefetch(X + upcoming[r] * d + (first + end) // 2)

@@ -38,6 +38,7 @@ from fastml._layouts.kmeans import (
     LINE_VALUES,
     MAX_DISTANCE,
     MIN_DISTANCE,
+    SUM_COLUMNS,
     TILE_CENTRES,
     CentreScreen,
 )
@@ -176,14 +177,17 @@ def _pack(X: Array, rows: Array, screen: CentreScreen, points: Array) -> None:
 @inline
 def _squared_norms(points: Array, d: int) -> Vector:
     """Return the squared norms of the first vector of packed rows."""
-    sums = registers(splat(np.float32(0)), 4)
-    for first in range(0, d - d % 4, 4):
-        for j in range(4):
-            column = load(points, (first + j) * TILE_ROWS)
-            sums[j] += column * column
-    for j in range(d - d % 4, d):
-        sums[0] += load(points, j * TILE_ROWS) * load(points, j * TILE_ROWS)
-    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+    norms = splat(np.float32(0))
+    for start in range(0, d, SUM_COLUMNS):
+        sums, stop = registers(splat(np.float32(0)), 4), min(start + SUM_COLUMNS, d)
+        for first in range(start, stop - stop % 4, 4):
+            for j in range(4):
+                column = load(points, (first + j) * TILE_ROWS)
+                sums[j] += column * column
+        for j in range(stop - stop % 4, stop):
+            sums[0] += load(points, j * TILE_ROWS) * load(points, j * TILE_ROWS)
+        norms += (sums[0] + sums[1]) + (sums[2] + sums[3])
+    return norms
 
 
 @inline
@@ -196,17 +200,38 @@ def _score(
     centres: Array,
     scores: Registers,
 ) -> None:
-    """Score the packed rows against one tile of centres.
-
-    The multiply-adds hide the latency of prefetching the `upcoming` span of `rows`, which belongs
-    to the next tile of rows.
-    """
+    """Score the packed rows against one tile of centres."""
     d = X.shape[1]
     for c in range(TILE_CENTRES):
         for half in range(2):
             scores[c][half] = norms[half] + item(centres, d * TILE_CENTRES + c)
-    for first in range(0, d, PREFETCH_COLUMNS):
-        end = min(first + PREFETCH_COLUMNS, d)
+    _add_products(X, rows, upcoming, points, centres, 0, scores)
+    for start in range(SUM_COLUMNS, d, SUM_COLUMNS):
+        sums = register_tile(splat(np.float32(0)), TILE_CENTRES, 2)
+        _add_products(X, rows, upcoming, points, centres, start, sums)
+        for c in range(TILE_CENTRES):
+            for half in range(2):
+                scores[c][half] += sums[c][half]
+
+
+@inline
+def _add_products(
+    X: Array,
+    rows: Array,
+    upcoming: tuple[int, int],
+    points: Array,
+    centres: Array,
+    start: int,
+    scores: Registers,
+) -> None:
+    """Add the products of SUM_COLUMNS columns, from `start` on.
+
+    The multiply-adds hide the latency of prefetching the `upcoming` span of `rows`, which belongs
+    to the next tile of rows.
+    """
+    stop = min(start + SUM_COLUMNS, X.shape[1])
+    for first in range(start, stop, PREFETCH_COLUMNS):
+        end = min(first + PREFETCH_COLUMNS, stop)
         for r in range(upcoming[0], upcoming[1]):
             prefetch(X, (item(rows, r), first))
             prefetch(X, (item(rows, r), (first + end) // 2))

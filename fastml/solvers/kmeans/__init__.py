@@ -14,9 +14,9 @@ are computed:
 4. Update. Only rows that changed cluster alter the sums, which are float64 and taken about each
    centre.
 
-Sparse rows use the bounds without the float32 screen. Their distances are float64, and cost time in
-proportion to their stored values. The exception is a row that shares with a centre a value of about
-1e10 times their distance or more: it is measured over all columns.
+Sparse rows have one group, and are screened without centring. Both steps cost time in proportion to
+their stored values. The exception is a row that shares with a centre a value of about 1e10 times
+their distance or more: it is measured over all columns.
 
 Files
 -----

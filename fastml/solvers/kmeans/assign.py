@@ -16,12 +16,18 @@ import numpy as np
 from fastml._backend import kernels
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.aligned import aligned_zeros
-from fastml._layouts.kmeans import MASK_BITS, CentreScreen, WideScreen
+from fastml._layouts.kmeans import MASK_BITS, CentreScreen, SparseScreen, WideScreen
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.pool import spans
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import Distances
-from fastml.solvers.kmeans.screen import ScreenLayout, make_layout, make_screen, make_wide_screen
+from fastml.solvers.kmeans.screen import (
+    ScreenLayout,
+    make_layout,
+    make_screen,
+    make_sparse_screen,
+    make_wide_screen,
+)
 
 CACHE_KEY = "kmeans"
 NO_DRIFT = np.empty((0, 0), np.float32)  # makes a search take all rows
@@ -47,7 +53,7 @@ class CentreAssigner:
         self.centres, self.distances = centres, Distances(blocks, centres)
         self.layout, self.assigner_id = layout or make_layout(blocks, centres), os.urandom(16)
         pack = make_wide_screen if self.layout.is_wide else make_screen
-        self.screen = None if blocks.is_sparse else pack(centres, self.layout)
+        self.screen = (make_sparse_screen if blocks.is_sparse else pack)(centres, self.layout)
 
     def labels(self, block: Block) -> Array:
         return self.bounds(block).labels
@@ -81,6 +87,9 @@ class CentreAssigner:
     def _search_sparse(self, X: Compressed, drift: Array, bounds: RowBounds, moves: Array) -> int:
         rows, count, k = np.empty(len(moves), np.int32), 0, len(self.centres)
         rows = rows[: kernels.kmeans.assign.update_bounds(drift, *bounds[1:], rows)]
+        if isinstance(self.screen, SparseScreen):
+            count, left = kernels.kmeans.sparse.search(X, rows, self.screen, *bounds[1:], moves)
+            rows = rows[:left]
         for span in spans(len(rows), math.ceil(SPARSE_DISTANCES / k)):
             distances = self.distances.to_all(X, rows[span])
             count += kernels.kmeans.distances.assign_from_distances(

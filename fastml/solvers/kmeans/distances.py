@@ -63,12 +63,16 @@ class Distances:
 
     def __init__(self, blocks: Blocks, centres: Array) -> None:
         self.blocks, self.centres, self.is_sparse = blocks, centres, blocks.is_sparse
-        if self.is_sparse:
-            panels, squares = self.panels, np.einsum("cj,cj->c", centres, centres)
-            self._norms = np.empty((len(panels), 5, panels.shape[2]))
-            owners = np.arange(self._norms[:, 0].size).reshape(len(panels), -1)
-            self._norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
-            kernels.kmeans.distances.split_norms(panels, self._norms)
+
+    @cached_property
+    def _norms(self) -> Array:
+        """The parts of the centres' squared norms, as the kernels for sparse rows take them."""
+        panels, squares = self.panels, np.einsum("cj,cj->c", self.centres, self.centres)
+        norms = np.empty((len(panels), 5, panels.shape[2]))
+        owners = np.arange(norms[:, 0].size).reshape(len(panels), -1)
+        norms[:, 0] = np.ldexp(2.0, np.frexp(squares)[1]).take(owners, mode="clip")
+        kernels.kmeans.distances.split_norms(panels, norms)
+        return norms
 
     @cached_property
     def panels(self) -> Array:

@@ -8,13 +8,22 @@ import numpy as np
 from fastml._backend import kernels
 from fastml._data.blocks import Blocks
 from fastml._layouts.aligned import aligned_zeros
-from fastml._layouts.kmeans import LINE_VALUES, ROUNDING, TILE_CENTRES, CentreScreen, WideScreen
+from fastml._layouts.kmeans import (
+    FAR_SQUARE,
+    LINE_VALUES,
+    ROUNDING,
+    SUM_COLUMNS,
+    TILE_CENTRES,
+    CentreScreen,
+    SparseScreen,
+    WideScreen,
+)
 from fastml._linalg.sqdist import median_origin, rounding_bound
 from fastml._typing import Array
 from fastml.solvers.kmeans.distances import paired_squared_distances
 
 UNIT_ROUNDOFF = 2.0**-24
-MAX_ERROR = 0.125  # reached at 650,000 columns, where the screen would settle few rows anyway
+MAX_ERROR = 0.125  # reached at 80 million columns, where the screen would settle few rows anyway
 MAX_GROUP_SIZE = 1024  # a centre's index in its group overwrites up to ten bits of its score
 MAX_SPREAD_RATIO = 2.0**20  # a centre so far beyond the lower quartile does not set the scale
 
@@ -67,8 +76,9 @@ def _spread(centres: Array, origin: Array) -> float:
 def make_screen(centres: Array, layout: ScreenLayout) -> CentreScreen:
     """Pack the centres into float32 tiles, and compute the bounds on the error of a score."""
     d, group_size = centres.shape[1], layout.members.shape[1]
-    # Multiply-adds start from the squared norms, so a square passes through two sums of d terms.
-    error = min(rounding_bound(np.float32, d + 4, 2 * d + 4), MAX_ERROR)
+    # Multiply-adds start from the squared norms, so a square passes through two sums.
+    steps = min(d, SUM_COLUMNS) + (d - 1) // SUM_COLUMNS
+    error = min(rounding_bound(np.float32, steps + 4, 2 * steps + 4), MAX_ERROR)
     index_mask = (1 << (group_size - 1).bit_length()) - 1
     lower_factor = 1 - 2 * (index_mask + 1) * UNIT_ROUNDOFF - 2 * ROUNDING
     # |z - c|^2 <= score + 2 error (|z|^2 + |c|^2), where |c|^2 <= 2|z|^2 + 2|z - c|^2.
@@ -109,3 +119,16 @@ def make_wide_screen(centres: Array, layout: ScreenLayout) -> WideScreen:
     return WideScreen(
         centres, layout.members, layout.group_of, points, layout.origin, layout.scale, factor
     )
+
+
+def make_sparse_screen(centres: Array, layout: ScreenLayout) -> SparseScreen | None:
+    """Pack the centres by columns, or return None if one is too far from zero for float32."""
+    (k, d), scale = centres.shape, layout.scale
+    origin, width = np.zeros(d), -(-k // LINE_VALUES) * LINE_VALUES
+    lengths = np.sqrt(paired_squared_distances(centres, origin[None]))
+    if not float(lengths.max()) * scale < math.sqrt(FAR_SQUARE):
+        return None
+    columns, norms = aligned_zeros((d, width), np.float32), np.zeros(width, np.float32)
+    kernels.kmeans.sparse.pack_columns(centres, origin, scale, columns)
+    norms[:k] = (lengths * scale) ** 2
+    return SparseScreen(columns, norms, k, scale)

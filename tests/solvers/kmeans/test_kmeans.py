@@ -390,6 +390,28 @@ def test_the_sparse_screen_decides_only_what_differences_would(k, offset, dtype,
     assert_nearest(X, centres32, nearest_centres(rows, centres32))
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("unit", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("k", [7, 37])
+def test_float32_leaves_near_ties_of_sparse_rows_to_float64(k, unit, rng):
+    X = rng.normal(size=(400, 23)) * (rng.random((400, 23)) < 0.4) * unit
+    centres = X[:k].copy()
+    centres[1::2] = centres[:-1:2] * (1 + 10.0 ** -rng.uniform(4, 10, (k // 2, 1)))
+    X[k:] *= 10.0 ** rng.integers(-1, 3, (400 - k, 1))
+    assert_nearest(X, centres, nearest_centres(sparse.csr_array(X), centres))
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize("d", [127, 129, 258, 901])
+def test_near_ties_are_exact_across_the_screens_blocks_of_columns(d, dtype, rng):
+    centres = rng.normal(size=(6, d))
+    steps = 0.5 + rng.choice([-1, 1], (90, 1)) * 10.0 ** -rng.uniform(1, 7, (90, 1))
+    X = (centres[0] + steps * (centres[5] - centres[0]) + rng.normal(size=(90, d)) / 1e4).astype(
+        dtype
+    )
+    assert_nearest(X, centres, nearest_centres(X, centres))
+
+
 def test_a_sparse_row_without_a_square_gets_the_first_centre():
     rows = sparse.csr_array(np.c_[[1e200, 1e160, 4], [0, 1, 0]])
     assert_array_equal(nearest_centres(rows, np.c_[[0, 1e149, 5], [0, 0, 0]]), [0, 0, 2])
