@@ -138,6 +138,20 @@ class Design:
         vars(moved).pop("all_rows", None)  # they were cached with the old origin
         return moved
 
+    def take(self, columns: Array) -> "Design":
+        """Return a copy of some columns, about the same centres. It needs `all_rows`."""
+        rows = self.all_rows
+        if isinstance(rows.X, Compressed):
+            chosen = rows.X.as_csr()[columns]
+            X: Table = Compressed(
+                chosen.data, chosen.indices, chosen.indptr.astype(np.int64), rows.n_rows
+            )
+        else:
+            X = rows.X.T[columns].T if rows.X.flags.f_contiguous else rows.X.take(columns, 1)
+        taken = Design(design_blocks(X, self.weights, rows.y), self.centre)
+        taken.norms = self.norms[columns]
+        return taken.about(self.origin[columns], self.mean_offset[columns])
+
     @cached_property
     def usual_sizes(self) -> Array:
         """The size of each column's usual values, in the block of the heaviest row."""

@@ -1,15 +1,16 @@
 """What the linear estimators share: their input and their scores."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._base.blockwise import BlockRegressor, rowwise
-from fastml._base.estimator import Estimator
+from fastml._base.blockwise import BlockClassifier, BlockRegressor, rowwise
+from fastml._base.estimator import Estimator, as_configured
 from fastml._base.inputs import naming_columns
 from fastml._typing import Array, Matrix
 from fastml.solvers.linear import linear_scores
@@ -117,6 +118,70 @@ class LinearRegressor(BlockRegressor, LinearModel):
             X, y, accept_sparse=["csc", "csr"], y_numeric=True, multi_output=multi_output
         )
         return X, _checks.dense("y", y)
+
+
+class LinearClassifier(BlockClassifier, LinearModel):
+    """A linear model with a score for each class, or with one score for two classes."""
+
+    classes_: Array
+
+    @rowwise
+    def decision_function(self, X: Matrix) -> Array:
+        """Compute the score of the second class, or with more classes a score for each.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+        """
+        scores = self._scores(X)
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    @rowwise
+    def predict(self, X: Matrix) -> Array:
+        """Predict the class with the highest score for each row.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+        """
+        scores = self.decision_function(X)
+        return np.asarray(self.classes_[scores.argmax(1) if scores.ndim == 2 else 1 * (scores > 0)])
+
+    def sparsify(self) -> Self:
+        """Store `coef_` as a sparse matrix.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        self.coef_ = as_configured(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Store `coef_` as an array again.
+
+        Returns
+        -------
+        self
+        """
+        check_is_fitted(self)
+        self.coef_ = self._dense_coef()
+        return self
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        n_classes, shape = len(self.classes_), np.shape(self.coef_)
+        if n_classes < 2 or shape[:-1] != (1 if n_classes == 2 else n_classes,):
+            raise ValueError(f"coef_ of shape {shape} does not go with {n_classes} classes.")
 
 
 def _validated(X: Matrix) -> Matrix:

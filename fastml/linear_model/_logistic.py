@@ -5,15 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import special
-from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
-from fastml._base.blockwise import BlockClassifier, encoded_labels, rowwise
-from fastml._base.estimator import as_configured, atomic, threads_for
+from fastml._base.blockwise import encoded_labels, rowwise
+from fastml._base.estimator import atomic, threads_for
 from fastml._base.inputs.classes import checked_class_weight
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn
-from fastml.linear_model._base import LinearModel
+from fastml.linear_model._base import LinearClassifier
 from fastml.solvers.linear import fit_logistic
 
 SOLVERS = (
@@ -31,7 +30,45 @@ SOLVERS = (
 PENALTIES = "deprecated", "l1", "l2", "elasticnet", None
 
 
-class LogisticRegression(BlockClassifier, LinearModel):
+class LogisticModel(LinearClassifier):
+    """A linear classifier whose scores are log odds."""
+
+    @rowwise
+    def predict_proba(self, X: Matrix) -> Array:
+        """Compute the probability of each class, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return np.asarray(special.expit(np.hstack([-scores, scores])))
+        return np.asarray(special.softmax(scores, axis=1))
+
+    @rowwise
+    def predict_log_proba(self, X: Matrix) -> Array:
+        """Compute the log probabilities, which stay finite where the probabilities underflow.
+
+        Parameters
+        ----------
+        X : array or sparse matrix of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+        """
+        scores = self._scores(X)
+        if scores.shape[1] == 1:
+            return np.asarray(special.log_expit(np.hstack([-scores, scores])))
+        return np.asarray(special.log_softmax(scores, axis=1))
+
+
+class LogisticRegression(LogisticModel):
     """Binary or multinomial logistic regression, which converges in any units.
 
     It minimises C sum(loss) + l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2.
@@ -67,6 +104,8 @@ class LogisticRegression(BlockClassifier, LinearModel):
         The number of threads. None follows `fastml.get_config()`.
     learning_rate : float, optional
         A fixed step for "gd". By default the step adapts, so that the loss always falls.
+    penalty_weights : array of shape (n_features,), optional
+        Multiplies each column's penalty; zero leaves a column unpenalised.
     dual, random_state
         Accepted, and without effect on the result.
 
@@ -150,6 +189,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
         warm_start: bool = False,
         n_jobs: int | None = None,
         learning_rate: float | None = None,
+        penalty_weights: Any = None,
     ) -> None:
         self.penalty = penalty
         self.alpha = alpha
@@ -167,6 +207,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.learning_rate = learning_rate
+        self.penalty_weights = penalty_weights
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
@@ -206,6 +247,7 @@ class LogisticRegression(BlockClassifier, LinearModel):
                 l1_ratio=l1_ratio,
                 sample_weight=sample_weight,
                 class_weight=checked_class_weight(self.class_weight, self.classes_),
+                penalty_weights=self.penalty_weights,
                 fit_intercept=fit_intercept,
                 intercept_scaling=scaling if solver == "liblinear" and np.inf != C else None,
                 method=self.solver_,
@@ -218,92 +260,6 @@ class LogisticRegression(BlockClassifier, LinearModel):
             )
         self.coef_, self.intercept_ = fit.coef, fit.intercept
         self.n_iter_, self.loss_curve_ = np.array([fit.n_iter], np.int32), fit.loss_curve
-        return self
-
-    @rowwise
-    def decision_function(self, X: Matrix) -> Array:
-        """Compute the log odds of the second class, or with more classes a score for each.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,) or (n_samples, n_classes)
-        """
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
-
-    @rowwise
-    def predict(self, X: Matrix) -> Array:
-        """Predict the most probable class of each row.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-        """
-        scores = self.decision_function(X)
-        return np.asarray(self.classes_[scores.argmax(1) if scores.ndim == 2 else 1 * (scores > 0)])
-
-    @rowwise
-    def predict_proba(self, X: Matrix) -> Array:
-        """Compute the probability of each class, in the order of `classes_`.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-        """
-        scores = self._scores(X)
-        if scores.shape[1] == 1:
-            return np.asarray(special.expit(np.hstack([-scores, scores])))
-        return np.asarray(special.softmax(scores, axis=1))
-
-    @rowwise
-    def predict_log_proba(self, X: Matrix) -> Array:
-        """Compute the log probabilities, which stay finite where the probabilities underflow.
-
-        Parameters
-        ----------
-        X : array or sparse matrix of shape (n_samples, n_features)
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes)
-        """
-        scores = self._scores(X)
-        if scores.shape[1] == 1:
-            return np.asarray(special.log_expit(np.hstack([-scores, scores])))
-        return np.asarray(special.log_softmax(scores, axis=1))
-
-    def sparsify(self) -> Self:
-        """Store `coef_` as a sparse matrix.
-
-        Returns
-        -------
-        self
-        """
-        check_is_fitted(self)
-        self.coef_ = as_configured(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Store `coef_` as an array again.
-
-        Returns
-        -------
-        self
-        """
-        check_is_fitted(self)
-        self.coef_ = self._dense_coef()
         return self
 
     def _strength(self) -> tuple[float, float]:
@@ -336,14 +292,8 @@ class LogisticRegression(BlockClassifier, LinearModel):
 
     def _migrate(self, version: int) -> None:
         super()._migrate(version)
-        if "n_iter_" in vars(self):
+        if version < 2 and "n_iter_" in vars(self):
             self.solver_ = "gd" if self.solver == "gd" else "newton"
-
-    def _check_state(self) -> None:
-        super()._check_state()
-        n_classes, shape = len(self.classes_), np.shape(self.coef_)
-        if n_classes < 2 or shape[:-1] != (1 if n_classes == 2 else n_classes,):
-            raise ValueError(f"coef_ of shape {shape} does not go with {n_classes} classes.")
 
 
 def _or_default(value: Any, default: Any) -> Any:

@@ -41,7 +41,17 @@ def second_loop(
                 add_multiple(&step[0], factor, &pairs[i, 0, 0], mask)
 
 
-cdef double inner(const double* a, const double* b, const double[::1] mask) noexcept nogil:
+def update_matrix(double[:, ::1] matrix, const double[::1] gained, const double[::1] lost):
+    cdef Py_ssize_t i, j
+    cdef double a, b
+    with nogil:
+        for i in range(matrix.shape[0]):
+            a, b = gained[i], lost[i]
+            for j in range(matrix.shape[1]):
+                matrix[i, j] += a * gained[j] - b * lost[j]
+
+
+cdef inline double inner(const double* a, const double* b, const double[::1] mask) noexcept nogil:
     cdef Py_ssize_t left = mask.shape[0] % LANES64, whole = mask.shape[0] - left, j
     cdef vec64 sums = splat64(0), last
     for j from 0 <= j < whole by LANES64:

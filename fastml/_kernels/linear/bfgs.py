@@ -37,6 +37,15 @@ def second_loop(
             _add_multiple(step, factor, pairs[i, 0], mask)
 
 
+@kernel
+def update_matrix(matrix: Write, gained: Read, lost: Read) -> None:
+    """Add the outer product of `gained` and subtract that of `lost`, as full BFGS does."""
+    for i in range(len(matrix)):
+        row, a, b = matrix[i], gained[i], lost[i]
+        for j in range(len(row)):
+            row[j] += a * gained[j] - b * lost[j]
+
+
 @helper
 def _inner(a: Array, b: Array, mask: Array) -> float:
     left = len(a) % LANES64

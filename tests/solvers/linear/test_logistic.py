@@ -9,9 +9,9 @@ from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
-from fastml.solvers.linear.logistic import newton as logistic_newton
-from fastml.solvers.linear.logistic import objective
-from fastml.solvers.linear.logistic.fit import fit_logistic
+from fastml.solvers.linear.glm import newton as logistic_newton
+from fastml.solvers.linear.glm import objective
+from fastml.solvers.linear.glm.logistic import fit_logistic
 from tests.support.helpers import EPOCH
 from tests.support.linear import FORMS, classes_problem, counts, kkt_violation
 

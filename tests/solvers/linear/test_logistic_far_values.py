@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml.solvers.linear.logistic import objective as logistic_objective
-from fastml.solvers.linear.logistic.data import classification
-from fastml.solvers.linear.logistic.duality_gap import gradient_gap, newton_gap
-from fastml.solvers.linear.logistic.fit import fit_logistic
+from fastml.solvers.linear.glm import objective as logistic_objective
+from fastml.solvers.linear.glm.data import classification
+from fastml.solvers.linear.glm.duality_gap import gradient_gap, newton_gap
+from fastml.solvers.linear.glm.logistic import fit_logistic
+from fastml.solvers.linear.glm.losses import LogisticLoss
 from tests.support.linear import classes_problem, counts
 
 CELLS = {
@@ -187,7 +188,7 @@ def test_gaps_bound_the_distance_and_vanish_with_it(n_classes, l1, l2, intercept
     C, l1_ratio = (0.01 / (l1 + l2), l1 / (l1 + l2)) if l1 + l2 else (np.inf, 0)
     fit = fit_logistic(X, labels, C, l1_ratio=l1_ratio, fit_intercept=intercept, tol=1e-9)
     data, priors = classification(X, labels, None, intercept)
-    objective = logistic_objective.LogisticObjective(data, priors, l1, l2)
+    objective = logistic_objective.GLMObjective(data, LogisticLoss(priors), l1, l2)
     best = np.c_[fit.coef, fit.intercept + data.mean_scores(fit.coef)]
     for size in np.geomspace(1, 1e-7, 15):
         point = objective.at(best * (1 + size * rng.standard_normal(best.shape)))

@@ -1,7 +1,7 @@
-"""The objective of logistic regression, with its gradient and its curvature.
+"""A mean loss plus an elastic-net penalty, with its gradient and its curvature.
 
-The parameters are one array with a row for each class, or a single row for two classes. Its last
-column holds the intercepts of the centred columns. Costs are rough nanoseconds.
+The parameters are one array with a row for each score. Its last column holds the intercepts of the
+centred columns. Costs are rough nanoseconds.
 """
 
 import copy
@@ -10,17 +10,18 @@ from itertools import combinations_with_replacement
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special
 
-from fastml._backend import kernels
 from fastml._linalg.design_matrix import MIN_NORM, Design, mirrored
-from fastml._linalg.design_rows import DenseRows, Rows
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
-from fastml.solvers.linear.lasso.descent import ROUNDING, ElasticNetPenalty
+from fastml.solvers.linear.glm import passes
+from fastml.solvers.linear.glm.losses import LogisticLoss, Loss
+from fastml.solvers.linear.glm.passes import Predictor
+from fastml.solvers.linear.lasso.descent import ROUNDING
 
 MAX_HESSIAN_VALUES = 1 << 24  # 128 MB
 GRADIENT_ROUNDING = 2.0**-43  # relative to the size of a gradient's terms
+MAX_SMALL_BLOCK = 64  # columns; with more, Gram matrices are as fast
 MAX_CENTRINGS = 4  # passes to find the columns' means, each of which gains 14 digits
 MAX_CENTRE_ERROR = 1e3  # in spreads of a column: about an origin this near, a variance is accurate
 
@@ -36,30 +37,32 @@ class Point(NamedTuple):
     theta: Array
     value: float  # the weighted mean loss, plus the penalty
     gradient: Array  # of all but the L1 term
+    pearson: float  # the mean of the squared errors over their variances
 
 
-class LogisticObjective:
-    """The weighted mean logistic or softmax loss of a design, plus an elastic-net penalty.
+class GLMObjective:
+    """The weighted mean loss of a design, plus an elastic-net penalty.
 
-    `priors` are the classes' shares of the weight, and `l1` and `l2` multiply the penalty's terms.
+    `l1` and `l2` multiply the penalty's terms. Each is a number, or has one for each column.
 
     Attributes
     ----------
     norms : ndarray
         The scale of each column of theta, which is zero where a parameter stays zero.
+    is_penalised, has_penalty : bool
+        Whether all the columns that vary have a penalty, and whether any has.
     shift : ndarray
         How far `recentred` has moved each column's centre from its mean.
-    original : LogisticObjective or None
+    original : GLMObjective or None
         The objective of the data as they were given, if far rows have been moved since.
     """
 
-    def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
-        self.data, self.priors, self.is_smooth = data, priors, l1 == 0
-        self.is_penalised = l1 > 0 or l2 > 0
-        self.n_scores = 1 if len(priors) == 2 else len(priors)
+    def __init__(
+        self, data: Design, loss: Loss, l1: Array | float = 0.0, l2: Array | float = 0.0
+    ) -> None:
+        self.data, self.loss, self.n_scores = data, loss, len(loss.null_scores)
         self.norms = np.append(data.norms, float(data.centre))
-        penalised = np.append(np.ones(data.shape[1]), 0)
-        self.l1, self.l2 = l1 * penalised, l2 * penalised
+        self._set_penalty(l1, l2)
         per_value = 3 * self.n_scores if data.is_sparse else (1 + self.n_scores) / 8
         self.pass_cost = per_value * data.size + 3 * self.n_scores * data.shape[0]
         self.passes, self.shift, self.negligible = 0, np.zeros(data.shape[1]), 0.0
@@ -68,14 +71,13 @@ class LogisticObjective:
             data.centre & (data.norms > 0) & ((data.origin != 0) | (not data.is_sparse))
         )
         self.mean_weight = data.weight / data.shape[0]
-        self.original: LogisticObjective | None = None
+        self.original: GLMObjective | None = None
         self._null_slopes: Array | None = None
 
     def null_model(self) -> Array:
         """Return the best parameters that use no column."""
-        theta, logs = np.zeros((self.n_scores, len(self.norms))), np.log(self.priors)
-        if self.data.centre:
-            theta[:, -1] = logs[1] - logs[0] if self.n_scores == 1 else logs - logs.mean()
+        theta = np.zeros((self.n_scores, len(self.norms)))
+        theta[:, -1] = self.loss.null_scores * self.data.centre
         return theta
 
     def null_slopes(self) -> Array:
@@ -87,14 +89,39 @@ class LogisticObjective:
     def at(self, theta: Array) -> Point:
         """Evaluate the objective and its gradient at `theta`, in one pass over X."""
         self.passes += 1
-        loss, sums, totals = self.data.means(partial(_loss_and_sums, *self.uncentred(theta)))
-        gradient = self._gradient(sums, totals)
-        if self._null_slopes is None and np.array_equal(theta, self.null_model()):
+        loss, pearson, *sums = self.data.means(partial(passes.gradient_sums, self.predictor(theta)))
+        gradient = self._gradient(*sums)
+        if self._null_slopes is None and self._is_null(theta):
             self._null_slopes = gradient[:, :-1]
-        return Point(theta, loss + self.penalty(theta), gradient + self.l2 * theta)
+        value = max(loss + self.loss.constant, 0.0) + self.penalty(theta)
+        return Point(theta, value, gradient + self.l2 * theta, pearson)
 
     def penalty(self, theta: Array) -> float:
-        return sum(map(ElasticNetPenalty(self.l1, self.l2, False).value, theta))
+        value = inner(self.l2 * theta, theta) / 2
+        return value if self.is_smooth else value + inner(self.l1 * np.sign(theta), theta)
+
+    def rounding(self, point: Point) -> float:
+        """Return a bound on the rounding error of the point's value."""
+        return ROUNDING * point.value + self.loss.rounding
+
+    def with_penalty(self, l1: Array, l2: Array) -> Self:
+        """Return the same loss with another penalty."""
+        other = copy.copy(self)
+        other._set_penalty(l1, l2)
+        other.original = self.original and self.original.with_penalty(l1, l2)
+        return other
+
+    def repenalised(self, point: Point, source: "GLMObjective") -> Point:
+        """Convert a point of `source`, which has another penalty, without a pass over X."""
+        value = point.value - source.penalty(point.theta) + self.penalty(point.theta)
+        gradient = point.gradient + (self.l2 - source.l2) * point.theta
+        return point._replace(value=value, gradient=gradient)
+
+    def restricted_to(self, columns: Array) -> "GLMObjective":
+        """Return the objective of a copy of some columns."""
+        other = GLMObjective(self.data.take(columns), self.loss, self.l1[columns], self.l2[columns])
+        other.shift, other._null_slopes = self.shift[columns], self.null_slopes()[:, columns]
+        return other
 
     def gradient_and_noise(
         self, sums: Array, totals: Array, first: Array, second: Array, size: Array
@@ -111,7 +138,7 @@ class LogisticObjective:
 
     def noise(self, theta: Array) -> Array:
         """Return, for each column of theta, a bound on the rounding error of the gradient."""
-        task = partial(_own_error_moments, *self.uncentred(theta), self.mean_weight)
+        task = partial(passes.own_error_moments, self.predictor(theta), self.mean_weight)
         return self.gradient_and_noise(*self.data.means(task))[1]
 
     def recentred(self, theta: Array) -> tuple[Self, Array]:
@@ -123,7 +150,7 @@ class LogisticObjective:
         moved = self
         for _ in range(MAX_CENTRINGS):
             data, before = moved.data, moved
-            task = partial(_moments_by_error, *moved.uncentred(theta), self.negligible)
+            task = partial(passes.moments_by_uncertainty, moved.predictor(theta), self.negligible)
             total, sums, squares = data.means(task)
             if not total > 0:
                 break
@@ -135,8 +162,7 @@ class LogisticObjective:
             mean_offset[self.is_movable] = 0
             moved = before.about(origin, mean_offset)
             theta = moved.converted(theta, before)
-            # The chance of another class, on average, is the sum of the classes' curvatures.
-            relative = np.append(variance, 1) * total / (self.priors * (1 - self.priors)).sum()
+            relative = np.append(variance, 1) * total / self.loss.null_uncertainty
             known = (self.norms > 0) & (relative > MIN_NORM**2)
             moved.norms = np.where(known, np.sqrt(relative), self.norms)
             if (np.abs(offset) <= MAX_CENTRE_ERROR * np.sqrt(variance))[self.is_movable].all():
@@ -152,7 +178,7 @@ class LogisticObjective:
         )
         return moved
 
-    def converted(self, theta: Array, source: "LogisticObjective") -> Array:
+    def converted(self, theta: Array, source: "GLMObjective") -> Array:
         """Convert parameters of `source`, whose columns have other centres, to this objective."""
         shift = (self.data.origin - source.data.origin) + (
             self.data.mean_offset - source.data.mean_offset
@@ -175,25 +201,27 @@ class LogisticObjective:
 
     def inverse_diagonal(self) -> Array:
         """Return the inverse of the Hessian's diagonal at the null model, as a class average."""
-        diagonal = (self.priors * (1 - self.priors)).mean() * self.norms**2 + self.l2
+        diagonal = self.loss.null_curvature * self.norms**2 + self.l2
         return np.asarray((self.norms > 0) / np.where(self.norms > 0, diagonal, 1))
 
     def min_curvature(self) -> Array:
         """Return the penalty's curvature, plus a floor for when all probabilities are 0 or 1."""
-        return np.asarray(self.l2 + (ROUNDING * self.norms) ** 2)
+        return np.asarray(self.l2 + self.loss.scale * (ROUNDING * self.norms) ** 2)
 
     def hessian(self, theta: Array, free: Array, classes: Array) -> Array:
         """Return the loss's Hessian in the flattened theta[classes][:, free]. `free` is sorted."""
         columns, size = free[free < self.data.shape[1]], len(free)
-        if not (theta[:, :-1].any() or self.shift.any() or self.negligible):  # equal row weights
+        if self._is_null(theta) and not (self.shift.any() or self.negligible):  # equal row weights
             gram = np.eye(size)
             gram[: len(columns), : len(columns)] = self.data.gram(columns)
-            odds = probabilities(theta[:, -1:])[classes, 0]
-            return np.kron(np.diag(odds) - np.outer(odds, odds), gram)
+            curvatures, p = self.loss.curvatures(theta[:, -1:], np.zeros(1), 0)
+            coupling = -p[classes] * p[classes].T
+            np.fill_diagonal(coupling, curvatures[classes])
+            return (coupling[:, None, :, None] * gram[:, None]).reshape(len(classes) * size, -1)
         hessian = np.empty((len(classes), size, len(classes), size))
         pairs = list(combinations_with_replacement(range(len(classes)), 2))
         task = partial(
-            _curvatures, *self.uncentred(theta), self.negligible, columns, classes[pairs]
+            passes.hessian_blocks, self.predictor(theta), self.negligible, columns, classes[pairs]
         )
         mean_offset = self.data.mean_offset[columns]
         for (a, b), lower in zip(pairs, self.data.means(task), strict=True):
@@ -203,6 +231,21 @@ class LogisticObjective:
             hessian[a, :, b] = hessian[b, :, a] = block[:size, :size] * (1 if a == b else -1)
         return hessian.reshape(len(classes) * size, -1)
 
+    @property
+    def has_small_blocks(self) -> bool:
+        """Whether the classes' own blocks of the Hessian are best computed by `class_blocks`."""
+        is_many = passes.choose_route(self.n_scores, self.data.is_sparse) == "products"
+        is_small = len(self.norms) <= min(self.n_scores, MAX_SMALL_BLOCK)
+        return is_many and is_small and self.is_penalised
+
+    def class_blocks(self, theta: Array) -> Array:
+        """Return the upper triangle of each class's own block of the Hessian, for a dense X."""
+        (triangles,) = self.data.means(partial(passes.class_triangles, self.predictor(theta)))
+        blocks = np.zeros((self.n_scores, len(self.norms), len(self.norms)))
+        first, second = np.triu_indices(len(self.norms))
+        blocks[:, first, second] = triangles
+        return blocks
+
     def hessian_cost(self, free: Array, n_coupled: int) -> float:
         """Estimate the cost of the Hessian in blocks of `n_coupled` classes.
 
@@ -211,111 +254,38 @@ class LogisticObjective:
         count, size = self.n_scores // n_coupled, n_coupled * len(free)
         if choose_route(count * size**2) == "matrix-free":
             return np.inf
+        if n_coupled == 1 and self.has_small_blocks:
+            return self.pass_cost * (1 + len(self.norms) / 10)
         gram = self.data.gram_cost(free[free < self.data.shape[1]]) + self.pass_cost / self.n_scores
         return count * (n_coupled * (n_coupled + 1) / 2 * gram + size**3 / 100 + 10 * size**2)
 
-    def uncentred(self, theta: Array) -> tuple[Array, Array]:
+    def predictor(self, theta: Array) -> Predictor:
         """Return the coefficients and intercepts that apply to X - origin."""
         coef = np.ascontiguousarray(theta[:, :-1])
-        return coef, theta[:, -1] - self.data.offsets(coef)
+        return Predictor(self.loss, coef, theta[:, -1] - self.data.offsets(coef))
+
+    def _set_penalty(self, l1: Array | float, l2: Array | float) -> None:
+        self.l1, self.l2 = np.zeros((2, len(self.norms)))
+        self.l1[:-1], self.l2[:-1] = l1, l2
+        self.is_smooth, self.is_free = not self.l1.any(), (self.l1 == 0) & (self.l2 == 0)
+        self.has_penalty = not self.is_free.all()
+        self.is_penalised = self.has_penalty and not self.norms[:-1][self.is_free[:-1]].any()
+
+    def _is_null(self, theta: Array) -> bool:
+        is_level = (theta[:, -1] == self.loss.null_scores * self.data.centre).all()
+        return bool(is_level and not theta[:, :-1].any())
 
     def _gradient(self, sums: Array, totals: Array) -> Array:
         gradient = np.column_stack([sums - totals[:, None] * self.data.mean_offset, totals])
         return np.asarray(gradient * (self.norms > 0))
 
 
+class LogisticObjective(GLMObjective):
+    """The objective of classes whose shares of the weight are `priors`."""
+
+    def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
+        super().__init__(data, LogisticLoss(priors), l1, l2)
+
+
 def inner(a: Array, b: Array) -> float:
     return dot(a.ravel(), b.ravel())
-
-
-def probabilities(scores: Array) -> Array:
-    """Return the probabilities of the classes that have a row in `scores`."""
-    return np.asarray(special.expit(scores) if len(scores) == 1 else special.softmax(scores, 0))
-
-
-def relative_scores(scores: Array, rows: Rows) -> tuple[Array, Array]:
-    """Return each class's log odds against the row's own class, and a mask of the own classes."""
-    scores = np.vstack([np.zeros_like(scores), scores]) if len(scores) == 1 else scores
-    is_own = np.arange(len(scores))[:, None] == rows.y
-    return scores - (scores * is_own).sum(0), is_own
-
-
-def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
-    """Return the gradient's sums, then the column moments weighted by the squared errors.
-
-    An error is a class's probability minus its indicator. The moments bound the gradient's
-    rounding.
-    """
-    errors, squares = errors[1:] if len(errors) == 2 else errors, np.zeros(len(rows.origin))
-    sizes = rows.weighted(rows.weighted((errors * errors).max(0)) / mean_weight)
-    errors = rows.weighted(errors)
-    sums = rows.correlations(np.vstack([sizes, errors]), squares)
-    return sums[1:], errors.sum(1), sums[0], squares, sizes.sum()
-
-
-def wrong_class_probabilities(
-    coef: Array, intercepts: Array, negligible: float, rows: Rows
-) -> tuple[Array, Array]:
-    """Return the probabilities of each row's wrong classes, and a mask of its own class."""
-    scores, is_own = relative_scores(_scores(coef, intercepts, rows), rows)
-    p = special.softmax(scores, 0)
-    return p * ((p >= negligible) & ~is_own), is_own
-
-
-def _own_error_moments(
-    coef: Array, intercepts: Array, mean_weight: float, rows: Rows
-) -> tuple[Array, ...]:
-    errors, is_own = wrong_class_probabilities(coef, intercepts, 0, rows)
-    return error_moments(errors - is_own * errors.sum(0), mean_weight, rows)
-
-
-def _moments_by_error(
-    coef: Array, intercepts: Array, negligible: float, rows: Rows
-) -> tuple[Array, ...]:
-    weights = rows.weighted(wrong_class_probabilities(coef, intercepts, negligible, rows)[0].sum(0))
-    squares = np.zeros(len(rows.origin))
-    return weights.sum(), rows.correlations(weights[None], squares)[0], squares
-
-
-def _scores(coef: Array, intercepts: Array, rows: Rows) -> Array:
-    return rows.add_scores(coef, np.repeat(intercepts[:, None], rows.n_rows, axis=1))
-
-
-def _loss_and_sums(coef: Array, intercepts: Array, rows: Rows) -> tuple[float, Array, Array]:
-    logistic, totals = kernels.linear.logistic, np.zeros(len(coef))
-    if isinstance(rows, DenseRows):
-        sums = np.zeros(coef.shape)
-        model = rows.view, rows.origin, coef, intercepts
-        return logistic.add_gradient(*model, rows.y, rows.weights, sums, totals), sums, totals
-    errors = _scores(coef, intercepts, rows)
-    loss = logistic.scores_to_errors(rows.y, rows.weights, errors, totals)
-    return loss, rows.correlations(errors), totals
-
-
-def _curvatures(
-    coef: Array, intercepts: Array, negligible: float, columns: Array, pairs: Array, rows: Rows
-) -> tuple[Array, ...]:
-    """Return the Hessian's block for each pair of classes, without its sign.
-
-    A block is a weighted Gram matrix of the columns followed by a constant.
-    """
-    scores = _scores(coef, intercepts, rows)
-    # Subtracting a probability from one would lose the curvature of a row that is nearly certain.
-    if len(scores) == 1:
-        odds = np.exp(-np.abs(scores))
-        p = 1 / (1 + odds)
-        rest = odds * p
-    else:
-        p = special.softmax(scores, 0)
-        p[p < negligible] = 0
-        is_top = p > 0.5
-        rest = np.where(is_top, (p * ~is_top).sum(0), 1 - p)
-    rest[rest < negligible] = 0
-    blocks = np.zeros((len(pairs), len(columns) + 1, len(columns) + 1))
-    for block, (a, b) in zip(blocks, pairs, strict=True):
-        weights = rows.weighted(p[a] * (rest[a] if a == b else p[b]))
-        if len(columns):
-            block[:-1, :-1] = rows.gram(columns, weights)
-            block[-1, :-1] = rows.correlations(weights[None])[0, columns]
-        block[-1, -1] = weights.sum()
-    return tuple(blocks)

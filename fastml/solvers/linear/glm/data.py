@@ -1,21 +1,24 @@
-"""The data of logistic regression: a design whose targets number the classes that have weight."""
+"""The checked data: a design whose targets are counts, or number the classes that have weight."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 
 from fastml import _checks
 from fastml._data.blocks import Block, Blocks
 from fastml._layouts.sparse import Compressed
-from fastml._linalg.design_matrix import PASS_WORK, Design, design_blocks
+from fastml._linalg.design_matrix import PASS_WORK, Design, design_blocks, regression_blocks
+from fastml._linalg.design_rows import Rows
 from fastml._linalg.factorisation import redundant_columns
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
+from fastml.solvers.linear.glm.losses import PoissonLoss
 
+MAX_RATE = 1e100  # well below the largest rate that the kernels take
 MAX_GRAM_VALUES = 1 << 24  # 128 MB
 
 
@@ -39,14 +42,56 @@ def classification(
     totals = blocks.reduce(partial(_class_totals, max(blocks.shape[0], 2)), _add_padded)
     blocks = blocks.reblock(PASS_WORK * max(len(totals) - 1, 1))  # a score for each class but one
     if class_weight is not None:
+        totals = np.pad(totals, (0, max(np.size(class_weight) - len(totals), 0)))
         blocks, totals = _with_class_weights(blocks, totals, class_weight)
     if np.count_nonzero(totals) < 2:
-        raise ValueError("Logistic regression needs two classes with weight; got only one class.")
+        raise ValueError("A classifier needs two classes with weight; got only one class.")
     numbers = np.maximum(np.cumsum(totals > 0) - 1.0, 0)
     blocks = blocks.derived(lambda block: replace(block, y=numbers[_labels(block)]))
     if constant is not None:
         blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
     return Design(blocks, centre), totals / totals.sum()
+
+
+def counts(
+    X: Matrix,
+    y: Any,
+    sample_weight: Any,
+    fit_intercept: bool,
+    exposure: Any,
+    constant: float | None,
+) -> tuple[Design, PoissonLoss, float]:
+    """Return the checked design, its loss, and the mean exposure.
+
+    A count with an exposure has the loss of its rate, weighted by that exposure.
+    """
+    centre, mean_exposure = _checks.boolean("fit_intercept", fit_intercept), 1.0
+    if np.ndim(y) != 1:
+        raise ValueError(f"y must be one target, a 1D array; got shape {np.shape(y)}.")
+    if exposure is not None:
+        _checks.not_lazy(y=y, sample_weight=sample_weight, exposure=exposure)
+        y = checked_counts(_checks.array("y", y, (None,)))
+        exposure = checked_exposure(exposure, len(y))
+        weights = _checks.sample_weight(sample_weight, len(y))
+        y, sample_weight = y / exposure, exposure if weights is None else exposure * weights
+        mean_exposure = float(np.average(exposure, weights=weights))
+    blocks = regression_blocks(X, y, sample_weight)
+    blocks = blocks.derived(lambda block: replace(block, y=np.ascontiguousarray(block.y, float)))
+    if constant is not None:
+        blocks = blocks.derived(partial(_with_constant, constant), n_columns=blocks.shape[1] + 1)
+    data = Design(blocks, centre)
+    mean, term = data.means(_count_sums)
+    if mean == 0:
+        raise ValueError("y holds no event: every count that has weight is zero.")
+    return data, PoissonLoss(mean, term), mean_exposure
+
+
+def checked_exposure(exposure: Any, n_rows: int) -> Array:
+    """Return a positive float64 exposure for each row."""
+    exposure = _checks.array("exposure", exposure, (n_rows,))
+    if not (least := exposure.min(initial=1)) > 0:
+        raise ValueError(f"exposure must be positive; row {exposure.argmin()} has {least:g}.")
+    return np.asarray(exposure)
 
 
 def float32_redundant_columns(data: Design) -> Array:
@@ -59,6 +104,22 @@ def float32_redundant_columns(data: Design) -> Array:
     if data.dtype == np.float32 and n_columns < n_rows and n_columns**2 <= MAX_GRAM_VALUES:
         return redundant_columns(data)
     return np.empty(0, np.intp)
+
+
+def checked_counts(y: Array) -> Array:
+    """Return y after checking that it holds no negative or huge count."""
+    if (least := y.min(initial=0)) < 0:
+        raise ValueError(
+            f"y holds a negative count, {least:g}, which is out of the valid range of the loss."
+        )
+    if y.max(initial=0) > MAX_RATE:
+        raise ValueError(f"y holds a count or a rate above {MAX_RATE:g}: rescale it.")
+    return y
+
+
+def _count_sums(rows: Rows) -> tuple[float, float]:
+    y = checked_counts(rows.y)
+    return rows.weighted(y).sum(), rows.weighted(special.xlogy(y, y) - y).sum()
 
 
 def _class_totals(max_classes: int, block: Block) -> Array:

@@ -16,13 +16,10 @@ from fastml._linalg.design_matrix import Design
 from fastml._linalg.design_rows import DenseRows, SparseRows
 from fastml._linalg.factorisation import Cholesky
 from fastml._typing import Array
+from fastml.solvers.linear.glm.data import float32_redundant_columns
+from fastml.solvers.linear.glm.objective import GLMObjective, Point
+from fastml.solvers.linear.glm.passes import Predictor
 from fastml.solvers.linear.lasso.descent import ROUNDING
-from fastml.solvers.linear.logistic.data import float32_redundant_columns
-from fastml.solvers.linear.logistic.objective import (
-    LogisticObjective,
-    Point,
-    wrong_class_probabilities,
-)
 
 # In spreads of a column; moving a row there changes the objective by about 1e-9.
 MAX_DISTANCE = 1e10
@@ -32,16 +29,15 @@ MIN_GAP = 1e-6  # relative to the objective: no smaller gap is proved once rows 
 MAX_MARGIN = 40  # the largest log odds of a row whose loss counts; it bounds entropy / loss
 
 
-def shrink_far_rows(
-    objective: LogisticObjective, point: Point
-) -> tuple[LogisticObjective, Point] | None:
+def shrink_far_rows(objective: GLMObjective, point: Point) -> tuple[GLMObjective, Point] | None:
     """Return the problem with its far rows moved towards the rest, and `point` in that problem.
 
     A float32 column that looked redundant only because of far rows is freed too. Return None if
     nothing changes.
     """
     data = objective.data
-    model = data.origin, *objective.uncentred(point.theta), MAX_CERTAIN_ERROR * min(point.value, 1)
+    negligible = MAX_CERTAIN_ERROR * min(point.value / objective.loss.scale, 1)
+    model = data.origin, objective.predictor(point.theta), negligible
     uncertain = data.blocks.derived(partial(_without_certain_rows, *model), weighted=True)
     if not uncertain.reduce(lambda block: bool(block.weights.any()), max):
         return None
@@ -57,12 +53,12 @@ def shrink_far_rows(
         data.blocks.derived(partial(_shrunk_block, rest.origin, max_deviation)), data.centre
     )
     near.norms[is_fixed & ~is_freed] = 0
-    moved = LogisticObjective(near, objective.priors, objective.l1[0], objective.l2[0])
+    moved = GLMObjective(near, objective.loss, objective.l1[:-1], objective.l2[:-1])
     moved.passes, moved.original = objective.passes, objective.original or objective
     return moved, moved.at(moved.converted(point.theta, objective))
 
 
-def shrinkage_error(objective: LogisticObjective, point: Point) -> float:
+def shrinkage_error(objective: GLMObjective, point: Point) -> float:
     """Return how far a gap after `shrink_far_rows` may be too small, less `MIN_GAP`."""
     if objective.original is None:
         return 0.0
@@ -71,7 +67,7 @@ def shrinkage_error(objective: LogisticObjective, point: Point) -> float:
     return max(MAX_MARGIN * change - MIN_GAP * point.value, 0.0)
 
 
-def unresolved_columns(objective: LogisticObjective, theta: Array) -> Array:
+def unresolved_columns(objective: GLMObjective, theta: Array) -> Array:
     """Return the columns that look parallel because they share huge values in rows with a loss.
 
     At the optimum those values must cancel in the scores, to more digits than float64 has.
@@ -85,10 +81,10 @@ def unresolved_columns(objective: LogisticObjective, theta: Array) -> Array:
 
 
 def _without_certain_rows(
-    origin: Array, coef: Array, intercepts: Array, negligible: float, block: Block
+    origin: Array, model: Predictor, negligible: float, block: Block
 ) -> Block:
     rows = (SparseRows if isinstance(block.X, Compressed) else DenseRows)(block, origin)
-    is_uncertain = wrong_class_probabilities(coef, intercepts, negligible, rows)[0].any(0)
+    is_uncertain = model.loss.uncertainty(model.scores(rows), rows.y, negligible) > 0
     return replace(block, weights=rows.weighted(np.asarray(is_uncertain, np.float64)))
 
 

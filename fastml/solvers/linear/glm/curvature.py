@@ -1,0 +1,130 @@
+"""Approximations of the Hessian, and the steps that follow from them. Costs are nanoseconds."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from fastml._backend import kernels
+from fastml._linalg.cholesky import factorise_and_invert
+from fastml._typing import Array
+from fastml.solvers.linear.glm.objective import GLMObjective, Point, inner
+from fastml.solvers.linear.lasso.descent import (
+    ROUNDING,
+    DampedFactor,
+    DescentLimits,
+    ElasticNetPenalty,
+    GramDescent,
+)
+
+Inverse = Callable[[Array], Array]
+
+MEMORY = 12  # the steps that L-BFGS remembers
+PROXIMAL_SWEEPS = 300
+BLOCK_DAMPING = 2.0**-36  # relative to the diagonal, and well above its rounding
+
+
+def inverse_hessian(objective: GLMObjective, theta: Array, n_coupled: int) -> Inverse:
+    """Return a function that inverts the Hessian's diagonal blocks of `n_coupled` classes each."""
+    if n_coupled == 1 and objective.has_small_blocks:
+        return _inverse_of_small_blocks(objective, theta)
+    free, blocks = np.flatnonzero(objective.norms), []
+    l2 = np.tile(objective.min_curvature()[free], n_coupled)
+    for classes in np.arange(objective.n_scores).reshape(-1, n_coupled):
+        hessian = objective.hessian(theta, free, classes)
+        factor = DampedFactor(hessian, l2, np.arange(len(l2)))
+        blocks.append((np.ix_(classes, free), factor))
+
+    def inverse(gradient: Array) -> Array:
+        step = np.zeros_like(gradient)
+        for place, factor in blocks:
+            step[place] = factor.solve(gradient[place].ravel()).reshape(n_coupled, -1)
+        # Adding one vector to all classes changes no probability; the penalty is least without it.
+        return step - step.mean(0) if len(step) > 1 else step
+
+    return inverse
+
+
+def _inverse_of_small_blocks(objective: GLMObjective, theta: Array) -> Inverse:
+    blocks, varies = objective.class_blocks(theta), objective.norms > 0
+    blocks *= varies * varies[:, None]
+    diagonals, roots = np.einsum("kii->ki", blocks), np.empty_like(blocks)
+    diagonals += BLOCK_DAMPING * diagonals + objective.min_curvature() + ~varies
+    factorise_and_invert(blocks, roots)
+
+    def inverse(gradient: Array) -> Array:
+        step: Array = np.einsum("kij,ki->kj", roots, np.einsum("kij,kj->ki", roots, gradient))
+        return np.asarray(step - step.mean(0))
+
+    return inverse
+
+
+class LimitedBFGS:
+    """The L-BFGS inverse Hessian: `initial`, corrected by recent steps and gradient changes."""
+
+    def __init__(self, objective: GLMObjective) -> None:
+        diagonal, size = objective.inverse_diagonal(), objective.n_scores * len(objective.norms)
+        self.initial: Inverse = partial(np.multiply, diagonal)
+        self.count = 0
+        self.pairs, self.ones = np.empty((MEMORY, 2, size)), np.ones(size)
+
+    def remember(self, before: Point, after: Point) -> None:
+        step, change = self.pairs[self.count % MEMORY].reshape(2, *after.theta.shape)
+        np.subtract(after.theta, before.theta, out=step)
+        np.subtract(after.gradient, before.gradient, out=change)
+        self.count += 1
+
+    def solve(self, gradient: Array, moving: Array | None = None) -> Array:
+        """Apply the inverse to the `moving` entries of `gradient`, by the two-loop recursion."""
+        if not self.count:
+            return self.initial(gradient)
+        bfgs, order = kernels.linear.bfgs, np.arange(self.count)[-MEMORY:] % MEMORY
+        mask = self.ones if moving is None else moving.ravel().astype(np.float64)
+        step, (curvatures, alphas) = gradient.copy(), np.empty((2, MEMORY))
+        latest = bfgs.first_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
+        step = np.ascontiguousarray(self.initial(step))
+        if latest >= 0:
+            change = (self.pairs[latest, 1] * mask).reshape(step.shape)
+            step *= curvatures[latest] / inner(change, self.initial(change))
+        bfgs.second_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
+        return step
+
+
+class QuadraticModel:
+    """The loss's Hessian in the `free` columns of theta, for proximal Newton steps.
+
+    BFGS updates keep it current from step to step, and from one penalty to the next.
+    """
+
+    def __init__(self, objective: GLMObjective, theta: Array, free: Array) -> None:
+        count, self.free = objective.n_scores, free
+        self.hessian = objective.hessian(theta, free, np.arange(count))
+        floor = ROUNDING * objective.loss.scale * objective.norms[free] ** 2
+        self.hessian[np.diag_indices_from(self.hessian)] += np.tile(floor, count)
+
+    def direction(self, objective: GLMObjective, point: Point) -> Array:
+        """Return the step to the minimum of the model plus the penalty."""
+        count, free, direction = objective.n_scores, self.free, np.zeros_like(point.theta)
+        penalty = ElasticNetPenalty(
+            np.tile(objective.l1[free], count), np.tile(objective.l2[free], count), False
+        )
+        start = point.theta[:, free].ravel()
+        neg_gradient = penalty.l2 * start - point.gradient[:, free].ravel()
+        descent = GramDescent(self.hessian, start, neg_gradient, 2 * point.value, penalty)
+        descent.run(DescentLimits(ROUNDING, 0, 0, PROXIMAL_SWEEPS, ROUNDING * point.value**0.5))
+        direction[:, free] = (descent.coef - start).reshape(count, -1)
+        if count > 1:  # a common shift changes nothing, and a large one would cost digits
+            direction[:, objective.is_free] -= direction[:, objective.is_free].mean(0)
+        return direction
+
+    def update(self, objective: GLMObjective, before: Point, after: Point) -> None:
+        """Make the model agree with the change of the gradient along a step."""
+        step = (after.theta - before.theta)[:, self.free]
+        change = (after.gradient - before.gradient)[:, self.free] - objective.l2[self.free] * step
+        step, change = step.ravel(), change.ravel()
+        predicted = np.einsum("ij,j", self.hessian, step)
+        found, expected = inner(step, change), inner(step, predicted)
+        if min(found, expected) > objective.rounding(before):
+            kernels.linear.bfgs.update_matrix(
+                self.hessian, change / found**0.5, predicted / expected**0.5
+            )

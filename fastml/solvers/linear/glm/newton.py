@@ -1,0 +1,201 @@
+"""Newton's method, with cheaper steps where a Hessian is expensive.
+
+A round starts from the best approximation that is worth its cost: the Hessian, its blocks for each
+class, or its diagonal. L-BFGS steps then correct it until they have cost about twice as much as the
+next Hessian would, or as much if they started from the diagonal (Nocedal and Wright, Numerical
+Optimization, chapter 7). With an L1 term, L-BFGS steps stay in one orthant (Andrew and Gao, 2007).
+A Hessian then gives proximal Newton steps (Lee, Sun and Saunders, 2014) for as long as they descend
+fast, also at the next penalties of a path. None of these depends on the columns' units.
+
+Where values of very different sizes share a column, the objective can be constant to all its digits
+far from the minimum. Safeguarded rounds then centre and scale the columns again, and search each
+line by the sign of the directional derivative.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._typing import Array
+from fastml.solvers.linear.glm.curvature import LimitedBFGS, QuadraticModel, inverse_hessian
+from fastml.solvers.linear.glm.line_search import line_search, significant_gradient
+from fastml.solvers.linear.glm.objective import GLMObjective, Point, inner
+
+NEGLIGIBLE_COST = 3e6  # nanoseconds that are not worth saving
+STEP_COST = 1e5  # the Python overhead of a step, besides its pass
+EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy problems
+MIN_STEPS, MAX_STEPS = 12, 30  # in a round of BFGS steps
+MIN_GROWTH = 32  # columns that a quadratic model may hold besides the support
+SLOW_DESCENT = 0.03  # a step that leaves more of the distance is a reason for a new Hessian
+
+
+class Iterate(NamedTuple):
+    """A point that the fit has reached, and the round that it belongs to."""
+
+    objective: GLMObjective  # in whose coordinates the point lies
+    point: Point
+    round: int
+    remaining: float  # twice the estimated distance of the value from the minimum
+
+
+@dataclass
+class KeptHessian:
+    """What the rounds at one penalty hand on to those at the next."""
+
+    model: QuadraticModel | None = None
+    passes: int = 0  # the objective's count when the last Hessian was taken
+
+
+def newton_steps(
+    objective: GLMObjective,
+    point: Point,
+    kept: KeptHessian,
+    first_round: int = 1,
+    is_safeguarded: bool = False,
+) -> Iterator[Iterate]:
+    """Yield the start and each point after it, until rounding stops the descent."""
+    if not objective.norms.any():
+        yield Iterate(objective, point, first_round, 0.0)
+        return
+    bfgs, noise, lacks_hessian, remaining = LimitedBFGS(objective), None, True, 0.0
+    is_new, rounds = True, count(first_round)  # whether the point has yet to be yielded
+    if kept.model is not None and not objective.is_smooth:
+        point = yield from _proximal_steps(objective, point, next(rounds), kept)
+        is_new = False
+    for number in rounds:
+        free, kept.model = free_parameters(objective, point), None
+        spent = (objective.passes - kept.passes) * objective.pass_cost
+        is_needed = (lacks_hessian or is_safeguarded) and not objective.has_penalty
+        route = choose_route(objective, free, spent, is_needed)
+        # The number of classes that one block of the Hessian couples.
+        n_coupled = {"hessian": objective.n_scores, "blocks": 1, "diagonal": 0}[route]
+        cheapest = 1 if objective.is_smooth else objective.n_scores
+        cost = objective.hessian_cost(free, n_coupled or cheapest)
+        passes = cost / objective.pass_cost
+        steps = int(np.clip(2 * passes if n_coupled else passes + 1, MIN_STEPS, MAX_STEPS))
+        if is_safeguarded:
+            objective, theta = objective.recentred(point.theta)
+            point, bfgs = objective.at(theta), LimitedBFGS(objective)
+            noise = objective.noise(theta) / 2
+        elif lacks_hessian and bfgs.count and not n_coupled and objective.l2.any():
+            # The diagonal shrinks as rows become certain. Only an L2 term keeps it from vanishing.
+            bfgs.initial = partial(
+                np.multiply, objective.recentred(point.theta)[0].inverse_diagonal()
+            )
+        diagonal, start = objective.inverse_diagonal(), point
+        if n_coupled and not is_safeguarded:
+            kept.passes = objective.passes
+        if n_coupled and not objective.is_smooth:
+            # The last step's estimate will do, so that no Hessian is taken only to end the fit.
+            gradient = significant_gradient(objective, point, noise)
+            if is_new:
+                estimate = max(remaining, inner(gradient * diagonal, gradient))
+                yield Iterate(objective, point, number, estimate)
+            model = QuadraticModel(objective, point.theta, free)
+            direction, steps = model.direction(objective, point), 0
+            remaining = -inner(gradient, direction)
+            if (found := line_search(objective, point, direction, None, noise)) is None:
+                return
+            point, is_new = found, is_safeguarded
+            if not is_safeguarded:
+                kept.model = model
+                model.update(objective, start, point)
+                point = yield from _proximal_steps(objective, point, number, kept, remaining)
+        elif n_coupled:
+            bfgs.initial, bfgs.count = inverse_hessian(objective, point.theta, n_coupled), 0
+            lacks_hessian = False
+            if cost <= NEGLIGIBLE_COST and n_coupled == objective.n_scores:
+                steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST)) + 2 * is_safeguarded
+        for _ in range(steps):
+            gradient = significant_gradient(objective, point, noise)
+            direction, orthant = _quasi_newton_direction(objective, point, gradient, bfgs)
+            remaining = max(-inner(gradient, direction), inner(gradient * diagonal, gradient))
+            yield Iterate(objective, point, number, remaining)
+            if (found := line_search(objective, point, direction, orthant, noise)) is None:
+                if point is start if is_safeguarded else not bfgs.count:
+                    return
+                bfgs.count, is_new = 0, True
+                break
+            bfgs.remember(point, found)
+            point, is_new = found, True
+
+
+def _proximal_steps(
+    objective: GLMObjective, point: Point, number: int, kept: KeptHessian, last: float = np.inf
+) -> Generator[Iterate, None, Point]:
+    """Yield the point and the steps of the kept model, until a new one is due; return the last.
+
+    `last` is the decrease that the step to this point promised.
+    """
+    model, diagonal = kept.model, objective.inverse_diagonal()
+    assert model is not None
+    cost = objective.hessian_cost(model.free, objective.n_scores)
+    for steps in count(1):
+        gradient, direction = objective.pseudo_gradient(point), model.direction(objective, point)
+        gains = (gradient * gradient).sum(0) * diagonal
+        inside, plain = -inner(gradient, direction), gains.sum()
+        gains[model.free] = 0
+        outside = gains.sum()
+        yield Iterate(objective, point, number, max(inside + outside, plain))
+        spent = (objective.passes - kept.passes) * (objective.pass_cost + STEP_COST)
+        if outside > inside or steps > MAX_STEPS or (inside > SLOW_DESCENT * last and spent > cost):
+            break
+        if (found := line_search(objective, point, direction, None, None)) is None:
+            break
+        model.update(objective, point, found)
+        point, last = found, inside
+    return point
+
+
+def _quasi_newton_direction(
+    objective: GLMObjective, point: Point, gradient: Array, bfgs: LimitedBFGS
+) -> tuple[Array, Array | None]:
+    """Return the L-BFGS direction and, with an L1 term, the orthant that the step must keep to."""
+    if objective.is_smooth:
+        return -bfgs.solve(gradient), None
+    orthant = np.where(point.theta == 0, -np.sign(gradient), np.sign(point.theta))
+    direction = -bfgs.solve(gradient, (orthant != 0) | (objective.l1 == 0))
+    direction[(point.theta == 0) & (objective.l1 > 0) & (direction * gradient > 0)] = 0
+    return direction, orthant
+
+
+def support(objective: GLMObjective, theta: Array) -> Array:
+    """Return a mask of the columns of theta that the L1 term does not hold at zero."""
+    return np.asarray((theta.any(0) | (objective.l1 == 0)) & (objective.norms > 0))
+
+
+def with_nearest(objective: GLMObjective, point: Point, is_chosen: Array, count: int) -> Array:
+    """Return the chosen columns of theta, and `count` others that are nearest to entering."""
+    others = np.flatnonzero(~is_chosen & (objective.norms > 0))
+    if len(others) > count:
+        slack = (objective.l1 - np.abs(point.gradient).max(0))[others] / objective.norms[others]
+        others = others[np.argpartition(slack, count)[:count]]
+    return np.sort(np.append(np.flatnonzero(is_chosen), others))
+
+
+def free_parameters(objective: GLMObjective, point: Point) -> Array:
+    """Return the columns of theta that may move: with L1, the support and as many others."""
+    if objective.is_smooth:
+        return np.flatnonzero(objective.norms)
+    is_used = support(objective, point.theta)
+    return with_nearest(objective, point, is_used, max(np.count_nonzero(is_used), MIN_GROWTH))
+
+
+def choose_route(objective: GLMObjective, free: Array, spent: float, is_needed: bool) -> str:
+    """Return "hessian", "blocks" or "diagonal": the best approximation that is worth its cost.
+
+    `spent` is the cost of the passes since the last Hessian. If `is_needed`, the budget rises to
+    the cost of the blocks, provided that they fit in memory.
+    """
+    budget = max(NEGLIGIBLE_COST, EAGER_PASSES * objective.pass_cost, spent)
+    if is_needed and (cost := objective.hessian_cost(free, 1)) < np.inf:
+        budget = max(budget, cost)
+    if objective.hessian_cost(free, objective.n_scores) <= budget:
+        return "hessian"
+    if objective.is_smooth and objective.hessian_cost(free, 1) <= budget:
+        return "blocks"
+    return "diagonal"

@@ -1,0 +1,281 @@
+"""Generalised linear models along a path of penalties. At each alpha they minimise
+
+    mean(loss) + alpha sum_j p_j (l1_ratio |w_j| + (1 - l1_ratio) w_j^2 / 2),
+
+where the mean is weighted and p holds the penalty weights (Friedman, Hastie and Tibshirani, 2010).
+"""
+
+from collections.abc import Iterator, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import backend_for
+from fastml._runtime.memory import is_lazy
+from fastml._runtime.progress import Advance, progress
+from fastml._typing import Array, Matrix
+from fastml.exceptions import warn_unconverged
+from fastml.solvers.linear.glm.data import float32_redundant_columns
+from fastml.solvers.linear.glm.objective import GLMObjective
+from fastml.solvers.linear.glm.problem import GLMProblem, warm_point
+from fastml.solvers.linear.glm.solve import GLMSolution, GLMSolver
+from fastml.solvers.linear.glm.stopping import StoppingRule
+from fastml.solvers.linear.lasso.fit import alpha_grid, checked_l1_ratio
+
+FAMILIES = "binomial", "multinomial", "poisson", "squared_hinge"
+NULL_TOL, NULL_ROUNDS = 1e-6, 100  # for the fit on the columns without a penalty
+
+
+class GLMPath(NamedTuple):
+    """The fits of a generalised linear model along a regularisation path.
+
+    Attributes
+    ----------
+    alphas : ndarray of shape (n_alphas,)
+        The alphas, in decreasing order.
+    coefs : ndarray of shape (n_alphas, n_columns), or (n_alphas, n_classes, n_columns)
+        The coefficients, in X's float type. Only "multinomial" has an axis for the classes.
+    intercepts : ndarray of shape (n_alphas,) or (n_alphas, n_classes)
+    dual_gaps : ndarray of shape (n_alphas,)
+        A bound on how far each objective lies above its minimum.
+    n_iters : ndarray of shape (n_alphas,)
+        The number of Newton rounds.
+    converged : ndarray of shape (n_alphas,)
+        False where the fit gave cause for a `ConvergenceWarning`.
+    """
+
+    alphas: Array
+    coefs: Array
+    intercepts: Array
+    dual_gaps: Array
+    n_iters: Array
+    converged: Array
+
+
+class GLMSettings(NamedTuple):
+    """The checked options of the fits along a path."""
+
+    l1_ratio: float
+    tol: float
+    max_iter: int
+    column_names: Sequence[object] | None
+    method: str = "newton"
+    learning_rate: float | None = None
+
+
+def fit_glm_path(
+    X: Matrix,
+    y: Any,
+    alphas: Any = 100,
+    *,
+    family: str = "binomial",
+    eps: float = 1e-3,
+    l1_ratio: float = 1.0,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    penalty_weights: Any = None,
+    exposure: Any = None,
+    fit_intercept: bool = True,
+    intercept_scaling: float | None = None,
+    start: tuple[Any, Any] | None = None,
+    tol: float = 1e-4,
+    max_iter: int = 100,
+    verbose: int = 0,
+    column_names: Sequence[object] | None = None,
+) -> GLMPath:
+    """Fit a model of classes or counts at falling alphas, each fit starting from the last.
+
+    It minimises the mean loss plus alpha (l1_ratio |w|_1 + (1 - l1_ratio) |w|^2 / 2).
+
+    Parameters
+    ----------
+    X : array, memory map, Dask array or sparse matrix of shape (n_rows, n_columns)
+    y : array of shape (n_rows,)
+        Each row's class, numbered from zero, or its count.
+    alphas : int or array
+        The alphas, or how many to space geometrically from the smallest that zeroes all penalised
+        coefficients down to `eps` times that.
+    family : {"binomial", "multinomial", "poisson", "squared_hinge"}
+        The loss: the logistic one for two classes or for more, half of Poisson's deviance, or that
+        of a linear support vector machine for two classes.
+    eps : float
+        The ratio of the last alpha to the first, if their number is given.
+    l1_ratio : float
+        The share of the L1 norm in the penalty.
+    sample_weight : array of shape (n_rows,), optional
+    class_weight : "balanced" or array of shape (n_classes,), optional
+        Multiplies the weights of each class's rows. "balanced" gives all classes the same total.
+    penalty_weights : array of shape (n_columns,), optional
+        Multiplies each column's penalty; zero leaves a column unpenalised.
+    exposure : array of shape (n_rows,), optional
+        For "poisson", what multiplies each row's rate to give its expected count.
+    fit_intercept : bool
+    intercept_scaling : float, optional
+        If given, the intercept is penalised as a column of this constant would be.
+    start : (coef, intercept), optional
+        Where the first fit starts, shaped like the result at one alpha.
+    tol : float
+        A fit ends when its relative distance from the minimum is estimated to be at most tol^2, and
+        a duality gap proves it to be at most tol.
+    max_iter : int
+        The most Newton rounds for each alpha. A path that needs more warns.
+    verbose : int
+        If positive, show a progress bar.
+    column_names : sequence of str, optional
+        What a warning calls the columns. By default it gives their numbers.
+
+    Returns
+    -------
+    GLMPath
+
+    Examples
+    --------
+    >>> from fastml.solvers import fit_glm_path
+    >>> X, y = [[0, 1], [1, 0], [2, 1], [3, 0], [4, 1]], [0, 1, 1, 4, 9]
+    >>> fit_glm_path(X, y, [5, 1], family="poisson").coefs.round(2)
+    array([[0.  , 0.  ],
+           [0.62, 0.  ]])
+    """
+    family, verbose = _checks.choice("family", family, FAMILIES), _checks.verbosity(verbose)
+    tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 0)
+    settings = GLMSettings(checked_l1_ratio(l1_ratio), tol, max_iter, column_names)
+    problem = GLMProblem(
+        X,
+        y if family == "poisson" else _class_numbers(y),
+        family,
+        sample_weight=sample_weight,
+        class_weight=class_weight,
+        penalty_weights=penalty_weights,
+        exposure=exposure,
+        fit_intercept=fit_intercept,
+        intercept_scaling=intercept_scaling,
+    )
+    grid, dtype = _grid(problem, alphas, eps, settings.l1_ratio), problem.data.dtype
+    shape, solutions = (len(grid), *problem.shape), []
+    _checks.check_memory(
+        f"The coefficients at {len(grid):,} alphas", np.prod(shape) * dtype.itemsize
+    )
+    coefs, intercepts = np.empty(shape, dtype), np.empty(shape[:2])
+    start = start and (np.atleast_2d(start[0]), np.atleast_1d(start[1]))
+    with backend_for(problem.seconds), progress("GLM path", len(grid), verbose) as advance:
+        for i, (coef, intercept, solution) in enumerate(
+            follow_path(problem, grid, settings, start)
+        ):
+            coefs[i], intercepts[i] = coef, intercept
+            solutions.append(solution)
+            advance(gap=solution.gap)
+    gaps, n_iters, _, warnings = zip(*solutions, strict=True)
+    converged = np.array([warning is None for warning in warnings])
+    if not converged.all():
+        first = converged.argmin()
+        where = f" This holds at {np.sum(~converged)} of the alphas, first at {grid[first]:.3g}."
+        warn_unconverged(warnings[first] + where * (len(grid) > 1))
+    if family != "multinomial":
+        coefs, intercepts = coefs[:, 0], intercepts[:, 0]
+    gaps_in_rows = np.array(gaps) * problem.mean_exposure
+    return GLMPath(grid, coefs, intercepts, gaps_in_rows, np.array(n_iters), converged)
+
+
+def glm_alphas(
+    X: Matrix,
+    y: Any,
+    alphas: Any = 100,
+    *,
+    family: str = "binomial",
+    eps: float = 1e-3,
+    l1_ratio: float = 1.0,
+    **options: Any,
+) -> Array:
+    """Return the alphas that `fit_glm_path` would take. `options` are those of `GLMProblem`."""
+    family = _checks.choice("family", family, FAMILIES)
+    problem = GLMProblem(X, y if family == "poisson" else _class_numbers(y), family, **options)
+    return _grid(problem, alphas, eps, checked_l1_ratio(l1_ratio))
+
+
+def _unseen(steps: int = 1, **figures: float) -> None:
+    """Stand for a progress bar."""
+
+
+def follow_path(
+    problem: GLMProblem,
+    alphas: Array,
+    settings: GLMSettings,
+    start: tuple[Any, Any] | None,
+    advance: Advance = _unseen,
+) -> Iterator[tuple[Array, Array, GLMSolution]]:
+    """Yield the coefficients, the intercepts and the solution at each of the decreasing alphas."""
+    solver, separation, is_newton = None, None, settings.method == "newton"
+    theta = None if start is None else problem.checked_start(start)
+    weights, data = problem.penalty_weights, problem.data
+    if alphas[0] > 0 and weights.any() and not weights.all():
+        separation = _null_fit(problem, settings.column_names)[1]
+    for alpha in alphas.tolist():
+        penalty = problem.penalty(alpha, settings.l1_ratio)
+        if not (is_penalised := alpha > 0 and weights.any()):
+            solver, separation = None, None  # a column may be dropped now
+            data.norms[float32_redundant_columns(data)] = 0
+        if solver is not None:
+            solver.set_penalty(*penalty)
+        elif theta is not None:
+            solver = GLMSolver(
+                *warm_point(GLMObjective(data, problem.loss, *penalty), theta, is_newton)
+            )
+        else:
+            objective = GLMObjective(data, problem.loss, *penalty)
+            solver = GLMSolver(objective, objective.at(objective.null_model()))
+        remedy = f"Give {'a finite C, or ' * bool(len(problem.priors))}a positive alpha."
+        names, is_separable = settings.column_names, is_penalised and bool(separation)
+        rule = StoppingRule(solver.objective, settings.tol, names, remedy, is_separable)
+        if is_newton:
+            solution = solver.newton(rule, settings.max_iter, advance)
+        else:
+            solution = solver.gradient_descent(
+                settings.learning_rate, rule, settings.max_iter, advance
+            )
+        coef, intercept = problem.model(solver.objective.data, solver.point.theta)
+        yield coef, intercept, solution._replace(warning=separation or solution.warning)
+
+
+def _null_fit(
+    problem: GLMProblem, names: Sequence[object] | None = None
+) -> tuple[GLMSolver, str | None]:
+    """Fit the columns without a penalty alone, and return any warning that they separate the rows.
+
+    The whole problem has a minimum just if this one has.
+    """
+    data, is_free = problem.data, problem.penalty_weights == 0
+    part = data.about(data.origin, data.mean_offset)
+    part.norms = data.norms * is_free
+    redundant = float32_redundant_columns(part)
+    part.norms[redundant] = data.norms[redundant] = 0
+    objective = GLMObjective(part, problem.loss)
+    solver = GLMSolver(objective, objective.at(objective.null_model()))
+    rule = StoppingRule(objective, NULL_TOL, names, "Give those columns a positive penalty weight.")
+    solver.newton(rule, NULL_ROUNDS, _unseen)
+    return solver, rule.warning if rule.is_separated else None
+
+
+def _grid(problem: GLMProblem, alphas: Any, eps: float, l1_ratio: float) -> Array:
+    """Return the given alphas in decreasing order, or that many from the largest useful one."""
+    if not isinstance(alphas, Integral):
+        return alpha_grid(alphas, eps, 0.0, l1_ratio)
+    weights, whole = problem.penalty_weights, GLMObjective(problem.data, problem.loss)
+    theta = whole.null_model()
+    with backend_for(problem.seconds):
+        if not weights.all():
+            null = _null_fit(problem)[0]
+            theta = whole.converted(null.point.theta, null.objective)
+        slopes = np.abs(whole.at(theta).gradient[:, :-1]).max(0)
+    largest = (slopes[weights > 0] / weights[weights > 0]).max(initial=0) * problem.mean_exposure
+    return alpha_grid(alphas, eps, float(largest), l1_ratio)
+
+
+def _class_numbers(y: Any) -> Any:
+    """Return y as integers, if it holds whole numbers as floats."""
+    if is_lazy(y) or (y := _checks.as_array("y", y)).dtype.kind != "f":
+        return y
+    if (_checks.finite("y", y) % 1).any():
+        raise ValueError("y must number the classes from zero; it holds fractions.")
+    return y.clip(-1, np.iinfo(np.int32).max).astype(np.int32)

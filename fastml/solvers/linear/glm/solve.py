@@ -1,0 +1,143 @@
+"""The outer loop: steps at one penalty after another, until the stopping rule ends them."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._runtime.progress import Advance
+from fastml._typing import Array
+from fastml.solvers.linear.glm.curvature import inverse_hessian
+from fastml.solvers.linear.glm.far_rows import shrink_far_rows
+from fastml.solvers.linear.glm.newton import NEGLIGIBLE_COST, Iterate, KeptHessian, newton_steps
+from fastml.solvers.linear.glm.objective import GLMObjective, Point, inner
+from fastml.solvers.linear.glm.stopping import StoppingRule
+from fastml.solvers.linear.glm.working_set import WorkingSets
+from fastml.solvers.linear.lasso.descent import ROUNDING
+
+PLATEAU = 1e-9  # two rounds that gain less than this share of the objective are on a plateau
+MAX_ROUNDS = 50  # after this many rounds, the fit looks for far rows in any case
+RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
+
+
+class GLMSolution(NamedTuple):
+    """The outcome at one penalty. The parameters stay in the solver."""
+
+    gap: float
+    n_iter: int
+    curve: list[float]  # the objective at the start and after each step
+    warning: str | None  # why the fit is not certified, or None if it is
+
+
+class GLMSolver:
+    """A solver for a sequence of penalties, each started from the last solution.
+
+    `point` lies in the coordinates of `objective`, and a solve may replace both.
+    """
+
+    def __init__(self, objective: GLMObjective, point: Point) -> None:
+        self.objective, self.point = objective, point
+        self._working_sets = WorkingSets()
+
+    def set_penalty(self, l1: Array, l2: Array) -> None:
+        objective = self.objective.with_penalty(l1, l2)
+        self.objective, self.point = objective, objective.repenalised(self.point, self.objective)
+
+    def newton(self, rule: StoppingRule, max_iter: int, advance: Advance) -> GLMSolution:
+        """Minimise by Newton's method."""
+        solution = self._run(self._newton_steps(rule), rule, max_iter, advance)
+        if not solution.warning:
+            self.point = _polished(self.objective, self.point, rule.newton_step)
+        return solution
+
+    def gradient_descent(
+        self, rate: float | None, rule: StoppingRule, max_iter: int, advance: Advance
+    ) -> GLMSolution:
+        """Minimise by gradient descent, at a fixed `rate` or at one that adapts."""
+        return self._run(_gradient_steps(self.objective, self.point, rate), rule, max_iter, advance)
+
+    def _run(
+        self, steps: Iterator[Iterate], rule: StoppingRule, max_iter: int, advance: Advance
+    ) -> GLMSolution:
+        curve, warning = [], None
+        for step in steps:
+            curve.append(step.point.value)
+            advance(loss=step.point.value)
+            if rule.ends_at(step, is_last=step.round > max_iter):
+                break
+            if step.round > max_iter:
+                warning = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
+                break
+        else:
+            if not rule.ends_at(step._replace(remaining=0.0), is_last=True):
+                warning = rule.stall_warning(step.objective.data)
+        self.objective, self.point = step.objective, step.point
+        return GLMSolution(rule.gap, min(step.round, max_iter), curve, rule.warning or warning)
+
+    def _newton_steps(self, rule: StoppingRule) -> Iterator[Iterate]:
+        """Yield the iterates of plain rounds, then of safeguarded ones if the fit is not done.
+
+        The switch comes when the rounds stall, level off, exceed `MAX_ROUNDS` or underestimate the
+        distance from the minimum. Far rows are moved towards the rest at the same time.
+        """
+        steps, is_safeguarded = (
+            self._working_sets.steps(self.objective, self.point, rule.tol),
+            False,
+        )
+        while True:
+            has_stalled = rule.estimate_failed = False
+            values: dict[int, float] = {}  # at the start of each round
+            for step in steps:
+                yield step
+                value = values.setdefault(step.round, step.point.value)
+                on_plateau = values.get(step.round - 2, np.inf) - value < PLATEAU * value
+                if rule.estimate_failed or on_plateau or len(values) > MAX_ROUNDS:
+                    break
+            else:
+                has_stalled = True
+            shrunk = shrink_far_rows(step.objective, step.point)
+            if has_stalled and is_safeguarded and not shrunk:
+                return
+            self._working_sets, is_safeguarded = WorkingSets(), True  # the coordinates will change
+            objective, point = shrunk or (step.objective, step.point)
+            steps = newton_steps(objective, point, KeptHessian(), step.round + 1, is_safeguarded)
+
+
+def _gradient_steps(
+    objective: GLMObjective, point: Point, fixed_rate: float | None
+) -> Iterator[Iterate]:
+    """Yield the iterates of proximal gradient descent, on columns scaled to unit variance."""
+    varies, diagonal = objective.norms > 0, objective.inverse_diagonal()
+    scale, rate = varies / np.where(varies, objective.norms**2, 1), fixed_rate or 1.0
+    for number in count(1):
+        pseudo_gradient = objective.pseudo_gradient(point)
+        yield Iterate(objective, point, number, inner(pseudo_gradient * diagonal, pseudo_gradient))
+        while True:
+            theta = point.theta - rate * scale * (point.gradient - objective.l2 * point.theta)
+            theta -= theta.clip(-rate * scale * objective.l1, rate * scale * objective.l1)
+            found = objective.at(theta / (1 + rate * scale * objective.l2))
+            moved = (found.theta - point.theta) * objective.norms
+            if fixed_rate or found.value <= point.value - inner(moved, moved) / (2 * rate):
+                break
+            if (rate := rate / 2) < ROUNDING:
+                return
+        if not np.isfinite(found.value):
+            return
+        point, rate = found, fixed_rate or RATE_GROWTH * rate
+
+
+def _polished(objective: GLMObjective, point: Point, step: Array | None) -> Point:
+    """Return the point after one more Newton step, if that step is known or cheap.
+
+    Near the minimum, the step doubles the number of correct digits.
+    """
+    free, n_coupled = np.flatnonzero(objective.norms), objective.n_scores
+    if not (objective.is_smooth and len(free)):
+        return point
+    if step is None:
+        if objective.hessian_cost(free, n_coupled) > NEGLIGIBLE_COST:
+            return point
+        step = -inverse_hessian(objective, point.theta, n_coupled)(point.gradient)
+    found = objective.at(point.theta + (step - step.mean(0) if n_coupled > 1 else step))
+    return found if found.value <= point.value + objective.rounding(point) else point

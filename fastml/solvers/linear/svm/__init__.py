@@ -1,0 +1,11 @@
+"""Linear support vector machines, one class against the rest, with a penalised intercept.
+
+`fit.choose_route` picks one of three methods:
+
+* "dual" is coordinate descent on the dual (`dual_descent.py`). It takes an L2 penalty without
+  penalty weights, on a sparse table of over 500 columns that is wide or whose rows are short for C.
+  The classes run side by side. With the squared hinge it hands on to "newton" if it proves slow.
+* "newton" is the solver of `glm`, and takes the squared hinge in all other cases.
+* "smo" takes the plain hinge in all other cases. That solver has a free intercept, so it gets each
+  row twice, the second time negated and in the other class. By symmetry the intercept is then zero.
+"""

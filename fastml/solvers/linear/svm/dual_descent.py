@@ -1,0 +1,135 @@
+"""Coordinate descent on the dual of a linear support vector machine (Hsieh and others, 2008).
+
+Each sweep visits, in a new random order, the rows that do not rest firmly on a bound. The margins
+that it sees estimate the duality gap. Only the gap from a pass over all rows ends a fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml._backend import kernels
+from fastml._layouts.sparse import Compressed
+from fastml._linalg.design_rows import EMPTY, SPARSE_TASK
+from fastml._linalg.matmul import dot
+from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
+from fastml._typing import Array, Matrix
+
+CALL_VALUES = 1 << 22  # stored values that one call of a kernel reads
+GAP_INTERVAL = 10  # sweeps over all rows, or their work, after which resting rows are checked again
+
+
+class SparseSamples(NamedTuple):
+    """Rows whose indices are distinct but in any order, and their squared norms."""
+
+    X: Compressed
+    squares: Array
+
+
+class DualFit(NamedTuple):
+    """The weights, with the constant column's last, and the sweeps that gave them."""
+
+    weights: Array
+    sweeps: int
+    converged: bool
+
+
+def sparse_samples(X: Matrix) -> SparseSamples:
+    """Check a sparse table. To sort its indices would take as long as several sweeps."""
+    if X.format == "csr" and X.dtype in (np.float32, np.float64) and X.nnz:
+        _checks.sparse_indices("X", X)
+        indices = np.ascontiguousarray(X.indices, np.int32 if X.indices.itemsize <= 4 else np.int64)
+        parts = np.ascontiguousarray(X.data), indices, X.indptr.astype(np.int64)
+        if found := _with_norms(Compressed(*parts, X.shape[1])):
+            return found
+    if found := _with_norms(_checks.compressed("X", X)):
+        return found
+    raise ValueError("X is too large: its squares overflow float64.")
+
+
+def _with_norms(X: Compressed) -> SparseSamples | None:
+    """Return the rows with their norms, or None if an index repeats or a norm is not finite."""
+    squares = np.empty(X.shape[0])
+
+    def fill(span: slice) -> bool:
+        last_row = np.full(X.width, -1, np.intp)
+        return kernels.linear.dual_descent.squared_norms(X.lines(span), last_row, squares[span])
+
+    tasks = even_spans(np.diff(X.indptr), max(2 * SPARSE_TASK, 4 * X.width))
+    is_valid = all(run_tasks(fill, tasks)) and np.isfinite(squares).all()
+    return SparseSamples(X, squares) if is_valid else None
+
+
+class DualDescent:
+    """Minimises |w|^2 / 2 + sum(costs * loss), where the loss is the hinge or its square."""
+
+    def __init__(
+        self, samples: SparseSamples, signs: Array, costs: Array, constant: float, is_squared: bool
+    ) -> None:
+        self.X, self.signs, self.costs, self.constant = samples.X, signs, costs, constant
+        self.squares, self.is_squared = samples.squares + constant**2, is_squared
+        self.ridges = np.divide(is_squared / 2, costs, out=np.zeros(len(costs)), where=costs > 0)
+        self.bounds = np.where(costs > 0, np.inf, 0) if is_squared else costs
+        self.duals, self.margins = np.zeros((2, len(costs)))
+        self.weights = np.zeros(self.X.width + 1)
+
+    def run(self, tol: float, max_sweeps: int, max_work: float) -> DualFit:
+        """Descend to a relative gap of `tol`, within so many sweeps and so many rows' visits."""
+        random, n_rows = np.random.default_rng(0), len(self.costs)
+        rows, work, checked_at, last = np.flatnonzero(self.costs), 0, 0, 0.0
+        for sweep in range(1, max_sweeps + 1):
+            before = self.duals.copy()
+            self._sweep(random.permutation(rows))
+            work += len(rows)
+            gap, value = self._gap(before), self._dual_value()
+            # The margins date from half a sweep ago, on average, and the gap has fallen since.
+            expected, last = gap * min(gap / last, 1) ** 0.5 if last > 0 else gap, gap
+            is_last = sweep == max_sweeps or work >= max_work
+            if expected <= tol * value or work - checked_at >= GAP_INTERVAL * n_rows or is_last:
+                self._measure_margins()
+                if (is_done := self._gap(self.duals) <= tol * value) or is_last:
+                    return DualFit(self.weights, sweep, is_done)
+                checked_at = work
+            rows = self._moving_rows()
+        return DualFit(self.weights, 0, False)
+
+    def _sweep(self, order: Array) -> None:
+        X = self.X
+        for span in spans(len(order), CALL_VALUES * len(self.costs) // (len(X.data) + 1) + 1):
+            checkpoint()
+            kernels.linear.dual_descent.sweep_rows(
+                *(X, order[span], self.signs, self.squares, self.ridges, self.bounds),
+                *(self.constant, self.duals, self.margins, self.weights),
+            )
+
+    def _measure_margins(self) -> None:
+        margins, zeros = self.margins, np.zeros(len(self.margins))
+
+        def fill(span: slice) -> None:
+            kernels.linalg.design_matrix.sparse_correlations(
+                self.X.lines(span), zeros[span], self.weights, margins[span], EMPTY
+            )
+
+        run_tasks(fill, even_spans(np.diff(self.X.indptr), SPARSE_TASK))
+        margins += self.constant * self.weights[-1]
+        margins *= self.signs
+
+    def _gap(self, duals: Array) -> float:
+        """Return the sum of the rows' Fenchel-Young gaps between these duals and the margins."""
+        slack = 1 - self.margins
+        losses = slack.clip(0) ** (1 + self.is_squared)
+        return float((self.costs * losses + duals * (self.ridges * duals / 2 - slack)).sum())
+
+    def _dual_value(self) -> float:
+        gain = dot(self.duals, 1 - self.ridges * self.duals / 2)
+        return gain - dot(self.weights, self.weights) / 2
+
+    def _moving_rows(self) -> Array:
+        """Return the rows that a change as large as the worst violation could take off a bound."""
+        slopes = self.margins - 1 + self.ridges * self.duals
+        is_low, is_high = self.duals == 0, self.duals == self.bounds
+        reach_up = slopes.max(where=~is_low, initial=0)
+        reach_down = slopes.min(where=~is_high, initial=0)
+        is_resting = (is_low & (slopes > reach_up)) | (is_high & (slopes < reach_down))
+        return np.flatnonzero(~is_resting & (self.costs > 0))
