@@ -116,6 +116,19 @@ cdef inline int64_t screen_pair(Search* search, int64_t rows) noexcept nogil:
     return screen_rows(search, rows)
 
 
+cdef inline int64_t near_rows(Search* search, const float* limits) noexcept nogil:
+    cdef Py_ssize_t d = search.tree.d, other = search.cursor.other, first
+    cdef const float* queries = block(search, LEAF_ROWS)
+    cdef const float* box = search.tree.boxes + other // LEAF * 2 * d * LEAF + other % LEAF
+    cdef int64_t far = 0
+    cdef vec32 gaps
+    if d <= BOX_COLUMNS:
+        for first from 0 <= first < LEAF by LANES32:
+            gaps = box_gaps(search, queries + first, queries + first, box)
+            far |= bits32(less32(load32(limits + first), gaps)) << first
+    return ~far
+
+
 cdef inline int64_t screen_rows(Search* search, int64_t rows) noexcept nogil:
     if not rows:
         return 0
@@ -303,7 +316,7 @@ cdef inline int64_t screen_in(ScreenNorm* _, Search* search, int64_t rows) noexc
     cdef Py_ssize_t[BATCH] lanes
     cdef vec32[2 * BATCH] sums
     cdef vec32 outer = splat32(search.cursor.outer), front, back, value, nearest
-    cdef int64_t near_rows = 0, batch
+    cdef int64_t passed = 0, batch
     while rows:
         batch = rows
         for k in range(BATCH):
@@ -326,8 +339,8 @@ cdef inline int64_t screen_in(ScreenNorm* _, Search* search, int64_t rows) noexc
                 if bits32(less32(outer, nearest)) == LANE(LANES32) - 1:
                     break
             else:
-                near_rows |= batch ^ rows
+                passed |= batch ^ rows
             for k in range(BATCH):
                 store32(search.screened + lanes[k] * LEAF + first, sums[2 * k])
                 store32(search.screened + lanes[k] * LEAF + first + LANES32, sums[2 * k + 1])
-    return near_rows
+    return passed

@@ -136,6 +136,18 @@ def screen_pair(search: Search, rows: int) -> int:
 
 
 @inline
+def near_rows(search: Search, limits: Read) -> int:
+    """Return the rows of `leaf` whose own screening limits may reach the box of `other`."""
+    other, far = search.cursor[0].other, 0
+    if search.tree.tiles.shape[1] <= BOX_COLUMNS:
+        box = search.tree.boxes, other // LEAF * 2, other % LEAF
+        for first in range(0, LEAF, LANES32):
+            gaps = box_gaps(search.norm.screen, search.scratch, LEAF_ROWS, LEAF_ROWS, box, first)
+            far |= bits(gaps > load(limits, first)) << first
+    return ~far
+
+
+@inline
 def screen_rows(search: Search, rows: int) -> int:
     """Do as `screen_pair` does, without first testing the rows against the box of `other`.
 
@@ -320,7 +332,7 @@ def _screen_in(screen: int, queries: Read, rows: int, tile: Read, outer: float, 
 
     A batch of rows stops early once all its partial sums are above `outer`.
     """
-    near_rows, left = 0, rows
+    passed, left = 0, rows
     while left:
         second = left & (left - 1)
         third = second & (second - 1)
@@ -342,12 +354,12 @@ def _screen_in(screen: int, queries: Read, rows: int, tile: Read, outer: float, 
                 if not bits(~(nearest > outer)):
                     break
             else:
-                near_rows |= left ^ rest
+                passed |= left ^ rest
             for k in range(BATCH):
                 store(out, (lanes[k], first), sums[2 * k])
                 store(out, (lanes[k], first + LANES32), sums[2 * k + 1])
         left = rest
-    return near_rows
+    return passed
 
 
 @inline

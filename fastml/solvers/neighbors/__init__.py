@@ -23,6 +23,8 @@ euclidean_tiles, brute_euclidean
 brute_generic, long_rows, pairwise
     Scans, whose tiles span the table: for sparse rows and other metrics; for a few long rows; and
     for the squared distances that mean shift and spectral clustering need.
+nan_euclidean
+    Tiles of rows with missing values. Every query under that metric walks them, on no other route.
 knn, knn_products, radius, self_join
     The tree searches and reductions: for the k nearest rows, plain and screened; for those within
     a radius; and for a stored mask of a table's own pairs.
@@ -64,15 +66,25 @@ queries of n rows and d columns, let c = min(d^2 / 4, 2048) and w = m n (d + 64)
 """
 
 from fastml.solvers.neighbors.brute_generic import Scan, lookup, scanner
-from fastml.solvers.neighbors.engine import DistanceTile, for_each_tile
+from fastml.solvers.neighbors.duplicates import surplus_copies
+from fastml.solvers.neighbors.engine import (
+    DistanceTile,
+    PairwiseDistances,
+    block_pairs,
+    for_each_tile,
+    reduce_tiles,
+)
 from fastml.solvers.neighbors.index import Nearest, NeighborIndex
 from fastml.solvers.neighbors.kdtree import (
     build_tree,
     rows_except,
     run_search,
+    run_to_end,
+    screened_norm,
     searches,
     suits_tree,
 )
+from fastml.solvers.neighbors.knn import empty_heaps, neighbor_weights, sorted_lowest
 from fastml.solvers.neighbors.long_rows import has_few_long_rows, long_rows_scan
 from fastml.solvers.neighbors.metrics import (
     EUCLIDEAN,
@@ -85,12 +97,19 @@ from fastml.solvers.neighbors.metrics import (
     checked_table,
     dense_parts,
     is_graph,
+    simplest_metric,
     stored_diagonal,
     typical_difference,
+    typical_value,
     with_own_indices,
 )
+from fastml.solvers.neighbors.nan_euclidean import (
+    NanEuclideanDistances,
+    NanEuclideanTile,
+    as_panels,
+)
 from fastml.solvers.neighbors.pairwise import squared_distances
-from fastml.solvers.neighbors.points import as_points, row_lengths
+from fastml.solvers.neighbors.points import as_points, coordinates, dense_points, row_lengths
 from fastml.solvers.neighbors.radius import Neighborhoods, neighbor_summation
 from fastml.solvers.neighbors.routes import min_seconds
 from fastml.solvers.neighbors.self_join import self_join_scan, suits_self_join
@@ -101,17 +120,25 @@ __all__ = [
     "DistanceTile",
     "Metric",
     "MetricName",
+    "NanEuclideanDistances",
+    "NanEuclideanTile",
     "Nearest",
     "NeighborIndex",
     "Neighborhoods",
+    "PairwiseDistances",
     "Scan",
     "as_dense",
+    "as_panels",
     "as_points",
     "as_scipy",
+    "block_pairs",
     "build_tree",
     "checked_metric",
     "checked_table",
+    "coordinates",
     "dense_parts",
+    "dense_points",
+    "empty_heaps",
     "for_each_tile",
     "has_few_long_rows",
     "is_graph",
@@ -119,16 +146,24 @@ __all__ = [
     "lookup",
     "min_seconds",
     "neighbor_summation",
+    "neighbor_weights",
+    "reduce_tiles",
     "row_lengths",
     "rows_except",
     "run_search",
+    "run_to_end",
     "scanner",
+    "screened_norm",
     "searches",
     "self_join_scan",
+    "simplest_metric",
+    "sorted_lowest",
     "squared_distances",
     "stored_diagonal",
     "suits_self_join",
     "suits_tree",
+    "surplus_copies",
     "typical_difference",
+    "typical_value",
     "with_own_indices",
 ]

@@ -127,6 +127,19 @@ def for_each_tile(
     reduce_tiles(pairs, lambda _: _InPlace(update), queries, triangle=triangle)
 
 
+def block_pairs(blocks: list[slice]) -> list[list[tuple[slice, slice]]]:
+    """Return every pair of blocks once, each with itself too, in rounds of disjoint pairs.
+
+    This is the schedule of a round-robin tournament. The tasks of a round can add a symmetric
+    distance to the results of both its rows with no lock, and in an order that is fixed.
+    """
+    count = len(blocks)
+    return [
+        [(blocks[i], blocks[j]) for i in range(count) if i <= (j := (total - i) % count)]
+        for total in range(count)
+    ]
+
+
 def as_run(numbers: Array) -> slice | Array:
     """Return ascending numbers as a slice if they are consecutive, so that no row is copied."""
     start, stop = int(numbers[0]), int(numbers[-1]) + 1
