@@ -4,21 +4,18 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
-import sklearn
-from sklearn.model_selection import check_cv
 from sklearn.utils import check_scalar
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastml._base.estimator import atomic, threads_for
-from fastml._base.inputs import target
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
+from fastml.linear_model._cross_validated import CrossValidated
 from fastml.linear_model._paths import check_solver_options, enet_path, lasso_path
 from fastml.linear_model._products import check_products
-from fastml.solvers.linear import fit_lasso_cv
+from fastml.solvers.linear import ValidationCurve, fit_lasso_cv
 
 
-class _CrossValidated(LinearRegressor):
+class _CrossValidatedNet(CrossValidated, LinearRegressor):
     _report = "alpha_", "alphas_", "mse_path_", "dual_gap_", "n_iter_"
 
     def __init__(
@@ -38,6 +35,7 @@ class _CrossValidated(LinearRegressor):
         random_state: Seed = None,
         selection: str = "cyclic",
         penalty_weights: Any = None,
+        one_standard_error: bool = False,
     ) -> None:
         self.eps = eps
         self.alphas = alphas
@@ -53,9 +51,12 @@ class _CrossValidated(LinearRegressor):
         self.random_state = random_state
         self.selection = selection
         self.penalty_weights = penalty_weights
+        self.one_standard_error = one_standard_error
 
     @atomic
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: Matrix, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> Self:
         """Follow the path on each fold, and refit on all rows with the best penalty.
 
         Parameters
@@ -64,14 +65,16 @@ class _CrossValidated(LinearRegressor):
         y : array of shape (n_samples,)
         sample_weight : array of shape (n_samples,), optional
             Weighs both the fits and their errors.
+        groups : array of shape (n_samples,), optional
+            Each row's subject. No fold then has a subject on both sides.
         **params
-            For the splitter, such as `groups`, if scikit-learn's metadata routing is on.
+            For the splitter, if scikit-learn's metadata routing is on.
 
         Returns
         -------
         self
         """
-        for_splitter = self._splitter_params(sample_weight, params)
+        routed = self._routed(sample_weight, groups, params)
         X, y = self._regression_data(X, y, multi_output=False)
         check_solver_options(self.precompute, self.copy_X, self.selection, self.random_state)
         check_products(X, y, sample_weight, self.fit_intercept, self.precompute)
@@ -82,7 +85,7 @@ class _CrossValidated(LinearRegressor):
             found = fit_lasso_cv(
                 X,
                 y,
-                check_cv(self.cv).split(X, y, **for_splitter),
+                self._folds(X, y, routed),
                 self.alphas,
                 eps=self.eps,
                 l1_ratio=getattr(self, "l1_ratio", 1.0),
@@ -92,6 +95,7 @@ class _CrossValidated(LinearRegressor):
                 positive=self.positive,
                 tol=self.tol,
                 max_iter=self.max_iter,
+                one_standard_error=self.one_standard_error,
                 verbose=self.verbose,
             )
         several_grids = isinstance(self.alphas, Integral) and len(found.alphas) > 1
@@ -103,33 +107,16 @@ class _CrossValidated(LinearRegressor):
         self.dual_gap_, self.n_iter_ = found.best.dual_gap.item(), found.best.n_iter.item()
         return self
 
-    def get_metadata_routing(self) -> MetadataRouter:
-        """Describe how `fit` passes metadata on to the splitter.
-
-        Returns
-        -------
-        MetadataRouter
-        """
-        to_split = MethodMapping().add(caller="fit", callee="split")
-        router = MetadataRouter(owner=self).add_self_request(self)
-        return router.add(splitter=check_cv(self.cv), method_mapping=to_split)
-
-    def _splitter_params(self, sample_weight: Any, params: dict[str, Any]) -> Any:
-        if sklearn.get_config()["enable_metadata_routing"]:
-            routed = process_routing(self, "fit", sample_weight=sample_weight, **params)
-            found = dict(routed.splitter.split)
-            if found.get("groups") is not None:
-                found["groups"] = target("groups", found["groups"])
-            return found
-        if params:
-            raise ValueError(
-                f"Passing {', '.join(params)} to fit is only supported if "
-                "enable_metadata_routing=True: see sklearn.set_config."
-            )
-        return {}
+    def _validation_curve(self) -> tuple[ValidationCurve, str]:
+        grids = np.atleast_2d(self.alphas_)
+        n_ratios = np.size(getattr(self, "l1_ratio", 1))
+        errors = np.reshape(self.mse_path_, (n_ratios, grids.shape[1], -1))
+        which = int(errors.mean(-1).min(-1).argmin())
+        curve = ValidationCurve.of(grids[which % len(grids)], -errors[which])
+        return curve, "neg_mean_squared_error"
 
 
-class LassoCV(_CrossValidated):
+class LassoCV(_CrossValidatedNet):
     """The lasso, with the alpha whose mean squared error on held-out rows is least.
 
     Parameters
@@ -148,6 +135,8 @@ class LassoCV(_CrossValidated):
         As for `Lasso`.
     penalty_weights : array of shape (n_features,), optional
         As for `Lasso`.
+    one_standard_error : bool, default=False
+        Choose the largest alpha whose mean error is within one standard error of the least.
 
     Attributes
     ----------
@@ -174,7 +163,7 @@ class LassoCV(_CrossValidated):
     path = staticmethod(lasso_path)
 
 
-class ElasticNetCV(_CrossValidated):
+class ElasticNetCV(_CrossValidatedNet):
     """The elastic net, with the alpha and ratio whose squared error on held-out rows is least.
 
     Parameters
@@ -185,6 +174,9 @@ class ElasticNetCV(_CrossValidated):
         As for `LassoCV`.
     positive, random_state, selection, penalty_weights
         As for `ElasticNet`.
+    one_standard_error : bool, default=False
+        At the best ratio, choose the largest alpha whose mean error is within one standard error of
+        the least.
 
     Attributes
     ----------
@@ -229,6 +221,7 @@ class ElasticNetCV(_CrossValidated):
         random_state: Seed = None,
         selection: str = "cyclic",
         penalty_weights: Any = None,
+        one_standard_error: bool = False,
     ) -> None:
         super().__init__(
             eps=eps,
@@ -245,5 +238,6 @@ class ElasticNetCV(_CrossValidated):
             random_state=random_state,
             selection=selection,
             penalty_weights=penalty_weights,
+            one_standard_error=one_standard_error,
         )
         self.l1_ratio = l1_ratio

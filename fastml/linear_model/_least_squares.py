@@ -128,6 +128,8 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         The precision of those iterations.
     positive : bool, default=False
         Keep the coefficients from being negative.
+    penalty_weights : array of shape (n_features,), optional
+        Multiplies each feature's penalty; zero leaves a feature unpenalised.
 
     Attributes
     ----------
@@ -172,6 +174,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         solver: str = "auto",
         positive: bool = False,
         random_state: Seed = None,
+        penalty_weights: Any = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -181,6 +184,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
         self.solver = solver
         self.positive = positive
         self.random_state = random_state
+        self.penalty_weights = penalty_weights
 
     @atomic
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
@@ -205,6 +209,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
             y,
             self.alpha,
             sample_weight=sample_weight,
+            penalty_weights=self.penalty_weights,
             fit_intercept=self.fit_intercept,
             positive=self.positive,
             tol=self.tol,

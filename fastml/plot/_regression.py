@@ -1,6 +1,5 @@
 """Plots of regressions."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,68 +11,9 @@ from fastml._base.inputs.numeric import read_numbers
 from fastml._base.inputs.times import DURATIONS
 from fastml._typing import Matrix
 from fastml.inference import confidence_band
-from fastml.plot._axes import LETTER_INCHES, Axes, axes, column_names, escape_mathtext, scatter
+from fastml.plot._axes import Axes, axes, escape_mathtext, scatter
 
-NAMED_PATHS = 10  # as many as matplotlib has colours by default
 CURVE_POINTS = 400
-
-
-def lasso_path(
-    alphas: Any,
-    coefs: Any,
-    feature_names: Iterable[object] | None = None,
-    *,
-    chosen: float | None = None,
-    ax: Axes = None,
-) -> Axes:
-    """Draw each coefficient against the penalty. The first ten to enter are named.
-
-    Parameters
-    ----------
-    alphas : array of shape (n_alphas,)
-        The penalties of the path.
-    coefs : array of shape (n_features, n_alphas)
-        The coefficients, as `lasso_path` and `enet_path` of `fastml.linear_model` return them.
-    feature_names : sequence, optional
-        The name of each column; by default x0, x1, ...
-    chosen : float, optional
-        An alpha to mark, such as `LassoCV.alpha_`.
-    ax : matplotlib Axes, optional
-        The axes to draw on; by default, those of a new figure.
-
-    Returns
-    -------
-    matplotlib Axes
-        The axes that were drawn on.
-    """
-    alphas = _checks.array("alphas", alphas, (None,))
-    coefs = _checks.array("coefs", coefs, (None, len(alphas)))
-    names = column_names(None, len(coefs), feature_names)
-    if not (alphas > 0).any() or alphas.min() < 0:
-        raise ValueError("alphas must not be negative, nor all zero.")
-    chosen = None if chosen is None else _checks.real("chosen", chosen, 0)
-    descending = np.argsort(-alphas)
-    alphas, coefs = alphas[descending], coefs[:, descending]
-    used = np.flatnonzero(coefs.any(axis=1))
-    by_entry = used[np.argsort((coefs[used] != 0).argmax(axis=1), kind="stable")]
-    named, others = by_entry[:NAMED_PATHS], by_entry[NAMED_PATHS:]
-
-    labels = [names[j] for j in named]
-    ax = axes(ax, (6.7 + LETTER_INCHES * max(map(len, labels), default=0), 4.5))
-    ax.plot(alphas, coefs[others].T, color="0.8", linewidth=0.8)
-    lines = ax.plot(alphas, coefs[named].T)
-    ax.plot(alphas, np.zeros(len(alphas)), color="black", linewidth=0.8)
-    if chosen is not None:
-        lines.append(ax.axvline(chosen, color="black", linestyle="--", linewidth=1))
-        labels.append(f"alpha = {chosen:.3g}")
-    if alphas[-1] > 0:
-        ax.set_xscale("log")
-    else:
-        ax.set_xscale("symlog", linthresh=alphas[alphas > 0].min())
-    ax.xaxis.set_inverted(True)
-    ax.set(xlabel="alpha (the penalty falls to the right)", ylabel="coefficient")
-    ax.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    return ax
 
 
 def fitted_curve(

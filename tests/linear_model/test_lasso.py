@@ -76,7 +76,7 @@ def test_groups_reach_the_splitter_by_routing():
     X, y = linear_problem(30, 4)
     groups, model = np.arange(30) % 3, ours.LassoCV(alphas=4, cv=GroupKFold(3))
     with pytest.raises(ValueError, match="enable_metadata_routing"):
-        model.fit(X, y, groups=groups)
+        model.fit(X, y, subjects=groups)
     with sklearn.config_context(enable_metadata_routing=True):
         model.fit(X, y, groups=groups)
     listed = ours.LassoCV(alphas=4, cv=list(GroupKFold(3).split(X, y, groups))).fit(X, y)

@@ -1,10 +1,7 @@
-"""Choose the elastic net's alpha and ratio by cross-validation.
-
-A fold is the whole table with its other rows weighted zero, so X is never copied.
-"""
+"""Choose the elastic net's alpha and ratio by cross-validation."""
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +9,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import backend_for
-from fastml._layouts.sparse import Compressed
 from fastml._linalg.design_matrix import Regression, regression
-from fastml._linalg.matmul import product
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._runtime.threads import thread_count
@@ -34,9 +29,15 @@ from fastml.solvers.linear.lasso.fit import (
 from fastml.solvers.linear.lasso.fold_grams import HeldOutGrams, are_worth_sharing
 from fastml.solvers.linear.lasso.gram_cache import GramCache, gram_cache
 from fastml.solvers.linear.lasso.working_set import Solution, WorkingSetSolver, warn_if_unconverged
+from fastml.solvers.linear.validation import (
+    SCORED_VALUES,
+    ValidationCurve,
+    fold_weights,
+    row_scorer,
+)
 
-PARALLEL_SIZE = 1 << 20  # on fewer values a path is mostly Python, which threads only slow down
-SCORED_VALUES = 1 << 18  # values of held-out rows that are gathered at a time
+# With fewer values and a shorter side, a path is mostly Python, which threads only slow down.
+PARALLEL_SIZE, PARALLEL_SIDE = 1 << 20, 400
 
 
 class LassoCVResult(NamedTuple):
@@ -48,7 +49,7 @@ class LassoCVResult(NamedTuple):
     errors : ndarray of shape (n_ratios, n_alphas, n_folds)
         The mean squared errors on the held-out rows.
     alpha, l1_ratio : float
-        The pair with the lowest mean error.
+        The chosen pair.
     best : LassoResult
         The fit with that pair on all rows.
     """
@@ -74,6 +75,7 @@ def fit_lasso_cv(
     positive: bool = False,
     tol: float = 1e-4,
     max_iter: int = 1000,
+    one_standard_error: bool = False,
     verbose: int = 0,
 ) -> LassoCVResult:
     """Follow the path on each fold, and refit where the mean validation error is least.
@@ -86,6 +88,9 @@ def fit_lasso_cv(
         Row numbers or masks.
     l1_ratio : float or list of floats
         The shares of the L1 norm to try.
+    one_standard_error : bool
+        At the best ratio, refit at the largest alpha whose mean error is within one standard error
+        of the least.
     verbose : int
         If positive, show a progress bar.
 
@@ -97,6 +102,7 @@ def fit_lasso_cv(
     if not ratios:
         raise InvalidParameterError("l1_ratio must not be empty.")
     verbose = _checks.verbosity(verbose)
+    one_standard_error = _checks.boolean("one_standard_error", one_standard_error)
     if not sparse.issparse(X):  # the folds need all rows at once
         X = _checks.matrix("X", X, any_order=True, scan=False)
     data = regression(X, one_target(y), sample_weight, fit_intercept)
@@ -109,8 +115,9 @@ def fit_lasso_cv(
     with backend_for(data.pass_seconds * len(splits)):
         validation = _Validation(data, y, splits, settings, list(zip(grids, ratios, strict=True)))
         errors = validation.errors(verbose)
-        which, step = np.unravel_index(errors.mean(-1).argmin(), errors.shape[:2])
-        alpha = float(grids[which][step])
+        which = int(errors.mean(-1).min(-1).argmin())
+        curve = ValidationCurve.of(grids[which], -errors[which])
+        alpha = float(curve.alphas[curve.choice(one_standard_error)])
         solver = WorkingSetSolver(validation.cache(data, None, 1), 0)
         solution = settings.solve(solver, alpha, ratios[which])
     best = LassoResult._make(field[0] for field in lasso_result(data, [solver.coef], [solution]))
@@ -145,12 +152,13 @@ class _Validation:
         self._is_whole = GramCache(data).whole_is_cheaper(self.n_solves)
         self._held_out: HeldOutGrams | None = None
         if self._is_whole and are_worth_sharing(data, len(splits)):
-            tests = run_tasks(lambda split: _fold_weights(data, split[1]), splits)
+            tests = run_tasks(lambda split: self._side_weights(split[1]), splits)
             self._held_out = HeldOutGrams(data, tests)
 
     def errors(self, verbose: int) -> Array:
         """Return the error for each ratio, alpha and fold, and warn if a fit did not converge."""
-        at_once = 1 if self.data.size < PARALLEL_SIZE else thread_count()
+        is_large = self.data.size >= PARALLEL_SIZE or min(self.data.shape) >= PARALLEL_SIDE
+        at_once = thread_count() if is_large else 1
         errors, solutions = [], []
         with progress("Lasso folds", len(self.splits), verbose) as advance:
             for batch in spans(len(self.splits), at_once):
@@ -189,7 +197,10 @@ class _Validation:
 
     def _weights(self, split: tuple[Any, Any]) -> tuple[Array, Array]:
         train, test = split
-        return _fold_weights(self.data, train), _fold_weights(self.data, test)
+        return self._side_weights(train), self._side_weights(test)
+
+    def _side_weights(self, rows: Any) -> Array:
+        return fold_weights(self.data.weights, self.data.shape[0], rows)
 
     def _fold(self, weights: Array) -> Regression:
         data = self.data
@@ -211,53 +222,15 @@ class _Validation:
         return _Path(columns, coefs, solutions)
 
 
-def _fold_weights(data: Regression, rows: Any) -> Array:
-    """Return each row's weight times the number of times that it occurs in `rows`."""
-    if not len(rows):
-        raise ValueError("A fold has no rows to train on, or none to test on.")
-    try:
-        counts = np.bincount(np.arange(data.shape[0])[np.asarray(rows)], minlength=data.shape[0])
-    except IndexError as error:
-        raise ValueError(f"A fold does not index the rows of X: {error}") from error
-    weights = counts * (1.0 if data.weights is None else data.weights)
-    if not weights.any():
-        raise ValueError("A fold has no weight to train on, or none to test on.")
-    return np.asarray(weights)
-
-
 def _errors(fold: Regression, test: Array, path: _Path) -> Array:
     """Return the weighted mean squared error at each alpha of a path."""
-    scores, row_values = _scorer(fold, path.columns, path.coefs)
-    offsets, y = np.einsum("jk,j", path.coefs, fold.mean_offset[path.columns]), fold.all_rows.y
+    (scores, row_values), y = row_scorer(fold, path.columns, path.coefs), fold.all_rows.y
 
     def task(rows: Array) -> Array:
         residuals = scores(rows)
-        residuals -= offsets
         residuals -= y[rows]
         return np.asarray(np.einsum("ik,i->k", np.square(residuals, out=residuals), test[rows]))
 
     held_out = test.nonzero()[0]
     batches = (held_out[span] for span in spans(len(held_out), SCORED_VALUES // row_values + 1))
     return np.asarray(map_reduce(task, batches, operator.iadd) / test.sum())
-
-
-def _scorer(fold: Regression, columns: Array, coefs: Array) -> tuple[Callable[[Array], Array], int]:
-    """Return a function that gives (X - origin)[rows, columns] @ coefs, and its values per row."""
-    table, origin = fold.table, fold.origin[columns]
-    if not isinstance(table, Compressed):
-
-        def dense_scores(rows: Array) -> Array:
-            X = np.asarray(table[np.ix_(rows, columns)], order="C")
-            return product(X, coefs, column_origin=origin, in_task=True)
-
-        return dense_scores, sum(coefs.shape)
-    # A held-out row may lack a value that all the fold's rows have, so those are made dense.
-    by_row, moved = sparse.csc_array(table[:3], fold.shape)[:, columns].tocsr(), origin != 0
-    unmoved = coefs * ~moved[:, None]
-
-    def sparse_scores(rows: Array) -> Array:
-        X = by_row[rows]
-        dense = np.einsum("ij,jk", X[:, moved].toarray() - origin[moved], coefs[moved])
-        return np.asarray(X @ unmoved + dense)
-
-    return sparse_scores, coefs.shape[1] + int(moved.sum())

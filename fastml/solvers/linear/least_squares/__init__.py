@@ -2,7 +2,9 @@
 
 The methods are those of Björck, Numerical Methods for Least Squares Problems (1996). `fit.py` holds
 the entry point and the checks on huge values, `_linalg/factorisation.py` the direct methods, and
-`conjugate_gradients.py` the iterative one.
+`conjugate_gradients.py` the iterative one. `path.py` fits many alphas, on the linear systems of
+`systems.py` and the shared factorisations of `inverses.py`. `leave_one_out.py` gives their
+leave-one-out residuals, and `penalty_weights.py` factorises with a penalty for each column.
 
 `fit.choose_route` picks a route from the shape of X, which has n rows and d columns that vary:
 

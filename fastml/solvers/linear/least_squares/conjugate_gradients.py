@@ -24,15 +24,15 @@ MAX_RATIO = 100  # in the stopping test, values are capped at this multiple of t
 
 
 def solve_conjugate_gradients(
-    data: Regression, ridges: Array, tol: float, max_iter: int, advance: Advance
+    data: Regression, ridges: Array, weights: Array, tol: float, max_iter: int, advance: Advance
 ) -> LeastSquaresSolution:
-    """Solve for each target, and warn if one falls short."""
+    """Solve for each target, with the penalty `weights`, and warn if one falls short."""
     runs = [
-        _ConjugateGradients(data, target, ridge, tol)
+        _ConjugateGradients(data, target, ridge * weights, tol)
         for target, ridge in enumerate(ridges.tolist())
     ]
     for run in runs:
-        if not run.ridge:
+        if not run.is_penalised:
             run.descend(np.ones(data.shape[1]), min(MAX_PLAIN_STEPS, max_iter // 2), advance)
             if not run.converged() and np.count_nonzero(data.norms) > data.shape[0]:
                 warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
@@ -46,10 +46,13 @@ def solve_conjugate_gradients(
 class _ConjugateGradients:
     """The iteration for one target: its coefficients, residual and negative gradient."""
 
-    def __init__(self, data: Regression, target: int, ridge: float, tol: float) -> None:
+    def __init__(self, data: Regression, target: int, ridge: Array, tol: float) -> None:
         self.data, self.ridge, self.tol, self.steps = data, ridge, tol, 0
-        self.varies = data.norms > 0
-        self.inverse_diagonal = self.varies / np.where(self.varies, data.norms**2 + ridge, 1)
+        self.varies, self.is_penalised = data.norms > 0, bool(ridge.any())
+        self.free = np.flatnonzero(self.varies & (ridge == 0)) if self.is_penalised else slice(None)
+        self.inverse_ridge = np.divide(1, ridge, out=np.zeros(len(ridge)), where=ridge > 0)
+        diagonal = data.norms**2 + ridge * (1 + _tail(data.norms**2 * self.inverse_ridge, data))
+        self.inverse_diagonal = self.varies / np.where(self.varies, diagonal, 1)
         self.y = data.all_rows.y[:, target]
         self.coef, self.residual = np.zeros(data.shape[1]), self.y.copy()
         self.neg_gradient = data.y_correlations[target] * self.varies
@@ -65,7 +68,7 @@ class _ConjugateGradients:
             direction, previous = descent + slope / previous * direction, slope
             start = np.full((1, data.shape[0]), -data.offsets(direction))
             change = rows.add_scores(direction[None], start)[0]
-            curvature = self._mean_square(change) + self.ridge * dot(direction, direction)
+            curvature = self._mean_square(change) + dot(self.ridge * direction, direction)
             self.coef += slope / curvature * direction
             self.residual -= slope / curvature * change
             weighted = rows.weighted(self.residual)
@@ -75,7 +78,7 @@ class _ConjugateGradients:
             advance()
 
     def converged(self) -> bool:
-        """Test the duality gap against tol^2 of the objective, or without a ridge as LSQR does.
+        """Test the duality gap against tol^2 of the objective, and free columns as LSQR does.
 
         A few huge values would make any step look small, so the test must also pass without them.
         """
@@ -89,13 +92,14 @@ class _ConjugateGradients:
         data, rss = self.data, self._mean_square(size(self.residual))
         noise = (y_squares**0.5 + size(self.coef * norms).sum()) * norms + rss**0.5 * data.norms
         excess = (np.abs(self.neg_gradient) - ROUNDING * noise).clip(0)
-        if self.ridge:
+        if self.is_penalised:
             coef = size(self.coef)
-            objective = rss + self.ridge * dot(coef, coef)
-            return dot(excess, excess) <= self.tol**2 * self.ridge * objective
-        if data.shape[1] > data.shape[0] and rss <= self.tol**2 * y_spread:
+            objective = rss + dot(self.ridge * coef, coef)
+            if dot(excess * self.inverse_ridge, excess) > self.tol**2 * objective:
+                return False
+        elif data.shape[1] > data.shape[0] and rss <= self.tol**2 * y_spread:
             return True
-        excess /= np.where(self.varies, norms, 1)
+        excess = excess[self.free] / np.where(self.varies[self.free], norms[self.free], 1)
         return dot(excess, excess) <= self.tol**2 * rss
 
     @cached_property
@@ -111,6 +115,16 @@ class _ConjugateGradients:
 
     def _mean_square(self, values: Array) -> float:
         return dot(self.data.all_rows.weighted(values), values) / self.data.weight
+
+
+def _tail(squares: Array, data: Regression) -> float:
+    """Return the sum, for each row, of all but the largest n_rows of the columns' squares.
+
+    Together, the many small columns of a wide table act on the others like a further ridge. To
+    scale each by its own norm would only spread the eigenvalues that the ridge keeps equal.
+    """
+    n_rows, excess = data.shape[0], data.shape[1] - data.shape[0]
+    return float(np.partition(squares, excess)[:excess].sum()) / n_rows if excess > 0 else 0.0
 
 
 def _capped(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Least squares and ridge regression: minimise sum(weight (y - X w - b)^2) + alpha |w|^2.
+"""Least squares and ridge regression: minimise sum(weight (y - X w - b)^2) + alpha sum(p w^2).
 
 The route follows the table's shape and conditioning, and the answer does not: where columns are
 dependent it is the one of least norm. Conditioning and rank are judged on centred columns of unit
@@ -14,13 +14,15 @@ from fastml._backend import backend_for
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Regression, regression_blocks
 from fastml._linalg.factorisation import LeastSquaresSolution, solve_dual, solve_gram, solve_qr
-from fastml._runtime.progress import progress
+from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
 from fastml.solvers.linear.lasso.gram_cache import MAX_GRAM_COLUMNS, gram_cache
 from fastml.solvers.linear.lasso.working_set import WorkingSetSolver, warn_if_unconverged
 from fastml.solvers.linear.least_squares.conjugate_gradients import solve_conjugate_gradients
+from fastml.solvers.linear.least_squares.penalty_weights import solve_weighted
+from fastml.solvers.linear.least_squares.systems import DualSystem, PrimalSystem
 
 # A sparse table is factorised up to these sizes, which take about a second.
 MAX_SPARSE_COLUMNS, MAX_SPARSE_QR_WORK, MAX_DENSIFIED_VALUES = 1024, 1 << 34, 1 << 21
@@ -56,12 +58,22 @@ class LeastSquaresResult(NamedTuple):
     n_iter: Array | None
 
 
+class LeastSquaresSettings(NamedTuple):
+    """The checked options of a fit."""
+
+    penalty_weights: Array
+    positive: bool = False
+    tol: float = 1e-6
+    max_iter: int = DEFAULT_MAX_ITER
+
+
 def fit_least_squares(
     X: Matrix,
     y: Any,
     alpha: Any = 0.0,
     *,
     sample_weight: Any = None,
+    penalty_weights: Any = None,
     fit_intercept: bool = True,
     positive: bool = False,
     tol: float = 1e-6,
@@ -77,6 +89,8 @@ def fit_least_squares(
     alpha : float or array of shape (n_targets,)
         The weight of the squared norm beside the residual sum of squares.
     sample_weight : array of shape (n_rows,), optional
+    penalty_weights : array of shape (n_columns,), optional
+        Multiplies each column's penalty; zero leaves a column unpenalised.
     fit_intercept : bool
     positive : bool
         Keep the coefficients from being negative.
@@ -102,16 +116,10 @@ def fit_least_squares(
         _checks.check_memory(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
     data = Regression(blocks, centre)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
+    weights = checked_penalty_weights(penalty_weights, data.shape[1])
+    settings = LeastSquaresSettings(weights, positive, tol, max_iter)
     with backend_for(data.pass_seconds), progress("Least squares", None, verbose) as advance:
-        solved = None if positive else _factorised(data, ridges)
-        may_cancel = solved is None or _may_cancel(data, solved)
-        if may_cancel:
-            _check_resolved(data, MAX_NORM_RATIO)
-        if positive:  # coordinate descent works on the Gram matrix, which keeps half the digits
-            _check_resolved(data, MAX_NORM_RATIO**0.5, targets=False)
-            solved = _solve_nonnegative(data, ridges, tol, max_iter)
-        elif solved is None:
-            solved = solve_conjugate_gradients(data, ridges, tol, max_iter, advance)
+        solved, may_cancel = solve(data, ridges, settings, advance)
         advance()
     coef, rank, singular_values = data.cast_coefficients(solved.coef), None, None
     if solved.root is not None and not ridges.any():
@@ -127,6 +135,39 @@ def fit_least_squares(
     return LeastSquaresResult(
         coef[target], intercept[target], solved.method, rank, singular_values, solved.n_iter
     )
+
+
+def solve(
+    data: Regression,
+    ridges: Array,
+    settings: LeastSquaresSettings,
+    advance: Advance = lambda steps=1, **figures: None,
+) -> tuple[LeastSquaresSolution, bool]:
+    """Solve for each target at its ridge, and tell whether huge values may cancel in the fit."""
+    weights, positive, tol, max_iter = settings
+    penalised = weights[data.norms > 0]
+    ridges = ridges if penalised.any() or not len(penalised) else np.zeros(len(ridges))
+    if positive:
+        solved = None
+    elif ridges.any() and (penalised != 1).any():
+        solved = _factorised_with_weights(data, ridges, weights)
+    else:
+        solved = _factorised(data, ridges)
+    may_cancel = check_cancellation(data, solved)
+    if positive:  # coordinate descent works on the Gram matrix, which keeps half the digits
+        _check_resolved(data, MAX_NORM_RATIO**0.5, targets=False)
+        solved = _solve_nonnegative(data, ridges, settings)
+    elif solved is None:
+        solved = solve_conjugate_gradients(data, ridges, weights, tol, max_iter, advance)
+    return solved, may_cancel
+
+
+def check_cancellation(data: Regression, solved: LeastSquaresSolution | None) -> bool:
+    """Return whether huge values may cancel in a fit, and raise if that loses the other rows."""
+    may_cancel = solved is None or _may_cancel(data, solved)
+    if may_cancel:
+        _check_resolved(data, MAX_NORM_RATIO)
+    return may_cancel
 
 
 def choose_route(data: Regression, n_varying: int) -> str:
@@ -158,6 +199,16 @@ def _factorised(data: Regression, ridges: Array) -> LeastSquaresSolution | None:
         return solved
     too_big = data.is_sparse and n * d * data.shape[1] > MAX_SPARSE_QR_WORK
     return None if too_big else solve_qr(data, columns, ridges)
+
+
+def _factorised_with_weights(
+    data: Regression, ridges: Array, weights: Array
+) -> LeastSquaresSolution | None:
+    route = choose_route(data, int(np.count_nonzero(data.norms)))
+    if route == "sparse_cg":
+        return None
+    system = DualSystem(data, weights) if route == "dual" else PrimalSystem(data, weights)
+    return solve_weighted(system, ridges, weights, _factorised)
 
 
 def _may_cancel(data: Regression, solved: LeastSquaresSolution) -> bool:
@@ -192,12 +243,13 @@ def _check_resolved(data: Regression, ratio: float, *, targets: bool = True) -> 
 
 
 def _solve_nonnegative(
-    data: Regression, ridges: Array, tol: float, max_iter: int
+    data: Regression, ridges: Array, settings: LeastSquaresSettings
 ) -> LeastSquaresSolution:
+    weights, _, tol, max_iter = settings
     cache, zeros = gram_cache(data, len(ridges)), np.zeros(data.shape[1])
     solvers = [WorkingSetSolver(cache, target) for target in range(len(ridges))]
     solutions = [
-        solver.solve(ElasticNetPenalty(zeros, zeros + ridge, True), tol, max_iter)
+        solver.solve(ElasticNetPenalty(zeros, ridge * weights, True), tol, max_iter)
         for solver, ridge in zip(solvers, ridges, strict=True)
     ]
     warn_if_unconverged(solutions)
@@ -205,6 +257,15 @@ def _solve_nonnegative(
     return LeastSquaresSolution(
         np.array([solver.coef for solver in solvers]), "coordinate_descent", None, sweeps
     )
+
+
+def checked_penalty_weights(penalty_weights: Any, n_columns: int) -> Array:
+    if penalty_weights is None:
+        return np.ones(n_columns)
+    weights = _checks.array("penalty_weights", penalty_weights, (n_columns,))
+    if weights.min() < 0:
+        raise InvalidParameterError("penalty_weights must not be negative.")
+    return weights
 
 
 def _checked_alphas(alpha: Any, n_targets: int) -> Array:

@@ -1,0 +1,75 @@
+"""The state of ridge and logistic regression with a cross-validated penalty."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.linear_model import LogisticRegressionCV
+
+from fastml._sklearn.families.linear import HAS_ALPHA, LINE, _logistic_solver, exported_line
+from fastml._sklearn.parameters import defaults, is_same
+from fastml._sklearn.transfer import State, Transfer, as_numpy, shared, sharing
+
+RIDGE = "alpha_", "best_score_", "cv_results_"
+LOGISTIC = *LINE, "classes_", "coefs_paths_", "scores_", "n_iter_", "l1_ratio_", "l1_ratios_"
+
+
+def _exported_ridge(ours: Any, theirs: Any) -> State:
+    numbers = as_numpy(ours, "best_score_", *(() if theirs.cv is None else ("alpha_",)))
+    return shared(ours, *RIDGE) | exported_line(ours) | numbers
+
+
+def _exported_logistic(ours: Any, theirs: Any) -> State:
+    state = shared(ours, *LOGISTIC) | exported_line(ours)
+    if HAS_ALPHA:
+        chosen = "newton-cd-gram" if ours.l1_ratios_.any() else "lbfgs"
+        state["solver_"] = chosen if theirs.solver == "auto" else theirs.solver
+        return state | shared(ours, "alpha_", "alphas_") | {"_C_": ours.C_, "_Cs_": ours.Cs_}
+    if theirs.l1_ratios is None or is_same(theirs.l1_ratios, "warn"):
+        state["l1_ratios_"] = np.array([None])
+        if theirs.refit and np.ndim(ours.l1_ratio_):
+            state["l1_ratio_"] = np.full(len(ours.l1_ratio_), None)
+    return state | shared(ours, "C_", "Cs_")
+
+
+def _imported_logistic(theirs: Any, ours: Any) -> State:
+    state = shared(theirs, *LOGISTIC) | {"solver_": "newton"}
+    if HAS_ALPHA:
+        return state | shared(theirs, "alpha_", "alphas_") | {"C_": theirs._C_, "Cs_": theirs._Cs_}
+    if theirs.l1_ratios_[0] is None:
+        state["l1_ratios_"] = np.array([ratio := float(theirs.penalty == "l1")])
+        state["l1_ratio_"] = np.full(np.shape(theirs.C_), ratio)[()]
+    Cs = np.asarray(theirs.Cs_, np.float64)
+    return state | {"C_": theirs.C_, "Cs_": Cs, "alpha_": 1 / theirs.C_, "alphas_": 1 / Cs}
+
+
+def _their_logistic_words(ours: Any) -> State:
+    """Say the penalties in words that this release does not deprecate, with a solver for all."""
+    (alphas, Cs), ratios, theirs = ours._grid(), ours._ratios(), defaults(LogisticRegressionCV)
+    hardest = max(ratios, key=lambda ratio: (0 < ratio < 1, ratio))
+    solver, is_legacy = _logistic_solver(ours.solver, hardest, Cs.max()), ours._is_legacy()
+    words = {"penalty": "deprecated", "solver": solver, "dual": theirs["dual"], "alphas": 10}
+    words |= {"l1_ratios": tuple(ratios.tolist()), "scoring": ours._scoring()}
+    if HAS_ALPHA and (ours.refit or ours._averages_alphas):
+        words |= {"alphas": alphas, "Cs": "deprecated"}
+    else:
+        words["Cs"] = Cs
+    words["use_legacy_attributes"] = is_legacy or ("deprecated" if HAS_ALPHA else False)
+    if solver != "liblinear" or ours.intercept_scaling in (1, "deprecated"):
+        words["intercept_scaling"] = theirs["intercept_scaling"]
+    return words
+
+
+def _our_logistic_words(theirs: Any) -> State:
+    """Without a refit, the mean of the best Cs is wanted even if their number is the default."""
+    if theirs.refit or not isinstance(theirs.Cs, Integral):
+        return {}
+    return {"Cs": np.logspace(-4, 4, int(theirs.Cs))}
+
+
+TRANSFERS = {
+    "RidgeCV": Transfer(_exported_ridge, sharing(*LINE, *RIDGE)),
+    "LogisticRegressionCV": Transfer(
+        _exported_logistic, _imported_logistic, _their_logistic_words, _our_logistic_words
+    ),
+}
