@@ -177,7 +177,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self.coefs_paths_: Any = paths.fits if self.fit_intercept else paths.fits[..., :-1].copy()
         self.n_iter_, self.solver_ = paths.n_iters, "newton"
         if is_legacy:
-            vars(self).update(self._legacy_attributes())
+            self.__dict__.update(self._legacy_attributes())
         return self
 
     def score(self, X: Matrix, y: Any, sample_weight: Any = None, **score_params: Any) -> float:
@@ -221,9 +221,9 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         for number, (_, test) in enumerate(folds):
             rows = np.arange(len(problem.labels))[np.asarray(test)]
             score = self._fold_scorer(X, classes[problem.labels], rows, params)
-            for place in np.ndindex(scores.shape[1:]):
-                model = self._model(classes, *place, paths.fits[number][place])
-                scores[number][place] = score(model)
+            for ratio, step in np.ndindex(scores.shape[1:]):
+                model = self._model(classes, ratio, step, paths.fits[number, ratio, step])
+                scores[number, ratio, step] = score(model)
         return scores
 
     def _model(self, classes: Array, ratio: int, step: int, fit: Array) -> LogisticRegression:

@@ -74,7 +74,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
     Examples
     --------
     >>> from fastml.linear_model import RidgeCV
-    >>> X, y = [[0], [1], [2], [3], [4]], [0.1, 2.9, 1.2, 4.1, 3.7]
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 3, 1, 4, 3]
     >>> RidgeCV(alphas=[0.1, 3, 100]).fit(X, y).alpha_
     3.0
     """
@@ -133,7 +133,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
         problem = RidgeProblem.in_memory(
             X, y, sample_weight, self.penalty_weights, self.fit_intercept
         )
-        vars(self).pop("cv_results_", None)
+        self.__dict__.pop("cv_results_", None)
         if self.store_cv_results:
             _checks.check_memory("cv_results_", 8 * y.size * len(self.alphas_))
             self.cv_results_ = np.empty((*y.shape, len(self.alphas_)), problem.data.dtype)
@@ -184,11 +184,10 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
                 if scorer is None:
                     found[:, k] = self._row_scores(left, weights)
                     continue
-                pairs = zip((Y - left).T, Y.T, strict=True)
-                for place, (predicted, true) in enumerate(
-                    pairs if self.alpha_per_target else [((Y - left).reshape(y.shape), y)]
-                ):
-                    found[0, k, place] = scorer(_Echo(), predicted, true, **routed.for_scorer)
+                pairs = [((Y - left).reshape(y.shape), y)]
+                if self.alpha_per_target:
+                    pairs = list(zip((Y - left).T, Y.T, strict=True))
+                found[0, k] = [scorer(_Echo(), *pair, **routed.for_scorer) for pair in pairs]
         check_defined(found[:1], self._score_name(self._default_score), "y is constant")
         return found
 
@@ -202,7 +201,8 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
             means = errors.mean(0)
             errors -= means
         else:
-            count, means = np.count_nonzero(weights), np.einsum("ik,i", errors, weights) / n_rows
+            count = int(np.count_nonzero(weights))
+            means = np.einsum("ik,i", errors, weights) / n_rows
             errors -= means * (n_rows / weights.sum())
             errors *= weights[:, None]
         return -means, np.sqrt(np.einsum("ik,ik->k", errors, errors) * count / (count - 1)) / n_rows
@@ -264,7 +264,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
         return "neg_mean_squared_error" if self._has_default_cv else "r2"
 
     def _validation_curve(self) -> tuple[ValidationCurve, str]:
-        if np.ndim(getattr(self, "mean_scores_", None)) != 1:
+        if not hasattr(self, "mean_scores_") or self.mean_scores_.ndim != 1:
             raise ValueError(
                 "This RidgeCV has no single validation curve: it has an alpha for each target, or "
                 "scikit-learn fitted it."

@@ -79,7 +79,7 @@ class LogisticProblem:
     ) -> None:
         if sparse.issparse(X):
             _checks.compressed("X", X := _checks.canonical("X", X, "csc"), "column")
-        self.X = X if sparse.issparse(X) else _checks.matrix("X", X, any_order=True)
+        self.X: Matrix = X if sparse.issparse(X) else _checks.matrix("X", X, any_order=True)
         self.labels, self.classes, self.options = labels, classes, options
         self.weights = self.sample_weight = _checks.sample_weight(sample_weight, len(labels))
         if class_weight is not None:  # balanced on all rows, as in scikit-learn
