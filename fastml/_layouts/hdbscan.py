@@ -22,6 +22,15 @@ MERGE = np.dtype(
 )
 
 
+class DistanceLists(NamedTuple):
+    """For each of some queries, a radius that holds k rows, and the distances below it so far."""
+
+    values: Array  # (queries, capacity), in no order; there is always room for a leaf
+    counts: Array
+    radii: Array
+    k: int
+
+
 class BestEdges(NamedTuple):
     """For each row, the first-ranked edge that is known so far."""
 

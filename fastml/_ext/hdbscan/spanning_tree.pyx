@@ -5,8 +5,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.neighbors.distance cimport distance
 from fastml._ext.neighbors.dual_tree cimport (
-    ALL_LANES, POWER_WORK, near_rows, next_node, next_pair, prune_node, screen_rows,
-    screening_limits,
+    ALL_LANES, POWER_WORK, near_rows, next_node, next_pair, outer_limit, prune_node, screen_rows,
 )
 from fastml._ext.neighbors.layout cimport LEAF, Cursor, KDTree, Search, address, as_search
 from fastml._ext.simd cimport (
@@ -181,11 +180,6 @@ cdef inline double radius_of(Components* forest, Py_ssize_t row) noexcept nogil:
     return bound
 
 
-cdef inline float limit_of(Search* search, double radius) noexcept nogil:
-    cdef double magnitude = search.queries.magnitudes[search.cursor.leaf] + search.cursor.shift
-    return screening_limits(search, radius / search.tree.unit, magnitude).outer
-
-
 cdef inline void set_limits(
     Search* search, Components* forest, int64_t* active, float* limits
 ) noexcept nogil:
@@ -197,8 +191,9 @@ cdef inline void set_limits(
         rows &= rows - 1
         radius = radius_of(forest, leaf * LEAF + lane)
         active[leaf] &= ~(<int64_t>(radius < 0) << lane)
-        limits[lane], largest = limit_of(search, radius), max(largest, radius)
-    search.radii[leaf], search.cursor.outer = largest / search.tree.unit, limit_of(search, largest)
+        limits[lane], largest = outer_limit(search, radius), max(largest, radius)
+    search.radii[leaf] = largest / search.tree.unit
+    search.cursor.outer = outer_limit(search, largest)
 
 
 cdef inline int64_t candidates(
@@ -207,9 +202,10 @@ cdef inline int64_t candidates(
     cdef Py_ssize_t other = search.cursor.other, first
     cdef int32_t component = forest.of_rows[search.cursor.leaf * LEAF + lane]
     cdef double bound = forest.bounds[component]
+    cdef const float* screened = search.screened + lane * LEAF
     cdef int64_t far = 0
     for first from 0 <= first < LEAF by LANES32:
-        far |= bits32(less32(splat32(limit), load32(search.screened + lane * LEAF + first))) << first
+        far |= bits32(less32(splat32(limit), load32(screened + first))) << first
     for first from 0 <= first < LEAF by LANES64:
         far |= bits64(less64(splat64(bound), load64(forest.cores + other * LEAF + first))) << first
     return ~(far | lanes_in(forest.of_rows, other, component))
@@ -238,7 +234,7 @@ cdef inline bint improve(
             cursor.work -= POWER_WORK * (tree.d + 1)
             if offer(tree.order, &forest.edges, row, partner, weight, length):
                 lower_bounds(forest, row)
-                limits[lane], any_kept = limit_of(search, radius_of(forest, row)), True
+                limits[lane], any_kept = outer_limit(search, radius_of(forest, row)), True
                 columns &= candidates(search, forest, lane, limits[lane])
     return any_kept
 

@@ -184,6 +184,11 @@ cdef inline Limits screening_limits(Search* search, double radius, double magnit
     return Limits(inner, outer)
 
 
+cdef inline float outer_limit(Search* search, double radius) noexcept nogil:
+    cdef double magnitude = search.queries.magnitudes[search.cursor.leaf] + search.cursor.shift
+    return screening_limits(search, radius / search.tree.unit, magnitude).outer
+
+
 cdef inline float* block(Search* search, Py_ssize_t number) noexcept nogil:
     return search.scratch + number * search.tree.d * LEAF
 

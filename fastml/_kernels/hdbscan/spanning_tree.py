@@ -13,9 +13,9 @@ from fastml._kernels.neighbors.dual_tree import (
     near_rows,
     next_node,
     next_pair,
+    outer_limit,
     prune_node,
     screen_rows,
-    screening_limits,
 )
 from fastml._kernels.simd import LANES32, LANES64, bits, item, load, lowest_bit
 from fastml._layouts.hdbscan import MIXED, NO_PARTNER, BestEdges, Components
@@ -139,14 +139,6 @@ def _radius(components: Components, row: int) -> float:
     return float(bound)
 
 
-@inline
-def _limit(search: Search, radius: float) -> float:
-    """Return the screened distance above which a row is surely beyond a radius of `leaf`."""
-    cursor = search.cursor[0]
-    magnitude = item(search.queries.magnitudes, (cursor.query_group, cursor.leaf % LEAF))
-    return float(screening_limits(search, radius / search.tree.unit, magnitude + cursor.shift)[1])
-
-
 @helper
 def _set_limits(search: Search, components: Components, active: Write, limits: Write) -> None:
     """Bring the limits, the radius and the active rows of `leaf` up to date with the bounds."""
@@ -157,8 +149,11 @@ def _set_limits(search: Search, components: Components, active: Write, limits: W
         rows &= rows - 1
         radius = _radius(components, cursor.leaf * LEAF + lane)
         active[cursor.leaf] &= ~((radius < 0) << lane)
-        limits[lane], largest = _limit(search, radius), max(largest, radius)
-    search.radii[cursor.leaf], cursor.outer = largest / search.tree.unit, _limit(search, largest)
+        limits[lane], largest = outer_limit(search, radius), max(largest, radius)
+    search.radii[cursor.leaf], cursor.outer = (
+        largest / search.tree.unit,
+        outer_limit(search, largest),
+    )
 
 
 @inline
@@ -194,7 +189,7 @@ def _improve(
             cursor.work -= POWER_WORK * (tree.tiles.shape[1] + 1)
             if _offer(tree.order, components.edges, row, partner, weight, length):
                 _lower_bounds(components, row)
-                limits[lane], any_kept = _limit(search, _radius(components, row)), True
+                limits[lane], any_kept = outer_limit(search, _radius(components, row)), True
                 columns &= _candidates(search, components, lane, item(limits, lane))
     return any_kept
 

@@ -206,6 +206,17 @@ def screening_limits(search: Search, radius: float, magnitude: float) -> tuple[A
 
 
 @inline
+def outer_limit(search: Search, radius: float) -> float:
+    """Return the screened distance above which a pair with `leaf` is surely beyond `radius`.
+
+    The radius is in the unit of the table, not of the tree.
+    """
+    cursor = search.cursor[0]
+    magnitude = item(search.queries.magnitudes, (cursor.query_group, cursor.leaf % LEAF))
+    return float(screening_limits(search, radius / search.tree.unit, magnitude + cursor.shift)[1])
+
+
+@inline
 def _active_leaves(search: Search, active: Read) -> tuple[int, float]:
     """Return the leaves of `query_group` that still search, and the largest of their radii."""
     cursor = search.cursor[0]

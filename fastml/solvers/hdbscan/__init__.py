@@ -9,8 +9,10 @@ fit
     The definitions and the entry point. Begin here.
 inputs
     Rows with NaN or infinity, and the checks of precomputed distances.
-spanning_tree, boruvka
-    The ranking of edges, `choose_route`, and the routes "scan" and "graph"; the route "tree".
+spanning_tree
+    The ranking of edges, `choose_route`, and the routes.
+core_distances, boruvka
+    The two searches of a k-d tree.
 hierarchy
     The single-linkage tree, and its cut at one distance.
 selection
@@ -20,8 +22,6 @@ centres, predict
 
 Routes
 ------
-The core distances come from the neighbours' index, by its own routes. Then:
-
 "tree"
     Dense rows under a p-norm, the cosine or the haversine distance; above 128 columns, only if p
     is 1, 2 or infinite. Boruvka's algorithm runs on a k-d tree (March, Ram and Gray, 2010). In many
@@ -31,6 +31,8 @@ The core distances come from the neighbours' index, by its own routes. Then:
     A sparse precomputed matrix, by Kruskal's algorithm.
 "scan"
     All else, by Prim's algorithm on one thread. It measures one row against all at a time.
+
+The last two take their core distances from the neighbours' index.
 """
 
 from fastml.solvers.hdbscan.centres import cluster_centroids, cluster_medoids

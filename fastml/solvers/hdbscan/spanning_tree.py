@@ -17,6 +17,7 @@ from fastml._layouts.sparse import Compressed
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.hdbscan.boruvka import boruvka, no_edges
+from fastml.solvers.hdbscan.core_distances import kth_distances
 from fastml.solvers.hdbscan.hierarchy import Edges, joined, ranked
 from fastml.solvers.neighbors import (
     DenseOrCSR,
@@ -24,6 +25,7 @@ from fastml.solvers.neighbors import (
     NeighborIndex,
     as_dense,
     as_points,
+    as_scipy,
     build_tree,
     is_graph,
     rows_except,
@@ -42,24 +44,19 @@ def spanning_tree(
 
     `advance` counts the rows as their core distances are found, and then the edges.
     """
-    if isinstance(table, Compressed):
-        given = table.as_csr()
-    else:  # kernels read long rows a vector at a time, so they need C order
-        given = table = _checks.matrix("X", table, scan=False)
-    index = NeighborIndex(given, metric.name, metric.p, metric.options)
-    n, route = table.shape[0], choose_route(table, metric)
-    cores = index.kth_distances(min_samples) if min_samples > 1 else np.zeros(n)
-    advance(n)
+    route = choose_route(table, metric)
     with np.errstate(over="ignore"):
-        scaled = cores * alpha
-    if route == "tree":
-        edges = _by_tree(as_dense(table), metric, index, scaled, advance)
-    elif route == "graph":
-        edges = _by_graph(given, scaled, min_samples)
-        advance(n - 1)
-    else:
-        edges = _by_scan(table, metric, scaled, advance)
-    with np.errstate(over="ignore"):
+        if route == "tree":  # kernels read long rows a vector at a time, so they need C order
+            rows = _checks.matrix("X", as_dense(table), scan=False)
+            edges, cores = _by_tree(rows, metric, min_samples, alpha, advance)
+        else:
+            cores = _indexed_cores(table, metric, min_samples)
+            advance(len(cores))
+            if route == "graph":
+                edges = _by_graph(as_scipy(table), cores * alpha, min_samples)
+                advance(len(cores) - 1)
+            else:
+                edges = _by_scan(table, metric, cores * alpha, advance)
         return ranked(edges, edges.weights(cores, alpha))
 
 
@@ -70,31 +67,50 @@ def choose_route(table: DenseOrCSR, metric: Metric) -> str:
     return "graph" if is_graph(table, metric) else "scan"
 
 
+def _index(table: DenseOrCSR, metric: Metric) -> NeighborIndex:
+    given = table.as_csr() if isinstance(table, Compressed) else table
+    return NeighborIndex(given, metric.name, metric.p, metric.options)
+
+
+def _indexed_cores(table: DenseOrCSR, metric: Metric, k: int) -> Array:
+    return _index(table, metric).kth_distances(k) if k > 1 else np.zeros(table.shape[0])
+
+
 def _by_tree(
-    table: Array, metric: Metric, index: NeighborIndex, cores: Array, advance: Advance
-) -> Edges:
-    """Span the distinct rows by Boruvka's algorithm, and then attach the others.
+    table: Array, metric: Metric, k: int, alpha: float, advance: Advance
+) -> tuple[Edges, Array]:
+    """Span the distinct rows by Boruvka's algorithm, attach the others, and return the cores too.
 
     Copies of a row tie with each other, so a search could rule out none of them. Each one's
     first-ranked edge is that to the first copy, and it has no other edge in the tree.
     """
     n, (points, zero_rows) = len(table), as_points(table, metric)
-    copies, parts = np.setdiff1d(surplus_copies(points, 1), zero_rows), []
-    rows = rows_except(n, np.append(copies, zero_rows))
-    if len(rows):
-        unit = metric.unit(1 if metric.is_angular else typical_difference(table))
-        edges = boruvka(build_tree(points, rows, unit), metric, _chords(metric, cores), advance)
-        parts.append(edges._replace(lengths=metric.distances(edges.lengths)))
+    copies = firsts = np.setdiff1d(surplus_copies(points, 1), zero_rows, assume_unique=True)
     if len(copies):
-        firsts = index.nearest(table[copies], 1).rows[:, 0]
-        parts.append(Edges(firsts, copies, np.zeros(len(copies))))
-    advance(n - max(len(rows), 1))
+        firsts = _index(table, metric).nearest(table[copies], 1).rows[:, 0]
+    rows = rows_except(n, np.append(copies, zero_rows))
+    unit = metric.unit(1 if metric.is_angular else typical_difference(table))
+    tree = build_tree(points, rows, unit) if len(rows) else None
+    if tree is None or len(zero_rows) or k == 1:
+        cores = _indexed_cores(table, metric, k)
+    else:
+        cores, counted = np.empty(n), tree
+        if len(copies):  # up to k copies of a row count as neighbours
+            counted = build_tree(points, rows_except(n, surplus_copies(points, k)), unit)
+        cores[tree.order] = kth_distances(counted, tree, metric, k)
+        cores[copies] = cores[firsts]
+    advance(2 * n - max(len(rows), 1))
+
+    parts = [Edges(firsts, copies, np.zeros(len(copies)))]
+    if tree is not None:
+        edges = boruvka(tree, metric, _chords(metric, cores * alpha), advance)
+        parts.append(edges._replace(lengths=metric.distances(edges.lengths)))
     if not len(zero_rows):
-        return joined(parts)
+        return joined(parts), cores
     # Under the cosine such a row is at 1 from all, so the first can stand in for the others.
     others = np.delete(np.arange(n), zero_rows[0])
     parts.append(Edges(np.full(n - 1, zero_rows[0]), others, np.ones(n - 1)))
-    return _kruskal(joined(parts), cores)
+    return _kruskal(joined(parts), cores * alpha), cores
 
 
 def _chords(metric: Metric, distances: Array) -> Array:

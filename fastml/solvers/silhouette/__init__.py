@@ -15,8 +15,8 @@ panels
 Routes
 ------
 "centroids"
-    Dense rows under the cosine or the squared Euclidean distance. The sums follow from each
-    cluster's mean and its sum of squares, so no pair of rows is measured.
+    Dense rows under the cosine distance. The sums follow from each cluster's mean and its sum of
+    squares, so no pair of rows is measured.
 "panels"
     Dense rows under the Euclidean, Manhattan, Chebyshev or haversine distance. It takes a float64
     copy of X. Each pair is measured once if a sum for each row and cluster takes little memory, and

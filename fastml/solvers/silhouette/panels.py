@@ -66,7 +66,7 @@ def sum_by_panels(
     run_tasks(lambda block: reduce_block(block, sums[:, block]), blocks)
 
 
-def safe_scale(table: Array) -> float:
+def _safe_scale(table: Array) -> float:
     """Return a power of two that makes the values as large as sums of their squares allow.
 
     That leaves the most room below, so the squares of small differences do not underflow.
@@ -83,7 +83,7 @@ def _sorted_rows(
     order = np.pad(order, (0, -n % PANEL), "edge")
     _checks.check_memory("A float64 copy of X", 8 * d * len(order))
     panels = aligned_zeros((len(order) // PANEL, d, PANEL))
-    scale = 1 if are_chords else safe_scale(table)
+    scale = 1 if are_chords else _safe_scale(table)
 
     def pack(some: slice) -> None:
         block = coordinates(points, order[some.start * PANEL : some.stop * PANEL])

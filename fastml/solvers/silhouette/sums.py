@@ -29,9 +29,10 @@ from fastml.solvers.neighbors import (
     scanner,
     typical_value,
 )
-from fastml.solvers.silhouette.panels import TASK_SUMS, Reduce, safe_scale, sum_by_panels
+from fastml.solvers.silhouette.panels import TASK_SUMS, Reduce, sum_by_panels
 
-BLOCK_VALUES = 1 << 15  # the rows that stay in the cache while all centroids pass them
+BLOCK_VALUES = 1 << 16  # the rows that stay in the cache while all centroids pass them
+TASK_WORK = 1 << 25  # the differences from centroids that one task takes
 SCANNED_VALUES = 1 << 17  # the entries of a sparse matrix of distances that one task makes dense
 
 
@@ -70,7 +71,7 @@ def choose_route(table: DenseOrCSR, metric: Metric) -> str:
     """Return the name of a route. The package's docstring describes each."""
     if isinstance(table, Compressed):
         return "scan"
-    if metric.name in ("cosine", "sqeuclidean"):
+    if metric.name == "cosine":
         return "centroids"
     return "panels" if metric.p in (1, 2, math.inf) else "scan"
 
@@ -118,42 +119,41 @@ def _sum_by_centroids(
 ) -> None:
     """Use that the sum of w |x - y|^2 over a cluster is W |x - mean|^2 plus its sum of squares.
 
-    The cosine distance is half the squared distance of unit vectors. A row of zeros should be at 2
-    from every other in those terms, so each one in a pair adds 1.
+    The squared distance of unit vectors is twice their cosine distance. In those terms a row of
+    zeros should be at 2 from every other, so each one in a pair adds 1.
     """
+    from scipy.spatial.distance import cdist
+
     points, zero_rows = as_points(table, metric)
-    rows, is_zero = coordinates(points, np.s_[:]), np.zeros(len(table))
+    is_zero, sizes = np.zeros(len(table)), np.bincount(clusters.ravel())
     is_zero[zero_rows] = 1
-    if metric.name != "cosine":
-        rows *= safe_scale(rows)
-    members = np.split(
-        np.argsort(clusters, axis=1, kind="stable").ravel(),
-        np.bincount(clusters.ravel()).cumsum()[:-1],
-    )
+    members = np.split(clusters.argsort(kind="stable").ravel(), sizes.cumsum()[:-1])
+    step = BLOCK_VALUES // points.width + 1
 
-    def moments(some: Array) -> tuple[Array, Array, float, float]:
-        """Return a member, the mean's offset from it, the weight, and the sum of squares."""
-        offsets, own = rows[some] - rows[some[0]], weights[some]
-        mean = np.einsum("i,ij->j", own, offsets) / own.sum()
-        offsets -= mean
-        squares = np.einsum("ij,ij->i", offsets, offsets) + is_zero[some]
-        return rows[some[0]], mean, own.sum(), (own * squares).sum()
+    def moments(rows: Array) -> tuple[Array, float, float]:
+        """Return the mean, the weight and the sum of squares, which is 0 for copies of one row."""
+        blocks, weight = [rows[span] for span in spans(len(rows), step)], weights[rows].sum()
+        mean, offset, squares = coordinates(points, rows[:1]), np.zeros(points.width), 0.0
+        for block in blocks:
+            checkpoint()
+            offset += np.einsum("i,ij->j", weights[block], coordinates(points, block) - mean)
+        mean += offset / weight
+        for block in blocks:
+            checkpoint()
+            squares += (weights[block] * (squares_from(mean, block)[0] + is_zero[block])).sum()
+        return mean[0], weight, squares
 
-    centroids = run_tasks(moments, members)
+    def squares_from(means: Array, rows: Array | slice) -> Array:
+        return np.asarray(cdist(means, coordinates(points, rows), "sqeuclidean"))
+
+    means, totals, squares = map(np.array, zip(*run_tasks(moments, members), strict=True))
 
     def add(span: slice) -> None:
-        sums = np.empty((len(centroids), span.stop - span.start))
-        for line, (origin, mean, weight, squares) in zip(sums, centroids, strict=True):
-            checkpoint()
-            offsets = (
-                rows[span] - origin
-            )  # far from zero, the mean itself would be rounded coarsely
-            offsets -= mean
-            line[:] = (np.einsum("ij,ij->i", offsets, offsets) + is_zero[span]) * weight + squares
+        sums = (squares_from(means, span) + is_zero[span]) * totals[:, None] + squares[:, None]
         sums[clusters[:, span], np.arange(sums.shape[1])] -= 2 * weights[span] * is_zero[span]
         reduce(np.arange(span.start, span.stop), sums)
         advance(sums.shape[1])
 
     run_tasks(
-        add, spans(len(rows), min(BLOCK_VALUES // table.shape[1], TASK_SUMS // len(members)) + 1)
+        add, spans(len(table), min(step, TASK_WORK // means.size + 1, TASK_SUMS // len(means) + 1))
     )

@@ -65,6 +65,15 @@ def test_a_tree_of_many_groups(backend, d):
     np.testing.assert_allclose(found[:, 0], by_prim[:, 0], atol=1e-12)
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("k", [2, 40, 700, 2200])
+@pytest.mark.parametrize("values", [6, 50, 10_000])
+def test_core_distances_among_ties_and_copies(backend, rng, k, values):
+    X = rng.integers(values, size=(2200, 2)).astype(float)
+    cores = routes._by_tree(X, checked_metric("l2", None, None), k, 1, lambda *_: None)[1]
+    np.testing.assert_array_equal(cores[::9], np.sort(cdist(X[::9], X))[:, k - 1])
+
+
 @pytest.mark.parametrize("form", [np.asfortranarray, sparse.csr_array])
 @pytest.mark.parametrize(("alpha", "k"), [(1, 4), (1.7, 4), (0.6, 60)])
 @pytest.mark.parametrize(
@@ -126,11 +135,16 @@ def test_the_linkage_is_scipys_even_with_faulty_rows(backend):
     assert cut_linkage(found.linkage, 0.9, 1).tolist() == by_first_rows(
         fcluster(matrix, 0.9, "distance")
     )
-    selection = dict(min_cluster_size=8, max_cluster_size=None, cluster_selection_method="eom")
-    selection.update(cluster_selection_epsilon=0, allow_single_cluster=False)
-    np.testing.assert_array_equal(
-        cluster_radii(found.linkage, found.labels, **selection), found.radii
+    radii = cluster_radii(
+        found.linkage,
+        found.labels,
+        min_cluster_size=8,
+        max_cluster_size=None,
+        cluster_selection_method="eom",
+        cluster_selection_epsilon=0,
+        allow_single_cluster=False,
     )
+    np.testing.assert_array_equal(radii, found.radii)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "canberra"])

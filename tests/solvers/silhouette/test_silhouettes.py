@@ -58,7 +58,7 @@ def test_other_metrics(backend, rng):
     assert_right(found, nan_euclidean_distances(X), labels, 1e-8)
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean"])
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock"])
 @pytest.mark.parametrize("scale", [1, 2.0**-1000, 2.0**900])
 def test_tight_clusters_far_from_the_origin(backend, rng, metric, scale):
     X, labels = rng.normal(size=(120, 5)), np.arange(120)[None] // 30
