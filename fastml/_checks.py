@@ -14,6 +14,7 @@ from scipy import sparse
 from fastml._layouts.sparse import Compressed
 from fastml._runtime.memory import is_lazy, memory_limit
 from fastml._runtime.pool import run_tasks, spans
+from fastml._runtime.seeds import default_generator
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 
@@ -83,7 +84,7 @@ def random_state(seed: object) -> np.random.RandomState:
     if isinstance(seed, np.random.RandomState):
         return seed
     if seed is None:
-        return np.random.mtrand._rand
+        return default_generator()
     if isinstance(seed, Integral):
         return np.random.RandomState(integer("random_state", seed, 0, 2**32 - 1))
     raise InvalidParameterError(

@@ -51,6 +51,13 @@ class Estimator(Storable, AutoRequestMixin, BaseEstimator):
                 setattr(cls, name, naming_columns(method, 1))
         super().__init_subclass__(**options)
 
+    def _shared_parameters(self) -> dict[str, int]:
+        """Return the parameters in which candidates may differ and still share their work.
+
+        Each comes with the order in which to fit its values. `shared_work.py` has the protocol.
+        """
+        return {}
+
     def _training_data(self, X: Matrix, y: Any = NO_TARGET, **options: Any) -> Any:
         """Return x (and y, if given) as arrays, noting the columns. Solvers check the values."""
         if not _are_plain(X, y, options):

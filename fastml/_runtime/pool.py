@@ -43,6 +43,20 @@ def run_tasks(
     return results
 
 
+def run_long_tasks(
+    task: Callable[[Item], Result], items: Iterable[Item], *, at_once: int | None = None
+) -> list[Result]:
+    """Do as `run_tasks`, for tasks that start jobs of their own, such as whole fits.
+
+    Those jobs share the threads that have no task, so a few tasks still use every core.
+    """
+    return run_tasks(_LongTask(task), items, at_once=at_once)
+
+
+class _LongTask(partial[Result]):
+    """Marks a task whose nested jobs may use spare threads."""
+
+
 def map_reduce(
     task: Callable[[Item], Result],
     items: Iterable[Item],
@@ -111,8 +125,10 @@ def checkpoint() -> None:
     Only the main thread sees Ctrl-C. Starting a nested job is a checkpoint too.
     """
     job = _current_job.get()
-    if job is not None and job.error is not None:
-        raise CancelledError
+    while job is not None:
+        if job.error is not None:
+            raise CancelledError
+        job = job.parent
 
 
 def _run(
@@ -122,13 +138,21 @@ def _run(
     at_once: int | None,
 ) -> None:
     wanted = min(len(items), at_once or len(items))
-    if wanted > 1 and _current_job.get() is None and (allowed := thread_count()) > 1:
-        pool = _pool(os.getpid(), max(allowed, CORES))
-        _Job(task, items, absorb).run(pool, min(wanted, allowed))
+    if wanted > 1 and (allowed := _free_threads()) > 1:
+        _Job(task, items, absorb, allowed).run(min(wanted, allowed))
         return
     for item in items:
         checkpoint()
         absorb(task(item))
+
+
+def _free_threads() -> int:
+    """Return how many threads a job may use that starts here."""
+    job = _current_job.get()
+    if job is None:
+        return thread_count()
+    share = job.to_share // max(job.working, 1)
+    return min(share, thread_count()) if share > 1 else 1
 
 
 class _Job(Generic[Item, Result]):
@@ -139,16 +163,23 @@ class _Job(Generic[Item, Result]):
         task: Callable[[Item], Result],
         items: Sequence[Item],
         absorb: Callable[[Result], None],
+        allowed: int,
     ) -> None:
         self.task, self.absorb, self.settings = task, absorb, overrides()
+        self.parent = _current_job.get()
+        self.pool_size: int = self.parent.pool_size if self.parent else max(allowed, CORES)
+        self.to_share = allowed if isinstance(task, _LongTask) else 1  # threads, for nested jobs
+        self.working = 0  # the threads that have not run out of tasks
         self.waiting = deque(enumerate(items))  # unlike an iterator, safe to share without the GIL
         self.early: dict[int, Result] = {}  # results whose predecessors are still running
         self.absorbed = 0
         self.lock = threading.Lock()
         self.error: BaseException | None = None
 
-    def run(self, pool: ThreadPoolExecutor, threads: int) -> None:
+    def run(self, threads: int) -> None:
+        pool = _pool(os.getpid(), self.pool_size)
         helpers: list[Future[None]] = []
+        self.working = threads
         try:
             # The pool refuses work once the interpreter shuts down, or the system has no threads.
             # In the second case it may run the work all the same, so the futures are the job's own.
@@ -177,10 +208,13 @@ class _Job(Generic[Item, Result]):
     def work(self) -> None:
         _current_job.set(self)
         try:
-            while self.error is None:
+            while True:
+                checkpoint()
                 try:
                     index, item = self.waiting.popleft()
                 except IndexError:
+                    with self.lock:
+                        self.working -= 1
                     return
                 self.hand_over(index, self.task(item))
         except BaseException as error:

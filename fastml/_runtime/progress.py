@@ -10,11 +10,15 @@ class Advance(Protocol):
         """Count finished steps, and show the figures beside the bar."""
 
 
+def no_progress(steps: int = 1, **figures: float) -> None:
+    """Take the place of a bar that is not shown."""
+
+
 @contextmanager
 def progress(title: str, total: int | None, verbose: int) -> Iterator[Advance]:
     """Show a bar of `total` steps (None if unknown) on standard error, if `verbose`."""
     if not verbose:
-        yield lambda steps=1, **figures: None
+        yield no_progress
         return
 
     from tqdm.auto import tqdm

@@ -1,18 +1,19 @@
 """The cross-validated scores of subsets of the columns, on which every wrapper's search runs.
 
 The folds are drawn once, so all subsets are compared on the same folds, and no subset is scored
-twice. Each fit is one task for joblib. A task draws random numbers only from a seed that it is
-given, so no result depends on where it runs.
+twice. Each fit is one task for a `FitRunner`. A task draws random numbers only from a seed that it
+is given, so no result depends on where it runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_regressor
-from sklearn.utils.parallel import Parallel, delayed
 
 from fastml._base.inputs.tables import take_columns
+from fastml._crossval.parallel import fit_runner
 from fastml._crossval.scores import FoldScorer, is_constant
 from fastml._crossval.splits import Fold
 from fastml._crossval.study import Study
@@ -51,14 +52,15 @@ class SubsetScorer:
     """
 
     def __init__(
-        self, study: Study, names: list[Any], cv: Any, scoring: Any, parallel: Parallel
+        self, study: Study, names: list[Any], cv: Any, scoring: Any, n_jobs: int | None
     ) -> None:
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise InvalidParameterError(f"scoring must be one name or scorer; got {scoring!r}.")
-        self.study, self.names, self.parallel = study, names, parallel
+        self.study, self.names = study, names
         self.has_column_parameters = has_column_parameters(study.estimator)
         self.folds = study.folds(cv)
         self.scorer = FoldScorer(study.estimator, scoring, self._pooled_variance(scoring))
+        self.run = fit_runner([study.estimator], self.scorer.scorer, study.X, n_jobs)
         self.cache: dict[bytes, Array] = {}
 
     def scores(self, subsets: Sequence[Array] | Array) -> Array:
@@ -73,7 +75,7 @@ class SubsetScorer:
                 for subset in new.values()
                 for task in self.tasks(_score, subset, zip(self.folds))
             )
-            self._record(list(new), np.array(self.parallel(tasks), float).reshape(len(new), -1))
+            self._record(list(new), np.array(self.run(tasks), float).reshape(len(new), -1))
         return np.array([self.cache[key] for key in keys])
 
     def record(self, subset: Array, by_fold: Array) -> None:
@@ -83,7 +85,7 @@ class SubsetScorer:
     def tasks(
         self, function: Callable[..., Any], subset: Array, calls: Iterable[tuple[Any, ...]]
     ) -> Iterator[Any]:
-        """Return a joblib task for each tuple of arguments in `calls`.
+        """Return a task for each tuple of arguments in `calls`.
 
         A task runs `function(study, scorer, *arguments)` on a study of the subset's columns.
         """
@@ -93,7 +95,7 @@ class SubsetScorer:
             estimator = for_columns(estimator, ColumnSubset(self.names, kept, self.study.X))
         # Dask sends a large array to a worker just once, if it is an argument of its own.
         return (
-            delayed(_run)(function, self.scorer, each, subset, estimator, *data) for each in calls
+            partial(_run, function, self.scorer, each, subset, estimator, *data) for each in calls
         )
 
     def _pooled_variance(self, scoring: Any) -> float | None:

@@ -39,7 +39,7 @@ def in_each_fold(
         for subset, fold, seed in zip(subsets, engine.folds, seeds, strict=True)
         for task in engine.tasks(_score_and_rank, subset, [(fold, method, seed)])
     )
-    scores, importances = zip(*engine.parallel(tasks), strict=True)
+    scores, importances = zip(*engine.run(tasks), strict=True)
     return np.array(scores, float), importances
 
 
@@ -51,12 +51,12 @@ def on_all_rows(
     The source changes from "auto" to "permutation" if the model has no coefficient for each column.
     """
     if method.source != "permutation":
-        (found,) = engine.parallel(engine.tasks(_fit_importances, subset, [(method.source,)]))
+        (found,) = engine.run(engine.tasks(_fit_importances, subset, [(method.source,)]))
         if found is not None:
             return found, method.source
     calls = [(fold, method.n_repeats, seed) for fold, seed in zip(engine.folds, seeds, strict=True)]
     return _mean_importances(
-        engine.parallel(engine.tasks(_permutation_importances, subset, calls))
+        engine.run(engine.tasks(_permutation_importances, subset, calls))
     ), "permutation"
 
 

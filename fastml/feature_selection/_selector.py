@@ -14,7 +14,7 @@ from fastml._base.estimator import Estimator
 from fastml._base.inputs.frames import array_of, as_frame, has_only_numbers, is_frame, missing_in
 from fastml._base.inputs.numeric import read_numbers
 from fastml._base.inputs.tables import take_columns
-from fastml._base.sklearn_private import output_setting
+from fastml._sklearn.private import output_setting
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn
 

@@ -30,7 +30,7 @@ class SequentialSelector(_Wrapper):
     cv : int, splitter or iterable of (train, test), optional
         The default is five folds, stratified for a classifier.
     n_jobs : int, optional
-        The number of fits that joblib runs at once. No result depends on it.
+        The most fits at once, as in `model_selection.GridSearchCV`. No result depends on it.
     verbose : int, default=0
         Show a progress bar.
 

@@ -9,7 +9,6 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
-from sklearn.utils.parallel import Parallel
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
@@ -89,11 +88,8 @@ class _Wrapper(MetaEstimatorMixin, _Selector):
             groups = self.cv.groups  # an outer cross-validation has put them there
         study = Study.of(self.estimator, X, y, groups)
         names = list(getattr(self, "feature_names_in_", [None] * self.n_features_in_))
-        with (
-            Parallel(self.n_jobs) as parallel,
-            progress("steps", None, _checks.verbosity(self.verbose)) as advance,
-        ):
-            engine = SubsetScorer(study, names, self.cv, self.scoring, parallel)
+        with progress("steps", None, _checks.verbosity(self.verbose)) as advance:
+            engine = SubsetScorer(study, names, self.cv, self.scoring, self.n_jobs)
             subsets, best_step = self._search(engine, advance)
             means, stds = np.array(list(map(ScoreSummary.of, engine.scores(subsets)))).T.copy()
         if means[best_step] == -np.inf:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import fastml
-from fastml._runtime.pool import checkpoint, map_reduce, run_tasks
+from fastml._runtime.pool import checkpoint, map_reduce, run_long_tasks, run_tasks
 from tests.support.helpers import run_python
 
 
@@ -28,6 +28,36 @@ def test_tasks_run_together_and_merge_in_order():
         return [index]
 
     assert map_reduce(task, range(9), operator.add) == list(range(9))
+
+
+def test_long_tasks_share_the_spare_threads_for_their_own_jobs():
+    together = threading.Barrier(6, timeout=60)
+
+    def task(_):
+        return run_tasks(lambda _: (together.wait(), threading.get_ident())[1], range(3))
+
+    with fastml.config_context(n_threads=6):
+        first, second = run_long_tasks(task, range(2))
+    assert len({*first, *second}) == 6
+
+
+def test_a_failure_cancels_the_nested_jobs_of_other_long_tasks():
+    started, steps = threading.Event(), []
+
+    def step(index):
+        started.set()
+        steps.append(index)
+        time.sleep(0.002)
+
+    def task(index):
+        if index:
+            started.wait(60)
+            raise KeyError
+        run_tasks(step, range(50_000))
+
+    with fastml.config_context(n_threads=4), pytest.raises(KeyError):
+        run_long_tasks(task, range(2))
+    assert len(steps) < 50_000
 
 
 @pytest.mark.parametrize("count", [1, 2, 8, 9, 65, 600])

@@ -1,0 +1,299 @@
+"""The engine of the searches: fit every candidate on every fold, and score it.
+
+Within a fold, candidates form a tree. Those with the same first step of a pipeline share its fit
+and its output, and so on to the last step, where a family shares what its estimator offers.
+Held-out rows only ever meet fitted steps, and all that was shared is dropped with the fold.
+"""
+
+import copy
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+from joblib import effective_n_jobs
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+from fastml._base.inputs.tables import take_columns, take_rows
+from fastml._base.shared_work import Results, SharedWork, sharing
+from fastml._crossval.candidates import (
+    Candidate,
+    addressed_to,
+    groups_of,
+    is_skipped,
+    may_change_input,
+    shared_parameters,
+)
+from fastml._crossval.nested import keeping_subjects_apart
+from fastml._crossval.parallel import FitRunner, own_estimator
+from fastml._crossval.splits import Fold, n_rows_of
+from fastml._runtime.pool import checkpoint
+from fastml._runtime.progress import Advance, no_progress
+from fastml._sklearn.scorers import only_predicts, scores_several
+from fastml._typing import Array, Matrix
+from fastml.exceptions import warn
+
+Guard = Callable[[Any], Any]  # returns a table, or a copy of it
+
+
+class TrialSetup(NamedTuple):
+    """How each candidate is fitted and scored. The metadata may have an entry for each row."""
+
+    scorer: Any
+    fit_params: dict[str, Any]
+    score_params: dict[str, Any]
+    error_score: Any  # "raise", or the score of a fit or a scorer that fails
+    sides: tuple[str, ...] = ("test",)  # which rows are scored: "test" and perhaps "train"
+    keeps_models: bool = False
+
+
+class Trial(NamedTuple):
+    """One candidate's result on one fold. The first to need shared work is charged its time."""
+
+    scores: dict[str, Any]  # by side: a number, or a dict of several
+    fit_time: float
+    score_time: float = 0.0
+    fit_error: str | None = None  # the traceback of a fit that failed
+    model: Any = None
+
+
+def run_trials(
+    candidates: list[Candidate],
+    data: tuple[Matrix, Any, Array | None],
+    folds: list[Fold],
+    setup: TrialSetup,
+    runner: FitRunner,
+    advance: Advance = no_progress,
+) -> list[list[Trial]]:
+    """Return each candidate's trial on each fold. `data` is X, y and the rows' subjects."""
+    batches = _batches(candidates, len(folds), runner)
+    inside = runner.inside_task(), advance if runner.on_pool else no_progress
+    places = [(number, batch) for number in range(len(folds)) for batch in batches]
+    # Dask sends a large array to a worker just once, if it is an argument of its own.
+    calls = (partial(_try_batch, batch, folds[i], setup, *inside, *data) for i, batch in places)
+    results = runner(calls, None if runner.on_pool else lambda found: advance(len(found)))
+    trials = {
+        (number, fold): trial
+        for (fold, _), found in zip(places, results, strict=True)
+        for number, trial in found.items()
+    }
+    return [[trials[each.number, fold] for fold in range(len(folds))] for each in candidates]
+
+
+def _batches(candidates: list[Candidate], n_folds: int, runner: FitRunner) -> list[list[Candidate]]:
+    """Return the candidates that are fitted on one copy of a fold's rows, in one task."""
+    batches = [list(run) for _, run in groupby(sorted(candidates, key=_is_pairwise), _is_pairwise)]
+    if runner.on_pool:
+        return batches
+    groups = [group for batch in batches for group in groups_of(batch, 0)]
+    # Workers that would be idle fit a shared step again, which costs no time.
+    parts = max(1, effective_n_jobs(runner.n_jobs) // (n_folds * len(groups)))
+    return [group[first::parts] for group in groups for first in range(min(parts, len(group)))]
+
+
+def _is_pairwise(candidate: Candidate) -> bool:
+    return bool(get_tags(candidate.model).input_tags.pairwise)
+
+
+def _try_batch(
+    candidates: list[Candidate],
+    fold: Fold,
+    setup: TrialSetup,
+    runner: FitRunner,
+    advance: Advance,
+    X: Matrix,
+    y: Any,
+    groups: Array | None,
+) -> dict[int, Trial]:
+    n, rows = n_rows_of(X), {"train": fold.train, "test": fold.test}
+    tables = {side: take_rows(X, own) for side, own in rows.items()}
+    if _is_pairwise(candidates[0]):  # the columns stand for rows too
+        if getattr(X, "shape", None) != (n, n):
+            raise ValueError("X must be a square array, as the estimator takes precomputed values.")
+        tables = {side: take_columns(table, rows["train"]) for side, table in tables.items()}
+    run = _FoldRun(
+        setup._replace(fit_params=_on_rows(setup.fit_params, rows["train"], n)),
+        runner,
+        advance,
+        {side: None if y is None else take_rows(y, own) for side, own in rows.items()},
+        {side: _on_rows(setup.score_params, rows[side], n) for side in setup.sides},
+        None if groups is None else groups[rows["train"]],
+        _Stage(tables["train"], tables.__getitem__),
+        len(candidates) > 1,
+    )
+    return run.try_all(candidates, run.first_stage)
+
+
+def _on_rows(params: dict[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
+    """Return the metadata, with only these rows of each that has an entry for every row."""
+
+    def is_by_row(value: Any) -> bool:
+        is_sequence = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+        return is_sequence and n_rows_of(value) == n_rows
+
+    return {name: take_rows(x, rows) if is_by_row(x) else x for name, x in params.items()}
+
+
+@dataclass
+class _Stage:
+    """A fold's rows as they reach one step, after the fitted `steps` before it."""
+
+    X: Matrix  # to fit on
+    make_query: Callable[[str], Matrix]  # returns the rows of a side, to score on
+    steps: list[tuple[str | None, Any]] = field(default_factory=list)
+    results: Results = field(default_factory=Results)
+
+    def query(self, side: str) -> Matrix:
+        return self.results.once(("query", side), partial(self.make_query, side))
+
+
+@dataclass
+class _FoldRun:
+    """Fits and scores candidates on one fold."""
+
+    setup: TrialSetup
+    runner: FitRunner
+    advance: Advance
+    y: dict[str, Any]  # this and the next are by side
+    score_params: dict[str, dict[str, Any]]
+    groups: Array | None
+    first_stage: _Stage
+    shares_tables: bool
+
+    def try_all(self, candidates: list[Candidate], stage: _Stage) -> dict[int, Trial]:
+        """Return the trials of candidates whose earlier steps gave `stage`, by their numbers."""
+        depth = len(stage.steps)
+        is_last = depth == len(candidates[0].steps) - 1
+        attempt = partial(self._try_family, Results()) if is_last else self._try_from_step
+        found = self.runner(partial(attempt, each, stage) for each in groups_of(candidates, depth))
+        return {number: trial for trials in found for number, trial in trials.items()}
+
+    def _try_from_step(self, candidates: list[Candidate], stage: _Stage) -> dict[int, Trial]:
+        """Fit the step that these candidates have in common, and go on to their next steps."""
+        start = time.perf_counter()
+        try:
+            after = self._transformed(stage, *candidates[0].steps[len(stage.steps)][:2])
+        except Exception:
+            if self._must_raise():
+                raise
+            return {each.number: self._failure(each, start) for each in candidates}
+        each_time = (time.perf_counter() - start) / len(candidates)
+        trials = self.try_all(candidates, after).items()
+        return {key: one._replace(fit_time=one.fit_time + each_time) for key, one in trials}
+
+    def _transformed(self, stage: _Stage, name: str | None, step: Any) -> _Stage:
+        if is_skipped(step):
+            return _Stage(stage.X, stage.query, [*stage.steps, (name, step)])
+        step, guard = clone(step), self._guard(may_change_input(step))
+        X, y = guard(stage.X), guard(self.y["train"])
+        with keeping_subjects_apart(step, self.groups, self._fit_params(name)) as params:
+            if hasattr(step, "fit_transform"):
+                X = step.fit_transform(X, y, **params)
+            else:
+                X = step.fit(X, y, **params).transform(X)
+        steps = [*stage.steps, (name, step)]
+        return _Stage(X, lambda side: step.transform(guard(stage.query(side))), steps)
+
+    def _try_family(
+        self, of_all_families: Results, family: list[Candidate], stage: _Stage
+    ) -> dict[int, Trial]:
+        estimators = [candidate.steps[-1].estimator for candidate in family]
+        work: dict[str, SharedWork] = {}
+        if shared_parameters(estimators[0]):
+            own = list(map(own_estimator, estimators))
+            of_family = partial(SharedWork, type(own[0]), list(map(vars, own)))
+            work = {side: of_family(Results()) for side in self.setup.sides}
+            work["fit"] = of_family(of_all_families)
+        return {candidate.number: self._try(candidate, stage, work) for candidate in family}
+
+    def _try(self, candidate: Candidate, stage: _Stage, work: dict[str, SharedWork]) -> Trial:
+        """Fit a candidate's last step, and score it."""
+        checkpoint()
+        (name, last, _), start = candidate.steps[-1], time.perf_counter()
+        last, guard = clone(last), self._guard(may_change_input(last))
+        try:
+            with (
+                keeping_subjects_apart(last, self.groups, self._fit_params(name)) as params,
+                sharing(work.get("fit")),
+            ):
+                last.fit(*self._arguments("train", stage.X, guard), **params)
+        except Exception:
+            if self._must_raise():
+                raise
+            return self._failure(candidate, start)
+        fitted, model = time.perf_counter(), last
+        if name is not None:
+            model = copy.copy(candidate.model)
+            model.steps = [*stage.steps, (name, last)]
+        if only_predicts(self.setup.scorer):  # so the earlier steps' output can be shared too
+            score = partial(self._score, last, stage, guard, work)
+        else:
+            score = partial(self._score, model, self.first_stage, self._guard(True), {})
+        scores = {side: score(side) for side in self.setup.sides}
+        kept = model if self.setup.keeps_models else None
+        return self._done(Trial(scores, fitted - start, time.perf_counter() - fitted, None, kept))
+
+    def _score(
+        self, model: Any, stage: _Stage, guard: Guard, work: dict[str, SharedWork], side: str
+    ) -> Any:
+        scorer = self.setup.scorer
+        try:
+            arguments = self._arguments(side, stage.query(side), guard)
+            with sharing(work.get(side)):
+                score = scorer(model, *arguments, **self.score_params[side])
+        except Exception:
+            if self._must_raise():
+                raise
+            return self._failed_score(traceback.format_exc())
+        if not isinstance(score, dict):
+            return _checked_score(score, scorer)
+        return {
+            # scikit-learn's scorer of several metrics gives the traceback of one that failed.
+            name: self._failed_score(one)
+            if isinstance(one, str) and scores_several(scorer)
+            else _checked_score(one, name)
+            for name, one in score.items()
+        }
+
+    def _arguments(self, side: str, X: Matrix, guard: Guard) -> list[Any]:
+        return [guard(X)] if self.y[side] is None else [guard(X), guard(self.y[side])]
+
+    def _guard(self, may_write: bool) -> Guard:
+        """Return a function that copies a table if one candidate could spoil it for the next."""
+        return copy.deepcopy if may_write and self.shares_tables else lambda table: table
+
+    def _fit_params(self, step: str | None) -> dict[str, Any]:
+        return addressed_to(step, self.setup.fit_params)
+
+    def _must_raise(self) -> bool:
+        checkpoint()  # a fit that was cancelled has not failed
+        return isinstance(self.setup.error_score, str)
+
+    def _failure(self, candidate: Candidate, start: float) -> Trial:
+        scores = dict.fromkeys(self.setup.sides, self.setup.error_score)
+        kept = clone(candidate.model) if self.setup.keeps_models else None
+        seconds = time.perf_counter() - start
+        return self._done(Trial(scores, seconds, 0.0, traceback.format_exc(), kept))
+
+    def _failed_score(self, details: str) -> Any:
+        score = self.setup.error_score
+        warn(f"Scoring failed, so this candidate's score on this fold is {score}.\n{details}")
+        return score
+
+    def _done(self, trial: Trial) -> Trial:
+        self.advance()
+        return trial
+
+
+def _checked_score(score: Any, scorer: Any) -> Any:
+    if hasattr(score, "item") and np.size(score) == 1:
+        score = score.item()
+    if not isinstance(score, Number):
+        raise ValueError(f"scoring must return a number, but {scorer} returned {score!r}.")
+    return score
