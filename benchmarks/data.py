@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastml._typing import Array
+Array = np.ndarray  # not fastml's name for it, since a first run must time that import
 
 
 def clusters(n: int, d: int, k: int, spread: float, dtype: type = np.float64) -> Array:

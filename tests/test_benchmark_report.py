@@ -5,10 +5,13 @@ import subprocess
 import sys
 import time
 
+import joblib
 import numpy as np
 import pytest
 
+import fastml
 from benchmarks.case import Case
+from benchmarks.programs import PROGRAMS, prepared
 from benchmarks.report.isolated import Figure, measure
 from benchmarks.report.page import CHART, PAGE, write_page
 from benchmarks.report.results import Results
@@ -43,6 +46,17 @@ def test_a_bad_run_costs_only_its_figure(run, expected):
     assert measure(lambda: run, 1, 1) == (expected, None)
 
 
+@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_program_gives_about_the_same_figure_under_the_patch(name):
+    with joblib.parallel_config(backend="sequential"):
+        expected = prepared(name, 400, None)()
+    try:
+        assert prepared(name, 400, "fastml")() == pytest.approx(expected, abs=0.05)
+    finally:
+        fastml.unpatch_sklearn()
+
+
 def test_a_wrong_answer_is_marked():
     def check(_, answer, expected):
         assert answer == expected
@@ -62,6 +76,8 @@ def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
     first = {"cold": Figure(9, 8.0), "warm": Figure(9, 2.5), "auto": Figure(9, 0.5)}
     others = dict.fromkeys(["tenth", "one thread", "predict"], study(sklearn=Figure(9, 8.0, 1)))
     cases = {"won": {"fit": won}, "lost": {"fit": lost, "first call": first, **others}}
+    program = {"cython": Figure(9, 1.0), "sklearn": Figure(9, 9.0), "oneDAL": Figure(9, 4.0)}
+    cases |= {"tune": {"first run": program}, "lasso-a": {"fit": lost}, "lasso-b": {"fit": won}}
     times = {"quick": (0.01, 1), "even": (1.0, 16), "uneven": (2.0, 4)}
     scaling = {name: Scaling(t, 0.1, 0.02, [x, 2 * x]) for name, (t, x) in times.items()}
     results = Results("an abacus", ["make bench"], cases, {"broken": "MemoryError"}, scaling)
@@ -78,6 +94,9 @@ def test_the_page_names_losses_limits_and_wrong_answers(tmp_path):
         "8.00 s → 4.00 s (2.0x)",
         "| uneven | 2.00 s | 4.0x | 8.0x | 2.0% |",
         "| geometric mean |  | 8.0x | 16.0x |  |",
+        "| tune | 9 | 1.00 s | 9.00 s | 4.00 s | 9.0x | 4.0x |",
+        "| the fastest other library |  |  |  |  |  | 2.2x | 4.0x |",
+        "| scikit-learn |  |  |  |  |  | 4.5x | 9.0x |",
         "- broken could not be set up.",
         *(f"<!-- {section.__name__} -->" for section in SECTIONS),
     ]:

@@ -9,7 +9,9 @@ from pathlib import Path
 from benchmarks import peak
 from benchmarks.case import Case
 from benchmarks.cases import load_cases
+from benchmarks.programs import PROGRAMS
 from benchmarks.report import tables
+from benchmarks.report.first_runs import first_run
 from benchmarks.report.isolated import OWN_SECONDS, describe, measure
 from benchmarks.report.page import PAGE, write_page
 from benchmarks.report.results import Results, describe_machine
@@ -32,7 +34,7 @@ FAMILIES = (
     "rl-q-learning",
 )
 SCALED = "kmeans", "mixture", "dbscan", "tree", "forest", "svc", "svr", "lasso"  # on many cores
-LAST_START = 16 * 60  # seconds into the run
+LAST_START = 22 * 60  # seconds into the run
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:
@@ -49,7 +51,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     options.writes = trial or options.merge or not options.prefixes
     cases = load_cases()
     for prefix in options.prefixes:
-        if not any(name.startswith(prefix) for name in cases):
+        if not any(name.startswith(prefix) for name in [*cases, "programs"]):
             parser.error(f"no case starts with {prefix!r}; there are {', '.join(cases)}")
     if not 0 < options.scale <= 1:
         parser.error("--scale must be above 0 and at most 1")
@@ -59,6 +61,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         parser.error(f"{options.store} does not exist: measure everything first")
     prefixes = tuple(options.prefixes or (SIX if trial else [""]))
     options.cases = [case for name, case in cases.items() if name.startswith(prefixes)]
+    options.programs = list(PROGRAMS) if "programs".startswith(prefixes) else []
     return options
 
 
@@ -84,6 +87,10 @@ def run(results: Results, options: argparse.Namespace) -> None:
         except Exception as error:
             results.failures[case.name] = describe(error)
         done(case.name)
+    for name in options.programs:
+        study = first_run(name, int(options.scale * PROGRAMS[name].rows))
+        results.cases[name] = {"first run": study}
+        done(name)
     if not options.prefixes and options.scale == 1:
         results.peak = measure(lambda: peak.shares, 0, OWN_SECONDS, runs=1)[1]
     if options.writes and options.scale == 1:
@@ -107,7 +114,10 @@ def main(arguments: list[str]) -> int:
         write_page(results, options.folder)
         print(f"Wrote {options.folder / PAGE.name} from {options.store}.")
     else:
-        print(tables.fit(results), tables.reference(results, every_case=True), sep="\n\n")
+        if options.cases:
+            print(tables.fit(results), tables.reference(results, every_case=True), sep="\n\n")
+        if options.programs:
+            print(tables.programs(results))
     for name, why in results.failures.items():
         print(f"{name}: {why}")
     failed = bool(results.failures)

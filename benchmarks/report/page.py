@@ -11,6 +11,7 @@ from benchmarks.report.results import Results
 from benchmarks.report.tables import SECTIONS
 
 PAGE = Path(__file__).parents[2] / "docs" / "performance.md"
+README = PAGE.parents[1] / "README.md"  # which repeats the headline
 CHART = "performance.png"
 MARKED = re.compile(r"<!-- (\w+) -->\n.*?<!-- end -->", re.DOTALL)
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#d8d8d8"
@@ -18,11 +19,16 @@ BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#d8d8d8"
 
 def write_page(results: Results, folder: Path) -> None:
     sections = {section.__name__: section(results) for section in SECTIONS}
-    text = MARKED.sub(
-        lambda found: f"<!-- {found[1]} -->\n\n{sections[found[1]]}\n\n<!-- end -->",
-        PAGE.read_text(encoding="utf-8"),
-    )
-    (folder / PAGE.name).write_text(text, encoding="utf-8")
+
+    def filled(file: Path) -> str:
+        return MARKED.sub(
+            lambda found: f"<!-- {found[1]} -->\n\n{sections[found[1]]}\n\n<!-- end -->",
+            file.read_text(encoding="utf-8"),
+        )
+
+    (folder / PAGE.name).write_text(filled(PAGE), encoding="utf-8")
+    if folder == PAGE.parent:
+        README.write_text(filled(README), encoding="utf-8")
     chart(results).savefig(folder / CHART, dpi=110)
 
 

@@ -12,6 +12,14 @@ from benchmarks.report.studies import Study
 from benchmarks.scaling import CORES
 
 TITLES = {"numba": "Numba", "cython": "Cython", "sklearn": "scikit-learn", "reference": "NumPy"}
+CORE = {  # by the prefixes of their cases
+    "k-means": ("kmeans",),
+    "mixtures": ("mixture",),
+    "DBSCAN": ("dbscan",),
+    "trees": ("tree",),
+    "SVMs": ("svc", "svr"),
+    "lasso": ("lasso",),
+}
 THREE = (*OURS, "sklearn")
 MIN_SCALED_SECONDS = 0.1  # on one core; nobody waits for a shorter fit
 NOISE_MEGABYTES = 2  # thread stacks and the allocator move a peak by about so much
@@ -21,6 +29,40 @@ def machine(results: Results) -> str:
     commands = ", then ".join(f"`{command}`" for command in results.commands)
     return textwrap.fill(
         f"Measured by {commands} on {results.machine}.", 110, break_on_hyphens=False
+    )
+
+
+def headline(results: Results) -> str:
+    """Geometric means of the leads: of each core algorithm's fits, and of whole programs."""
+    fits = results.study("fit")
+    columns = {
+        title: [study for name, study in fits.items() if name.startswith(prefixes)]
+        for title, prefixes in CORE.items()
+    } | {"whole programs, first run": list(results.study("first run").values())}
+
+    def mean(studies: list[Study], over: Callable[[Study], str | None]) -> str:
+        leads = [ratio for study in studies if (ratio := lead(study, over(study)))]
+        return f"{geometric_mean(leads):.1f}x" if leads else ""
+
+    rivals = {"the fastest other library": rival, "scikit-learn": lambda _: "sklearn"}
+    return _table(
+        ["lead over", *columns],
+        ([name, *(mean(own, over) for own in columns.values())] for name, over in rivals.items()),
+    )
+
+
+def programs(results: Results) -> str:
+    header = "program", "rows", "fastml", "scikit-learn", "oneDAL"
+    return _table(
+        [*header, "lead over scikit-learn", "over the fastest"],
+        (
+            [
+                *_times(name, study, ("cython", "sklearn", "oneDAL")),
+                _lead(study, "sklearn"),
+                _lead(study, rival(study)),
+            ]
+            for name, study in results.study("first run").items()
+        ),
     )
 
 
@@ -140,7 +182,9 @@ def faults(results: Results) -> str:
 
 SECTIONS = (
     machine,
+    headline,
     losses,
+    programs,
     fit,
     faults,
     predict,
@@ -156,6 +200,7 @@ SECTIONS = (
 
 def _slower(results: Results) -> Iterator[list[str]]:
     titles = {"fit": "fit", "predict": "predict", "one thread": "fit on one core"}
+    titles["first run"] = "first run"
     for title, what in (titles | {"tenth": "fit of {} rows", "small": "fit of {} rows"}).items():
         for name, study in results.study(title).items():
             winner = rival(study)
