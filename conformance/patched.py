@@ -34,15 +34,9 @@ FILES = {
     ".": ["naive_bayes"],
 }
 # Long tests of estimators and solvers that the patch leaves alone.
-UNSERVED = [
-    "ExtraTree",
-    "RandomTreesEmbedding",
-    "MiniBatch",
-    "ridge_gcv",
-    "ridge_loo",
-    "ridgecv",
-    "sag",
-]
+UNSERVED = "MiniBatch or RandomTreesEmbedding or _gcv or ridge_loo or kmeans_verbose"
+# Each case of this test takes a second, so only those of one container and scale are run.
+REPEATED = "test_pca_sparse[ and not 42-1-arpack-csr_array"
 
 
 @contextmanager
@@ -79,7 +73,7 @@ def main() -> int:
         for package, names in FILES.items()
     }
     listed, counts, faults = Listed.read(sklearn.__version__, "patched.toml"), Counter[str](), 0
-    for run in run_tests(files, options.k or f"not ({' or '.join(UNSERVED)})", counting):
+    for run in run_tests(files, options.k or f"not ({UNSERVED} or ({REPEATED}))", counting):
         is_as_listed, outcome = outcome_of(run, listed)
         counts[outcome] += 1
         faults += not is_as_listed

@@ -10,6 +10,7 @@
 Until a call is served, nothing here imports NumPy, scikit-learn or an estimator.
 """
 
+import sys
 from collections.abc import Iterable
 
 from fastml._patch import switch, workers
@@ -50,3 +51,5 @@ def unpatch_sklearn() -> None:
     """Give scikit-learn its own code back, for every model, here and in workers."""
     switch.turn_off()
     workers.recall()
+    if (neighbors := sys.modules.get("fastml._patch.rules.neighbors")) is not None:
+        neighbors.add_trees()

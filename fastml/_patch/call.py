@@ -6,6 +6,7 @@ state as they are now, and nothing of it stays in scikit-learn's model.
 
 from collections.abc import Callable
 from importlib import import_module
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_array, validate_data
 
-from fastml._patch.listed import SERVED
+from fastml._patch.listed import SERVED, NothingToGain
 from fastml._runtime.locks import cached_property
 from fastml._sklearn import steps
 from fastml._sklearn.counterparts import Counterpart, counterpart
@@ -120,8 +121,8 @@ class Call:
         weights = self.arguments.get("sample_weight")
         if weights is None:
             return None
-        if np.ndim(weights) == 0:
-            raise UnsupportedOptionError("sample_weight is one number.")
+        if isinstance(weights, Real):
+            weights = np.full(self.X.shape[0], weights)
         return check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
 
     def compute(self, **changes: Any) -> Any:
@@ -172,11 +173,11 @@ def serve(
     with warnings_held() as call.warnings:
         try:
             result = call.run() if rule is None else rule(call)
-        except (AttributeError, KeyError) as gap:
+        except (AttributeError, LookupError) as gap:
             if model is None or (call.fits and not call.resumes):
                 raise
             # It was never fitted, or was put together by hand with what scikit-learn needs.
-            raise ValueError(f"Its fitted state is not whole: {gap}") from None
+            raise NothingToGain(f"Its fitted state is not whole: {gap}") from None
     for held in call.warnings:
         warn(*held)
     if call.fits:

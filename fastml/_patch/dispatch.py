@@ -13,11 +13,12 @@ from typing import Any
 
 from fastml._patch import report
 from fastml._patch.listed import SERVED, NothingToGain
+from fastml._sklearn import counterparts
 from fastml.exceptions import UnsupportedOptionError
 
 log = logging.getLogger("fastml")
 
-active: set[str] = set()  # the names that are served now
+active = counterparts.patched
 
 # After these, scikit-learn's code gives its own error, or an answer that fastml has not.
 REFUSALS = ValueError, TypeError, MemoryError, OverflowError
@@ -72,12 +73,14 @@ class Dispatcher:
 
     def _serve(self, name: str, model: Any, arguments: Any, options: dict[str, Any]) -> Any:
         label, start = name if model is None else f"{name}.{self.name}", perf_counter()
+        if SERVED[name].fits_folds:
+            return self._fit_folds(name, label, (model, *arguments)[model is None :], options)
         try:
             named = self._named(arguments, options, is_method=model is not None)
             result = _server()(name, self.name, self.original, model, named, _rule(name))
         except REFUSALS as refusal:
             reason, is_fault = _first_line(refusal), not isinstance(refusal, UnsupportedOptionError)
-            level = logging.DEBUG if isinstance(refusal, NothingToGain) else logging.WARNING
+            level = _level_of(refusal)
         else:
             report.note(label, None, start)
             return result
@@ -88,6 +91,18 @@ class Dispatcher:
         result = self._fall_back(label, reason, model, arguments, options)
         if is_fault:
             _log_once(level, label, reason)
+        return result
+
+    def _fit_folds(self, name: str, label: str, arguments: Any, options: dict[str, Any]) -> Any:
+        """Run scikit-learn's code with its fits on fastml's engine. Errors are the caller's."""
+        reasons, start = list[str](), perf_counter()
+
+        def refused(refusal: UnsupportedOptionError) -> None:
+            reasons.append(_first_line(refusal))
+            _log_once(_level_of(refusal), label, reasons[0])
+
+        result = _rule(name)(self.original, refused)(*arguments, **options)
+        report.note(label, next(iter(reasons), None), start)
         return result
 
     def _named(self, arguments: Any, options: dict[str, Any], is_method: bool) -> dict[str, Any]:
@@ -125,6 +140,10 @@ def _rule(name: str) -> Any:
 
 def _is_sklearn(kind: type) -> bool:
     return kind.__module__.startswith("sklearn.") and ".tests." not in kind.__module__
+
+
+def _level_of(refusal: Exception) -> int:
+    return logging.DEBUG if isinstance(refusal, NothingToGain) else logging.WARNING
 
 
 def _first_line(refusal: Exception) -> str:

@@ -9,7 +9,7 @@ from fastml.exceptions import UnsupportedOptionError
 
 
 class NothingToGain(UnsupportedOptionError):
-    """scikit-learn is as fast for this call, so only the log's level DEBUG tells of it."""
+    """The call is short, or is scikit-learn's own. Only the log's level DEBUG tells of it."""
 
 
 class Served(NamedTuple):
@@ -25,6 +25,7 @@ class Served(NamedTuple):
     methods: str = ""
     rule: str | None = None
     verbose: bool = False
+    fits_folds: bool = False  # then the rule gets scikit-learn's function, and returns one to call
 
 
 REGRESSOR = "fit predict"
@@ -38,6 +39,7 @@ RADIUS = "radius_neighbors radius_neighbors_graph"
 # `k_means`, `dbscan`, `kneighbors_graph` and their like gain through the classes that they call.
 SERVED = {
     "DBSCAN": Served("cluster", "fit", "cluster.dbscan"),
+    "HDBSCAN": Served("cluster", "fit", "density.hdbscan"),
     "KMeans": Served("cluster", f"{TRANSFORMER} predict score", "cluster.kmeans"),
     "MeanShift": Served("cluster", "fit predict", "cluster.mean_shift"),
     "SpectralClustering": Served("cluster", "fit", "cluster.spectral"),
@@ -57,7 +59,14 @@ SERVED = {
     "enet_path": Served("linear_model", rule="linear.path"),
     "lasso_path": Served("linear_model", rule="linear.path"),
     "KNNImputer": Served("impute", "transform", "impute.knn_imputer"),
+    "LogisticRegressionCV": Served("linear_model", "fit", "linear_cv.logistic"),
+    "RidgeCV": Served("linear_model", "fit", "linear_cv.ridge"),
+    "silhouette_samples": Served("metrics", rule="density.silhouette_samples"),
     "GaussianMixture": Served("mixture", MIXTURE, "mixture.gaussian_mixture"),
+    "GridSearchCV": Served("model_selection", "fit", "validation.on_engine", fits_folds=True),
+    "RandomizedSearchCV": Served("model_selection", "fit", "validation.on_engine", fits_folds=True),
+    "cross_validate": Served("model_selection", rule="validation.on_engine", fits_folds=True),
+    "validation_curve": Served("model_selection", rule="validation.on_engine", fits_folds=True),
     "BernoulliNB": Served("naive_bayes", BAYES, "naive_bayes.counting"),
     "GaussianNB": Served("naive_bayes", BAYES, "naive_bayes.gaussian"),
     "MultinomialNB": Served("naive_bayes", BAYES, "naive_bayes.counting"),
@@ -72,4 +81,8 @@ SERVED = {
     "DecisionTreeRegressor": Served("tree", f"{REGRESSOR} apply", "tree.tree"),
 }
 
-PACKAGE_OF = {name: served.package for name, served in SERVED.items() if served.methods}  # classes
+PACKAGE_OF = {  # the classes of models
+    name: served.package
+    for name, served in SERVED.items()
+    if served.methods and not served.fits_folds
+}

@@ -28,7 +28,7 @@ MODELS = [
     cluster.DBSCAN(1.2),
     cluster.KMeans(3, init=X[:3], max_iter=2),
     cluster.MeanShift(),
-    decomposition.PCA(3, whiten=True),
+    decomposition.PCA(3, whiten=True, svd_solver="full"),
     linear_model.ElasticNet(0.1, **TIGHT),
     linear_model.ElasticNetCV(alphas=4, l1_ratio=[0.3, 0.9], **TIGHT),
     linear_model.Lasso(0.1, **TIGHT),

@@ -161,8 +161,10 @@ def test_methods_that_depend_on_parameters():
 def test_set_output():
     frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abc"), index=range(5, 65))
     with ran() as calls, sklearn.config_context(transform_output="pandas"):
-        scores = PCA(2).fit_transform(frame)
-        plain = PCA(2).set_output(transform="default").fit(frame).transform(frame)
+        scores = PCA(2, svd_solver="full").fit_transform(frame)
+        plain = (
+            PCA(2, svd_solver="full").set_output(transform="default").fit(frame).transform(frame)
+        )
     assert not any(reason for _, reason in calls)
     assert (list(scores), scores.index[0], type(plain)) == (["pca0", "pca1"], 5, np.ndarray)
 
@@ -222,11 +224,13 @@ def test_the_search_index_is_never_stale_and_ends_with_its_model():
     assert reasons(calls, "NearestNeighbors.kneighbors") == {None}
 
 
-def test_a_stored_search_has_scikit_learns_tree():
+def test_a_search_has_its_tree_whenever_scikit_learn_needs_it():
     with ran():
-        loaded = pickle.loads(pickle.dumps(NearestNeighbors().fit(X)))
-    assert loaded._fit_method == NearestNeighbors().fit(X)._fit_method == "kd_tree"
-    assert loaded.kneighbors(X[7:8], 1)[1] == 7
+        queried, stored, left = (NearestNeighbors().fit(X) for _ in range(3))
+        assert queried.radius_neighbors(X[:2], np.array([0, 99.0]))[1][1].size == len(X)
+        loaded = pickle.loads(pickle.dumps(stored))
+    assert {model._fit_method for model in (queried, loaded, left)} == {"kd_tree"}
+    assert loaded.kneighbors(X[7:8], 1)[1] == left.kneighbors(X[7:8], 1)[1] == 7
 
 
 def test_a_model_opens_without_fastml(tmp_path):

@@ -8,15 +8,20 @@ from scipy import sparse
 from sklearn.utils import check_random_state
 
 from fastml._patch.call import Call, refuse_if
+from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import cast, float_type, reject_if
 from fastml.solvers.decomposition import nndsvd_factors
 
+MIN_PCA_VALUES = 500_000  # scikit-learn fits fewer as soon, unless it needs a full SVD
+MIN_NMF_VALUES = 500
 NMF_ZERO = 1e-6  # scikit-learn fills the entries of a start that are below this, in any unit
 
 
 def pca(call: Call) -> Any:
     model, X = call.model, call.X
     if call.fits:
+        if model.svd_solver == "auto" and _is_small(X, model.n_components):
+            raise NothingToGain("The table is small.")
         _check_pca_solver(model.svd_solver, model.n_components, X)
     result = call.run()
     if call.fits:
@@ -29,6 +34,15 @@ def pca(call: Call) -> Any:
         lowest = variances.max(initial=0) * np.finfo(float_type(X)).eps
         refuse_if((variances <= lowest).any(), "It whitens a component that has no variance.")
     return result
+
+
+def _is_small(X: Any, wanted: Any) -> bool:
+    if sparse.issparse(X) or X.size >= MIN_PCA_VALUES:
+        return False
+    # The conditions under which scikit-learn takes a Gram matrix, or randomises.
+    is_tall = X.shape[0] >= 10 * X.shape[1]
+    wants_few = isinstance(wanted, Integral) and int(wanted) < min(X.shape) // 10
+    return bool(is_tall or (max(X.shape) > 500 and wants_few))
 
 
 def _check_pca_solver(solver: str, wanted: Any, X: Any) -> None:
@@ -46,6 +60,8 @@ def nmf(call: Call) -> Any:
     if not call.fits:
         reject_if(call.ours.components_.dtype != float_type(X), "X has another type than the fit.")
         return call.run()
+    if X.size < MIN_NMF_VALUES:
+        raise NothingToGain("The table is small.")
     given = [call.arguments.get(name) for name in "WH"]
     if any(factor is not None for factor in given):
         types = {getattr(factor, "dtype", None) for factor in given}

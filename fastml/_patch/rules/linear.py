@@ -8,8 +8,13 @@ from scipy import sparse
 from fastml._patch.call import Call, refuse_if, shallow_copy
 from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import cast, float_type, reject_if, reject_wide_indices
+from fastml._sklearn.parameters import defaults, is_same
 from fastml._sklearn.steps import run_until_rows
 
+COUNTING_SOLVERS = "lsqr", "sag", "saga"  # those of `Ridge` that set `n_iter_`
+LIBLINEAR_MAX = 1e30  # scikit-learn refuses a larger value
+# The default solver of logistic regression takes any value of these.
+UNRESTRICTED = {"C", "alpha", "class_weight", "fit_intercept", "max_iter", "random_state", "tol"}
 NARROW_SOLVERS = "liblinear", "newton-cd", "sag", "saga"  # they take only 32-bit indices
 
 
@@ -34,13 +39,23 @@ def ridge(call: Call) -> Any:
     if sparse.issparse(call.X):
         is_fit = solver in ("auto", "lbfgs", "lsqr", "sparse_cg")
         reject_if(not is_fit and (call.model.fit_intercept or solver == "svd"), "X is sparse.")
-    refuse_if(solver in ("lsqr", "sag", "saga"), f"n_iter_ counts the steps of {solver!r}.")
-    return call.run()
+    call.run()
+    fitted = call.fitted
+    if solver != "auto":
+        fitted.solver_ = solver
+    elif positive or sparse.issparse(call.X):
+        fitted.solver_ = "lbfgs" if positive else "sparse_cg"
+    if solver not in COUNTING_SOLVERS:
+        fitted.n_iter_ = None
+    elif fitted.n_iter_ is None:  # a factorisation is one step
+        fitted.n_iter_ = np.ones(len(np.atleast_2d(fitted.coef_)), np.int32)
+    return None
 
 
 def lasso(call: Call) -> Any:
     if not call.fits:
         return _predict(call)
+    _check_caller(call)
     reject_if(call.model.alpha == 0, "alpha=0 is least squares.")
     return lasso_cv(call)
 
@@ -48,6 +63,8 @@ def lasso(call: Call) -> Any:
 def lasso_cv(call: Call) -> Any:
     if not call.fits:
         return _predict(call)
+    for_splitter = call.arguments.keys() - {"X", "y", "sample_weight", "check_input"}
+    refuse_if(for_splitter, "It is given metadata for its splitter.")
     refuse_if(np.ndim(call.model.precompute), "It is given a Gram matrix.")
     reject_wide_indices(call.X)
     call.run()
@@ -57,8 +74,7 @@ def lasso_cv(call: Call) -> Any:
 
 def path(call: Call) -> Any:
     arguments = call.arguments
-    if not arguments.get("check_input", True):  # as scikit-learn's own estimators call it
-        raise NothingToGain("It is a step of scikit-learn's own fit.")
+    _check_caller(call)
     is_given = np.ndim(arguments.get("precompute")) or arguments.get("Xy") is not None
     refuse_if(is_given, "It is given a Gram matrix.")
     for name in "sample_weight", "penalty_weights":
@@ -76,25 +92,46 @@ def path(call: Call) -> Any:
 
 def logistic(call: Call) -> Any:
     if not call.fits:
+        if np.ndim(vars(call.model).get("coef_")) == 1:  # as LogisticRegressionCV sets it
+            raise NothingToGain("It is a step of scikit-learn's own fit.")
         return _predict(call)
     model, X = call.model, call.X
-    checked = shallow_copy(model)
-    vars(checked).pop("feature_names_in_", None)
-    run_until_rows(call.original, checked, X.shape, call.y)
-    solver = getattr(checked, "solver_", model.solver)
+    refuse_if(model.max_iter == 0, "max_iter=0 asks for scikit-learn's start.")
+    solver = _checked_solver(call)
     if solver in NARROW_SOLVERS:
         reject_wide_indices(X)
     if solver == "liblinear":
         reject_if(len(np.unique(call.y)) > 2, "'liblinear' takes two classes.")
         reject_if(np.isinf(call.ours._strength()[0]), "'liblinear' needs a penalty.")
+        reject_if(X.max() > LIBLINEAR_MAX, "X is too large for 'liblinear'.")
         call.ours.warm_start = False
     call.run()
     call.drop_warnings("has no effect")  # scikit-learn has said so
     if solver == "liblinear":
         cast(call, np.float64, "coef_", "intercept_")
-    if hasattr(checked, "solver_"):
+    if solver != "auto" and hasattr(call.fitted, "solver_"):
         call.fitted.solver_ = solver
     return None
+
+
+def _checked_solver(call: Call) -> str:
+    """Return the solver, after scikit-learn's errors and warnings for the mix of parameters."""
+    model, given = call.model, vars(call.model)
+    is_usual = all(
+        is_same(given[name], default) or (name in UNRESTRICTED and default != "deprecated")
+        for name, default in defaults(call.pair.theirs).items()
+    )
+    if is_usual:
+        return str(model.solver)
+    checked = shallow_copy(model)
+    vars(checked).pop("solver_", None)
+    run_until_rows(call.original, checked, call.X.shape, call.y)
+    return str(getattr(checked, "solver_", model.solver))
+
+
+def _check_caller(call: Call) -> None:
+    if not call.arguments.get("check_input", True):  # as scikit-learn's own estimators call it
+        raise NothingToGain("It is a step of scikit-learn's own fit.")
 
 
 def _predict(call: Call) -> Any:

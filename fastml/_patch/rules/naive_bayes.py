@@ -6,13 +6,14 @@ import numpy as np
 
 from fastml._patch.call import Call, refuse_if
 from fastml._patch.rules.common import cast, float_type, reject_if
+from fastml.naive_bayes._counts import MIN_ALPHA
 from fastml.solvers.naive_bayes import ClassMoments, class_moments, column_variances
 
 
 def counting(call: Call) -> Any:
     model = call.model
     if call.fits:
-        reject_if(np.min(model.alpha) <= 0 and model.force_alpha, "alpha=0 divides by zero.")
+        reject_if(np.min(model.alpha) < MIN_ALPHA, "alpha is too small to smooth.")
         reject_if(call.name == "BernoulliNB" and np.ndim(model.alpha), "alpha is an array.")
     else:
         refuse_if(np.isinf(call.ours.feature_log_prob_).any(), "A probability is zero.")

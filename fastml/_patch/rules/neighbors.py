@@ -2,6 +2,10 @@
 
 An index is used only while it is known to hold the model's rows. The copy of X that a fit makes is
 read-only, so its identity is proof enough. Any other table is compared with the index's own copy.
+
+A fit leaves the state of a search by brute force, since scikit-learn's tree would take longer to
+build than the rest of the fit. The tree is added when scikit-learn's code may need it: before that
+code answers a query, when the model is pickled, and when the patch ends.
 """
 
 import copy
@@ -15,6 +19,7 @@ from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 from fastml._patch.call import Call, refuse_if
 from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import reject_if
+from fastml._sklearn.counterparts import counterpart
 from fastml._sklearn.steps import has_search_tree
 
 # For other metrics scikit-learn has a ball tree, or calls SciPy as fastml does.
@@ -29,7 +34,7 @@ class KeptIndex(NamedTuple):
     rows: Any
     metric: tuple[Any, dict[str, Any]]
     search: Any
-    stored_tree: dict[str, Any] | None = None  # scikit-learn's, once the model has been pickled
+    lacks_tree: bool = False  # whether the patch fitted the model, and has not added it yet
 
 
 _kept: WeakKeyDictionary[Any, KeptIndex] = WeakKeyDictionary()
@@ -39,15 +44,34 @@ def search(call: Call) -> Any:
     if call.fits:
         return _fit(call)
     if call.method == "__getstate__":
-        return call.original(call.model) | _stored_tree(call)
-    ours, queries = call.ours, None if call.arguments.get("X") is None else call.X
+        _add_tree(call.model)
+        return call.original(call.model)
+    try:
+        return _query(call)
+    except (TypeError, ValueError):
+        _add_tree(call.model)
+        raise
+
+
+def add_trees() -> None:
+    """Complete the models that the patch fitted, and drop their indexes."""
+    for model in list(_kept):
+        _add_tree(model)
+    _kept.clear()
+
+
+def _query(call: Call) -> Any:
+    model, ours = call.model, call.ours
+    queries = None if call.arguments.get("X") is None else call.X
     _check_name(ours.effective_metric_, ours._fit_X, queries)
-    if has_search_tree(call.model):
-        reject_if(sparse.issparse(queries), "A tree takes no sparse queries.")
-        if (ours._fit_X if queries is None else queries).shape[0] < MIN_QUERIES:
-            raise NothingToGain("Its own tree answers few queries as soon.")
+    if sparse.issparse(queries) and not sparse.issparse(ours._fit_X):
+        _add_tree(model)
+        reject_if(has_search_tree(model), "A tree takes no sparse queries.")
+    is_short = (ours._fit_X if queries is None else queries).shape[0] < MIN_QUERIES
+    if is_short and has_search_tree(model) and not _is_kept(model, ours):
+        raise NothingToGain("Its own tree answers few queries as soon.")
     if ours.effective_metric_ != "precomputed":
-        _lend_index(call.model, ours)
+        _lend_index(model, ours)
     return call.run()
 
 
@@ -81,18 +105,24 @@ def _fit(call: Call) -> None:
     ours = call.ours
     if type(ours._fit_X) is np.ndarray and ours.effective_metric_ != "precomputed":
         ours._fit_X.flags.writeable = False
-        _kept[call.model] = KeptIndex(ours._fit_X, _metric_of(ours), ours._index())
+        _kept[call.model] = KeptIndex(ours._fit_X, _metric_of(ours), ours._index(), True)
 
 
-def _stored_tree(call: Call) -> dict[str, Any]:
-    """Return the tree that the fit had no need of, and that a process without fastml has."""
-    kept = _kept.get(call.model)
-    if kept is None or kept.rows is not call.ours._fit_X or not _is_current(kept, call.ours):
-        return {}
-    if (tree := kept.stored_tree) is None:
-        tree = call.pair.transfer.exported_slowly(call.ours, call.model)
-        _kept[call.model] = kept._replace(stored_tree=tree)
-    return dict(tree)
+def _add_tree(model: Any) -> None:
+    kept = _kept.get(model)
+    if kept is None or not kept.lacks_tree:
+        return
+    pair = counterpart("NearestNeighbors")
+    pair.import_state(model, ours := pair.ours())
+    if _is_kept(model, ours):
+        vars(model).update(pair.transfer.exported_slowly(ours, model))
+    _kept[model] = kept._replace(lacks_tree=False)
+
+
+def _is_kept(model: Any, ours: Any) -> bool:
+    """Return whether the model still holds the very rows of its index."""
+    kept = _kept.get(model)
+    return kept is not None and kept.rows is ours._fit_X and _is_current(kept, ours)
 
 
 def _lend_index(model: Any, ours: Any) -> None:

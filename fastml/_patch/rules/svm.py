@@ -28,6 +28,7 @@ def machine(call: Call) -> Any:
 def _without_weights(call: Call, X: Any) -> None:
     """scikit-learn takes neither `gamma` nor the class weights from the sample weights."""
     ours, weights = call.ours, call.sample_weight
+    reject_if(np.isscalar(call.arguments["sample_weight"]), "sample_weight is one number.")
     refuse_if(weights.min() < 0, "A sample weight is negative.")
     if isinstance(ours.gamma, str) and ours.gamma == "scale":
         variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()

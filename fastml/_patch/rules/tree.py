@@ -16,6 +16,7 @@ from fastml.exceptions import warn
 from fastml.solvers.forest import SEED_LIMIT, out_of_bag_values
 
 MIN_ROWS = 5000  # one tree of scikit-learn's answers fewer about as soon
+MIN_UNCHECKED_VALUES = 2000  # it grows a tree on fewer as soon, if it may skip its checks
 
 
 def tree(call: Call) -> Any:
@@ -23,6 +24,8 @@ def tree(call: Call) -> Any:
         if getattr(call.arguments.get("X"), "shape", (0,))[:1] < (MIN_ROWS,):
             raise NothingToGain("One tree answers few rows as soon.")
         return call.run(X=_rows(call))
+    if not call.arguments.get("check_input", True) and call.X.size < MIN_UNCHECKED_VALUES:
+        raise NothingToGain("A small tree of an ensemble needs no checks.")
     ours, X, weights = call.ours, _rows(call), call.sample_weight
     ours.random_state = check_random_state(ours.random_state)  # None draws a new seed
     if weights is not None and isinstance(getattr(ours, "class_weight", None), str):
