@@ -107,7 +107,7 @@ def silhouette_score(
     >>> X = [[0], [2], [10], [12], [13]]
     >>> scores = silhouette_score(X, {2: [0, 0, 1, 1, 1], 3: [0, 0, 1, 2, 2]})
     >>> max(scores, key=scores.get), round(scores[2], 2)
-    (2, 0.82)
+    (2, 0.81)
     """
     generator = _checks.random_state(random_state)
     with threads_for(n_jobs):

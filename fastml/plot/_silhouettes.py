@@ -56,7 +56,7 @@ def silhouettes(values: Any, labels: Any, *, ax: Axes = None) -> Axes:
     ax.set_yticks(list(ticks), list(ticks.values()))
     ax.set(xlim=(min(values.min(), 0) - 0.05, 1), ylim=(top, -gap))
     ax.set(xlabel="silhouette", ylabel="cluster (rows)")
-    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
+    _legend_above(ax)
     return ax
 
 
@@ -92,5 +92,10 @@ def silhouette_curve(scores: Mapping[Any, float], *, ax: Axes = None) -> Axes:
     if all(isinstance(key, Integral) for key in keys):
         ax.locator_params(axis="x", integer=True)
         ax.set(xlabel="k")
-    ax.legend(frameon=False)
+    _legend_above(ax)
     return ax
+
+
+def _legend_above(ax: Axes) -> None:
+    """Put the legend outside the axes, where its marker cannot pass for data."""
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)

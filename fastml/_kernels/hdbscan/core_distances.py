@@ -101,7 +101,8 @@ def _shrink(lists: DistanceLists, query: int, surplus: int) -> None:
         for slot in range(start, count, PIVOT_STEP):
             pivot = item(values, slot)
             if (low < pivot) & (pivot < high) & (rank > lists.k + surplus):
-                if (found := _rank(values, count, pivot)) < lists.k:
+                found = _rank(values, count, pivot)
+                if found < lists.k:
                     low = pivot
                 else:
                     high, rank = pivot, found

@@ -11,6 +11,7 @@ from fastml._kernels.simd import (
     LANES64,
     VECTOR_BYTES,
     absolute,
+    flat,
     item,
     load,
     load_first,
@@ -54,8 +55,9 @@ def add_pairs(
             for row in range(top, top + TILE_ROWS):
                 _add_scaled(strip[row - top], item(table.weights, row), width, pending)
                 if row + 1 == min(item(table.run_ends, row), end):
-                    for clusters in table.clusters:
-                        _add_scaled(pending, 1.0, width, sums[item(clusters, row), column:])
+                    for labelling in range(len(table.clusters)):
+                        cluster = item(table.clusters, (labelling, row))
+                        _add_scaled(pending, 1.0, width, flat(sums, (cluster, column)))
                     for j in range(0, width, LANES64):
                         store(pending, j, splat(0.0))
             if mirror:
@@ -65,9 +67,9 @@ def add_pairs(
 @kernel
 def add_distances(distances: Read, weights: Read, clusters: Read, sums: Write) -> None:
     """Add the weighted distances from some queries to all rows to the sums of those queries."""
-    for labelling in clusters:
+    for labelling in range(len(clusters)):
         for row in range(len(weights)):
-            line, weight = sums[item(labelling, row)], item(weights, row)
+            line, weight = sums[item(clusters, (labelling, row))], item(weights, row)
             for query in range(len(distances)):
                 line[query] += weight * item(distances, (query, row))
 
@@ -128,6 +130,6 @@ def _add_across(
                 totals[r] += load(strip, (r, j - left)) * weights
         for r in range(TILE_ROWS):
             sum_ = total(totals[r])
-            for clusters in table.clusters:
-                sums[item(clusters, start), top + r] += sum_
+            for labelling in range(len(table.clusters)):
+                sums[item(table.clusters, (labelling, start)), top + r] += sum_
         start = end

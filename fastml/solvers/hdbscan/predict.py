@@ -65,7 +65,7 @@ def hdbscan_predictor(
     if measure.name == "precomputed":
         return from_distances
     rows, faults = finite_rows(X)
-    if not np.array_equal(faults, np.where(labels < NOISE, labels, 0)):
+    if not np.array_equal(faults != 0, labels < NOISE):
         raise ValueError("labels must have an entry for each row of X, and mark NaN and infinity.")
     index, indexed = (
         NeighborIndex(rows, measure.name, measure.p, measure.options),
