@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, threads_for
+from fastml._base.shared_work import shared_work
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError
 from fastml.neighbors._indexed import Indexed, check_route
@@ -92,14 +94,18 @@ class NeighborsBase(Indexed):
         if name == "minkowski" and p is not None:
             name, options = (NAMED_POWERS[p], {}) if p in NAMED_POWERS else (name, {"p": p})
         self.effective_metric_, self.effective_metric_params_ = name, dict(options)
+        self.n_samples_fit_: int = X.shape[0]
+        self._fit_X, index = shared_work(self).once("index", partial(self._indexed_copy, X))
+        self._kept = [(self._index_sources(), index)]
+
+    def _indexed_copy(self, X: Matrix) -> tuple[Matrix, NeighborIndex]:
         if sparse.issparse(X):
             self._fit_X = _checks.sparse_indices("X", X).tocsr(copy=True)
         else:  # copied, so that later changes to the caller's rows cannot make the index stale
-            self._fit_X = X if name == "precomputed" else _checks.copied(X, X.dtype)
-        self.n_samples_fit_: int = X.shape[0]
-        self._forget_index()
+            is_precomputed = self.effective_metric_ == "precomputed"
+            self._fit_X = X if is_precomputed else _checks.copied(X, X.dtype)
         with threads_for(self.n_jobs):
-            self._index()
+            return self._fit_X, self._build_index()
 
     def _queries(self, X: Matrix | None) -> Matrix | None:
         if X is None:

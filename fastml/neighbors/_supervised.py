@@ -1,5 +1,7 @@
 """Classification by the votes of the nearest rows, and regression by their mean."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +14,12 @@ from sklearn.utils.validation import column_or_1d
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._base.inputs import target
+from fastml._base.shared_work import ASCENDING, shared_work
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.neighbors._base import NeighborsBase, Weights
 from fastml.neighbors._indexed import SPARSE_FORMATS, check_integers
-from fastml.solvers.neighbors import MetricName, neighbor_weights
+from fastml.solvers.neighbors import MetricName, Nearest, neighbor_weights
 
 BLOCK_VOTES = 1 << 18  # `predict` holds about this many votes at once, however many classes
 
@@ -45,6 +48,11 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
+    def _shared_parameters(self) -> dict[str, int]:
+        if callable(self.weights) or callable(self.metric):  # it may ask another such estimator
+            return {}
+        return {"n_neighbors": ASCENDING, "weights": ASCENDING}
+
     def _checked_training_data(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
         self._weighting()
         if sparse.issparse(y):
@@ -56,6 +64,17 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
         if callable(self.weights):
             return self.weights
         return _checks.choice("weights", self.weights, ("uniform", "distance", None))
+
+    def _nearest(self, X: Matrix | None, k: int | None = None) -> Nearest:
+        """Return the nearest rows. A family searches once, for its largest `n_neighbors`."""
+        work, k = shared_work(self), self.n_neighbors if k is None else k
+        if len(work.members) > 1:
+            possible = [n for n in work.counts("n_neighbors") if n <= self.n_samples_fit_]
+            if k in possible:
+                with suppress(ValueError, MemoryError):  # which a smaller search may not raise
+                    found = work.once("nearest", partial(super()._nearest, X, max(possible)))
+                    return Nearest(*(part[:, :k].copy() for part in found))
+        return super()._nearest(X, k)
 
     def _weighted_neighbors(self, X: Matrix | None) -> tuple[Array, Array]:
         """Return the nearest rows of each query, and their weights."""
@@ -128,12 +147,8 @@ class KNeighborsClassifier(ClassifierMixin, _Supervised):
         X, y = self._checked_training_data(X, y)
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
-        labels = [target("y", column) for column in y.reshape(len(y), -1).T]
-        for column in labels:
-            if column.dtype.kind not in "biu":  # these pass, and the check outlasts a small fit
-                check_classification_targets(column)
-        columns = [np.unique(column, return_inverse=True) for column in labels]
-        classes, codes = map(list, zip(*columns, strict=True))
+        columns = shared_work(self).once("labels", partial(_encoded_columns, y))
+        classes, codes = [labels.copy() for labels, _ in columns], [codes for _, codes in columns]
         self.outputs_2d_: bool = y.ndim == 2
         self.classes_: Any = classes if self.outputs_2d_ else classes[0]
         self._codes: Array = np.array(codes)  # a row for each output
@@ -273,6 +288,15 @@ class KNeighborsRegressor(RegressorMixin, _Supervised):
             "The targets", self._targets, (self.n_samples_fit_, *self._targets.shape[1:2])
         )
         super()._check_state()
+
+
+def _encoded_columns(y: Array) -> list[tuple[Array, Array]]:
+    """Return the sorted labels of each column of y, and each row's index among them."""
+    labels = [target("y", column) for column in y.reshape(len(y), -1).T]
+    for column in labels:
+        if column.dtype.kind not in "biu":  # these pass, and the check outlasts a small fit
+            check_classification_targets(column)
+    return [np.unique(column, return_inverse=True) for column in labels]
 
 
 def _votes(codes: Array, weights: Array, n_classes: int) -> Array:

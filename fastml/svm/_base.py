@@ -13,10 +13,12 @@ from fastml import _checks
 from fastml._base.estimator import Estimator, as_configured
 from fastml._base.inputs import target
 from fastml._base.inputs.tables import take_rows
+from fastml._base.shared_work import ASCENDING, shared_work
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm import (
     CALLABLE_BLOCK_DIVISOR,
+    KeptKernel,
     Kernel,
     SupportVectorMachine,
     checked_model,
@@ -62,6 +64,10 @@ class _SupportVectorEstimator(Estimator):
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
+    def _shared_parameters(self) -> dict[str, int]:
+        # Where `max_iter` stops a fit, the result depends on the route.
+        return {"C": ASCENDING, "epsilon": ASCENDING} if np.array_equal(self.max_iter, -1) else {}
+
     def _training_set(self, X: Matrix, y: Any) -> tuple[Matrix, Array]:
         """Return the checked X and y. For a callable kernel X is unchanged, and may be anything."""
         if callable(self.kernel):
@@ -76,6 +82,7 @@ class _SupportVectorEstimator(Estimator):
         """Run a solver with the shared parameters, and keep its model."""
         _checks.boolean("shrinking", self.shrinking)
         name = "precomputed" if callable(self.kernel) else self.kernel
+        work = shared_work(self)
         model: SupportVectorMachine = fit(
             self._training_kernel(X, len(y)) if callable(self.kernel) else X,
             y,
@@ -85,6 +92,7 @@ class _SupportVectorEstimator(Estimator):
             max_iter=self.max_iter,
             cache_size=self.cache_size,
             verbose=self.verbose,
+            kept=work.once("kernel", lambda: KeptKernel(len(work.members))),
             **options,
         )
         self._fitted_X = X if callable(self.kernel) else None

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,13 @@ from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
 from fastml._linalg.column_moments import column_moments
 from fastml._runtime.pool import map_reduce, spans
 from fastml._typing import Array, Matrix
-from fastml.solvers.svm.kernel_matrix import CallableGram, ComputedGram, Gram, PrecomputedGram
+from fastml.solvers.svm.kernel_matrix import (
+    CallableGram,
+    ComputedGram,
+    Gram,
+    PrecomputedGram,
+    symmetric_matrix,
+)
 from fastml.solvers.svm.smo import NotFiniteError
 from fastml.solvers.svm.steering import RoundedRows, rounded_rows
 from fastml.solvers.svm.tables import (
@@ -39,6 +46,11 @@ MAX_DENSE_BYTES, DENSE_BUDGET_DIVISOR = 1 << 19, 64
 # A block of a callable kernel has at most the budget in bytes over this many values, which leaves
 # room for the callable's temporaries.
 CALLABLE_BLOCK_DIVISOR = 64
+KEPT_ROWS_PER_FIT = 2048  # a fit computes the kernel matrix of about this many rows in any case
+MAX_KEPT_FRACTION = 0.75  # of the budget; SMO needs the rest
+# The multiply-adds in a kernel value from which it is quicker to read than to compute, in float64
+# and where float32 would steer.
+MIN_KEPT_WORK, MIN_KEPT_WORK_STEERED = 128, 384
 
 
 class Kernel(NamedTuple):
@@ -72,6 +84,14 @@ class Kernel(NamedTuple):
             the kernel must not be "precomputed".
         """
         return KernelFunction(KINDS[self.name], float(self.gamma), self.coef0, self.degree)
+
+
+@dataclass
+class KeptKernel:
+    """The kernel matrix of `n_fits` fits that differ only in C and epsilon, once it is made."""
+
+    n_fits: int
+    matrix: Array | None = None
 
 
 def checked_kernel(kernel: Kernel) -> Kernel:
@@ -136,12 +156,33 @@ class TrainingData:
         self.gram = ComputedGram(self.table, function)
         self.is_copy = self.table.X is not given
 
+    def use_kept(self, kept: KeptKernel | None, budget: int) -> int:
+        """Read kernel values from `kept` if that pays; return the bytes of `budget` it takes."""
+        if kept is None or not isinstance(self.gram, ComputedGram) or not self._repays(kept.n_fits):
+            return 0
+        if 8 * self.n_rows**2 > MAX_KEPT_FRACTION * budget:
+            return 0
+        if kept.matrix is None:
+            kept.matrix = symmetric_matrix(self.gram.function, self.table, np.arange(self.n_rows))
+        self.gram = PrecomputedGram(kept.matrix)
+        return kept.matrix.nbytes
+
+    def _repays(self, n_fits: int) -> bool:
+        """Return whether this many fits are quicker with the whole kernel matrix."""
+        # A linear kernel has cheaper products. An indefinite one could find another local optimum.
+        name, is_large = self.kernel.name, self.n_rows > KEPT_ROWS_PER_FIT
+        is_convex = name == "rbf" or (name == "poly" and self.kernel.coef0 >= 0)
+        if not is_convex or self.n_rows > KEPT_ROWS_PER_FIT * (n_fits - 1):
+            return False
+        is_steered = name == "rbf" and is_large and not isinstance(self.table, SparseSampleTable)
+        return self.table.row_work >= (MIN_KEPT_WORK_STEERED if is_steered else MIN_KEPT_WORK)
+
     def rounded(self, budget: int) -> tuple[RoundedRows | None, int]:
         """Return a float32 copy for the RBF kernel, or None, and the bytes of `budget` it takes.
 
         A copy too large for that counts as the one copy of X that a fit may hold, if it has none.
         """
-        if self.kernel.name != "rbf":
+        if self.kernel.name != "rbf" or isinstance(self.gram, PrecomputedGram):
             return None, 0
         n_bytes = 4 * self.table.X.size
         fits = n_bytes <= budget // 2

@@ -1,0 +1,175 @@
+"""Candidates that share their work score as separate fits do, and do the costly step once."""
+
+from contextlib import nullcontext
+from importlib import import_module
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+from sklearn.datasets import make_classification
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import KFold
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import MaxAbsScaler
+
+import fastml
+from fastml.solvers.neighbors import NeighborIndex
+from fastml.solvers.svm import data as svm_data
+from tests.patch.checks import ran
+
+X, LABELS = make_classification(240, 12, n_informative=6, n_classes=3, random_state=0)
+X = X.round(1) * (abs(X) > 0.5)  # with ties and zeros
+TARGET = X[:, :4].sum(axis=1) + LABELS
+WIDE = np.hstack([X, np.random.default_rng(0).normal(size=(len(X), 130))])
+WEIGHTS = np.random.default_rng(0).integers(0, 4, len(X)) / 2
+FOLDS = list(KFold(2).split(X))
+FORMS = "dense", "weighted", "sparse", "pipeline"
+
+
+class Library:
+    """fastml's own classes, or scikit-learn's under the patch."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def __call__(self, path, *arguments, **options):
+        package, name = path.split(".")
+        return getattr(import_module(f"{self.name}.{package}"), name)(*arguments, **options)
+
+
+@pytest.fixture(params=["fastml", "sklearn"])
+def make(request):
+    patch = ran() if request.param == "sklearn" else nullcontext()
+    with fastml.config_context(backend="cython"), patch:
+        yield Library(request.param)
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Return a function that starts to note the calls of `owner.name`, and returns their list."""
+
+    def watch(owner, name):
+        calls, original = [], getattr(owner, name)
+
+        def noted(*arguments, **options):
+            calls.append((arguments, options))
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, noted)
+        return calls
+
+    return watch
+
+
+def digest(y, response):
+    """Return a score that changes with every value of the response."""
+    weights = np.random.default_rng(0).uniform(size=response.shape)
+    return float((weights * response).mean())
+
+
+def scorer_of(model):
+    methods = ["decision_function", "predict_proba"] if is_classifier(model) else "predict"
+    return make_scorer(digest, response_method=methods)
+
+
+class Search:
+    """A finished search, which also scores the training rows."""
+
+    def __init__(self, make, model, grid, form="dense", X=X, y=None):
+        self.y = y if y is not None else LABELS if is_classifier(model) else TARGET
+        self.X = sparse.csr_array(X) if form == "sparse" else X
+        self.weights = WEIGHTS if form == "weighted" else None
+        if form == "pipeline":
+            model = Pipeline([("scale", MaxAbsScaler()), ("model", model)])
+            grid = {f"model__{name}": values for name, values in grid.items()}
+        self.model, self.scorer = model, scorer_of(model)
+        options = {"scoring": self.scorer, "refit": False, "return_train_score": True}
+        search = make("model_selection.GridSearchCV", model, grid, cv=FOLDS, **options)
+        unweighted = pytest.warns(UserWarning, match="does not support sample_weight")
+        with unweighted if form == "weighted" else nullcontext():
+            self.results = search.fit(self.X, self.y, **self._weights(slice(None))).cv_results_
+
+    def _weights(self, rows):
+        return {} if self.weights is None else {"sample_weight": self.weights[rows]}
+
+    def check(self, tol=0, failing=()):
+        """Assert that the scores are those of separate fits, and that only `failing` ones fail."""
+        for number, setting in enumerate(self.results["params"]):
+            for fold, (train, test) in enumerate(FOLDS):
+                found = [self.results[f"split{fold}_{s}_score"][number] for s in ("train", "test")]
+                if number in failing:
+                    assert np.isnan(found[1])
+                    continue
+                model = clone(self.model).set_params(**setting)
+                model.fit(self.X[train], self.y[train], **self._weights(train))
+                wanted = [self.scorer(model, self.X[rows], self.y[rows]) for rows in (train, test)]
+                assert_allclose(found, wanted, rtol=0, atol=tol, err_msg=str(setting))
+
+
+def failing_search(make, model, grid, **options):
+    with pytest.warns((FitFailedWarning, UserWarning)) as caught:
+        search = Search(make, model, grid, **options)
+    return search, " ".join(str(warning.message) for warning in caught)
+
+
+@pytest.mark.parametrize("form", ["dense", "sparse", "pipeline"])
+@pytest.mark.parametrize("name", ["KNeighborsClassifier", "KNeighborsRegressor"])
+def test_neighbours_share_one_index_and_one_search(make, spy, name, form):
+    indexes, searches = spy(NeighborIndex, "__init__"), spy(NeighborIndex, "nearest")
+    grid = {"n_neighbors": [40, 1, 7], "weights": ["uniform", "distance"]}
+    search = Search(make, make(f"neighbors.{name}"), grid, form)
+    assert [arguments[2] for arguments, _ in searches] == [40] * 2 * len(FOLDS)
+    if (make.name, form) != ("sklearn", "sparse"):  # there the patch indexes a copy of its own
+        assert len(indexes) == len(FOLDS)
+    search.check()
+
+
+def test_a_weight_function_may_use_other_neighbours(make):
+    inner = make("neighbors.KNeighborsRegressor", 3).fit([[0], [1], [2], [9]], [4, 3, 2, 1])
+
+    def learned(distances):
+        return inner.predict(distances.reshape(-1, 1)).reshape(distances.shape)
+
+    grid = {"n_neighbors": [3, 5], "weights": [learned, "distance"], "p": [1, 2]}
+    Search(make, make("neighbors.KNeighborsRegressor"), grid).check()
+
+
+def test_a_bad_number_of_neighbours_fails_alone(make):
+    grid = {"n_neighbors": [3, 121, 0, 2.5, "many", 120]}
+    search, messages = failing_search(make, make("neighbors.KNeighborsClassifier"), grid)
+    assert "n_samples_fit" in messages
+    search.check(failing=[1, 2, 3, 4])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [("SVC", {"kernel": ["rbf", "poly"]}), ("SVR", {"gamma": ["scale", 0.01], "epsilon": [0, 1]})],
+)
+def test_machines_share_the_kernel_matrix_of_long_rows(make, spy, name, grid, form):
+    matrices = spy(svm_data, "symmetric_matrix")
+    options = {"decision_function_shape": "ovo"} if name == "SVC" else {}
+    model = make(f"svm.{name}", tol=1e-7, **options)
+    search = Search(make, model, grid | {"C": [10, 0.1, 1]}, form, WIDE)
+    assert len(matrices) == 2 * len(FOLDS)
+    search.check(1e-6)
+    assert len(matrices) == 2 * len(FOLDS)  # a lone fit keeps none
+
+
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [({}, X), ({"cache_size": 0.1}, WIDE), ({"kernel": "sigmoid"}, WIDE), ({"max_iter": 9}, WIDE)],
+)
+def test_machines_share_nothing_that_is_slower_too_large_or_different(make, spy, options, rows):
+    matrices = spy(svm_data, "symmetric_matrix")
+    with pytest.warns(ConvergenceWarning) if "max_iter" in options else nullcontext():
+        Search(make, make("svm.SVR", **options), {"C": [0.1, 1, 10]}, X=rows).check()
+    assert not matrices
+
+
+def test_a_bad_penalty_of_a_machine_fails_alone(make):
+    model = make("svm.SVR", tol=1e-7)
+    failing_search(make, model, {"C": [1, -1, "big", 3]}, X=WIDE)[0].check(1e-6, failing=[1, 2])
