@@ -179,7 +179,7 @@ class HDBSCAN(ClusterMixin, Indexed):
             self.labels_, self.probabilities_, self._single_linkage_tree_, self._radii = found
             self._rows = None if self.metric == "precomputed" else X.copy()
             for name in "centroids_", "medoids_":
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             members = X, found.labels, found.probabilities
             if centres in ("centroid", "both"):
                 self.centroids_ = cluster_centroids(*members)

@@ -10,12 +10,18 @@ import sklearn.cluster
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics import adjusted_rand_score
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml.cluster import DBSCAN, HDBSCAN
 from tests.support.helpers import blobs
 from tests.support.interrupts import ended_by_ctrl_c
 
 X = blobs(400, 2, 7, spread=5)[0]
+
+
+@parametrize_with_checks([HDBSCAN()])
+def test_protocol(estimator, check):
+    check(estimator)
 
 
 @pytest.mark.parametrize("method", ["eom", "leaf"])
@@ -136,7 +142,11 @@ def test_a_refit_drops_old_centres():
         ({"metric": "precomputed"}, np.triu(cdist(X, X)), "symmetric"),
         ({"metric": "precomputed"}, np.full((9, 9), np.nan), "nan"),
         ({"metric": "precomputed"}, sparse.eye_array(9), "fewer than 5"),
-        ({"metric": "precomputed"}, sparse.block_diag([np.ones((6, 6))] * 2), "disconnected"),
+        (
+            {"metric": "precomputed"},
+            sparse.kron(sparse.eye_array(2), np.ones((6, 6))),
+            "disconnected",
+        ),
         ({"metric": "precomputed", "store_centers": "both"}, cdist(X, X), "centers"),
     ],
 )

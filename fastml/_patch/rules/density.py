@@ -19,6 +19,9 @@ SAME_TYPE = {"cosine", "euclidean", "l2", "nan_euclidean", "precomputed"}
 def hdbscan(call: Call) -> Any:
     model, X = call.model, call.X
     _check_metric(model.metric, X)
+    refuse_if(
+        sparse.issparse(X) and model.metric == "precomputed", "The distances are a sparse graph."
+    )
     by_tree = not sparse.issparse(X) and model.metric in VALID_METRICS["ball_tree"]
     if model.algorithm in ("kd_tree", "ball_tree"):
         reject_if(not (by_tree and model.metric in VALID_METRICS[model.algorithm]), "No such tree.")
@@ -51,6 +54,5 @@ def silhouette_samples(call: Call) -> Any:
 def _check_metric(metric: Any, X: Any) -> None:
     refuse_if(not isinstance(metric, str), "The metric is a function.")
     refuse_if(metric not in METRICS, f"fastml measures {metric!r} no faster.")
-    if sparse.issparse(X):
-        refuse_if(metric == "precomputed", "The distances are a sparse graph.")
-        reject_if(metric not in VALID_METRICS_SPARSE["brute"], "The metric takes no sparse X.")
+    takes_sparse = metric in VALID_METRICS_SPARSE["brute"]
+    reject_if(sparse.issparse(X) and not takes_sparse, "The metric takes no sparse X.")

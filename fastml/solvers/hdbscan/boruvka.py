@@ -31,12 +31,16 @@ def boruvka(tree: KDTree, metric: Metric, cores: Array, advance: Advance) -> Edg
     n, padding = len(tree.order), (0, padded_length(tree) - len(tree.order))
     cores, edges = np.pad(cores[tree.order], padding), no_edges(n)
     of_rows = np.pad(np.arange(n, dtype=np.int32), padding, "edge")
-    sizes, found = np.ones(n), list[Edges]()
+    of_leaves = np.empty(len(of_rows) // LEAF, np.int32)
+    of_nodes = np.empty(len(tree.bounds), np.int32)
+    sizes: Array = np.ones(n)
+    found: list[Edges] = []
     while len(sizes) > 1:
         bounds = np.full(len(sizes), np.inf)
         bounds[sizes.argmax()] = -1
-        cells = (np.empty(count, np.int32) for count in (len(of_rows) // LEAF, len(tree.bounds)))
-        best = _best_rows(tree, metric, Components(cores, of_rows, *cells, bounds, edges))
+        best = _best_rows(
+            tree, metric, Components(cores, of_rows, of_leaves, of_nodes, bounds, edges)
+        )
         numbers, rows = _merged(best, of_rows, edges.partners)
         assert len(rows), "every component but the largest has an edge"
         found.append(Edges(tree.order[rows], tree.order[edges.partners[rows]], edges.lengths[rows]))

@@ -87,7 +87,7 @@ def _condensed(linkage: Array, min_size: int) -> CondensedTree:
 
 def _leaves(tree: CondensedTree) -> Array:
     """Return a mask of the clusters that do not split. The root is never one."""
-    return np.bincount(tree.parents, minlength=len(tree.parents)) == 0
+    return np.asarray(np.bincount(tree.parents, minlength=len(tree.parents)) == 0)
 
 
 def _most_stable(tree: CondensedTree, selection: Selection) -> Array:

@@ -27,6 +27,7 @@ from fastml.solvers.neighbors import (
     as_points,
     as_scipy,
     build_tree,
+    has_few_long_rows,
     is_graph,
     rows_except,
     scanner,
@@ -62,7 +63,7 @@ def spanning_tree(
 
 def choose_route(table: DenseOrCSR, metric: Metric) -> str:
     """Return the name of a route. The package's docstring describes each."""
-    if suits_tree(table, metric):
+    if suits_tree(table, metric) and (metric.is_angular or not has_few_long_rows(table, metric)):
         return "tree"
     return "graph" if is_graph(table, metric) else "scan"
 

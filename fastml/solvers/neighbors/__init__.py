@@ -109,7 +109,7 @@ from fastml.solvers.neighbors.nan_euclidean import (
     as_panels,
 )
 from fastml.solvers.neighbors.pairwise import squared_distances
-from fastml.solvers.neighbors.points import as_points, coordinates, dense_points, row_lengths
+from fastml.solvers.neighbors.points import as_points, coordinates, row_lengths
 from fastml.solvers.neighbors.radius import Neighborhoods, neighbor_summation
 from fastml.solvers.neighbors.routes import min_seconds
 from fastml.solvers.neighbors.self_join import self_join_scan, suits_self_join
@@ -137,7 +137,6 @@ __all__ = [
     "checked_table",
     "coordinates",
     "dense_parts",
-    "dense_points",
     "empty_heaps",
     "for_each_tile",
     "has_few_long_rows",

@@ -7,7 +7,7 @@ cuts the queries into batches, one for each task of the pool, and hands each bat
 
 The batches may depend on the number of threads, but the runs of rows depend on the shapes alone.
 What a reduction computes for each query, even a floating-point sum, therefore has the same bits on
-any number of threads.
+any number of threads. `block_pairs` orders the work of a caller that measures each pair only once.
 """
 
 import threading

@@ -87,6 +87,11 @@ def test_metrics(backend, dtype, rng, form, alpha, k, metric, p):
     np.testing.assert_allclose(found, lightest_weights(matrix, k, alpha), atol=1e-12)
 
 
+def test_a_few_long_rows(backend, rng):
+    X = rng.normal(size=(12, 5000))
+    np.testing.assert_allclose(edges_of(X, 3), reference.spanning_tree(cdist(X, X), 3))
+
+
 @pytest.mark.parametrize("alpha", [0.5, 1, 9])
 def test_haversine(backend, rng, alpha):
     X = rng.uniform(-1.5, 1.5, size=(150, 2)) * [1, 2]
