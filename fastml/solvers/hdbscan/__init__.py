@@ -26,8 +26,8 @@ Routes
     Dense rows under a p-norm, the cosine or the haversine distance; above 128 columns, only if p
     is 1, 2 or infinite. Boruvka's algorithm runs on a k-d tree (March, Ram and Gray, 2010). In many
     dimensions boxes prune little, and the search becomes a walk over float32 tiles of 32 by 32
-    rows, which skips tiles within one component and leaves a tile once it is too far. A few very long
-    rows take "scan" instead, unless under the cosine, since a tree takes a kilobyte a column.
+    rows, which skips tiles within one component and leaves a tile once it is too far. A few very
+    long rows take "scan" instead, unless under the cosine, since a tree takes a kilobyte a column.
 "graph"
     A sparse precomputed matrix, by Kruskal's algorithm.
 "scan"
