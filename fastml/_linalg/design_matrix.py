@@ -139,16 +139,15 @@ class Design:
         return moved
 
     def take(self, columns: Array) -> "Design":
-        """Return a copy of some columns, about the same centres. It needs `all_rows`."""
-        rows = self.all_rows
-        if isinstance(rows.X, Compressed):
-            chosen = rows.X.as_csr()[columns]
-            X: Table = Compressed(
-                chosen.data, chosen.indices, chosen.indptr.astype(np.int64), rows.n_rows
+        """Return some columns, about the same centres. Those of a table in memory are copied."""
+        if not self.blocks.in_memory:
+            blocks = self.blocks.derived(
+                lambda block: replace(block, X=block.X.take(columns, 1)), n_columns=len(columns)
             )
         else:
-            X = rows.X.T[columns].T if rows.X.flags.f_contiguous else rows.X.take(columns, 1)
-        taken = Design(design_blocks(X, self.weights, rows.y), self.centre)
+            rows = self.all_rows
+            blocks = design_blocks(_columns_of(rows.X, columns), self.weights, rows.y)
+        taken = Design(blocks, self.centre)
         taken.norms = self.norms[columns]
         return taken.about(self.origin[columns], self.mean_offset[columns])
 
@@ -399,6 +398,13 @@ def mirrored(lower: Array) -> Array:
 
 def _add_each(totals: tuple[Any, ...], parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(operator.iadd, totals, parts))
+
+
+def _columns_of(X: Table, columns: Array) -> Table:
+    if not isinstance(X, Compressed):
+        return X.T[columns].T if X.flags.f_contiguous else X.take(columns, 1)
+    chosen = X.as_csr()[columns]
+    return Compressed(chosen.data, chosen.indices, chosen.indptr.astype(np.int64), X.width)
 
 
 def _real_targets(y: Any) -> Array:

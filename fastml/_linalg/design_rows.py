@@ -22,6 +22,7 @@ from fastml._typing import Array
 
 EMPTY = np.empty(0)
 GRAM_BAND = 128  # rows packed at a time: one strip of them fills a third of the L1 cache
+BAND_VALUES = 1 << 17  # that are centred and scaled at a time, for the products of rows
 WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
 CHOSEN_TASK = 1 << 19  # values of scattered columns in one task, which take as long
 SPARSE_TASK = 1 << 18  # stored values in one task, which take a fifth of a millisecond
@@ -53,6 +54,10 @@ class Rows(ABC):
 
         Only the lower triangle is defined.
         """
+
+    @abstractmethod
+    def row_products(self, scales: Array) -> Array:
+        """Return the lower triangle of the rows' products, after `scales` multiply the columns."""
 
     @abstractmethod
     def dense(self, rows: slice) -> Array:
@@ -131,6 +136,18 @@ class DenseRows(Rows):
             )
         return gram[known - skipped : count - skipped, :count]
 
+    def row_products(self, scales: Array) -> Array:
+        n = self.n_rows
+
+        def task(span: slice) -> Array:
+            band = self.X[:, span] - self.origin[span]
+            band *= scales[span]
+            transposed = Block(slice(0, band.shape[1]), band.T, EMPTY, None)
+            return DenseRows(transposed, np.zeros(n)).gram(np.arange(n), EMPTY)
+
+        bands = spans(len(scales), min(max(BAND_VALUES // n, n), MAX_WORK // n**2 + 1))
+        return np.tril(map_reduce(task, bands, operator.iadd))
+
     def dense(self, rows: slice) -> Array:
         return np.asarray(self.X[rows] - self.origin)
 
@@ -208,6 +225,16 @@ class SparseRows(Rows):
         per_task = SPARSE_PRODUCTS * self.n_rows // (chosen.nnz + self.n_rows)
         run_tasks(fill, even_spans(np.diff(new.indptr), max(per_task, 1)))
         return gram
+
+    def row_products(self, scales: Array) -> Array:
+        counts = np.diff(self.X.indptr)
+
+        def task(span: slice) -> Array:
+            band = self._shifted(np.arange(span.start, span.stop))
+            band.data *= np.repeat(scales[span], counts[span])
+            return np.asarray((band.tocsr() @ band.T).toarray())
+
+        return np.tril(map_reduce(task, even_spans(counts**2, SPARSE_PRODUCTS), operator.iadd))
 
     def dense(self, rows: slice) -> Array:
         return np.asarray(self._by_row[rows].toarray())

@@ -29,7 +29,7 @@ def sweep_rows(
     X,
     const Py_ssize_t[::1] order,
     const double[::1] signs,
-    const double[::1] squares,
+    const double[::1] curvatures,
     const double[::1] ridges,
     const double[::1] bounds,
     double constant,
@@ -48,7 +48,7 @@ def sweep_rows(
                 prefetch(<const char*>table.indices + at * index_size)
             score = sparse_dot(table, i, 0, &weights[0]) + constant * weights[table.width]
             margins[i] = signs[i] * score
-            slope, curvature = margins[i] - 1 + ridges[i] * duals[i], squares[i] + ridges[i]
+            slope, curvature = margins[i] - 1 + ridges[i] * duals[i], curvatures[i]
             new = min(max(duals[i] - slope / curvature, 0.0), bounds[i]) if curvature else bounds[i]
             if new != duals[i]:
                 step, duals[i] = signs[i] * (new - duals[i]), new

@@ -9,10 +9,11 @@ from fastml._ext.simd cimport (
     select64, splat64, store64_first, total64, vec64,
 )
 from fastml._ext.linalg.bands cimport band_correlations, band_rows, band_scores
-from fastml._ext.linalg.tables cimport Dense, dense_of
+from fastml._ext.linalg.tables cimport Dense, dense_of, fetch, vector_first
 
 cdef enum:
     ATANH_TERMS = 17
+    GROUP = 4
     POISSON = 1
     SQUARED_HINGE = 2
     MAX_LOG_RATE = 300
@@ -36,16 +37,25 @@ def add_gradient(
     double[::1] totals,
 ):
     cdef Dense table = dense_of(X)
-    cdef Py_ssize_t band = band_rows(table), first, count, k, i
+    cdef Py_ssize_t band = band_rows(table), n_used = 0, first, count, factors, k, i, j
+    cdef Py_ssize_t[::1] used = np.empty(table.n_columns, np.intp)
     cdef double[:, ::1] work = np.empty((coef.shape[0], band))
     cdef double loss = 0, pearson = 0
     with nogil:
+        for j in range(table.n_columns):
+            used[n_used], factors = j, 0
+            for k in range(coef.shape[0]):
+                factors += coef[k, j] != 0
+            n_used += factors > 0
         for first from 0 <= first < table.n_rows by band:
             count = min(band, table.n_rows - first)
             for k in range(coef.shape[0]):
                 for i in range(count):
                     work[k, i] = intercepts[k]
-                band_scores(table, &origin[0], &coef[k, 0], first, count, &work[k, 0])
+                if table.column_step == 1:
+                    band_scores(table, &origin[0], &coef[k, 0], first, count, &work[k, 0])
+            if table.column_step != 1:
+                scores_by_columns(table, &origin[0], coef, &used[0], n_used, first, count, work)
             loss += to_errors(kind, y, weights, first, count, work, totals, &pearson)
             band_correlations(table, &origin[0], work, 0, first, count, &sums[0, 0], NULL)
     return loss, pearson
@@ -62,6 +72,39 @@ def scores_to_errors(
     with nogil:
         loss = to_errors(kind, y, weights, 0, y.shape[0], scores, totals, &pearson)
     return loss, pearson
+
+
+cdef void scores_by_columns(
+    Dense X,
+    const double* origin,
+    const double[:, ::1] coef,
+    const Py_ssize_t* used,
+    Py_ssize_t n_used,
+    Py_ssize_t first,
+    Py_ssize_t count,
+    double[:, ::1] scores,
+) noexcept nogil:
+    cdef Py_ssize_t last = n_used - 1, i, j, k, part, column
+    cdef Py_ssize_t[GROUP] starts, aheads
+    cdef vec64[GROUP] shifts, factors
+    cdef vec64 sums, x
+    cdef double* row
+    for j from 0 <= j < n_used by GROUP:
+        for k in range(coef.shape[0]):
+            row = &scores[k, 0]
+            for part in range(GROUP):
+                column = used[min(j + part, last)]
+                starts[part] = column * X.column_step + first
+                aheads[part] = used[min(j + part + GROUP, last)] * X.column_step + first
+                shifts[part] = splat64(origin[column])
+                factors[part] = splat64(coef[k, column] * (j + part <= last))
+            for i from 0 <= i < count by LANES64:
+                sums = load64_first(row + i, count - i)
+                for part in range(GROUP):
+                    fetch(X.values, aheads[part] + i)
+                    x = vector_first(X.values, starts[part] + i, count - i)
+                    sums += (x - shifts[part]) * factors[part]
+                store64_first(row + i, sums, count - i)
 
 
 cdef double to_errors(

@@ -35,7 +35,7 @@ def sweep_rows(
     X: Compressed,
     order: Read,
     signs: Read,
-    squares: Read,
+    curvatures: Read,
     ridges: Read,
     bounds: Read,
     constant: float,
@@ -43,7 +43,7 @@ def sweep_rows(
     margins: Write,
     weights: Write,
 ) -> None:
-    """Minimise in each of these rows' coefficients in turn, between zero and its bound.
+    """Take Newton's step in each of these rows' coefficients, between zero and its bound.
 
     `ridges` add to the dual's diagonal. `margins` receives each row's margin before its update.
     """
@@ -53,7 +53,7 @@ def sweep_rows(
             prefetch(X.data, at)
             prefetch(X.indices, at)
         margins[i] = signs[i] * (sparse_dot(X, i, 0.0, weights) + constant * weights[X.width])
-        slope, curvature = margins[i] - 1 + ridges[i] * duals[i], squares[i] + ridges[i]
+        slope, curvature = margins[i] - 1 + ridges[i] * duals[i], curvatures[i]
         new = min(max(duals[i] - slope / curvature, 0.0), bounds[i]) if curvature else bounds[i]
         if new != duals[i]:
             step, duals[i] = signs[i] * (new - duals[i]), new

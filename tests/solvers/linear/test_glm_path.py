@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml
 from fastml.solvers.linear import fit_glm_path, fit_logistic, glm_alphas
-from fastml.solvers.linear.glm import objective, passes, working_set
+from fastml.solvers.linear.glm import objective, passes, small, working_set
 from fastml.solvers.linear.glm.duality_gap import gradient_gap, newton_gap
 from fastml.solvers.linear.glm.problem import GLMProblem
 from tests.support.linear import FORMS, classes_problem, counts, kkt_violation, linear_problem
@@ -57,6 +57,7 @@ def values(family, X, y, path, l1_ratio):
 
 @pytest.fixture(params=["all", "subset", "matrix-free"])
 def route(request, monkeypatch):
+    monkeypatch.setattr(small, "choose_route", lambda _: "general")
     if request.param == "matrix-free":
         monkeypatch.setattr(objective, "choose_route", lambda _: "matrix-free")
     else:

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import fastml
 from fastml.solvers.linear.glm import newton as logistic_newton
-from fastml.solvers.linear.glm import objective
+from fastml.solvers.linear.glm import objective, small
 from fastml.solvers.linear.glm.logistic import fit_logistic
 from tests.support.helpers import EPOCH
 from tests.support.linear import FORMS, classes_problem, counts, kkt_violation
@@ -33,6 +33,7 @@ def violation(X, labels, fit, C, l1_ratio=0.0, weights=None, intercept=True):
 @pytest.fixture(params=["hessian", "diagonal blocks", "diagonal hessian", "no room for a Hessian"])
 def route(request, monkeypatch):
     """Take the named routes in turn, round by round, or form no Hessian at all."""
+    monkeypatch.setattr(small, "choose_route", lambda _: "general")
     if request.param == "no room for a Hessian":
         monkeypatch.setattr(objective, "choose_route", lambda _: "matrix-free")
     else:

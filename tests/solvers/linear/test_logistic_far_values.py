@@ -10,6 +10,7 @@ from scipy import optimize, sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml.solvers.linear.glm import objective as logistic_objective
+from fastml.solvers.linear.glm import small
 from fastml.solvers.linear.glm.data import classification
 from fastml.solvers.linear.glm.duality_gap import gradient_gap, newton_gap
 from fastml.solvers.linear.glm.logistic import fit_logistic
@@ -94,6 +95,7 @@ def assert_optimal(fit, X, labels, cells, *options, **named):
 @pytest.fixture
 def no_hessian(monkeypatch):
     monkeypatch.setattr(logistic_objective, "choose_route", lambda _: "matrix-free")
+    monkeypatch.setattr(small, "choose_route", lambda _: "general")
 
 
 @pytest.mark.parametrize("cells", CELLS.values(), ids=CELLS)

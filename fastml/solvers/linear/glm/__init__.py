@@ -15,6 +15,8 @@ Files:
 * `solve.py`: the outer loop, and plain gradient descent.
 * `newton.py`, `curvature.py` and `line_search.py`: the rounds, their directions and their lengths.
 * `working_set.py`: with an L1 term, rounds on a copy of the few columns that matter.
+* `sweeps.py`: with an L1 term and sparse columns, proximal Newton steps without a Hessian.
+* `small.py`: Newton's method in a few calls, for a smooth objective on a small dense table.
 * `row_space.py`: with an L2 term alone, a start for a wide table from the products of its rows.
 * `stopping.py`: the stopping rule, which rests on `duality_gap.py` and `separation.py`.
 * `far_rows.py`: rows over 1e10 spreads from the rest, which are fitted from that distance.
@@ -22,10 +24,12 @@ Files:
 `newton.choose_route` picks the approximation for each round:
 
 * "hessian" is the whole Hessian. It is taken if it costs at most 3 ms, eight passes over X, or the
-  passes since the last Hessian, whichever is most.
+  passes since the last Hessian, whichever is most. A dense path also affords a quarter of a pass
+  for each alpha.
 * "blocks" is one diagonal block for each class, under the same budget. It needs a smooth objective.
   An unpenalised fit takes at least these in its first round, whatever they cost.
-* "diagonal" is taken otherwise, and always if the matrices would exceed 128 MB.
+* "diagonal" is taken otherwise, and always if the matrices would exceed 128 MB. With an L1 term,
+  a sparse table and a single score, `sweeps.py` takes its place.
 
 The duality gap is taken at the model's own errors, which costs no pass, or else at those that a
 Newton step predicts. It allows for rounding of about 1e-13 of the gradient's terms.

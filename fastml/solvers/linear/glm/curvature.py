@@ -1,7 +1,6 @@
 """Approximations of the Hessian, and the steps that follow from them. Costs are nanoseconds."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -19,7 +18,9 @@ from fastml.solvers.linear.lasso.descent import (
 
 Inverse = Callable[[Array], Array]
 
-MEMORY = 12  # the steps that L-BFGS remembers
+MIN_MEMORY, MAX_MEMORY = 12, 200  # the steps that L-BFGS remembers
+MEMORY_SHARE = 0.1  # of the table's size, if that is more
+LONG_MEMORY = 50
 PROXIMAL_SWEEPS = 300
 BLOCK_DAMPING = 2.0**-36  # relative to the diagonal, and well above its rounding
 
@@ -60,16 +61,21 @@ def _inverse_of_small_blocks(objective: GLMObjective, theta: Array) -> Inverse:
 
 
 class LimitedBFGS:
-    """The L-BFGS inverse Hessian: `initial`, corrected by recent steps and gradient changes."""
+    """The L-BFGS inverse Hessian: a diagonal or a factor, corrected by the recent steps."""
 
     def __init__(self, objective: GLMObjective) -> None:
-        diagonal, size = objective.inverse_diagonal(), objective.n_scores * len(objective.norms)
-        self.initial: Inverse = partial(np.multiply, diagonal)
-        self.count = 0
-        self.pairs, self.ones = np.empty((MEMORY, 2, size)), np.ones(size)
+        size = objective.n_scores * len(objective.norms)
+        self.diagonal = objective.inverse_diagonal()
+        self.factor: Inverse | None = None
+        self.count, affordable = 0, int(MEMORY_SHARE * objective.data.size / (2 * size))
+        self.memory = min(max(affordable, MIN_MEMORY), MAX_MEMORY)
+        self.pairs, self.ones = np.empty((self.memory, 2, size)), np.ones(size)
+
+    def initial(self, gradient: Array) -> Array:
+        return self.factor(gradient) if self.factor else np.asarray(self.diagonal * gradient)
 
     def remember(self, before: Point, after: Point) -> None:
-        step, change = self.pairs[self.count % MEMORY].reshape(2, *after.theta.shape)
+        step, change = self.pairs[self.count % self.memory].reshape(2, *after.theta.shape)
         np.subtract(after.theta, before.theta, out=step)
         np.subtract(after.gradient, before.gradient, out=change)
         self.count += 1
@@ -78,14 +84,21 @@ class LimitedBFGS:
         """Apply the inverse to the `moving` entries of `gradient`, by the two-loop recursion."""
         if not self.count:
             return self.initial(gradient)
-        bfgs, order = kernels.linear.bfgs, np.arange(self.count)[-MEMORY:] % MEMORY
+        bfgs, order = kernels.linear.bfgs, np.arange(self.count)[-self.memory :] % self.memory
         mask = self.ones if moving is None else moving.ravel().astype(np.float64)
-        step, (curvatures, alphas) = gradient.copy(), np.empty((2, MEMORY))
+        step, (curvatures, alphas) = gradient.copy(), np.empty((2, self.memory))
         latest = bfgs.first_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
         step = np.ascontiguousarray(self.initial(step))
         if latest >= 0:
-            change = (self.pairs[latest, 1] * mask).reshape(step.shape)
-            step *= curvatures[latest] / inner(change, self.initial(change))
+            move, change = (self.pairs[latest] * mask).reshape(2, *step.shape)
+            size = inner(change, self.initial(change))
+            if self.factor or self.memory < LONG_MEMORY:
+                step *= curvatures[latest] / size
+            else:
+                # The scale above follows the largest curvatures, which many pairs correct anyway.
+                # This is the geometric mean of it and of Barzilai and Borwein's other step.
+                metric = np.where(self.diagonal > 0, self.diagonal, np.inf)
+                step *= np.sqrt(inner(move, move / metric) / size)
         bfgs.second_loop(self.pairs, order, mask, curvatures, alphas, step.ravel())
         return step
 

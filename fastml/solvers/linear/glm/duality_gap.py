@@ -30,17 +30,19 @@ def gradient_gap(objective: GLMObjective, point: Point) -> float:
     """
     if not objective.is_penalised:
         return np.inf
-    gradient = point.gradient - objective.l2 * point.theta
+    gradient = point.gradient - objective.l2 * point.theta if objective.has_l2 else point.gradient
     aligned = inner(gradient, point.theta)
-    entropy = point.value - objective.penalty(point.theta) - aligned
+    entropy = point.value - point.penalty - aligned
     slopes, excess, mixing, other_entropy = gradient[:, :-1], gradient[:, -1], 0.0, 0.0
     if objective.data.centre:
         ratio, other_entropy = objective.loss.counterweight(excess)
         mixing = ratio / (1 + ratio)
         slopes = slopes + excess[:, None] * objective.shift
-        slopes += mixing * (objective.null_slopes() - slopes)
-    noise = ROUNDING * objective.loss.scale * objective.data.norms
-    conjugate, scale = _conjugate_and_scale(objective, np.abs(slopes) + noise)
+        slopes *= 1 - mixing
+        slopes += mixing * objective.null_slopes()
+    slopes = np.abs(slopes)
+    slopes += ROUNDING * objective.loss.scale * objective.data.norms
+    conjugate, scale = _conjugate_and_scale(objective, slopes)
     # Pearson's statistic bounds the entropy's curvature, so a slight scaling costs next to nothing.
     scaled = max(scale * entropy, entropy + (1 - scale) * (aligned - (1 - scale) * point.pearson))
     return point.value - max(
@@ -98,7 +100,7 @@ def _gap_after(objective: GLMObjective, point: Point, step: Array) -> tuple[floa
     slopes = gradient - (gradient - optimal).clip(-noise, noise)
     if slopes[:, objective.is_free].any() or not np.isfinite(divergence):
         return np.inf, gradient
-    entropy = point.value - objective.penalty(theta) - divergence - inner(slopes, theta)
+    entropy = point.value - point.penalty - divergence - inner(slopes, theta)
     conjugate, scale = _conjugate_and_scale(objective, np.abs(slopes[:, :-1]))
     return point.value - max(entropy - conjugate, entropy * scale), gradient
 
@@ -108,9 +110,10 @@ def _conjugate_and_scale(objective: GLMObjective, slopes: Array) -> tuple[float,
 
     Scaling e keeps at least the same share of its entropy, which is concave.
     """
-    beyond = slopes - objective.l1[:-1]
-    rows, columns = np.nonzero(~(beyond <= 0))
-    beyond, l1, l2 = beyond[rows, columns], objective.l1[columns], objective.l2[columns]
+    places = np.flatnonzero(~(slopes <= objective.l1[:-1]))
+    columns = places % slopes.shape[1] if len(slopes) > 1 else places
+    l1, l2 = objective.l1[columns], objective.l2[columns]
+    beyond = slopes.take(places) - l1
     with np.errstate(over="ignore", divide="ignore"):
         return float((beyond * (beyond / l2)).sum() / 2), float((l1 / (l1 + beyond)).min(initial=1))
 

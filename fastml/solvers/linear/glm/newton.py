@@ -14,22 +14,24 @@ line by the sign of the directional derivative.
 
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
 
 from fastml._typing import Array
 from fastml.solvers.linear.glm.curvature import LimitedBFGS, QuadraticModel, inverse_hessian
+from fastml.solvers.linear.glm.duality_gap import gradient_gap
 from fastml.solvers.linear.glm.line_search import line_search, significant_gradient
 from fastml.solvers.linear.glm.objective import GLMObjective, Point, inner
+from fastml.solvers.linear.glm.sweeps import can_sweep, swept_direction
 
 NEGLIGIBLE_COST = 3e6  # nanoseconds that are not worth saving
 STEP_COST = 1e5  # the Python overhead of a step, besides its pass
 EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy problems
 MIN_STEPS, MAX_STEPS = 12, 30  # in a round of BFGS steps
 MIN_GROWTH = 32  # columns that a quadratic model may hold besides the support
+PATH_SHARE = 0.25  # of a pass at each penalty: what a path spends on a Hessian in advance
 SLOW_DESCENT = 0.03  # a step that leaves more of the distance is a reason for a new Hessian
 
 
@@ -40,6 +42,7 @@ class Iterate(NamedTuple):
     point: Point
     round: int
     remaining: float  # twice the estimated distance of the value from the minimum
+    newton_step: Array | None = None  # from this point, if it is known
 
 
 @dataclass
@@ -48,6 +51,7 @@ class KeptHessian:
 
     model: QuadraticModel | None = None
     passes: int = 0  # the objective's count when the last Hessian was taken
+    n_solves: int = 1  # the penalties that share it
 
 
 def newton_steps(
@@ -66,11 +70,29 @@ def newton_steps(
     if kept.model is not None and not objective.is_smooth:
         point = yield from _proximal_steps(objective, point, next(rounds), kept)
         is_new = False
+    if may_sweep := can_sweep(objective) and not is_safeguarded:
+        kept.passes = objective.passes  # only slow sweeps at this penalty speak for a Hessian
+    conditioning = 1.0  # the last swept step's promise, over the diagonal's
     for number in rounds:
         free, kept.model = free_parameters(objective, point), None
+        if is_whole_worthwhile(objective, kept):
+            free = np.flatnonzero(objective.norms)
         spent = (objective.passes - kept.passes) * objective.pass_cost
         is_needed = (lacks_hessian or is_safeguarded) and not objective.has_penalty
+        if kept.n_solves > 1 and not is_safeguarded:
+            spent = max(spent, kept.n_solves * PATH_SHARE * objective.pass_cost * (not may_sweep))
         route = choose_route(objective, free, spent, is_needed)
+        if route == "diagonal" and may_sweep:
+            gradient = objective.pseudo_gradient(point)
+            plain = inner(gradient * objective.inverse_diagonal(), gradient)
+            if is_new:
+                yield Iterate(objective, point, number, conditioning * plain)
+            direction = swept_direction(objective, point)
+            remaining = -inner(gradient, direction)
+            if (found := line_search(objective, point, direction, None, None)) is None:
+                return
+            point, is_new, conditioning = found, True, max(remaining / (plain or np.inf), 1)
+            continue
         # The number of classes that one block of the Hessian couples.
         n_coupled = {"hessian": objective.n_scores, "blocks": 1, "diagonal": 0}[route]
         cheapest = 1 if objective.is_smooth else objective.n_scores
@@ -81,11 +103,9 @@ def newton_steps(
             objective, theta = objective.recentred(point.theta)
             point, bfgs = objective.at(theta), LimitedBFGS(objective)
             noise = objective.noise(theta) / 2
-        elif lacks_hessian and bfgs.count and not n_coupled and objective.l2.any():
+        elif lacks_hessian and bfgs.count and not n_coupled and objective.has_l2:
             # The diagonal shrinks as rows become certain. Only an L2 term keeps it from vanishing.
-            bfgs.initial = partial(
-                np.multiply, objective.recentred(point.theta)[0].inverse_diagonal()
-            )
+            bfgs.diagonal = objective.recentred(point.theta)[0].inverse_diagonal()
         diagonal, start = objective.inverse_diagonal(), point
         if n_coupled and not is_safeguarded:
             kept.passes = objective.passes
@@ -106,7 +126,7 @@ def newton_steps(
                 model.update(objective, start, point)
                 point = yield from _proximal_steps(objective, point, number, kept, remaining)
         elif n_coupled:
-            bfgs.initial, bfgs.count = inverse_hessian(objective, point.theta, n_coupled), 0
+            bfgs.factor, bfgs.count = inverse_hessian(objective, point.theta, n_coupled), 0
             lacks_hessian = False
             if cost <= NEGLIGIBLE_COST and n_coupled == objective.n_scores:
                 steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST)) + 2 * is_safeguarded
@@ -122,6 +142,35 @@ def newton_steps(
                 break
             bfgs.remember(point, found)
             point, is_new = found, True
+
+
+def descend(
+    objective: GLMObjective,
+    point: Point,
+    kept: KeptHessian,
+    target: float,
+    tol: float,
+    max_steps: int,
+) -> Iterate:
+    """Descend on a part of a problem, and return the last iterate.
+
+    It ends when a share `target` of the value remains, and any gap is at most a share `tol`.
+    """
+    for step in islice(newton_steps(objective, point, kept), max_steps):
+        value = step.point.value
+        if step.remaining <= target * value and not (
+            tol < np.inf and tol * value < gradient_gap(objective, step.point) < np.inf
+        ):
+            break
+    return step
+
+
+def is_whole_worthwhile(objective: GLMObjective, kept: KeptHessian) -> bool:
+    """Return whether a path is long enough to take the Hessian of all its columns at once."""
+    if kept.n_solves == 1 or objective.data.is_sparse:
+        return False
+    cost = objective.hessian_cost(np.flatnonzero(objective.norms), objective.n_scores)
+    return cost <= kept.n_solves * PATH_SHARE * objective.pass_cost
 
 
 def _proximal_steps(
@@ -168,11 +217,17 @@ def support(objective: GLMObjective, theta: Array) -> Array:
     return np.asarray((theta.any(0) | (objective.l1 == 0)) & (objective.norms > 0))
 
 
+def largest_slopes(point: Point) -> Array:
+    """Return the largest magnitude in each column of the gradient."""
+    slopes = np.abs(point.gradient)
+    return np.asarray(slopes.max(0) if len(slopes) > 1 else slopes[0])
+
+
 def with_nearest(objective: GLMObjective, point: Point, is_chosen: Array, count: int) -> Array:
     """Return the chosen columns of theta, and `count` others that are nearest to entering."""
     others = np.flatnonzero(~is_chosen & (objective.norms > 0))
     if len(others) > count:
-        slack = (objective.l1 - np.abs(point.gradient).max(0))[others] / objective.norms[others]
+        slack = (objective.l1 - largest_slopes(point))[others] / objective.norms[others]
         others = others[np.argpartition(slack, count)[:count]]
     return np.sort(np.append(np.flatnonzero(is_chosen), others))
 

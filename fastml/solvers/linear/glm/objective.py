@@ -37,6 +37,7 @@ class Point(NamedTuple):
     theta: Array
     value: float  # the weighted mean loss, plus the penalty
     gradient: Array  # of all but the L1 term
+    penalty: float
     pearson: float  # the mean of the squared errors over their variances
 
 
@@ -62,6 +63,7 @@ class GLMObjective:
     ) -> None:
         self.data, self.loss, self.n_scores = data, loss, len(loss.null_scores)
         self.norms = np.append(data.norms, float(data.centre))
+        self._fixed = np.flatnonzero(self.norms == 0)
         self._set_penalty(l1, l2)
         per_value = 3 * self.n_scores if data.is_sparse else (1 + self.n_scores) / 8
         self.pass_cost = per_value * data.size + 3 * self.n_scores * data.shape[0]
@@ -93,18 +95,22 @@ class GLMObjective:
         gradient = self._gradient(*sums)
         if self._null_slopes is None and self._is_null(theta):
             self._null_slopes = gradient[:, :-1]
-        value = max(loss + self.loss.constant, 0.0) + self.penalty(theta)
-        return Point(theta, value, gradient + self.l2 * theta, pearson)
+        if self.has_l2:
+            gradient = gradient + self.l2 * theta
+        value = max(loss + self.loss.constant, 0.0) + (penalty := self.penalty(theta))
+        return Point(theta, value, gradient, penalty, pearson)
 
     def penalty(self, theta: Array) -> float:
-        value = inner(self.l2 * theta, theta) / 2
-        return value if self.is_smooth else value + inner(self.l1 * np.sign(theta), theta)
+        value = inner(self.l2 * theta, theta) / 2 if self.has_l2 else 0.0
+        return (
+            value if self.is_smooth else value + float(np.einsum("kj,j->", np.abs(theta), self.l1))
+        )
 
     def rounding(self, point: Point) -> float:
         """Return a bound on the rounding error of the point's value."""
         return ROUNDING * point.value + self.loss.rounding
 
-    def with_penalty(self, l1: Array, l2: Array) -> Self:
+    def with_penalty(self, l1: Array | float, l2: Array | float) -> Self:
         """Return the same loss with another penalty."""
         other = copy.copy(self)
         other._set_penalty(l1, l2)
@@ -113,9 +119,11 @@ class GLMObjective:
 
     def repenalised(self, point: Point, source: "GLMObjective") -> Point:
         """Convert a point of `source`, which has another penalty, without a pass over X."""
-        value = point.value - source.penalty(point.theta) + self.penalty(point.theta)
-        gradient = point.gradient + (self.l2 - source.l2) * point.theta
-        return point._replace(value=value, gradient=gradient)
+        penalty, gradient = self.penalty(point.theta), point.gradient
+        if self.has_l2 or source.has_l2:
+            gradient = gradient + (self.l2 - source.l2) * point.theta
+        value = point.value - point.penalty + penalty
+        return point._replace(value=value, gradient=gradient, penalty=penalty)
 
     def restricted_to(self, columns: Array) -> "GLMObjective":
         """Return the objective of a copy of some columns."""
@@ -267,7 +275,9 @@ class GLMObjective:
     def _set_penalty(self, l1: Array | float, l2: Array | float) -> None:
         self.l1, self.l2 = np.zeros((2, len(self.norms)))
         self.l1[:-1], self.l2[:-1] = l1, l2
-        self.is_smooth, self.is_free = not self.l1.any(), (self.l1 == 0) & (self.l2 == 0)
+        lacks_l1, lacks_l2 = self.l1 == 0, self.l2 == 0
+        self.is_smooth, self.has_l2 = bool(lacks_l1.all()), not lacks_l2.all()
+        self.is_free = lacks_l1 & lacks_l2
         self.has_penalty = not self.is_free.all()
         self.is_penalised = self.has_penalty and not self.norms[:-1][self.is_free[:-1]].any()
 
@@ -276,8 +286,12 @@ class GLMObjective:
         return bool(is_level and not theta[:, :-1].any())
 
     def _gradient(self, sums: Array, totals: Array) -> Array:
-        gradient = np.column_stack([sums - totals[:, None] * self.data.mean_offset, totals])
-        return np.asarray(gradient * (self.norms > 0))
+        gradient = np.empty((len(totals), len(self.norms)))
+        np.multiply(-totals[:, None], self.data.mean_offset, out=gradient[:, :-1])
+        gradient[:, :-1] += sums
+        gradient[:, -1] = totals
+        gradient[:, self._fixed] = 0
+        return gradient
 
 
 class LogisticObjective(GLMObjective):

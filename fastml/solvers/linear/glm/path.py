@@ -20,6 +20,7 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.glm.data import float32_redundant_columns
 from fastml.solvers.linear.glm.objective import GLMObjective
 from fastml.solvers.linear.glm.problem import GLMProblem, warm_point
+from fastml.solvers.linear.glm.separation import separation_message
 from fastml.solvers.linear.glm.solve import GLMSolution, GLMSolver
 from fastml.solvers.linear.glm.stopping import StoppingRule
 from fastml.solvers.linear.lasso.fit import alpha_grid, checked_l1_ratio
@@ -206,28 +207,30 @@ def follow_path(
     advance: Advance = _unseen,
 ) -> Iterator[tuple[Array, Array, GLMSolution]]:
     """Yield the coefficients, the intercepts and the solution at each of the decreasing alphas."""
-    solver, separation, is_newton = None, None, settings.method == "newton"
+    solver, null, separation, is_newton = None, None, None, settings.method == "newton"
     theta = None if start is None else problem.checked_start(start)
     weights, data = problem.penalty_weights, problem.data
-    if alphas[0] > 0 and weights.any() and not weights.all():
-        separation = _null_fit(problem, settings.column_names)[1]
+    has_weights = bool(weights.any())
+    if alphas[0] > 0 and has_weights and not weights.all():
+        null, separation = _null_fit(problem, settings.column_names)
     for alpha in alphas.tolist():
         penalty = problem.penalty(alpha, settings.l1_ratio)
-        if not (is_penalised := alpha > 0 and weights.any()):
-            solver, separation = None, None  # a column may be dropped now
+        if not (is_penalised := alpha > 0 and has_weights):
+            solver, null, separation = None, None, None  # a column may be dropped now
             data.norms[float32_redundant_columns(data)] = 0
         if solver is not None:
             solver.set_penalty(*penalty)
-        elif theta is not None:
-            solver = GLMSolver(
-                *warm_point(GLMObjective(data, problem.loss, *penalty), theta, is_newton)
-            )
         else:
             objective = GLMObjective(data, problem.loss, *penalty)
-            solver = GLMSolver(objective, objective.at(objective.null_model()))
-        remedy = f"Give {'a finite C, or ' * bool(len(problem.priors))}a positive alpha."
+            if theta is not None:
+                objective, point = warm_point(objective, theta, is_newton)
+            else:
+                point = objective.at(objective.null_model())
+                if null is not None and not separation:  # far rows can spoil it as a start
+                    point = min(point, objective.at(null), key=lambda each: each.value)
+            solver = GLMSolver(objective, point, len(alphas))
         names, is_separable = settings.column_names, is_penalised and bool(separation)
-        rule = StoppingRule(solver.objective, settings.tol, names, remedy, is_separable)
+        rule = StoppingRule(solver.objective, settings.tol, names, is_separable)
         if is_newton:
             solution = solver.newton(rule, settings.max_iter, advance)
         else:
@@ -240,21 +243,25 @@ def follow_path(
 
 def _null_fit(
     problem: GLMProblem, names: Sequence[object] | None = None
-) -> tuple[GLMSolver, str | None]:
-    """Fit the columns without a penalty alone, and return any warning that they separate the rows.
+) -> tuple[Array, str | None]:
+    """Fit the columns without a penalty alone. Return theta, and any warning of separation.
 
     The whole problem has a minimum just if this one has.
     """
-    data, is_free = problem.data, problem.penalty_weights == 0
-    part = data.about(data.origin, data.mean_offset)
-    part.norms = data.norms * is_free
+    data, columns = problem.data, np.flatnonzero(problem.penalty_weights == 0)
+    part = data.take(columns)
     redundant = float32_redundant_columns(part)
-    part.norms[redundant] = data.norms[redundant] = 0
+    part.norms[redundant] = data.norms[columns[redundant]] = 0
     objective = GLMObjective(part, problem.loss)
     solver = GLMSolver(objective, objective.at(objective.null_model()))
-    rule = StoppingRule(objective, NULL_TOL, names, "Give those columns a positive penalty weight.")
+    rule = StoppingRule(objective, NULL_TOL)
     solver.newton(rule, NULL_ROUNDS, _unseen)
-    return solver, rule.warning if rule.is_separated else None
+    theta = np.zeros((objective.n_scores, data.shape[1] + 1))
+    theta[:, np.append(columns, -1)] = objective.converted(solver.point.theta, solver.objective)
+    if rule.separating is None:
+        return theta, None
+    message = separation_message(columns[rule.separating], names, not len(problem.priors))
+    return theta, f"{message} Give those columns a positive penalty weight."
 
 
 def _grid(problem: GLMProblem, alphas: Any, eps: float, l1_ratio: float) -> Array:
@@ -265,8 +272,7 @@ def _grid(problem: GLMProblem, alphas: Any, eps: float, l1_ratio: float) -> Arra
     theta = whole.null_model()
     with backend_for(problem.seconds):
         if not weights.all():
-            null = _null_fit(problem)[0]
-            theta = whole.converted(null.point.theta, null.objective)
+            theta = _null_fit(problem)[0]
         slopes = np.abs(whole.at(theta).gradient[:, :-1]).max(0)
     largest = (slopes[weights > 0] / weights[weights > 0]).max(initial=0) * problem.mean_exposure
     return alpha_grid(alphas, eps, float(largest), l1_ratio)

@@ -71,11 +71,12 @@ class GLMProblem:
             self.penalty_weights[: self.shape[1]] = checked_penalty_weights(
                 penalty_weights, self.shape[1]
             )
+        self._factors = 1.0 if penalty_weights is None else self.penalty_weights
         self.seconds = MIN_PASSES * self.data.pass_seconds  # a low estimate of a fit's time
 
-    def penalty(self, alpha: float, l1_ratio: float) -> tuple[Array, Array]:
+    def penalty(self, alpha: float, l1_ratio: float) -> tuple[Array | float, Array | float]:
         """Return the solver's L1 and L2 factors for each column."""
-        strength, weights = alpha / self.mean_exposure, self.penalty_weights
+        strength, weights = alpha / self.mean_exposure, self._factors
         return strength * l1_ratio * weights, strength * (1 - l1_ratio) * weights
 
     def checked_start(self, start: tuple[Any, Any]) -> Array:

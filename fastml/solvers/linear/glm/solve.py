@@ -8,6 +8,7 @@ import numpy as np
 
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
+from fastml.solvers.linear.glm import row_space, small
 from fastml.solvers.linear.glm.curvature import inverse_hessian
 from fastml.solvers.linear.glm.far_rows import shrink_far_rows
 from fastml.solvers.linear.glm.newton import NEGLIGIBLE_COST, Iterate, KeptHessian, newton_steps
@@ -36,11 +37,13 @@ class GLMSolver:
     `point` lies in the coordinates of `objective`, and a solve may replace both.
     """
 
-    def __init__(self, objective: GLMObjective, point: Point) -> None:
+    def __init__(self, objective: GLMObjective, point: Point, n_solves: int = 1) -> None:
         self.objective, self.point = objective, point
-        self._working_sets = WorkingSets()
+        self._working_sets = WorkingSets(n_solves)
+        self._row_space: row_space.RowSpace | None = None
+        self._newton_step: Array | None = None  # from `point`
 
-    def set_penalty(self, l1: Array, l2: Array) -> None:
+    def set_penalty(self, l1: Array | float, l2: Array | float) -> None:
         objective = self.objective.with_penalty(l1, l2)
         self.objective, self.point = objective, objective.repenalised(self.point, self.objective)
 
@@ -48,7 +51,7 @@ class GLMSolver:
         """Minimise by Newton's method."""
         solution = self._run(self._newton_steps(rule), rule, max_iter, advance)
         if not solution.warning:
-            self.point = _polished(self.objective, self.point, rule.newton_step)
+            self.point = _polished(self.objective, self.point, self._newton_step)
         return solution
 
     def gradient_descent(
@@ -73,7 +76,21 @@ class GLMSolver:
             if not rule.ends_at(step._replace(remaining=0.0), is_last=True):
                 warning = rule.stall_warning(step.objective.data)
         self.objective, self.point = step.objective, step.point
+        self._newton_step = step.newton_step if rule.newton_step is None else rule.newton_step
         return GLMSolution(rule.gap, min(step.round, max_iter), curve, rule.warning or warning)
+
+    def _plain_steps(self, tol: float) -> Iterator[Iterate]:
+        """Yield the iterates of the route that suits the table's shape, then the general ones."""
+        objective, point, number = self.objective, self.point, 1
+        if row_space.choose_route(objective) == "rows":
+            estimate = inner(point.gradient * objective.inverse_diagonal(), point.gradient)
+            yield Iterate(objective, point, number, estimate)
+            self._row_space = self._row_space or row_space.RowSpace(objective)
+            found = self._row_space.solution(objective, tol)
+            point, number = found if found.value < point.value else point, number + 1
+        elif small.choose_route(objective) == "small":
+            point, number = yield from small.small_steps(objective, point)
+        yield from self._working_sets.steps(objective, point, tol, number)
 
     def _newton_steps(self, rule: StoppingRule) -> Iterator[Iterate]:
         """Yield the iterates of plain rounds, then of safeguarded ones if the fit is not done.
@@ -81,10 +98,7 @@ class GLMSolver:
         The switch comes when the rounds stall, level off, exceed `MAX_ROUNDS` or underestimate the
         distance from the minimum. Far rows are moved towards the rest at the same time.
         """
-        steps, is_safeguarded = (
-            self._working_sets.steps(self.objective, self.point, rule.tol),
-            False,
-        )
+        steps, is_safeguarded = self._plain_steps(rule.tol), False
         while True:
             has_stalled = rule.estimate_failed = False
             values: dict[int, float] = {}  # at the start of each round
@@ -99,7 +113,8 @@ class GLMSolver:
             shrunk = shrink_far_rows(step.objective, step.point)
             if has_stalled and is_safeguarded and not shrunk:
                 return
-            self._working_sets, is_safeguarded = WorkingSets(), True  # the coordinates will change
+            # What was kept belongs to coordinates that will now change.
+            self._working_sets, self._row_space, is_safeguarded = WorkingSets(), None, True
             objective, point = shrunk or (step.objective, step.point)
             steps = newton_steps(objective, point, KeptHessian(), step.round + 1, is_safeguarded)
 

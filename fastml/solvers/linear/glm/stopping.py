@@ -43,15 +43,15 @@ UNRESOLVED = (
 class StoppingRule:
     """The test that ends a fit. An iterate's own estimate only says when to compute a gap.
 
-    `remedy` ends a warning about separation. If the data are known to be `separable` along the
-    columns without a penalty, there is no minimum to prove, and the estimate ends the fit.
+    If the data are known to be `separable` along the columns without a penalty, there is no minimum
+    to prove, and the estimate ends the fit.
 
     Attributes
     ----------
     warning : str or None
         The warning to give, if the classes are separable or float64 cannot hold the optimum.
-    is_separated : bool
-        Whether that warning is about separation.
+    separating : ndarray or None
+        The columns that this warning names, if it is about separation.
     newton_step : ndarray or None
         The Newton step from the last point, if the duality gap needed it.
     gap : float
@@ -65,13 +65,13 @@ class StoppingRule:
         self,
         objective: GLMObjective,
         tol: float,
-        column_names: Sequence[object] | None,
-        remedy: str,
+        column_names: Sequence[object] | None = None,
         separable: bool = False,
     ) -> None:
-        self.tol, self._names, self._remedy = tol, column_names, remedy
+        self.tol, self._names = tol, column_names
         self._loss, self._first_pass, self._separable = objective.loss, objective.passes, separable
-        self.gap, self.estimate_failed, self.is_separated = np.inf, False, False
+        self.gap, self.estimate_failed = np.inf, False
+        self.separating: Array | None = None
         self.warning: str | None = None
         self.newton_step: Array | None = None
         self._has_minimum = objective.has_penalty or objective.loss.has_minimum
@@ -165,8 +165,10 @@ class StoppingRule:
         return gap <= target_gap
 
     def _report_separation(self, columns: Array) -> bool:
-        message = separation_message(columns, self._names, isinstance(self._loss, PoissonLoss))
-        self.warning, self.is_separated = f"{message} {self._remedy}", True
+        counts = isinstance(self._loss, PoissonLoss)
+        remedy = "Give a positive alpha." if counts else "Give a finite C, or a positive alpha."
+        self.warning = f"{separation_message(columns, self._names, counts)} {remedy}"
+        self.separating = columns
         return True
 
 

@@ -6,24 +6,26 @@ and penalties too, until a column outside it violates them. Costs are rough nano
 """
 
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import count
 
 import numpy as np
 
 from fastml._typing import Array
-from fastml.solvers.linear.glm.duality_gap import gradient_gap
 from fastml.solvers.linear.glm.newton import (
     MAX_STEPS,
     STEP_COST,
     Iterate,
     KeptHessian,
+    descend,
+    is_whole_worthwhile,
+    largest_slopes,
     newton_steps,
     support,
     with_nearest,
 )
 from fastml.solvers.linear.glm.objective import GLMObjective, Point
 
-GROWTH, MIN_GROWTH = 2, 64  # a new set adds so many times its support, or at least so many columns
+GROWTH, MIN_GROWTH = 3, 128  # a new set adds so many times its support, or at least so many columns
 MAX_SHARE = 1 / 3  # of the cost of a step on all columns
 COLUMN_COST = 100  # what a step takes for each parameter, besides its pass
 ROUGH = 0.01  # a round may leave this share of what the columns that it added promised
@@ -41,24 +43,29 @@ def choose_route(objective: GLMObjective, columns: Array) -> str:
 class WorkingSets:
     """The working set in use, with the Hessians that are kept for it and for the whole table."""
 
-    def __init__(self) -> None:
+    def __init__(self, n_solves: int = 1) -> None:
         self._places = np.empty(0, np.intp)  # the set's columns of theta, the intercept's last
         self._part: GLMObjective | None = None
-        self._kept, self._kept_for_all = KeptHessian(), KeptHessian()
+        self._kept, self._kept_for_all = KeptHessian(), KeptHessian(n_solves=n_solves)
 
-    def steps(self, objective: GLMObjective, point: Point, tol: float) -> Iterator[Iterate]:
+    def steps(
+        self, objective: GLMObjective, point: Point, tol: float, number: int
+    ) -> Iterator[Iterate]:
         """Yield iterates as `newton_steps` does. A working set gives only the last of its round."""
-        number, target = 1, tol**2
+        rounds, target = count(number), tol**2
         if self._part is not None:
             columns = self._places[:-1]
             self._part = self._part.with_penalty(objective.l1[columns], objective.l2[columns])
         outside = 0.0 if objective.is_smooth else self._promise_outside(objective, point)
-        for number in count(1):
+        for number in rounds:
             if outside or self._part is None or objective.is_smooth:
                 self._choose(objective, point)
             if self._part is None:
                 break
-            found = self._solve(self._part, point, max(target * point.value, ROUGH * outside), tol)
+            places, rough = self._places, ROUGH * outside / (point.value or 1)
+            start = point._replace(theta=point.theta[:, places], gradient=point.gradient[:, places])
+            limits = (target, tol) if rough <= target else (rough, np.inf)
+            found = descend(self._part, start, self._kept, *limits, MAX_STEPS)
             theta = np.zeros_like(point.theta)
             theta[:, self._places] = found.point.theta
             has_moved = found.point.value < point.value
@@ -72,20 +79,10 @@ class WorkingSets:
         self._part = None
         yield from newton_steps(objective, point, self._kept_for_all, number)
 
-    def _solve(self, part: GLMObjective, point: Point, target: float, tol: float) -> Iterate:
-        """Descend on the set until so little remains, or for as many steps as a round has."""
-        places, is_final = self._places, target <= tol**2 * point.value
-        start = point._replace(theta=point.theta[:, places], gradient=point.gradient[:, places])
-        for step in islice(newton_steps(part, start, self._kept), MAX_STEPS):
-            if step.remaining <= target and not (
-                is_final and tol * step.point.value < gradient_gap(part, step.point) < np.inf
-            ):
-                break
-        return step
-
     def _promise_outside(self, objective: GLMObjective, point: Point) -> float:
         """Estimate twice the decrease that the columns outside the set would bring."""
-        excess = np.abs(point.gradient).max(0) - objective.l1
+        excess = largest_slopes(point)
+        excess -= objective.l1
         excess[self._places] = 0
         violators = np.flatnonzero(excess > 0)
         curvatures = objective.loss.null_curvature * objective.norms[violators] ** 2
@@ -96,6 +93,8 @@ class WorkingSets:
         model, self._part = self._kept.model, None
         if objective.is_smooth or choose_route(objective, self._places[:0]) == "all":
             return
+        if is_whole_worthwhile(objective, self._kept_for_all):
+            return
         is_chosen = support(objective, point.theta)
         growth, is_chosen[-1] = max(GROWTH * np.count_nonzero(is_chosen), MIN_GROWTH), True
         places = with_nearest(objective, point, is_chosen, growth)
@@ -105,6 +104,6 @@ class WorkingSets:
             self._places, self._kept = places[:0], KeptHessian()
             return
         self._places, self._part = places, objective.restricted_to(places[:-1])
-        self._kept_for_all, self._kept.passes = KeptHessian(), 0
+        self._kept_for_all.model, self._kept.passes = None, 0
         if model is not None:
             model.free = places.searchsorted(held)

@@ -17,6 +17,7 @@ from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
 CALL_VALUES = 1 << 22  # stored values that one call of a kernel reads
+OVER_RELAXATION = 0.5  # the most that a step goes beyond its coordinate's minimum, relatively
 GAP_INTERVAL = 10  # sweeps over all rows, or their work, after which resting rows are checked again
 
 
@@ -68,8 +69,12 @@ class DualDescent:
         self, samples: SparseSamples, signs: Array, costs: Array, constant: float, is_squared: bool
     ) -> None:
         self.X, self.signs, self.costs, self.constant = samples.X, signs, costs, constant
-        self.squares, self.is_squared = samples.squares + constant**2, is_squared
+        squares, self.is_squared = samples.squares + constant**2, is_squared
         self.ridges = np.divide(is_squared / 2, costs, out=np.zeros(len(costs)), where=costs > 0)
+        self.curvatures = squares + self.ridges
+        if is_squared:  # longer steps pay where the ridge is weak, since the rows then interact
+            share = squares / np.where(self.curvatures > 0, self.curvatures, 1)
+            self.curvatures /= 1 + OVER_RELAXATION * share**2
         self.bounds = np.where(costs > 0, np.inf, 0) if is_squared else costs
         self.duals, self.margins = np.zeros((2, len(costs)))
         self.weights = np.zeros(self.X.width + 1)
@@ -99,7 +104,7 @@ class DualDescent:
         for span in spans(len(order), CALL_VALUES * len(self.costs) // (len(X.data) + 1) + 1):
             checkpoint()
             kernels.linear.dual_descent.sweep_rows(
-                *(X, order[span], self.signs, self.squares, self.ridges, self.bounds),
+                *(X, order[span], self.signs, self.curvatures, self.ridges, self.bounds),
                 *(self.constant, self.duals, self.margins, self.weights),
             )
 

@@ -27,7 +27,7 @@ from fastml.solvers.svm import Kernel, fit_svm
 
 MIN_DUAL_COLUMNS = 500  # with fewer, a Hessian is cheap
 MAX_DUAL_CONDITION = 20  # C times a row's squared norm; a tall table's sweeps grow in proportion
-MAX_DUAL_WORK = 100  # sweeps over all rows, after which Newton's method takes over
+MAX_DUAL_WORK = 500  # sweeps over all rows, after which Newton's method takes over
 VALUE_SECONDS = 5e-9  # a low estimate of a fit's time, for each stored value and class
 
 

@@ -1,0 +1,42 @@
+"""The rules for Poisson regression and the linear support vector classifier."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._patch.call import Call, refuse_if, shallow_copy
+from fastml._patch.rules.common import cast, float_type, reject_if, reject_wide_indices
+from fastml._patch.rules.linear import _predict
+from fastml._sklearn.steps import run_until_rows
+
+
+def poisson(call: Call) -> None:
+    refuse_if(not isinstance(call.model.solver, str), "The solver is a class.")
+    checked = shallow_copy(call.model)
+    vars(checked).pop("feature_names_in_", None)
+    run_until_rows(call.original, checked, call.X.shape, call.y)
+    if (solver := getattr(checked, "solver_", None)) == "newton-cd":
+        reject_wide_indices(call.X)
+    call.run()
+    cast(call, float_type(call.X), "intercept_")
+    if solver is not None:
+        call.fitted.solver_ = solver
+
+
+def linear_svc(call: Call) -> Any:
+    if not call.fits:
+        return _predict(call)
+    model, weights = call.model, call.sample_weight
+    reject_wide_indices(call.X)
+    if not isinstance(model.dual, str):
+        is_refused = model.penalty == "l1" if model.dual else model.loss == "hinge"
+        reject_if(is_refused, "LIBLINEAR has no solver for these parameters.")
+    call.run()
+    if weights is not None:
+        y = call.y.ravel()
+        refuse_if(
+            len(np.unique(y[weights > 0])) < len(call.ours.classes_), "A class has no weight."
+        )
+    if isinstance(model.class_weight, dict):
+        refuse_if(0 in model.class_weight.values(), "A class has no weight.")
+    return None
