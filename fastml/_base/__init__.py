@@ -4,5 +4,4 @@
 - `blockwise.py` extends predictions and scores to memory maps and Dask collections.
 - `inputs/` reads tables, labels and groups.
 - `stored.py` versions and checks stored models.
-- `sklearn_private.py` is the one file that uses scikit-learn's private names.
 """

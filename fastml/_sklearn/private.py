@@ -1,4 +1,4 @@
-"""The one file that touches scikit-learn's private names.
+"""The private names of scikit-learn that fastml's own estimators need.
 
 `plot_tree`, `export_text` and SHAP accept only subclasses of scikit-learn's trees and forests, with
 its own `Tree` in `tree_`. Such a subclass inherits private methods, which are replaced here.
@@ -23,6 +23,8 @@ from fastml.solvers.tree import Tree, partial_dependence, validated_nodes
 # What scikit-learn 1.10 added to a node for splits on categories, and its codes for other nodes.
 CATEGORY_FIELDS = {"left_cat_bitset", "split_kind"}
 SPLIT_LEAF, SPLIT_NUMERIC, NOT_CATEGORICAL = -1, 0, -1
+FIELDS = list(NODE.names or ())
+LAYOUT_FAULTS = ImportError, AttributeError, LookupError, TypeError, ValueError
 
 
 @cache
@@ -42,32 +44,50 @@ def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
     """
     try:
         _check_tree_layout()
-    except (ImportError, AttributeError, LookupError, TypeError, ValueError) as fault:
+    except LAYOUT_FAULTS as fault:
         layout = "the layout of its trees, so this tree cannot be given to its tools as tree_"
         raise AttributeError(_changed(layout)) from fault
     return _shared_tree(tree, n_classes)
 
 
 def _shared_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
+    view = _copied_tree(tree._replace(nodes=validated_nodes(tree)), n_classes)
+    return view, tree._replace(nodes=nodes_of(view), value=view.value.reshape(tree.value.shape))
+
+
+def copied_tree(tree: Tree, n_classes: int | Array) -> Any:
+    """Return scikit-learn's `Tree` with a copy of the nodes, which must be valid."""
+    try:
+        _check_tree_layout()
+    except LAYOUT_FAULTS as fault:
+        raise UnsupportedOptionError(_changed("the layout of its trees")) from fault
+    return _copied_tree(tree, n_classes)
+
+
+def nodes_of(view: Any) -> Array:
+    """Return fastml's fields of the nodes of scikit-learn's `Tree`, over its memory."""
+    return np.asarray(view.__getstate__()["nodes"][FIELDS])
+
+
+def _copied_tree(tree: Tree, n_classes: int | Array) -> Any:
     from sklearn.tree import _tree
 
-    given, nodes = validated_nodes(tree), np.zeros(len(tree.nodes), _tree.NODE_DTYPE)
-    ours, theirs = list(NODE.names or ()), set(nodes.dtype.names or ())
-    if theirs.difference(ours) not in (set(), CATEGORY_FIELDS):
-        raise ValueError(f"A node has the fields {sorted(theirs)}.")
-    for field in ours:
-        nodes[field] = given[field]
-    values = np.ascontiguousarray(_by_target(tree), np.float64)
+    nodes, values = tree.nodes, np.ascontiguousarray(_by_target(tree), np.float64)
     n_targets = values.shape[1]
     shape = [tree.n_features, np.full(n_targets, n_classes, np.intp), n_targets]
-    if "split_kind" in theirs:
-        nodes["split_kind"] = np.where(nodes["left_child"] == LEAF, SPLIT_LEAF, SPLIT_NUMERIC)
-        shape.append(np.full(tree.n_features, NOT_CATEGORICAL, np.intp))
+    if nodes.dtype != _tree.NODE_DTYPE:
+        theirs = set(_tree.NODE_DTYPE.names)
+        if theirs.difference(FIELDS) not in (set(), CATEGORY_FIELDS):
+            raise ValueError(f"A node has the fields {sorted(theirs)}.")
+        nodes = np.zeros(len(nodes), _tree.NODE_DTYPE)
+        nodes[FIELDS] = tree.nodes
+        if "split_kind" in theirs:
+            nodes["split_kind"] = np.where(nodes["left_child"] == LEAF, SPLIT_LEAF, SPLIT_NUMERIC)
+            shape.append(np.full(tree.n_features, NOT_CATEGORICAL, np.intp))
     view = _tree.Tree(*shape)
     state = {"max_depth": int(tree.depth.max()), "node_count": len(nodes)}
     view.__setstate__(state | {"nodes": nodes, "values": values})
-    shared = view.__getstate__()["nodes"][ours]
-    return view, tree._replace(nodes=shared, value=view.value.reshape(tree.value.shape))
+    return view
 
 
 @cache

@@ -1,0 +1,11 @@
+"""Conversions to and from scikit-learn's models. No other package uses its private names.
+
+- `counterparts.py` lists the classes that both libraries have, and moves state between two models.
+- `families/` knows the fitted state of each class on both sides, in the form of `transfer.py`.
+- `parameters.py` translates the parameters, and `settings.py` what else a user has set.
+- `convert.py` has `to_sklearn` and `from_sklearn`. They find the models inside an estimator by
+  the walks of `conversions.py`, which are deep copies of `copying.py`.
+- `private.py` lets fastml's trees and forests extend scikit-learn's.
+
+Estimators import `private.py`, so this package finds their classes by name.
+"""
