@@ -32,6 +32,7 @@ class _Overrides(NamedTuple):
     settings: Mapping[str, Any]
 
 
+patched: set[str] = set()  # the names of scikit-learn's that the patch serves now
 _process: dict[str, Any] = {}
 _local: ContextVar[_Overrides | None] = ContextVar("fastml", default=None)
 
