@@ -16,7 +16,7 @@ from conformance.verdict import Listed, Run
 from fastml._patch import report
 
 FILES = {
-    "cluster": ["k_means", "dbscan", "mean_shift", "spectral"],
+    "cluster": ["k_means", "dbscan", "hdbscan", "mean_shift", "spectral"],
     "decomposition": ["pca", "nmf"],
     "ensemble": ["forest"],
     "linear_model": [

@@ -48,7 +48,7 @@ class Redirect:
         """Leave the function as it was found."""
         self.function.__code__ = self.original.__code__
         self.function.__kwdefaults__ = self.original.__kwdefaults__
-        del self.function.__wrapped__
+        vars(self.function).pop("__wrapped__", None)
 
 
 def innermost(owner: Any, name: str) -> Any:

@@ -35,7 +35,7 @@ def is_on() -> bool:
 
 def note(label: str, reason: str | None, start: float) -> None:
     """Count a call that began at `start` and has just ended."""
-    if (file := path) is None:
+    if (file := path) is None or label.endswith("__"):  # pickling is not the program's work
         return
     seconds = perf_counter() - start
     if (totals := _totals.get(os.getpid())) is not None:

@@ -13,7 +13,8 @@ from fastml._runtime.locks import ProcessLock
 
 chosen: set[str] = set()  # by `patch_sklearn` in this process
 _borrowed: Counter[str] = Counter()  # the running tasks and connected clients that want each name
-_installed: set[str] = set()  # names whose functions are redirected, or will be on import
+_wanted: set[str] = set()  # names whose functions are to be redirected
+_installed: set[str] = set()  # those for which that is done, or waits for an import
 _dispatchers: dict[Any, Dispatcher] = {}  # by the function, which several classes may inherit
 _redirects: list[Redirect] = []
 _lock = ProcessLock()  # never held during an import, which takes locks of its own
@@ -30,9 +31,9 @@ def turn_off() -> None:
     """Serve nothing, and undo every change to other libraries."""
     imports.stop_waiting()
     with _lock:
-        for redirect in _redirects:
+        for redirect in reversed(_redirects):
             redirect.undo()
-        for record in active, chosen, _borrowed, _installed, _dispatchers, _redirects:
+        for record in active, chosen, _borrowed, _wanted, _installed, _dispatchers, _redirects:
             record.clear()
 
 
@@ -71,16 +72,17 @@ def dispatcher_of(owner: Any, name: str) -> Dispatcher | None:
 
 def _install(names: Collection[str]) -> None:
     new = [name for name in names if name not in _installed]
-    _installed.update(new)
+    _wanted.update(new)
     for package in {SERVED[name].package for name in new}:
         imports.when_imported(f"sklearn.{package}", _serve_package)
+    _installed.update(new)  # last, so that no other thread runs a task before this is done
 
 
 def _serve_package(package: ModuleType) -> None:
     for name, served in SERVED.items():
-        if name not in _installed or package.__name__ != f"sklearn.{served.package}":
+        if name not in _wanted or package.__name__ != f"sklearn.{served.package}":
             continue
-        owner = getattr(package, name, None) if served.methods else package
+        owner: Any = getattr(package, name, None) if served.methods else package
         for attribute in served.methods.split() or [name]:
             if owner is None or (dispatcher := dispatcher_of(owner, attribute)) is None:
                 log.warning("%s of %s is not patched: it is gone, or replaced.", attribute, name)

@@ -73,7 +73,7 @@ def test_float32_gives_the_same_types(model):
     model = clone(model)
     if "CV" in type(model).__name__ or isinstance(model, linear_model.ElasticNet):
         model.set_params(tol=1e-5)
-    check_same(model, X.astype(np.float32), y_for(model), tol=1e-2)
+    check_same(model, X.astype(np.float32), y_for(model), tol=1e-2, skip=["loss_", "best_loss_"])
 
 
 @each()

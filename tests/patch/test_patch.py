@@ -140,8 +140,9 @@ def test_callbacks_and_verbose_run_on_scikit_learn(capsys):
     from sklearn.callback import ScoringMonitor
     from sklearn.linear_model import LogisticRegression
 
+    option = next(iter(inspect.signature(ScoringMonitor).parameters))  # 1.10 renamed it
     with ran() as calls:
-        LogisticRegression().set_callbacks(ScoringMonitor(scoring="accuracy")).fit(X, y > 0)
+        LogisticRegression().set_callbacks(ScoringMonitor(**{option: "accuracy"})).fit(X, y > 0)
         KMeans(2, verbose=1).fit(X)
     assert reasons(calls, "LogisticRegression.fit") == {"It has callbacks."}
     assert "Initialization complete" in capsys.readouterr().out

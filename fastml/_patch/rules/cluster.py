@@ -21,6 +21,11 @@ def kmeans(call: Call) -> Any:
     return result
 
 
+def kmeans_plusplus(call: Call) -> Any:
+    reject_wide_indices(call.X)
+    return call.run()
+
+
 def dbscan(call: Call) -> Any:
     from fastml._patch.rules.neighbors import check_metric
 

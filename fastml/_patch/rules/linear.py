@@ -75,7 +75,7 @@ def lasso_cv(call: Call) -> Any:
 def path(call: Call) -> Any:
     arguments = call.arguments
     _check_caller(call)
-    is_given = np.ndim(arguments.get("precompute")) or arguments.get("Xy") is not None
+    is_given = np.ndim(arguments.get("precompute", False)) or arguments.get("Xy") is not None
     refuse_if(is_given, "It is given a Gram matrix.")
     for name in "sample_weight", "penalty_weights":
         reject_if(name in arguments, f"{name} means something else to fastml.")

@@ -63,7 +63,8 @@ def add_trees() -> None:
 def _query(call: Call) -> Any:
     model, ours = call.model, call.ours
     queries = None if call.arguments.get("X") is None else call.X
-    _check_name(ours.effective_metric_, ours._fit_X, queries)
+    _check_name(ours.effective_metric_)
+    _refuse_graphs(ours.effective_metric_, ours._fit_X, queries)
     if sparse.issparse(queries) and not sparse.issparse(ours._fit_X):
         _add_tree(model)
         reject_if(has_search_tree(model), "A tree takes no sparse queries.")
@@ -79,7 +80,7 @@ def check_metric(call: Call) -> None:
     """Leave to scikit-learn a metric that it searches as fast, or refuses for this X."""
     model, X = call.model, call.X
     metric, algorithm, options = model.metric, model.algorithm, model.metric_params or {}
-    _check_name(metric, X)
+    _check_name(metric)
     reject_if(algorithm != "auto" and metric not in VALID_METRICS[algorithm], "No such search.")
     reject_if("p" in options and model.p is not None, "p is given twice.")
     p = options.get("p", model.p)
@@ -92,15 +93,19 @@ def check_metric(call: Call) -> None:
         reject_if(metric not in VALID_METRICS_SPARSE["brute"], "The metric takes no sparse X.")
 
 
-def _check_name(metric: Any, *tables: Any) -> None:
+def _check_name(metric: Any) -> None:
     refuse_if(not isinstance(metric, str), "The metric is a function or an object.")
     refuse_if(metric not in METRICS, f"fastml has no faster search by {metric!r}.")
+
+
+def _refuse_graphs(metric: str, *tables: Any) -> None:
     is_graph = metric == "precomputed" and any(map(sparse.issparse, tables))
     refuse_if(is_graph, "The distances are a sparse graph.")
 
 
 def _fit(call: Call) -> None:
     check_metric(call)
+    _refuse_graphs(call.model.metric, call.X)
     call.run()
     ours = call.ours
     if type(ours._fit_X) is np.ndarray and ours.effective_metric_ != "precomputed":
