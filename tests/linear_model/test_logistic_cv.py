@@ -97,19 +97,6 @@ def test_the_refit_keeps_the_penalty_on_the_intercept():
     assert_allclose(found.coef_, LogisticRegression(C=0.5, **options).fit(X, y).coef_, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("n_classes", "centre", "unit"), [(2, True, 1), (3, False, 1), (2, True, 1e8)]
-)
-def test_the_components_of_a_wide_table_give_its_own_fits(n_classes, centre, unit, monkeypatch):
-    X, y = classes_problem(30, 100, n_classes)
-    X[1], X[:, 1] = X[0], unit * X[:, 1]
-    model = LogisticRegressionCV(Cs=CS, cv=2, fit_intercept=centre, tol=1e-8)
-    found = vars(model.fit(X, y, counts(30) + 0.5)).copy()
-    monkeypatch.setattr(logistic_cv, "choose_route", lambda *_: "table")
-    for name in "coefs_paths_", "coef_", "intercept_", "scores_":
-        assert_allclose(found[name], getattr(model.fit(X, y, counts(30) + 0.5), name), atol=1e-5)
-
-
 def test_threads_change_no_bit(monkeypatch):
     monkeypatch.setattr(logistic_cv, "MIN_PARALLEL_SIZE", 0)
     X, y = classes_problem(200, 8, 3)

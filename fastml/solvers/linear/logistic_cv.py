@@ -2,9 +2,6 @@
 
 Alphas here are scikit-learn's: they weigh the penalty against the sum of the losses, not against
 their mean. A *fit* has a row for each score, which holds its coefficients and then its intercept.
-
-Under a plain L2 penalty the coefficients lie in the span of the rows. So a wide table is fitted on
-its principal components, which gives the same fits (Hastie and Tibshirani, 2004).
 """
 
 import operator
@@ -16,11 +13,9 @@ from scipy import sparse
 from fastml import _checks
 from fastml._backend import backend_for
 from fastml._data.weights import balancing_factors, weighted
-from fastml._linalg import lapack
 from fastml._linalg.design_matrix import VALUE_SECONDS
 from fastml._linalg.matmul import product
 from fastml._runtime.locks import cached_property
-from fastml._runtime.memory import memory_limit
 from fastml._runtime.pool import map_reduce, run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._runtime.threads import thread_count
@@ -31,31 +26,6 @@ from fastml.solvers.linear.validation import SCORED_VALUES, fold_weights
 
 MIN_PARALLEL_SIZE = 1 << 16  # on fewer values a path is mostly Python, which threads only slow down
 MAX_PARALLEL_SIZE = 1 << 23  # on more, one path's passes over X keep all cores busy
-MIN_WIDTH, MAX_COMPONENTS = 3, 3000  # columns for each row, and rows, for components to pay
-MAX_CONDITION = 1e11  # of the rows' products beside the least alpha, which then outweighs rounding
-NULL_SHARE = 2.0**-48  # an eigenvalue of at most this share of the largest is rounding
-
-
-class Components(NamedTuple):
-    """A table as scores @ basis + origin, where the basis has orthonormal rows."""
-
-    scores: Array
-    basis: Array
-    origin: Array
-
-    def expanded(self, fits: Array) -> Array:
-        """Return fits to the scores as fits to the table."""
-        coefs = fits[..., :-1].reshape(-1, len(self.basis))
-        whole = np.empty((len(coefs), len(self.origin) + 1))
-        whole[:, :-1] = product(self.basis.T, coefs.T).T
-        whole[:, -1] = fits[..., -1].ravel() - np.einsum("kj,j", whole[:, :-1], self.origin)
-        return whole.reshape(*fits.shape[:-1], -1)
-
-    def reduced(self, fit: Array) -> Array:
-        """Return a fit to the table as one to the scores."""
-        coef = fit[:, :-1]
-        intercept = fit[:, -1] + np.einsum("kj,j", coef, self.origin)
-        return np.column_stack([product(self.basis, coef.T).T, intercept])
 
 
 class FoldPaths(NamedTuple):
@@ -92,7 +62,6 @@ class LogisticProblem:
                 "Logistic regression needs two classes with weight; got only one class."
             )
         self._fit_shape = 1 if len(classes) == 2 else len(classes), self.X.shape[1] + 1
-        self._components: Components | None = None
 
     @cached_property
     def by_row(self) -> Matrix:
@@ -109,13 +78,11 @@ class LogisticProblem:
     ) -> FoldPaths:
         """Follow the path of each fold and ratio, side by side where that uses more cores."""
         self._check_classes(folds)
-        if choose_route(self.X, l1_ratios, self.options) == "components":
-            self._components = self._principal_components(alphas.min())
         shape = len(folds), len(l1_ratios), len(alphas)
         size = 8 * np.prod(shape + self._fit_shape, dtype=float)
         _checks.check_memory("The coefficients of all folds", size)
         paths = FoldPaths(np.empty(shape + self._fit_shape), np.empty(shape, np.int32))
-        jobs, work = list(np.ndindex(shape[:2])), self._fitted_table.size * self._fit_shape[0]
+        jobs, work = list(np.ndindex(shape[:2])), self.X.size * self._fit_shape[0]
         fills_cores = work < MAX_PARALLEL_SIZE or len(jobs) >= 2 * thread_count()
         with (
             backend_for(VALUE_SECONDS * work * paths.n_iters.size),
@@ -157,15 +124,11 @@ class LogisticProblem:
         self, weights: Array | None, alphas: Array, l1_ratio: float, start: Array | None = None
     ) -> tuple[Array, Array]:
         """Return the fits and their numbers of rounds, in the order of the alphas."""
-        (n_scores, _), X, components = self._fit_shape, self._fitted_table, self._components
-        is_binary, n_classes = n_scores == 1, len(self.classes)
-        order = np.argsort(-alphas, kind="stable")
-        fits = np.empty((len(alphas), n_scores, X.shape[1] + 1))
-        if start is not None:
-            start = components.reduced(start) if components else start
-            start = start[0] if is_binary else start
+        is_binary, n_classes = self._fit_shape[0] == 1, len(self.classes)
+        order, fits = np.argsort(-alphas, kind="stable"), np.empty(alphas.shape + self._fit_shape)
+        start = start[0] if is_binary and start is not None else start
         path = fit_glm_path(
-            X,
+            self.X,
             self.labels,
             alphas[order] / (len(self.labels) if weights is None else weights.sum()),
             family="binomial" if is_binary else "multinomial",
@@ -177,25 +140,7 @@ class LogisticProblem:
         )
         fits[order, :, :-1] = path.coefs.reshape(*fits.shape[:2], -1)
         fits[order, :, -1] = path.intercepts.reshape(fits.shape[:2])
-        return components.expanded(fits) if components else fits, path.n_iters[order.argsort()]
-
-    @property
-    def _fitted_table(self) -> Matrix:
-        return self._components.scores if self._components else self.X
-
-    def _principal_components(self, alpha: float) -> Components | None:
-        """Return all components of X, or None if their rounding could matter beside `alpha`."""
-        X, origin = self.X, np.zeros(self.X.shape[1])
-        if self.options["fit_intercept"]:
-            origin = np.average(X, 0, np.ones(len(X)) if self.weights is None else self.weights)
-        centred = X - origin
-        squares, vectors = lapack.eigh(centred @ centred.T)
-        heaviest = 1 if self.weights is None else self.weights.max()
-        if not 0 < squares[-1] * heaviest <= MAX_CONDITION * alpha:
-            return None
-        kept = squares > NULL_SHARE * len(X) ** 0.5 * squares[-1]
-        vectors, lengths = vectors[:, kept], np.sqrt(squares[kept])
-        return Components(vectors * lengths, (vectors / lengths).T @ centred, origin)
+        return fits, path.n_iters[order.argsort()]
 
     def _side_weights(self, rows: Any) -> Array:
         return fold_weights(self.weights, len(self.labels), rows)
@@ -222,14 +167,6 @@ class LogisticProblem:
                 f"Fold {number} of cv has no training row of the classes {classes}, so it cannot "
                 f"predict them. {len(lacking)} of the {len(folds)} folds lack a class."
             )
-
-
-def choose_route(X: Matrix, l1_ratios: Array, options: dict[str, Any]) -> str:
-    """Return "components" for a wide table under a plain L2 penalty, and else "table"."""
-    is_plain = options["penalty_weights"] is None and options["intercept_scaling"] is None
-    is_wide = not sparse.issparse(X) and len(X) <= min(X.shape[1] / MIN_WIDTH, MAX_COMPONENTS)
-    has_room = 16 * X.size <= memory_limit() / 2  # for a centred copy, and the basis
-    return "components" if is_plain and is_wide and has_room and not l1_ratios.any() else "table"
 
 
 def _is_correct(scores: Array, labels: Array) -> Array:
