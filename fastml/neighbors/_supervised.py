@@ -68,7 +68,7 @@ class _Supervised(MultiOutputMixin, NeighborsBase):
     def _nearest(self, X: Matrix | None, k: int | None = None) -> Nearest:
         """Return the nearest rows. A family searches once, for its largest `n_neighbors`."""
         work, k = shared_work(self), self.n_neighbors if k is None else k
-        if len(work.members) > 1:
+        if work.is_shared:
             possible = [n for n in work.counts("n_neighbors") if n <= self.n_samples_fit_]
             if k in possible:
                 with suppress(ValueError, MemoryError):  # which a smaller search may not raise

@@ -18,7 +18,6 @@ from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm import (
     CALLABLE_BLOCK_DIVISOR,
-    KeptKernel,
     Kernel,
     SupportVectorMachine,
     checked_model,
@@ -82,7 +81,6 @@ class _SupportVectorEstimator(Estimator):
         """Run a solver with the shared parameters, and keep its model."""
         _checks.boolean("shrinking", self.shrinking)
         name = "precomputed" if callable(self.kernel) else self.kernel
-        work = shared_work(self)
         model: SupportVectorMachine = fit(
             self._training_kernel(X, len(y)) if callable(self.kernel) else X,
             y,
@@ -92,7 +90,7 @@ class _SupportVectorEstimator(Estimator):
             max_iter=self.max_iter,
             cache_size=self.cache_size,
             verbose=self.verbose,
-            kept=work.once("kernel", lambda: KeptKernel(len(work.members))),
+            memo=shared_work(self),
             **options,
         )
         self._fitted_X = X if callable(self.kernel) else None

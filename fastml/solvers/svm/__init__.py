@@ -47,19 +47,18 @@ lowers the limits of 400, 512, 1,024 and 2,048. A sparse X of up to 512 kB in de
 dense, and a dense X of 4,096 rows or more is compressed if over two thirds of its values equal the
 origin of `tables`.
 
-Fits that differ only in C and epsilon share the whole kernel matrix through `KeptKernel`, if the
-rows are long and it fits the budget. Each still starts from zero: from the solution for a
-neighbouring C, however it is scaled, SMO takes about as many steps.
+Fits that differ only in C and epsilon share the whole kernel matrix through a `Memo`, if the rows
+are long and it fits the budget. Each still starts from zero: from the solution for a neighbouring
+C, however it is scaled, SMO takes about as many steps.
 """
 
-from fastml.solvers.svm.data import CALLABLE_BLOCK_DIVISOR, KeptKernel, Kernel
+from fastml.solvers.svm.data import CALLABLE_BLOCK_DIVISOR, Kernel
 from fastml.solvers.svm.fit import SupportVectorMachine, fit_svm, fit_svr, row_weights
 from fastml.solvers.svm.predict import Votes, checked_model, svm_decision, svm_votes
 from fastml.solvers.svm.tables import checked_rows
 
 __all__ = [
     "CALLABLE_BLOCK_DIVISOR",
-    "KeptKernel",
     "Kernel",
     "SupportVectorMachine",
     "Votes",

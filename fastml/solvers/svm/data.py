@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._data.blocks import LocalBlocks
+from fastml._data.memo import Memo
 from fastml._layouts.svm import LINEAR, POLYNOMIAL, RBF, SIGMOID, KernelFunction
 from fastml._linalg.column_moments import column_moments
 from fastml._runtime.pool import map_reduce, spans
@@ -86,14 +87,6 @@ class Kernel(NamedTuple):
         return KernelFunction(KINDS[self.name], float(self.gamma), self.coef0, self.degree)
 
 
-@dataclass
-class KeptKernel:
-    """The kernel matrix of `n_fits` fits that differ only in C and epsilon, once it is made."""
-
-    n_fits: int
-    matrix: Array | None = None
-
-
 def checked_kernel(kernel: Kernel) -> Kernel:
     """Return the kernel with its parameters checked."""
     if not isinstance(kernel, Kernel):
@@ -156,16 +149,15 @@ class TrainingData:
         self.gram = ComputedGram(self.table, function)
         self.is_copy = self.table.X is not given
 
-    def use_kept(self, kept: KeptKernel | None, budget: int) -> int:
-        """Read kernel values from `kept` if that pays; return the bytes of `budget` it takes."""
-        if kept is None or not isinstance(self.gram, ComputedGram) or not self._repays(kept.n_fits):
+    def share_matrix(self, memo: Memo, budget: int) -> int:
+        """Read kernel values from one shared matrix if that pays, and return its bytes."""
+        fits = 8 * self.n_rows**2 <= MAX_KEPT_FRACTION * budget
+        if not (fits and self._repays(memo.n_fits)):
             return 0
-        if 8 * self.n_rows**2 > MAX_KEPT_FRACTION * budget:
-            return 0
-        if kept.matrix is None:
-            kept.matrix = symmetric_matrix(self.gram.function, self.table, np.arange(self.n_rows))
-        self.gram = PrecomputedGram(kept.matrix)
-        return kept.matrix.nbytes
+        rows = np.arange(self.n_rows)
+        K = memo.once("kernel", partial(symmetric_matrix, self.kernel.function(), self.table, rows))
+        self.gram = PrecomputedGram(K)
+        return K.nbytes
 
     def _repays(self, n_fits: int) -> bool:
         """Return whether this many fits are quicker with the whole kernel matrix."""

@@ -12,10 +12,11 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._layouts.svm import ClassPairs
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.class_pairs import MAX_ROWS
-from fastml.solvers.svm.data import BlockKernel, KeptKernel, Kernel, TrainingData, checked_kernel
+from fastml.solvers.svm.data import BlockKernel, Kernel, TrainingData, checked_kernel
 from fastml.solvers.svm.smo import DualProblem, UnboundedError
 from fastml.solvers.svm.training import Solutions, SVMTrainer
 
@@ -85,7 +86,7 @@ def fit_svm(
     max_iter: int = -1,
     cache_size: float = 200,
     verbose: int = 0,
-    kept: KeptKernel | None = None,
+    memo: Memo | None = None,
 ) -> SupportVectorMachine:
     """Fit a support vector classifier for each pair of classes.
 
@@ -112,8 +113,8 @@ def fit_svm(
         Megabytes for kernel values.
     verbose : int
         Above zero, show a progress bar.
-    kept : KeptKernel, optional
-        For fastml's searches, whose fits of one table may share their kernel matrix through it.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in C or epsilon share.
 
     Returns
     -------
@@ -146,7 +147,7 @@ def fit_svm(
     _check_memory(X, checked_kernel(kernel), counts[counts > 0])
     first, second = np.triu_indices(len(classes), 1)
 
-    trainer = SVMTrainer(tol, max_iter, cache_size, verbose, kept)
+    trainer = SVMTrainer(tol, max_iter, cache_size, verbose, memo or Memo())
     data = TrainingData(X, checked_kernel(kernel), len(labels), present, weights, trainer.budget)
     try:
         with backend_for(_fit_seconds(data)):
@@ -180,7 +181,7 @@ def fit_svr(
     max_iter: int = -1,
     cache_size: float = 200,
     verbose: int = 0,
-    kept: KeptKernel | None = None,
+    memo: Memo | None = None,
 ) -> SupportVectorMachine:
     """Fit a support vector regression, in which errors up to `epsilon` cost nothing.
 
@@ -206,8 +207,8 @@ def fit_svr(
         Megabytes for kernel values.
     verbose : int
         Above zero, show a progress bar.
-    kept : KeptKernel, optional
-        For fastml's searches, whose fits of one table may share their kernel matrix through it.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in C or epsilon share.
 
     Returns
     -------
@@ -224,7 +225,7 @@ def fit_svr(
     y = _checks.array("y", y, (None,))
     weights = row_weights(sample_weight, len(y))
     rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
-    trainer = SVMTrainer(tol, max_iter, cache_size, verbose, kept)
+    trainer = SVMTrainer(tol, max_iter, cache_size, verbose, memo or Memo())
     data = TrainingData(X, checked_kernel(kernel), len(y), rows, weights, trainer.budget)
     bound = np.full(len(y), C) if weights is None else C * weights[rows]
     # The targets are centred, since a large offset would cancel in the residuals.

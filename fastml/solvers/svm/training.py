@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _checks
+from fastml._data.memo import Memo
 from fastml._layouts.svm import ClassPairs, PairResults
 from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import Advance, progress
@@ -20,7 +21,7 @@ from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.svm.class_pairs import MAX_ROWS, MIN_PAIRS, solve_small_pairs
-from fastml.solvers.svm.data import KeptKernel, TrainingData
+from fastml.solvers.svm.data import TrainingData
 from fastml.solvers.svm.kernel_matrix import has_lazy_rows
 from fastml.solvers.svm.primal import (
     better_hyperplane,
@@ -81,13 +82,13 @@ class SVMTrainer:
     """Checks the limits of a fit, and solves its problems within them. `budget` is in bytes."""
 
     def __init__(
-        self, tol: float, max_iter: int, cache_size: float, verbose: int, kept: KeptKernel | None
+        self, tol: float, max_iter: int, cache_size: float, verbose: int, memo: Memo
     ) -> None:
         self.tol = _checks.real("tol", tol, 0, ends="()")
         self.max_iter = _checks.integer("max_iter", max_iter, -1)
         self.budget = int(min(_checks.real("cache_size", cache_size, 0, ends="()"), 1e9) * 2**20)
         self.verbose = _checks.verbosity(verbose)
-        self.kept = kept
+        self.memo = memo
 
     def classify(self, data: TrainingData, pairs: ClassPairs) -> Solutions:
         """Solve the problem of each pair of classes, whose first class has the target 1."""
@@ -125,7 +126,7 @@ class SVMTrainer:
         counts = pairs.starts[1:] - pairs.starts[:-1]
         sizes = counts[pairs.first] + counts[pairs.second]
         largest = int(sizes.max())
-        budget = self.budget - data.use_kept(self.kept, self.budget)
+        budget = self.budget - data.share_matrix(self.memo, self.budget)
         limits = self._limits(data, largest, budget)
         can_steer = largest > (limits.capacity if len(sizes) < MIN_PAIRS else MAX_ROWS)
         rounded, copy_bytes = data.rounded(budget) if can_steer else (None, 0)
