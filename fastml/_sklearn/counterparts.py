@@ -61,8 +61,6 @@ PLACES = {
     "DecisionTreeRegressor": Place("tree", "tree"),
 }
 
-patched: set[str] = set()  # the names of scikit-learn's that the patch serves now
-
 COLUMNS = ("n_features_in_", "feature_names_in_")
 
 

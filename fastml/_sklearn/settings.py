@@ -12,17 +12,15 @@ from fastml._sklearn.transfer import shared
 def carry_settings(source: Any, target: Any, on_loss: OnLoss) -> None:
     """Give `target` the settings of `source`, and tell `on_loss` of those that it cannot take."""
     state, lacking = vars(source), f"{library_of(type(target))}'s {type(target).__name__} has no"
-    notes = {name for name in state if "_" not in (name[0], name[-1])}
-    notes -= {
-        *defaults(type(source)),
-        *vars(type(source)(**defaults(type(source)))),
-    }  # a constructor may set others
+    kind: type = type(source)
+    fresh = kind(**shared(source, *defaults(kind)))
+    notes = (name for name in state.keys() - vars(fresh) if "_" not in (name[0], name[-1]))
     vars(target).update(shared(source, *notes, output_setting()))
     if state.get("_skl_callbacks"):
         on_loss(f"{lacking} callbacks.")
     if "_metadata_request" not in state:
         return
-    usual, requests = type(source)()._get_metadata_request(), target._get_metadata_request()
+    usual, requests = fresh._get_metadata_request(), target._get_metadata_request()
     for method in SIMPLE_METHODS:
         request = getattr(requests, method)
         for name, alias in getattr(source._metadata_request, method).requests.items():

@@ -79,6 +79,8 @@ def check_both_ways(model, X, y=None, *, queries=None, tolerance=1e-9, unlike=()
         for each in (exported, theirs)
     )
     differing = {name for name in {*made, *real} if made.get(name) != real.get(name)}
+    if made.get("rank_") is int and real.get("rank_") is np.int64:  # as SciPy 1.18 returns it
+        differing.remove("rank_")
     assert not differing, {name: (made.get(name), real.get(name)) for name in differing}
     assert b"fastml" not in pickle.dumps(exported)
 

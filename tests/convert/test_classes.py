@@ -111,9 +111,12 @@ def test_sparse_rows(model, y):
 def test_float32(model, y):
     rows, new = X.astype(np.float32), NEW.astype(np.float32)
     y = y.astype(np.float32) if y is REAL else y
-    # These two keep no trace of their input's type.
-    moments = "class_count_", "class_prior_", "theta_", "var_", "epsilon_"
-    unlike = {GaussianNB: moments, KNeighborsRegressor: ("_y",)}.get(type(model), ())
+    unlike = {
+        # These two keep no trace of their input's type.
+        GaussianNB: ("class_count_", "class_prior_", "theta_", "var_", "epsilon_"),
+        KNeighborsRegressor: ("_y",),
+        MLPClassifier: ("loss_", "loss_curve_", "best_loss_"),  # their type differs by release
+    }.get(type(model), ())
     check_both_ways(model, rows, y, queries=new, tolerance=1e-3, unlike=unlike)
 
 

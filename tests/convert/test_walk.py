@@ -10,7 +10,7 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import decomposition, ensemble, linear_model, manifold, svm, tree
+from sklearn import decomposition, ensemble, linear_model, manifold, neighbors, svm, tree
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
@@ -113,6 +113,14 @@ def test_the_models_that_an_estimator_made_for_itself_stay():
     assert type(ours[1]) is PCA
     assert type(ours[2].estimators_[0, 0]) is tree.DecisionTreeRegressor
     assert_allclose(ours.predict(X), theirs.predict(X))
+
+
+def test_unusual_fits_of_scikit_learn_can_be_stored():
+    no_vectors = svm.SVR(epsilon=99).fit(sparse.csr_array(X), REAL)
+    search = neighbors.NearestNeighbors().fit(neighbors.KDTree(X))
+    ours = pickle.loads(pickle.dumps([from_sklearn(no_vectors), from_sklearn(search)]))
+    assert_allclose(ours[0].predict(X), no_vectors.predict(X))
+    assert_same_answers(ours[1], search, X)
 
 
 def test_output_requests_and_notes_are_carried():

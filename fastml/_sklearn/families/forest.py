@@ -56,10 +56,11 @@ def _one_bagging(ours: Any) -> bool:
 
 def _tree_like(template: Any, source: Any, state_of: Callable[[Any, Any], State]) -> Any:
     """Return a tree of the template's class, with the parameters and the state of `source`."""
-    target = object.__new__(type(template))
+    kind: type = type(template)
+    target: Any = object.__new__(kind)
     state = vars(target)
     state.update(vars(template))
-    state.update(shared(source, *defaults(type(template)), "n_features_in_"))
+    state.update(shared(source, *defaults(kind), "n_features_in_"))
     state.update(state_of(source, target))
     return target
 

@@ -90,7 +90,7 @@ def _optimizer(theirs: Any, layers: list[Array], descent: DescentState) -> Any:
 
 def _imported(theirs: Any, ours: Any) -> State:
     """After "lbfgs", scikit-learn has no curves."""
-    unknown = dict(zip(CURVES, ([], theirs.loss_, None, None), strict=True))
+    unknown: State = dict(zip(CURVES, ([], theirs.loss_, None, None), strict=True))
     return _network(theirs) | unknown | shared(theirs, *CURVES) | {"_descent": _descent(theirs)}
 
 

@@ -62,7 +62,8 @@ def _their_words(ours: Any) -> State:
 def _imported(theirs: Any, ours: Any) -> State:
     if isinstance(theirs.effective_metric_, DistanceMetric):
         raise UnsupportedOptionError("fastml's neighbours take no DistanceMetric object.")
-    state = shared(theirs, *TABLE, *CLASSES)
+    # A search that was given a tree in place of X has not noted its columns.
+    state = shared(theirs, *TABLE, *CLASSES) | {"n_features_in_": theirs._fit_X.shape[1]}
     if not sparse.issparse(theirs._fit_X):
         state["_fit_X"] = np.asarray(theirs._fit_X)  # that of a tree is a memory view
     # The index stays valid for as long as it was built from the very same objects.

@@ -78,7 +78,7 @@ def _imported(theirs: Any, ours: Any) -> State:
         raise UnsupportedOptionError(
             "It was fitted with probability=True, and fastml's SVC gives no probabilities."
         )
-    n_support = theirs._n_support if "classes_" in state else theirs._n_support[:1]
+    n_support = theirs._n_support if "classes_" in state else np.array([len(theirs.support_)], "i4")
     if "classes_" in state and len(n_support) != len(theirs.classes_):
         raise UnsupportedOptionError("One of its classes had no weight, and so has no machine.")
     return state | {

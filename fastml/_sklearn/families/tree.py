@@ -32,7 +32,7 @@ def exported(ours: Any, theirs: Any) -> State:
     if "classes_" in state:
         state["n_classes_"] = np.asarray(ours.n_classes_, np.intp)[()]
     if view is None:
-        view = copied_tree(ours._fitted_tree(), state.get("n_classes_", 1))
+        view = copied_tree(ours._fitted_tree(), getattr(ours, "n_classes_", 1))
     return state | {"tree_": view}
 
 
