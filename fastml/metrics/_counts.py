@@ -6,6 +6,9 @@ import numpy as np
 
 from fastml._base.inputs import encode_classes
 from fastml._typing import Array
+from fastml.exceptions import InvalidParameterError
+
+ROUNDING = 1e-12  # a difference below this share of its terms counts as zero
 
 
 class EncodedLabels(NamedTuple):
@@ -28,10 +31,11 @@ class Counts(NamedTuple):
     @classmethod
     def from_totals(cls, true_positives: Array, actual: Array, predicted: Array) -> "Counts":
         """Return the counts from each class's numbers of correct, true and predicted rows."""
-        negatives = actual.sum(axis=-1, keepdims=True) - actual
+        total = actual.sum(axis=-1, keepdims=True)
+        true_negatives = total - actual - (predicted - true_positives)
         return cls(
             true_positives,
-            (negatives - (predicted - true_positives)).clip(0),
+            true_negatives * (true_negatives > ROUNDING * total),
             predicted - true_positives,
             actual - true_positives,
         )
@@ -64,6 +68,15 @@ def encode_labels(y_true: Any, y_pred: Any, labels: Any, name: str = "labels") -
 
     actual, predicted = encode(true_classes)[actual], encode(predicted_classes)[predicted]
     return EncodedLabels(list(index_of), len(requested), actual, predicted)
+
+
+def event_index(classes: list[Any], event: Any, name: str = "event") -> int:
+    """Return the place of `event` among sorted classes; by default the last, as 1 or "yes" is."""
+    if event is None:
+        return len(classes) - 1
+    if np.ndim(event) or event not in classes:
+        raise InvalidParameterError(f"{name} must be one of the classes {classes}; got {event!r}.")
+    return classes.index(event)
 
 
 def counts_of(encoded: EncodedLabels, weights: Array | None = None) -> Counts:

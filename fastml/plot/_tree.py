@@ -1,9 +1,12 @@
 """The plot of a C4.5 tree, with the root at the left and one line of the figure for each leaf."""
 
+from typing import Any
+
 import numpy as np
 
 from fastml import _checks
 from fastml._typing import Array
+from fastml.metrics._counts import event_index
 from fastml.plot._axes import Axes, axes, escape_mathtext
 from fastml.solvers.c45 import C45Tree, checked_tree, children_of
 from fastml.tree import C45Classifier
@@ -15,13 +18,18 @@ DEFAULT_DEPTH, MAX_DEPTH = 5, 50
 FONT_POINTS = 9
 LINE_INCHES, LETTER_INCHES = 0.5, 0.075
 GAP_LETTERS = 5  # between two columns of boxes
+SCALE_INCHES = 0.8  # the height of the colour bar, with its labels
+DEEPEST_SHADE = 0.55  # of the colour map, so that black text stays legible
 
 
-def c45_tree(model: C45Classifier, max_depth: int | None = None, *, ax: Axes = None) -> Axes:
+def c45_tree(
+    model: C45Classifier, max_depth: int | None = None, *, event: Any = None, ax: Axes = None
+) -> Axes:
     """Draw a C4.5 tree. Each box has the test that leads to it, and its likeliest class.
 
-    The colour is that class's, and is deeper the purer the node. "…" marks where the picture stops
-    and the tree goes on.
+    With two classes, a box is shaded by the risk of the event: its share of the node's training
+    cases, whatever the class weights. With more, the colour is the likeliest class's, and is deeper
+    the purer the node. "…" marks where the picture stops and the tree goes on.
 
     Parameters
     ----------
@@ -30,6 +38,9 @@ def c45_tree(model: C45Classifier, max_depth: int | None = None, *, ax: Axes = N
     max_depth : int, optional
         The number of levels to draw below the root. At most 1,000 leaves are drawn. The default is
         five levels, or fewer if there would be more than 40 leaves.
+    event : label, optional
+        The class whose risk is shaded, among any number of classes. Of two, the default is the
+        second of `classes_`.
     ax : matplotlib Axes, optional
         By default a figure is made that is large enough for the text.
 
@@ -41,7 +52,9 @@ def c45_tree(model: C45Classifier, max_depth: int | None = None, *, ax: Axes = N
     if not isinstance(model, C45Classifier):
         raise TypeError(f"model must be a C45Classifier; got {type(model).__name__}.")
     tree = checked_tree(model.tree_)
-    nodes = list(captions(tree, model._text_labels()))
+    wording, classes = model._text_labels(), model.classes_.tolist()
+    shaded = event_index(classes, event) if event is not None or len(classes) == 2 else None
+    nodes = list(captions(tree, wording))
     depth = _depth_to_draw(tree, nodes, max_depth)
     nodes = [caption for caption in nodes if caption.depth <= depth]
     leaves = [each.node for each in nodes if each.depth == depth or tree.feature[each.node] < 0]
@@ -56,13 +69,16 @@ def c45_tree(model: C45Classifier, max_depth: int | None = None, *, ax: Axes = N
             line[node] = (line[children.start] + line[children.stop - 1]) / 2
     left = np.r_[0, np.cumsum(widths + GAP_LETTERS)]
 
-    ax = axes(ax, (left[-1] * LETTER_INCHES, len(leaves) * LINE_INCHES + 0.2))
-    for node, level, *_ in nodes:
-        box = {
-            "boxstyle": "round",
-            "facecolor": _node_color(tree.class_weights[node]),
-            "linewidth": 0.6,
-        }
+    height = len(leaves) * LINE_INCHES + 0.2 + SCALE_INCHES * (shaded is not None)
+    ax = axes(ax, (left[-1] * LETTER_INCHES, height))
+    drawn = [caption.node for caption in nodes]
+    if shaded is None:
+        colors = list(map(_class_color, tree.class_weights[drawn]))
+    else:
+        cases = (tree.class_weights if wording.cases is None else wording.cases)[drawn]
+        colors = _shade_by_risk(ax, cases[:, shaded] / cases.sum(axis=1), classes[shaded])
+    for (node, level, *_), color in zip(nodes, colors, strict=True):
+        box = {"boxstyle": "round", "facecolor": color, "linewidth": 0.6}
         ax.text(
             left[level],
             line[node],
@@ -98,7 +114,28 @@ def _depth_to_draw(tree: C45Tree, nodes: list[Caption], max_depth: int | None) -
     return depth
 
 
-def _node_color(class_weights: Array) -> Array:
+def _shade_by_risk(ax: Axes, risks: Array, event: Any) -> list[Array]:
+    """Return the colour of each risk, and draw their scale. It ends at the highest risk drawn."""
+    from matplotlib import cm, colormaps, colors, ticker
+
+    shades = colors.ListedColormap(colormaps["Reds"](np.linspace(0, DEEPEST_SHADE, 256)))
+    scale = cm.ScalarMappable(colors.Normalize(0, risks.max() or 1), shades)
+    bar_share = 0.12 / ax.figure.get_figheight()  # 0.12 inches, however many leaves there are
+    bar = ax.figure.colorbar(
+        scale,
+        ax=ax,
+        location="bottom",
+        fraction=2 * bar_share,
+        pad=bar_share,
+        aspect=25,
+        format=ticker.PercentFormatter(1),
+    )
+    bar.set_label(f"risk of {escape_mathtext(repr(event))}", size=FONT_POINTS)
+    bar.ax.tick_params(labelsize=FONT_POINTS)
+    return list(scale.to_rgba(risks))
+
+
+def _class_color(class_weights: Array) -> Array:
     """Return the colour of a node's box. It is opaque, to hide the line that starts behind it."""
     from matplotlib.colors import to_rgb
 

@@ -157,6 +157,21 @@ def test_a_tree_has_a_box_for_each_node_and_none_overlap():
     assert [text.get_text().endswith("…") for text in first_level] == [False, *goes_on]
 
 
+def test_a_tree_is_shaded_by_the_risk_of_the_event():
+    x = np.repeat([0, 1, 2], 100)
+    y = np.where(np.arange(300) % 100 < np.array([2, 20, 40])[x], "yes", "no")
+    model = C45Classifier(pruning=None, categorical_features=[0], class_weight="balanced")
+    model.fit(x[:, None], y)
+    for event, name, by_depth in [(None, "yes", [1, 2, 0, 3]), ("no", "no", [3, 0, 2, 1])]:
+        ax = plot.c45_tree(model, event=event)
+        lightness = [sum(text.get_bbox_patch().get_facecolor()) for text in ax.texts]
+        assert np.argsort(lightness)[::-1].tolist() == by_depth
+        assert ax.figure.axes[1].get_xlabel() == f"risk of '{name}'"
+    assert ax.figure.axes[1].get_xlim() == pytest.approx((0, 0.98))
+    with pytest.raises(ValueError, match="event must be one of the classes"):
+        plot.c45_tree(model, event="maybe")
+
+
 def test_a_tree_of_one_leaf():
     (box,) = plot.c45_tree(C45Classifier().fit([[0], [0]], ["a", "a"])).texts
     assert box.get_text() == "all cases\na (2 of 2 cases, 100%)"
