@@ -107,6 +107,8 @@ class NotFiniteError(ValueError):
 class DualSolver:
     """Solves one problem, and counts its steps."""
 
+    newton_delay = 1  # Newton's method is due once SMO has done this many times a factor's work
+
     def __init__(self, gram: Gram, epsilon: float, limits: SMOLimits, advance: Advance) -> None:
         self.gram, self.epsilon = gram, epsilon
         self.limits, self.advance = limits, advance
@@ -162,7 +164,7 @@ class DualSolver:
             gap = max_up - min_down
             if not tol < gap < math.inf or self._exhausted():
                 return gap
-            active = (up > min_down) | (down < max_up)
+            active = can_move(up, down)
             if np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(rows):
                 indices, goal = np.flatnonzero(active), tol
             else:
@@ -248,13 +250,18 @@ class DualSolver:
                 polish = False
                 self._newton(gram, variables, scratch)
                 continue
-            if not gap > tol or steps < round_steps:
+            if not gap > tol or steps < round_steps or self._should_shrink(gram, variables):
                 self.advance(self.steps - started, gap=gap)
                 return float(gap)
             checkpoint()
             self.newton_budget += STEP_WORK * n * steps
-            if self.newton_budget >= np.count_nonzero(_is_free(variables)) ** 3 // 6:
+            factor_work = np.count_nonzero(_is_free(variables)) ** 3 // 6
+            if self.newton_budget >= self.newton_delay * factor_work:
                 self.newton_budget -= self._newton(gram, variables, scratch)
+
+    def _should_shrink(self, gram: LocalGram, variables: Variables) -> bool:
+        """Return whether to leave a local problem unsolved, for the caller to shrink it."""
+        return False
 
     def _newton(self, gram: LocalGram, variables: Variables, scratch: Array) -> int:
         """Minimise over the free variables, fixing those that reach a bound; return the work."""
@@ -326,6 +333,11 @@ def _worst_violators(violation: Array, count: int) -> Array:
     return np.append(
         candidates[np.arange(count - 1) * len(candidates) // count], violation.argmax()
     )
+
+
+def can_move(up: Array, down: Array) -> Array:
+    """Return the mask of the variables that belong to a violating pair."""
+    return np.asarray((up > down.min()) | (down < up.max()))
 
 
 def _gap(up: Array, down: Array) -> float:

@@ -31,7 +31,14 @@ from fastml._runtime.progress import Advance
 from fastml._typing import Array, Matrix
 from fastml.solvers.svm.kernel_matrix import ComputedGram, Gram
 from fastml.solvers.svm.row_cache import MIN_ROW_WORK, RowCache
-from fastml.solvers.svm.smo import WORKING_SET_GAP, DualProblem, DualSolver, SMOLimits
+from fastml.solvers.svm.smo import (
+    MAX_ACTIVE_FRACTION,
+    WORKING_SET_GAP,
+    DualProblem,
+    DualSolver,
+    SMOLimits,
+    can_move,
+)
 from fastml.solvers.svm.tables import (
     BLOCK_VALUES,
     FLOAT32,
@@ -214,6 +221,12 @@ class _Float32Solver(DualSolver):
     """SMO on the float32 matrix. It stops where Newton's method is due, which needs float64."""
 
     gram: _Float32Gram
+    newton_delay = 8  # steps are cheap here, and each variable that they fix saves Newton a step
+
+    def _should_shrink(self, gram: LocalGram, variables: Variables) -> bool:
+        active = can_move(*self._slopes(variables))
+        is_lazy = len(gram.panels) > 0  # or the smaller problem would compute a whole matrix
+        return is_lazy and np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(active)
 
     def _update(
         self, rows: Array, variables: Variables, indices: Array, solved: Variables, moved: Array
