@@ -62,8 +62,8 @@ class LinearSVC(LinearClassifier):
 
     Notes
     -----
-    Only a wide sparse table is read in place. Otherwise the constant column needs a copy of X, and
-    the plain hinge needs two.
+    Only a wide table, C-ordered or CSR, is read in place. Otherwise the constant column needs a
+    copy of X, and the plain hinge needs two.
 
     A class without weight gets coefficients of zero, and an intercept of -1000.
 

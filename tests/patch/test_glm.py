@@ -26,7 +26,7 @@ def test_linear_svc(form, options):
 def test_what_liblinear_does_otherwise_is_left_to_it():
     X, y = classes_problem(60, 3, 3)
     with ran() as calls:
-        LinearSVC(multi_class="crammer_singer", C=0.01).fit(X, y)
+        LinearSVC(multi_class="crammer_singer", C=0.01, tol=0.1).fit(X, y)
         LinearSVC().fit(X, y, sample_weight=y != 1)
         with pytest.raises(ValueError, match="Unsupported set of arguments"):
             LinearSVC(penalty="l1", dual=True).fit(X, y)

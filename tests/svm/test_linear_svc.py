@@ -49,14 +49,25 @@ def test_it_solves_the_problem_of_liblinear(form, n_classes, options):
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 @pytest.mark.parametrize(("n_classes", "dtype"), [(2, np.float64), (3, np.float32)])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_the_dual_of_wide_sparse_rows(backend, loss, n_classes, dtype, intercept):
+@pytest.mark.parametrize("is_sparse", [True, False])
+def test_the_dual_of_a_wide_table(backend, is_sparse, loss, n_classes, dtype, intercept):
     options = {"loss": loss, "fit_intercept": intercept, "class_weight": {1: 2}, "C": 0.3}
-    assert_same_hyperplanes(*words(n_classes, dtype), counts(90), 1e-3, **options)
+    X, y = words(n_classes, dtype)
+    assert_same_hyperplanes(X if is_sparse else X.toarray(), y, counts(90), 1e-3, **options)
 
 
-def test_newton_finishes_a_slow_dual(monkeypatch):
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_another_method_finishes_a_slow_dual(monkeypatch, loss):
     monkeypatch.setattr(fit, "MAX_DUAL_WORK", 1)
-    assert_same_hyperplanes(*words(2))
+    X, y = words(2)
+    assert_same_hyperplanes(X.toarray() + 0.1, y, loss=loss)
+
+
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_separable_rows_in_large_units_reach_the_hard_margin(penalty, rng):
+    X, y = np.exp(2 * rng.standard_normal((60, 80))), np.arange(60) % 2
+    model = LinearSVC(penalty, C=100, max_iter=20).fit(X, y)
+    assert ((2 * y - 1) * model.decision_function(X)).min() == pytest.approx(1, abs=0.01)
 
 
 def test_unsorted_and_repeated_indices_mean_their_sum():
@@ -117,8 +128,9 @@ def test_bad_parameters_are_named(options, message):
         LinearSVC(**options).fit(*words(2))
 
 
-def test_a_missing_value_in_wide_sparse_rows_is_refused():
+@pytest.mark.parametrize("is_sparse", [True, False])
+def test_a_missing_value_in_a_wide_table_is_refused(is_sparse):
     X, y = words(2)
     X.data[7] = np.nan
     with pytest.raises(ValueError, match="NaN"):
-        LinearSVC().fit(X, y)
+        LinearSVC().fit(X if is_sparse else X.toarray(), y)

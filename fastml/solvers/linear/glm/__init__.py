@@ -8,7 +8,8 @@ in use for as long as its steps descend fast, also from one alpha of a path to t
 
 Files:
 
-* `path.py` and `logistic.py`: the entry points. A single fit is a path with one alpha.
+* `path.py` and `logistic.py`: the entry points. A single fit is a path with one alpha. On a wide
+  table, the squared hinge reaches a small alpha through larger ones.
 * `data.py` and `problem.py`: the checked data, the start, and the model that is returned.
 * `losses.py`: the binomial, multinomial, Poisson and squared hinge losses.
 * `objective.py` and `passes.py`: the value, the gradient and the Hessian, block by block.

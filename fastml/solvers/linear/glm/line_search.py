@@ -1,10 +1,12 @@
 """Line searches: by the objective's value, or by its slope where the value cannot show a change."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from fastml._typing import Array
+from fastml.solvers.linear.glm.losses import SquaredHingeLoss
 from fastml.solvers.linear.glm.objective import GLMObjective, Point, inner
 
 SUFFICIENT_DECREASE = 1e-4  # Armijo's share of the decrease that the slope promises
@@ -38,7 +40,9 @@ def line_search(
         return objective.at(theta)
 
     if noise is None:
-        return _backtrack(objective, point, along)
+        has_kinks = isinstance(objective.loss, SquaredHingeLoss) and objective.data.has_all_rows
+        exact = partial(_hinge_minimum, objective, point, direction) if has_kinks else None
+        return _backtrack(objective, point, along, exact if orthant is None else None)
     return _bisect(objective, point, along, noise)
 
 
@@ -76,9 +80,15 @@ def _bisect(
 
 
 def _backtrack(
-    objective: GLMObjective, point: Point, along: Callable[[float], Point]
+    objective: GLMObjective,
+    point: Point,
+    along: Callable[[float], Point],
+    exact: Callable[[], float] | None,
 ) -> Point | None:
-    """Shorten the step until the value falls enough; None if rounding hides any progress."""
+    """Shorten the step until the value falls enough; None if rounding hides any progress.
+
+    `exact` gives the best length, which is then the second to be tried.
+    """
     gradient, rounding, length = objective.pseudo_gradient(point), objective.rounding(point), 1.0
     for _ in range(MAX_TRIALS):
         found = along(length)
@@ -89,7 +99,38 @@ def _backtrack(
             return found if closer else None
         if found.value < point.value - SUFFICIENT_DECREASE * max(promised, 0):
             return found
+        if exact and length == 1 and 0 < (best := exact()) < 1:
+            length = best
+            continue
         # Far out the loss is linear, so its excess estimates how far the step overshot. Without a
         # floor, that would leave almost nothing of a step that first uses up a wide margin.
         length *= min(0.5, max(MIN_STEP_FACTOR, 2 * point.value / found.value))
     return None
+
+
+def _hinge_minimum(objective: GLMObjective, point: Point, direction: Array) -> float:
+    """Return the length, up to one, that minimises the squared hinge (Keerthi and DeCoste, 2005).
+
+    A shorter step would stop before the rows that enter the margin, so that the next Hessian would
+    lack them again. An L1 term counts as linear between the step's ends, which bounds it above.
+    """
+    rows, theta = objective.data.all_rows, point.theta
+    slack, change = objective.predictor(np.vstack([theta, direction])).scores(rows) * (
+        1 - 2 * rows.y
+    )
+    slack += 1
+    weights = rows.weighted(2 * change / objective.data.weight)
+    # The slope is linear between the lengths at which a row enters or leaves.
+    is_inside = slack > 0
+    crossing = np.flatnonzero(is_inside != (slack + change > 0))
+    kinks = -slack[crossing] / change[crossing]
+    order = kinks.argsort(kind="stable")
+    crossing, kinks = crossing[order], np.append(kinks[order], 1)
+    l1_change = inner(objective.l1 * np.ones_like(theta), np.abs(theta + direction) - np.abs(theta))
+    first = inner(weights * is_inside, slack) + inner(objective.l2 * theta, direction) + l1_change
+    second = inner(weights * is_inside, change) + inner(objective.l2 * direction, direction)
+    entering = weights[crossing] * np.sign(change[crossing])
+    levels = np.append(first, entering * slack[crossing]).cumsum()
+    curvatures = np.append(second, entering * change[crossing]).cumsum()
+    piece = (levels + kinks * curvatures >= 0).argmax()
+    return float(-levels[piece] / curvatures[piece]) if curvatures[piece] > 0 else 0.0

@@ -18,6 +18,7 @@ from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.glm.data import float32_redundant_columns
+from fastml.solvers.linear.glm.losses import SquaredHingeLoss
 from fastml.solvers.linear.glm.objective import GLMObjective
 from fastml.solvers.linear.glm.problem import GLMProblem, warm_point
 from fastml.solvers.linear.glm.separation import separation_message
@@ -26,6 +27,9 @@ from fastml.solvers.linear.glm.stopping import StoppingRule
 from fastml.solvers.linear.lasso.fit import alpha_grid, checked_l1_ratio
 
 FAMILIES = "binomial", "multinomial", "poisson", "squared_hinge"
+MAX_ROWS_PER_COLUMN = 10  # a taller table is seldom separable
+STAGE_FACTOR, MAX_STAGES = 4, 25
+STAGE_TOL, STAGE_ROUNDS = 0.03, 10
 NULL_TOL, NULL_ROUNDS = 1e-6, 100  # for the fit on the columns without a penalty
 
 
@@ -210,7 +214,8 @@ def follow_path(
     solver, null, separation, is_newton = None, None, None, settings.method == "newton"
     theta = None if start is None else problem.checked_start(start)
     weights, data = problem.penalty_weights, problem.data
-    has_weights = bool(weights.any())
+    stage_rounds = min(STAGE_ROUNDS, settings.max_iter)
+    has_weights, previous = bool(weights.any()), np.inf
     if alphas[0] > 0 and has_weights and not weights.all():
         null, separation = _null_fit(problem, settings.column_names)
     for alpha in alphas.tolist():
@@ -229,6 +234,11 @@ def follow_path(
                 if null is not None and not separation:  # far rows can spoil it as a start
                     point = min(point, objective.at(null), key=lambda each: each.value)
             solver = GLMSolver(objective, point, len(alphas))
+        for stage in _stages(problem, alpha, previous, settings.l1_ratio) if is_penalised else ():
+            solver.set_penalty(*problem.penalty(stage, settings.l1_ratio))
+            solver.newton(StoppingRule(solver.objective, STAGE_TOL), stage_rounds, _unseen)
+            solver.set_penalty(*penalty)
+        previous = alpha
         names, is_separable = settings.column_names, is_penalised and bool(separation)
         rule = StoppingRule(solver.objective, settings.tol, names, is_separable)
         if is_newton:
@@ -239,6 +249,20 @@ def follow_path(
             )
         coef, intercept = problem.model(solver.objective.data, solver.point.theta)
         yield coef, intercept, solution._replace(warning=separation or solution.warning)
+
+
+def _stages(problem: GLMProblem, alpha: float, previous: float, l1_ratio: float) -> list[float]:
+    """Return the larger alphas through which to reach this one. Usually there are none.
+
+    If the rows can be separated and the penalty is weak, the squared hinge's steps bring them into
+    the margin one at a time. Few have to change sides after the fit at a larger alpha.
+    """
+    (n_rows, n_columns), squares = problem.data.shape, problem.data.norms**2
+    if not isinstance(problem.loss, SquaredHingeLoss) or n_rows > MAX_ROWS_PER_COLUMN * n_columns:
+        return []
+    first = min(squares.max() ** 0.5 / l1_ratio if l1_ratio else squares.sum() / n_rows, previous)
+    stages = [alpha * STAGE_FACTOR**power for power in range(MAX_STAGES, 0, -1)]
+    return [stage for stage in stages if stage * STAGE_FACTOR**0.5 < first]
 
 
 def _null_fit(

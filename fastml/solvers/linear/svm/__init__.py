@@ -3,8 +3,9 @@
 `fit.choose_route` picks one of three methods:
 
 * "dual" is coordinate descent on the dual (`dual_descent.py`). It takes an L2 penalty without
-  penalty weights, on a sparse table of over 500 columns that is wide or whose rows are short for C.
-  The classes run side by side. With the squared hinge it hands on to "newton" if it proves slow.
+  penalty weights, on a table of over 500 columns that is wide or whose rows are short for C. The
+  classes run side by side. If it proves slow it hands on to another method, unless the table is
+  sparse and the loss the plain hinge.
 * "newton" is the solver of `glm`, and takes the squared hinge in all other cases.
 * "smo" takes the plain hinge in all other cases. That solver has a free intercept, so it gets each
   row twice, the second time negated and in the other class. By symmetry the intercept is then zero.

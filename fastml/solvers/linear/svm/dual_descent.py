@@ -4,27 +4,30 @@ Each sweep visits, in a new random order, the rows that do not rest firmly on a 
 that it sees estimate the duality gap. Only the gap from a pass over all rows ends a fit.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import kernels
+from fastml._layouts.design import Strided, strided
 from fastml._layouts.sparse import Compressed
-from fastml._linalg.design_rows import EMPTY, SPARSE_TASK
+from fastml._linalg.design_rows import SPARSE_TASK
 from fastml._linalg.matmul import dot
 from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._typing import Array, Matrix
 
 CALL_VALUES = 1 << 22  # stored values that one call of a kernel reads
 OVER_RELAXATION = 0.5  # the most that a step goes beyond its coordinate's minimum, relatively
+MIN_TRIAL = 0.1  # the share of its work that a descent does before its pace is judged
 GAP_INTERVAL = 10  # sweeps over all rows, or their work, after which resting rows are checked again
 
 
-class SparseSamples(NamedTuple):
-    """Rows whose indices are distinct but in any order, and their squared norms."""
+class Samples(NamedTuple):
+    """Rows and their squared norms. A sparse row's indices are distinct, but in any order."""
 
-    X: Compressed
+    X: Compressed | Strided
     squares: Array
 
 
@@ -36,21 +39,35 @@ class DualFit(NamedTuple):
     converged: bool
 
 
-def sparse_samples(X: Matrix) -> SparseSamples:
-    """Check a sparse table. To sort its indices would take as long as several sweeps."""
+def checked_samples(X: Matrix) -> Samples:
+    """Check a table, and measure its rows."""
+    if sparse.issparse(X):
+        samples = _sparse_samples(X)
+    else:
+        X = _checks.matrix("X", X, scan=False)
+        with np.errstate(over="ignore", invalid="ignore"):
+            samples = Samples(strided(X), np.einsum("ij,ij->i", X, X, dtype=np.float64))
+        if not np.isfinite(samples.squares).all():
+            _checks.finite("X", X)
+    if not np.isfinite(samples.squares).all():
+        raise ValueError("X is too large: its squares overflow float64.")
+    return samples
+
+
+def _sparse_samples(X: Matrix) -> Samples:
+    """To sort the indices would take as long as several sweeps, so valid rows stay as they are."""
     if X.format == "csr" and X.dtype in (np.float32, np.float64) and X.nnz:
         _checks.sparse_indices("X", X)
         indices = np.ascontiguousarray(X.indices, np.int32 if X.indices.itemsize <= 4 else np.int64)
         parts = np.ascontiguousarray(X.data), indices, X.indptr.astype(np.int64)
-        if found := _with_norms(Compressed(*parts, X.shape[1])):
-            return found
-    if found := _with_norms(_checks.compressed("X", X)):
-        return found
-    raise ValueError("X is too large: its squares overflow float64.")
+        samples, are_distinct = _with_norms(Compressed(*parts, X.shape[1]))
+        if are_distinct and np.isfinite(samples.squares).all():
+            return samples
+    return _with_norms(_checks.compressed("X", X))[0]
 
 
-def _with_norms(X: Compressed) -> SparseSamples | None:
-    """Return the rows with their norms, or None if an index repeats or a norm is not finite."""
+def _with_norms(X: Compressed) -> tuple[Samples, bool]:
+    """Return the rows with their norms, and whether no row repeats an index."""
     squares = np.empty(X.shape[0])
 
     def fill(span: slice) -> bool:
@@ -58,15 +75,14 @@ def _with_norms(X: Compressed) -> SparseSamples | None:
         return kernels.linear.dual_descent.squared_norms(X.lines(span), last_row, squares[span])
 
     tasks = even_spans(np.diff(X.indptr), max(2 * SPARSE_TASK, 4 * X.width))
-    is_valid = all(run_tasks(fill, tasks)) and np.isfinite(squares).all()
-    return SparseSamples(X, squares) if is_valid else None
+    return Samples(X, squares), all(run_tasks(fill, tasks))
 
 
 class DualDescent:
     """Minimises |w|^2 / 2 + sum(costs * loss), where the loss is the hinge or its square."""
 
     def __init__(
-        self, samples: SparseSamples, signs: Array, costs: Array, constant: float, is_squared: bool
+        self, samples: Samples, signs: Array, costs: Array, constant: float, is_squared: bool
     ) -> None:
         self.X, self.signs, self.costs, self.constant = samples.X, signs, costs, constant
         squares, self.is_squared = samples.squares + constant**2, is_squared
@@ -77,48 +93,43 @@ class DualDescent:
             self.curvatures /= 1 + OVER_RELAXATION * share**2
         self.bounds = np.where(costs > 0, np.inf, 0) if is_squared else costs
         self.duals, self.margins = np.zeros((2, len(costs)))
-        self.weights = np.zeros(self.X.width + 1)
+        self.weights = np.zeros(
+            1 + (self.X.n_columns if isinstance(self.X, Strided) else self.X.width)
+        )
 
     def run(self, tol: float, max_sweeps: int, max_work: float) -> DualFit:
-        """Descend to a relative gap of `tol`, within so many sweeps and so many rows' visits."""
+        """Descend to a relative gap of `tol`, within so many sweeps.
+
+        It gives up sooner if, at its pace, it would have to visit more than `max_work` rows.
+        """
         random, n_rows = np.random.default_rng(0), len(self.costs)
         rows, work, checked_at, last = np.flatnonzero(self.costs), 0, 0, 0.0
         for sweep in range(1, max_sweeps + 1):
             before = self.duals.copy()
-            self._sweep(random.permutation(rows))
+            self._sweep(random.permutation(rows), self.curvatures)
             work += len(rows)
             gap, value = self._gap(before), self._dual_value()
             # The margins date from half a sweep ago, on average, and the gap has fallen since.
             expected, last = gap * min(gap / last, 1) ** 0.5 if last > 0 else gap, gap
-            is_last = sweep == max_sweeps or work >= max_work
+            is_last = sweep == max_sweeps
             if expected <= tol * value or work - checked_at >= GAP_INTERVAL * n_rows or is_last:
-                self._measure_margins()
-                if (is_done := self._gap(self.duals) <= tol * value) or is_last:
-                    return DualFit(self.weights, sweep, is_done)
-                checked_at = work
+                self._sweep(np.arange(n_rows), np.full(n_rows, np.inf))  # no step: only the margins
+                gap, checked_at = self._gap(self.duals), work
+                is_slow = work >= MIN_TRIAL * max_work and gap > tol ** (work / max_work) * value
+                if gap <= tol * value or is_last or is_slow:
+                    return DualFit(self.weights, sweep, gap <= tol * value)
             rows = self._moving_rows()
         return DualFit(self.weights, 0, False)
 
-    def _sweep(self, order: Array) -> None:
-        X = self.X
-        for span in spans(len(order), CALL_VALUES * len(self.costs) // (len(X.data) + 1) + 1):
+    def _sweep(self, order: Array, curvatures: Array) -> None:
+        X, module = self.X, kernels.linear.dual_descent
+        sweep: Any = module.sweep_dense_rows if isinstance(X, Strided) else module.sweep_sparse_rows
+        for span in spans(len(order), CALL_VALUES * len(self.costs) // (len(X[0]) + 1) + 1):
             checkpoint()
-            kernels.linear.dual_descent.sweep_rows(
-                *(X, order[span], self.signs, self.curvatures, self.ridges, self.bounds),
+            sweep(
+                *(X, order[span], self.signs, curvatures, self.ridges, self.bounds),
                 *(self.constant, self.duals, self.margins, self.weights),
             )
-
-    def _measure_margins(self) -> None:
-        margins, zeros = self.margins, np.zeros(len(self.margins))
-
-        def fill(span: slice) -> None:
-            kernels.linalg.design_matrix.sparse_correlations(
-                self.X.lines(span), zeros[span], self.weights, margins[span], EMPTY
-            )
-
-        run_tasks(fill, even_spans(np.diff(self.X.indptr), SPARSE_TASK))
-        margins += self.constant * self.weights[-1]
-        margins *= self.signs
 
     def _gap(self, duals: Array) -> float:
         """Return the sum of the rows' Fenchel-Young gaps between these duals and the margins."""

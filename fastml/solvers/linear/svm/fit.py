@@ -22,12 +22,14 @@ from fastml.exceptions import UnsupportedOptionError, warn_unconverged
 from fastml.solvers.linear.glm.path import GLMSettings, follow_path
 from fastml.solvers.linear.glm.problem import ABSENT_SCORE, GLMProblem, checked_penalty_weights
 from fastml.solvers.linear.glm.stopping import MIN_GAP
-from fastml.solvers.linear.svm.dual_descent import DualDescent, SparseSamples, sparse_samples
+from fastml.solvers.linear.svm.dual_descent import DualDescent, Samples, checked_samples
 from fastml.solvers.svm import Kernel, fit_svm
 
 MIN_DUAL_COLUMNS = 500  # with fewer, a Hessian is cheap
+MAX_ROWS_PER_COLUMN = 2  # of a wide table
 MAX_DUAL_CONDITION = 20  # C times a row's squared norm; a tall table's sweeps grow in proportion
-MAX_DUAL_WORK = 500  # sweeps over all rows, after which Newton's method takes over
+MAX_DUAL_WORK = 500  # sweeps over all rows, beyond which another method is quicker
+RESERVE = 0.1  # the share of max_iter that is kept for that method
 VALUE_SECONDS = 5e-9  # a low estimate of a fit's time, for each stored value and class
 
 
@@ -115,8 +117,8 @@ def fit_linear_svm(
 
     seconds = VALUE_SECONDS * X.size * len(classes)
     with backend_for(seconds), progress("Linear SVM", len(classes), verbose) as advance:
-        samples = sparse_samples(X) if _may_take_dual(X, settings) else None
-        route = choose_route(samples, row_costs, settings.is_squared)
+        samples = checked_samples(X) if _may_take_dual(X, settings) else None
+        route = choose_route(X.shape, samples, row_costs, settings.is_squared)
         samples = samples if route == "dual" else None
         found = run_tasks(fit_class, classes, at_once=None if route == "dual" else 1)
     coefs, intercepts, n_iters, warnings = zip(*found, strict=True)
@@ -125,30 +127,35 @@ def fit_linear_svm(
     return LinearSVMResult(np.array(coefs, np.float64), np.array(intercepts), max(n_iters))
 
 
-def choose_route(samples: SparseSamples | None, costs: Array | float, is_squared: bool) -> str:
+def choose_route(
+    shape: tuple[int, int], samples: Samples | None, costs: Array | float, is_squared: bool
+) -> str:
     """Return "dual", "newton" or "smo". `samples` is None if the first does not apply."""
     if samples is not None:
-        n_rows, n_columns = samples.X.shape
-        if n_rows <= n_columns or (costs * samples.squares).mean() <= MAX_DUAL_CONDITION:
+        if (
+            shape[0] <= MAX_ROWS_PER_COLUMN * shape[1]
+            or (costs * samples.squares).mean() <= MAX_DUAL_CONDITION
+        ):
             return "dual"
     return "newton" if is_squared else "smo"
 
 
 def _may_take_dual(X: Matrix, settings: _SVMSettings) -> bool:
     is_plain = settings.l1_ratio == 0 and settings.penalty_weights is None
-    return is_plain and sparse.issparse(X) and X.shape[1] > MIN_DUAL_COLUMNS
+    return is_plain and X.shape[1] > MIN_DUAL_COLUMNS
 
 
 def _by_dual_descent(
-    X: Matrix, samples: SparseSamples, is_own: Array, costs: Array, settings: _SVMSettings
+    X: Matrix, samples: Samples, is_own: Array, costs: Array, settings: _SVMSettings
 ) -> _Hyperplane:
     # The squared hinge's gap is about the distance from the minimum, and the hinge's far larger.
     is_squared, tol = settings.is_squared, settings.tol
+    may_hand_on = is_squared or not sparse.issparse(X)
     descent = DualDescent(samples, 2.0 * is_own - 1, costs, settings.constant, is_squared)
     weights, sweeps, converged = descent.run(
         max(min(tol**2, tol) if is_squared else tol, MIN_GAP),
-        settings.max_iter,
-        MAX_DUAL_WORK * len(costs) if is_squared else np.inf,
+        settings.max_iter - may_hand_on * int(RESERVE * settings.max_iter),
+        MAX_DUAL_WORK * len(costs) if may_hand_on else np.inf,
     )
     coef, intercept, left = (
         weights[:-1],
@@ -163,6 +170,9 @@ def _by_dual_descent(
         coef, intercept, sweeps = found.coef, found.intercept, sweeps + found.n_iter
         if found.warning is None or sweeps < settings.max_iter:
             return found._replace(n_iter=sweeps)
+    elif left:
+        found = _by_smo(X, is_own, costs, settings._replace(max_iter=left))
+        return found._replace(n_iter=sweeps + found.n_iter)
     warning = f"The fit did not reach tol={tol:g} in {settings.max_iter} iterations."
     return _Hyperplane(coef, intercept, sweeps, warning)
 
