@@ -3,6 +3,7 @@
 `columns` are those that are not constant, and `ridges` holds each target's alpha over the total
 weight. The normal equations square the condition number. Iterative refinement against the residuals
 of the data recovers the lost digits (Bjorck, Numerical Methods for Least Squares Problems, 1996).
+`memo` keeps the products and factors of `data` that no ridge changes.
 """
 
 import operator
@@ -14,6 +15,7 @@ import numpy as np
 from scipy import linalg
 
 from fastml._data.blocks import MAX_VALUES
+from fastml._data.memo import Memo
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Design, Regression
 from fastml._linalg.design_rows import Rows
@@ -93,12 +95,14 @@ class _ColumnBands:
         return band if self.roots.all() else band[self.roots > 0]
 
 
-def solve_gram(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution | None:
+def solve_gram(
+    data: Regression, columns: Array, ridges: Array, memo: Memo
+) -> LeastSquaresSolution | None:
     """Solve a tall problem by its normal equations.
 
     Return None if the columns are too ill-conditioned for that, but not exactly dependent.
     """
-    gram = data.gram(columns)
+    gram = memo.once("gram", lambda: data.gram(columns))
     # Without a ridge, a dependence that only the rounding of X blurs must not pass for full rank.
     limit = MAX_CONDITION if ridges.all() else _max_full_rank_condition(data, columns)
     if solved := _normal_equations(data, columns, ridges, gram, None, limit):
@@ -124,10 +128,10 @@ def solve_gram(data: Regression, columns: Array, ridges: Array) -> LeastSquaresS
     return solved and solved._replace(root=root)
 
 
-def solve_qr(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution:
+def solve_qr(data: Regression, columns: Array, ridges: Array, memo: Memo) -> LeastSquaresSolution:
     """Solve a tall problem of any conditioning by a QR factorisation."""
     d, norms = len(columns), _units(data, columns)
-    whole = triangular_factor(data, columns)
+    whole = memo.once("qr", lambda: triangular_factor(data, columns))
     upper, projected = whole[:d, :d], whole[:d, d:]
     _, singular, directions = lapack.svd(upper / norms)
     noise = _noise(data, columns, norms, singular, directions)
@@ -140,7 +144,9 @@ def solve_qr(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSol
     return LeastSquaresSolution(coef, "qr", (singular[:, None] * directions * norms)[~null])
 
 
-def solve_dual(data: Regression, columns: Array, ridges: Array) -> LeastSquaresSolution | None:
+def solve_dual(
+    data: Regression, columns: Array, ridges: Array, memo: Memo
+) -> LeastSquaresSolution | None:
     """Solve a wide problem in its dual form, where the solution is a combination of the rows.
 
     A memory map is read one band of columns at a time. If its rows are too ill-conditioned for
@@ -150,8 +156,8 @@ def solve_dual(data: Regression, columns: Array, ridges: Array) -> LeastSquaresS
     if data.blocks.is_weighted:
         roots *= np.sqrt(data.blocks.collect(lambda block: block.weights, np.float64))
     Y = data.blocks.collect(lambda block: block.y, np.float64, len(ridges)) * roots[:, None]
-    Y, bands = Y[roots > 0], _ColumnBands(data, columns, roots)
-    products = reduce(operator.iadd, (Z @ Z.T for Z in bands))
+    Y, bands = Y[roots > 0], memo.once("bands", lambda: _ColumnBands(data, columns, roots))
+    products = memo.once("products", lambda: reduce(operator.iadd, (Z @ Z.T for Z in bands)))
     null_vector = roots[roots > 0] * data.centre  # centring makes the products singular along it
     regularised = products + np.outer(null_vector, null_vector) * products.trace() / len(Y)
     limit = MAX_CONDITION if ridges.all() else _max_full_rank_condition(data, columns)

@@ -8,6 +8,7 @@ from sklearn.utils import metadata_routing
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, atomic
+from fastml._base.shared_work import DESCENDING, is_at_least, shared_work
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
 from fastml.linear_model._paths import check_solver_options, enet_path
@@ -165,9 +166,13 @@ class ElasticNet(_SparseRegressor):
             coef_init=getattr(self, "coef_", None) if warm else None,
             tol=self.tol,
             max_iter=self.max_iter,
+            memo=shared_work(self),
         )
         self._set_attributes(fit)
         return self
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return {"alpha": DESCENDING} if is_at_least(self.max_iter, 1000) else {}
 
 
 class Lasso(ElasticNet):

@@ -6,6 +6,7 @@ from sklearn.base import MultiOutputMixin
 
 from fastml import _checks
 from fastml._base.estimator import atomic, threads_for
+from fastml._base.shared_work import DESCENDING, shared_work
 from fastml._typing import Matrix, Seed
 from fastml.linear_model._base import LinearRegressor
 from fastml.solvers.linear import fit_least_squares
@@ -214,9 +215,13 @@ class Ridge(MultiOutputMixin, LinearRegressor):
             positive=self.positive,
             tol=self.tol,
             max_iter=self.max_iter,
+            memo=shared_work(self),
         )
         # As in scikit-learn, a y of one column has no axis for the targets.
         self.coef_ = fit.coef.ravel() if fit.coef.size == X.shape[1] else fit.coef
         self.intercept_ = fit.intercept if self.fit_intercept else 0.0
         self.solver_, self.n_iter_ = fit.method, fit.n_iter
         return self
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return {"alpha": DESCENDING}

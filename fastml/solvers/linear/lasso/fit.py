@@ -16,6 +16,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._linalg.design_matrix import Regression, regression
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
@@ -100,6 +101,7 @@ def fit_lasso(
     tol: float = 1e-4,
     max_iter: int = 1000,
     verbose: int = 0,
+    memo: Memo | None = None,
 ) -> LassoResult:
     """Fit the lasso, or with `l1_ratio` below one the elastic net, to each target.
 
@@ -127,16 +129,19 @@ def fit_lasso(
         The most sweeps for each target. A fit that needs more warns.
     verbose : int
         If positive, show a progress bar.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in alpha share.
 
     Returns
     -------
     LassoResult
     """
     alpha, l1_ratio = _checks.real("alpha", alpha, 0), checked_l1_ratio(l1_ratio)
-    verbose = _checks.verbosity(verbose)
-    data = regression(X, y, sample_weight, fit_intercept)
+    verbose, memo = _checks.verbosity(verbose), memo or Memo()
+    data = memo.once("design", lambda: regression(X, y, sample_weight, fit_intercept))
     settings = checked_settings(data, penalty_weights, positive, tol, max_iter)
     starts = checked_starts(data, coef_init, settings)
+    n_solves, found = 1 + 4 * (len(starts) - 1), []
     with backend_for(data.pass_seconds), progress("Lasso", len(starts), verbose) as advance:
 
         def solve(cache: GramCache, target: int) -> tuple[Array, Solution]:
@@ -145,7 +150,19 @@ def fit_lasso(
             advance(gap=solution.gap)
             return solver.coef, solution
 
-        found = solve_targets(gram_cache(data, 1 + 4 * (len(starts) - 1)), solve)
+        # Without a penalty, the minimum that is found may depend on the start.
+        if memo.is_shared and coef_init is None and alpha > 0:
+            cache = memo.take("gram") or gram_cache(data, n_solves * memo.n_fits)
+            if len(starts) > 1:
+                found = solve_targets(cache, solve)
+            else:
+                solver = memo.take("solver") or WorkingSetSolver(cache, 0, on_path=True)
+                solution = settings.solve(solver, alpha, l1_ratio)
+                found = [(solver.coef, solution)]
+                memo.keep("solver", solver)
+            memo.keep("gram", cache)
+        if not found or any(solution.warning for _, solution in found):  # as a lone fit ends
+            found = solve_targets(gram_cache(data, n_solves), solve)
     coefs, solutions = zip(*found, strict=True)
     result = lasso_result(data, coefs, list(solutions))
     return result if np.ndim(y) == 2 else LassoResult._make(field[0] for field in result)

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._linalg import lapack
 from fastml._linalg.design_matrix import Regression, regression_blocks
 from fastml._linalg.factorisation import LeastSquaresSolution, solve_dual, solve_gram, solve_qr
@@ -79,6 +80,7 @@ def fit_least_squares(
     tol: float = 1e-6,
     max_iter: int | None = None,
     verbose: int = 0,
+    memo: Memo | None = None,
 ) -> LeastSquaresResult:
     """Fit least squares, or with a positive `alpha` ridge regression, to each target.
 
@@ -100,6 +102,8 @@ def fit_least_squares(
         The most iterations of those methods. A fit that needs more warns.
     verbose : int
         If positive, show a progress bar.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in alpha share.
 
     Returns
     -------
@@ -109,17 +113,22 @@ def fit_least_squares(
     max_iter = DEFAULT_MAX_ITER if max_iter is None else _checks.integer("max_iter", max_iter, 1)
     verbose = _checks.verbosity(verbose)
     centre = _checks.boolean("fit_intercept", fit_intercept)
-    blocks = regression_blocks(X, y, sample_weight)
-    if not (positive or blocks.is_sparse):
-        (n, d), side = blocks.shape, min(blocks.shape)
-        copy = n * d if blocks.in_memory and d > n else 0
-        _checks.check_memory(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
-    data = Regression(blocks, centre)
+    memo = memo or Memo()
+
+    def design() -> Regression:
+        blocks = regression_blocks(X, y, sample_weight)
+        if not (positive or blocks.is_sparse):
+            (n, d), side = blocks.shape, min(blocks.shape)
+            copy = n * d if blocks.in_memory and d > n else 0
+            _checks.check_memory(f"Least squares on {n:,} x {d:,}", 8 * (MATRICES * side**2 + copy))
+        return Regression(blocks, centre)
+
+    data = memo.once("design", design)
     ridges = _checked_alphas(alpha, len(data.y_mean)) / data.weight
     weights = checked_penalty_weights(penalty_weights, data.shape[1])
     settings = LeastSquaresSettings(weights, positive, tol, max_iter)
     with backend_for(data.pass_seconds), progress("Least squares", None, verbose) as advance:
-        solved, may_cancel = solve(data, ridges, settings, advance)
+        solved, may_cancel = solve(data, ridges, settings, advance, memo)
         advance()
     coef, rank, singular_values = data.cast_coefficients(solved.coef), None, None
     if solved.root is not None and not ridges.any():
@@ -142,6 +151,7 @@ def solve(
     ridges: Array,
     settings: LeastSquaresSettings,
     advance: Advance = lambda steps=1, **figures: None,
+    memo: Memo | None = None,
 ) -> tuple[LeastSquaresSolution, bool]:
     """Solve for each target at its ridge, and tell whether huge values may cancel in the fit."""
     weights, positive, tol, max_iter = settings
@@ -150,9 +160,9 @@ def solve(
     if positive:
         solved = None
     elif ridges.any() and (penalised != 1).any():
-        solved = _factorised_with_weights(data, ridges, weights)
+        solved = _factorised_with_weights(data, ridges, weights, memo or Memo())
     else:
-        solved = _factorised(data, ridges)
+        solved = _factorised(data, ridges, memo)
     may_cancel = check_cancellation(data, solved)
     if positive:  # coordinate descent works on the Gram matrix, which keeps half the digits
         _check_resolved(data, MAX_NORM_RATIO**0.5, targets=False)
@@ -180,9 +190,11 @@ def choose_route(data: Regression, n_varying: int) -> str:
     return "sparse_cg" if data.is_sparse and n_rows * n_columns > MAX_DENSIFIED_VALUES else "dual"
 
 
-def _factorised(data: Regression, ridges: Array) -> LeastSquaresSolution | None:
+def _factorised(
+    data: Regression, ridges: Array, memo: Memo | None = None
+) -> LeastSquaresSolution | None:
     """Solve by the cheapest accurate factorisation. Return None if X is too large for any."""
-    columns = np.flatnonzero(data.norms)
+    columns, memo = np.flatnonzero(data.norms), memo or Memo()
     n, d = data.shape[0], len(columns)
     if d == 0:
         return LeastSquaresSolution(
@@ -192,22 +204,23 @@ def _factorised(data: Regression, ridges: Array) -> LeastSquaresSolution | None:
     if route == "sparse_cg":
         return None
     if route == "dual":  # it fails only on a memory map too large to copy, which "gram" can read
-        solved = solve_dual(data, columns, ridges)
+        solved = solve_dual(data, columns, ridges, memo)
         if solved or d > MAX_GRAM_COLUMNS:
             return solved
-    if solved := solve_gram(data, columns, ridges):
+    if solved := solve_gram(data, columns, ridges, memo):
         return solved
     too_big = data.is_sparse and n * d * data.shape[1] > MAX_SPARSE_QR_WORK
-    return None if too_big else solve_qr(data, columns, ridges)
+    return None if too_big else solve_qr(data, columns, ridges, memo)
 
 
 def _factorised_with_weights(
-    data: Regression, ridges: Array, weights: Array
+    data: Regression, ridges: Array, weights: Array, memo: Memo
 ) -> LeastSquaresSolution | None:
     route = choose_route(data, int(np.count_nonzero(data.norms)))
     if route == "sparse_cg":
         return None
-    system = DualSystem(data, weights) if route == "dual" else PrimalSystem(data, weights)
+    kind: type[DualSystem | PrimalSystem] = DualSystem if route == "dual" else PrimalSystem
+    system = memo.once("system", lambda: kind(data, weights))
     return solve_weighted(system, ridges, weights, _factorised)
 
 
