@@ -7,7 +7,8 @@ reach raises, every estimator on their way must pass them on, and a split that a
 without a splitter is refused unless its `fit` takes them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from fastml._crossval import hidden_splits
 from fastml._crossval.splits import SubjectSplitter
+from fastml._crossval.weights import request_weights
 from fastml._typing import Array, Matrix
 
 # scikit-learn's estimators that fit their parts on the very rows that they were given.
@@ -40,18 +42,49 @@ STACKS = {"StackingClassifier", "StackingRegressor"}
 GRIDS = {"param_distributions", "param_grid"}
 
 
-def fit_clone(estimator: Any, X: Matrix, y: Any, groups: Array | None) -> Any:
+def fit_clone(
+    estimator: Any, X: Matrix, y: Any, groups: Array | None, weights: Array | None = None
+) -> Any:
     """Fit and return a clone of `estimator`, none of whose splits divides a subject."""
     model = clone(estimator)
+    params, routed = {}, False
+    if weights is not None:
+        with sklearn.config_context(enable_metadata_routing=True):
+            params, routed = {"sample_weight": weights}, request_weights(model)
+    with (
+        sklearn.config_context(enable_metadata_routing=routed or None),
+        keeping_subjects_apart(model, groups, params) as params,
+    ):
+        model.fit(X, y, **params)
+    return model
+
+
+@contextmanager
+def keeping_subjects_apart(
+    model: Any, groups: Array | None, params: dict[str, Any]
+) -> Iterator[dict[str, Any]]:
+    """Replace the splitters in `model`, and yield the metadata for a fit within the block."""
     if groups is None:
-        model.fit(X, y)
-        return model
+        yield params
+        return
     with sklearn.config_context(enable_metadata_routing=True):
         routed = _adapt(model, groups, len(groups))
-    with sklearn.config_context(enable_metadata_routing=routed):
-        model.fit(X, y, **({"groups": groups} if routed else {}))
+    with sklearn.config_context(enable_metadata_routing=routed or (None if params else False)):
+        yield params | {"groups": groups} if routed else params
     hidden_splits.refuse_unadapted_parts(model)
-    return model
+
+
+def restore_splitters(part: Any) -> None:
+    """Put back each `cv` that `fit_clone` replaced, so that a model keeps no subjects' names."""
+    if isinstance(part, dict | list | tuple):
+        for item in part.values() if isinstance(part, dict) else part:
+            restore_splitters(item)
+    elif hasattr(part, "get_params") and not isinstance(part, type | FrozenEstimator):
+        for name, value in vars(part).items():
+            if isinstance(value, SubjectSplitter):
+                setattr(part, name, value.cv)
+            else:
+                restore_splitters(value)
 
 
 def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:

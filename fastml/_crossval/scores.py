@@ -62,23 +62,35 @@ class FoldScorer:
         self.name = scoring if isinstance(scoring, str) else self.metric or _name_of(scoring)
         self.needs_variance: Any = None
 
-    def __call__(self, model: Any, X: Matrix, y: Array) -> Any:
-        if self.scorers and (_lacks_class(model, y) if self.classifies else is_constant(y)):
-            return {name: scorer(model, X, y) for name, scorer in self.scorers.items()}
+    def __call__(self, model: Any, X: Matrix, y: Array, weights: Array | None = None) -> Any:
+        if weights is not None and not weights.all():
+            if not weights.any():
+                return math.nan
+            rows = np.flatnonzero(weights)
+            X, y, weights = take_rows(X, rows), y[rows], weights[rows]
+        if self.scorers and (
+            weights is not None or (_lacks_class(model, y) if self.classifies else is_constant(y))
+        ):
+            return {name: scorer(model, X, y, weights) for name, scorer in self.scorers.items()}
         if not self.classifies:
-            score = self._score_constant_target if is_constant(y) else self.scorer
-            return score(model, X, y)
+            score = self._score_constant_target if is_constant(y) else self._score
+            return score(model, X, y, weights)
         try:
             if self.metric in DEPEND_ON_CLASSES and _lacks_class(model, y):
-                return self._score_missing_classes(model, X, y)
-            return self.scorer(model, X, y)
+                return self._score_missing_classes(model, X, y, weights)
+            return self._score(model, X, y, weights)
         except ValueError as error:
             if not _lacks_class(model, y):
                 raise
             warn(f"{self.name} is NaN on a fold that lacks a class, where it raised: {error}")
             return math.nan
 
-    def _score_constant_target(self, model: Any, X: Matrix, y: Array) -> Any:
+    def _score(self, model: Any, X: Matrix, y: Array, weights: Array | None, **options: Any) -> Any:
+        if weights is not None:
+            options["sample_weight"] = weights
+        return self.scorer(model, X, y, **options)
+
+    def _score_constant_target(self, model: Any, X: Matrix, y: Array, weights: Array | None) -> Any:
         """Score a fold whose target is constant; NaN if the score divides by its variance.
 
         Such a score is recognised, whoever wrote the scorer, because it jumps when one of two equal
@@ -93,13 +105,14 @@ class FoldScorer:
         if self.needs_variance is True:
             if not self.variance:
                 return math.nan
-            return 1 - np.mean((np.ravel(model.predict(X)) - y) ** 2) / self.variance
-        score = self.scorer(model, X, y)
+            squares = (np.ravel(model.predict(X)) - y) ** 2
+            return 1 - np.average(squares, weights=weights) / self.variance
+        score = self._score(model, X, y, weights)
         return _for_each(
             lambda value, undefined: math.nan if undefined else value, score, self.needs_variance
         )
 
-    def _score_missing_classes(self, model: Any, X: Matrix, y: Array) -> Any:
+    def _score_missing_classes(self, model: Any, X: Matrix, y: Array, weights: Array | None) -> Any:
         """Score a fold whose test rows and training rows do not have the same classes."""
         present, known = set(y.tolist()), set(model.classes_.tolist())
         if self.metric in NEED_EVERY_CLASS or (
@@ -110,19 +123,21 @@ class FoldScorer:
             if not present <= known:
                 return math.nan
             # A row of weight zero for each class tells the metric which classes there are.
-            weights = np.repeat([1.0, 0.0], [len(y), len(known)])
+            weights = np.r_[np.ones(len(y)) if weights is None else weights, np.zeros(len(known))]
             rows = take_rows(X, np.r_[: len(y), np.zeros(len(known), np.intp)])
-            return self.scorer(model, rows, np.append(y, model.classes_), sample_weight=weights)
+            return self._score(model, rows, np.append(y, model.classes_), weights)
         text = repr(self.scorer)
         # An average that passed over an undefined precision would reward never predicting a class.
         is_averaged = self.metric == "precision_score" and re.search("average=(macro|weigh)", text)
         if self.metric in RATIOS and "zero_division=" not in text and not is_averaged:
             with sklearn.config_context(enable_metadata_routing=True):  # or it takes no options
                 if self.metric != "jaccard_score":  # which takes only 0 and 1
-                    return self.scorer(model, X, y, zero_division=math.nan)
-                low, high = (self.scorer(model, X, y, zero_division=each) for each in (0, 1))
+                    return self._score(model, X, y, weights, zero_division=math.nan)
+                low, high = (
+                    self._score(model, X, y, weights, zero_division=each) for each in (0, 1)
+                )
                 return low if low == high else math.nan
-        return self.scorer(model, X, y)
+        return self._score(model, X, y, weights)
 
 
 def _lacks_class(model: Any, y: Array) -> bool:

@@ -15,8 +15,9 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import type_of_target
 
 from fastml import _checks
-from fastml._base.inputs.columns import column, encode_groups
+from fastml._base.inputs.columns import column, encode_classes, encode_groups
 from fastml._typing import Array, Matrix
+from fastml.solvers.evaluation import stratified_subject_folds
 
 DEFAULT_FOLDS = 5  # as in scikit-learn
 
@@ -31,6 +32,14 @@ class Fold(NamedTuple):
     test: Array
     n_rows: int
     train_rows: Array | None = None  # None stands for all other rows, in order
+
+    @classmethod
+    def of(cls, train: Any, test: Any, n_rows: int) -> "Fold":
+        """Return the fold of a splitter's two lists of rows, or masks."""
+        rows = np.arange(n_rows)
+        train, test = (rows[np.asarray(side)] if len(side) else rows[:0] for side in (train, test))
+        fold = cls(test, n_rows)
+        return fold if np.array_equal(fold.train, train) else fold._replace(train_rows=train)
 
     @property
     def train(self) -> Array:
@@ -75,9 +84,9 @@ def splitter_of(cv: Any, y: Any, subjects: Array | None, *, stratify: bool) -> A
 
 def feasible_n_folds(wanted: int, y: Any, units: Array, *, stratify: bool) -> int:
     """Return `wanted`, or fewer (at least 2) if the rows or subjects in `units` are too few."""
-    most = len(np.unique(units))
+    most = encode_groups(units, len(units)).max() + 1
     if stratify and _are_classes(y):  # scikit-learn wants some class in every fold
-        most = min(most, np.unique(y, return_counts=True)[1].max())
+        most = min(most, np.bincount(encode_classes("y", y)[1]).max())
     return max(min(wanted, int(most)), 2)
 
 
@@ -119,6 +128,8 @@ class SubjectSplitter:
 
 
 def _are_classes(y: Any) -> bool:
+    if getattr(y, "ndim", 0) == 1 and (labels := np.asarray(y)).dtype == object:
+        y = np.array(list(set(labels.tolist())), object)  # sorting all the objects would be slow
     return y is not None and type_of_target(y) in ("binary", "multiclass")
 
 
@@ -128,12 +139,12 @@ def _by_subject(cv: Any, X: Matrix, y: Any, groups: Array, subjects: Array) -> I
     if kind is splitters.GroupKFold:
         yield from cv.split(X, y, subjects)
     elif kind is splitters.StratifiedGroupKFold:
-        yield from _nonempty_splits(cv, X, y, subjects)
+        yield from stratified_splits(cv, y, subjects)
     elif kind is splitters.RepeatedStratifiedKFold:
         rng, n_folds = _checks.random_state(cv.random_state), cv.get_n_splits() // cv.n_repeats
         for _ in range(cv.n_repeats):
             splitter = splitters.StratifiedGroupKFold(n_folds, shuffle=True, random_state=rng)
-            yield from _nonempty_splits(splitter, X, y, subjects)
+            yield from stratified_splits(splitter, y, subjects)
     elif kind in _SPLIT_SUBJECTS_AS_ROWS:
         for sides in cv.split(np.arange(subjects.max() + 1)):
             yield [np.isin(subjects, side) for side in sides]
@@ -141,20 +152,12 @@ def _by_subject(cv: Any, X: Matrix, y: Any, groups: Array, subjects: Array) -> I
         yield from cv.split(X, y, None if kind in _IGNORE_GROUPS else groups)
 
 
-def _nonempty_splits(
-    splitter: Any, X: Matrix, y: Any, subjects: Array
-) -> Iterator[tuple[Array, Array]]:
-    """Return the splits of a `StratifiedGroupKFold`, which by itself can leave a fold empty.
-
-    An empty fold gets a subject from the fold that has the most subjects.
-    """
-    n_folds, fold_of = splitter.n_splits, np.empty(subjects.max() + 1, np.intp)
-    for fold, (_, test) in enumerate(splitter.split(X, y, subjects)):
-        fold_of[subjects[test]] = fold
-    for fold in np.setdiff1d(np.arange(n_folds), fold_of):
-        fold_of[np.argmax(fold_of == np.bincount(fold_of).argmax())] = fold
-    by_row = fold_of[subjects]
-    return ((by_row != fold, by_row == fold) for fold in range(n_folds))
+def stratified_splits(splitter: Any, y: Any, subjects: Array) -> Iterator[tuple[Array, Array]]:
+    """Return the splits of a `StratifiedGroupKFold`, fastml's or scikit-learn's, as masks."""
+    rng = _checks.random_state(splitter.random_state) if splitter.shuffle else None
+    classes = encode_classes("y", y, len(subjects))[1]
+    folds = stratified_subject_folds(classes, subjects, splitter.n_splits, rng)
+    return ((folds != fold, folds == fold) for fold in range(splitter.n_splits))
 
 
 _GROUP_VERSIONS = {
@@ -192,13 +195,13 @@ def _checked_folds(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]
     `units` holds each row's number or its subject's number, and `unit` is the word for it in
     errors.
     """
-    rows, folds = np.arange(len(units)), list[Fold]()
-    for train, test in splits:
-        if len(train) and len(test):
-            try:
-                train, test = rows[np.asarray(train)], rows[np.asarray(test)]
-            except IndexError as fault:
-                raise ValueError(f"Fold {len(folds)} of cv does not index X: {fault}.") from None
+    folds = list[Fold]()
+    for split in splits:
+        try:
+            fold = Fold.of(split[0], split[1], len(units))
+        except IndexError as fault:
+            raise ValueError(f"Fold {len(folds)} of cv does not index X: {fault}.") from None
+        train, test = fold.train, fold.test
         if not (len(train) and len(test)):
             raise ValueError(f"Fold {len(folds)} of cv has an empty side.")
         if np.isin(units[test], units[train], kind="table").any():
@@ -206,8 +209,7 @@ def _checked_folds(splits: Iterator[Any], units: Array, unit: str) -> list[Fold]
                 f"Fold {len(folds)} of cv has the {unit} of a test row on its training side too."
                 + " Use a splitter of groups, or a number of folds." * (unit == "subject")
             )
-        fold = Fold(test, len(rows))
-        folds.append(fold if np.array_equal(fold.train, train) else fold._replace(train_rows=train))
+        folds.append(fold)
     if not folds:
         raise ValueError("cv gave no folds. A generator of splits can be used only once.")
     return folds

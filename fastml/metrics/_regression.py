@@ -39,13 +39,15 @@ class RegressionReport:
         )
 
 
-def regression_report(y_true: Any, y_pred: Any) -> RegressionReport:
+def regression_report(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> RegressionReport:
     """Compute the RMSE, MAE and R2 of predictions.
 
     Parameters
     ----------
     y_true, y_pred : array of shape (n_samples,)
         The true and the predicted targets.
+    sample_weight : array of shape (n_samples,), optional
+        The weight of each row.
 
     Returns
     -------
@@ -55,10 +57,17 @@ def regression_report(y_true: Any, y_pred: Any) -> RegressionReport:
     actual = _checks.array("y_true", _numbers("y_true", y_true), (None,))
     n = len(actual)
     errors = _checks.array("y_pred", _numbers("y_pred", y_pred, n), (n,)) - actual
+    weights = _checks.sample_weight(sample_weight, n)
+    if weights is not None:
+        actual, errors, weights = (each[weights > 0] for each in (actual, errors, weights))
+        n, weights = len(actual), weights / weights.mean()
     offsets = actual - actual[0]  # exactly zero for a constant target
-    error, spread = float(norm(errors)), float(norm(offsets - offsets.mean()))
+    offsets -= np.average(offsets, weights=weights)
+    roots = 1.0 if weights is None else np.sqrt(weights)
+    error, spread = float(norm(roots * errors)), float(norm(roots * offsets))
     r2 = 1 - (error / spread) * (error / spread) if spread > 0 else math.nan
-    return RegressionReport(error / math.sqrt(n), float(np.abs(errors).mean()), r2, n)
+    mae = float(np.average(np.abs(errors), weights=weights))
+    return RegressionReport(error / math.sqrt(n), mae, r2, n)
 
 
 def _numbers(name: str, values: Any, n_rows: int | None = None) -> Any:

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastml._typing import Array
-from fastml.metrics._cells import Cells, as_html, as_text, printable
+from fastml.metrics._cells import (
+    Cells,
+    as_notebook_html,
+    as_text,
+    format_count,
+    format_estimate,
+    printable,
+)
 
 COUNTS = {"tp": "TP", "tn": "TN", "fp": "FP", "fn": "FN"}
 RATIOS = {
@@ -37,14 +44,16 @@ class DiagnosticReport:
     sensitivity, specificity, precision, npv : ndarray of shape (n_classes,)
         TP / (TP + FN), TN / (TN + FP), TP / (TP + FP) and TN / (TN + FN); NaN where undefined.
     intervals : dict of ndarray
-        (low, high) under "accuracy", and a row of (low, high) for each class under each ratio's
-        name.
+        The lower and upper ends: of shape (2,) under "accuracy", and of shape (n_classes, 2) under
+        "sensitivity", "specificity", "precision" and "npv".
     confidence : float
         The confidence level of the intervals.
     n_samples : int
         The number of predictions.
     n_groups : int or None
         The number of subjects that the bootstrap drew from; None for Wilson's intervals.
+    event : label or None
+        The class that is printed first.
     """
 
     __module__ = "fastml.metrics"
@@ -64,6 +73,7 @@ class DiagnosticReport:
     confidence: float
     n_samples: int
     n_groups: int | None
+    event: Any = None
 
     @property
     def support(self) -> Array:
@@ -90,30 +100,25 @@ class DiagnosticReport:
         return "\n\n".join([*map(as_text, self._tables()), self._summary()])
 
     def _repr_html_(self) -> str:
-        tables = "".join(map(as_html, self._tables()))
-        # The classes tell MathJax not to read dollar signs in labels as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}<p>{self._summary()}</p></div>'
+        return as_notebook_html(self._tables(), [self._summary()])
 
     def _tables(self) -> list[Cells]:
         names = list(map(printable, self.labels))
-        confusion = [["true \\ predicted", *names]]
+        order = sorted(range(len(names)), key=lambda i: bool(self.labels[i] != self.event))
+        confusion = [["true \\ predicted", *(names[i] for i in order)]]
         classes = [["class", *COUNTS.values(), *RATIOS.values()]]
-        for i, name in enumerate(names):
-            confusion.append([name, *map(str, self.confusion_matrix[i])])
-            counts = (str(getattr(self, count)[i]) for count in COUNTS)
+        for i in order:
+            confusion.append([names[i], *map(format_count, self.confusion_matrix[i, order])])
+            counts = (format_count(getattr(self, count)[i]) for count in COUNTS)
             ratios = (
-                _format_estimate(getattr(self, key)[i], self.intervals[key][i]) for key in RATIOS
+                format_estimate(getattr(self, key)[i], self.intervals[key][i]) for key in RATIOS
             )
-            classes.append([name, *counts, *ratios])
+            classes.append([names[i], *counts, *ratios])
         return [confusion, classes]
 
     def _summary(self) -> str:
         method = "Wilson" if self.n_groups is None else f"bootstrap over {self.n_groups} groups"
         return (
-            f"accuracy {_format_estimate(self.accuracy, self.intervals['accuracy'])} "
+            f"accuracy {format_estimate(self.accuracy, self.intervals['accuracy'])} "
             f"of {self.n_samples} predictions; {100 * self.confidence:g}% intervals ({method})"
         )
-
-
-def _format_estimate(value: float, interval: Array) -> str:
-    return "NaN" if np.isnan(value) else f"{value:.3f} [{interval[0]:.3f}, {interval[1]:.3f}]"

@@ -1,29 +1,37 @@
 """Cross-validation that ends in one report of all held-out predictions."""
 
 import html
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import indexable
-from sklearn.utils.parallel import Parallel, delayed
 
 from fastml import _checks
-from fastml._base.inputs import column
+from fastml._base.inputs import column, encode_classes, encode_groups
 from fastml._base.inputs.frames import as_frame
+from fastml._crossval.nested import fit_clone, restore_splitters
+from fastml._crossval.parallel import fit_runner
 from fastml._crossval.scores import FoldScorer
 from fastml._crossval.splits import Fold, describe_splitter
 from fastml._crossval.study import Study
+from fastml._runtime.locks import cached_property
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.metrics import DiagnosticReport, RegressionReport, diagnostic_report, regression_report
+from fastml.metrics._counts import event_index
+from fastml.metrics._risk import risk_report
+from fastml.metrics._risk_report import RiskReport
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CrossValidation:
-    """The result of `cross_validate_report`. Printing it shows the report and the mean scores.
+    """The result of `cross_validate_report`. Printing it shows the reports and the mean scores.
 
     Attributes
     ----------
@@ -43,6 +51,13 @@ class CrossValidation:
         The name of the score, if there is only one.
     splitter : str
         The splitter that made the folds.
+    classes : ndarray of shape (n_classes,) or None
+        The sorted classes of y; None for a regressor.
+    probabilities : ndarray of shape (n_predictions, n_classes) or None
+        The held-out probabilities of `classes`, if the estimator has `predict_proba`. A class that
+        a fold's training rows lack has the probability 0 there.
+    final_estimator : estimator or None
+        The clone that was fitted on all rows, if `refit` was set.
     """
 
     __module__ = "fastml.model_selection"
@@ -55,14 +70,28 @@ class CrossValidation:
     estimators: list[Any] | None
     scoring: str = "score"
     splitter: str = "cv"
+    classes: Array | None = None
+    probabilities: Array | None = None
+    final_estimator: Any = None
+    _report_risk: Callable[[], RiskReport] | None = None
+
+    @cached_property
+    def risk(self) -> RiskReport | None:
+        """The `RiskReport` of the held-out probabilities, which is computed on first use.
+
+        It is None without probabilities, and unless there are two classes or `event` was given.
+        """
+        return None if self._report_risk is None else self._report_risk()
 
     def __repr__(self) -> str:
-        return "\n".join([repr(self.report), *self._summary()])
+        reports = [self.report] if self.risk is None else [self.report, self.risk]
+        return "\n".join(["\n\n".join(map(repr, reports)), *self._summary()])
 
     def _repr_html_(self) -> str | None:
         if isinstance(self.report, DiagnosticReport):
+            risk = "" if self.risk is None else self.risk._repr_html_()
             lines = "<br>".join(map(html.escape, self._summary()))
-            return f"{self.report._repr_html_()}<p>{lines}</p>"
+            return f"{self.report._repr_html_()}{risk}<p>{lines}</p>"
         return None
 
     def _summary(self) -> list[str]:
@@ -86,6 +115,7 @@ def _summarise_scores(scores: Array) -> str:
 
 class _FoldResult(NamedTuple):
     predictions: Array
+    probabilities: Array | None
     score: Any
     model: Any
 
@@ -98,7 +128,10 @@ def cross_validate_report(
     cv: Any = None,
     *,
     scoring: Any = None,
+    sample_weight: Any = None,
     labels: Any = None,
+    event: Any = None,
+    refit: bool = False,
     confidence: float = 0.95,
     n_jobs: int | None = None,
     return_estimator: bool = False,
@@ -123,12 +156,21 @@ def cross_validate_report(
         splits subjects instead: `LeaveOneOut` leaves one subject out.
     scoring : str, callable, list or dict, optional
         As in scikit-learn. The default is accuracy for a classifier, and R2 for a regressor.
+    sample_weight : array of shape (n_samples,), optional
+        Sampling weights, for the scores and reports, and for every step and search of the estimator
+        that takes any. A predictor that takes none is refused. For the folds and the intervals, a
+        row is one observation, whatever its weight.
     labels : array, optional
         The classes of the report, in order.
+    event : label, optional
+        The class whose risk is reported. Of two classes the default is the second in sorted order.
+    refit : bool, default=False
+        Also fit a clone on all rows, as `final_estimator`. Its own splits keep subjects apart as
+        those in the folds do, and it does not keep `groups`.
     confidence : float, default=0.95
         The confidence level of the report's intervals.
     n_jobs : int, optional
-        The number of folds that joblib fits at once.
+        The most folds that are fitted at once, on threads or by joblib as in `GridSearchCV`.
     return_estimator : bool, default=False
         Keep each fold's fitted clone.
     verbose : int, default=0
@@ -137,7 +179,7 @@ def cross_validate_report(
     Returns
     -------
     CrossValidation
-        Each fold's score, the held-out predictions and their pooled report.
+        Each fold's score, the held-out predictions and probabilities, and their pooled reports.
 
     Notes
     -----
@@ -194,61 +236,94 @@ def cross_validate_report(
     classifies = is_classifier(estimator)
     if not (classifies or is_regressor(estimator)):
         raise InvalidParameterError(f"estimator must classify or regress; got {estimator!r}.")
-    if labels is not None and not classifies:
-        raise InvalidParameterError("labels has no meaning for a regressor.")
+    for name, value in ("labels", labels), ("event", event):
+        if value is not None and not classifies:
+            raise InvalidParameterError(f"{name} has no meaning for a regressor.")
     keep = _checks.boolean("return_estimator", return_estimator)
+    refit = _checks.boolean("refit", refit)
     as_frame(X)  # refuses a lazy table
-    study = Study.of(estimator, indexable(X)[0], y, groups)
+    study = Study.of(estimator, indexable(X)[0], y, groups, sample_weight)
     scorer = None if scoring is None else FoldScorer(estimator, scoring)
 
-    def report(actual: Array, predicted: Array, units: Array | None) -> Any:
-        if classifies:
-            return diagnostic_report(actual, predicted, labels, units, confidence=confidence)
-        return regression_report(actual, predicted)
+    def report(actual: Array, predicted: Array, units: Any = None, weights: Any = None) -> Any:
+        if not classifies:
+            return regression_report(actual, predicted, sample_weight=weights)
+        options = {"event": event, "sample_weight": weights, "confidence": confidence}
+        return diagnostic_report(actual, predicted, labels, units, **options)
 
-    report(study.y, study.y, None)  # a fault in y or labels is raised before any fit
-    folds, results = study.folds(cv), []
+    report(study.y, study.y)  # a fault in y, labels or event is raised before any fit
+    classes = encode_classes("y", study.y)[0] if classifies else None
+    folds = study.folds(cv)
     with progress("folds", len(folds), _checks.verbosity(verbose)) as advance:
-        tasks = (delayed(_fit_and_score)(study, fold, scorer, keep) for fold in folds)
-        for result in Parallel(n_jobs, return_as="generator")(tasks):
-            results.append(result)
-            advance()
+        runner = fit_runner([estimator], scorer and scorer.scorer, study.X, n_jobs)
+        calls = (partial(_fit_and_score, study, fold, classes, scorer, keep) for fold in folds)
+        results = runner(calls, lambda _: advance())
 
     rows = np.concatenate([fold.test for fold in folds])
     order = rows.argsort(kind="stable")
     rows = rows[order]
     predictions = np.concatenate([result.predictions for result in results])[order]
+    actual, subjects, weights = study.columns_of(rows)
+    units = _independent_units(rows, subjects)
+    probabilities = report_risk = None
+    by_fold = [result.probabilities for result in results if result.probabilities is not None]
+    if classes is not None and len(by_fold) == len(folds):
+        probabilities = np.concatenate(by_fold)[order]
+        if probabilities.shape[1] == 2 or event is not None:
+            place = event_index(classes.tolist(), event)
+            risk = probabilities[:, place].clip(0, 1)  # rounding can leave a model's just beyond
+            options = {"sample_weight": weights, "confidence": confidence}
+            report_risk = partial(risk_report, actual, risk, units, event=classes[place], **options)
     return CrossValidation(
         _stack_scores([result.score for result in results]),
-        report(study.y[rows], predictions, _independent_units(rows, study.groups)),
+        report(actual, predictions, units, weights),
         predictions,
         rows,
         np.repeat(np.arange(len(folds)), [len(fold.test) for fold in folds])[order],
         [result.model for result in results] if keep else None,
         scorer.name if scorer else "accuracy" if classifies else "r2",
         describe_splitter(cv, study.y, study.groups, stratify=classifies),
+        classes,
+        probabilities,
+        _fit_on_all_rows(study) if refit else None,
+        report_risk,
     )
 
 
-def _fit_and_score(study: Study, fold: Fold, scorer: FoldScorer | None, keep: bool) -> _FoldResult:
+def _fit_and_score(
+    study: Study, fold: Fold, classes: Array | None, scorer: FoldScorer | None, keep: bool
+) -> _FoldResult:
     model, X, y = study.fit(fold)
+    weights = None if study.weights is None else study.weights[fold.test]
     predictions = column("The estimator's prediction", model.predict(X), len(y))
+    probabilities = None
+    if classes is not None and hasattr(model, "predict_proba") and hasattr(model, "classes_"):
+        probabilities = np.zeros((len(y), len(classes)))
+        probabilities[:, classes.searchsorted(model.classes_)] = model.predict_proba(X)
     if scorer is not None:
-        score = scorer(model, X, y)
-    elif is_classifier(model):
-        score = np.mean(predictions == y)
+        score = scorer(model, X, y, weights)
+    elif weights is not None and not weights.any():
+        score = np.nan
+    elif classes is not None:
+        score = np.average(predictions == y, weights=weights)
     else:
-        score = regression_report(y, predictions).r2
-    return _FoldResult(predictions, score, model if keep else None)
+        score = regression_report(y, predictions, sample_weight=weights).r2
+    return _FoldResult(predictions, probabilities, score, model if keep else None)
 
 
-def _independent_units(rows: Array, groups: Array | None) -> Array | None:
+def _fit_on_all_rows(study: Study) -> Any:
+    model = fit_clone(*study)
+    restore_splitters(model)
+    return model
+
+
+def _independent_units(rows: Array, subjects: Array | None) -> Array | None:
     """Return the unit that the bootstrap resamples for each prediction, or None if none is needed.
 
     The unit is the subject. Without subjects it is the row, if any row was tested more than once.
     """
-    if groups is not None:
-        return np.asarray(groups[rows])
+    if subjects is not None:
+        return encode_groups(subjects, len(rows))
     return rows if (rows[1:] == rows[:-1]).any() else None
 
 

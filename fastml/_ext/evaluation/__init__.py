@@ -1,0 +1,1 @@
+"""Cython kernels for folds and resamples of subjects."""

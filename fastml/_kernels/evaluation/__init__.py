@@ -1,0 +1,1 @@
+"""Numba kernels for folds and resamples of subjects."""
