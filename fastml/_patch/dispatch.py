@@ -13,12 +13,12 @@ from typing import Any
 
 from fastml._patch import report
 from fastml._patch.listed import SERVED, NothingToGain
-from fastml._sklearn import counterparts
+from fastml._runtime import config
 from fastml.exceptions import UnsupportedOptionError
 
 log = logging.getLogger("fastml")
 
-active = counterparts.patched
+active = config.patched
 
 # After these, scikit-learn's code gives its own error, or an answer that fastml has not.
 REFUSALS = ValueError, TypeError, MemoryError, OverflowError

@@ -12,6 +12,7 @@ from fastml._sklearn.parameters import defaults, is_same
 from fastml._sklearn.steps import run_until_rows
 
 COUNTING_SOLVERS = "lsqr", "sag", "saga"  # those of `Ridge` that set `n_iter_`
+MIN_VALUES = 500  # scikit-learn solves smaller least squares sooner
 LIBLINEAR_MAX = 1e30  # scikit-learn refuses a larger value
 # The default solver of logistic regression takes any value of these.
 UNRESTRICTED = {"C", "alpha", "class_weight", "fit_intercept", "max_iter", "random_state", "tol"}
@@ -21,6 +22,8 @@ NARROW_SOLVERS = "liblinear", "newton-cd", "sag", "saga"  # they take only 32-bi
 def least_squares(call: Call) -> Any:
     if not call.fits:
         return _predict(call)
+    if call.X.size < MIN_VALUES:
+        raise NothingToGain("The table is small.")
     is_sparse = sparse.issparse(call.X)
     reject_if(is_sparse and call.model.positive, "positive=True takes no sparse X.")
     call.run()
@@ -69,6 +72,7 @@ def lasso_cv(call: Call) -> Any:
     reject_wide_indices(call.X)
     call.run()
     cast(call, float_type(call.X), "dual_gap_")
+    cast(call, np.float64, "mse_path_")
     return None
 
 
