@@ -11,6 +11,8 @@ sums
     The sums of distances by cluster, `choose_route`, and the routes "centroids" and "scan".
 panels
     The route "panels".
+integers
+    Its float32 panels for wide rows of small integers, whose products are exact.
 
 Routes
 ------
@@ -18,8 +20,8 @@ Routes
     Dense rows under the cosine distance. The sums follow from each cluster's mean and its sum of
     squares, so no pair of rows is measured.
 "panels"
-    Dense rows under the Euclidean, Manhattan, Chebyshev or haversine distance. It takes a float64
-    copy of X. Each pair is measured once if a sum for each row and cluster takes little memory, and
+    Dense rows under the Euclidean, Manhattan, Chebyshev or haversine distance. It takes a copy
+    of X. Each pair is measured once if a sum for each row and cluster takes little memory, and
     if the rows form long runs that share their clusters. Otherwise it is measured twice.
 "scan"
     All else, as a reduction of the neighbours' distance engine.

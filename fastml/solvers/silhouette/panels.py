@@ -1,4 +1,4 @@
-"""Sums of distances among dense rows, from float64 panels of the rows in the order of clusters."""
+"""Sums of distances among dense rows, from panels of the rows in the order of clusters."""
 
 import math
 from collections.abc import Callable
@@ -9,11 +9,13 @@ import numpy as np
 from fastml import _checks
 from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
-from fastml._layouts.silhouette import PANEL, SortedRows
+from fastml._layouts.neighbors import EUCLIDEAN
+from fastml._layouts.silhouette import PANEL, PANEL32, SortedRows
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.neighbors import Metric, as_points, block_pairs, coordinates, screened_norm
+from fastml.solvers.silhouette.integers import NO_INTEGERS, PACKED_VALUES, integer_rows
 
 Reduce: TypeAlias = Callable[[Array, Array], None]  # takes row numbers, and their sums
 
@@ -21,7 +23,6 @@ Reduce: TypeAlias = Callable[[Array, Array], None]  # takes row numbers, and the
 PAIR_WORK, ARC_WORK = 16, 512
 MIN_TASK_WORK, CALL_WORK = 1 << 23, 1 << 29
 BLOCKS = 32  # a round of pairs of blocks has half as many tasks
-PACKED_VALUES = 1 << 16  # the values that one task packs
 TASK_SUMS = 1 << 20  # the sums that one task keeps, if it keeps its own
 SHARED_SUMS, SUMS_PER_ROW = 1 << 24, 128  # all rows' sums are kept at once within either limit
 MIN_RUN = 16  # with shorter runs, summing across a tile costs more than measuring it again
@@ -78,25 +79,31 @@ def _safe_scale(table: Array) -> float:
 def _sorted_rows(
     table: Array, metric: Metric, order: Array, clusters: Array, weights: Array
 ) -> SortedRows:
-    n, points = len(table), as_points(table, metric).points
-    d, are_chords = points.width, metric.name == "haversine"
-    order = np.pad(order, (0, -n % PANEL), "edge")
+    (n, d), order = table.shape, np.pad(order, (0, -len(order) % PANEL32), "edge")
+    are_chords, norm = metric.name == "haversine", int(screened_norm(metric, 1, d).screen)
+    integers = integer_rows(table, order) if norm == EUCLIDEAN else NO_INTEGERS
+    panels = np.empty((0, d, PANEL)) if integers.sum_columns else _packed(table, metric, order)
+    clusters, weights = clusters.take(order, axis=1), weights[order]
+    weights[n:] = 0
+    ends = np.append(np.flatnonzero(np.diff(clusters).any(axis=0)) + 1, len(order))
+    run_ends = ends.repeat(np.diff(ends, prepend=0))
+    return SortedRows(panels, integers, weights, clusters, run_ends, norm, are_chords)
+
+
+def _packed(table: Array, metric: Metric, order: Array) -> Array:
+    """Return the rows `order` as float64 panels of points in the metric's norm."""
+    points = as_points(table, metric).points
+    d, scale = points.width, 1 if metric.name == "haversine" else _safe_scale(table)
     _checks.check_memory("A float64 copy of X", 8 * d * len(order))
     panels = aligned_zeros((len(order) // PANEL, d, PANEL))
-    scale = 1 if are_chords else _safe_scale(table)
 
     def pack(some: slice) -> None:
         block = coordinates(points, order[some.start * PANEL : some.stop * PANEL])
         np.multiply(block.reshape(-1, PANEL, d).swapaxes(1, 2), scale, out=panels[some])
 
     run_tasks(pack, spans(len(panels), PACKED_VALUES // (d * PANEL) + 1))
-    clusters, weights = clusters.take(order, axis=1), weights[order]
-    weights[n:] = 0
-    ends = np.append(np.flatnonzero(np.diff(clusters).any(axis=0)) + 1, len(order))
-    run_ends = ends.repeat(np.diff(ends, prepend=0))
-    norm = int(screened_norm(metric, 1, d).screen)
-    return SortedRows(panels, weights, clusters, run_ends, norm, are_chords)
+    return panels
 
 
 def _whole_panels(rows: float) -> int:
-    return math.ceil(rows / PANEL) * PANEL
+    return math.ceil(rows / PANEL32) * PANEL32

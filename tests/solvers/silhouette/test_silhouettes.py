@@ -11,6 +11,7 @@ from fastml.reference import silhouette as reference
 from fastml.reference.dbscan import distances
 from fastml.solvers.neighbors import block_pairs
 from fastml.solvers.silhouette import panels, silhouettes
+from fastml.solvers.silhouette.integers import integer_rows
 from tests.support.helpers import blobs
 
 
@@ -105,3 +106,23 @@ def test_progress_reaches_its_end(capsys, metric):
 def test_undefined_distances_are_refused():
     with pytest.raises(ValueError, match="'correlation' distances are NaN"):
         silhouettes([[1, 1], [1, 2], [3, 1]], [[0, 0, 1]], metric="correlation")
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize(("d", "top"), [(64, 1), (70, 255), (1100, 255), (200, 1023), (129, 1024)])
+def test_small_integers_give_the_bits_of_differences(backend, small_tasks, rng, dtype, d, top):
+    X, labels = rng.integers(top + 1, size=(101, d)).astype(dtype), rng.integers(3, size=(2, 101))
+    X[:6], X[6:9], X[[0, 6], [0, -1]] = top, 0, 1  # the largest products, which cancel the most
+    X += 2.0**22
+    assert integer_rows(X, np.arange(32)).sum_columns
+    found = silhouettes(np.asfortranarray(X), labels)
+    assert_right(found, cdist(X, X), labels)
+    np.testing.assert_array_equal(found, silhouettes(X + 0.5, labels))
+
+
+@pytest.mark.parametrize("value", [0.1, 5001, 1e300, -1.7e308])
+def test_one_other_value_among_small_integers(backend, rng, value):
+    X, labels = rng.integers(9, size=(40, 64)).astype(float), np.arange(40)[None] % 3
+    X[-2:, -1], unit = value, max(abs(value) / 1e100, 1)
+    assert not integer_rows(X, np.arange(32)).sum_columns
+    assert_right(silhouettes(X, labels), cdist(X / unit, X / unit), labels)
