@@ -146,7 +146,8 @@ class DenseRows(Rows):
             return DenseRows(transposed, np.zeros(n)).gram(np.arange(n), EMPTY)
 
         bands = spans(len(scales), min(max(BAND_VALUES // n, n), MAX_WORK // n**2 + 1))
-        return np.tril(map_reduce(task, bands, operator.iadd))
+        total: Array = map_reduce(task, bands, operator.iadd)
+        return np.tril(total)
 
     def dense(self, rows: slice) -> Array:
         return np.asarray(self.X[rows] - self.origin)
@@ -234,7 +235,8 @@ class SparseRows(Rows):
             band.data *= np.repeat(scales[span], counts[span])
             return np.asarray((band.tocsr() @ band.T).toarray())
 
-        return np.tril(map_reduce(task, even_spans(counts**2, SPARSE_PRODUCTS), operator.iadd))
+        total: Array = map_reduce(task, even_spans(counts**2, SPARSE_PRODUCTS), operator.iadd)
+        return np.tril(total)
 
     def dense(self, rows: slice) -> Array:
         return np.asarray(self._by_row[rows].toarray())

@@ -22,7 +22,7 @@ from fastml.solvers.linear.glm.data import (
 )
 from fastml.solvers.linear.glm.logistic import LogisticResult, fit_logistic
 from fastml.solvers.linear.glm.losses import LogisticLoss
-from fastml.solvers.linear.glm.objective import GLMObjective, LogisticObjective, Point
+from fastml.solvers.linear.glm.objective import GLMObjective, Point
 from fastml.solvers.linear.glm.path import GLMPath, fit_glm_path, glm_alphas
 from fastml.solvers.linear.lasso.constrained import ConstrainedLassoResult, fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import LassoCVResult, fit_lasso_cv
@@ -51,7 +51,6 @@ __all__ = [
     "LassoResult",
     "LeastSquaresResult",
     "LogisticLoss",
-    "LogisticObjective",
     "LogisticProblem",
     "LogisticResult",
     "Point",

@@ -139,6 +139,22 @@ def test_the_unit_of_counts_moves_only_the_intercept(unit, l1_ratio):
     assert_allclose(scaled.intercepts, plain.intercepts + np.log(unit), atol=1e-4)
 
 
+def test_categories_of_one_row_are_fitted_exactly(rng):
+    groups = np.append(rng.integers(3, size=50), [3, 4])
+    X, y = np.eye(5)[groups, 1:], 1 + rng.poisson(3, 52)
+    path = fit_glm_path(X, y, [0], family="poisson")
+    rates = np.exp(path.intercepts[0] + np.append(0, path.coefs[0]))
+    assert_allclose(rates, np.bincount(groups, y) / np.bincount(groups), rtol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_rows_that_rest_on_the_margin_do_not_hide_an_unpenalised_minimum(seed):
+    rng = np.random.default_rng(seed)
+    X, y = np.c_[np.eye(5)[rng.integers(5, size=12)], rng.random(12)], np.arange(12) % 2
+    path = fit_glm_path(X, y, [0], family="squared_hinge")
+    assert violation("squared_hinge", X, y, path) < 1e-4
+
+
 def test_counts_that_are_met_exactly_converge(rng):
     X = rng.standard_normal((30, 3))
     for coef in [0, 0, 0], [1, -2, 0.5]:

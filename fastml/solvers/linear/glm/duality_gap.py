@@ -125,4 +125,6 @@ def _dual_sums(both: Predictor, mean_weight: float, rows: Rows) -> tuple[float |
     """
     scores, step = np.split(both.scores(rows), 2)
     errors, divergences = both.loss.predicted_errors(scores, step, rows.y)
-    return rows.weighted(divergences).sum(), *error_moments(errors, mean_weight, rows)
+    return rows.weighted(divergences).sum(), *error_moments(
+        both.loss, scores, errors, mean_weight, rows
+    )

@@ -29,7 +29,7 @@ class Loss(ABC):
     scale : float
         The unit of the loss.
     constant, rounding : float
-        What the kernels leave out of the mean loss, and the error that adding it may cause.
+        What the kernels leave out of the mean loss, and a rounding error that even a loss of zero has.
     has_minimum : bool
         Whether there is a minimum for any data, even without a penalty.
     """
@@ -44,6 +44,10 @@ class Loss(ABC):
         """Replace the scores by their errors, and return them."""
         kernels.linear.losses.scores_to_errors(self.kind, y, UNWEIGHTED, scores, np.empty(0))
         return scores
+
+    def squared_terms(self, scores: Array, errors: Array, y: Array) -> Array:
+        """Return the squared size of the terms of each row's errors, which sets their rounding."""
+        return np.asarray((errors * errors).max(0))
 
     @abstractmethod
     def curvatures(self, scores: Array, y: Array, negligible: float) -> tuple[Array, Array]:
@@ -134,6 +138,9 @@ class PoissonLoss(Loss):
         self.scale = self.null_curvature = self.null_uncertainty = mean
         self.rounding = ROUNDING * (mean + abs(constant))
 
+    def squared_terms(self, scores: Array, errors: Array, y: Array) -> Array:
+        return np.asarray(errors[0] ** 2 + y**2)
+
     def curvatures(self, scores: Array, y: Array, negligible: float) -> tuple[Array, Array]:
         rates = np.exp(np.minimum(scores, MAX_LOG_RATE))
         rates[(rates < negligible * self.scale) & (y == 0)] = 0
@@ -157,9 +164,14 @@ class SquaredHingeLoss(Loss):
 
     kind, has_minimum = SQUARED_HINGE, True
     null_curvature = null_uncertainty = 2.0
+    rounding = ROUNDING**2
 
     def __init__(self, priors: Array) -> None:
         self.priors, self.null_scores = priors, np.diff(priors)
+
+    def squared_terms(self, scores: Array, errors: Array, y: Array) -> Array:
+        is_near = (2 * y - 1) * scores[0] < 2  # rounding may have moved it out of the margin
+        return np.asarray(errors[0] ** 2 + is_near)
 
     def curvatures(self, scores: Array, y: Array, negligible: float) -> tuple[Array, Array]:
         curvatures = 2.0 * ((2 * y - 1) * scores < 1)

@@ -237,7 +237,7 @@ def free_parameters(objective: GLMObjective, point: Point) -> Array:
     if objective.is_smooth:
         return np.flatnonzero(objective.norms)
     is_used = support(objective, point.theta)
-    return with_nearest(objective, point, is_used, max(np.count_nonzero(is_used), MIN_GROWTH))
+    return with_nearest(objective, point, is_used, max(int(is_used.sum()), MIN_GROWTH))
 
 
 def choose_route(objective: GLMObjective, free: Array, spent: float, is_needed: bool) -> str:

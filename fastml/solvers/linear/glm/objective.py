@@ -15,7 +15,7 @@ from fastml._linalg.design_matrix import MIN_NORM, Design, mirrored
 from fastml._linalg.matmul import dot
 from fastml._typing import Array
 from fastml.solvers.linear.glm import passes
-from fastml.solvers.linear.glm.losses import LogisticLoss, Loss
+from fastml.solvers.linear.glm.losses import Loss
 from fastml.solvers.linear.glm.passes import Predictor
 from fastml.solvers.linear.lasso.descent import ROUNDING
 
@@ -225,7 +225,8 @@ class GLMObjective:
             curvatures, p = self.loss.curvatures(theta[:, -1:], np.zeros(1), 0)
             coupling = -p[classes] * p[classes].T
             np.fill_diagonal(coupling, curvatures[classes])
-            return (coupling[:, None, :, None] * gram[:, None]).reshape(len(classes) * size, -1)
+            blocks: Array = coupling[:, None, :, None] * gram[:, None]
+            return blocks.reshape(len(classes) * size, -1)
         hessian = np.empty((len(classes), size, len(classes), size))
         pairs = list(combinations_with_replacement(range(len(classes)), 2))
         task = partial(
@@ -292,13 +293,6 @@ class GLMObjective:
         gradient[:, -1] = totals
         gradient[:, self._fixed] = 0
         return gradient
-
-
-class LogisticObjective(GLMObjective):
-    """The objective of classes whose shares of the weight are `priors`."""
-
-    def __init__(self, data: Design, priors: Array, l1: float, l2: float) -> None:
-        super().__init__(data, LogisticLoss(priors), l1, l2)
 
 
 def inner(a: Array, b: Array) -> float:

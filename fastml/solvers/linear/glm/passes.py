@@ -47,13 +47,15 @@ def gradient_sums(model: Predictor, rows: Rows) -> tuple[float, float, Array, Ar
     return *found, sums, totals
 
 
-def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
-    """Return the gradient's sums, then the column moments weighted by the squared errors.
+def error_moments(
+    loss: Loss, scores: Array, errors: Array, mean_weight: float, rows: Rows
+) -> tuple[Array, ...]:
+    """Return the gradient's sums, then the column moments weighted by its squared terms.
 
     The moments bound the gradient's rounding.
     """
     squares = np.zeros(len(rows.origin))
-    sizes = rows.weighted(rows.weighted((errors * errors).max(0)) / mean_weight)
+    sizes = rows.weighted(rows.weighted(loss.squared_terms(scores, errors, rows.y)) / mean_weight)
     errors = rows.weighted(errors)
     sums = rows.correlations(np.vstack([sizes, errors]), squares)
     return sums[1:], errors.sum(1), sums[0], squares, sizes.sum()
@@ -61,7 +63,9 @@ def error_moments(errors: Array, mean_weight: float, rows: Rows) -> tuple[Array,
 
 def own_error_moments(model: Predictor, mean_weight: float, rows: Rows) -> tuple[Array, ...]:
     """Return the `error_moments` of the model's own errors."""
-    return error_moments(model.loss.errors(model.scores(rows), rows.y), mean_weight, rows)
+    scores = model.scores(rows)
+    errors = model.loss.errors(scores.copy(), rows.y)
+    return error_moments(model.loss, scores, errors, mean_weight, rows)
 
 
 def moments_by_uncertainty(model: Predictor, negligible: float, rows: Rows) -> tuple[Array, ...]:

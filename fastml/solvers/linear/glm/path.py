@@ -5,6 +5,7 @@
 where the mean is weighted and p holds the penalty weights (Friedman, Hastie and Tibshirani, 2010).
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -160,7 +161,7 @@ def fit_glm_path(
     grid, dtype = _grid(problem, alphas, eps, settings.l1_ratio), problem.data.dtype
     shape, solutions = (len(grid), *problem.shape), []
     _checks.check_memory(
-        f"The coefficients at {len(grid):,} alphas", np.prod(shape) * dtype.itemsize
+        f"The coefficients at {len(grid):,} alphas", math.prod(shape) * dtype.itemsize
     )
     coefs, intercepts = np.empty(shape, dtype), np.empty(shape[:2])
     start = start and (np.atleast_2d(start[0]), np.atleast_1d(start[1]))

@@ -44,10 +44,9 @@ def small_steps(
     floor, diagonal = np.tile(objective.min_curvature(), count), objective.inverse_diagonal()
     moving, scores = np.flatnonzero(np.tile(objective.norms, count)), point.theta @ A
     for number in range(1, MAX_ROUNDS + 1):
-        gradient, step = point.gradient.ravel(), np.zeros(count * len(l2))
+        gradient, step = point.gradient.ravel(), np.zeros(point.theta.shape)
         hessian = _hessian(A, weights, *loss.curvatures(scores, rows.y, 0))
-        step[moving] = -DampedFactor(hessian, floor, moving).solve(gradient[moving])
-        step = step.reshape(count, -1)
+        step.flat[moving] = -DampedFactor(hessian, floor, moving).solve(gradient[moving])
         step = step - step.mean(0) if count > 1 else step
         promised = -float(gradient @ step.ravel())
         remaining = max(promised, float(gradient @ (point.gradient * diagonal).ravel()))

@@ -39,18 +39,17 @@ def swept_direction(objective: GLMObjective, point: Point) -> Array:
     residual -= level
 
     l1, l2 = (each[columns] * (data.weight / total) for each in (objective.l1, objective.l2))
-    start, constants = point.theta[0, columns], (columns, rows.origin[columns], means)
+    start, origin, norms = point.theta[0, columns], rows.origin[columns], np.sqrt(variances)
     coef, correlations, offset = start.copy(), np.empty(len(columns)), 0.0
-    parts = [
-        ([each[span] for each in (*constants, np.sqrt(variances), l1, l2)], span)
-        for span in even_spans(data.column_sizes(columns), SWEEP_VALUES)
-    ]
+    parts = even_spans(data.column_sizes(columns), SWEEP_VALUES)
     for _ in range(MAX_SWEEPS if len(columns) else 0):
         objective.passes, before = objective.passes + 1, coef.copy()
-        for part, span in parts:
+        for part in parts:
             checkpoint()
             offset = kernels.linear.coordinate_descent.sweep_sparse(
-                rows.X, *part, False, weights, offset, coef[span], correlations[span], residual
+                *(rows.X, columns[part], origin[part], means[part], norms[part]),
+                *(l1[part], l2[part], False, weights, offset),
+                *(coef[part], correlations[part], residual),
             )
         if dot(variances, (coef - before) ** 2) <= LAST_MOVE * dot(variances, (coef - start) ** 2):
             break

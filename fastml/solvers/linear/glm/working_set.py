@@ -96,7 +96,7 @@ class WorkingSets:
         if is_whole_worthwhile(objective, self._kept_for_all):
             return
         is_chosen = support(objective, point.theta)
-        growth, is_chosen[-1] = max(GROWTH * np.count_nonzero(is_chosen), MIN_GROWTH), True
+        growth, is_chosen[-1] = max(GROWTH * int(is_chosen.sum()), MIN_GROWTH), True
         places = with_nearest(objective, point, is_chosen, growth)
         held = places[:0] if model is None else self._places[model.free]
         places = np.union1d(places, held)

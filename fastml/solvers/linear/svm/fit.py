@@ -131,12 +131,9 @@ def choose_route(
     shape: tuple[int, int], samples: Samples | None, costs: Array | float, is_squared: bool
 ) -> str:
     """Return "dual", "newton" or "smo". `samples` is None if the first does not apply."""
-    if samples is not None:
-        if (
-            shape[0] <= MAX_ROWS_PER_COLUMN * shape[1]
-            or (costs * samples.squares).mean() <= MAX_DUAL_CONDITION
-        ):
-            return "dual"
+    is_wide = shape[0] <= MAX_ROWS_PER_COLUMN * shape[1]
+    if samples is not None and (is_wide or (costs * samples.squares).mean() <= MAX_DUAL_CONDITION):
+        return "dual"
     return "newton" if is_squared else "smo"
 
 
