@@ -68,6 +68,19 @@ def test_a_sorted_table(backend):
     assert_allclose(KNNImputer().fit(X).transform(X[::5]), knn_impute(X, X[::5], 5))
 
 
+@pytest.mark.bounds
+@pytest.mark.parametrize("k", [7, 30, 60])
+def test_a_table_whose_sampled_rows_are_the_nearest(backend, monkeypatch, k):
+    monkeypatch.setattr(tiles, "TILE_ROWS", 100)
+    table, X = with_gaps(700, 4, 0.2), with_gaps(30, 4, 0.3, 1)
+    table[:: tiles.SAMPLE_STEP] += 20
+    table[:: 2 * tiles.SAMPLE_STEP, 0] = nan
+    X[::2] += 20
+    assert_allclose(KNNImputer(n_neighbors=k).fit(table).transform(X), knn_impute(table, X, k))
+    found = NearestNeighbors(metric="nan_euclidean").fit(table).kneighbors(X, k)
+    assert_array_equal(found, nearest(np.nan_to_num(nan_euclidean(X, table), nan=np.inf), k))
+
+
 def test_a_regressor_takes_gaps():
     X, y = with_gaps(90, 4, 0.2), np.arange(90.0)
     rows = nearest(nan_euclidean(X, X), 5)[1]

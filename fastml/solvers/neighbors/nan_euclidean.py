@@ -105,20 +105,50 @@ class NanEuclideanTile(DistanceTile):
         """Push the rows at a finite distance onto the heaps, without storing the distances.
 
         Query i has the heaps from `starts[i]` to `starts[i + 1]`. Unless `needed` is empty, each
-        heap takes only the rows that have a value in its column of `needed`.
+        heap takes only the rows that have a value in its column of `needed`. The heaps must begin
+        empty, and get all tiles of the batch in order.
         """
-        push_panels = kernels.neighbors.nan_euclidean.push_panels
+        table, k = self._table, heaps.rows.shape[1]
         if self.rows.start == 0:
             # In a sorted table, each row would be the nearest so far. So the heaps begin with
-            # vacant slots just beyond the k-th distance in a sample, which k rows are sure to fill.
-            (values, counts), unit = self._table.sample, self._table.unit
-            for run in spans(len(counts), len(self._operands[1])):
-                checkpoint()
-                sample = values[run], counts[run], unit
-                push_panels(*sample, *self._batch, run.start * LEAF, starts, needed, heaps)
-            bounds = np.nextafter(heaps.distances[:, :1], np.inf)
-            heaps.distances[:], heaps.rows[:] = np.maximum(bounds, MIN_RADIUS * unit), ROW_BITS
+            # vacant slots at a distance from the sample, within which k rows are likely to lie.
+            sampled = Heaps(*(part[:, : _sample_rank(k)].copy() for part in heaps))
+            self._push_all(*table.sample, self._batch, starts, needed, sampled)
+            bounds = np.nextafter(sampled.distances[:, :1], np.inf)
+            heaps.distances[:] = np.maximum(bounds, MIN_RADIUS * table.unit)
+        push_panels = kernels.neighbors.nan_euclidean.push_panels
         push_panels(*self._operands, self.rows.start, starts, needed, heaps)
+        if self.rows.stop == table.n_rows:
+            self._refill(starts, needed, heaps)
+
+    def _refill(self, starts: Array, needed: Array, heaps: Heaps) -> None:
+        """Search again, with no bound, for the heaps whose bound held too few rows."""
+        short = np.flatnonzero((heaps.rows[:, 0] == ROW_BITS) & (heaps.distances[:, 0] < np.inf))
+        if not len(short):
+            return
+        owners, firsts = np.unique(starts.searchsorted(short, "right") - 1, return_index=True)
+        batch, table = GappedQueries(*(part[owners] for part in self._batch)), self._table
+        starts, needed = np.append(firsts, len(short)), needed[short] if len(needed) else needed
+        heaps.distances[short], heaps.rows[short] = np.inf, ROW_BITS
+        fresh = Heaps(*(part[short] for part in heaps))
+        self._push_all(table.values, table.counts, batch, starts, needed, fresh)
+        heaps.distances[short], heaps.rows[short] = fresh
+
+    def _push_all(
+        self,
+        values: Array,
+        counts: Array,
+        batch: GappedQueries,
+        starts: Array,
+        needed: Array,
+        heaps: Heaps,
+    ) -> None:
+        """Push all rows of some panels, a tile at a time."""
+        push_panels = kernels.neighbors.nan_euclidean.push_panels
+        for run in spans(len(counts), _run_length(values.shape[1]) // LEAF):
+            checkpoint()
+            panels = values[run], counts[run], self._table.unit
+            push_panels(*panels, *batch, run.start * LEAF, starts, needed, heaps)
 
 
 class NanEuclideanDistances(PairwiseDistances[NanEuclideanTile]):
@@ -138,9 +168,7 @@ class NanEuclideanDistances(PairwiseDistances[NanEuclideanTile]):
         pair_work = queries.shape[1] + PAIR_WORK
         share = max(m // (BATCHES_PER_THREAD * thread_count()), MIN_BATCH_WORK // (n * pair_work))
         self.batch_size = min(share + 1, max_queries, MAX_QUERIES)
-        self.run_length = (
-            min(TILE_WORK // (MAX_QUERIES * pair_work), TILE_ROWS) // LEAF + 1
-        ) * LEAF
+        self.run_length = _run_length(queries.shape[1])
 
     def prepare(self, queries: Array) -> Callable[[slice], NanEuclideanTile]:
         rows = self._queries[queries].astype(np.float64, order="C", copy=False)
@@ -149,6 +177,17 @@ class NanEuclideanDistances(PairwiseDistances[NanEuclideanTile]):
         gaps = np.isnan(rows)
         batch = GappedQueries(rows / self._table.unit, gaps.argsort(kind="stable"), (~gaps).sum(1))
         return partial(NanEuclideanTile, self._table, self._radius, batch, queries)
+
+
+def _run_length(d: int) -> int:
+    """Return the rows of a tile, which fill whole panels."""
+    return (min(TILE_WORK // (MAX_QUERIES * (d + PAIR_WORK)), TILE_ROWS) // LEAF + 1) * LEAF
+
+
+def _sample_rank(k: int) -> int:
+    """Return a count that the sampled ones among the k nearest rows seldom reach."""
+    expected = k / SAMPLE_STEP
+    return min(math.ceil(expected + 3 * math.sqrt(expected) + 2), k)
 
 
 def _largest(rows: Array) -> float:
