@@ -30,6 +30,7 @@ from fastml.solvers.mixture.passes import (
 from fastml.solvers.mixture.tiles import Tiles, TileShape, new_tile
 
 GAP_WORK = 8  # multiply-adds of the tiles that take as long as one of the conditioning
+SLOWDOWN = 2  # of a wide pass, which takes its components one by one and outgrows the cache
 MAX_FILLS = 1 << 16  # conditional means in a tile, which stay in the cache
 
 
@@ -109,6 +110,7 @@ class GapPass:
         m, lanes = n_gaps[order].astype(np.float64), self.conditionals.means.shape[1]
         work = GAP_WORK * lanes * m * (self.d + m * m / 2 if self.has_matrices else 1)
         work += pass_work("full" if self.has_matrices else "diag", self.k, self.d)
+        work *= SLOWDOWN
         # Each row takes up a fraction of a tile: of its rows, of its fills or of its time.
         fractions = np.maximum(m * (lanes / MAX_FILLS), work / CALL_WORK).clip(1 / self.tile_rows)
         bounds = np.array([0, *(span.stop for span in even_spans(fractions, 1))])
