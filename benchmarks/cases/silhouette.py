@@ -1,4 +1,4 @@
-"""Silhouettes of one labelling in many columns, and of six at once in a few."""
+"""Silhouettes of one labelling in many columns, also of integers, and of six at once in a few."""
 
 from typing import Any
 
@@ -20,9 +20,10 @@ def textbook(problem: Problem) -> Any:
     return [silhouettes(matrix, labels) for labels in problem[1].values()]
 
 
-def case(name: str, d: int, counts: range, large: int) -> Case:
+def case(name: str, d: int, counts: range, large: int, integers: bool = False) -> Case:
     def make(n: int) -> Problem:
         X = clusters(n, d, 20, 1.0)
+        X = np.rint(10 * X) if integers else X
         return X, {k: KMeans(k, random_state=0).fit_predict(X) for k in counts}
 
     return Case(
@@ -41,5 +42,6 @@ def case(name: str, d: int, counts: range, large: int) -> Case:
 
 CASES = [
     case("silhouette-64d", 64, range(10, 11), 20_000),
+    case("silhouette-integers", 400, range(10, 11), 10_000, integers=True),
     case("silhouette-choose-k", 8, range(2, 8), 10_000),
 ]
