@@ -62,6 +62,9 @@ class PoissonRegressor(LinearRegressor):
     A fit of the rates y / exposure with the exposure as their weight gives the same model, once
     `alpha` is divided by the mean exposure.
 
+    Without a penalty, dependent columns leave the coefficients undetermined, but not the
+    predictions.
+
     Unlike scikit-learn, it refuses a y that is all zero, for which no finite intercept exists.
 
     References

@@ -20,6 +20,8 @@ def _exported_poisson(ours: Any, theirs: Any) -> State:
     state["_base_loss"] = PoissonRegressor()._get_loss()
     if not HAS_L1:
         return state
+    if not ours.fit_intercept:
+        state["intercept_"] = np.asarray(ours.intercept_, ours.coef_.dtype)
     chosen = "newton-cd-gram" if theirs.l1_ratio else "lbfgs"
     return state | {"solver_": chosen if theirs.solver == "auto" else theirs.solver}
 

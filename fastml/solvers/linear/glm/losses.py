@@ -29,7 +29,7 @@ class Loss(ABC):
     scale : float
         The unit of the loss.
     constant, rounding : float
-        What the kernels leave out of the mean loss, and a rounding error that even a loss of zero has.
+        What the kernels leave out of the mean loss, and the rounding error of a loss of zero.
     has_minimum : bool
         Whether there is a minimum for any data, even without a penalty.
     """
