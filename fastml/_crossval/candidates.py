@@ -40,7 +40,9 @@ def candidates_of(estimator: Any, settings: list[dict[str, Any]], params: Any) -
         if setting:
             model.set_params(**clone(setting, safe=False))
     pairs = list(zip(models, settings, strict=True))
-    by_steps = len(pairs) > 1 and all(_can_fit_by_steps(*pair, params) for pair in pairs)
+    # Metadata reaches a step that is fitted alone even while `groups` are being routed within it.
+    gains = len(pairs) > 1 or bool(params)
+    by_steps = gains and all(_can_fit_by_steps(*pair, params) for pair in pairs)
     return [
         Candidate(number, model, _steps(model, own) if by_steps else [Step(None, model, own)])
         for number, (model, own) in enumerate(pairs)
@@ -121,7 +123,8 @@ def _fingerprint(value: Any) -> Hashable:
         return frozenset((name, _fingerprint(each)) for name, each in value.items())
     if isinstance(value, list | tuple):
         return type(value), *map(_fingerprint, value)
-    return type(value), value if isinstance(value, str | Number) else id(value)
+    identity: Any = value if isinstance(value, str | Number) else id(value)
+    return type(value), identity
 
 
 def _number(value: Any) -> float:

@@ -1,7 +1,8 @@
 """Run the many fits of a cross-validation side by side, on the pool's threads or through joblib.
 
 fastml's estimators release the GIL, so threads serve them, with no process to start and no table to
-send. Other estimators go to joblib, and so does everything if the user has chosen a backend there.
+send. Other estimators go to joblib, and so do thousands of short fits, which threads cannot hasten.
+A backend that the user has chosen there gets everything.
 """
 
 import math
@@ -13,13 +14,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import joblib.parallel
 import sklearn
+from sklearn.frozen import FrozenEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
 from fastml._base.estimator import Estimator
+from fastml._runtime.config import patched
 from fastml._runtime.pool import run_long_tasks
 from fastml._runtime.seeds import with_own_generators
 from fastml._runtime.threads import threads_of
-from fastml._sklearn.counterparts import PLACES, counterpart, patched
+from fastml._sklearn.counterparts import PLACES, counterpart
 from fastml._sklearn.scorers import metric_functions
 from fastml._typing import Matrix
 from fastml.exceptions import UnsupportedOptionError
@@ -28,6 +31,8 @@ Result = TypeVar("Result")
 
 LIBRARIES = {"builtins", "fastml", "numpy", "scipy", "sklearn"}
 MIN_THREADED_VALUES = 1 << 13  # fits of smaller tables would mostly wait for the GIL
+MAX_WORKER_VALUES = 1 << 16  # up to here, the Python around a quick fit takes longer than the fit
+MIN_WORKER_FITS = 2000  # so many such fits take as long as worker processes need to start
 
 
 class FitRunner(NamedTuple):
@@ -60,25 +65,29 @@ class FitRunner(NamedTuple):
 
 
 def fit_runner(
-    estimators: list[Any], scorer: Any, X: Matrix, n_jobs: Any, pre_dispatch: Any = "2*n_jobs"
+    estimators: list[Any],
+    scorer: Any,
+    X: Matrix,
+    n_jobs: Any,
+    pre_dispatch: Any = "2*n_jobs",
+    n_fits: int = 0,
 ) -> FitRunner:
-    """Return the runner for fits of these estimators on parts of X.
+    """Return the runner for about `n_fits` fits of these estimators on parts of X.
 
     With `n_jobs=None` the user has not asked for parallel calls. So their own code, and any that
     draws from NumPy's global generator, is then called from one thread.
     """
     parts = [part for estimator in estimators for part in parts_of(estimator)]
     backend = joblib.parallel.get_active_backend(prefer="threads")[0]
-    allows_threads = isinstance(backend, joblib.parallel.ThreadingBackend)
-    at_once = None if n_jobs is None else threads_of(n_jobs)
-    if not (allows_threads and _runs_on_fastml(parts)):
+    if not (isinstance(backend, joblib.parallel.ThreadingBackend) and _runs_on_fastml(parts)):
         return FitRunner(False, n_jobs, pre_dispatch)
-    if (at_once or 1) > 1 and any(map(_reads_text, parts)):
+    n_values = math.prod(X.shape) if hasattr(X, "shape") else math.inf
+    if n_jobs is None:
+        is_safe = all(map(_is_thread_safe, [*parts, *metric_functions(scorer)]))
+        return FitRunner(True, None if is_safe and n_values >= MIN_THREADED_VALUES else 1)
+    are_many_and_short = n_fits >= MIN_WORKER_FITS and n_values <= MAX_WORKER_VALUES
+    if (at_once := threads_of(n_jobs)) > 1 and (are_many_and_short or any(map(_reads_text, parts))):
         return FitRunner(False, n_jobs, pre_dispatch)
-    if hasattr(X, "shape") and math.prod(X.shape) < MIN_THREADED_VALUES:
-        return FitRunner(True, 1)
-    if n_jobs is None and not all(map(_is_thread_safe, [*parts, *metric_functions(scorer)])):
-        return FitRunner(True, 1)
     return FitRunner(True, at_once)
 
 
@@ -94,10 +103,18 @@ def own_estimator(model: Any) -> Estimator | None:
 
 
 def parts_of(estimator: Any) -> list[Any]:
-    """Return the estimator, and the estimators and functions among its parameters at any depth."""
+    """Return the estimator, and the estimators, splitters and functions in it at any depth."""
     has_parameters = hasattr(estimator, "get_params") and not isinstance(estimator, type)
-    values = estimator.get_params().values() if has_parameters else ()
-    return [estimator, *(value for value in values if callable(value) or hasattr(value, "fit"))]
+    parts = [
+        estimator,
+        *filter(_is_part, estimator.get_params().values() if has_parameters else ()),
+    ]
+    frozen = (part.estimator for part in parts if isinstance(part, FrozenEstimator))
+    return parts + [inner for model in frozen for inner in parts_of(model)[1:]]
+
+
+def _is_part(value: Any) -> bool:
+    return callable(value) or hasattr(value, "fit") or hasattr(value, "get_n_splits")
 
 
 def is_library_code(part: Any) -> bool:
@@ -123,8 +140,13 @@ def _reads_text(part: Any) -> bool:
 
 
 def _is_thread_safe(part: Any) -> bool:
-    is_unseeded = getattr(part, "random_state", 0) is None and own_estimator(part) is None
-    return is_library_code(part) and not is_unseeded
+    if getattr(part, "random_state", 0) is not None:
+        return is_library_code(part)
+    if hasattr(part, "get_n_splits"):
+        return is_library_code(part) and not getattr(part, "shuffle", True)
+    # Under the patch, scikit-learn still draws a search's candidates.
+    has_own_generator = own_estimator(part) is not None and not hasattr(part, "param_distributions")
+    return is_library_code(part) and has_own_generator
 
 
 def _on_pool(

@@ -6,12 +6,13 @@ Held-out rows only ever meet fitted steps, and all that was shared is dropped wi
 """
 
 import copy
+import math
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
 from numbers import Number
 from typing import Any, NamedTuple
 
@@ -21,7 +22,7 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fastml._base.inputs.tables import take_columns, take_rows
-from fastml._base.shared_work import Results, SharedWork, sharing
+from fastml._base.shared_work import SharedWork, sharing
 from fastml._crossval.candidates import (
     Candidate,
     addressed_to,
@@ -33,6 +34,7 @@ from fastml._crossval.candidates import (
 from fastml._crossval.nested import keeping_subjects_apart
 from fastml._crossval.parallel import FitRunner, own_estimator
 from fastml._crossval.splits import Fold, n_rows_of
+from fastml._data.memo import Memo
 from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance, no_progress
 from fastml._sklearn.scorers import only_predicts, scores_several
@@ -40,6 +42,8 @@ from fastml._typing import Array, Matrix
 from fastml.exceptions import warn
 
 Guard = Callable[[Any], Any]  # returns a table, or a copy of it
+
+MIN_BUSY_SHARE = 0.8  # of joblib's workers, if all tasks took the same time
 
 
 class TrialSetup(NamedTuple):
@@ -86,15 +90,51 @@ def run_trials(
     return [[trials[each.number, fold] for fold in range(len(folds))] for each in candidates]
 
 
+def fit_candidate(
+    candidate: Candidate, X: Matrix, y: Any, groups: Array | None, params: dict[str, Any]
+) -> Any:
+    """Fit a candidate's own model on all rows, in the way of its trials, and return it."""
+    *earlier, (name, last, _) = candidate.steps
+    for step in earlier:
+        if not is_skipped(step.estimator):
+            X = _fit_transform(step.estimator, X, y, groups, addressed_to(step.name, params))
+    _fit(last, name, X, y, groups, addressed_to(name, params))
+    return candidate.model
+
+
+def _fit_transform(step: Any, X: Matrix, y: Any, groups: Any, params: dict[str, Any]) -> Matrix:
+    with keeping_subjects_apart(step, groups, params) as params:
+        if hasattr(step, "fit_transform"):
+            return step.fit_transform(X, y, **params)
+        return step.fit(X, y, **params).transform(X)
+
+
+def _fit(model: Any, name: str | None, X: Matrix, y: Any, groups: Any, params: Any) -> None:
+    """Fit a whole model, or the last step `name`, to which a pipeline gives even a y of None."""
+    with keeping_subjects_apart(model, groups, params) as params:
+        model.fit(*([X] if y is None and name is None else [X, y]), **params)
+
+
 def _batches(candidates: list[Candidate], n_folds: int, runner: FitRunner) -> list[list[Candidate]]:
     """Return the candidates that are fitted on one copy of a fold's rows, in one task."""
     batches = [list(run) for _, run in groupby(sorted(candidates, key=_is_pairwise), _is_pairwise)]
     if runner.on_pool:
         return batches
     groups = [group for batch in batches for group in groups_of(batch, 0)]
-    # Workers that would be idle fit a shared step again, which costs no time.
-    parts = max(1, effective_n_jobs(runner.n_jobs) // (n_folds * len(groups)))
+    parts = _n_parts(n_folds * len(groups), effective_n_jobs(runner.n_jobs))
     return [group[first::parts] for group in groups for first in range(min(parts, len(group)))]
+
+
+def _n_parts(n_tasks: int, n_workers: int) -> int:
+    """Return into how many parts to cut each task, so that few workers are idle in the last round.
+
+    Each part repeats the work that its candidates share, so the fewest are best.
+    """
+
+    def busy_share(n: int) -> float:
+        return n / (n_workers * math.ceil(n / n_workers))
+
+    return next(parts for parts in count(1) if busy_share(parts * n_tasks) >= MIN_BUSY_SHARE)
 
 
 def _is_pairwise(candidate: Candidate) -> bool:
@@ -118,11 +158,12 @@ def _try_batch(
             raise ValueError("X must be a square array, as the estimator takes precomputed values.")
         tables = {side: take_columns(table, rows["train"]) for side, table in tables.items()}
     run = _FoldRun(
-        setup._replace(fit_params=_on_rows(setup.fit_params, rows["train"], n)),
+        setup,
         runner,
         advance,
+        rows,
+        n,
         {side: None if y is None else take_rows(y, own) for side, own in rows.items()},
-        {side: _on_rows(setup.score_params, rows[side], n) for side in setup.sides},
         None if groups is None else groups[rows["train"]],
         _Stage(tables["train"], tables.__getitem__),
         len(candidates) > 1,
@@ -147,7 +188,7 @@ class _Stage:
     X: Matrix  # to fit on
     make_query: Callable[[str], Matrix]  # returns the rows of a side, to score on
     steps: list[tuple[str | None, Any]] = field(default_factory=list)
-    results: Results = field(default_factory=Results)
+    results: Memo = field(default_factory=Memo)
 
     def query(self, side: str) -> Matrix:
         return self.results.once(("query", side), partial(self.make_query, side))
@@ -160,8 +201,9 @@ class _FoldRun:
     setup: TrialSetup
     runner: FitRunner
     advance: Advance
-    y: dict[str, Any]  # this and the next are by side
-    score_params: dict[str, dict[str, Any]]
+    rows: dict[str, Array]  # by side
+    n_rows: int  # of the whole table
+    y: dict[str, Any]  # by side
     groups: Array | None
     first_stage: _Stage
     shares_tables: bool
@@ -170,8 +212,9 @@ class _FoldRun:
         """Return the trials of candidates whose earlier steps gave `stage`, by their numbers."""
         depth = len(stage.steps)
         is_last = depth == len(candidates[0].steps) - 1
-        attempt = partial(self._try_family, Results()) if is_last else self._try_from_step
-        found = self.runner(partial(attempt, each, stage) for each in groups_of(candidates, depth))
+        groups = groups_of(candidates, depth)
+        attempt = partial(self._try_family, Memo(len(groups))) if is_last else self._try_from_step
+        found = self.runner(partial(attempt, each, stage) for each in groups)
         return {number: trial for trials in found for number, trial in trials.items()}
 
     def _try_from_step(self, candidates: list[Candidate], stage: _Stage) -> dict[int, Trial]:
@@ -192,23 +235,19 @@ class _FoldRun:
             return _Stage(stage.X, stage.query, [*stage.steps, (name, step)])
         step, guard = clone(step), self._guard(may_change_input(step))
         X, y = guard(stage.X), guard(self.y["train"])
-        with keeping_subjects_apart(step, self.groups, self._fit_params(name)) as params:
-            if hasattr(step, "fit_transform"):
-                X = step.fit_transform(X, y, **params)
-            else:
-                X = step.fit(X, y, **params).transform(X)
+        X = _fit_transform(step, X, y, self.groups, self._fit_params(name))
         steps = [*stage.steps, (name, step)]
         return _Stage(X, lambda side: step.transform(guard(stage.query(side))), steps)
 
     def _try_family(
-        self, of_all_families: Results, family: list[Candidate], stage: _Stage
+        self, of_all_families: Memo, family: list[Candidate], stage: _Stage
     ) -> dict[int, Trial]:
         estimators = [candidate.steps[-1].estimator for candidate in family]
         work: dict[str, SharedWork] = {}
         if shared_parameters(estimators[0]):
             own = list(map(own_estimator, estimators))
             of_family = partial(SharedWork, type(own[0]), list(map(vars, own)))
-            work = {side: of_family(Results()) for side in self.setup.sides}
+            work = {side: of_family(Memo()) for side in self.setup.sides}
             work["fit"] = of_family(of_all_families)
         return {candidate.number: self._try(candidate, stage, work) for candidate in family}
 
@@ -218,11 +257,9 @@ class _FoldRun:
         (name, last, _), start = candidate.steps[-1], time.perf_counter()
         last, guard = clone(last), self._guard(may_change_input(last))
         try:
-            with (
-                keeping_subjects_apart(last, self.groups, self._fit_params(name)) as params,
-                sharing(work.get("fit")),
-            ):
-                last.fit(*self._arguments("train", stage.X, guard), **params)
+            X, y = guard(stage.X), guard(self.y["train"])
+            with sharing(work.get("fit")):
+                _fit(last, name, X, y, self.groups, self._fit_params(name))
         except Exception:
             if self._must_raise():
                 raise
@@ -244,9 +281,10 @@ class _FoldRun:
     ) -> Any:
         scorer = self.setup.scorer
         try:
-            arguments = self._arguments(side, stage.query(side), guard)
+            X, y = guard(stage.query(side)), guard(self.y[side])
+            params = _on_rows(self.setup.score_params, self.rows[side], self.n_rows)
             with sharing(work.get(side)):
-                score = scorer(model, *arguments, **self.score_params[side])
+                score = scorer(model, *([X] if y is None else [X, y]), **params)
         except Exception:
             if self._must_raise():
                 raise
@@ -261,15 +299,13 @@ class _FoldRun:
             for name, one in score.items()
         }
 
-    def _arguments(self, side: str, X: Matrix, guard: Guard) -> list[Any]:
-        return [guard(X)] if self.y[side] is None else [guard(X), guard(self.y[side])]
-
     def _guard(self, may_write: bool) -> Guard:
         """Return a function that copies a table if one candidate could spoil it for the next."""
         return copy.deepcopy if may_write and self.shares_tables else lambda table: table
 
     def _fit_params(self, step: str | None) -> dict[str, Any]:
-        return addressed_to(step, self.setup.fit_params)
+        """Return a step's metadata. It is cut anew for each fit, which may write to it."""
+        return _on_rows(addressed_to(step, self.setup.fit_params), self.rows["train"], self.n_rows)
 
     def _must_raise(self) -> bool:
         checkpoint()  # a fit that was cancelled has not failed
@@ -282,6 +318,7 @@ class _FoldRun:
         return self._done(Trial(scores, seconds, 0.0, traceback.format_exc(), kept))
 
     def _failed_score(self, details: str) -> Any:
+        checkpoint()  # the scorer of several metrics catches a cancellation too
         score = self.setup.error_score
         warn(f"Scoring failed, so this candidate's score on this fold is {score}.\n{details}")
         return score

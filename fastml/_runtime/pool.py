@@ -48,7 +48,7 @@ def run_long_tasks(
 ) -> list[Result]:
     """Do as `run_tasks`, for tasks that start jobs of their own, such as whole fits.
 
-    Those jobs share the threads that have no task, so a few tasks still use every core.
+    Those jobs share the threads that are without a task, so the last tasks still use every core.
     """
     return run_tasks(_LongTask(task), items, at_once=at_once)
 
@@ -137,22 +137,13 @@ def _run(
     absorb: Callable[[Result], None],
     at_once: int | None,
 ) -> None:
-    wanted = min(len(items), at_once or len(items))
-    if wanted > 1 and (allowed := _free_threads()) > 1:
-        _Job(task, items, absorb, allowed).run(min(wanted, allowed))
+    wanted, parent = min(len(items), at_once or len(items)), _current_job.get()
+    if wanted > 1 and (parent is None or parent.is_long) and (limit := thread_count()) > 1:
+        _Job(task, items, absorb, limit, wanted).run()
         return
     for item in items:
         checkpoint()
         absorb(task(item))
-
-
-def _free_threads() -> int:
-    """Return how many threads a job may use that starts here."""
-    job = _current_job.get()
-    if job is None:
-        return thread_count()
-    share = job.to_share // max(job.working, 1)
-    return min(share, thread_count()) if share > 1 else 1
 
 
 class _Job(Generic[Item, Result]):
@@ -163,41 +154,55 @@ class _Job(Generic[Item, Result]):
         task: Callable[[Item], Result],
         items: Sequence[Item],
         absorb: Callable[[Result], None],
-        allowed: int,
+        limit: int,
+        wanted: int,
     ) -> None:
         self.task, self.absorb, self.settings = task, absorb, overrides()
         self.parent = _current_job.get()
-        self.pool_size: int = self.parent.pool_size if self.parent else max(allowed, CORES)
-        self.to_share = allowed if isinstance(task, _LongTask) else 1  # threads, for nested jobs
-        self.working = 0  # the threads that have not run out of tasks
+        self.pool_size: int = self.parent.pool_size if self.parent else max(limit, CORES)
+        self.pool = _pool(os.getpid(), self.pool_size)
+        self.limit, self.wanted, self.is_long = limit, wanted, isinstance(task, _LongTask)
+        self.helpers: list[Future[None]] = []
+        self.working = 1  # the threads that have not run out of tasks
         self.waiting = deque(enumerate(items))  # unlike an iterator, safe to share without the GIL
         self.early: dict[int, Result] = {}  # results whose predecessors are still running
         self.absorbed = 0
         self.lock = threading.Lock()
         self.error: BaseException | None = None
 
-    def run(self, threads: int) -> None:
-        pool = _pool(os.getpid(), self.pool_size)
-        helpers: list[Future[None]] = []
-        self.working = threads
+    def run(self) -> None:
         try:
-            # The pool refuses work once the interpreter shuts down, or the system has no threads.
-            # In the second case it may run the work all the same, so the futures are the job's own.
-            with contextlib.suppress(RuntimeError):
-                for _ in range(threads - 1):
-                    helpers.append(Future())
-                    pool.submit(contextvars.copy_context().run, self.help, helpers[-1])
-            contextvars.copy_context().run(self.work)
-            _join(helpers)
+            self.add_helpers()
+            contextvars.copy_context().run(self.work, self.parent is not None)
+            _join(self.helpers)
         except BaseException as interrupt:
             self.error = interrupt
             # Ctrl-C in `submit` can leave a thread that the pool forgot, and would not end at exit.
             _pool.cache_clear()
-            pool.shutdown(wait=False)
-            _join(helpers)
+            self.pool.shutdown(wait=False)
+            _join(self.helpers)
         del self.task, self.absorb  # a cancelled helper may stay in the pool's queue, with this job
         if self.error is not None:
             raise self.error
+
+    def allowed_threads(self) -> int:
+        """Return the threads for this job and those within it. A nested job's share can grow."""
+        if self.parent is None:
+            return self.limit
+        return min(self.limit, self.parent.allowed_threads() // max(self.parent.working, 1) or 1)
+
+    def add_helpers(self) -> None:
+        lacking = min(self.wanted, self.allowed_threads()) - 1 - len(self.helpers)
+        if (lacking := min(lacking, len(self.waiting) - 1)) <= 0:
+            return
+        with self.lock:
+            self.working += lacking
+        # The pool refuses work once the interpreter shuts down, or the system has no threads.
+        # In the second case it may run the work all the same, so the futures are the job's own.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(lacking):
+                self.helpers.append(Future())
+                self.pool.submit(contextvars.copy_context().run, self.help, self.helpers[-1])
 
     def help(self, helper: Future[None]) -> None:
         if helper.set_running_or_notify_cancel():
@@ -205,7 +210,7 @@ class _Job(Generic[Item, Result]):
             self.work()
             helper.set_result(None)
 
-    def work(self) -> None:
+    def work(self, may_grow: bool = False) -> None:
         _current_job.set(self)
         try:
             while True:
@@ -217,6 +222,8 @@ class _Job(Generic[Item, Result]):
                         self.working -= 1
                     return
                 self.hand_over(index, self.task(item))
+                if may_grow:
+                    self.add_helpers()
         except BaseException as error:
             if self.error is None or isinstance(error, KeyboardInterrupt):
                 self.error = error

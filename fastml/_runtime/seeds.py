@@ -6,7 +6,7 @@ from that in any order, so each of several fits gets a generator of its own, see
 
 import threading
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from functools import cache, partial
 from typing import TypeVar
 
@@ -34,7 +34,10 @@ def with_own_generators(calls: Sequence[Callable[[], Result]]) -> list[Callable[
             return np.random.RandomState([*entropy(), number])
 
     def run(number: int) -> Result:
-        _source.set(cache(partial(generator, number)))
-        return calls[number]()
+        token = _source.set(cache(partial(generator, number)))
+        try:
+            return calls[number]()
+        finally:
+            _source.reset(token)
 
-    return [partial(copy_context().run, run, number) for number in range(len(calls))]
+    return [partial(run, number) for number in range(len(calls))]

@@ -1,5 +1,6 @@
 """The tasks that scikit-learn's cross-validations hand to joblib, and their results."""
 
+from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -36,17 +37,20 @@ def read_task(task: Any) -> FitTask:
     """Return what a task asks for. Refuse one that does more than fit and score."""
     function, data, options = task
     if function.__name__ != "_fit_and_score" or len(data) != 3 or options.keys() - KNOWN_OPTIONS:
-        raise UnsupportedOptionError("scikit-learn has changed how it fits a fold.")
+        raise UnsupportedOptionError("Its tasks are not plain fits and scores.")
     if options["verbose"] > ("caller" in options):  # at 1, a search has printed its one line
         raise UnsupportedOptionError("verbose asks for scikit-learn's own messages.")
     if has_callbacks(options.get("caller") or data[0]):
         raise UnsupportedOptionError("It has callbacks.")
+    estimator, X, y = data
     return FitTask(
         options["parameters"] or {},
         options["train"],
         options["test"],
         options.get("split_progress", [None])[0],
-        *data,
+        estimator,
+        X,
+        y,
         options["scorer"],
         dict(options["fit_params"] or {}),
         dict(options["score_params"] or {}),
@@ -54,6 +58,14 @@ def read_task(task: Any) -> FitTask:
         options["return_train_score"],
         options.get("return_estimator", False),
     )
+
+
+def prediction_call(task: Any) -> "partial[Any]":
+    """Return a task of `cross_val_predict` as a call whose arguments start with estimator and X."""
+    function, data, options = task
+    if function.__name__ != "_fit_and_predict" or options:
+        raise UnsupportedOptionError("Its tasks are not plain fits and predictions.")
+    return partial(function.__wrapped__, *data)
 
 
 def task_result(trial: Any, task: FitTask, n_test_rows: int) -> dict[str, Any]:

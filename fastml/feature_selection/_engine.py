@@ -60,8 +60,15 @@ class SubsetScorer:
         self.has_column_parameters = has_column_parameters(study.estimator)
         self.folds = study.folds(cv)
         self.scorer = FoldScorer(study.estimator, scoring, self._pooled_variance(scoring))
-        self.run = fit_runner([study.estimator], self.scorer.scorer, study.X, n_jobs)
+        self.n_jobs, self.n_fits = n_jobs, 0
         self.cache: dict[bytes, Array] = {}
+
+    def run(self, tasks: Iterable["partial[Any]"]) -> list[Any]:
+        """Return the tasks' results. A search that has gone on for long may move to workers."""
+        tasks, study = list(tasks), self.study
+        self.n_fits += len(tasks)
+        estimators, scorer = [study.estimator], self.scorer.scorer
+        return fit_runner(estimators, scorer, study.X, self.n_jobs, n_fits=self.n_fits)(tasks)
 
     def scores(self, subsets: Sequence[Array] | Array) -> Array:
         """Return an array with a row for each subset, and its score on each fold."""

@@ -11,17 +11,17 @@ from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
 from sklearn.utils import indexable
-from sklearn.utils.metadata_routing import MetadataRouter, process_routing
+from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastml import _checks
 from fastml._base.estimator import Estimator, atomic
 from fastml._base.inputs import column
 from fastml._base.inputs.frames import as_frame
-from fastml._crossval.candidates import candidates_of
+from fastml._crossval.candidates import Candidate, candidates_of
 from fastml._crossval.nested import keeping_subjects_apart, restore_splitters
 from fastml._crossval.parallel import fit_runner
 from fastml._crossval.splits import Fold, SubjectSplitter, folds_of, n_rows_of
-from fastml._crossval.trials import TrialSetup, run_trials
+from fastml._crossval.trials import TrialSetup, fit_candidate, run_trials
 from fastml._runtime.progress import progress
 from fastml._sklearn.scorers import has_callbacks, named_scorers, takes_weights
 from fastml._typing import Matrix, Seed
@@ -29,6 +29,15 @@ from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, war
 from fastml.model_selection._cv_results import metric_names, report_failures, results_table
 
 BEST = "best_index_", "best_score_", "best_params_", "best_estimator_", "refit_time_"
+
+
+def _groups_for(scorer: Any, groups: Any) -> dict[str, Any]:
+    """Return the subjects as metadata for a scorer, if it has requested them."""
+    mapping = MethodMapping().add(caller="fit", callee="score")
+    router = MetadataRouter("search").add(scorer=scorer, method_mapping=mapping)
+    if groups is None or not router.consumes("fit", ["groups"]):
+        return {}
+    return dict(router.route_params(caller="fit", params={"groups": groups}).scorer.score)
 
 
 class _Search(Estimator):
@@ -79,7 +88,7 @@ class _Search(Estimator):
         if groups is None and isinstance(self.cv, SubjectSplitter):
             groups = self.cv.groups  # an outer cross-validation has put them there
         groups = None if groups is None else column("groups", groups, n_rows_of(X))
-        fit_params, score_params, split_params = self._metadata(scorer, params)
+        fit_params, score_params, split_params = self._metadata(scorer, groups, params)
         folds = self._folds(X, y, groups, split_params)
         if not (settings := list(self._settings())):
             raise ValueError("No fits were performed, as there are no candidates.")
@@ -90,10 +99,11 @@ class _Search(Estimator):
             # A split that would divide a subject is refused now, lest it pass for a bad score.
             with keeping_subjects_apart(clone(model), groups, {}):
                 pass
-        runner = fit_runner(models, scorer, X, self.n_jobs, self.pre_dispatch)
+        n_fits = len(settings) * len(folds)
+        runner = fit_runner(models, scorer, X, self.n_jobs, self.pre_dispatch, n_fits)
         sides = ("test", "train") if self.return_train_score else ("test",)
         setup = TrialSetup(scorer, fit_params, score_params, self.error_score, sides)
-        with progress("fits", len(settings) * len(folds), self.verbose) as advance:
+        with progress("fits", n_fits, self.verbose) as advance:
             trials = run_trials(candidates, (X, y, groups), folds, setup, runner, advance)
         report_failures(trials, self.error_score)
 
@@ -102,11 +112,11 @@ class _Search(Estimator):
         self.cv_results_, self.n_splits_ = results_table(settings, trials), len(folds)
         self.scorer_, self.multimetric_ = named_scorers(scorer) or scorer, names is not None
         for name in *BEST, "feature_names_in_":
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.refit or not self.multimetric_:
             self._choose_best()
         if self.refit:
-            self._refit(clone(models[self.best_index_]), X, y, groups, fit_params)
+            self._refit(candidates[self.best_index_], X, y, groups, fit_params)
         return self
 
     def _check_options(self) -> None:
@@ -136,13 +146,13 @@ class _Search(Estimator):
                 f"callable or False. The keys are {sorted(metrics)}; got {self.refit!r}."
             )
 
-    def _metadata(self, scorer: Any, params: dict[str, Any]) -> list[dict[str, Any]]:
+    def _metadata(self, scorer: Any, groups: Any, params: dict[str, Any]) -> list[dict[str, Any]]:
         """Return the metadata for the estimator, for the scorer and for the splitter."""
         if sklearn.get_config()["enable_metadata_routing"]:
             routed = process_routing(self, "fit", **params)
             return [
                 dict(routed.estimator.fit),
-                dict(routed.scorer.score),
+                dict(routed.scorer.score) | _groups_for(scorer, groups),
                 dict(routed.splitter.split),
             ]
         if params.get("sample_weight") is None:
@@ -180,10 +190,9 @@ class _Search(Estimator):
         self.best_index_: Any = best
         self.best_params_ = results["params"][best]
 
-    def _refit(self, model: Any, X: Matrix, y: Any, groups: Any, params: dict[str, Any]) -> None:
+    def _refit(self, best: Candidate, X: Matrix, y: Any, groups: Any, params: Any) -> None:
         start = time.perf_counter()
-        with keeping_subjects_apart(model, groups, params) as params:
-            model.fit(*([X] if y is None else [X, y]), **params)
+        model = fit_candidate(best, X, y, groups, params)
         if groups is not None:
             restore_splitters(model)
         self.best_estimator_, self.refit_time_ = model, time.perf_counter() - start
@@ -208,7 +217,7 @@ class _Search(Estimator):
             raise ValueError(f"Each column of cv_results_ must have {n} entries.")
         if not any(name.startswith(f"split{n_splits - 1}_") for name in results):
             raise ValueError("cv_results_ does not agree with n_splits_.")
-        if self.refit or not _checks.boolean("multimetric_", self.multimetric_):
+        if not _checks.boolean("multimetric_", self.multimetric_) or "best_params_" in vars(self):
             _checks.integer("best_index_", self.best_index_, 0, n - 1)
         scorer = check_scoring(self.estimator, self.scoring)
         self.scorer_ = named_scorers(scorer) or scorer
@@ -231,8 +240,9 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
     scoring : str, callable, list or dict, optional
         As in scikit-learn. The default is the estimator's `score`.
     n_jobs : int, optional
-        The most fits at once. fastml's estimators run on threads, by default on all of
-        `n_threads`. Other estimators go to joblib, and so do all if a joblib backend was chosen.
+        The most folds at once. fastml's estimators run on threads, by default on all of
+        `n_threads`. joblib runs other estimators, thousands of short fits if `n_jobs` is above
+        one, and everything if a backend was chosen there.
     refit : bool, str or callable, default=True
         Fit the best candidate on all rows. With several scorers, name the one that decides. A
         callable takes `cv_results_`, and returns the index of the best.

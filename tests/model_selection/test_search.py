@@ -3,7 +3,9 @@
 import os
 import pickle
 import threading
+import time
 import warnings
+from functools import partial
 
 import joblib
 import numpy as np
@@ -15,17 +17,23 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn import model_selection as theirs
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.exceptions import FitFailedWarning
-from sklearn.metrics import get_scorer
+from sklearn.frozen import FrozenEstimator
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 import fastml
+from fastml._crossval import parallel
+from fastml._crossval.trials import _n_parts
+from fastml._runtime.pool import checkpoint, run_tasks
 from fastml.cluster import KMeans
 from fastml.decomposition import PCA
 from fastml.ensemble import RandomForestClassifier
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
+from fastml.feature_selection import SequentialSelector
 from fastml.linear_model import LassoCV, Ridge
 from fastml.model_selection import GridSearchCV, RandomizedSearchCV, cross_validate_report
 from fastml.naive_bayes import GaussianNB
@@ -180,6 +188,26 @@ def test_metadata_follows_the_requests():
         assert_same_search(model, SMOOTHING, params=params, scoring=scorer)
 
 
+class Doubler(GaussianNB):
+    """Doubles the weights of one class in place."""
+
+    def fit(self, X, y, sample_weight):
+        sample_weight[y == 1] *= 2
+        return super().fit(X, y, sample_weight)
+
+
+def test_a_candidate_that_writes_to_its_weights_spoils_no_other():
+    assert_same_search(Doubler(), SMOOTHING, params={"sample_weight": WEIGHTS}, refit=False)
+
+
+def test_a_scorer_gets_the_groups_that_it_requests():
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = make_scorer(lambda y, _, subjects: len(set(subjects)))
+        scoring = {"n": scorer.set_score_request(subjects="groups"), "f1": "f1"}
+        search = GridSearchCV(GaussianNB(), {}, scoring=scoring, refit="n", cv=theirs.KFold(3))
+        assert search.fit(X, y, groups=GROUPS).best_score_ == 50
+
+
 def test_a_seed_draws_scikit_learns_settings():
     space = {"alpha": stats.loguniform(1, 1e4), "fit_intercept": [True, False]}
     ours, wanted = (
@@ -247,6 +275,65 @@ def test_fastml_runs_in_this_process_unless_a_backend_is_chosen():
         assert os.getpid() not in search.fit(X, y).cv_results_["split0_test_score"]
 
 
+def test_many_short_fits_go_to_the_workers_that_were_asked_for(monkeypatch):
+    monkeypatch.setattr(parallel, "MIN_WORKER_FITS", 20)
+    search = GridSearchCV(GaussianNB(), SMOOTHING, scoring=where, n_jobs=2)
+    assert os.getpid() not in search.fit(X, y).cv_results_["split0_test_score"]
+    assert search.set_params(n_jobs=None).fit(X, y).best_score_ == os.getpid()
+    SEEN.clear()
+    SequentialSelector(GaussianNB(), scoring=where, cv=2, n_jobs=2).fit(X[:, :6], y)
+    assert len(SEEN) == 12  # the first step, before the wrapper had made many fits
+
+
+def test_an_interrupt_ends_the_fits_on_the_other_threads():
+    has_started = threading.Event()
+
+    def interrupted():
+        has_started.wait(10)
+        raise KeyboardInterrupt
+
+    def long_fit():
+        has_started.set()
+        for _ in range(1000):
+            checkpoint()
+            time.sleep(0.01)
+        SEEN.append("the fit ran to its end")
+
+    with fastml.config_context(n_threads=2), pytest.raises(KeyboardInterrupt):
+        parallel.FitRunner(True, None)([partial(interrupted), partial(long_fit)])
+    assert SEEN == []
+
+
+def test_fits_that_fill_the_threads_start_no_more():
+    together = threading.Barrier(2, timeout=10)
+
+    def fit():
+        together.wait()
+        threads = run_tasks(lambda _: time.sleep(0.005) or threading.get_ident(), range(8))
+        together.wait()
+        return len(set(threads))
+
+    with fastml.config_context(n_threads=2):
+        assert parallel.FitRunner(True, None)([partial(fit)] * 2) == [1, 1]
+
+
+def test_shared_steps_leave_few_workers_idle():
+    assert [_n_parts(5, n_workers) for n_workers in (1, 2, 4, 8, 16)] == [1, 1, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("model", "at_once"),
+    [
+        (LassoCV(cv=theirs.KFold(3)), None),
+        (LassoCV(cv=theirs.KFold(3, shuffle=True, random_state=0)), None),
+        (LassoCV(cv=theirs.KFold(3, shuffle=True)), 1),
+        (Pipeline([("ice", FrozenEstimator(Pipeline([("spy", Spy())]))), ("model", Ridge())]), 1),
+    ],
+)
+def test_folds_take_turns_if_any_part_is_not_safe_in_threads(model, at_once):
+    assert parallel.fit_runner([model], None, X, None)[:2] == (True, at_once)
+
+
 def test_a_users_code_stays_on_one_thread_unless_jobs_are_asked_for():
     with fastml.config_context(n_threads=4):
         GridSearchCV(GaussianNB(), SMOOTHING, scoring=where).fit(X, y)
@@ -305,6 +392,36 @@ def test_groups_reach_the_estimators_own_folds_and_stay_out_of_the_model():
     assert (best.alpha_, best.cv) == (10, 3)
 
 
+class WeightSpy(GaussianNB):
+    """Notes the subjects and the weights of each fit. Column 0 must hold the rows' numbers."""
+
+    def fit(self, X, y, sample_weight=None):
+        self.subjects_ = set(X[:, 0] // 6)
+        SEEN.append(np.array_equal(sample_weight, WEIGHTS[X[:, 0].astype(int)]))
+        return super().fit(X, y, sample_weight)
+
+    def predict_proba(self, X):
+        SEEN.append(self.subjects_.isdisjoint(X[:, 0] // 6))
+        return super().predict_proba(X)
+
+
+@pytest.mark.parametrize("kind", [GridSearchCV, theirs.GridSearchCV])
+@pytest.mark.parametrize("step", [None, "model"])
+def test_weights_travel_with_routed_groups(kind, step):
+    model = kind(CalibratedClassifierCV(WeightSpy(), cv=2), {}, cv=2, scoring="neg_log_loss")
+    model = Pipeline([("nothing", None), (step, model)]) if step else model
+    search = GridSearchCV(model, {}, cv=2, scoring="neg_log_loss", error_score="raise")
+    weights = {f"{step}__sample_weight" if step else "sample_weight": WEIGHTS}
+    search.fit(np.c_[: len(y), X], y, groups=GROUPS, **weights)
+    assert set(SEEN) == {True}
+
+
+def test_an_inner_search_may_choose_among_splitters():
+    inner = GridSearchCV(CalibratedClassifierCV(GaussianNB()), {"cv": [2, 3]}, cv=2)
+    search = GridSearchCV(inner, {}, cv=2).fit(X, y, groups=GROUPS)
+    assert search.best_estimator_.best_params_["cv"] in (2, 3)
+
+
 def test_a_split_that_would_divide_a_subject_is_refused():
     from sklearn.ensemble import GradientBoostingClassifier
 
@@ -316,3 +433,8 @@ def test_a_split_that_would_divide_a_subject_is_refused():
 def test_a_stored_search_scores_as_before():
     search = GridSearchCV(GaussianNB(), SMOOTHING, scoring=["f1", "roc_auc"], refit="f1").fit(X, y)
     assert pickle.loads(pickle.dumps(search)).score(X, y) == search.score(X, y)
+
+
+def test_a_search_can_be_stored_after_its_parameters_have_changed():
+    search = GridSearchCV(GaussianNB(), SMOOTHING, scoring=["f1", "roc_auc"], refit=False).fit(X, y)
+    assert pickle.loads(pickle.dumps(search.set_params(refit="f1"))).n_splits_ == 5

@@ -13,13 +13,16 @@ from sklearn.model_selection import (
     GridSearchCV,
     KFold,
     RandomizedSearchCV,
+    cross_val_predict,
     cross_val_score,
     cross_validate,
+    learning_curve,
     validation_curve,
 )
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 import fastml.model_selection
 from tests.patch.checks import ran
@@ -70,6 +73,37 @@ def test_cross_validate_keeps_its_results(cv):
 def test_a_validation_curve_keeps_its_order(cv):
     options = {"param_name": K, "param_range": np.array([30, 1, 5]), "cv": cv}
     assert_allclose(*both("validation_curve", lambda: validation_curve(MODEL, X, y, **options)))
+
+
+def test_predictions_keep_their_rows():
+    options = {"cv": KFold(3, shuffle=True, random_state=0), "method": "predict_proba"}
+    assert_allclose(*both("cross_val_predict", lambda: cross_val_predict(MODEL, X, y, **options)))
+
+
+def test_a_learning_curve_keeps_its_order():
+    options = {"cv": 3, "shuffle": True, "random_state": 0, "train_sizes": [0.2, 0.5, 1.0]}
+    wanted, found = both("learning_curve", lambda: learning_curve(MODEL, X, y, **options))
+    for ours, theirs in zip(found, wanted, strict=True):
+        assert_allclose(ours, theirs)
+
+
+def test_a_splitter_may_reuse_its_arrays():
+    class Reusing(KFold):
+        def split(self, X, y=None, groups=None):
+            sides = FOLD[0].copy(), FOLD[1].copy()
+            for sides[0][:], sides[1][:] in FOLD, OTHER:
+                yield sides
+
+    assert_allclose(*both("cross_validate", lambda: cross_val_score(MODEL, X, y, cv=Reusing(2))))
+
+
+def test_the_global_seed_repeats_unseeded_trees_on_any_number_of_threads():
+    scores = []
+    for n_threads in 1, 4, 4:
+        np.random.seed(0)
+        with ran(), fastml.config_context(n_threads=n_threads):
+            scores.append(cross_val_score(DecisionTreeClassifier(max_features=1), X, y, cv=12))
+    assert_array_equal(scores, [scores[0]] * 3)
 
 
 def test_groups_keep_scikit_learns_meaning():

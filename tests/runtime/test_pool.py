@@ -41,6 +41,23 @@ def test_long_tasks_share_the_spare_threads_for_their_own_jobs():
     assert len({*first, *second}) == 6
 
 
+def test_the_last_long_task_takes_over_the_threads_that_become_free():
+    started, threads = threading.Event(), set()
+
+    def step(_):
+        started.set()
+        threads.add(threading.get_ident())
+        if len(threads) < 2:
+            time.sleep(0.005)
+
+    def task(index):
+        return started.wait(60) if index else run_tasks(step, range(2000))
+
+    with fastml.config_context(n_threads=2):
+        run_long_tasks(task, range(2))
+    assert len(threads) == 2
+
+
 def test_a_failure_cancels_the_nested_jobs_of_other_long_tasks():
     started, steps = threading.Event(), []
 
