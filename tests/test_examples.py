@@ -5,6 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 
 from tests.support.helpers import ROOT
 
@@ -64,6 +65,17 @@ def test_activity_recognition(run, tmp_path):
     assert run("activity_recognition", file, "--precomputed").startswith(
         "48 windows of 12 subjects"
     )
+
+
+def test_readmission_risk(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = run("readmission_risk")
+    pyplot.close("all")
+    auc, gain = figures(r"\nAUC +([+\d.]+)", output)
+    assert 0.68 < auc < 0.75
+    assert gain > 0.05
+    assert "ward (against cardiac)" in output
+    assert {file.name for file in tmp_path.iterdir()} == {"odds_ratios.png", "validation.png"}
 
 
 def test_walking_speed(run, tmp_path):

@@ -21,8 +21,8 @@ PENALISED = (
 
 def wrong_data_error() -> ValueError:
     return ValueError(
-        "The model is not the fit of these data: pass the X, y and weights that fit was given. "
-        "If these are the same, the fit stopped short of the optimum."
+        "The model is not the fit of these data: pass the X, y, weights and any exposure that fit "
+        "was given. If these are the same, the fit stopped short of the optimum."
     )
 
 
@@ -33,6 +33,7 @@ def dependence_error(
 
     `information` has a row for each of `norms`, and may repeat those rows for further classes.
     """
+    remedy = ""
     if not norms.all():
         warning = f"There is no variation in {listed(np.flatnonzero(norms == 0), names, noun)}"
     else:
@@ -42,4 +43,5 @@ def dependence_error(
         parts = np.linalg.norm(null, axis=1).reshape(-1, len(norms)).max(0)[: len(names)]
         columns = np.flatnonzero(parts >= MIN_PART * parts.max())
         warning = f"There is a linear dependence among {listed(columns, names, noun)}"
-    return ValueError(f"{warning}, so some coefficients are not identified.")
+        remedy = " If they encode one factor, leave out one of its levels." * (noun == "column")
+    return ValueError(f"{warning}, so some coefficients are not identified.{remedy}")

@@ -44,14 +44,15 @@ def confusion_matrix(report: Any, *, ax: Axes = None) -> Axes:
         )
     shares = report.confusion_matrix / np.maximum(report.support, 1)[:, None]
 
-    longest, digits = max(map(len, names)), len(f"{report.confusion_matrix.max():,}")
+    form = ",.0f" if report.confusion_matrix.max() >= 100 else ".3g"  # weights need not be whole
+    longest, digits = max(map(len, names)), len(f"{report.confusion_matrix.max():{form}}")
     cell = CELL_INCHES * max(digits / CELL_LETTERS, 1)
     side = 2.5 + cell * len(names) + LETTER_INCHES * longest
     ax = axes(ax, (side + 1, side))
     image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for (row, column), count in np.ndenumerate(report.confusion_matrix):
         text_color = "white" if shares[row, column] > 0.55 else "black"
-        ax.text(column, row, f"{count:,}", ha="center", va="center", color=text_color)
+        ax.text(column, row, f"{count:{form}}", ha="center", va="center", color=text_color)
     ax.set_xticks(range(len(names)), names, **(ROTATED_LABELS if longest > CELL_LETTERS else {}))
     ax.set_yticks(range(len(names)), names)
     ax.set(xlabel="predicted", ylabel="true", title=f"accuracy {report.accuracy:.1%}")
