@@ -7,7 +7,8 @@ all other rows of the node the other way. So a run may leave out rows that never
   value and a descending run of the rows above it.
 - A column with missing values has an ascending and a descending run of all its known rows, which
   send the missing ones right and left.
-- Any other column has one ascending run of all rows.
+- Any other column has one ascending run of all rows. So has a categorical one, in which the missing
+  values are one more category. A node reorders that run's categories before it searches it.
 
 A node either inherits its part of every run from its parent, or fetches the runs of the few columns
 that it draws: from a `RunIndex`, or by sorting its rows' `FeatureValues`.
@@ -35,6 +36,7 @@ PACKED_CLASSES = 16  # so many classes' counts in a segment of rows fit the byte
 CENTRE, SHIFT, POSITIVES, REAL_SUMS = range(4)
 # Gains closer than this share of the node's loss tie, so that rounding does not pick the split.
 TIE = 1e-12
+MAX_ENUMERATED = 10  # all subsets of so few categories are tried, where no order holds the best
 
 RUN = np.dtype(
     [
@@ -107,6 +109,8 @@ NODE = np.dtype(
     align=True,
 )
 LEAF, UNDEFINED = -1, -2  # a leaf's children, and its feature and threshold
+# A node as ensembles walk it. Its right child lies behind its left one.
+PACKED_NODE = np.dtype([("threshold", "f8"), ("feature", "u4"), ("child", "u4")], align=True)
 
 
 # Numba compiles tuples of different lengths apart. It drops any branch that the length of such an
@@ -206,6 +210,16 @@ class FetchWorkspace(NamedTuple):
     runs: Array  # the fetched runs: up to two for each column drawn
 
 
+class CategoryWorkspace(NamedTuple):
+    """One task's memory for ordering categories. A group is a category that occurs in the node."""
+
+    n_categories: Array  # int32, for each column; 0 if it is numeric
+    starts: Array  # int32, for each group and one more
+    totals: Array  # shape (2 + groups, 2 + classes or real targets)
+    keys: Array  # float64, shape (2, groups): what is sorted, and the groups in that order
+    buffer: Array  # uint32, for each row of the node
+
+
 class SplitWorkspace(NamedTuple):
     """One task's working memory. Nothing in it outlives the work on a node."""
 
@@ -219,3 +233,4 @@ class SplitWorkspace(NamedTuple):
     links: Array  # int32, shape (3, rows of the node + 1): a linked list and a queue of rows
     ordered: Array  # float64, shape (2 * n_targets, rows of the node): sorted targets and weights
     removals: Array  # float64, shape (4, rows of the node): losses and medians as rows are removed
+    categories: CategoryWorkspace | None = None

@@ -1,6 +1,6 @@
 """Write grown nodes to their places in a fitted tree. See _kernels/tree/assemble.py."""
 
-from libc.math cimport INFINITY, fabs, isfinite, isinf, isnan, ldexp
+from libc.math cimport INFINITY, NAN, fabs, isfinite, isinf, isnan, ldexp
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.simd cimport inlined, prefetch
@@ -59,6 +59,43 @@ def write_nodes(records, const double[:, ::1] sums, values, tree):
             prefetch_gap(&listed[min(index + LOOKAHEAD, sums.shape[0] - 1)], &table)
             if not listed[index].open:
                 write_node(&listed[index], &sums[index, 0], &table, &fitted)
+
+
+def write_categories(
+    nodes,
+    const int64_t[::1] splits,
+    const int64_t[::1] starts,
+    const int32_t[::1] rows,
+    values,
+    const int32_t[::1] n_categories,
+    uint32_t[:, ::1] left_categories,
+):
+    cdef Node* listed = <Node*>address(nodes)
+    cdef FeatureValues table = as_values(values)
+    cdef int64_t n_words = left_categories.shape[1], k, i, first, missing
+    cdef Node* node
+    cdef const Node* left
+    cdef const Node* right
+    cdef uint32_t* words
+    cdef bint by_default
+    with nogil:
+        for k in range(splits.shape[0]):
+            node, words = &listed[splits[k]], &left_categories[splits[k], 0]
+            left, right = &listed[node.left_child], &listed[node.right_child]
+            by_default = left.weighted_n_node_samples > right.weighted_n_node_samples
+            first = starts[k] + left.n_node_samples * by_default
+            for i in range(n_words):
+                words[i] = -<uint32_t>by_default
+            for i in range(first, first + (right if by_default else left).n_node_samples):
+                set_bit(words, <int64_t>value_at(&table, rows[i], node.feature), not by_default)
+            missing, node.threshold = n_categories[node.feature], NAN
+            node.missing_go_to_left = words[missing >> 5] >> (missing & 31) & 1
+            for i in range(missing, 32 * n_words):
+                set_bit(words, i, node.missing_go_to_left)
+
+
+cdef inline void set_bit(uint32_t* words, int64_t code, uint32_t bit) noexcept nogil:
+    words[code >> 5] = words[code >> 5] & ~(<uint32_t>1 << (code & 31)) | bit << (code & 31)
 
 
 cdef Assembly as_assembly(object tree):

@@ -15,6 +15,7 @@ cdef enum:
     FILTER_RATIO = 8
     SHORT_RUN = 32
     DIGIT_BITS = 11
+    MAX_ENUMERATED = 10
 
 cdef enum:
     EQUAL, RESOLVED, UNRESOLVED
@@ -105,7 +106,17 @@ cdef struct FetchWorkspace:
     int32_t* counts
     Run* runs
 
+cdef struct CategoryWorkspace:
+    const int32_t* n_categories  # NULL if no column is categorical
+    int32_t* starts
+    double* totals
+    double* keys
+    double* order
+    uint32_t* buffer
+    int64_t width
+
 cdef struct SplitWorkspace:
+    CategoryWorkspace categories
     uint8_t* goes_right
     uint32_t* right_buffer
     int32_t* drawn
@@ -242,6 +253,18 @@ cdef inline SplitWorkspace as_scratch(object given):
     for line in range(4):
         scratch.class_sums[line] = <double*>address(given.class_sums[line])
         scratch.removals[line] = <double*>address(given.removals[line])
+    scratch.categories.n_categories = NULL
+    if given.categories is not None:
+        n_categories, starts, totals, keys, buffer = given.categories
+        scratch.categories = CategoryWorkspace(
+            <int32_t*>address(n_categories),
+            <int32_t*>address(starts),
+            <double*>address(totals),
+            <double*>address(keys[0]),
+            <double*>address(keys[1]),
+            <uint32_t*>address(buffer),
+            totals.shape[1],
+        )
     return scratch
 
 

@@ -1,11 +1,11 @@
 """Send rows down a fitted tree. See _kernels/tree/predict.py."""
 
 from cython cimport floating
-from libc.math cimport isnan
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.stdint cimport int32_t, int64_t
 
 from fastml._ext.simd cimport prefetch
-from fastml._ext.tree.layout cimport LEAF, address, value_t
+from fastml._ext.tree.layout cimport LEAF, value_t
+from fastml._ext.tree.nodes cimport Node, Nodes, as_nodes, goes_right, has_feature, node_at
 
 import numpy as np
 
@@ -18,20 +18,10 @@ ctypedef fused index_t:
     int32_t
     int64_t
 
-cdef struct Node:  # the fields with which every layout of a node begins
-    int64_t left_child
-    int64_t right_child
-    int64_t feature
-    double threshold
-
-cdef struct Nodes:
-    const uint8_t* first
-    int64_t count
-    int64_t itemsize
-
 
 def find_leaves(
     nodes,
+    left_categories,
     const value_t[::1] X,
     int64_t row_step,
     int64_t column_step,
@@ -40,9 +30,8 @@ def find_leaves(
     const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
-    cdef Nodes tree = as_nodes(nodes)
+    cdef Nodes tree = as_nodes(nodes, left_categories)
     cdef const Node* node
-    cdef int64_t missing_offset = nodes.dtype.fields["missing_go_to_left"][1]
     cdef int64_t n_lanes = min(<int64_t>INTERLEAVED_ROWS, rows.shape[0])
     cdef const value_t* values = &X[0]
     cdef int64_t waiting = n_lanes, lane, opposite, index, right, child, column
@@ -56,25 +45,22 @@ def find_leaves(
         while n_lanes:
             for lane in range(n_lanes - 1, -1, -1):
                 opposite = lane ^ INTERLEAVED_ROWS // 2
-                column = node_at(tree, reached[opposite]).feature
+                column = node_at(&tree, reached[opposite]).feature
                 prefetch(values + starts[opposite] + column * column_step)
                 index = reached[lane]
-                node = node_at(tree, index)
+                node = node_at(&tree, index)
                 if node.left_child != LEAF:
                     if not has_feature(node, width):
                         with gil:
                             return False
                     value = values[starts[lane] + node.feature * column_step]
-                    if isnan(value):
-                        right = (<const uint8_t*>node)[missing_offset] == 0
-                    else:
-                        right = value > node.threshold
+                    right = goes_right(&tree, index, value)
                     child = (<const int64_t*>node)[right]
                     if not index < child < tree.count:
                         with gil:
                             return False
                     reached[lane] = child
-                    prefetch(node_at(tree, child))
+                    prefetch(node_at(&tree, child))
                     continue
                 leaves[places[lane]] = index
                 if waiting < rows.shape[0]:
@@ -98,7 +84,7 @@ def find_sparse_leaves(
     const int64_t[::1] rows,
     int64_t[::1] leaves,
 ):
-    cdef Nodes tree = as_nodes(nodes)
+    cdef Nodes tree = as_nodes(nodes, None)
     cdef double[::1] dense = np.zeros(width)
     cdef int64_t place, row, k
     with nogil:
@@ -116,7 +102,7 @@ def find_sparse_leaves(
 
 
 def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, index_t[::1] steps):
-    cdef Nodes tree = as_nodes(nodes)
+    cdef Nodes tree = as_nodes(nodes, None)
     cdef int64_t first, stop, longest, depth, place, at
     cdef int64_t index, earlier, later, child
     cdef const Node* node
@@ -130,7 +116,7 @@ def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, ind
                     at = bounds[place] + depth
                     if at < bounds[place + 1]:
                         index = steps[at - 1]
-                        node = node_at(tree, index)
+                        node = node_at(&tree, index)
                         earlier = min(node.left_child, node.right_child)
                         later = max(node.left_child, node.right_child)
                         child = earlier + (later - earlier) * (later <= leaves[place])
@@ -145,20 +131,12 @@ def write_paths(nodes, const int64_t[::1] leaves, const int64_t[::1] bounds, ind
     return True
 
 
-cdef Nodes as_nodes(nodes):
-    return Nodes(<const uint8_t*>address(nodes), len(nodes), nodes.itemsize)
-
-
-cdef inline const Node* node_at(Nodes tree, int64_t index) noexcept nogil:
-    return <const Node*>(tree.first + index * tree.itemsize)
-
-
 cdef inline int64_t sparse_leaf(Nodes tree, const double* dense, int64_t width) noexcept nogil:
     cdef int64_t index = 0, child
     cdef const Node* node
     cdef bint left
-    while node_at(tree, index).left_child != LEAF:
-        node = node_at(tree, index)
+    while node_at(&tree, index).left_child != LEAF:
+        node = node_at(&tree, index)
         if not has_feature(node, width):
             return -1
         left = dense[node.feature] <= node.threshold
@@ -170,7 +148,3 @@ cdef inline int64_t sparse_leaf(Nodes tree, const double* dense, int64_t width) 
             return -1
         index = child
     return index
-
-
-cdef inline bint has_feature(const Node* node, int64_t width) noexcept nogil:
-    return <uint64_t>node.feature < <uint64_t>width

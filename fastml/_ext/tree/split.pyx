@@ -6,12 +6,11 @@ See _kernels/tree/split.py.
 from libc.math cimport M_LOG2E, NAN
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
-from fastml._ext.splitmix cimport mix
 from fastml._ext.tree.balance cimport balanced_prefix
-from fastml._ext.tree.describe cimport (
-    describe_node, first_listed, sum_children, sum_class_weights, value_of_node,
-)
-from fastml._ext.tree.draw cimport LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
+from fastml._ext.tree.categories cimport draw_categories, order_categories
+from fastml._ext.tree.children cimport make_children
+from fastml._ext.tree.describe cimport describe_node, sum_class_weights, value_of_node
+from fastml._ext.tree.draw cimport draw_runs, draw_threshold, paired_run
 from fastml._ext.tree.fetch cimport Draws, Fetched, fetch_runs, flag_entries
 from fastml._ext.tree.layout cimport (
     CLASS_COUNTS, ENTROPY, MEANS, MEDIANS, POISSON, ROW_SHIFT, TIE, TWO_CLASSES, TWO_WEIGHTS,
@@ -258,6 +257,8 @@ cdef Split search_node(
     cdef double tolerance = TIE * node.loss, threshold = NAN
     cdef Split best = Split(-1 - node.loss, 0, 0, NAN)
     cdef bint entropy = target.criterion == ENTROPY
+    cdef const int32_t* n_categories = scratch.categories.n_categories
+    cdef uint32_t* own
     cdef ScanWindow window
     cdef Run run
     if target.scan < MEANS and (target.scan > TWO_WEIGHTS or growth.monotonic):
@@ -277,14 +278,21 @@ cdef Split search_node(
             break
         run = runs[index]
         window.longest = min(run.length, window.longest)
-        if growth.values.common:
+        own, threshold = growth.entries + run.start, NAN
+        if n_categories and n_categories[run.column]:
+            if growth.values.common:
+                size = draw_categories(own, node, run.column, &scratch.categories)
+            elif k < n_drawn:
+                order_categories(own, node, sums, target, &growth.limits, &scratch.categories)
+        elif growth.values.common:
             size = draw_threshold(
                 growth.entries, &growth.values, node, runs, n_runs, index, &threshold
             )
+        if growth.values.common:
             window.shortest, window.longest = max(min_leaf, size), min(window.longest, size)
         if window.longest < window.shortest:
             continue
-        window.entries, window.length, window.size = growth.entries + run.start, run.length, 0
+        window.entries, window.length, window.size = own, run.length, 0
         window.margin = -tolerance if run.descending else tolerance
         window.direction = direction_of(growth, run) * (1 - 2 * run.descending)
         # From constant arguments, the compiler makes scans without needless loops and calls.
@@ -351,7 +359,7 @@ cdef bint branch_node(
     cdef const uint32_t* entries = growth.entries + run.start
     cdef int32_t* rows = growth.rows + node.start
     cdef const TreeTarget* target = &growth.target
-    cdef int64_t n = node.stop - node.start, n_sums = target.n_sums, middle = 0, i, k, new
+    cdef int64_t n = node.stop - node.start, n_sums = target.n_sums, i
     node.gain, node.threshold, node.child = gain, split.threshold, child
     node.column, node.descending = run.column, run.descending
     node.last_row, node.next_row = entries[split.size - 1] >> ROW_SHIFT, -1
@@ -365,22 +373,9 @@ cdef bint branch_node(
         goes_right[rows[i]] = not run.descending
     for i in range(split.size):
         goes_right[entries[i] >> ROW_SHIFT] = run.descending
-    for k in range(target.n_targets if target.scan == MEDIANS else 1):
-        rows = growth.rows + first_listed(growth.n_listed, target, node, k)
-        middle = node.start + divide_rows(rows, n, goes_right, scratch.right_buffer)
+    make_children(growth, nodes, sums, index, goes_right, scratch.right_buffer)
     cdef NodeRecord* left = &nodes[child]
     cdef NodeRecord* right = &nodes[child + 1]
-    left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
-    right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
-    node.middle, left.left_turns, right.left_turns = middle, node.left_turns + 1, 0
-    if target.scan < MEANS:
-        sum_children(growth.rows, target, nodes, sums, index, child)
-    for new in range(child, child + 2):
-        nodes[new].depth = node.depth + 1
-        nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(
-            growth.rows, growth.n_listed, target, &growth.limits, &nodes[new], sums + new * n_sums
-        )
     cdef int64_t direction = direction_of(growth, run)
     cdef double both, border
     if direction:
@@ -391,18 +386,3 @@ cdef bint branch_node(
     cdef bint met_missing = run.has_missing and run.length < n
     node.missing_left = run.descending if met_missing else left.weight > right.weight
     return True
-
-
-cdef inline int64_t divide_rows(
-    int32_t* rows, int64_t n, const uint8_t* goes_right, uint32_t* right_buffer
-) noexcept nogil:
-    cdef int64_t left = 0, right = 0, i, row, side
-    for i in range(n):
-        row = rows[i]
-        side = goes_right[row]
-        rows[left], right_buffer[right] = row, row
-        left += 1 - side
-        right += side
-    for i in range(right):
-        rows[left + i] = right_buffer[i]
-    return left

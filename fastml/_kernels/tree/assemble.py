@@ -59,6 +59,41 @@ def write_nodes(records: Read, sums: Read, values: FeatureValues, tree: Assembly
         _write_value(record, sums, index, tree, place)
 
 
+@kernel
+def write_categories(
+    nodes: Write,
+    splits: Read,
+    starts: Read,
+    rows: Read,
+    values: FeatureValues,
+    n_categories: Read,
+    left_categories: Write,
+) -> None:
+    """Read the categories that go left at these splits from their rows, which begin at `starts`.
+
+    A category that a node has not met follows the heavier child. The code after the column's last
+    category stands for missing values, and the bits behind it are the same as its own.
+    """
+    for k, index in enumerate(splits):
+        node, words = nodes[index], left_categories[index]
+        left, right = nodes[node.left_child], nodes[node.right_child]
+        by_default = left.weighted_n_node_samples > right.weighted_n_node_samples
+        first = starts[k] + left.n_node_samples * by_default
+        words[:] = 0xFFFF_FFFF * by_default
+        for row in rows[first : first + (right if by_default else left).n_node_samples]:
+            _set_bit(words, np.int64(value_at(values, row, node.feature)), not by_default)
+        missing = np.int64(n_categories[node.feature])
+        node.threshold = np.nan
+        node.missing_go_to_left = np.int64(words[missing >> 5]) >> (missing & 31) & 1
+        for code in range(missing, 32 * len(words)):
+            _set_bit(words, code, node.missing_go_to_left != 0)
+
+
+@inline
+def _set_bit(words: Array, code: Any, bit: bool) -> None:
+    words[code >> 5] = np.int64(words[code >> 5]) & ~(1 << (code & 31)) | bit << (code & 31)
+
+
 @inline
 def _prefetch_gap(record: Any, values: FeatureValues) -> None:
     """Start to load the dense values on either side of a split."""

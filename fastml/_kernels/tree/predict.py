@@ -21,6 +21,7 @@ INTERLEAVED_PATHS = 16  # more would mostly wait for the longest
 @kernel
 def find_leaves(
     nodes: Read,
+    left_categories: Read,
     X: Read,
     row_step: int,
     column_step: int,
@@ -49,13 +50,13 @@ def find_leaves(
             index = reached[own]
             node = nodes[np.uint64(index)]
             if node.left_child != LEAF:
-                if not _has_feature(node, width):
+                if not has_feature(node, width):
                     return False
-                value = item(X, starts[own] + node.feature * column_step)
-                right = node.missing_go_to_left == 0 if np.isnan(value) else value > node.threshold
+                value = np.float64(item(X, starts[own] + node.feature * column_step))
+                right = goes_right(nodes, index, left_categories, value)
                 # The compiler would turn a choice between the two fields into a branch.
                 child = item(words, index * node_words + right)
-                if not _is_valid_child(nodes, index, child):
+                if not is_valid_child(index, child, len(nodes)):
                     return False
                 reached[own] = child
                 prefetch(nodes, child)
@@ -110,7 +111,7 @@ def write_paths(nodes: Read, leaves: Read, bounds: Read, steps: Write) -> bool:
                     earlier = min(node.left_child, node.right_child)
                     later = max(node.left_child, node.right_child)
                     child = earlier + (later - earlier) * (later <= item(leaves, place))
-                    if not _is_valid_child(nodes, index, child):
+                    if not is_valid_child(index, child, len(nodes)):
                         return False
                     steps[np.uint64(at)] = child
         for place in range(first, stop):
@@ -129,24 +130,39 @@ def _sparse_leaf(nodes: Array, dense: Array) -> int:
     index = 0
     while nodes[np.uint64(index)].left_child != LEAF:
         node = nodes[np.uint64(index)]
-        if not _has_feature(node, len(dense)):
+        if not has_feature(node, len(dense)):
             return -1
         left = item(dense, node.feature) <= node.threshold
         if left and node.left_child == index + 1 and index + 1 < len(nodes):
             index += 1
             continue
         child = node.left_child if left else node.right_child
-        if not _is_valid_child(nodes, index, child):
+        if not is_valid_child(index, child, len(nodes)):
             return -1
         index = child
     return index
 
 
 @inline
-def _has_feature(node: Any, width: int) -> Any:
+def goes_right(nodes: Array, index: int, left_categories: Array, value: float) -> Any:
+    """Return the side to which a split sends a value.
+
+    A split on categories has NaN as its threshold, and a bit for each category that goes left.
+    """
+    node = nodes[np.uint64(index)]
+    if not (np.isnan(value) or np.isnan(node.threshold)):
+        return value > node.threshold
+    if np.isnan(node.threshold) and 0 <= value < 32 * left_categories.shape[1]:
+        code = np.int64(value)
+        return np.int64(item(left_categories, (index, code >> 5))) >> (code & 31) & 1 == 0
+    return node.missing_go_to_left == 0
+
+
+@inline
+def has_feature(node: Any, width: int) -> Any:
     return np.uint64(node.feature) < np.uint64(width)
 
 
 @inline
-def _is_valid_child(nodes: Array, index: int, child: int) -> Any:
-    return (index < child) & (child < len(nodes))
+def is_valid_child(index: int, child: int, stop: int) -> Any:
+    return (index < child) & (child < stop)

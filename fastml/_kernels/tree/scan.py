@@ -248,7 +248,7 @@ def scan_two_weights(
             excess = second_class - share * all_second_class
             may_win = 2 * excess * excess >= gain_to_beat * share * rest
             if may_win & ends >> i - done and meets_min_weight(weight, rest, window):
-                gain = _quotient(2 * excess * excess, share * rest)
+                gain = quotient(2 * excess * excess, share * rest)
                 if gain > gain_to_beat:
                     gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
@@ -319,7 +319,7 @@ def scan_class_weights(
                     for k in range(n_present):
                         c = np.uint32(present[k])
                         gain += (in_prefix[c] - share * sums[c]) ** 2
-                    gain = _quotient(gain, share * rest)
+                    gain = quotient(gain, share * rest)
                 if gain > gain_to_beat:
                     gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
@@ -377,7 +377,7 @@ def scan_means(
                 if poisson:
                     gain = _poisson_gain(weight, rest, sums, excess, positives)
                 else:
-                    gain = _quotient(square, spread)
+                    gain = quotient(square, spread)
                 if gain > gain_to_beat:
                     gain_to_beat, best, best_size = gain + window.margin, gain, i + 1
     return best, best_size
@@ -412,7 +412,7 @@ def violates_monotonic(prefix: float, rest: float, window: ScanWindow, node: Any
 
 
 @inline
-def _quotient(numerator: float, denominator: float) -> float:
+def quotient(numerator: float, denominator: float) -> float:
     """Divide, or return zero where a side's weight is lost in the rounding of the node's."""
     return numerator / denominator if denominator > 0 else 0.0
 
@@ -433,7 +433,7 @@ def binary_entropy(part: float, whole: float) -> float:
 @helper
 def poisson_divergence(expected: float, excess: float) -> float:
     """Return half the Poisson deviance of a count that lies `excess` above what is `expected`."""
-    ratio = _quotient(excess, expected)
+    ratio = quotient(excess, expected)
     if abs(ratio) < SERIES_BELOW:
         return excess * ratio * (1 / 2 - ratio * (1 / 6 - ratio / 12))
     return (expected + excess) * math.log1p(ratio) - excess if ratio > -1 else expected

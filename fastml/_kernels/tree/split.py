@@ -17,16 +17,11 @@ import numpy as np
 
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
-from fastml._kernels.splitmix import mix
 from fastml._kernels.tree.balance import balanced_prefix
-from fastml._kernels.tree.describe import (
-    describe_node,
-    first_listed,
-    sum_children,
-    sum_class_weights,
-    value_of_node,
-)
-from fastml._kernels.tree.draw import LEFT_SEED, RIGHT_SEED, draw_runs, draw_threshold, paired_run
+from fastml._kernels.tree.categories import draw_categories, order_categories
+from fastml._kernels.tree.children import make_children
+from fastml._kernels.tree.describe import describe_node, sum_class_weights, value_of_node
+from fastml._kernels.tree.draw import draw_runs, draw_threshold, paired_run
 from fastml._kernels.tree.fetch import Draws, fetch_runs, flag_entries
 from fastml._kernels.tree.median import order_rows, scan_medians
 from fastml._kernels.tree.partition import divide_runs
@@ -50,6 +45,7 @@ from fastml._layouts.tree import (
     TIE,
     TWO_CLASSES,
     TWO_WEIGHTS,
+    CategoryWorkspace,
     FeatureValues,
     FetchWorkspace,
     GrowthLimits,
@@ -96,9 +92,11 @@ def search(
     drawn: Write,
     scratch: SplitWorkspace,
 ) -> Split:
-    """Return the first node's best split on the drawn runs. Only `scratch` is written to."""
+    """Return the first node's best split on the drawn runs. Categorical ones are reordered."""
     scan, values, monotonic = growth.target.scan, growth.values, growth.monotonic
-    return _search(growth, scan, values, monotonic, nodes[0], sums[0], runs, drawn, scratch)
+    return _search(
+        growth, scan, values, monotonic, nodes[0], sums[0], runs, drawn, scratch, scratch.categories
+    )
 
 
 @kernel
@@ -160,7 +158,18 @@ def grow(
         for run in runs:
             budget -= n if len(scan) == MEDIANS else run.length
         drawn = scratch.drawn[: draw_runs(node, runs, growth.limits, scratch.drawn)]
-        split = _search(growth, scan, values, monotonic, node, sums[index], runs, drawn, scratch)
+        split = _search(
+            growth,
+            scan,
+            values,
+            monotonic,
+            node,
+            sums[index],
+            runs,
+            drawn,
+            scratch,
+            scratch.categories,
+        )
         if not _branch(growth, monotonic, nodes, sums, index, count, runs, split, scratch):
             continue
         left, right = count, count + 1
@@ -231,7 +240,18 @@ def grow_fetching(
         )
         budget -= visits + _open_rows(nodes[at])
         runs, drawn = workspace.runs[:n_runs], scratch.drawn[:n_runs]
-        split = _search(growth, scan, values, monotonic, nodes[at], sums[at], runs, drawn, scratch)
+        split = _search(
+            growth,
+            scan,
+            values,
+            monotonic,
+            nodes[at],
+            sums[at],
+            runs,
+            drawn,
+            scratch,
+            scratch.categories,
+        )
         if _branch(growth, monotonic, nodes, sums, at, count, runs, split, scratch):
             larger = _open_rows(nodes[count + 1]) > _open_rows(nodes[count])
             for child in count + larger, count + 1 - larger:
@@ -257,6 +277,7 @@ def _search(
     runs: Array,
     drawn: Array,
     scratch: SplitWorkspace,
+    categories: CategoryWorkspace | None,
 ) -> Split:
     """Return a node's best split, by scanning each drawn run.
 
@@ -284,8 +305,16 @@ def _search(
             break
         run, threshold = runs[index], np.nan
         longest = min(run.length, longest)
+        size = as_int64(-1)
+        if categories is not None and categories.n_categories[run.column]:
+            own = entries[run.start : run.start + run.length]
+            if values is not None:
+                size = draw_categories(own, node, as_int64(run.column), categories)
+            elif k < len(drawn):
+                order_categories(own, node, sums, target, limits, categories)
         if values is not None:
-            threshold, size = draw_threshold(entries, values, node, runs, index)
+            if size < 0:
+                threshold, size = draw_threshold(entries, values, node, runs, index)
             shortest, longest = max(shortest, size), min(longest, size)
         if longest < shortest:
             continue
@@ -362,21 +391,8 @@ def _branch(
         goes_right[np.uint32(row)] = not run.descending
     for i in range(run.start, run.start + size):
         goes_right[row_at(entries, i)] = run.descending
-    middle, target = 0, growth.target
-    for k in range(count_targets(target) if len(target.scan) == MEDIANS else 1):
-        first = first_listed(growth.rows, target, node, k)
-        listed = growth.rows[first : first + len(rows)]
-        middle = node.start + _divide_rows(listed, goes_right, scratch.right_buffer)
-    left, right = nodes[child], nodes[child + 1]
-    left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
-    right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
-    node.middle, left.left_turns, right.left_turns = middle, node.left_turns + 1, 0
-    if len(target.scan) < MEANS:
-        sum_children(growth.rows, target, nodes, sums, index, child)
-    for new in range(child, child + 2):
-        nodes[new].depth = node.depth + 1
-        nodes[new].lower, nodes[new].upper = node.lower, node.upper
-        describe_node(growth.rows, target, target.scan, growth.limits, nodes[new], sums[new])
+    make_children(growth, nodes, sums, index, goes_right, scratch.right_buffer)
+    left, right, target = nodes[child], nodes[child + 1], growth.target
     if monotonic is not None and item(monotonic, run.column):
         direction = item(monotonic, run.column)  # no leaf of one child may pass a leaf of the other
         both = value_of_node(target, left, sums[child])
@@ -386,17 +402,3 @@ def _branch(
     met_missing = run.has_missing and run.length < len(rows)
     node.missing_left = run.descending if met_missing else left.weight > right.weight
     return True
-
-
-@inline
-def _divide_rows(rows: Array, goes_right: Array, right_buffer: Array) -> int:
-    """Move the rows that go left to the front, in their order, and return their number."""
-    left = right = 0
-    for row in rows:
-        side = as_int64(goes_right[np.uint32(row)])
-        rows[np.uint64(left)] = right_buffer[np.uint64(right)] = row
-        left += 1 - side
-        right += side
-    for i in range(right):
-        rows[np.uint64(left + i)] = right_buffer[i]
-    return left

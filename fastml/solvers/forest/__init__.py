@@ -26,11 +26,12 @@ than a quarter of the memory. On a table of under 4,096 values they grow one at 
 each of a worker's threads sorts X for itself.
 """
 
-from fastml.solvers.forest.bootstrap import Bagging
+from fastml.solvers.forest.bootstrap import DRAWS_PER_ROW, Bagging
 from fastml.solvers.forest.fit import SEED_LIMIT, Forest, fit_forest
 from fastml.solvers.forest.predict import forest_leaves, forest_values, out_of_bag_values
 
 __all__ = [
+    "DRAWS_PER_ROW",
     "SEED_LIMIT",
     "Bagging",
     "Forest",

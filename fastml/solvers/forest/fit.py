@@ -31,10 +31,12 @@ from fastml.solvers.tree import (
     checked_options,
     checked_target,
     growing_seconds,
+    no_progress,
     prune_tree,
     root_seed,
     sums_per_target,
     uncopied_table,
+    with_missing_category,
 )
 
 SEED_LIMIT = 2**31 - 1  # as in scikit-learn, whose unweighted trees then get the same rows
@@ -79,6 +81,7 @@ def fit_forest(
     *,
     n_estimators: int = 100,
     criterion: str = "gini",
+    splitter: str = "best",
     max_depth: int | None = None,
     min_samples_split: float = 2,
     min_samples_leaf: float = 1,
@@ -87,6 +90,7 @@ def fit_forest(
     max_leaf_nodes: int | None = None,
     min_impurity_decrease: float = 0.0,
     monotonic_cst: Any = None,
+    n_categories: Any = None,
     ccp_alpha: float = 0.0,
     bootstrap: bool = True,
     max_samples: float | None = None,
@@ -98,8 +102,10 @@ def fit_forest(
 
     Parameters
     ----------
-    X, y, sample_weight, criterion
+    X, y, sample_weight, criterion, n_categories
         As in `fit_tree`. With `bootstrap`, rows are drawn in proportion to their weights.
+    splitter : {"best", "random"}
+        "random" draws each feature's threshold, which gives extremely randomised trees.
     balanced_bags : bool
         Give each class the same total weight within each tree's sample.
     n_estimators, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
@@ -118,7 +124,7 @@ max_samples, random_state, verbose
     options = checked_options(
         table.shape,
         criterion,
-        "best",
+        splitter,
         max_depth,
         min_samples_split,
         min_samples_leaf,
@@ -127,13 +133,14 @@ max_samples, random_state, verbose
         max_leaf_nodes,
         min_impurity_decrease,
         monotonic_cst,
+        n_categories,
     )
     if _checks.boolean("balanced_bags", balanced_bags) and criterion not in CLASS_CRITERIA:
         raise ValueError(f"balanced_bags needs classes, and criterion={criterion!r} has none.")
     n = table.shape[0]
     weights = _checks.sample_weight(sample_weight, n)
     problem = _ForestProblem(
-        table,
+        with_missing_category(table, options.n_categories),
         checked_target(options, y, weights, n),
         options,
         checked_bagging(n, weights, bootstrap, max_samples),
@@ -173,7 +180,7 @@ def _grow_locally(problem: _ForestProblem, seeds: Sequence[int], advance: Advanc
         builder, y, weights = sampler.take(drawn)
         weights = balanced(y, weights) if problem.balanced_bags else weights
         generator.seed(seed)  # so that `fit_tree` with these weights and this seed gives this tree
-        tree = builder.grow(y, width, weights, root_seed(generator), _no_progress)
+        tree = builder.grow(y, width, weights, root_seed(generator), no_progress)
         advance()
         return prune_tree(tree, problem.ccp_alpha)
 
@@ -181,10 +188,6 @@ def _grow_locally(problem: _ForestProblem, seeds: Sequence[int], advance: Advanc
     n_in_memory = min(spare_memory() / sampler.bytes_per_tree, len(seeds))
     at_once = max(int(n_in_memory), 1) if problem.table.size >= MIN_PARALLEL_VALUES else 1
     return run_tasks(grow, seeds, at_once=at_once)
-
-
-def _no_progress(steps: int = 1, **figures: float) -> None:
-    """Do nothing, in place of a progress bar."""
 
 
 def _dask_is_active() -> bool:
@@ -211,5 +214,5 @@ def _grow_on_worker(
 ) -> list[Tree]:
     with config_context(backend=backend, n_threads=1), backend_for(_growing_seconds(problem)):
         return _grow_locally(
-            problem._replace(table=problem.table._replace(X=X)), seeds, _no_progress
+            problem._replace(table=problem.table._replace(X=X)), seeds, no_progress
         )

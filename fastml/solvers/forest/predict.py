@@ -6,15 +6,15 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fastml import _checks
-from fastml._backend import backend_for
-from fastml._runtime.pool import run_tasks, spans
-from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
-from fastml.solvers.tree import FeatureTable, Tree, leaves_of, uncopied_table
-
-PATH_SECONDS = 1e-8  # to send one row down one tree
-MIN_ROWS = 1 << 9  # in a task; fewer would not repay the call for each tree
-MAX_ROWS = 1 << 14  # enough to repay bringing a tree into the cache
+from fastml.solvers.tree import (
+    FeatureTable,
+    Tree,
+    add_leaf_values,
+    all_leaves,
+    leaves_of,
+    uncopied_table,
+)
 
 
 def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
@@ -35,32 +35,13 @@ def forest_values(trees: Sequence[Tree], X: Matrix) -> Array:
     """
     table = uncopied_table(X, "row")
     sums = _zeros(trees, table)
-
-    def add(block: slice) -> None:
-        own, rows = sums[block], np.arange(block.start, block.stop)
-        for tree in trees:
-            own += tree.value.take(leaves_of(tree, table, rows), axis=0)
-
-    with backend_for(_walking_seconds(trees, table)):
-        run_tasks(add, _blocks(table))
+    add_leaf_values(trees, table, sums.reshape(len(sums), -1))
     return np.divide(sums, len(trees), out=sums)
 
 
 def forest_leaves(trees: Sequence[Tree], X: Matrix) -> Array:
     """Return the leaf that each row reaches in each tree, with shape (n_samples, n_trees)."""
-    table = uncopied_table(X, "row")
-    n = table.shape[0]
-    _checks.check_memory(f"The leaves of {n} rows in {len(trees)} trees", 8 * n * len(trees))
-    leaves = np.empty((len(trees), n), np.int64)
-
-    def find(block: slice) -> None:
-        rows = np.arange(block.start, block.stop)
-        for line, tree in zip(leaves, trees, strict=True):
-            line[block] = leaves_of(tree, table, rows)
-
-    with backend_for(_walking_seconds(trees, table)):
-        run_tasks(find, _blocks(table))
-    return leaves.T
+    return all_leaves(trees, uncopied_table(X, "row")).T
 
 
 def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix) -> Array:
@@ -78,11 +59,6 @@ def out_of_bag_values(trees: Sequence[Tree], counts: Iterable[Array], X: Matrix)
     return np.asarray(sums.T / np.where(n_oob_trees, n_oob_trees, np.nan)).T
 
 
-def _walking_seconds(trees: Sequence[Tree], table: FeatureTable) -> float:
-    """Return a low estimate of one core's time to send all rows down all trees."""
-    return PATH_SECONDS * len(trees) * table.shape[0]
-
-
 def _zeros(trees: Sequence[Tree], table: FeatureTable) -> Array:
     shapes = {tree.value.shape[1:] for tree in trees}
     if len(shapes) != 1 or len(shape := shapes.pop()) not in (1, 2):
@@ -90,11 +66,3 @@ def _zeros(trees: Sequence[Tree], table: FeatureTable) -> Array:
     n, width = table.shape[0], math.prod(shape)
     _checks.check_memory(f"{width} values for each of {n} rows", 8 * n * width)
     return np.zeros((n, *shape))
-
-
-def _blocks(table: FeatureTable) -> list[slice]:
-    """Cut the rows into tasks. Rows are independent, so the cuts may depend on the threads."""
-    n = table.shape[0]
-    if n <= MIN_ROWS:
-        return [slice(0, n)]
-    return spans(n, min(max(-(-n // thread_count()), MIN_ROWS), MAX_ROWS))

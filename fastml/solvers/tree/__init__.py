@@ -12,7 +12,10 @@ Files
 - `rank`: sorts the columns into runs.
 - `grow`: schedules the splitting of nodes on threads, depth first or best first.
 - `grow_wide`: the same for nodes that draw few of many columns, and the choice of route.
+- `grow_binned`: the same for the shallow trees of boosting, which grow from histograms.
+- `categories`: checks the codes of categorical columns, and records each split's subset.
 - `prune`, `predict`: cost-complexity pruning; leaves, decision paths and partial dependence.
+- `ensemble`: the leaves of many trees and the sums of their values, for forests and boosting.
 
 The search for a node's best split is in `_kernels/tree/split.py`, and the criteria are in `scan.py`
 and `median.py` beside it. `assemble.py` there writes the fitted nodes and places their thresholds.
@@ -31,6 +34,11 @@ Routes
   it looks up its rows' ranks, which are packed by bits or hashed, and radix-sorts them.
 - "node_sort", in place of "index" where the trees are too shallow or the columns too many to
   repay sorting all of X. Each node sorts its own rows' values, and finds the same splits.
+
+`grow_binned.histogram_sizes` sends the trees of boosting down the "histogram" route, if their
+limits leave them few leaves. Sums over bins of each run bound the gains within the bins, and only
+the bins that could hold the best split are read. It finds splits of the same gain as the others,
+but draws columns and breaks ties by other random numbers.
 
 `rank.choose_route` takes "skip_common" for a dense X of 4,096 values or more. It leaves a value out
 of a column's runs if it fills an eighth of a sample of up to 64 rows. Smaller tables take
@@ -52,11 +60,15 @@ from fastml.solvers.tree.cart import (
     TreeBuilder,
     fit_tree,
     growing_seconds,
+    no_progress,
     root_seed,
 )
+from fastml.solvers.tree.categories import with_missing_category
+from fastml.solvers.tree.ensemble import add_leaf_values, all_leaves
 from fastml.solvers.tree.grow_wide import fetches
 from fastml.solvers.tree.options import (
     CLASS_CRITERIA,
+    MAX_CATEGORIES,
     NO_FLOATS,
     REGRESSION_CRITERIA,
     TreeOptions,
@@ -69,6 +81,7 @@ from fastml.solvers.tree.options import (
 )
 from fastml.solvers.tree.predict import (
     apply_tree,
+    category_bits,
     decision_paths,
     leaves_of,
     partial_dependence,
@@ -86,6 +99,7 @@ from fastml.solvers.tree.rank import (
 __all__ = [
     "CLASS_CRITERIA",
     "INTEGERS",
+    "MAX_CATEGORIES",
     "NO_FLOATS",
     "REGRESSION_CRITERIA",
     "FeatureTable",
@@ -93,7 +107,10 @@ __all__ = [
     "Tree",
     "TreeBuilder",
     "TreeOptions",
+    "add_leaf_values",
+    "all_leaves",
     "apply_tree",
+    "category_bits",
     "checked_classes",
     "checked_options",
     "checked_table",
@@ -104,6 +121,7 @@ __all__ = [
     "fit_tree",
     "growing_seconds",
     "leaves_of",
+    "no_progress",
     "one_for_each_row",
     "partial_dependence",
     "prune_tree",
@@ -113,4 +131,5 @@ __all__ = [
     "sums_per_target",
     "uncopied_table",
     "validated_nodes",
+    "with_missing_category",
 ]

@@ -13,11 +13,21 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for, kernels
-from fastml._layouts.tree import NODE, Assembly, FeatureValues, GrowthState, RunIndex, TreeTarget
+from fastml._layouts.tree import (
+    NODE,
+    REAL_SUMS,
+    Assembly,
+    FeatureValues,
+    GrowthState,
+    RunIndex,
+    TreeTarget,
+)
 from fastml._runtime.pool import checkpoint, even_spans, run_tasks, spans
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix, Seed
+from fastml.solvers.tree.categories import left_categories, with_missing_category
 from fastml.solvers.tree.grow import CartGrower
+from fastml.solvers.tree.grow_binned import HistogramGrower, histogram_sizes
 from fastml.solvers.tree.grow_wide import NO_RUNS, WideGrower, choose_route, index_runs
 from fastml.solvers.tree.options import (
     ScaleExponents,
@@ -55,6 +65,9 @@ class Tree(NamedTuple):
         The number of splits between the root and each node.
     n_features : int
         The number of columns that the tree was fitted on.
+    left_categories : uint32 array of shape (n_nodes, n_words), or None
+        A split on categories has NaN as its threshold. Category c goes left if bit `c % 32` of the
+        node's word `c // 32` is set. None if the tree was fitted without categories.
     """
 
     nodes: Array
@@ -62,6 +75,7 @@ class Tree(NamedTuple):
     gain: Array
     depth: Array
     n_features: int
+    left_categories: Array | None = None
 
 
 def fit_tree(
@@ -79,6 +93,7 @@ def fit_tree(
     max_leaf_nodes: int | None = None,
     min_impurity_decrease: float = 0.0,
     monotonic_cst: Any = None,
+    n_categories: Any = None,
     random_state: Seed = None,
     verbose: int = 0,
 ) -> Tree:
@@ -96,6 +111,9 @@ def fit_tree(
     splitter, max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, \
 max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
         As in `fastml.tree.DecisionTreeClassifier`.
+    n_categories : int array of shape (n_features,), optional
+        The number of categories of each column, or 0 for a numeric one. X holds a category as its
+        number from zero up.
     verbose : int
         Show a bar of the rows that have reached their leaves.
 
@@ -117,8 +135,9 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
         max_leaf_nodes,
         min_impurity_decrease,
         monotonic_cst,
+        n_categories,
     )
-    n = table.shape[0]
+    table, n = with_missing_category(table, options.n_categories), table.shape[0]
     weights = _checks.sample_weight(sample_weight, n)
     y = checked_target(options, y, weights, n)
     seed = 0 if random_state is None else root_seed(_checks.random_state(random_state))
@@ -143,12 +162,17 @@ def root_seed(generator: np.random.RandomState) -> int:
     return int(generator.randint(2**31))
 
 
+def no_progress(steps: int = 1, **figures: float) -> None:
+    """Do nothing, in place of a progress bar."""
+
+
 class TreeBuilder:
     """Prepares X once, and grows trees on it.
 
     A `shared` builder grows any number of trees on any threads. Otherwise it grows one tree, and
     frees its sorted columns in doing so. `n_trees` and `n_rows`, the rows that each tree takes,
-    serve only to choose the route.
+    serve only to choose the route. A `boosted` builder is shared by trees of one real target, which
+    grow one after another on all threads.
     """
 
     def __init__(
@@ -159,19 +183,25 @@ class TreeBuilder:
         n_trees: int = 1,
         *,
         shared: bool,
+        boosted: bool = False,
     ) -> None:
         self.table, self.options, self.shared = table, options, shared
         # Where nodes fetch their runs; None on the "partition" route.
         self.source: RunIndex | FeatureValues | None = None
-        route = choose_route(table, options, n_rows, n_trees)
+        self.alone, self.histograms = boosted or not shared, None
+        sizes = histogram_sizes(table, options) if boosted else None
+        route = "histogram" if sizes else choose_route(table, options, n_rows, n_trees)
+        categorical = False if options.n_categories is None else options.n_categories > 0
         if route != "node_sort":
-            self.entries, self.runs, self.values = presorted = rank_columns(table)
-            if route == "index":
+            self.entries, self.runs, self.values = presorted = rank_columns(table, categorical)
+            if sizes:
+                self.histograms = HistogramGrower(presorted, table.shape[0], options, sizes)
+            elif route == "index":
                 self.source = index_runs(presorted, table.shape[0])
         else:
             self.entries, self.runs = np.empty(0, np.uint32), NO_RUNS
             self.source = self.values = feature_values(
-                table, np.where(table.has_missing, np.inf, 0)
+                table, np.where(table.has_missing | categorical, np.inf, 0)
             )
         self.spare_entries: list[Array] = []  # copying into used pages is several times quicker
 
@@ -183,6 +213,15 @@ class TreeBuilder:
         A node keeps `width` sums for each target. `advance` counts the rows that have reached a
         leaf.
         """
+        return self._grow(y, width, weights, seed, advance)[0]
+
+    def grow_on_gradients(self, y: Array, weights: Array | None, seed: int) -> tuple[Tree, Array]:
+        """Return the tree for one real target, and the rows of one leaf after another."""
+        return self._grow(y, REAL_SUMS, weights, seed, no_progress)
+
+    def _grow(
+        self, y: Array, width: int, weights: Array | None, seed: int, advance: Advance
+    ) -> tuple[Tree, Array]:
         options, table = self.options, self.table
         target, n_sums, units = working_target(options.criterion, y, width, weights)
         limits = working_limits(options, table.shape, target, units)
@@ -190,24 +229,31 @@ class TreeBuilder:
         values = self.values if options.random_splitter else None
         with self._writable_entries() as entries:
             growth = GrowthState(entries, rows, target, limits, values, options.monotonic)
-            parts = self._grower(growth, n_sums).grow(
-                self.runs, seed, options.max_leaves, not self.shared, advance
-            )
+            if self.histograms:
+                parts = self.histograms.grow(growth, seed)
+            else:
+                parts = self._grower(growth, n_sums).grow(
+                    self.runs, seed, options.max_leaves, self.alone, advance
+                )
         del entries, growth
         tree = _assemble(parts, self.values, target, units, options.monotonic is not None)
-        return tree._replace(value=tree.value.reshape(len(tree.value), *y.shape[1:], -1))
+        bits = None
+        if options.n_categories is not None:
+            bits = left_categories(tree.nodes, rows, self.values, options.n_categories)
+        value = tree.value.reshape(len(tree.value), *y.shape[1:], -1)
+        return tree._replace(value=value, left_categories=bits), rows
 
     def _grower(self, growth: GrowthState, n_sums: int) -> CartGrower:
-        problem = growth, self.table.shape[0], n_sums
+        problem = growth, self.table.shape[0], n_sums, self.options.n_categories
         return WideGrower(*problem, self.source) if self.source else CartGrower(*problem)
 
     @contextmanager
     def _writable_entries(self) -> Iterator[Array]:
-        """Yield entries that one tree may permute. A tree that fetches its runs needs no copy."""
+        """Yield entries that one tree may permute. Only a tree that partitions needs a copy."""
         if not self.shared:
             yield self.entries
             del self.entries, self.source  # as large as X, and the tree needs room now
-        elif self.source:
+        elif self.source or self.histograms:
             yield self.entries
         else:
             try:

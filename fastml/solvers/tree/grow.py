@@ -22,6 +22,7 @@ from fastml._layouts.tree import (
     RUN,
     TIE,
     TWO_CLASSES,
+    CategoryWorkspace,
     GrowthState,
     SplitWorkspace,
 )
@@ -34,6 +35,7 @@ from fastml.solvers.tree.options import target_count
 MIN_PARALLEL_WORK = 1 << 16  # a smaller node is quicker on one thread
 MAX_TASK_WORK = 1 << 22  # more work in one call would keep Ctrl-C waiting
 WANTED_TASKS = 16  # tasks in each step, to keep many cores evenly busy
+CATEGORY_COST = 4  # of ordering categories, for each entry, relative to the fastest scans
 SUBTREE_BUDGET = 1 << 24
 # Best-first growth may discard a subtree, so it spends on one only about what a kernel call costs.
 LOOKAHEAD_BUDGET = 1 << 16
@@ -69,8 +71,16 @@ class CartGrower:
     costs before it is scanned.
     """
 
-    def __init__(self, growth: GrowthState, n_rows: int, n_sums: int, overhead: int = 0) -> None:
+    def __init__(
+        self,
+        growth: GrowthState,
+        n_rows: int,
+        n_sums: int,
+        n_categories: Array | None,
+        overhead: int = 0,
+    ) -> None:
         self.growth, self.n_rows, self.n_sums = growth, n_rows, n_sums
+        self.n_categories = n_categories
         target = growth.target
         self.medians, self.n_targets = target.criterion == ABSOLUTE_ERROR, target_count(target)
         self.n_present = len(growth.rows) // (self.n_targets if self.medians else 1)
@@ -78,6 +88,7 @@ class CartGrower:
         takes_logs = target.criterion == ENTROPY and len(target.xlogx) == 0
         self.cost = overhead + self.n_targets * (8 if self.medians or takes_logs else 1)
         self.cost += n_sums // 8 if target.criterion == GINI else 0
+        self.cost += 0 if n_categories is None else CATEGORY_COST
         self.max_task_work = max(MAX_TASK_WORK // self.cost, 1)
         # Large nodes share these marks. A subtree has its own, to avoid false sharing.
         self.goes_right = np.zeros(n_rows, np.uint8)
@@ -304,6 +315,18 @@ class CartGrower:
             links=np.empty((3, (n + 1) * medians), np.int32),
             ordered=np.empty((2 * self.n_targets, n * medians)),
             removals=np.empty((4, n * medians)),
+            categories=None if self.n_categories is None else self._ordering(n, self.n_categories),
+        )
+
+    def _ordering(self, n: int, n_categories: Array) -> CategoryWorkspace:
+        n_groups = min(int(n_categories.max()) + 1, n)
+        width = self.n_targets if len(self.growth.target.y) else self.n_sums
+        return CategoryWorkspace(
+            n_categories,
+            starts=np.empty(n_groups + 1, np.int32),
+            totals=np.empty((2 + n_groups, 2 + width)),
+            keys=np.empty((2, n_groups)),
+            buffer=np.empty(n, np.uint32),
         )
 
 

@@ -145,6 +145,7 @@ class WideGrower(CartGrower):
         growth: GrowthState,
         n_rows: int,
         n_sums: int,
+        n_categories: Array | None,
         source: RunIndex | FeatureValues,
     ) -> None:
         self.sources: tuple[RunIndex | None, FeatureValues | None]  # as kernels take them
@@ -152,7 +153,7 @@ class WideGrower(CartGrower):
             self.sources, self.n_entries, cost = (source, None), len(source.entries), FETCH_COST
         else:
             self.sources, self.n_entries, cost = (None, source), 2 * len(source.data), SORT_COST
-        super().__init__(growth, n_rows, n_sums, cost)
+        super().__init__(growth, n_rows, n_sums, n_categories, cost)
 
     def _root(self, node: Array, sums: Array, runs: Array) -> OpenNode:
         return self._open_node(node, sums, NO_RUNS)

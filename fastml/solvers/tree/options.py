@@ -11,7 +11,7 @@ from fastml._layouts import tree as layout
 from fastml._layouts.tree import GrowthLimits, TreeTarget
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
-from fastml.exceptions import InvalidParameterError
+from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 
 CLASS_CRITERIA = {"gini": layout.GINI, "entropy": layout.ENTROPY, "log_loss": layout.ENTROPY}
 REGRESSION_CRITERIA = {
@@ -22,6 +22,7 @@ REGRESSION_CRITERIA = {
 # y and the weights are each scaled by a power of two to about 2**200, whatever their unit. Squares
 # of their products then stay finite, and the smallest of them have the most room above underflow.
 WORKING_EXPONENT = 200
+MAX_CATEGORIES = 1023  # each takes a bit in every node, and so do missing values
 TASK_LOGS = 1 << 15  # the logarithms that one task computes
 NO_FLOATS, NO_BYTES, NO_LABELS = np.empty(0), np.empty(0, np.uint8), np.empty(0, np.int32)
 
@@ -39,6 +40,7 @@ class TreeOptions(NamedTuple):
     max_features: int
     max_leaves: int | None
     monotonic: Array | None
+    n_categories: Array | None
 
 
 class ScaleExponents(NamedTuple):
@@ -61,10 +63,11 @@ def checked_options(
     max_leaf_nodes: object,
     min_impurity_decrease: object,
     monotonic_cst: object,
+    n_categories: object = None,
 ) -> TreeOptions:
     """Check a tree's parameters for an X of this `shape`, and return them as `TreeOptions`."""
     (n, d), criteria = shape, CLASS_CRITERIA | REGRESSION_CRITERIA
-    return TreeOptions(
+    options = TreeOptions(
         criteria[_checks.choice("criterion", criterion, criteria)],
         _checks.choice("splitter", splitter, ("best", "random")) == "random",
         n if max_depth is None else min(_checks.integer("max_depth", max_depth, 1), n),
@@ -75,7 +78,28 @@ def checked_options(
         min(feature_count(max_features, d), d),
         None if max_leaf_nodes is None else _checks.integer("max_leaf_nodes", max_leaf_nodes, 2),
         _monotonic_signs(monotonic_cst, d),
+        _category_counts(n_categories, d),
     )
+    if options.n_categories is not None:
+        if options.monotonic is not None and options.monotonic[options.n_categories > 0].any():
+            raise InvalidParameterError("Categorical features cannot have monotonic constraints.")
+        if options.criterion == layout.ABSOLUTE_ERROR:
+            raise UnsupportedOptionError(
+                "Categorical features are not supported with criterion='absolute_error'."
+            )
+    return options
+
+
+def _category_counts(n_categories: object, n_features: int) -> Array | None:
+    """Return the checked numbers of categories as int32, or None if every column is numeric."""
+    if n_categories is None:
+        return None
+    counts = np.asarray(n_categories)
+    if counts.shape != (n_features,) or counts.dtype.kind not in "iu":
+        raise InvalidParameterError(f"n_categories must hold {n_features} integers.")
+    if not 0 <= counts.min() <= counts.max() <= MAX_CATEGORIES:
+        raise InvalidParameterError(f"Entries of n_categories must be from 0 to {MAX_CATEGORIES}.")
+    return counts.astype(np.int32) if counts.any() else None
 
 
 def feature_count(max_features: object, n_features: int) -> int:
@@ -250,7 +274,8 @@ def checked_classes(y: Any, *shape: int) -> Array:
 def _scaled(values: Array) -> tuple[Array, int]:
     """Return the values scaled to about 2**WORKING_EXPONENT, and the power of two applied."""
     exponent = WORKING_EXPONENT - math.frexp(max(values.max(), -values.min()))[1]
-    return np.ldexp(values, exponent), exponent
+    # A product is several times as fast, where a float holds the power.
+    return values * 2.0**exponent if exponent < 1024 else np.ldexp(values, exponent), exponent
 
 
 def working_limits(

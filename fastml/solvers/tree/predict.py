@@ -13,12 +13,15 @@ from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
+from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree.cart import Tree
 from fastml.solvers.tree.rank import FeatureTable, flat, uncopied_table
 
 STEPS_AT_ONCE = 1 << 22  # steps from a node to its child in one task
 MAX_ROWS = 1 << 14  # in one task
 MAX_GRID_CELLS = 1 << 22  # pairs of a grid point and a branch that are held at a time
+NO_BITS = np.empty((0, 0), np.uint32)
+DAMAGED = "The tree is damaged: a child or a feature is out of range."
 
 
 def apply_tree(tree: Tree, X: Matrix) -> Array:
@@ -48,14 +51,17 @@ def leaves_of(tree: Tree, table: FeatureTable, rows: Array) -> Array:
     # A short job does not repay a pass over the depths.
     depth = 1 if n * len(nodes) < STEPS_AT_ONCE else max(int(tree.depth.max()), 1)
     if isinstance(lines, Compressed):
+        if tree.left_categories is not None:
+            raise ValueError("Categorical features are not supported with sparse inputs.")
         find = partial(kernels.tree.predict.find_sparse_leaves, nodes, *lines)
     else:
         # A deep path reads most cache lines of a short row, and they arrive faster together.
         whole_rows = lines.flags.c_contiguous and 2 * d * lines.itemsize <= depth * CACHE_LINE
-        find = partial(kernels.tree.predict.find_leaves, nodes, *flat(lines), d, whole_rows)
+        bits = category_bits(tree)
+        find = partial(kernels.tree.predict.find_leaves, nodes, bits, *flat(lines), d, whole_rows)
     leaves = np.empty(n, np.int64)
     if not all(run_tasks(lambda part: find(rows[part], leaves[part]), _parts(n, depth))):
-        raise ValueError("The tree is damaged: a child or a feature is out of range.")
+        raise ValueError(DAMAGED)
     return leaves
 
 
@@ -105,6 +111,8 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
     the root, and the children of splits on `features`.
     """
     nodes, place = validated_nodes(tree), np.full(tree.n_features, -1)
+    if np.isnan(nodes["threshold"][np.isin(nodes["feature"], features)]).any():
+        raise UnsupportedOptionError("For a categorical feature, use method='brute'.")
     place[features] = np.arange(len(features))
     weight, is_leaf = nodes["weighted_n_node_samples"], nodes["left_child"] == LEAF
     share, branch, n_branches = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64), 1
@@ -145,6 +153,16 @@ def checked_nodes(tree: Tree) -> Array:
     if in_place and nodes.flags.c_contiguous and nodes.flags.aligned:
         return nodes
     return np.require(nodes, NODE, ["C", "ALIGNED"]).view(NODE)
+
+
+def category_bits(tree: Tree) -> Array:
+    """Return `left_categories` as kernels take them."""
+    if tree.left_categories is None:
+        return NO_BITS
+    bits = np.ascontiguousarray(tree.left_categories)
+    if bits.dtype != np.uint32 or bits.ndim != 2 or len(bits) != len(tree.nodes):
+        raise ValueError("The tree is damaged: its nodes do not have a set of categories each.")
+    return bits
 
 
 @cache

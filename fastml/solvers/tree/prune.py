@@ -94,7 +94,8 @@ def prune_tree(tree: Tree, ccp_alpha: float) -> Tree:
     ):
         nodes[field][~splits] = default
     gain = tree.gain[kept] * splits
-    return Tree(nodes, tree.value[kept], gain, tree.depth[kept], tree.n_features)
+    bits = None if tree.left_categories is None else tree.left_categories[kept] * splits[:, None]
+    return Tree(nodes, tree.value[kept], gain, tree.depth[kept], tree.n_features, bits)
 
 
 def _weakest_links(nodes: Array, gain: Array) -> tuple[Array, list[Group]]:

@@ -123,15 +123,15 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def rank_columns(table: FeatureTable) -> SortedColumns:
-    """Sort every column into its runs, on all threads."""
+def rank_columns(table: FeatureTable, categorical: Array | bool = False) -> SortedColumns:
+    """Sort every column into its runs, on all threads. A `categorical` one gets a single run."""
     X, (n, d) = table.X, table.shape
     if n > MAX_ROWS:
         raise ValueError(f"A tree takes at most {MAX_ROWS} rows; got {n}.")
     if isinstance(X, Compressed):
         sizes, common = np.diff(X.indptr), np.zeros(d)
     else:
-        sizes, common = np.full(d, n), _common_values(X, table.has_missing)
+        sizes, common = np.full(d, n), _common_values(X, table.has_missing | categorical)
     capacity = int((sizes << table.has_missing).sum()) + PADDING
     runs = np.zeros((d, 2), RUN)
     runs["column"], runs["has_missing"] = np.arange(d)[:, None], table.has_missing[:, None]
@@ -152,8 +152,8 @@ def choose_route(X: Array) -> Literal["all_values", "skip_common"]:
     return "all_values" if X.size < MIN_PROBED_VALUES else "skip_common"
 
 
-def _common_values(X: Array, has_missing: Array) -> Array:
-    """Return each column's common value, or infinity if it has none.
+def _common_values(X: Array, exempt: Array) -> Array:
+    """Return each column's common value, or infinity if it has none or is `exempt`.
 
     The candidates are the minimum, the median and the maximum of a sample of the rows.
     """
@@ -163,7 +163,7 @@ def _common_values(X: Array, has_missing: Array) -> Array:
     candidates = probe[[0, len(probe) // 2, -1]]
     counts = (probe == candidates[:, None]).sum(axis=1)
     most_frequent = candidates[counts.argmax(axis=0), np.arange(X.shape[1])]
-    frequent = (counts.max(axis=0) >= COMMON_SHARE * len(probe)) & ~has_missing
+    frequent = (counts.max(axis=0) >= COMMON_SHARE * len(probe)) & ~exempt
     return np.where(frequent, most_frequent, np.inf).astype(np.float64)
 
 
