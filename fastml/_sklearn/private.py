@@ -22,7 +22,8 @@ from fastml.solvers.tree import Tree, partial_dependence, validated_nodes
 
 # What scikit-learn 1.10 added to a node for splits on categories, and its codes for other nodes.
 CATEGORY_FIELDS = {"left_cat_bitset", "split_kind"}
-SPLIT_LEAF, SPLIT_NUMERIC, NOT_CATEGORICAL = -1, 0, -1
+SPLIT_LEAF, SPLIT_NUMERIC, SPLIT_BITSET, NOT_CATEGORICAL = -1, 0, 1, -1
+BITSET_WORDS = 8
 FIELDS = list(NODE.names or ())
 LAYOUT_FAULTS = ImportError, AttributeError, LookupError, TypeError, ValueError
 
@@ -36,7 +37,9 @@ def output_setting() -> str:
     return str(added.pop())
 
 
-def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
+def sklearn_tree(
+    tree: Tree, n_classes: int | Array, n_categories: Array | None
+) -> tuple[Any, Tree]:
     """Return scikit-learn's `Tree` with the same nodes, and `tree` over that one's memory.
 
     An unknown layout raises AttributeError, so that tools which merely list a model's attributes,
@@ -47,21 +50,49 @@ def sklearn_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
     except LAYOUT_FAULTS as fault:
         layout = "the layout of its trees, so this tree cannot be given to its tools as tree_"
         raise AttributeError(_changed(layout)) from fault
-    return _shared_tree(tree, n_classes)
+    if reason := _unfit_categories(n_categories):
+        raise AttributeError(f"{reason} Use export_text() or fastml.plot.cart_tree.")
+    return _shared_tree(tree, n_classes, n_categories)
 
 
-def _shared_tree(tree: Tree, n_classes: int | Array) -> tuple[Any, Tree]:
-    view = _copied_tree(tree._replace(nodes=validated_nodes(tree)), n_classes)
+def _shared_tree(
+    tree: Tree, n_classes: int | Array, n_categories: Array | None = None
+) -> tuple[Any, Tree]:
+    view = _copied_tree(tree._replace(nodes=validated_nodes(tree)), n_classes, n_categories)
     return view, tree._replace(nodes=nodes_of(view), value=view.value.reshape(tree.value.shape))
 
 
-def copied_tree(tree: Tree, n_classes: int | Array) -> Any:
+def copied_tree(tree: Tree, n_classes: int | Array, n_categories: Array | None = None) -> Any:
     """Return scikit-learn's `Tree` with a copy of the nodes, which must be valid."""
     try:
         _check_tree_layout()
     except LAYOUT_FAULTS as fault:
         raise UnsupportedOptionError(_changed("the layout of its trees")) from fault
-    return _copied_tree(tree, n_classes)
+    if reason := _unfit_categories(n_categories):
+        raise UnsupportedOptionError(reason)
+    return _copied_tree(tree, n_classes, n_categories)
+
+
+def _unfit_categories(n_categories: Array | None) -> str | None:
+    """Return why scikit-learn's `Tree` cannot hold splits on so many categories, if it cannot."""
+    from sklearn.tree import _tree
+
+    if n_categories is None:
+        return None
+    if not CATEGORY_FIELDS.issubset(_tree.NODE_DTYPE.names):
+        return f"The trees of scikit-learn {sklearn.__version__} cannot split on categories."
+    if n_categories.max() >= 32 * BITSET_WORDS:
+        return f"scikit-learn's trees cannot hold subsets of {n_categories.max()} categories."
+    return None
+
+
+def subsets_of(view: Any) -> tuple[Array, Array]:
+    """Return which nodes of scikit-learn's `Tree` split on categories, and all nodes' subsets."""
+    nodes = view.__getstate__()["nodes"]
+    if (nodes["split_kind"] > SPLIT_BITSET).any():
+        raise UnsupportedOptionError("Its random splits on categories are hashes, not subsets.")
+    splits = nodes["split_kind"] == SPLIT_BITSET
+    return splits, nodes["left_cat_bitset"] * splits[:, None]
 
 
 def nodes_of(view: Any) -> Array:
@@ -69,7 +100,7 @@ def nodes_of(view: Any) -> Array:
     return np.asarray(view.__getstate__()["nodes"][FIELDS])
 
 
-def _copied_tree(tree: Tree, n_classes: int | Array) -> Any:
+def _copied_tree(tree: Tree, n_classes: int | Array, n_categories: Array | None) -> Any:
     from sklearn.tree import _tree
 
     nodes, values = tree.nodes, np.ascontiguousarray(_by_target(tree), np.float64)
@@ -83,7 +114,11 @@ def _copied_tree(tree: Tree, n_classes: int | Array) -> Any:
         nodes[FIELDS] = tree.nodes
         if "split_kind" in theirs:
             nodes["split_kind"] = np.where(nodes["left_child"] == LEAF, SPLIT_LEAF, SPLIT_NUMERIC)
-            shape.append(np.full(tree.n_features, NOT_CATEGORICAL, np.intp))
+            shape.append(counts := np.full(tree.n_features, NOT_CATEGORICAL, np.intp))
+            if n_categories is not None and (bits := tree.left_categories) is not None:
+                counts[n_categories > 0] = n_categories[n_categories > 0]
+                nodes["split_kind"][np.isnan(nodes["threshold"])] = SPLIT_BITSET
+                nodes["left_cat_bitset"][:, : bits.shape[1]] = bits
     view = _tree.Tree(*shape)
     state = {"max_depth": int(tree.depth.max()), "node_count": len(nodes)}
     view.__setstate__(state | {"nodes": nodes, "values": values})
@@ -144,7 +179,9 @@ class TreeOverrides:
         categorical_counts: Any = None,
     ) -> Any:
         if categorical_counts is not None:
-            raise UnsupportedOptionError("fastml's CART trees do not split on categories.")
+            raise UnsupportedOptionError(
+                "scikit-learn's ensembles cannot pass categories to this tree."
+            )
         return self.fit(X, y, sample_weight)
 
     def _validate_X_predict(self, X: Matrix, check_input: bool) -> Any:

@@ -1,4 +1,4 @@
-"""What the two forests share."""
+"""What all forests share."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, atomic, threads_for
-from fastml._base.sklearn_private import ForestOverrides
+from fastml._sklearn.private import ForestOverrides
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.solvers.forest import (
@@ -28,12 +28,13 @@ from fastml.tree._state import check_columns_and_classes
 
 
 class ForestModel(ForestOverrides, TreeModel):
-    """The base class of both forests.
+    """The base class of the forests.
 
     A subclass names its class of tree, encodes its target, and defines its out-of-bag score.
     """
 
     _tree_class: ClassVar[Any]
+    _splitter: ClassVar[str] = "best"
     _oob_attribute: ClassVar[str]
     _warns_of_one_column = True
     estimators_: list[Any]
@@ -106,18 +107,13 @@ class ForestModel(ForestOverrides, TreeModel):
     @property
     def estimator(self) -> Any:
         """An unfitted tree of the forest's kind."""
-        return self._tree_class()
+        return self._tree_class(splitter=self._splitter)
 
     @property
     def estimator_(self) -> Any:
         """An unfitted tree of the forest's kind, available once the forest is fitted."""
         check_is_fitted(self)
         return self.estimator
-
-    @property
-    def is_categorical_(self) -> None:
-        """None, since every feature is split as a number."""
-        check_is_fitted(self)
 
     @property
     def estimators_samples_(self) -> list[Array]:
@@ -151,8 +147,8 @@ class ForestModel(ForestOverrides, TreeModel):
     def _tree_options(self) -> dict[str, Any]:
         """Return the parameters that every tree takes from the forest."""
         options = {name: getattr(self, name) for name in self.estimator_params}
-        template = self._tree_class(**options, categorical_features=self.categorical_features)
-        return options | {"criterion": template._checked_criterion()}
+        template = self._tree_class(**options)
+        return options | {"criterion": template._checked_criterion(), "splitter": self._splitter}
 
     def _add_trees(
         self,
@@ -180,6 +176,7 @@ class ForestModel(ForestOverrides, TreeModel):
             n_estimators=n_new,
             bootstrap=self.bootstrap,
             max_samples=self.max_samples,
+            n_categories=self._category_counts(),
             balanced_bags=self._balances_bags(),
             random_state=generator,
             verbose=self.verbose,
@@ -195,7 +192,7 @@ class ForestModel(ForestOverrides, TreeModel):
         return False
 
     def _wrap_tree(self, tree: Tree, **options: Any) -> Any:
-        return self._tree_class(**options)._set_tree(tree)
+        return self._as_member(self._tree_class(**options)._set_tree(tree))
 
     def _counts(self) -> Iterator[Array]:
         """Yield how often each tree drew each row.

@@ -2,40 +2,15 @@
 and inherit no parameter, and nothing that learns or predicts.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import sklearn.ensemble
-from sklearn.metrics import r2_score
 
-from fastml._typing import Array, Matrix, Seed
-from fastml.ensemble._base import ForestModel
-from fastml.solvers.tree import CLASS_CRITERIA, REGRESSION_CRITERIA, Tree
-from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from fastml.tree._labels import (
-    Classes,
-    by_target,
-    class_weighted,
-    log_probabilities,
-    most_probable,
-    numbered_targets,
-)
-
-Metric = Callable[[Array, Array], float]
+from fastml._typing import Seed
+from fastml.ensemble._forest_kinds import ClassForest, Metric, RegressionForest
 
 
-def _same_classes(a: Classes, b: Classes) -> bool:
-    return all(map(np.array_equal, a, b)) if isinstance(a, list) else np.array_equal(a, b)
-
-
-def _accuracy(labels: Array, predicted: Array, sample_weight: Array | None) -> float:
-    """Return the weighted accuracy, in which a row is right only if all of its targets are."""
-    right = (labels == predicted).reshape(len(labels), -1).all(axis=1)
-    return float(np.average(right, weights=sample_weight))
-
-
-class RandomForestClassifier(ForestModel, sklearn.ensemble.RandomForestClassifier):
+class RandomForestClassifier(ClassForest, sklearn.ensemble.RandomForestClassifier):
     """The mean of classification trees, each grown with exact splits on a sample of the rows.
 
     Parameters
@@ -118,10 +93,6 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
     ['b']
     """
 
-    classes_: Any
-    _criteria, _tree_class = CLASS_CRITERIA, DecisionTreeClassifier
-    _oob_attribute, _metric = "oob_decision_function_", staticmethod(_accuracy)
-
     def __init__(
         self,
         n_estimators: int = 100,
@@ -167,45 +138,8 @@ max_leaf_nodes, min_impurity_decrease, ccp_alpha, monotonic_cst, categorical_fea
         self.monotonic_cst = monotonic_cst
         self.categorical_features = categorical_features
 
-    def predict(self, X: Matrix) -> Array:
-        """Return the class of greatest mean probability over the trees."""
-        probabilities = self._values(X)
-        return most_probable(self.classes_, probabilities)
 
-    def predict_proba(self, X: Matrix) -> Any:
-        """Return the mean of the trees' class probabilities, as a list if y had columns."""
-        probabilities = self._values(X)
-        return by_target(self.classes_, probabilities)
-
-    def predict_log_proba(self, X: Matrix) -> Any:
-        """Return the logarithm of `predict_proba`: minus infinity where that is zero."""
-        return log_probabilities(self.predict_proba(X))
-
-    def _target(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        classes, labels = numbered_targets(y)
-        if self.estimators_ and not _same_classes(classes, self.classes_):
-            raise ValueError(f"A warm start needs the classes {self.classes_}; y has {classes}.")
-        self.classes_ = classes
-        self.n_classes_: Any = list(map(len, classes)) if y.ndim == 2 else len(classes)
-        if self._balances_bags():
-            return labels, weights
-        return labels, class_weighted(self.class_weight, classes, labels, weights)
-
-    def _balances_bags(self) -> bool:
-        return isinstance(self.class_weight, str) and self.class_weight == "balanced_subsample"
-
-    def _wrap_tree(self, tree: Tree, **options: Any) -> Any:
-        estimator = super()._wrap_tree(tree, **options)
-        places = [np.arange(float(count)) for count in np.ravel(self.n_classes_)]
-        estimator._set_classes(places if self.n_outputs_ > 1 else places[0])
-        return estimator
-
-    def _store_out_of_bag(self, values: Array) -> Array:
-        self.oob_decision_function_ = np.moveaxis(values, -1, 1)
-        return np.asarray(values.argmax(axis=-1))
-
-
-class RandomForestRegressor(ForestModel, sklearn.ensemble.RandomForestRegressor):
+class RandomForestRegressor(RegressionForest, sklearn.ensemble.RandomForestRegressor):
     """The mean of regression trees, each grown with exact splits on a sample of the rows.
 
     Parameters
@@ -249,9 +183,6 @@ ccp_alpha, max_samples, monotonic_cst, categorical_features
     array([9.])
     """
 
-    _criteria, _tree_class = REGRESSION_CRITERIA, DecisionTreeRegressor
-    _oob_attribute, _metric = "oob_prediction_", staticmethod(r2_score)
-
     def __init__(
         self,
         n_estimators: int = 100,
@@ -294,11 +225,3 @@ ccp_alpha, max_samples, monotonic_cst, categorical_features
         self.max_samples = max_samples
         self.monotonic_cst = monotonic_cst
         self.categorical_features = categorical_features
-
-    def predict(self, X: Matrix) -> Array:
-        """Return the mean of the values of each row's leaves."""
-        return self._values(X)[..., 0]
-
-    def _store_out_of_bag(self, values: Array) -> Array:
-        self.oob_prediction_ = values[..., 0]
-        return self.oob_prediction_

@@ -1,5 +1,6 @@
-"""The plot of a C4.5 tree, with the root at the left and one line of the figure for each leaf."""
+"""The plots of trees, with the root at the left and one line of the figure for each leaf."""
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ from fastml import _checks
 from fastml._typing import Array
 from fastml.metrics._counts import event_index
 from fastml.plot._axes import Axes, axes, escape_mathtext
-from fastml.solvers.c45 import C45Tree, checked_tree, children_of
-from fastml.tree import C45Classifier
+from fastml.solvers.c45 import checked_tree
+from fastml.tree import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor, _cart_text
 from fastml.tree._c45_text import Caption, captions
 
 # What is drawn by default, and the most that can be: a figure is at most 65,536 pixels long.
 DEFAULT_LINES, MAX_LINES = 40, 1_000
 DEFAULT_DEPTH, MAX_DEPTH = 5, 50
+MAX_LISTED = 8  # categories in one box
 FONT_POINTS = 9
 LINE_INCHES, LETTER_INCHES = 0.5, 0.075
 GAP_LETTERS = 5  # between two columns of boxes
@@ -54,29 +56,85 @@ def c45_tree(
     tree = checked_tree(model.tree_)
     wording, classes = model._text_labels(), model.classes_.tolist()
     shaded = event_index(classes, event) if event is not None or len(classes) == 2 else None
+    cases = tree.class_weights if wording.cases is None else wording.cases
+    risks = None if shaded is None else (cases[:, shaded], cases.sum(axis=1), classes[shaded])
     nodes = list(captions(tree, wording))
-    depth = _depth_to_draw(tree, nodes, max_depth)
+    return _draw(nodes, tree.n_children, max_depth, tree.class_weights, risks, ax)
+
+
+def cart_tree(
+    model: DecisionTreeClassifier | DecisionTreeRegressor,
+    max_depth: int | None = None,
+    *,
+    event: Any = None,
+    ax: Axes = None,
+) -> Axes:
+    """Draw a CART tree. Each box has the threshold or the categories that lead to it.
+
+    Classes are coloured as `c45_tree` does, but by their share of the node's weight. The boxes of a
+    regression tree, or of several targets, are white.
+
+    Parameters
+    ----------
+    model : DecisionTreeClassifier or DecisionTreeRegressor
+        A fitted tree of fastml's, such as one of a forest's `estimators_`.
+    max_depth, event, ax
+        As in `c45_tree`.
+
+    Returns
+    -------
+    matplotlib Axes
+        The axes that were drawn on.
+    """
+    if not isinstance(model, DecisionTreeClassifier | DecisionTreeRegressor):
+        raise TypeError(f"model must be a CART tree of fastml's; got {type(model).__name__}.")
+    tree, shares, risks = model._fitted_tree(), None, None
+    if isinstance(model, DecisionTreeClassifier) and model.n_outputs_ == 1:
+        shares, classes = tree.value, model.classes_.tolist()
+        if event is not None or len(classes) == 2:
+            shaded = event_index(classes, event)
+            risks = shares[:, shaded], np.ones(len(shares)), classes[shaded]
+    elif event is not None:
+        raise ValueError("event needs a tree of classes, with one target.")
+    deepest = DEFAULT_DEPTH if max_depth is None else _checked_depth(max_depth)
+    nodes = list(_cart_text.captions(model, deepest, MAX_LISTED))
+    return _draw(nodes, 2 * (tree.nodes["left_child"] >= 0), max_depth, shares, risks, ax)
+
+
+def _draw(
+    nodes: list[Caption],
+    n_children: Array,
+    max_depth: int | None,
+    class_weights: Array | None,
+    risks: tuple[Array, Array, Any] | None,
+    ax: Axes,
+) -> Axes:
+    """Draw captions in preorder. `risks` are each node's events and cases, and the event."""
+    depth = _depth_to_draw(n_children, nodes, max_depth)
     nodes = [caption for caption in nodes if caption.depth <= depth]
-    leaves = [each.node for each in nodes if each.depth == depth or tree.feature[each.node] < 0]
+    leaves = [each.node for each in nodes if each.depth == depth or not n_children[each.node]]
     line = {node: float(place) for place, node in enumerate(leaves)}
     text, widths = {}, np.zeros(1 + max(each.depth for each in nodes))
+    children, orphans = {}, defaultdict[int, list[int]](list)
     for node, level, test, prediction in reversed(nodes):  # children before their parents
-        is_truncated = level == depth and tree.feature[node] >= 0
+        is_truncated = level == depth and n_children[node]
         text[node] = f"{test}\n{prediction}{' …' if is_truncated else ''}"
         widths[level] = max(widths[level], *map(len, text[node].splitlines()))
+        children[node] = orphans.pop(level + 1, [])[::-1]
+        orphans[level].append(node)
         if node not in line:
-            children = children_of(tree, node)
-            line[node] = (line[children.start] + line[children.stop - 1]) / 2
+            line[node] = (line[children[node][0]] + line[children[node][-1]]) / 2
     left = np.r_[0, np.cumsum(widths + GAP_LETTERS)]
 
-    height = len(leaves) * LINE_INCHES + 0.2 + SCALE_INCHES * (shaded is not None)
+    height = len(leaves) * LINE_INCHES + 0.2 + SCALE_INCHES * (risks is not None)
     ax = axes(ax, (left[-1] * LETTER_INCHES, height))
     drawn = [caption.node for caption in nodes]
-    if shaded is None:
-        colors = list(map(_class_color, tree.class_weights[drawn]))
+    if risks is not None:
+        colors = _shade_by_risk(ax, risks[0][drawn] / risks[1][drawn], risks[2])
+    elif class_weights is not None:
+        colors = list(map(_class_color, class_weights[drawn]))
     else:
-        cases = (tree.class_weights if wording.cases is None else wording.cases)[drawn]
-        colors = _shade_by_risk(ax, cases[:, shaded] / cases.sum(axis=1), classes[shaded])
+        colors = [np.ones(3)] * len(drawn)
     for (node, level, *_), color in zip(nodes, colors, strict=True):
         box = {"boxstyle": "round", "facecolor": color, "linewidth": 0.6}
         ax.text(
@@ -87,25 +145,28 @@ def c45_tree(
             size=FONT_POINTS,
             bbox=box,
         )
-        if level < depth and tree.feature[node] >= 0:
-            children, fork = children_of(tree, node), left[level + 1] - GAP_LETTERS / 2
-            for child in range(children.start, children.stop):
-                path = [left[level], fork, fork, left[level + 1]]
-                ax.plot(path, np.repeat([line[node], line[child]], 2), color="0.4", linewidth=0.8)
+        for child in children[node]:
+            fork = left[level + 1] - GAP_LETTERS / 2
+            path = [left[level], fork, fork, left[level + 1]]
+            ax.plot(path, np.repeat([line[node], line[child]], 2), color="0.4", linewidth=0.8)
     ax.set(xlim=(-1, left[-1] - GAP_LETTERS), ylim=(len(leaves) - 0.5, -0.5))
     ax.set_axis_off()
     return ax
 
 
-def _depth_to_draw(tree: C45Tree, nodes: list[Caption], max_depth: int | None) -> int:
+def _checked_depth(max_depth: object) -> int:
+    return _checks.integer("max_depth", max_depth, 1, MAX_DEPTH)
+
+
+def _depth_to_draw(n_children: Array, nodes: list[Caption], max_depth: int | None) -> int:
     depths = [caption.depth for caption in nodes]
-    branches = tree.n_children[[caption.node for caption in nodes]]
+    branches = n_children[[caption.node for caption in nodes]]
     # The leaves drawn if the plot stops below each depth. A test replaces one leaf by its branches.
     leaves = 1 + np.cumsum(np.bincount(depths, np.maximum(branches - 1, 0), MAX_DEPTH))
     if max_depth is None:
         depth = int(np.clip(np.count_nonzero(leaves <= DEFAULT_LINES), 1, DEFAULT_DEPTH))
     else:
-        depth = _checks.integer("max_depth", max_depth, 1, MAX_DEPTH)
+        depth = _checked_depth(max_depth)
     if leaves[depth - 1] > MAX_LINES:
         raise ValueError(
             f"To depth {depth} the tree has {leaves[depth - 1]:,.0f} ends, and at most "

@@ -101,9 +101,9 @@ def _walk(tree: C45Tree) -> Iterator[tuple[int, tuple[_Condition, ...]]]:
 
 def _condition_text(condition: _Condition, wording: TextLabels) -> str:
     feature, category, *bounds = condition
-    name, categories = _quoted(wording.features[feature]), wording.categories[feature]
+    name, categories = quoted(wording.features[feature]), wording.categories[feature]
     if categories is not None:
-        return f"{name} = {_quoted(categories[int(category)])}"
+        return f"{name} = {quoted(categories[int(category)])}"
     kind = np.float32 if wording.single_precision[feature] else np.float64
     low, high = (str(kind(bound)).removesuffix(".0") for bound in bounds)
     if np.isinf(bounds).any():
@@ -119,7 +119,7 @@ def _prediction(tree: C45Tree, node: int, wording: TextLabels) -> str:
     )
     right, total = counts_by_class[predicted], counts_by_class.sum()
     counted = _with_unit(f"{_format_count(right)} of {_format_count(total)}", wording)
-    return f"{_quoted(wording.classes[predicted])} ({counted}, {right / total:.0%})"
+    return f"{quoted(wording.classes[predicted])} ({counted}, {right / total:.0%})"
 
 
 def _class_counts(tree: C45Tree, node: int, wording: TextLabels) -> Array:
@@ -134,5 +134,6 @@ def _format_count(weight: float) -> str:
     return f"{weight:.1f}".removesuffix(".0") if weight >= 1 else f"{weight:.2g}"
 
 
-def _quoted(name: Any) -> str:
+def quoted(name: Any) -> str:
+    """Return a name as text, in quotes unless it is plain."""
     return str(name) if PLAIN.fullmatch(str(name)) else repr(str(name))

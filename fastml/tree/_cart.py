@@ -12,15 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, atomic
-from fastml._base.sklearn_private import TreeOverrides, sklearn_tree
 from fastml._layouts.tree import NODE
+from fastml._sklearn.private import TreeOverrides, sklearn_tree
 from fastml._typing import Array, Matrix, Seed
-from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree import (
     CLASS_CRITERIA,
     REGRESSION_CRITERIA,
     Tree,
     apply_tree,
+    category_bits,
     decision_paths,
     feature_count,
     fit_tree,
@@ -28,6 +28,7 @@ from fastml.solvers.tree import (
     pruning_path,
     validated_nodes,
 )
+from fastml.tree._cart_text import outline
 from fastml.tree._labels import (
     Classes,
     by_target,
@@ -83,6 +84,7 @@ class _Cart(TreeOverrides, TreeModel):
             max_leaf_nodes=self.max_leaf_nodes,
             min_impurity_decrease=self.min_impurity_decrease,
             monotonic_cst=self.monotonic_cst,
+            n_categories=self._category_counts(),
             random_state=self.random_state,
         )
         return self._set_tree(prune_tree(tree, self.ccp_alpha))
@@ -101,6 +103,10 @@ class _Cart(TreeOverrides, TreeModel):
         """
         whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
         return Bunch(**pruning_path(whole._fitted_tree())._asdict())
+
+    def export_text(self, max_depth: int = 10) -> str:
+        """Return the tree as an outline of up to `max_depth` levels, with its categories."""
+        return outline(self, _checks.integer("max_depth", max_depth, 1))
 
     def get_depth(self) -> int:
         """Return the number of splits on the longest path from the root."""
@@ -123,22 +129,14 @@ class _Cart(TreeOverrides, TreeModel):
         """The nodes as scikit-learn's `Tree`, built on first use. Edits to it take effect."""
         tree = self._fitted_tree()
         if self._view is None:
-            view, shared = sklearn_tree(tree, getattr(self, "n_classes_", 1))
+            view, shared = sklearn_tree(
+                tree, getattr(self, "n_classes_", 1), self._category_counts()
+            )
             self._tree, self._view = shared._asdict(), view
         return self._view
 
-    @property
-    def is_categorical_(self) -> None:
-        """None, since every feature is split as a number."""
-        check_is_fitted(self)
-
     def _checked_criterion(self) -> str:
-        """Refuse the options that only scikit-learn has, and return the criterion's name."""
-        if self.categorical_features is not None:
-            raise UnsupportedOptionError(
-                "categorical_features is not supported by CART trees and forests. Encode the "
-                "categories as numbers, or use C45Classifier."
-            )
+        """Return the criterion's name."""
         is_alias = isinstance(self.criterion, str) and self.criterion == "friedman_mse"
         criterion = "squared_error" if is_alias and not is_classifier(self) else self.criterion
         self._check_criterion(criterion)
@@ -162,7 +160,14 @@ class _Cart(TreeOverrides, TreeModel):
         check_floats("the tree's values", tree.value, (len(nodes), *self._value_shape()))
         check_floats("the tree's gains", tree.gain, (len(nodes),))
         # A threshold that sets missing values apart is infinite, and huge sums may have overflowed.
-        numbers = nodes["threshold"], nodes["impurity"], nodes["weighted_n_node_samples"]
+        on_categories = np.isin(nodes["feature"], np.flatnonzero(self._category_counts()))
+        if (on_categories & (nodes["left_child"] >= 0)).any() and not category_bits(tree).size:
+            raise ValueError("its splits on categories have lost their subsets.")
+        numbers = (
+            nodes["threshold"][~on_categories],
+            nodes["impurity"],
+            nodes["weighted_n_node_samples"],
+        )
         if any(np.isnan(field).any() for field in numbers) or self._view is not None:
             raise ValueError("its nodes hold NaN, or it has a second copy of them.")
 
@@ -219,8 +224,10 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         A split on a constrained feature must leave its children's values in that order. Their
         midpoint then bounds all values below them, and a node's value is clipped to its bounds.
         A missing value has no place in the order.
-    categorical_features : None
-        Any other value is refused. `C45Classifier` splits on categories.
+    categorical_features : list of str, int or bool, or "from_dtype", optional
+        The columns that are split into two subsets of their categories: by name, by index, as a
+        mask, or all of a frame's columns of categories or text. Each may have up to 1,023
+        categories. A category that the fit has not seen counts as a missing value.
 
     Attributes
     ----------
@@ -228,6 +235,9 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
         With several targets, a list of such arrays.
     n_classes_ : int or ndarray of shape (n_outputs,)
     feature_importances_ : ndarray of shape (n_features,)
+    is_categorical_ : ndarray of shape (n_features,) or None
+    categories_ : list
+        The sorted categories of each feature, and None for a numeric one.
     tree_ : scikit-learn's Tree
         It is built on first use and left out of pickles. `decision_path` follows edits that cut
         off or swap children, and refuses a tree whose nodes have changed their depths.
@@ -250,8 +260,10 @@ class DecisionTreeClassifier(_Cart, sklearn.tree.DecisionTreeClassifier):
     - With `max_leaf_nodes`, nodes are still numbered in preorder, and a huge value reserves no
       memory.
     - The arrays of `tree_` can be edited, but it cannot be assigned. If a later scikit-learn
-      changes its private layout, `tree_` raises an AttributeError that says so. `is_categorical_`
-      is None.
+      changes its private layout, `tree_` raises an AttributeError that says so.
+    - Categories also work with more than two classes, with several targets, and with scikit-learn
+      1.9. "from_dtype" takes columns of text too. A category that a node has not met follows the
+      heavier child. With categories, `tree_` needs scikit-learn 1.10 and at most 255 of them.
 
     References
     ----------
@@ -343,6 +355,9 @@ categorical_features
     Attributes
     ----------
     feature_importances_ : ndarray of shape (n_features,)
+    is_categorical_ : ndarray of shape (n_features,) or None
+    categories_ : list
+        The sorted categories of each feature, and None for a numeric one.
     tree_ : scikit-learn's Tree
         It is built on first use and left out of pickles. `decision_path` follows edits that cut
         off or swap children, and refuses a tree whose nodes have changed their depths.

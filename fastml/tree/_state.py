@@ -6,12 +6,14 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from fastml import _checks
+from fastml.tree._categories import check_categories
 
 
 def check_columns_and_classes(model: Any, n_features: int) -> None:
     """Raise unless the model has its nodes' columns and, as a classifier, each target's classes."""
     if model._stored_columns() != n_features:
         raise ValueError(f"n_features_in_ must be {n_features}, as in its nodes.")
+    check_categories(getattr(model, "_categories", None), n_features)
     if not is_classifier(model):
         return
     counts = getattr(model, "n_classes_", len(model.classes_))

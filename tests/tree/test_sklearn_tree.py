@@ -9,10 +9,9 @@ from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.tree import _tree, export_text
 
-from fastml._base import sklearn_private
 from fastml._layouts.tree import NODE
+from fastml._sklearn import private
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
-from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree.predict import checked_nodes
 from fastml.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from tests.support.helpers import blobs
@@ -20,13 +19,6 @@ from tests.support.helpers import blobs
 X, y = blobs(200, 3, 3, spread=1)
 X[::7, 0] = np.nan
 KINDS = DecisionTreeClassifier, DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("categories", [[0], "from_dtype"])
-def test_categories_are_refused(kind, categories):
-    with pytest.raises(UnsupportedOptionError, match="categorical_features"):
-        kind(categorical_features=categories).fit(X, y)
 
 
 @pytest.mark.parametrize("kind", [DecisionTreeRegressor, RandomForestRegressor])
@@ -58,9 +50,9 @@ def test_edits_take_effect_without_a_copy_and_are_stored_in_fastmls_layout(backe
 
 @pytest.fixture
 def later_release(monkeypatch):
-    sklearn_private._check_tree_layout.cache_clear()
+    private._check_tree_layout.cache_clear()
     yield monkeypatch
-    sklearn_private._check_tree_layout.cache_clear()
+    private._check_tree_layout.cache_clear()
 
 
 class Misread(_tree.Tree):
