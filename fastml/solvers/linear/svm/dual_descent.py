@@ -21,6 +21,8 @@ from fastml._typing import Array, Matrix
 CALL_VALUES = 1 << 22  # stored values that one call of a kernel reads
 OVER_RELAXATION = 0.5  # the most that a step goes beyond its coordinate's minimum, relatively
 MIN_TRIAL = 0.1  # the share of its work that a descent does before its pace is judged
+# One row in so many is swept again, if those made this share of a sweep's progress.
+SLOW_ROWS_DIVISOR, SLOW_ROWS_SHARE = 10, 0.5
 GAP_INTERVAL = 10  # sweeps over all rows, or their work, after which resting rows are checked again
 
 
@@ -118,8 +120,29 @@ class DualDescent:
                 is_slow = work >= MIN_TRIAL * max_work and gap > tol ** (work / max_work) * value
                 if gap <= tol * value or is_last or is_slow:
                     return DualFit(self.weights, sweep, gap <= tol * value)
-            rows = self._moving_rows()
+            moving = self._moving_rows()
+            if self.is_squared and sweep >= GAP_INTERVAL:
+                work += self._sweep_slow_rows(rows, self.duals - before, random)
+            rows = moving
         return DualFit(self.weights, 0, False)
+
+    def _sweep_slow_rows(self, rows: Array, steps: Array, random: np.random.Generator) -> int:
+        """Sweep the rows that moved most while they gain more than others would; return the visits.
+
+        This pays where rows nearly repeat each other, as a document with two labels does.
+        """
+        gains, count = steps[rows] ** 2 * self.curvatures[rows], len(rows) // SLOW_ROWS_DIVISOR
+        if not count:
+            return 0
+        places = np.argpartition(gains, -count)[-count:]
+        slow, gain, usual, visits = rows[places], gains[places].sum(), gains.sum(), 0
+        if gain > SLOW_ROWS_SHARE * usual:
+            while visits < 2 * len(rows) and gain * SLOW_ROWS_DIVISOR > usual:
+                before = self.duals[slow]
+                self._sweep(random.permutation(slow), self.curvatures)
+                gain = dot((self.duals[slow] - before) ** 2, self.curvatures[slow])
+                visits += count
+        return visits
 
     def _sweep(self, order: Array, curvatures: Array) -> None:
         X, module = self.X, kernels.linear.dual_descent
