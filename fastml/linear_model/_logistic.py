@@ -10,6 +10,7 @@ from fastml import _checks
 from fastml._base.blockwise import encoded_labels, rowwise
 from fastml._base.estimator import atomic, threads_for
 from fastml._base.inputs.classes import checked_class_weight
+from fastml._base.shared_work import ASCENDING, DESCENDING, is_at_least, shared_work
 from fastml._typing import Array, Matrix, Seed
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.linear_model._base import LinearClassifier
@@ -257,10 +258,15 @@ class LogisticRegression(LogisticModel):
                 max_iter=self.max_iter,
                 verbose=self.verbose,
                 column_names=getattr(self, "feature_names_in_", None),
+                memo=shared_work(self),
             )
         self.coef_, self.intercept_ = fit.coef, fit.intercept
         self.n_iter_, self.loss_curve_ = np.array([fit.n_iter], np.int32), fit.loss_curve
         return self
+
+    def _shared_parameters(self) -> dict[str, int]:
+        converges = is_at_least(self.max_iter, 100) and not np.array_equal(self.solver, "gd")
+        return {"C": ASCENDING, "alpha": DESCENDING} if converges else {}
 
     def _strength(self) -> tuple[float, float]:
         """Return C and l1_ratio, after `penalty` has overridden them."""

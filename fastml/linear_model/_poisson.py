@@ -11,6 +11,7 @@ from fastml._base.blockwise import _score_moments, rowwise
 from fastml._base.estimator import atomic, scored_target
 from fastml._base.inputs import target
 from fastml._base.inputs.lazy import lazy_target
+from fastml._base.shared_work import DESCENDING, is_at_least, shared_work
 from fastml._runtime.memory import is_lazy
 from fastml._typing import Array, Matrix
 from fastml.linear_model._base import LinearRegressor
@@ -144,10 +145,14 @@ class PoissonRegressor(LinearRegressor):
             max_iter=self.max_iter,
             verbose=self.verbose,
             column_names=getattr(self, "feature_names_in_", None),
+            memo=shared_work(self) if alpha else None,
         )
         self.coef_, self.intercept_ = path.coefs[0], float(path.intercepts[0])
         self.n_iter_ = int(path.n_iters[0])
         return self
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return {"alpha": DESCENDING} if is_at_least(self.max_iter, 100) else {}
 
     def predict(self, X: Matrix, exposure: Any = None) -> Array:
         """Predict the expected counts.

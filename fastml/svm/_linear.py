@@ -6,6 +6,7 @@ from fastml import _checks
 from fastml._base.blockwise import encoded_labels
 from fastml._base.estimator import atomic
 from fastml._base.inputs.classes import checked_class_weight
+from fastml._base.shared_work import ASCENDING, is_at_least, shared_work
 from fastml._typing import Matrix, Seed
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.linear_model._base import LinearClassifier
@@ -159,6 +160,10 @@ class LinearSVC(LinearClassifier):
             max_iter=self.max_iter,
             verbose=self.verbose,
             column_names=getattr(self, "feature_names_in_", None),
+            memo=shared_work(self),
         )
         self.intercept_ = intercept if fit_intercept or intercept.any() else 0.0
         return self
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return {"C": ASCENDING} if is_at_least(self.max_iter, 1000) else {}

@@ -16,6 +16,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 import fastml
+from fastml._linalg import factorisation
+from fastml._linalg.design_matrix import Design
+from fastml.solvers.linear.lasso.working_set import WorkingSetSolver
 from fastml.solvers.neighbors import NeighborIndex
 from fastml.solvers.svm import data as svm_data
 from tests.patch.checks import ran
@@ -173,3 +176,113 @@ def test_machines_share_nothing_that_is_slower_too_large_or_different(make, spy,
 def test_a_bad_penalty_of_a_machine_fails_alone(make):
     model = make("svm.SVR", tol=1e-7)
     failing_search(make, model, {"C": [1, -1, "big", 3]}, X=WIDE)[0].check(1e-6, failing=[1, 2])
+
+
+ALPHAS = {"alpha": [0.01, 1, 0.1]}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["Lasso", "ElasticNet"])
+def test_lassos_follow_one_path(make, spy, name, form):
+    designs, solvers = spy(Design, "__init__"), spy(WorkingSetSolver, "__init__")
+    search = Search(make, make(f"linear_model.{name}", tol=1e-12), ALPHAS, form, WIDE)
+    assert len(designs) == len(solvers) == len(FOLDS)
+    search.check(1e-6)
+
+
+def test_the_targets_of_a_lasso_share_one_gram_matrix(make, spy):
+    grams = spy(Design, "gram")
+    search = Search(make, make("linear_model.Lasso"), ALPHAS, y=np.c_[TARGET, LABELS])
+    assert len(grams) == len(FOLDS)
+    search.check(1e-6)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("rows", [X, WIDE], ids=["tall", "wide"])
+def test_ridges_share_their_products(make, spy, rows, form):
+    designs = spy(Design, "__init__")
+    products = spy(Design, "gram") if rows is X else spy(factorisation, "_ColumnBands")
+    search = Search(make, make("linear_model.Ridge"), ALPHAS, form, rows)
+    assert len(designs) == len(products) == len(FOLDS)
+    search.check()
+
+
+@pytest.mark.parametrize("rows", [X, WIDE], ids=["tall", "wide"])
+@pytest.mark.parametrize("name", ["Ridge", "Lasso", "PoissonRegressor"])
+def test_a_family_may_hold_no_penalty_and_free_columns(name, rows):
+    make, weights = Library("fastml"), np.arange(rows.shape[1]) % 5
+    model = make(f"linear_model.{name}", penalty_weights=weights, tol=1e-10)
+    alphas = [1, 0.1] if rows is WIDE and name == "PoissonRegressor" else [1, 0, 0.1]
+    Search(make, model, {"alpha": alphas}, X=rows, y=LABELS + 1.0).check(1e-5)
+
+
+GLMS = [
+    ("linear_model.LogisticRegression", {}, LABELS),
+    ("linear_model.LogisticRegression", {"l1_ratio": 1, "solver": "liblinear"}, LABELS > 0),
+    ("linear_model.PoissonRegressor", {}, LABELS),
+    ("svm.LinearSVC", {}, LABELS > 0),
+    ("svm.LinearSVC", {"penalty": "l1", "class_weight": "balanced"}, LABELS > 0),
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("name", "options", "y"), GLMS)
+def test_generalised_linear_models_follow_one_path(make, spy, name, options, y, form):
+    designs, grid = spy(Design, "__init__"), ALPHAS if "Poisson" in name else {"C": [1, 0.1, 10]}
+    search = Search(make, make(name, tol=1e-8, **options), grid, form, y=y)
+    assert len(designs) == len(FOLDS)
+    search.check(1e-6)
+
+
+@pytest.mark.parametrize("rows", [X, sparse.random_array((240, 600), density=0.1, rng=0).toarray()])
+def test_linear_machines_of_several_classes_score_as_separate_fits(make, rows):
+    Search(make, make("svm.LinearSVC"), {"C": [1, 0.1]}, "sparse", rows).check()
+
+
+def test_a_logistic_regression_without_a_penalty_is_fitted_apart():
+    make = Library("fastml")
+    model = make("linear_model.LogisticRegression", solver="liblinear", tol=1e-8)
+    Search(make, model, {"C": [1, np.inf, 0.1]}, y=LABELS > 0).check(1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("linear_model.Lasso", {"max_iter": 1}),
+        ("linear_model.PoissonRegressor", {"max_iter": 1}),
+        ("linear_model.LogisticRegression", {"max_iter": 1}),
+        ("linear_model.LogisticRegression", {"solver": "gd"}),
+        ("svm.LinearSVC", {"max_iter": 1}),
+    ],
+)
+def test_a_fit_that_is_cut_short_does_not_start_from_another(name, options):
+    make = Library("fastml")
+    grid = {"C": [0.1, 1, 10]} if "SVC" in name else ALPHAS
+    Search(make, make(name, **options), grid, X=WIDE, y=1 * (LABELS > 0)).check()
+
+
+@pytest.mark.parametrize("name", ["Lasso", "LogisticRegression"])
+def test_a_fit_that_reaches_max_iter_on_the_path_ends_as_it_would_alone(monkeypatch, name):
+    make = Library("fastml")
+    model = make(f"linear_model.{name}", max_iter=1, tol=1e-12)
+    monkeypatch.setattr(type(model), "_shared_parameters", lambda self: {"alpha": -1})
+    with pytest.warns(ConvergenceWarning):
+        Search(make, model, {"alpha": [0.01, 0.02]}, X=WIDE, y=LABELS).check()
+
+
+@pytest.mark.parametrize(
+    ("name", "parameter"),
+    [
+        ("linear_model.Lasso", "alpha"),
+        ("linear_model.Ridge", "alpha"),
+        ("linear_model.PoissonRegressor", "alpha"),
+        ("linear_model.LogisticRegression", "C"),
+        ("svm.LinearSVC", "C"),
+    ],
+)
+def test_a_bad_penalty_of_a_linear_model_fails_alone(make, name, parameter):
+    grid = {parameter: [1, -1, "big", 0.1]}
+    search, messages = failing_search(make, make(name, tol=1e-8), grid, y=1 * (LABELS > 0))
+    assert "-1" in messages
+    search.check(1e-6, failing=[1, 2])

@@ -8,12 +8,14 @@ duality gap proves that the distance is at most tol of it.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
@@ -63,6 +65,7 @@ def fit_logistic(
     max_iter: int = 100,
     verbose: int = 0,
     column_names: Sequence[object] | None = None,
+    memo: Memo | None = None,
 ) -> LogisticResult:
     """Fit a binary or multinomial logistic regression.
 
@@ -97,6 +100,8 @@ def fit_logistic(
         If positive, show a progress bar.
     column_names : sequence of str, optional
         What a warning calls the columns. By default it gives their numbers.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in a finite C share.
 
     Returns
     -------
@@ -107,7 +112,8 @@ def fit_logistic(
     method, verbose = _checks.choice("method", method, ["newton", "gd"]), _checks.verbosity(verbose)
     if learning_rate is not None:
         learning_rate = _checks.real("learning_rate", learning_rate, 0, ends="()")
-    problem = GLMProblem(
+    make_problem = partial(
+        GLMProblem,
         X,
         labels,
         "logistic",
@@ -117,10 +123,14 @@ def fit_logistic(
         fit_intercept=fit_intercept,
         intercept_scaling=intercept_scaling,
     )
+    memo = memo if memo and np.inf > C else Memo()
+    problem = memo.once("problem", make_problem)
     settings = GLMSettings(l1_ratio, tol, max_iter, column_names, method, learning_rate)
     alphas = np.array([1 / C / problem.data.weight])
     with backend_for(problem.seconds), progress("Logistic regression", None, verbose) as advance:
-        ((coef, intercept, solution),) = follow_path(problem, alphas, settings, start, advance)
+        ((coef, intercept, solution),) = follow_path(
+            problem, alphas, settings, start, advance, memo
+        )
     if solution.warning:
         warn_unconverged(solution.warning)
     curve = np.array(solution.curve)

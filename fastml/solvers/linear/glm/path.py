@@ -7,6 +7,7 @@ where the mean is weighted and p holds the penalty weights (Friedman, Hastie and
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._runtime.memory import is_lazy
 from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.glm.data import float32_redundant_columns
 from fastml.solvers.linear.glm.losses import SquaredHingeLoss
-from fastml.solvers.linear.glm.objective import GLMObjective
+from fastml.solvers.linear.glm.objective import GLMObjective, Point
 from fastml.solvers.linear.glm.problem import GLMProblem, warm_point
 from fastml.solvers.linear.glm.separation import separation_message
 from fastml.solvers.linear.glm.solve import GLMSolution, GLMSolver
@@ -90,6 +92,7 @@ def fit_glm_path(
     max_iter: int = 100,
     verbose: int = 0,
     column_names: Sequence[object] | None = None,
+    memo: Memo | None = None,
 ) -> GLMPath:
     """Fit a model of classes or counts at falling alphas, each fit starting from the last.
 
@@ -131,6 +134,8 @@ def fit_glm_path(
         If positive, show a progress bar.
     column_names : sequence of str, optional
         What a warning calls the columns. By default it gives their numbers.
+    memo : Memo, optional
+        For fastml's searches: what fits that differ only in their one positive alpha share.
 
     Returns
     -------
@@ -147,7 +152,9 @@ def fit_glm_path(
     family, verbose = _checks.choice("family", family, FAMILIES), _checks.verbosity(verbose)
     tol, max_iter = _checks.real("tol", tol, 0), _checks.integer("max_iter", max_iter, 0)
     settings = GLMSettings(checked_l1_ratio(l1_ratio), tol, max_iter, column_names)
-    problem = GLMProblem(
+    memo = memo or Memo()
+    make_problem = partial(
+        GLMProblem,
         X,
         y if family == "poisson" else _class_numbers(y),
         family,
@@ -158,6 +165,7 @@ def fit_glm_path(
         fit_intercept=fit_intercept,
         intercept_scaling=intercept_scaling,
     )
+    problem = memo.once("problem", make_problem)
     grid, dtype = _grid(problem, alphas, eps, settings.l1_ratio), problem.data.dtype
     shape, solutions = (len(grid), *problem.shape), []
     _checks.check_memory(
@@ -167,7 +175,7 @@ def fit_glm_path(
     start = start and (np.atleast_2d(start[0]), np.atleast_1d(start[1]))
     with backend_for(problem.seconds), progress("GLM path", len(grid), verbose) as advance:
         for i, (coef, intercept, solution) in enumerate(
-            follow_path(problem, grid, settings, start)
+            follow_path(problem, grid, settings, start, memo=memo)
         ):
             coefs[i], intercepts[i] = coef, intercept
             solutions.append(solution)
@@ -210,46 +218,79 @@ def follow_path(
     settings: GLMSettings,
     start: tuple[Any, Any] | None,
     advance: Advance = _unseen,
+    memo: Memo | None = None,
 ) -> Iterator[tuple[Array, Array, GLMSolution]]:
-    """Yield the coefficients, the intercepts and the solution at each of the decreasing alphas."""
-    solver, null, separation, is_newton = None, None, None, settings.method == "newton"
-    theta = None if start is None else problem.checked_start(start)
-    weights, data = problem.penalty_weights, problem.data
-    stage_rounds = min(STAGE_ROUNDS, settings.max_iter)
-    has_weights, previous = bool(weights.any()), np.inf
-    if alphas[0] > 0 and has_weights and not weights.all():
-        null, separation = _null_fit(problem, settings.column_names)
+    """Yield the coefficients, the intercepts and the solution at each of the decreasing alphas.
+
+    Fits at one positive alpha each continue one path through their `memo`. One that does not
+    converge there is fitted anew, so that it ends as it would alone.
+    """
+    if memo and memo.is_shared and start is None:
+        path = memo.take("path") or _PathSolver(problem, settings, None, memo.n_fits)
+        coef, intercept, solution = path.solve(alphas.item(), advance)
+        if not solution.warning:
+            memo.keep("path", path)
+            yield coef, intercept, solution
+            return
+    path = _PathSolver(problem, settings, start, len(alphas))
     for alpha in alphas.tolist():
+        yield path.solve(alpha, advance)
+
+
+class _PathSolver:
+    """Solves a problem at about `n_solves` decreasing alphas, each from the last solution."""
+
+    def __init__(
+        self,
+        problem: GLMProblem,
+        settings: GLMSettings,
+        start: tuple[Any, Any] | None,
+        n_solves: int,
+    ) -> None:
+        self.problem, self.settings, self.n_solves = problem, settings, n_solves
+        self.theta = None if start is None else problem.checked_start(start)
+        self.solver: GLMSolver | None = None
+        self.previous = np.inf  # the last alpha
+        self.separation: str | None = None  # the warning, if the unpenalised columns separate
+
+    def solve(self, alpha: float, advance: Advance) -> tuple[Array, Array, GLMSolution]:
+        problem, settings = self.problem, self.settings
         penalty = problem.penalty(alpha, settings.l1_ratio)
-        if not (is_penalised := alpha > 0 and has_weights):
-            solver, null, separation = None, None, None  # a column may be dropped now
-            data.norms[float32_redundant_columns(data)] = 0
-        if solver is not None:
+        if not (is_penalised := alpha > 0 and bool(problem.penalty_weights.any())):
+            self.solver = self.separation = None  # a column may be dropped now
+            problem.data.norms[float32_redundant_columns(problem.data)] = 0
+        if (solver := self.solver) is not None:
             solver.set_penalty(*penalty)
         else:
-            objective = GLMObjective(data, problem.loss, *penalty)
-            if theta is not None:
-                objective, point = warm_point(objective, theta, is_newton)
-            else:
-                point = objective.at(objective.null_model())
-                if null is not None and not separation:  # far rows can spoil it as a start
-                    point = min(point, objective.at(null), key=lambda each: each.value)
-            solver = GLMSolver(objective, point, len(alphas))
-        for stage in _stages(problem, alpha, previous, settings.l1_ratio) if is_penalised else ():
+            solver = self.solver = GLMSolver(*self._start(penalty, is_penalised), self.n_solves)
+        stage_rounds = min(STAGE_ROUNDS, settings.max_iter)
+        stages = _stages(problem, alpha, self.previous, settings.l1_ratio) if is_penalised else ()
+        for stage in stages:
             solver.set_penalty(*problem.penalty(stage, settings.l1_ratio))
             solver.newton(StoppingRule(solver.objective, STAGE_TOL), stage_rounds, _unseen)
             solver.set_penalty(*penalty)
-        previous = alpha
-        names, is_separable = settings.column_names, is_penalised and bool(separation)
-        rule = StoppingRule(solver.objective, settings.tol, names, is_separable)
-        if is_newton:
+        self.previous, is_separable = alpha, bool(self.separation)
+        rule = StoppingRule(solver.objective, settings.tol, settings.column_names, is_separable)
+        if settings.method == "newton":
             solution = solver.newton(rule, settings.max_iter, advance)
         else:
             solution = solver.gradient_descent(
                 settings.learning_rate, rule, settings.max_iter, advance
             )
         coef, intercept = problem.model(solver.objective.data, solver.point.theta)
-        yield coef, intercept, solution._replace(warning=separation or solution.warning)
+        return coef, intercept, solution._replace(warning=self.separation or solution.warning)
+
+    def _start(self, penalty: Any, is_penalised: bool) -> tuple[GLMObjective, Point]:
+        problem, null = self.problem, None
+        if is_penalised and not problem.penalty_weights.all():
+            null, self.separation = _null_fit(problem, self.settings.column_names)
+        objective = GLMObjective(problem.data, problem.loss, *penalty)
+        if self.theta is not None:
+            return warm_point(objective, self.theta, self.settings.method == "newton")
+        point = objective.at(objective.null_model())
+        if null is not None and not self.separation:  # far rows can spoil it as a start
+            point = min(point, objective.at(null), key=lambda each: each.value)
+        return objective, point
 
 
 def _stages(problem: GLMProblem, alpha: float, previous: float, l1_ratio: float) -> list[float]:

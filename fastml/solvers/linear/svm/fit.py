@@ -7,6 +7,7 @@ the problem of LIBLINEAR (Fan and others, 2008).
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import sparse
 
 from fastml import _checks
 from fastml._backend import backend_for
+from fastml._data.memo import Memo
 from fastml._data.weights import balancing_factors, finite_weights
 from fastml._runtime.pool import run_tasks
 from fastml._runtime.progress import progress
@@ -73,10 +75,12 @@ def fit_linear_svm(
     max_iter: int,
     verbose: int,
     column_names: Sequence[object] | None,
+    memo: Memo,
 ) -> LinearSVMResult:
     """Fit classes that are numbered from zero. The arguments are those of `LinearSVC`.
 
     `class_weight` is None, "balanced" or an array. No `intercept_scaling` means no intercept.
+    Fits that share the `memo` differ only in C.
     """
     C, verbose = _checks.real("C", C, 0, ends="()"), _checks.verbosity(verbose)
     _checks.table_shape("X", X.shape)
@@ -110,14 +114,17 @@ def fit_linear_svm(
             return _Hyperplane(np.zeros(X.shape[1]), ABSENT_SCORE, 0, None)
         if samples is not None:
             found = _by_dual_descent(X, samples, is_own, costs, settings)
+        elif route == "newton":  # a problem holds a copy of X, so only a lone one is kept
+            found = _by_newton(X, is_own, costs, settings, memo if len(classes) == 1 else Memo())
         else:
-            found = (_by_newton if route == "newton" else _by_smo)(X, is_own, costs, settings)
+            found = _by_smo(X, is_own, costs, settings)
         advance()
         return found
 
     seconds = VALUE_SECONDS * X.size * len(classes)
     with backend_for(seconds), progress("Linear SVM", len(classes), verbose) as advance:
-        samples = checked_samples(X) if _may_take_dual(X, settings) else None
+        may_take_dual = _may_take_dual(X, settings)
+        samples = memo.once("samples", lambda: checked_samples(X)) if may_take_dual else None
         route = choose_route(X.shape, samples, row_costs, settings.is_squared)
         samples = samples if route == "dual" else None
         found = run_tasks(fit_class, classes, at_once=None if route == "dual" else 1)
@@ -163,7 +170,7 @@ def _by_dual_descent(
         return _Hyperplane(coef, intercept, sweeps, None)
     if is_squared:
         start = coef[None], [intercept]
-        found = _by_newton(X, is_own, costs, settings._replace(max_iter=left), start)
+        found = _by_newton(X, is_own, costs, settings._replace(max_iter=left), Memo(), start)
         coef, intercept, sweeps = found.coef, found.intercept, sweeps + found.n_iter
         if found.warning is None or sweeps < settings.max_iter:
             return found._replace(n_iter=sweeps)
@@ -175,9 +182,10 @@ def _by_dual_descent(
 
 
 def _by_newton(
-    X: Matrix, is_own: Array, costs: Array, settings: _SVMSettings, start: Any = None
+    X: Matrix, is_own: Array, costs: Array, settings: _SVMSettings, memo: Memo, start: Any = None
 ) -> _Hyperplane:
-    problem = GLMProblem(
+    make_problem = partial(
+        GLMProblem,
         X,
         is_own,
         "squared_hinge",
@@ -187,7 +195,8 @@ def _by_newton(
         intercept_scaling=settings.constant,
     )
     limits = GLMSettings(settings.l1_ratio, settings.tol, settings.max_iter, settings.column_names)
-    ((coef, intercept, solution),) = follow_path(problem, 1 / costs.sum()[None], limits, start)
+    problem, alphas = memo.once("problem", make_problem), 1 / costs.sum()[None]
+    ((coef, intercept, solution),) = follow_path(problem, alphas, limits, start, memo=memo)
     return _Hyperplane(coef[0], intercept[0], solution.n_iter, solution.warning)
 
 
