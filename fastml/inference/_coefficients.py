@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg, stats
+from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,6 +22,7 @@ from fastml.curves._base import Curve, Linearisation
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.inference._glm import GLMFit, logistic_fit, poisson_fit
 from fastml.inference._least_squares import linearise, uncertainty
+from fastml.inference._refusals import PENALISED
 from fastml.inference._sandwich import Sampling, sandwich_root
 from fastml.inference._table import CoefficientTable
 from fastml.inference._terms import Term, encoded
@@ -113,6 +115,8 @@ def coefficient_table(
         last = last[-1]
     if not isinstance(last, LinearModel | Curve):
         raise TypeError(f"model must be a linear model or a curve of fastml; got {last!r}.")
+    if is_classifier(last) and not isinstance(last, LogisticRegression):
+        raise ValueError(PENALISED.format(last, "LogisticRegression(C=np.inf)"))
     if not isinstance(last, LogisticRegression) and not (event is None and reference is None):
         raise InvalidParameterError("event and reference apply only to a logistic model.")
     if not isinstance(last, PoissonRegressor) and exposure is not None:

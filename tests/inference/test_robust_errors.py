@@ -11,7 +11,12 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from fastml.curves import CurveRegressor, PolynomialRegressor
 from fastml.inference import _sandwich, coefficient_table
-from fastml.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+from fastml.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    LogisticRegressionCV,
+    PoissonRegressor,
+)
 
 draws = np.random.RandomState(0)
 X, GROUPS = draws.normal(size=(200, 2)) + np.array([0, 50]), draws.randint(25, size=200)
@@ -123,6 +128,7 @@ def test_refusals():
         ("two groups", logistic, X, y, {"groups": np.ones(200)}),
         ("must differ", logistic, X, y, {"event": True, "reference": True}),
         ("only to a logistic", poisson, X, counts, {"event": 1}),
+        ("Use LogisticRegression", LogisticRegressionCV(), X, y, {"event": True}),
         ("penalised", PoissonRegressor(), X, counts, {}),
         ("learnt from y", make_pipeline(TargetEncoder(), logistic), levels, y, {}),
         ("learnt from y", make_pipeline(SelectKBest(k=1), logistic), X, y, {}),
