@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn import feature_selection, metrics, model_selection
 from sklearn.base import BaseEstimator
 from sklearn.ensemble._gb import BaseGradientBoosting
 from sklearn.exceptions import NotFittedError
@@ -12,7 +14,16 @@ from fastml._sklearn.copying import DeepCopy
 from fastml._sklearn.counterparts import PLACES, Counterpart, counterpart
 from fastml._sklearn.parameters import refuse
 from fastml._sklearn.settings import carry_settings
+from fastml._typing import Array
 from fastml.exceptions import UnsupportedOptionError
+
+# What stands for fastml's splitter and scores of the same names. None of them has fitted state.
+NAMESAKES = {
+    "StratifiedGroupKFold": model_selection.StratifiedGroupKFold,
+    "f_classif": feature_selection.f_classif,
+    "f_regression": feature_selection.f_regression,
+    "silhouette_score": metrics.silhouette_score,
+}
 
 
 class Conversion(DeepCopy):
@@ -70,29 +81,41 @@ class Export(Conversion):
     def converted(self, model: Any, pair: Counterpart) -> Any:
         """Return scikit-learn's model."""
         theirs = pair.theirs(**pair.their_parameters(model, self.lose))
-        if _is_fitted(model):
-            pair.export_state(model, theirs, whole=True)
-            if not self._round_splits and (columns := pair.transfer.rounded_splits(model)):
-                names = vars(model).get("feature_names_in_", range(model.n_features_in_))
-                refuse(
-                    f"It has a split on column {names[min(columns)]!r} that float32 cannot "
-                    "express, and scikit-learn's trees cast X to float32. Fit it on float32 "
-                    "values, after subtracting any large origin. Or pass round_splits=True, if "
-                    "rows within float32's rounding of a threshold may change sides."
-                )
+        if not _is_fitted(model):
+            return theirs
+        pair.export_state(model, theirs, whole=True)
+        if not (columns := pair.transfer.rounded_splits(model)):
+            return theirs
+        if not self._round_splits:
+            names = vars(model).get("feature_names_in_", range(model.n_features_in_))
+            refuse(
+                f"It has a split on column {names[min(columns)]!r} that float32 cannot express, "
+                "and scikit-learn's trees cast X to float32. Pass round_splits=True, if rows that "
+                "match a threshold to seven digits may change sides. Or fit it again on float32 "
+                "values, after subtracting any large origin."
+            )
+        theirs = DeepCopy().of(theirs)  # its nodes may be those of `model`
+        for tree in np.ravel(getattr(theirs, "estimators_", [theirs])):
+            _keep_decimals_on_their_side(tree.tree_.threshold)
         return theirs
 
-    def check(self, definition: Any) -> None:
-        """Refuse a function or a class of fastml's, and a class that extends one."""
+    def reference(self, definition: Any) -> Any:
+        """Refuse fastml's functions and classes without a namesake, and classes that extend one."""
         for each in getattr(definition, "__mro__", [definition]):
             if str(getattr(each, "__module__", "")).partition(".")[0] != "fastml":
                 continue
-            if each is definition:
-                refuse(f"scikit-learn has no counterpart of fastml's {each.__name__}.")
-            refuse(
-                f"{definition.__name__} extends fastml's {each.__name__}, and may answer "
-                "otherwise than scikit-learn's class would."
-            )
+            if each is not definition:
+                refuse(
+                    f"{definition.__name__} extends fastml's {each.__name__}, and may answer "
+                    "otherwise than scikit-learn's class would."
+                )
+            if each.__name__ not in NAMESAKES:
+                refuse(
+                    f"scikit-learn has no counterpart of fastml's {each.__name__}. If only a "
+                    "search uses it, convert the search's best_estimator_."
+                )
+            return NAMESAKES[each.__name__]
+        return definition
 
 
 class Import(Conversion):
@@ -109,11 +132,13 @@ class Import(Conversion):
         ours = pair.ours(**pair.our_parameters(model))
         if _is_fitted(model):
             pair.import_state(model, ours, whole=True)
+            _check_as_if_loaded(ours)
         return ours
 
-    def check(self, definition: Any) -> None:
+    def reference(self, definition: Any) -> Any:
         """Note a class of fastml's."""
         self.found |= isinstance(definition, type) and issubclass(definition, Storable)
+        return definition
 
     def is_closed(self, part: Any) -> bool:
         """Leave alone the models that an estimator has made for itself, whose insides it knows."""
@@ -124,6 +149,30 @@ class Import(Conversion):
             return False
         given = any(hasattr(value, "fit") for value in part.get_params().values())
         return not given or isinstance(part, BaseGradientBoosting)
+
+
+def _keep_decimals_on_their_side(thresholds: Array) -> None:
+    """Move each threshold that is a short decimal, so that a cast leaves that value on its side.
+
+    In rounded data many rows lie on such a threshold, as 0.2 does on that between 0.1 and 0.3.
+    """
+    with np.errstate(over="ignore"):
+        cast = thresholds.astype(np.float32)
+        below = np.nextafter(cast, np.float32(-np.inf))
+    decimals = cast.astype(str).astype(np.float64)  # the shortest that have this cast
+    is_decimal = np.isclose(decimals, thresholds, rtol=1e-12, atol=0)
+    moved = is_decimal & ((decimals <= thresholds) != (cast <= thresholds))
+    thresholds[moved] = np.where(decimals <= thresholds, cast, below)[moved]
+
+
+def _check_as_if_loaded(ours: Any) -> None:
+    """Refuse a model that could be stored but never loaded. A check may add to the state."""
+    loaded = object.__new__(type(ours))
+    vars(loaded).update(ours._stored_state())
+    try:
+        loaded._check_state()
+    except ValueError as fault:
+        refuse(f"Its fitted state is not valid: {fault}")
 
 
 def _is_fitted(model: Any) -> bool:

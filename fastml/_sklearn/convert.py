@@ -17,7 +17,7 @@ def to_sklearn(model: Any, *, round_splits: bool = False) -> Any:
         Fitted or not. It may be a pipeline, a search or any other estimator that holds models.
     round_splits : bool, default=False
         Whether to accept a tree with a split that float32 cannot express. scikit-learn casts rows
-        to float32, so those within its rounding of such a threshold may take the other branch.
+        to float32, so those that match such a threshold to seven digits may take the other branch.
 
     Returns
     -------

@@ -6,7 +6,7 @@ and keeps one copy of an object that is held twice. Unlike `copy.deepcopy`, it h
 
 import io
 import pickle
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,9 @@ class DeepCopy(pickle.Pickler):
         """Return whether nothing inside `part` may be replaced."""
         return False
 
-    def check(self, definition: Any) -> None:
-        """Raise if the copy must not refer to this class, function or module."""
+    def reference(self, definition: Any) -> Any:
+        """Return what the copy refers to in place of this class, function or module."""
+        return definition
 
     def of(self, root: Any) -> Any:
         """Return the copy."""
@@ -43,10 +44,10 @@ class DeepCopy(pickle.Pickler):
         if type(part) in (str, int, float):
             return None
         if id(part) not in self._copies:
-            if isinstance(part, type | FunctionType | ModuleType):
-                if part is not _restore and part is not _same:
-                    self.check(part)
-                copy: Any = part
+            if part is _restore or part is _same or isinstance(part, GeneratorType):
+                copy: Any = part  # a generator, such as `cv=folds.split(X)`, cannot be copied
+            elif isinstance(part, type | FunctionType | ModuleType):
+                copy = self.reference(part)
             elif type(part) in (np.ndarray, np.memmap) and not part.dtype.hasobject:
                 copy = np.array(part)
             elif self.is_closed(part):

@@ -14,9 +14,9 @@ from sklearn import decomposition, ensemble, linear_model, manifold, neighbors, 
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.feature_selection import RFE
+from sklearn.feature_selection import RFE, RFECV, SelectPercentile
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -28,10 +28,11 @@ from fastml.decomposition import PCA
 from fastml.ensemble import RandomForestRegressor
 from fastml.exceptions import UnsupportedOptionError
 from fastml.feature_extraction.text import CountVectorizer
-from fastml.feature_selection import SelectKBest, information_gain
+from fastml.feature_selection import SelectKBest, f_classif, information_gain
 from fastml.linear_model import Lasso, LogisticRegression, Ridge
 from fastml.mixture import GaussianMixture
-from fastml.naive_bayes import GaussianNB, MultinomialNB
+from fastml.model_selection import StratifiedGroupKFold
+from fastml.naive_bayes import BernoulliNB, GaussianNB, MultinomialNB
 from fastml.neighbors import NearestNeighbors
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from fastml.svm import SVC
@@ -84,6 +85,33 @@ def test_lambdas_and_frozen_models_pass():
     theirs = to_sklearn(ours)
     assert type(theirs[1].estimator) is decomposition.PCA
     assert_allclose(theirs.predict(X), ours.predict(X))
+
+
+def test_fastmls_splitter_and_scores_give_way_to_scikit_learns():
+    groups = np.arange(60) // 3
+    steps = SelectPercentile(f_classif, percentile=75), LogisticRegression()
+    grid = {"logisticregression__random_state": [0]}
+    folds = StratifiedGroupKFold(2)
+    for ours in GridSearchCV(make_pipeline(*steps), grid, cv=folds), RFECV(steps[1], cv=folds):
+        theirs = to_sklearn(ours.fit(X, y, groups=groups))
+        assert b"fastml" not in pickle.dumps(theirs)
+        assert_allclose(theirs.predict_proba(X), ours.predict_proba(X))
+        assert_array_equal(
+            next(theirs.cv.split(X, y, groups))[1], next(folds.split(X, y, groups))[1]
+        )
+
+
+def test_folds_that_were_given_as_a_generator_pass():
+    theirs = linear_model.LassoCV(alphas=3, cv=KFold(2).split(X)).fit(X, REAL)
+    assert_allclose(to_sklearn(from_sklearn(theirs)).predict(X), theirs.predict(X))
+
+
+def test_a_constant_column_favours_no_class():
+    rows, new = np.c_[X, np.ones(60)], np.c_[X, 1e9 * X[:, 0]]
+    ours = GaussianNB().fit(rows, y)
+    theirs = to_sklearn(ours)
+    assert_allclose(theirs.predict_proba(new), ours.predict_proba(new))
+    assert_array_equal(from_sklearn(theirs).var_, ours.var_)
 
 
 def test_no_array_is_shared():
@@ -203,6 +231,19 @@ def test_a_split_that_float32_cannot_express_is_refused(model):
     assert_array_equal(to_sklearn(ours, round_splits=True).predict(far), ours.predict(far))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_rounded_splits_keep_rows_of_short_decimals_on_their_side(dtype):
+    rows = (np.arange(-99, 100)[:, None] / 10).astype(dtype)
+    values = rows[::2, 0].astype(np.float64)
+    ours = DecisionTreeRegressor().fit(rows[::2], values)
+    thresholds, splits = ours.tree_.threshold, ours.tree_.feature >= 0
+    above = np.searchsorted(values, thresholds[splits])
+    thresholds[splits] = (values[above - 1] + values[above]) / 2  # as release 0.1.0 placed them
+    before = thresholds.copy()
+    assert_array_equal(to_sklearn(ours, round_splits=True).apply(rows), ours.apply(rows))
+    assert_array_equal(thresholds, before)
+
+
 @pytest.mark.parametrize(
     ("model", "lost"),
     [
@@ -240,6 +281,9 @@ REFUSED = {
     "sparse rows by the metric": lambda: NearestNeighbors(p=np.inf).fit(sparse.eye_array(60)),
     "one class": lambda: fitted(MLPClassifier(2, max_iter=1), X, 0 * y),
     "NaN": lambda: MultinomialNB(alpha=0).fit(np.eye(2), [0, 1]),
+    "probabilities are zero": lambda: BernoulliNB(alpha=0).fit(np.ones((2, 1)), [0, 1]),
+    "variances are zero": lambda: GaussianNB(var_smoothing=0).partial_fit(X, y, range(4)),
+    "next to no variance": lambda: PCA(whiten=True).fit(np.c_[X, np.ones(60)]),
     "prior but no rows": lambda: GaussianNB(priors=[0.25] * 4).partial_fit(X, y, range(4)),
     "no stemmer": lambda: CountVectorizer(stemmer="english"),
     "own rules": CountVectorizer,
@@ -259,6 +303,8 @@ def test_from_sklearn_refuses():
         "no counterpart of StandardScaler": StandardScaler(),
         "Frobenius": fitted(decomposition.NMF(2, solver="mu", beta_loss=1, max_iter=2), X),
         "probability=True": svm.SVC(probability=True).fit(X, y),
+        "next to no variance": decomposition.PCA(whiten=True).fit(np.c_[X, np.ones(60)]),
+        "does not go with 3 classes": svm.LinearSVC().fit(X, y, sample_weight=y != 1),
         "no counterpart of Theirs": type("Theirs", (linear_model.Ridge,), {})(),
     }
     for reason, model in refused.items():
