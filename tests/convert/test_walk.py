@@ -135,8 +135,9 @@ def test_it_opens_without_fastml():
 
 
 def test_the_models_that_an_estimator_made_for_itself_stay():
-    steps = manifold.Isomap(), decomposition.PCA(), ensemble.GradientBoostingRegressor()
-    theirs = make_pipeline(*steps).set_params(gradientboostingregressor__n_estimators=2)
+    subclass = type("Boosted", (ensemble.GradientBoostingRegressor,), {})
+    boosted = subclass(n_estimators=2, init=linear_model.Ridge())
+    theirs = make_pipeline(manifold.Isomap(), decomposition.PCA(), boosted)
     ours = from_sklearn(theirs.fit(X, REAL))
     assert type(ours[1]) is PCA
     assert type(ours[2].estimators_[0, 0]) is tree.DecisionTreeRegressor
