@@ -18,7 +18,7 @@ from fastml._patch import report
 FILES = {
     "cluster": ["k_means", "dbscan", "hdbscan", "mean_shift", "spectral"],
     "decomposition": ["pca", "nmf"],
-    "ensemble": ["forest"],
+    "ensemble": ["forest", "gradient_boosting"],
     "linear_model": [
         "base",
         "coordinate_descent",

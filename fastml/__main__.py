@@ -5,10 +5,12 @@ With --compile, fill Numba's cache instead: for the named packages, such as "svm
 """
 
 import atexit
+import builtins
 import os
 import runpy
 import sys
 from contextlib import ExitStack
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
@@ -78,7 +80,10 @@ def _run_script(path: Path) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = str(path.resolve().parent)
     module = sys.modules["__main__"] = ModuleType("__main__")
-    module.__file__ = str(path)
+    loader = SourceFileLoader("__main__", str(path))
+    vars(module).update(
+        __file__=str(path), __cached__=None, __loader__=loader, __builtins__=builtins
+    )
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
 
 

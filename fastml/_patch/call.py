@@ -165,24 +165,38 @@ def serve(
     if sklearn.get_config()["array_api_dispatch"]:
         raise UnsupportedOptionError("array_api_dispatch is on.")
     if model is not None:
-        steps.refuse_other_steps(model, name)
+        steps.refuse_other_steps(model, name, method)
     if call.fits:
         steps.check_before_fit(model, name, method)
     if (vars(model) if call.fits else arguments).get("verbose") and not SERVED[name].verbose:
         raise UnsupportedOptionError("verbose asks for scikit-learn's own messages.")
     with warnings_held() as call.warnings:
-        try:
-            result = call.run() if rule is None else rule(call)
-        except (AttributeError, LookupError) as gap:
-            if model is None or (call.fits and not call.resumes):
-                raise
-            # It was never fitted, or was put together by hand with what scikit-learn needs.
-            raise NothingToGain(f"Its fitted state is not whole: {gap}") from None
+        result = _attempt(call, rule or Call.run)
     for held in call.warnings:
         warn(*held)
     if call.fits:
-        model.__dict__ = vars(call.fitted)
+        state = vars(model)
+        state.update(vars(call.fitted))
+        for gone in state.keys() - vars(call.fitted):
+            del state[gone]
     return model if method in ("fit", "partial_fit") else result
+
+
+def _attempt(call: Call, rule: Callable[[Call], Any]) -> Any:
+    """Run the rule. If it fails, scikit-learn finds the caller's generator as it was."""
+    seed = (vars(call.model) if call.fits else call.arguments).get("random_state")
+    before = seed.get_state(legacy=False) if isinstance(seed, np.random.RandomState) else None
+    try:
+        return rule(call)
+    except Exception as fault:
+        if before is not None:
+            seed.set_state(before)  # type: ignore[union-attr]
+        if not isinstance(fault, AttributeError | LookupError):
+            raise
+        if call.model is None or (call.fits and not call.resumes):
+            raise TypeError(repr(fault)) from None  # such as a scorer that does not suit the model
+        # It was never fitted, or was put together by hand with what scikit-learn needs.
+        raise NothingToGain(f"Its fitted state is not whole: {fault}") from None
 
 
 def shallow_copy(model: Any) -> Any:

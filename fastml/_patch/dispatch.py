@@ -3,7 +3,7 @@
 import inspect
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -75,6 +75,12 @@ class Dispatcher:
         label, start = name if model is None else f"{name}.{self.name}", perf_counter()
         if SERVED[name].fits_folds:
             return self._fit_folds(name, label, (model, *arguments)[model is None :], options)
+        if self.name == "fit" and isinstance(folds := vars(model).get("cv"), Iterator):
+            model.cv = list(folds)  # both libraries may have to read them
+            try:
+                return self._serve(name, model, arguments, options)
+            finally:
+                model.cv = folds
         try:
             named = self._named(arguments, options, is_method=model is not None)
             result = _server()(name, self.name, self.original, model, named, _rule(name))

@@ -41,6 +41,7 @@ class Redirect:
         """Send the calls to `body`. `inspect` goes on showing the signature and the source."""
         function = self.function
         function.__wrapped__ = self.original
+        function.__signature__ = inspect.signature(self.original)  # `getfullargspec` never unwraps
         function.__kwdefaults__ = {**(self.original.__kwdefaults__ or {}), "_body": body}
         function.__code__ = (_WithCell.forward if function.__closure__ else _forward).__code__
 
@@ -48,7 +49,8 @@ class Redirect:
         """Leave the function as it was found."""
         self.function.__code__ = self.original.__code__
         self.function.__kwdefaults__ = self.original.__kwdefaults__
-        vars(self.function).pop("__wrapped__", None)
+        for name in "__wrapped__", "__signature__":
+            vars(self.function).pop(name, None)
 
 
 def innermost(owner: Any, name: str) -> Any:

@@ -10,6 +10,7 @@ from fastml._patch.dispatch import Dispatcher, active, log
 from fastml._patch.listed import SERVED
 from fastml._patch.redirect import Redirect, innermost
 from fastml._runtime.locks import ProcessLock
+from fastml._sklearn.originals import original_class
 
 chosen: set[str] = set()  # by `patch_sklearn` in this process
 _borrowed: Counter[str] = Counter()  # the running tasks and connected clients that want each name
@@ -82,7 +83,7 @@ def _serve_package(package: ModuleType) -> None:
     for name, served in SERVED.items():
         if name not in _wanted or package.__name__ != f"sklearn.{served.package}":
             continue
-        owner: Any = getattr(package, name, None) if served.methods else package
+        owner: Any = original_class(package, name) if served.methods else package
         for attribute in served.methods.split() or [name]:
             if owner is None or (dispatcher := dispatcher_of(owner, attribute)) is None:
                 log.warning("%s of %s is not patched: it is gone, or replaced.", attribute, name)

@@ -22,14 +22,15 @@ NO_STEPS = {
     "score",
     "set_params",
 }
-ATTRIBUTE_HOOKS = {"__getattr__", "__getattribute__", "__setattr__"}
+# The patch fits a copy of the model, and reads and writes its attributes directly.
+HOOKS = {"__del__", "__getattr__", "__getattribute__", "__setattr__"}
 
 
-def refuse_other_steps(model: Any, name: str) -> None:
+def refuse_other_steps(model: Any, name: str, method: str) -> None:
     """Refuse a model that would not run the steps of scikit-learn's class `name`, as they are."""
     kind = type(model)
     listed = _base_named(kind, name)
-    steps = _steps(listed)
+    steps = _steps(listed) | {"fit"} if method.startswith("fit_") else _steps(listed)
     replaced = steps.intersection(vars(model))
     if kind is not listed:
         for base in kind.__mro__:
@@ -60,6 +61,11 @@ def knows_its_draws(forest: Any) -> bool:
     return not forest.bootstrap or forest._n_samples_bootstrap is not None
 
 
+def shows_its_classes(network: Any) -> bool:
+    """Return whether a network's public classes are still those that it predicts."""
+    return np.array_equal(network.classes_, network._label_binarizer.classes_)
+
+
 def shows_its_coefficients(machine: Any) -> bool:
     """Return whether a machine's public coefficients are still those that LIBSVM predicts with."""
     sign = -1 if len(vars(machine).get("classes_", ())) == 2 else 1
@@ -88,14 +94,19 @@ def _steps(listed: type) -> frozenset[str]:
         if hasattr(value, "__get__") and not isinstance(value, property)
     }
     named = {name for name in methods if not name.endswith(("__", "_request"))}
-    return frozenset(named - NO_STEPS | ATTRIBUTE_HOOKS)
+    return frozenset(named - NO_STEPS | HOOKS)
 
 
 def _overridden(kind: type, base: type, steps: frozenset[str]) -> frozenset[str]:
-    """Return the steps that `kind` takes from `base`, which may come after the listed class."""
-    own = vars(base)
+    """Return the steps that `kind` takes from `base`, which may come after the listed class.
+
+    A property with a setter counts as one, since it may stand for a parameter or a fitted value.
+    """
     return frozenset(
-        name for name in steps.intersection(own) if inspect.getattr_static(kind, name) is own[name]
+        name
+        for name, value in vars(base).items()
+        if name in steps or (isinstance(value, property) and value.fset)
+        if inspect.getattr_static(kind, name) is value
     )
 
 

@@ -35,6 +35,7 @@ def test_a_script(tmp_path):
     (tmp_path / "tools/beside.py").write_text("STATUS = 7")
     ending = """
 import beside
+assert __builtins__.len("a") and __loader__.get_source("__main__")
 atexit.register(lambda: print(sys.argv[0], len(pickle.dumps(Mine())) > 0))
 sys.exit(beside.STATUS)
 """

@@ -26,13 +26,15 @@ def kmeans_plusplus(call: Call) -> Any:
     return call.run()
 
 
-def dbscan(call: Call) -> Any:
+def dbscan(call: Call) -> None:
     from fastml._patch.rules.neighbors import check_metric
 
     check_metric(call)
     weights = call.sample_weight
     refuse_if(weights is not None and not weights.all(), "A row of weight zero can link clusters.")
-    return call.run()
+    call.run()
+    if not len(call.fitted.core_sample_indices_):
+        call.fitted.components_ = np.empty((0, call.X.shape[1]))
 
 
 def mean_shift(call: Call) -> Any:

@@ -25,8 +25,10 @@ def float_type(X: Any) -> Any:
 
 
 def cast(call: Call, dtype: Any, *names: str) -> None:
-    """Give those of these fitted attributes that are NumPy's another type."""
+    """Give those of these fitted attributes that are NumPy's, or dicts of arrays, another type."""
     state = vars(call.fitted)
     for name in names:
         if isinstance(state.get(name), np.ndarray | np.generic):
             state[name] = state[name].astype(dtype, copy=False)
+        elif isinstance(state.get(name), dict):
+            state[name] = {key: part.astype(dtype, copy=False) for key, part in state[name].items()}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import check_random_state
 
+from fastml import _checks
 from fastml._patch.call import Call, refuse_if
 from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import cast, float_type, reject_if
@@ -49,6 +49,7 @@ def _check_pca_solver(solver: str, wanted: Any, X: Any) -> None:
     if sparse.issparse(X):
         reject_if(solver in ("full", "randomized"), f"{solver!r} takes no sparse X.")
         solver = "arpack" if solver == "auto" else solver
+    reject_if(solver == "arpack" and min(X.shape) == 1, "ARPACK needs two rows and two columns.")
     if solver in ("arpack", "randomized") and wanted is not None:
         most = min(X.shape) - (solver == "arpack")
         reject_if(not (isinstance(wanted, Integral) and 1 <= int(wanted) <= most), "n_components")
@@ -59,6 +60,7 @@ def nmf(call: Call) -> Any:
     refuse_if(model.solver != "cd", "Multiplicative updates can end at another minimum.")
     if not call.fits:
         reject_if(call.ours.components_.dtype != float_type(X), "X has another type than the fit.")
+        reject_if(not call.ours.components_.any(), "All components are zero.")
         return call.run()
     if X.size < MIN_NMF_VALUES:
         raise NothingToGain("The table is small.")
@@ -79,7 +81,7 @@ def nmf(call: Call) -> Any:
 def _nmf_start(X: Any, k: int, init: str, seed: Any) -> tuple[Any, Any]:
     """scikit-learn fills the zeros by the mean of X, although the factors have another unit."""
     *factors, mean = nndsvd_factors(X, k)
-    generator = check_random_state(seed)
+    generator = _checks.random_state(seed)
     for factor in factors:
         zeros = factor < NMF_ZERO
         if init == "nndsvdar":

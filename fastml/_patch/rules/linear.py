@@ -27,7 +27,12 @@ def least_squares(call: Call) -> Any:
     is_sparse = sparse.issparse(call.X)
     reject_if(is_sparse and call.model.positive, "positive=True takes no sparse X.")
     call.run()
-    if not (is_sparse or call.model.positive):
+    if call.model.positive and not call.model.fit_intercept:
+        cast(call, np.float64, "coef_")
+    if is_sparse or call.model.positive:
+        for name in "rank_", "singular_":
+            vars(call.fitted).pop(name, None)
+    else:
         singular = call.ours.singular_
         kept = np.count_nonzero(singular > call.model.tol * singular.max())
         refuse_if(kept != call.ours.rank_, "tol cuts off a singular value that fastml would keep.")
@@ -69,6 +74,7 @@ def lasso_cv(call: Call) -> Any:
     for_splitter = call.arguments.keys() - {"X", "y", "sample_weight", "check_input"}
     refuse_if(for_splitter, "It is given metadata for its splitter.")
     refuse_if(np.ndim(call.model.precompute), "It is given a Gram matrix.")
+    refuse_if(vars(call.model).get("eps", 0) > 1, "eps above one gives a rising path.")
     reject_wide_indices(call.X)
     call.run()
     cast(call, float_type(call.X), "dual_gap_")

@@ -1,7 +1,5 @@
 """The rules for ridge and logistic regression with a cross-validated penalty."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import sklearn
 from scipy import sparse
@@ -18,6 +16,8 @@ FOLD_WARNINGS = "is undefined on", "lack a class", "lacks a class"
 def ridge(call: Call) -> None:
     _check_search(call)
     reject_if(sparse.issparse(call.X) and call.model.gcv_mode == "svd", "'svd' takes no sparse X.")
+    is_single = np.shape(call.y)[1:] in ((), (1,))
+    refuse_if(call.model.alpha_per_target and is_single, "alpha_per_target has only one target.")
     _search(call)
 
 
@@ -43,7 +43,7 @@ def logistic(call: Call) -> None:
     cast(call, dtype, "coef_", "intercept_", "scores_", "coefs_paths_")
     if HAS_ALPHA:
         state["solver_"] = solver
-        cast(call, dtype, "l1_ratios_")
+        cast(call, dtype, "l1_ratios_", "alpha_", "alphas_")
 
 
 def _check_search(call: Call) -> None:
@@ -54,7 +54,6 @@ def _check_search(call: Call) -> None:
     reject_if(metadata - {"sample_weight"}, "Metadata needs routing.")
     is_function = callable(model.scoring) and not hasattr(model.scoring, "get_metadata_routing")
     refuse_if(is_function, "scoring is a function, which expects scikit-learn's model.")
-    refuse_if(isinstance(model.cv, Iterator), "cv can be read only once.")
 
 
 def _search(call: Call) -> None:

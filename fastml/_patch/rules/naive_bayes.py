@@ -16,7 +16,9 @@ def counting(call: Call) -> Any:
         reject_if(np.min(model.alpha) < MIN_ALPHA, "alpha is too small to smooth.")
         reject_if(call.name == "BernoulliNB" and np.ndim(model.alpha), "alpha is an array.")
     else:
-        refuse_if(np.isinf(call.ours.feature_log_prob_).any(), "A probability is zero.")
+        logs = call.ours.feature_log_prob_
+        refuse_if(np.isinf(logs).any(), "A probability is zero.")
+        refuse_if(call.name == "BernoulliNB" and not np.all(logs), "A probability is one.")
     return _run(call)
 
 
@@ -27,7 +29,7 @@ def gaussian(call: Call) -> Any:
         is_regular = ours.class_count_.all() and ours.var_.min() > 0
         refuse_if(not is_regular, "A class has no rows, or no variance.")
         result = call.run()
-        dtype = np.result_type(float_type(X), call.model.theta_)
+        dtype = np.result_type(X.dtype, call.model.theta_)
         return result if call.method == "predict" else result.astype(dtype, copy=False)
     ours.var_smoothing, epsilon = 0.0, None
     if call.resumes or call.sample_weight is not None:
@@ -46,10 +48,10 @@ def gaussian(call: Call) -> Any:
 
 
 def _run(call: Call) -> Any:
-    """scikit-learn keeps classes of text as NumPy's strings, also where y held objects."""
+    """scikit-learn keeps classes of text as NumPy's shortest strings, whatever y held."""
     result = call.run()
-    if call.fits and call.fitted.classes_.dtype == object:
-        cast(call, str, "classes_")
+    if call.fits and call.fitted.classes_.dtype.kind in "OU":
+        call.fitted.classes_ = np.array(call.fitted.classes_.tolist())
     return result
 
 

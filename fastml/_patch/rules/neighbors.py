@@ -55,8 +55,9 @@ def search(call: Call) -> Any:
 
 def add_trees() -> None:
     """Complete the models that the patch fitted, and drop their indexes."""
-    for model in list(_kept):
-        _add_tree(model)
+    for reference in _kept.keyrefs():  # a list, since other threads may still be fitting
+        if (model := reference()) is not None:
+            _add_tree(model)
     _kept.clear()
 
 
@@ -64,6 +65,7 @@ def _query(call: Call) -> Any:
     model, ours = call.model, call.ours
     queries = None if call.arguments.get("X") is None else call.X
     _check_name(ours.effective_metric_)
+    refuse_if(ours.effective_metric_params_.get("p", 1) < 1, "A p below one gives no metric.")
     _refuse_graphs(ours.effective_metric_, ours._fit_X, queries)
     if sparse.issparse(queries) and not sparse.issparse(ours._fit_X):
         _add_tree(model)
@@ -73,7 +75,28 @@ def _query(call: Call) -> Any:
         raise NothingToGain("Its own tree answers few queries as soon.")
     if ours.effective_metric_ != "precomputed":
         _lend_index(model, ours)
-    return call.run()
+    result = call.run()
+    is_single = _is_single_precision(ours.effective_metric_, ours._fit_X, queries)
+    return _with_float32_distances(call, result) if is_single else result
+
+
+def _is_single_precision(metric: str, rows: Any, queries: Any) -> bool:
+    """Return whether scikit-learn gives float32, as it does without a compiled search."""
+    tables = rows, rows if queries is None else queries
+    is_sparse_l2 = metric in ("euclidean", "l2") and all(map(sparse.issparse, tables))
+    is_pairwise = is_sparse_l2 or metric in ("cosine", "nan_euclidean", "precomputed")
+    return is_pairwise and all(table.dtype == np.float32 for table in tables)
+
+
+def _with_float32_distances(call: Call, result: Any) -> Any:
+    if call.arguments.get("mode") == "distance":
+        result.data = result.data.astype(np.float32)
+    elif isinstance(result, tuple) and call.method == "kneighbors":
+        return result[0].astype(np.float32), result[1]
+    elif isinstance(result, tuple):
+        for i, distances in enumerate(result[0]):
+            result[0][i] = distances.astype(np.float32)
+    return result
 
 
 def check_metric(call: Call) -> None:
@@ -84,10 +107,11 @@ def check_metric(call: Call) -> None:
     reject_if(algorithm != "auto" and metric not in VALID_METRICS[algorithm], "No such search.")
     reject_if("p" in options and model.p is not None, "p is given twice.")
     p = options.get("p", model.p)
+    reject_if(options and metric != "minkowski", "The metric takes no parameters.")
     if metric == "minkowski":
-        reject_if(p is not None and p < 1, "A p below one gives no metric.")
+        reject_if(p is None or p < 1, "A p below one gives no metric.")
         reject_if(algorithm == "kd_tree" and "w" in options, "A k-d tree takes no weights.")
-        metric = {1: "l1", 2: "l2", None: "l2"}.get(p, metric)
+        metric = {1: "l1", 2: "l2"}.get(p, metric)
     if sparse.issparse(X):
         reject_if(algorithm not in ("auto", "brute"), "A tree takes no sparse X.")
         reject_if(metric not in VALID_METRICS_SPARSE["brute"], "The metric takes no sparse X.")
@@ -115,7 +139,7 @@ def _fit(call: Call) -> None:
 
 def _add_tree(model: Any) -> None:
     kept = _kept.get(model)
-    if kept is None or not kept.lacks_tree:
+    if kept is None or not kept.lacks_tree or vars(model).get("_fit_X") is not kept.rows:
         return
     pair = counterpart("NearestNeighbors")
     pair.import_state(model, ours := pair.ours())
