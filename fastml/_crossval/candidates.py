@@ -87,8 +87,10 @@ def _can_fit_by_steps(model: Any, setting: dict[str, Any], params: Any) -> bool:
     """Return whether `model` is a pipeline that does no more than fit its steps in turn."""
     if type(model) is not Pipeline or not model.steps or has_callbacks(model):
         return False
-    if model.memory is not None or model.verbose or model.transform_input is not None:
+    if model.memory is not None or model.verbose:
         return False
+    if model.transform_input not in (None, ("X_val",)) or any("X_val" in key for key in params):
+        return False  # from scikit-learn 1.10 on, a pipeline transforms X_val by default
     if params and sklearn.get_config()["enable_metadata_routing"]:
         return False
     names, (*earlier, last) = zip(*model.steps, strict=True)
@@ -117,14 +119,13 @@ def addressed_to(step: str | None, named: dict[str, Any]) -> dict[str, Any]:
     return {rest: value for (first, _, rest), value in split if first == step}
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any) -> Any:
     """Return a key that is equal for equal settings. An object equals only itself."""
     if isinstance(value, dict):
         return frozenset((name, _fingerprint(each)) for name, each in value.items())
     if isinstance(value, list | tuple):
         return type(value), *map(_fingerprint, value)
-    identity: Any = value if isinstance(value, str | Number) else id(value)
-    return type(value), identity
+    return type(value), value if isinstance(value, str | Number) else id(value)
 
 
 def _number(value: Any) -> float:

@@ -152,12 +152,22 @@ def _is_thread_safe(part: Any) -> bool:
 def _on_pool(
     calls: list["partial[Result]"], finish: Callable[[Result], Result], at_once: int | None
 ) -> list[Result]:
+    """Run the calls on threads. The error is that of the first to fail, as if they took turns."""
     config = sklearn.get_config()  # of which each thread has its own
+    seeded, errors = with_own_generators(calls), dict[int, Exception]()
 
-    def run(call: Callable[[], Result]) -> Result:
-        with sklearn.config_context(**config):
-            return finish(call())
+    def run(number: int) -> Any:
+        if any(failed < number for failed in list(errors)):
+            return None
+        try:
+            with sklearn.config_context(**config):
+                return finish(seeded[number]())
+        except Exception as error:
+            errors[number] = error
 
     # scikit-learn changes the filters for a moment, and two threads can restore each other's.
     with warnings.catch_warnings():
-        return run_long_tasks(run, with_own_generators(calls), at_once=at_once)
+        results = run_long_tasks(run, range(len(calls)), at_once=at_once)
+    if errors:
+        raise errors.pop(min(errors))
+    return results

@@ -13,10 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, groupby
-from numbers import Number
 from typing import Any, NamedTuple
 
-import numpy as np
 from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.utils import get_tags
@@ -31,15 +29,15 @@ from fastml._crossval.candidates import (
     may_change_input,
     shared_parameters,
 )
+from fastml._crossval.error_scores import failed_score, must_raise, score_model
 from fastml._crossval.nested import keeping_subjects_apart
 from fastml._crossval.parallel import FitRunner, own_estimator
 from fastml._crossval.splits import Fold, n_rows_of
 from fastml._data.memo import Memo
 from fastml._runtime.pool import checkpoint
 from fastml._runtime.progress import Advance, no_progress
-from fastml._sklearn.scorers import only_predicts, scores_several
+from fastml._sklearn.scorers import only_predicts
 from fastml._typing import Array, Matrix
-from fastml.exceptions import warn
 
 Guard = Callable[[Any], Any]  # returns a table, or a copy of it
 
@@ -55,6 +53,7 @@ class TrialSetup(NamedTuple):
     error_score: Any  # "raise", or the score of a fit or a scorer that fails
     sides: tuple[str, ...] = ("test",)  # which rows are scored: "test" and perhaps "train"
     keeps_models: bool = False
+    score: Callable[..., Any] = score_model  # under the patch scikit-learn's, for its warnings
 
 
 class Trial(NamedTuple):
@@ -223,7 +222,7 @@ class _FoldRun:
         try:
             after = self._transformed(stage, *candidates[0].steps[len(stage.steps)][:2])
         except Exception:
-            if self._must_raise():
+            if must_raise(self.setup.error_score):
                 raise
             return {each.number: self._failure(each, start) for each in candidates}
         each_time = (time.perf_counter() - start) / len(candidates)
@@ -261,7 +260,7 @@ class _FoldRun:
             with sharing(work.get("fit")):
                 _fit(last, name, X, y, self.groups, self._fit_params(name))
         except Exception:
-            if self._must_raise():
+            if must_raise(self.setup.error_score):
                 raise
             return self._failure(candidate, start)
         fitted, model = time.perf_counter(), last
@@ -279,25 +278,18 @@ class _FoldRun:
     def _score(
         self, model: Any, stage: _Stage, guard: Guard, work: dict[str, SharedWork], side: str
     ) -> Any:
-        scorer = self.setup.scorer
+        setup = self.setup
         try:
-            X, y = guard(stage.query(side)), guard(self.y[side])
-            params = _on_rows(self.setup.score_params, self.rows[side], self.n_rows)
-            with sharing(work.get(side)):
-                score = scorer(model, *([X] if y is None else [X, y]), **params)
+            X = guard(stage.query(side))
         except Exception:
-            if self._must_raise():
+            if must_raise(setup.error_score):
                 raise
-            return self._failed_score(traceback.format_exc())
-        if not isinstance(score, dict):
-            return _checked_score(score, scorer)
-        return {
-            # scikit-learn's scorer of several metrics gives the traceback of one that failed.
-            name: self._failed_score(one)
-            if isinstance(one, str) and scores_several(scorer)
-            else _checked_score(one, name)
-            for name, one in score.items()
-        }
+            return failed_score(setup.error_score, traceback.format_exc())
+        params = _on_rows(setup.score_params, self.rows[side], self.n_rows)
+        with sharing(work.get(side)):
+            return setup.score(
+                model, X, guard(self.y[side]), setup.scorer, params, setup.error_score
+            )
 
     def _guard(self, may_write: bool) -> Guard:
         """Return a function that copies a table if one candidate could spoil it for the next."""
@@ -307,30 +299,12 @@ class _FoldRun:
         """Return a step's metadata. It is cut anew for each fit, which may write to it."""
         return _on_rows(addressed_to(step, self.setup.fit_params), self.rows["train"], self.n_rows)
 
-    def _must_raise(self) -> bool:
-        checkpoint()  # a fit that was cancelled has not failed
-        return isinstance(self.setup.error_score, str)
-
     def _failure(self, candidate: Candidate, start: float) -> Trial:
         scores = dict.fromkeys(self.setup.sides, self.setup.error_score)
         kept = clone(candidate.model) if self.setup.keeps_models else None
         seconds = time.perf_counter() - start
         return self._done(Trial(scores, seconds, 0.0, traceback.format_exc(), kept))
 
-    def _failed_score(self, details: str) -> Any:
-        checkpoint()  # the scorer of several metrics catches a cancellation too
-        score = self.setup.error_score
-        warn(f"Scoring failed, so this candidate's score on this fold is {score}.\n{details}")
-        return score
-
     def _done(self, trial: Trial) -> Trial:
         self.advance()
         return trial
-
-
-def _checked_score(score: Any, scorer: Any) -> Any:
-    if hasattr(score, "item") and np.size(score) == 1:
-        score = score.item()
-    if not isinstance(score, Number):
-        raise ValueError(f"scoring must return a number, but {scorer} returned {score!r}.")
-    return score

@@ -4,6 +4,8 @@ from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from sklearn.model_selection import _validation
+
 from fastml._sklearn.scorers import has_callbacks, named_scorers
 from fastml.exceptions import UnsupportedOptionError
 
@@ -66,6 +68,11 @@ def prediction_call(task: Any) -> "partial[Any]":
     if function.__name__ != "_fit_and_predict" or options:
         raise UnsupportedOptionError("Its tasks are not plain fits and predictions.")
     return partial(function.__wrapped__, *data)
+
+
+def score_as_in_task(*arguments: Any) -> Any:
+    """Score a model with scikit-learn's own warnings and errors."""
+    return _validation._score(*arguments)
 
 
 def task_result(trial: Any, task: FitTask, n_test_rows: int) -> dict[str, Any]:

@@ -256,9 +256,18 @@ def test_a_fault_is_named_and_changes_nothing(grid, options, error, message):
 
 
 def test_callbacks_are_refused():
-    from sklearn.callback import ScoringMonitor
+    from sklearn.callback import FitCallback
 
-    search = GridSearchCV(Ridge(), {}).set_callbacks(ScoringMonitor(scoring="r2"))
+    class Idle(FitCallback):
+        def setup(self, estimator, context):
+            pass
+
+        def on_fit_task_begin(self, estimator, context):
+            pass
+
+        teardown, on_fit_task_end = setup, on_fit_task_begin
+
+    search = GridSearchCV(Ridge(), {}).set_callbacks(Idle())
     with pytest.raises(UnsupportedOptionError, match="Callbacks"):
         search.fit(X, y)
 
@@ -301,6 +310,24 @@ def test_an_interrupt_ends_the_fits_on_the_other_threads():
 
     with fastml.config_context(n_threads=2), pytest.raises(KeyboardInterrupt):
         parallel.FitRunner(True, None)([partial(interrupted), partial(long_fit)])
+    assert SEEN == []
+
+
+def test_the_error_is_that_of_the_first_fold_that_fails():
+    has_failed = threading.Event()
+
+    def first():
+        has_failed.wait(10)
+        time.sleep(0.02)
+        checkpoint()
+        raise KeyError
+
+    def second():
+        has_failed.set()
+        raise IndexError
+
+    with fastml.config_context(n_threads=2), pytest.raises(KeyError):
+        parallel.FitRunner(True, None)([partial(first), partial(second), partial(SEEN.append, 3)])
     assert SEEN == []
 
 

@@ -123,6 +123,16 @@ def test_failures_are_scikit_learns():
         search.set_params(error_score="raise").fit(X, y)
 
 
+def test_a_scorer_that_fails_gets_scikit_learns_warning():
+    def first_lines():
+        with pytest.warns(UserWarning, match="Scoring failed") as caught:
+            cross_val_score(MODEL, X, y, scoring=lambda *_: 1 / 0, cv=2)
+        return [str(each.message).partition("\n")[0] for each in caught]
+
+    wanted, found = both("cross_validate", first_lines)
+    assert found == wanted
+
+
 def test_no_worker_process_starts():
     with ran():
         processes = cross_val_score(MODEL, X, y, scoring=lambda *_: os.getpid(), n_jobs=2)

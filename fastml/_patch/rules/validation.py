@@ -24,6 +24,7 @@ from fastml._sklearn.fit_tasks import (
     FitTask,
     prediction_call,
     read_task,
+    score_as_in_task,
     task_result,
     with_parallel,
 )
@@ -88,6 +89,7 @@ class _EngineParallel:
             first.error_score,
             ("test", "train") if first.scores_training_rows else ("test",),
             first.keeps_model,
+            score_as_in_task,
         )
         models = [candidate.model for candidate in candidates]
         runner = self._runner(models, first.scorer, first.X, len(places))
