@@ -6,7 +6,7 @@ from sklearn import ensemble
 
 from benchmarks.case import Case
 from benchmarks.data import curved_response
-from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
+from fastml.ensemble import ExtraTreesClassifier, RandomForestClassifier, RandomForestRegressor
 from fastml.reference.forest import forest_predictions
 
 N_TREES = 16
@@ -72,7 +72,9 @@ def ways(ours, theirs, criterion, max_features, n_trees=N_TREES):
 
 CLASSIFIERS = RandomForestClassifier, ensemble.RandomForestClassifier, "gini", "sqrt"
 REGRESSORS = RandomForestRegressor, ensemble.RandomForestRegressor, "squared_error", 1.0
+EXTRA_TREES = ExtraTreesClassifier, ensemble.ExtraTreesClassifier, "gini", "sqrt"
 CASES = [
+    Case("forest-extra-trees", two_classes, 400, 100_000, *ways(*EXTRA_TREES)),
     Case("forest-28-columns", two_classes, 400, 100_000, *ways(*CLASSIFIERS)),
     Case("forest-784-columns", pictures, 60, 15_000, *ways(*CLASSIFIERS, n_trees=50)),
     Case("forest-sparse", texts, 60, 10_000, *ways(*CLASSIFIERS)),

@@ -44,7 +44,7 @@ class BoostingModel(BoostingOverrides, TreeModel):
     __metadata_request__fit: ClassVar = {"groups": True}  # as scikit-learn's group splitters do
     _losses: ClassVar[tuple[str, ...]]
     _init_method: ClassVar[str]
-    _warns_of_one_column = True
+    _warns_of_one_column, _tree_class = True, DecisionTreeRegressor
     estimators_: Array
     train_score_: Array
     # What predictions need of the fit: its `loss`, `alpha` and `learning_rate`, and the `prior`.
@@ -106,7 +106,7 @@ class BoostingModel(BoostingOverrides, TreeModel):
             n_estimators=n_rounds,
             subsample=self.subsample,
             n_categories=self._category_counts(),
-            initial_scores=self._scores_of(X).T,
+            initial_scores=self._scores_of(X).T if warm or self._init is not None else None,
             held_out=held,
             n_iter_no_change=self.n_iter_no_change,
             tol=self.tol,
@@ -195,12 +195,12 @@ class BoostingModel(BoostingOverrides, TreeModel):
     def _start(self, X: Matrix, y: Array, weights: Array | None, held: Array | None) -> None:
         """Fit the initial model, and forget all rounds."""
         rows, loss = slice(None) if held is None else ~held, self._loss_function()
-        y, weights = y[rows], None if weights is None else weights[rows]
-        self._settings["prior"], self._init = loss.prior(y, weights), self.init
+        training = weights if held is None else ~held * (1.0 if weights is None else weights)
+        self._settings["prior"], self._init = loss.prior(y, training), self.init
         if hasattr(self.init, "fit"):
-            options = {} if weights is None else {"sample_weight": weights}
+            options = {} if weights is None else {"sample_weight": weights[rows]}
             self._init = clone(self.init, safe=False)
-            self._init.fit(X if held is None else X[rows], y, **options)
+            self._init.fit(X if held is None else X[rows], y[rows], **options)
         self.n_trees_per_iteration_ = loss.n_scores
         self.estimators_, self.train_score_ = np.empty((0, loss.n_scores), object), np.empty(0)
         for stale in OUT_OF_BAG:

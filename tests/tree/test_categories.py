@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 from scipy import sparse
 
 from fastml import ensemble
+from fastml.plot import cart_tree
 from fastml.reference.tree import prefix_losses
 from fastml.solvers.boosting import boosted_scores, fit_boosting
 from fastml.solvers.tree import apply_tree, cart, decision_paths, fit_tree, grow, prune_tree
@@ -179,10 +181,6 @@ def test_the_solver_checks_its_codes(code):
 
 
 def test_a_tree_is_drawn_with_its_categories():
-    from matplotlib.figure import Figure
-
-    from fastml.plot._tree import cart_tree
-
     frame, y = patients()
     frame.loc[:9, "ward"], y[:10] = None, 1
     tree = DecisionTreeRegressor(categorical_features=["ward"]).fit(frame, y)

@@ -14,6 +14,7 @@ from fastml._layouts.tree import PACKED_NODE
 
 cdef extern from * nogil:
     bint unordered "__builtin_isunordered"(double, double)
+    bint unlikely(bint)
     bint greater "__builtin_isgreater"(double, double)
 
 cdef enum:
@@ -42,46 +43,44 @@ def find_leaves(
     uint32_t[:, ::1] leaves,
 ):
     cdef Nodes batch = as_nodes(nodes, left_categories)
-    memory = np.empty(batch.count + 2, PACKED_NODE)
+    memory = np.empty(batch.count + 1, PACKED_NODE)
     cdef PackedNode* packed = <PackedNode*>address(memory)
-    cdef uint32_t[::1] origins = np.empty(batch.count + 2, np.uint32)
-    cdef int64_t[::1] depths = np.empty(leaves.shape[0], np.int64)
+    cdef uint32_t[::1] origins = np.empty(batch.count + 1, np.uint32)
+    cdef uint32_t[::1] places = np.full(batch.count + 1, batch.count, np.uint32)
     cdef uint32_t[ROW_BLOCK] reached, rows
     cdef const value_t* values = &X[0] + first_row * row_step
-    cdef int64_t tree, first, count, i, done, n_steps
+    cdef int64_t tree, first, count, i
     with nogil:
         for tree in range(leaves.shape[0]):
-            depths[tree] = pack(batch, bounds[tree], bounds[tree + 1], width, packed, &origins[0])
-            if depths[tree] < 0:
+            if not pack(
+                batch, bounds[tree], bounds[tree + 1], width, packed, &origins[0], &places[0]
+            ):
                 with gil:
                     return False
         for first from 0 <= first < leaves.shape[1] by ROW_BLOCK:
             for tree in range(leaves.shape[0]):
-                count, done = min(<int64_t>ROW_BLOCK, leaves.shape[1] - first), 0
+                count = min(<int64_t>ROW_BLOCK, leaves.shape[1] - first)
                 for i in range(count):
                     reached[i], rows[i] = bounds[tree], first + i
                 while count:
-                    n_steps = min(<int64_t>STEPS, depths[tree] - done)
-                    done += n_steps
-                    for i in range(n_steps):
-                        step(
-                            &batch,
-                            packed,
-                            &origins[0],
-                            values,
-                            row_step,
-                            column_step,
-                            reached,
-                            rows,
-                            count,
-                        )
+                    descend(
+                        &batch,
+                        packed,
+                        &origins[0],
+                        values,
+                        row_step,
+                        column_step,
+                        reached,
+                        rows,
+                        count,
+                    )
                     count = drop_arrived(
                         packed, &origins[0], reached, rows, count, &leaves[tree, 0]
                     )
     return True
 
 
-cdef not_inlined step(
+cdef not_inlined descend(
     const Nodes* batch,
     const PackedNode* packed,
     const uint32_t* origins,
@@ -94,46 +93,55 @@ cdef not_inlined step(
 ) noexcept nogil:
     cdef const PackedNode* node
     cdef double value
-    cdef int64_t i, index
-    cdef bint right
+    cdef const value_t* starts[ROW_BLOCK]
+    cdef int64_t i, index, right
     for i in range(count):
-        node = packed + reached[i]
-        value = X[rows[i] * row_step + node.feature * column_step]
-        right = greater(value, node.threshold.value)
-        if unordered(value, node.threshold.value):
-            index = origins[reached[i]]
-            right = node_at(batch, index).left_child != LEAF and goes_right(batch, index, value)
-        reached[i] = node.child + right
+        starts[i] = X + rows[i] * row_step
+    for _ in range(STEPS):
+        for i in range(count):
+            node = packed + reached[i]
+            value = starts[i][node.feature * column_step]
+            right = greater(value, node.threshold.value)
+            if unlikely(unordered(value, node.threshold.value)):
+                index = origins[reached[i]]
+                right = node_at(batch, index).left_child != LEAF and goes_right(batch, index, value)
+            index = node.child + right
+            reached[i] = index
+            prefetch(packed + index)
 
 
-cdef int64_t pack(
-    Nodes batch, int64_t first, int64_t stop, int64_t width, PackedNode* packed, uint32_t* origins
+cdef bint pack(
+    Nodes batch,
+    int64_t first,
+    int64_t stop,
+    int64_t width,
+    PackedNode* packed,
+    uint32_t* origins,
+    uint32_t* places,
 ) noexcept nogil:
-    cdef int64_t end = first + 1, level_end = first + 1, depth = 0, place = first
-    cdef int64_t index, left, right, is_split
+    cdef int64_t end = first + 1, n_placed = 0, spare = batch.count
+    cdef int64_t index, place, left, right, is_split
     cdef const Node* node
     cdef Threshold infinite, own
     cdef bint valid
-    origins[first], infinite.value = first, INFINITY
-    while place < end:
-        if place == level_end:
-            level_end, depth = end, depth + 1
-        prefetch(node_at(&batch, origins[min(place + LOOKAHEAD, end - 1)]))
-        index = origins[place]
-        node = node_at(&batch, index)
+    places[first], infinite.value = first, INFINITY
+    for index in range(first, stop):
+        prefetch(node_at(&batch, index + LOOKAHEAD))
+        node, place = node_at(&batch, index), places[index]
         left, right = first + node.left_child, first + node.right_child
-        is_split = node.left_child != LEAF
+        is_split = (node.left_child != LEAF) & (place != spare)
         valid = (index < min(left, right)) & (max(left, right) < stop) & (end + 2 <= stop)
         if is_split > (valid & has_feature(node, width)):
-            return -1
+            return False
         own.value = node.threshold
         packed[place].threshold.word = own.word & -is_split | infinite.word & is_split - 1
         packed[place].feature = node.feature & -is_split
         packed[place].child = place + (end - place & -is_split)
-        origins[end], origins[end + 1] = left, right
-        end += 2 * is_split
-        place += 1
-    return depth
+        origins[place] = index
+        places[spare + (left - spare & -is_split)] = end
+        places[spare + (right - spare & -is_split)] = end + 1
+        end, n_placed = end + 2 * is_split, n_placed + (place != spare)
+    return n_placed == end - first
 
 
 cdef inline int64_t drop_arrived(

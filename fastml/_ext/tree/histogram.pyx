@@ -214,6 +214,9 @@ cdef not_inlined sum_rows(
     cdef int64_t n = node.stop - node.start, i, k, row
     cdef double weight, error
     for i in range(n):
+        row = rows[min(i + 2 * LOOKAHEAD, n - 1)]
+        prefetch(panel.indptr + row)
+        prefetch(y + row)
         row = rows[i]
         prefetch(panel.bins + panel.indptr[rows[min(i + LOOKAHEAD, n - 1)]])
         weight = weights[row] if weights else 1.0

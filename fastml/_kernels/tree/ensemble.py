@@ -6,8 +6,6 @@ is its own child. The rows of a block take each step together, so no step waits 
 Trees of up to 255 nodes take another way: each split is tested on all rows, as a loop of vectors.
 """
 
-from typing import Any
-
 import numpy as np
 
 from fastml._kernels.jit import inline, kernel
@@ -38,11 +36,10 @@ def find_leaves(
     Tree t has the nodes from `bounds[t]` to `bounds[t + 1]`, and its leaves are written as indices
     into all of `nodes`. Returns whether the trees are valid.
     """
-    packed, origins = np.empty(len(nodes) + 2, PACKED_NODE), np.empty(len(nodes) + 2, np.uint32)
-    depths = np.empty(len(leaves), np.int64)
+    packed, origins = np.empty(len(nodes) + 1, PACKED_NODE), np.empty(len(nodes) + 1, np.uint32)
+    places = np.full(len(nodes) + 1, len(nodes), np.uint32)
     for tree in range(len(leaves)):
-        depths[tree] = _pack(nodes, bounds[tree], bounds[tree + 1], width, packed, origins)
-        if depths[tree] < 0:
+        if not _pack(nodes, bounds[tree], bounds[tree + 1], width, packed, origins, places):
             return False
     reached, rows = np.empty(ROW_BLOCK, np.uint32), np.empty(ROW_BLOCK, np.uint32)
     for first in range(0, leaves.shape[1], ROW_BLOCK):
@@ -50,8 +47,8 @@ def find_leaves(
             count = min(ROW_BLOCK, leaves.shape[1] - first)
             for i in range(count):
                 reached[i], rows[i] = bounds[tree], first + i
-            for done in range(0, depths[tree] + (depths[tree] == 0), STEPS):
-                for _ in range(min(STEPS, depths[tree] - done)):
+            while count:
+                for _ in range(STEPS):
                     for i in range(count):
                         node = packed[item(reached, i)]
                         start = (first_row + np.int64(item(rows, i))) * row_step
@@ -62,37 +59,36 @@ def find_leaves(
                             is_split = nodes[index].left_child != LEAF
                             right = is_split and goes_right(nodes, index, left_categories, value)
                         reached[np.uint64(i)] = node.child + right
+                        prefetch(packed, node.child + right)
                 count = _drop_arrived(packed, origins, reached, rows, count, leaves[tree])
-                if count == 0:
-                    break
     return True
 
 
 @inline
-def _pack(nodes: Array, first: int, stop: int, width: int, packed: Array, origins: Array) -> Any:
-    """Pack one tree level by level, and return its depth, or -1 if it is damaged.
+def _pack(
+    nodes: Array, first: int, stop: int, width: int, packed: Array, origins: Array, places: Array
+) -> bool:
+    """Pack one tree in a single pass, and return whether it is valid.
 
-    `origins` gets the index of each packed node. It also serves as the queue of nodes to pack.
+    `places` gets each node's index in `packed`, and `origins` the reverse. Their spare last entries
+    take what a leaf writes for its children, and the nodes that an edit has cut off.
     """
-    origins[first], end, level_end, depth = first, first + 1, first + 1, 0
-    for place in range(first, stop):
-        if place == end:  # an edit may have cut off some nodes
-            break
-        if place == level_end:
-            level_end, depth = end, depth + 1
-        prefetch(nodes, item(origins, min(place + LOOKAHEAD, end - 1)))
-        index = np.int64(item(origins, place))
+    places[first], end, n_placed, spare = first, first + 1, 0, len(nodes)
+    for index in range(first, stop):
+        place = np.int64(item(places, index))
         node, own = nodes[np.uint64(index)], packed[np.uint64(place)]
         left, right = first + node.left_child, first + node.right_child
-        is_split = node.left_child != LEAF
+        is_split = (node.left_child != LEAF) & (place != spare)
         valid = is_valid_child(index, left, stop) & is_valid_child(index, right, stop)
         if is_split & ~(valid & has_feature(node, width) & (end + 2 <= stop)):
-            return -1
+            return False
         own.threshold = node.threshold if is_split else np.inf
         own.feature, own.child = node.feature * is_split, place + (end - place) * is_split
-        origins[np.uint64(end)], origins[np.uint64(end + 1)] = left, right
-        end += 2 * is_split
-    return depth
+        origins[np.uint64(place)] = index
+        places[np.uint64(spare + (left - spare) * is_split)] = end
+        places[np.uint64(spare + (right - spare) * is_split)] = end + 1
+        end, n_placed = end + 2 * is_split, n_placed + (place != spare)
+    return n_placed == end - first  # or a node has two parents
 
 
 @inline

@@ -158,6 +158,9 @@ def _sum_rows(
     for b in range(len(histogram)):
         histogram[b, 0] = histogram[b, 1] = histogram[b, 2] = histogram[b, 3] = 0
     for i in range(len(rows)):
+        latest = item(rows, min(i + 2 * LOOKAHEAD, len(rows) - 1))
+        prefetch(panel.indptr, latest)
+        prefetch(growth.target.y, latest)
         row, later = as_int64(item(rows, i)), item(rows, min(i + LOOKAHEAD, len(rows) - 1))
         prefetch(panel.bins, item(panel.indptr, later))
         weight = weight_of(growth.target.weights, row)

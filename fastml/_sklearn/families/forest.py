@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone
 
-from fastml._sklearn.families import tree
+from fastml._sklearn.families import categories, tree
 from fastml._sklearn.parameters import defaults
 from fastml._sklearn.transfer import State, Transfer, shared
 from fastml.solvers.forest import DRAWS_PER_ROW, Bagging
@@ -28,9 +28,9 @@ def _exported(ours: Any, theirs: Any) -> State:
     known = _draws_alike(bagging._replace(weights=weights)) and _one_bagging(ours)
     return {
         **shared(ours, *PUBLIC, *OUT_OF_BAG),
-        **tree.NO_CATEGORIES,
+        **categories.exported(ours, theirs),
         "estimator_": template,
-        "estimators_": [_tree_like(template, own, tree.exported) for own in ours.estimators_],
+        "estimators_": [tree_like(template, own, tree.exported) for own in ours.estimators_],
         "_n_samples": n_rows,
         "_sample_weight": weights,
         "_n_samples_bootstrap": n_draws if known else None,
@@ -54,7 +54,7 @@ def _one_bagging(ours: Any) -> bool:
     return all(np.array_equal(each[name], last[name]) for each in earlier for name in last)
 
 
-def _tree_like(template: Any, source: Any, state_of: Callable[[Any, Any], State]) -> Any:
+def tree_like(template: Any, source: Any, state_of: Callable[[Any, Any], State]) -> Any:
     """Return a tree of the template's class, with the parameters and the state of `source`."""
     kind: type = type(template)
     target: Any = object.__new__(kind)
@@ -66,17 +66,17 @@ def _tree_like(template: Any, source: Any, state_of: Callable[[Any, Any], State]
 
 
 def _imported(theirs: Any, ours: Any) -> State:
-    tree.refuse_categories(theirs)
     template = ours.estimator
-    trees = [_tree_like(template, own, tree.imported) for own in theirs.estimators_]
-    return shared(theirs, *PUBLIC, *OUT_OF_BAG) | {"estimators_": trees}
+    trees = [tree_like(template, own, tree.imported) for own in theirs.estimators_]
+    return (
+        shared(theirs, *PUBLIC, *OUT_OF_BAG) | {"estimators_": trees} | categories.imported(theirs)
+    )
 
 
 def _imported_slowly(theirs: Any, ours: Any) -> State:
-    def whole(source: Any, target: Any) -> State:
-        return tree.imported(source, target) | tree.imported_slowly(source, target)
-
-    trees = [_tree_like(ours.estimator, own, whole) for own in theirs.estimators_]
+    trees = [tree_like(ours.estimator, own, tree.imported_whole) for own in theirs.estimators_]
+    for own in trees:
+        vars(own).update(categories.imported(theirs))
     bagging = Bagging(theirs._n_samples, theirs._sample_weight, theirs._n_samples_bootstrap)
     known = _draws_alike(bagging) and bool(theirs.bootstrap) == (bagging.n_draws is not None)
     seeds = np.array([own.random_state if known else 0 for own in trees])  # zero is no tree's
@@ -90,4 +90,12 @@ def _rounded_splits(ours: Any) -> set[int]:
 FOREST = Transfer(
     _exported, _imported, imported_slowly=_imported_slowly, rounded_splits=_rounded_splits
 )
-TRANSFERS = dict.fromkeys(["RandomForestClassifier", "RandomForestRegressor"], FOREST)
+TRANSFERS = dict.fromkeys(
+    [
+        "ExtraTreesClassifier",
+        "ExtraTreesRegressor",
+        "RandomForestClassifier",
+        "RandomForestRegressor",
+    ],
+    FOREST,
+)

@@ -7,43 +7,45 @@ The two send every row the same way if the threshold is the last float64 that ro
 from typing import Any
 
 import numpy as np
-from sklearn.tree import DecisionTreeRegressor
 
 from fastml._layouts.tree import LEAF, NODE
-from fastml._sklearn.parameters import defaults
-from fastml._sklearn.private import copied_tree, nodes_of
+from fastml._sklearn.families import categories
+from fastml._sklearn.private import copied_tree, nodes_of, subsets_of
 from fastml._sklearn.transfer import State, Transfer, shared
 from fastml._typing import Array
-from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree import Tree
 
 SIZES = "n_outputs_", "max_features_", "classes_"
-# What a tree or a forest without categories holds from scikit-learn 1.10 on.
-NO_CATEGORIES = dict.fromkeys(
-    ["is_categorical_", "_categorical_encoder", "_preprocessor", "_categorical_counts"]
-    if "categorical_features" in defaults(DecisionTreeRegressor)
-    else []
-)
+
+
+def _exported_alone(ours: Any, theirs: Any) -> State:
+    return exported(ours, theirs) | categories.exported(ours, theirs)
 
 
 def exported(ours: Any, theirs: Any) -> State:
     """Return a tree's attributes. The nodes are copied, unless they are scikit-learn's already."""
-    state, view = shared(ours, *SIZES) | NO_CATEGORIES, ours._view
+    state, view = shared(ours, *SIZES) | categories.counted(ours), ours._view
     if "classes_" in state:
         state["n_classes_"] = np.asarray(ours.n_classes_, np.intp)[()]
     if view is None:
-        view = copied_tree(ours._fitted_tree(), getattr(ours, "n_classes_", 1))
+        view = copied_tree(
+            ours._fitted_tree(), getattr(ours, "n_classes_", 1), ours._category_counts()
+        )
     return state | {"tree_": view}
 
 
 def imported(theirs: Any, ours: Any) -> State:
     """Return a tree over scikit-learn's nodes, with the greatest depth for each, and no gains."""
-    refuse_categories(theirs)
     view = theirs.tree_
     depth, gain = _repeated(view.max_depth, view.node_count), _repeated(0.0, view.node_count)
     value = view.value if view.n_outputs > 1 else view.value[:, 0]
     tree = Tree(nodes_of(view), value, gain, depth, view.n_features)
-    state = shared(theirs, *SIZES, "n_classes_") | {"_tree": tree._asdict(), "_view": view}
+    state = shared(theirs, *SIZES, "n_classes_") | {"_view": view} | categories.imported(theirs)
+    if "_categories" in state:
+        (splits, bits), nodes = subsets_of(view), tree.nodes.astype(NODE)
+        nodes["threshold"][splits] = np.nan
+        tree, state["_view"] = tree._replace(nodes=nodes, left_categories=bits), None
+    state["_tree"] = tree._asdict()
     if "classes_" in state and view.n_outputs == 1:
         state["n_classes_"] = int(theirs.n_classes_)
     return state
@@ -62,10 +64,9 @@ def imported_slowly(theirs: Any, ours: Any) -> State:
     return {"_tree": tree._replace(nodes=nodes, gain=gain, depth=depth)._asdict(), "_view": None}
 
 
-def refuse_categories(theirs: Any) -> None:
-    """Refuse a tree or a forest that scikit-learn fitted on categories."""
-    if vars(theirs).get("is_categorical_") is not None:
-        raise UnsupportedOptionError("It splits on categories, and fastml's CART trees do not.")
+def imported_whole(theirs: Any, ours: Any) -> State:
+    """Return all attributes of a tree that is kept."""
+    return imported(theirs, ours) | imported_slowly(theirs, ours)
 
 
 def rounded_splits(ours: Any) -> set[int]:
@@ -95,5 +96,7 @@ def _repeated(value: float, count: int) -> Array:
     return np.ndarray(count, one.dtype, one, strides=(0,))  # `broadcast_to` takes ten times as long
 
 
-TREE = Transfer(exported, imported, imported_slowly=imported_slowly, rounded_splits=rounded_splits)
+TREE = Transfer(
+    _exported_alone, imported, imported_slowly=imported_slowly, rounded_splits=rounded_splits
+)
 TRANSFERS = dict.fromkeys(["DecisionTreeClassifier", "DecisionTreeRegressor"], TREE)

@@ -34,7 +34,7 @@ FEW_LEAVES, ROWS_PER_LEAF = 32, 64  # smaller leaves would cost more in bins tha
 MIN_BINS, MAX_BINS = 8, 512  # for each column
 MIN_BYTES = 1 << 22  # that the histograms may take; beyond that, a byte for each value of X
 # A panel's histogram should stay in the cache, if that leaves it enough entries for each row.
-CACHED_BINS, MAX_PANEL_BINS, ENTRIES_PER_ROW = 1 << 12, 60_000, 16
+CACHED_BINS, MAX_PANEL_BINS, ENTRIES_PER_ROW = 1 << 14, 60_000, 16
 MIN_TASK_ENTRIES, MAX_TASK_ENTRIES = 1 << 19, 1 << 25
 MIN_TASK_ROWS = 1 << 15
 
