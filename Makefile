@@ -24,6 +24,7 @@ levels: $(VENV)/.test
 
 conformance: $(VENV)/.test
 	$(BIN)/python -m conformance --backend $(BACKEND)
+	$(BIN)/python -m conformance.patched --backend $(BACKEND)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check

@@ -128,6 +128,7 @@ class _KernelPackage:
 
 
 if TYPE_CHECKING:
+    import fastml._kernels.boosting.leaves
     import fastml._kernels.c45.split
     import fastml._kernels.dbscan.passes
     import fastml._kernels.decomposition.nmf
@@ -136,6 +137,7 @@ if TYPE_CHECKING:
     import fastml._kernels.features.information
     import fastml._kernels.features.rows
     import fastml._kernels.features.signal
+    import fastml._kernels.hdbscan.core_distances
     import fastml._kernels.hdbscan.hierarchy
     import fastml._kernels.hdbscan.spanning_tree
     import fastml._kernels.kmeans.assign
@@ -156,9 +158,10 @@ if TYPE_CHECKING:
     import fastml._kernels.linalg.quantised
     import fastml._kernels.linear.bfgs
     import fastml._kernels.linear.coordinate_descent
+    import fastml._kernels.linear.dual_descent
     import fastml._kernels.linear.lasso_multitask
     import fastml._kernels.linear.lasso_newton
-    import fastml._kernels.linear.logistic
+    import fastml._kernels.linear.losses
     import fastml._kernels.linear.scores
     import fastml._kernels.mixture.em_pass
     import fastml._kernels.mixture.few_rows
@@ -181,6 +184,8 @@ if TYPE_CHECKING:
     import fastml._kernels.svm.smo
     import fastml._kernels.svm.votes
     import fastml._kernels.tree.assemble
+    import fastml._kernels.tree.ensemble
+    import fastml._kernels.tree.histogram
     import fastml._kernels.tree.predict
     import fastml._kernels.tree.rank
     import fastml._kernels.tree.split

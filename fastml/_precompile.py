@@ -21,6 +21,7 @@ from fastml import (
     decomposition,
     ensemble,
     feature_selection,
+    impute,
     linear_model,
     mixture,
     naive_bayes,
@@ -36,6 +37,7 @@ from fastml._runtime.compile_notice import compile_notice
 from fastml._runtime.config import config_context
 from fastml._runtime.progress import progress
 from fastml.feature_extraction import signal
+from fastml.solvers.evaluation import bootstrap_risk_scores, stratified_subject_folds
 from fastml.solvers.rl import fit_q_learning
 
 SMALL, TALL, BROAD, WIDE, LARGE = (60, 3), (3000, 3), (1500, 80), (60, 3000), (20_000, 80)
@@ -75,12 +77,21 @@ def _cluster() -> None:
     )
     _fit_and_answer([(3000, 300)], cluster.KMeans(200, max_iter=3, random_state=0))
     _fit_and_answer([(20_000, 3)], cluster.KMeans(50, max_iter=3, random_state=0))
+    for metric in "euclidean", "canberra":
+        rows = np.random.default_rng(0).random(SMALL)
+        cluster.HDBSCAN(metric=metric, store_centers="medoid").fit(rows).predict(rows)
     _fit_and_answer([(200, 3)], cluster.MeanShift(bandwidth=0.3))
 
 
 def _decomposition() -> None:
     models = decomposition.PCA(2), decomposition.NMF(2, max_iter=3)
     _fit_and_answer((SMALL, BROAD, WIDE), *models)
+
+
+def _evaluation() -> None:
+    rows = np.arange(8)
+    stratified_subject_folds(rows % 2, rows, 2, None)
+    bootstrap_risk_scores(rows % 2 == 1, [rows / 8], np.ones(8), rows, 2, np.random.RandomState(0))
 
 
 def _feature_selection() -> None:
@@ -94,10 +105,14 @@ def _linear_model() -> None:
     _fit_and_answer(
         (SMALL, BROAD, WIDE),
         linear_model.Ridge(),
+        linear_model.RidgeCV(),
         linear_model.Lasso(1e-3),
         linear_model.LogisticRegression(),
         linear_model.LogisticRegression(l1_ratio=0.5),
+        svm.LinearSVC(),
     )
+    for X, y, _ in _tables([SMALL]):  # many classes take matrix products
+        linear_model.LogisticRegression().fit(X, np.arange(len(y)) % 8)
     _fit_and_answer([(500, 4200)], linear_model.Lasso(3e-4))
     _fit_and_answer([WIDE], linear_model.ElasticNet(0.1, l1_ratio=0.01))
     # Only a sweep over thousands of active columns would reach this kernel.
@@ -107,7 +122,20 @@ def _linear_model() -> None:
         linear_model.lasso_path(X, np.column_stack([y, -y]), alphas=[1e-3])
 
 
+def _with_gaps(dtype: type) -> Any:
+    X = np.random.default_rng(0).random(SMALL).astype(dtype)
+    X[::4, 1] = np.nan
+    return X
+
+
+def _impute() -> None:
+    for metric in "nan_euclidean", lambda a, b, missing_values: 1.0:
+        impute.KNNImputer(metric=metric).fit_transform(_with_gaps(np.float64))
+
+
 def _mixture() -> None:
+    for X in map(_with_gaps, (np.float64, np.float32)):
+        mixture.GaussianMixture(2, max_iter=2).fit(X).impute(X)
     kinds = "full", "tied", "diag", "spherical"
     models = (mixture.GaussianMixture(2, covariance_type=kind, max_iter=2) for kind in kinds)
     _fit_and_answer((SMALL, BROAD), *models)
@@ -115,6 +143,9 @@ def _mixture() -> None:
 
 
 def _neighbors() -> None:
+    search = neighbors.NearestNeighbors(metric="nan_euclidean").fit(_with_gaps(np.float64))
+    search.kneighbors()
+    search.radius_neighbors()
     models = (neighbors.KNeighborsRegressor(p=p) for p in (1, 2))
     _fit_and_answer((SMALL, TALL, BROAD, WIDE), *models)
 
@@ -178,17 +209,25 @@ def _trees() -> None:
     tree.C45Classifier().fit([["a"], ["b"]] * 4, [0, 1] * 4)
 
 
+def _ensembles() -> None:
+    forests = ensemble.RandomForestClassifier(2), ensemble.RandomForestRegressor(2)
+    _fit_and_answer((SMALL, BROAD), *forests)
+    _fit_and_answer([TALL], ensemble.GradientBoostingClassifier(n_estimators=2))
+    X = np.random.default_rng(0).integers(9, size=LARGE).astype(float)
+    for n_threads in 1, 2:  # one grows a tree in a single call, and two a level at a time
+        with config_context(n_threads=n_threads):
+            model = ensemble.GradientBoostingRegressor(n_estimators=2, categorical_features=[0])
+            model.fit(X, X[:, 0]).predict(X)
+    ensemble.ExtraTreesRegressor(2).fit(X[:60], X[:60, 0])
+
+
 FAMILIES: dict[str, Callable[[], None]] = {
     "cluster": _cluster,
     "decomposition": _decomposition,
-    "ensemble": partial(
-        _fit_and_answer,
-        (SMALL, BROAD),
-        ensemble.RandomForestClassifier(2),
-        ensemble.RandomForestRegressor(2),
-    ),
+    "ensemble": _ensembles,
     "feature_extraction": _signals,
     "feature_selection": _feature_selection,
+    "impute": _impute,
     "linear_model": _linear_model,
     "mixture": _mixture,
     "naive_bayes": partial(

@@ -16,7 +16,7 @@ import numpy as np
 from scipy import sparse
 
 # Raise it in any release that changes stored state, and bring older states along in `_migrate`.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 FORMAT_KEY = "_fastml_format"
 CHECKSUM_KEY = "_fastml_checksum"
 

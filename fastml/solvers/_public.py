@@ -3,6 +3,7 @@
 from fastml._layouts.c45 import C45Tree
 from fastml._layouts.rl import Process
 from fastml._linalg.class_moments import correlations
+from fastml.solvers.boosting import Boosting, boosted_scores, fit_boosting
 from fastml.solvers.c45 import c45_probabilities, fit_c45
 from fastml.solvers.dbscan import DBSCANResult, dbscan_predictor, fit_dbscan, predict_dbscan
 from fastml.solvers.decomposition import (
@@ -26,6 +27,8 @@ from fastml.solvers.features import (
     window_features,
 )
 from fastml.solvers.forest import Forest, fit_forest, forest_values
+from fastml.solvers.hdbscan import HDBSCANResult, cut_linkage, fit_hdbscan, hdbscan_predictor
+from fastml.solvers.impute import DonorIndex
 from fastml.solvers.kmeans import (
     KMeansResult,
     centre_distances,
@@ -37,23 +40,28 @@ from fastml.solvers.kmeans import (
 )
 from fastml.solvers.linear import (
     ConstrainedLassoResult,
+    GLMPath,
     LassoCVResult,
     LassoPath,
     LassoResult,
     LeastSquaresResult,
     LogisticResult,
+    RidgePath,
     fit_constrained_lasso,
+    fit_glm_path,
     fit_lasso,
     fit_lasso_cv,
     fit_lasso_path,
     fit_least_squares,
     fit_logistic,
+    fit_ridge_path,
 )
 from fastml.solvers.mean_shift import MeanShiftResult, fit_mean_shift, mean_radius
 from fastml.solvers.mixture import (
     Mixture,
     MixtureResult,
     fit_mixture,
+    mixture_imputed,
     mixture_labels,
     mixture_log_densities,
     mixture_log_likelihood,
@@ -99,6 +107,7 @@ from fastml.solvers.rl import (
     process_from_arrays,
     process_from_outcomes,
 )
+from fastml.solvers.silhouette import silhouettes
 from fastml.solvers.spectral import SpectralResult, fit_spectral, rbf_affinity
 from fastml.solvers.svm import (
     Kernel,
@@ -120,16 +129,20 @@ from fastml.solvers.tree import (
 )
 
 __all__ = [
+    "Boosting",
     "C45Tree",
     "ClassCounts",
     "ClassMoments",
     "ConstrainedLassoResult",
     "DBSCANResult",
     "DescentState",
+    "DonorIndex",
     "Environment",
     "Estimates",
     "Forest",
+    "GLMPath",
     "GaussianClasses",
+    "HDBSCANResult",
     "KMeansResult",
     "Kernel",
     "LassoCVResult",
@@ -152,6 +165,7 @@ __all__ = [
     "Plan",
     "Process",
     "PruningPath",
+    "RidgePath",
     "SignalPlan",
     "SpectralResult",
     "SplitGains",
@@ -162,17 +176,22 @@ __all__ = [
     "apply_tree",
     "bernoulli_log_probabilities",
     "bernoulli_posterior",
+    "boosted_scores",
     "c45_probabilities",
     "centre_distances",
     "class_counts",
     "class_moments",
     "correlations",
+    "cut_linkage",
     "dbscan_predictor",
     "decision_paths",
+    "fit_boosting",
     "fit_c45",
     "fit_constrained_lasso",
     "fit_dbscan",
     "fit_forest",
+    "fit_glm_path",
+    "fit_hdbscan",
     "fit_kmeans",
     "fit_lasso",
     "fit_lasso_cv",
@@ -188,6 +207,7 @@ __all__ = [
     "fit_pca",
     "fit_policy_iteration",
     "fit_q_learning",
+    "fit_ridge_path",
     "fit_spectral",
     "fit_svm",
     "fit_svr",
@@ -195,11 +215,13 @@ __all__ = [
     "fit_value_iteration",
     "forest_values",
     "gaussian_posterior",
+    "hdbscan_predictor",
     "initial_network",
     "kmeans_inertia",
     "mean_radius",
     "merge_counts",
     "merge_moments",
+    "mixture_imputed",
     "mixture_labels",
     "mixture_log_densities",
     "mixture_log_likelihood",
@@ -223,6 +245,7 @@ __all__ = [
     "rbf_affinity",
     "sample_mixture",
     "seed_kmeans",
+    "silhouettes",
     "split_gains",
     "standardise_rows",
     "svm_decision",
