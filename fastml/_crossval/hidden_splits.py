@@ -72,7 +72,11 @@ def refuse_unadapted_parts(fitted: Any) -> None:
         learnt = (state[key] for key in state if key.endswith("_") or key in FITTED_IN_PLACE)
         parts = list(filter(_may_hold_estimators, learnt))
         is_adapted = isinstance(state.get("cv", ""), SubjectSplitter | str) or not uses_cv(fitted)
-        if (is_adapted and not parts) or has_fit_parameter(fitted, "groups"):
+        if is_adapted and not parts:
+            return
+        # One of fastml's whose `cv` was never replaced was not given the groups that it takes.
+        is_unreached = not is_adapted and fitted.fit.__module__.startswith("fastml.")
+        if has_fit_parameter(fitted, "groups") and not is_unreached:
             return
         if not is_adapted:
             _refuse(fitted, "Another estimator made it while fitting. Pass it in as a parameter")

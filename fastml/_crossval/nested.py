@@ -67,8 +67,16 @@ def keeping_subjects_apart(
     if groups is None:
         yield params
         return
+    has_requests = sklearn.get_config()["enable_metadata_routing"]
     with sklearn.config_context(enable_metadata_routing=True):
         routed = _adapt(model, groups, len(groups))
+        if routed and not has_requests and params.get("sample_weight") is not None:
+            request_weights(model)  # they must now travel as the groups do
+    if routed and not has_requests and (named := [key for key in params if "__" in key]):
+        raise ValueError(
+            f"groups can reach a step of this {type(model).__name__} only by metadata routing, "
+            f"which has no {named[0]}. Enable the routing, and let the step request that value."
+        )
     with sklearn.config_context(enable_metadata_routing=routed or (None if params else False)):
         yield params | {"groups": groups} if routed else params
     hidden_splits.refuse_unadapted_parts(model)
@@ -111,7 +119,7 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
         hidden_splits.refuse_hidden_split(part, params, n_rows)
     elif hasattr(part, "set_fit_request"):
         part.set_fit_request(groups=True)
-    # fastml's selectors adapt their estimator themselves. Its models split only if asked to.
+    # fastml's searches and selectors adapt their own estimator. Its models split only if asked to.
     is_fastml = takes_groups and part.fit.__module__.startswith("fastml.")
     splitters = [key for key, value in params.items() if hasattr(value, "get_n_splits")]
     if "cv" in params and hidden_splits.uses_cv(part):
@@ -126,7 +134,7 @@ def _adapt(part: Any, groups: Array | None, n_rows: int) -> bool:
     for key in () if is_fastml else params.keys() - splitters:
         keeps_rows = sklearn_name in KEEP_ROWS or (sklearn_name and key == "final_estimator")
         routed |= _adapt(params[key], groups if keeps_rows else None, n_rows)
-    for key in GRIDS & params.keys():
+    for key in () if is_fastml else GRIDS & params.keys():
         for grid in [params[key]] if isinstance(params[key], dict) else params[key]:
             routed |= _adapt_grid(part, grid, n_rows)
     if not routed:

@@ -1,6 +1,6 @@
 """The classes and functions that the patch serves.
 
-`CountVectorizer` must never be listed: fastml's gives other columns.
+fastml's `CountVectorizer` gives other columns, so only a step of scikit-learn's is served.
 """
 
 from typing import NamedTuple
@@ -34,6 +34,7 @@ BAYES = f"{CLASSIFIER} partial_fit predict_log_proba predict_joint_log_proba"
 TRANSFORMER = "fit fit_transform transform"
 MIXTURE = f"{CLASSIFIER} fit_predict score_samples"
 SEARCH = "fit kneighbors __getstate__"
+COUNTING = "_count_vocab"
 RADIUS = "radius_neighbors radius_neighbors_graph"
 
 # `k_means`, `dbscan`, `kneighbors_graph` and their like gain through the classes that they call.
@@ -47,8 +48,12 @@ SERVED = {
     "kmeans_plusplus": Served("cluster", rule="cluster.kmeans_plusplus"),
     "NMF": Served("decomposition", TRANSFORMER, "decomposition.nmf"),
     "PCA": Served("decomposition", TRANSFORMER, "decomposition.pca"),
-    "RandomForestClassifier": Served("ensemble", "fit predict_proba apply", "tree.forest"),
-    "RandomForestRegressor": Served("ensemble", "fit predict apply", "tree.forest"),
+    "ExtraTreesClassifier": Served("ensemble", "fit predict_proba apply", "categories.forest"),
+    "ExtraTreesRegressor": Served("ensemble", "fit predict apply", "categories.forest"),
+    "GradientBoostingClassifier": Served("ensemble", "fit decision_function", "boosting.boosting"),
+    "GradientBoostingRegressor": Served("ensemble", "fit predict", "boosting.boosting"),
+    "RandomForestClassifier": Served("ensemble", "fit predict_proba apply", "categories.forest"),
+    "RandomForestRegressor": Served("ensemble", "fit predict apply", "categories.forest"),
     "ElasticNet": Served("linear_model", REGRESSOR, "linear.lasso"),
     "ElasticNetCV": Served("linear_model", REGRESSOR, "linear.lasso_cv"),
     "Lasso": Served("linear_model", REGRESSOR, "linear.lasso"),
@@ -63,10 +68,16 @@ SERVED = {
     "LogisticRegressionCV": Served("linear_model", "fit", "linear_cv.logistic"),
     "RidgeCV": Served("linear_model", "fit", "linear_cv.ridge"),
     "silhouette_samples": Served("metrics", rule="density.silhouette_samples"),
+    "CountVectorizer": Served("feature_extraction.text", COUNTING, "text.count_terms"),
+    "TfidfVectorizer": Served("feature_extraction.text", COUNTING, "text.count_terms"),
     "GaussianMixture": Served("mixture", MIXTURE, "mixture.gaussian_mixture"),
     "GridSearchCV": Served("model_selection", "fit", "validation.on_engine", fits_folds=True),
     "RandomizedSearchCV": Served("model_selection", "fit", "validation.on_engine", fits_folds=True),
     "cross_validate": Served("model_selection", rule="validation.on_engine", fits_folds=True),
+    "cross_val_predict": Served(
+        "model_selection", rule="validation.predictions_on_threads", fits_folds=True
+    ),
+    "learning_curve": Served("model_selection", rule="validation.on_engine", fits_folds=True),
     "validation_curve": Served("model_selection", rule="validation.on_engine", fits_folds=True),
     "BernoulliNB": Served("naive_bayes", BAYES, "naive_bayes.counting"),
     "GaussianNB": Served("naive_bayes", BAYES, "naive_bayes.gaussian"),
@@ -79,12 +90,12 @@ SERVED = {
     "LinearSVC": Served("svm", "fit decision_function", "glm.linear_svc"),
     "SVC": Served("svm", "fit predict decision_function", "svm.machine"),
     "SVR": Served("svm", REGRESSOR, "svm.machine"),
-    "DecisionTreeClassifier": Served("tree", f"{CLASSIFIER} apply", "tree.tree"),
-    "DecisionTreeRegressor": Served("tree", f"{REGRESSOR} apply", "tree.tree"),
+    "DecisionTreeClassifier": Served("tree", f"{CLASSIFIER} apply", "categories.tree"),
+    "DecisionTreeRegressor": Served("tree", f"{REGRESSOR} apply", "categories.tree"),
 }
 
 PACKAGE_OF = {  # the classes of models
     name: served.package
     for name, served in SERVED.items()
-    if served.methods and not served.fits_folds
+    if served.methods not in ("", COUNTING) and not served.fits_folds
 }

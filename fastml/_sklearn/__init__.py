@@ -6,6 +6,7 @@
 - `convert.py` has `to_sklearn` and `from_sklearn`. They find the models inside an estimator by
   the walks of `conversions.py`, which are deep copies of `copying.py`.
 - `steps.py`, `fit_tasks.py` and `scorers.py` serve the patch and the searches.
+- `originals.py` finds scikit-learn's classes, also where another tool has replaced them.
 - `private.py` lets fastml's trees and forests extend scikit-learn's.
 
 Estimators import `private.py`, so this package finds their classes by name.

@@ -8,6 +8,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from fastml._sklearn.originals import original_class
 from fastml._sklearn.parameters import OnLoss, refuse, translated
 from fastml._sklearn.transfer import State, Transfer
 from fastml.exceptions import UnsupportedOptionError
@@ -28,6 +29,10 @@ PLACES = {
     "SpectralClustering": Place("cluster", "cluster"),
     "NMF": Place("decomposition", "decomposition"),
     "PCA": Place("decomposition", "decomposition"),
+    "ExtraTreesClassifier": Place("ensemble", "forest"),
+    "ExtraTreesRegressor": Place("ensemble", "forest"),
+    "GradientBoostingClassifier": Place("ensemble", "boosting"),
+    "GradientBoostingRegressor": Place("ensemble", "boosting"),
     "RandomForestClassifier": Place("ensemble", "forest"),
     "RandomForestRegressor": Place("ensemble", "forest"),
     "CountVectorizer": Place("feature_extraction.text", "features"),
@@ -115,9 +120,8 @@ class Counterpart(NamedTuple):
 def counterpart(name: str) -> Counterpart:
     """Return the two classes of a name in `PLACES`, with the means to pass between them."""
     package, family = PLACES[name]
-    ours, theirs = (
-        getattr(import_module(f"{top}.{package}"), name) for top in ("fastml", "sklearn")
-    )
+    ours = getattr(import_module(f"fastml.{package}"), name)
+    theirs = original_class(import_module(f"sklearn.{package}"), name)
     transfers = import_module(f"fastml._sklearn.families.{family}").TRANSFERS
     return Counterpart(ours, theirs, transfers[name])
 
