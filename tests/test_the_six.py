@@ -125,8 +125,8 @@ def test_a_read_only_memory_map_is_fitted_as_it_is(name, backend, tmp_path):
     ],
 )
 def test_bad_input_is_named_and_leaves_the_model_as_it_was(name, X, message):
-    if (name, message) == ("tree", "NaN"):
-        pytest.skip("trees take NaN as a missing value")
+    if message == "NaN" and name in ("tree", "mixture"):
+        pytest.skip("trees and mixtures take NaN as a missing value")
     model = fitted(name, 100)
     before = joblib.hash(model)
     with pytest.raises(ValueError, match=message):

@@ -215,6 +215,7 @@ class DBSCAN(ClusterMixin, Indexed):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
+        tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         tags.input_tags.sparse = True
         return tags
 

@@ -4,7 +4,6 @@ import html
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -272,7 +271,7 @@ def cross_validate_report(
         if probabilities.shape[1] == 2 or event is not None:
             place = event_index(classes.tolist(), event)
             risk = probabilities[:, place].clip(0, 1)  # rounding can leave a model's just beyond
-            options = {"sample_weight": weights, "confidence": confidence}
+            options: dict[str, Any] = {"sample_weight": weights, "confidence": confidence}
             report_risk = partial(risk_report, actual, risk, units, event=classes[place], **options)
     return CrossValidation(
         _stack_scores([result.score for result in results]),

@@ -36,6 +36,7 @@ def test_the_rows_die_with_the_model(name, options, is_sparse, rng):
     n, d = 3000 if "SV" in name else 600, 1 if type(model).__module__ == "fastml.curves" else 12
     X = rng.random((n, d))
     y = X[:, 0] + rng.normal(size=n)
+    y = np.abs(y) if tags.target_tags.positive_only else y
     y = (y > 0.5).astype(np.int64) if "Select" in name or tags.estimator_type == "classifier" else y
     if is_sparse and tags.input_tags.sparse:
         X = sparse.csr_array(X)

@@ -170,7 +170,7 @@ def test_the_qr_route_reads_a_map_by_blocks(mapped, rng):
     assert_allclose(model.coef_, np.arange(30), atol=1e-6)
 
 
-@pytest.mark.parametrize("name", ["kmeans", "mixture", "ridge", "logistic"])
+@pytest.mark.parametrize("name", ["kmeans", "ridge", "logistic"])
 def test_nan_in_a_map_is_named(mapped, name):
     X, y, _ = problem(MODELS[name], 3000)
     X[-1, -1] = np.nan

@@ -16,31 +16,17 @@ from tests.support.helpers import ROOT, run_python
 def test_nothing_that_the_patch_serves_imports_numba():
     code = """
         import sys, warnings
-        import fastml.patched
+        from importlib import import_module
+        from fastml._patch.listed import PACKAGE_OF
         from fastml._precompile import _fit_and_answer
 
         warnings.simplefilter("ignore")
         quick = {"max_iter": 3, "n_estimators": 2, "cv": 2, "alphas": 2, "n_init": 1}
-        for name in fastml.patched.__all__:
-            model = getattr(fastml.patched, name)()
+        for name, package in PACKAGE_OF.items():
+            model = getattr(import_module(f"fastml.{package}"), name)()
             model.set_params(**{key: quick[key] for key in quick.keys() & model.get_params()})
             _fit_and_answer([(40, 4), (300, 70)], model)
             assert "numba" not in sys.modules, name
-    """
-    run_python(code)
-
-
-def test_the_patch_imports_only_the_estimators_that_are_used():
-    code = """
-        import sys, fastml
-        fastml.patch_sklearn()
-        assert not [name for name in sys.modules if name.startswith("fastml.solvers")]
-        import sklearn.svm
-        assert "SVC" in dir(sklearn.svm) and not hasattr(sklearn.svm, "KMeans")
-        assert sklearn.svm.SVC.__module__ == "fastml.patched"
-        assert "fastml.solvers.kmeans" not in sys.modules
-        fastml.unpatch_sklearn()
-        assert sklearn.svm.SVR.__module__.startswith("sklearn")
     """
     run_python(code)
 

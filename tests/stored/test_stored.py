@@ -179,7 +179,8 @@ def test_inconsistent_state_is_refused_unless_no_answer_depends_on_it(name):
         except Exception:
             missed.append(damage)
     # A filter gives NaN to a constant column, so that edit leaves a consistent model.
-    assert missed == (["scores_ NaN"] if name == "SelectKBest" else [])
+    # So does an imputer's table that is all gaps.
+    assert missed == {"SelectKBest": ["scores_ NaN"], "KNNImputer": ["_fit_X NaN"]}.get(name, [])
 
 
 def test_the_checksum_depends_on_the_numbers_alone():

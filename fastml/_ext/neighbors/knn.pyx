@@ -12,7 +12,7 @@ from fastml._ext.neighbors.layout cimport (
 )
 from fastml._ext.neighbors.dual_tree cimport (
     LANE, POWER_WORK, block, box_gaps, near_rows, next_node, next_pair, screen_rows,
-    screening_limits,
+    outer_limit,
 )
 from fastml._ext.simd cimport (
     LANES32, bits32, count_bits, less32, load32, lowest_bit, not_inlined, splat32, store32, vec32,
@@ -68,7 +68,7 @@ def find_nearest(
                 if limits_leaf != cursor.leaf:
                     limits_leaf = cursor.leaf
                     for lane in range(leaf_size(&walk, &kept)):
-                        limits[lane] = outer_limit(&walk, &kept, lane)
+                        limits[lane] = heap_limit(&walk, &kept, lane)
                 rows = screen_rows(&walk, active[cursor.leaf] & near_rows(&walk, limits))
                 if push_candidates(
                     &walk, rows, candidates[cursor.other], span, &seeds[0, 0], limits, &kept
@@ -180,10 +180,8 @@ cdef inline Py_ssize_t leaf_size(Search* search, Heaps* heaps) noexcept nogil:
     return min(<Py_ssize_t>LEAF, heaps.count - first_heap(search))
 
 
-cdef inline float outer_limit(Search* search, Heaps* heaps, Py_ssize_t lane) noexcept nogil:
-    cdef double radius = heaps.distances[(first_heap(search) + lane) * heaps.k] / search.tree.unit
-    cdef double magnitude = search.queries.magnitudes[search.cursor.leaf] + search.cursor.shift
-    return screening_limits(search, radius, magnitude).outer
+cdef inline float heap_limit(Search* search, Heaps* heaps, Py_ssize_t lane) noexcept nogil:
+    return outer_limit(search, heaps.distances[(first_heap(search) + lane) * heaps.k])
 
 
 cdef inline bint push_candidates(
@@ -213,7 +211,7 @@ cdef inline bint push_candidates(
                 measure_and_push(
                     search, heaps, heap, a, search.tree.order[cursor.other * LEAF + column]
                 )
-                limits[lane] = outer_limit(search, heaps, lane)
+                limits[lane] = heap_limit(search, heaps, lane)
                 cursor.work -= HEAP_WORK + POWER_WORK * search.tree.d
     return any_near
 
@@ -225,7 +223,7 @@ cdef inline void shrink_radius(Search* search, Heaps* heaps) noexcept nogil:
         top = heaps.distances[(first + lane) * heaps.k]
         farthest, radius = lane if top > radius else farthest, max(radius, top)
     search.radii[search.cursor.leaf] = radius / search.tree.unit
-    search.cursor.outer = outer_limit(search, heaps, farthest)
+    search.cursor.outer = heap_limit(search, heaps, farthest)
 
 
 cdef inline void measure_and_push(

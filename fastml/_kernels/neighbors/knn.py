@@ -15,8 +15,8 @@ from fastml._kernels.neighbors.dual_tree import (
     near_rows,
     next_node,
     next_pair,
+    outer_limit,
     screen_rows,
-    screening_limits,
 )
 from fastml._kernels.neighbors.heaps import push
 from fastml._kernels.neighbors.kdtree import coordinate
@@ -196,12 +196,7 @@ def _leaf_size(search: Search, heaps: Heaps) -> int:
 @inline
 def _outer_limit(search: Search, heaps: Heaps, lane: int) -> float:
     """Return the screened distance above which a row cannot enter the heap of one query."""
-    cursor = search.cursor[0]
-    radius = item(heaps.distances, (_first_heap(search) + lane, 0)) / search.tree.unit
-    magnitude = (
-        item(search.queries.magnitudes, (cursor.query_group, cursor.leaf % LEAF)) + cursor.shift
-    )
-    return float(screening_limits(search, radius, magnitude)[1])
+    return outer_limit(search, item(heaps.distances, (_first_heap(search) + lane, 0)))
 
 
 @inline

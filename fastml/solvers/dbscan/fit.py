@@ -10,6 +10,7 @@ visits. So every route can reach them on any number of threads.
 """
 
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ from fastml.solvers.neighbors import (
     min_seconds,
     scanner,
     self_join_scan,
+    simplest_metric,
     suits_self_join,
     suits_tree,
     with_own_indices,
@@ -99,7 +101,7 @@ def fit_dbscan(
     eps = _checks.real("eps", eps, 0, ends="()")
     min_samples = _checks.integer("min_samples", min_samples, 1)
     verbose = _checks.verbosity(verbose)
-    measure = checked_metric(metric, p, metric_params)
+    measure = simplest_metric(checked_metric(metric, p, metric_params), X)
     table = checked_table("X", X, measure, square=True)
     n = table.shape[0]
     density = Density(_checks.sample_weight(sample_weight, n, signed=True), min_samples)
@@ -181,6 +183,17 @@ def dbscan_predictor(
     eps = _checks.real("eps", eps, 0, ends="()")
     measure = checked_metric(metric, p, metric_params)
     clusters = _checked_labels(core_labels)
+    if not len(clusters) or (simplest := simplest_metric(measure, core_points)) is measure:
+        return _predictor(core_points, clusters, eps, measure)
+    # The core points have no gaps, so a tree serves the rows that have none either.
+    complete = _predictor(core_points, clusters, eps, simplest)
+    with_gaps = cache(partial(_predictor, core_points, clusters, eps, measure))
+    return lambda X: (with_gaps() if simplest_metric(measure, X) is measure else complete)(X)
+
+
+def _predictor(
+    core_points: Matrix | None, clusters: Array, eps: float, measure: Metric
+) -> Callable[[Matrix], Array]:
     table = None
     if measure.name != "precomputed" and len(clusters):
         table = with_own_indices(checked_table("core_points", core_points, measure))

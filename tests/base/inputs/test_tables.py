@@ -34,7 +34,8 @@ pytestmark = pytest.mark.filterwarnings(
 NAMES = list("abcd")
 NO_TABLES = "fastml.rl", "fastml.feature_extraction.text"
 TAKE_TABLES = [name for name, kind in zoo.ESTIMATORS.items() if kind.__module__ not in NO_TABLES]
-TAKE_NAN = "Tree", "Forest", "C45", "Selector", "Eliminator"
+TAKE_NAN = "Boosting", "Tree", "Forest", "C45", "Selector", "Eliminator"
+FILL_GAPS = "GaussianMixture", "KNNImputer"
 each_estimator = pytest.mark.parametrize("name", TAKE_TABLES)
 
 
@@ -98,6 +99,10 @@ def test_a_bad_cell_is_named_by_its_column(name, value, fault):
     model, X, y = problem(name)
     if any(part in name for part in (TAKE_NAN[2:] if fault != "NaN" else TAKE_NAN)):
         return
+    if fault == "NaN" and name in FILL_GAPS:
+        return
+    if name == "HDBSCAN" and value != "?":  # it gives such rows labels of their own
+        return
     good, last = frame(X), NAMES[X.shape[1] - 1]
     bad = good.assign(**{last: [*X[:-1, -1], value]})
     with pytest.raises(ValueError, match=f"olumn '{last}'") as caught:
@@ -113,7 +118,7 @@ def test_a_masked_cell_is_missing(name):
     model, X, y = problem(name)
     masked = np.ma.array(X.copy())
     masked[3, 0], X[3, 0] = np.ma.masked, np.nan
-    if any(part in name for part in TAKE_NAN[:3]):
+    if any(part in name for part in TAKE_NAN[:3]) or name in (*FILL_GAPS, "HDBSCAN"):
         assert_array_equal(answer(model.fit(masked, y), masked), answer(model.fit(X, y), X))
     else:
         with pytest.raises(ValueError, match="NaN"):
