@@ -14,6 +14,7 @@ import numpy as np
 import sklearn
 from sklearn.preprocessing import StandardScaler
 
+from fastml._base.inputs.mixed import as_numbers, as_table, columns_of
 from fastml._layouts.tree import LEAF, NODE, UNDEFINED
 from fastml._runtime.pool import run_tasks
 from fastml._typing import Array, Matrix
@@ -168,6 +169,7 @@ class TreeOverrides:
     fit: Any
     _new_rows: Any
     _fitted_tree: Any
+    _categories: Any
 
     def _fit(
         self,
@@ -187,8 +189,15 @@ class TreeOverrides:
     def _validate_X_predict(self, X: Matrix, check_input: bool) -> Any:
         return self._new_rows(X)
 
+    def _preprocess_X(self, X: Matrix, *, reset: bool) -> Any:
+        return self._new_rows(X)
+
     def _compute_partial_dependence_recursion(self, grid: Any, target_features: Any) -> Array:
-        grid, features = np.asarray(grid, np.float64), np.asarray(target_features)
+        features = np.asarray(target_features)
+        if self._categories is not None:
+            known, names = [self._categories[j] for j in features], [f"x{j}" for j in features]
+            grid = as_numbers(columns_of(as_table(grid)), known, names)
+        grid = np.asarray(grid, np.float64)
         tree = self._fitted_tree()
         alone = (tree._replace(value=own) for own in _by_target(tree).swapaxes(0, 1))
         means = np.array([partial_dependence(own, grid, features) for own in alone])

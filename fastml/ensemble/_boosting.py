@@ -279,7 +279,8 @@ feature_importances_, is_categorical_, categories_, max_features_, n_features_in
         return (self._loss_function().probabilities(scores) for scores in self._staged_scores(X))
 
     def _classes_of(self, scores: Array) -> Array:
-        return self.classes_.take(scores[0] >= 0 if len(scores) == 1 else scores.argmax(axis=0))
+        labels = scores[0] >= 0 if len(scores) == 1 else scores.argmax(axis=0)
+        return np.asarray(self.classes_.take(labels))
 
     def _target(self, y: Array, weights: Array | None, warm: bool) -> Array:
         classes, labels = numbered_classes(y)

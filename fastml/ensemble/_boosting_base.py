@@ -204,7 +204,7 @@ class BoostingModel(BoostingOverrides, TreeModel):
         self.n_trees_per_iteration_ = loss.n_scores
         self.estimators_, self.train_score_ = np.empty((0, loss.n_scores), object), np.empty(0)
         for stale in OUT_OF_BAG:
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
 
     def _set_rounds(self, before: dict[str, Any], rounds: Boosting) -> None:
         """Put these rounds behind those of the state `before`."""

@@ -90,7 +90,7 @@ def cart_tree(
         raise TypeError(f"model must be a CART tree of fastml's; got {type(model).__name__}.")
     tree, shares, risks = model._fitted_tree(), None, None
     if isinstance(model, DecisionTreeClassifier) and model.n_outputs_ == 1:
-        shares, classes = tree.value, model.classes_.tolist()
+        shares, classes = tree.value, np.asarray(model.classes_).tolist()
         if event is not None or len(classes) == 2:
             shaded = event_index(classes, event)
             risks = shares[:, shaded], np.ones(len(shares)), classes[shaded]

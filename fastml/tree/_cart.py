@@ -160,7 +160,8 @@ class _Cart(TreeOverrides, TreeModel):
         check_floats("the tree's values", tree.value, (len(nodes), *self._value_shape()))
         check_floats("the tree's gains", tree.gain, (len(nodes),))
         # A threshold that sets missing values apart is infinite, and huge sums may have overflowed.
-        on_categories = np.isin(nodes["feature"], np.flatnonzero(self._category_counts()))
+        columns = [j for j, own in enumerate(self._categories or ()) if own is not None]
+        on_categories = np.isin(nodes["feature"], columns)
         if (on_categories & (nodes["left_child"] >= 0)).any() and not category_bits(tree).size:
             raise ValueError("its splits on categories have lost their subsets.")
         numbers = (

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml._layouts.tree import LEAF
-from fastml.solvers.tree import Tree, validated_nodes
+from fastml.solvers.tree import Tree, left_codes, validated_nodes
 from fastml.tree._c45_text import Caption, quoted
 from fastml.tree._categories import feature_names
 
@@ -53,8 +53,7 @@ def _tests(tree: Tree, index: int, name: str, categories: Any, width: int | None
         number = f"{threshold:.7g}" if abs(threshold) < 1e6 else repr(float(threshold))
         tests = [f"{name} <= {number}", f"{name} > {number}"]
     else:
-        codes = np.arange(len(categories))
-        left = tree.left_categories[index, codes // 32] >> codes % 32 & 1 == 1
+        left = np.isin(np.arange(len(categories)), left_codes(tree, index))
         tests = [f"{name} in {{{_listed(categories[own], width)}}}" for own in (left, ~left)]
     if missing_left != (weights[node["left_child"]] > weights[node["right_child"]]):
         tests[not missing_left] += " or missing"

@@ -58,7 +58,7 @@ class TreeModel(Estimator):
 
     def _training_table(self, X: Matrix) -> Any:
         """Return X as numbers, and note its columns and their categories."""
-        vars(self).pop("_categories", None)
+        self.__dict__.pop("_categories", None)
         if categories := chosen_categories(self, X):
             self._categories = categories
             return self._new_rows(X)

@@ -8,9 +8,16 @@ from scipy import sparse
 from sklearn import ensemble
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LinearRegression
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
-from fastml.ensemble import GradientBoostingClassifier, GradientBoostingRegressor, _boosting_base
+from fastml.ensemble import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    _boosting_base,
+)
 from fastml.reference.boosting import boosted_predictions
 from fastml.reference.tree import best_split
 from fastml.solvers.boosting import boosted_scores, fit_boosting
@@ -212,3 +219,15 @@ def test_a_bad_option_is_named_and_changes_nothing(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         model.fit(table(30)[0], np.arange(30) % 3)
     assert vars(model).keys() == model.get_params().keys()
+
+
+@parametrize_with_checks(
+    [
+        GradientBoostingClassifier(n_estimators=10),
+        GradientBoostingRegressor(n_estimators=20),
+        ExtraTreesClassifier(5),
+        ExtraTreesRegressor(5),
+    ]
+)
+def test_estimator_contract(estimator, check):
+    check(estimator)

@@ -9,6 +9,7 @@ import polars as pl
 import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
+from sklearn.inspection import partial_dependence
 
 from fastml import ensemble
 from fastml.plot import cart_tree
@@ -190,3 +191,11 @@ def test_a_tree_is_drawn_with_its_categories():
         "ward in {a, c, d, f}",
         "ward in {b, e} or missing",
     ]
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeRegressor, ensemble.GradientBoostingRegressor])
+def test_partial_dependence_on_categories(kind):
+    frame, y = patients()
+    model = kind(categorical_features=["ward"]).fit(frame, y)
+    found = partial_dependence(model, frame, ["ward"], categorical_features=["ward"])["average"][0]
+    np.testing.assert_allclose(found - found[0], [0, 1, 0, 0, 1, 0], atol=1e-3)

@@ -87,7 +87,7 @@ def order_categories(
 
 
 @helper
-def draw_categories(entries: Array, node: Any, column: int, workspace: CategoryWorkspace) -> int:
+def draw_categories(entries: Array, node: Any, column: int, workspace: CategoryWorkspace) -> Any:
     """Move a random subset of the categories, not none or all, to the front. Count its rows."""
     n_groups, starts = _find_groups(entries, workspace.starts), workspace.starts
     keys, order = workspace.keys[0, :n_groups], workspace.keys[1, :n_groups]

@@ -103,7 +103,7 @@ def divide(growth: GrowthState, state: HistogramState, first: int, stop: int) ->
 
 
 @kernel
-def grow(growth: GrowthState, state: HistogramState, panel: BinPanel) -> int:
+def grow(growth: GrowthState, state: HistogramState, panel: BinPanel) -> Any:
     """Take all steps from the root on, given a panel of all columns. Return the number of nodes."""
     first, stop = as_int64(0), as_int64(1)
     while first < stop:

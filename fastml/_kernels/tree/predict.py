@@ -144,7 +144,7 @@ def _sparse_leaf(nodes: Array, dense: Array) -> int:
 
 
 @inline
-def goes_right(nodes: Array, index: int, left_categories: Array, value: float) -> Any:
+def goes_right(nodes: Array, index: Any, left_categories: Array, value: float) -> Any:
     """Return the side to which a split sends a value.
 
     A split on categories has NaN as its threshold, and a bit for each category that goes left.

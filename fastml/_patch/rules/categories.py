@@ -28,7 +28,8 @@ def _on_codes(call: Call, rule: Callable[[Call], Any]) -> Any:
         refuse_if(vars(model).get("is_categorical_") is not None, "It was fitted on categories.")
     if not call.fits or getattr(model, "categorical_features", None) is None:
         return rule(call)
-    mask, fitted, encoder = categorical_columns(model, X), call.fitted, {}
+    mask, fitted = categorical_columns(model, X), call.fitted
+    encoder: dict[str, Any] = {}
     if mask is not None:
         reject_if(sparse.issparse(X) or call.resumes, "Categories need a new fit on dense rows.")
         is_ordered = call.y.ndim == 1 and not (is_classifier(model) and len(np.unique(call.y)) > 2)

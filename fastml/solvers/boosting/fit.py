@@ -162,7 +162,7 @@ n_iter_no_change, tol, random_state, verbose
             model.train_loss.append(trained)
             model.oob_loss.extend(others[: len(out_of_bag)])
             model.validation_loss.extend(held := others[len(out_of_bag) :])
-            advance(loss=trained, **dict(zip(["validation"], held, strict=False)))
+            advance(1, loss=trained, **dict(zip(["validation"], held, strict=False)))
             if (monitor and monitor(model)) or stalled(held):
                 break
     return model._replace(seeds=seeds[: len(model.trees)])

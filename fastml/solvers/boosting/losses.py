@@ -1,4 +1,4 @@
-"""The losses of gradient boosting. Scores and gradients have a line for each tree of a round."""
+"""The losses of boosting. Scores and gradients have a line for each tree of a round."""
 
 import math
 from typing import NamedTuple

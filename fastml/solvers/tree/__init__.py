@@ -84,6 +84,7 @@ from fastml.solvers.tree.predict import (
     category_bits,
     decision_paths,
     leaves_of,
+    left_codes,
     partial_dependence,
     validated_nodes,
 )
@@ -121,6 +122,7 @@ __all__ = [
     "fit_tree",
     "growing_seconds",
     "leaves_of",
+    "left_codes",
     "no_progress",
     "one_for_each_row",
     "partial_dependence",

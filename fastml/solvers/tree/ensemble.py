@@ -9,7 +9,7 @@ instead, which tests every split on every row, but does so with vectors.
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -173,7 +173,8 @@ def _find_leaves(table: FeatureTable, batch: _Batch, rows: slice) -> Array:
 
 def _used_columns(nodes: Array, X: Array | Compressed, rows: slice) -> tuple[Array, Array]:
     """Return the nodes for a dense table of only the columns that they split on, and that table."""
-    lines, nodes = X.as_csr()[rows] if isinstance(X, Compressed) else X[rows], nodes.copy()
+    lines: Any = X.as_csr()[rows] if isinstance(X, Compressed) else X[rows]
+    nodes = nodes.copy()
     features = np.where(nodes["left_child"] == LEAF, 0, nodes["feature"])
     used, nodes["feature"] = np.unique(features, return_inverse=True)
     if used[0] < 0 or used[-1] >= lines.shape[1]:

@@ -13,7 +13,6 @@ from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import LEAF, NODE
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array, Matrix
-from fastml.exceptions import UnsupportedOptionError
 from fastml.solvers.tree.cart import Tree
 from fastml.solvers.tree.rank import FeatureTable, flat, uncopied_table
 
@@ -111,8 +110,6 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
     the root, and the children of splits on `features`.
     """
     nodes, place = validated_nodes(tree), np.full(tree.n_features, -1)
-    if np.isnan(nodes["threshold"][np.isin(nodes["feature"], features)]).any():
-        raise UnsupportedOptionError("For a categorical feature, use method='brute'.")
     place[features] = np.arange(len(features))
     weight, is_leaf = nodes["weighted_n_node_samples"], nodes["left_child"] == LEAF
     share, branch, n_branches = np.zeros(len(nodes)), np.zeros(len(nodes), np.int64), 1
@@ -124,15 +121,18 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
         new = n_branches + np.arange(2 * on_grid.sum()).reshape(2, -1)
         branch[children], branch[children[:, on_grid]] = branch[level], new
         if new.size:
-            grid_splits.append((nodes.take(level[on_grid]), branch[level[on_grid]], new))
+            grid_splits.append((level[on_grid], branch[level[on_grid]], new))
         level, n_branches = children.ravel(), n_branches + new.size
     totals = np.bincount(branch, share * is_leaf * tree.value[:, 0], n_branches)
 
     def means(points: Array) -> Array:
         reached = np.ones((n_branches, len(points)), bool)
-        for splits, above, (left, right) in grid_splits:
+        for indices, above, (left, right) in grid_splits:
+            splits = nodes.take(indices)
             values = points.T[place[splits["feature"]]]
             goes_left = values <= splits["threshold"][:, None]
+            for k in np.flatnonzero(np.isnan(splits["threshold"])).tolist():
+                goes_left[k] = np.isin(values[k], left_codes(tree, indices[k]))
             goes_left |= np.isnan(values) & (splits["missing_go_to_left"][:, None] != 0)
             reached[left], reached[right] = reached[above] & goes_left, reached[above] & ~goes_left
         return np.asarray(np.einsum("b,bp->p", totals, reached))
@@ -163,6 +163,12 @@ def category_bits(tree: Tree) -> Array:
     if bits.dtype != np.uint32 or bits.ndim != 2 or len(bits) != len(tree.nodes):
         raise ValueError("The tree is damaged: its nodes do not have a set of categories each.")
     return bits
+
+
+def left_codes(tree: Tree, index: int) -> Array:
+    """Return the numbers of the categories that a split sends to the left."""
+    words = category_bits(tree)[index]
+    return np.flatnonzero(words[:, None] >> np.arange(32) & 1)
 
 
 @cache
