@@ -152,3 +152,26 @@ def test_no_penalty_gives_the_least_norm(shape):
 def test_constant_columns_leave_the_mean():
     y = np.array([1.0, 2, 6])
     assert_allclose(left_out(np.ones((3, 2)), y, [1.0]).ravel(), [-3, -1.5, 4.5])
+
+
+@pytest.mark.parametrize("shape", [(60, 15), (30, 90)])
+@pytest.mark.parametrize("unit", [1, 1e3])
+def test_alphas_that_share_conjugate_gradients(monkeypatch, shape, unit):
+    monkeypatch.setattr(fit, "choose_route", lambda *_: "sparse_cg")
+    monkeypatch.setattr(fit, "MAX_SPARSE_COLUMNS", 0)
+    (X, y), alphas = linear_problem(*shape, density=0.3), np.array([3, 0.01, 1e9, 3, 0.5])
+    X[:, ::3] *= unit
+    y, weights, penalty = np.c_[y, y**2], counts(len(y)) + 0.0, np.resize([1, 0.2, 3], shape[1])
+    options = {"sample_weight": weights, "penalty_weights": penalty, "tol": 1e-9}
+    path = fit_ridge_path(sparse.csr_array(X), y, alphas, **options)
+    for alpha, coef, intercept in zip(*path, strict=True):
+        expected = stacked_ridge(X, y, alpha, weights, penalty)
+        assert_allclose(np.c_[coef, intercept].T, expected, atol=1e-6 * abs(expected).max())
+
+    shared = RidgeProblem.in_memory(sparse.csr_array(X), y, weights, penalty, True, 1e-9)
+    rows = np.arange(len(y))
+    folds = [(rows[rows % 3 != k], rows[k::3]) for k in range(3)]
+    for (train, test), (_, _, found) in zip(folds, shared.fold_paths(folds, alphas), strict=True):
+        expected = stacked_ridge(X[train], y[train], alphas[-1], weights[train], penalty)
+        predicted = X[test] @ expected[:-1] + expected[-1]
+        assert_allclose(found[-1], y[test] - predicted, atol=1e-6 * abs(predicted).max())

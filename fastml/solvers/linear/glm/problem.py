@@ -11,6 +11,7 @@ from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.glm.data import classification, counts
 from fastml.solvers.linear.glm.losses import LogisticLoss, Loss, SquaredHingeLoss
 from fastml.solvers.linear.glm.objective import GLMObjective, Point
+from fastml.solvers.linear.lasso.fit import checked_penalty_weights
 
 ABSENT_SCORE = -1000.0  # the intercept of a class without weight, whose probability is then zero
 FAR_SCORE = 1e3  # a start whose scores spread more, or whose loss is larger, has far rows
@@ -111,13 +112,6 @@ class GLMProblem:
         if self.constant:
             return coef[:, :-1], intercept + self.constant * coef[:, -1]
         return coef, intercept
-
-
-def checked_penalty_weights(penalty_weights: Any, n_columns: int) -> Array:
-    weights = _checks.array("penalty_weights", penalty_weights, (n_columns,))
-    if weights.min() < 0:
-        raise InvalidParameterError("penalty_weights must not be negative.")
-    return weights
 
 
 def warm_point(objective: GLMObjective, theta: Array, may_move: bool) -> tuple[GLMObjective, Point]:

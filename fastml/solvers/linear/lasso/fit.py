@@ -302,16 +302,21 @@ def checked_l1_ratio(l1_ratio: object) -> float:
     return _checks.real("l1_ratio", l1_ratio, 0, 1, ends="[]")
 
 
+def checked_penalty_weights(penalty_weights: Any, n_columns: int) -> Array:
+    """Return a factor for each column's penalty. None stands for ones."""
+    if penalty_weights is None:
+        return np.ones(n_columns)
+    weights = _checks.array("penalty_weights", penalty_weights, (n_columns,))
+    if weights.min() < 0:
+        raise InvalidParameterError("penalty_weights must not be negative.")
+    return weights
+
+
 def checked_settings(
     data: Regression, penalty_weights: Any, positive: bool, tol: float, max_iter: int
 ) -> LassoSettings:
-    weights = np.ones(data.shape[1])
-    if penalty_weights is not None:
-        weights = _checks.array("penalty_weights", penalty_weights, weights.shape)
-        if weights.min() < 0:
-            raise InvalidParameterError("penalty_weights must not be negative.")
     return LassoSettings(
-        weights,
+        checked_penalty_weights(penalty_weights, data.shape[1]),
         _checks.boolean("positive", positive),
         _checks.real("tol", tol, 0),
         _checks.integer("max_iter", max_iter, 1),

@@ -3,6 +3,9 @@
 A diagonal preconditioner makes the iteration independent of the columns' units. Without a ridge,
 though, it would find the minimum norm of the scaled coefficients. So plain steps come first, which
 stay in the row space of X, and preconditioned steps finish the fit if those do not converge.
+
+Plain steps also serve all larger ridges at once, since those have the same Krylov space
+(Jegerlehner, 1996). A path starts each ridge from there.
 """
 
 from collections.abc import Callable
@@ -20,7 +23,9 @@ from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.lasso.descent import ROUNDING
 
 MAX_PLAIN_STEPS = 2000  # columns in like units need far fewer
+SHARED_STEPS, MAX_SHARED_STEPS = 20, 200  # plain ones, for each ridge of a path and for all
 MAX_RATIO = 100  # in the stopping test, values are capped at this multiple of their median
+UNCONVERGED = "Conjugate gradients did not reach tol={:g} in {} steps."
 
 
 def solve_conjugate_gradients(
@@ -38,9 +43,49 @@ def solve_conjugate_gradients(
                 warn_unconverged("The fit may not be the one of least norm: rescale the columns.")
         run.descend(run.inverse_diagonal, max_iter, advance)
     if not all(run.converged() for run in runs):
-        warn_unconverged(f"Conjugate gradients did not reach tol={tol:g} in {max_iter} steps.")
+        warn_unconverged(UNCONVERGED.format(tol, max_iter))
     steps = np.array([run.steps for run in runs])
     return LeastSquaresSolution(np.array([run.coef for run in runs]), "sparse_cg", None, steps)
+
+
+def conjugate_gradient_path(
+    data: Regression, ridges: Array, weights: Array, tol: float, max_iter: int
+) -> Array:
+    """Return the coefficients by ridge and target. The ridges ascend; no factor is zero."""
+    coefs, converged = np.zeros((len(ridges), *data.y_correlations.shape)), True
+    shared_steps = min(SHARED_STEPS * len(ridges), MAX_SHARED_STEPS)
+    for target, own in enumerate(coefs.swapaxes(0, 1)):
+        run = _ConjugateGradients(data, target, ridges[0] * weights, tol)
+        others = _ShiftedSystems(ridges[1:] - ridges[0], own[1:], tol)
+        run.descend(1 / weights, shared_steps, others=others)
+        for k, ridge in enumerate(ridges.tolist()):
+            if k:
+                run = _ConjugateGradients(data, target, ridge * weights, tol)
+                run.start_from(own[k])
+            converged &= run.descend(run.inverse_diagonal, max_iter)
+            own[k] = run.coef
+    if not converged:
+        warn_unconverged(UNCONVERGED.format(tol, max_iter))
+    return coefs
+
+
+class _ShiftedSystems:
+    """The iterates at larger ridges, whose gradients are multiples of the first ridge's."""
+
+    def __init__(self, shifts: Array, coefs: Array, tol: float) -> None:
+        self.shifts, self.coefs, self.directions = shifts, coefs, np.zeros(coefs.shape)
+        self.multiples, self.ratios = np.ones((2, len(shifts)))  # and their last changes
+        self.length, self.negligible = 1.0, max(tol / 100, ROUNDING)
+
+    def follow(self, descent: Array, momentum: float, length: float) -> None:
+        """Take the step that the first ridge took, with this share of its last direction."""
+        lag = momentum / self.length * (1 - self.ratios)
+        ratios = 1 / (1 + length * (self.shifts + lag))
+        for k in np.flatnonzero(self.multiples > self.negligible):
+            self.directions[k] *= momentum * self.ratios[k] ** 2
+            self.directions[k] += self.multiples[k] * descent
+            self.coefs[k] += length * ratios[k] * self.directions[k]
+        self.multiples, self.ratios, self.length = self.multiples * ratios, ratios, length
 
 
 class _ConjugateGradients:
@@ -58,24 +103,35 @@ class _ConjugateGradients:
         self.neg_gradient = data.y_correlations[target] * self.varies
         self.y_squares = float(data.y_squares[target])
 
-    def descend(self, preconditioner: Array, max_steps: int, advance: Advance) -> None:
-        data, rows = self.data, self.data.all_rows
-        direction, previous = np.zeros_like(self.coef), 1.0
-        while self.steps < max_steps and not self.converged():
+    def start_from(self, coef: Array) -> None:
+        self.coef = coef.copy()
+        self.residual = self.y - self._scores(coef)
+        self._take_gradient()
+
+    def descend(
+        self,
+        preconditioner: Array,
+        max_steps: int,
+        advance: Advance = lambda steps=1, **figures: None,
+        others: _ShiftedSystems | None = None,
+    ) -> bool:
+        """Take steps until there have been `max_steps`, and return whether the fit converged."""
+        direction, previous = np.zeros_like(self.coef), np.inf
+        while not (converged := self.converged()) and self.steps < max_steps:
             checkpoint()
             descent = preconditioner * self.neg_gradient
             slope = dot(descent, self.neg_gradient)
-            direction, previous = descent + slope / previous * direction, slope
-            start = np.full((1, data.shape[0]), -data.offsets(direction))
-            change = rows.add_scores(direction[None], start)[0]
-            curvature = self._mean_square(change) + dot(self.ridge * direction, direction)
-            self.coef += slope / curvature * direction
-            self.residual -= slope / curvature * change
-            weighted = rows.weighted(self.residual)
-            correlations = rows.correlations(weighted[None])[0] - data.mean_offset * weighted.sum()
-            self.neg_gradient = correlations * self.varies / data.weight - self.ridge * self.coef
-            self.steps += 1
+            direction = descent + slope / previous * direction
+            change = self._scores(direction)
+            length = slope / (self._mean_square(change) + dot(self.ridge * direction, direction))
+            self.coef += length * direction
+            self.residual -= length * change
+            self._take_gradient()
+            if others is not None:
+                others.follow(descent, slope / previous, length)
+            self.steps, previous = self.steps + 1, slope
             advance()
+        return converged
 
     def converged(self) -> bool:
         """Test the duality gap against tol^2 of the objective, and free columns as LSQR does.
@@ -85,6 +141,16 @@ class _ConjugateGradients:
         return self._passes(self.data.norms, np.abs, self.y_squares, self.y_squares) and (
             self._passes(self._usual_norms, _capped, *self._usual_y_squares)
         )
+
+    def _scores(self, coef: Array) -> Array:
+        start = np.full((1, self.data.shape[0]), -self.data.offsets(coef))
+        return np.asarray(self.data.all_rows.add_scores(coef[None], start)[0])
+
+    def _take_gradient(self) -> None:
+        data, rows = self.data, self.data.all_rows
+        weighted = rows.weighted(self.residual)
+        correlations = rows.correlations(weighted[None])[0] - data.mean_offset * weighted.sum()
+        self.neg_gradient = correlations * self.varies / data.weight - self.ridge * self.coef
 
     def _passes(
         self, norms: Array, size: Callable[[Array], Array], y_squares: float, y_spread: float

@@ -19,6 +19,7 @@ from fastml._runtime.progress import Advance, progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
 from fastml.solvers.linear.lasso.descent import ElasticNetPenalty
+from fastml.solvers.linear.lasso.fit import checked_penalty_weights
 from fastml.solvers.linear.lasso.gram_cache import MAX_GRAM_COLUMNS, gram_cache
 from fastml.solvers.linear.lasso.working_set import WorkingSetSolver, warn_if_unconverged
 from fastml.solvers.linear.least_squares.conjugate_gradients import solve_conjugate_gradients
@@ -270,15 +271,6 @@ def _solve_nonnegative(
     return LeastSquaresSolution(
         np.array([solver.coef for solver in solvers]), "coordinate_descent", None, sweeps
     )
-
-
-def checked_penalty_weights(penalty_weights: Any, n_columns: int) -> Array:
-    if penalty_weights is None:
-        return np.ones(n_columns)
-    weights = _checks.array("penalty_weights", penalty_weights, (n_columns,))
-    if weights.min() < 0:
-        raise InvalidParameterError("penalty_weights must not be negative.")
-    return weights
 
 
 def _checked_alphas(alpha: Any, n_targets: int) -> Array:

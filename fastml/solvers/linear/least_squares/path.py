@@ -2,7 +2,8 @@
 
 All alphas share one Gram matrix, of the columns or of the rows. A few alphas then get a Cholesky
 factorisation each, and many share one eigendecomposition. An alpha that leaves the system
-ill-conditioned, and every alpha of a large sparse table, is fitted as `fit_least_squares` would.
+ill-conditioned is fitted as `fit_least_squares` would. On a large sparse table, the alphas share
+steps of conjugate gradients instead.
 """
 
 from bisect import bisect_left
@@ -17,10 +18,13 @@ from fastml._backend import backend_for
 from fastml._linalg.design_matrix import Regression, regression
 from fastml._linalg.factorisation import Cholesky, LeastSquaresSolution
 from fastml._runtime.pool import checkpoint, run_tasks, spans
+from fastml._runtime.threads import thread_count
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError
+from fastml.solvers.linear.lasso.fit import checked_penalty_weights
 from fastml.solvers.linear.lasso.fold_grams import HeldOutGrams, are_worth_sharing
 from fastml.solvers.linear.least_squares import fit, inverses
+from fastml.solvers.linear.least_squares.conjugate_gradients import conjugate_gradient_path
 from fastml.solvers.linear.least_squares.leave_one_out import dual_residuals, primal_residuals
 from fastml.solvers.linear.least_squares.penalty_weights import MAX_CONDITION
 from fastml.solvers.linear.least_squares.systems import DualSystem, PrimalSystem
@@ -98,7 +102,7 @@ class RidgeProblem:
 
     def __init__(self, data: Regression, y: Any, penalty_weights: Any, tol: float) -> None:
         self.data, self.y, self.tol = data, y, _checks.real("tol", tol, 0)
-        self.penalty_weights = fit.checked_penalty_weights(penalty_weights, data.shape[1])
+        self.penalty_weights = checked_penalty_weights(penalty_weights, data.shape[1])
         self._n_varying = int(np.count_nonzero(data.norms))
         self._route = fit.choose_route(data, self._n_varying)
         if (
@@ -148,11 +152,18 @@ class RidgeProblem:
         tests = (fold_weights(data.weights, n_rows, test) for _, test in folds)
         if self._route == "gram" and not data.is_sparse and are_worth_sharing(data, len(folds)):
             self._held_out = HeldOutGrams(data, list(tests))
-        for number, (train, test) in enumerate(folds):
+
+        def fit_fold(number: int) -> tuple[Array, RidgePath, Array]:
+            train, test = folds[number]
             fold_weights(data.weights, n_rows, test)  # checks the rows
             fold = self._with_weights(fold_weights(data.weights, n_rows, train), number)
             coefs, rows = fold._coefficients(alphas), np.arange(n_rows)[np.asarray(test)]
-            yield rows, fold._rounded(alphas, coefs), fold._residuals(coefs, rows)
+            return rows, fold._rounded(alphas, coefs), fold._residuals(coefs, rows)
+
+        # Conjugate gradients take their scores on one core, so their folds run side by side.
+        for batch in spans(len(folds), thread_count() if self._route == "sparse_cg" else 1):
+            numbers = range(len(folds))[batch]
+            yield from run_tasks(fit_fold, numbers) if len(numbers) > 1 else map(fit_fold, numbers)
 
     def leave_one_out(self, alphas: Array, by_qr: bool = False) -> Iterator[tuple[Array, Array]]:
         """Yield the numbers of some positive alphas, and each row's residual in the fit without it.
@@ -219,6 +230,7 @@ class RidgeProblem:
         size = 16 * len(alphas) * data.y_correlations.size
         _checks.check_memory(f"The coefficients at {len(alphas):,} alphas", size)
         coefs, n_apart = np.empty((len(ridges), *shape)), len(ridges)
+        options = fit.LeastSquaresSettings(weights := self.penalty_weights, tol=self.tol)
         with backend_for(data.pass_seconds):
             if self._n_varying and ridges[-1] and self._route != "sparse_cg":
                 system = self._shared_system()
@@ -227,8 +239,12 @@ class RidgeProblem:
                     coefs[n_apart:] = system.coefficients(solutions).reshape(-1, *shape)
                     least_penalised = LeastSquaresSolution(coefs[n_apart], "cholesky", None)
                     fit.check_cancellation(data, least_penalised)
+            elif self._route == "sparse_cg" and weights.all() and np.count_nonzero(ridges) > 1:
+                n_apart = int(ridges[0] == 0)
+                fit.check_cancellation(data, None)
+                limits = self.tol, options.max_iter
+                coefs[n_apart:] = conjugate_gradient_path(data, ridges[n_apart:], weights, *limits)
             for k, ridge in enumerate(ridges[:n_apart].tolist()):
-                options = fit.LeastSquaresSettings(self.penalty_weights, tol=self.tol)
                 coefs[k] = fit.solve(data, np.full(shape[0], ridge), options)[0].coef
         return np.asarray(coefs[places])
 
