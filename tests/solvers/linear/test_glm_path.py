@@ -263,3 +263,24 @@ def test_too_few_rounds_give_one_warning():
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit_glm_path(**{"X": np.eye(4), "y": [0, 1, 0, 1]} | options)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("shape", [(300, 8), (60, 40)])
+def test_a_smooth_path_with_old_curvature_ends_as_near_as_promised(route, family, shape):
+    (X, y), alphas = problem(family, *shape), np.geomspace(100, 1e-4, 8)
+    path = fit_glm_path(X, y, alphas, family=family, l1_ratio=0)
+    exact = fit_glm_path(X, y, alphas, family=family, l1_ratio=0, tol=1e-8, max_iter=1000)
+    found, best = values(family, X, y, path, 0), values(family, X, y, exact, 0)
+    assert (found - best <= path.dual_gaps + 1e-13).all()
+    assert_allclose(found, best, rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_a_small_table_with_an_l1_term(family, l1_ratio):
+    X, y = problem(family, 80, 7)
+    X[:, 2], X[:, 5], factors = 3, X[:, 4], np.array([0, 1, 1, 2, 1, 1, 0.5])
+    options = {"sample_weight": counts(80), "penalty_weights": factors, "tol": 1e-7}
+    path = fit_glm_path(X, y, [0.1, 0.01], family=family, l1_ratio=l1_ratio, **options)
+    assert violation(family, X, y, path, l1_ratio, counts(80), factors) < 1e-5

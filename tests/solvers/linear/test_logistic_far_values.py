@@ -254,3 +254,13 @@ def test_a_float32_intercept_suits_the_usual_rows(rng):
         fit = fit_logistic(X, labels)
     shares = special.softmax(X[2:] @ fit.coef.T.astype(float) + fit.intercept, 1).mean(0)
     assert_allclose(shares, np.bincount(labels[2:]) / 598, atol=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fill_value_with_an_l1_term_is_certified_as_an_indicator(seed):
+    X, labels = classes_problem(200, 4, 2, seed)
+    X[:5, 0], labels[:2] = 1e30, [0, 1]
+    found = fit_logistic(X, labels, 1, l1_ratio=1).loss_curve[-1]
+    X[:, 0] = np.arange(200) < 5
+    wanted = fit_logistic(X, labels, 1, l1_ratio=1, penalty_weights=[0, 1, 1, 1]).loss_curve[-1]
+    assert found == pytest.approx(wanted, rel=1e-6)

@@ -4,7 +4,8 @@ Each round starts from the best approximation of the Hessian that is worth its c
 then correct it, for about twice the Hessian's cost and at most 30 steps (Nocedal and Wright,
 Numerical Optimization, 2006). With an L1 term, a Hessian gives proximal Newton steps instead (Lee,
 Sun and Saunders, 2014), which the lasso's coordinate descent solves. BFGS updates keep that Hessian
-in use for as long as its steps descend fast, also from one alpha of a path to the next.
+in use for as long as its steps descend fast, also from one alpha of a path to the next. A
+smooth path likewise keeps its Hessian and its L-BFGS steps.
 
 Files:
 
@@ -17,7 +18,7 @@ Files:
 * `newton.py`, `curvature.py` and `line_search.py`: the rounds, their directions and their lengths.
 * `working_set.py`: with an L1 term, rounds on a copy of the few columns that matter.
 * `sweeps.py`: with an L1 term and sparse columns, proximal Newton steps without a Hessian.
-* `small.py`: Newton's method in a few calls, for a smooth objective on a small dense table.
+* `small.py`: Newton's method in a few calls, on a small dense table.
 * `row_space.py`: with an L2 term alone, a start for a wide table from the products of its rows.
 * `stopping.py`: the stopping rule, which rests on `duality_gap.py` and `separation.py`.
 * `far_rows.py`: rows over 1e10 spreads from the rest, which are fitted from that distance.

@@ -25,14 +25,19 @@ PROXIMAL_SWEEPS = 300
 BLOCK_DAMPING = 2.0**-36  # relative to the diagonal, and well above its rounding
 
 
-def inverse_hessian(objective: GLMObjective, theta: Array, n_coupled: int) -> Inverse:
-    """Return a function that inverts the Hessian's diagonal blocks of `n_coupled` classes each."""
+def inverse_hessian(
+    objective: GLMObjective, theta: Array, n_coupled: int, whole: Array | None = None
+) -> Inverse:
+    """Return a function that inverts the Hessian's diagonal blocks of `n_coupled` classes each.
+
+    If one block couples all classes, `whole` may give the loss's part of it.
+    """
     if n_coupled == 1 and objective.has_small_blocks:
         return _inverse_of_small_blocks(objective, theta)
     free, blocks = np.flatnonzero(objective.norms), []
     l2 = np.tile(objective.min_curvature()[free], n_coupled)
     for classes in np.arange(objective.n_scores).reshape(-1, n_coupled):
-        hessian = objective.hessian(theta, free, classes)
+        hessian = objective.hessian(theta, free, classes) if whole is None else whole
         factor = DampedFactor(hessian, l2, np.arange(len(l2)))
         blocks.append((np.ix_(classes, free), factor))
 
@@ -65,11 +70,17 @@ class LimitedBFGS:
 
     def __init__(self, objective: GLMObjective) -> None:
         size = objective.n_scores * len(objective.norms)
-        self.diagonal = objective.inverse_diagonal()
+        self.l2, self.diagonal = objective.l2, objective.inverse_diagonal()
         self.factor: Inverse | None = None
         self.count, affordable = 0, int(MEMORY_SHARE * objective.data.size / (2 * size))
         self.memory = min(max(affordable, MIN_MEMORY), MAX_MEMORY)
         self.pairs, self.ones = np.empty((self.memory, 2, size)), np.ones(size)
+
+    def repenalise(self, objective: GLMObjective) -> None:
+        """Make the remembered steps those of an objective that differs only in its L2 term."""
+        pairs = self.pairs[: self.count].reshape(-1, 2, objective.n_scores, len(self.l2))
+        pairs[:, 1] += (objective.l2 - self.l2) * pairs[:, 0]
+        self.l2, self.diagonal, self.factor = objective.l2, objective.inverse_diagonal(), None
 
     def initial(self, gradient: Array) -> Array:
         return self.factor(gradient) if self.factor else np.asarray(self.diagonal * gradient)
@@ -109,18 +120,16 @@ class QuadraticModel:
     BFGS updates keep it current from step to step, and from one penalty to the next.
     """
 
-    def __init__(self, objective: GLMObjective, theta: Array, free: Array) -> None:
-        count, self.free = objective.n_scores, free
-        self.hessian = objective.hessian(theta, free, np.arange(count))
-        floor = ROUNDING * objective.loss.scale * objective.norms[free] ** 2
-        self.hessian[np.diag_indices_from(self.hessian)] += np.tile(floor, count)
+    def __init__(self, objective: GLMObjective, hessian: Array, free: Array) -> None:
+        self.hessian, self.free = hessian, free
+        diagonal = np.einsum("ii->i", hessian).reshape(objective.n_scores, -1)
+        diagonal += ROUNDING * objective.loss.scale * objective.norms[free] ** 2
 
     def direction(self, objective: GLMObjective, point: Point) -> Array:
         """Return the step to the minimum of the model plus the penalty."""
         count, free, direction = objective.n_scores, self.free, np.zeros_like(point.theta)
-        penalty = ElasticNetPenalty(
-            np.tile(objective.l1[free], count), np.tile(objective.l2[free], count), False
-        )
+        places = np.concatenate([free] * count)
+        penalty = ElasticNetPenalty(objective.l1[places], objective.l2[places], False)
         start = point.theta[:, free].ravel()
         neg_gradient = penalty.l2 * start - point.gradient[:, free].ravel()
         descent = GramDescent(self.hessian, start, neg_gradient, 2 * point.value, penalty)

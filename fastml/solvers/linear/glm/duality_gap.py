@@ -69,9 +69,12 @@ def newton_gap(
     factor = DampedFactor(hessian, np.tile(l2[free], count), support)
     residual, last = objective.pseudo_gradient(point)[moving], np.inf
     reached, direction = np.zeros(len(support)), -factor.solve(residual)
+    best = np.inf, step
     for _ in range(REFINEMENTS):
         step[moving] = reached + direction
         gap, gradient = _gap_after(objective, point, step)
+        if gap < best[0]:  # a refinement can end in rounding noise
+            best = gap, step.copy()
         if gap <= target_gap or MIN_CONTRACTION * last < gap < np.inf:
             break
         gradient += objective.l2 * (theta + step) + objective.l1 * np.sign(theta)
@@ -82,7 +85,7 @@ def newton_gap(
         reached, residual = reached + length * direction, residual + length * change
         descent = -factor.solve(residual)
         direction = descent - inner(descent, change) / curvature * direction
-    return gap, step
+    return best
 
 
 def _gap_after(objective: GLMObjective, point: Point, step: Array) -> tuple[float, Array]:
@@ -97,7 +100,7 @@ def _gap_after(objective: GLMObjective, point: Point, step: Array) -> tuple[floa
     optimal = -objective.l2 * theta - np.where(
         theta == 0, -gradient.clip(-objective.l1, objective.l1), objective.l1 * np.sign(theta)
     )
-    slopes = gradient - (gradient - optimal).clip(-noise, noise)
+    slopes = optimal.clip(gradient - noise, gradient + noise)
     if slopes[:, objective.is_free].any() or not np.isfinite(divergence):
         return np.inf, gradient
     entropy = point.value - point.penalty - divergence - inner(slopes, theta)

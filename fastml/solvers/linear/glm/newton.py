@@ -49,9 +49,19 @@ class Iterate(NamedTuple):
 class KeptHessian:
     """What the rounds at one penalty hand on to those at the next."""
 
-    model: QuadraticModel | None = None
+    model: QuadraticModel | None = None  # with an L1 term
+    whole: Array | None = None  # without one: the loss's Hessian in all columns that vary
+    bfgs: LimitedBFGS | None = None  # and the steps since it was taken
     passes: int = 0  # the objective's count when the last Hessian was taken
     n_solves: int = 1  # the penalties that share it
+
+    def memory(self, objective: GLMObjective) -> LimitedBFGS:
+        """Return the L-BFGS memory to start from. A smooth path keeps one for all its penalties."""
+        if self.n_solves == 1 or not objective.is_smooth:
+            return LimitedBFGS(objective)
+        self.bfgs = self.bfgs or LimitedBFGS(objective)
+        self.bfgs.repenalise(objective)
+        return self.bfgs
 
 
 def newton_steps(
@@ -65,7 +75,8 @@ def newton_steps(
     if not objective.norms.any():
         yield Iterate(objective, point, first_round, 0.0)
         return
-    bfgs, noise, lacks_hessian, remaining = LimitedBFGS(objective), None, True, 0.0
+    bfgs, noise, lacks_hessian, remaining = kept.memory(objective), None, True, 0.0
+    earlier = kept.whole  # serves the first round
     is_new, rounds = True, count(first_round)  # whether the point has yet to be yielded
     if kept.model is not None and not objective.is_smooth:
         point = yield from _proximal_steps(objective, point, next(rounds), kept)
@@ -106,7 +117,7 @@ def newton_steps(
         elif lacks_hessian and bfgs.count and not n_coupled and objective.has_l2:
             # The diagonal shrinks as rows become certain. Only an L2 term keeps it from vanishing.
             bfgs.diagonal = objective.recentred(point.theta)[0].inverse_diagonal()
-        diagonal, start = objective.inverse_diagonal(), point
+        diagonal, start, is_old = objective.inverse_diagonal(), point, earlier is not None
         if n_coupled and not is_safeguarded:
             kept.passes = objective.passes
         if n_coupled and not objective.is_smooth:
@@ -115,7 +126,8 @@ def newton_steps(
             if is_new:
                 estimate = max(remaining, inner(gradient * diagonal, gradient))
                 yield Iterate(objective, point, number, estimate)
-            model = QuadraticModel(objective, point.theta, free)
+            hessian = objective.hessian(point.theta, free, np.arange(objective.n_scores))
+            model = QuadraticModel(objective, hessian, free)
             direction, steps = model.direction(objective, point), 0
             remaining = -inner(gradient, direction)
             if (found := line_search(objective, point, direction, None, noise)) is None:
@@ -126,17 +138,25 @@ def newton_steps(
                 model.update(objective, start, point)
                 point = yield from _proximal_steps(objective, point, number, kept, remaining)
         elif n_coupled:
-            bfgs.factor, bfgs.count = inverse_hessian(objective, point.theta, n_coupled), 0
+            is_kept = n_coupled == objective.n_scores and kept.n_solves > 1
+            kept.whole = earlier if is_kept else None
+            if kept.whole is None:
+                bfgs.count = 0
+                if is_kept:
+                    kept.whole = objective.hessian(point.theta, free, np.arange(n_coupled))
+            bfgs.factor = inverse_hessian(objective, point.theta, n_coupled, kept.whole)
             lacks_hessian = False
             if cost <= NEGLIGIBLE_COST and n_coupled == objective.n_scores:
                 steps = 1 + int(2 * cost / (objective.pass_cost + STEP_COST)) + 2 * is_safeguarded
+        earlier = None
         for _ in range(steps):
             gradient = significant_gradient(objective, point, noise)
             direction, orthant = _quasi_newton_direction(objective, point, gradient, bfgs)
             remaining = max(-inner(gradient, direction), inner(gradient * diagonal, gradient))
-            yield Iterate(objective, point, number, remaining)
+            step = None if kept.whole is None else direction
+            yield Iterate(objective, point, number, remaining, step)
             if (found := line_search(objective, point, direction, orthant, noise)) is None:
-                if point is start if is_safeguarded else not bfgs.count:
+                if point is start if is_safeguarded else not (bfgs.count or is_old):
                     return
                 bfgs.count, is_new = 0, True
                 break

@@ -1,4 +1,4 @@
-"""Newton's method for a small dense table and a smooth objective, on a copy with its constant.
+"""Newton's method for a small dense table, on a copy with its constant.
 
 A step then takes a few calls of NumPy, where the general route spends most of its time on cutting
 the rows into blocks. That route takes over if a step fails.
@@ -12,6 +12,7 @@ from fastml._backend import kernels
 from fastml._linalg.design_rows import EMPTY
 from fastml._linalg.matmul import SMALL_PRODUCT
 from fastml._typing import Array
+from fastml.solvers.linear.glm.curvature import QuadraticModel
 from fastml.solvers.linear.glm.line_search import SUFFICIENT_DECREASE
 from fastml.solvers.linear.glm.newton import Iterate
 from fastml.solvers.linear.glm.objective import GLMObjective, Point
@@ -27,7 +28,7 @@ def choose_route(objective: GLMObjective) -> str:
     """Return "small" if calls would take longer than the arithmetic, or else "general"."""
     data, size = objective.data, objective.n_scores * len(objective.norms)
     is_small = size <= MAX_PARAMETERS and data.shape[0] * size**2 <= MAX_WORK
-    is_plain = objective.is_smooth and data.blocks.in_memory and not data.is_sparse
+    is_plain = data.blocks.in_memory and not data.is_sparse
     return "small" if is_small and is_plain and objective.norms.any() else "general"
 
 
@@ -41,21 +42,26 @@ def small_steps(
     A[objective.norms == 0] = 0
     weights = rows.weighted(np.full(rows.n_rows, 1 / data.weight))
     count, to_errors = objective.n_scores, kernels.linear.losses.scores_to_errors
-    floor, diagonal = np.tile(objective.min_curvature(), count), objective.inverse_diagonal()
-    moving, scores = np.flatnonzero(np.tile(objective.norms, count)), point.theta @ A
+    free, diagonal = objective.norms.nonzero()[0], objective.inverse_diagonal()
+    varying, scores = A[free], point.theta @ A
+    floor = np.concatenate([objective.min_curvature()[free]] * count)
     for number in range(1, MAX_ROUNDS + 1):
-        gradient, step = point.gradient.ravel(), np.zeros(point.theta.shape)
-        hessian = _hessian(A, weights, *loss.curvatures(scores, rows.y, 0))
-        step.flat[moving] = -DampedFactor(hessian, floor, moving).solve(gradient[moving])
-        step = step - step.mean(0) if count > 1 else step
-        promised = -float(gradient @ step.ravel())
-        remaining = max(promised, float(gradient @ (point.gradient * diagonal).ravel()))
+        gradient = objective.pseudo_gradient(point)
+        hessian = _hessian(varying, weights, *loss.curvatures(scores, rows.y, 0))
+        if objective.is_smooth:
+            factor, step = DampedFactor(hessian, floor, np.arange(len(floor))), 0 * gradient
+            step[:, free] = factor.solve(-gradient[:, free].ravel()).reshape(count, -1)
+            step = step - step.mean(0) if count > 1 else step
+        else:
+            step = QuadraticModel(objective, hessian, free).direction(objective, point)
+        promised = -float(np.vdot(gradient, step))
+        remaining = max(promised, float(np.vdot(gradient, gradient * diagonal)))
         yield Iterate(objective, point, number, remaining, step)
         for length in LENGTHS:
             theta = point.theta + length * step
             errors, shrinkage = (scores := theta @ A).copy(), l2 * theta
             mean, pearson = to_errors(loss.kind, rows.y, weights, errors, EMPTY)
-            penalty = float(shrinkage.ravel() @ theta.ravel()) / 2
+            penalty = float(np.vdot(shrinkage, theta) / 2 + (np.abs(theta) @ objective.l1).sum())
             value = max(mean + loss.constant, 0.0) + penalty
             if value < point.value - SUFFICIENT_DECREASE * length * max(promised, 0):
                 break
@@ -66,7 +72,7 @@ def small_steps(
 
 
 def _hessian(A: Array, weights: Array, curvatures: Array, p: Array) -> Array:
-    """Return the upper triangle of the loss's Hessian, for a table whose columns are A's rows."""
+    """Return the loss's Hessian, for a table whose columns are A's rows."""
     count, size = len(p), len(A)
     hessian = np.zeros((count, size, count, size))
     for a in range(count):
@@ -74,4 +80,5 @@ def _hessian(A: Array, weights: Array, curvatures: Array, p: Array) -> Array:
             weighted = A * (weights * (curvatures[a] if a == b else -p[a] * p[b]))
             for first in range(0, A.shape[1], step := SMALL_PRODUCT // size**2):
                 hessian[a, :, b] += weighted[:, first : first + step] @ A[:, first : first + step].T
+            hessian[b, :, a] = hessian[a, :, b]
     return hessian.reshape(count * size, -1)

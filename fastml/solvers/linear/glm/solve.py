@@ -19,6 +19,7 @@ from fastml.solvers.linear.lasso.descent import ROUNDING
 
 PLATEAU = 1e-9  # two rounds that gain less than this share of the objective are on a plateau
 MAX_ROUNDS = 50  # after this many rounds, the fit looks for far rows in any case
+HARD_PASSES = 8  # beside so many, one more pass to try a better start costs little
 RATE_GROWTH = 1.25  # of the automatic learning rate after a step; it halves when one overshoots
 
 
@@ -42,14 +43,25 @@ class GLMSolver:
         self._working_sets = WorkingSets(n_solves)
         self._row_space: row_space.RowSpace | None = None
         self._newton_step: Array | None = None  # from `point`
+        self._move: Array | None = None  # of the last solve, if it is worth repeating
 
     def set_penalty(self, l1: Array | float, l2: Array | float) -> None:
         objective = self.objective.with_penalty(l1, l2)
         self.objective, self.point = objective, objective.repenalised(self.point, self.objective)
 
     def newton(self, rule: StoppingRule, max_iter: int, advance: Advance) -> GLMSolution:
-        """Minimise by Newton's method."""
+        """Minimise by Newton's method.
+
+        On nearly separable rows the coefficients grow evenly as the penalty falls geometrically. So
+        after a hard smooth solve, the next one first tries the same move again.
+        """
+        start, passes = self.point.theta, self.objective.passes
+        if self._move is not None and inner(self.point.gradient, self._move) < 0:
+            ahead = self.objective.at(start + self._move)
+            self.point = ahead if ahead.value < self.point.value else self.point
         solution = self._run(self._newton_steps(rule), rule, max_iter, advance)
+        is_hard = self.objective.is_smooth and self.objective.passes - passes >= HARD_PASSES
+        self._move = self.point.theta - start if is_hard else None
         if not solution.warning:
             self.point = _polished(self.objective, self.point, self._newton_step)
         return solution
@@ -73,8 +85,7 @@ class GLMSolver:
                 warning = f"The fit did not reach tol={rule.tol:g} in {max_iter} iterations."
                 break
         else:
-            if not rule.ends_at(step._replace(remaining=0.0), is_last=True):
-                warning = rule.stall_warning(step.objective.data)
+            step, warning = _after_stall(step._replace(remaining=0.0), rule)
         self.objective, self.point = step.objective, step.point
         self._newton_step = step.newton_step if rule.newton_step is None else rule.newton_step
         return GLMSolution(rule.gap, min(step.round, max_iter), curve, rule.warning or warning)
@@ -117,6 +128,21 @@ class GLMSolver:
             self._working_sets, self._row_space, is_safeguarded = WorkingSets(), None, True
             objective, point = shrunk or (step.objective, step.point)
             steps = newton_steps(objective, point, KeptHessian(), step.round + 1, is_safeguarded)
+
+
+def _after_stall(step: Iterate, rule: StoppingRule) -> tuple[Iterate, str | None]:
+    """Return the final iterate of a fit that can descend no further, and any warning.
+
+    A gap's rounding grows with its Newton step, so it may succeed at the end of that step.
+    """
+    objective, point, rule.last_step = step.objective, step.point, None
+    if rule.ends_at(step, is_last=True):
+        return step, None
+    if rule.last_step is not None:
+        ahead = step._replace(point=objective.at(point.theta + rule.last_step), newton_step=None)
+        if ahead.point.value <= (1 + PLATEAU) * point.value and rule.ends_at(ahead, is_last=True):
+            return ahead, None
+    return step, rule.stall_warning(objective.data)
 
 
 def _gradient_steps(

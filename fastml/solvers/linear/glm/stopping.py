@@ -54,6 +54,8 @@ class StoppingRule:
         The columns that this warning names, if it is about separation.
     newton_step : ndarray or None
         The Newton step from the last point, if the duality gap needed it.
+    last_step : ndarray or None
+        The Newton step of the last such gap, even if that proved nothing.
     gap : float
         The last duality gap, which bounds the distance from the minimum of all later points too.
     estimate_failed : bool
@@ -74,6 +76,7 @@ class StoppingRule:
         self.separating: Array | None = None
         self.warning: str | None = None
         self.newton_step: Array | None = None
+        self.last_step: Array | None = None
         self._has_minimum = objective.has_penalty or objective.loss.has_minimum
         self._next_gap_pass: float | None = None  # the passes after which to try `newton_gap`
 
@@ -137,6 +140,7 @@ class StoppingRule:
     ) -> bool:
         objective, point = step.objective, step.point
         gap, newton_step = newton_gap(objective, point, free, target_gap)
+        self.last_step = newton_step
         may_separate = has_hessian and not self._has_minimum
         if may_separate and widens_margins(objective, point.theta, newton_step):
             if (ray := separating_ray(objective, point, newton_step)) is not None:
