@@ -134,3 +134,14 @@ def test_a_missing_value_in_a_wide_table_is_refused(is_sparse):
     X.data[7] = np.nan
     with pytest.raises(ValueError, match="NaN"):
         LinearSVC().fit(X if is_sparse else X.toarray(), y)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(("C", "origin"), [(1e-14, 0), (1, 0), (1e4, 0), (1, 1e6)])
+def test_a_small_table_gets_the_general_route_s_hyperplanes(monkeypatch, n_classes, C, origin):
+    X, y = classes_problem(300, 30, n_classes)
+    model = LinearSVC(C=C, class_weight={0: 2}, tol=1e-6)
+    found = model.fit(X + origin, y, counts(300)).decision_function(X + origin)
+    monkeypatch.setattr(fit, "choose_start", lambda *_: "general")
+    wanted = model.fit(X + origin, y, counts(300)).decision_function(X + origin)
+    assert_allclose(found, wanted, atol=1e-4 * abs(wanted).max())

@@ -1,6 +1,7 @@
 """Linear support vector machines, one class against the rest, with a penalised intercept.
 
-`fit.choose_route` picks one of three methods:
+A small dense table with the squared hinge and a plain L2 penalty first tries `active_rows.py`.
+Otherwise, or if that fails, `fit.choose_route` picks one of three methods:
 
 * "dual" is coordinate descent on the dual (`dual_descent.py`). It takes an L2 penalty without
   penalty weights, on a table of over 500 columns that is wide or whose rows are short for C. The

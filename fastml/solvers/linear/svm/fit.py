@@ -22,8 +22,10 @@ from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import UnsupportedOptionError, warn_unconverged
 from fastml.solvers.linear.glm.path import GLMSettings, follow_path
-from fastml.solvers.linear.glm.problem import ABSENT_SCORE, GLMProblem, checked_penalty_weights
+from fastml.solvers.linear.glm.problem import ABSENT_SCORE, GLMProblem
 from fastml.solvers.linear.glm.stopping import MIN_GAP
+from fastml.solvers.linear.lasso.fit import checked_penalty_weights
+from fastml.solvers.linear.svm import active_rows
 from fastml.solvers.linear.svm.dual_descent import DualDescent, Samples, checked_samples
 from fastml.solvers.svm import Kernel, fit_svm
 
@@ -106,11 +108,14 @@ def fit_linear_svm(
         C * (1 if weights is None else weights),
     )
 
-    def fit_class(k: int) -> _Hyperplane:
-        is_own = labels == k
+    def class_costs(k: int) -> Array:
         # With more than two classes, a class's weight counts in its own problem alone.
-        costs = row_costs * np.where(is_own, factors[k], factors[0] if len(totals) == 2 else 1)
-        if not finite_weights(costs)[is_own].any():
+        others = factors[0] if len(totals) == 2 else 1
+        return finite_weights(row_costs * np.where(labels == k, factors[k], others))
+
+    def fit_class(k: int) -> _Hyperplane:
+        is_own, costs = labels == k, class_costs(k)
+        if not costs[is_own].any():
             return _Hyperplane(np.zeros(X.shape[1]), ABSENT_SCORE, 0, None)
         if samples is not None:
             found = _by_dual_descent(X, samples, is_own, costs, settings)
@@ -121,6 +126,12 @@ def fit_linear_svm(
         advance()
         return found
 
+    if (totals * factors).all() and choose_start(X, len(classes), settings) == "active rows":
+        signs = np.where(labels == np.array(classes)[:, None], 1.0, -1.0)
+        if small := _by_active_rows(
+            X, signs, np.array([class_costs(k) for k in classes]), settings
+        ):
+            return small
     seconds = VALUE_SECONDS * X.size * len(classes)
     with backend_for(seconds), progress("Linear SVM", len(classes), verbose) as advance:
         may_take_dual = _may_take_dual(X, settings)
@@ -132,6 +143,13 @@ def fit_linear_svm(
     if warning := next(filter(None, warnings), None):
         warn_unconverged(warning)
     return LinearSVMResult(np.array(coefs, np.float64), np.array(intercepts), max(n_iters))
+
+
+def choose_start(X: Matrix, n_problems: int, settings: _SVMSettings) -> str:
+    """Return "active rows" if that method should be tried first, or else "general"."""
+    is_plain = settings.is_squared and settings.l1_ratio == 0 and settings.penalty_weights is None
+    is_small = not sparse.issparse(X) and active_rows.is_small(X.shape, n_problems)
+    return "active rows" if is_plain and is_small else "general"
 
 
 def choose_route(
@@ -147,6 +165,17 @@ def choose_route(
 def _may_take_dual(X: Matrix, settings: _SVMSettings) -> bool:
     is_plain = settings.l1_ratio == 0 and settings.penalty_weights is None
     return is_plain and X.shape[1] > MIN_DUAL_COLUMNS
+
+
+def _by_active_rows(
+    X: Matrix, signs: Array, costs: Array, settings: _SVMSettings
+) -> LinearSVMResult | None:
+    X, tol = _checks.matrix("X", X, any_order=True), min(settings.tol**2, MIN_GAP)
+    found = active_rows.solve_small(X, signs, costs, settings.constant, tol, settings.max_iter)
+    if found is None:
+        return None
+    weights, n_iter = found
+    return LinearSVMResult(weights[:, :-1].copy(), settings.constant * weights[:, -1], n_iter)
 
 
 def _by_dual_descent(
