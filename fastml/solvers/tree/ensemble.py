@@ -51,6 +51,12 @@ def add_leaf_values(
 ) -> None:
     """Add `factor` times the values of each row's leaves to its line of the C-ordered `sums`."""
     n, width = sums.shape
+    if n <= MIN_TASK_ROWS and all(_is_walked_in_place(tree.nodes, n) for tree in trees):
+        every_row = np.arange(n)  # batches would double the time of so short a call
+        for tree in trees:
+            found = tree.value.take(leaves_of(tree, table, every_row), axis=0).reshape(n, width)
+            sums += found if factor == 1 else factor * found
+        return
 
     def values_of(batch: _Batch) -> Array:
         parts = [tree.value for tree in batch.trees]
@@ -148,11 +154,15 @@ def _shares(rows: slice) -> list[slice]:
     return [slice(i, min(i + step, rows.stop)) for i in range(rows.start, rows.stop, step)]
 
 
+def _is_walked_in_place(nodes: Array, n_rows: int) -> bool:
+    return len(nodes) > NODES_PER_ROW * n_rows + MAX_SMALL_NODES
+
+
 def _find_leaves(table: FeatureTable, batch: _Batch, rows: slice) -> Array:
     """Return the leaves of these rows, with a line for each tree, as indices into the batch."""
     X, nodes, first, n = table.X, batch.nodes, rows.start, rows.stop - rows.start
     is_sparse = isinstance(X, Compressed)
-    if len(batch.trees) == 1 and (is_sparse or len(nodes) > NODES_PER_ROW * n + MAX_SMALL_NODES):
+    if len(batch.trees) == 1 and (is_sparse or _is_walked_in_place(nodes, n)):
         return leaves_of(batch.trees[0], table, np.arange(first, rows.stop)).astype(np.uint32)[None]
     leaves, bounds, bits = np.empty((len(batch.trees), n), np.uint32), *batch[2:]
     scans = n >= MIN_SCANNED_ROWS and not bits.size and np.diff(bounds).max() <= MAX_SCANNED_NODES

@@ -43,6 +43,7 @@ def test_values_and_leaves_are_those_of_the_trees(backend, n, form, n_targets):
     with fastml.config_context(n_threads=2):
         np.testing.assert_array_equal(forest_values(trees, new), expected)
         np.testing.assert_array_equal(forest_leaves(trees, new).T, leaves)
+        np.testing.assert_array_equal(forest_values(trees[2:3], new), trees[2].value[leaves[2]])
 
 
 @pytest.mark.parametrize(
