@@ -9,7 +9,6 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from fastml._backend import kernels
 from fastml._data.blocks import MAX_WORK, Block
@@ -27,7 +26,7 @@ WIDE_TASK = 1 << 20  # values in one task, which take half a millisecond
 CHOSEN_TASK = 1 << 19  # values of scattered columns in one task, which take as long
 SPARSE_TASK = 1 << 18  # stored values in one task, which take a fifth of a millisecond
 COLUMN_VALUES = 8  # to start on a sparse column takes as long as to read so many values
-SPARSE_PRODUCTS = 1 << 22  # multiplications in one call of SciPy, which take 20 ms
+SPARSE_PRODUCTS = 1 << 22  # multiplications in one task, which take up to 20 ms
 
 products = kernels.linalg.design_matrix
 
@@ -215,16 +214,14 @@ class SparseRows(Rows):
 
     def gram(self, columns: Array, weights: Array, known: int = 0) -> Array:
         chosen = self._shifted(columns)
-        if len(weights):
-            chosen.data *= np.sqrt(weights)[chosen.indices]
-        by_row, new = chosen.tocsr(), chosen.T[known:]
-        gram = np.empty((len(columns) - known, len(columns)))
+        by_column, by_row = map(_lines_of, (chosen, chosen.tocsr()))
+        gram = np.zeros((len(columns) - known, len(columns)))
 
         def fill(span: slice) -> None:
-            (new[span] @ by_row).toarray(out=gram[span])
+            products.add_sparse_gram(by_column, by_row, weights, known + span.start, gram[span])
 
         per_task = SPARSE_PRODUCTS * self.n_rows // (chosen.nnz + self.n_rows)
-        run_tasks(fill, even_spans(np.diff(new.indptr), max(per_task, 1)))
+        run_tasks(fill, even_spans(np.diff(chosen.indptr[known:]), max(per_task, 1)))
         return gram
 
     def row_products(self, scales: Array) -> Array:
@@ -251,8 +248,12 @@ class SparseRows(Rows):
 
     def _shifted(self, columns: Array) -> Any:
         """Return a float64 copy of some columns of X - origin, as a SciPy matrix."""
-        starts, counts = self.X.indptr[columns], np.diff(self.X.indptr)[columns]
-        indptr = np.append(0, counts.cumsum())
-        stored = np.repeat(starts - indptr[:-1], counts) + np.arange(indptr[-1])
-        data = self.X.data[stored] - np.repeat(self.origin[columns], counts)
-        return sparse.csc_array((data, self.X.indices[stored], indptr), (self.n_rows, len(columns)))
+        chosen = self.X.as_csr()[columns].astype(np.float64, copy=False)
+        if self.origin[columns].any():
+            chosen.data -= np.repeat(self.origin[columns], np.diff(chosen.indptr))
+        return chosen.T
+
+
+def _lines_of(X: Any) -> Compressed:
+    """Return the rows of a CSR matrix, or the columns of a CSC one."""
+    return Compressed(X.data, X.indices, X.indptr.astype(np.int64), X.shape[X.format == "csr"])

@@ -166,3 +166,19 @@ def test_a_sparse_table_without_values(backend):
     fit = fit_lasso(sparse.csr_array((4, 3)), np.arange(4.0))
     assert not fit.coef.any()
     assert fit.intercept == 1.5
+
+
+@pytest.mark.bounds
+@pytest.mark.parametrize(("dtype", "index_type"), [("f8", "i8"), ("f4", "i4")])
+def test_a_sparse_gram_matrix_in_tasks(backend, monkeypatch, dtype, index_type):
+    monkeypatch.setattr(design_rows, "SPARSE_PRODUCTS", 500)
+
+    def stored(X):
+        X = sparse.csc_array(X)
+        X.indices, X.indptr = X.indices.astype(index_type), X.indptr.astype(index_type)
+        return X
+
+    monkeypatch.setitem(FORMS, "stored", stored)
+    X, y = linear_problem(131, 23, density=0.2, dtype=dtype)
+    X[:, 7], X[:, -1] = 0, X[:, 0] ** 2  # an empty column, and a full one at the end
+    check_products(X, y, "stored", counts(131))

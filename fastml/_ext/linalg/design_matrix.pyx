@@ -149,11 +149,16 @@ def add_chosen_correlations(
 
 def add_sparse_scores(X, const double[::1] origin, const double[::1] coef, double[::1] scores):
     cdef Sparse table = sparse_of(X)
-    cdef Py_ssize_t j
+    cdef Py_ssize_t i, j, start
+    cdef double shift, factor
     with nogil:
         for j in range(coef.shape[0]):
-            if coef[j] != 0:
-                add_sparse_column(table, j, origin[j], coef[j], &scores[0])
+            start, shift, factor = table.indptr[j], origin[j], coef[j]
+            if factor != 0 and table.indptr[j + 1] - start == scores.shape[0]:
+                for i in range(scores.shape[0]):
+                    scores[i] += (value(table.data, start + i) - shift) * factor
+            elif factor != 0:
+                add_sparse_column(table, j, shift, factor, &scores[0])
 
 
 def sparse_correlations(
@@ -171,5 +176,30 @@ def sparse_correlations(
                     term = x * r[index(table, at)]
                     sum_, square = sum_ + term, square + term * x
                 sums[j], squares[j] = sum_, square
+            elif table.indptr[j + 1] - table.indptr[j] == r.shape[0]:
+                at = table.indptr[j]
+                sums[j] = column_dot(
+                    table.data, at, origin[j], NULL, &r[0], r.shape[0], table.data, at
+                )
             else:
                 sums[j] = sparse_dot(table, j, origin[j], &r[0])
+
+
+def add_sparse_gram(
+    columns, rows, const double[::1] weights, Py_ssize_t first, double[:, ::1] gram
+):
+    cdef Sparse by_column = sparse_of(columns), by_row = sparse_of(rows)
+    cdef Py_ssize_t i, j, k, at, place, other
+    cdef double factor
+    cdef double* sums
+    with nogil:
+        for k in range(gram.shape[0]):
+            j, sums = first + k, &gram[k, 0]
+            for at in range(by_column.indptr[j], by_column.indptr[j + 1]):
+                i = index(by_column, at)
+                factor = value(by_column.data, at) * (weights[i] if weights.shape[0] else 1.0)
+                place, other = by_row.indptr[i], -1
+                while other != j and factor != 0:
+                    other = index(by_row, place)
+                    sums[other] += factor * value(by_row.data, place)
+                    place += 1

@@ -318,8 +318,12 @@ def _column_sums(
 def add_sparse_scores(X: Compressed, origin: Read, coef: Read, scores: Write) -> None:
     """Add (X - origin) @ coef to `scores`. X is stored by column."""
     for j in range(len(coef)):
-        if coef[j] != 0:
-            add_sparse_column(X, j, origin[j], coef[j], scores)
+        column, shift, factor = X.data[X.indptr[j] : X.indptr[j + 1]], origin[j], coef[j]
+        if factor != 0 and len(column) == len(scores):  # a full column needs no indices
+            for i in range(len(scores)):
+                scores[i] += (column[i] - shift) * factor
+        elif factor != 0:
+            add_sparse_column(X, j, shift, factor, scores)
 
 
 @kernel
@@ -333,8 +337,31 @@ def sparse_correlations(X: Compressed, origin: Read, r: Read, sums: Write, squar
                 term = x * item(r, item(X.indices, at))
                 sum_, square = sum_ + term, square + term * x
             sums[j], squares[j] = sum_, square
+        elif X.indptr[j + 1] - X.indptr[j] == len(r):  # a full column needs no indices
+            column = X.data[X.indptr[j] :]
+            sums[j] = column_dot(column, origin[j], r[:0], r, column)
         else:
             sums[j] = sparse_dot(X, j, origin[j], r)
+
+
+@kernel
+def add_sparse_gram(
+    columns: Compressed, rows: Compressed, weights: Read, first: int, gram: Write
+) -> None:
+    """Add the weighted Gram matrix's rows from `first` on to `gram`, as far as the diagonal.
+
+    `columns` and `rows` hold the same table. Empty weights mean ones.
+    """
+    for k in range(len(gram)):
+        j, sums = first + k, gram[k]
+        for at in range(columns.indptr[j], columns.indptr[j + 1]):
+            i = item(columns.indices, at)
+            factor = item(columns.data, at) * (item(weights, i) if len(weights) else 1.0)
+            place, other = item(rows.indptr, i), -1
+            while other != j and factor != 0:  # the row is sorted, and holds column j
+                other = item(rows.indices, place)
+                sums[np.uintp(other)] += factor * item(rows.data, place)
+                place += 1
 
 
 @inline
