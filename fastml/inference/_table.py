@@ -95,12 +95,17 @@ class CoefficientTable:
     n_groups: int | None = None
     log_likelihood: float = np.nan
     _terms: list[Term] = field(kw_only=True)
-    _root: Array = field(kw_only=True)
+    _root: Array | None = field(kw_only=True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Also open a table of release 0.1.0, which kept no terms and no covariance."""
+        vars(self).update({"_terms": list(map(Term, state["names"])), "_root": None} | state)
 
     @property
     def covariance(self) -> Array:
         """The covariance matrix of the estimates."""
-        return np.asarray(self._root @ self._root.T)
+        root = self._covariance_root()
+        return np.asarray(root @ root.T)
 
     @property
     def units(self) -> Array:
@@ -155,26 +160,19 @@ class CoefficientTable:
         lines = [_as_narrow_text(cells)]
         if tests := self.joint_tests:
             references = {term.factor: term.reference for term in self._terms}
-            cells = [
-                [
-                    "joint test",
-                    "chi2" if np.isinf(self.degrees_of_freedom) else "F",
-                    "df",
-                    "p_value",
-                ]
-            ]
+            law = "chi2" if np.isinf(self.degrees_of_freedom) else "F"
+            cells = [["joint test", law, "df", "p_value"]]
             for factor, (statistic, df, p_value) in tests.items():
                 against = "" if references[factor] is None else f" (against {references[factor]})"
-                cells.append(
-                    [
-                        printable(factor + against),
-                        f"{statistic:.2f}",
-                        str(df),
-                        format_p_value(p_value),
-                    ]
-                )
+                name = printable(factor + against)
+                cells.append([name, f"{statistic:.2f}", str(df), format_p_value(p_value)])
             lines += ["", _as_narrow_text(cells), ""]
         return "\n".join([*lines, *(textwrap.fill(note, LINE_WIDTH) for note in self._notes())])
+
+    def _covariance_root(self) -> Array:
+        if self._root is None:
+            raise AttributeError("fastml 0.1.0 stored no covariance. Compute this table again.")
+        return self._root
 
     def _rows(self, names: Iterable[str]) -> list[int]:
         names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
@@ -198,9 +196,10 @@ class CoefficientTable:
         }
         events = "" if self.n_events is None else f", {format_count(self.n_events)} events"
         notes = [
-            f"{100 * self.confidence:g}% intervals; {tests}{errors.get(self.covariance_type, '')}",
-            f"{self.n_samples} rows{events}; log-likelihood {self.log_likelihood:.2f}",
+            f"{100 * self.confidence:g}% intervals; {tests}{errors.get(self.covariance_type, '')}"
         ]
+        if self.n_samples:
+            notes.append(f"{self.n_samples} rows{events}; log-likelihood {self.log_likelihood:.2f}")
         if self.odds_of is not None:
             outcomes = ", ".join(map(repr, dict.fromkeys(self.odds_of)))
             each = "each of " if len(set(self.odds_of)) > 1 else ""
@@ -217,7 +216,7 @@ class CoefficientTable:
         df, dof = len(rows), self.degrees_of_freedom
         if np.isnan(self.statistic[rows]).any():
             return JointTest(np.nan, df, np.nan)
-        root = self._root[rows] / self.std_error[rows, None]
+        root = self._covariance_root()[rows] / self.std_error[rows, None]
         whitened, _, rank, _ = linalg.lstsq(root, self.statistic[rows], cond=MIN_SINGULAR_VALUE)
         is_singular = rank < df or (self.n_groups is not None and df > dof)
         chi2 = np.nan if is_singular else float(whitened @ whitened)

@@ -21,6 +21,8 @@ from sklearn.utils import get_tags
 from fastml._typing import Matrix
 from fastml.impute import KNNImputer
 
+MAX_INPUTS = 3  # that the name of a function's output lists
+
 
 class Term(NamedTuple):
     """One column of a model."""
@@ -71,7 +73,7 @@ def _transformed(step: Any, terms: list[Term], width: int | None) -> list[Term]:
         units = 1 / scales if isinstance(step, MinMaxScaler) else scales
         found = [t._replace(unit=t.unit * unit) for t, unit in zip(terms, units, strict=True)]
     elif names is None:
-        return [Term(f"x{j}") for j in range(width or len(terms))]
+        return _unnamed_terms(step, terms, width or len(terms))
     else:
         keeps_values = isinstance(step, SimpleImputer | KNNImputer | VarianceThreshold)
         kept = {term.name: term for term in terms if keeps_values}
@@ -79,6 +81,18 @@ def _transformed(step: Any, terms: list[Term], width: int | None) -> list[Term]:
     if names is None:
         return found
     return [term._replace(name=name) for term, name in zip(found, names, strict=True)]
+
+
+def _unnamed_terms(step: Any, terms: list[Term], width: int) -> list[Term]:
+    """Return the terms of a step that cannot name its output, as calls on its input."""
+    function = getattr(step, "func", None)
+    name = getattr(function, "__name__", type(step).__name__).strip("<>")
+    if width == len(terms) and (width == 1 or isinstance(function, np.ufunc)):
+        return [Term(f"{name}({term.name})") for term in terms]
+    inputs = ", ".join(term.name for term in terms[:MAX_INPUTS]) + ", ..." * (
+        len(terms) > MAX_INPUTS
+    )
+    return [Term(f"{name}({inputs})[{j}]") for j in range(width)]
 
 
 def _learns_from_y(step: Any) -> bool:

@@ -46,7 +46,7 @@ def forest_plot(
     values = np.array([table.estimate, table.low, table.high])[:, rows]
     with np.errstate(over="ignore"):
         values = np.exp(values) if is_ratio else values
-    figures = [f"{value:#.3g} ({low:#.3g} to {high:#.3g})" for value, low, high in values.T]
+    figures = ["{} ({} to {})".format(*map(_three_digits, row)) for row in values.T]
     middle, low, high = values.clip(1 / MAX_RATIO, MAX_RATIO) if is_ratio else values
 
     letters = max(map(len, labels)) + max(map(len, figures))
@@ -67,14 +67,20 @@ def forest_plot(
     return ax
 
 
+def _three_digits(value: float) -> str:
+    return f"{value:#.3g}".removesuffix(".").replace("-", "\N{MINUS SIGN}")
+
+
 def _against(table: CoefficientTable, row: int) -> str:
     reference = table._terms[row].reference
     return "" if reference is None else f" (vs {reference})"
 
 
 def _title(table: CoefficientTable) -> str:
-    if table.odds_of is None:
+    if table.odds_ratio is None:
         return "coefficient" if table.rate_ratio is None else "rate ratio"
+    if table.odds_of is None:
+        return "odds ratio"
     event = f", {table.odds_of[0]}" if len(set(table.odds_of)) == 1 else ""
     return escape_mathtext(f"odds ratio{event} vs {table.odds_against}")
 

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,7 +114,7 @@ def test_a_pipeline_shows_names_units_and_factors():
     assert all(text in str(table) for text in ("ward (against b)", "age (per ", "<1e-16"))
     assert max(map(len, str(table).splitlines())) <= 100
     logged = make_pipeline(FunctionTransformer(np.square), LinearRegression())
-    assert table_of(logged, X, y).names == ["intercept", "x0", "x1"]
+    assert table_of(logged, X, y).names == ["intercept", "square(x0)", "square(x1)"]
 
 
 def test_few_groups_warn_and_cannot_test_many_coefficients():
@@ -142,3 +144,27 @@ def test_refusals():
         poisson.fit(levels == 0, counts * (levels[:, 0] > 0))
     with pytest.raises(ValueError, match="without events are separable"):
         coefficient_table(poisson, levels == 0, counts * (levels[:, 0] > 0))
+
+
+def test_steps_that_give_no_names_are_named_as_calls():
+    frame = pd.DataFrame({"crp": WEIGHTS, "alt": EXPOSURE, "age": X[:, 0]})
+    encode = make_column_transformer(
+        (FunctionTransformer(np.log), ["crp"]),
+        (FunctionTransformer(np.log), ["alt"]),
+        (FunctionTransformer(lambda age: np.hstack([age, age**2])), ["age"]),
+    )
+    table = table_of(make_pipeline(encode, LinearRegression()), frame, FITS["linear"][1])
+    assert table.names[1:] == ["log(crp)", "log(alt)", "lambda(age)[0]", "lambda(age)[1]"]
+
+
+def test_a_table_of_the_first_release_opens_and_prints():
+    model, y = FITS["logistic"]
+    table = table_of(model, X, y)
+    assert_allclose(pickle.loads(pickle.dumps(table)).covariance, table.covariance)
+    old, fields = object.__new__(type(table)), list(vars(table))
+    vars(old).update({name: vars(table)[name] for name in fields[: fields.index("odds_of")]})
+    old = pickle.loads(pickle.dumps(old))
+    assert str(old).splitlines() == str(table).splitlines()[:-2]
+    assert_allclose(old.to_frame().odds_ratio, table.odds_ratio)
+    with pytest.raises(AttributeError, match="Compute this table again"):
+        old.joint_test(["x0"])
