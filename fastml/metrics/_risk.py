@@ -10,7 +10,7 @@ from fastml._typing import Seed
 from fastml.metrics._calibration import CALIBRATION, calibration
 from fastml.metrics._counts import event_index
 from fastml.metrics._ranking import SCORES, Cohort
-from fastml.metrics._risk_intervals import IntervalOptions, critical_value, score_intervals
+from fastml.metrics._risk_intervals import IntervalOptions, calibration_margins, score_intervals
 from fastml.metrics._risk_report import RiskReport, checked_risk
 
 
@@ -63,9 +63,11 @@ def risk_report(
     as Student's t is for the number of subjects with the rarer outcome. If only one has it, there
     are no intervals.
 
-    The calibration slope and intercept have sandwich errors, clustered by any groups. They leave
-    out risks of exactly 0 or 1, which have no logit, and the printed report counts those. The slope
-    is NaN if a threshold separates the outcomes, or all risks are equal.
+    The calibration slope and intercept have sandwich errors, which with `groups` are clustered and
+    corrected for each subject's leverage. The slope's interval always uses Student's t on the count
+    of the rarer outcome. Both leave out risks of exactly 0 or 1, which have no logit, and the
+    printed report counts those. The slope is NaN if a threshold separates the outcomes, or all
+    risks are equal.
 
     A score that shows no variance, such as an AUC of 1, gets Wilson's interval instead.
 
@@ -102,7 +104,7 @@ def risk_report(
 
     scores, bounds = score_intervals(cohort, options)
     line, errors = calibration(cohort)
-    margins = np.outer(errors, [-1, 1]) * critical_value(cohort, options.confidence)
+    margins = calibration_margins(cohort, errors, options.confidence)
     names = *SCORES, *CALIBRATION
     return RiskReport(
         event,

@@ -33,6 +33,17 @@ def critical_value(cohort: Cohort, confidence: float) -> float:
     return float(np.sqrt(n / (n - 1)) * stdtrit(n - 1, (1 + confidence) / 2)) if n > 1 else np.nan
 
 
+def calibration_margins(cohort: Cohort, errors: Array, confidence: float) -> Array:
+    """Return how far the ends of the slope's and the intercept's intervals lie from them.
+
+    The slope's error is estimated mostly from the rarer outcome, even if the rows are independent,
+    so it takes Student's t on that count.
+    """
+    for_slope = stdtrit(_n_subjects(cohort) - 1, (1 + confidence) / 2)
+    critical = critical_value(cohort, confidence)
+    return np.outer(errors * [np.maximum(for_slope, critical), critical], [-1, 1])
+
+
 def score_intervals(cohort: Cohort, options: IntervalOptions) -> tuple[Array, Array]:
     """Return the values of `SCORES`, and a row of (low, high) for each."""
     scores, influence = scores_and_influence(cohort)

@@ -278,6 +278,8 @@ class RiskReport:
             f"{self.n_events} events ({share}) in {self.n_samples} predictions; "
             + _describe_intervals(self.confidence, self.n_groups)
         ]
+        if self.n_groups is not None:
+            lines.append("the calibration intervals are from clustered sandwich errors")
         if n_certain := np.count_nonzero((risk == 0) | (risk == 1)):
             lines.append(
                 f"calibration leaves out {n_certain} risks of exactly 0 or 1, of which "

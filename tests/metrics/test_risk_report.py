@@ -163,3 +163,24 @@ def test_the_scale_of_weights_does_not_change_diagnostic_intervals(groups, rng):
     scaled = diagnostic_report(y, risk > 0.4, groups=groups, sample_weight=np.full(300, 0.01))
     for name, interval in plain.intervals.items():
         assert_allclose(scaled.intervals[name], interval, atol=1e-12 if groups is None else 0.02)
+
+
+def test_clustered_calibration_errors_are_near_the_jackknifes(rng):
+    y, risk, _ = cohort(rng, 600)
+    groups = np.minimum(np.arange(600) // 20, 19)  # one subject has a third of the rows
+    y[groups == 19] |= rng.random(220) < 0.3
+    report = risk_report(y, risk, groups, n_resamples=1)
+    shifts = [
+        risk_report(y[groups != g], risk[groups != g]).calibration_intercept
+        - report.calibration_intercept
+        for g in range(20)
+    ]
+    margin = np.linalg.norm(shifts) * np.sqrt(20 / 19) * stats.t.ppf(0.975, 19)
+    assert np.ptp(report.intervals["calibration_intercept"]) / 2 == pytest.approx(margin, rel=0.05)
+    assert "sandwich" in str(report)
+
+
+def test_one_event_gives_the_slope_no_interval():
+    report = risk_report(np.arange(100) == 30, np.linspace(0.01, 0.5, 100))
+    assert np.isfinite(report.calibration_slope)
+    assert np.isnan(report.intervals["calibration_slope"]).all()
