@@ -27,6 +27,13 @@ class LinearModel(Estimator):
     intercept_: Any
     _report: ClassVar[tuple[str, ...]] = ()  # as for `_stored_columns`
 
+    def _penalty_weights(self) -> Any:
+        """Return that parameter. A Series that the columns' names index is put in their order."""
+        weights, names = vars(self)["penalty_weights"], vars(self).get("feature_names_in_")
+        if names is not None and hasattr(weights, "loc") and set(weights.index) == set(names):
+            return weights.loc[names]
+        return weights
+
     def _scores(self, X: Matrix) -> Array:
         """Return the scores, summed in float64 so that an offset in X does not cancel them."""
         if (scores := self._sparse_row_scores(X)) is not None:

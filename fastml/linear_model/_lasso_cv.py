@@ -90,7 +90,7 @@ class _CrossValidatedNet(CrossValidated, LinearRegressor):
                 eps=self.eps,
                 l1_ratio=getattr(self, "l1_ratio", 1.0),
                 sample_weight=sample_weight,
-                penalty_weights=self.penalty_weights,
+                penalty_weights=self._penalty_weights(),
                 fit_intercept=self.fit_intercept,
                 positive=self.positive,
                 tol=self.tol,

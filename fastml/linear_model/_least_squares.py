@@ -210,7 +210,7 @@ class Ridge(MultiOutputMixin, LinearRegressor):
             y,
             self.alpha,
             sample_weight=sample_weight,
-            penalty_weights=self.penalty_weights,
+            penalty_weights=self._penalty_weights(),
             fit_intercept=self.fit_intercept,
             positive=self.positive,
             tol=self.tol,

@@ -248,7 +248,7 @@ class LogisticRegression(LogisticModel):
                 l1_ratio=l1_ratio,
                 sample_weight=sample_weight,
                 class_weight=checked_class_weight(self.class_weight, self.classes_),
-                penalty_weights=self.penalty_weights,
+                penalty_weights=self._penalty_weights(),
                 fit_intercept=fit_intercept,
                 intercept_scaling=scaling if solver == "liblinear" and np.inf != C else None,
                 method=self.solver_,

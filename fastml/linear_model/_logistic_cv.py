@@ -163,6 +163,7 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         self.classes_, labels = encoded_labels(y)
         class_weight = checked_class_weight(self.class_weight, self.classes_)
         names = getattr(self, "feature_names_in_", None)
+        options["penalty_weights"] = self._penalty_weights()
         problem = LogisticProblem(
             X, labels, self.classes_, sample_weight, class_weight, column_names=names, **options
         )
@@ -314,7 +315,6 @@ class LogisticRegressionCV(CrossValidated, LogisticModel):
         if _checks.boolean("one_standard_error", self.one_standard_error) and not refit:
             raise InvalidParameterError("one_standard_error needs refit=True.")
         return {
-            "penalty_weights": self.penalty_weights,
             "fit_intercept": _checks.boolean("fit_intercept", self.fit_intercept),
             "intercept_scaling": scaling if solver == "liblinear" else None,
             "tol": self.tol,

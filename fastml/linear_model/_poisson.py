@@ -137,7 +137,7 @@ class PoissonRegressor(LinearRegressor):
             family="poisson",
             l1_ratio=self.l1_ratio,
             sample_weight=sample_weight,
-            penalty_weights=self.penalty_weights,
+            penalty_weights=self._penalty_weights(),
             exposure=_exposure(exposure),
             fit_intercept=self.fit_intercept,
             start=start,

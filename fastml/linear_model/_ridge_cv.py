@@ -131,7 +131,7 @@ class RidgeCV(MultiOutputMixin, CrossValidated, LinearRegressor):
         by_row = self.cv is None and routed.groups is None
         self.alphas_ = self._checked_alphas(by_row)
         problem = RidgeProblem.in_memory(
-            X, y, sample_weight, self.penalty_weights, self.fit_intercept
+            X, y, sample_weight, self._penalty_weights(), self.fit_intercept
         )
         self.__dict__.pop("cv_results_", None)
         if self.store_cv_results:

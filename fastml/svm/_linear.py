@@ -154,7 +154,7 @@ class LinearSVC(LinearClassifier):
             penalty=penalty,
             sample_weight=sample_weight,
             class_weight=checked_class_weight(self.class_weight, self.classes_),
-            penalty_weights=self.penalty_weights,
+            penalty_weights=self._penalty_weights(),
             intercept_scaling=scaling if fit_intercept else None,
             tol=self.tol,
             max_iter=self.max_iter,
