@@ -8,7 +8,8 @@ from sklearn.utils import get_tags
 
 from fastml import _checks
 from fastml._base.inputs.columns import column, target
-from fastml._base.inputs.tables import take_columns, take_rows
+from fastml._base.inputs.tables import take_rows
+from fastml._crossval.fold_data import check_square, fold_tables
 from fastml._crossval.nested import fit_clone
 from fastml._crossval.splits import Fold, folds_of, n_rows_of
 from fastml._typing import Array, Matrix
@@ -29,8 +30,8 @@ class Study(NamedTuple):
     ) -> "Study":
         """Check the lengths and types of the data, and return their study."""
         n = n_rows_of(X)
-        if get_tags(estimator).input_tags.pairwise and getattr(X, "shape", None) != (n, n):
-            raise ValueError("X must be a square array, as the estimator takes precomputed values.")
+        if get_tags(estimator).input_tags.pairwise:
+            check_square(X)
         subjects = None if groups is None else column("groups", groups, n)
         y = column("y", y, n)
         y = target("y", y, numeric=is_regressor(estimator) and y.dtype.kind not in "biuf")
@@ -50,10 +51,8 @@ class Study(NamedTuple):
 
     def fit(self, fold: Fold) -> tuple[Any, Matrix, Array]:
         """Return a clone that is fitted on the training rows, and X and y of the test rows."""
-        rows = fold.train
-        train, test = take_rows(self.X, rows), take_rows(self.X, fold.test)
-        if get_tags(self.estimator).input_tags.pairwise:  # the columns stand for rows too
-            train, test = take_columns(train, rows), take_columns(test, rows)
+        rows, is_pairwise = fold.train, get_tags(self.estimator).input_tags.pairwise
+        train, test = fold_tables(self.X, rows, fold.test, is_pairwise)
         try:
             model = fit_clone(self.estimator, train, *self.columns_of(rows))
         except ValueError as fault:  # such as a class that only the held-out subject has

@@ -19,7 +19,7 @@ from joblib import effective_n_jobs
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from fastml._base.inputs.tables import take_columns, take_rows
+from fastml._base.inputs.tables import take_rows
 from fastml._base.shared_work import SharedWork, sharing
 from fastml._crossval.candidates import (
     Candidate,
@@ -30,6 +30,7 @@ from fastml._crossval.candidates import (
     shared_parameters,
 )
 from fastml._crossval.error_scores import failed_score, must_raise, score_model
+from fastml._crossval.fold_data import check_square, fold_tables, metadata_on_rows
 from fastml._crossval.nested import keeping_subjects_apart
 from fastml._crossval.parallel import FitRunner, own_estimator
 from fastml._crossval.splits import Fold, n_rows_of
@@ -151,11 +152,9 @@ def _try_batch(
     groups: Array | None,
 ) -> dict[int, Trial]:
     n, rows = n_rows_of(X), {"train": fold.train, "test": fold.test}
-    tables = {side: take_rows(X, own) for side, own in rows.items()}
-    if _is_pairwise(candidates[0]):  # the columns stand for rows too
-        if getattr(X, "shape", None) != (n, n):
-            raise ValueError("X must be a square array, as the estimator takes precomputed values.")
-        tables = {side: take_columns(table, rows["train"]) for side, table in tables.items()}
+    if is_pairwise := _is_pairwise(candidates[0]):
+        check_square(X)
+    tables = dict(zip(rows, fold_tables(X, rows["train"], rows["test"], is_pairwise), strict=True))
     run = _FoldRun(
         setup,
         runner,
@@ -168,16 +167,6 @@ def _try_batch(
         len(candidates) > 1,
     )
     return run.try_all(candidates, run.first_stage)
-
-
-def _on_rows(params: dict[str, Any], rows: Array, n_rows: int) -> dict[str, Any]:
-    """Return the metadata, with only these rows of each that has an entry for every row."""
-
-    def is_by_row(value: Any) -> bool:
-        is_sequence = isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
-        return is_sequence and n_rows_of(value) == n_rows
-
-    return {name: take_rows(x, rows) if is_by_row(x) else x for name, x in params.items()}
 
 
 @dataclass
@@ -285,7 +274,7 @@ class _FoldRun:
             if must_raise(setup.error_score):
                 raise
             return failed_score(setup.error_score, traceback.format_exc())
-        params = _on_rows(setup.score_params, self.rows[side], self.n_rows)
+        params = metadata_on_rows(setup.score_params, self.rows[side], self.n_rows)
         with sharing(work.get(side)):
             return setup.score(
                 model, X, guard(self.y[side]), setup.scorer, params, setup.error_score
@@ -297,7 +286,8 @@ class _FoldRun:
 
     def _fit_params(self, step: str | None) -> dict[str, Any]:
         """Return a step's metadata. It is cut anew for each fit, which may write to it."""
-        return _on_rows(addressed_to(step, self.setup.fit_params), self.rows["train"], self.n_rows)
+        params = addressed_to(step, self.setup.fit_params)
+        return metadata_on_rows(params, self.rows["train"], self.n_rows)
 
     def _failure(self, candidate: Candidate, start: float) -> Trial:
         scores = dict.fromkeys(self.setup.sides, self.setup.error_score)

@@ -168,7 +168,7 @@ def serve(
         steps.refuse_other_steps(model, name, method)
     if call.fits:
         steps.check_before_fit(model, name, method)
-    if (vars(model) if call.fits else arguments).get("verbose") and not SERVED[name].verbose:
+    if (vars(model) if call.fits else arguments).get("verbose"):
         raise UnsupportedOptionError("verbose asks for scikit-learn's own messages.")
     with warnings_held() as call.warnings:
         result = _attempt(call, rule or Call.run)

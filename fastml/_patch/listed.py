@@ -5,6 +5,7 @@ fastml's `CountVectorizer` gives other columns, so only a step of scikit-learn's
 
 from typing import NamedTuple
 
+from fastml._sklearn.vectorisers import COUNTING
 from fastml.exceptions import UnsupportedOptionError
 
 
@@ -17,14 +18,12 @@ class Served(NamedTuple):
 
     Both libraries have the name in `package`. A class lists its `methods`, and a function has none.
     A method that only calls served ones, as `score` calls `predict`, needs no entry. `rule` names a
-    function of `fastml._patch.rules`, for a name that means something else to fastml. A fit with
-    `verbose` set is left to scikit-learn, unless `verbose` says that the rule honours it.
+    function of `fastml._patch.rules`, for a name that means something else to fastml.
     """
 
     package: str
     methods: str = ""
     rule: str | None = None
-    verbose: bool = False
     fits_folds: bool = False  # then the rule gets scikit-learn's function, and returns one to call
 
 
@@ -34,13 +33,12 @@ BAYES = f"{CLASSIFIER} partial_fit predict_log_proba predict_joint_log_proba"
 TRANSFORMER = "fit fit_transform transform"
 MIXTURE = f"{CLASSIFIER} fit_predict score_samples"
 SEARCH = "fit kneighbors __getstate__"
-COUNTING = "_count_vocab"
 RADIUS = "radius_neighbors radius_neighbors_graph"
 
 # `k_means`, `dbscan`, `kneighbors_graph` and their like gain through the classes that they call.
 SERVED = {
     "DBSCAN": Served("cluster", "fit", "cluster.dbscan"),
-    "HDBSCAN": Served("cluster", "fit", "density.hdbscan"),
+    "HDBSCAN": Served("cluster", "fit", "hdbscan.hdbscan"),
     "KMeans": Served("cluster", f"{TRANSFORMER} predict score", "cluster.kmeans"),
     "MeanShift": Served("cluster", "fit predict", "cluster.mean_shift"),
     "SpectralClustering": Served("cluster", "fit", "cluster.spectral"),
@@ -67,7 +65,7 @@ SERVED = {
     "KNNImputer": Served("impute", "transform", "impute.knn_imputer"),
     "LogisticRegressionCV": Served("linear_model", "fit", "linear_cv.logistic"),
     "RidgeCV": Served("linear_model", "fit", "linear_cv.ridge"),
-    "silhouette_samples": Served("metrics", rule="density.silhouette_samples"),
+    "silhouette_samples": Served("metrics", rule="silhouette.silhouette_samples"),
     "CountVectorizer": Served("feature_extraction.text", COUNTING, "text.count_terms"),
     "TfidfVectorizer": Served("feature_extraction.text", COUNTING, "text.count_terms"),
     "GaussianMixture": Served("mixture", MIXTURE, "mixture.gaussian_mixture"),

@@ -5,9 +5,9 @@
 - `parameters.py` translates the parameters, and `settings.py` what else a user has set.
 - `convert.py` has `to_sklearn` and `from_sklearn`. They find the models inside an estimator by
   the walks of `conversions.py`, which are deep copies of `copying.py`.
-- `steps.py`, `fit_tasks.py` and `scorers.py` serve the patch and the searches.
+- `steps.py`, `vectorisers.py`, `fit_tasks.py` and `scorers.py` serve the patch and the searches.
 - `originals.py` finds scikit-learn's classes, also where another tool has replaced them.
-- `private.py` lets fastml's trees and forests extend scikit-learn's.
+- `private.py` and `boosting.py` let fastml's trees and ensembles extend scikit-learn's.
 
 Estimators import `private.py`, so this package finds their classes by name.
 """

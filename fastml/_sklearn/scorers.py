@@ -16,12 +16,12 @@ def scores_several(scorer: Any) -> bool:
 
 def only_predicts(scorer: Any) -> bool:
     """Return whether the scorer does nothing with a model but apply it to the rows given."""
-    return all(map(_is_built_in, _single_scorers(scorer)))
+    return all(map(_is_built_in, single_scorers(scorer)))
 
 
 def metric_functions(scorer: Any) -> list[Any]:
     """Return the metrics that a scorer calls. A scorer that the user wrote stands for itself."""
-    return [getattr(one, "_score_func", one) for one in _single_scorers(scorer)]
+    return [getattr(one, "_score_func", one) for one in single_scorers(scorer)]
 
 
 def takes_weights(scorer: Any) -> bool:
@@ -36,7 +36,8 @@ def has_callbacks(estimator: Any) -> bool:
     return "_skl_callbacks" in vars(estimator)
 
 
-def _single_scorers(scorer: Any) -> list[Any]:
+def single_scorers(scorer: Any) -> list[Any]:
+    """Return a scorer for each metric."""
     return list((named_scorers(scorer) or {"": scorer}).values())
 
 

@@ -6,6 +6,7 @@ from sklearn.utils._metadata_requests import SIMPLE_METHODS
 
 from fastml._sklearn.parameters import OnLoss, defaults, library_of
 from fastml._sklearn.private import output_setting
+from fastml._sklearn.scorers import has_callbacks
 from fastml._sklearn.transfer import shared
 
 
@@ -16,7 +17,7 @@ def carry_settings(source: Any, target: Any, on_loss: OnLoss) -> None:
     fresh = kind(**shared(source, *defaults(kind)))
     notes = (name for name in state.keys() - vars(fresh) if "_" not in (name[0], name[-1]))
     vars(target).update(shared(source, *notes, output_setting()))
-    if state.get("_skl_callbacks"):
+    if has_callbacks(source):
         on_loss(f"{lacking} callbacks.")
     if "_metadata_request" not in state:
         return

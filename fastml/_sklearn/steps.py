@@ -8,6 +8,7 @@ import numpy as np
 import sklearn
 
 from fastml._sklearn.parameters import defaults
+from fastml._sklearn.scorers import has_callbacks
 from fastml.exceptions import UnsupportedOptionError
 
 # What a subclass can define without changing the work of a method that it inherits. Its own `fit`
@@ -44,11 +45,16 @@ def refuse_other_steps(model: Any, name: str, method: str) -> None:
 
 def check_before_fit(model: Any, name: str, method: str) -> None:
     """Refuse a fit that has callbacks, and check parameters that no wrapper has checked."""
-    if vars(model).get("_skl_callbacks"):
+    if has_callbacks(model):
         raise UnsupportedOptionError("It has callbacks.")
     is_checked = _checks_first(_base_named(type(model), name), method)
     if not (is_checked or sklearn.get_config()["skip_parameter_validation"]):
         model._validate_params()
+
+
+def training_rows(model: Any) -> Any:
+    """Return the rows that a model of neighbours searches, or None before its fit."""
+    return vars(model).get("_fit_X")
 
 
 def has_search_tree(model: Any) -> bool:

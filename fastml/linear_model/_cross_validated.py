@@ -13,8 +13,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from fastml._base.estimator import Estimator
 from fastml._base.inputs import target
 from fastml._base.inputs.tables import take_rows
+from fastml._crossval.fold_data import metadata_on_rows
 from fastml._crossval.scores import FoldScorer
-from fastml._crossval.splits import folds_of, n_rows_of
+from fastml._crossval.splits import folds_of
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
 from fastml.solvers.linear import ValidationCurve
@@ -109,7 +110,7 @@ class CrossValidated(Estimator):
     ) -> Callable[[Any], float]:
         """Return a function that gives a model's score on some rows, by the user's scorer."""
         n_rows, X, y = len(y), take_rows(X, rows), y[rows]
-        params = {name: _on_rows(value, rows, n_rows) for name, value in params.items()}
+        params = metadata_on_rows(params, rows, n_rows)
         if is_classifier(self) and params.keys() <= {"sample_weight"}:
             # It knows which scores are undefined on a fold that lacks a class.
             careful = FoldScorer(self, self._scoring())
@@ -131,9 +132,3 @@ def check_defined(scores: Array, name: str, cause: str) -> None:
             f"The score {name} is undefined on the folds {undefined.tolist()}, as it may be if "
             f"{cause}. The penalty is chosen on the other folds."
         )
-
-
-def _on_rows(value: Any, rows: Array, n_rows: int) -> Any:
-    """Return some entries of an argument that has one for each row, or else the whole of it."""
-    is_per_row = hasattr(value, "__len__") and np.ndim(value) > 0 and n_rows_of(value) == n_rows
-    return take_rows(value, rows) if is_per_row else value

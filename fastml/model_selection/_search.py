@@ -23,7 +23,7 @@ from fastml._crossval.parallel import fit_runner
 from fastml._crossval.splits import Fold, SubjectSplitter, folds_of, n_rows_of
 from fastml._crossval.trials import TrialSetup, fit_candidate, run_trials
 from fastml._runtime.progress import progress
-from fastml._sklearn.scorers import has_callbacks, named_scorers, takes_weights
+from fastml._sklearn.scorers import has_callbacks, named_scorers, single_scorers, takes_weights
 from fastml._typing import Matrix, Seed
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError, warn
 from fastml.model_selection._cv_results import metric_names, report_failures, results_table
@@ -157,7 +157,7 @@ class _Search(Estimator):
             ]
         if params.get("sample_weight") is None:
             return [params, {}, {}]
-        scorers = list((named_scorers(scorer) or {"": scorer}).values())
+        scorers = single_scorers(scorer)
         for unweighted in (one for one in scorers if not takes_weights(one)):
             warn(f"The scoring {unweighted} does not support sample_weight, which the fits use.")
         is_weighted = any(map(takes_weights, scorers))

@@ -4,28 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from fastml._patch.call import Call, refuse_if, shallow_copy
+from fastml._patch.call import Call, refuse_if
 from fastml._patch.rules.common import cast, float_type, reject_if, reject_wide_indices
-from fastml._patch.rules.linear import _predict
-from fastml._sklearn.steps import run_until_rows
+from fastml._patch.rules.linear import predict, their_solver
+from fastml._sklearn.families.glm import HAS_L1
 
 
 def poisson(call: Call) -> None:
     refuse_if(not isinstance(call.model.solver, str), "The solver is a class.")
-    checked = shallow_copy(call.model)
-    vars(checked).pop("feature_names_in_", None)
-    run_until_rows(call.original, checked, call.X.shape, call.y)
-    if (solver := getattr(checked, "solver_", None)) == "newton-cd":
+    if (solver := their_solver(call)) == "newton-cd":
         reject_wide_indices(call.X)
     call.run()
     cast(call, float_type(call.X), "intercept_")
-    if solver is not None:
+    if HAS_L1:  # that release reports its solver
         call.fitted.solver_ = solver
 
 
 def linear_svc(call: Call) -> Any:
     if not call.fits:
-        return _predict(call)
+        return predict(call)
     model, weights = call.model, call.sample_weight
     reject_wide_indices(call.X)
     if not isinstance(model.dual, str):

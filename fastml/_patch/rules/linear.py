@@ -21,7 +21,7 @@ NARROW_SOLVERS = "liblinear", "newton-cd", "sag", "saga"  # they take only 32-bi
 
 def least_squares(call: Call) -> Any:
     if not call.fits:
-        return _predict(call)
+        return predict(call)
     if call.X.size < MIN_VALUES:
         raise NothingToGain("The table is small.")
     is_sparse = sparse.issparse(call.X)
@@ -41,7 +41,7 @@ def least_squares(call: Call) -> Any:
 
 def ridge(call: Call) -> Any:
     if not call.fits:
-        return _predict(call)
+        return predict(call)
     solver, positive = call.model.solver, call.model.positive
     reject_if(solver != "auto" and positive != (solver == "lbfgs"), "positive needs 'lbfgs'.")
     if sparse.issparse(call.X):
@@ -62,7 +62,7 @@ def ridge(call: Call) -> Any:
 
 def lasso(call: Call) -> Any:
     if not call.fits:
-        return _predict(call)
+        return predict(call)
     _check_caller(call)
     reject_if(call.model.alpha == 0, "alpha=0 is least squares.")
     return lasso_cv(call)
@@ -70,7 +70,7 @@ def lasso(call: Call) -> Any:
 
 def lasso_cv(call: Call) -> Any:
     if not call.fits:
-        return _predict(call)
+        return predict(call)
     for_splitter = call.arguments.keys() - {"X", "y", "sample_weight", "check_input"}
     refuse_if(for_splitter, "It is given metadata for its splitter.")
     refuse_if(np.ndim(call.model.precompute), "It is given a Gram matrix.")
@@ -104,7 +104,7 @@ def logistic(call: Call) -> Any:
     if not call.fits:
         if np.ndim(vars(call.model).get("coef_")) == 1:  # as LogisticRegressionCV sets it
             raise NothingToGain("It is a step of scikit-learn's own fit.")
-        return _predict(call)
+        return predict(call)
     model, X = call.model, call.X
     refuse_if(model.max_iter == 0, "max_iter=0 asks for scikit-learn's start.")
     solver = _checked_solver(call)
@@ -125,7 +125,7 @@ def logistic(call: Call) -> Any:
 
 
 def _checked_solver(call: Call) -> str:
-    """Return the solver, after scikit-learn's errors and warnings for the mix of parameters."""
+    """Do as `their_solver`, but skip the checks for parameters that are known to pass them."""
     model, given = call.model, vars(call.model)
     is_usual = all(
         is_same(given[name], default) or (name in UNRESTRICTED and default != "deprecated")
@@ -133,10 +133,16 @@ def _checked_solver(call: Call) -> str:
     )
     if is_usual:
         return str(model.solver)
-    checked = shallow_copy(model)
-    vars(checked).pop("solver_", None)
+    return their_solver(call)
+
+
+def their_solver(call: Call) -> str:
+    """Return the solver that scikit-learn would take, after its errors and warnings."""
+    checked = shallow_copy(call.model)
+    for stale in "solver_", "feature_names_in_":
+        vars(checked).pop(stale, None)
     run_until_rows(call.original, checked, call.X.shape, call.y)
-    return str(getattr(checked, "solver_", model.solver))
+    return str(getattr(checked, "solver_", call.model.solver))
 
 
 def _check_caller(call: Call) -> None:
@@ -144,8 +150,8 @@ def _check_caller(call: Call) -> None:
         raise NothingToGain("It is a step of scikit-learn's own fit.")
 
 
-def _predict(call: Call) -> Any:
-    """scikit-learn's result has the type that X, the coefficients and the intercept share."""
+def predict(call: Call) -> Any:
+    """Predict in the common type of X, the coefficients and the intercept, as scikit-learn does."""
     coef, intercept = call.model.coef_, call.model.intercept_
     refuse_if(not isinstance(coef, np.ndarray), "coef_ is not a dense array.")
     return call.run().astype(np.result_type(call.X.dtype, coef, intercept), copy=False)

@@ -4,11 +4,10 @@ import numpy as np
 import sklearn
 from scipy import sparse
 
-from fastml._patch.call import Call, refuse_if, shallow_copy
+from fastml._patch.call import Call, refuse_if
 from fastml._patch.rules.common import cast, float_type, reject_if, reject_wide_indices
-from fastml._patch.rules.linear import NARROW_SOLVERS
+from fastml._patch.rules.linear import NARROW_SOLVERS, their_solver
 from fastml._sklearn.families.linear import HAS_ALPHA
-from fastml._sklearn.steps import run_until_rows
 
 FOLD_WARNINGS = "is undefined on", "lack a class", "lacks a class"
 
@@ -24,10 +23,7 @@ def ridge(call: Call) -> None:
 def logistic(call: Call) -> None:
     _check_search(call)
     model, X = call.model, call.X
-    checked = shallow_copy(model)
-    vars(checked).pop("feature_names_in_", None)
-    run_until_rows(call.original, checked, X.shape, call.y)
-    solver = getattr(checked, "solver_", model.solver)
+    solver = their_solver(call)
     if solver in NARROW_SOLVERS:
         reject_wide_indices(X)
     reject_if(

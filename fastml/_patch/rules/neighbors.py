@@ -20,7 +20,7 @@ from fastml._patch.call import Call, refuse_if
 from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import reject_if
 from fastml._sklearn.counterparts import counterpart
-from fastml._sklearn.steps import has_search_tree
+from fastml._sklearn.steps import has_search_tree, training_rows
 
 # For other metrics scikit-learn has a ball tree, or calls SciPy as fastml does.
 NORMS = {"chebyshev", "cityblock", "euclidean", "l1", "l2", "manhattan", "minkowski"}
@@ -114,12 +114,19 @@ def check_metric(call: Call) -> None:
         metric = {1: "l1", 2: "l2"}.get(p, metric)
     if sparse.issparse(X):
         reject_if(algorithm not in ("auto", "brute"), "A tree takes no sparse X.")
-        reject_if(metric not in VALID_METRICS_SPARSE["brute"], "The metric takes no sparse X.")
+        check_pairwise_metric(metric, X)
+
+
+def check_pairwise_metric(metric: Any, X: Any) -> None:
+    """Leave to scikit-learn a metric that it measures as fast, or refuses for a sparse X."""
+    _check_name(metric)
+    takes_sparse = metric in VALID_METRICS_SPARSE["brute"]
+    reject_if(sparse.issparse(X) and not takes_sparse, "The metric takes no sparse X.")
 
 
 def _check_name(metric: Any) -> None:
     refuse_if(not isinstance(metric, str), "The metric is a function or an object.")
-    refuse_if(metric not in METRICS, f"fastml has no faster search by {metric!r}.")
+    refuse_if(metric not in METRICS, f"fastml is no faster for the metric {metric!r}.")
 
 
 def _refuse_graphs(metric: str, *tables: Any) -> None:
@@ -139,7 +146,7 @@ def _fit(call: Call) -> None:
 
 def _add_tree(model: Any) -> None:
     kept = _kept.get(model)
-    if kept is None or not kept.lacks_tree or vars(model).get("_fit_X") is not kept.rows:
+    if kept is None or not kept.lacks_tree or training_rows(model) is not kept.rows:
         return
     pair = counterpart("NearestNeighbors")
     pair.import_state(model, ours := pair.ours())

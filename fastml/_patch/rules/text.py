@@ -14,18 +14,18 @@ from fastml._base.estimator import as_configured
 from fastml._data.ngrams import count_ngrams, numbered_words
 from fastml._patch.call import Call, refuse_if
 from fastml._patch.listed import NothingToGain
+from fastml._sklearn.vectorisers import counting_arguments
 
-MIN_DOCUMENTS = 200  # fewer are counted as soon one by one
+MIN_DOCUMENTS = 200  # scikit-learn counts fewer just as fast
 MAX_WORDS = 10  # in an n-gram
 
 
 def count_terms(call: Call) -> tuple[dict[str, int], Any]:
     """Return the vocabulary and the counts, without the terms that `min_df` would drop."""
-    model, given = call.model, call.arguments
-    refuse_if(given.keys() != {"raw_documents", "fixed_vocab"}, "scikit-learn counts another way.")
-    if given["fixed_vocab"] or model.ngram_range[1] == 1:
+    model, (documents, is_fixed) = call.model, counting_arguments(call.arguments)
+    if is_fixed or model.ngram_range[1] == 1:
         raise NothingToGain("Most of the time goes into splitting the words.")
-    _check_gain(model, documents := given["raw_documents"])
+    _check_gain(model, documents)
     model.build_analyzer()  # for its errors and warnings
     prepare, split = model.build_preprocessor(), model.build_tokenizer()
     words = (split(prepare(model.decode(document))) for document in documents)

@@ -73,7 +73,7 @@ def _imported_logistic(theirs: Any, ours: Any) -> State:
 def _their_logistic_words(ours: Any) -> State:
     """Say the penalty in the words that this release does not deprecate, with a solver for it."""
     C, l1_ratio = ours._strength()
-    solver = _logistic_solver(ours.solver, l1_ratio if np.inf > C else 0, C)
+    solver = logistic_solver(ours.solver, l1_ratio if np.inf > C else 0, C)
     words = {"penalty": "deprecated", "l1_ratio": l1_ratio, "solver": solver, "n_jobs": None}
     words["alpha"] = ours.alpha if ours.alpha != 1 and np.inf > C else 1 / C
     words["C"] = "deprecated" if HAS_ALPHA else C
@@ -84,7 +84,8 @@ def _their_logistic_words(ours: Any) -> State:
     return words
 
 
-def _logistic_solver(given: str, l1_ratio: float, C: float) -> str:
+def logistic_solver(given: str, l1_ratio: float, C: float) -> str:
+    """Return the given solver if scikit-learn's takes this penalty, or else one that does."""
     unsuited = (
         given == "gd"
         or (given in L2_SOLVERS and l1_ratio > 0)

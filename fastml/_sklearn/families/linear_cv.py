@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegressionCV
 
-from fastml._sklearn.families.linear import HAS_ALPHA, LINE, _logistic_solver, exported_line
+from fastml._sklearn.families.linear import HAS_ALPHA, LINE, exported_line, logistic_solver
 from fastml._sklearn.parameters import defaults, is_same
 from fastml._sklearn.transfer import State, Transfer, as_numpy, shared, sharing
 
@@ -47,7 +47,7 @@ def _their_logistic_words(ours: Any) -> State:
     """Say the penalties in words that this release does not deprecate, with a solver for all."""
     (alphas, Cs), ratios, theirs = ours._grid(), ours._ratios(), defaults(LogisticRegressionCV)
     hardest = max(ratios, key=lambda ratio: (0 < ratio < 1, ratio))
-    solver, is_legacy = _logistic_solver(ours.solver, hardest, Cs.max()), ours._is_legacy()
+    solver, is_legacy = logistic_solver(ours.solver, hardest, Cs.max()), ours._is_legacy()
     words = {"penalty": "deprecated", "solver": solver, "dual": theirs["dual"], "alphas": 10}
     words |= {"l1_ratios": tuple(ratios.tolist()), "scoring": ours._scoring()}
     if HAS_ALPHA and (ours.refit or ours._averages_alphas):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks
-from fastml._runtime.progress import progress
+from fastml._runtime.progress import no_progress
 from fastml._typing import Array, Matrix
 from fastml.solvers.hdbscan.inputs import metric_of
 from fastml.solvers.neighbors import MetricName, checked_table
@@ -34,11 +34,10 @@ def cluster_medoids(
     def medoid(rows: Array) -> int:
         totals, table = np.empty(len(rows)), checked_table("X", X[rows], measure)
         one_cluster = np.zeros((1, len(rows)), np.int64)
-        distance_sums(table, measure, one_cluster, probabilities[rows], totals.put, advance)
+        distance_sums(table, measure, one_cluster, probabilities[rows], totals.put, no_progress)
         return int(rows[totals.argmin()])
 
-    with progress("Medoids", None, verbose=0) as advance:
-        chosen = X[np.array([medoid(rows) for rows in _members(labels)], np.intp)]
+    chosen = X[np.array([medoid(rows) for rows in _members(labels)], np.intp)]
     return np.asarray(_checks.dense("the medoids", chosen), float)
 
 

@@ -34,7 +34,7 @@ SLOWDOWN = 2  # of a wide pass, which takes its components one by one and outgro
 MAX_FILLS = 1 << 16  # conditional means in a tile, which stay in the cache
 
 
-class _Schedule(NamedTuple):
+class _TileSchedule(NamedTuple):
     """How the rows of a block are cut into tiles."""
 
     order: Array  # the rows that have weight, by their number of gaps and then by their pattern
@@ -92,7 +92,7 @@ class GapPass:
         return task
 
     def _run(
-        self, block: Block, schedule: _Schedule, tiles: slice, origins: Array, *workspace: Any
+        self, block: Block, schedule: _TileSchedule, tiles: slice, origins: Array, *workspace: Any
     ) -> None:
         checkpoint()
         rows = block.X, block.weights, schedule.order, schedule.bounds[tiles.start : tiles.stop + 1]
@@ -100,13 +100,13 @@ class GapPass:
         if not kernels.mixture.gap_pass.pass_gaps(*rows, *model, *workspace):
             raise ValueError("X changed while it was read: its gaps have moved.")
 
-    def _schedule(self, block: Block) -> _Schedule:
+    def _schedule(self, block: Block) -> _TileSchedule:
         patterns = np.packbits(np.isnan(block.X), axis=1)
         n_gaps = np.bitwise_count(patterns).sum(axis=1, dtype=np.min_scalar_type(self.d))
         order = np.lexsort((*patterns.T, n_gaps))
         order = order[block.weights[order] > 0] if len(block.weights) else order
         if not len(order):
-            return _Schedule(order, np.zeros(1, np.intp), [], 0, 0)
+            return _TileSchedule(order, np.zeros(1, np.intp), [], 0, 0)
         m, lanes = n_gaps[order].astype(np.float64), self.conditionals.means.shape[1]
         work = GAP_WORK * lanes * m * (self.d + m * m / 2 if self.has_matrices else 1)
         work += pass_work("full" if self.has_matrices else "diag", self.k, self.d)
@@ -116,7 +116,7 @@ class GapPass:
         bounds = np.array([0, *(span.stop for span in even_spans(fractions, 1))])
         calls = even_spans(np.add.reduceat(work, bounds[:-1]), CALL_WORK)
         max_tile_gaps = int(np.add.reduceat(m, bounds[:-1]).max())
-        return _Schedule(order, bounds, calls, max_tile_gaps, int(m[-1]))
+        return _TileSchedule(order, bounds, calls, max_tile_gaps, int(m[-1]))
 
     def _tile_shape(self, block: Block) -> TileShape:
         # `even_spans` may exceed its step by an item, and by one more through rounding.
@@ -126,7 +126,7 @@ class GapPass:
         squares = np.zeros((k, self.d if self.has_matrices else 1, self.d))
         return Moments(np.zeros(k), np.zeros((k, self.d)), squares, np.zeros(1))
 
-    def _gap_tile(self, schedule: _Schedule, shape: TileShape, *, with_sums: bool) -> GapTile:
+    def _gap_tile(self, schedule: _TileSchedule, shape: TileShape, *, with_sums: bool) -> GapTile:
         (d, lanes), r = self.conditionals.means.shape, shape.min_rows
         g, m = schedule.max_tile_gaps, schedule.max_row_gaps
         side, ends = m * self.has_matrices, [d, d + m + 1]

@@ -16,6 +16,7 @@ from fastml import _checks
 from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_empty
 from fastml._layouts.neighbors import LEAF, ROW_BITS, Heaps
+from fastml._linalg.panels import packed_panels
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.threads import thread_count
 from fastml._typing import Array
@@ -65,18 +66,15 @@ def as_panels(table: Array) -> Panels:
 def _packed(table: Array, unit: float) -> tuple[Array, Array]:
     """Return the `values` and the `counts` of a table's panels."""
     d, n_panels = table.shape[1], -(-len(table) // LEAF)
-    values = aligned_empty(n_panels * d, LEAF).reshape(n_panels, d, LEAF)
     counts = aligned_empty(n_panels, LEAF)
 
-    def fill(part: slice) -> None:
-        rows = table[part.start * LEAF : part.stop * LEAF]
-        padded = np.full(((part.stop - part.start) * LEAF, d), np.nan)
+    def scaled(part: slice) -> Array:
+        rows, padded = table[part], np.full((part.stop - part.start, d), np.nan)
         padded[: len(rows)] = rows
-        np.divide(padded.reshape(-1, LEAF, d).mT, unit, out=values[part])
-        counts[part] = d - np.isnan(values[part]).sum(axis=1)
+        counts.ravel()[part] = d - np.isnan(padded).sum(axis=1)
+        return np.divide(padded, unit, out=padded)
 
-    run_tasks(fill, spans(n_panels, BLOCK_VALUES // (LEAF * d) + 1))
-    return values, counts
+    return packed_panels((n_panels, d, LEAF), scaled), counts
 
 
 class NanEuclideanTile(DistanceTile):

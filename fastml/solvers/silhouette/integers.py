@@ -10,12 +10,12 @@ import numpy as np
 from fastml import _checks
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.silhouette import PANEL32, IntegerRows
+from fastml._linalg.panels import PACKED_VALUES, packed_panels
 from fastml._runtime.pool import run_tasks, spans
 from fastml._typing import Array
 
 EXACT_LIMIT = 1 << 24
 MIN_COLUMNS = 64  # shorter sums of products save little
-PACKED_VALUES = 1 << 16  # the values that one task packs
 
 NO_INTEGERS = IntegerRows(np.empty((0, 0, PANEL32), np.float32), np.empty(0), 0)
 
@@ -37,16 +37,14 @@ def integer_rows(table: Array, order: Array) -> IntegerRows:
     if sum_columns < MIN_COLUMNS or not all(are_integers):
         return NO_INTEGERS
     _checks.check_memory("A float32 copy of X", 4 * d * len(order))
-    panels = aligned_zeros((len(order) // PANEL32, d, PANEL32), np.float32)
     squares = aligned_zeros((len(order),))
 
-    def pack(some: slice) -> None:
-        rows = slice(some.start * PANEL32, some.stop * PANEL32)
-        offsets = table[order[rows]] - origin
+    def offsets_of(rows: slice) -> Array:
+        offsets: Array = table[order[rows]] - origin
         squares[rows] = np.einsum("ij,ij->i", offsets, offsets)
-        panels[some] = offsets.reshape(-1, PANEL32, d).swapaxes(1, 2)
+        return offsets
 
-    run_tasks(pack, spans(len(panels), PACKED_VALUES // (d * PANEL32) + 1))
+    panels = packed_panels((len(order) // PANEL32, d, PANEL32), offsets_of, np.float32)
     return IntegerRows(panels, squares, sum_columns)
 
 

@@ -11,11 +11,12 @@ from fastml._backend import kernels
 from fastml._layouts.aligned import aligned_zeros
 from fastml._layouts.neighbors import EUCLIDEAN
 from fastml._layouts.silhouette import PANEL, PANEL32, SortedRows
+from fastml._linalg.panels import packed_panels
 from fastml._runtime.pool import checkpoint, run_tasks, spans
 from fastml._runtime.progress import Advance
 from fastml._typing import Array
 from fastml.solvers.neighbors import Metric, as_points, block_pairs, coordinates, screened_norm
-from fastml.solvers.silhouette.integers import NO_INTEGERS, PACKED_VALUES, integer_rows
+from fastml.solvers.silhouette.integers import NO_INTEGERS, integer_rows
 
 Reduce: TypeAlias = Callable[[Array, Array], None]  # takes row numbers, and their sums
 
@@ -95,14 +96,8 @@ def _packed(table: Array, metric: Metric, order: Array) -> Array:
     points = as_points(table, metric).points
     d, scale = points.width, 1 if metric.name == "haversine" else _safe_scale(table)
     _checks.check_memory("A float64 copy of X", 8 * d * len(order))
-    panels = aligned_zeros((len(order) // PANEL, d, PANEL))
-
-    def pack(some: slice) -> None:
-        block = coordinates(points, order[some.start * PANEL : some.stop * PANEL])
-        np.multiply(block.reshape(-1, PANEL, d).swapaxes(1, 2), scale, out=panels[some])
-
-    run_tasks(pack, spans(len(panels), PACKED_VALUES // (d * PANEL) + 1))
-    return panels
+    shape = len(order) // PANEL, d, PANEL
+    return packed_panels(shape, lambda rows: coordinates(points, order[rows]) * scale)
 
 
 def _whole_panels(rows: float) -> int:
