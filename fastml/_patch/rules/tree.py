@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import accuracy_score, r2_score
-from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 
+from fastml import _checks
 from fastml._patch.call import Call, refuse_if
 from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import reject_if, reject_wide_indices
@@ -23,11 +23,11 @@ def tree(call: Call) -> Any:
     if not call.fits:
         if getattr(call.arguments.get("X"), "shape", (0,))[:1] < (MIN_ROWS,):
             raise NothingToGain("One tree answers few rows as soon.")
-        return call.run(X=_rows(call))
+        return call.run(X=float32_rows(call))
     if not call.arguments.get("check_input", True) and call.X.size < MIN_UNCHECKED_VALUES:
         raise NothingToGain("A small tree of an ensemble needs no checks.")
-    ours, X, weights = call.ours, _rows(call), call.sample_weight
-    ours.random_state = check_random_state(ours.random_state)  # None draws a new seed
+    ours, X, weights = call.ours, float32_rows(call), call.sample_weight
+    ours.random_state = _checks.random_state(ours.random_state)  # None draws a new seed
     if weights is not None and isinstance(getattr(ours, "class_weight", None), str):
         weights = weights * compute_sample_weight(ours.class_weight, call.y)
         ours.class_weight = None
@@ -35,7 +35,7 @@ def tree(call: Call) -> Any:
 
 
 def forest(call: Call) -> Any:
-    model, X = call.model, _rows(call)
+    model, X = call.model, float32_rows(call)
     if not call.fits:
         refuse_if(model.verbose, "verbose asks for scikit-learn's messages.")
         return call.run(X=X)
@@ -57,7 +57,7 @@ def forest(call: Call) -> Any:
     return None
 
 
-def _rows(call: Call) -> Any:
+def float32_rows(call: Call) -> Any:
     """scikit-learn's trees see float32."""
     X = call.X
     reject_wide_indices(X)
@@ -72,7 +72,7 @@ def _grow_further(call: Call, X: Any) -> None:
     model, fitted, old = call.model, call.fitted, call.model.estimators_
     reject_if(model.n_estimators <= len(old), "The warm start adds no tree.")
     refuse_if(X.shape[1] != model.n_features_in_, "The warm start has other columns.")
-    generator = check_random_state(model.random_state)
+    generator = _checks.random_state(model.random_state)
     generator.randint(SEED_LIMIT, size=len(old))  # so growing in steps gives the same forest
     n_new = model.n_estimators - len(old)
     call.ours.set_params(n_estimators=n_new, random_state=generator, oob_score=False)
