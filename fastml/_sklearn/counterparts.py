@@ -109,11 +109,15 @@ class Counterpart(NamedTuple):
 
     def their_parameters(self, ours: Any, on_loss: OnLoss = refuse) -> State:
         """Return the arguments for scikit-learn's class that mean what the model's do."""
-        return translated(ours, self.ours, self.theirs, self.transfer.their_words(ours), on_loss)
+        return translated(
+            ours, self.ours, self.theirs, self.transfer.their_overrides(ours), on_loss
+        )
 
     def our_parameters(self, theirs: Any) -> State:
         """Return the arguments for fastml's class that mean what the model's do."""
-        return translated(theirs, self.theirs, self.ours, self.transfer.our_words(theirs), refuse)
+        return translated(
+            theirs, self.theirs, self.ours, self.transfer.our_overrides(theirs), refuse
+        )
 
 
 @cache

@@ -9,7 +9,7 @@ from fastml._sklearn.transfer import State
 from fastml.exceptions import UnsupportedOptionError
 
 OnLoss = Callable[[str], None]
-LOST = object()  # the word for a value that the other library cannot express
+LOST = object()  # stands for a value that the other library cannot express
 
 
 @cache
@@ -23,20 +23,20 @@ def refuse(reason: str) -> None:
     raise UnsupportedOptionError(reason)
 
 
-def translated(model: Any, source: type, target: type, words: State, on_loss: OnLoss) -> State:
-    """Return the arguments for `target`, of which `words` has those that differ from the model's.
+def translated(model: Any, source: type, target: type, overrides: State, on_loss: OnLoss) -> State:
+    """Return the arguments for `target`: the model's own, except for those in `overrides`.
 
-    `on_loss` is told of each parameter that is left out: one that is `LOST` in `words`, or one that
-    `target` lacks, unless it has its default or `words` accounts for it.
+    `on_loss` is told of each parameter that is left out: one whose override is `LOST`, or one that
+    `target` lacks, unless it has its default or an override.
     """
     given, known = vars(model), defaults(target)
     arguments = {}
     for name, default in defaults(source).items():
         if name in known:
             arguments[name] = given[name]
-        elif name not in words and not is_same(given[name], default):
+        elif name not in overrides and not is_same(given[name], default):
             on_loss(f"{library_of(target)}'s {target.__name__} has no {name}.")
-    for name, value in words.items():
+    for name, value in overrides.items():
         if value is LOST:
             on_loss(f"{library_of(target)}'s {target.__name__} cannot take this {name}.")
             del arguments[name]

@@ -1,4 +1,4 @@
-"""What a family says about each of its classes, and the helpers with which it says so."""
+"""The record of how one class is converted, and the helpers that `families/` builds it with."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,16 +22,16 @@ class Transfer(NamedTuple):
     around every fit and prediction, so they must be cheap. What takes longer, and is needed only by
     a model that is kept, comes from `exported_slowly` and `imported_slowly`.
 
-    `their_words(ours)` and `our_words(theirs)` return the parameters that need another value in
-    the other library to mean the same.
+    `their_overrides(ours)` and `our_overrides(theirs)` return the parameters that need another
+    value in the other library to mean the same.
 
     `rounded_splits(ours)` returns the columns with a split that a cast to float32 would move.
     """
 
     exported: Callable[[Any, Any], State]
     imported: Callable[[Any, Any], State]
-    their_words: Callable[[Any], State] = nothing
-    our_words: Callable[[Any], State] = nothing
+    their_overrides: Callable[[Any], State] = nothing
+    our_overrides: Callable[[Any], State] = nothing
     exported_slowly: Callable[[Any, Any], State] = nothing
     imported_slowly: Callable[[Any, Any], State] = nothing
     rounded_splits: Callable[[Any], set[int]] = lambda ours: set()

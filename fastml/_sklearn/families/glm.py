@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import PoissonRegressor
 
-from fastml._sklearn.families.linear import LINE, exported_line
+from fastml._sklearn.families.linear import COEFFICIENTS, exported_coefficients
 from fastml._sklearn.parameters import defaults
 from fastml._sklearn.transfer import State, Transfer, shared, sharing
 
@@ -16,7 +16,7 @@ OLDER_SOLVERS = "lbfgs", "newton-cholesky"
 
 
 def _exported_poisson(ours: Any, theirs: Any) -> State:
-    state = exported_line(ours) | shared(ours, "n_iter_")
+    state = exported_coefficients(ours) | shared(ours, "n_iter_")
     state["_base_loss"] = PoissonRegressor()._get_loss()
     if not HAS_L1:
         return state
@@ -26,7 +26,7 @@ def _exported_poisson(ours: Any, theirs: Any) -> State:
     return state | {"solver_": chosen if theirs.solver == "auto" else theirs.solver}
 
 
-def _poisson_words(ours: Any) -> State:
+def _poisson_overrides(ours: Any) -> State:
     """Name a solver that this release has, and that takes the penalty."""
     if not HAS_L1:
         return {} if ours.solver in OLDER_SOLVERS else {"solver": "lbfgs"}
@@ -34,18 +34,18 @@ def _poisson_words(ours: Any) -> State:
 
 
 def _imported_poisson(theirs: Any, ours: Any) -> State:
-    state = shared(theirs, *LINE, "n_iter_")
+    state = shared(theirs, *COEFFICIENTS, "n_iter_")
     return state | {"intercept_": float(np.asarray(theirs.intercept_))}
 
 
-def _svc_words(ours: Any) -> State:
+def _svc_overrides(ours: Any) -> State:
     """LIBLINEAR solves the plain hinge only in the dual, and an L1 penalty only in the primal."""
     is_refused = ours.penalty == "l1" if ours.dual else ours.loss == "hinge"
     return {"dual": "auto"} if is_refused else {}
 
 
-SVC_STATE = sharing(*LINE, "classes_", "n_iter_")
+SVC_STATE = sharing(*COEFFICIENTS, "classes_", "n_iter_")
 TRANSFERS = {
-    "LinearSVC": Transfer(SVC_STATE, SVC_STATE, _svc_words),
-    "PoissonRegressor": Transfer(_exported_poisson, _imported_poisson, _poisson_words),
+    "LinearSVC": Transfer(SVC_STATE, SVC_STATE, _svc_overrides),
+    "PoissonRegressor": Transfer(_exported_poisson, _imported_poisson, _poisson_overrides),
 }

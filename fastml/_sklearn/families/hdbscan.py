@@ -43,8 +43,8 @@ def _imported(theirs: Any, ours: Any) -> State:
     return shared(theirs, *FITTED) | rest
 
 
-def _our_words(theirs: Any) -> State:
+def _our_overrides(theirs: Any) -> State:
     return {"copy": True} if theirs.copy == "warn" else {}  # the default before scikit-learn 1.10
 
 
-TRANSFERS = {"HDBSCAN": Transfer(_exported, _imported, our_words=_our_words)}
+TRANSFERS = {"HDBSCAN": Transfer(_exported, _imported, our_overrides=_our_overrides)}

@@ -30,7 +30,7 @@ def _exported(ours: Any, theirs: Any) -> State:
     }
 
 
-def _their_words(ours: Any) -> State:
+def _their_overrides(ours: Any) -> State:
     """fastml reads None and pandas's NA as NaN. A progress bar changes no answer."""
     is_number = isinstance(ours.missing_values, Real)
     return {"missing_values": ours.missing_values if is_number else math.nan, "verbose": 0}
@@ -50,5 +50,5 @@ def _checked_table(theirs: Any, ours: Any) -> State:
 
 
 TRANSFERS = {
-    "KNNImputer": Transfer(_exported, _imported, _their_words, imported_slowly=_checked_table)
+    "KNNImputer": Transfer(_exported, _imported, _their_overrides, imported_slowly=_checked_table)
 }

@@ -6,21 +6,34 @@ from typing import Any
 import numpy as np
 from sklearn.linear_model import LogisticRegressionCV
 
-from fastml._sklearn.families.linear import HAS_ALPHA, LINE, exported_line, logistic_solver
+from fastml._sklearn.families.linear import (
+    COEFFICIENTS,
+    HAS_ALPHA,
+    exported_coefficients,
+    logistic_solver,
+)
 from fastml._sklearn.parameters import defaults, is_same
 from fastml._sklearn.transfer import State, Transfer, as_numpy, shared, sharing
 
 RIDGE = "alpha_", "best_score_", "cv_results_"
-LOGISTIC = *LINE, "classes_", "coefs_paths_", "scores_", "n_iter_", "l1_ratio_", "l1_ratios_"
+LOGISTIC = (
+    *COEFFICIENTS,
+    "classes_",
+    "coefs_paths_",
+    "scores_",
+    "n_iter_",
+    "l1_ratio_",
+    "l1_ratios_",
+)
 
 
 def _exported_ridge(ours: Any, theirs: Any) -> State:
     numbers = as_numpy(ours, "best_score_", *(() if theirs.cv is None else ("alpha_",)))
-    return shared(ours, *RIDGE) | exported_line(ours) | numbers
+    return shared(ours, *RIDGE) | exported_coefficients(ours) | numbers
 
 
 def _exported_logistic(ours: Any, theirs: Any) -> State:
-    state = shared(ours, *LOGISTIC) | exported_line(ours)
+    state = shared(ours, *LOGISTIC) | exported_coefficients(ours)
     if HAS_ALPHA:
         chosen = "newton-cd-gram" if ours.l1_ratios_.any() else "lbfgs"
         state["solver_"] = chosen if theirs.solver == "auto" else theirs.solver
@@ -43,24 +56,24 @@ def _imported_logistic(theirs: Any, ours: Any) -> State:
     return state | {"C_": theirs.C_, "Cs_": Cs, "alpha_": 1 / theirs.C_, "alphas_": 1 / Cs}
 
 
-def _their_logistic_words(ours: Any) -> State:
-    """Say the penalties in words that this release does not deprecate, with a solver for all."""
+def _their_logistic_overrides(ours: Any) -> State:
+    """Name the penalties without a deprecated parameter, and choose a solver for them all."""
     (alphas, Cs), ratios, theirs = ours._grid(), ours._ratios(), defaults(LogisticRegressionCV)
     hardest = max(ratios, key=lambda ratio: (0 < ratio < 1, ratio))
     solver, is_legacy = logistic_solver(ours.solver, hardest, Cs.max()), ours._is_legacy()
-    words = {"penalty": "deprecated", "solver": solver, "dual": theirs["dual"], "alphas": 10}
-    words |= {"l1_ratios": tuple(ratios.tolist()), "scoring": ours._scoring()}
+    overrides = {"penalty": "deprecated", "solver": solver, "dual": theirs["dual"], "alphas": 10}
+    overrides |= {"l1_ratios": tuple(ratios.tolist()), "scoring": ours._scoring()}
     if HAS_ALPHA and (ours.refit or ours._averages_alphas):
-        words |= {"alphas": alphas, "Cs": "deprecated"}
+        overrides |= {"alphas": alphas, "Cs": "deprecated"}
     else:
-        words["Cs"] = Cs
-    words["use_legacy_attributes"] = is_legacy or ("deprecated" if HAS_ALPHA else False)
+        overrides["Cs"] = Cs
+    overrides["use_legacy_attributes"] = is_legacy or ("deprecated" if HAS_ALPHA else False)
     if solver != "liblinear" or ours.intercept_scaling in (1, "deprecated"):
-        words["intercept_scaling"] = theirs["intercept_scaling"]
-    return words
+        overrides["intercept_scaling"] = theirs["intercept_scaling"]
+    return overrides
 
 
-def _our_logistic_words(theirs: Any) -> State:
+def _our_logistic_overrides(theirs: Any) -> State:
     """Without a refit, the mean of the best Cs is wanted even if their number is the default."""
     if theirs.refit or not isinstance(theirs.Cs, Integral):
         return {}
@@ -68,8 +81,8 @@ def _our_logistic_words(theirs: Any) -> State:
 
 
 TRANSFERS = {
-    "RidgeCV": Transfer(_exported_ridge, sharing(*LINE, *RIDGE)),
+    "RidgeCV": Transfer(_exported_ridge, sharing(*COEFFICIENTS, *RIDGE)),
     "LogisticRegressionCV": Transfer(
-        _exported_logistic, _imported_logistic, _their_logistic_words, _our_logistic_words
+        _exported_logistic, _imported_logistic, _their_logistic_overrides, _our_logistic_overrides
     ),
 }

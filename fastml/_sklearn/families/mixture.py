@@ -19,8 +19,10 @@ def _exported(ours: Any, theirs: Any) -> State:
     return state
 
 
-def _their_words(ours: Any) -> State:
+def _their_overrides(ours: Any) -> State:
     return {"reg_covar": AUTO_FLOOR} if isinstance(ours.reg_covar, str) else {}
 
 
-TRANSFERS = {"GaussianMixture": Transfer(_exported, sharing(*PARAMETERS, *REPORT), _their_words)}
+TRANSFERS = {
+    "GaussianMixture": Transfer(_exported, sharing(*PARAMETERS, *REPORT), _their_overrides)
+}

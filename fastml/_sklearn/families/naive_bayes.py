@@ -48,7 +48,7 @@ def _without_zero_variances(ours: Any, theirs: Any) -> State:
 
 
 def _with_zero_variances(theirs: Any, ours: Any) -> State:
-    """Undo that, so that a `partial_fit` after the way there and back learns such a column."""
+    """Undo `_without_zero_variances`, so that a later `partial_fit` can learn such a column."""
     varies = (theirs.var_ != WIDE).any(axis=0)
     state = _imported_gaussians(theirs, ours)
     return {name: state[name] * varies for name in ("var_", "epsilon_", "_unsmoothed")}

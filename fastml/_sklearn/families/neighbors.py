@@ -48,7 +48,7 @@ def _search_tree(ours: Any, theirs: Any) -> State:
     return shared(search._fit(ours._fit_X), "_fit_method", "_tree", "_fit_X")
 
 
-def _their_words(ours: Any) -> State:
+def _their_overrides(ours: Any) -> State:
     """fastml chooses its own algorithm, so it takes the name of a tree that lacks the metric."""
     name, p, options = checked_metric(ours.metric, ours.p, ours.metric_params)
     if callable(name):
@@ -94,7 +94,7 @@ TRANSFERS = dict.fromkeys(
     Transfer(
         _exported,
         _imported,
-        _their_words,
+        _their_overrides,
         exported_slowly=_search_tree,
         imported_slowly=_checked_table,
     ),

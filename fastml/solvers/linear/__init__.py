@@ -23,7 +23,7 @@ from fastml.solvers.linear.glm.data import (
 from fastml.solvers.linear.glm.logistic import LogisticResult, fit_logistic
 from fastml.solvers.linear.glm.losses import LogisticLoss
 from fastml.solvers.linear.glm.objective import GLMObjective, Point
-from fastml.solvers.linear.glm.path import GLMPath, fit_glm_path, glm_alphas
+from fastml.solvers.linear.glm.path import GLMPath, fit_glm_path
 from fastml.solvers.linear.lasso.constrained import ConstrainedLassoResult, fit_constrained_lasso
 from fastml.solvers.linear.lasso.cv import LassoCVResult, fit_lasso_cv
 from fastml.solvers.linear.lasso.fit import LassoPath, LassoResult, fit_lasso, fit_lasso_path
@@ -73,7 +73,6 @@ __all__ = [
     "fit_multitask_path",
     "fit_ridge_path",
     "float32_redundant_columns",
-    "glm_alphas",
     "inverse_hessian",
     "linear_scores",
     "separation",

@@ -7,7 +7,7 @@ from scipy import sparse, special
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
-from fastml.solvers.linear import fit_glm_path, fit_logistic, glm_alphas
+from fastml.solvers.linear import fit_glm_path, fit_logistic
 from fastml.solvers.linear.glm import objective, passes, small, working_set
 from fastml.solvers.linear.glm.duality_gap import gradient_gap, newton_gap
 from fastml.solvers.linear.glm.problem import GLMProblem
@@ -83,7 +83,6 @@ def test_penalty_weights_and_the_first_alpha(route, family, intercept, l1_ratio)
     options = {"l1_ratio": l1_ratio, "penalty_weights": factors, "fit_intercept": intercept}
     path = fit_glm_path(X, y, 4, family=family, eps=0.1, tol=1e-6, **options)
     assert violation(family, X, y, path, l1_ratio, None, factors, intercept) < 1e-4
-    assert_array_equal(glm_alphas(X, y, 4, family=family, eps=0.1, **options), path.alphas)
     near = fit_glm_path(X, y, path.alphas[0] * np.array([1.01, 0.99]), family=family, **options)
     assert [coef[..., factors > 0].any() for coef in near.coefs] == [False, True]
 

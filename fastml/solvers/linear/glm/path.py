@@ -17,7 +17,7 @@ from fastml import _checks
 from fastml._backend import backend_for
 from fastml._data.memo import Memo
 from fastml._runtime.memory import is_lazy
-from fastml._runtime.progress import Advance, progress
+from fastml._runtime.progress import Advance, no_progress, progress
 from fastml._typing import Array, Matrix
 from fastml.exceptions import warn_unconverged
 from fastml.solvers.linear.glm.data import float32_redundant_columns
@@ -192,32 +192,12 @@ def fit_glm_path(
     return GLMPath(grid, coefs, intercepts, gaps_in_rows, np.array(n_iters), converged)
 
 
-def glm_alphas(
-    X: Matrix,
-    y: Any,
-    alphas: Any = 100,
-    *,
-    family: str = "binomial",
-    eps: float = 1e-3,
-    l1_ratio: float = 1.0,
-    **options: Any,
-) -> Array:
-    """Return the alphas that `fit_glm_path` would take. `options` are those of `GLMProblem`."""
-    family = _checks.choice("family", family, FAMILIES)
-    problem = GLMProblem(X, y if family == "poisson" else _class_numbers(y), family, **options)
-    return _grid(problem, alphas, eps, checked_l1_ratio(l1_ratio))
-
-
-def _unseen(steps: int = 1, **figures: float) -> None:
-    """Stand for a progress bar."""
-
-
 def follow_path(
     problem: GLMProblem,
     alphas: Array,
     settings: GLMSettings,
     start: tuple[Any, Any] | None,
-    advance: Advance = _unseen,
+    advance: Advance = no_progress,
     memo: Memo | None = None,
 ) -> Iterator[tuple[Array, Array, GLMSolution]]:
     """Yield the coefficients, the intercepts and the solution at each of the decreasing alphas.
@@ -267,7 +247,7 @@ class _PathSolver:
         stages = _stages(problem, alpha, self.previous, settings.l1_ratio) if is_penalised else ()
         for stage in stages:
             solver.set_penalty(*problem.penalty(stage, settings.l1_ratio))
-            solver.newton(StoppingRule(solver.objective, STAGE_TOL), stage_rounds, _unseen)
+            solver.newton(StoppingRule(solver.objective, STAGE_TOL), stage_rounds, no_progress)
             solver.set_penalty(*penalty)
         self.previous, is_separable = alpha, bool(self.separation)
         rule = StoppingRule(solver.objective, settings.tol, settings.column_names, is_separable)
@@ -321,7 +301,7 @@ def _null_fit(
     objective = GLMObjective(part, problem.loss)
     solver = GLMSolver(objective, objective.at(objective.null_model()))
     rule = StoppingRule(objective, NULL_TOL)
-    solver.newton(rule, NULL_ROUNDS, _unseen)
+    solver.newton(rule, NULL_ROUNDS, no_progress)
     theta = np.zeros((objective.n_scores, data.shape[1] + 1))
     theta[:, np.append(columns, -1)] = objective.converted(solver.point.theta, solver.objective)
     if rule.separating is None:
