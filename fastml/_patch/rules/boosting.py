@@ -16,7 +16,7 @@ MIN_ROWS = 1500  # scikit-learn answers fewer before fastml has read the trees
 def boosting(call: Call) -> Any:
     model = call.model
     if not call.fits and getattr(call.arguments.get("X"), "shape", (0,))[:1] < (MIN_ROWS,):
-        raise NothingToGain("It answers few rows as soon.")
+        raise NothingToGain("scikit-learn predicts so few rows just as fast.")
     X = float32_rows(call)
     reject_if(isinstance(X, np.ndarray) and np.isnan(X.min(initial=0)), "X holds NaN.")
     if not call.fits:

@@ -12,7 +12,7 @@ from fastml._patch.listed import NothingToGain
 from fastml._patch.rules.common import cast, float_type, reject_if
 from fastml.solvers.decomposition import nndsvd_factors
 
-MIN_PCA_VALUES = 500_000  # scikit-learn fits fewer as soon, unless it needs a full SVD
+MIN_PCA_VALUES = 500_000  # scikit-learn fits fewer just as fast, unless it needs a full SVD
 MIN_NMF_VALUES = 500
 NMF_ZERO = 1e-6  # scikit-learn fills the entries of a start that are below this, in any unit
 

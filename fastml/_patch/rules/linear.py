@@ -12,7 +12,7 @@ from fastml._sklearn.parameters import defaults, is_same
 from fastml._sklearn.steps import run_until_rows
 
 COUNTING_SOLVERS = "lsqr", "sag", "saga"  # those of `Ridge` that set `n_iter_`
-MIN_VALUES = 500  # scikit-learn solves smaller least squares sooner
+MIN_VALUES = 500  # scikit-learn is faster on smaller least-squares problems
 LIBLINEAR_MAX = 1e30  # scikit-learn refuses a larger value
 # The default solver of logistic regression takes any value of these.
 UNRESTRICTED = {"C", "alpha", "class_weight", "fit_intercept", "max_iter", "random_state", "tol"}

@@ -72,7 +72,7 @@ def _query(call: Call) -> Any:
         reject_if(has_search_tree(model), "A tree takes no sparse queries.")
     is_short = (ours._fit_X if queries is None else queries).shape[0] < MIN_QUERIES
     if is_short and has_search_tree(model) and not _is_kept(model, ours):
-        raise NothingToGain("Its own tree answers few queries as soon.")
+        raise NothingToGain("scikit-learn's tree answers so few queries just as fast.")
     if ours.effective_metric_ != "precomputed":
         _lend_index(model, ours)
     result = call.run()

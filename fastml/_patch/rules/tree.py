@@ -15,14 +15,14 @@ from fastml._sklearn.steps import knows_its_draws
 from fastml.exceptions import warn
 from fastml.solvers.forest import SEED_LIMIT, out_of_bag_values
 
-MIN_ROWS = 5000  # one tree of scikit-learn's answers fewer about as soon
-MIN_UNCHECKED_VALUES = 2000  # it grows a tree on fewer as soon, if it may skip its checks
+MIN_ROWS = 5000  # with one tree, scikit-learn predicts fewer about as fast
+MIN_UNCHECKED_VALUES = 2000  # it grows a tree on fewer just as fast, if it may skip its checks
 
 
 def tree(call: Call) -> Any:
     if not call.fits:
         if getattr(call.arguments.get("X"), "shape", (0,))[:1] < (MIN_ROWS,):
-            raise NothingToGain("One tree answers few rows as soon.")
+            raise NothingToGain("scikit-learn predicts so few rows just as fast.")
         return call.run(X=float32_rows(call))
     if not call.arguments.get("check_input", True) and call.X.size < MIN_UNCHECKED_VALUES:
         raise NothingToGain("A small tree of an ensemble needs no checks.")
@@ -58,7 +58,7 @@ def forest(call: Call) -> Any:
 
 
 def float32_rows(call: Call) -> Any:
-    """scikit-learn's trees see float32."""
+    """Return X with the values that scikit-learn's trees see, which are float32."""
     X = call.X
     reject_wide_indices(X)
     if X.dtype.itemsize <= 2 or X.dtype == np.float32:
