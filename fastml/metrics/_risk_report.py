@@ -267,7 +267,7 @@ class RiskReport:
     def _cells(self) -> Cells:
         cells = [[f"risk of {self.event!r}", "estimate"]]
         for name, interval in self.intervals.items():
-            form = ".4f" if name == "brier_score" else ".3f"  # it is small for a rare event
+            form = ".4f" if name == "brier_score" else "z.3f"  # it is small for a rare event
             cells.append([TITLES[name], format_estimate(getattr(self, name), interval, form)])
         return cells
 

@@ -41,9 +41,8 @@ def roc_curve(reports: Any, *, ax: Axes = None) -> Axes:
     lines = {}
     for i, (name, report) in enumerate(named.items()):
         _, tp, fp = risk_curve(report._cohort)[0]
-        lines[_label(name, report, "auc", "AUC")] = ax.plot(fp / fp[-1], tp / tp[-1], **_style(i))[
-            0
-        ]
+        (line,) = ax.plot(fp / fp[-1], tp / tp[-1], **_style(i))
+        lines[_label(name, report, "auc", "AUC")] = line
     ax.set(xlabel="1 \N{MINUS SIGN} specificity", ylabel=f"sensitivity for {_event(named)}")
     ax.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), aspect="equal")
     return _finished(ax, lines, "lower right")
@@ -208,7 +207,7 @@ def _event(named: dict[str, RiskReport]) -> str:
 
 def _label(name: str, report: RiskReport, measure: str, title: str) -> str:
     low, high = report.intervals[measure]
-    text = f"{title} {getattr(report, measure):.3f} ({low:.3f} to {high:.3f})"
+    text = f"{title} {getattr(report, measure):z.3f} ({low:z.3f} to {high:z.3f})"
     return f"{name}: " * bool(name) + text.replace("-", "\N{MINUS SIGN}")
 
 
