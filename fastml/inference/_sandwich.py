@@ -8,6 +8,7 @@ from scipy import linalg, sparse
 from fastml import _checks
 from fastml._base.inputs import encode_groups
 from fastml._linalg.design_matrix import Design
+from fastml._linalg.matmul import product
 from fastml._runtime.pool import even_spans
 from fastml._typing import Array, Matrix
 
@@ -67,7 +68,7 @@ def sandwich_root(
         centred = np.column_stack([block - means, np.ones((len(own), int(data.centre)))])
         scores = (residuals[own] * sampling.weights[own, None])[:, :, None] * centred[:, None]
         totals = np.add.reduceat(scores.reshape(len(own), -1), starts[span] - starts[span.start])
-        whitened = totals @ root
-        meat += whitened.T @ whitened
+        whitened = product(totals, root)
+        meat += product(whitened.T, whitened)
     values, vectors = linalg.eigh(meat)
     return np.asarray(root @ (vectors * np.sqrt(values.clip(0))))
