@@ -1,7 +1,8 @@
 """What all forests share."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,18 +11,21 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, atomic, threads_for
+from fastml._base.shared_work import ASCENDING, SharedWork, is_at_least, shared_work
 from fastml._sklearn.private import ForestOverrides
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
 from fastml.solvers.forest import (
     SEED_LIMIT,
     Bagging,
+    Forest,
     fit_forest,
     forest_leaves,
     forest_values,
     out_of_bag_values,
 )
-from fastml.solvers.tree import Tree, decision_paths, one_for_each_row
+from fastml.solvers.tree import Tree, cut_tree, decision_paths, one_for_each_row, prune_tree
+from fastml.tree._family import cutting_parameters, limits_of, loosest_limits
 from fastml.tree._labels import row_weights, targets
 from fastml.tree._model import TreeModel
 from fastml.tree._state import check_columns_and_classes
@@ -166,10 +170,31 @@ class ForestModel(ForestOverrides, TreeModel):
             if not may_add_none:
                 warn("The warm start adds no tree: the forest has n_estimators already.")
             return
+        grow = partial(self._grow, X, y, weights)
+        if (work := shared_work(self)).is_shared:
+            forest = _from_family(work, grow, n_new, options, X.shape[0])
+        else:
+            forest = grow(sum(len(fit["seeds"]) for fit in self._fits), n_new, options)
+        self.estimators_ = self.estimators_ + [
+            self._wrap_tree(tree, random_state=seed, **options)
+            for tree, seed in zip(forest.trees, forest.seeds.tolist(), strict=True)
+        ]
+        self._fits = [*self._fits, {"seeds": forest.seeds, "bagging": forest.bagging._asdict()}]
+
+    def _grow(
+        self,
+        X: Matrix,
+        y: Array,
+        weights: Array | None,
+        n_earlier: int,
+        n_new: int,
+        options: dict[str, Any],
+    ) -> Forest:
+        """Grow the trees whose seeds follow those of `n_earlier` others."""
         generator = _checks.random_state(self.random_state)
         # So growing in steps gives the same forest, and no seed returns after trees were dropped.
-        generator.randint(SEED_LIMIT, size=sum(len(fit["seeds"]) for fit in self._fits))
-        forest = fit_forest(
+        generator.randint(SEED_LIMIT, size=n_earlier)
+        return fit_forest(
             X,
             y,
             weights,
@@ -182,11 +207,9 @@ class ForestModel(ForestOverrides, TreeModel):
             verbose=self.verbose,
             **options,
         )
-        self.estimators_ = self.estimators_ + [
-            self._wrap_tree(tree, random_state=seed, **options)
-            for tree, seed in zip(forest.trees, forest.seeds.tolist(), strict=True)
-        ]
-        self._fits = [*self._fits, {"seeds": forest.seeds, "bagging": forest.bagging._asdict()}]
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return {"n_estimators": ASCENDING} | cutting_parameters(self)
 
     def _balances_bags(self) -> bool:
         return False
@@ -257,3 +280,28 @@ class ForestModel(ForestOverrides, TreeModel):
             size = self._fits[-1]["bagging"]["n_rows"] * math.prod(shape)
             if not complete or estimates.size != size:
                 raise ValueError("its out-of-bag results are not whole.")
+
+
+def _from_family(
+    work: SharedWork,
+    grow: Callable[[int, int, dict[str, Any]], Forest],
+    n_trees: int,
+    options: dict[str, Any],
+    n_rows: int,
+) -> Forest:
+    """Return the first trees of a family's forest, cut back to one member's options.
+
+    The members come in the order of their sizes. Each adds the trees that are missing, as large as
+    it or any later member needs them.
+    """
+    limits, alpha = limits_of(options, n_rows), _checks.real("ccp_alpha", options["ccp_alpha"], 0)
+    whole: Forest | None = work.take("forest")
+    if whole is None or len(whole.trees) < n_trees:
+        later = [member for member in work.members if is_at_least(member["n_estimators"], n_trees)]
+        loosest = options | loosest_limits(later, n_rows) | {"ccp_alpha": 0.0}
+        trees, seeds = whole[:2] if whole else ([], np.empty(0, int))
+        new = grow(len(trees), n_trees - len(trees), loosest)
+        whole = Forest(trees + new.trees, np.append(seeds, new.seeds), new.bagging)
+    work.keep("forest", whole)
+    cut = [prune_tree(cut_tree(tree, *limits), alpha) for tree in whole.trees[:n_trees]]
+    return Forest(cut, whole.seeds[:n_trees].copy(), whole.bagging)

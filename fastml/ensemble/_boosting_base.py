@@ -1,6 +1,7 @@
 """What the two estimators of gradient boosting share."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import _checks
 from fastml._base.estimator import atomic
 from fastml._base.inputs import encode_groups
+from fastml._base.shared_work import DESCENDING, shared_work
 from fastml._data.hold_out import held_out_subjects
 from fastml._sklearn.boosting import BoostingOverrides, constant_model
 from fastml._typing import Array, Matrix
 from fastml.exceptions import InvalidParameterError, warn
-from fastml.solvers.boosting import Boosting, Loss, add_rounds, fit_boosting, make_loss
+from fastml.solvers.boosting import Boosting, BoostingLoss, add_rounds, fit_boosting, make_loss
 from fastml.solvers.forest import SEED_LIMIT
 from fastml.solvers.tree import Tree, all_leaves, feature_count, uncopied_table
 from fastml.tree import DecisionTreeRegressor
@@ -83,7 +85,9 @@ class BoostingModel(BoostingOverrides, TreeModel):
         weights = row_weights(sample_weight, len(y))
         subjects = None if groups is None else encode_groups(groups, len(y))
         y = self._target(y, weights, warm)
-        held = None if self.n_iter_no_change is None else self._held_out(y, weights, subjects)
+        work, held = shared_work(self), None
+        if self.n_iter_no_change is not None:
+            held = work.once("held out", partial(self._held_out, y, weights, subjects))
         settings = {"loss": self.loss, "alpha": getattr(self, "alpha", 0.9)}
         settings["learning_rate"] = _checks.real("learning_rate", self.learning_rate, 0)
         self._settings = (self._settings if warm else {}) | settings
@@ -99,7 +103,8 @@ class BoostingModel(BoostingOverrides, TreeModel):
             self._set_rounds(before, rounds)
             return monitor and monitor(len(self.estimators_) - 1, self, {})
 
-        rounds = fit_boosting(
+        boost = partial(
+            fit_boosting,
             X,
             y,
             weights,
@@ -116,6 +121,8 @@ class BoostingModel(BoostingOverrides, TreeModel):
             **settings,
             **self._tree_options(),
         )
+        # The largest member of a family comes first. A monitor must watch each one grow.
+        rounds = _first(work.once("rounds", boost), n_rounds) if monitor is None else boost()
         self._set_rounds(before, rounds)
         return self
 
@@ -148,6 +155,10 @@ class BoostingModel(BoostingOverrides, TreeModel):
         tags: Tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+    def _shared_parameters(self) -> dict[str, int]:
+        # Each member would fit its own initial model, which may be random.
+        return {} if hasattr(self.init, "fit") else {"n_estimators": DESCENDING}
 
     def _rounds_to_add(self) -> tuple[int, bool]:
         """Check the parameters that the solver lacks. Return the rounds, and whether it resumes."""
@@ -231,7 +242,7 @@ class BoostingModel(BoostingOverrides, TreeModel):
     def _tree_options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in TREE_PARAMETERS}
 
-    def _loss_function(self) -> Loss:
+    def _loss_function(self) -> BoostingLoss:
         settings = self._settings
         return make_loss(settings["loss"], getattr(self, "n_classes_", 0), settings["alpha"])
 
@@ -288,3 +299,14 @@ class BoostingModel(BoostingOverrides, TreeModel):
             raise ValueError("train_score_ must hold a loss for each round.")
         if not (self._init is None or self._init == "zero" or hasattr(self._init, "fit")):
             raise TypeError("its initial model is no estimator.")
+
+
+def _first(rounds: Boosting, count: int) -> Boosting:
+    """Return what a fit of at most `count` rounds gives."""
+    return rounds._replace(
+        trees=rounds.trees[:count],
+        seeds=rounds.seeds[:count],
+        train_loss=rounds.train_loss[:count],
+        oob_loss=rounds.oob_loss[: count + 1],
+        validation_loss=rounds.validation_loss[:count],
+    )

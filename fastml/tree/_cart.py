@@ -2,6 +2,7 @@
 inherit no parameter, and nothing that learns or predicts.
 """
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import as_configured, atomic
+from fastml._base.shared_work import shared_work
 from fastml._layouts.tree import NODE
 from fastml._sklearn.private import TreeOverrides, sklearn_tree
 from fastml._typing import Array, Matrix, Seed
@@ -21,14 +23,17 @@ from fastml.solvers.tree import (
     Tree,
     apply_tree,
     category_bits,
+    critical_alphas,
+    cut_tree,
     decision_paths,
     feature_count,
     fit_tree,
-    prune_tree,
     pruning_path,
+    subtree,
     validated_nodes,
 )
 from fastml.tree._cart_text import outline
+from fastml.tree._family import cutting_parameters, limits_of, loosest_limits
 from fastml.tree._labels import (
     Classes,
     by_target,
@@ -69,15 +74,17 @@ class _Cart(TreeOverrides, TreeModel):
         self
         """
         criterion = self._checked_criterion()
-        _checks.real("ccp_alpha", self.ccp_alpha, 0)
+        ccp_alpha = _checks.real("ccp_alpha", self.ccp_alpha, 0)
         X, y = self._training_rows(X, y)
-        tree = fit_tree(
+        y, weights = self._target(y, row_weights(sample_weight, X.shape[0]))
+        work, limits = shared_work(self), limits_of(vars(self), X.shape[0])
+        grow = partial(
+            fit_tree,
             X,
-            *self._target(y, row_weights(sample_weight, X.shape[0])),
+            y,
+            weights,
             criterion=criterion,
             splitter=self.splitter,
-            max_depth=self.max_depth,
-            min_samples_split=self.min_samples_split,
             min_samples_leaf=self.min_samples_leaf,
             min_weight_fraction_leaf=self.min_weight_fraction_leaf,
             max_features=self.max_features,
@@ -86,8 +93,14 @@ class _Cart(TreeOverrides, TreeModel):
             monotonic_cst=self.monotonic_cst,
             n_categories=self._category_counts(),
             random_state=self.random_state,
+            memo=work.of_all_families,
         )
-        return self._set_tree(prune_tree(tree, self.ccp_alpha))
+        tree = work.once("tree", lambda: grow(**loosest_limits(work.members, X.shape[0])))
+        if work.is_shared:
+            tree = cut_tree(tree, *limits)
+        if ccp_alpha:
+            tree = subtree(tree, work.once(limits, partial(critical_alphas, tree)) > ccp_alpha)
+        return self._set_tree(tree)
 
     def apply(self, X: Matrix, check_input: bool = True) -> Array:
         """Return the index of the leaf that each row reaches."""
@@ -134,6 +147,9 @@ class _Cart(TreeOverrides, TreeModel):
             )
             self._tree, self._view = shared._asdict(), view
         return self._view
+
+    def _shared_parameters(self) -> dict[str, int]:
+        return cutting_parameters(self)
 
     def _checked_criterion(self) -> str:
         """Return the criterion's name."""

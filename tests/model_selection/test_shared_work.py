@@ -11,16 +11,20 @@ from sklearn.base import clone, is_classifier
 from sklearn.datasets import make_classification
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.metrics import make_scorer
-from sklearn.model_selection import KFold
+from sklearn.model_selection import KFold, ParameterGrid
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 import fastml
+from fastml._base.shared_work import SharedWork, sharing
+from fastml._data.memo import Memo
 from fastml._linalg import factorisation
 from fastml._linalg.design_matrix import Design
+from fastml.solvers.linear.glm.solve import GLMSolver
 from fastml.solvers.linear.lasso.working_set import WorkingSetSolver
 from fastml.solvers.neighbors import NeighborIndex
 from fastml.solvers.svm import data as svm_data
+from fastml.solvers.tree import TreeBuilder, cart
 from tests.patch.checks import ran
 
 X, LABELS = make_classification(240, 12, n_informative=6, n_classes=3, random_state=0)
@@ -228,9 +232,10 @@ GLMS = [
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(("name", "options", "y"), GLMS)
 def test_generalised_linear_models_follow_one_path(make, spy, name, options, y, form):
-    designs, grid = spy(Design, "__init__"), ALPHAS if "Poisson" in name else {"C": [1, 0.1, 10]}
-    search = Search(make, make(name, tol=1e-8, **options), grid, form, y=y)
-    assert len(designs) == len(FOLDS)
+    solvers, grid = spy(GLMSolver, "__init__"), ALPHAS if "Poisson" in name else {"C": [1, 0.1, 10]}
+    rows = WIDE[:, :70] if "SVC" in name else X  # fewer columns take a route of their own
+    search = Search(make, make(name, tol=1e-8, **options), grid, form, rows, y)
+    assert len(solvers) == len(FOLDS)
     search.check(1e-6)
 
 
@@ -286,3 +291,112 @@ def test_a_bad_penalty_of_a_linear_model_fails_alone(make, name, parameter):
     search, messages = failing_search(make, make(name, tol=1e-8), grid, y=1 * (LABELS > 0))
     assert "-1" in messages
     search.check(1e-6, failing=[1, 2])
+
+
+CUTS = {"max_depth": [2, None, 5], "min_samples_split": [0.2, 3], "ccp_alpha": [0, 0.01]}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
+def test_trees_are_cut_from_one_and_sorted_once(make, spy, name, form):
+    sorts, trees = spy(cart, "rank_columns"), spy(TreeBuilder, "grow")
+    grid = CUTS | {"min_samples_leaf": [1, 4]}
+    search = Search(make, make(f"tree.{name}", random_state=0), grid, form)
+    assert (len(sorts), len(trees)) == (len(FOLDS), 2 * len(FOLDS))
+    search.check()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"splitter": "random"},
+        {"max_features": 1},
+        {"max_leaf_nodes": 9},
+        {"criterion": "absolute_error"},
+        {"monotonic_cst": [1, 1, -1] * 4},
+        {"min_impurity_decrease": 0.01, "min_weight_fraction_leaf": 0.02},
+    ],
+    ids=str,
+)
+def test_a_cut_tree_is_the_separate_one_in_every_node(options):
+    rows = np.where(WIDE[:, -12:] > 1.5, np.nan, X) if "splitter" in options else X
+    model = fastml.tree.DecisionTreeRegressor(random_state=1, **options)
+    shared = {name: CUTS[name] for name in model._shared_parameters()}
+    models = [clone(model).set_params(**setting) for setting in ParameterGrid(shared)]
+    with sharing(SharedWork(type(model), list(map(vars, models)), Memo())):
+        found = [clone(each).fit(rows, TARGET, WEIGHTS)._tree for each in models]
+    for tree, each in zip(found, models, strict=True):
+        wanted = each.fit(rows, TARGET, WEIGHTS)._tree
+        assert_allclose(tree["gain"], wanted["gain"], 1e-12)  # routes sum in different orders
+        np.testing.assert_equal(tree | {"gain": 0}, wanted | {"gain": 0})
+
+
+def test_a_bad_limit_of_a_tree_fails_alone(make):
+    model = make("tree.DecisionTreeClassifier", random_state=0)
+    grid = [{"max_depth": [3, 0, "deep", 4]}, {"min_samples_split": [1, 9]}, {"ccp_alpha": [-1]}]
+    failing_search(make, model, grid)[0].check(failing=[1, 2, 4, 6])
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["RandomForestClassifier", "ExtraTreesRegressor"])
+def test_forests_are_parts_of_the_largest(make, spy, name, form):
+    trees, grid = spy(TreeBuilder, "grow"), {"n_estimators": [5, 2], "max_depth": [2, None]}
+    grid["ccp_alpha"] = [0, 0.02]
+    search = Search(make, make(f"ensemble.{name}", random_state=0), grid, form)
+    assert len(trees) == 5 * len(FOLDS)
+    search.check()
+
+
+def test_many_shallow_trees_are_not_grown_as_deep_as_a_few_others(make, spy):
+    trees = spy(TreeBuilder, "grow")
+    grid = [
+        {"n_estimators": [2], "max_depth": [9]},
+        {"n_estimators": [5, "many"], "max_depth": [1]},
+    ]
+    search, _ = failing_search(make, make("ensemble.RandomForestRegressor", random_state=0), grid)
+    depths = sorted(arguments[0].options.max_depth for arguments, _ in trees)
+    assert depths == [1] * 3 * len(FOLDS) + [9] * 2 * len(FOLDS)
+    search.check(failing=[2])
+
+
+def test_each_forest_has_its_own_out_of_bag_score(make):
+    model = make("ensemble.RandomForestRegressor", oob_score=True, random_state=0)
+    grid, scoring = {"n_estimators": [40, 25], "max_depth": [2, 4]}, lambda m, X, y: m.oob_score_
+    search = make("model_selection.GridSearchCV", model, grid, cv=FOLDS, scoring=scoring)
+    results, train = search.fit(X, TARGET).cv_results_, FOLDS[0][0]
+    separate = [clone(model).set_params(**setting) for setting in results["params"]]
+    wanted = [each.fit(X[train], TARGET[train]).oob_score_ for each in separate]
+    assert results["split0_test_score"].tolist() == wanted
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("name", ["GradientBoostingClassifier", "GradientBoostingRegressor"])
+def test_boosting_takes_the_first_rounds_of_the_longest_fit(make, spy, name, form):
+    builders, grid = (
+        spy(TreeBuilder, "__init__"),
+        {"n_estimators": [3, 8, 1], "subsample": [1, 0.5]},
+    )
+    search = Search(make, make(f"ensemble.{name}", random_state=0), grid, form)
+    assert len(builders) == 2 * len(FOLDS)
+    search.check()
+
+
+def test_each_boosted_model_has_its_own_stop_and_losses(make):
+    options = {"subsample": 0.7, "n_iter_no_change": 2, "learning_rate": 0.6, "random_state": 0}
+    model, train = make("ensemble.GradientBoostingRegressor", **options), FOLDS[0][0]
+
+    def figures(model, X=None, y=None):
+        losses = model.train_score_.sum() + model.oob_improvement_.sum() + model.oob_scores_.sum()
+        return {"rounds": model.n_estimators_, "oob": model.oob_score_, "losses": losses}
+
+    grid, options = {"n_estimators": [2, 90, 80, 0]}, {"scoring": figures, "refit": False}
+    with pytest.warns((FitFailedWarning, UserWarning)):
+        search = make("model_selection.GridSearchCV", model, grid, cv=FOLDS, **options).fit(
+            X, TARGET
+        )
+    for number, n in enumerate(grid["n_estimators"][:3]):
+        wanted = figures(clone(model).set_params(n_estimators=n).fit(X[train], TARGET[train]))
+        assert {
+            name: search.cv_results_[f"split0_test_{name}"][number] for name in wanted
+        } == wanted
+    assert wanted["rounds"] < 80

@@ -77,6 +77,7 @@ from fastml.solvers.tree.options import (
     checked_target,
     feature_count,
     one_for_each_row,
+    split_limits,
     sums_per_target,
 )
 from fastml.solvers.tree.predict import (
@@ -88,7 +89,14 @@ from fastml.solvers.tree.predict import (
     partial_dependence,
     validated_nodes,
 )
-from fastml.solvers.tree.prune import PruningPath, prune_tree, pruning_path
+from fastml.solvers.tree.prune import (
+    PruningPath,
+    critical_alphas,
+    cut_tree,
+    prune_tree,
+    pruning_path,
+    subtree,
+)
 from fastml.solvers.tree.rank import (
     INTEGERS,
     FeatureTable,
@@ -116,6 +124,8 @@ __all__ = [
     "checked_options",
     "checked_table",
     "checked_target",
+    "critical_alphas",
+    "cut_tree",
     "decision_paths",
     "feature_count",
     "fetches",
@@ -130,6 +140,8 @@ __all__ = [
     "pruning_path",
     "rank_columns",
     "root_seed",
+    "split_limits",
+    "subtree",
     "sums_per_target",
     "uncopied_table",
     "validated_nodes",

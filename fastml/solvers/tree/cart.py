@@ -13,6 +13,8 @@ import numpy as np
 
 from fastml import _checks
 from fastml._backend import backend_for, kernels
+from fastml._data.memo import Memo
+from fastml._layouts.sparse import Compressed
 from fastml._layouts.tree import (
     NODE,
     REAL_SUMS,
@@ -96,6 +98,7 @@ def fit_tree(
     n_categories: Any = None,
     random_state: Seed = None,
     verbose: int = 0,
+    memo: Memo | None = None,
 ) -> Tree:
     """Grow a classification or regression tree.
 
@@ -116,6 +119,8 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
         number from zero up.
     verbose : int
         Show a bar of the rows that have reached their leaves.
+    memo : Memo, optional
+        For fastml's searches: the sorted columns, which all trees of one X share.
 
     Returns
     -------
@@ -146,7 +151,8 @@ max_features, max_leaf_nodes, min_impurity_decrease, monotonic_cst, random_state
         backend_for(growing_seconds(table, options, n_present)),
         progress("tree", n_present, _checks.verbosity(verbose)) as advance,
     ):
-        builder = TreeBuilder(table, options, n_present, shared=False)
+        memo = memo if memo and memo.is_shared else None
+        builder = TreeBuilder(table, options, n_present, shared=memo is not None, memo=memo)
         return builder.grow(y, sums_per_target(options.criterion, y), weights, seed, advance)
 
 
@@ -172,7 +178,7 @@ class TreeBuilder:
     A `shared` builder grows any number of trees on any threads. Otherwise it grows one tree, and
     frees its sorted columns in doing so. `n_trees` and `n_rows`, the rows that each tree takes,
     serve only to choose the route. A `boosted` builder is shared by trees of one real target, which
-    grow one after another on all threads.
+    grow one after another on all threads. Shared builders of one X sort it once, given one `memo`.
     """
 
     def __init__(
@@ -184,6 +190,7 @@ class TreeBuilder:
         *,
         shared: bool,
         boosted: bool = False,
+        memo: Memo | None = None,
     ) -> None:
         self.table, self.options, self.shared = table, options, shared
         # Where nodes fetch their runs; None on the "partition" route.
@@ -193,7 +200,11 @@ class TreeBuilder:
         route = "histogram" if sizes else choose_route(table, options, n_rows, n_trees)
         categorical = False if options.n_categories is None else options.n_categories > 0
         if route != "node_sort":
-            self.entries, self.runs, self.values = presorted = rank_columns(table, categorical)
+            # The patch casts X to float32, and fastml's own trees do not.
+            values = table.X.data if isinstance(table.X, Compressed) else table.X
+            key = "runs", values.dtype, np.asarray(categorical).tobytes()
+            presorted = (memo or Memo()).once(key, lambda: rank_columns(table, categorical))
+            self.entries, self.runs, self.values = presorted
             if sizes:
                 self.histograms = HistogramGrower(presorted, table.shape[0], options, sizes)
             elif route == "index":

@@ -70,8 +70,7 @@ def checked_options(
     options = TreeOptions(
         criteria[_checks.choice("criterion", criterion, criteria)],
         _checks.choice("splitter", splitter, ("best", "random")) == "random",
-        n if max_depth is None else min(_checks.integer("max_depth", max_depth, 1), n),
-        _row_count("min_samples_split", min_samples_split, 2, n, "(]"),
+        *split_limits(n, max_depth, min_samples_split),
         _row_count("min_samples_leaf", min_samples_leaf, 1, n, "()"),
         _checks.real("min_weight_fraction_leaf", min_weight_fraction_leaf, 0, 0.5, ends="[]"),
         _checks.real("min_impurity_decrease", min_impurity_decrease, 0),
@@ -100,6 +99,12 @@ def _category_counts(n_categories: object, n_features: int) -> Array | None:
     if not 0 <= counts.min() <= counts.max() <= MAX_CATEGORIES:
         raise InvalidParameterError(f"Entries of n_categories must be from 0 to {MAX_CATEGORIES}.")
     return counts.astype(np.int32) if counts.any() else None
+
+
+def split_limits(n_rows: int, max_depth: object, min_samples_split: object) -> tuple[int, int]:
+    """Check these two parameters, and return them as counts."""
+    depth = n_rows if max_depth is None else _checks.integer("max_depth", max_depth, 1)
+    return min(depth, n_rows), _row_count("min_samples_split", min_samples_split, 2, n_rows, "(]")
 
 
 def feature_count(max_features: object, n_features: int) -> int:

@@ -77,13 +77,37 @@ def prune_tree(tree: Tree, ccp_alpha: float) -> Tree:
     """
     if _checks.real("ccp_alpha", ccp_alpha, 0) == 0:
         return tree
+    return subtree(tree, critical_alphas(tree) > ccp_alpha)
+
+
+def critical_alphas(tree: Tree) -> Array:
+    """Return the alpha from which each node is a leaf, unless it is pruned with one above it."""
     nodes = checked_nodes(tree)
-    critical_gain = _weakest_links(nodes, tree.gain)[0]
-    splits = np.zeros(len(nodes), bool)
-    splits[critical_gain > 0] = critical_gain[critical_gain > 0] * nodes["impurity"][0] > ccp_alpha
-    kept, is_split = [True], splits.tolist()
-    for parent in parents(nodes)[1:].tolist():
-        kept.append(kept[parent] and is_split[parent])
+    alphas = _weakest_links(nodes, tree.gain)[0]
+    alphas[alphas > 0] *= nodes["impurity"][0]  # which may be infinite
+    return alphas
+
+
+def cut_tree(tree: Tree, max_depth: int, min_split: int) -> Tree:
+    """Return the tree that would have grown under these stricter `split_limits`.
+
+    No split depends on those limits, nor on the order of growth, unless the leaves are limited.
+    """
+    nodes = tree.nodes
+    is_inner = nodes["left_child"] != LEAF
+    splits = is_inner & (tree.depth < max_depth) & (nodes["n_node_samples"] >= min_split)
+    return tree if np.array_equal(splits, is_inner) else subtree(tree, splits)
+
+
+def subtree(tree: Tree, splits: Array) -> Tree:
+    """Return the part of the tree that is reached from the root through the marked `splits`."""
+    nodes = checked_nodes(tree)
+    ancestors = parents(nodes)
+    kept = splits[ancestors]
+    kept[0] = True
+    while ancestors.any():  # each round looks twice as far up
+        kept &= kept[ancestors]
+        ancestors = ancestors[ancestors]
     nodes, splits, number = nodes.compress(kept), splits[kept], np.cumsum(kept) - 1
     for field in "left_child", "right_child":
         nodes[field] = np.where(splits, number[nodes[field]], LEAF)
