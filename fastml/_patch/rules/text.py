@@ -32,7 +32,7 @@ def count_terms(call: Call) -> tuple[dict[str, int], Any]:
     corpus = numbered_words(words, model.get_stop_words() or ())
     refuse_if(any(" " in word for word in corpus.words), "A word holds a space.")
     (low, high), min_df = model.ngram_range, model.min_df
-    least = min_df if isinstance(min_df, Integral) else min_df * len(documents)
+    least = min_df * (1 if isinstance(min_df, Integral) else len(documents))
     terms, counts = count_ngrams(corpus, range(low, high + 1), least)
     if not terms or counts.nnz > np.iinfo(np.int32).max:
         raise NothingToGain("There are no terms, or too many.")

@@ -167,7 +167,7 @@ class TrainingData:
         if not is_convex or self.n_rows > KEPT_ROWS_PER_FIT * (n_fits - 1):
             return False
         is_steered = name == "rbf" and is_large and not isinstance(self.table, SparseSampleTable)
-        return self.table.row_work >= (MIN_KEPT_WORK_STEERED if is_steered else MIN_KEPT_WORK)
+        return int(self.table.row_work) >= (MIN_KEPT_WORK_STEERED if is_steered else MIN_KEPT_WORK)
 
     def rounded(self, budget: int) -> tuple[RoundedRows | None, int]:
         """Return a float32 copy for the RBF kernel, or None, and the bytes of `budget` it takes.

@@ -226,7 +226,7 @@ class _Float32Solver(DualSolver):
     def _should_shrink(self, gram: LocalGram, variables: Variables) -> bool:
         active = can_move(*self._slopes(variables))
         is_lazy = len(gram.panels) > 0  # or the smaller problem would compute a whole matrix
-        return is_lazy and np.count_nonzero(active) <= MAX_ACTIVE_FRACTION * len(active)
+        return is_lazy and int(active.sum()) <= MAX_ACTIVE_FRACTION * len(active)
 
     def _update(
         self, rows: Array, variables: Variables, indices: Array, solved: Variables, moved: Array
