@@ -123,7 +123,7 @@ def _linear_model() -> None:
 
 
 def _with_gaps(dtype: type) -> Any:
-    X = np.random.default_rng(0).random(SMALL).astype(dtype)
+    X: Any = np.random.default_rng(0).random(SMALL).astype(dtype)
     X[::4, 1] = np.nan
     return X
 

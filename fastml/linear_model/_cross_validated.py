@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from fastml._base.estimator import Estimator
 from fastml._base.inputs import target
-from fastml._base.inputs.tables import take_rows
+from fastml._base.inputs.tables import indexable, take_rows
 from fastml._crossval.fold_data import metadata_on_rows
 from fastml._crossval.scores import FoldScorer
 from fastml._crossval.splits import folds_of
@@ -94,6 +94,7 @@ class CrossValidated(Estimator):
     def _folds(self, X: Matrix, y: Any, routed: Routed) -> list[tuple[Any, Any]]:
         """Return the training rows and the test rows of each fold."""
         cv, stratify, options = self.cv, is_classifier(self), routed.for_splitter
+        (X,) = indexable(X)
         if routed.groups is None:
             folds = list(check_cv(cv, y, classifier=stratify).split(X, y, **options))
         else:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.utils import indexable
 
 from fastml import _checks
 from fastml._base.inputs import column, encode_classes, encode_groups
 from fastml._base.inputs.frames import as_frame
+from fastml._base.inputs.tables import indexable
 from fastml._crossval.nested import fit_clone, restore_splitters
 from fastml._crossval.parallel import fit_runner
 from fastml._crossval.scores import FoldScorer

@@ -71,7 +71,7 @@ def _parameter_column(settings: list[dict[str, Any]], name: str) -> Any:
     values = {row: setting[name] for row, setting in enumerate(settings) if name in setting}
     are_numbers = all(isinstance(x, int | float | np.number | np.bool_) for x in values.values())
     dtype = np.array(list(values.values())).dtype if are_numbers else object
-    column = np.ma.masked_all(len(settings), dtype)
+    column: Any = np.ma.MaskedArray(np.empty(len(settings), dtype), mask=True)
     for row, value in values.items():
         column[row] = value
     return column

@@ -10,13 +10,14 @@ import sklearn
 from sklearn import model_selection
 from sklearn.base import clone, is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.utils import indexable
+from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from fastml import _checks
 from fastml._base.estimator import Estimator, atomic
-from fastml._base.inputs import column
+from fastml._base.inputs import column, target
 from fastml._base.inputs.frames import as_frame
+from fastml._base.inputs.tables import indexable
 from fastml._crossval.candidates import Candidate, candidates_of
 from fastml._crossval.nested import keeping_subjects_apart, restore_splitters
 from fastml._crossval.parallel import fit_runner
@@ -85,6 +86,8 @@ class _Search(Estimator):
         self._check_refit(named_scorers(scorer))
         as_frame(X)  # refuses a lazy table
         X, y = indexable(X, y)
+        if isinstance(self.estimator, Estimator) and get_tags(self.estimator).target_tags.required:
+            target("y", y)  # a fold's fit would name a missing value by another row
         if groups is None and isinstance(self.cv, SubjectSplitter):
             groups = self.cv.groups  # an outer cross-validation has put them there
         groups = None if groups is None else column("groups", groups, n_rows_of(X))
@@ -219,6 +222,8 @@ class _Search(Estimator):
             raise ValueError("cv_results_ does not agree with n_splits_.")
         if not _checks.boolean("multimetric_", self.multimetric_) or "best_params_" in vars(self):
             _checks.integer("best_index_", self.best_index_, 0, n - 1)
+        if "refit_time_" in vars(self) and not hasattr(self.best_estimator_, "fit"):
+            raise ValueError("best_estimator_ must be a model.")
         scorer = check_scoring(self.estimator, self.scoring)
         self.scorer_ = named_scorers(scorer) or scorer
 
@@ -273,6 +278,11 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
         Whether there are several scores.
     n_splits_ : int
         The number of folds.
+
+    References
+    ----------
+    M. Stone, "Cross-validatory choice and assessment of statistical predictions", Journal of the
+    Royal Statistical Society B 36, 1974.
 
     Examples
     --------
@@ -338,6 +348,10 @@ class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
         As for `GridSearchCV`.
     scorer_, multimetric_, n_splits_
         As for `GridSearchCV`.
+
+    References
+    ----------
+    J. Bergstra and Y. Bengio, "Random search for hyper-parameter optimization", JMLR 13, 2012.
 
     Examples
     --------

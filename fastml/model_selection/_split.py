@@ -4,12 +4,11 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from sklearn.utils import indexable
 
 from fastml import _checks
 from fastml._base.inputs import encode_classes, encode_groups
 from fastml._base.inputs.frames import as_frame
-from fastml._base.inputs.tables import take_rows
+from fastml._base.inputs.tables import indexable, take_rows
 from fastml._crossval.splits import n_rows_of
 from fastml._data.hold_out import rarest_classes
 from fastml._typing import Array, Seed
@@ -55,7 +54,7 @@ def train_validation_test_split(
         raise ValueError("Give at least one array to split, and none that is None.")
     for i, array in enumerate(arrays):
         as_frame(array, f"arrays[{i}]")  # refuses a lazy table
-    arrays, rng = indexable(*arrays), _checks.random_state(random_state)
+    arrays, rng = tuple(indexable(*arrays)), _checks.random_state(random_state)
     n = n_rows_of(arrays[0])
     units = np.arange(n) if groups is None else _number_by_appearance(encode_groups(groups, n))
     n_units = int(units.max(initial=-1)) + 1

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_consistent_length, column_or_1d, indexable
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _checks
 from fastml._base.estimator import Estimator, as_configured
 from fastml._base.inputs import target
-from fastml._base.inputs.tables import take_rows
+from fastml._base.inputs.tables import indexable, take_rows
 from fastml._base.shared_work import ASCENDING, shared_work
 from fastml._runtime.pool import spans
 from fastml._typing import Array, Matrix

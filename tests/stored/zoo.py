@@ -36,24 +36,21 @@ SMALL = {
     "random_state": 0,
 }
 INTERCEPTS = {"fit_intercept": [True, False]}
+SEARCH = {"estimator": LinearRegression(), "error_score": "raise"}
 PARAMETERS = {
     "CountVectorizer": {"stemmer": "english", "stop_words": "english"},
     "CurveRegressor": {"model": "exponential"},
     "DBSCAN": {"eps": 1.5},
     "ElasticNetCV": {"alphas": 5},
     "GeneticSelector": {"estimator": LinearRegression()},
-    "GridSearchCV": {"estimator": LinearRegression(), "param_grid": INTERCEPTS},
+    "GridSearchCV": SEARCH | {"param_grid": INTERCEPTS},
     "LassoCV": {"alphas": 5},
     "LogisticRegressionCV": {"Cs": [0.1, 1], "cv": 2},
     "MLPClassifier": {"learning_rate_init": 0.05, "tol": 0.01},
     "MLPRegressor": {"learning_rate_init": 0.05, "tol": 0.01},
     "MonteCarloEvaluation": {"policy": [0, 1, 0, 1]},
     "NMF": {"tol": 0.01},
-    "RandomizedSearchCV": {
-        "estimator": LinearRegression(),
-        "param_distributions": INTERCEPTS,
-        "n_iter": 2,
-    },
+    "RandomizedSearchCV": SEARCH | {"param_distributions": INTERCEPTS, "n_iter": 2},
     "RecursiveEliminator": {"estimator": LinearRegression()},
     "SequentialSelector": {"estimator": LinearRegression()},
 }

@@ -3,21 +3,26 @@
 from typing import Any
 
 from scipy import sparse
-from sklearn.utils import _safe_indexing  # documented as public, despite its name
+from sklearn import utils
 
 from fastml import _checks
 from fastml._base.inputs.frames import as_frame
 from fastml._typing import Array, Matrix
 
 
+def indexable(*tables: Any) -> list[Any]:
+    """Return the tables in forms whose rows can be taken. Their lengths must agree."""
+    return list(utils.indexable(*map(_checked, tables)))  # SciPy converts without a check
+
+
 def take_rows(X: Matrix, rows: Array) -> Any:
     """Return these rows of X, as a table of the same kind."""
-    return _safe_indexing(_checked(X), rows)
+    return utils._safe_indexing(_checked(X), rows)  # documented as public, despite its name
 
 
 def take_columns(X: Matrix, columns: Array) -> Any:
     """Return these columns of X, as a table of the same kind."""
-    return _safe_indexing(_checked(X), columns, axis=1)
+    return utils._safe_indexing(_checked(X), columns, axis=1)
 
 
 def with_column_of(X: Matrix, source: Matrix, j: int) -> Any:

@@ -97,7 +97,7 @@ def test_each_form_gives_the_result_of_the_array(name):
 @pytest.mark.parametrize(("value", "fault"), [(np.nan, "NaN"), (np.inf, "infinity"), ("?", "'?'")])
 def test_a_bad_cell_is_named_by_its_column(name, value, fault):
     model, X, y = problem(name)
-    if any(part in name for part in (TAKE_NAN[2:] if fault != "NaN" else TAKE_NAN)):
+    if any(part in name for part in (TAKE_NAN[3:] if fault != "NaN" else TAKE_NAN)):
         return
     if fault == "NaN" and name in FILL_GAPS:
         return
@@ -118,7 +118,7 @@ def test_a_masked_cell_is_missing(name):
     model, X, y = problem(name)
     masked = np.ma.array(X.copy())
     masked[3, 0], X[3, 0] = np.ma.masked, np.nan
-    if any(part in name for part in TAKE_NAN[:3]) or name in (*FILL_GAPS, "HDBSCAN"):
+    if any(part in name for part in TAKE_NAN[:4]) or name in (*FILL_GAPS, "HDBSCAN"):
         assert_array_equal(answer(model.fit(masked, y), masked), answer(model.fit(X, y), X))
     else:
         with pytest.raises(ValueError, match="NaN"):
