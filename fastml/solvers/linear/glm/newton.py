@@ -32,6 +32,7 @@ EAGER_PASSES = 8  # a Hessian that costs no more repays itself even on easy prob
 MIN_STEPS, MAX_STEPS = 12, 30  # in a round of BFGS steps
 MIN_GROWTH = 32  # columns that a quadratic model may hold besides the support
 PATH_SHARE = 0.25  # of a pass at each penalty: what a path spends on a Hessian in advance
+SAVED_PASSES = 3  # a kept Hessian saves a smooth path at least so many at each penalty
 SLOW_DESCENT = 0.03  # a step that leaves more of the distance is a reason for a new Hessian
 
 
@@ -92,6 +93,8 @@ def newton_steps(
         is_needed = (lacks_hessian or is_safeguarded) and not objective.has_penalty
         if kept.n_solves > 1 and not is_safeguarded:
             spent = max(spent, kept.n_solves * PATH_SHARE * objective.pass_cost * (not may_sweep))
+        if number == first_round and not is_safeguarded and _repays_path(objective, free, kept):
+            spent = objective.hessian_cost(free, objective.n_scores)
         route = choose_route(objective, free, spent, is_needed)
         if route == "diagonal" and may_sweep:
             gradient = objective.pseudo_gradient(point)
@@ -191,6 +194,15 @@ def is_whole_worthwhile(objective: GLMObjective, kept: KeptHessian) -> bool:
         return False
     cost = objective.hessian_cost(np.flatnonzero(objective.norms), objective.n_scores)
     return cost <= kept.n_solves * PATH_SHARE * objective.pass_cost
+
+
+def _repays_path(objective: GLMObjective, free: Array, kept: KeptHessian) -> bool:
+    """Return whether a smooth path gains from one Hessian, which it factorises at each penalty."""
+    if kept.n_solves == 1 or not objective.is_smooth:
+        return False
+    share = objective.hessian_cost(free, objective.n_scores) / kept.n_solves
+    factorisation = (objective.n_scores * len(free)) ** 3 / 100
+    return share + factorisation <= SAVED_PASSES * objective.pass_cost
 
 
 def _proximal_steps(
