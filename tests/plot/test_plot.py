@@ -159,7 +159,7 @@ def test_a_tree_has_a_box_for_each_node_and_none_overlap():
 
 def test_a_tree_is_shaded_by_the_risk_of_the_event():
     x = np.repeat([0, 1, 2], 100)
-    y = np.where(np.arange(300) % 100 < np.array([2, 20, 40])[x], "yes", "no")
+    y = np.where(np.arange(300) % 100 < np.array([2, 20, 60])[x], "yes", "no")
     model = C45Classifier(pruning=None, categorical_features=[0], class_weight="balanced")
     model.fit(x[:, None], y)
     for event, name, by_depth in [(None, "yes", [1, 2, 0, 3]), ("no", "no", [3, 0, 2, 1])]:
