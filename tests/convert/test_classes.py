@@ -6,6 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn.utils import get_tags
 
+from fastml import from_sklearn, to_sklearn
 from fastml.cluster import DBSCAN, KMeans, MeanShift, SpectralClustering
 from fastml.decomposition import NMF, PCA
 from fastml.ensemble import RandomForestClassifier, RandomForestRegressor
@@ -178,6 +179,16 @@ def test_options(model, y):
 @each([(SVC(kernel="linear"), TWO), (SVC(kernel="linear"), THREE), (SVR(kernel="linear"), REAL)])
 def test_sparse_linear_machines(model, y):
     check_both_ways(model, sparse.csr_array(X), y, queries=sparse.csr_array(NEW))
+
+
+def test_paths_through_a_tree_that_scikit_learn_grew_best_first():
+    theirs = to_sklearn(DecisionTreeRegressor(max_leaf_nodes=20)).fit(X, REAL)
+    assert (from_sklearn(theirs).decision_path(NEW) != theirs.decision_path(NEW)).nnz == 0
+
+
+def test_thresholds_drawn_between_adjacent_float32_values():
+    rows = (2**23 + np.arange(60, dtype=np.float32))[:, None]
+    check_both_ways(DecisionTreeRegressor(splitter="random"), rows, REAL, queries=rows + 0.5)
 
 
 def test_a_callable_kernel():

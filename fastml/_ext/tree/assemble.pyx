@@ -183,10 +183,12 @@ cdef inline double threshold_of(
         middle = low / 2 + high / 2
         threshold = middle if low <= middle < high or isinf(middle) else low
     cdef float rounded = <float>threshold
-    down = (<float>low == low) & (<float>high == high) & (rounded > threshold)
+    cdef bint are_float32 = (<float>low == low) & (<float>high == high), is_near
+    down = are_float32 & (rounded > threshold)
     for step in range(down, 2):
         boundary = last_rounding_to(float32_after(rounded, -step))
-        if low <= boundary < high and fabs(boundary - threshold) <= MAX_MOVEMENT * (high - low):
+        is_near = fabs(boundary - threshold) <= MAX_MOVEMENT * (high - low)
+        if low <= boundary < high and (is_near or are_float32):
             return boundary if isfinite(rounded) else threshold
     return threshold
 

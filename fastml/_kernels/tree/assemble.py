@@ -150,10 +150,12 @@ def _threshold(record: Any, values: FeatureValues) -> float:
     rounded = np.float32(threshold)
     # The boundary above keeps a value on the threshold to the left. But between two float32 values,
     # it matters more that no float32 changes sides.
-    down = (np.float32(low) == low) & (np.float32(high) == high) & (rounded > threshold)
+    are_float32 = (np.float32(low) == low) & (np.float32(high) == high)
+    down = are_float32 & (rounded > threshold)
     for step in range(down, 2):
         boundary = _last_rounding_to(_float32_after(rounded, -step))
-        if low <= boundary < high and abs(boundary - threshold) <= MAX_MOVEMENT * (high - low):
+        is_near = abs(boundary - threshold) <= MAX_MOVEMENT * (high - low)
+        if low <= boundary < high and (is_near or are_float32):
             return float(boundary if np.isfinite(rounded) else threshold)
     return float(threshold)
 

@@ -93,7 +93,13 @@ def decision_paths(tree: Tree, X: Matrix) -> sparse.csr_array:
         )
 
     if not all(run_tasks(write, _parts(n, int(lengths.max())))):
-        raise ValueError("The tree is damaged: its depths or its order do not follow its links.")
+        # The kernel needs preorder, but scikit-learn numbers nodes as it grows them best first.
+        parent, places, reached = parents(validated_nodes(tree)), indptr[1:] - 1, leaves
+        if tree.depth[0] or (tree.depth[1:] != tree.depth[parent[1:]] + 1).any():
+            raise ValueError("The tree is damaged: its depths do not follow its links.")
+        while len(reached):
+            steps[places] = reached
+            places, reached = places[reached > 0] - 1, parent[reached[reached > 0]]
     lines = np.ones(len(steps), np.int64), steps, indptr.astype(steps.dtype)
     return sparse.csr_array(lines, shape=(n, len(nodes)))
 
@@ -144,13 +150,11 @@ def partial_dependence(tree: Tree, grid: Array, features: Array) -> Array:
 def checked_nodes(tree: Tree) -> Array:
     """Return the nodes as kernels take them. Links are left to be checked as they are followed."""
     nodes = np.asarray(tree.nodes)
-    lengths = (
-        {len(nodes), len(tree.value), len(tree.gain), len(tree.depth)} if nodes.ndim == 1 else {0}
-    )
-    if nodes.dtype.names != NODE.names or len(lengths) > 1 or 0 in lengths:
+    record, flags = nodes.dtype, nodes.flags
+    are_nodes = nodes.ndim == 1 and (record is NODE or record.names == NODE.names)
+    if not (are_nodes and 0 < len(nodes) == len(tree.value) == len(tree.gain) == len(tree.depth)):
         raise ValueError("The tree is damaged: its arrays do not describe the same nodes.")
-    in_place = nodes.dtype is NODE or _extends_node(nodes.dtype)
-    if in_place and nodes.flags.c_contiguous and nodes.flags.aligned:
+    if (record is NODE or _extends_node(record)) and flags.c_contiguous and flags.aligned:
         return nodes
     return np.require(nodes, NODE, ["C", "ALIGNED"]).view(NODE)
 
