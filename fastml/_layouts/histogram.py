@@ -58,8 +58,9 @@ class BinPanel(NamedTuple):
 
     first_column: int
     stop_column: int
-    indptr: Array  # uint32
+    indptr: Array  # uint32; empty if there is a `row_length`
     bins: Array  # uint16, counted from the panel's first bin
+    row_length: int  # the number of bins that every row has, or 0 if rows differ
 
 
 class HistogramState(NamedTuple):

@@ -289,4 +289,4 @@ feature_importances_, is_categorical_, categories_, max_features_, n_features_in
         if np.count_nonzero(np.bincount(labels, weights)) < 2:
             raise ValueError("y has only 1 class with any weight, and boosting needs at least 2.")
         self.classes_, self.n_classes_ = classes, len(classes)
-        return labels
+        return labels.astype(np.min_scalar_type(len(classes)))  # they are held during the fit

@@ -1,6 +1,7 @@
 """Gradient boosting: exact trees, scikit-learn's losses, and early stopping by subject."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from fastml.reference.boosting import boosted_predictions
 from fastml.reference.tree import best_split
 from fastml.solvers.boosting import boosted_scores, fit_boosting
 from fastml.solvers.tree import apply_tree, cart, decision_paths, grow_binned
+from tests.patch.checks import ran
 
 
 def table(n=601, seed=0):
@@ -88,6 +90,29 @@ def test_routes_containers_and_threads_give_the_same_trees(backend, monkeypatch,
     other = fit(X)
     np.testing.assert_allclose(other[0], scores, atol=1e-12)
     np.testing.assert_array_equal(np.concatenate(other[1]), np.concatenate(thresholds))
+
+
+@pytest.mark.bounds
+def test_full_columns_and_half_missing_ones_give_the_trees_of_the_reference(backend):
+    X, y = table(600)
+    for _ in range(2):
+        tree = fit_boosting(X, y, n_estimators=1, max_depth=1).trees[0][0]
+        found = tree.nodes["impurity"][1:] @ tree.nodes["n_node_samples"][1:]
+        assert found == pytest.approx(best_split(X, y, np.ones(600), "squared_error", 1).loss)
+        X[::2, 0] = np.nan  # so its two runs together are as long as a full column
+
+
+@pytest.mark.parametrize("model", [GradientBoostingClassifier, GradientBoostingRegressor])
+def test_a_fit_on_float32_takes_less_than_twice_the_table(model):
+    X = np.random.default_rng(0).random((200_000, 40), np.float32)
+    model, y = model(n_estimators=2, max_depth=6), X[:, 0] > X[:, 1]
+    with fastml.config_context(n_threads=2):
+        model.fit(X[:100], y[:100])
+        tracemalloc.start()
+        model.fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * X.nbytes
 
 
 def test_the_rounds_are_those_of_the_reference():
@@ -178,6 +203,14 @@ def test_early_stopping_stops_where_scikit_learn_does():
     theirs = ensemble.GradientBoostingRegressor(**options).fit(X, y)
     assert ours.n_estimators_ == theirs.n_estimators_ < 100
     np.testing.assert_allclose(ours.train_score_, theirs.train_score_)
+
+
+def test_the_patch_holds_out_the_same_rows_when_some_weigh_nothing():
+    (X, y), weights = table(), np.arange(601) % 3
+    model = ensemble.GradientBoostingRegressor(n_iter_no_change=2, max_depth=1, random_state=0)
+    expected = model.fit(X, y, weights).predict(X)
+    with ran():
+        np.testing.assert_allclose(model.fit(X, y, weights).predict(X), expected)
 
 
 def test_early_stopping_holds_out_whole_subjects(monkeypatch):

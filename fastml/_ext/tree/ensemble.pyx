@@ -21,6 +21,7 @@ cdef enum:
     ROW_BLOCK = 256
     STEPS = 6
     LOOKAHEAD = 32
+    LINE_VALUES = 8
 
 cdef union Threshold:  # chosen as an integer, since a choice of floats compiles to a branch
     double value
@@ -128,8 +129,10 @@ cdef bint pack(
     for index in range(first, stop):
         prefetch(node_at(&batch, index + LOOKAHEAD))
         node, place = node_at(&batch, index), places[index]
+        if unlikely(place == spare):
+            continue
         left, right = first + node.left_child, first + node.right_child
-        is_split = (node.left_child != LEAF) & (place != spare)
+        is_split = node.left_child != LEAF
         valid = (index < min(left, right)) & (max(left, right) < stop) & (end + 2 <= stop)
         if is_split > (valid & has_feature(node, width)):
             return False
@@ -140,7 +143,7 @@ cdef bint pack(
         origins[place] = index
         places[spare + (left - spare & -is_split)] = end
         places[spare + (right - spare & -is_split)] = end + 1
-        end, n_placed = end + 2 * is_split, n_placed + (place != spare)
+        end, n_placed = end + 2 * is_split, n_placed + 1
     return n_placed == end - first
 
 
@@ -244,6 +247,7 @@ def add_values(
                     out[i] += table[line[i]]
                 continue
             for i in range(n):
-                prefetch(table + line[min(i + LOOKAHEAD, n - 1)] * width)
+                for c from 0 <= c < width by LINE_VALUES:
+                    prefetch(table + line[min(i + LOOKAHEAD, n - 1)] * width + c)
                 for c in range(width):
                     out[i * width + c] += table[line[i] * width + c]

@@ -6,7 +6,6 @@ from libc.string cimport memset
 
 from fastml._ext.simd cimport inlined, not_inlined, prefetch
 from fastml._ext.splitmix cimport uniform
-from fastml._ext.tree.children cimport make_children
 from fastml._ext.tree.describe cimport describe_node
 from fastml._ext.tree.draw cimport COLUMN_DRAWS
 from fastml._ext.tree.histogram_search cimport (
@@ -17,6 +16,7 @@ from fastml._ext.tree.layout cimport (
     MEANS, NEW_VALUE, REAL_SUMS, ROW_SHIFT, SQUARED_ERROR, TIE, FeatureValues, GrowthState,
     NodeRecord, Run, address, as_growth, as_values, value_at,
 )
+from fastml._ext.tree.partition cimport make_children
 from fastml._ext.tree.scan cimport mean_of
 
 cdef extern from * nogil:
@@ -149,8 +149,8 @@ cdef HistogramState as_state(object given):
 
 
 cdef BinPanel as_panel(object panel):
-    first, stop, indptr, bins = panel
-    return BinPanel(first, stop, <uint32_t*>address(indptr), <uint16_t*>address(bins))
+    first, stop, indptr, bins, row_length = panel
+    return BinPanel(first, stop, <uint32_t*>address(indptr), <uint16_t*>address(bins), row_length)
 
 
 cdef void prepare(
@@ -215,14 +215,19 @@ cdef not_inlined sum_rows(
     cdef double weight, error
     for i in range(n):
         row = rows[min(i + 2 * LOOKAHEAD, n - 1)]
-        prefetch(panel.indptr + row)
+        if not panel.row_length:
+            prefetch(panel.indptr + row)
         prefetch(y + row)
         row = rows[i]
-        prefetch(panel.bins + panel.indptr[rows[min(i + LOOKAHEAD, n - 1)]])
+        prefetch(panel.bins + row_start(panel, rows[min(i + LOOKAHEAD, n - 1)]))
         weight = weights[row] if weights else 1.0
         error = weight * (y[row] - centre)
-        for k in range(<int64_t>panel.indptr[row], <int64_t>panel.indptr[row + 1]):
+        for k in range(row_start(panel, row), row_start(panel, row + 1)):
             add_to_bin(histogram + panel.bins[k], 1.0, weight, error, fabs(error))
+
+
+cdef inline int64_t row_start(BinPanel panel, int64_t row) noexcept nogil:
+    return row * panel.row_length if panel.row_length else panel.indptr[row]
 
 
 cdef int64_t choose_nodes(

@@ -4,12 +4,13 @@
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 
+from fastml._ext.simd cimport lowest_bit
 from fastml._ext.tree.categories cimport sort_by_key
 from fastml._ext.tree.layout cimport (
     CENTRE, NEW_VALUE, REAL_SUMS, ROW_SHIFT, SHIFT, TIE, FeatureValues, GrowthLimits, GrowthState,
     NodeRecord, Run,
 )
-from fastml._ext.tree.scan cimport quotient
+from fastml._ext.tree.scan cimport BLOCK, quotient
 
 cdef extern from *:
     const double SLACK "1e-9"
@@ -36,6 +37,7 @@ cdef struct BinPanel:
     int64_t first_column, stop_column
     const uint32_t* indptr
     const uint16_t* bins
+    int64_t row_length
 
 cdef struct HistogramState:
     FeatureValues values
@@ -161,8 +163,8 @@ cdef inline void scan_bins(
     cdef double whole = node.weight, inverse = 1 / whole, count, weight, excess, added, gain, spread
     cdef const double* weights = growth.target.weights
     cdef const double* y = growth.target.y
-    cdef bint may_win
-    cdef int64_t n_bins = state.n_bins, b, i, row, last, flags
+    cdef double mean = centred_mean(state, index), after, unread, error, reach
+    cdef int64_t n_bins = state.n_bins, b, i, row, last, start, stop, members
     cdef BinSums sums
     cdef Bin own
     for b in range(state.first_bins[run], state.first_bins[run + 1]):
@@ -170,23 +172,47 @@ cdef inline void scan_bins(
             histogram[b].rows == 0
         ):
             continue
-        own, sums, last, flags = state.bins[b], histogram[b], -1, 0
+        own, sums, last = state.bins[b], histogram[b], -1
         count, weight, excess = lines[b], lines[n_bins + b], lines[2 * n_bins + b]
-        for i in range(own.start, own.start + own.length * (own.mixed & (sums.rows > 1))):
-            row, flags = entries[i] >> ROW_SHIFT, flags | entries[i]
-            if node_of_row[row] == index:
+        after = excess + (sums.errors - mean * sums.weights)
+        unread = sums.magnitudes + fabs(mean) * sums.weights
+        stop = own.start + own.length * (own.mixed & (sums.rows > 1))
+        for start from own.start <= start < stop by BLOCK:
+            members = members_of(entries + start, min(stop - start, BLOCK), node_of_row, index)
+            while members:
+                i, members = start + lowest_bit(members), members & members - 1
                 spread = weight * inverse * (whole - weight)
-                may_win = excess * excess >= (split.gain - slack) * spread
-                if may_win and flags & NEW_VALUE and last >= 0:
+                if excess * excess >= (split.gain - slack) * spread and differ(entries, last, i):
                     gain = prefix_gain(limits, node, count, weight, excess)
                     offer(split, gain, run, last, tolerance)
+                row = entries[i] >> ROW_SHIFT
                 added = weights[row] if weights else 1.0
-                count, weight, last, flags = count + 1, weight + added, i, 0
-                excess += added * (y[row] - centre - shift)
+                error = added * (y[row] - centre - shift)
+                count, weight, last = count + 1, weight + added, i
+                excess, unread = excess + error, unread - fabs(error)
+            reach = (fabs(excess + after) + unread) / 2
+            if reach * reach < (split.gain - slack) * lines[4 * n_bins + b]:
+                break
         count, weight = lines[b] + sums.rows, lines[n_bins + b] + sums.weights
-        excess = lines[2 * n_bins + b] + (sums.errors - centred_mean(state, index) * sums.weights)
-        gain = prefix_gain(limits, node, count, weight, excess)
+        gain = prefix_gain(limits, node, count, weight, after)
         offer(split, gain, run, own.start + own.length - 1, tolerance)
+
+
+cdef inline int64_t members_of(
+    const uint32_t* entries, int64_t length, const uint16_t* node_of_row, int64_t index
+) noexcept nogil:
+    cdef int64_t members = 0, i
+    for i in range(length - 1, -1, -1):
+        members = 2 * members + (node_of_row[entries[i] >> ROW_SHIFT] == index)
+    return members
+
+
+cdef inline bint differ(const uint32_t* entries, int64_t last, int64_t following) noexcept nogil:
+    cdef int64_t i
+    for i in range(last + 1, following + 1 if last >= 0 else 0):
+        if entries[i] & NEW_VALUE:
+            return True
+    return False
 
 
 cdef inline void scan_categories(

@@ -1,11 +1,14 @@
-# Divide a node's runs between its children. See _kernels/tree/partition.py.
+# Divide a node's rows and runs between its children. See _kernels/tree/partition.py.
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.simd cimport LANES32, count_bits, not_inlined
+from fastml._ext.splitmix cimport mix
+from fastml._ext.tree.describe cimport describe_node, first_listed, sum_children
+from fastml._ext.tree.draw cimport LEFT_SEED, RIGHT_SEED
 from fastml._ext.tree.layout cimport (
-    CAN_COMPRESS, NEW_VALUE, ROW_SHIFT, Run, lanes_with, load_words, packed_lanes,
-    store_first_words, store_words, words32,
+    CAN_COMPRESS, MEANS, MEDIANS, NEW_VALUE, ROW_SHIFT, GrowthState, NodeRecord, Run, TreeTarget,
+    lanes_with, load_words, packed_lanes, store_first_words, store_words, words32,
 )
 
 cdef struct Side:
@@ -121,3 +124,48 @@ cdef inline int64_t marked_lanes(const uint32_t* entries, const uint8_t* marks) 
     for lane in range(LANES32):
         marked = 2 * marked + marks[entries[LANES32 - 1 - lane] >> ROW_SHIFT]
     return marked
+
+
+cdef inline void make_children(
+    const GrowthState* growth,
+    NodeRecord* nodes,
+    double* sums,
+    int64_t index,
+    const uint8_t* goes_right,
+    uint32_t* right_buffer,
+) noexcept nogil:
+    cdef NodeRecord* node = &nodes[index]
+    cdef const TreeTarget* target = &growth.target
+    cdef int64_t child = node.child, n_sums = target.n_sums, middle = 0, k, new
+    cdef int32_t* rows
+    for k in range(target.n_targets if target.scan == MEDIANS else 1):
+        rows = growth.rows + first_listed(growth.n_listed, target, node, k)
+        middle = node.start + divide_rows(rows, node.stop - node.start, goes_right, right_buffer)
+    cdef NodeRecord* left = &nodes[child]
+    cdef NodeRecord* right = &nodes[child + 1]
+    left.start, left.stop, left.seed = node.start, middle, mix(node.seed, LEFT_SEED)
+    right.start, right.stop, right.seed = middle, node.stop, mix(node.seed, RIGHT_SEED)
+    node.middle, left.left_turns, right.left_turns = middle, node.left_turns + 1, 0
+    if target.scan < MEANS:
+        sum_children(growth.rows, target, nodes, sums, index, child)
+    for new in range(child, child + 2):
+        nodes[new].depth = node.depth + 1
+        nodes[new].lower, nodes[new].upper = node.lower, node.upper
+        describe_node(
+            growth.rows, growth.n_listed, target, &growth.limits, &nodes[new], sums + new * n_sums
+        )
+
+
+cdef inline int64_t divide_rows(
+    int32_t* rows, int64_t n, const uint8_t* goes_right, uint32_t* right_buffer
+) noexcept nogil:
+    cdef int64_t left = 0, right = 0, i, row, side
+    for i in range(n):
+        row = rows[i]
+        side = goes_right[row]
+        rows[left], right_buffer[right] = row, row
+        left += 1 - side
+        right += side
+    for i in range(right):
+        rows[left + i] = right_buffer[i]
+    return left

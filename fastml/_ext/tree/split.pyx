@@ -8,7 +8,6 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t
 
 from fastml._ext.tree.balance cimport balanced_prefix
 from fastml._ext.tree.categories cimport draw_categories, order_categories
-from fastml._ext.tree.children cimport make_children
 from fastml._ext.tree.describe cimport describe_node, sum_class_weights, value_of_node
 from fastml._ext.tree.draw cimport draw_runs, draw_threshold, paired_run
 from fastml._ext.tree.fetch cimport Draws, Fetched, fetch_runs, flag_entries
@@ -19,7 +18,7 @@ from fastml._ext.tree.layout cimport (
     as_values, as_workspace,
 )
 from fastml._ext.tree.median cimport order_rows, scan_medians
-from fastml._ext.tree.partition cimport Side, divide_runs
+from fastml._ext.tree.partition cimport Side, divide_runs, make_children
 from fastml._ext.tree.scan cimport (
     ScanWindow, scan_class_counts, scan_class_weights, scan_means, scan_two_classes,
     scan_two_weights,

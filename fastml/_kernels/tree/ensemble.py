@@ -11,12 +11,14 @@ import numpy as np
 from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item, prefetch
 from fastml._kernels.tree.predict import goes_right, has_feature, is_valid_child
+from fastml._layouts.aligned import CACHE_LINE
 from fastml._layouts.tree import LEAF, PACKED_NODE
 from fastml._typing import Array, Read, Write
 
 ROW_BLOCK = 256
 STEPS = 6  # that a block takes before it drops the rows that have reached their leaves
 LOOKAHEAD = 32  # rows that are added while a leaf's values arrive from memory
+LINE_VALUES = CACHE_LINE // 8
 
 
 @kernel
@@ -71,14 +73,16 @@ def _pack(
     """Pack one tree in a single pass, and return whether it is valid.
 
     `places` gets each node's index in `packed`, and `origins` the reverse. Their spare last entries
-    take what a leaf writes for its children, and the nodes that an edit has cut off.
+    take what a leaf writes for its children.
     """
     places[first], end, n_placed, spare = first, first + 1, 0, len(nodes)
     for index in range(first, stop):
         place = np.int64(item(places, index))
+        if place == spare:  # an edit has cut it off; without this branch each node would wait
+            continue
         node, own = nodes[np.uint64(index)], packed[np.uint64(place)]
         left, right = first + node.left_child, first + node.right_child
-        is_split = (node.left_child != LEAF) & (place != spare)
+        is_split = node.left_child != LEAF
         valid = is_valid_child(index, left, stop) & is_valid_child(index, right, stop)
         if is_split & ~(valid & has_feature(node, width) & (end + 2 <= stop)):
             return False
@@ -87,7 +91,7 @@ def _pack(
         origins[np.uint64(place)] = index
         places[np.uint64(spare + (left - spare) * is_split)] = end
         places[np.uint64(spare + (right - spare) * is_split)] = end + 1
-        end, n_placed = end + 2 * is_split, n_placed + (place != spare)
+        end, n_placed = end + 2 * is_split, n_placed + 1
     return n_placed == end - first  # or a node has two parents
 
 
@@ -152,6 +156,7 @@ def add_values(values: Read, leaves: Read, first: int, sums: Write) -> None:
                 sums[i, 0] += item(values, (item(line, first + i), 0))
             continue
         for i in range(len(sums)):
-            prefetch(values, (item(line, min(first + i + LOOKAHEAD, len(line) - 1)), 0))
+            for c in range(0, sums.shape[1], LINE_VALUES):
+                prefetch(values, (item(line, min(first + i + LOOKAHEAD, len(line) - 1)), c))
             for c in range(sums.shape[1]):
                 sums[i, c] += item(values, (item(line, first + i), c))

@@ -14,10 +14,10 @@ from numba import types
 from fastml._kernels.jit import helper, inline, kernel
 from fastml._kernels.simd import address_of, item, operation, prefetch
 from fastml._kernels.splitmix import uniform
-from fastml._kernels.tree.children import make_children
 from fastml._kernels.tree.describe import describe_node
 from fastml._kernels.tree.draw import COLUMN_DRAWS, value_at
 from fastml._kernels.tree.histogram_search import category_mean, search_columns
+from fastml._kernels.tree.partition import make_children
 from fastml._kernels.tree.scan import as_int64, mean_of, row_at, weight_of
 from fastml._layouts.histogram import ABSENT, BIN_SUMS, ROWS, BinPanel, HistogramState
 from fastml._layouts.tree import NEW_VALUE, TIE, GrowthState
@@ -159,14 +159,20 @@ def _sum_rows(
         histogram[b, 0] = histogram[b, 1] = histogram[b, 2] = histogram[b, 3] = 0
     for i in range(len(rows)):
         latest = item(rows, min(i + 2 * LOOKAHEAD, len(rows) - 1))
-        prefetch(panel.indptr, latest)
+        if not panel.row_length:
+            prefetch(panel.indptr, latest)
         prefetch(growth.target.y, latest)
         row, later = as_int64(item(rows, i)), item(rows, min(i + LOOKAHEAD, len(rows) - 1))
-        prefetch(panel.bins, item(panel.indptr, later))
+        prefetch(panel.bins, _row_start(panel, as_int64(later)))
         weight = weight_of(growth.target.weights, row)
         error = weight * (item(growth.target.y, row) - centre)
-        for k in range(item(panel.indptr, row), item(panel.indptr, row + 1)):
+        for k in range(_row_start(panel, row), _row_start(panel, row + 1)):
             _add_to_bin(histogram, (item(panel.bins, k), 0), 1.0, weight, error, abs(error))
+
+
+@inline
+def _row_start(panel: BinPanel, row: int) -> int:
+    return row * panel.row_length if panel.row_length else as_int64(item(panel.indptr, row))
 
 
 @operation

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from fastml._kernels.jit import helper, inline
-from fastml._kernels.simd import item
+from fastml._kernels.simd import item, lowest_bit
 from fastml._kernels.tree.categories import sort_by_key
-from fastml._kernels.tree.scan import as_int64, quotient, weight_of
+from fastml._kernels.tree.scan import BLOCK, as_int64, quotient, row_at, weight_of
 from fastml._layouts.histogram import ERRORS, MAGNITUDES, ROWS, WEIGHTS, HistogramState
-from fastml._layouts.tree import CENTRE, NEW_VALUE, ROW_SHIFT, SHIFT, TIE, GrowthLimits, GrowthState
+from fastml._layouts.tree import CENTRE, NEW_VALUE, SHIFT, TIE, GrowthLimits, GrowthState
 from fastml._typing import Array
 
 # Gains so near the best, as a share of the loss, are all measured. That covers the bound's rounding
@@ -102,7 +102,10 @@ def _offer(split: Any, gain: float, run: int, cut: float, tolerance: float) -> N
 def _scan_bins(
     growth: GrowthState, state: HistogramState, index: int, run: int, split: Any
 ) -> None:
-    """Measure all prefixes that end in a bin whose bound reaches `split.gain`."""
+    """Measure all prefixes that end in a bin whose bound reaches `split.gain`.
+
+    The bound falls as the bin's rows are read, so most bins are left early.
+    """
     node, histogram, lines = (
         state.nodes[index],
         state.histograms[state.plans[index].slot],
@@ -110,26 +113,50 @@ def _scan_bins(
     )
     limits, target, tolerance = growth.limits, growth.target, TIE * node.loss
     centre, shift, inverse = state.sums[index, CENTRE], state.sums[index, SHIFT], 1 / node.weight
+    entries, mean, slack = growth.entries, _mean(state, index), SLACK * node.loss
     for b in range(np.uint64(state.first_bins[run]), np.uint64(state.first_bins[run + 1])):
-        if lines[3, b] < (split.gain - SLACK * node.loss) * lines[4, b] or not histogram[b, ROWS]:
+        if lines[3, b] < (split.gain - slack) * lines[4, b] or not histogram[b, ROWS]:
             continue
         own, count, weight, excess = state.bins[b], lines[0, b], lines[1, b], lines[2, b]
-        last, flags = -1, 0
-        for i in range(own.start, own.start + own.length * (own.mixed & (histogram[b, ROWS] > 1))):
-            entry = as_int64(item(growth.entries, i))
-            row, flags = entry >> ROW_SHIFT, flags | entry
-            if item(state.node_of_row, row) == index:
+        after = excess + (histogram[b, ERRORS] - mean * histogram[b, WEIGHTS])
+        unread, last = histogram[b, MAGNITUDES] + abs(mean) * histogram[b, WEIGHTS], as_int64(-1)
+        stop = own.start + own.length * (own.mixed & (histogram[b, ROWS] > 1))
+        for start in range(own.start, stop, BLOCK):
+            members = _members(entries, start, min(start + BLOCK, stop), state.node_of_row, index)
+            while members:
+                i, members = start + lowest_bit(members), members & members - 1
                 spread = weight * inverse * (node.weight - weight)
-                may_win = excess * excess >= (split.gain - SLACK * node.loss) * spread
-                if may_win and flags & NEW_VALUE and last >= 0:
+                may_win = excess * excess >= (split.gain - slack) * spread
+                if may_win and _differ(entries, last, i):
                     _offer(split, _gain(limits, node, count, weight, excess), run, last, tolerance)
-                added = weight_of(target.weights, row)
-                count, weight, last, flags = count + 1, weight + added, i, 0
-                excess += added * (item(target.y, row) - centre - shift)
+                added = weight_of(target.weights, row_at(entries, i))
+                error = added * (item(target.y, row_at(entries, i)) - centre - shift)
+                count, weight, last = count + 1, weight + added, i
+                excess, unread = excess + error, unread - abs(error)
+            reach = (abs(excess + after) + unread) / 2
+            if reach * reach < (split.gain - slack) * lines[4, b]:
+                break
         count, weight = lines[0, b] + histogram[b, ROWS], lines[1, b] + histogram[b, WEIGHTS]
-        excess = lines[2, b] + (histogram[b, ERRORS] - _mean(state, index) * histogram[b, WEIGHTS])
-        gain = _gain(limits, node, count, weight, excess)
+        gain = _gain(limits, node, count, weight, after)
         _offer(split, gain, run, own.start + own.length - 1, tolerance)
+
+
+@inline
+def _members(entries: Array, start: int, stop: int, node_of_row: Array, index: int) -> int:
+    """Return which of these entries belong to the node, as bits. Branches would be mispredicted."""
+    members = as_int64(0)
+    for i in range(stop - 1, start - 1, -1):
+        members = 2 * members + (item(node_of_row, row_at(entries, i)) == index)
+    return members
+
+
+@inline
+def _differ(entries: Array, last: int, following: int) -> bool:
+    """Return whether a new value begins between two entries. `last` is -1 if there is only one."""
+    for i in range(last + 1, following + 1 if last >= 0 else 0):
+        if item(entries, i) & NEW_VALUE:
+            return True
+    return False
 
 
 @inline

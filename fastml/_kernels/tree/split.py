@@ -19,12 +19,11 @@ from fastml._kernels.jit import inline, kernel
 from fastml._kernels.simd import item
 from fastml._kernels.tree.balance import balanced_prefix
 from fastml._kernels.tree.categories import draw_categories, order_categories
-from fastml._kernels.tree.children import make_children
 from fastml._kernels.tree.describe import describe_node, sum_class_weights, value_of_node
 from fastml._kernels.tree.draw import draw_runs, draw_threshold, paired_run
 from fastml._kernels.tree.fetch import Draws, fetch_runs, flag_entries
 from fastml._kernels.tree.median import order_rows, scan_medians
-from fastml._kernels.tree.partition import divide_runs
+from fastml._kernels.tree.partition import divide_runs, make_children
 from fastml._kernels.tree.scan import (
     BITS_PER_NAT,
     ScanWindow,

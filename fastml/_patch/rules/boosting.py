@@ -24,6 +24,8 @@ def boosting(call: Call) -> Any:
     refuse_if(call.resumes, "A warm start goes on with scikit-learn's generator.")
     refuse_if(call.arguments.get("monitor") is not None, "monitor reads scikit-learn's variables.")
     refuse_if(hasattr(model.init, "fit"), "scikit-learn fits init in place.")
+    if model.n_iter_no_change is not None and call.sample_weight is not None:
+        refuse_if(not np.all(call.sample_weight), "It may hold out rows of weight zero.")
     reject_if(model.criterion != "deprecated", "criterion is deprecated.")
     reject_if(np.ndim(call.y) != 1, "y is no vector.")
     if model.init is None and model.loss in ("absolute_error", "huber", "quantile"):

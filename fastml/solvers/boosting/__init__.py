@@ -19,18 +19,18 @@ rounds of a long fit are a short fit.
 Memory
 ------
 The sorted columns and their bins take 6 bytes for each value other than its column's common one,
-and 12 in a column with missing values. The histograms take about 1 more, and each row about 50.
+and 12 in a column with missing values. The histograms take up to 1 more, and each row about 40.
 """
 
 from fastml.solvers.boosting.fit import Boosting, fit_boosting
-from fastml.solvers.boosting.losses import CLASS_LOSSES, REGRESSION_LOSSES, Loss, make_loss
+from fastml.solvers.boosting.losses import CLASS_LOSSES, REGRESSION_LOSSES, BoostingLoss, make_loss
 from fastml.solvers.boosting.predict import add_rounds, boosted_scores
 
 __all__ = [
     "CLASS_LOSSES",
     "REGRESSION_LOSSES",
     "Boosting",
-    "Loss",
+    "BoostingLoss",
     "add_rounds",
     "boosted_scores",
     "fit_boosting",

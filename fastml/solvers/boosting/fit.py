@@ -14,7 +14,7 @@ from fastml._layouts.tree import LEAF
 from fastml._runtime.pool import run_tasks, spans
 from fastml._runtime.progress import progress
 from fastml._typing import Array, Matrix, Seed
-from fastml.solvers.boosting.losses import CLASS_LOSSES, Leaves, Loss, make_loss
+from fastml.solvers.boosting.losses import CLASS_LOSSES, BoostingLoss, Leaves, make_loss
 from fastml.solvers.tree import (
     FeatureTable,
     Tree,
@@ -138,7 +138,7 @@ n_iter_no_change, tol, random_state, verbose
     y, criterion = _checked_target(y, n, loss, alpha)
     _checks.check_memory(f"{n_rounds} rounds", n_rounds * criterion.n_scores * MIN_TREE_BYTES)
     baseline, scores = _start(criterion, y, rows.weights, initial_scores)
-    stalled = _stopping_rule(n_iter_no_change, tol, rows.validation)
+    y, stalled = criterion.encoded(y), _stopping_rule(n_iter_no_change, tol, rows.validation)
     ccp_alpha, table = (
         _checks.real("ccp_alpha", ccp_alpha, 0),
         with_missing_category(table, options.n_categories),
@@ -150,11 +150,11 @@ n_iter_no_change, tol, random_state, verbose
     ):
         seeds = _checks.random_state(random_state).randint(SEED_LIMIT, size=n_rounds)
         builder = TreeBuilder(table, options, n, n_trees, shared=True, boosted=True)
-        state = _Booster(builder, criterion, criterion.encoded(y), scores, rate, ccp_alpha)
+        state = _Booster(builder, criterion, y, scores, rate, ccp_alpha)
         model = Boosting([], baseline, rate, seeds, [], [], [])
         for seed in seeds.tolist():
             in_bag, out_of_bag = rows.draw(seed)
-            if criterion.adapt(state.y, scores, rows.weights) or not model.trees:
+            if criterion.adapt(y, scores, rows.weights) or not model.trees:
                 before = state.evaluate(out_of_bag)[1:]
                 model.oob_loss.extend([] if model.trees else before)
             model.trees.append(state.add_round(in_bag, seed))
@@ -209,7 +209,7 @@ class _Booster:
     def __init__(
         self,
         builder: TreeBuilder,
-        loss: Loss,
+        loss: BoostingLoss,
         y: Array,
         scores: Array,
         rate: float,
@@ -238,7 +238,10 @@ class _Booster:
         return means
 
     def add_round(self, weights: Array | None, seed: int) -> list[Tree]:
-        """Grow a tree for each line of gradients, and add their steps to the scores."""
+        """Grow a tree for each line of gradients, and add their steps to the scores.
+
+        The gradients are used up.
+        """
         absent = None if weights is None else np.flatnonzero(weights == 0)
         trees = []
         for k, scores in enumerate(self.scores):
@@ -274,7 +277,7 @@ def _weighted_sum(losses: Array, weights: Array | None, block: slice) -> tuple[f
     return np.einsum("i,i", losses, weights[block]), weights[block].sum()
 
 
-def _checked_target(y: Any, n: int, name: object, alpha: object) -> tuple[Array, Loss]:
+def _checked_target(y: Any, n: int, name: object, alpha: object) -> tuple[Array, BoostingLoss]:
     if isinstance(name, str) and name in CLASS_LOSSES:
         labels = checked_classes(y, n)
         return labels, make_loss(name, max(int(labels.max()) + 1, 2), alpha)
@@ -282,7 +285,9 @@ def _checked_target(y: Any, n: int, name: object, alpha: object) -> tuple[Array,
     return _checks.array("y", one_for_each_row(y, n) if y.ndim == 1 else y, (n,)), loss
 
 
-def _start(loss: Loss, y: Array, weights: Array | None, initial: Any) -> tuple[Array, Array]:
+def _start(
+    loss: BoostingLoss, y: Array, weights: Array | None, initial: Any
+) -> tuple[Array, Array]:
     """Return the baseline, and the scores of all rows with a line for each tree of a round."""
     _checks.check_memory(f"{loss.n_scores} scores for each row", 24 * loss.n_scores * len(y))
     if initial is not None:

@@ -27,7 +27,7 @@ class Leaves(NamedTuple):
     weights: Array
 
 
-class Loss:
+class BoostingLoss:
     """A loss of the rows' scores. This base class is the squared error."""
 
     n_scores = 1
@@ -64,7 +64,7 @@ class Loss:
         return leaves.mean_gradients
 
 
-class _QuantileLoss(Loss):
+class _QuantileLoss(BoostingLoss):
     """The pinball loss. With a `scale` of two, that of the median is the absolute error."""
 
     def __init__(self, level: float, scale: float = 1.0) -> None:
@@ -111,7 +111,7 @@ class _HuberLoss(_QuantileLoss):
         return median + float(np.average(deviations, weights=weights))
 
 
-class _MultinomialLoss(Loss):
+class _MultinomialLoss(BoostingLoss):
     """The log loss of the softmax. Leaves take one step of Newton's method."""
 
     has_curvature = True
@@ -160,7 +160,7 @@ class _BinomialLoss(_MultinomialLoss):
         self.n_classes, self.damping = 2, 1.0
 
     def encoded(self, y: Array) -> Array:
-        return 2.0 * y - 1
+        return 2 * y.astype(np.int8) - 1
 
     def link(self, predictions: Array) -> Array:
         second = np.clip(predictions[:, 1], EPSILON, 1 - EPSILON, dtype=np.float64)
@@ -190,7 +190,7 @@ class _ExponentialLoss(_BinomialLoss):
         return losses
 
 
-def make_loss(name: object, n_classes: int, alpha: object = 0.9) -> Loss:
+def make_loss(name: object, n_classes: int, alpha: object = 0.9) -> BoostingLoss:
     """Return the loss of this name. `n_classes` counts only for the losses of classes."""
     name = _checks.choice("loss", name, CLASS_LOSSES + REGRESSION_LOSSES)
     alpha = _checks.real("alpha", alpha, 0, 1, ends="()")
@@ -202,7 +202,7 @@ def make_loss(name: object, n_classes: int, alpha: object = 0.9) -> Loss:
         )
     return {
         "exponential": _ExponentialLoss(),
-        "squared_error": Loss(),
+        "squared_error": BoostingLoss(),
         "absolute_error": _QuantileLoss(0.5, 2),
         "quantile": _QuantileLoss(alpha),
         "huber": _HuberLoss(alpha),

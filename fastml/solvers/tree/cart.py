@@ -227,14 +227,23 @@ class TreeBuilder:
         return self._grow(y, width, weights, seed, advance)[0]
 
     def grow_on_gradients(self, y: Array, weights: Array | None, seed: int) -> tuple[Tree, Array]:
-        """Return the tree for one real target, and the rows of one leaf after another."""
-        return self._grow(y, REAL_SUMS, weights, seed, no_progress)
+        """Return the tree for one real target, and the rows of one leaf after another.
+
+        The target is overwritten.
+        """
+        return self._grow(y, REAL_SUMS, weights, seed, no_progress, overwrite_y=True)
 
     def _grow(
-        self, y: Array, width: int, weights: Array | None, seed: int, advance: Advance
+        self,
+        y: Array,
+        width: int,
+        weights: Array | None,
+        seed: int,
+        advance: Advance,
+        overwrite_y: bool = False,
     ) -> tuple[Tree, Array]:
         options, table = self.options, self.table
-        target, n_sums, units = working_target(options.criterion, y, width, weights)
+        target, n_sums, units = working_target(options.criterion, y, width, weights, overwrite_y)
         limits = working_limits(options, table.shape, target, units)
         rows = present_rows(target, len(y))
         values = self.values if options.random_splitter else None

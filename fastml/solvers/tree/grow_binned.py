@@ -53,10 +53,13 @@ def histogram_sizes(table: FeatureTable, options: TreeOptions) -> HistogramSizes
     (n, d), full = table.shape, 2 ** min(options.max_depth, MAX_LEAVES.bit_length())
     n_leaves = min(options.max_leaves or full, full)
     n_slots = n_leaves if n_leaves < full else n_leaves // 2
-    affordable = max(table.size, MIN_BYTES) // (n_slots * d * BIN_SUMS * 8)
+    bin_bytes = n_slots * d * BIN_SUMS * 8  # of one more bin in every column
+    affordable = max(table.size, MIN_BYTES) // bin_bytes
     too_deep = n_leaves > min(max(n // ROWS_PER_LEAF, FEW_LEAVES), MAX_LEAVES)
     if too_deep or fetches(d, options.max_features) or (affordable < MIN_BINS < n_slots):
         return None
+    if isinstance(table.X, np.ndarray) and table.X.dtype == np.float32:  # to stay within twice X
+        affordable = max(table.size // 2, MIN_BYTES) // bin_bytes
     # More bins cost more to bound, and fewer cost more to read row by row.
     n_bins = max(min(math.isqrt(n), affordable, MAX_BINS), MIN_BINS)
     return HistogramSizes(n_leaves, n_slots, n_bins, n_leaves < full)
@@ -164,6 +167,9 @@ def _panels(presorted: SortedColumns, n_rows: int, bins: Array, firsts: Array) -
             np.empty(lengths[columns].sum(), np.uint16),
         )
         kernels.tree.histogram.list_bins(presorted.entries, own, indptr, listed)
-        return BinPanel(columns.start, columns.stop, indptr, listed)
+        runs = presorted.runs["length"][2 * columns.start : 2 * columns.stop]
+        row_length = len(listed) // n_rows if ((runs == 0) | (runs == n_rows)).all() else 0
+        indptr = np.empty(0, np.uint32) if row_length else indptr
+        return BinPanel(columns.start, columns.stop, indptr, listed, row_length)
 
     return run_tasks(make, even_spans(sizes, sizes.sum() / n_panels * (1 + 1e-9)))

@@ -191,7 +191,7 @@ def target_count(target: TreeTarget) -> int:
 
 
 def working_target(
-    criterion: int, y: Array, width: int, weights: Array | None
+    criterion: int, y: Array, width: int, weights: Array | None, overwrite_y: bool = False
 ) -> tuple[TreeTarget, int, ScaleExponents]:
     """Return the target in working units, the number of sums in a node, and the units."""
     if weights is None or (weights == 1).all():
@@ -217,7 +217,8 @@ def working_target(
     )
     if criterion in CLASS_CRITERIA.values():
         return _class_target(default, y, width), n_sums, ScaleExponents(0, weight_unit, 0)
-    y, y_unit = _scaled((y.T * (weights > 0)).T if len(weights) else y)
+    out = y if overwrite_y else np.empty(y.shape)
+    y, y_unit = _scaled(np.multiply(y.T, weights > 0, out=out.T).T if len(weights) else y, out)
     units = ScaleExponents(
         y_unit, weight_unit, y_unit * (2 if criterion == layout.SQUARED_ERROR else 1)
     )
@@ -276,11 +277,12 @@ def checked_classes(y: Any, *shape: int) -> Array:
     return labels.astype(np.int32)
 
 
-def _scaled(values: Array) -> tuple[Array, int]:
+def _scaled(values: Array, out: Array | None = None) -> tuple[Array, int]:
     """Return the values scaled to about 2**WORKING_EXPONENT, and the power of two applied."""
     exponent = WORKING_EXPONENT - math.frexp(max(values.max(), -values.min()))[1]
-    # A product is several times as fast, where a float holds the power.
-    return values * 2.0**exponent if exponent < 1024 else np.ldexp(values, exponent), exponent
+    if exponent < 1024:  # a product is several times as fast, where a float holds the power
+        return np.multiply(values, 2.0**exponent, out=out), exponent
+    return np.ldexp(values, exponent, out=out), exponent
 
 
 def working_limits(
