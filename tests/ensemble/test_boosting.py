@@ -213,6 +213,14 @@ def test_the_patch_holds_out_the_same_rows_when_some_weigh_nothing():
         np.testing.assert_allclose(model.fit(X, y, weights).predict(X), expected)
 
 
+def test_a_fill_value_without_weight_does_not_stop_the_fit():
+    (X, y), weights = table(), np.arange(601) % 3
+    model = GradientBoostingRegressor(n_estimators=9, n_iter_no_change=2, random_state=0)
+    expected = model.fit(X, y, weights).train_score_
+    found = model.fit(X, np.where(weights, y, 1e300), weights).train_score_
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_early_stopping_holds_out_whole_subjects(monkeypatch):
     X, y = table(600)
     groups, masks = np.arange(600) // 10, []

@@ -70,6 +70,12 @@ def test_the_best_of_all_subsets_is_found(backend, criterion, k):
     assert nodes["impurity"][1:] @ nodes["weighted_n_node_samples"][1:] == pytest.approx(best)
 
 
+def test_poisson_subsets_of_several_targets_leave_no_side_with_only_zeros(backend):
+    X, y = np.arange(4.0)[:, None], np.array([[9, 5], [5, 1], [1, 0], [0, 0]], float)
+    leaves = apply_tree(fit_tree(X, y, criterion="poisson", max_depth=1, n_categories=[4]), X)
+    assert (leaves == leaves[0]).tolist() == [True, False, False, False]
+
+
 def test_many_categories_are_ordered_by_each_class(backend):
     codes = np.arange(400) % 40
     labels = np.where(codes % 2, 1, codes % 4)

@@ -32,7 +32,6 @@ cdef inline not_inlined order_categories(
         return
     sum_groups(entries, sums, target, n_groups, workspace)
     cdef int64_t width = workspace.width, chosen = width - 1, subset = 0, step, group, column, place
-    cdef bint logarithmic = target.criterion == ENTROPY or target.criterion == POISSON
     cdef bint is_ordered = width - FIRST_SUM == 1 + (target.scan < MEANS) and target.n_targets == 1
     cdef double best = -INFINITY, tolerance = TIE * node.loss, score
     if not is_ordered and n_groups <= MAX_ENUMERATED:
@@ -41,7 +40,7 @@ cdef inline not_inlined order_categories(
             group = lowest_bit(step)
             subset ^= 1 << group
             add_group(workspace, group, 2.0 * (subset >> group & 1) - 1)
-            score = prefix_score(workspace, limits, logarithmic)
+            score = prefix_score(workspace, limits, target.criterion)
             if score > best + tolerance:
                 best, chosen = score, subset
         for group in range(n_groups):
@@ -55,7 +54,7 @@ cdef inline not_inlined order_categories(
             memset(workspace.totals + PREFIX * width, 0, width * sizeof(double))
             for place in range(n_groups - 1):
                 add_group(workspace, <int64_t>workspace.order[place], 1)
-                score = prefix_score(workspace, limits, logarithmic)
+                score = prefix_score(workspace, limits, target.criterion)
                 if score > best + tolerance:
                     best, chosen = score, column
         order_by_mean(workspace, chosen, n_groups)
@@ -142,7 +141,7 @@ cdef inline void add_group(
 
 
 cdef inline double prefix_score(
-    const CategoryWorkspace* workspace, const GrowthLimits* limits, bint logarithmic
+    const CategoryWorkspace* workspace, const GrowthLimits* limits, int64_t criterion
 ) noexcept nogil:
     cdef const double* whole = workspace.totals
     cdef const double* prefix = whole + PREFIX * workspace.width
@@ -154,7 +153,9 @@ cdef inline double prefix_score(
         return -INFINITY
     for c in range(FIRST_SUM, workspace.width):
         own, other = prefix[c], whole[c] - prefix[c]
-        if logarithmic:
+        if criterion == POISSON and min(own, other) <= TIE * (own + other):
+            return -INFINITY
+        if criterion == ENTROPY or criterion == POISSON:
             score -= entropy_term(own, weight) + (entropy_term(other, rest) if rest > 0 else 0.0)
         else:
             score += quotient(own * own, weight) + quotient(other * other, rest)

@@ -55,7 +55,6 @@ def order_categories(
         return
     _sum_groups(entries, sums, target, n_groups, workspace)
     keys, order = workspace.keys[0, :n_groups], workspace.keys[1, :n_groups]
-    logarithmic = target.criterion == ENTROPY or target.criterion == POISSON
     n_sums, best, tolerance = totals.shape[1] - FIRST_SUM, -np.inf, TIE * node.loss
     chosen = as_int64(totals.shape[1] - 1)
     is_ordered = n_sums == 1 + (len(target.scan) < MEANS) and count_targets(target) == 1
@@ -65,7 +64,7 @@ def order_categories(
             group = lowest_bit(step)
             subset ^= 1 << group
             _add_group(totals, group, 2.0 * (subset >> group & 1) - 1)
-            score = _score(totals, limits, logarithmic)
+            score = _score(totals, limits, target.criterion)
             if score > best + tolerance:
                 best, chosen = score, subset
         for group in range(n_groups):
@@ -79,7 +78,7 @@ def order_categories(
             totals[PREFIX, :] = 0
             for place in range(n_groups - 1):
                 _add_group(totals, as_int64(order[place]), 1.0)
-                score = _score(totals, limits, logarithmic)
+                score = _score(totals, limits, target.criterion)
                 if score > best + tolerance:
                     best, chosen = score, column
         _order_by_mean(totals, chosen, keys, order)
@@ -158,7 +157,7 @@ def _add_group(totals: Array, group: int, sign: float) -> None:
 
 
 @helper
-def _score(totals: Array, limits: GrowthLimits, logarithmic: bool) -> float:
+def _score(totals: Array, limits: GrowthLimits, criterion: int) -> float:
     """Return the prefix's gain, up to a constant and a factor. It is -inf if a side is small."""
     count, weight, score = totals[PREFIX, COUNT], totals[PREFIX, WEIGHT], 0.0
     rest = totals[NODE, WEIGHT] - weight
@@ -167,7 +166,9 @@ def _score(totals: Array, limits: GrowthLimits, logarithmic: bool) -> float:
         return -np.inf
     for c in range(FIRST_SUM, totals.shape[1]):
         own, other = totals[PREFIX, c], totals[NODE, c] - totals[PREFIX, c]
-        if logarithmic:
+        if criterion == POISSON and min(own, other) <= TIE * (own + other):
+            return -np.inf  # a side would predict zero
+        if criterion in (ENTROPY, POISSON):
             score -= entropy_term(own, weight) + (entropy_term(other, rest) if rest > 0 else 0.0)
         else:
             score += quotient(own * own, weight) + quotient(other * other, rest)

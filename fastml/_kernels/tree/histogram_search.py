@@ -142,7 +142,7 @@ def _scan_bins(
 
 
 @inline
-def _members(entries: Array, start: int, stop: int, node_of_row: Array, index: int) -> int:
+def _members(entries: Array, start: int, stop: int, node_of_row: Array, index: int) -> Any:
     """Return which of these entries belong to the node, as bits. Branches would be mispredicted."""
     members = as_int64(0)
     for i in range(stop - 1, start - 1, -1):

@@ -274,7 +274,11 @@ class _Booster:
 def _weighted_sum(losses: Array, weights: Array | None, block: slice) -> tuple[float, float]:
     if weights is None:
         return losses.sum(), len(losses)
-    return np.einsum("i,i", losses, weights[block]), weights[block].sum()
+    own = weights[block]
+    total = np.einsum("i,i", losses, own)
+    if math.isnan(total):  # the loss of a row without weight may have overflowed
+        total = np.einsum("i,i", np.where(own > 0, losses, 0), own)
+    return total, own.sum()
 
 
 def _checked_target(y: Any, n: int, name: object, alpha: object) -> tuple[Array, BoostingLoss]:

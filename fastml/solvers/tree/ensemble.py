@@ -54,8 +54,8 @@ def add_leaf_values(
     if n <= MIN_TASK_ROWS and all(_is_walked_in_place(tree.nodes, n) for tree in trees):
         every_row = np.arange(n)  # batches would double the time of so short a call
         for tree in trees:
-            found = tree.value.take(leaves_of(tree, table, every_row), axis=0).reshape(n, width)
-            sums += found if factor == 1 else factor * found
+            own = tree.value.take(leaves_of(tree, table, every_row), axis=0).reshape(n, width)
+            sums += own if factor == 1 else factor * own
         return
 
     def values_of(batch: _Batch) -> Array:

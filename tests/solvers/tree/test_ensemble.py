@@ -7,7 +7,7 @@ from scipy import sparse
 import fastml
 from fastml.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from fastml.solvers.forest import forest_leaves, forest_values
-from fastml.solvers.tree import apply_tree, fit_tree
+from fastml.solvers.tree import all_leaves, apply_tree, fit_tree, uncopied_table
 from fastml.tree import DecisionTreeRegressor
 
 
@@ -55,6 +55,15 @@ def test_a_damaged_tree_is_refused(backend, field, value):
     trees[1].nodes[field][0] = value
     with pytest.raises(ValueError, match="damaged"):
         forest_values(trees, X)
+
+
+@pytest.mark.bounds
+def test_nodes_that_an_edit_has_cut_off_are_passed_over(backend):
+    X = np.random.default_rng(0).random((400, 2))
+    tree = fit_tree(X, X.sum(axis=1), criterion="squared_error")
+    tree.nodes["left_child"][0] = tree.nodes["left_child"][1]
+    leaves = all_leaves([tree, tree], uncopied_table(X, "row"))
+    np.testing.assert_array_equal(leaves, [apply_tree(tree, X)] * 2)
 
 
 def test_extra_trees_are_random_trees_on_all_rows():
