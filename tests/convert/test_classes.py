@@ -78,7 +78,7 @@ CASES = [
 
 
 def each(cases):
-    ids = [" ".join(repr(model).split()) for model, _ in cases]
+    ids = [" ".join(repr(model).split()).partition(" at 0x")[0] for model, _ in cases]
     return pytest.mark.parametrize(("model", "y"), cases, ids=ids)
 
 
