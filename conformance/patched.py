@@ -19,6 +19,7 @@ FILES = {
     "cluster": ["k_means", "dbscan", "hdbscan", "mean_shift", "spectral"],
     "decomposition": ["pca", "nmf"],
     "ensemble": ["forest", "gradient_boosting"],
+    "impute": ["knn"],
     "linear_model": [
         "base",
         "coordinate_descent",
@@ -26,6 +27,8 @@ FILES = {
         "logistic",
         "ridge",
     ],
+    "linear_model/_glm": ["glm"],
+    "metrics/cluster": ["unsupervised"],
     "mixture": ["gaussian_mixture", "mixture"],
     "neighbors": ["neighbors", "graph"],
     "neural_network": ["mlp"],

@@ -12,6 +12,8 @@ from fastml._sklearn.families.glm import HAS_L1
 
 def poisson(call: Call) -> None:
     refuse_if(not isinstance(call.model.solver, str), "The solver is a class.")
+    is_undetermined = call.model.alpha == 0 and call.X.shape[0] <= call.X.shape[1]
+    refuse_if(is_undetermined, "Many fits are exact, and they predict new rows differently.")
     if (solver := their_solver(call)) == "newton-cd":
         reject_wide_indices(call.X)
     call.run()
