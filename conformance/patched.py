@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import sklearn
 
 import fastml
@@ -44,6 +45,7 @@ REPEATED = "test_pca_sparse[ and not 42-1-arpack-csr_array"
 
 @contextmanager
 def counting(run: Run) -> Iterator[None]:
+    np.random.seed(0)  # or a test without a seed would break its ties otherwise in each run
     with report.counting() as totals:
         yield
     run.seen.fastml_ran = any(reason is None for _, reason in totals)

@@ -23,6 +23,7 @@ from fastml import (
     feature_selection,
     impute,
     linear_model,
+    metrics,
     mixture,
     naive_bayes,
     neighbors,
@@ -88,10 +89,15 @@ def _decomposition() -> None:
     _fit_and_answer((SMALL, BROAD, WIDE), *models)
 
 
-def _evaluation() -> None:
+def _metrics() -> None:
+    for (X, y, _), metric in product(_tables([SMALL]), ("euclidean", "manhattan")):
+        metrics.silhouette_score(X, y > np.median(y), metric=metric)
     rows = np.arange(8)
-    stratified_subject_folds(rows % 2, rows, 2, None)
     bootstrap_risk_scores(rows % 2 == 1, [rows / 8], np.ones(8), rows, 2, np.random.RandomState(0))
+
+
+def _model_selection() -> None:
+    stratified_subject_folds(np.arange(8) % 2, np.arange(8), 2, None)
 
 
 def _feature_selection() -> None:
@@ -229,7 +235,9 @@ FAMILIES: dict[str, Callable[[], None]] = {
     "feature_selection": _feature_selection,
     "impute": _impute,
     "linear_model": _linear_model,
+    "metrics": _metrics,
     "mixture": _mixture,
+    "model_selection": _model_selection,
     "naive_bayes": partial(
         _fit_and_answer,
         [SMALL, LARGE],

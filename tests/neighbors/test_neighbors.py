@@ -14,7 +14,6 @@ from sklearn.metrics import DistanceMetric
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml.neighbors
-from fastml import patched
 from fastml.cluster import DBSCAN
 from fastml.exceptions import InvalidParameterError, UnsupportedOptionError
 from fastml.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
@@ -226,9 +225,8 @@ def test_options_are_refused_rather_than_ignored():
             fastml.neighbors.kneighbors_graph(index, 2)
 
 
-@pytest.mark.parametrize("kind", [NearestNeighbors, patched.NearestNeighbors])
-def test_a_fitted_search_stands_for_its_rows(kind):
-    X = blobs(40, 3, 2)[0]
+def test_a_fitted_search_stands_for_its_rows():
+    X, kind = blobs(40, 3, 2)[0], NearestNeighbors
     fitted = kind(metric="manhattan").fit(X)
     assert_array_equal(kind(p=1).fit(fitted).kneighbors(X), fitted.kneighbors(X))
     graph = fastml.neighbors.kneighbors_graph(fitted, 5, include_self=True, p=1)

@@ -25,7 +25,7 @@ MODELS = {
     "lasso": Lasso(0.05, tol=1e-10),
     "elastic-net": ElasticNet(0.05, tol=1e-10),
     "logistic": LogisticRegression(),
-    "logistic-l1": LogisticRegression(l1_ratio=1, class_weight="balanced", tol=1e-6),
+    "logistic-l1": LogisticRegression(l1_ratio=1, class_weight="balanced", tol=1e-10),
     "liblinear": LogisticRegression(solver="liblinear", class_weight={"ash": 2}),
 }
 METHODS = "predict", "predict_proba", "decision_function", "score_samples", "transform"
