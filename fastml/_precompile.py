@@ -93,6 +93,7 @@ def _metrics() -> None:
     for (X, y, _), metric in product(_tables([SMALL]), ("euclidean", "manhattan")):
         metrics.silhouette_score(X, y > np.median(y), metric=metric)
     rows = np.arange(8)
+    metrics.silhouette_score(np.eye(8), rows % 2, metric="canberra")
     bootstrap_risk_scores(rows % 2 == 1, [rows / 8], np.ones(8), rows, 2, np.random.RandomState(0))
 
 

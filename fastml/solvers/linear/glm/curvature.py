@@ -73,7 +73,8 @@ class LimitedBFGS:
         self.l2, self.diagonal = objective.l2, objective.inverse_diagonal()
         self.factor: Inverse | None = None
         self.count, affordable = 0, int(MEMORY_SHARE * objective.data.size / (2 * size))
-        self.memory = min(max(affordable, MIN_MEMORY), MAX_MEMORY)
+        most = MAX_MEMORY if objective.data.blocks.in_memory else LONG_MEMORY  # on disk, stay small
+        self.memory = min(max(affordable, MIN_MEMORY), most)
         self.pairs, self.ones = np.empty((self.memory, 2, size)), np.ones(size)
 
     def repenalise(self, objective: GLMObjective) -> None:
